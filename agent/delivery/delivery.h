@@ -1,0 +1,66 @@
+/*
+ * The way from a finished chunk to its acknowledgement: the spool, and a thread that uploads from
+ * it. All calls are thread-safe.
+ */
+#pragma once
+
+#include "shared/chunk/envelope.h"
+#include "shared/module_id.h"
+
+/* Zero means the default. */
+struct delivery_options {
+	const char *const *collectors; /* NULL-ended URLs; with none, chunks stay in the spool */
+	const char *host;
+	const char *spool;
+	uint64_t spool_max;
+	const char *token_file;
+	const char *ca_file;
+	bool never_drop; /* a full spool makes delivery_submit() wait or fail, as an import needs */
+};
+
+typedef struct delivery Delivery;
+
+/* Starts to upload what earlier runs left in the spool. */
+struct error *delivery_open(const struct delivery_options *options, Delivery **delivery);
+void delivery_free(Delivery *delivery);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Delivery, delivery_free)
+
+const char *delivery_spool_path(const Delivery *delivery);
+
+/* Makes the chunk durable in the spool. Waits for the disk, and for no network but to never_drop.
+ */
+struct error *delivery_submit(Delivery *delivery, const struct envelope *envelope, GBytes *file);
+
+struct symbol_offer {
+	struct module_id module;
+	/* Writes the symbol file to fd, an empty file. Called at most once, on another thread. */
+	struct error *(*write)(void *context, int fd);
+	void (*release)(void *context);
+	void *context;
+};
+
+/*
+ * Sees to it that the collector gets these symbols unless it has them, through the spool if it is
+ * out of reach. Returns at once. Releases the offer in every case.
+ */
+void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer);
+
+/* What the collector, or else the spool, holds of a stream. */
+struct stream_state {
+	bool known;
+	bool complete; /* every chunk up to the last */
+	uint64_t cut_bytes, cut_ns;
+	struct clock_anchor origin;
+};
+
+struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
+				   struct stream_state *state);
+
+/* Adds the spool's figures to an envelope's status. */
+void delivery_add_status(Delivery *delivery, json_t *status);
+
+/*
+ * Delivers what is left, for as long as that makes progress. If chunks remain though there is a
+ * collector, the error says how many, where they are kept, why, and how to send them later.
+ */
+struct error *delivery_finish(Delivery *delivery);

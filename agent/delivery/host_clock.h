@@ -1,0 +1,15 @@
+/* The host's clocks as the kernel stamps records, whatever time namespace the agent is in. */
+#pragma once
+
+#include <time.h>
+
+#include "shared/chunk/envelope.h"
+
+/* The clock that live events are opened with. */
+#define SAMPLE_CLOCK CLOCK_MONOTONIC
+
+uint64_t host_clock_now(void);
+struct clock_anchor host_clock_anchor(void);
+
+/* The caller frees it. */
+struct error *host_boot_id(char **boot_id);

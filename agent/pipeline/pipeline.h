@@ -1,0 +1,76 @@
+/*
+ * From a recording's records, live or imported, to chunks that stand alone: brings them to normal
+ * form, turns group reads, deferred callchains and off-CPU time into plain samples, and cuts.
+ * One thread uses a pipeline, and its hooks run on that thread.
+ */
+#pragma once
+
+#include "shared/chunk/chunk.h"
+#include "shared/perf/machine.h"
+#include "shared/perf/sample.h"
+
+/* All but deliver may be NULL. */
+struct pipeline_hooks {
+	void *context;
+
+	/* A finished chunk. The hook takes its own reference. */
+	struct error *(*deliver)(void *context, const struct envelope *envelope, GBytes *file);
+
+	/* Just before a chunk is written: sets its anchor and status. */
+	void (*seal)(void *context, struct envelope *envelope);
+
+	/* An executable mapping is about to be recorded: may set its module. */
+	void (*identify)(void *context, struct mmap_record *mmap);
+
+	/* A frame fell into this mapping for the first time. */
+	void (*sampled)(void *context, uint32_t pid, const struct mapping *mapping);
+
+	/* The path (the caller frees it) of a cgroup that no record has named, or NULL. */
+	char *(*cgroup_path)(void *context, uint64_t id, uint32_t pid);
+};
+
+struct pipeline_options {
+	/* The source's events. They outlive the pipeline, and may gain counters meanwhile. */
+	const EventTable *events;
+	struct time_conv time_conv;
+
+	/* Host, labels, ids, origin, cut_bytes and cut_ns of every chunk. Copied. */
+	const struct envelope *stream;
+
+	/* Derive offcpu-time from this event's samples (sched_switch) and SWITCH records. */
+	const struct event *offcpu_switch;
+
+	struct pipeline_hooks hooks;
+};
+
+typedef struct pipeline Pipeline;
+
+struct error *pipeline_new(const struct pipeline_options *options, Pipeline **pipeline);
+void pipeline_free(Pipeline *pipeline);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pipeline, pipeline_free)
+
+/*
+ * The next record in time order: little-endian, in the layout of the source's events. time is
+ * the record's own, or what the source gives to one that has none. A type that no body may hold
+ * is kept as a foreign record.
+ */
+struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uint64_t time);
+
+/*
+ * An MMAP2, COMM or CGROUP record in normal form that tells what was so before now, as read
+ * from /proc. It counts in no statistic unless it changes what the open chunk has told already.
+ */
+struct error *pipeline_describe(Pipeline *pipeline, const struct record *record, uint64_t time);
+
+/* Adds a LOST record: count events of the counter id found the ring of cpu full. */
+struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, uint64_t count,
+				uint64_t time);
+
+/* Cuts a chunk that ends at time, even an empty one, by which an idle host shows it is alive. */
+struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);
+
+/* Gives up what still waits, ends every sleep at time, and cuts the stream's last chunk. */
+struct error *pipeline_finish(Pipeline *pipeline, uint64_t time);
+
+/* What the records have told so far. */
+Machine *pipeline_machine(Pipeline *pipeline);

@@ -1,0 +1,19 @@
+/* Identifies the code that processes map, and offers the symbols of what is sampled, once each. */
+#pragma once
+
+#include "agent/delivery/delivery.h"
+#include "shared/perf/machine.h"
+
+typedef struct modules Modules;
+
+/* With imported, the pids are not this host's: only a file whose build-id matches is read. */
+Modules *modules_new(Delivery *delivery, bool imported);
+void modules_free(Modules *modules);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Modules, modules_free)
+
+/* The pipeline's hooks of the same names. */
+void modules_identify(Modules *modules, struct mmap_record *mmap);
+void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping);
+
+/* Appends MMAP2 records in normal form for the running kernel and its modules. */
+void modules_describe_kernel(Modules *modules, GByteArray *out);

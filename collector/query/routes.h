@@ -1,0 +1,9 @@
+/* The routes that sum samples. */
+#pragma once
+
+#include "collector/http/request.h"
+
+route_handler route_stats;
+route_handler route_report;
+route_handler route_timeline;
+route_handler route_folded;

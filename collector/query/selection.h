@@ -1,0 +1,47 @@
+/* The part of the fleet's samples that a query asks about: host, event, from, to, match, focus. */
+#pragma once
+
+#include "collector/http/request.h"
+
+/* What a sample has of its own. Every other name in a selector is the host, or a label. */
+enum sample_key {
+	SAMPLE_KEY_COMM,
+	SAMPLE_KEY_PID,
+	SAMPLE_KEY_TID,
+	SAMPLE_KEY_CPU,
+	SAMPLE_KEY_CGROUP,
+	SAMPLE_KEY_CONTAINER,
+	SAMPLE_KEY_COUNT,
+};
+
+/* False if name is none of them. */
+bool sample_key_find(const char *name, enum sample_key *key);
+
+typedef struct selection {
+	char *event;            /* NULL: the first that has samples */
+	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
+	GPtrArray *hosts;       /* patterns; empty for all */
+	GPtrArray *matchers;
+	GRegex *focus; /* or NULL */
+} Selection;
+
+/* Errors are ERROR_USAGE or ERROR_LIMIT, and name the parameter. */
+struct error *selection_from_request(const Request *request, int64_t now_ns,
+				     struct selection **selection);
+
+/* Everything. */
+struct selection *selection_new(void);
+void selection_free(struct selection *selection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
+
+/* The tests below are thread-safe. A label that is absent matches as "". */
+bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels);
+
+/* Whether any matcher asks about key. */
+bool selection_uses(const struct selection *selection, enum sample_key key);
+
+/* Whether value (numbers in decimal) passes every matcher of key. */
+bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
+
+/* Whether focus, which must be set, matches somewhere in a frame's name. */
+bool selection_focuses_on(const struct selection *selection, const char *name);

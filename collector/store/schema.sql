@@ -1,0 +1,86 @@
+-- Version 1 of the catalog. Times are fleet time, in nanoseconds since 1970.
+
+CREATE TABLE hosts (
+	id INTEGER PRIMARY KEY,
+	name TEXT NOT NULL UNIQUE,
+	last_seen BIGINT NOT NULL,
+	clock_offset_ns BIGINT, -- its wall clock minus fleet time
+	clock_error_ns BIGINT,
+	status TEXT -- JSON: the agent's latest figures about itself
+);
+
+CREATE TABLE streams (
+	id INTEGER PRIMARY KEY,
+	name TEXT NOT NULL UNIQUE, -- the envelope's stream id
+	host BIGINT NOT NULL,
+	labels TEXT NOT NULL, -- JSON, keys sorted
+	events TEXT NOT NULL, -- JSON: [{"name", "internal", "frequency" or "period"}]
+	boot_id TEXT NOT NULL, -- empty for an import
+	origin_perf_ns BIGINT NOT NULL,
+	origin_wall_ns BIGINT NOT NULL,
+	cut_bytes BIGINT NOT NULL,
+	cut_ns BIGINT NOT NULL,
+	chunks BIGINT NOT NULL, -- ever stored
+	dropped_chunks BIGINT NOT NULL, -- ever known by a tombstone alone
+	highest_sequence BIGINT NOT NULL,
+	last_sequence BIGINT, -- NULL while the tail is unknown
+	expired_sequence BIGINT NOT NULL DEFAULT -1, -- retention has removed chunks up to here
+	last_arrival BIGINT NOT NULL
+);
+CREATE INDEX streams_by_host ON streams (host);
+
+-- Packs (level 0) and segments (levels 1 and up).
+CREATE TABLE objects (
+	id INTEGER PRIMARY KEY,
+	name TEXT NOT NULL,
+	level INTEGER NOT NULL,
+	size BIGINT NOT NULL,
+	samples BIGINT NOT NULL,
+	first_arrival BIGINT NOT NULL,
+	last_arrival BIGINT NOT NULL,
+	damaged INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX objects_by_level ON objects (level, first_arrival);
+
+-- Consecutive chunks of one stream that lie together in one object. In a pack, a run is one
+-- chunk's file, and start_ns and end_ns are the fleet times of its envelope's start and end.
+CREATE TABLE runs (
+	stream BIGINT NOT NULL,
+	first_sequence BIGINT NOT NULL,
+	last_sequence BIGINT NOT NULL,
+	object BIGINT NOT NULL,
+	position BIGINT NOT NULL,
+	size BIGINT NOT NULL,
+	start_ns BIGINT NOT NULL,
+	end_ns BIGINT NOT NULL,
+	digests BYTEA NOT NULL, -- chunk_digest() of each chunk, 8 bytes little-endian
+	PRIMARY KEY (stream, first_sequence)
+);
+CREATE INDEX runs_by_object ON runs (object);
+CREATE INDEX runs_by_end ON runs (end_ns);
+
+-- Chunks that a full spool dropped. The chunk itself, if it comes, removes its row.
+CREATE TABLE tombstones (
+	stream BIGINT NOT NULL,
+	sequence BIGINT NOT NULL,
+	start_ns BIGINT NOT NULL,
+	end_ns BIGINT NOT NULL,
+	arrival BIGINT NOT NULL,
+	counts TEXT NOT NULL, -- JSON: [samples, period, lost_events, lost_samples] for each event
+	PRIMARY KEY (stream, sequence)
+);
+
+CREATE TABLE symbol_files (
+	module TEXT PRIMARY KEY, -- module_id_hex()
+	object TEXT NOT NULL,
+	size BIGINT NOT NULL,
+	digest BIGINT NOT NULL,
+	arrival BIGINT NOT NULL -- of the file, or of the latest offer of it
+);
+
+-- Which modules the frames of a segment fall into.
+CREATE TABLE module_uses (
+	module TEXT NOT NULL,
+	object BIGINT NOT NULL,
+	PRIMARY KEY (module, object)
+);

@@ -1,0 +1,34 @@
+/* The samples of a collector: what may be read now, compaction and retention. Thread-safe. */
+#pragma once
+
+#include "collector/http/request.h"
+#include "collector/store/catalog.h"
+#include "collector/store/objects.h"
+
+/* Zero means the default. */
+struct store_options {
+	const char *directory; /* the data directory, all of which max_disk counts */
+	int64_t retain_ns;
+	uint64_t max_disk;
+	uint64_t memory; /* for queries and compaction together */
+};
+
+typedef struct store Store;
+
+/* Starts the thread that compacts and removes. */
+struct error *store_open(Catalog *catalog, Objects *objects, const struct store_options *options,
+			 Store **store);
+void store_free(Store *store);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
+
+/* Before an object of size bytes is written: ERROR_NO_SPACE if max_disk leaves no room for it. */
+struct error *store_reserve(Store *store, uint64_t size);
+
+/* After a pack is committed. */
+void store_note_pack(Store *store, uint64_t size);
+
+/* Checks every pack and segment, and prints each damaged one. ERROR_DAMAGED if there is any. */
+struct error *store_verify(Catalog *catalog, Objects *objects);
+
+/* POST compact */
+route_handler route_compact;

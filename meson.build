@@ -1,0 +1,26 @@
+project('perfleet', 'c',
+  version: '0.1.0',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+if host_machine.endian() != 'little'
+  error('perfleet runs on little-endian machines (x86-64, arm64)')
+endif
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DPERFLEET_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wvla', '-Wformat=2',
+  '-Wno-format-nonliteral', '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+  '-fno-omit-frame-pointer',
+  language: 'c')
+
+root = include_directories('.')
+
+subdir('shared')
+subdir('agent')
+subdir('collector')
+if get_option('tests')
+  subdir('tests')
+endif

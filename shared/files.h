@@ -1,0 +1,36 @@
+/* Files and directories that survive a crash, private to their owner. */
+#pragma once
+
+#include <unistd.h>
+
+#include "shared/bytes.h"
+#include "shared/error.h"
+
+/* g_auto(Fd) fd = open(...); closes it when the scope ends. */
+typedef int Fd;
+static inline void fd_close(int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(Fd, fd_close, -1)
+
+/* Half-written files have this ending. Whoever owns the directory removes them at start. */
+#define TEMPORARY_SUFFIX ".tmp"
+
+/* Both go on after short transfers and EINTR; name is for the error. Ending early is an error. */
+struct error *fd_write_all(int fd, struct span data, const char *name);
+struct error *fd_read_at(int fd, uint64_t offset, void *out, size_t size, const char *name);
+
+/* Creates path and its parents, durably, with mode 0700. */
+struct error *directory_create(const char *path);
+struct error *directory_sync(const char *path);
+
+/* Takes an exclusive lock that lasts until *fd closes; ERROR_CONFLICT if another holds it. */
+struct error *directory_lock(const char *path, int *fd);
+
+/* After success path holds all parts, durably; after a crash or failure, all or none of them. */
+struct error *file_write_durably(const char *path, const struct span *parts, size_t count);
+
+/* Reads a whole file, those of /proc too. More than max_size bytes is an ERROR_LIMIT. */
+struct error *file_read(const char *path, size_t max_size, GBytes **content);

@@ -1,0 +1,30 @@
+shared_sources = files(
+  'chunk/chunk.c',
+  'chunk/envelope.c',
+  'cursor.c',
+  'error.c',
+  'log.c',
+  'module_id.c',
+  'perf/events.c',
+  'perf/machine.c',
+  'perf/preamble.c',
+  'perf/record.c',
+  'perf/sample.c',
+  'perf/sideband.c',
+  'perf/time_conv.c',
+  'perf/tracing_data.c',
+)
+
+shared_libraries = [
+  dependency('glib-2.0', include_type: 'system'),
+  dependency('jansson'),
+  dependency('liblz4'),
+  dependency('libxxhash'),
+  dependency('threads'),
+]
+
+shared_dep = declare_dependency(
+  link_with: static_library('shared', shared_sources,
+    include_directories: root, dependencies: shared_libraries),
+  include_directories: root,
+  dependencies: shared_libraries)

@@ -1,0 +1,88 @@
+/*
+ * A host's threads, mappings and cgroups at one moment, as its records tell them. The agent and
+ * the collector follow the same rules here, which is why a cut changes no answer.
+ */
+#pragma once
+
+#include "shared/perf/sideband.h"
+
+enum {
+	COMM_SIZE = 64, /* simpleperf's names pass the kernel's 16 */
+	PROCESS_MAPPINGS_MAX = 1 << 16,
+};
+
+/* Executable memory. Never changed: a mapping that is partly covered is replaced by its rests. */
+struct mapping {
+	uint64_t start, end, pgoff;
+	uint32_t prot, flags;
+	uint16_t misc;
+	struct module_id module;
+	uint32_t major, minor;
+	uint64_t inode, inode_generation;
+	char *path;
+	uint64_t mark; /* the machine's user's own; 0 at first */
+};
+
+struct process {
+	uint32_t pid;
+	uint64_t serial;     /* unique in the machine; new at every fork and exec */
+	uint64_t version;    /* unique in the machine; new whenever the mappings change */
+	GPtrArray *mappings; /* struct mapping, by address; shared after a fork; may be NULL */
+	unsigned threads;
+	uint64_t mark; /* the machine's user's own; 0 at first */
+};
+
+struct thread {
+	uint32_t tid;
+	struct process *process;
+	char comm[COMM_SIZE]; /* ":TID" until named; "swapper" for tid 0 */
+	bool named;
+	bool exited;
+	uint64_t exit_time;
+	uint64_t mark; /* the machine's user's own; 0 at first and after a new name */
+};
+
+typedef struct machine Machine;
+
+Machine *machine_new(void);
+void machine_free(Machine *machine);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Machine, machine_free)
+
+/*
+ * Follows MMAP, MMAP2, COMM, FORK, EXIT and CGROUP, and passes over other records. It may free
+ * any thread, process or mapping. A thread outlives its EXIT by two seconds, since samples can
+ * follow it. A FORK with PERF_RECORD_MISC_FORK_EXEC (perf's own, for a process that was already
+ * running) passes on no mappings.
+ */
+struct error *machine_apply(Machine *machine, const struct record *record);
+
+/* Makes the thread, and its process, if it is new or belongs to another pid now. */
+struct thread *machine_thread(Machine *machine, uint32_t pid, uint32_t tid);
+
+/* These give NULL for what is unknown. */
+struct thread *machine_find_thread(const Machine *machine, uint32_t tid);
+struct process *machine_find_process(const Machine *machine, uint32_t pid);
+const char *machine_cgroup_path(const Machine *machine, uint64_t id);
+struct mapping *process_find_mapping(const struct process *process, uint64_t address);
+
+/* The kernel and its modules, as a process with pid PERF_NO_ID. */
+struct process *machine_kernel(Machine *machine);
+
+/* Every thread (struct thread, borrowed), in no order. */
+GPtrArray *machine_threads(const Machine *machine);
+
+/* For a thread whose EXIT was lost, and a cgroup that is gone. */
+void machine_forget_thread(Machine *machine, uint32_t tid);
+void machine_forget_cgroup(Machine *machine, uint64_t id);
+
+/* The record that would make this mapping in pid. It borrows the path. */
+struct mmap_record mapping_record(const struct mapping *mapping, uint32_t pid);
+
+bool mapping_is_kernel_image(const struct mapping *mapping);
+
+/*
+ * What to subtract from an address to get its offset in the module: the file offset in a user's
+ * file, the distance from _text in the kernel, from the start in a kernel module, and the address
+ * itself in anonymous memory.
+ */
+uint64_t mapping_bias(const struct mapping *mapping);

@@ -1,0 +1,10 @@
+cmocka = dependency('cmocka')
+
+# Each NAME is test_NAME.c, linked with the part that it tests.
+unit_tests = {
+}
+
+foreach name, part : unit_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [part, cmocka]),
+    timeout: 120)
+endforeach
