@@ -13,6 +13,7 @@ shared_sources = files(
   'perf/sideband.c',
   'perf/time_conv.c',
   'perf/tracing_data.c',
+  'symbols/symbol_file.c',
 )
 
 shared_libraries = [

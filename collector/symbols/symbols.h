@@ -4,16 +4,10 @@
 #include "collector/http/request.h"
 #include "collector/store/catalog.h"
 #include "collector/store/objects.h"
-#include "shared/module_id.h"
+#include "shared/symbols/symbol_file.h"
 
 typedef struct symbols Symbols;
 typedef struct symbol_table SymbolTable;
-
-/* A function, at offsets as mapping_bias() defines them. */
-struct symbol {
-	uint64_t start, end;
-	const char *name; /* as in the file: not demangled */
-};
 
 /* Keeps at most about cache_bytes of tables in memory. */
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes);

@@ -1,0 +1,33 @@
+/* Symbol files made from a list of functions: ELF files with a build-id, symbols and no code. */
+#pragma once
+
+#include "shared/bytes.h"
+#include "shared/error.h"
+#include "shared/module_id.h"
+
+/* A function, at offsets as mapping_bias() defines them. */
+struct symbol {
+	uint64_t start, end;
+	const char *name; /* as in the file: not demangled */
+};
+
+struct symbol_file {
+	struct module_id module; /* its build-id, whatever the kind */
+	const struct symbol *symbols;
+	size_t count;
+	/*
+	 * Adds _text and _stext at offset 0, by which perf relocates a kernel image. Since perf
+	 * takes address 0 for "unknown", such a file's addresses are its offsets plus a constant.
+	 * In any other file, addresses and offsets are the same.
+	 */
+	bool kernel_image;
+};
+
+/* Appends the file, which stock perf reads as .build-id/XX/REST/elf in its build-id cache. */
+void symbol_file_encode(const struct symbol_file *file, GByteArray *out);
+
+/* The same to a descriptor, without holding it in memory. */
+struct error *symbol_file_write(const struct symbol_file *file, int fd);
+
+/* Appends the content of a .note.gnu.build-id section. */
+void symbol_file_put_note(GByteArray *out, const struct module_id *module);
