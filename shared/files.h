@@ -32,5 +32,8 @@ struct error *directory_lock(const char *path, int *fd);
 /* After success path holds all parts, durably; after a crash or failure, all or none of them. */
 struct error *file_write_durably(const char *path, const struct span *parts, size_t count);
 
-/* Reads a whole file, those of /proc too. More than max_size bytes is an ERROR_LIMIT. */
+/*
+ * Reads a whole file, those of /proc too. More than max_size bytes is an ERROR_LIMIT. A NUL follows
+ * the content, outside its size, so that text can be used in place.
+ */
 struct error *file_read(const char *path, size_t max_size, GBytes **content);

@@ -1,10 +1,13 @@
 shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
+  'config.c',
   'cursor.c',
   'error.c',
+  'files.c',
   'log.c',
   'module_id.c',
+  'options.c',
   'perf/events.c',
   'perf/machine.c',
   'perf/preamble.c',
@@ -14,10 +17,12 @@ shared_sources = files(
   'perf/time_conv.c',
   'perf/tracing_data.c',
   'symbols/symbol_file.c',
+  'units.c',
 )
 
 shared_libraries = [
   dependency('glib-2.0', include_type: 'system'),
+  dependency('inih'),
   dependency('jansson'),
   dependency('liblz4'),
   dependency('libxxhash'),

@@ -14,7 +14,7 @@ struct option_spec {
 	int id; /* the program's own */
 };
 
-/* A switch has the value "true" on the command line. */
+/* A switch has the value "true" on the command line. Its errors get the flag's name in front. */
 typedef struct error *option_handler(void *context, const struct option_spec *option,
 				     const char *value);
 
@@ -38,7 +38,11 @@ struct error *options_find_key(const struct option_spec *options, const char *ke
 typedef struct error *config_handler(void *context, const char *section, const char *key,
 				     const char *value);
 
-/* Calls handler for each key of an INI file. Errors are ERROR_USAGE, and name file and line. */
+/*
+ * Calls handler for each key of an INI file, without the quotes around a value; a key alone on its
+ * line has the value "true". No two sections have the same name. Errors are ERROR_USAGE, and name
+ * file and line.
+ */
 struct error *config_read(const char *path, config_handler *handler, void *context);
 
 /* The one of names (NULL-ended) that word is most likely a slip for, or NULL if none is near. */

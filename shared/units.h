@@ -21,7 +21,10 @@ struct error *parse_size(const char *text, uint64_t *bytes);
 /* "10" (seconds), "0.5", "250ms", "1h30m", "30d". Exact to the nanosecond, never negative. */
 struct error *parse_duration(const char *text, int64_t *ns);
 
-/* RFC 3339, Unix seconds with a fraction, "now" or "now-15m". Exact to the nanosecond. */
+/*
+ * RFC 3339, a date alone (midnight UTC), Unix seconds with a fraction, "now" or "now-15m". Exact to
+ * the nanosecond. A space may stand for the T, and for a + that a URL lost.
+ */
 struct error *parse_time(const char *text, int64_t now_ns, int64_t *unix_ns);
 
 /* "2026-01-02T03:04:05.123456789Z". The caller frees it. */

@@ -1,0 +1,232 @@
+#include "shared/options.h"
+
+#include <getopt.h>
+#include <stdint.h>
+#include <string.h>
+
+#define HELP_COLUMN 32
+#define HELP_WIDTH 100
+#define MAX_WORD 128
+
+/* What getopt_long returns for an operand, and for the long flag of options[0]. */
+#define OPERAND 1
+#define FIRST_LONG_FLAG 256
+
+/* Edits that turn a into b, a swap of neighbours counting as one. Both are at most MAX_WORD long.
+ */
+static size_t edit_distance(const char *a, const char *b)
+{
+	size_t rows[3][MAX_WORD + 1] = { 0 };
+	size_t a_length = strlen(a);
+	size_t b_length = strlen(b);
+	for (size_t i = 0; i <= a_length; i++) {
+		size_t *row = rows[i % 3];
+		const size_t *above = rows[(i + 2) % 3];
+		const size_t *two_above = rows[(i + 1) % 3];
+		for (size_t j = 0; j <= b_length; j++) {
+			if (i == 0 || j == 0) {
+				row[j] = i + j;
+				continue;
+			}
+			size_t gap = MIN(above[j], row[j - 1]) + 1;
+			row[j] = MIN(gap, above[j - 1] + (a[i - 1] != b[j - 1]));
+			if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+				row[j] = MIN(row[j], two_above[j - 2] + 1);
+		}
+	}
+	return rows[a_length % 3][b_length];
+}
+
+static char *fold_name(const char *name)
+{
+	return g_strdelimit(g_ascii_strdown(name, -1), "_ ", '-');
+}
+
+/* Lower is nearer, SIZE_MAX unrelated. A few typos rank before a name that was cut or extended. */
+static size_t slip_score(const char *word, const char *name)
+{
+	size_t shorter = MIN(strlen(word), strlen(name));
+	size_t longer = MAX(strlen(word), strlen(name));
+	if (longer > MAX_WORD)
+		return SIZE_MAX;
+	size_t distance = edit_distance(word, name);
+	if (distance < shorter && distance <= CLAMP(shorter / 3, 1, 4))
+		return distance;
+	if (shorter >= 3 && (strstr(name, word) || g_str_has_prefix(word, name)))
+		return MAX_WORD + distance;
+	return SIZE_MAX;
+}
+
+const char *nearest_name(const char *word, const char *const *names)
+{
+	g_autofree char *folded_word = fold_name(word);
+	const char *nearest = NULL;
+	size_t best = SIZE_MAX;
+	for (; *names; names++) {
+		g_autofree char *folded_name = fold_name(*names);
+		size_t score = slip_score(folded_word, folded_name);
+		if (score < best) {
+			best = score;
+			nearest = *names;
+		}
+	}
+	return nearest;
+}
+
+static const char *nearest_option(const struct option_spec *options, const char *word)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	for (; options->name; options++)
+		g_ptr_array_add(names, (char *)options->name);
+	g_ptr_array_add(names, NULL);
+	return nearest_name(word, (const char *const *)names->pdata);
+}
+
+struct error *options_find_key(const struct option_spec *options, const char *key,
+			       const struct option_spec **option)
+{
+	g_autofree char *name = fold_name(key);
+	for (const struct option_spec *candidate = options; candidate->name; candidate++) {
+		if (g_str_equal(candidate->name, name)) {
+			*option = candidate;
+			return NULL;
+		}
+	}
+	const char *nearest = nearest_option(options, name + strspn(name, "-"));
+	if (nearest)
+		return error_new(ERROR_USAGE, "unknown key '%s'; did you mean '%s'?", key, nearest);
+	return error_new(ERROR_USAGE, "unknown key '%s'; the keys are the long flags of --help",
+			 key);
+}
+
+static const struct option_spec *find_letter(const struct option_spec *options, int letter)
+{
+	for (; letter && options->name; options++)
+		if (options->letters && strchr(options->letters, letter))
+			return options;
+	return NULL;
+}
+
+static const struct option_spec *find_name(const struct option_spec *options, const char *name)
+{
+	for (; options->name; options++)
+		if (g_str_equal(options->name, name))
+			return options;
+	return NULL;
+}
+
+static char *short_flags(const struct option_spec *options)
+{
+	/* "-" keeps operands in their place, and ":" tells a missing value from an unknown flag. */
+	GString *flags = g_string_new("-:");
+	for (; options->name; options++)
+		for (const char *letter = options->letters; letter && *letter; letter++)
+			g_string_append_printf(flags, "%c%s", *letter,
+					       options->value_name ? ":" : "");
+	return g_string_free(flags, FALSE);
+}
+
+static struct option *long_flags(const struct option_spec *options)
+{
+	GArray *flags = g_array_new(TRUE, TRUE, sizeof(struct option));
+	for (int i = 0; options[i].name; i++) {
+		struct option flag = { options[i].name,
+				       options[i].value_name ? required_argument : no_argument,
+				       NULL, FIRST_LONG_FLAG + i };
+		g_array_append_val(flags, flag);
+	}
+	return (struct option *)(void *)g_array_free(flags, FALSE);
+}
+
+static struct error *unknown_flag(const struct option_spec *options, const char *flag,
+				  const char *name)
+{
+	const char *nearest = nearest_option(options, name);
+	if (nearest)
+		return error_new(ERROR_USAGE, "unknown option %s; did you mean --%s?", flag,
+				 nearest);
+	return error_new(ERROR_USAGE, "unknown option %s; see --help", flag);
+}
+
+/* Handles what getopt_long returned for word. */
+static struct error *handle_flag(const struct option_spec *options, const char *word, int code,
+				 option_handler *handler, void *context)
+{
+	const struct option_spec *option;
+	g_autofree char *flag = NULL;
+	if (g_str_has_prefix(word, "--")) {
+		/* By its whole name: an abbreviation would break when a flag is added. */
+		flag = g_strndup(word, strcspn(word, "="));
+		option = find_name(options, flag + 2);
+	} else {
+		int letter = code == '?' || code == ':' ? optopt : code;
+		option = find_letter(options, letter);
+		flag = option ? g_strdup_printf("-%c", letter) : g_strdup(word);
+	}
+
+	if (!option)
+		return unknown_flag(options, flag, flag + strspn(flag, "-"));
+	if (code == ':')
+		return error_new(ERROR_USAGE, "%s needs a value: %s %s", flag, flag,
+				 option->value_name);
+	if (code == '?')
+		return error_new(ERROR_USAGE, "%s takes no value", flag);
+	return error_wrap(handler(context, option, option->value_name ? optarg : "true"), "%s",
+			  flag);
+}
+
+struct error *options_parse(const struct option_spec *options, int argc, char **argv,
+			    bool stop_at_operand, option_handler *handler, void *context,
+			    GPtrArray *operands, char ***command)
+{
+	g_autofree char *letters = short_flags(options);
+	g_autofree struct option *flags = long_flags(options);
+	*command = NULL;
+	optind = 0; /* makes getopt forget an earlier call */
+	for (;;) {
+		int position = MAX(optind, 1);
+		if (position >= argc)
+			return NULL;
+		int code = getopt_long(argc, argv, letters, flags, NULL);
+		if (code == -1) {
+			*command = argv + position + 1; /* after "--" */
+			return NULL;
+		}
+		if (code != OPERAND) {
+			TRY(handle_flag(options, argv[position], code, handler, context));
+		} else if (stop_at_operand) {
+			*command = argv + position;
+			return NULL;
+		} else {
+			g_ptr_array_add(operands, argv[position]);
+		}
+	}
+}
+
+/* Prints text from HELP_COLUMN on, wrapped between words. */
+static void print_help_text(const char *text, int column, FILE *out)
+{
+	g_auto(GStrv) words = g_strsplit_set(text, " \n", -1);
+	for (char **word = words; *word; word++) {
+		int limit = word == words ? HELP_COLUMN - 2 : HELP_WIDTH - 1 - (int)strlen(*word);
+		if (column > limit) {
+			fputc('\n', out);
+			column = 0;
+		}
+		column += fprintf(out, "%*s%s", MAX(HELP_COLUMN - column, 1), "", *word);
+	}
+	fputc('\n', out);
+}
+
+void options_print_help(const struct option_spec *options, FILE *out)
+{
+	for (; options->name; options++) {
+		int column = fprintf(out, options->letters ? "  " : "      ");
+		for (const char *letter = options->letters; letter && *letter; letter++)
+			column += fprintf(out, "-%c, ", *letter);
+		column += fprintf(out, "--%s", options->name);
+		if (options->value_name)
+			column += fprintf(out, " %s", options->value_name);
+		print_help_text(options->help ? options->help : "", column, out);
+	}
+}
