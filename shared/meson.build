@@ -2,6 +2,7 @@ shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
   'config.c',
+  'clock_exchange.c',
   'cursor.c',
   'error.c',
   'files.c',

@@ -11,5 +11,8 @@
 uint64_t host_clock_now(void);
 struct clock_anchor host_clock_anchor(void);
 
+/* The clock of the exchanges with a collector: it goes on in suspend, and is never set. */
+int64_t host_clock_boot(void);
+
 /* The caller frees it. */
 struct error *host_boot_id(char **boot_id);

@@ -1,1 +1,1 @@
-collector_sources += files()
+collector_sources += files('clock.c', 'estimate.c', 'placement.c')

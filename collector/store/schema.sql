@@ -84,3 +84,14 @@ CREATE TABLE module_uses (
 	object BIGINT NOT NULL,
 	PRIMARY KEY (module, object)
 );
+
+-- The clock exchanges of a host's latest boots.
+CREATE TABLE boot_clocks (
+	host BIGINT NOT NULL,
+	boot_id TEXT NOT NULL,
+	exchanges BYTEA NOT NULL, -- sent, arrived, departed, answered: 8 bytes little-endian each
+	updated BIGINT NOT NULL,
+	window_error_ns BIGINT NOT NULL, -- the worst of the chunks placed in the window of updated
+	earlier_error_ns BIGINT NOT NULL, -- and in the window before
+	PRIMARY KEY (host, boot_id)
+);
