@@ -1,6 +1,8 @@
 shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
+  'chunk/frames.c',
+  'chunk/verify.c',
   'config.c',
   'clock_exchange.c',
   'cursor.c',
@@ -11,6 +13,7 @@ shared_sources = files(
   'options.c',
   'perf/events.c',
   'perf/machine.c',
+  'perf/mappings.c',
   'perf/preamble.c',
   'perf/record.c',
   'perf/sample.c',

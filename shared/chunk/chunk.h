@@ -15,7 +15,7 @@
 
 enum {
 	CHUNK_MAX_SIZE = 64 << 20,        /* the file */
-	CHUNK_STREAM_MAX_SIZE = 64 << 20, /* its perf stream, decompressed */
+	CHUNK_STREAM_MAX_SIZE = 64 << 20, /* its records, decompressed */
 };
 
 /* The head comes without FINISHED_INIT. */

@@ -51,7 +51,7 @@ typedef struct envelope {
 	bool imported;
 	bool dropped; /* a tombstone: a full spool dropped the records, and no frame follows */
 
-	/* On the perf clock, both included. Every record of the body lies between them. */
+	/* On the perf clock, both included. Every sample lies between them. */
 	uint64_t start_ns, end_ns;
 
 	/*
@@ -62,6 +62,8 @@ typedef struct envelope {
 
 	/* How the stream is cut, so that an interrupted import can go on with the same cuts. */
 	uint64_t cut_bytes, cut_ns;
+
+	uint64_t foreign_size; /* of the foreign part, decompressed; chunk_write() sets it */
 
 	GArray *events; /* struct envelope_event; frees their names */
 	json_t *status; /* the agent's figures about itself: an object, or NULL */

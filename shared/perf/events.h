@@ -35,6 +35,7 @@ struct event {
 	struct tracepoint tracepoint;
 	/* The agent's own carrier of side-band records: its loss is not a loss of samples. */
 	bool internal;
+	bool more_counters; /* while reading: the next ATTR record goes on with its ids */
 };
 
 typedef struct event_table EventTable;

@@ -28,6 +28,7 @@ struct process {
 	uint64_t serial;     /* unique in the machine; new at every fork and exec */
 	uint64_t version;    /* unique in the machine; new whenever the mappings change */
 	GPtrArray *mappings; /* struct mapping, by address; shared after a fork; may be NULL */
+	bool mappings_shared;
 	unsigned threads;
 	uint64_t mark; /* the machine's user's own; 0 at first */
 };
