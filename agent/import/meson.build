@@ -1,1 +1,21 @@
-agent_sources += files()
+agent_sources += files(
+  'build_ids.c',
+  'byte_order.c',
+  'dump.c',
+  'file_header.c',
+  'file_kind.c',
+  'generic_names.c',
+  'import.c',
+  'input.c',
+  'loss.c',
+  'metadata.c',
+  'print.c',
+  'progress.c',
+  'record_stream.c',
+  'recording.c',
+  'sorted_run.c',
+  'sorter.c',
+  'timeline.c',
+  'totals.c',
+)
+agent_libraries += dependency('libzstd')

@@ -1,0 +1,94 @@
+#include "agent/import/build_ids.h"
+
+enum {
+	BUILD_ID_FIELD_SIZE = 24,
+	BUILD_IDS_MAX = 1 << 20,
+	MISC_BUILD_ID_SIZE = 1 << 15, /* the byte after the id says how long it is */
+};
+
+struct build_ids {
+	GHashTable *by_name; /* to struct module_id, unidentified where entries disagree */
+};
+
+BuildIds *build_ids_new(void)
+{
+	BuildIds *ids = g_new(BuildIds, 1);
+	ids->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	return ids;
+}
+
+void build_ids_free(BuildIds *ids)
+{
+	g_hash_table_unref(ids->by_name);
+	g_free(ids);
+}
+
+/* Before the size was stored, ids of 16 and 8 bytes were padded with zeros. */
+static unsigned unpadded_size(const uint8_t *id)
+{
+	unsigned size = MODULE_ID_MAX;
+	while (size && load_u32(id + size - sizeof(uint32_t)) == 0)
+		size -= sizeof(uint32_t);
+	return size;
+}
+
+/* perf lists the kernel under the path of its vmlinux, if it found one. */
+static bool names_kernel_image(uint16_t misc, const char *name)
+{
+	if ((misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_KERNEL)
+		return false;
+	g_autofree char *base = g_path_get_basename(name);
+	return g_str_has_prefix(name, KERNEL_MAP_NAME) || g_str_has_prefix(base, "vmlinux");
+}
+
+static void build_ids_add(BuildIds *ids, const char *name, struct module_id module)
+{
+	struct module_id *known = g_hash_table_lookup(ids->by_name, name);
+	if (!known)
+		g_hash_table_insert(ids->by_name, g_strdup(name),
+				    g_memdup2(&module, sizeof(module)));
+	else if (memcmp(known, &module, sizeof(module)) != 0)
+		*known = (struct module_id){ 0 };
+}
+
+static struct error *build_ids_read_entry(BuildIds *ids, struct cursor *entries)
+{
+	cursor_u32(entries);
+	uint16_t misc = cursor_u16(entries);
+	uint64_t size = cursor_u16(entries);
+	struct cursor fields = cursor_over(cursor_span(entries, size - RECORD_HEADER_SIZE));
+	TRY(cursor_check(entries, "the list of build-ids"));
+
+	cursor_u32(&fields); /* the machine's pid */
+	const uint8_t *id = cursor_span(&fields, BUILD_ID_FIELD_SIZE).data;
+	const char *name = cursor_string(&fields);
+	TRY(cursor_check(&fields, "a build-id"));
+
+	unsigned mode = misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	unsigned id_size = misc & MISC_BUILD_ID_SIZE ? id[MODULE_ID_MAX] : unpadded_size(id);
+	if (id_size && mode != PERF_RECORD_MISC_GUEST_KERNEL && mode != PERF_RECORD_MISC_GUEST_USER)
+		build_ids_add(ids, names_kernel_image(misc, name) ? KERNEL_MAP_NAME : name,
+			      module_id_make(MODULE_BUILD_ID, id, id_size));
+	return NULL;
+}
+
+struct error *build_ids_read(BuildIds *ids, struct cursor *entries)
+{
+	while (cursor_left(entries)) {
+		if (g_hash_table_size(ids->by_name) == BUILD_IDS_MAX)
+			return error_new(ERROR_LIMIT, "more than %d build-ids", BUILD_IDS_MAX);
+		TRY(build_ids_read_entry(ids, entries));
+	}
+	return NULL;
+}
+
+void build_ids_identify(const BuildIds *ids, struct mmap_record *mmap)
+{
+	if (mmap->module.kind != MODULE_UNIDENTIFIED)
+		return;
+	const char *name =
+		g_str_has_prefix(mmap->path, KERNEL_MAP_NAME) ? KERNEL_MAP_NAME : mmap->path;
+	const struct module_id *module = g_hash_table_lookup(ids->by_name, name);
+	if (module)
+		mmap->module = *module;
+}

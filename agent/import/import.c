@@ -1,0 +1,215 @@
+#include "agent/import/import.h"
+
+#include <inttypes.h>
+#include <time.h>
+#include <xxhash.h>
+
+#include "agent/import/progress.h"
+#include "agent/import/timeline.h"
+#include "agent/symbols/modules.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/units.h"
+
+enum {
+	HASH_BUFFER_SIZE = 256 << 10
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH3_state_t, XXH3_freeState)
+
+struct import {
+	const char *name;
+	const int64_t *at_ns;
+	const struct stream_settings *settings;
+	Delivery *delivery;
+	Recording *recording;
+	Modules *modules;
+	uint64_t samples, lost, chunks; /* so far */
+};
+
+static struct error *import_hash(const struct import *import, char id[STREAM_ID_SIZE + 1])
+{
+	const Input *input = import->recording->input;
+	const char *host = import->settings->delivery.host;
+	g_autoptr(XXH3_state_t) state = XXH3_createState();
+	XXH3_128bits_reset(state);
+	XXH3_128bits_update(state, host, strlen(host) + 1);
+
+	g_auto(Progress) progress = progress_begin("checking", input->size);
+	g_autofree uint8_t *buffer = g_malloc(HASH_BUFFER_SIZE);
+	uint64_t done = 0;
+	for (unsigned i = 0; i < input->files->len; i++) {
+		const struct input_file *file = input_file_at(input, i);
+		for (uint64_t offset = 0; offset < file->size; offset += HASH_BUFFER_SIZE) {
+			size_t size = MIN(HASH_BUFFER_SIZE, file->size - offset);
+			TRY(fd_read_at(file->fd, offset, buffer, size, file->name));
+			XXH3_128bits_update(state, buffer, size);
+			progress_update(&progress, done += size);
+		}
+	}
+	XXH128_hash_t hash = XXH3_128bits_digest(state);
+	g_snprintf(id, STREAM_ID_SIZE + 1, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+	return NULL;
+}
+
+static struct clock_anchor import_place(const struct import *import, const Timeline *timeline)
+{
+	const struct metadata *metadata = &import->recording->metadata;
+	const struct perf_event_attr *attr = &event_table_at(metadata->events, 0)->attr;
+	if (import->at_ns)
+		return (struct clock_anchor){ timeline->first_sample, .wall_ns = *import->at_ns };
+	if (metadata->has_clock_data && timeline->end)
+		return (struct clock_anchor){ metadata->clock_perf_ns,
+					      .wall_ns = (int64_t)metadata->clock_wall_ns };
+	/* simpleperf stores no clock data, but can record on the wall clock itself. */
+	if (attr->use_clockid && attr->clockid == CLOCK_REALTIME && timeline->end)
+		return (struct clock_anchor){ timeline->end, .wall_ns = (int64_t)timeline->end };
+	return (struct clock_anchor){ timeline->end,
+				      .wall_ns = import->recording->input->modified_ns };
+}
+
+static void set_text(char **field, const char *text)
+{
+	g_free(*field);
+	*field = g_utf8_make_valid(text ?: "", -1);
+}
+
+/* Nothing here may vary from run to run: a resumed import must make the very same chunks. */
+static void import_describe(const struct import *import, const Timeline *timeline,
+			    const struct stream_state *earlier, Envelope *stream)
+{
+	const struct stream_settings *settings = import->settings;
+	const struct metadata *metadata = &import->recording->metadata;
+	set_text(&stream->host, settings->delivery.host);
+	set_text(&stream->arch, metadata->arch);
+	set_text(&stream->kernel_release, metadata->kernel_release);
+	if (settings->labels)
+		json_object_update(stream->labels, settings->labels);
+	stream->imported = true;
+	stream->origin = earlier->known ? earlier->origin : import_place(import, timeline);
+	stream->cut_bytes = earlier->known ? earlier->cut_bytes : settings->chunk_bytes;
+	stream->cut_ns = earlier->known ? earlier->cut_ns : settings->chunk_ns;
+}
+
+static struct error *hook_deliver(void *context, const struct envelope *envelope, GBytes *file)
+{
+	struct import *import = context;
+	import->chunks++;
+	for (unsigned i = 0; i < envelope->events->len; i++) {
+		struct event_counts counts =
+			g_array_index(envelope->events, struct envelope_event, i).chunk;
+		import->samples += counts.samples;
+		import->lost += counts.lost_events + counts.lost_samples;
+	}
+	return delivery_submit(import->delivery, envelope, file);
+}
+
+static void hook_identify(void *context, struct mmap_record *mmap)
+{
+	struct import *import = context;
+	build_ids_identify(import->recording->metadata.build_ids, mmap);
+	modules_identify(import->modules, mmap);
+}
+
+static void hook_sampled(void *context, uint32_t pid, const struct mapping *mapping)
+{
+	struct import *import = context;
+	modules_sampled(import->modules, pid, mapping);
+}
+
+static const struct event *find_offcpu_switch(const struct metadata *metadata)
+{
+	for (unsigned i = 0; metadata->traces_offcpu && i < event_table_count(metadata->events);
+	     i++) {
+		const struct event *event = event_table_at(metadata->events, i);
+		if (g_str_has_prefix(event->name, "sched:sched_switch"))
+			return event;
+	}
+	return NULL;
+}
+
+static struct error *import_cut(struct import *import, Timeline *timeline, const Envelope *stream)
+{
+	const struct metadata *metadata = &import->recording->metadata;
+	struct pipeline_options options = {
+		.events = metadata->events,
+		.time_conv = metadata->time_conv,
+		.stream = stream,
+		.offcpu_switch = find_offcpu_switch(metadata),
+		.hooks = { .context = import,
+			   .deliver = hook_deliver,
+			   .identify = hook_identify,
+			   .sampled = hook_sampled },
+	};
+	g_autoptr(Pipeline) pipeline = NULL;
+	TRY(pipeline_new(&options, &pipeline));
+	return timeline_replay(timeline, pipeline);
+}
+
+static char *import_format_time(const Envelope *stream, uint64_t time)
+{
+	return format_time(
+		(int64_t)((uint64_t)stream->origin.wall_ns + time - stream->origin.perf_ns));
+}
+
+static void import_summarize(const struct import *import, const Timeline *timeline,
+			     const Envelope *stream)
+{
+	const char *const *collectors = import->settings->delivery.collectors;
+	bool sent = collectors && collectors[0];
+	g_autofree char *from = import_format_time(stream, timeline->first_sample);
+	g_autofree char *to = import_format_time(stream, timeline->end);
+	log_info("imported %s as host %s: %" PRIu64 " samples, %" PRIu64 " lost, from %s to %s, in "
+		 "%" PRIu64 " chunk%s%s%s",
+		 import->name, stream->host, import->samples, import->lost, from, to,
+		 import->chunks, import->chunks == 1 ? "" : "s", sent ? "" : " kept in ",
+		 sent ? "" : delivery_spool_path(import->delivery));
+}
+
+static struct error *import_send(struct import *import)
+{
+	g_autoptr(Envelope) stream = envelope_new();
+	struct stream_state earlier = { 0 };
+	TRY(import_hash(import, stream->stream_id));
+	TRY(delivery_find_stream(import->delivery, stream->stream_id, &earlier));
+	if (earlier.complete) {
+		log_info("%s is already imported as host %s: nothing changes", import->name,
+			 import->settings->delivery.host);
+		return delivery_finish(import->delivery);
+	}
+	if (earlier.known)
+		log_info("resuming an earlier import of %s, with its place in time and its cuts",
+			 import->name);
+
+	g_autoptr(Timeline) timeline = NULL;
+	TRY(timeline_read(import->recording, delivery_spool_path(import->delivery), &timeline));
+	recording_warn_of_cuts(import->recording, import->name);
+	import_describe(import, timeline, &earlier, stream);
+	TRY(import_cut(import, timeline, stream));
+	TRY(delivery_finish(import->delivery));
+	import_summarize(import, timeline, stream);
+	return NULL;
+}
+
+static struct error *import_path(struct import *import, const char *path)
+{
+	g_autoptr(Input) input = NULL;
+	g_autoptr(Recording) recording = NULL;
+	TRY(input_open(path, delivery_spool_path(import->delivery), &input));
+	TRY(recording_open(input, &recording));
+	import->recording = recording;
+	return import_send(import);
+}
+
+struct error *import_run(const char *path, const int64_t *at_ns,
+			 const struct stream_settings *settings)
+{
+	struct delivery_options options = settings->delivery;
+	options.never_drop = true;
+	g_autoptr(Delivery) delivery = NULL;
+	TRY(delivery_open(&options, &delivery));
+	g_autoptr(Modules) modules = modules_new(delivery, true);
+
+	struct import import = { input_name(path), at_ns, settings, delivery, .modules = modules };
+	return error_wrap(import_path(&import, path), "%s", import.name);
+}
