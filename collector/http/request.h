@@ -25,6 +25,18 @@ const char *request_path_part(const Request *request, unsigned index);
 
 struct span request_body(const Request *request);
 
+/*
+ * Where the route table asks for it, the body is in an unlinked file instead, which the request
+ * closes. Its position is unspecified.
+ */
+int request_body_fd(const Request *request);
+
+/* The fleet time at which the request's headers arrived. */
+int64_t request_received_ns(const Request *request);
+
+/* ERROR_DENIED if the request's token is tied to other hosts than this one. */
+struct error *request_check_host(const Request *request, const char *host);
+
 void request_add_reply_header(Request *request, const char *name, const char *value);
 
 /* Both take the body. */
@@ -45,3 +57,10 @@ struct reply_stream {
 };
 
 void request_reply_stream(Request *request, const struct reply_stream *stream);
+
+/*
+ * Lets a handler return NULL without a reply. Any thread then replies, or has an error, and calls
+ * request_finish(), which takes err. The handler must not touch a request that it has passed on.
+ */
+void request_defer(Request *request);
+void request_finish(Request *request, struct error *err);

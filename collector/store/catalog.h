@@ -1,6 +1,6 @@
 /*
  * The catalog: transactions of SQL that SQLite and PostgreSQL both understand, with $1, $2, ...
- * for arguments. schema.c has the tables. Thread-safe; one thread uses a transaction.
+ * for arguments. schema.sql has the tables. Thread-safe; one thread uses a transaction.
  */
 #pragma once
 
@@ -40,7 +40,7 @@ typedef struct error *sql_row_handler(void *context, const struct sql_value *row
 typedef struct catalog Catalog;
 typedef struct transaction Transaction;
 
-/* Opens or creates the catalog in a data directory, and brings its schema up to date. */
+/* Opens or creates the database file at path. One that a later release wrote is refused. */
 struct error *catalog_open_sqlite(const char *path, Catalog **catalog);
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
@@ -48,8 +48,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
 /* Fleet time, and how far this reading of it may be off. error_ns may be NULL. */
 int64_t catalog_now(Catalog *catalog, int64_t *error_ns);
 
-/* Gives room that the catalog no longer needs back to the file system. */
+/* Gives spare room back to the file system. It takes a writer's turn: call it outside one. */
 struct error *catalog_trim(Catalog *catalog);
+
+/* ERROR_DAMAGED if the database fails its own checks. */
+struct error *catalog_verify(Catalog *catalog);
 
 /* A reader sees one snapshot and waits for nobody. Writers take turns. */
 enum transaction_kind {

@@ -1,1 +1,13 @@
-collector_sources += files()
+collector_sources += files(
+  'catalog.c',
+  'catalog_sqlite.c',
+  'objects.c',
+  'objects_directory.c',
+  'sqlite_connection.c',
+)
+collector_libraries += dependency('sqlite3')
+
+schema = import('fs').read('schema.sql')
+configure_file(output: 'schema_text.h', configuration: {
+  'SCHEMA_TEXT': '"@0@"'.format(schema.replace('"', '\\"').replace('\n', '\\n')),
+})

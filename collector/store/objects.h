@@ -26,6 +26,7 @@ struct error *objects_open(Objects *objects, const char *name, int *fd);
 /* An object that is gone already is no error. */
 struct error *objects_delete(Objects *objects, const char *name);
 
+/* A listing includes half-written files, so that what a crash left can be counted and deleted. */
 typedef struct error *object_visitor(void *context, const char *name, uint64_t size,
 				     int64_t written_ns);
 struct error *objects_list(Objects *objects, const char *folder, object_visitor *visit,

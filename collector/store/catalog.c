@@ -1,0 +1,69 @@
+#include "collector/store/catalog_backend.h"
+
+void catalog_free(Catalog *catalog)
+{
+	if (catalog)
+		catalog->backend->free(catalog);
+}
+
+int64_t catalog_now(Catalog *catalog, int64_t *error_ns)
+{
+	int64_t ignored;
+	return catalog->backend->now(catalog, error_ns ? error_ns : &ignored);
+}
+
+struct error *catalog_trim(Catalog *catalog)
+{
+	return catalog->backend->trim(catalog);
+}
+
+struct error *catalog_verify(Catalog *catalog)
+{
+	return catalog->backend->verify(catalog);
+}
+
+struct error *transaction_begin(Catalog *catalog, enum transaction_kind kind,
+				Transaction **transaction)
+{
+	return catalog->backend->begin(catalog, kind, transaction);
+}
+
+struct error *transaction_run(Transaction *transaction, const char *sql,
+			      struct sql_arguments arguments, sql_row_handler *handler,
+			      void *context)
+{
+	return transaction->catalog->backend->run(transaction, sql, arguments, handler, context);
+}
+
+struct first_value {
+	int64_t *value;
+	bool seen;
+};
+
+static struct error *take_first_value(void *context, const struct sql_value *row)
+{
+	struct first_value *first = context;
+	if (!first->seen && row[0].type != SQL_TYPE_NULL)
+		*first->value = row[0].integer;
+	first->seen = true;
+	return NULL;
+}
+
+struct error *transaction_get(Transaction *transaction, const char *sql,
+			      struct sql_arguments arguments, int64_t *value)
+{
+	struct first_value first = { 0 };
+	first.value = value;
+	return transaction_run(transaction, sql, arguments, take_first_value, &first);
+}
+
+struct error *transaction_commit(Transaction *transaction)
+{
+	return transaction->catalog->backend->commit(transaction);
+}
+
+void transaction_free(Transaction *transaction)
+{
+	if (transaction)
+		transaction->catalog->backend->end(transaction);
+}

@@ -1,0 +1,27 @@
+/* What a database must provide to be a catalog. Only catalog.c and the back ends include this. */
+#pragma once
+
+#include "collector/store/catalog.h"
+
+struct catalog_backend {
+	void (*free)(Catalog *catalog);
+	int64_t (*now)(Catalog *catalog, int64_t *error_ns);
+	struct error *(*trim)(Catalog *catalog);
+	struct error *(*verify)(Catalog *catalog);
+	struct error *(*begin)(Catalog *catalog, enum transaction_kind kind,
+			       Transaction **transaction);
+	struct error *(*run)(Transaction *transaction, const char *sql,
+			     struct sql_arguments arguments, sql_row_handler *handler,
+			     void *context);
+	struct error *(*commit)(Transaction *transaction);
+	void (*end)(Transaction *transaction);
+};
+
+/* A back end's own structs start with these. */
+struct catalog {
+	const struct catalog_backend *backend;
+};
+
+struct transaction {
+	Catalog *catalog;
+};
