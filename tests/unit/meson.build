@@ -2,6 +2,7 @@ cmocka = dependency('cmocka')
 
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
+  'catalog': collector_dep,
 }
 
 foreach name, part : unit_tests

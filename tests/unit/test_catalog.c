@@ -1,0 +1,179 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <glib/gstdio.h>
+
+#include "collector/store/catalog.h"
+
+#define assert_ok(call) assert_no_error(call)
+
+struct fixture {
+	char *directory, *path;
+	Catalog *catalog;
+};
+
+static void assert_no_error(struct error *err)
+{
+	if (err)
+		fail_msg("%s", err->message);
+}
+
+static int set_up(void **state)
+{
+	struct fixture *fixture = g_new0(struct fixture, 1);
+	fixture->directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	fixture->path = g_build_filename(fixture->directory, "catalog.db", NULL);
+	assert_ok(catalog_open_sqlite(fixture->path, &fixture->catalog));
+	*state = fixture;
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	g_autofree struct fixture *fixture = *state;
+	catalog_free(fixture->catalog);
+	g_remove(fixture->path);
+	int left_behind = g_rmdir(fixture->directory);
+	g_free(fixture->path);
+	g_free(fixture->directory);
+	return left_behind;
+}
+
+static Transaction *begin(Catalog *catalog, enum transaction_kind kind)
+{
+	Transaction *transaction = NULL;
+	assert_ok(transaction_begin(catalog, kind, &transaction));
+	return transaction;
+}
+
+static void add_host(Transaction *transaction, const char *name)
+{
+	assert_ok(transaction_run(transaction, "INSERT INTO hosts (name, last_seen) VALUES ($1, 0)",
+				  SQL_ARGS(SQL_TEXT(name)), NULL, NULL));
+}
+
+static void commit_statement(Catalog *catalog, const char *sql)
+{
+	g_autoptr(Transaction) transaction = begin(catalog, TRANSACTION_WRITE);
+	assert_ok(transaction_run(transaction, sql, SQL_NO_ARGS, NULL, NULL));
+	assert_ok(transaction_commit(transaction));
+}
+
+static int64_t count_hosts(Transaction *transaction)
+{
+	int64_t count = -1;
+	assert_ok(transaction_get(transaction, "SELECT count(*) FROM hosts", SQL_NO_ARGS, &count));
+	return count;
+}
+
+static struct error *check_row(void *context, const struct sql_value *row)
+{
+	assert_string_equal(row[0].text, "'; DROP TABLE hosts");
+	assert_true(row[1].integer == INT64_MIN);
+	assert_int_equal(row[2].type, SQL_TYPE_BLOB);
+	assert_int_equal(row[2].blob.size, 0);
+	assert_null(row[3].text);
+	++*(int *)context;
+	return NULL;
+}
+
+static void test_arguments_go_by_their_number(void **state)
+{
+	struct fixture *fixture = *state;
+	g_autoptr(Transaction) transaction = begin(fixture->catalog, TRANSACTION_READ);
+	int rows = 0;
+	assert_ok(transaction_run(transaction, "SELECT $3, $1, $4, $2",
+				  SQL_ARGS(SQL_INT(INT64_MIN), SQL_NULL,
+					   SQL_TEXT("'; DROP TABLE hosts"),
+					   SQL_BLOB((struct span){ 0 })),
+				  check_row, &rows));
+	assert_int_equal(rows, 1);
+
+	g_autoptr(Error) err =
+		transaction_run(transaction, "SELECT $2", SQL_ARGS(SQL_NULL), NULL, NULL);
+	assert_non_null(err);
+}
+
+static void test_only_commits_last(void **state)
+{
+	struct fixture *fixture = *state;
+	Transaction *transaction = begin(fixture->catalog, TRANSACTION_WRITE);
+	add_host(transaction, "kept");
+	assert_ok(transaction_commit(transaction));
+	transaction_free(transaction);
+	transaction = begin(fixture->catalog, TRANSACTION_WRITE);
+	add_host(transaction, "rolled back");
+	transaction_free(transaction);
+
+	catalog_free(fixture->catalog);
+	assert_ok(catalog_open_sqlite(fixture->path, &fixture->catalog));
+	assert_ok(catalog_verify(fixture->catalog));
+	g_autoptr(Transaction) reader = begin(fixture->catalog, TRANSACTION_READ);
+	assert_int_equal(count_hosts(reader), 1);
+}
+
+static void test_a_reader_keeps_its_snapshot_and_blocks_nobody(void **state)
+{
+	struct fixture *fixture = *state;
+	g_autoptr(Transaction) early = begin(fixture->catalog, TRANSACTION_READ);
+	assert_int_equal(count_hosts(early), 0);
+	commit_statement(fixture->catalog, "INSERT INTO hosts (name, last_seen) VALUES ('a', 0)");
+	assert_ok(catalog_trim(fixture->catalog));
+	assert_int_equal(count_hosts(early), 0);
+	g_autoptr(Transaction) late = begin(fixture->catalog, TRANSACTION_READ);
+	assert_int_equal(count_hosts(late), 1);
+}
+
+static void test_trim_gives_room_back(void **state)
+{
+	struct fixture *fixture = *state;
+	commit_statement(fixture->catalog, "INSERT INTO hosts (name, last_seen, status)"
+					   " VALUES ('a', 0, hex(zeroblob(1000000)))");
+	commit_statement(fixture->catalog, "DELETE FROM hosts");
+	assert_ok(catalog_trim(fixture->catalog));
+
+	GStatBuf file, log;
+	g_autofree char *log_path = g_strconcat(fixture->path, "-wal", NULL);
+	assert_int_equal(g_stat(fixture->path, &file), 0);
+	assert_int_equal(g_stat(log_path, &log), 0);
+	assert_in_range(file.st_size, 1, 64 << 10);
+	assert_int_equal(log.st_size, 0);
+	assert_int_equal((file.st_mode | log.st_mode) & 077, 0);
+}
+
+static void assert_refused(struct fixture *fixture, const char *change, const char *message)
+{
+	commit_statement(fixture->catalog, change);
+	catalog_free(g_steal_pointer(&fixture->catalog));
+	g_autoptr(Error) err = catalog_open_sqlite(fixture->path, &fixture->catalog);
+	assert_non_null(err);
+	assert_non_null(strstr(err->message, message));
+}
+
+static void test_a_later_version_is_refused(void **state)
+{
+	assert_refused(*state, "PRAGMA user_version = 1000", "version 1000");
+}
+
+static void test_a_foreign_database_is_refused(void **state)
+{
+	assert_refused(*state, "PRAGMA application_id = 7", "another program");
+}
+
+#define CATALOG_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		CATALOG_TEST(test_arguments_go_by_their_number),
+		CATALOG_TEST(test_only_commits_last),
+		CATALOG_TEST(test_a_reader_keeps_its_snapshot_and_blocks_nobody),
+		CATALOG_TEST(test_trim_gives_room_back),
+		CATALOG_TEST(test_a_later_version_is_refused),
+		CATALOG_TEST(test_a_foreign_database_is_refused),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
