@@ -16,6 +16,10 @@ add_project_arguments(
   '-fno-omit-frame-pointer',
   language: 'c')
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 root = include_directories('.')
 
 subdir('shared')

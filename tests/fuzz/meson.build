@@ -1,0 +1,14 @@
+# Each NAME is fuzz_NAME.c, linked with the part that it tests. Its first inputs are in seeds/NAME/.
+fuzz_targets = {
+  'options': shared_dep,
+  'units': shared_dep,
+}
+
+# Without libFuzzer a target runs the files on its command line: it still compiles in every build,
+# and a crash can be debugged there.
+foreach name, part : fuzz_targets
+  executable('fuzz_' + name, 'fuzz_' + name + '.c', get_option('fuzz') ? [] : 'replay.c',
+    c_args: ['-include', meson.current_source_dir() / 'fuzz.h'],
+    link_args: get_option('fuzz') ? ['-fsanitize=fuzzer'] : [],
+    dependencies: part)
+endforeach

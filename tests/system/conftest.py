@@ -1,0 +1,85 @@
+"""Fixtures of the system tests.
+
+To share a recording between the tests of a module, build it in a module-scoped fixture from
+module_lab, which has the same methods as lab.
+"""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import AGENT, ROOT, SYSCALL_EVENT, machine
+from harness.lab import Lab
+
+
+@pytest.fixture
+def lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def module_lab(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def processes(lab):
+    return lab.processes
+
+
+@pytest.fixture
+def collector(lab):
+    return lab.collector()
+
+
+@pytest.fixture
+def agent(lab):
+    return lab.agent("alpha")
+
+
+@pytest.fixture
+def perf(lab):
+    return lab.perf()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Recordings by other perf versions and machines, described in its expected.json."""
+    directory = ROOT.parent / "shared/corpus"
+    if not (directory / "expected.json").exists():
+        pytest.skip(f"needs the recordings in {directory}")
+    return directory
+
+
+@pytest.fixture(scope="session")
+def root():
+    machine.require_root("kernel samples and other privileges")
+
+
+@pytest.fixture(scope="session")
+def tracefs():
+    machine.require_tracepoint(SYSCALL_EVENT)
+    return machine.TRACEFS
+
+
+@pytest.fixture
+def cgroup():
+    with machine.own_cgroup() as cgroup:
+        yield cgroup
+
+
+@pytest.fixture
+def user():
+    with tempfile.TemporaryDirectory(prefix="perfleet-test-", dir="/tmp") as home:
+        yield machine.User(Path(home))
+
+
+@pytest.fixture
+def user_agent(lab, user):
+    """An agent without privileges. Give it user.command(workload(...))."""
+    if machine.paranoid_level() > 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2 or less")
+    return lab.agent("alpha", spool=user.home / "spool", program=user.copy(AGENT), **user.options)

@@ -1,0 +1,17 @@
+# Programs whose profile is known. Sanitizers would add frames and system calls of their own.
+workload_options = ['b_sanitize=none', 'b_coverage=false', 'optimization=2', 'debug=true']
+workload_args = ['-fno-optimize-sibling-calls']
+workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
+
+workloads = [
+  'churn',
+  'late',
+  'sleeper',
+  'split',
+  'syscalls',
+]
+
+foreach name : workloads
+  executable(name, name + '.c', c_args: workload_args, link_args: '-Wl,--build-id',
+    dependencies: dependency('threads'), override_options: workload_options)
+endforeach
