@@ -67,22 +67,30 @@ static char *next_line(char *line, int capacity, void *stream)
 	return reader->err ? NULL : line;
 }
 
-static char *unquote(const char *value)
+/* Takes a value from between its quotes, or else up to a comment, which begins a word. */
+static char *clean_value(const char *value)
 {
-	size_t length = strlen(value);
-	bool quoted = (*value == '"' || *value == '\'') &&
-		      strchr(value + 1, *value) == value + length - 1;
-	return quoted ? g_strndup(value + 1, length - 2) : g_strdup(value);
+	const char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+	if (closing && strchr(";#", closing[1 + strspn(closing + 1, " \t")]))
+		return g_strndup(value + 1, closing - value - 1);
+
+	size_t length = 0;
+	while (value[length] && !(strchr(";#", value[length]) &&
+				  (length == 0 || g_ascii_isspace(value[length - 1]))))
+		length++;
+	return g_strchomp(g_strndup(value, length));
 }
 
 static int take_key(void *stream, const char *section, const char *key, const char *value)
 {
 	struct config_reader *reader = stream;
 	g_autofree char *section_name = g_strstrip(g_strdup(section));
-	g_autofree char *text = unquote(value ? value : "true");
-	if (!value && strpbrk(key, " \t"))
+	g_autofree char *name = clean_value(key);
+	bool has_value = value && !strpbrk(key, ";#");
+	g_autofree char *text = clean_value(has_value ? value : "true");
+	if (strpbrk(name, " \t"))
 		return 0;
-	reader->err = reader->handler(reader->context, section_name, key, text);
+	reader->err = reader->handler(reader->context, section_name, name, text);
 	return !reader->err;
 }
 
@@ -93,7 +101,7 @@ static int parse_ini(struct config_reader *reader)
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
 	ini_allow_multiline = false;
 	ini_allow_no_value = true;
-	ini_inline_comment_prefixes = ";#";
+	ini_allow_inline_comments = false; /* it would find them between quotes too */
 	ini_stop_on_first_error = true;
 	ini_use_stack = false;
 	ini_allow_realloc = false;

@@ -3,6 +3,9 @@ cmocka = dependency('cmocka')
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
   'catalog': collector_dep,
+  'files': shared_dep,
+  'options': shared_dep,
+  'units': shared_dep,
 }
 
 foreach name, part : unit_tests
