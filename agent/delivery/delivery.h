@@ -16,6 +16,7 @@ struct delivery_options {
 	const char *token_file;
 	const char *ca_file;
 	bool never_drop; /* a full spool makes delivery_submit() wait or fail, as an import needs */
+	bool take_all;   /* also sends what running agents have in the spool, as flush does */
 };
 
 typedef struct delivery Delivery;
@@ -27,13 +28,18 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Delivery, delivery_free)
 
 const char *delivery_spool_path(const Delivery *delivery);
 
-/* Makes the chunk durable in the spool. Waits for the disk, and for no network but to never_drop.
+/*
+ * Makes the chunk durable in the spool. Waits for the disk, and for no network but to never_drop.
+ * Only then can it fail: otherwise a chunk without room is sent from memory or counted as dropped.
  */
 struct error *delivery_submit(Delivery *delivery, const struct envelope *envelope, GBytes *file);
 
 struct symbol_offer {
 	struct module_id module;
-	/* Writes the symbol file to fd, an empty file. Called at most once, on another thread. */
+	/*
+	 * Writes the symbol file to fd, an empty file, on another thread. Called again if the
+	 * result could be neither sent nor kept.
+	 */
 	struct error *(*write)(void *context, int fd);
 	void (*release)(void *context);
 	void *context;

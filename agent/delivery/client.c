@@ -1,0 +1,344 @@
+#include "agent/delivery/client.h"
+
+#include <curl/curl.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
+
+#include "agent/delivery/host_clock.h"
+#include "shared/protocol.h"
+#include "shared/units.h"
+
+enum {
+	REPLY_MAX_SIZE = 64 << 10,
+	MESSAGE_MAX_SIZE = 500,
+	RETRY_AFTER_MAX_SECONDS = 600,
+	SILENCE_SECONDS = 5,
+	SILENCE_DOUBLINGS_MAX = 3,
+	SLOWEST_BYTES_PER_SECOND = 512
+				   << 10, /* to empty the socket's buffer, and to store a body */
+};
+
+struct client {
+	Collectors *collectors;
+	unsigned current;
+	CURL *curl;
+	unsigned silences; /* uploads in a row that timed out */
+	atomic_int pace;
+};
+
+/* One request in progress. */
+struct transfer {
+	Client *client;
+	const struct payload *body;
+	uint64_t body_offset;
+	GByteArray *answer;
+	struct clock_exchange *exchange;
+	curl_off_t moved;
+	uint64_t moved_at;
+	bool fell_silent;
+	char detail[CURL_ERROR_SIZE];
+};
+
+Client *client_new(Collectors *collectors)
+{
+	Client *client = g_new0(Client, 1);
+	client->collectors = collectors;
+	return client;
+}
+
+void client_hang_up(Client *client)
+{
+	g_clear_pointer(&client->curl, curl_easy_cleanup);
+}
+
+void client_free(Client *client)
+{
+	if (client)
+		client_hang_up(client);
+	g_free(client);
+}
+
+void client_set_pace(Client *client, enum client_pace pace)
+{
+	client->pace = pace;
+}
+
+static size_t read_body(char *out, size_t unit, size_t count, void *context)
+{
+	struct transfer *transfer = context;
+	size_t size = MIN(unit * count, transfer->body->size - transfer->body_offset);
+	g_autoptr(Error) err = payload_read(transfer->body, transfer->body_offset, out, size);
+	transfer->body_offset += size;
+	return err ? CURL_READFUNC_ABORT : size;
+}
+
+/* libcurl starts again by itself when a kept connection turns out to be closed. */
+static int rewind_body(void *context, curl_off_t offset, int origin)
+{
+	struct transfer *transfer = context;
+	transfer->body_offset = MIN((uint64_t)offset, transfer->body->size);
+	return CURL_SEEKFUNC_OK;
+}
+
+static size_t keep_answer(const char *data, size_t unit, size_t count, void *context)
+{
+	struct transfer *transfer = context;
+	put_bytes(transfer->answer, data, MIN(unit * count, REPLY_MAX_SIZE));
+	return transfer->answer->len < REPLY_MAX_SIZE ? unit * count : 0;
+}
+
+/* Called once the connection stands, so that handshakes are no part of an exchange. */
+static int note_sending(void *context, const char *remote, const char *local, int remote_port,
+			int local_port)
+{
+	struct transfer *transfer = context;
+	transfer->exchange->sent = host_clock_boot();
+	return CURL_PREREQFUNC_OK;
+}
+
+static size_t note_answer(const char *line, size_t unit, size_t count, void *context)
+{
+	static const char status_line[] = "HTTP/";
+	struct transfer *transfer = context;
+	if (count >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0)
+		transfer->exchange->answered = host_clock_boot();
+	return unit * count;
+}
+
+/* A collector that is merely slow gets more time with each try. */
+static uint64_t silence_limit(const struct transfer *transfer)
+{
+	const Client *client = transfer->client;
+	unsigned doublings = transfer->body ? MIN(client->silences, SILENCE_DOUBLINGS_MAX) : 0;
+	uint64_t seconds = SILENCE_SECONDS
+			   << (client->pace == CLIENT_PATIENT ? doublings + 1 : MIN(doublings, 1));
+	return (seconds + transfer->body_offset / SLOWEST_BYTES_PER_SECOND) * NS_PER_SECOND;
+}
+
+static int watch_progress(void *context, curl_off_t to_receive, curl_off_t received,
+			  curl_off_t to_send, curl_off_t sent)
+{
+	struct transfer *transfer = context;
+	uint64_t now = host_clock_now();
+	/* An answer that trickles in is no progress: a collector's is one short piece. */
+	if (sent != transfer->moved) {
+		transfer->moved = sent;
+		transfer->moved_at = now;
+	}
+	transfer->fell_silent = now - transfer->moved_at > silence_limit(transfer);
+	return transfer->fell_silent || transfer->client->pace == CLIENT_STOPPED;
+}
+
+/* A command that the agent starts must not inherit the connection. */
+static curl_socket_t open_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+	return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+static void set_connection(CURL *curl, const Collectors *collectors,
+			   const struct collector_address *address)
+{
+	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-agent/" PERFLEET_VERSION);
+	curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
+	curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, 1L);
+	if (address->loopback)
+		curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
+	if (collectors->ca_file) {
+		curl_easy_setopt(curl, CURLOPT_CAINFO, collectors->ca_file);
+		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+	}
+}
+
+static void set_transfer(CURL *curl, struct transfer *transfer)
+{
+	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
+	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_answer);
+	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, note_sending);
+	curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, note_answer);
+	curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch_progress);
+	curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+	if (!transfer->body)
+		return;
+	curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+	curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)transfer->body->size);
+	curl_easy_setopt(curl, CURLOPT_READFUNCTION, read_body);
+	curl_easy_setopt(curl, CURLOPT_READDATA, transfer);
+	curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, rewind_body);
+	curl_easy_setopt(curl, CURLOPT_SEEKDATA, transfer);
+}
+
+static struct curl_slist *make_headers(Collectors *collectors, const struct call *call)
+{
+	/* "Expect:" saves the round trip that libcurl would put before a large body. */
+	struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
+	if (call->body)
+		headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
+	else if (g_str_equal(call->method, "GET"))
+		headers = curl_slist_append(headers, "Cache-Control: no-cache");
+	else
+		headers = curl_slist_append(headers, "Content-Length: 0");
+	g_autofree char *authorization = collectors_authorization(collectors);
+	if (authorization)
+		headers = curl_slist_append(headers, authorization);
+	if (call->clock_statement) {
+		g_autofree char *line =
+			g_strconcat(CLOCK_REQUEST_HEADER ": ", call->clock_statement, NULL);
+		headers = curl_slist_append(headers, line);
+	}
+	return headers;
+}
+
+static struct collector_address *current_address(const Client *client)
+{
+	return &client->collectors->addresses[client->current];
+}
+
+static void fail_over(Client *client)
+{
+	client->current = (client->current + 1) % client->collectors->count;
+}
+
+static struct error *skip_quiet_collectors(Client *client)
+{
+	uint64_t now = host_clock_now();
+	for (unsigned i = 0; i < client->collectors->count; i++, fail_over(client)) {
+		if (current_address(client)->quiet_until <= now)
+			return NULL;
+	}
+	return error_new(ERROR_UNAVAILABLE, "%s is busy, and asked for a pause",
+			 current_address(client)->display);
+}
+
+static void read_reply(Client *client, const struct transfer *transfer, struct reply *reply)
+{
+	curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &reply->status);
+	reply->json =
+		json_loadb((const char *)transfer->answer->data, transfer->answer->len, 0, NULL);
+
+	const char *times = json_string_value(json_object_get(reply->json, CLOCK_REPLY_KEY));
+	struct curl_header *header;
+	if (curl_easy_header(client->curl, CLOCK_REPLY_HEADER, 0, CURLH_HEADER, -1, &header) ==
+	    CURLHE_OK)
+		times = header->value;
+	reply->timed = times && clock_reply_parse(times, &reply->exchange);
+
+	curl_off_t pause = 0;
+	curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &pause);
+	if (pause > 0 && reply->status >= 400)
+		current_address(client)->quiet_until =
+			host_clock_now() + MIN(pause, RETRY_AFTER_MAX_SECONDS) * NS_PER_SECOND;
+}
+
+static struct error *transfer_error(Client *client, const struct transfer *transfer, CURLcode code)
+{
+	const char *why = transfer->detail[0] ? transfer->detail : curl_easy_strerror(code);
+	const char *advice = "";
+	if (transfer->fell_silent)
+		why = "no answer in time";
+	if (code == CURLE_PEER_FAILED_VERIFICATION)
+		advice = " (--ca-file names the authority to trust)";
+	struct error *err = error_new(ERROR_UNAVAILABLE, "%s: %s%s",
+				      current_address(client)->display, why, advice);
+	fail_over(client);
+	return err;
+}
+
+struct error *client_call(Client *client, const struct call *call, struct reply *reply)
+{
+	TRY(skip_quiet_collectors(client));
+	if (!client->curl && !(client->curl = curl_easy_init()))
+		return error_new(ERROR_FAILED, "libcurl cannot start");
+	g_autoptr(GByteArray) answer = g_byte_array_new();
+	struct transfer transfer = {
+		.client = client,
+		.body = call->body,
+		.answer = answer,
+		.exchange = &reply->exchange,
+		.moved_at = host_clock_now(),
+	};
+	g_autofree char *url =
+		g_strconcat(current_address(client)->url, API_PREFIX, call->path, NULL);
+	struct curl_slist *headers = make_headers(client->collectors, call);
+	set_connection(client->curl, client->collectors, current_address(client));
+	set_transfer(client->curl, &transfer);
+	curl_easy_setopt(client->curl, CURLOPT_URL, url);
+	curl_easy_setopt(client->curl, CURLOPT_CUSTOMREQUEST, call->method);
+	curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);
+
+	CURLcode code = curl_easy_perform(client->curl);
+	bool answered = code == CURLE_OK || answer->len >= REPLY_MAX_SIZE;
+	if (answered)
+		read_reply(client, &transfer, reply);
+	if (call->body)
+		client->silences = transfer.fell_silent ? client->silences + 1 : 0;
+	curl_easy_reset(client->curl);
+	curl_slist_free_all(headers);
+	return answered ? NULL : transfer_error(client, &transfer, code);
+}
+
+void reply_clear(struct reply *reply)
+{
+	json_decref(reply->json);
+	*reply = (struct reply){ 0 };
+}
+
+static const char *error_field(const struct reply *reply, const char *key)
+{
+	return json_string_value(json_object_get(json_object_get(reply->json, "error"), key));
+}
+
+const char *reply_error_code(const struct reply *reply)
+{
+	return error_field(reply, "message") ? error_field(reply, "code") : NULL;
+}
+
+bool reply_is_refusal(const struct reply *reply)
+{
+	return reply_error_code(reply) &&
+	       (reply->status == 400 || reply->status == 409 || reply->status == 413);
+}
+
+bool reply_blames_content(const struct reply *reply)
+{
+	return reply->status == 400 || reply->status == 403 || reply->status == 409 ||
+	       reply->status == 413 || reply->status == 500;
+}
+
+/* What a server says goes to a terminal or a log: one line, and not too long. */
+static char *printable(const char *text)
+{
+	g_autofree char *start = g_strndup(text, MESSAGE_MAX_SIZE);
+	for (char *at = start; *at; at++) {
+		if (g_ascii_iscntrl(*at))
+			*at = ' ';
+	}
+	return g_utf8_make_valid(start, -1);
+}
+
+struct error *client_reject(Client *client, const struct reply *reply)
+{
+	g_autofree char *why =
+		printable(reply_error_code(reply) ? error_field(reply, "message")
+						  : "not the answer of a perfleet collector");
+	bool denied = reply->status == 401 || reply->status == 403;
+	const char *advice = "";
+	if (denied) {
+		advice = client->collectors->token_file ? " (check the token in --token-file)"
+							: " (--token-file gives the agent a token)";
+		collectors_reload_token(client->collectors);
+	} else if (reply->status >= 300 && reply->status < 400) {
+		advice = " (redirects are not followed: give --collector the final address)";
+	}
+	struct error *err =
+		error_new(denied ? ERROR_DENIED : ERROR_UNAVAILABLE, "%s: HTTP %ld: %s%s",
+			  current_address(client)->display, reply->status, why, advice);
+	if (!reply_is_refusal(reply))
+		fail_over(client);
+	return err;
+}

@@ -1,0 +1,61 @@
+/* One kept-alive connection to the first collector that works. One thread makes its calls. */
+#pragma once
+
+#include "agent/delivery/collectors.h"
+#include "agent/delivery/payload.h"
+#include "shared/clock_exchange.h"
+
+typedef struct client Client;
+
+Client *client_new(Collectors *collectors);
+void client_free(Client *client);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
+
+enum client_pace {
+	CLIENT_PATIENT,
+	CLIENT_HURRIED, /* someone is waiting: a silent collector is given up sooner */
+	CLIENT_STOPPED, /* calls end at once */
+};
+
+/* Any thread may call this one. */
+void client_set_pace(Client *client, enum client_pace pace);
+
+struct call {
+	const char *method;
+	const char *path; /* under API_PREFIX */
+	const struct payload *body;
+	const char *clock_statement;
+};
+
+struct reply {
+	long status;
+	json_t *json; /* NULL unless the body is JSON */
+	bool timed;   /* the collector gave its times, so exchange is whole */
+	struct clock_exchange exchange;
+};
+
+void reply_clear(struct reply *reply);
+typedef struct reply Reply;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reply, reply_clear)
+
+/* Fails if no answer came. Any answer, of any status, is a success. */
+struct error *client_call(Client *client, const struct call *call, struct reply *reply);
+
+/* The code in a collector's error answer, or NULL if it is none. */
+const char *reply_error_code(const struct reply *reply);
+
+/* Whether a collector says that it will never take what was sent. */
+bool reply_is_refusal(const struct reply *reply);
+
+/* Whether the failure may lie in what was sent, so that something else could get through. */
+bool reply_blames_content(const struct reply *reply);
+
+/*
+ * Says why the reply is not the one that was hoped for: an ERROR_DENIED for a refused token.
+ * Unless it is a refusal, the next call goes to the next collector.
+ */
+struct error *client_reject(Client *client, const struct reply *reply)
+	__attribute__((returns_nonnull));
+
+/* Closes the connection. The next call opens another. */
+void client_hang_up(Client *client);

@@ -1,0 +1,33 @@
+/* The collectors that an agent may use, and what it shows them. All calls are thread-safe. */
+#pragma once
+
+#include "agent/delivery/delivery.h"
+
+struct collector_address {
+	char *url;     /* with no slash at its end */
+	char *display; /* the same without any password */
+	bool loopback;
+	_Atomic uint64_t quiet_until; /* on host_clock_now(), as its Retry-After asked */
+};
+
+typedef struct collectors {
+	struct collector_address *addresses;
+	unsigned count;
+	char *ca_file, *token_file;
+	GMutex token_lock;
+	char *token;
+} Collectors;
+
+/* *collectors is NULL if the options name none. */
+struct error *collectors_new(const struct delivery_options *options, Collectors **collectors);
+void collectors_free(Collectors *collectors);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Collectors, collectors_free)
+
+/* The whole header line, or NULL without a token. The caller frees it. */
+char *collectors_authorization(Collectors *collectors);
+
+/* After a refusal: the file may hold a new token by now. */
+void collectors_reload_token(Collectors *collectors);
+
+/* The time from which one of them takes requests again. */
+uint64_t collectors_quiet_until(const Collectors *collectors);

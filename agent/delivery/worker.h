@@ -1,0 +1,43 @@
+/* A thread with a connection of its own, that repeats a step for as long as there is work. */
+#pragma once
+
+#include "agent/delivery/client.h"
+
+/*
+ * Does one piece of work and sets *more, unless there was none. client is NULL while no collector
+ * is to be asked. After an error the step gets a client again only after a pause.
+ */
+typedef struct error *worker_step(void *context, Client *client, bool *more);
+
+typedef struct worker Worker;
+
+/* collectors may be NULL. cargo names what it sends, in messages. */
+Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step, void *context);
+
+/* Cuts a request short, and waits for the step to return. */
+void worker_free(Worker *worker);
+
+/* There is new work. */
+void worker_wake(Worker *worker);
+
+/* A collector is known to be back. */
+void worker_retry_now(Worker *worker);
+
+/* Waits until it is idle or failing, but only until it has been at work for that long. */
+void worker_give_head_start(Worker *worker, uint64_t ns);
+
+/* In a hurry it pauses only briefly, and gives up after some seconds without progress. */
+void worker_set_hurry(Worker *worker, bool hurried);
+
+/*
+ * For a worker in a hurry: waits until it has done all its work, or with until_progress some of
+ * it. If it gives up instead, this returns its last error.
+ */
+struct error *worker_wait(Worker *worker, bool until_progress);
+
+struct worker_health {
+	bool failing;
+	uint64_t failures; /* ever */
+};
+
+struct worker_health worker_health(Worker *worker);
