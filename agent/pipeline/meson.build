@@ -1,1 +1,12 @@
-agent_sources += files()
+agent_sources += files(
+  'cutter.c',
+  'deferred.c',
+  'group_reads.c',
+  'head.c',
+  'head_tasks.c',
+  'normal_form.c',
+  'offcpu.c',
+  'pipeline.c',
+  'sweeper.c',
+  'thread_states.c',
+)

@@ -9,6 +9,10 @@
 #include "shared/perf/machine.h"
 #include "shared/perf/sample.h"
 
+enum {
+	PIPELINE_RECORD_MAX_SIZE = 48 << 20, /* with its payload */
+};
+
 /* All but deliver may be NULL. */
 struct pipeline_hooks {
 	void *context;
@@ -27,6 +31,9 @@ struct pipeline_hooks {
 
 	/* The path (the caller frees it) of a cgroup that no record has named, or NULL. */
 	char *(*cgroup_path)(void *context, uint64_t id, uint32_t pid);
+
+	/* Whether the thread exists now. Lets the pipeline forget one whose EXIT was lost. */
+	bool (*thread_exists)(void *context, uint32_t tid);
 };
 
 struct pipeline_options {
@@ -52,7 +59,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pipeline, pipeline_free)
 /*
  * The next record in time order: little-endian, in the layout of the source's events. time is
  * the record's own, or what the source gives to one that has none. A type that no body may hold
- * is kept as a foreign record.
+ * is kept as a foreign record. After an ERROR_INVALID or ERROR_LIMIT the record is left out, and
+ * the pipeline can go on.
  */
 struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uint64_t time);
 
@@ -72,5 +80,5 @@ struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);
 /* Gives up what still waits, ends every sleep at time, and cuts the stream's last chunk. */
 struct error *pipeline_finish(Pipeline *pipeline, uint64_t time);
 
-/* What the records have told so far. */
+/* What the records have told so far, but for those held back behind a deferred callchain. */
 Machine *pipeline_machine(Pipeline *pipeline);

@@ -4,8 +4,6 @@
 
 #include "shared/perf/mappings.h"
 
-#define EXIT_GRACE_NS UINT64_C(2000000000)
-
 struct exit {
 	uint32_t tid;
 	uint64_t time;
@@ -68,7 +66,10 @@ GPtrArray *machine_threads(const Machine *machine)
 static struct process *start_process(Machine *machine, uint32_t pid)
 {
 	struct process *process = g_new0(struct process, 1);
+	struct process *earlier = machine_find_process(machine, pid);
 
+	if (earlier)
+		earlier->superseded = true;
 	process->pid = pid;
 	process->serial = process->version = ++machine->last_number;
 	g_hash_table_insert(machine->processes, GUINT_TO_POINTER(pid), process);
@@ -90,6 +91,11 @@ void machine_forget_thread(Machine *machine, uint32_t tid)
 		g_hash_table_remove(machine->processes, GUINT_TO_POINTER(process->pid));
 	process_drop_mappings(process);
 	g_free(process);
+}
+
+void machine_set_cgroup(Machine *machine, uint64_t id, const char *path)
+{
+	g_hash_table_replace(machine->cgroups, g_memdup2(&id, sizeof(id)), g_strdup(path));
 }
 
 void machine_forget_cgroup(Machine *machine, uint64_t id)
@@ -137,7 +143,8 @@ struct thread *machine_thread(Machine *machine, uint32_t pid, uint32_t tid)
 	struct thread *thread = machine_find_thread(machine, tid);
 
 	/* A task that is being reaped has lost its pid. */
-	if (thread && (thread->process->pid == pid || pid == PERF_NO_ID))
+	if (thread && !thread->process->superseded &&
+	    (thread->process->pid == pid || pid == PERF_NO_ID))
 		return thread;
 	return start_thread(machine,
 			    machine_find_process(machine, pid) ?: start_process(machine, pid), tid);
@@ -163,18 +170,30 @@ static void forget_long_exited(Machine *machine, uint64_t now)
 	}
 }
 
+bool mmap_is_host_code(const struct mmap_record *mmap)
+{
+	unsigned mode = mmap->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+
+	return !(mmap->misc & PERF_RECORD_MISC_MMAP_DATA) &&
+	       mode != PERF_RECORD_MISC_GUEST_KERNEL && mode != PERF_RECORD_MISC_GUEST_USER;
+}
+
+bool mmap_is_kernel(const struct mmap_record *mmap)
+{
+	return (mmap->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL ||
+	       mmap->pid == PERF_NO_ID;
+}
+
 static struct error *apply_mmap(Machine *machine, const struct record *record)
 {
-	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	struct mmap_record mmap;
 
 	TRY(mmap_record_parse(record, &mmap));
-	if (record->misc & PERF_RECORD_MISC_MMAP_DATA || mode == PERF_RECORD_MISC_GUEST_KERNEL ||
-	    mode == PERF_RECORD_MISC_GUEST_USER)
+	if (!mmap_is_host_code(&mmap))
 		return NULL;
 
 	struct process *process = &machine->kernel;
-	if (mode != PERF_RECORD_MISC_KERNEL && mmap.pid != PERF_NO_ID)
+	if (!mmap_is_kernel(&mmap))
 		process = machine_thread(machine, mmap.pid, mmap.tid)->process;
 	process_map(process, &mmap);
 	process->version = ++machine->last_number;
@@ -250,8 +269,7 @@ static struct error *apply_cgroup(Machine *machine, const struct record *record)
 	struct cgroup_record cgroup;
 
 	TRY(cgroup_record_parse(record, &cgroup));
-	g_hash_table_replace(machine->cgroups, g_memdup2(&cgroup.id, sizeof(cgroup.id)),
-			     g_strdup(cgroup.path));
+	machine_set_cgroup(machine, cgroup.id, cgroup.path);
 	return NULL;
 }
 

@@ -11,6 +11,9 @@ enum {
 	PROCESS_MAPPINGS_MAX = 1 << 16,
 };
 
+/* How long a thread outlives its EXIT, since samples can follow it. */
+#define EXIT_GRACE_NS UINT64_C(2000000000)
+
 /* Executable memory. Never changed: a mapping that is partly covered is replaced by its rests. */
 struct mapping {
 	uint64_t start, end, pgoff;
@@ -29,6 +32,7 @@ struct process {
 	uint64_t version;    /* unique in the machine; new whenever the mappings change */
 	GPtrArray *mappings; /* struct mapping, by address; shared after a fork; may be NULL */
 	bool mappings_shared;
+	bool superseded; /* a FORK gave its pid to another; its threads are as good as unknown */
 	unsigned threads;
 	uint64_t mark; /* the machine's user's own; 0 at first */
 };
@@ -65,6 +69,15 @@ struct thread *machine_find_thread(const Machine *machine, uint32_t tid);
 struct process *machine_find_process(const Machine *machine, uint32_t pid);
 const char *machine_cgroup_path(const Machine *machine, uint64_t id);
 struct mapping *process_find_mapping(const struct process *process, uint64_t address);
+
+bool process_overlaps(const struct process *process, uint64_t start, uint64_t size);
+
+/* As a CGROUP record does. */
+void machine_set_cgroup(Machine *machine, uint64_t id, const char *path);
+
+/* Whether a machine follows this record, and whether as a mapping of the kernel's. */
+bool mmap_is_host_code(const struct mmap_record *mmap);
+bool mmap_is_kernel(const struct mmap_record *mmap);
 
 /* The kernel and its modules, as a process with pid PERF_NO_ID. */
 struct process *machine_kernel(Machine *machine);

@@ -113,6 +113,17 @@ struct mapping *process_find_mapping(const struct process *process, uint64_t add
 	return mapping->start <= address ? mapping : NULL;
 }
 
+bool process_overlaps(const struct process *process, uint64_t start, uint64_t size)
+{
+	unsigned index = process->mappings ? first_ending_after(process->mappings, start) : 0;
+
+	if (!process->mappings || index == process->mappings->len)
+		return false;
+
+	const struct mapping *mapping = g_ptr_array_index(process->mappings, index);
+	return mapping->start <= start || mapping->start - start < size;
+}
+
 /* What is left of whole between start and end, or NULL. */
 static struct mapping *mapping_rest(const struct mapping *whole, uint64_t start, uint64_t end)
 {

@@ -1,0 +1,295 @@
+#include "agent/pipeline/cutter.h"
+
+#include "agent/pipeline/head.h"
+#include "shared/perf/preamble.h"
+
+struct cutter {
+	NormalForm *form;
+	const EventTable *events;
+	struct time_conv time_conv;
+	struct pipeline_hooks hooks;
+	Head *head;
+	Envelope *envelope; /* the open chunk's, but for its span */
+	GByteArray *preamble, *body, *foreign;
+	size_t preamble_counters;
+
+	/* Whether the open chunk has a start. It counts cut_ns from there. */
+	bool started;
+	uint64_t start_ns;
+	uint64_t earliest_ns, latest_ns; /* stragglers included */
+};
+
+static struct event_counts *counts_of(const Cutter *cutter, const struct event *event)
+{
+	return &g_array_index(cutter->envelope->events, struct envelope_event, event->index).chunk;
+}
+
+static void list_events(Envelope *envelope, const EventTable *events)
+{
+	g_array_set_size(envelope->events, 0);
+	for (unsigned i = 0; i < event_table_count(events); i++) {
+		const struct event *event = event_table_at(events, i);
+		struct envelope_event listed = {
+			.name = g_strdup(event->name ?: ""),
+			.internal = event->internal,
+			.by_frequency = event->attr.freq,
+			.speed = event->attr.sample_period,
+		};
+		g_array_append_val(envelope->events, listed);
+	}
+}
+
+static void update_preamble(Cutter *cutter)
+{
+	size_t counters = 0;
+	for (unsigned i = 0; i < event_table_count(cutter->events); i++)
+		counters += event_table_at(cutter->events, i)->counters->len;
+	if (counters == cutter->preamble_counters)
+		return;
+	cutter->preamble_counters = counters;
+	preamble_write(g_byte_array_set_size(cutter->preamble, 0), cutter->events,
+		       &cutter->time_conv);
+}
+
+static void start_at(Cutter *cutter, uint64_t time)
+{
+	cutter->started = true;
+	cutter->start_ns = cutter->earliest_ns = cutter->latest_ns = time;
+}
+
+Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
+{
+	Cutter *cutter = g_new0(Cutter, 1);
+	cutter->form = form;
+	cutter->events = normal_form_events(form);
+	cutter->time_conv = options->time_conv;
+	cutter->hooks = options->hooks;
+	cutter->head = head_new(&(struct head_options){
+		.id = event_first_id(event_table_at(cutter->events, 0)),
+		.keep_exited = normal_form_imports_offcpu(form),
+		.hooks = options->hooks,
+	});
+	cutter->envelope = envelope_copy(options->stream);
+	cutter->envelope->sequence = 0;
+	list_events(cutter->envelope, cutter->events);
+	cutter->preamble = g_byte_array_new();
+	cutter->body = g_byte_array_new();
+	cutter->foreign = g_byte_array_new();
+	update_preamble(cutter);
+	if (!options->stream->imported && options->stream->origin.perf_ns)
+		start_at(cutter, options->stream->origin.perf_ns);
+	return cutter;
+}
+
+void cutter_free(Cutter *cutter)
+{
+	if (!cutter)
+		return;
+	head_free(cutter->head);
+	envelope_free(cutter->envelope);
+	g_byte_array_unref(cutter->preamble);
+	g_byte_array_unref(cutter->body);
+	g_byte_array_unref(cutter->foreign);
+	g_free(cutter);
+}
+
+Machine *cutter_machine(Cutter *cutter)
+{
+	return head_machine(cutter->head);
+}
+
+static struct error *write_chunk(Cutter *cutter, GBytes **file)
+{
+	Envelope *envelope = cutter->envelope;
+	for (unsigned i = 0; i < envelope->events->len; i++) {
+		struct envelope_event *event =
+			&g_array_index(envelope->events, struct envelope_event, i);
+		event->stream.samples += event->chunk.samples;
+		event->stream.period += event->chunk.period;
+		event->stream.lost_events += event->chunk.lost_events;
+		event->stream.lost_samples += event->chunk.lost_samples;
+	}
+	envelope->foreign_size = cutter->foreign->len;
+	if (cutter->hooks.seal)
+		cutter->hooks.seal(cutter->hooks.context, envelope);
+
+	TRY(normal_form_refresh(cutter->form));
+	update_preamble(cutter);
+	struct chunk_parts parts = {
+		.preamble = span_of_array(cutter->preamble),
+		.head = head_finish(cutter->head),
+		.body = span_of_array(cutter->body),
+		.foreign = span_of_array(cutter->foreign),
+	};
+	g_autoptr(GByteArray) out = g_byte_array_new();
+	TRY(chunk_write(out, envelope, &parts));
+	*file = g_byte_array_free_to_bytes(g_steal_pointer(&out));
+	return NULL;
+}
+
+static void open_next(Cutter *cutter)
+{
+	Envelope *envelope = cutter->envelope;
+	for (unsigned i = 0; i < envelope->events->len; i++)
+		g_array_index(envelope->events, struct envelope_event, i).chunk =
+			(struct event_counts){ 0 };
+	envelope->sequence++;
+	g_byte_array_set_size(cutter->body, 0);
+	g_byte_array_set_size(cutter->foreign, 0);
+	head_reset(cutter->head, envelope->end_ns);
+
+	/* A live stream covers all of its time; an import's chunk starts at its first record. */
+	start_at(cutter, envelope->end_ns + (envelope->end_ns < UINT64_MAX));
+	cutter->started = !envelope->imported;
+}
+
+struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last)
+{
+	if (!cutter->started)
+		start_at(cutter, MAX(time, cutter->start_ns));
+	Envelope *envelope = cutter->envelope;
+	envelope->start_ns = cutter->earliest_ns;
+	envelope->end_ns = MAX(cutter->latest_ns, time);
+	envelope->last = last;
+
+	g_autoptr(GBytes) file = NULL;
+	struct error *err = write_chunk(cutter, &file);
+	if (!err)
+		err = cutter->hooks.deliver(cutter->hooks.context, envelope, file);
+	open_next(cutter);
+	return err;
+}
+
+static size_t records_size(const Cutter *cutter)
+{
+	return (size_t)cutter->body->len + cutter->foreign->len;
+}
+
+static bool is_full(const Cutter *cutter)
+{
+	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
+	/* However large the head, half of the room stays for records. */
+	size_t repeated = MIN(cutter->preamble->len + head_size(cutter->head), limit / 2);
+	return records_size(cutter) + repeated >= limit ||
+	       head_held_size(cutter->head) >= CUTTER_HEAD_MAX;
+}
+
+/* Cuts if a record at time belongs in the next chunk. */
+static struct error *make_room(Cutter *cutter, uint64_t time)
+{
+	uint64_t cut_ns = cutter->envelope->cut_ns;
+	bool overdue = cut_ns && time_between(cutter->start_ns, time) >= cut_ns;
+	if (G_LIKELY(!overdue && !is_full(cutter)))
+		return NULL;
+
+	if (records_size(cutter)) {
+		bool live = !cutter->envelope->imported;
+		TRY(cutter_cut(cutter, overdue && live ? cutter->start_ns + cut_ns - 1 : 0, false));
+	}
+	/* A long gap makes no empty chunks: it joins the span of the next. */
+	if (cutter->started && cut_ns && time_between(cutter->start_ns, time) >= cut_ns)
+		cutter->start_ns = time - (time - cutter->start_ns) % cut_ns;
+	return NULL;
+}
+
+static void extend_span(Cutter *cutter, uint64_t time)
+{
+	if (G_UNLIKELY(!cutter->started))
+		start_at(cutter, MAX(time, time_between(1, cutter->start_ns)));
+	cutter->earliest_ns = MIN(cutter->earliest_ns, time);
+	cutter->latest_ns = MAX(cutter->latest_ns, time);
+}
+
+static struct error *count_loss(Cutter *cutter, const struct record *record)
+{
+	struct lost_record lost;
+	TRY(lost_record_parse(record, &lost));
+	if (record->type == PERF_RECORD_LOST)
+		counts_of(cutter, event_table_find(cutter->events, lost.id))->lost_events +=
+			lost.count;
+	else if (!(record->misc & MISC_LOST_SAMPLES_BPF))
+		counts_of(cutter, event_table_find(cutter->events, normal_origin(record).id))
+			->lost_samples += lost.count;
+	return NULL;
+}
+
+static struct error *add_record(Cutter *cutter, const struct record *record, uint64_t time)
+{
+	bool fits;
+	TRY(make_room(cutter, time));
+	TRY(head_follow_record(cutter->head, record, &fits));
+	if (!fits) {
+		TRY(cutter_cut(cutter, 0, false));
+		TRY(head_follow_record(cutter->head, record, &fits));
+	}
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
+		TRY(count_loss(cutter, record));
+	extend_span(cutter, time);
+	put_span(cutter->body, record->bytes);
+	return NULL;
+}
+
+/* A sample that no record can hold counts as lost. */
+static struct error *add_oversized(Cutter *cutter, const struct sample *sample)
+{
+	struct record loss =
+		normal_form_loss(cutter->form, sample->id, sample->cpu, 1, sample->time);
+	return add_record(cutter, &loss, sample->time);
+}
+
+static struct error *add_sample(Cutter *cutter, const struct sample *sample, struct span encoded)
+{
+	TRY(make_room(cutter, sample->time));
+	if (G_UNLIKELY(!head_follow_sample(cutter->head, sample))) {
+		TRY(cutter_cut(cutter, 0, false));
+		head_follow_sample(cutter->head, sample);
+	}
+	if (G_LIKELY(encoded.size)) {
+		uint8_t *copy =
+			memcpy(put_space(cutter->body, encoded.size), encoded.data, encoded.size);
+		memcpy(copy + offsetof(struct perf_event_header, misc), &sample->misc,
+		       sizeof(sample->misc));
+	} else {
+		g_autoptr(Error) too_large = sample_write(cutter->body, sample);
+		if (too_large)
+			return add_oversized(cutter, sample);
+	}
+	extend_span(cutter, sample->time);
+	struct event_counts *counts = counts_of(cutter, sample->event);
+	counts->samples++;
+	counts->period += sample->period;
+	return NULL;
+}
+
+static struct error *add_description(Cutter *cutter, const struct record *record, uint64_t time)
+{
+	bool for_body;
+	TRY(head_describe(cutter->head, record, &for_body));
+	return for_body ? add_record(cutter, record, time) : NULL;
+}
+
+static struct error *add_foreign(Cutter *cutter, const struct record *record, uint64_t time)
+{
+	TRY(make_room(cutter, time));
+	if (record->bytes.size > CUTTER_BODY_MAX && records_size(cutter))
+		TRY(cutter_cut(cutter, 0, false));
+	extend_span(cutter, time);
+	put_u64(cutter->foreign, time);
+	put_span(cutter->foreign, record->bytes);
+	return NULL;
+}
+
+struct error *cutter_take(void *stage, const struct item *item)
+{
+	Cutter *cutter = stage;
+	switch (item->kind) {
+	case ITEM_SAMPLE:
+		return add_sample(cutter, item->sample, item->record.bytes);
+	case ITEM_DESCRIPTION:
+		return add_description(cutter, &item->record, item->time);
+	case ITEM_FOREIGN:
+		return add_foreign(cutter, &item->record, item->time);
+	default:
+		return add_record(cutter, &item->record, item->time);
+	}
+}

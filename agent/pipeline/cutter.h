@@ -1,0 +1,24 @@
+/* The last stage: gathers records into chunks, and counts them for the envelope. */
+#pragma once
+
+#include "agent/pipeline/item.h"
+#include "agent/pipeline/normal_form.h"
+
+enum {
+	/* Whatever cut_bytes says, so that a chunk and its head stay within their limits. */
+	CUTTER_BODY_MAX = 16 << 20,
+	CUTTER_HEAD_MAX = 12 << 20,
+};
+
+typedef struct cutter Cutter;
+
+Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form);
+void cutter_free(Cutter *cutter);
+
+/* The stage's struct sink function. */
+struct error *cutter_take(void *stage, const struct item *item);
+
+/* Ends the open chunk at time, or at its last record if that is later. */
+struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last);
+
+Machine *cutter_machine(Cutter *cutter);

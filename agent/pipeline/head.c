@@ -1,0 +1,370 @@
+#include "agent/pipeline/head.h"
+
+#include "agent/pipeline/head_tasks.h"
+#include "agent/pipeline/sweeper.h"
+
+/* A mapping's mark: this bit, and above it the last chunk that knew it (the kernel's only). */
+enum {
+	MARK_SAMPLED = 1
+};
+
+/* Addresses that need no second look while the process's mappings have this version. */
+struct known_range {
+	uint64_t version, start, size;
+};
+
+struct head {
+	struct head_options options;
+	Machine *machine;
+	HeadTasks *tasks;
+	Sweeper *sweeper;
+	uint64_t chunk;
+	GByteArray *records;
+	GByteArray *image;  /* the kernel's own mapping, which perf wants before its modules' */
+	bool kernel_told;   /* the reader has all of the kernel's mappings */
+	bool kernel_missed; /* a frame fell between them */
+	struct known_range kernel_range, user_range;
+	GHashTable *cgroups; /* the ids that the reader knows, or cannot */
+	uint64_t last_cgroup;
+};
+
+Head *head_new(const struct head_options *options)
+{
+	Head *head = g_new0(Head, 1);
+	head->options = *options;
+	head->machine = machine_new();
+	head->chunk = 1;
+	head->records = g_byte_array_new();
+	head->image = g_byte_array_new();
+	head->tasks = head_tasks_new(head->machine, head->records, options->id);
+	head->sweeper = sweeper_new(head->machine, &options->hooks);
+	head->cgroups = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	return head;
+}
+
+void head_free(Head *head)
+{
+	if (!head)
+		return;
+	head_tasks_free(head->tasks);
+	sweeper_free(head->sweeper);
+	machine_free(head->machine);
+	g_byte_array_unref(head->records);
+	g_byte_array_unref(head->image);
+	g_hash_table_unref(head->cgroups);
+	g_free(head);
+}
+
+Machine *head_machine(Head *head)
+{
+	return head->machine;
+}
+
+size_t head_size(const Head *head)
+{
+	return head->records->len + head->image->len;
+}
+
+size_t head_held_size(const Head *head)
+{
+	return head_size(head) + head_tasks_size(head->tasks);
+}
+
+static struct origin head_origin(const Head *head)
+{
+	return (struct origin){ .pid = PERF_NO_ID, .tid = PERF_NO_ID, .id = head->options.id };
+}
+
+/* Whether the reader had it already. */
+static bool mark_known(const Head *head, struct mapping *mapping)
+{
+	bool known = head->kernel_told || mapping->mark >> 1 == head->chunk;
+	mapping->mark = head->chunk << 1 | (mapping->mark & MARK_SAMPLED);
+	return known;
+}
+
+static void tell_kernel_mapping(Head *head, struct mapping *mapping)
+{
+	if (mark_known(head, mapping))
+		return;
+	struct mmap_record mmap = mapping_record(mapping, PERF_NO_ID);
+	struct origin origin = head_origin(head);
+	mmap_record_write(mapping_is_kernel_image(mapping) ? head->image : head->records, &mmap,
+			  &origin);
+}
+
+static void tell_kernel(Head *head, bool modules)
+{
+	const GPtrArray *mappings = machine_kernel(head->machine)->mappings;
+	for (unsigned i = 0; mappings && i < mappings->len; i++) {
+		struct mapping *mapping = g_ptr_array_index(mappings, i);
+		if (modules || mapping_is_kernel_image(mapping))
+			tell_kernel_mapping(head, mapping);
+	}
+	head->kernel_told |= modules;
+}
+
+static void look_up_frame(Head *head, struct process *process, struct known_range *range,
+			  uint64_t address)
+{
+	bool kernel = range == &head->kernel_range;
+	struct mapping *mapping = process_find_mapping(process, address);
+	if (!mapping) {
+		head->kernel_missed |= kernel;
+		return;
+	}
+	*range = (struct known_range){ process->version, mapping->start,
+				       mapping->end - mapping->start };
+	if (kernel)
+		tell_kernel_mapping(head, mapping);
+	if (mapping->mark & MARK_SAMPLED)
+		return;
+	mapping->mark |= MARK_SAMPLED;
+	const struct pipeline_hooks *hooks = &head->options.hooks;
+	if (hooks->sampled)
+		hooks->sampled(hooks->context, process->pid, mapping);
+}
+
+static void follow_frames(Head *head, struct process *user, const struct sample *sample)
+{
+	struct process *kernel = machine_kernel(head->machine);
+	if (head->kernel_range.version != kernel->version)
+		head->kernel_range.size = 0;
+	if (head->user_range.version != user->version)
+		head->user_range.size = 0;
+
+	bool in_kernel = (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+	struct known_range *range = in_kernel ? &head->kernel_range : &head->user_range;
+	if (sample->ip - range->start >= range->size)
+		look_up_frame(head, in_kernel ? kernel : user, range, sample->ip);
+
+	for (size_t i = 0, depth = sample_depth(sample); i < depth; i++) {
+		uint64_t entry = sample_entry(sample, i);
+		/* A return address is looked up less one, so both must lie in the range. */
+		if (G_LIKELY(entry - range->start - 1 < range->size - 1 && range->size))
+			continue;
+		if (callchain_is_marker(entry)) {
+			in_kernel = entry == PERF_CONTEXT_KERNEL;
+			range = in_kernel ? &head->kernel_range : &head->user_range;
+			continue;
+		}
+		look_up_frame(head, in_kernel ? kernel : user, range, entry);
+		if (entry - range->start - 1 >= range->size)
+			look_up_frame(head, in_kernel ? kernel : user, range, entry - 1);
+	}
+}
+
+/* Whether it is new to the chunk. */
+static bool touch_cgroup(Head *head, uint64_t id)
+{
+	if (g_hash_table_contains(head->cgroups, &id))
+		return false;
+	g_hash_table_add(head->cgroups, g_memdup2(&id, sizeof(id)));
+	sweeper_use_cgroup(head->sweeper, id);
+	return true;
+}
+
+static void follow_cgroup(Head *head, uint64_t id, uint32_t pid)
+{
+	head->last_cgroup = id;
+	if (id == 0 || !touch_cgroup(head, id))
+		return;
+
+	const struct pipeline_hooks *hooks = &head->options.hooks;
+	const char *known = machine_cgroup_path(head->machine, id);
+	g_autofree char *found =
+		!known && hooks->cgroup_path ? hooks->cgroup_path(hooks->context, id, pid) : NULL;
+	if (found)
+		machine_set_cgroup(head->machine, id, found);
+	struct cgroup_record cgroup = { id, known ?: found };
+	struct origin origin = head_origin(head);
+	if (cgroup.path)
+		cgroup_record_write(head->records, &cgroup, &origin);
+}
+
+bool head_follow_sample(Head *head, const struct sample *sample)
+{
+	struct thread *thread = head_tasks_find_told(head->tasks, sample->pid, sample->tid);
+	if (G_UNLIKELY(!thread)) {
+		if (head_tasks_differ(head->tasks, sample->pid, sample->tid))
+			return false;
+		thread = head_tasks_sample(head->tasks, sample->pid, sample->tid);
+	}
+	follow_frames(head, thread->process, sample);
+	if (sample->cgroup != head->last_cgroup)
+		follow_cgroup(head, sample->cgroup, sample->pid);
+	return true;
+}
+
+static struct error *follow_kernel_mmap(Head *head, const struct record *record,
+					const struct mmap_record *mmap)
+{
+	struct process *kernel = machine_kernel(head->machine);
+	/* The reader needs what is replaced, to be left with the same rests. */
+	if (!head->kernel_told && process_overlaps(kernel, mmap->start, mmap->size))
+		tell_kernel(head, true);
+	TRY(machine_apply(head->machine, record));
+	struct mapping *added = mmap->size ? process_find_mapping(kernel, mmap->start) : NULL;
+	if (added)
+		mark_known(head, added);
+	return NULL;
+}
+
+static struct error *follow_mmap(Head *head, const struct record *record, bool *fits)
+{
+	struct mmap_record mmap;
+	TRY(mmap_record_parse(record, &mmap));
+	if (!mmap_is_host_code(&mmap))
+		return NULL;
+	if (mmap_is_kernel(&mmap))
+		return follow_kernel_mmap(head, record, &mmap);
+	*fits = !head_tasks_differ(head->tasks, mmap.pid, mmap.tid);
+	if (!*fits)
+		return NULL;
+	head_tasks_mmap(head->tasks, mmap.pid, mmap.tid);
+	return machine_apply(head->machine, record);
+}
+
+static struct error *follow_comm(Head *head, const struct record *record, bool *fits)
+{
+	struct comm_record comm;
+	TRY(comm_record_parse(record, &comm));
+	*fits = !head_tasks_differ(head->tasks, comm.pid, comm.tid);
+	if (!*fits)
+		return NULL;
+	head_tasks_comm(head->tasks, &comm);
+	return machine_apply(head->machine, record);
+}
+
+static struct error *follow_fork(Head *head, const struct record *record, bool *fits)
+{
+	struct task_record fork;
+	TRY(task_record_parse(record, &fork));
+	*fits = !head_tasks_differ(head->tasks, fork.parent_pid, fork.parent_tid);
+	if (!*fits)
+		return NULL;
+	head_tasks_fork(head->tasks, &fork);
+	return machine_apply(head->machine, record);
+}
+
+static struct error *follow_exit(Head *head, const struct record *record, bool *fits)
+{
+	struct task_record exit;
+	TRY(task_record_parse(record, &exit));
+	*fits = !head_tasks_differ(head->tasks, PERF_NO_ID, exit.tid);
+	if (!*fits)
+		return NULL;
+	head_tasks_exit(head->tasks, &exit);
+	if (!head->options.keep_exited)
+		return machine_apply(head->machine, record);
+
+	struct thread *thread = machine_find_thread(head->machine, exit.tid);
+	if (thread)
+		thread->exited = true;
+	return NULL;
+}
+
+struct error *head_follow_record(Head *head, const struct record *record, bool *fits)
+{
+	struct cgroup_record cgroup;
+
+	*fits = true;
+	switch (record->type) {
+	case PERF_RECORD_MMAP2:
+		return follow_mmap(head, record, fits);
+	case PERF_RECORD_COMM:
+		return follow_comm(head, record, fits);
+	case PERF_RECORD_FORK:
+		return follow_fork(head, record, fits);
+	case PERF_RECORD_EXIT:
+		return follow_exit(head, record, fits);
+	case PERF_RECORD_CGROUP:
+		TRY(cgroup_record_parse(record, &cgroup));
+		touch_cgroup(head, cgroup.id);
+		return machine_apply(head->machine, record);
+	default:
+		return NULL;
+	}
+}
+
+/* How a description relates to the stream so far. */
+struct news {
+	bool changes, touched;
+};
+
+static struct error *weigh_mmap(Head *head, const struct record *record, struct news *news)
+{
+	struct mmap_record mmap;
+	TRY(mmap_record_parse(record, &mmap));
+	if (!mmap_is_host_code(&mmap))
+		return NULL;
+
+	bool kernel = mmap_is_kernel(&mmap);
+	const struct process *process = kernel ? machine_kernel(head->machine)
+					       : machine_find_process(head->machine, mmap.pid);
+	const struct mapping *old = process ? process_find_mapping(process, mmap.start) : NULL;
+	/* /proc shows a deleted file under another path, and may show no id for it. */
+	news->changes = !old || old->end - mmap.start < mmap.size ||
+			old->pgoff - old->start != mmap.pgoff - mmap.start ||
+			(mmap.module.kind == MODULE_UNIDENTIFIED
+				 ? strcmp(old->path, mmap.path) != 0
+				 : memcmp(&old->module, &mmap.module, sizeof(mmap.module)) != 0);
+	news->touched = kernel ? head->kernel_told || head->kernel_missed ||
+					 process_overlaps(process, mmap.start, mmap.size)
+			       : head_tasks_touched(head->tasks, mmap.pid, mmap.tid);
+	return NULL;
+}
+
+static struct error *weigh_comm(Head *head, const struct record *record, struct news *news)
+{
+	struct comm_record comm;
+	TRY(comm_record_parse(record, &comm));
+	const struct thread *old = machine_find_thread(head->machine, comm.tid);
+	news->changes = comm.exec || !old || !old->named || old->process->superseded ||
+			old->process->pid != comm.pid || strcmp(old->comm, comm.comm) != 0;
+	news->touched = head_tasks_touched(head->tasks, comm.pid, comm.tid);
+	return NULL;
+}
+
+static struct error *weigh_cgroup(Head *head, const struct record *record, struct news *news)
+{
+	struct cgroup_record cgroup;
+	TRY(cgroup_record_parse(record, &cgroup));
+	news->changes = g_strcmp0(machine_cgroup_path(head->machine, cgroup.id), cgroup.path) != 0;
+	news->touched = g_hash_table_contains(head->cgroups, &cgroup.id);
+	sweeper_use_cgroup(head->sweeper, cgroup.id);
+	return NULL;
+}
+
+struct error *head_describe(Head *head, const struct record *record, bool *for_body)
+{
+	struct news news = { 0 };
+	if (record->type == PERF_RECORD_MMAP2)
+		TRY(weigh_mmap(head, record, &news));
+	else if (record->type == PERF_RECORD_COMM)
+		TRY(weigh_comm(head, record, &news));
+	else if (record->type == PERF_RECORD_CGROUP)
+		TRY(weigh_cgroup(head, record, &news));
+	*for_body = news.changes && news.touched;
+	return news.changes && !news.touched ? machine_apply(head->machine, record) : NULL;
+}
+
+struct span head_finish(Head *head)
+{
+	tell_kernel(head, false);
+	put_span(head->image, span_of_array(head->records));
+	return span_of_array(head->image);
+}
+
+void head_reset(Head *head, uint64_t time)
+{
+	sweeper_run(head->sweeper, head_tasks_count(head->tasks), time);
+	head_tasks_reset(head->tasks);
+	g_byte_array_set_size(head->records, 0);
+	g_byte_array_set_size(head->image, 0);
+	g_hash_table_remove_all(head->cgroups);
+	head->last_cgroup = 0;
+	head->kernel_told = head->kernel_missed = false;
+	head->kernel_range.size = 0;
+	head->chunk++;
+}

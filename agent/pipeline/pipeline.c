@@ -1,0 +1,145 @@
+/* Connects the stages: normal form, group reads, off-CPU time, deferred stacks, cutter. */
+#include "agent/pipeline/pipeline.h"
+
+#include "agent/pipeline/cutter.h"
+#include "agent/pipeline/deferred.h"
+#include "agent/pipeline/group_reads.h"
+#include "agent/pipeline/offcpu.h"
+
+struct pipeline {
+	const EventTable *source;
+	NormalForm *form;
+	GroupReads *group_reads; /* NULL unless an event reads counters */
+	Offcpu *offcpu;          /* NULL unless it is derived */
+	Deferred *deferred;
+	Cutter *cutter;
+	struct sink first;
+};
+
+static void connect_stages(Pipeline *pipeline, const struct pipeline_options *options)
+{
+	const EventTable *events = normal_form_events(pipeline->form);
+	bool reads = false, switch_records = false;
+	for (unsigned i = 0; i < event_table_count(pipeline->source); i++) {
+		const struct perf_event_attr *attr = &event_table_at(pipeline->source, i)->attr;
+		reads |= (attr->sample_type & PERF_SAMPLE_READ) != 0;
+		switch_records |= attr->context_switch;
+	}
+
+	pipeline->cutter = cutter_new(options, pipeline->form);
+	pipeline->deferred = deferred_new(events, (struct sink){ cutter_take, pipeline->cutter });
+	pipeline->first = (struct sink){ deferred_take, pipeline->deferred };
+
+	/* Ahead of the join: a sleeper's user stack comes only after it has woken. */
+	if (normal_form_derived_offcpu(pipeline->form)) {
+		struct offcpu_options offcpu = {
+			.sched_switch = event_table_at(events, options->offcpu_switch->index),
+			.offcpu_time = normal_form_derived_offcpu(pipeline->form),
+			.switch_records = switch_records,
+		};
+		pipeline->offcpu = offcpu_new(&offcpu, pipeline->first);
+		pipeline->first = (struct sink){ offcpu_take, pipeline->offcpu };
+	}
+	if (reads) {
+		pipeline->group_reads =
+			group_reads_new(pipeline->source, pipeline->form, pipeline->first);
+		pipeline->first = (struct sink){ group_reads_take, pipeline->group_reads };
+	}
+}
+
+struct error *pipeline_new(const struct pipeline_options *options, Pipeline **out)
+{
+	g_autoptr(Pipeline) pipeline = g_new0(Pipeline, 1);
+	pipeline->source = options->events;
+	TRY(normal_form_new(options, &pipeline->form));
+	connect_stages(pipeline, options);
+	*out = g_steal_pointer(&pipeline);
+	return NULL;
+}
+
+void pipeline_free(Pipeline *pipeline)
+{
+	if (!pipeline)
+		return;
+	group_reads_free(pipeline->group_reads);
+	offcpu_free(pipeline->offcpu);
+	deferred_free(pipeline->deferred);
+	cutter_free(pipeline->cutter);
+	normal_form_free(pipeline->form);
+	g_free(pipeline);
+}
+
+static struct error *push_sample(Pipeline *pipeline, const struct record *record, uint64_t time)
+{
+	struct sample sample;
+	bool as_it_was;
+	TRY(sample_parse(pipeline->source, record, &sample));
+	TRY(normal_form_sample(pipeline->form, &sample, time, &as_it_was));
+
+	struct item item = { .kind = ITEM_SAMPLE, .time = time, .sample = &sample };
+	if (as_it_was && record->bytes.size % sizeof(uint64_t) == 0)
+		item.record = *record;
+	return sink_take(&pipeline->first, &item);
+}
+
+static struct error *push_other(Pipeline *pipeline, const struct record *record, uint64_t time)
+{
+	struct item item = {
+		.kind = record->type == RECORD_CALLCHAIN_DEFERRED ? ITEM_STACK : ITEM_RECORD,
+		.time = time,
+	};
+	TRY(normal_form_record(pipeline->form, record, time, &item.record));
+	if (!item.record.bytes.size) /* no room for the longer trailer */
+		return pipeline_add_loss(pipeline, 0, PERF_NO_ID, 1, time);
+	return sink_take(&pipeline->first, &item);
+}
+
+struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uint64_t time)
+{
+	if (G_LIKELY(record->type == PERF_RECORD_SAMPLE))
+		return push_sample(pipeline, record, time);
+	if (chunk_body_allows(record->type) || record->type == PERF_RECORD_MMAP ||
+	    record->type == RECORD_CALLCHAIN_DEFERRED)
+		return push_other(pipeline, record, time);
+
+	if (record->bytes.size > PIPELINE_RECORD_MAX_SIZE)
+		return error_new(ERROR_LIMIT, "a record of type %u is larger than %d MiB",
+				 record->type, PIPELINE_RECORD_MAX_SIZE >> 20);
+	struct item item = { .kind = ITEM_FOREIGN, .time = time, .record = *record };
+	return sink_take(&pipeline->first, &item);
+}
+
+struct error *pipeline_describe(Pipeline *pipeline, const struct record *record, uint64_t time)
+{
+	struct item item = { .kind = ITEM_DESCRIPTION, .time = time };
+	TRY(normal_form_description(pipeline->form, record, time, &item.record));
+	return sink_take(&pipeline->first, &item);
+}
+
+struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, uint64_t count,
+				uint64_t time)
+{
+	struct item item = { .kind = ITEM_RECORD,
+			     .time = time,
+			     .record = normal_form_loss(pipeline->form, id, cpu, count, time) };
+	return sink_take(&pipeline->first, &item);
+}
+
+struct error *pipeline_cut(Pipeline *pipeline, uint64_t time)
+{
+	TRY(deferred_advance(pipeline->deferred, &time));
+	return cutter_cut(pipeline->cutter, time, false);
+}
+
+struct error *pipeline_finish(Pipeline *pipeline, uint64_t time)
+{
+	if (pipeline->offcpu)
+		TRY(offcpu_finish(pipeline->offcpu, time));
+	TRY(deferred_finish(pipeline->deferred));
+	return cutter_cut(pipeline->cutter, time, true);
+}
+
+Machine *pipeline_machine(Pipeline *pipeline)
+{
+	return cutter_machine(pipeline->cutter);
+}
