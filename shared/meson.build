@@ -11,6 +11,7 @@ shared_sources = files(
   'log.c',
   'module_id.c',
   'options.c',
+  'perf/alias.c',
   'perf/events.c',
   'perf/machine.c',
   'perf/mappings.c',

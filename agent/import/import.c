@@ -9,6 +9,7 @@
 #include "agent/symbols/modules.h"
 #include "shared/files.h"
 #include "shared/log.h"
+#include "shared/perf/alias.h"
 #include "shared/units.h"
 
 enum {
@@ -25,6 +26,7 @@ struct import {
 	Recording *recording;
 	Modules *modules;
 	uint64_t samples, lost, chunks; /* so far */
+	char *unaliased_path;           /* of the mapping that was identified last */
 };
 
 static struct error *import_hash(const struct import *import, char id[STREAM_ID_SIZE + 1])
@@ -107,6 +109,8 @@ static struct error *hook_deliver(void *context, const struct envelope *envelope
 static void hook_identify(void *context, struct mmap_record *mmap)
 {
 	struct import *import = context;
+	g_free(import->unaliased_path);
+	import->unaliased_path = mmap_record_unalias(mmap);
 	build_ids_identify(import->recording->metadata.build_ids, mmap);
 	modules_identify(import->modules, mmap);
 }
@@ -211,5 +215,7 @@ struct error *import_run(const char *path, const int64_t *at_ns,
 	g_autoptr(Modules) modules = modules_new(delivery, true);
 
 	struct import import = { input_name(path), at_ns, settings, delivery, .modules = modules };
-	return error_wrap(import_path(&import, path), "%s", import.name);
+	struct error *err = import_path(&import, path);
+	g_free(import.unaliased_path);
+	return error_wrap(err, "%s", import.name);
 }

@@ -80,12 +80,18 @@ void id_index_write(GByteArray *out, const EventTable *events)
 
 void preamble_write(GByteArray *out, const EventTable *events, const struct time_conv *conv)
 {
+	preamble_write_with_formats(out, events, events, conv);
+}
+
+void preamble_write_with_formats(GByteArray *out, const EventTable *events,
+				 const EventTable *formats, const struct time_conv *conv)
+{
 	put_bytes(out, PERF_MAGIC, strlen(PERF_MAGIC));
 	put_u64(out, PERF_PIPE_HEADER_SIZE);
 	for (unsigned i = 0; i < event_table_count(events); i++)
 		write_attr(out, event_table_at(events, i));
-	if (tracing_data_needed(events))
-		write_tracing_data(out, events);
+	if (tracing_data_needed(formats))
+		write_tracing_data(out, formats);
 	for (unsigned i = 0; i < event_table_count(events); i++)
 		write_name(out, event_table_at(events, i));
 	time_conv_write(out, conv);

@@ -6,6 +6,10 @@
 /* Appends the magic, then ATTR, TRACING_DATA, names, TIME_CONV and ID_INDEX for events. */
 void preamble_write(GByteArray *out, const EventTable *events, const struct time_conv *conv);
 
+/* The same, with the tracepoint formats of another table's events. */
+void preamble_write_with_formats(GByteArray *out, const EventTable *events,
+				 const EventTable *formats, const struct time_conv *conv);
+
 /* Appends as many ID_INDEX records as the counters need. */
 void id_index_write(GByteArray *out, const EventTable *events);
 

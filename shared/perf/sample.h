@@ -3,6 +3,15 @@
 
 #include "shared/perf/record.h"
 
+/* Where a sample in normal form has its first fields. */
+enum {
+	NORMAL_SAMPLE_ID = 8,
+	NORMAL_SAMPLE_IP = 16,
+	NORMAL_SAMPLE_PID = 24,
+	NORMAL_SAMPLE_TID = 28,
+	NORMAL_SAMPLE_TIME = 32,
+};
+
 /* Spans borrow from the record. Absent numbers are 0; absent pid, tid and cpu are PERF_NO_ID. */
 struct sample {
 	const struct event *event;

@@ -1,0 +1,98 @@
+#include "collector/export/layout.h"
+#include "collector/export/merge.h"
+#include "collector/export/routes.h"
+
+typedef struct download {
+	Plan *plan;
+	Merge *merge;
+	GByteArray *before, *after; /* emptied once they are sent */
+	bool pipe;
+	uint64_t promised_size, sent_size; /* of the records */
+} Download;
+
+static void download_free(void *context)
+{
+	Download *download = context;
+
+	merge_free(download->merge);
+	plan_free(download->plan);
+	g_byte_array_unref(download->before);
+	g_byte_array_unref(download->after);
+	g_free(download);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Download, download_free)
+
+static void send_once(GByteArray *part, GByteArray *out)
+{
+	put_span(out, span_of_array(part));
+	g_byte_array_set_size(part, 0);
+}
+
+static struct error *download_next(void *context, GByteArray *out)
+{
+	Download *download = context;
+
+	send_once(download->before, out);
+
+	size_t start = out->len;
+	TRY(merge_next(download->merge, out));
+	download->sent_size += out->len - start;
+	if (out->len > start)
+		return NULL;
+	/* Only focus can do this, when symbols arrive between the two passes. */
+	if (!download->pipe && download->sent_size != download->promised_size)
+		return error_new(ERROR_UNAVAILABLE,
+				 "the selection changed during its download; ask again");
+	send_once(download->after, out);
+	return NULL;
+}
+
+/* A parameter that is either absent or one of two words. */
+static struct error *read_choice(const Request *request, const char *name, const char *usual,
+				 const char *other, bool *is_other)
+{
+	const char *given = request_argument(request, name) ?: "";
+	g_autofree char *value = g_strstrip(g_ascii_strdown(given, -1));
+
+	*is_other = g_str_equal(value, other);
+	if (*is_other || !value[0] || g_str_equal(value, usual))
+		return NULL;
+	return error_new(ERROR_USAGE, "%s is '%.64s', and must be %s or %s", name, given, other,
+			 usual);
+}
+
+static struct error *lay_out(Download *download, const struct translator_options *options)
+{
+	struct summary summary;
+
+	if (download->pipe) {
+		layout_pipe(download->plan, download->before);
+		return NULL;
+	}
+	TRY(merge_measure(download->plan, options, &download->promised_size, &summary));
+	layout_file(download->plan, download->promised_size, &summary, download->before,
+		    download->after);
+	return NULL;
+}
+
+struct error *route_perf_data(struct service *service, Request *request)
+{
+	g_autoptr(Download) download = g_new0(Download, 1);
+	struct translator_options options = { 0 };
+
+	download->before = g_byte_array_new();
+	download->after = g_byte_array_new();
+	TRY(read_choice(request, "tag", "none", "host", &options.tag_hosts));
+	TRY(read_choice(request, "mode", "file", "pipe", &download->pipe));
+	TRY(plan_new(service, request, &download->plan));
+	TRY(lay_out(download, &options));
+	download->merge = merge_new(download->plan, &options);
+
+	const struct reply_stream stream = { .content_type = "application/octet-stream",
+					     .file_name = "perf.data",
+					     .next = download_next,
+					     .release = download_free,
+					     .context = g_steal_pointer(&download) };
+	request_reply_stream(request, &stream);
+	return NULL;
+}

@@ -1,0 +1,41 @@
+/* What a download must know of the whole selection before its first byte. */
+#pragma once
+
+#include "collector/export/events.h"
+#include "collector/export/kernels.h"
+#include "collector/query/replay.h"
+
+struct planned_stream {
+	const struct replay_stream *stream;
+	uint32_t pid_space; /* the same for the streams of one boot of one host */
+	/* int64_t for each chunk: no record of it, or of a later one, is earlier. */
+	GArray *earliest;
+	const struct binding *first_event; /* of those that it samples; may be NULL */
+};
+
+typedef struct plan {
+	Selection *selection;
+	Replay *replay;
+	struct planned_stream *streams;
+	unsigned stream_count;
+	MergedEvents *events;
+	KernelSpace *kernels;
+
+	/* Of the first stream that tells them, or NULL. */
+	char *arch, *kernel_release;
+	/* NULL unless all streams are one host's. */
+	const char *host;
+} Plan;
+
+/* Surveys the selection that the request names. */
+struct error *plan_new(struct service *service, const Request *request, Plan **plan);
+void plan_free(Plan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
+
+static inline bool plan_covers(const Plan *plan, int64_t time)
+{
+	return time >= plan->selection->from_ns && time < plan->selection->to_ns;
+}
+
+/* Brings what is charged to the query's budget, *charged, to bytes. */
+struct error *plan_charge(Plan *plan, size_t *charged, size_t bytes);

@@ -1,0 +1,202 @@
+#include "collector/export/source.h"
+
+#include "shared/perf/sample.h"
+
+static struct record record_at(const Source *source, size_t offset)
+{
+	const uint8_t *at = source->chunk->parts.body.data + offset;
+	struct perf_event_header header;
+
+	memcpy(&header, at, sizeof(header));
+	return (struct record){ header.type, header.misc, { at, header.size } };
+}
+
+/* The smallest sample is as long as the smallest other record: a header and four words. */
+static bool has_normal_size(const struct record *record)
+{
+	return record->bytes.size >= RECORD_HEADER_SIZE + NORMAL_TRAILER_SIZE;
+}
+
+static uint64_t time_of(const struct record *record)
+{
+	size_t offset = record->type == PERF_RECORD_SAMPLE
+				? NORMAL_SAMPLE_TIME
+				: record->bytes.size - NORMAL_TRAILER_SIZE + sizeof(uint64_t);
+
+	return load_u64(record->bytes.data + offset);
+}
+
+/* When a process was last sampled, and last changed. */
+struct history {
+	uint64_t sampled, changed;
+};
+
+static struct history *history_of(GHashTable *histories, const uint8_t *pid)
+{
+	void *key = GUINT_TO_POINTER(load_u32(pid));
+	struct history *history = g_hash_table_lookup(histories, key);
+
+	if (!history) {
+		history = g_new0(struct history, 1);
+		g_hash_table_insert(histories, key, history);
+	}
+	return history;
+}
+
+static void hold_in_order(GHashTable *histories, const struct record *record, uint64_t *time)
+{
+	const uint8_t *fields = record->bytes.data + RECORD_HEADER_SIZE;
+	struct history *own, *parent;
+
+	switch (record->type) {
+	case PERF_RECORD_SAMPLE:
+		own = history_of(histories, record->bytes.data + NORMAL_SAMPLE_PID);
+		*time = MAX(*time, own->changed);
+		own->sampled = MAX(own->sampled, *time);
+		break;
+	case PERF_RECORD_FORK:
+		parent = history_of(histories, fields + sizeof(uint32_t));
+		*time = MAX(*time, parent->changed);
+		parent->sampled = MAX(parent->sampled, *time);
+		/* fall through */
+	case PERF_RECORD_MMAP2:
+	case PERF_RECORD_COMM:
+		own = history_of(histories, fields);
+		*time = own->changed = MAX(*time, MAX(own->sampled, own->changed));
+		break;
+	case PERF_RECORD_CGROUP:
+		*time = 0;
+		break;
+	default:
+		break;
+	}
+}
+
+static int step_compare(const void *left, const void *right)
+{
+	const struct step *a = left, *b = right;
+
+	return (a->time > b->time) - (a->time < b->time);
+}
+
+/*
+ * The API names samples by the order of the body. So a straggler goes back to its own time, but
+ * never past a record that would change its names. The sort is stable.
+ */
+static void sort_steps(Source *source)
+{
+	g_autoptr(GHashTable) histories = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+
+	for (unsigned i = 0; i < source->steps->len; i++) {
+		struct step *step = &g_array_index(source->steps, struct step, i);
+		const struct record record = record_at(source, step->offset);
+
+		hold_in_order(histories, &record, &step->time);
+	}
+	g_array_sort(source->steps, step_compare);
+}
+
+static struct error *list_steps(Source *source)
+{
+	struct cursor records = cursor_over(source->chunk->parts.body);
+	uint64_t latest = 0;
+	bool ordered = true;
+
+	while (cursor_left(&records)) {
+		struct step step = { .offset = records.offset };
+		struct record record;
+
+		TRY(record_next(&records, &record));
+		if (!chunk_body_allows(record.type) || !has_normal_size(&record))
+			return error_new(ERROR_DAMAGED, "a stored chunk is not in normal form");
+		step.time = time_of(&record);
+		ordered = ordered && step.time >= latest;
+		latest = step.time;
+		g_array_append_val(source->steps, step);
+	}
+	if (!ordered)
+		sort_steps(source);
+	return NULL;
+}
+
+static struct error *apply_head(Source *source)
+{
+	for (struct cursor records = cursor_over(source->chunk->parts.head);
+	     cursor_left(&records);) {
+		struct record record;
+
+		TRY(record_next(&records, &record));
+		TRY(machine_apply(source->machine, &record));
+	}
+	return NULL;
+}
+
+struct error *source_open(Plan *plan, unsigned stream, Source **opened)
+{
+	g_autoptr(Source) source = g_new0(Source, 1);
+
+	*opened = NULL;
+	source->stream = &plan->streams[stream];
+	source->machine = machine_new();
+	source->steps = g_array_new(false, false, sizeof(struct step));
+	TRY(replay_next(plan->replay, stream, &source->chunk, &source->map));
+	if (!source->chunk)
+		return NULL;
+	TRY(merged_events_bind(plan->events, stream, source->chunk, &source->bindings));
+	TRY(apply_head(source));
+	TRY(list_steps(source));
+	*opened = g_steal_pointer(&source);
+	return NULL;
+}
+
+void source_free(Source *source)
+{
+	if (!source)
+		return;
+	g_clear_pointer(&source->bindings, g_ptr_array_unref);
+	g_clear_pointer(&source->chunk, chunk_free);
+	g_array_unref(source->steps);
+	machine_free(source->machine);
+	g_free(source);
+}
+
+struct record source_take(Source *source)
+{
+	return record_at(source, g_array_index(source->steps, struct step, source->next++).offset);
+}
+
+struct error *source_apply(Source *source, const struct record *record)
+{
+	memset(source->recent, 0, sizeof(source->recent));
+	memset(&source->kernel_move, 0, sizeof(source->kernel_move));
+	memset(&source->cgroup, 0, sizeof(source->cgroup));
+	return machine_apply(source->machine, record);
+}
+
+size_t source_memory(const Source *source)
+{
+	/* The machine takes about twice the room of the records that describe it. */
+	return sizeof(*source) + source->chunk->storage->len + 2 * source->chunk->parts.head.size +
+	       source->steps->len * sizeof(struct step);
+}
+
+struct error *trailer_read(const struct chunk *chunk, const struct record *record,
+			   const struct event **event, struct origin *origin)
+{
+	TRY(record_event(chunk->events, record, event));
+	return record_origin(*event, record, origin);
+}
+
+struct error *loss_read(const struct chunk *chunk, const struct record *record, struct loss *loss)
+{
+	struct lost_record lost;
+
+	TRY(trailer_read(chunk, record, &loss->event, &loss->origin));
+	TRY(lost_record_parse(record, &lost));
+	loss->count = lost.count;
+	if (record->type == PERF_RECORD_LOST) {
+		loss->event = event_table_find(chunk->events, lost.id) ?: loss->event;
+		loss->origin.id = lost.id;
+	}
+	return NULL;
+}

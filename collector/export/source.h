@@ -1,0 +1,76 @@
+/* One chunk while it is being merged: its records in time order, and its host as they tell it. */
+#pragma once
+
+#include "collector/export/plan.h"
+
+enum {
+	RECENT_THREADS = 64
+};
+
+/* A thread that the reader knows as the chunk does, as long as the viewer's epoch is this one. */
+struct recent_thread {
+	uint64_t epoch;
+	uint32_t pid, tid;               /* as its samples have them */
+	uint32_t merged_pid, merged_tid; /* in the download */
+	uint64_t life;                   /* see viewer_name() */
+	const struct process *process;
+};
+
+struct step {
+	uint64_t time; /* on the perf clock */
+	size_t offset; /* in the body */
+};
+
+typedef struct source {
+	const struct planned_stream *stream;
+	Chunk *chunk;
+	struct time_map map;
+	GPtrArray *bindings; /* by the index of the chunk's event */
+	Machine *machine;
+	GArray *steps; /* struct step */
+	unsigned next;
+
+	/* Shortcuts, which source_apply() clears. */
+	struct recent_thread recent[RECENT_THREADS];
+	struct kernel_move kernel_move;
+	struct {
+		uint64_t id, merged_id;
+	} cgroup;
+} Source;
+
+/* Opens the stream's next chunk. *source is NULL after the last. */
+struct error *source_open(Plan *plan, unsigned stream, Source **source);
+void source_free(Source *source);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+
+static inline bool source_is_done(const Source *source)
+{
+	return source->next == source->steps->len;
+}
+
+/* The fleet time of the next record. */
+static inline int64_t source_time(const Source *source)
+{
+	return time_map_apply(&source->map,
+			      g_array_index(source->steps, struct step, source->next).time);
+}
+
+struct record source_take(Source *source);
+
+/* Lets a record change the source's machine. */
+struct error *source_apply(Source *source, const struct record *record);
+
+size_t source_memory(const Source *source);
+
+/* A LOST or LOST_SAMPLES record. origin.id is the counter that lost. */
+struct loss {
+	const struct event *event;
+	struct origin origin;
+	uint64_t count;
+};
+
+struct error *loss_read(const struct chunk *chunk, const struct record *record, struct loss *loss);
+
+/* The trailer of a chunk's record that is no sample. */
+struct error *trailer_read(const struct chunk *chunk, const struct record *record,
+			   const struct event **event, struct origin *origin);

@@ -1,0 +1,242 @@
+#include <archive.h>
+#include <archive_entry.h>
+#include <inttypes.h>
+
+#include "collector/export/cache_path.h"
+#include "collector/export/merge.h"
+#include "collector/export/routes.h"
+#include "collector/symbols/symbols.h"
+#include "shared/symbols/symbol_file.h"
+
+/* Any address serves: perf moves the table to where the file says that _text is. */
+#define KALLSYMS_BASE UINT64_C(0xffffffff81000000)
+
+enum {
+	PIECE_BYTES = 256 << 10
+};
+
+struct member {
+	char id[MODULE_HEX_SIZE];
+	struct module_id module;
+	char *path;
+	bool image;
+};
+
+typedef struct bundle {
+	Symbols *symbols;
+	GPtrArray *members;
+	GHashTable *ids; /* of the members */
+	unsigned next;
+	struct archive *tar; /* NULL once it is closed */
+	GByteArray *out;     /* only while a piece is being made */
+} Bundle;
+
+static void member_free(void *data)
+{
+	struct member *member = data;
+
+	g_free(member->path);
+	g_free(member);
+}
+
+static void bundle_free(void *context)
+{
+	Bundle *bundle = context;
+
+	bundle->out = NULL;
+	g_clear_pointer(&bundle->tar, archive_write_free);
+	g_hash_table_unref(bundle->ids);
+	g_ptr_array_unref(bundle->members);
+	g_free(bundle);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bundle, bundle_free)
+
+static void bundle_add(void *context, const struct module_id *module, const char *path, bool image)
+{
+	Bundle *bundle = context;
+	struct member found = { .module = *module, .image = image };
+
+	if (!module->size || g_hash_table_contains(bundle->ids, module_id_hex(module, found.id)))
+		return;
+	found.path = g_strdup(image ? KERNEL_MAP_NAME : path);
+
+	struct member *member = g_memdup2(&found, sizeof(found));
+	g_ptr_array_add(bundle->members, member);
+	g_hash_table_add(bundle->ids, member->id);
+}
+
+static la_ssize_t tar_output(struct archive *tar, void *context, const void *data, size_t size)
+{
+	Bundle *bundle = context;
+
+	if (bundle->out)
+		put_bytes(bundle->out, data, size);
+	return (la_ssize_t)size;
+}
+
+static struct error *tar_check(Bundle *bundle, la_ssize_t status)
+{
+	if (status >= ARCHIVE_OK)
+		return NULL;
+	return error_new(ERROR_FAILED, "writing symbols.tar: %s",
+			 archive_error_string(bundle->tar) ?: "libarchive failed");
+}
+
+/* A symbolic link if target is set, else a file. It bears no time, so it never changes. */
+static struct error *tar_add(Bundle *bundle, const char *path, const char *target,
+			     struct span content)
+{
+	struct archive_entry *entry = archive_entry_new();
+
+	archive_entry_copy_pathname(entry, path);
+	archive_entry_set_mode(entry, target ? AE_IFLNK | 0777 : AE_IFREG | 0644);
+	archive_entry_copy_symlink(entry, target);
+	archive_entry_set_size(entry, (la_int64_t)content.size);
+	/* GNU tar warns of time 0. */
+	archive_entry_set_mtime(entry, 1, 0);
+
+	int status = archive_write_header(bundle->tar, entry);
+	archive_entry_free(entry);
+	TRY(tar_check(bundle, status));
+	return target ? NULL
+		      : tar_check(bundle,
+				  archive_write_data(bundle->tar, content.data, content.size));
+}
+
+static void symbol_clear(void *data)
+{
+	g_free((char *)((struct symbol *)data)->name);
+}
+
+/* With the API's names, so that none depends on how the reader's perf demangles. */
+static GArray *displayed_symbols(const SymbolTable *table)
+{
+	GArray *symbols =
+		g_array_sized_new(false, false, sizeof(struct symbol), symbol_table_count(table));
+
+	g_array_set_clear_func(symbols, symbol_clear);
+	for (uint32_t i = 0; i < symbol_table_count(table); i++) {
+		struct symbol symbol = symbol_table_at(table, i);
+
+		symbol.name = symbol_display_name(symbol.name);
+		g_array_append_val(symbols, symbol);
+	}
+	return symbols;
+}
+
+static void put_kallsyms_line(GByteArray *out, uint64_t offset, char type, const char *name)
+{
+	g_autofree char *line =
+		g_strdup_printf("%016" PRIx64 " %c %s", KALLSYMS_BASE + offset, type, name);
+
+	put_bytes(out, g_strdelimit(line, "\t\n", ' '), strlen(line));
+	put_u8(out, '\n');
+}
+
+static void put_kallsyms(GByteArray *out, const struct symbol_file *file)
+{
+	/* perf relocates by an absolute symbol, and names nothing after it. */
+	put_kallsyms_line(out, 0, 'A', "_text");
+	put_kallsyms_line(out, 0, 'A', "_stext");
+	for (size_t i = 0; i < file->count; i++)
+		put_kallsyms_line(out, file->symbols[i].start, 'T', file->symbols[i].name);
+}
+
+static struct error *add_file(Bundle *bundle, const char *directory, const char *name,
+			      void (*encode)(GByteArray *, const struct symbol_file *),
+			      const struct symbol_file *file)
+{
+	g_autofree char *path = g_strdup_printf("%s/%s", directory, name);
+	g_autoptr(GByteArray) content = g_byte_array_new();
+
+	encode(content, file);
+	return tar_add(bundle, path, NULL, span_of_array(content));
+}
+
+static void put_elf(GByteArray *out, const struct symbol_file *file)
+{
+	symbol_file_encode(file, out);
+}
+
+/*
+ * perf reads a download's main kernel from "kallsyms", and any other as a module, from "debug".
+ * An "elf" would serve both, but perf script would then show its path for [kernel.kallsyms].
+ */
+static const char *elf_name(const struct member *member)
+{
+	if (member->image)
+		return "debug";
+	return g_str_equal(member->path, "[vdso]") ? "vdso" : "elf";
+}
+
+static struct error *add_member(Bundle *bundle, const struct member *member)
+{
+	g_autoptr(SymbolTable) table = NULL;
+
+	TRY(symbols_get(bundle->symbols, &member->module, &table));
+	if (!table)
+		return NULL;
+
+	g_autoptr(GArray) symbols = displayed_symbols(table);
+	const struct symbol_file file = { .module = member->module,
+					  .symbols = (const struct symbol *)symbols->data,
+					  .count = symbols->len };
+	g_autofree char *directory = cache_directory(member->path, member->id, bundle->ids);
+	g_autofree char *link = g_strdup_printf(".build-id/%.2s/%s", member->id, member->id + 2);
+	g_autofree char *target = g_strconcat("../../", directory, NULL);
+
+	TRY(add_file(bundle, directory, elf_name(member), put_elf, &file));
+	if (member->image)
+		TRY(add_file(bundle, directory, "kallsyms", put_kallsyms, &file));
+	/* An id of one byte leaves no name for its link. */
+	return member->module.size > 1 ? tar_add(bundle, link, target, (struct span){ 0 }) : NULL;
+}
+
+static struct error *bundle_next(void *context, GByteArray *out)
+{
+	Bundle *bundle = context;
+
+	bundle->out = out;
+	while (bundle->next < bundle->members->len && out->len < PIECE_BYTES)
+		TRY(add_member(bundle, g_ptr_array_index(bundle->members, bundle->next++)));
+	if (bundle->tar && bundle->next == bundle->members->len) {
+		TRY(tar_check(bundle, archive_write_close(bundle->tar)));
+		g_clear_pointer(&bundle->tar, archive_write_free);
+	}
+	return NULL;
+}
+
+static struct error *find_members(Bundle *bundle, struct service *service, const Request *request)
+{
+	const struct translator_options options = { .hit = bundle_add, .context = bundle };
+	g_autoptr(Plan) plan = NULL;
+	struct summary summary;
+	uint64_t size;
+
+	TRY(plan_new(service, request, &plan));
+	kernel_space_each(plan->kernels, bundle_add, bundle);
+	return merge_measure(plan, &options, &size, &summary);
+}
+
+struct error *route_symbols_tar(struct service *service, Request *request)
+{
+	g_autoptr(Bundle) bundle = g_new0(Bundle, 1);
+
+	bundle->symbols = service->symbols;
+	bundle->members = g_ptr_array_new_with_free_func(member_free);
+	bundle->ids = g_hash_table_new(g_str_hash, g_str_equal);
+	bundle->tar = archive_write_new();
+	TRY(find_members(bundle, service, request));
+	/* GNU's format takes long names as the bytes that they are, whatever the locale. */
+	TRY(tar_check(bundle, archive_write_set_format_gnutar(bundle->tar)));
+	TRY(tar_check(bundle,
+		      archive_write_open2(bundle->tar, bundle, NULL, tar_output, NULL, NULL)));
+
+	const struct reply_stream stream = { .content_type = "application/x-tar",
+					     .file_name = "symbols.tar",
+					     .next = bundle_next,
+					     .release = bundle_free,
+					     .context = g_steal_pointer(&bundle) };
+	request_reply_stream(request, &stream);
+	return NULL;
+}

@@ -1,0 +1,16 @@
+/* Hosts may record one event with different fields and speeds. A download has all their fields. */
+#pragma once
+
+#include "shared/perf/sample.h"
+
+/* Makes attr able to hold the samples of other too, with their periods. */
+void attr_widen(struct perf_event_attr *attr, const struct perf_event_attr *other);
+
+bool attr_same_layout(const struct perf_event_attr *a, const struct perf_event_attr *b);
+
+/*
+ * Appends sample as a record of wide, whose attr was widened by that of the sample's event.
+ * Missing fields are zero, and a missing stack is the sample's own address.
+ */
+struct error *sample_write_wide(GByteArray *out, const struct sample *sample,
+				const struct event *wide);
