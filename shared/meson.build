@@ -21,6 +21,7 @@ shared_sources = files(
   'perf/sideband.c',
   'perf/time_conv.c',
   'perf/tracing_data.c',
+  'symbols/elf_file.c',
   'symbols/symbol_file.c',
   'units.c',
 )
@@ -29,6 +30,7 @@ shared_libraries = [
   dependency('glib-2.0', include_type: 'system'),
   dependency('inih'),
   dependency('jansson'),
+  dependency('libelf'),
   dependency('liblz4'),
   dependency('libxxhash'),
   dependency('threads'),

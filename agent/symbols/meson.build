@@ -1,1 +1,11 @@
-agent_sources += files()
+agent_sources += files(
+  'access.c',
+  'binary.c',
+  'debug_file.c',
+  'identity.c',
+  'kallsyms.c',
+  'kernel.c',
+  'modules.c',
+  'offer.c',
+  'slim.c',
+)

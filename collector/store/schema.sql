@@ -70,12 +70,16 @@ CREATE TABLE tombstones (
 	PRIMARY KEY (stream, sequence)
 );
 
+-- A module has up to three: its binary's, and debug files that add to it.
 CREATE TABLE symbol_files (
-	module TEXT PRIMARY KEY, -- module_id_hex()
+	module TEXT NOT NULL, -- module_id_hex()
+	position INTEGER NOT NULL, -- in order of arrival
+	contents INTEGER NOT NULL, -- enum contents
 	object TEXT NOT NULL,
 	size BIGINT NOT NULL,
 	digest BIGINT NOT NULL,
-	arrival BIGINT NOT NULL -- of the file, or of the latest offer of it
+	arrival BIGINT NOT NULL, -- of the module's latest file, or of the latest offer of it
+	PRIMARY KEY (module, position)
 );
 
 -- Which modules the frames of a segment fall into.

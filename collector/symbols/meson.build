@@ -1,1 +1,15 @@
-collector_sources += files()
+collector_sources += files(
+  'demangle.c',
+  'elf_names.c',
+  'go_names.c',
+  'layout.c',
+  'plt_names.c',
+  'routes.c',
+  'stored_file.c',
+  'symbol_list.c',
+  'symbol_table.c',
+  'symbols.c',
+  'table_cache.c',
+)
+
+collector_libraries += [cc.find_library('iberty'), dependency('liblzma')]

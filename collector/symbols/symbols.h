@@ -4,10 +4,11 @@
 #include "collector/http/request.h"
 #include "collector/store/catalog.h"
 #include "collector/store/objects.h"
-#include "shared/symbols/symbol_file.h"
+#include "collector/store/store.h"
+#include "collector/symbols/demangle.h"
+#include "collector/symbols/symbol_table.h"
 
 typedef struct symbols Symbols;
-typedef struct symbol_table SymbolTable;
 
 /* Keeps at most about cache_bytes of tables in memory. */
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes);
@@ -16,15 +17,16 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Symbols, symbols_free)
 
 /* *table is NULL if there is no symbol file for module yet. */
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
-void symbol_table_unref(SymbolTable *table);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(SymbolTable, symbol_table_unref)
 
-/* Symbols are in order of start, and do not overlap. Names live as long as the table. */
-uint32_t symbol_table_count(const SymbolTable *table);
-struct symbol symbol_table_at(const SymbolTable *table, uint32_t index);
+/* Notes that module is in use, and says whether the file that a host runs is still wanted. */
+struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bool *wanted);
 
-/* False if no function holds offset. */
-bool symbol_table_find(const SymbolTable *table, uint64_t offset, uint32_t *index);
+/*
+ * Checks the ELF file in fd, and keeps it durably if it has what module's stored files lack. It
+ * replaces nothing. store, which may be NULL, is asked for the room.
+ */
+struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
+			  bool *stored);
 
-/* A name as stock perf shows it: demangled, without parameters. The caller frees it. */
-char *symbol_display_name(const char *name);
+/* POST symbols/HEX/offer and PUT symbols/HEX */
+route_handler route_symbols_offer, route_symbols_put;

@@ -1,0 +1,113 @@
+#include "agent/symbols/debug_file.h"
+
+#include <fcntl.h>
+#include <limits.h>
+
+#include "shared/files.h"
+#include "shared/symbols/elf_file.h"
+
+#define DEBUG_DIRECTORY "/usr/lib/debug"
+
+/* Takes fd, which may be -1, and gives it back if it is the right file. */
+static int debug_file_check(int candidate, const struct module_id *module)
+{
+	g_auto(Fd) fd = candidate;
+	if (fd < 0)
+		return -1;
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	GElf_Shdr header;
+	if (err || !elf_section_of_type(elf, SHT_SYMTAB, &header))
+		return -1;
+	struct module_id id = elf_file_build_id(elf);
+	return build_ids_match(&id, module) ? g_steal_fd(&fd) : -1;
+}
+
+/* The file name in .gnu_debuglink, or NULL. */
+static char *debug_link(Elf *elf)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = elf_section_named(elf, ".gnu_debuglink", &header);
+	if (!section || header.sh_size > PATH_MAX)
+		return NULL;
+	struct span link = elf_section_bytes(section);
+	g_autofree char *name = g_strndup((const char *)link.data, link.size);
+	return name && !strchr(name, '/') ? g_steal_pointer(&name) : NULL;
+}
+
+static GPtrArray *debug_paths(const struct sighting *sighting, Elf *elf,
+			      const struct module_id *module)
+{
+	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
+	char hex[MODULE_HEX_SIZE];
+	module_id_hex(module, hex);
+	g_ptr_array_add(paths,
+			g_strdup_printf(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", hex, hex + 2));
+	if (sighting->path[0] != '/')
+		return paths;
+
+	g_autofree char *path = sighting_plain_path(sighting);
+	g_autofree char *directory = g_path_get_dirname(path);
+	g_autofree char *link = debug_link(elf);
+	if (link) {
+		g_ptr_array_add(paths, g_build_filename(directory, link, NULL));
+		g_ptr_array_add(paths, g_build_filename(directory, ".debug", link, NULL));
+		g_ptr_array_add(paths, g_build_filename(DEBUG_DIRECTORY, directory, link, NULL));
+	}
+	g_ptr_array_add(paths, g_strconcat(DEBUG_DIRECTORY, path, ".debug", NULL));
+	g_ptr_array_add(paths, g_strconcat(DEBUG_DIRECTORY, path, NULL));
+	return paths;
+}
+
+/* Whether all who can read the binary can read the debug file. */
+static bool has_same_readers(int binary_fd, int debug_fd)
+{
+	struct stat binary, debug;
+	if (fstat(binary_fd, &binary) != 0 || fstat(debug_fd, &debug) != 0)
+		return false;
+	mode_t readers = binary.st_mode & (S_IRGRP | S_IROTH);
+	return debug.st_mode & S_IROTH ||
+	       (debug.st_uid == binary.st_uid && debug.st_gid == binary.st_gid &&
+		(debug.st_mode & readers) == readers);
+}
+
+/* The binary chose this path, and the process never opened it: unknown rights grant little. */
+static int debug_file_open(const struct binary *binary, int root, const char *path)
+{
+	if (binary->reader.known)
+		return access_open_path(&binary->reader, root, path);
+	if (g_str_has_prefix(path, DEBUG_DIRECTORY "/"))
+		return access_open_path(&reader_anybody, root, path);
+	g_auto(Fd) fd = access_open_path(&binary->reader, root, path);
+	return fd >= 0 && has_same_readers(binary->fd, fd) ? g_steal_fd(&fd) : -1;
+}
+
+int debug_file_find(const struct sighting *sighting, const struct binary *binary,
+		    const struct module_id *module)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(binary->fd, &elf);
+	GElf_Shdr header;
+	if (err || module->kind != MODULE_BUILD_ID ||
+	    (elf_section_of_type(elf, SHT_SYMTAB, &header) &&
+	     elf_section_named(elf, ".debug_info", &header)))
+		return -1;
+
+	g_autoptr(GPtrArray) paths = debug_paths(sighting, elf, module);
+	int fd = -1;
+	if (sighting->imported) {
+		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
+		for (guint i = 0; fd < 0 && i < paths->len; i++)
+			fd = debug_file_check(access_open_regular(paths->pdata[i]), module);
+		return fd;
+	}
+	g_auto(Fd) their_root = access_open_root(sighting->pid);
+	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
+	for (guint i = 0; fd < 0 && i < paths->len; i++) {
+		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), module);
+		if (fd < 0)
+			fd = debug_file_check(debug_file_open(binary, our_root, paths->pdata[i]),
+					      module);
+	}
+	return fd;
+}

@@ -1,0 +1,8 @@
+/* Finding the separate debug file of a stripped binary, where gdb and perf look for it. */
+#pragma once
+
+#include "agent/symbols/binary.h"
+
+/* A descriptor of a file with symbols and module's build-id, or -1. */
+int debug_file_find(const struct sighting *sighting, const struct binary *binary,
+		    const struct module_id *module);

@@ -1,0 +1,18 @@
+/* The running kernel and its modules. */
+#pragma once
+
+#include "agent/symbols/kallsyms.h"
+#include "shared/bytes.h"
+
+/* Its build-id, or else a hash of its version. */
+struct module_id kernel_id(void);
+
+struct error *kernel_find_text(struct kernel_text *text);
+
+/* Appends MMAP2 records. With no text, the kernel is one unidentified mapping. */
+void kernel_describe(const struct kernel_text *text, GByteArray *out);
+
+bool kernel_has_module(const struct module_id *module);
+
+/* Writes the symbol file of a loaded module. */
+struct error *kernel_write_module(const struct module_id *module, int fd);

@@ -1,0 +1,137 @@
+#include "agent/symbols/modules.h"
+
+#include <xxhash.h>
+
+#include "agent/symbols/kernel.h"
+#include "agent/symbols/offer.h"
+#include "shared/log.h"
+
+/* The collector keeps a symbol file for as long as it is offered or in use. */
+#define OFFER_AGAIN_US (4 * G_TIME_SPAN_HOUR)
+#define RETRY_US G_TIME_SPAN_MINUTE
+
+enum {
+	OFFERED_MAX = 16384,
+	QUICK_RETRIES = 4,
+};
+
+struct offered {
+	struct module_id module;
+	int64_t time_us;
+	unsigned failures;
+	struct offer_outcome *outcome;
+};
+
+struct modules {
+	Delivery *delivery;
+	bool imported;
+	Identities *identities;
+	GHashTable *offered; /* struct offered, as a set by module */
+	struct kernel_text text;
+	struct error *text_error; /* why text is unknown */
+	bool told_of_kernel;
+};
+
+static guint module_hash(gconstpointer module)
+{
+	return XXH3_64bits(module, sizeof(struct module_id));
+}
+
+static gboolean module_equal(gconstpointer a, gconstpointer b)
+{
+	return memcmp(a, b, sizeof(struct module_id)) == 0;
+}
+
+static void offered_free(void *data)
+{
+	struct offered *offered = data;
+	g_atomic_rc_box_release(offered->outcome);
+	g_free(offered);
+}
+
+Modules *modules_new(Delivery *delivery, bool imported)
+{
+	Modules *modules = g_new(Modules, 1);
+	*modules = (Modules){
+		.delivery = delivery,
+		.imported = imported,
+		.identities = identities_new(),
+		.offered = g_hash_table_new_full(module_hash, module_equal, offered_free, NULL),
+	};
+	return modules;
+}
+
+void modules_free(Modules *modules)
+{
+	if (!modules)
+		return;
+	identities_free(modules->identities);
+	g_hash_table_unref(modules->offered);
+	g_clear_pointer(&modules->text_error, error_free);
+	g_free(modules);
+}
+
+void modules_identify(Modules *modules, struct mmap_record *mmap)
+{
+	if (!modules->imported && mmap->module.kind == MODULE_UNIDENTIFIED &&
+	    mmap->pid != PERF_NO_ID)
+		mmap->module = identities_find(modules->identities, mmap);
+}
+
+static void modules_tell_of_kernel(Modules *modules)
+{
+	if (!modules->text_error || modules->told_of_kernel)
+		return;
+	modules->told_of_kernel = true;
+	log_warning("kernel functions will have no names: %s%s", modules->text_error->message,
+		    modules->text_error->code == ERROR_DENIED
+			    ? "; give the agent CAP_SYSLOG, and set kernel.kptr_restrict below 2"
+			    : "");
+}
+
+/* After a failure, the next process to run the module may live longer or have more rights. */
+static bool offered_is_due(const struct offered *offered, int64_t now_us)
+{
+	if (!g_atomic_int_get(&offered->outcome->failed))
+		return now_us - offered->time_us >= OFFER_AGAIN_US;
+	return offered->failures < QUICK_RETRIES || now_us - offered->time_us >= RETRY_US;
+}
+
+void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping)
+{
+	if (mapping_is_kernel_image(mapping))
+		modules_tell_of_kernel(modules);
+	if (mapping->module.kind != MODULE_BUILD_ID && mapping->module.kind != MODULE_CONTENT_HASH)
+		return;
+	int64_t now_us = g_get_monotonic_time();
+	const struct offered *before = g_hash_table_lookup(modules->offered, &mapping->module);
+	if (before && !offered_is_due(before, now_us))
+		return;
+
+	struct offered *offered = g_new(struct offered, 1);
+	*offered = (struct offered){
+		.module = mapping->module,
+		.time_us = now_us,
+		.outcome = g_atomic_rc_box_new0(struct offer_outcome),
+	};
+	if (before && g_atomic_int_get(&before->outcome->failed))
+		offered->failures = before->failures + 1;
+	/* Forgetting costs one more offer of each module that is still in use. */
+	if (g_hash_table_size(modules->offered) >= OFFERED_MAX)
+		g_hash_table_remove_all(modules->offered);
+	g_hash_table_add(modules->offered, offered);
+
+	struct symbol_offer offer;
+	if (offer_prepare(modules->identities, pid, mapping, modules->imported, offered->outcome,
+			  &offer))
+		delivery_offer_symbols(modules->delivery, &offer);
+	else
+		offered->outcome->failed = true;
+}
+
+void modules_describe_kernel(Modules *modules, GByteArray *out)
+{
+	if (!modules->text.anchor && !modules->text_error)
+		modules->text_error = kernel_find_text(&modules->text);
+	kernel_describe(modules->text_error ? NULL : &modules->text, out);
+}

@@ -1,0 +1,167 @@
+#include "agent/symbols/offer.h"
+
+#include <stdatomic.h>
+#include <sys/resource.h>
+
+#include "agent/symbols/debug_file.h"
+#include "agent/symbols/kernel.h"
+#include "agent/symbols/slim.h"
+#include "shared/files.h"
+#include "shared/symbols/elf_file.h"
+
+enum {
+	HELD_FILES_MAX = 512
+};
+
+enum source {
+	SOURCE_BINARY,
+	SOURCE_KERNEL_IMAGE,
+	SOURCE_KERNEL_MODULE,
+};
+
+struct offer {
+	enum source source;
+	struct module_id module;
+	struct sighting sighting;
+	char *path;     /* the sighting's */
+	char *kallsyms; /* for the kernel's image */
+	struct binary binary;
+	bool held; /* binary.fd counts in held_files */
+	struct offer_outcome *outcome;
+	Identities *identities; /* only while it is prepared: they are not thread-safe */
+};
+
+/* Offers outlive whoever made them, and the limit on descriptors is the whole process's. */
+static atomic_uint held_files;
+
+static bool may_hold_file(void)
+{
+	struct rlimit limit;
+	return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+	       atomic_load(&held_files) < MIN(limit.rlim_cur / 4, HELD_FILES_MAX);
+}
+
+/* A file_test. */
+static bool holds_module(void *context, int fd)
+{
+	struct offer *offer = context;
+	return offer->identities ? identities_match(offer->identities, fd, &offer->module)
+				 : identity_matches(fd, &offer->module);
+}
+
+static bool offer_find_cached(struct offer *offer, const char *entry)
+{
+	g_autofree char *path = perf_cache_path(&offer->module, entry);
+	g_auto(Fd) fd = access_open_regular(path);
+	if (fd < 0 || !holds_module(offer, fd))
+		return false;
+	offer->binary.fd = g_steal_fd(&fd);
+	return true;
+}
+
+static bool offer_find_binary(struct offer *offer)
+{
+	if (binary_find(&offer->sighting, &(struct file_test){ holds_module, offer },
+			&offer->binary))
+		return true;
+	return offer->sighting.imported &&
+	       (offer_find_cached(offer, "elf") || offer_find_cached(offer, "vdso"));
+}
+
+static struct error *offer_write_binary(struct offer *offer, int fd)
+{
+	if (offer->binary.fd < 0 && !offer_find_binary(offer) &&
+	    !binary_search_containers(&offer->sighting, &(struct file_test){ holds_module, offer },
+				      &offer->binary))
+		return error_new(ERROR_NOT_FOUND,
+				 "the file is gone, has changed, or is closed to its process");
+	/* An open file can still be overwritten in place. */
+	if (!holds_module(offer, offer->binary.fd))
+		return error_new(ERROR_NOT_FOUND, "the file has changed since it ran");
+	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
+	return slim_write(offer->binary.fd, debug, &offer->module, fd);
+}
+
+static struct error *offer_write(void *context, int fd)
+{
+	struct offer *offer = context;
+	struct error *err;
+	if (offer->source == SOURCE_KERNEL_IMAGE)
+		err = kallsyms_write_image(offer->kallsyms, &offer->module, fd);
+	else if (offer->source == SOURCE_KERNEL_MODULE)
+		err = kernel_write_module(&offer->module, fd);
+	else
+		err = offer_write_binary(offer, fd);
+	if (!err)
+		return NULL;
+	g_atomic_int_set(&offer->outcome->failed, true);
+	g_autofree char *printable = g_strescape(offer->path, NULL);
+	return error_wrap(err, "no function names for %s", printable);
+}
+
+static void offer_release(void *context)
+{
+	struct offer *offer = context;
+	fd_close(offer->binary.fd);
+	if (offer->held)
+		atomic_fetch_sub(&held_files, 1);
+	g_atomic_rc_box_release(offer->outcome);
+	g_free(offer->kallsyms);
+	g_free(offer->path);
+	g_free(offer);
+}
+
+static bool offer_prepare_image(struct offer *offer)
+{
+	offer->source = SOURCE_KERNEL_IMAGE;
+	struct module_id running = kernel_id();
+	offer->kallsyms = build_ids_match(&running, &offer->module)
+				  ? g_strdup(KALLSYMS_PATH)
+				  : perf_cache_path(&offer->module, "kallsyms");
+	return access(offer->kallsyms, R_OK) == 0;
+}
+
+static bool offer_prepare_binary(struct offer *offer)
+{
+	offer->source = SOURCE_BINARY;
+	bool found = offer_find_binary(offer);
+	offer->held = found && may_hold_file();
+	if (offer->held)
+		atomic_fetch_add(&held_files, 1);
+	else
+		fd_close(g_steal_fd(&offer->binary.fd));
+	/* Without a descriptor the search is repeated, and widened, if the symbols are wanted. */
+	return found || !offer->sighting.imported;
+}
+
+static bool offer_prepare_source(struct offer *offer, const struct mapping *mapping)
+{
+	if (mapping_is_kernel_image(mapping))
+		return offer_prepare_image(offer);
+	if ((mapping->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_KERNEL)
+		return offer_prepare_binary(offer);
+	offer->source = SOURCE_KERNEL_MODULE;
+	return !offer->sighting.imported || kernel_has_module(&offer->module);
+}
+
+bool offer_prepare(Identities *identities, uint32_t pid, const struct mapping *mapping,
+		   bool imported, struct offer_outcome *outcome, struct symbol_offer *prepared)
+{
+	struct offer *offer = g_new(struct offer, 1);
+	char *path = g_strdup(mapping->path);
+	*offer = (struct offer){
+		.module = mapping->module,
+		.sighting = { pid, mapping->start, mapping->end, path, imported },
+		.path = path,
+		.binary = { .fd = -1 },
+		.outcome = g_atomic_rc_box_acquire(outcome),
+		.identities = identities,
+	};
+	if (!offer_prepare_source(offer, mapping)) {
+		offer_release(offer);
+		return false;
+	}
+	offer->identities = NULL;
+	*prepared = (struct symbol_offer){ mapping->module, offer_write, offer_release, offer };
+	return true;
+}

@@ -1,0 +1,15 @@
+/* One offer of a module's symbols: what is held from the moment of sampling until it is written. */
+#pragma once
+
+#include "agent/delivery/delivery.h"
+#include "agent/symbols/identity.h"
+#include "shared/perf/machine.h"
+
+/* Outlives its offer, in a g_atomic_rc_box. */
+struct offer_outcome {
+	int failed; /* atomic: the symbols were wanted and could not be written */
+};
+
+/* Prepares *offer. False if this host is known not to have the module. */
+bool offer_prepare(Identities *identities, uint32_t pid, const struct mapping *mapping,
+		   bool imported, struct offer_outcome *outcome, struct symbol_offer *offer);

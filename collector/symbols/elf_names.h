@@ -1,0 +1,35 @@
+/* The function names in an ELF file, which is untrusted. */
+#pragma once
+
+#include "collector/symbols/layout.h"
+
+/* What a symbol file has. Stored in the catalog: never renumber. */
+enum contents {
+	CONTENTS_LAYOUT = 1, /* the offsets of the binary that runs, which a debug file may lack */
+	CONTENTS_SYMTAB = 2, /* all names, not only those that a stripped binary keeps */
+	CONTENTS_DWARF = 4,
+};
+
+unsigned elf_contents(Elf *elf);
+
+/* layout is elf's own, or that of the binary whose debug file it is. */
+struct error *elf_names_read(Elf *elf, const struct layout *layout, SymbolTable **table);
+
+/* The entries and names of a symbol section. */
+struct symbol_section {
+	Elf *elf;
+	Elf_Data *entries;
+	struct span names; /* ends with a NUL */
+};
+
+/* False if section is NULL or unreadable. */
+bool symbol_section_open(Elf *elf, Elf_Scn *section, struct symbol_section *symbols);
+
+/* NULL past the end. */
+const char *symbol_section_get(const struct symbol_section *symbols, size_t index, GElf_Sym *entry);
+
+/* "NAME@plt" for the stubs through which it calls other files. */
+struct error *plt_names_read(Elf *elf, const struct layout *layout, SymbolList *list);
+
+/* From the table that Go's runtime keeps even in a stripped binary. */
+struct error *go_names_read(Elf *elf, const struct layout *layout, SymbolList *list);

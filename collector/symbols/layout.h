@@ -1,0 +1,24 @@
+/* Where a module's code lies: from the addresses in its symbols to the offsets in its frames. */
+#pragma once
+
+#include "collector/symbols/symbol_list.h"
+#include "shared/symbols/elf_file.h"
+
+enum {
+	LAYOUT_SEGMENTS_MAX = 32
+};
+
+struct layout {
+	struct {
+		uint64_t address, size, offset;
+	} segments[LAYOUT_SEGMENTS_MAX];
+	unsigned count;
+	bool exact; /* false where it was worked out from a debug file, which has lost the offsets
+		     */
+};
+
+struct layout layout_read(Elf *elf);
+
+/* Adds a candidate whose bounds are addresses, unless it lies outside the code. */
+struct error *layout_place(const struct layout *layout, struct candidate candidate,
+			   SymbolList *list);

@@ -1,0 +1,40 @@
+#include "collector/symbols/symbols.h"
+
+static struct error *request_module(const Request *request, struct module_id *module)
+{
+	if (module_id_from_hex(request_path_part(request, 0), module))
+		return NULL;
+	return error_new(ERROR_USAGE,
+			 "a module is named by its build-id: 2 to %d hexadecimal digits",
+			 2 * MODULE_ID_MAX);
+}
+
+static void reply_about(Request *request, const struct module_id *module, const char *key,
+			bool value)
+{
+	char hex[MODULE_HEX_SIZE];
+	request_reply_json(
+		request, 200,
+		json_pack("{s:s, s:b}", "module", module_id_hex(module, hex), key, value));
+}
+
+struct error *route_symbols_offer(struct service *service, Request *request)
+{
+	struct module_id module;
+	bool wanted;
+	TRY(request_module(request, &module));
+	TRY(symbols_offer(service->symbols, &module, &wanted));
+	reply_about(request, &module, "wanted", wanted);
+	return NULL;
+}
+
+struct error *route_symbols_put(struct service *service, Request *request)
+{
+	struct module_id module;
+	bool stored;
+	TRY(request_module(request, &module));
+	TRY(symbols_put(service->symbols, service->store, &module, request_body_fd(request),
+			&stored));
+	reply_about(request, &module, "stored", stored);
+	return NULL;
+}

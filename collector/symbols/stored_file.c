@@ -1,0 +1,131 @@
+#include "collector/symbols/stored_file.h"
+
+#include <xxhash.h>
+
+#include "shared/files.h"
+
+static struct error *stored_file_read_row(void *context, const struct sql_value *row)
+{
+	struct stored_files *stored = context;
+	if (stored->count == STORED_FILES_MAX)
+		return NULL;
+	struct stored_file *file = &stored->files[stored->count++];
+	*file = (struct stored_file){ .size = row[1].integer,
+				      .digest = row[2].integer,
+				      .contents = row[3].integer,
+				      .arrival = row[4].integer };
+	g_strlcpy(file->object, row[0].text, sizeof(file->object));
+	stored->contents |= file->contents;
+	return NULL;
+}
+
+struct error *stored_files_list(Transaction *transaction, const char *module,
+				struct stored_files *stored)
+{
+	stored->count = stored->contents = 0;
+	return transaction_run(transaction,
+			       "SELECT object, size, digest, contents, arrival FROM symbol_files"
+			       " WHERE module = $1 ORDER BY position",
+			       SQL_ARGS(SQL_TEXT(module)), stored_file_read_row, stored);
+}
+
+struct error *stored_files_add(Transaction *transaction, const char *module,
+			       const struct stored_file *file)
+{
+	int64_t last = -1;
+	TRY(transaction_get(transaction, "SELECT MAX(position) FROM symbol_files WHERE module = $1",
+			    SQL_ARGS(SQL_TEXT(module)), &last));
+	return transaction_run(
+		transaction,
+		"INSERT INTO symbol_files (module, position, contents, object, size, digest, arrival)"
+		" VALUES ($1, $2, $3, $4, $5, $6, $7)",
+		SQL_ARGS(SQL_TEXT(module), SQL_INT(last + 1), SQL_INT(file->contents),
+			 SQL_TEXT(file->object), SQL_INT(file->size), SQL_INT(file->digest),
+			 SQL_INT(file->arrival)),
+		NULL, NULL);
+}
+
+static struct error *elf_image_map(int fd, struct elf_image *image)
+{
+	g_autoptr(GError) failure = NULL;
+	/* Writable for libelf's sake; the mapping is private. */
+	image->mapping = g_mapped_file_new_from_fd(fd, TRUE, &failure);
+	if (!image->mapping)
+		return error_new(ERROR_FAILED, "%s", failure->message);
+	image->size = g_mapped_file_get_length(image->mapping);
+	image->digest = XXH3_64bits(g_mapped_file_get_contents(image->mapping), image->size);
+	return NULL;
+}
+
+static struct error *elf_image_parse(struct elf_image *image)
+{
+	return elf_file_open_memory(g_mapped_file_get_contents(image->mapping), image->size,
+				    &image->elf);
+}
+
+struct error *elf_image_open(int fd, struct elf_image *image)
+{
+	TRY(elf_image_map(fd, image));
+	return elf_image_parse(image);
+}
+
+void elf_image_clear(struct elf_image *image)
+{
+	g_clear_pointer(&image->elf, elf_end);
+	g_clear_pointer(&image->mapping, g_mapped_file_unref);
+}
+
+struct error *stored_file_open(Objects *objects, const struct stored_file *file,
+			       struct elf_image *image)
+{
+	g_auto(Fd) fd = -1;
+	struct error *err = objects_open(objects, file->object, &fd);
+	if (err && err->code == ERROR_NOT_FOUND)
+		err->code = ERROR_DAMAGED;
+	TRY(err);
+	TRY(elf_image_map(fd, image));
+	if (image->size != file->size || image->digest != file->digest)
+		return error_new(ERROR_DAMAGED, "the object %s fails its checksum", file->object);
+	return elf_image_parse(image);
+}
+
+/* The layout of the binary itself, where there is one; else what the first file suggests. */
+static struct layout layout_choose(const struct elf_image *images, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		struct layout layout = layout_read(images[i].elf);
+		if (layout.exact)
+			return layout;
+	}
+	return layout_read(images[0].elf);
+}
+
+static struct error *images_read(const struct elf_image *images, unsigned count,
+				 SymbolTable **table)
+{
+	struct layout layout = layout_choose(images, count);
+	g_autoptr(SymbolTable) all = NULL;
+	TRY(elf_names_read(images[0].elf, &layout, &all));
+	for (unsigned i = 1; i < count; i++) {
+		g_autoptr(SymbolTable) before = g_steal_pointer(&all);
+		g_autoptr(SymbolTable) more = NULL;
+		TRY(elf_names_read(images[i].elf, &layout, &more));
+		all = symbol_table_merge(before, more);
+	}
+	*table = g_steal_pointer(&all);
+	return NULL;
+}
+
+struct error *stored_files_read(Objects *objects, const struct stored_files *stored,
+				SymbolTable **table)
+{
+	struct elf_image images[STORED_FILES_MAX] = { 0 };
+	struct error *err = NULL;
+	for (unsigned i = 0; !err && i < stored->count; i++)
+		err = stored_file_open(objects, &stored->files[i], &images[i]);
+	if (!err)
+		err = images_read(images, stored->count, table);
+	for (unsigned i = 0; i < stored->count; i++)
+		elf_image_clear(&images[i]);
+	return err;
+}

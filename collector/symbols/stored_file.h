@@ -1,0 +1,52 @@
+/* The symbol files of one module: their rows in the catalog, and their bytes. */
+#pragma once
+
+#include "collector/store/catalog.h"
+#include "collector/store/objects.h"
+#include "collector/symbols/elf_names.h"
+
+/* Each has a kind of contents that those before it lack. */
+enum {
+	STORED_FILES_MAX = 3,
+	OBJECT_NAME_SIZE = 128,
+};
+
+struct stored_file {
+	char object[OBJECT_NAME_SIZE];
+	uint64_t size, digest;
+	unsigned contents;
+	int64_t arrival;
+};
+
+/* In order of arrival. */
+struct stored_files {
+	struct stored_file files[STORED_FILES_MAX];
+	unsigned count;
+	unsigned contents; /* of all together */
+};
+
+struct error *stored_files_list(Transaction *transaction, const char *module,
+				struct stored_files *stored);
+
+/* Adds file's row after the module's others. */
+struct error *stored_files_add(Transaction *transaction, const char *module,
+			       const struct stored_file *file);
+
+/* An ELF file in memory. */
+typedef struct elf_image {
+	GMappedFile *mapping;
+	Elf *elf;
+	uint64_t size, digest;
+} ElfImage;
+
+struct error *elf_image_open(int fd, struct elf_image *image);
+void elf_image_clear(struct elf_image *image);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ElfImage, elf_image_clear)
+
+/* ERROR_DAMAGED if the object is not what was stored. */
+struct error *stored_file_open(Objects *objects, const struct stored_file *file,
+			       struct elf_image *image);
+
+/* The names in all files. A later file names only what the earlier ones leave unnamed. */
+struct error *stored_files_read(Objects *objects, const struct stored_files *stored,
+				SymbolTable **table);

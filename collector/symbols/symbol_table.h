@@ -1,0 +1,25 @@
+/* The functions of one module. Immutable and counted, so any thread may use one. */
+#pragma once
+
+#include "shared/symbols/symbol_file.h"
+
+typedef struct symbol_table SymbolTable;
+
+/* Copies symbols, which are in order of start and do not overlap. */
+SymbolTable *symbol_table_new(const struct symbol *symbols, uint32_t count);
+SymbolTable *symbol_table_ref(SymbolTable *table);
+void symbol_table_unref(SymbolTable *table);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SymbolTable, symbol_table_unref)
+
+/* All of first, and those of second that overlap none of them. */
+SymbolTable *symbol_table_merge(const SymbolTable *first, const SymbolTable *second);
+
+/* The memory that it takes. */
+size_t symbol_table_bytes(const SymbolTable *table);
+
+/* Symbols are in order of start, and do not overlap. Names live as long as the table. */
+uint32_t symbol_table_count(const SymbolTable *table);
+struct symbol symbol_table_at(const SymbolTable *table, uint32_t index);
+
+/* False if no function holds offset. */
+bool symbol_table_find(const SymbolTable *table, uint64_t offset, uint32_t *index);

@@ -1,0 +1,169 @@
+#include "collector/symbols/symbols.h"
+
+#include "collector/symbols/stored_file.h"
+#include "collector/symbols/table_cache.h"
+#include "shared/log.h"
+
+/* A fleet offers the same modules again and again: one write in this time keeps them. */
+#define REFRESH_NS INT64_C(1000000000)
+
+struct symbols {
+	Catalog *catalog;
+	Objects *objects;
+	TableCache *cache;
+};
+
+Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes)
+{
+	Symbols *symbols = g_new(Symbols, 1);
+	*symbols = (Symbols){ catalog, objects, table_cache_new(cache_bytes) };
+	return symbols;
+}
+
+void symbols_free(Symbols *symbols)
+{
+	if (!symbols)
+		return;
+	table_cache_free(symbols->cache);
+	g_free(symbols);
+}
+
+static struct error *symbols_list(Symbols *symbols, const char *module, struct stored_files *stored)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	TRY(transaction_begin(symbols->catalog, TRANSACTION_READ, &transaction));
+	return stored_files_list(transaction, module, stored);
+}
+
+struct loading {
+	Objects *objects;
+	struct stored_files stored;
+};
+
+static struct error *load_stored(void *context, SymbolTable **table)
+{
+	struct loading *loading = context;
+	return stored_files_read(loading->objects, &loading->stored, table);
+}
+
+/*
+ * The catalog is asked every time, and a table is kept under the name of its newest object. So an
+ * upload shows at once, whichever collector took it.
+ */
+struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table)
+{
+	*table = NULL;
+	if (!module->size)
+		return NULL;
+	char hex[MODULE_HEX_SIZE];
+	struct loading loading = { .objects = symbols->objects };
+	TRY(symbols_list(symbols, module_id_hex(module, hex), &loading.stored));
+	if (!loading.stored.count)
+		return NULL;
+	const char *newest = loading.stored.files[loading.stored.count - 1].object;
+	return error_wrap(table_cache_get(symbols->cache, newest, load_stored, &loading, table),
+			  "reading the symbols of %s", hex);
+}
+
+static struct error *arrival_refresh(Transaction *transaction, const char *module, int64_t now)
+{
+	return transaction_run(transaction,
+			       "UPDATE symbol_files SET arrival = $2 WHERE module = $1",
+			       SQL_ARGS(SQL_TEXT(module), SQL_INT(now)), NULL, NULL);
+}
+
+struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bool *wanted)
+{
+	char hex[MODULE_HEX_SIZE];
+	struct stored_files stored;
+	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));
+	int64_t now = catalog_now(symbols->catalog, NULL);
+	if (stored.count && now - stored.files[0].arrival >= REFRESH_NS) {
+		g_autoptr(Transaction) transaction = NULL;
+		TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE, &transaction));
+		TRY(arrival_refresh(transaction, hex, now));
+		/* Retention may have come between. */
+		TRY(stored_files_list(transaction, hex, &stored));
+		TRY(transaction_commit(transaction));
+	}
+	*wanted = !(stored.contents & CONTENTS_LAYOUT);
+	return NULL;
+}
+
+static struct error *upload_check(Elf *elf, const struct module_id *module)
+{
+	char found_hex[MODULE_HEX_SIZE];
+	struct module_id found = elf_file_build_id(elf);
+	if (!found.size)
+		return error_new(ERROR_INVALID,
+				 "it has no build-id, or is cut short; link with -Wl,--build-id");
+	if (!build_ids_match(&found, module))
+		return error_new(ERROR_INVALID, "its build-id is %s; upload it under that name",
+				 module_id_hex(&found, found_hex));
+	GElf_Ehdr header;
+	if (!gelf_getehdr(elf, &header) || (header.e_type != ET_EXEC && header.e_type != ET_DYN))
+		return error_new(ERROR_INVALID, "it is neither a program nor a shared library");
+	size_t sections;
+	if (elf_getshdrnum(elf, &sections) != 0 || sections != header.e_shnum)
+		return error_new(ERROR_INVALID, "it is cut short");
+	if (!elf_contents(elf))
+		return error_new(ERROR_INVALID, "it has neither code nor symbols");
+	return NULL;
+}
+
+/* Leaves *stored false if another upload has brought the same contents meanwhile. */
+static struct error *upload_commit(Symbols *symbols, const char *module, struct stored_file *file,
+				   bool *stored)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	struct stored_files before;
+	TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(stored_files_list(transaction, module, &before));
+	if (!(file->contents & ~before.contents))
+		return NULL;
+	file->arrival = catalog_now(symbols->catalog, NULL);
+	TRY(arrival_refresh(transaction, module, file->arrival));
+	TRY(stored_files_add(transaction, module, file));
+	/* A commit that reports failure may still have happened. */
+	*stored = true;
+	return transaction_commit(transaction);
+}
+
+static struct error *upload_store(Symbols *symbols, const char *module, int fd,
+				  struct stored_file *file, bool *stored)
+{
+	g_autofree char *object = objects_new_name("symbols");
+	g_strlcpy(file->object, object, sizeof(file->object));
+	TRY(objects_put_file(symbols->objects, object, fd));
+	struct error *err = upload_commit(symbols, module, file, stored);
+	if (!*stored)
+		log_as_warning(objects_delete(symbols->objects, object));
+	return err;
+}
+
+struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
+			  bool *stored)
+{
+	*stored = false;
+	char hex[MODULE_HEX_SIZE];
+	module_id_hex(module, hex);
+	g_auto(ElfImage) image = { 0 };
+	TRY(error_wrap(elf_image_open(fd, &image), "the symbol file for %s", hex));
+	TRY(error_wrap(upload_check(image.elf, module), "the symbol file for %s", hex));
+
+	struct stored_file file = { .size = image.size,
+				    .digest = image.digest,
+				    .contents = elf_contents(image.elf) };
+	struct stored_files before;
+	TRY(symbols_list(symbols, hex, &before));
+	if (!(file.contents & ~before.contents))
+		return NULL;
+
+	/* What cannot be read now would fail every query later. */
+	struct layout layout = layout_read(image.elf);
+	g_autoptr(SymbolTable) table = NULL;
+	TRY(error_wrap(elf_names_read(image.elf, &layout, &table), "the symbol file for %s", hex));
+	if (store)
+		TRY(store_reserve(store, file.size));
+	return upload_store(symbols, hex, fd, &file, stored);
+}
