@@ -1,4 +1,4 @@
-collector_sources = []
+collector_sources = files('serve.c', 'settings.c', 'verify.c')
 collector_libraries = [shared_dep]
 
 subdir('clock')
@@ -13,3 +13,5 @@ subdir('symbols')
 collector_dep = declare_dependency(
   link_with: static_library('collector', collector_sources, dependencies: collector_libraries),
   dependencies: collector_libraries)
+
+executable('perfleet-collector', 'main.c', dependencies: collector_dep, install: true)

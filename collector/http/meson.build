@@ -1,1 +1,21 @@
-collector_sources += files()
+collector_sources += files(
+  'access.c',
+  'body.c',
+  'dispatch.c',
+  'download.c',
+  'gzip.c',
+  'health.c',
+  'listener.c',
+  'refusal.c',
+  'request.c',
+  'response.c',
+  'router.c',
+  'routes.c',
+  'server.c',
+  'tls.c',
+  'tokens.c',
+  'veto.c',
+  'watchdog.c',
+  'workers.c',
+)
+collector_libraries += [dependency('gnutls'), dependency('libmicrohttpd'), dependency('zlib')]

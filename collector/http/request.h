@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "collector/http/veto.h"
 #include "collector/service.h"
 #include "shared/bytes.h"
 #include "shared/error.h"
@@ -13,7 +14,7 @@
 typedef struct request Request;
 typedef struct error *route_handler(struct service *service, Request *request);
 
-/* These give NULL for what is absent. */
+/* These give NULL for what is absent. An argument with an empty value is absent. */
 const char *request_argument(const Request *request, const char *name);
 const char *request_header(const Request *request, const char *name);
 
@@ -37,6 +38,10 @@ int64_t request_received_ns(const Request *request);
 /* ERROR_DENIED if the request's token is tied to other hosts than this one. */
 struct error *request_check_host(const Request *request, const char *host);
 
+/* Borrowed. It also covers a streamed reply. */
+Veto *request_veto(const Request *request);
+
+/* An error answer carries none of these. */
 void request_add_reply_header(Request *request, const char *name, const char *value);
 
 /* Both take the body. */

@@ -1,1 +1,7 @@
-collector_sources += files()
+collector_sources += files(
+  'hosts.c',
+  'pattern.c',
+  'selection.c',
+  'selector.c',
+)
+collector_libraries += dependency('libpcre2-8')

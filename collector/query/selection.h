@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/http/request.h"
+#include "collector/query/pattern.h"
 
 /* What a sample has of its own. Every other name in a selector is the host, or a label. */
 enum sample_key {
@@ -22,7 +23,8 @@ typedef struct selection {
 	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
 	GPtrArray *hosts;       /* patterns; empty for all */
 	GPtrArray *matchers;
-	GRegex *focus; /* or NULL */
+	Pattern *focus; /* or NULL */
+	Veto *veto; /* the request's: a regular expression that passes its limits fails the query */
 } Selection;
 
 /* Errors are ERROR_USAGE or ERROR_LIMIT, and name the parameter. */
@@ -33,6 +35,9 @@ struct error *selection_from_request(const Request *request, int64_t now_ns,
 struct selection *selection_new(void);
 void selection_free(struct selection *selection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
+
+/* Narrows the selection by a Prometheus selector. */
+struct error *selection_add_match(struct selection *selection, const char *selector);
 
 /* The tests below are thread-safe. A label that is absent matches as "". */
 bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels);

@@ -1,6 +1,7 @@
 collector_sources += files(
   'catalog.c',
   'catalog_sqlite.c',
+  'data_directory.c',
   'objects.c',
   'objects_directory.c',
   'sqlite_connection.c',

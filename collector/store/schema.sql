@@ -6,7 +6,8 @@ CREATE TABLE hosts (
 	last_seen BIGINT NOT NULL,
 	clock_offset_ns BIGINT, -- its wall clock minus fleet time
 	clock_error_ns BIGINT,
-	status TEXT -- JSON: the agent's latest figures about itself
+	status TEXT, -- JSON: the agent's latest figures about itself
+	status_ns BIGINT NOT NULL DEFAULT 0 -- when they were taken
 );
 
 CREATE TABLE streams (
@@ -25,6 +26,7 @@ CREATE TABLE streams (
 	highest_sequence BIGINT NOT NULL,
 	last_sequence BIGINT, -- NULL while the tail is unknown
 	expired_sequence BIGINT NOT NULL DEFAULT -1, -- retention has removed chunks up to here
+	latest_ns BIGINT NOT NULL DEFAULT 0, -- the end of its latest chunk, or its arrival if earlier
 	last_arrival BIGINT NOT NULL
 );
 CREATE INDEX streams_by_host ON streams (host);

@@ -1,0 +1,10 @@
+/* What the collector can be started to do. */
+#pragma once
+
+#include "collector/settings.h"
+
+/* Until SIGTERM or SIGINT. Call it before any other thread exists. */
+struct error *collector_serve(const CollectorSettings *settings);
+
+/* Prints what is damaged. ERROR_DAMAGED if anything is. */
+struct error *collector_verify(const CollectorSettings *settings);

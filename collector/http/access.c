@@ -1,0 +1,148 @@
+#include "collector/http/access.h"
+
+#include <arpa/inet.h>
+
+#include "collector/http/request_state.h"
+#include "collector/http/tokens.h"
+
+struct access {
+	struct access_options options;
+	GMutex lock;
+	Tokens *tokens;
+};
+
+struct error *access_open(const struct access_options *options, Access **out)
+{
+	Access *access = g_new0(Access, 1);
+	access->options = *options;
+	g_mutex_init(&access->lock);
+	struct error *err = access_reload(access);
+	if (err)
+		access_free(access);
+	else
+		*out = access;
+	return err;
+}
+
+void access_free(Access *access)
+{
+	if (!access)
+		return;
+	tokens_free(access->tokens);
+	g_mutex_clear(&access->lock);
+	g_free(access);
+}
+
+struct error *access_reload(Access *access)
+{
+	if (!access->options.tokens_path)
+		return NULL;
+	Tokens *tokens = NULL;
+	TRY(error_wrap(tokens_load(access->options.tokens_path, &tokens), "--tokens"));
+	g_mutex_lock(&access->lock);
+	g_autoptr(Tokens) old = access->tokens;
+	access->tokens = tokens;
+	g_mutex_unlock(&access->lock);
+	return NULL;
+}
+
+/* A bearer token, or for clients that know only Basic, the password. The caller frees it. */
+static char *presented_token(const Request *request)
+{
+	const char *header = request_header(request, MHD_HTTP_HEADER_AUTHORIZATION);
+	if (header && g_ascii_strncasecmp(header, "Bearer ", strlen("Bearer ")) == 0)
+		return g_strstrip(g_strdup(header + strlen("Bearer ")));
+	if (!header || g_ascii_strncasecmp(header, "Basic ", strlen("Basic ")) != 0)
+		return NULL;
+	size_t size = 0;
+	g_autofree char *pair = (char *)g_base64_decode(header + strlen("Basic "), &size);
+	const char *colon = memchr(pair, ':', size);
+	return colon ? g_strndup(colon + 1, size - (size_t)(colon + 1 - pair)) : NULL;
+}
+
+/* 0 for an unknown token. */
+static unsigned apply_token(Access *access, const char *token, Request *request)
+{
+	g_mutex_lock(&access->lock);
+	const struct grant *grant = tokens_find(access->tokens, token);
+	unsigned roles = grant ? grant->roles : 0;
+	request->bound_hosts = grant ? g_strdupv(grant->hosts) : NULL;
+	g_mutex_unlock(&access->lock);
+	return roles;
+}
+
+static void check_token(Access *access, Request *request)
+{
+	const struct route *route = request->route;
+	if (!route || route->kind == ROUTE_INSTANT || route->kind == ROUTE_PUBLIC)
+		return;
+	enum role needed = route->kind == ROUTE_QUERY ? ROLE_READ : ROLE_INGEST;
+	g_autofree char *token = presented_token(request);
+	unsigned roles = token ? apply_token(access, token, request) : 0;
+	if (!roles) {
+		request_refuse(request, MHD_HTTP_UNAUTHORIZED, "unauthorized", "%s",
+			       token ? "the collector does not know this token"
+				     : "a token is needed: send \"Authorization: Bearer TOKEN\"");
+		request_add_reply_header(request, "WWW-Authenticate", "Bearer realm=\"perfleet\"");
+	} else if (!(roles & needed)) {
+		request_fail(request, error_new(ERROR_DENIED, "this token lacks the role %s",
+						needed == ROLE_READ ? "read" : "ingest"));
+	}
+}
+
+/* A Host header without its port, brackets and final dot, in lower case. The caller frees it. */
+static char *name_in(const char *header)
+{
+	bool bracketed = header[0] == '[';
+	size_t size = strcspn(header + bracketed, bracketed ? "]" : ":");
+	if (size && header[bracketed + size - 1] == '.')
+		size--;
+	return g_ascii_strdown(header + bracketed, (gssize)size);
+}
+
+static bool names_this_machine(const Access *access, const char *header)
+{
+	g_autofree char *name = name_in(header);
+	struct in_addr address;
+	if (strcmp(name, "localhost") == 0 || strcmp(name, "::1") == 0 ||
+	    (g_str_has_prefix(name, "127.") && inet_pton(AF_INET, name, &address) == 1))
+		return true;
+	for (const char *const *host = access->options.allowed_hosts; host && *host; host++) {
+		g_autofree char *allowed = name_in(*host);
+		if (strcmp(name, allowed) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* Browsers let any page send a POST anywhere, and say in these headers which page did. */
+static bool is_cross_site_write(const Request *request, const char *host)
+{
+	if (strcmp(request->method, "GET") == 0 || strcmp(request->method, "HEAD") == 0)
+		return false;
+	const char *site = request_header(request, "Sec-Fetch-Site");
+	if (site)
+		return strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0;
+	const char *origin = request_header(request, "Origin");
+	if (!origin)
+		return false;
+	const char *authority = strstr(origin, "://");
+	return !authority || !host || g_ascii_strcasecmp(authority + strlen("://"), host) != 0;
+}
+
+void access_check(Access *access, Request *request)
+{
+	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+	if (access->options.tokens_path)
+		check_token(access, request);
+	/* A page can point its own name at 127.0.0.1, but cannot hide that name. */
+	else if (access->options.on_loopback && host && !names_this_machine(access, host))
+		request_fail(request,
+			     error_new(ERROR_DENIED,
+				       "the Host header '%s' is not a name of loopback; start"
+				       " the collector with --allow-host or --tokens",
+				       host));
+	else if (is_cross_site_write(request, host))
+		request_fail(request, error_new(ERROR_DENIED,
+						"another site's page may not send this request"));
+}

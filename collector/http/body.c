@@ -1,0 +1,116 @@
+#include "collector/http/body.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "collector/http/request_state.h"
+#include "shared/files.h"
+
+enum {
+	MEMORY_MAX_MIB = 128,
+	FILES_MAX = 64,
+	/* Memory follows the bytes that have come, not those that are claimed. */
+	FIRST_ALLOCATION_MAX = 64 << 10,
+	/* libmicrohttpd cannot reply in mid-body, so a body of unknown size is read to its end. */
+	EXCESS_MAX = 1 << 30,
+};
+
+static uint64_t announced_size(const Request *request)
+{
+	const char *length = request_header(request, MHD_HTTP_HEADER_CONTENT_LENGTH);
+	return length ? g_ascii_strtoull(length, NULL, 10) : 0;
+}
+
+bool body_is_expected(const Request *request)
+{
+	return announced_size(request) ||
+	       request_header(request, MHD_HTTP_HEADER_TRANSFER_ENCODING);
+}
+
+static uint64_t size_limit(const Request *request)
+{
+	return request->route && request->route->max_body ? request->route->max_body
+							  : ROUTE_DEFAULT_MAX_BODY;
+}
+
+/* Whether a body of this size, of which more bytes are yet to be kept, may go on. */
+static bool admit(struct body_store *store, Request *request, uint64_t size, uint64_t more)
+{
+	if (size > size_limit(request)) {
+		g_autofree char *limit =
+			g_format_size_full(size_limit(request), G_FORMAT_SIZE_IEC_UNITS);
+		request_refuse(request, MHD_HTTP_CONTENT_TOO_LARGE, "limit",
+			       "the body size is over this route's limit of %" PRIu64 " bytes (%s)",
+			       size_limit(request), limit);
+	} else if (request->route->kind != ROUTE_UPLOAD &&
+		   store->memory + more > (uint64_t)MEMORY_MAX_MIB << 20) {
+		request_refuse_as_busy(request, "the bodies in flight are at their limit of %d MiB",
+				       MEMORY_MAX_MIB);
+	}
+	return request->status == 0;
+}
+
+static void open_file(struct body_store *store, Request *request)
+{
+	if (store->files >= FILES_MAX) {
+		request_refuse_as_busy(request, "the uploads in flight are at their limit of %d",
+				       FILES_MAX);
+		return;
+	}
+	g_autofree char *path =
+		g_build_filename(store->directory, "upload-XXXXXX" TEMPORARY_SUFFIX, NULL);
+	request->body_fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
+	if (request->body_fd < 0) {
+		request_fail(request, error_errno(errno, "making room for the upload"));
+		return;
+	}
+	unlink(path);
+	store->files++;
+}
+
+void body_begin(struct body_store *store, Request *request)
+{
+	uint64_t size = announced_size(request);
+	if (!admit(store, request, size, size))
+		return;
+	if (request->route->kind == ROUTE_UPLOAD)
+		open_file(store, request);
+	else
+		request->body = g_byte_array_sized_new((unsigned)MIN(size, FIRST_ALLOCATION_MAX));
+}
+
+static void keep(struct body_store *store, Request *request, struct span data)
+{
+	if (request->body) {
+		put_span(request->body, data);
+		store->memory += data.size;
+		return;
+	}
+	struct error *err = fd_write_all(request->body_fd, data, "the upload");
+	if (err)
+		request_fail(request, err);
+}
+
+bool body_append(struct body_store *store, Request *request, struct span data)
+{
+	request->body_received += data.size;
+	if (!request->status && admit(store, request, request->body_received, data.size))
+		keep(store, request, data);
+	if (request->status)
+		body_release(store, request);
+	return request->body_received <= size_limit(request) + EXCESS_MAX;
+}
+
+void body_release(struct body_store *store, Request *request)
+{
+	if (request->body) {
+		store->memory -= request->body->len;
+		g_clear_pointer(&request->body, g_byte_array_unref);
+	}
+	if (request->body_fd >= 0) {
+		close(request->body_fd);
+		request->body_fd = -1;
+		store->files--;
+	}
+}

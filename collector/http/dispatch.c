@@ -1,0 +1,160 @@
+/* The way of a request: headers, body, a worker, and back to the network thread. */
+#include "collector/http/request_state.h"
+#include "collector/http/response.h"
+#include "collector/http/server_state.h"
+#include "collector/store/catalog.h"
+
+enum {
+	WAITING_QUERIES_MAX = 256,
+	SLOWEST_BODY_BYTES_PER_SECOND = 1024,
+};
+
+static struct client *client_of(struct MHD_Connection *connection)
+{
+	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+		->socket_context;
+}
+
+static void refuse_as_stopping(Request *request)
+{
+	request_refuse(request, MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable",
+		       "the collector is shutting down");
+}
+
+static enum MHD_Result send_reply(HttpServer *server, Request *request)
+{
+	client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
+	if (!request->response)
+		response_prepare(server->workers, request);
+	return MHD_queue_response(request->connection, request->status, request->response);
+}
+
+static void admit(HttpServer *server, Request *request)
+{
+	if (!client_of(request->connection)->admitted) {
+		request_refuse_as_busy(request,
+				       "the collector is at its limit of %u connections;"
+				       " see --max-connections",
+				       server->options.max_connections);
+		request_add_reply_header(request, "Connection", "close");
+		return;
+	}
+	if (!request->status)
+		router_resolve(server->options.routes, request);
+	access_check(server->access, request);
+	if (!request->status)
+		body_begin(&server->bodies, request);
+}
+
+static enum MHD_Result take_headers(HttpServer *server, Request *request)
+{
+	struct client *client = client_of(request->connection);
+	client->socket.deadline_us = g_get_monotonic_time() + server_timeout_us(server);
+	request->server = server;
+	request->received_ns = catalog_now(server->service->catalog, NULL);
+	admit(server, request);
+
+	/* A reply at this point closes the connection, which pays only if it saves a body. */
+	if (!request->status || !body_is_expected(request))
+		return MHD_YES;
+	client->lingers = true;
+	return send_reply(server, request);
+}
+
+/* Each byte buys time, but no more than one time-out can be saved up. */
+static enum MHD_Result take_body(HttpServer *server, Request *request, struct span data)
+{
+	struct watched_socket *socket = &client_of(request->connection)->socket;
+	int64_t earned_us = (int64_t)data.size * G_USEC_PER_SEC / SLOWEST_BODY_BYTES_PER_SECOND;
+	int64_t latest_us = g_get_monotonic_time() + server_timeout_us(server);
+	socket->deadline_us = MIN(socket->deadline_us + earned_us, latest_us);
+	return body_append(&server->bodies, request, data) ? MHD_YES : MHD_NO;
+}
+
+static void hand_back(Request *request)
+{
+	HttpServer *server = request->server;
+	if (request->fault)
+		request_fail(request, g_steal_pointer(&request->fault));
+	response_prepare(server->workers, request);
+	body_release(&server->bodies, request);
+	workers_resume(server->workers, request->connection);
+}
+
+static void call_handler(Request *request)
+{
+	struct error *err = request->route->handler(request->server->service, request);
+	if (err)
+		request_fail(request, err);
+}
+
+static void work_on(void *data)
+{
+	Request *request = data;
+	if (workers_are_stopping(request->server->workers))
+		refuse_as_stopping(request);
+	else
+		call_handler(request);
+	request_let_go(request);
+}
+
+static enum lane lane_of(const struct route *route)
+{
+	if (route->kind == ROUTE_QUERY)
+		return LANE_QUERY;
+	return route->kind == ROUTE_UPLOAD ? LANE_UPLOAD : LANE_INGEST;
+}
+
+static enum MHD_Result run_route(HttpServer *server, Request *request)
+{
+	enum lane lane = lane_of(request->route);
+	if (request->route->kind == ROUTE_INSTANT) {
+		call_handler(request);
+	} else if (lane == LANE_QUERY &&
+		   workers_backlog(server->workers, lane) >= WAITING_QUERIES_MAX) {
+		request_refuse_as_busy(request, "the waiting queries are at their limit of %d",
+				       WAITING_QUERIES_MAX);
+	} else if (!workers_suspend(server->workers, request->connection)) {
+		refuse_as_stopping(request);
+	} else {
+		client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
+		request->on_finished = hand_back;
+		g_atomic_int_inc(&server->unsent_replies);
+		workers_run(server->workers, lane, work_on, request);
+		return MHD_YES;
+	}
+	return send_reply(server, request);
+}
+
+enum MHD_Result dispatch_step(void *data, struct MHD_Connection *connection, const char *path,
+			      const char *method, const char *version, const char *upload,
+			      size_t *upload_size, void **slot)
+{
+	HttpServer *server = data;
+	if (!*slot) {
+		*slot = request_new(connection, method, path);
+		return take_headers(server, *slot);
+	}
+	Request *request = *slot;
+	if (*upload_size) {
+		struct span part = { (const uint8_t *)upload, *upload_size };
+		*upload_size = 0;
+		return take_body(server, request, part);
+	}
+	return request->status ? send_reply(server, request) : run_route(server, request);
+}
+
+void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
+		  enum MHD_RequestTerminationCode reason)
+{
+	HttpServer *server = data;
+	Request *request = g_steal_pointer(slot);
+	if (!request)
+		return;
+	client_of(connection)->socket.deadline_us =
+		g_get_monotonic_time() + IDLE_TIMEOUTS * server_timeout_us(server);
+	if (request->on_finished)
+		g_atomic_int_add(&server->unsent_replies, -1);
+	body_release(&server->bodies, request);
+	request_free(request);
+}

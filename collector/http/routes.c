@@ -1,0 +1,26 @@
+#include "collector/http/routes.h"
+
+#include "collector/clock/clock.h"
+#include "collector/http/health.h"
+#include "collector/ingest/ingest.h"
+#include "collector/query/hosts.h"
+#include "shared/chunk/chunk.h"
+#include "shared/protocol.h"
+
+#define API API_PREFIX
+#define SELECTION "host... match... event from to focus "
+
+/* clang-format off */
+const struct route route_table[] = {
+	{ "GET", "/healthz", route_healthz, ROUTE_INSTANT },
+	{ "GET", "/readyz", route_readyz, ROUTE_PUBLIC },
+
+	{ "PUT", API "streams/*/chunks/*", route_put_chunk, ROUTE_INGEST, .max_body = CHUNK_MAX_SIZE },
+	{ "GET", API "streams/*", route_stream, ROUTE_INGEST },
+	{ "GET", API "clock", route_clock, ROUTE_INGEST },
+
+	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
+
+	{ 0 },
+};
+/* clang-format on */

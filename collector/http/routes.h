@@ -1,0 +1,35 @@
+/* The table of routes, and finding a request's place in it. */
+#pragma once
+
+#include "collector/http/request.h"
+
+/* Who may call a route, and which threads run it. */
+enum route_kind {
+	ROUTE_INSTANT, /* anyone; on the network thread, so it must not block */
+	ROUTE_PUBLIC,  /* anyone */
+	ROUTE_QUERY,   /* the role read */
+	ROUTE_INGEST,  /* the role ingest; quick, because acknowledgements wait behind it */
+	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
+};
+
+enum {
+	ROUTE_DEFAULT_MAX_BODY = 64 << 10
+};
+
+struct route {
+	const char *method; /* GET also serves HEAD; NULL ends the table */
+	const char *path;   /* "*" is any one segment, and a last "**" is all the rest */
+	route_handler *handler;
+	enum route_kind kind;
+	/*
+	 * Its query parameters, between spaces; those that end in "..." may be repeated. Routes
+	 * that anyone may call ignore other parameters, and the rest refuse them.
+	 */
+	const char *parameters;
+	uint64_t max_body; /* 0 for the default */
+};
+
+extern const struct route route_table[];
+
+/* Sets the request's route and path parts, or refuses it with a 404, 405 or 400. */
+void router_resolve(const struct route *routes, Request *request);

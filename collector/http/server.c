@@ -1,0 +1,164 @@
+#include <sys/resource.h>
+
+#include "collector/http/server_state.h"
+#include "collector/http/tls.h"
+#include "shared/files.h"
+#include "shared/log.h"
+#include "shared/units.h"
+
+#define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
+
+enum {
+	/* It holds a request's URL and headers. Every open connection pays for it. */
+	CONNECTION_MEMORY = 24 << 10,
+	/* Accepted beyond max_connections, to be told of that limit. */
+	SPARE_CONNECTIONS = 64,
+	OTHER_DESCRIPTORS = 1024,
+	LAST_REPLIES_WAIT_MS = 1000,
+};
+
+/* Raises the limit on descriptors, and gives the number of connections that fit under it. */
+static unsigned make_room_for_connections(unsigned wanted)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+		return wanted;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+	rlim_t room = limit.rlim_max - MIN(OTHER_DESCRIPTORS, limit.rlim_max / 2);
+	if (room >= wanted)
+		return wanted;
+	log_warning(
+		"the limit of %lu open files leaves room for %lu connections; raise it for more",
+		(unsigned long)limit.rlim_max, (unsigned long)room);
+	return (unsigned)room;
+}
+
+static struct error *load_certificate(const struct server_options *options)
+{
+	return options->certificate_path ? tls_load(options->certificate_path, options->key_path)
+					 : NULL;
+}
+
+struct error *server_open(const struct server_options *options, HttpServer **out)
+{
+	g_autoptr(HttpServer) server = g_new0(HttpServer, 1);
+	server->options = *options;
+	server->listener = -1;
+	server->bodies.directory = options->scratch_directory;
+	server->workers = workers_new();
+	server->watchdog = watchdog_new();
+
+	const struct access_options access = {
+		.tokens_path = options->tokens_path,
+		.on_loopback = listen_address_is_loopback(&options->address),
+		.allowed_hosts = options->allowed_hosts,
+	};
+	TRY(access_open(&access, &server->access));
+	TRY(load_certificate(options));
+	TRY(listener_open(&server->options.address, &server->listener));
+	server->options.max_connections = make_room_for_connections(options->max_connections);
+	*out = g_steal_pointer(&server);
+	return NULL;
+}
+
+static struct client *client_new(HttpServer *server, struct MHD_Connection *connection)
+{
+	struct client *client = g_new0(struct client, 1);
+	client->socket.fd =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	client->socket.deadline_us = g_get_monotonic_time() + server_timeout_us(server);
+	client->admitted = server->admitted_clients < server->options.max_connections;
+	server->admitted_clients += client->admitted;
+	watchdog_add(server->watchdog, &client->socket);
+	return client;
+}
+
+/* libmicrohttpd closes the socket only after this. */
+static void client_free(HttpServer *server, struct client *client)
+{
+	watchdog_remove(server->watchdog, &client->socket);
+	if (client->lingers)
+		watchdog_linger(server->watchdog, client->socket.fd);
+	server->admitted_clients -= client->admitted;
+	g_free(client);
+}
+
+static void on_connection(void *server, struct MHD_Connection *connection, void **slot,
+			  enum MHD_ConnectionNotificationCode event)
+{
+	if (event == MHD_CONNECTION_NOTIFY_STARTED)
+		*slot = client_new(server, connection);
+	else
+		client_free(server, *slot);
+}
+
+struct error *server_start(HttpServer *server, struct service *service)
+{
+	const struct server_options *options = &server->options;
+	server->service = service;
+	struct MHD_OptionItem tls[] = {
+		{ MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_provide_certificate },
+		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
+		{ MHD_OPTION_END },
+	};
+	struct MHD_OptionItem plain[] = { { MHD_OPTION_END } };
+	int64_t idle_seconds = IDLE_TIMEOUTS * options->client_timeout_ns / NS_PER_SECOND;
+	unsigned flags = MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
+			 (options->certificate_path ? MHD_USE_TLS : 0);
+
+	/* clang-format off */
+	server->daemon = MHD_start_daemon(flags, 0, NULL, NULL, dispatch_step, server,
+		MHD_OPTION_LISTEN_SOCKET, server->listener,
+		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+		MHD_OPTION_NOTIFY_COMPLETED, dispatch_end, server,
+		MHD_OPTION_CONNECTION_LIMIT, options->max_connections + SPARE_CONNECTIONS,
+		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+		MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)idle_seconds,
+		MHD_OPTION_ARRAY, options->certificate_path ? tls : plain,
+		MHD_OPTION_END);
+	/* clang-format on */
+	server->listener = -1;
+	return server->daemon ? NULL : error_new(ERROR_FAILED, "the HTTP server did not start");
+}
+
+void server_free(HttpServer *server)
+{
+	if (!server)
+		return;
+	workers_stop(server->workers);
+	for (int ms = 0; ms < LAST_REPLIES_WAIT_MS && g_atomic_int_get(&server->unsent_replies);
+	     ms++)
+		g_usleep(G_TIME_SPAN_MILLISECOND);
+	if (server->daemon)
+		MHD_stop_daemon(server->daemon);
+	fd_close(server->listener);
+	workers_free(server->workers);
+	watchdog_free(server->watchdog);
+	access_free(server->access);
+	tls_unload();
+	g_free(server);
+}
+
+char *server_url(const HttpServer *server)
+{
+	g_autofree char *address = listen_address_text(&server->options.address);
+	return g_strconcat(server->options.certificate_path ? "https://" : "http://", address,
+			   NULL);
+}
+
+static void log_reload(const char *what, struct error *err)
+{
+	if (err)
+		log_as_warning(error_wrap(err, "keeping the old %s", what));
+	else
+		log_info("reloaded the %s", what);
+}
+
+void server_reload(HttpServer *server)
+{
+	if (server->options.tokens_path)
+		log_reload("tokens", access_reload(server->access));
+	if (server->options.certificate_path)
+		log_reload("certificate", load_certificate(&server->options));
+}

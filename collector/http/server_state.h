@@ -1,0 +1,45 @@
+/* The inside of the server: server.c keeps its connections, and dispatch.c their requests. */
+#pragma once
+
+#include "collector/http/access.h"
+#include "collector/http/body.h"
+#include "collector/http/server.h"
+#include "collector/http/watchdog.h"
+#include "collector/http/workers.h"
+
+/* A connection may idle between requests for this many client time-outs. */
+enum {
+	IDLE_TIMEOUTS = 4
+};
+
+struct http_server {
+	struct server_options options;
+	struct service *service;
+	int listener;
+	struct MHD_Daemon *daemon;
+	Access *access;
+	Workers *workers;
+	Watchdog *watchdog;
+	struct body_store bodies;
+	unsigned admitted_clients; /* the network thread's */
+	int unsent_replies;        /* atomic: requests that went to a worker and are not over */
+};
+
+/* A connection. */
+struct client {
+	struct watched_socket socket;
+	bool admitted; /* within max_connections; the others are only told so */
+	bool lingers;  /* refused while it was still sending */
+};
+
+static inline int64_t server_timeout_us(const HttpServer *server)
+{
+	return server->options.client_timeout_ns / 1000;
+}
+
+/* libmicrohttpd's callbacks, with the server as their first argument. */
+enum MHD_Result dispatch_step(void *data, struct MHD_Connection *connection, const char *path,
+			      const char *method, const char *version, const char *upload,
+			      size_t *upload_size, void **slot);
+void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
+		  enum MHD_RequestTerminationCode reason);

@@ -1,0 +1,142 @@
+#include "collector/http/tokens.h"
+
+#include <errno.h>
+#include <sys/random.h>
+
+#include "shared/files.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define LINE_FORM "a line reads ROLE TOKEN [HOST...], where ROLE is ingest, read or ingest,read"
+
+enum {
+	FILE_MAX_SIZE = 64 << 20,
+	TOKEN_MAX_SIZE = 1024,
+};
+
+/*
+ * Tokens are kept and compared only as HMACs under a random key. A client cannot steer those, so a
+ * comparison that ends early gives nothing away, and a table serves any number of tokens.
+ */
+struct tokens {
+	uint8_t key[32];
+	GHashTable *grants;
+};
+
+static char *digest_of(const Tokens *tokens, const char *token)
+{
+	return g_compute_hmac_for_string(G_CHECKSUM_SHA256, tokens->key, sizeof(tokens->key), token,
+					 -1);
+}
+
+static void grant_free(void *data)
+{
+	struct grant *grant = data;
+	g_strfreev(grant->hosts);
+	g_free(grant);
+}
+
+void tokens_free(Tokens *tokens)
+{
+	if (tokens)
+		g_hash_table_unref(tokens->grants);
+	g_free(tokens);
+}
+
+/* Spaces and commas both separate words. A word that starts with # starts a comment. */
+static GStrv split_words(const char *line)
+{
+	g_auto(GStrv) pieces = g_strsplit_set(line, " \t,", -1);
+	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+	for (char **piece = pieces; *piece && **piece != '#'; piece++)
+		if (**piece)
+			g_strv_builder_add(words, *piece);
+	return g_strv_builder_end(words);
+}
+
+static unsigned role_named(const char *word)
+{
+	if (g_ascii_strcasecmp(word, "ingest") == 0)
+		return ROLE_INGEST;
+	return g_ascii_strcasecmp(word, "read") == 0 ? ROLE_READ : 0;
+}
+
+static struct error *check_token(const char *token)
+{
+	if (strlen(token) > TOKEN_MAX_SIZE)
+		return error_new(ERROR_USAGE, "the token is over the limit of %d bytes",
+				 TOKEN_MAX_SIZE);
+	for (const char *c = token; *c; c++)
+		if (!g_ascii_isgraph(*c) || *c == '"' || *c == '\'')
+			return error_new(ERROR_USAGE, "a token is printable ASCII, without quotes");
+	return NULL;
+}
+
+static struct error *add_line(Tokens *tokens, const char *line)
+{
+	g_auto(GStrv) words = split_words(line);
+	if (!words[0])
+		return NULL;
+	char **word = words;
+	unsigned roles = 0;
+	for (; *word && role_named(*word); word++)
+		roles |= role_named(*word);
+	if (!roles || !*word)
+		return error_new(ERROR_USAGE, "no %s; " LINE_FORM, roles ? "token" : "role");
+	TRY(check_token(*word));
+	char **hosts = word + 1;
+	if (*hosts && (roles & ROLE_READ))
+		return error_new(ERROR_USAGE,
+				 "a token that may read sees every host, so it cannot be tied to"
+				 " some; " LINE_FORM);
+
+	struct grant *grant = g_new(struct grant, 1);
+	*grant = (struct grant){ roles, *hosts ? g_strdupv(hosts) : NULL };
+	if (!g_hash_table_insert(tokens->grants, digest_of(tokens, *word), grant))
+		return error_new(ERROR_USAGE, "an earlier line has the same token; give each token"
+					      " one line, with all its roles and hosts");
+	return NULL;
+}
+
+static struct error *add_lines(Tokens *tokens, char *text)
+{
+	for (unsigned number = 1; *text; number++) {
+		char *end = text + strcspn(text, "\r\n");
+		char *next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
+		*end = '\0';
+		TRY(error_wrap(add_line(tokens, text), "line %u", number));
+		text = next;
+	}
+	return NULL;
+}
+
+struct error *tokens_parse(struct span text, Tokens **out)
+{
+	if (text.size && memchr(text.data, '\0', text.size))
+		return error_new(ERROR_USAGE, "it is not UTF-8 text; save it as UTF-8");
+	g_autoptr(Tokens) tokens = g_new(Tokens, 1);
+	tokens->grants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, grant_free);
+	if (getrandom(tokens->key, sizeof(tokens->key), 0) < 0)
+		return error_errno(errno, "making a key");
+
+	g_autofree char *copy = g_strndup(text.size ? (const char *)text.data : "", text.size);
+	TRY(add_lines(
+		tokens,
+		copy + (g_str_has_prefix(copy, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0)));
+	if (g_hash_table_size(tokens->grants) == 0)
+		return error_new(ERROR_USAGE, "it holds no token; " LINE_FORM);
+	*out = g_steal_pointer(&tokens);
+	return NULL;
+}
+
+struct error *tokens_load(const char *path, Tokens **tokens)
+{
+	g_autoptr(GBytes) content = NULL;
+	TRY(file_read(path, FILE_MAX_SIZE, &content));
+	return error_wrap(tokens_parse(span_of_bytes(content), tokens), "%s", path);
+}
+
+const struct grant *tokens_find(const Tokens *tokens, const char *token)
+{
+	g_autofree char *digest = digest_of(tokens, token);
+	return g_hash_table_lookup(tokens->grants, digest);
+}

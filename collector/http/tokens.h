@@ -1,0 +1,26 @@
+/* The tokens of a --tokens file, and what each may do. */
+#pragma once
+
+#include "shared/bytes.h"
+#include "shared/error.h"
+
+enum role {
+	ROLE_INGEST = 1 << 0,
+	ROLE_READ = 1 << 1,
+};
+
+struct grant {
+	unsigned roles;
+	char **hosts; /* patterns of the hosts that it may ingest for, or NULL for all */
+};
+
+typedef struct tokens Tokens;
+
+/* Lines of "ROLE[,ROLE] TOKEN [HOST...]". Errors name the line, and never quote it. */
+struct error *tokens_parse(struct span text, Tokens **tokens);
+struct error *tokens_load(const char *path, Tokens **tokens);
+void tokens_free(Tokens *tokens);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tokens, tokens_free)
+
+/* NULL for an unknown token. The time that it takes tells nothing about the known ones. */
+const struct grant *tokens_find(const Tokens *tokens, const char *token);

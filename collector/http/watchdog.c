@@ -1,0 +1,121 @@
+#include "collector/http/watchdog.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib-unix.h>
+#include <sys/socket.h>
+
+enum {
+	ROUND_SECONDS = 1,
+	LINGER_SECONDS = 5,
+	LINGERING_MAX = 128,
+	DISCARD_SIZE = 1 << 20,
+};
+
+struct watchdog {
+	GMainContext *context;
+	GThread *thread;
+	int stopping;
+	int lingering;
+	GMutex lock;
+	GQueue sockets;
+};
+
+struct lingerer {
+	Watchdog *watchdog;
+	struct watched_socket socket;
+};
+
+static gboolean end_overdue_sockets(void *data)
+{
+	Watchdog *watchdog = data;
+	int64_t now = g_get_monotonic_time();
+	g_mutex_lock(&watchdog->lock);
+	for (GList *link = watchdog->sockets.head; link; link = link->next) {
+		struct watched_socket *socket = link->data;
+		if (socket->deadline_us < now)
+			shutdown(socket->fd, SHUT_RDWR);
+	}
+	g_mutex_unlock(&watchdog->lock);
+	return G_SOURCE_CONTINUE;
+}
+
+static void *watch(void *data)
+{
+	Watchdog *watchdog = data;
+	while (!g_atomic_int_get(&watchdog->stopping))
+		g_main_context_iteration(watchdog->context, true);
+	return NULL;
+}
+
+Watchdog *watchdog_new(void)
+{
+	Watchdog *watchdog = g_new0(Watchdog, 1);
+	g_mutex_init(&watchdog->lock);
+	watchdog->context = g_main_context_new();
+	g_autoptr(GSource) rounds = g_timeout_source_new_seconds(ROUND_SECONDS);
+	g_source_set_callback(rounds, end_overdue_sockets, watchdog, NULL);
+	g_source_attach(rounds, watchdog->context);
+	watchdog->thread = g_thread_new("watchdog", watch, watchdog);
+	return watchdog;
+}
+
+void watchdog_free(Watchdog *watchdog)
+{
+	g_atomic_int_set(&watchdog->stopping, true);
+	g_main_context_wakeup(watchdog->context);
+	g_thread_join(watchdog->thread);
+	g_main_context_unref(watchdog->context);
+	g_mutex_clear(&watchdog->lock);
+	g_free(watchdog);
+}
+
+void watchdog_add(Watchdog *watchdog, struct watched_socket *socket)
+{
+	socket->link = (GList){ .data = socket };
+	g_mutex_lock(&watchdog->lock);
+	g_queue_push_tail_link(&watchdog->sockets, &socket->link);
+	g_mutex_unlock(&watchdog->lock);
+}
+
+void watchdog_remove(Watchdog *watchdog, struct watched_socket *socket)
+{
+	g_mutex_lock(&watchdog->lock);
+	g_queue_unlink(&watchdog->sockets, &socket->link);
+	g_mutex_unlock(&watchdog->lock);
+}
+
+/* On TCP, MSG_TRUNC drops the bytes without copying them. */
+static gboolean discard_input(int fd, GIOCondition condition, void *data)
+{
+	ssize_t size = recv(fd, NULL, DISCARD_SIZE, MSG_TRUNC | MSG_DONTWAIT);
+	return size > 0 || (size < 0 && errno == EAGAIN);
+}
+
+static void lingerer_free(void *data)
+{
+	g_autofree struct lingerer *lingerer = data;
+	watchdog_remove(lingerer->watchdog, &lingerer->socket);
+	close(lingerer->socket.fd);
+	g_atomic_int_add(&lingerer->watchdog->lingering, -1);
+}
+
+void watchdog_linger(Watchdog *watchdog, int fd)
+{
+	if (g_atomic_int_get(&watchdog->lingering) >= LINGERING_MAX)
+		return;
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	if (copy < 0)
+		return;
+	g_atomic_int_inc(&watchdog->lingering);
+
+	struct lingerer *lingerer = g_new0(struct lingerer, 1);
+	lingerer->watchdog = watchdog;
+	lingerer->socket.fd = copy;
+	lingerer->socket.deadline_us = g_get_monotonic_time() + LINGER_SECONDS * G_TIME_SPAN_SECOND;
+	watchdog_add(watchdog, &lingerer->socket);
+
+	g_autoptr(GSource) input = g_unix_fd_source_new(copy, G_IO_IN);
+	g_source_set_callback(input, G_SOURCE_FUNC(discard_input), lingerer, lingerer_free);
+	g_source_attach(input, watchdog->context);
+}

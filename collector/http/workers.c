@@ -1,0 +1,95 @@
+#include "collector/http/workers.h"
+
+struct workers {
+	GThreadPool *pools[LANE_COUNT];
+	GMutex lock;
+	GCond resumed;
+	unsigned suspended;
+	bool stopping;
+};
+
+struct job {
+	job_function *run;
+	void *data;
+};
+
+static void run_job(void *data, void *unused)
+{
+	g_autofree struct job *job = data;
+	job->run(job->data);
+}
+
+Workers *workers_new(void)
+{
+	int cores = (int)g_get_num_processors();
+	const int threads[LANE_COUNT] = {
+		[LANE_INGEST] = CLAMP(cores, 2, 8), /* each may hold a decompressed chunk */
+		[LANE_UPLOAD] = 2,
+		[LANE_QUERY] = 8,
+		[LANE_DOWNLOAD] = CLAMP(cores, 2, 8),
+	};
+	Workers *workers = g_new0(Workers, 1);
+	g_mutex_init(&workers->lock);
+	g_cond_init(&workers->resumed);
+	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+		workers->pools[lane] = g_thread_pool_new(run_job, NULL, threads[lane], false, NULL);
+	return workers;
+}
+
+void workers_free(Workers *workers)
+{
+	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+		g_thread_pool_free(workers->pools[lane], false, true);
+	g_cond_clear(&workers->resumed);
+	g_mutex_clear(&workers->lock);
+	g_free(workers);
+}
+
+void workers_run(Workers *workers, enum lane lane, job_function *run, void *data)
+{
+	struct job *job = g_new(struct job, 1);
+	*job = (struct job){ run, data };
+	g_thread_pool_push(workers->pools[lane], job, NULL);
+}
+
+unsigned workers_backlog(Workers *workers, enum lane lane)
+{
+	return g_thread_pool_unprocessed(workers->pools[lane]);
+}
+
+bool workers_suspend(Workers *workers, struct MHD_Connection *connection)
+{
+	g_mutex_lock(&workers->lock);
+	bool allowed = !workers->stopping;
+	workers->suspended += allowed;
+	g_mutex_unlock(&workers->lock);
+	if (allowed)
+		MHD_suspend_connection(connection);
+	return allowed;
+}
+
+void workers_resume(Workers *workers, struct MHD_Connection *connection)
+{
+	MHD_resume_connection(connection);
+	g_mutex_lock(&workers->lock);
+	if (--workers->suspended == 0 && workers->stopping)
+		g_cond_signal(&workers->resumed);
+	g_mutex_unlock(&workers->lock);
+}
+
+void workers_stop(Workers *workers)
+{
+	g_mutex_lock(&workers->lock);
+	workers->stopping = true;
+	while (workers->suspended)
+		g_cond_wait(&workers->resumed, &workers->lock);
+	g_mutex_unlock(&workers->lock);
+}
+
+bool workers_are_stopping(Workers *workers)
+{
+	g_mutex_lock(&workers->lock);
+	bool stopping = workers->stopping;
+	g_mutex_unlock(&workers->lock);
+	return stopping;
+}

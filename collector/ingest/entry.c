@@ -1,0 +1,123 @@
+#include "collector/ingest/entry.h"
+
+#include "collector/ingest/standing.h"
+
+struct entry {
+	Transaction *transaction;
+	const struct arrival *arrival;
+	struct standing standing;
+	int64_t now_ns;
+	struct time_map map;
+};
+
+static struct error *change(const struct entry *entry, const char *sql,
+			    struct sql_arguments arguments)
+{
+	return transaction_run(entry->transaction, sql, arguments, NULL, NULL);
+}
+
+static struct error *add_stream(struct entry *entry)
+{
+	const struct envelope *envelope = entry->arrival->envelope;
+	TRY(transaction_get(entry->transaction,
+			    "INSERT INTO hosts (name, last_seen) VALUES ($1, $2)"
+			    " ON CONFLICT (name) DO UPDATE SET last_seen = $2 RETURNING id",
+			    SQL_ARGS(SQL_TEXT(envelope->host), SQL_INT(entry->now_ns)),
+			    &entry->standing.host));
+	return transaction_get(
+		entry->transaction,
+		"INSERT INTO streams (name, host, labels, events, boot_id, origin_perf_ns,"
+		" origin_wall_ns, cut_bytes, cut_ns, chunks, dropped_chunks, highest_sequence,"
+		" last_arrival) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0) RETURNING id",
+		SQL_ARGS(SQL_TEXT(envelope->stream_id), SQL_INT(entry->standing.host),
+			 SQL_TEXT(entry->arrival->labels), SQL_TEXT(entry->arrival->events),
+			 SQL_TEXT(envelope->boot_id), SQL_INT(envelope->origin.perf_ns),
+			 SQL_INT(envelope->origin.wall_ns), SQL_INT(envelope->cut_bytes),
+			 SQL_INT(envelope->cut_ns)),
+		&entry->standing.stream);
+}
+
+static struct error *add_tombstone(const struct entry *entry)
+{
+	return change(entry,
+		      "INSERT INTO tombstones (stream, sequence, start_ns, end_ns, arrival, counts)"
+		      " VALUES ($1, $2, $3, $4, $5, $6)",
+		      SQL_ARGS(SQL_INT(entry->standing.stream),
+			       SQL_INT(entry->arrival->envelope->sequence),
+			       SQL_INT(entry->map.fleet_start), SQL_INT(entry->map.fleet_end),
+			       SQL_INT(entry->now_ns), SQL_TEXT(entry->arrival->counts)));
+}
+
+static struct error *add_run(const struct entry *entry, int64_t pack)
+{
+	const struct arrival *arrival = entry->arrival;
+	struct sql_value stream = SQL_INT(entry->standing.stream);
+	struct sql_value sequence = SQL_INT(arrival->envelope->sequence);
+	if (entry->standing.has_tombstone)
+		TRY(change(entry, "DELETE FROM tombstones WHERE stream = $1 AND sequence = $2",
+			   SQL_ARGS(stream, sequence)));
+
+	struct span digest = { (const uint8_t *)&arrival->digest, sizeof(arrival->digest) };
+	return change(
+		entry,
+		"INSERT INTO runs (stream, first_sequence, last_sequence, object, position, size,"
+		" start_ns, end_ns, digests) VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8)",
+		SQL_ARGS(stream, sequence, SQL_INT(pack), SQL_INT(arrival->position),
+			 SQL_INT(arrival->file.size), SQL_INT(entry->map.fleet_start),
+			 SQL_INT(entry->map.fleet_end), SQL_BLOB(digest)));
+}
+
+/* A chunk that a wrong wall clock put in the future must not stay the newest until then. */
+static int64_t recorded_ns(const struct entry *entry)
+{
+	return MIN(entry->map.fleet_end, entry->now_ns);
+}
+
+static struct error *update_stream(const struct entry *entry)
+{
+	const struct envelope *envelope = entry->arrival->envelope;
+	int dropped = envelope->dropped ? 1 : -(int)entry->standing.has_tombstone;
+	int64_t highest = MAX(entry->standing.highest_sequence, (int64_t)envelope->sequence);
+	return change(
+		entry,
+		"UPDATE streams SET chunks = chunks + $2, dropped_chunks = dropped_chunks + $3,"
+		" highest_sequence = $4, last_sequence = coalesce($5, last_sequence),"
+		" latest_ns = CASE WHEN latest_ns < $6 THEN $6 ELSE latest_ns END,"
+		" last_arrival = $7 WHERE id = $1",
+		SQL_ARGS(SQL_INT(entry->standing.stream), SQL_INT(!envelope->dropped),
+			 SQL_INT(dropped), SQL_INT(highest),
+			 envelope->last ? SQL_INT(envelope->sequence) : SQL_NULL,
+			 SQL_INT(recorded_ns(entry)), SQL_INT(entry->now_ns)));
+}
+
+/* After an outage the newest chunk comes first, and older figures must not replace its own. */
+static struct error *update_host(const struct entry *entry)
+{
+	struct sql_value host = SQL_INT(entry->standing.host);
+	TRY(change(entry, "UPDATE hosts SET last_seen = $2 WHERE id = $1",
+		   SQL_ARGS(host, SQL_INT(entry->now_ns))));
+	if (!entry->arrival->envelope->status)
+		return NULL;
+	g_autofree char *status = json_dumps(entry->arrival->envelope->status, JSON_COMPACT);
+	return change(
+		entry,
+		"UPDATE hosts SET status = $2, status_ns = $3 WHERE id = $1 AND status_ns <= $3",
+		SQL_ARGS(host, SQL_TEXT(status), SQL_INT(recorded_ns(entry))));
+}
+
+struct error *entry_add(Transaction *transaction, struct arrival *arrival, int64_t pack,
+			int64_t now_ns)
+{
+	struct entry entry = { .transaction = transaction, .arrival = arrival, .now_ns = now_ns };
+	TRY(standing_read(transaction, arrival, &entry.standing));
+	if (!arrival_is_new(arrival))
+		return NULL;
+	if (!entry.standing.stream)
+		TRY(add_stream(&entry));
+	TRY(clock_record(transaction, entry.standing.host, arrival->clock));
+	TRY(clock_place(transaction, entry.standing.host, entry.standing.stream, arrival->envelope,
+			&entry.map));
+	TRY(arrival->envelope->dropped ? add_tombstone(&entry) : add_run(&entry, pack));
+	TRY(update_stream(&entry));
+	return update_host(&entry);
+}

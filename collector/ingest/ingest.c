@@ -1,0 +1,110 @@
+#include "collector/ingest/ingest.h"
+
+#include "collector/ingest/batch.h"
+#include "collector/ingest/standing.h"
+
+/* A batch is whatever came while the one before was being synced, up to these. */
+enum {
+	BATCH_MAX_BYTES = 8 << 20,
+	BATCH_MAX_CHUNKS = 1000,
+};
+
+struct ingest {
+	struct service *service;
+	GThread *writer;
+	GMutex lock;
+	GCond changed;
+	GQueue waiting; /* struct arrival */
+	bool stopping;
+};
+
+/* Empty only when it is time to stop. */
+static GPtrArray *take_batch(Ingest *ingest)
+{
+	GPtrArray *batch = g_ptr_array_new();
+	size_t bytes = 0;
+	g_mutex_lock(&ingest->lock);
+	while (!ingest->waiting.head && !ingest->stopping)
+		g_cond_wait(&ingest->changed, &ingest->lock);
+	while (ingest->waiting.head && bytes < BATCH_MAX_BYTES && batch->len < BATCH_MAX_CHUNKS) {
+		struct arrival *arrival = g_queue_pop_head(&ingest->waiting);
+		bytes += arrival->file.size;
+		g_ptr_array_add(batch, arrival);
+	}
+	g_mutex_unlock(&ingest->lock);
+	return batch;
+}
+
+/* Never a 4xx: the chunks of a failed batch are good, and their agents must send them again. */
+static struct error *share_of(const struct error *failure)
+{
+	return error_new(failure->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
+			 "the chunk was not stored: %s", failure->message);
+}
+
+static void *write_batches(void *data)
+{
+	Ingest *ingest = data;
+	for (;;) {
+		g_autoptr(GPtrArray) batch = take_batch(ingest);
+		if (batch->len == 0)
+			return NULL;
+		g_autoptr(Error) failure = batch_store(ingest->service, batch);
+		for (unsigned i = 0; i < batch->len; i++) {
+			g_autoptr(Arrival) arrival = batch->pdata[i];
+			request_finish(arrival->request,
+				       failure ? share_of(failure)
+					       : arrival_reply(arrival, ingest->service->catalog));
+		}
+	}
+}
+
+Ingest *ingest_new(struct service *service)
+{
+	Ingest *ingest = g_new0(Ingest, 1);
+	ingest->service = service;
+	g_mutex_init(&ingest->lock);
+	g_cond_init(&ingest->changed);
+	ingest->writer = g_thread_new("ingest", write_batches, ingest);
+	return ingest;
+}
+
+void ingest_free(Ingest *ingest)
+{
+	if (!ingest)
+		return;
+	g_mutex_lock(&ingest->lock);
+	ingest->stopping = true;
+	g_cond_signal(&ingest->changed);
+	g_mutex_unlock(&ingest->lock);
+	g_thread_join(ingest->writer);
+	g_cond_clear(&ingest->changed);
+	g_mutex_clear(&ingest->lock);
+	g_free(ingest);
+}
+
+/* Repeats and conflicts are answered without a write, and so on a full disk too. */
+static struct error *screen(Catalog *catalog, struct arrival *arrival)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	struct standing standing;
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	return standing_read(transaction, arrival, &standing);
+}
+
+struct error *route_put_chunk(struct service *service, Request *request)
+{
+	g_autoptr(Arrival) arrival = NULL;
+	TRY(arrival_read(request, &arrival));
+	TRY(screen(service->catalog, arrival));
+	if (!arrival_is_new(arrival))
+		return arrival_reply(arrival, service->catalog);
+
+	Ingest *ingest = service->ingest;
+	request_defer(request);
+	g_mutex_lock(&ingest->lock);
+	g_queue_push_tail(&ingest->waiting, g_steal_pointer(&arrival));
+	g_cond_signal(&ingest->changed);
+	g_mutex_unlock(&ingest->lock);
+	return NULL;
+}

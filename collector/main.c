@@ -1,0 +1,26 @@
+#include "collector/commands.h"
+#include "shared/log.h"
+
+static struct error *run(int argc, char **argv)
+{
+	g_autoptr(CollectorSettings) settings = NULL;
+	TRY(collector_settings_read(argc, argv, &settings));
+	switch (settings->command) {
+	case COMMAND_SERVE:
+		return collector_serve(settings);
+	case COMMAND_VERIFY:
+		return collector_verify(settings);
+	case COMMAND_HELP:
+		collector_print_help(stdout);
+		break;
+	case COMMAND_VERSION:
+		puts("perfleet-collector " PERFLEET_VERSION);
+		break;
+	}
+	return NULL;
+}
+
+int main(int argc, char **argv)
+{
+	return log_exit_status(run(argc, argv));
+}

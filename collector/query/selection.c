@@ -1,0 +1,203 @@
+#include "collector/query/selection.h"
+
+#include "collector/query/selector.h"
+#include "shared/units.h"
+
+enum {
+	MATCHERS_MAX = 64
+};
+
+struct matcher {
+	char *name;
+	enum sample_key key; /* SAMPLE_KEY_COUNT for the host and for labels */
+	bool negated;
+	char *value;
+	Pattern *pattern; /* or NULL, to compare with value */
+};
+
+bool sample_key_find(const char *name, enum sample_key *key)
+{
+	static const char *const names[SAMPLE_KEY_COUNT] = {
+		[SAMPLE_KEY_COMM] = "comm",     [SAMPLE_KEY_PID] = "pid",
+		[SAMPLE_KEY_TID] = "tid",       [SAMPLE_KEY_CPU] = "cpu",
+		[SAMPLE_KEY_CGROUP] = "cgroup", [SAMPLE_KEY_CONTAINER] = "container",
+	};
+	for (enum sample_key candidate = 0; candidate < SAMPLE_KEY_COUNT; candidate++) {
+		if (strcmp(name, names[candidate]) == 0) {
+			*key = candidate;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void matcher_free(void *data)
+{
+	struct matcher *matcher = data;
+	g_free(matcher->name);
+	g_free(matcher->value);
+	pattern_free(matcher->pattern);
+	g_free(matcher);
+}
+
+struct selection *selection_new(void)
+{
+	struct selection *selection = g_new(struct selection, 1);
+	*selection = (struct selection){
+		.from_ns = INT64_MIN,
+		.to_ns = INT64_MAX,
+		.hosts = g_ptr_array_new_with_free_func(g_free),
+		.matchers = g_ptr_array_new_with_free_func(matcher_free),
+		.veto = veto_new(),
+	};
+	return selection;
+}
+
+void selection_free(struct selection *selection)
+{
+	if (!selection)
+		return;
+	g_free(selection->event);
+	g_ptr_array_unref(selection->hosts);
+	g_ptr_array_unref(selection->matchers);
+	pattern_free(selection->focus);
+	veto_unref(selection->veto);
+	g_free(selection);
+}
+
+static struct error *add_matcher(void *context, const struct selector_term *term)
+{
+	struct selection *selection = context;
+	if (selection->matchers->len == MATCHERS_MAX)
+		return error_new(ERROR_LIMIT, "over the limit of %d matchers", MATCHERS_MAX);
+	Pattern *pattern = NULL;
+	if (term->is_regex)
+		TRY(pattern_compile(term->value, PATTERN_WHOLE, &pattern));
+
+	struct matcher *matcher = g_new(struct matcher, 1);
+	*matcher = (struct matcher){
+		.name = g_strdup(term->name),
+		.key = SAMPLE_KEY_COUNT,
+		.negated = term->negated,
+		.value = g_utf8_make_valid(term->value, -1),
+		.pattern = pattern,
+	};
+	sample_key_find(term->name, &matcher->key);
+	g_ptr_array_add(selection->matchers, matcher);
+	return NULL;
+}
+
+struct error *selection_add_match(struct selection *selection, const char *selector)
+{
+	return selector_parse(selector, add_matcher, selection);
+}
+
+static struct error *read_time(const Request *request, const char *name, int64_t now_ns,
+			       int64_t *ns)
+{
+	const char *text = request_argument(request, name);
+	return text ? error_wrap(parse_time(text, now_ns, ns), "%s", name) : NULL;
+}
+
+struct error *selection_from_request(const Request *request, int64_t now_ns, struct selection **out)
+{
+	g_autoptr(Selection) selection = selection_new();
+	veto_unref(selection->veto);
+	selection->veto = veto_ref(request_veto(request));
+	selection->event = g_strdup(request_argument(request, "event"));
+
+	TRY(read_time(request, "from", now_ns, &selection->from_ns));
+	TRY(read_time(request, "to", now_ns, &selection->to_ns));
+	if (selection->from_ns > selection->to_ns)
+		return error_new(ERROR_USAGE, "from (%s) is later than to (%s)",
+				 request_argument(request, "from"),
+				 request_argument(request, "to"));
+
+	g_autoptr(GPtrArray) hosts = request_arguments(request, "host");
+	for (unsigned i = 0; i < hosts->len; i++)
+		g_ptr_array_add(selection->hosts, g_strdup(hosts->pdata[i]));
+
+	g_autoptr(GPtrArray) selectors = request_arguments(request, "match");
+	for (unsigned i = 0; i < selectors->len; i++)
+		TRY(error_wrap(selection_add_match(selection, selectors->pdata[i]), "match"));
+
+	const char *focus = request_argument(request, "focus");
+	if (focus)
+		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &selection->focus),
+			       "focus"));
+	*out = g_steal_pointer(&selection);
+	return NULL;
+}
+
+/* Names are matched as answers show them, with U+FFFD for bytes that are not UTF-8. */
+static bool text_matches(const struct selection *selection, Pattern *pattern, const char *value,
+			 const char *text)
+{
+	g_autofree char *repaired =
+		g_utf8_validate(text, -1, NULL) ? NULL : g_utf8_make_valid(text, -1);
+	if (repaired)
+		text = repaired;
+	if (!pattern)
+		return g_strcmp0(value, text) == 0;
+
+	bool matches = false;
+	if (!veto_stands(selection->veto))
+		veto_cast(selection->veto, pattern_match(pattern, text, &matches));
+	return matches;
+}
+
+static bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
+			  const char *text)
+{
+	return text_matches(selection, matcher->pattern, matcher->value, text ? text : "") !=
+	       matcher->negated;
+}
+
+static bool takes_host(const struct selection *selection, const char *host)
+{
+	for (unsigned i = 0; i < selection->hosts->len; i++)
+		if (glob_matches(selection->hosts->pdata[i], host))
+			return true;
+	return selection->hosts->len == 0;
+}
+
+bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels)
+{
+	if (!takes_host(selection, host))
+		return false;
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection->matchers->pdata[i];
+		if (matcher->key != SAMPLE_KEY_COUNT)
+			continue;
+		const char *text =
+			strcmp(matcher->name, "host") == 0
+				? host
+				: json_string_value(json_object_get(labels, matcher->name));
+		if (!matcher_takes(selection, matcher, text))
+			return false;
+	}
+	return true;
+}
+
+bool selection_uses(const struct selection *selection, enum sample_key key)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++)
+		if (((const struct matcher *)selection->matchers->pdata[i])->key == key)
+			return true;
+	return false;
+}
+
+bool selection_takes(const struct selection *selection, enum sample_key key, const char *value)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection->matchers->pdata[i];
+		if (matcher->key == key && !matcher_takes(selection, matcher, value))
+			return false;
+	}
+	return true;
+}
+
+bool selection_focuses_on(const struct selection *selection, const char *name)
+{
+	return text_matches(selection, selection->focus, NULL, name);
+}

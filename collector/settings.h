@@ -1,0 +1,39 @@
+/* What the collector's flags and its --config file ask for. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+#include "collector/http/listener.h"
+
+enum command {
+	COMMAND_SERVE,
+	COMMAND_VERIFY,
+	COMMAND_HELP,
+	COMMAND_VERSION,
+};
+
+typedef struct collector_settings {
+	enum command command;
+	char *config_path;
+	char *data;
+	struct listen_address address;
+
+	int64_t retain_ns;
+	uint64_t max_disk; /* 0 for no limit */
+	uint64_t memory;
+
+	char *tokens_path;
+	bool no_auth;
+	GStrv allowed_hosts;
+	char *certificate_path, *key_path;
+	unsigned max_connections;
+	int64_t client_timeout_ns;
+} CollectorSettings;
+
+/* Flags win over the file. */
+struct error *collector_settings_read(int argc, char **argv, CollectorSettings **settings);
+void collector_settings_free(CollectorSettings *settings);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CollectorSettings, collector_settings_free)
+
+void collector_print_help(FILE *out);

@@ -1,0 +1,78 @@
+#include "collector/store/data_directory.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "shared/files.h"
+
+static bool has_entries(const char *path)
+{
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+	return directory && g_dir_read_name(directory);
+}
+
+/*
+ * An empty directory was made for us, probably under a lax umask. One that holds anything else may
+ * be shared on purpose, and keeps its mode; what we put into it is private anyway.
+ */
+static void make_private_if_empty(const char *path)
+{
+	struct stat status;
+	if (!has_entries(path) && stat(path, &status) == 0 && status.st_uid == geteuid() &&
+	    !(status.st_mode & S_ISVTX))
+		chmod(path, S_IRWXU);
+}
+
+static struct error *take_lock(const char *path, int *lock)
+{
+	g_autoptr(Error) err = directory_lock(path, lock);
+	if (err && err->code == ERROR_CONFLICT)
+		return error_new(
+			ERROR_CONFLICT,
+			"%s is in use by another collector; stop it, or choose another --data",
+			path);
+	return g_steal_pointer(&err);
+}
+
+static bool has_content(const char *path)
+{
+	struct stat status;
+	return stat(path, &status) == 0 ? status.st_size > 0 : errno != ENOENT;
+}
+
+struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **out)
+{
+	g_autofree char *catalog = g_build_filename(path, "catalog.db", NULL);
+	g_autofree char *objects = g_build_filename(path, "objects", NULL);
+	/* With a new catalog, every object would count as a leftover and be swept away. */
+	if (!has_content(catalog) && has_entries(objects))
+		return error_new(ERROR_DAMAGED,
+				 "%s is missing or empty; restore it, or remove %s to start afresh",
+				 catalog, objects);
+	if (access == DATA_CREATE) {
+		TRY(directory_create(path));
+		make_private_if_empty(path);
+	} else if (!has_content(catalog)) {
+		return error_new(ERROR_NOT_FOUND,
+				 "%s is not a data directory: it has no catalog.db", path);
+	}
+
+	g_autoptr(DataDirectory) data = g_new0(DataDirectory, 1);
+	data->lock = -1;
+	if (access != DATA_SHARED)
+		TRY(take_lock(path, &data->lock));
+	TRY(catalog_open_sqlite(catalog, &data->catalog));
+	TRY(objects_open_directory(objects, &data->objects));
+	*out = g_steal_pointer(&data);
+	return NULL;
+}
+
+void data_directory_free(DataDirectory *data)
+{
+	if (!data)
+		return;
+	objects_free(data->objects);
+	catalog_free(data->catalog);
+	fd_close(data->lock);
+	g_free(data);
+}

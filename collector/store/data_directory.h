@@ -1,0 +1,21 @@
+/* The --data directory: catalog.db, and objects/ beside it. */
+#pragma once
+
+#include "collector/store/catalog.h"
+#include "collector/store/objects.h"
+
+typedef struct data_directory {
+	int lock; /* or -1 */
+	Catalog *catalog;
+	Objects *objects;
+} DataDirectory;
+
+enum data_access {
+	DATA_CREATE,    /* for this process alone, and created if need be */
+	DATA_EXCLUSIVE, /* for this process alone */
+	DATA_SHARED,    /* to read, beside a collector that may be running */
+};
+
+struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **data);
+void data_directory_free(DataDirectory *data);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DataDirectory, data_directory_free)
