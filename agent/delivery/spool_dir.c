@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -30,8 +29,8 @@ struct spool_dir {
 	char *path;
 	int fd, lock_fd;
 	GMutex mark_lock;
-	uint64_t mark;       /* as this agent last wrote or saw it */
-	atomic_bool changed; /* it has replaced another agent's mark since the last scan */
+	uint64_t mark; /* as this agent last wrote or saw it */
+	bool changed;  /* it has replaced another agent's mark since the last scan */
 };
 
 static char *default_path(void)
@@ -57,8 +56,9 @@ static void mark_change(SpoolDir *dir)
 	dir->mark = pwrite(dir->lock_fd, &mark, sizeof(mark), 0) == sizeof(mark) ? mark : found;
 }
 
-bool spool_dir_changed(const SpoolDir *dir)
+bool spool_dir_changed(SpoolDir *dir)
 {
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&dir->mark_lock);
 	return dir->changed || read_mark(dir) != dir->mark;
 }
 

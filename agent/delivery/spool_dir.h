@@ -32,7 +32,7 @@ typedef void spool_file_handler(void *context, const char *name, uint64_t size, 
 struct error *spool_dir_scan(SpoolDir *dir, spool_file_handler *handler, void *context);
 
 /* Whether another agent has changed the directory since the last scan began. */
-bool spool_dir_changed(const SpoolDir *dir);
+bool spool_dir_changed(SpoolDir *dir);
 
 /* A claim tells other agents that this one looks after a stream or a module. Death ends it. */
 void spool_dir_claim(SpoolDir *dir, const char *key, bool claimed);
