@@ -1,7 +1,7 @@
 #include "collector/clock/clock.h"
 
 #include "collector/clock/estimate.h"
-#include "collector/clock/placement.h"
+#include "collector/clock/neighbours.h"
 #include "shared/protocol.h"
 #include "shared/units.h"
 
@@ -62,6 +62,7 @@ struct error *route_clock(struct service *service, Request *request)
 	g_autofree char *time = format_time(now);
 	g_autofree char *times = reply_times(service->catalog, now);
 	request_add_reply_header(request, CLOCK_REPLY_HEADER, times);
+	request_add_reply_header(request, "Cache-Control", "no-store");
 	request_reply_json(request, 200, json_pack("{ssss}", "time", time, CLOCK_REPLY_KEY, times));
 	return NULL;
 }
@@ -168,35 +169,6 @@ struct error *clock_record(Transaction *transaction, int64_t host, const ClockRe
 	return statement->running ? publish_offset(transaction, host, &clock, statement) : NULL;
 }
 
-static struct error *read_neighbours(void *context, const struct sql_value *row)
-{
-	struct placement_room *room = context;
-	for (int i = 0; i < 2; i++) {
-		if (row[i].type != SQL_TYPE_NULL)
-			room->from = MAX(room->from, row[i].integer);
-		if (row[i + 2].type != SQL_TYPE_NULL)
-			room->to = MIN(room->to, row[i + 2].integer);
-	}
-	return NULL;
-}
-
-static struct error *find_room(Transaction *transaction, int64_t stream, uint64_t sequence,
-			       struct placement_room *room)
-{
-	*room = (struct placement_room){ INT64_MIN, INT64_MAX };
-	return transaction_run(
-		transaction,
-		"SELECT (SELECT end_ns FROM runs WHERE stream = $1 AND first_sequence < $2"
-		" ORDER BY first_sequence DESC LIMIT 1),"
-		" (SELECT end_ns FROM tombstones WHERE stream = $1 AND sequence < $2"
-		" ORDER BY sequence DESC LIMIT 1),"
-		" (SELECT start_ns FROM runs WHERE stream = $1 AND first_sequence > $2"
-		" ORDER BY first_sequence LIMIT 1),"
-		" (SELECT start_ns FROM tombstones WHERE stream = $1 AND sequence > $2"
-		" ORDER BY sequence LIMIT 1)",
-		SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), read_neighbours, room);
-}
-
 static struct error *publish_placement_error(Transaction *transaction, int64_t host,
 					     const char *boot_id, const struct boot_clock *clock,
 					     int64_t error_ns)
@@ -213,21 +185,35 @@ static struct error *publish_placement_error(Transaction *transaction, int64_t h
 			       SQL_ARGS(SQL_INT(host), SQL_INT(error_ns)), NULL, NULL);
 }
 
-struct error *clock_place(Transaction *transaction, int64_t host, int64_t stream,
-			  const struct envelope *envelope, struct time_map *map)
+static struct error *place_live(Transaction *transaction, int64_t host,
+				const struct envelope *envelope, struct placement_room room,
+				struct time_map *map)
 {
-	*map = placement_by_origin(envelope);
-	if (envelope->imported)
-		return NULL;
 	struct boot_clock clock;
 	TRY(boot_clock_load(transaction, host, envelope->boot_id, &clock));
-	if (clock.history.count == 0)
+	if (clock.history.count == 0) {
+		*map = placement_by_origin(envelope);
 		return transaction_run(transaction,
 				       "UPDATE hosts SET clock_error_ns = NULL WHERE id = $1",
 				       SQL_ARGS(SQL_INT(host)), NULL, NULL);
-	struct placement_room room;
-	TRY(find_room(transaction, stream, envelope->sequence, &room));
+	}
 	int64_t error_ns;
 	*map = placement_by_exchanges(envelope, &clock.history, room, &error_ns);
 	return publish_placement_error(transaction, host, envelope->boot_id, &clock, error_ns);
+}
+
+struct error *clock_place(Transaction *transaction, int64_t host, int64_t stream,
+			  const struct envelope *envelope, struct time_map *map)
+{
+	if (envelope->imported) {
+		*map = placement_by_origin(envelope);
+		return NULL;
+	}
+	int64_t sequence = (int64_t)envelope->sequence;
+	struct neighbours neighbours;
+	TRY(neighbours_find(transaction, stream, sequence, &neighbours));
+	TRY(place_live(transaction, host, envelope, neighbours_room(&neighbours, envelope), map));
+	/* A tombstone leaves its place open, as its chunk may still come. */
+	return envelope->dropped ? NULL
+				 : neighbours_join(transaction, stream, sequence, &neighbours, map);
 }

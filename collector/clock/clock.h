@@ -21,7 +21,7 @@ void clock_stamp_reply(Catalog *catalog, Request *request, int64_t received_ns);
 struct error *clock_record(Transaction *transaction, int64_t host, const ClockReport *report);
 
 /*
- * Where a new chunk or tombstone lies in fleet time. Its stream's runs before and after it keep
+ * Where a new chunk or tombstone lies in fleet time. Its stream's chunks before and after it keep
  * their places, and it lies between them.
  */
 struct error *clock_place(Transaction *transaction, int64_t host, int64_t stream,

@@ -25,7 +25,7 @@ enum {
 #define WRITER_SETTINGS                                                                            \
 	"PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;"        \
 	"PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 1048576;"                         \
-	"PRAGMA secure_delete = OFF;"
+	"PRAGMA secure_delete = OFF; PRAGMA foreign_keys = ON;"
 
 struct sqlite_catalog {
 	struct catalog base;

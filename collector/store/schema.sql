@@ -93,11 +93,23 @@ CREATE TABLE module_uses (
 
 -- The clock exchanges of a host's latest boots.
 CREATE TABLE boot_clocks (
-	host BIGINT NOT NULL,
+	host BIGINT NOT NULL REFERENCES hosts ON DELETE CASCADE,
 	boot_id TEXT NOT NULL,
 	exchanges BYTEA NOT NULL, -- sent, arrived, departed, answered: 8 bytes little-endian each
 	updated BIGINT NOT NULL,
 	window_error_ns BIGINT NOT NULL, -- the worst of the chunks placed in the window of updated
 	earlier_error_ns BIGINT NOT NULL, -- and in the window before
 	PRIMARY KEY (host, boot_id)
+);
+
+-- The ends of each stretch of consecutive live chunks that have been placed in fleet time.
+CREATE TABLE placed_stretches (
+	stream BIGINT NOT NULL REFERENCES streams ON DELETE CASCADE,
+	first_sequence BIGINT NOT NULL,
+	last_sequence BIGINT NOT NULL,
+	start_perf_ns BIGINT NOT NULL,
+	start_ns BIGINT NOT NULL,
+	end_perf_ns BIGINT NOT NULL,
+	end_ns BIGINT NOT NULL,
+	PRIMARY KEY (stream, first_sequence)
 );

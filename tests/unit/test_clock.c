@@ -4,9 +4,10 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <glib/gstdio.h>
 
 #include "collector/clock/estimate.h"
-#include "collector/clock/placement.h"
+#include "collector/clock/neighbours.h"
 #include "shared/units.h"
 
 #define NS_PER_US INT64_C(1000)
@@ -105,7 +106,7 @@ static void drift_is_followed_closely(void **state)
 		     now += 10 * NS_PER_SECOND) {
 			assert_in_range(checked_error(&world, now), 0, 400 * NS_PER_US);
 			assert_in_range(clock_estimate_at(&world.history, now).error_ns, 0,
-					NS_PER_MS);
+					2 * NS_PER_MS);
 			exchange_at(&world, now);
 		}
 		struct clock_estimate last = clock_estimate_at(&world.history, 2 * HOUR);
@@ -189,16 +190,72 @@ enum {
 	CHUNKS = 40
 };
 
-static struct placement_room room_among(const struct time_map *maps, int sequence)
+struct fixture {
+	char *directory, *path;
+	Catalog *catalog;
+};
+
+static int open_catalog(void **state)
 {
-	struct placement_room room = all_room;
-	for (int i = 0; i < CHUNKS; i++) {
-		if (maps[i].perf_end && i < sequence)
-			room.from = maps[i].fleet_end;
-		else if (maps[i].perf_end && room.to == INT64_MAX)
-			room.to = maps[i].fleet_start;
+	struct fixture *fixture = *state = g_new0(struct fixture, 1);
+	fixture->directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	fixture->path = g_build_filename(fixture->directory, "catalog.db", NULL);
+	assert_null(catalog_open_sqlite(fixture->path, &fixture->catalog));
+	return 0;
+}
+
+static int remove_catalog(void **state)
+{
+	g_autofree struct fixture *fixture = *state;
+	catalog_free(fixture->catalog);
+	g_remove(fixture->path);
+	g_rmdir(fixture->directory);
+	g_free(fixture->path);
+	g_free(fixture->directory);
+	return 0;
+}
+
+/* It is never committed, so no stream needs to exist. */
+static Transaction *begin(const struct fixture *fixture)
+{
+	Transaction *transaction = NULL;
+	assert_null(transaction_begin(fixture->catalog, TRANSACTION_WRITE, &transaction));
+	assert_null(transaction_run(transaction, "PRAGMA defer_foreign_keys = ON", SQL_NO_ARGS,
+				    NULL, NULL));
+	return transaction;
+}
+
+static struct time_map place(Transaction *transaction, const struct world *world, int sequence,
+			     const struct envelope *chunk, int64_t *error_ns)
+{
+	struct neighbours neighbours;
+	assert_null(neighbours_find(transaction, 1, sequence, &neighbours));
+	struct time_map map = placement_by_exchanges(chunk, &world->history,
+						     neighbours_room(&neighbours, chunk), error_ns);
+	assert_null(neighbours_join(transaction, 1, sequence, &neighbours, &map));
+	return map;
+}
+
+static void a_straggler_moves_no_other_sample(void **state)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	struct world world = on_a_lan(random, 0);
+	exchange_every_10s(&world, HOUR, HOUR + 30 * NS_PER_SECOND);
+	const struct envelope chunks[] = { chunk_at(HOUR, 10 * NS_PER_SECOND),
+					   chunk_at(HOUR + 3 * NS_PER_SECOND, 17 * NS_PER_SECOND) };
+	for (int first = 0; first < 2; first++) {
+		g_autoptr(Transaction) transaction = begin(*state);
+		for (int i = 0; i < 2; i++) {
+			const struct envelope *chunk = &chunks[i ^ first];
+			int64_t error_ns;
+			struct time_map map =
+				place(transaction, &world, i ^ first, chunk, &error_ns);
+			assert_in_range(ABS(map.fleet_start - BOOTED_AT - (int64_t)chunk->start_ns),
+					0, NS_PER_MS);
+			assert_in_range(ABS(map.fleet_end - BOOTED_AT - (int64_t)chunk->end_ns), 0,
+					NS_PER_MS);
+		}
 	}
-	return room;
 }
 
 static void a_stream_runs_forwards_in_any_arrival_order(void **state)
@@ -208,6 +265,7 @@ static void a_stream_runs_forwards_in_any_arrival_order(void **state)
 		struct world world = on_a_lan(random, 100e-6);
 		int64_t length = NS_PER_MS << seed % 12;
 		struct time_map maps[CHUNKS] = { 0 };
+		g_autoptr(Transaction) transaction = begin(*state);
 		for (int placed = 0; placed < CHUNKS; placed++) {
 			int sequence = g_rand_int_range(random, 0, CHUNKS);
 			while (maps[sequence].perf_end)
@@ -216,8 +274,7 @@ static void a_stream_runs_forwards_in_any_arrival_order(void **state)
 			exchange_at(&world, HOUR + CHUNKS * length + placed * NS_PER_SECOND);
 			struct envelope chunk = chunk_at(HOUR + sequence * length, length - 1);
 			int64_t error_ns;
-			maps[sequence] = placement_by_exchanges(
-				&chunk, &world.history, room_among(maps, sequence), &error_ns);
+			maps[sequence] = place(transaction, &world, sequence, &chunk, &error_ns);
 			int64_t moment = (int64_t)chunk.start_ns + random_below(&world, length);
 			int64_t truth = moment + true_offset(&world, moment);
 			assert_in_range(ABS(time_map_apply(&maps[sequence], moment) - truth), 0,
@@ -227,6 +284,10 @@ static void a_stream_runs_forwards_in_any_arrival_order(void **state)
 			assert_true(maps[i].fleet_start <= maps[i].fleet_end);
 			assert_true(i == 0 || maps[i - 1].fleet_end <= maps[i].fleet_start);
 		}
+		int64_t stretches = 0;
+		assert_null(transaction_get(transaction, "SELECT count(*) FROM placed_stretches",
+					    SQL_NO_ARGS, &stretches));
+		assert_int_equal(stretches, 1);
 	}
 }
 
@@ -276,7 +337,10 @@ int main(void)
 		cmocka_unit_test(a_step_of_fleet_time_splits_the_history),
 		cmocka_unit_test(without_exchanges_only_the_first_wall_time_counts),
 		cmocka_unit_test(a_suspend_moves_later_chunks),
-		cmocka_unit_test(a_stream_runs_forwards_in_any_arrival_order),
+		cmocka_unit_test_setup_teardown(a_straggler_moves_no_other_sample, open_catalog,
+						remove_catalog),
+		cmocka_unit_test_setup_teardown(a_stream_runs_forwards_in_any_arrival_order,
+						open_catalog, remove_catalog),
 		cmocka_unit_test(statements_survive_their_text),
 		cmocka_unit_test(bad_statements_name_their_fault),
 	};

@@ -106,6 +106,8 @@ static struct error *add_chunk(Spool *spool, const char *stream, uint64_t sequen
 	envelope->host = g_strdup("alpha");
 	g_strlcpy(envelope->stream_id, stream, sizeof(envelope->stream_id));
 	envelope->sequence = sequence;
+	struct envelope_event event = { .name = g_strdup("cpu-clock"), .speed = 1 };
+	g_array_append_val(envelope->events, event);
 	GByteArray *bytes = g_byte_array_new();
 	envelope_write(bytes, envelope);
 	put_zeros(bytes, PADDING);

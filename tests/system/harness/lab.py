@@ -9,6 +9,7 @@ from .agent import Agent
 from .collector import Collector
 from .perf import Perf
 from .processes import Processes
+from .proxy import Proxy
 
 
 class Lab(contextlib.ExitStack):
@@ -29,6 +30,9 @@ class Lab(contextlib.ExitStack):
 
     def agent(self, host: str, spool: Path | None = None, **options: Any) -> Agent:
         return Agent(self.processes, spool or self.new_directory("spool"), host, **options)
+
+    def proxy(self, collector: Collector | None, *rule: Any) -> Proxy:
+        return self.enter_context(Proxy(collector, *rule))
 
     def perf(self) -> Perf:
         return Perf(self.processes, self.new_directory("home"))
