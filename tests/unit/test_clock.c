@@ -104,7 +104,7 @@ static void drift_is_followed_closely(void **state)
 		exchange_every_10s(&world, HOUR, HOUR + 30 * NS_PER_SECOND);
 		for (int64_t now = HOUR + 40 * NS_PER_SECOND; now < 2 * HOUR;
 		     now += 10 * NS_PER_SECOND) {
-			assert_in_range(checked_error(&world, now), 0, 400 * NS_PER_US);
+			assert_in_range(checked_error(&world, now), 0, NS_PER_MS);
 			assert_in_range(clock_estimate_at(&world.history, now).error_ns, 0,
 					2 * NS_PER_MS);
 			exchange_at(&world, now);

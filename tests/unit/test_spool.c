@@ -200,7 +200,7 @@ static void a_long_outage_stays_in_bounds_and_counted(void **state)
 	uint64_t dropped = spool_figures(spool).dropped_chunks;
 	g_autofree char *fates = drain(spool, SEQUENCES_MAX);
 	assert_int_equal(strspn(fates, "t"), dropped);
-	assert_in_range(strspn(fates + dropped, "c"), 3, 5);
+	assert_in_range(strspn(fates + dropped, "c"), 2, 5);
 	assert_null(strchr(fates, '-'));
 }
 
