@@ -19,6 +19,7 @@
 enum {
 	COPY_SIZE = 256 << 10,
 	CREATE_TRIES = 8,
+	TEMPORARY_NAME_SIZE = 32,
 };
 
 /*
@@ -82,20 +83,18 @@ bool spool_dir_claimed_by_other(const SpoolDir *dir, const char *key)
 }
 
 /* The file is locked for as long as it is open, which tells it from a dead writer's. */
-static struct error *create_temporary(SpoolDir *dir, char **name, int *fd)
+static struct error *create_temporary(SpoolDir *dir, char name[TEMPORARY_NAME_SIZE], int *fd)
 {
 	for (int i = 0; i < CREATE_TRIES; i++) {
-		g_autofree char *candidate = g_strdup_printf(
-			TEMPORARY_PREFIX "%08x%08x" TEMPORARY_SUFFIX, g_random_int(), getpid());
-		int created =
-			openat(dir->fd, candidate, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+		g_snprintf(name, TEMPORARY_NAME_SIZE, TEMPORARY_PREFIX "%08x%08x" TEMPORARY_SUFFIX,
+			   g_random_int(), getpid());
+		int created = openat(dir->fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 		if (created < 0)
 			return error_errno(errno, "creating a file in %s", dir->path);
 		/* Another agent's scan may have come between the two calls. */
 		struct stat status;
 		bool taken = flock(created, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 		if (!taken && fstat(created, &status) == 0 && status.st_nlink > 0) {
-			*name = g_steal_pointer(&candidate);
 			*fd = created;
 			return NULL;
 		}
@@ -127,9 +126,9 @@ static struct error *write_payload(int fd, const struct payload *content, const 
 struct error *spool_dir_write(SpoolDir *dir, const char *name, const struct payload *content)
 {
 	g_autofree char *path = g_build_filename(dir->path, name, NULL);
-	g_autofree char *temporary = NULL;
+	char temporary[TEMPORARY_NAME_SIZE];
 	g_auto(Fd) fd = -1;
-	TRY(create_temporary(dir, &temporary, &fd));
+	TRY(create_temporary(dir, temporary, &fd));
 	struct error *err = write_payload(fd, content, path);
 	if (!err && (fdatasync(fd) != 0 || renameat(dir->fd, temporary, dir->fd, name) != 0))
 		err = error_errno(errno, "writing %s", path);
@@ -181,8 +180,8 @@ struct error *spool_dir_scratch(SpoolDir *dir, bool in_memory, int *fd)
 		*fd = memfd_create("symbols", MFD_CLOEXEC);
 		return *fd < 0 ? error_errno(errno, "creating a file in memory") : NULL;
 	}
-	g_autofree char *name = NULL;
-	TRY(create_temporary(dir, &name, fd));
+	char name[TEMPORARY_NAME_SIZE];
+	TRY(create_temporary(dir, name, fd));
 	unlinkat(dir->fd, name, 0);
 	return NULL;
 }

@@ -31,8 +31,8 @@ class Lab(contextlib.ExitStack):
     def agent(self, host: str, spool: Path | None = None, **options: Any) -> Agent:
         return Agent(self.processes, spool or self.new_directory("spool"), host, **options)
 
-    def proxy(self, collector: Collector | None, *rule: Any) -> Proxy:
-        return self.enter_context(Proxy(collector, *rule))
+    def proxy(self, collector: Collector | None, *rule: Any, **options: Any) -> Proxy:
+        return self.enter_context(Proxy(collector, *rule, **options))
 
     def perf(self) -> Perf:
         return Perf(self.processes, self.new_directory("home"))

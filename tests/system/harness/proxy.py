@@ -6,6 +6,7 @@ Its rule sees each request and gives the fault to apply: None passes the request
 import contextlib
 import http.client
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -119,13 +120,16 @@ class Proxy(ThreadingHTTPServer):
     """lab.proxy() makes one. The rule may be replaced at any time."""
 
     def __init__(self, collector: Collector | None,
-                 rule: Callable[[Request], Fault] = lambda request: None) -> None:
+                 rule: Callable[[Request], Fault] = lambda request: None,
+                 tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.collector = collector
         self.rule = rule
         self.requests: list[Request] = []
         self.lock = threading.Lock()
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *args: object) -> None:
