@@ -186,6 +186,15 @@ bool chunk_has_magic(struct span file)
 	return cursor_u32(&input) == ENVELOPE_FRAME_MAGIC;
 }
 
+struct span chunk_envelope_frame(struct span file)
+{
+	struct cursor input = cursor_over(file);
+
+	cursor_u32(&input);
+	cursor_span(&input, cursor_u32(&input));
+	return (struct span){ file.data, input.offset };
+}
+
 uint64_t chunk_digest(struct span file)
 {
 	return XXH3_64bits(file.data, file.size);

@@ -57,5 +57,8 @@ struct error *chunk_next_foreign(struct cursor *foreign, uint64_t *time, struct 
 /* Whether file starts like a chunk. */
 bool chunk_has_magic(struct span file);
 
+/* The frame of the envelope, in a file that chunk_open() has taken. */
+struct span chunk_envelope_frame(struct span file);
+
 /* What tells a repeated chunk from another one under the same number. */
 uint64_t chunk_digest(struct span file);

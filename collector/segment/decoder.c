@@ -1,0 +1,194 @@
+#include "collector/segment/decoder.h"
+
+#include "collector/segment/extras.h"
+#include "collector/segment/framer.h"
+#include "shared/chunk/chunk.h"
+
+enum {
+	RECENT_THREADS = 256
+};
+
+struct decoder {
+	struct dictionary *dictionary;
+	Framer *framer;
+};
+
+struct recent_thread {
+	uint64_t changes; /* of the machine when this was true */
+	struct task task;
+	uint32_t number; /* of the task in the block */
+	struct process *process;
+};
+
+/* The work on one chunk. */
+struct decoding {
+	Decoder *decoder;
+	const struct chunk *chunk;
+	Machine *machine;
+	struct block *block;
+	uint64_t changes;
+	uint32_t gap;
+	struct recent_thread recent[RECENT_THREADS];
+};
+
+Decoder *decoder_new(struct dictionary *dictionary)
+{
+	Decoder *decoder = g_new0(Decoder, 1);
+
+	decoder->dictionary = dictionary;
+	decoder->framer = framer_new(dictionary);
+	return decoder;
+}
+
+void decoder_free(Decoder *decoder)
+{
+	if (!decoder)
+		return;
+	framer_free(decoder->framer);
+	g_free(decoder);
+}
+
+static const struct recent_thread *find_thread(struct decoding *work, const struct sample *sample)
+{
+	struct recent_thread *recent = &work->recent[sample->tid % RECENT_THREADS];
+	struct dictionary *dictionary = work->decoder->dictionary;
+
+	if (recent->changes == work->changes && recent->task.tid == sample->tid &&
+	    recent->task.pid == sample->pid && recent->task.cgroup_id == sample->cgroup)
+		return recent;
+
+	/* This may end an earlier thread with the same tid, but only this entry can know of that
+	 * one. */
+	const struct thread *thread = machine_thread(work->machine, sample->pid, sample->tid);
+	recent->changes = work->changes;
+	recent->process = thread->process;
+	recent->task = (struct task){
+		.cgroup_id = sample->cgroup,
+		.pid = sample->pid,
+		.tid = sample->tid,
+		.comm = dictionary_add_string(dictionary, thread->comm),
+		.cgroup = dictionary_add_string(
+			dictionary, machine_cgroup_path(work->machine, sample->cgroup) ?: ""),
+	};
+	recent->number = interner_add(&work->block->tasks, &recent->task);
+	return recent;
+}
+
+static struct error *add_sample(struct decoding *work, const struct record *record)
+{
+	struct block *block = work->block;
+	struct sample sample;
+
+	TRY(sample_parse(work->chunk->events, record, &sample));
+
+	const struct recent_thread *thread = find_thread(work, &sample);
+	struct lane lane = { .id = sample.id,
+			     .event = sample.event->index,
+			     .cpu = sample.cpu,
+			     .misc = sample.misc };
+	struct block_sample row = {
+		.time = sample.time,
+		.period = sample.period,
+		.lane = interner_add(&block->lanes, &lane),
+		.task = thread->number,
+		.stack = framer_stack(work->decoder->framer, thread->process, &sample),
+	};
+	g_array_append_val(block->samples, row);
+	if (sample_has_extras(&sample))
+		extras_put(block->extras, &sample);
+	work->gap++;
+	return NULL;
+}
+
+static struct error *add_other(struct decoding *work, const struct record *record)
+{
+	const EventTable *events = work->chunk->events;
+	const struct event *event = NULL;
+	struct origin origin;
+	struct lost_record lost = { 0 };
+
+	TRY(record_event(events, record, &event));
+	TRY(record_origin(event, record, &origin));
+	if (record->type == PERF_RECORD_LOST) {
+		TRY(lost_record_parse(record, &lost));
+		event = event_table_find(events, lost.id) ?: event;
+	} else if (record->type == PERF_RECORD_LOST_SAMPLES &&
+		   !(record->misc & MISC_LOST_SAMPLES_BPF)) {
+		TRY(lost_record_parse(record, &lost));
+	}
+
+	struct note note = { origin.time, lost.count, record->type, event->index, work->gap };
+	g_array_append_val(work->block->notes, note);
+	work->gap = 0;
+
+	uint8_t *copy = put_space(work->block->records, record->bytes.size);
+	memcpy(copy, record->bytes.data, record->bytes.size);
+	record_toggle_time(copy, record->bytes.size, origin.time);
+	if (record->type != PERF_RECORD_SWITCH && record->type != PERF_RECORD_SWITCH_CPU_WIDE)
+		work->changes++;
+	return machine_apply(work->machine, record);
+}
+
+static struct error *add_records(struct decoding *work)
+{
+	struct record record;
+
+	for (struct cursor head = cursor_over(work->chunk->parts.head); cursor_left(&head);) {
+		TRY(record_next(&head, &record));
+		TRY(machine_apply(work->machine, &record));
+	}
+	for (struct cursor body = cursor_over(work->chunk->parts.body); cursor_left(&body);) {
+		TRY(record_next(&body, &record));
+		TRY(record.type == PERF_RECORD_SAMPLE ? add_sample(work, &record)
+						      : add_other(work, &record));
+	}
+	for (struct cursor foreign = cursor_over(work->chunk->parts.foreign);
+	     cursor_left(&foreign);) {
+		struct note note = { 0 };
+
+		TRY(chunk_next_foreign(&foreign, &note.time, &record));
+		note.type = record.type;
+		g_array_append_val(work->block->notes, note);
+	}
+	return NULL;
+}
+
+struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, int64_t end_ns,
+			  struct block *block)
+{
+	g_autoptr(Chunk) chunk = NULL;
+	g_autoptr(Machine) machine = machine_new();
+
+	TRY(chunk_open(file, &chunk));
+
+	const struct chunk_parts *parts = &chunk->parts;
+	struct decoding work = {
+		.decoder = decoder, .chunk = chunk, .machine = machine, .block = block, .changes = 1
+	};
+	struct span envelope = chunk_envelope_frame(file);
+	put_span(block->records, envelope);
+	put_span(block->records, parts->preamble);
+	put_span(block->records, parts->head);
+
+	uint32_t samples = block->samples->len;
+	uint32_t notes = block->notes->len;
+	uint32_t records = block->records->len;
+	uint32_t extras = block->extras->len;
+	framer_start(decoder->framer, machine, block);
+	TRY(add_records(&work));
+
+	struct block_chunk added = {
+		.map = { chunk->envelope->start_ns, chunk->envelope->end_ns, start_ns, end_ns },
+		.samples = block->samples->len - samples,
+		.notes = block->notes->len - notes,
+		.envelope_size = envelope.size,
+		.preamble_size = parts->preamble.size,
+		.head_size = parts->head.size,
+		.others_size = block->records->len - records,
+		.foreign_size = parts->foreign.size,
+		.extras_size = block->extras->len - extras,
+	};
+	g_array_append_val(block->chunks, added);
+	put_span(block->records, parts->foreign);
+	return NULL;
+}

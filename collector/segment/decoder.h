@@ -1,0 +1,18 @@
+/* Takes chunks apart into blocks. */
+#pragma once
+
+#include "collector/segment/block.h"
+
+typedef struct decoder Decoder;
+
+/* Adds what it meets to dictionary, which outlives it. */
+Decoder *decoder_new(struct dictionary *dictionary);
+void decoder_free(Decoder *decoder);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
+
+/*
+ * Appends a chunk's file to block. The fleet times are those of the envelope's start and end.
+ * After an error the block is of no use.
+ */
+struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, int64_t end_ns,
+			  struct block *block);

@@ -1,0 +1,100 @@
+/* What the samples of one segment share, whichever host took them: names, frames and stacks. */
+#pragma once
+
+#include "collector/segment/column.h"
+#include "collector/segment/interner.h"
+#include "shared/module_id.h"
+
+/* Number 0 of each kind. */
+enum {
+	NO_STRING = 0,
+	NO_MODULE = 0,
+	EMPTY_STACK = 0
+};
+
+struct module {
+	uint32_t path; /* a string */
+	/* 0, unless one process has the module at several addresses: then it tells them apart. */
+	uint32_t instance;
+	struct module_id id;
+	uint8_t in_kernel;
+	uint8_t unused;
+};
+
+/* How an address stood in its sample. Stored: never renumber. */
+enum frame_role {
+	ROLE_CALLER = 0,       /* a return address */
+	ROLE_USER_ENTRY = 1,   /* the first after PERF_CONTEXT_USER */
+	ROLE_KERNEL_ENTRY = 2, /* the first after PERF_CONTEXT_KERNEL */
+	ROLE_ENTRY = 3,        /* the first of the chain, or after a ROLE_MARKER */
+	ROLE_MARKER = 4,       /* any other context marker, which is the offset */
+	/* The sample's ip where the chain does not start with it. */
+	ROLE_IP = 5,
+	ROLE_PRECISE_IP = 6, /* the chain starts where the interrupt came, a little later */
+	ROLE_COUNT,
+};
+
+struct frame {
+	uint64_t offset; /* the address, in NO_MODULE */
+	uint32_t module;
+	uint32_t role;
+};
+
+/* Its leaf, on the stack of the leaf's callers, which has a lower number. */
+struct stack {
+	uint32_t parent;
+	uint32_t frame;
+};
+
+typedef struct dictionary {
+	GPtrArray *strings;
+	GHashTable *string_numbers;
+	struct interner modules, frames, stacks;
+	size_t string_bytes;
+} Dictionary;
+
+struct dictionary *dictionary_new(void);
+void dictionary_free(struct dictionary *dictionary);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dictionary, dictionary_free)
+
+uint32_t dictionary_add_string(struct dictionary *dictionary, const char *text);
+size_t dictionary_memory(const struct dictionary *dictionary);
+
+static inline const char *dictionary_string(const struct dictionary *dictionary, uint32_t number)
+{
+	return g_ptr_array_index(dictionary->strings, number);
+}
+
+static inline const struct module *dictionary_module(const struct dictionary *dictionary,
+						     uint32_t number)
+{
+	return interner_at(&dictionary->modules, struct module, number);
+}
+
+static inline const struct frame *dictionary_frame(const struct dictionary *dictionary,
+						   uint32_t number)
+{
+	return interner_at(&dictionary->frames, struct frame, number);
+}
+
+static inline const struct stack *dictionary_stack(const struct dictionary *dictionary,
+						   uint32_t number)
+{
+	return interner_at(&dictionary->stacks, struct stack, number);
+}
+
+/* From the numbers of one dictionary to those of another. */
+typedef struct renumbering {
+	uint32_t *strings, *modules, *stacks;
+	uint32_t string_count, module_count, stack_count;
+} Renumbering;
+
+/* Adds all of source to dictionary. */
+struct renumbering *dictionary_absorb(struct dictionary *dictionary,
+				      const struct dictionary *source);
+void renumbering_free(struct renumbering *renumbering);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Renumbering, renumbering_free)
+
+/* All numbers but those of frames, which nothing outside refers to, stay as they are. */
+void dictionary_write(Codec *codec, GByteArray *out, const struct dictionary *dictionary);
+struct error *dictionary_read(Codec *codec, struct cursor *input, struct dictionary **dictionary);

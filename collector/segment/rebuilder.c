@@ -1,0 +1,233 @@
+#include "collector/segment/rebuilder.h"
+
+#include "collector/segment/extras.h"
+
+enum {
+	RECENT_BIASES = 256,
+	CHAIN_MAX = UINT16_MAX / sizeof(uint64_t),
+	USUAL_SAMPLE_SIZE = 256
+};
+
+struct process_module {
+	uint32_t pid, module;
+};
+
+struct recent_bias {
+	struct process_module key;
+	uint64_t bias;
+};
+
+struct rebuilder {
+	const struct dictionary *dictionary;
+	const struct block *block;
+	uint32_t chunk, sample, note, binding; /* the next of each */
+	struct cursor records, extras;
+
+	struct interner bound; /* struct process_module */
+	GArray *biases;        /* for each of bound */
+	struct recent_bias recent[RECENT_BIASES];
+};
+
+/* The work on one chunk. */
+struct rebuilding {
+	const EventTable *events;
+	const uint32_t *verdicts;
+	struct cursor others, extras;
+	GByteArray *out;
+	uint64_t chain[CHAIN_MAX + 2];
+};
+
+Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block *block)
+{
+	Rebuilder *rebuilder = g_new0(Rebuilder, 1);
+
+	rebuilder->dictionary = dictionary;
+	rebuilder->block = block;
+	rebuilder->records = cursor_over(span_of_array(block->records));
+	rebuilder->extras = cursor_over(span_of_array(block->extras));
+	rebuilder->bound = interner_new(sizeof(struct process_module));
+	rebuilder->biases = g_array_new(false, true, sizeof(uint64_t));
+	return rebuilder;
+}
+
+void rebuilder_free(Rebuilder *rebuilder)
+{
+	if (!rebuilder)
+		return;
+	interner_clear(&rebuilder->bound);
+	g_array_unref(rebuilder->biases);
+	g_free(rebuilder);
+}
+
+static uint64_t *stored_bias(Rebuilder *rebuilder, struct process_module key)
+{
+	uint32_t index = interner_add(&rebuilder->bound, &key);
+
+	if (index == rebuilder->biases->len)
+		g_array_set_size(rebuilder->biases, index + 1);
+	return &g_array_index(rebuilder->biases, uint64_t, index);
+}
+
+static struct recent_bias *recent_bias(Rebuilder *rebuilder, struct process_module key)
+{
+	return &rebuilder->recent[(key.pid * 13 + key.module) % RECENT_BIASES];
+}
+
+static void apply_bindings(Rebuilder *rebuilder)
+{
+	const GArray *bindings = rebuilder->block->bindings;
+
+	for (; rebuilder->binding < bindings->len; rebuilder->binding++) {
+		const struct binding *binding =
+			&g_array_index(bindings, struct binding, rebuilder->binding);
+		struct process_module key = { binding->pid, binding->module };
+		if (binding->sample > rebuilder->sample)
+			break;
+		*stored_bias(rebuilder, key) = binding->bias;
+		*recent_bias(rebuilder, key) = (struct recent_bias){ key, binding->bias };
+	}
+}
+
+static uint64_t address_of(Rebuilder *rebuilder, uint32_t pid, const struct frame *frame)
+{
+	struct process_module key = { pid, frame->module };
+	struct recent_bias *recent = recent_bias(rebuilder, key);
+
+	if (G_UNLIKELY(recent->key.pid != pid || recent->key.module != key.module))
+		*recent = (struct recent_bias){ key, *stored_bias(rebuilder, key) };
+	return frame->offset + recent->bias;
+}
+
+static void unwind(Rebuilder *rebuilder, uint32_t leaf, uint64_t *chain, struct sample *sample)
+{
+	const struct stack *stacks = dictionary_stack(rebuilder->dictionary, 0);
+	const struct frame *frames = dictionary_frame(rebuilder->dictionary, 0);
+	size_t depth = 0;
+
+	sample->ip = address_of(rebuilder, sample->pid, &frames[stacks[leaf].frame]);
+	for (uint32_t at = leaf; at != EMPTY_STACK && depth < CHAIN_MAX; at = stacks[at].parent) {
+		const struct frame *frame = &frames[stacks[at].frame];
+
+		if (frame->role != ROLE_CALLER) {
+			if (frame->role == ROLE_IP || frame->role == ROLE_PRECISE_IP)
+				continue;
+			if (frame->role == ROLE_USER_ENTRY)
+				chain[depth++] = (uint64_t)PERF_CONTEXT_USER;
+			else if (frame->role == ROLE_KERNEL_ENTRY)
+				chain[depth++] = (uint64_t)PERF_CONTEXT_KERNEL;
+		}
+		chain[depth++] = address_of(rebuilder, sample->pid, frame);
+	}
+	sample->callchain = (struct span){ (const uint8_t *)chain, depth * sizeof(*chain) };
+}
+
+static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work, uint32_t past)
+{
+	const struct block *block = rebuilder->block;
+
+	for (struct sample sample = { 0 }; rebuilder->dictionary && rebuilder->sample < past;
+	     rebuilder->sample++) {
+		const struct block_sample *row = &block_samples(block)[rebuilder->sample];
+		const struct lane *lane = interner_at(&block->lanes, struct lane, row->lane);
+		const struct task *task = interner_at(&block->tasks, struct task, row->task);
+
+		if (lane->event >= event_table_count(work->events))
+			return segment_malformed("a sample's event");
+		sample.event = event_table_at(work->events, lane->event);
+		if (sample_has_extras(&sample))
+			extras_take(&work->extras, &sample);
+		if (work->verdicts && work->verdicts[rebuilder->sample] == SAMPLE_REJECTED)
+			continue;
+
+		sample.misc = lane->misc;
+		sample.id = lane->id;
+		sample.cpu = lane->cpu;
+		sample.pid = task->pid;
+		sample.tid = task->tid;
+		sample.cgroup = task->cgroup_id;
+		sample.time = row->time;
+		sample.period = row->period;
+		apply_bindings(rebuilder);
+		unwind(rebuilder, row->stack, work->chain, &sample);
+		TRY(sample_write(work->out, &sample));
+	}
+	return NULL;
+}
+
+static struct error *write_body(Rebuilder *rebuilder, struct rebuilding *work,
+				const struct block_chunk *stored)
+{
+	uint32_t past = rebuilder->sample + stored->samples;
+
+	for (uint32_t i = 0; i < stored->notes && cursor_left(&work->others); i++) {
+		const struct note *note =
+			&g_array_index(rebuilder->block->notes, struct note, rebuilder->note + i);
+		struct record record;
+
+		TRY(write_samples(rebuilder, work,
+				  rebuilder->sample + MIN(note->gap, past - rebuilder->sample)));
+		TRY(record_next(&work->others, &record));
+		put_span(work->out, record.bytes);
+		record_toggle_time(work->out->data + work->out->len - record.bytes.size,
+				   record.bytes.size, note->time);
+	}
+	return write_samples(rebuilder, work, past);
+}
+
+void rebuilder_skip(Rebuilder *rebuilder)
+{
+	const struct block_chunk *stored = block_chunk_at(rebuilder->block, rebuilder->chunk++);
+
+	cursor_span(&rebuilder->records, (uint64_t)stored->envelope_size + stored->preamble_size +
+						 stored->head_size + stored->others_size +
+						 stored->foreign_size);
+	cursor_span(&rebuilder->extras, stored->extras_size);
+	rebuilder->sample += stored->samples;
+	rebuilder->note += stored->notes;
+}
+
+/* The chunk's storage holds its parts one after the other, the body last. */
+static void point_into_storage(struct chunk *chunk)
+{
+	struct cursor storage = cursor_over(span_of_array(chunk->storage));
+	struct chunk_parts *parts = &chunk->parts;
+
+	parts->preamble = cursor_span(&storage, parts->preamble.size);
+	parts->head = cursor_span(&storage, parts->head.size);
+	parts->foreign = cursor_span(&storage, parts->foreign.size);
+	parts->body = cursor_rest(&storage);
+}
+
+struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, struct chunk **chunk)
+{
+	const struct block_chunk *stored = block_chunk_at(rebuilder->block, rebuilder->chunk++);
+	struct cursor *records = &rebuilder->records;
+	struct cursor frame = cursor_over(cursor_span(records, stored->envelope_size));
+	g_autofree struct rebuilding *work = g_new(struct rebuilding, 1);
+	struct chunk_parts parts = { 0 };
+	struct envelope *envelope = NULL;
+	g_autoptr(Chunk) made = NULL;
+
+	parts.preamble = cursor_span(records, stored->preamble_size);
+	parts.head = cursor_span(records, stored->head_size);
+	work->others = cursor_over(cursor_span(records, stored->others_size));
+	parts.foreign = cursor_span(records, stored->foreign_size);
+	work->extras = cursor_over(cursor_span(&rebuilder->extras, stored->extras_size));
+	if (records->overrun || rebuilder->extras.overrun)
+		return segment_malformed("a block's records");
+	TRY(envelope_read(&frame, &envelope));
+
+	work->out = g_byte_array_sized_new(
+		rebuilder->dictionary ? MIN(stored->samples, 1U << 16) * USUAL_SAMPLE_SIZE : 0);
+	TRY(chunk_from_parts(envelope, work->out, &parts, &made));
+	put_span(work->out, parts.preamble);
+	put_span(work->out, parts.head);
+	put_span(work->out, parts.foreign);
+	work->events = made->events;
+	work->verdicts = verdicts;
+	TRY(write_body(rebuilder, work, stored));
+	rebuilder->note += stored->notes;
+	point_into_storage(made);
+	*chunk = g_steal_pointer(&made);
+	return NULL;
+}

@@ -1,0 +1,215 @@
+#include "collector/segment/rollup.h"
+
+#include "collector/segment/sort.h"
+#include "shared/perf/abi.h"
+
+struct group_key {
+	uint32_t event, comm, cgroup, stacks_cut;
+};
+
+/* Each interner has an array of sums beside it. */
+struct rollup {
+	struct interner group_keys, row_keys, note_keys;
+	GArray *groups, *rows, *note_sums;
+	uint64_t samples;
+};
+
+static const struct field group_fields[] = {
+	FIELD(struct rollup_group, event),   FIELD(struct rollup_group, comm),
+	FIELD(struct rollup_group, cgroup),  FIELD(struct rollup_group, stacks_cut),
+	FIELD(struct rollup_group, samples), FIELD(struct rollup_group, period),
+	FIELD(struct rollup_group, rows),    { 0 },
+};
+
+static const struct field note_sum_fields[] = {
+	FIELD(struct note_sum, type),
+	FIELD(struct note_sum, event),
+	FIELD(struct note_sum, records),
+	FIELD(struct note_sum, lost),
+	{ 0 },
+};
+
+Rollup *rollup_new(void)
+{
+	Rollup *rollup = g_new0(Rollup, 1);
+
+	rollup->group_keys = interner_new(sizeof(struct group_key));
+	rollup->row_keys = interner_new(sizeof(uint64_t));
+	rollup->note_keys = interner_new(sizeof(uint64_t));
+	rollup->groups = g_array_new(false, true, sizeof(struct rollup_group));
+	rollup->rows = g_array_new(false, true, sizeof(struct stack_sum));
+	rollup->note_sums = g_array_new(false, true, sizeof(struct note_sum));
+	return rollup;
+}
+
+void rollup_free(Rollup *rollup)
+{
+	if (!rollup)
+		return;
+	interner_clear(&rollup->group_keys);
+	interner_clear(&rollup->row_keys);
+	interner_clear(&rollup->note_keys);
+	g_array_unref(rollup->groups);
+	g_array_unref(rollup->rows);
+	g_array_unref(rollup->note_sums);
+	g_free(rollup);
+}
+
+static uint32_t find_group(Rollup *rollup, const struct lane *lane, const struct task *task)
+{
+	struct group_key key = { lane->event, task->comm, task->cgroup,
+				 !!(lane->misc & MISC_STACK_CUT) };
+	uint32_t index = interner_add(&rollup->group_keys, &key);
+
+	if (index == rollup->groups->len) {
+		struct rollup_group group = { key.event, key.comm, key.cgroup, key.stacks_cut };
+		g_array_append_val(rollup->groups, group);
+	}
+	return index;
+}
+
+static void add_sample(Rollup *rollup, const struct block *block, const struct block_sample *sample)
+{
+	uint32_t number = find_group(rollup, interner_at(&block->lanes, struct lane, sample->lane),
+				     interner_at(&block->tasks, struct task, sample->task));
+	struct rollup_group *group = &g_array_index(rollup->groups, struct rollup_group, number);
+	uint64_t key = (uint64_t)number << 32 | sample->stack;
+	uint32_t index = interner_add(&rollup->row_keys, &key);
+
+	if (index == rollup->rows->len) {
+		struct stack_sum row = { .stack = sample->stack };
+		g_array_append_val(rollup->rows, row);
+		group->rows++;
+	}
+	g_array_index(rollup->rows, struct stack_sum, index).samples++;
+	g_array_index(rollup->rows, struct stack_sum, index).period += sample->period;
+	group->samples++;
+	group->period += sample->period;
+}
+
+static void add_note(Rollup *rollup, const struct note *note)
+{
+	uint64_t key = (uint64_t)note->type << 32 | note->event;
+	uint32_t index = interner_add(&rollup->note_keys, &key);
+
+	if (index == rollup->note_sums->len) {
+		struct note_sum sum = { note->type, note->event };
+		g_array_append_val(rollup->note_sums, sum);
+	}
+	g_array_index(rollup->note_sums, struct note_sum, index).records++;
+	g_array_index(rollup->note_sums, struct note_sum, index).lost += note->lost;
+}
+
+void rollup_add(Rollup *rollup, const struct block *block)
+{
+	for (uint32_t i = 0; i < block->samples->len; i++)
+		add_sample(rollup, block, &block_samples(block)[i]);
+	for (uint32_t i = 0; i < block->notes->len; i++)
+		add_note(rollup, &g_array_index(block->notes, struct note, i));
+	rollup->samples += block->samples->len;
+}
+
+/* A row's period is stored as its difference from so many of these, which a timer makes 0. */
+static uint64_t mean_period(const struct rollup_group *group)
+{
+	return group->samples ? group->period / group->samples : 0;
+}
+
+static void write_rows(Rollup *rollup, Codec *codec, GByteArray *out)
+{
+	uint32_t count = rollup->rows->len;
+	g_autofree struct keyed *order = g_new(struct keyed, count);
+	const struct stack_sum *rows = &g_array_index(rollup->rows, struct stack_sum, 0);
+	uint64_t *values = codec_values(codec, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		order[i] = (struct keyed){ *interner_at(&rollup->row_keys, uint64_t, i), i };
+	sort_keyed(order, count);
+
+	for (uint32_t i = 0; i < count; i++) {
+		bool same_group = i && order[i].key >> 32 == order[i - 1].key >> 32;
+		values[i] = (uint32_t)order[i].key - (same_group ? (uint32_t)order[i - 1].key : 0);
+	}
+	column_put(codec, out, count);
+	for (uint32_t i = 0; i < count; i++)
+		values[i] = rows[order[i].item].samples;
+	column_put(codec, out, count);
+	for (uint32_t i = 0; i < count; i++) {
+		const struct stack_sum *row = &rows[order[i].item];
+		values[i] = zigzag(row->period -
+				   row->samples * mean_period(&g_array_index(rollup->groups,
+									     struct rollup_group,
+									     order[i].key >> 32)));
+	}
+	column_put(codec, out, count);
+}
+
+void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows)
+{
+	table_put(codec, totals, rollup->groups, group_fields);
+	table_put(codec, totals, rollup->note_sums, note_sum_fields);
+	if (rollup->rows->len < rollup->samples / 2)
+		write_rows(rollup, codec, rows);
+}
+
+struct error *rollup_read_totals(Codec *codec, struct cursor *input,
+				 const struct block_bounds *bounds, GArray *groups,
+				 GArray *note_sums)
+{
+	TRY(table_take(codec, input, groups, group_fields));
+	TRY(table_take(codec, input, note_sums, note_sum_fields));
+	for (uint32_t i = 0; i < groups->len; i++) {
+		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
+		if (group->event >= bounds->events || group->comm >= bounds->strings ||
+		    group->cgroup >= bounds->strings)
+			return segment_malformed("a rollup's group");
+	}
+	for (uint32_t i = 0; i < note_sums->len; i++) {
+		if (g_array_index(note_sums, struct note_sum, i).event >= bounds->events)
+			return segment_malformed("a rollup's event");
+	}
+	return NULL;
+}
+
+static struct error *read_row_stacks(const uint64_t *values, uint32_t stack_count,
+				     const GArray *groups, struct stack_sum *rows)
+{
+	for (uint32_t g = 0, i = 0; g < groups->len; g++) {
+		uint32_t stack = 0;
+
+		for (uint32_t past = i + g_array_index(groups, struct rollup_group, g).rows;
+		     i < past; i++) {
+			if (G_UNLIKELY(values[i] >= stack_count - stack))
+				return segment_malformed("a rollup's stack");
+			rows[i].stack = stack += values[i];
+		}
+	}
+	return NULL;
+}
+
+struct error *rollup_read_rows(Codec *codec, struct cursor *input,
+			       const struct block_bounds *bounds, const GArray *groups,
+			       GArray *rows)
+{
+	uint64_t *values = NULL;
+	size_t count = 0;
+
+	for (uint32_t g = 0; g < groups->len; g++)
+		count += g_array_index(groups, struct rollup_group, g).rows;
+	TRY(column_take(codec, input, count, &values));
+
+	struct stack_sum *sums = (struct stack_sum *)(void *)g_array_set_size(rows, count)->data;
+	TRY(read_row_stacks(values, bounds->stacks, groups, sums));
+	TRY(column_take(codec, input, count, &values));
+	for (size_t i = 0; i < count; i++)
+		sums[i].samples = values[i];
+	TRY(column_take(codec, input, count, &values));
+	for (uint32_t g = 0, i = 0; g < groups->len; g++) {
+		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, g);
+		uint64_t mean = mean_period(group);
+
+		for (uint32_t past = i + group->rows; i < past; i++)
+			sums[i].period = sums[i].samples * mean + unzigzag(values[i]);
+	}
+	return NULL;
+}

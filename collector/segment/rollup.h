@@ -1,0 +1,48 @@
+/* The sums of a run: what a query that covers all of its time reads in place of its samples. */
+#pragma once
+
+#include "collector/segment/block.h"
+
+/* The samples of one event, command and cgroup. */
+struct rollup_group {
+	uint32_t event;
+	uint32_t comm, cgroup; /* strings */
+	uint32_t stacks_cut;   /* whether they have MISC_STACK_CUT */
+	uint64_t samples, period;
+	uint32_t rows; /* how many of the rows are its */
+};
+
+struct stack_sum {
+	uint32_t stack;
+	uint32_t samples;
+	uint64_t period;
+};
+
+/* The notes of one type and event. */
+struct note_sum {
+	uint32_t type, event;
+	uint64_t records, lost;
+};
+
+typedef struct rollup Rollup;
+
+Rollup *rollup_new(void);
+void rollup_free(Rollup *rollup);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rollup, rollup_free)
+
+void rollup_add(Rollup *rollup, const struct block *block);
+
+/*
+ * Appends the groups and note sums to totals, and their sums by stack to rows. Where few stacks
+ * repeat, rows would be no quicker to read than the samples, and nothing is appended to them.
+ */
+void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows);
+
+struct error *rollup_read_totals(Codec *codec, struct cursor *input,
+				 const struct block_bounds *bounds, GArray *groups,
+				 GArray *note_sums);
+
+/* The rows (struct stack_sum) of all groups, one group after the other. */
+struct error *rollup_read_rows(Codec *codec, struct cursor *input,
+			       const struct block_bounds *bounds, const GArray *groups,
+			       GArray *rows);

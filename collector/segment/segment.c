@@ -1,0 +1,132 @@
+#include "collector/segment/segment.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "shared/files.h"
+
+enum {
+	SECTION_MAX_SIZE = 1 << 29
+};
+
+const struct field block_place_fields[] = {
+	RELATIVE_FIELD(struct block_place, start_ns), RELATIVE_FIELD(struct block_place, end_ns),
+	RELATIVE_FIELD(struct block_place, position), FIELD(struct block_place, columns_size),
+	FIELD(struct block_place, records_size),      { 0 },
+};
+
+struct run_index *run_index_new(void)
+{
+	struct run_index *index = g_new0(struct run_index, 1);
+
+	index->blocks = g_array_new(false, false, sizeof(struct block_place));
+	index->groups = g_array_new(false, false, sizeof(struct rollup_group));
+	index->note_sums = g_array_new(false, false, sizeof(struct note_sum));
+	return index;
+}
+
+void run_index_free(struct run_index *index)
+{
+	if (!index)
+		return;
+	g_array_unref(index->blocks);
+	g_array_unref(index->groups);
+	g_array_unref(index->note_sums);
+	g_free(index);
+}
+
+struct segment_reader segment_reader_new(void)
+{
+	return (struct segment_reader){ -1, codec_new(), g_byte_array_new() };
+}
+
+void segment_reader_clear(struct segment_reader *reader)
+{
+	g_clear_pointer(&reader->codec, codec_free);
+	g_clear_pointer(&reader->section, g_byte_array_unref);
+}
+
+struct error *stored_bytes_read(int fd, uint64_t position, uint64_t size, GByteArray *out)
+{
+	if (size > SECTION_MAX_SIZE || position > INT64_MAX - size)
+		return segment_malformed("the place of a section");
+
+	struct error *err =
+		fd_read_at(fd, position, g_byte_array_set_size(out, size)->data, size, "its file");
+	if (err && (err->errnum == 0 || err->errnum == EIO))
+		err->code = ERROR_DAMAGED;
+	return err;
+}
+
+static struct error *read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
+				  struct cursor *content)
+{
+	TRY(stored_bytes_read(reader->fd, position, size, reader->section));
+	return section_open(span_of_array(reader->section), content);
+}
+
+static struct error *check_header(struct segment_reader *reader)
+{
+	TRY(stored_bytes_read(reader->fd, 0, SEGMENT_HEADER_SIZE, reader->section));
+
+	struct cursor header = cursor_over(span_of_array(reader->section));
+	struct span magic = { (const uint8_t *)SEGMENT_MAGIC, strlen(SEGMENT_MAGIC) };
+	if (!span_equal(cursor_span(&header, magic.size), magic) ||
+	    cursor_u32(&header) != SEGMENT_VERSION)
+		return error_new(ERROR_DAMAGED, "its header is not that of a segment of version %d",
+				 SEGMENT_VERSION);
+	return NULL;
+}
+
+struct error *segment_read_dictionary(struct segment_reader *reader, struct dictionary **dictionary)
+{
+	struct stat status;
+	struct cursor content;
+
+	TRY(check_header(reader));
+	if (fstat(reader->fd, &status) < 0)
+		return error_errno(errno, "reading a segment");
+
+	uint64_t end = (uint64_t)status.st_size - sizeof(uint64_t);
+	TRY(stored_bytes_read(reader->fd, end, sizeof(uint64_t), reader->section));
+
+	uint64_t size = load_u64(reader->section->data);
+	TRY(read_section(reader, end - size, size, &content));
+	return dictionary_read(reader->codec, &content, dictionary);
+}
+
+struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,
+				 const struct block_bounds *bounds, struct run_index *index)
+{
+	struct cursor content;
+
+	TRY(read_section(reader, position, size, &content));
+	index->rows_size = cursor_varint(&content);
+	index->rows_position = position - index->rows_size;
+	TRY(table_take(reader->codec, &content, index->blocks, block_place_fields));
+	return rollup_read_totals(reader->codec, &content, bounds, index->groups, index->note_sums);
+}
+
+struct error *segment_read_rows(struct segment_reader *reader, const struct run_index *index,
+				const struct block_bounds *bounds, GArray *rows)
+{
+	struct cursor content;
+
+	TRY(read_section(reader, index->rows_position, index->rows_size, &content));
+	return rollup_read_rows(reader->codec, &content, bounds, index->groups, rows);
+}
+
+struct error *segment_read_block(struct segment_reader *reader, const struct block_place *place,
+				 unsigned parts, const struct block_bounds *bounds,
+				 struct block *block)
+{
+	struct cursor content;
+
+	TRY(read_section(reader, place->position, place->columns_size, &content));
+	TRY(block_read_columns(reader->codec, &content, parts, bounds, block));
+	if (!(parts & BLOCK_RECORDS))
+		return NULL;
+	TRY(read_section(reader, place->position + place->columns_size, place->records_size,
+			 &content));
+	return block_read_records(reader->codec, &content, bounds, block);
+}

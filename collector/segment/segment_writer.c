@@ -1,0 +1,154 @@
+#include "collector/segment/segment_writer.h"
+
+#include "shared/files.h"
+
+/* A block is the least that a query reads at an edge, and what a download holds for each stream. */
+enum {
+	BLOCK_SAMPLES_MAX = 1 << 15,
+	BLOCK_MEMORY_MAX = 2 << 20,
+	RUN_SAMPLES_MAX = 1 << 19,
+	RUN_CHUNKS_MAX = 4096,
+	FLUSH_SIZE = 256 << 10,
+};
+
+struct segment_writer {
+	int fd;
+	const struct dictionary *dictionary;
+	Codec *codec;
+	GByteArray *pending;
+	uint64_t flushed;
+	uint64_t samples;
+
+	struct block *block;
+	Rollup *rollup;
+	GArray *places;
+	uint64_t run_samples, run_chunks;
+};
+
+SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
+{
+	SegmentWriter *writer = g_new0(SegmentWriter, 1);
+
+	writer->fd = fd;
+	writer->dictionary = dictionary;
+	writer->codec = codec_new();
+	writer->pending = g_byte_array_new();
+	writer->block = block_new();
+	writer->rollup = rollup_new();
+	writer->places = g_array_new(false, false, sizeof(struct block_place));
+	put_bytes(writer->pending, SEGMENT_MAGIC, strlen(SEGMENT_MAGIC));
+	put_u32(writer->pending, SEGMENT_VERSION);
+	return writer;
+}
+
+void segment_writer_free(SegmentWriter *writer)
+{
+	if (!writer)
+		return;
+	codec_free(writer->codec);
+	g_byte_array_unref(writer->pending);
+	block_free(writer->block);
+	rollup_free(writer->rollup);
+	g_array_unref(writer->places);
+	g_free(writer);
+}
+
+struct block *segment_writer_block(SegmentWriter *writer)
+{
+	return writer->block;
+}
+
+static uint64_t position_of(const SegmentWriter *writer)
+{
+	return writer->flushed + writer->pending->len;
+}
+
+static struct error *flush(SegmentWriter *writer, size_t at_least)
+{
+	if (writer->pending->len < at_least)
+		return NULL;
+	TRY(fd_write_all(writer->fd, span_of_array(writer->pending), "a new segment"));
+	writer->flushed += writer->pending->len;
+	g_byte_array_set_size(writer->pending, 0);
+	return NULL;
+}
+
+/* Returns the section's size. */
+static size_t seal(SegmentWriter *writer, size_t start)
+{
+	section_seal(writer->pending, start);
+	return writer->pending->len - start;
+}
+
+static struct error *end_block(SegmentWriter *writer)
+{
+	struct block *block = writer->block;
+	struct block_place place = { .position = position_of(writer) };
+
+	if (block->chunks->len == 0)
+		return NULL;
+	block_span(block, &place.start_ns, &place.end_ns);
+
+	size_t start = writer->pending->len;
+	block_write_columns(writer->codec, writer->pending, block);
+	place.columns_size = seal(writer, start);
+	start = writer->pending->len;
+	block_write_records(writer->codec, writer->pending, block);
+	place.records_size = seal(writer, start);
+
+	g_array_append_val(writer->places, place);
+	rollup_add(writer->rollup, block);
+	writer->run_samples += block->samples->len;
+	writer->run_chunks += block->chunks->len;
+	block_reset(block);
+	return flush(writer, FLUSH_SIZE);
+}
+
+struct error *segment_writer_added(SegmentWriter *writer)
+{
+	if (writer->block->samples->len >= BLOCK_SAMPLES_MAX ||
+	    block_memory(writer->block) >= BLOCK_MEMORY_MAX)
+		return end_block(writer);
+	return NULL;
+}
+
+bool segment_writer_run_is_full(const SegmentWriter *writer)
+{
+	return writer->run_samples >= RUN_SAMPLES_MAX || writer->run_chunks >= RUN_CHUNKS_MAX;
+}
+
+struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size)
+{
+	g_autoptr(GByteArray) totals = g_byte_array_new();
+
+	TRY(end_block(writer));
+
+	size_t start = writer->pending->len;
+	rollup_write(writer->rollup, writer->codec, totals, writer->pending);
+	size_t rows_size = writer->pending->len > start ? seal(writer, start) : 0;
+
+	*position = position_of(writer);
+	start = writer->pending->len;
+	put_varint(writer->pending, rows_size);
+	table_put(writer->codec, writer->pending, writer->places, block_place_fields);
+	put_span(writer->pending, span_of_array(totals));
+	*size = seal(writer, start);
+
+	rollup_free(writer->rollup);
+	writer->rollup = rollup_new();
+	g_array_set_size(writer->places, 0);
+	writer->samples += writer->run_samples;
+	writer->run_samples = writer->run_chunks = 0;
+	return flush(writer, FLUSH_SIZE);
+}
+
+struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples)
+{
+	size_t start = writer->pending->len;
+
+	dictionary_write(writer->codec, writer->pending, writer->dictionary);
+	put_u64(writer->pending, seal(writer, start));
+	*size = position_of(writer);
+	*samples = writer->samples;
+	return flush(writer, 0);
+}

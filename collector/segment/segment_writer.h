@@ -1,0 +1,24 @@
+/* Writes a segment to a file, run by run. Only its dictionary and one run's sums stay in memory. */
+#pragma once
+
+#include "collector/segment/segment.h"
+
+typedef struct segment_writer SegmentWriter;
+
+/* fd is an empty file. It and dictionary outlive the writer. */
+SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary);
+void segment_writer_free(SegmentWriter *writer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(SegmentWriter, segment_writer_free)
+
+/* The block to add the run's next chunks to. Call segment_writer_added() after each addition. */
+struct block *segment_writer_block(SegmentWriter *writer);
+struct error *segment_writer_added(SegmentWriter *writer);
+
+/* Whether the run is long enough, so that its rollup stays quick to read and small in memory. */
+bool segment_writer_run_is_full(const SegmentWriter *writer);
+
+/* Tells where the run's index lies. */
+struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size);
+
+/* Writes the dictionary, and tells the file's size and how many samples it holds. */
+struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples);

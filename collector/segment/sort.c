@@ -1,0 +1,44 @@
+#include "collector/segment/sort.h"
+
+#include <glib.h>
+#include <string.h>
+
+enum {
+	DIGIT_BITS = 11,
+	DIGITS = 1 << DIGIT_BITS
+};
+
+static void distribute(const struct keyed *from, struct keyed *to, size_t count, unsigned shift)
+{
+	uint32_t starts[DIGITS] = { 0 };
+	uint32_t total = 0;
+
+	for (size_t i = 0; i < count; i++)
+		starts[(from[i].key >> shift) % DIGITS]++;
+	for (size_t digit = 0; digit < DIGITS; digit++) {
+		total += starts[digit];
+		starts[digit] = total - starts[digit];
+	}
+	for (size_t i = 0; i < count; i++)
+		to[starts[(from[i].key >> shift) % DIGITS]++] = from[i];
+}
+
+void sort_keyed(struct keyed *rows, size_t count)
+{
+	g_autofree struct keyed *spare = g_new(struct keyed, count);
+	struct keyed *from = rows;
+	uint64_t differing = 0;
+
+	for (size_t i = 1; i < count; i++)
+		differing |= rows[i].key ^ rows[0].key;
+	while (differing) {
+		unsigned shift = __builtin_ctzll(differing);
+		struct keyed *to = from == rows ? spare : rows;
+
+		distribute(from, to, count, shift);
+		from = to;
+		differing &= ~((uint64_t)(DIGITS - 1) << shift);
+	}
+	if (from != rows)
+		memcpy(rows, from, count * sizeof(*rows));
+}
