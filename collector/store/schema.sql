@@ -31,7 +31,7 @@ CREATE TABLE streams (
 );
 CREATE INDEX streams_by_host ON streams (host);
 
--- Packs (level 0) and segments (levels 1 and up).
+-- Packs (level 0) and segments (1, or 2 once they are too full to merge).
 CREATE TABLE objects (
 	id INTEGER PRIMARY KEY,
 	name TEXT NOT NULL,
@@ -59,7 +59,7 @@ CREATE TABLE runs (
 	PRIMARY KEY (stream, first_sequence)
 );
 CREATE INDEX runs_by_object ON runs (object);
-CREATE INDEX runs_by_end ON runs (end_ns);
+CREATE INDEX runs_by_end ON runs (stream, end_ns);
 
 -- Chunks that a full spool dropped. The chunk itself, if it comes, removes its row.
 CREATE TABLE tombstones (
@@ -90,6 +90,7 @@ CREATE TABLE module_uses (
 	object BIGINT NOT NULL,
 	PRIMARY KEY (module, object)
 );
+CREATE INDEX module_uses_by_object ON module_uses (object);
 
 -- The clock exchanges of a host's latest boots.
 CREATE TABLE boot_clocks (

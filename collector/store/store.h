@@ -2,8 +2,9 @@
 #pragma once
 
 #include "collector/http/request.h"
+#include "collector/store/budget.h"
 #include "collector/store/catalog.h"
-#include "collector/store/objects.h"
+#include "collector/store/pins.h"
 
 /* Zero means the default. */
 struct store_options {
@@ -21,11 +22,18 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
-/* Before an object of size bytes is written: ERROR_NO_SPACE if max_disk leaves no room for it. */
+/*
+ * Before an object of size bytes is written, and outside any transaction: removes the oldest data
+ * if max_disk needs it. ERROR_NO_SPACE if that leaves no room.
+ */
 struct error *store_reserve(Store *store, uint64_t size);
 
 /* After a pack is committed. */
 void store_note_pack(Store *store, uint64_t size);
+
+/* For readers. */
+Pins *store_pins(Store *store);
+Budget *store_new_budget(Store *store);
 
 /* Checks every pack and segment, and prints each damaged one. ERROR_DAMAGED if there is any. */
 struct error *store_verify(Catalog *catalog, Objects *objects);

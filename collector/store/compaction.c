@@ -1,0 +1,152 @@
+/* Chooses what to compact: packs in batches, and segments in tiers of like size. */
+#include "collector/store/store_private.h"
+#include "shared/units.h"
+
+#define PACK_WAIT_NS (30 * NS_PER_SECOND)
+
+enum {
+	BATCH_BYTES_MAX = 32 << 20,
+	SEGMENT_BYTES_MAX = 1 << 30,
+	SMALL_SEGMENT_BYTES = 4 << 20,
+	MERGE_CANDIDATES = 512,
+	MERGE_SOURCES_MAX = 64,
+	/* A merge must grow its largest source this many times, so a sample is rewritten seldom. */
+	TIER_RATIO = 6,
+	/* Retention removes whole objects, so none may be a large part of the time or the room. */
+	RETENTION_GRAIN = 16,
+};
+
+static uint64_t within_grain(const Store *store, uint64_t bytes)
+{
+	return store->options.max_disk ? MIN(bytes, store->options.max_disk / RETENTION_GRAIN)
+				       : bytes;
+}
+
+uint64_t compaction_batch_bytes(const Store *store)
+{
+	return MAX(1, within_grain(store, MIN(BATCH_BYTES_MAX, store->options.memory / 10)));
+}
+
+static const struct stored_object *object_at(const GArray *objects, unsigned index)
+{
+	return &g_array_index(objects, struct stored_object, index);
+}
+
+static bool arrived_together(const Store *store, const struct stored_object *first,
+			     const struct stored_object *last)
+{
+	return last->last_arrival - first->first_arrival <=
+	       store->options.retain_ns / RETENTION_GRAIN;
+}
+
+/* Leaves the oldest batch in packs, or nothing if it is small and young enough to wait. */
+static void choose_packs(Store *store, GArray *packs, bool everything)
+{
+	uint64_t bytes = 0;
+	unsigned count = 0;
+
+	while (count < packs->len && bytes < compaction_batch_bytes(store) &&
+	       (count == 0 ||
+		arrived_together(store, object_at(packs, 0), object_at(packs, count))))
+		bytes += object_at(packs, count++)->size;
+
+	bool due =
+		everything || count < packs->len || count == COMPACTION_BATCH_PACKS ||
+		bytes >= compaction_batch_bytes(store) ||
+		(count && catalog_now(store->catalog, NULL) - object_at(packs, 0)->first_arrival >=
+				  PACK_WAIT_NS);
+	g_array_set_size(packs, due ? count : 0);
+}
+
+/* How many segments from first on are worth merging; 0 for none. */
+static unsigned merge_length(const Store *store, const GArray *segments, unsigned first,
+			     bool everything)
+{
+	uint64_t bytes = 0;
+	uint64_t largest = 0;
+	unsigned best = 0;
+
+	for (unsigned count = 1; count <= MIN(segments->len - first, MERGE_SOURCES_MAX); count++) {
+		const struct stored_object *last = object_at(segments, first + count - 1);
+
+		bytes += last->size;
+		largest = MAX(largest, last->size);
+		if (bytes > within_grain(store, SEGMENT_BYTES_MAX) ||
+		    !arrived_together(store, object_at(segments, first), last))
+			break;
+
+		bool worth_asking = bytes <= SMALL_SEGMENT_BYTES || bytes >= largest + largest / 4;
+		if (count > 1 &&
+		    (everything ? worth_asking
+				: bytes >= largest * TIER_RATIO || count == MERGE_SOURCES_MAX))
+			best = count;
+	}
+	return best;
+}
+
+static void choose_segments(const Store *store, GArray *segments, bool everything)
+{
+	for (unsigned first = 0; first < segments->len; first++) {
+		unsigned count = merge_length(store, segments, first, everything);
+		if (count) {
+			g_array_set_size(segments, first + count);
+			g_array_remove_range(segments, 0, first);
+			return;
+		}
+	}
+	g_array_set_size(segments, 0);
+}
+
+static struct error *choose(Store *store, bool everything, int64_t until_ns, GArray *sources)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(inventory_objects(
+		transaction,
+		SELECT_OBJECTS "WHERE level = 0 AND damaged = 0 AND first_arrival <= $1 "
+			       "ORDER BY first_arrival, id LIMIT $2",
+		SQL_ARGS(SQL_INT(until_ns), SQL_INT(COMPACTION_BATCH_PACKS)), sources));
+	choose_packs(store, sources, everything);
+	if (sources->len)
+		return NULL;
+
+	TRY(inventory_objects(transaction,
+			      SELECT_OBJECTS
+			      "WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0 "
+			      "ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id",
+			      SQL_ARGS(SQL_INT(MERGE_CANDIDATES)), sources));
+	choose_segments(store, sources, everything);
+	return NULL;
+}
+
+static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return transaction_get(transaction,
+			       "SELECT MAX(first_arrival) FROM objects WHERE level = 0",
+			       SQL_NO_ARGS, arrival);
+}
+
+struct error *compaction_run(Store *store, bool everything, uint64_t *chunks)
+{
+	/* Packs that come meanwhile wait for the next run, so this one ends under any load. */
+	int64_t until_ns = INT64_MIN;
+
+	TRY(newest_pack_arrival(store, &until_ns));
+	while (!store->stopping) {
+		g_autoptr(GArray) sources = stored_objects_new();
+
+		TRY(choose(store, everything, until_ns, sources));
+		if (sources->len == 0)
+			break;
+
+		/* A conflict means that retention took a source; what is left is chosen again. */
+		g_autoptr(Error) err = rewrite_objects(store, sources, chunks);
+		if (err && err->code != ERROR_CONFLICT)
+			return g_steal_pointer(&err);
+	}
+	return NULL;
+}

@@ -1,0 +1,227 @@
+/* Removes the data that arrived first, when it is too old or its room is needed. */
+#include <inttypes.h>
+
+#include "collector/store/store_private.h"
+#include "shared/log.h"
+#include "shared/units.h"
+
+#define DAY_NS (NS_PER_SECOND * 24 * 3600)
+
+enum {
+	REMOVAL_BATCH = 256,
+	/* What the commit of one object may add to the catalog and its log. */
+	CATALOG_GROWTH = 48 << 10,
+};
+
+struct removal {
+	uint64_t objects, bytes, samples;
+	int64_t last_arrival;
+};
+
+static struct error *remove_from_catalog(Store *store, const GArray *objects)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	for (unsigned i = 0; i < objects->len; i++) {
+		const struct stored_object *object =
+			&g_array_index(objects, struct stored_object, i);
+
+		TRY(transaction_run(
+			transaction,
+			"UPDATE streams SET expired_sequence = gone.sequence FROM "
+			"(SELECT stream, MAX(last_sequence) AS sequence FROM runs WHERE object = $1 "
+			"GROUP BY stream) AS gone "
+			"WHERE streams.id = gone.stream AND expired_sequence < gone.sequence",
+			SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
+		TRY(inventory_remove(transaction, object));
+	}
+	return transaction_commit(transaction);
+}
+
+static struct error *list_oldest(Store *store, int64_t before_ns, GArray *objects)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return inventory_objects(transaction,
+				 SELECT_OBJECTS
+				 "WHERE last_arrival < $1 ORDER BY last_arrival, id LIMIT $2",
+				 SQL_ARGS(SQL_INT(before_ns), SQL_INT(REMOVAL_BATCH)), objects);
+}
+
+/* Removes what arrived before before_ns, oldest first, until bytes are gone. */
+static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t bytes,
+				   struct removal *removal)
+{
+	while (removal->bytes < bytes) {
+		g_autoptr(GArray) objects = stored_objects_new();
+		unsigned count = 0;
+
+		TRY(list_oldest(store, before_ns, objects));
+		for (uint64_t chosen = removal->bytes; count < objects->len && chosen < bytes;)
+			chosen += g_array_index(objects, struct stored_object, count++).size;
+		if (count == 0)
+			break;
+
+		/* A conflict means that compaction has replaced one of them. */
+		g_autoptr(Error) err = remove_from_catalog(store, g_array_set_size(objects, count));
+		if (err && err->code != ERROR_CONFLICT)
+			return g_steal_pointer(&err);
+		for (unsigned i = 0; !err && i < count; i++) {
+			const struct stored_object *object =
+				&g_array_index(objects, struct stored_object, i);
+
+			pins_retire(store->pins, object->name, object->size);
+			removal->objects++;
+			removal->bytes += object->size;
+			removal->samples += object->samples;
+			removal->last_arrival = object->last_arrival;
+		}
+	}
+	return NULL;
+}
+
+static struct error *remove_and_tell(Store *store, const char *reason, int64_t before_ns,
+				     uint64_t bytes, struct removal *removal)
+{
+	struct error *err = remove_oldest(store, before_ns, bytes, removal);
+
+	if (removal->objects) {
+		g_autofree char *until = format_time(removal->last_arrival);
+		log_info("%s: removed %" PRIu64 " samples that arrived up to %s (%" PRIu64
+			 " bytes in %" PRIu64 " objects)",
+			 reason, removal->samples, until, removal->bytes, removal->objects);
+	}
+	return err;
+}
+
+/* A stream that may go on keeps its row for longer: without it, its past would read as missing. */
+#define STREAM_IS_OVER                                                                             \
+	"last_arrival < $1 AND (last_sequence IS NOT NULL OR last_arrival < $2) AND "              \
+	"NOT EXISTS (SELECT 1 FROM runs WHERE stream = streams.id) AND NOT EXISTS "                \
+	"(SELECT 1 FROM tombstones WHERE stream = streams.id AND arrival >= $1)"
+
+static struct error *any_rows_to_forget(Store *store, struct sql_arguments times, int64_t *any)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return transaction_get(
+		transaction,
+		"SELECT 1 WHERE EXISTS (SELECT 1 FROM tombstones WHERE arrival < $1) OR "
+		"EXISTS (SELECT 1 FROM streams WHERE " STREAM_IS_OVER ")",
+		times, any);
+}
+
+static struct error *forget_rows(Store *store, int64_t now_ns, int64_t before_ns)
+{
+	struct sql_arguments times = SQL_ARGS(SQL_INT(before_ns), SQL_INT(now_ns - 7 * DAY_NS));
+	struct sql_arguments before = { times.values, 1 };
+	g_autoptr(Transaction) transaction = NULL;
+	int64_t any = 0;
+
+	TRY(any_rows_to_forget(store, times, &any));
+	if (!any)
+		return NULL;
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(transaction_run(
+		transaction,
+		"UPDATE streams SET expired_sequence = gone.sequence FROM "
+		"(SELECT stream, MAX(sequence) AS sequence FROM tombstones WHERE arrival < $1 "
+		"GROUP BY stream) AS gone "
+		"WHERE streams.id = gone.stream AND expired_sequence < gone.sequence",
+		before, NULL, NULL));
+	TRY(transaction_run(transaction, "DELETE FROM tombstones WHERE arrival < $1", before, NULL,
+			    NULL));
+	TRY(transaction_run(transaction, "DELETE FROM streams WHERE " STREAM_IS_OVER, times, NULL,
+			    NULL));
+	TRY(transaction_run(transaction,
+			    "DELETE FROM hosts WHERE last_seen < $1 AND "
+			    "NOT EXISTS (SELECT 1 FROM streams WHERE host = hosts.id)",
+			    before, NULL, NULL));
+	TRY(transaction_run(transaction,
+			    "DELETE FROM boot_clocks WHERE host NOT IN (SELECT id FROM hosts)",
+			    SQL_NO_ARGS, NULL, NULL));
+	return transaction_commit(transaction);
+}
+
+struct error *retention_expire(Store *store)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+	int64_t before_ns = now_ns - store->options.retain_ns;
+	struct removal removal = { 0 };
+
+	TRY(remove_and_tell(store, "--retain", before_ns, UINT64_MAX, &removal));
+	TRY(forget_rows(store, now_ns, before_ns));
+	TRY(symbol_files_remove_unused(store, before_ns));
+	return removal.objects ? catalog_trim(store->catalog) : NULL;
+}
+
+static struct error *removable_bytes(Store *store, int64_t *bytes)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return transaction_get(transaction,
+			       "SELECT (SELECT COALESCE(SUM(size), 0) FROM objects) + "
+			       "(SELECT COALESCE(SUM(size), 0) FROM symbol_files)",
+			       SQL_NO_ARGS, bytes);
+}
+
+static struct error *measure(Store *store, uint64_t size, bool *fits)
+{
+	TRY(directory_measure(store->options.directory, &store->used_bytes));
+	*fits = store->used_bytes + size <= store->options.max_disk;
+	return NULL;
+}
+
+/* Frees a little more than size needs, so that the next object does not come here again. */
+static struct error *free_room(Store *store, uint64_t size, bool *fits)
+{
+	uint64_t limit = store->options.max_disk;
+
+	TRY(catalog_trim(store->catalog));
+	TRY(measure(store, size, fits));
+	while (!*fits) {
+		/* What queries still read is as good as gone: nothing newer goes in its place. */
+		uint64_t staying =
+			store->used_bytes - MIN(store->used_bytes, pins_retired_bytes(store->pins));
+		struct removal removal = { 0 };
+		int64_t removable = 0;
+
+		TRY(removable_bytes(store, &removable));
+		if (staying + size <= limit || staying + size > limit + (uint64_t)removable)
+			break;
+		TRY(remove_and_tell(store, "--max-disk", INT64_MAX,
+				    staying + size - limit + limit / 32, &removal));
+		TRY(symbol_files_remove_unused(store,
+					       removal.objects ? removal.last_arrival : INT64_MAX));
+		TRY(catalog_trim(store->catalog));
+		TRY(measure(store, size, fits));
+		if (removal.objects == 0)
+			break;
+	}
+	return NULL;
+}
+
+struct error *retention_make_room(Store *store, uint64_t size)
+{
+	uint64_t limit = store->options.max_disk;
+	uint64_t needed = size + CATALOG_GROWTH;
+	bool fits = store->used_bytes + needed <= limit;
+
+	if (!limit)
+		return NULL;
+	if (!fits)
+		TRY(measure(store, needed, &fits));
+	if (!fits)
+		TRY(free_room(store, needed, &fits));
+	if (!fits)
+		return error_new(ERROR_NO_SPACE,
+				 "no room for %" PRIu64 " more bytes: %s holds %" PRIu64
+				 " that cannot be removed now, and --max-disk is %" PRIu64,
+				 size, store->options.directory, store->used_bytes, limit);
+	store->used_bytes += needed;
+	return NULL;
+}

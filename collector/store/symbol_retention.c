@@ -1,0 +1,83 @@
+/*
+ * Removes the symbol files that no segment refers to. Symbols come ahead of their samples, so a
+ * file stays while chunks that may need it are still in packs or still being recorded.
+ */
+#include <inttypes.h>
+
+#include "collector/store/store_private.h"
+#include "shared/log.h"
+#include "shared/units.h"
+
+/* An agent offers a module again after some hours, for as long as it is sampled. */
+#define OFFER_LASTS_NS (NS_PER_SECOND * 24 * 3600)
+
+#define IS_UNUSED                                                                                  \
+	"arrival < $1 AND NOT EXISTS (SELECT 1 FROM module_uses WHERE module = symbol_files.module)"
+
+static struct error *take_file(void *files, const struct sql_value *row)
+{
+	struct stored_object file = { .name = g_strdup(row[0].text), .size = row[1].integer };
+
+	g_array_append_val(files, file);
+	return NULL;
+}
+
+/* Lowers *before_ns to what is safe, and tells whether any file is older. */
+static struct error *find_unused(Store *store, Transaction *transaction, int64_t *before_ns,
+				 int64_t *any)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+	int64_t oldest_pack = INT64_MAX;
+	int64_t recording = 0;
+
+	TRY(transaction_get(
+		transaction,
+		"SELECT MIN(first_arrival) FROM objects WHERE level = 0 AND damaged = 0",
+		SQL_NO_ARGS, &oldest_pack));
+	TRY(transaction_get(transaction,
+			    "SELECT 1 FROM streams WHERE last_sequence IS NULL AND "
+			    "($1 - last_arrival) / 3 < cut_ns LIMIT 1",
+			    SQL_ARGS(SQL_INT(now_ns)), &recording));
+	if (recording || oldest_pack != INT64_MAX)
+		*before_ns = MIN(*before_ns, MIN(now_ns, oldest_pack) - OFFER_LASTS_NS);
+	return transaction_get(transaction,
+			       "SELECT 1 FROM symbol_files WHERE " IS_UNUSED " LIMIT 1",
+			       SQL_ARGS(SQL_INT(*before_ns)), any);
+}
+
+static struct error *take_out_of_catalog(Store *store, int64_t before_ns, GArray *files)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	int64_t any = 0;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(find_unused(store, transaction, &before_ns, &any));
+	if (!any)
+		return NULL;
+
+	g_clear_pointer(&transaction, transaction_free);
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(find_unused(store, transaction, &before_ns, &any));
+	TRY(transaction_run(transaction,
+			    "DELETE FROM symbol_files WHERE " IS_UNUSED " RETURNING object, size",
+			    SQL_ARGS(SQL_INT(before_ns)), take_file, files));
+	return transaction_commit(transaction);
+}
+
+struct error *symbol_files_remove_unused(Store *store, int64_t before_ns)
+{
+	g_autoptr(GArray) files = stored_objects_new();
+	uint64_t bytes = 0;
+
+	TRY(take_out_of_catalog(store, before_ns, files));
+	for (unsigned i = 0; i < files->len; i++) {
+		const struct stored_object *file = &g_array_index(files, struct stored_object, i);
+
+		pins_retire(store->pins, file->name, file->size);
+		bytes += file->size;
+	}
+	if (files->len)
+		log_info("removed %u symbol files that no sample refers to (%" PRIu64 " bytes)",
+			 files->len, bytes);
+	return NULL;
+}

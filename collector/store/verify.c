@@ -1,0 +1,78 @@
+/* Reads every stored byte of every pack and segment. */
+#include <stdio.h>
+
+#include "collector/segment/segment.h"
+#include "collector/store/store_private.h"
+#include "shared/files.h"
+#include "shared/perf/events.h"
+
+static struct error *verify_pack(Objects *objects, const char *name, const GArray *runs)
+{
+	g_autoptr(GByteArray) file = g_byte_array_new();
+
+	for (unsigned i = 0; i < runs->len; i++) {
+		const struct stored_run *run = &g_array_index(runs, struct stored_run, i);
+		TRY(pack_read_chunk(objects, name, run->position, run->size,
+				    first_digest(span_of_array(run->digests)), file));
+	}
+	return NULL;
+}
+
+static struct error *verify_run(struct segment_reader *reader, const struct block_bounds *bounds,
+				const struct stored_run *run)
+{
+	g_autoptr(RunIndex) index = run_index_new();
+	g_autoptr(Block) block = block_new();
+	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
+
+	TRY(segment_read_index(reader, run->position, run->size, bounds, index));
+	for (unsigned i = 0; i < index->blocks->len; i++)
+		TRY(segment_read_block(reader, &g_array_index(index->blocks, struct block_place, i),
+				       BLOCK_WHOLE, bounds, block));
+	return index->rows_size ? segment_read_rows(reader, index, bounds, rows) : NULL;
+}
+
+static struct error *verify_segment(Objects *objects, const char *name, const GArray *runs)
+{
+	g_auto(SegmentReader) reader = segment_reader_new();
+	g_autoptr(Dictionary) dictionary = NULL;
+	g_auto(Fd) fd = -1;
+
+	TRY(stored_object_open(objects, name, &fd));
+	reader.fd = fd;
+	TRY(segment_read_dictionary(&reader, &dictionary));
+
+	struct block_bounds bounds = block_bounds_of(dictionary, EVENTS_MAX);
+	for (unsigned i = 0; i < runs->len; i++)
+		TRY(verify_run(&reader, &bounds, &g_array_index(runs, struct stored_run, i)));
+	return NULL;
+}
+
+struct error *store_verify(Catalog *catalog, Objects *objects)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	g_autoptr(GArray) all = stored_objects_new();
+	unsigned damaged = 0;
+
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	TRY(inventory_objects(transaction, SELECT_OBJECTS "ORDER BY name", SQL_NO_ARGS, all));
+	for (unsigned i = 0; i < all->len; i++) {
+		const struct stored_object *object = &g_array_index(all, struct stored_object, i);
+		g_autoptr(GArray) runs = stored_runs_new();
+
+		TRY(inventory_runs(transaction, object->id, 0, runs));
+
+		g_autoptr(Error) err = object->level == LEVEL_PACK
+					       ? verify_pack(objects, object->name, runs)
+					       : verify_segment(objects, object->name, runs);
+		if (err && err->code != ERROR_DAMAGED)
+			return error_wrap(g_steal_pointer(&err), "%s", object->name);
+		if (err) {
+			printf("%s is damaged: %s\n", object->name, err->message);
+			damaged++;
+		}
+	}
+	return damaged ? error_new(ERROR_DAMAGED, "%u of %u packs and segments are damaged",
+				   damaged, all->len)
+		       : NULL;
+}
