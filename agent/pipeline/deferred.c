@@ -22,6 +22,7 @@ struct deferred {
 	const EventTable *events;
 	struct sink next;
 	uint64_t now;
+	bool finishing; /* no more stacks will come */
 
 	/* Positions count from the stream's start; those before dropped are gone from queue. */
 	GByteArray *queue;
@@ -221,7 +222,7 @@ static struct error *pass_front(Deferred *deferred, const struct held *held,
 	if (held->kind == ITEM_STACK)
 		return pass_stack(deferred, held);
 	if (held->waits) {
-		if (!lacks_stack(deferred, held))
+		if (deferred->finishing || !lacks_stack(deferred, held))
 			return release(deferred, held, record);
 		park(deferred, held, record);
 		return NULL;
@@ -249,12 +250,13 @@ static void compact(Deferred *deferred)
 	}
 }
 
-static struct error *drain(Deferred *deferred, bool all)
+static struct error *drain(Deferred *deferred)
 {
 	while (deferred->front < queue_end(deferred)) {
 		struct held held;
 		struct record record = queue_at(deferred, deferred->front, &held);
-		if (!all && time_between(held.time, deferred->now) <= DEFERRED_HOLD_NS &&
+		if (!deferred->finishing &&
+		    time_between(held.time, deferred->now) <= DEFERRED_HOLD_NS &&
 		    queue_end(deferred) - deferred->front <= DEFERRED_HOLD_BYTES &&
 		    lacks_stack(deferred, &held))
 			break;
@@ -340,15 +342,15 @@ struct error *deferred_take(void *stage, const struct item *item)
 	TRY(describe_item(item, &held));
 	/* What was overdue before this item came must not see it: a cut might have come between. */
 	deferred->now = item->time;
-	TRY(drain(deferred, false));
+	TRY(drain(deferred));
 	TRY(enqueue(deferred, item, &held));
-	return drain(deferred, false);
+	return drain(deferred);
 }
 
 struct error *deferred_advance(Deferred *deferred, uint64_t *time)
 {
 	deferred->now = *time;
-	TRY(drain(deferred, false));
+	TRY(drain(deferred));
 	if (deferred->queue->len) {
 		struct held held;
 		queue_at(deferred, deferred->front, &held);
@@ -359,7 +361,8 @@ struct error *deferred_advance(Deferred *deferred, uint64_t *time)
 
 struct error *deferred_finish(Deferred *deferred)
 {
-	TRY(drain(deferred, true));
+	deferred->finishing = true;
+	TRY(drain(deferred));
 	for (struct parked *parked; (parked = g_queue_peek_head(&deferred->parked));)
 		TRY(unpark(deferred, parked));
 	return NULL;

@@ -2,9 +2,7 @@
 #pragma once
 
 #include "shared/perf/sample.h"
-
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_SECOND UINT64_C(1000000000)
+#include "shared/units.h"
 
 enum item_kind {
 	ITEM_SAMPLE,

@@ -1,5 +1,7 @@
 cmocka = dependency('cmocka')
 
+pipeline_rig = declare_dependency(sources: files('pipeline_rig.c'), dependencies: agent_dep)
+
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
   'backoff': agent_dep,
@@ -8,6 +10,9 @@ unit_tests = {
   'files': shared_dep,
   'options': shared_dep,
   'spool': agent_dep,
+  'pipeline_cutter': pipeline_rig,
+  'pipeline_random': pipeline_rig,
+  'pipeline_stages': pipeline_rig,
   'units': shared_dep,
 }
 
