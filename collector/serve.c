@@ -8,8 +8,24 @@
 #include "collector/symbols/symbols.h"
 #include "shared/log.h"
 
+enum {
+	SYMBOLS_SHARE_OF_MEMORY = 4 /* a quarter */
+};
+
 static struct error *service_start(struct service *service, const CollectorSettings *settings)
 {
+	uint64_t symbol_memory = settings->memory / SYMBOLS_SHARE_OF_MEMORY;
+	const struct store_options store = {
+		.directory = settings->data,
+		.retain_ns = settings->retain_ns,
+		.max_disk = settings->max_disk,
+		.memory = settings->memory - symbol_memory,
+	};
+	TRY(store_open(service->catalog, service->objects, &store, &service->store));
+	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
+	if (settings->debuginfod_urls)
+		symbols_use_servers(service->symbols, service->store,
+				    (const char *const *)settings->debuginfod_urls, settings->data);
 	service->ingest = ingest_new(service);
 	return NULL;
 }
@@ -17,6 +33,8 @@ static struct error *service_start(struct service *service, const CollectorSetti
 static void service_stop(struct service *service)
 {
 	g_clear_pointer(&service->ingest, ingest_free);
+	g_clear_pointer(&service->symbols, symbols_free);
+	g_clear_pointer(&service->store, store_free);
 }
 
 static struct error *open_server(const CollectorSettings *settings, HttpServer **server)

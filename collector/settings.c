@@ -29,6 +29,7 @@ enum option_id {
 	OPTION_TLS_KEY,
 	OPTION_MAX_CONNECTIONS,
 	OPTION_CLIENT_TIMEOUT,
+	OPTION_DEBUGINFOD,
 	/* Those from here on have no place in a file. */
 	OPTION_CONFIG,
 	OPTION_VERIFY,
@@ -50,6 +51,7 @@ static const struct option_spec options[] = {
 	{ "tls-key", NULL, "FILE", "the certificate's PEM private key", OPTION_TLS_KEY },
 	{ "max-connections", NULL, "N", "refuse clients beyond this many (20000)", OPTION_MAX_CONNECTIONS },
 	{ "client-timeout", NULL, "DURATION", "cut off a request that stalls this long (30s)", OPTION_CLIENT_TIMEOUT },
+	{ "debuginfod", NULL, "URL", "ask this server for missing symbols; repeatable", OPTION_DEBUGINFOD },
 	{ "config", NULL, "FILE", "read the settings above from an INI file; flags win", OPTION_CONFIG },
 	{ "verify", NULL, NULL, "check every checksum in DIR, and exit", OPTION_VERIFY },
 	{ "help", "h", NULL, "print this, and exit", OPTION_HELP },
@@ -119,6 +121,17 @@ static struct error *add_names(GStrv *field, const char *list)
 	return NULL;
 }
 
+static struct error *add_urls(GStrv *field, const char *list)
+{
+	TRY(add_names(field, list));
+	for (char **url = *field; *url; url++) {
+		const char *scheme = g_uri_peek_scheme(*url);
+		if (g_strcmp0(scheme, "http") != 0 && g_strcmp0(scheme, "https") != 0)
+			return error_new(ERROR_USAGE, "a URL starts with http:// or https://");
+	}
+	return NULL;
+}
+
 static struct error *choose(CollectorSettings *settings, enum command command)
 {
 	settings->command = MAX(settings->command, command);
@@ -154,6 +167,8 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return set_connections(&settings->max_connections, value);
 	case OPTION_CLIENT_TIMEOUT:
 		return set_seconds(&settings->client_timeout_ns, value, CLIENT_TIMEOUT_MAX_SECONDS);
+	case OPTION_DEBUGINFOD:
+		return add_urls(&settings->debuginfod_urls, value);
 	case OPTION_CONFIG:
 		return set_path(&settings->config_path, value);
 	case OPTION_VERIFY:
@@ -240,6 +255,7 @@ void collector_settings_free(CollectorSettings *settings)
 	g_free(settings->data);
 	g_free(settings->tokens_path);
 	g_strfreev(settings->allowed_hosts);
+	g_strfreev(settings->debuginfod_urls);
 	g_free(settings->certificate_path);
 	g_free(settings->key_path);
 	g_free(settings);

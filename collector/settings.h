@@ -29,6 +29,7 @@ typedef struct collector_settings {
 	char *certificate_path, *key_path;
 	unsigned max_connections;
 	int64_t client_timeout_ns;
+	GStrv debuginfod_urls;
 } CollectorSettings;
 
 /* Flags win over the file. */

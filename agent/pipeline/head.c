@@ -3,10 +3,9 @@
 #include "agent/pipeline/head_tasks.h"
 #include "agent/pipeline/sweeper.h"
 
-/* A mapping's mark: this bit, and above it the last chunk that knew it (the kernel's only). */
-enum {
-	MARK_SAMPLED = 1
-};
+/* A mapping's mark: the last chunk that sampled it, and above that the last that knew it. */
+#define MARK_SAMPLED UINT64_C(0xffffffff)
+#define MARK_KNOWN_SHIFT 32
 
 /* Addresses that need no second look while the process's mappings have this version. */
 struct known_range {
@@ -78,8 +77,8 @@ static struct origin head_origin(const Head *head)
 /* Whether the reader had it already. */
 static bool mark_known(const Head *head, struct mapping *mapping)
 {
-	bool known = head->kernel_told || mapping->mark >> 1 == head->chunk;
-	mapping->mark = head->chunk << 1 | (mapping->mark & MARK_SAMPLED);
+	bool known = head->kernel_told || mapping->mark >> MARK_KNOWN_SHIFT == head->chunk;
+	mapping->mark = head->chunk << MARK_KNOWN_SHIFT | (mapping->mark & MARK_SAMPLED);
 	return known;
 }
 
@@ -117,9 +116,9 @@ static void look_up_frame(Head *head, struct process *process, struct known_rang
 				       mapping->end - mapping->start };
 	if (kernel)
 		tell_kernel_mapping(head, mapping);
-	if (mapping->mark & MARK_SAMPLED)
+	if ((mapping->mark & MARK_SAMPLED) == head->chunk)
 		return;
-	mapping->mark |= MARK_SAMPLED;
+	mapping->mark = (mapping->mark & ~MARK_SAMPLED) | head->chunk;
 	const struct pipeline_hooks *hooks = &head->options.hooks;
 	if (hooks->sampled)
 		hooks->sampled(hooks->context, process->pid, mapping);
@@ -366,5 +365,6 @@ void head_reset(Head *head, uint64_t time)
 	head->last_cgroup = 0;
 	head->kernel_told = head->kernel_missed = false;
 	head->kernel_range.size = 0;
+	head->user_range.size = 0;
 	head->chunk++;
 }

@@ -269,6 +269,7 @@ static struct error *rewrite_mmap(NormalForm *form, const struct record *record,
 {
 	struct mmap_record mmap;
 	TRY(mmap_record_parse(record, &mmap));
+	mmap.time = origin->time;
 	if (mmap_is_host_code(&mmap) && form->hooks.identify)
 		form->hooks.identify(form->hooks.context, &mmap);
 	mmap_record_write(form->buffer, &mmap, origin);

@@ -26,7 +26,7 @@ struct pipeline_hooks {
 	/* An executable mapping is about to be recorded: may set its module. */
 	void (*identify)(void *context, struct mmap_record *mmap);
 
-	/* A frame fell into this mapping for the first time. */
+	/* A frame fell into this mapping for the first time in the open chunk. */
 	void (*sampled)(void *context, uint32_t pid, const struct mapping *mapping);
 
 	/* The path (the caller frees it) of a cgroup that no record has named, or NULL. */

@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 #include <xxhash.h>
 
+#include "agent/delivery/host_clock.h"
 #include "agent/symbols/binary.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
@@ -159,6 +160,15 @@ static bool is_mapped_file(void *context, int fd)
 	return is_same_inode(&file, mmap);
 }
 
+/* Whether a file's time stamp lies after the record: cp overwrites a file and keeps its inode. */
+static bool is_after_record(const struct timespec *stamp, const struct mmap_record *mmap)
+{
+	int64_t age_us = g_get_real_time() - stamp->tv_sec * G_USEC_PER_SEC - stamp->tv_nsec / 1000;
+	uint64_t now = host_clock_now();
+	return mmap->time && mmap->time < now && age_us >= 0 &&
+	       (uint64_t)age_us < (now - mmap->time) / 1000;
+}
+
 /* The usual case, in one system call. A record with a generation needs a closer look. */
 static const struct known_file *identities_recall_path(Identities *identities,
 						       const struct mmap_record *mmap)
@@ -166,7 +176,9 @@ static const struct known_file *identities_recall_path(Identities *identities,
 	struct stat file;
 	if (mmap->inode_generation || mmap->path[0] != '/' || lstat(mmap->path, &file) != 0)
 		return NULL;
-	return is_same_inode(&file, mmap) ? identities_recall(identities, &file) : NULL;
+	if (!is_same_inode(&file, mmap) || is_after_record(&file.st_ctim, mmap))
+		return NULL;
+	return identities_recall(identities, &file);
 }
 
 struct module_id identities_find(Identities *identities, const struct mmap_record *mmap)
@@ -187,8 +199,13 @@ struct module_id identities_find(Identities *identities, const struct mmap_recor
 		return (struct module_id){ 0 };
 	g_auto(Fd) fd = binary.fd;
 	struct stat file;
-	if (!vdso && fstat(fd, &file) == 0)
+	if (!vdso && fstat(fd, &file) == 0) {
+		/* ctime cannot be set back, but moves too when a running program is deleted. */
+		bool still_mapped = binary.reader.known;
+		if (is_after_record(still_mapped ? &file.st_mtim : &file.st_ctim, mmap))
+			return (struct module_id){ 0 };
 		return identities_read(identities, fd, &file);
+	}
 	struct module_id id = identity_of_file(fd);
 	if (native_vdso)
 		identities->native_vdso = id;

@@ -8,11 +8,11 @@
 
 /* The collector keeps a symbol file for as long as it is offered or in use. */
 #define OFFER_AGAIN_US (4 * G_TIME_SPAN_HOUR)
-#define RETRY_US G_TIME_SPAN_MINUTE
+#define RETRY_STEP_US G_TIME_SPAN_MINUTE
 
 enum {
 	OFFERED_MAX = 16384,
-	QUICK_RETRIES = 4,
+	RETRIES_PER_STEP = 4,
 };
 
 struct offered {
@@ -92,9 +92,10 @@ static void modules_tell_of_kernel(Modules *modules)
 /* After a failure, the next process to run the module may live longer or have more rights. */
 static bool offered_is_due(const struct offered *offered, int64_t now_us)
 {
-	if (!g_atomic_int_get(&offered->outcome->failed))
-		return now_us - offered->time_us >= OFFER_AGAIN_US;
-	return offered->failures < QUICK_RETRIES || now_us - offered->time_us >= RETRY_US;
+	int64_t pause_us = OFFER_AGAIN_US;
+	if (g_atomic_int_get(&offered->outcome->failed))
+		pause_us = MIN(pause_us, offered->failures / RETRIES_PER_STEP * RETRY_STEP_US);
+	return now_us - offered->time_us >= pause_us;
 }
 
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping)
@@ -116,6 +117,7 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 	};
 	if (before && g_atomic_int_get(&before->outcome->failed))
 		offered->failures = before->failures + 1;
+	offered->outcome->quiet = offered->failures > 0;
 	/* Forgetting costs one more offer of each module that is still in use. */
 	if (g_hash_table_size(modules->offered) >= OFFERED_MAX)
 		g_hash_table_remove_all(modules->offered);

@@ -92,9 +92,10 @@ static struct error *offer_write(void *context, int fd)
 		err = kernel_write_module(&offer->module, fd);
 	else
 		err = offer_write_binary(offer, fd);
-	if (!err)
-		return NULL;
-	g_atomic_int_set(&offer->outcome->failed, true);
+	g_atomic_int_set(&offer->outcome->failed, err != NULL);
+	/* The file is still empty then, which says that there is nothing to send. */
+	if (err && err->code == ERROR_NOT_FOUND && offer->outcome->quiet)
+		g_clear_pointer(&err, error_free);
 	g_autofree char *printable = g_strescape(offer->path, NULL);
 	return error_wrap(err, "no function names for %s", printable);
 }

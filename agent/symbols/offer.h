@@ -7,6 +7,7 @@
 
 /* Outlives its offer, in a g_atomic_rc_box. */
 struct offer_outcome {
+	bool quiet; /* an earlier offer has told the user that the file is missing */
 	int failed; /* atomic: the symbols were wanted and could not be written */
 };
 

@@ -29,11 +29,7 @@ struct slim {
 
 static bool is_dwarf(const char *name)
 {
-	static const char *const needed[] = { "info",        "abbrev",  "line",     "line_str",
-					      "str",         "ranges",  "rnglists", "addr",
-					      "str_offsets", "aranges", NULL };
-	return g_str_has_prefix(name, ".debug_") &&
-	       g_strv_contains(needed, name + strlen(".debug_"));
+	return g_str_has_prefix(name, ".debug_") || strcmp(name, ".gnu_debugaltlink") == 0;
 }
 
 /* Whether elf has debug data, and little enough to send unasked. */

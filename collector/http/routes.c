@@ -4,6 +4,7 @@
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/hosts.h"
+#include "collector/symbols/symbols.h"
 #include "shared/chunk/chunk.h"
 #include "shared/protocol.h"
 
@@ -18,8 +19,11 @@ const struct route route_table[] = {
 	{ "PUT", API "streams/*/chunks/*", route_put_chunk, ROUTE_INGEST, .max_body = CHUNK_MAX_SIZE },
 	{ "GET", API "streams/*", route_stream, ROUTE_INGEST },
 	{ "GET", API "clock", route_clock, ROUTE_INGEST },
+	{ "POST", API "symbols/*/offer", route_symbols_offer, ROUTE_INGEST },
+	{ "PUT", API "symbols/*", route_symbols_put, ROUTE_UPLOAD, .max_body = SYMBOL_FILE_MAX },
 
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
+	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 
 	{ 0 },
 };

@@ -39,6 +39,7 @@ static struct error *write_pack(struct service *service, GPtrArray *arrivals, st
 	}
 	if (count == 1)
 		return NULL;
+	TRY(store_reserve(service->store, pack->size));
 	pack->name = objects_new_name("packs");
 	return objects_put(service->objects, pack->name, parts, count);
 }
@@ -93,6 +94,8 @@ struct error *batch_store(struct service *service, GPtrArray *arrivals)
 
 	if (pack.name && !maybe_referenced)
 		log_as_warning(objects_delete(service->objects, pack.name));
+	else if (pack.name && !err)
+		store_note_pack(service->store, pack.size);
 	/* An emptied log lets the next commit through on a disk that has little room. */
 	if (err && err->code == ERROR_NO_SPACE)
 		error_free(catalog_trim(service->catalog));

@@ -1,6 +1,7 @@
 collector_sources += files(
   'demangle.c',
   'elf_names.c',
+  'fetcher.c',
   'go_names.c',
   'layout.c',
   'plt_names.c',
@@ -12,4 +13,4 @@ collector_sources += files(
   'table_cache.c',
 )
 
-collector_libraries += [cc.find_library('iberty'), dependency('liblzma')]
+collector_libraries += [cc.find_library('iberty'), dependency('libcurl'), dependency('liblzma')]

@@ -38,3 +38,19 @@ struct error *route_symbols_put(struct service *service, Request *request)
 	reply_about(request, &module, "stored", stored);
 	return NULL;
 }
+
+struct error *route_buildid(struct service *service, Request *request)
+{
+	struct module_id module;
+	TRY(request_module(request, &module));
+	const char *kind = request_path_part(request, 1);
+	bool code = strcmp(kind, "executable") == 0;
+	if (!code && strcmp(kind, "debuginfo") != 0)
+		return error_new(ERROR_NOT_FOUND, "only debuginfo and executable are served");
+	GBytes *file = NULL;
+	TRY(symbols_get_file(service->symbols, &module, code, &file));
+	g_autofree char *size = g_strdup_printf("%zu", g_bytes_get_size(file));
+	request_add_reply_header(request, "X-DEBUGINFOD-SIZE", size);
+	request_reply(request, 200, "application/octet-stream", file);
+	return NULL;
+}

@@ -1,5 +1,6 @@
 #include "collector/symbols/symbols.h"
 
+#include "collector/symbols/fetcher.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/table_cache.h"
 #include "shared/log.h"
@@ -11,6 +12,8 @@ struct symbols {
 	Catalog *catalog;
 	Objects *objects;
 	TableCache *cache;
+	Fetcher *fetcher; /* may be NULL */
+	Store *store;     /* for what it fetches */
 };
 
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes)
@@ -24,8 +27,24 @@ void symbols_free(Symbols *symbols)
 {
 	if (!symbols)
 		return;
+	g_clear_pointer(&symbols->fetcher, fetcher_free);
 	table_cache_free(symbols->cache);
 	g_free(symbols);
+}
+
+static struct error *keep_fetched(void *context, const struct module_id *module, int fd)
+{
+	Symbols *symbols = context;
+	bool stored;
+	return symbols_put(symbols, symbols->store, module, fd, &stored);
+}
+
+void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls,
+			 const char *scratch_directory)
+{
+	symbols->store = store;
+	symbols->fetcher = fetcher_new(&(struct fetcher_options){
+		urls, scratch_directory, SYMBOL_FILE_MAX, keep_fetched, symbols });
 }
 
 static struct error *symbols_list(Symbols *symbols, const char *module, struct stored_files *stored)
@@ -58,11 +77,46 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	char hex[MODULE_HEX_SIZE];
 	struct loading loading = { .objects = symbols->objects };
 	TRY(symbols_list(symbols, module_id_hex(module, hex), &loading.stored));
+	if (symbols->fetcher && module->kind == MODULE_BUILD_ID &&
+	    !(loading.stored.contents & CONTENTS_SYMTAB) && fetcher_ask(symbols->fetcher, module))
+		TRY(symbols_list(symbols, hex, &loading.stored));
 	if (!loading.stored.count)
 		return NULL;
 	const char *newest = loading.stored.files[loading.stored.count - 1].object;
 	return error_wrap(table_cache_get(symbols->cache, newest, load_stored, &loading, table),
 			  "reading the symbols of %s", hex);
+}
+
+static bool elf_has_code(Elf *elf)
+{
+	GElf_Shdr header;
+	return elf_section_named(elf, ".text", &header) && header.sh_type == SHT_PROGBITS;
+}
+
+struct error *symbols_get_file(Symbols *symbols, const struct module_id *module, bool code,
+			       GBytes **file)
+{
+	char hex[MODULE_HEX_SIZE];
+	struct stored_files stored;
+	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));
+	for (unsigned wanted = CONTENTS_DWARF; wanted; wanted >>= 1) {
+		/* A client keeps what it gets, so a file without names would only shut others out.
+		 */
+		if (wanted == CONTENTS_LAYOUT && !code)
+			break;
+		for (unsigned i = 0; i < stored.count; i++) {
+			if (!(stored.files[i].contents & wanted))
+				continue;
+			g_auto(ElfImage) image = { 0 };
+			TRY(stored_file_open(symbols->objects, &stored.files[i], &image));
+			if (code && !elf_has_code(image.elf))
+				continue;
+			*file = g_mapped_file_get_bytes(image.mapping);
+			return NULL;
+		}
+	}
+	return error_new(ERROR_NOT_FOUND, "there is no %s for %s",
+			 code ? "executable" : "debug file", hex);
 }
 
 static struct error *arrival_refresh(Transaction *transaction, const char *module, int64_t now)

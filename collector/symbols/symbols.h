@@ -8,12 +8,20 @@
 #include "collector/symbols/demangle.h"
 #include "collector/symbols/symbol_table.h"
 
+enum {
+	SYMBOL_FILE_MAX = 1 << 30
+};
+
 typedef struct symbols Symbols;
 
 /* Keeps at most about cache_bytes of tables in memory. */
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes);
 void symbols_free(Symbols *symbols);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Symbols, symbols_free)
+
+/* From now on, modules without a full symbol table are looked for on these debuginfod servers. */
+void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls,
+			 const char *scratch_directory);
 
 /* *table is NULL if there is no symbol file for module yet. */
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
@@ -28,5 +36,9 @@ struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bo
 struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
 			  bool *stored);
 
-/* POST symbols/HEX/offer and PUT symbols/HEX */
-route_handler route_symbols_offer, route_symbols_put;
+/* The stored file that serves a debugger best, or with code the program itself if there is one. */
+struct error *symbols_get_file(Symbols *symbols, const struct module_id *module, bool code,
+			       GBytes **file);
+
+/* POST symbols/HEX/offer, PUT symbols/HEX, and debuginfod's GET /buildid/HEX/KIND */
+route_handler route_symbols_offer, route_symbols_put, route_buildid;

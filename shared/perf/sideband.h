@@ -18,6 +18,7 @@ struct mmap_record {
 	uint32_t major, minor;
 	uint64_t inode, inode_generation;
 	const char *path;
+	uint64_t time; /* only for the pipeline's identify hook: the record's */
 };
 
 struct comm_record {

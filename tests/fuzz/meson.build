@@ -1,6 +1,8 @@
 # Each NAME is fuzz_NAME.c, linked with the part that it tests. Its first inputs are in seeds/NAME/.
 fuzz_targets = {
   'clock': collector_dep,
+  'elf_names': collector_dep,
+  'elf_slim': agent_dep,
   'options': shared_dep,
   'tombstones': agent_dep,
   'units': shared_dep,

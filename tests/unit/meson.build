@@ -13,6 +13,8 @@ unit_tests = {
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,
   'pipeline_stages': pipeline_rig,
+  'symbol_access': agent_dep,
+  'symbol_tables': collector_dep,
   'units': shared_dep,
 }
 

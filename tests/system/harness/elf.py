@@ -1,0 +1,106 @@
+"""Building small programs in many ways, and what binutils say about them."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from .machine import require_program
+
+# program [--gate] [MILLISECONDS]: computes in one function, whose name -DNAME= sets.
+SPIN = r"""
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+#ifndef NAME
+#define NAME own_work
+#endif
+__attribute__((noipa)) static void NAME(long milliseconds)
+{
+    while (clock() / 1000 < milliseconds)
+        for (volatile int i = 0; i < 200000; i++) {}
+}
+int main(int argc, char **argv)
+{
+    char byte;
+    if (argc > 1 && !strcmp(argv[1], "--gate") && write(1, "ready\n", 6) + read(0, &byte, 1) < 6)
+        return 1;
+    NAME(atol(argv[argc - 1]));
+    return 0;
+}
+"""
+
+SPIN_GO = """
+package main
+import ("fmt"; "time")
+//go:noinline
+func spin(n int) (sum int) { for i := 0; i < n; i++ { sum += i * i }; return }
+func main() {
+    for start := time.Now(); time.Since(start) < 200*time.Millisecond; { spin(1e6) }
+    fmt.Println()
+}
+"""
+
+
+def tool(*argv: object, **options: object) -> str:
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{argv}: {done.stderr}"
+    return done.stdout
+
+
+def build_c(output: Path, source: str, *flags: object) -> Path:
+    file = output.with_suffix(".c")
+    file.write_text(source)
+    tool("gcc", "-O1", "-fPIC", "-Wl,--build-id", "-o", output, file, *flags)
+    return output
+
+
+def build_go(output: Path, *flags: object) -> Path:
+    file = output.with_suffix(".go")
+    file.write_text(SPIN_GO)
+    tool(require_program("go"), "build", "-ldflags=-B 0x" + os.urandom(20).hex(), *flags,
+         "-o", output, file, env={**os.environ, "CGO_ENABLED": "0", "GOTOOLCHAIN": "local"})
+    return output
+
+
+def build_id(binary: Path) -> str:
+    found = re.search(r"Build ID: (\w+)", tool("readelf", "-n", binary))
+    assert found
+    return found[1]
+
+
+def code_segment(binary: Path) -> tuple[int, int, int]:
+    """Its offset, address and size."""
+    found = re.search(r"LOAD +(\w+) (\w+) \w+ \w+ (\w+) R E", tool("readelf", "-lW", binary))
+    assert found
+    return int(found[1], 16), int(found[2], 16), int(found[3], 16)
+
+
+def code_offsets(binary: Path) -> range:
+    offset, _, size = code_segment(binary)
+    return range(offset, offset + size)
+
+
+def functions(binary: Path) -> list[tuple[int, int, str]]:
+    """Start, end and name of those with a size, at offsets in the file."""
+    offset, address, _ = code_segment(binary)
+    rows = re.findall(r": (\w+) +([1-9]\d*|0x\w+) I?FUNC +\w+ +\w+ +\d+ (.*)",
+                      tool("readelf", "-sW", binary))
+    return [(start := int(value, 16) - address + offset, start + int(size, 0), name)
+            for value, size, name in rows]
+
+
+def split_debug(binary: Path, link: bool = False) -> Path:
+    """Strips binary, and returns its debug file."""
+    debug = binary.with_suffix(".debug")
+    tool("objcopy", "--only-keep-debug", binary, debug)
+    tool("objcopy", "--strip-all", *([f"--add-gnu-debuglink={debug}"] if link else []), binary)
+    return debug
+
+
+def add_minidebuginfo(binary: Path) -> None:
+    """Strips binary but for a .gnu_debugdata section."""
+    debug = split_debug(binary)
+    tool("xz", debug)
+    tool("objcopy", "--add-section", f".gnu_debugdata={debug}.xz", binary)

@@ -1,0 +1,255 @@
+"""Live recordings: the agent finds the right file, and no file that it should not."""
+
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import machine, wait_until
+from harness.elf import SPIN, build_c, build_go, build_id, split_debug, tool
+
+FAST = ("-e", "cpu-clock", "-F", 2000)
+NO_ID = "-Wl,--build-id=none"
+SAME_ID = "-Wl,--build-id=0x" + "5a" * 20
+IDS = pytest.mark.parametrize("id_flag", ["-Wl,--build-id", NO_ID])
+
+
+def hottest(collector, **query):
+    counts = collector.samples_by("symbol", **query)
+    return max(counts, key=counts.get)
+
+
+def stored_bytes(collector):
+    return b"".join(file.read_bytes() for file in collector.data.rglob("symbols/*"))
+
+
+def in_container(directory, mount_point, script):
+    """A command in its own namespaces, where mount_point has the files of directory."""
+    machine.require_root("namespaces")
+    return ["unshare", "--mount", "--pid", "--fork", "sh", "-c",
+            f'mount --bind "$0" "$1" && {script}', directory, mount_point]
+
+
+def run_unseen(agent, collector, start, meanwhile, **options):
+    """Records a gated process, which has ended by the time that the agent hears of it."""
+    process = agent.processes.start(
+        ["sh", "-c", f"read gate; {start}"], stdin=subprocess.PIPE, **options)
+    recorder = agent.start_recording(*FAST, "-p", process.pid, to=collector)
+    recorder.signal(signal.SIGSTOP)
+    process.open_gate().wait()
+    meanwhile()
+    recorder.signal(signal.SIGCONT)
+    return recorder.wait()
+
+
+@pytest.mark.parametrize("flags", ["-static", NO_ID, "-m32", "-m32 -no-pie " + NO_ID])
+def test_kinds_of_binary(lab, agent, collector, flags):
+    if "-m32" in flags and not Path("/usr/lib32/crt1.o").exists():
+        pytest.skip("needs gcc-multilib")
+    binary = build_c(lab.directory / "program", SPIN, *flags.split())
+    try:
+        tool(binary, 0)
+    except OSError:
+        pytest.skip("needs a kernel that runs 32-bit programs")
+    agent.record(*FAST, to=collector, command=[binary, 100])
+    assert hottest(collector) == "own_work"
+
+
+def test_go_without_symbols_or_build_id(lab, agent, collector):
+    binary = build_go(lab.directory / "program", "-ldflags=-s -w -B none")
+    agent.record(*FAST, to=collector, command=[binary])
+    assert hottest(collector) == "main.spin"
+
+
+@IDS
+def test_processes_that_live_10_ms(lab, agent, collector, id_flag):
+    binaries = [build_c(lab.directory / f"p{n}", SPIN, f"-DNAME=work_{n}", id_flag)
+                for n in range(3)]
+    script = "; ".join(f"{binary} 10" for binary in binaries)
+    agent.record(*FAST, to=collector, command=["sh", "-c", script])
+    for n in range(3):
+        assert hottest(collector, match=f'{{comm="p{n}"}}') == f"work_{n}"
+
+
+@IDS
+@pytest.mark.parametrize("privileged", [True, False])
+def test_binary_replaced_while_it_runs(request, lab, collector, user, id_flag, privileged):
+    agent = request.getfixturevalue("agent" if privileged else "user_agent")
+    binary = build_c(user.home / "program", SPIN, id_flag)
+    process = lab.processes.start_gated([binary, 600000], **user.options)
+    build_c(user.home / "upgrade", SPIN, "-DNAME=newer_work", id_flag).rename(binary)
+    recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.1, "-p", process.pid, to=collector)
+    process.open_gate()
+    wait_until(lambda: collector.samples() > 50, "samples")
+    recorder.stop()
+    assert hottest(collector) == "own_work"
+
+
+@IDS
+def test_binary_that_is_deleted_as_it_starts(lab, agent, collector, id_flag):
+    source = SPIN.replace("char byte;", "char byte; unlink(argv[0]);")
+    agent.record(*FAST, to=collector,
+                 command=[build_c(lab.directory / "program", source, id_flag), 500])
+    assert hottest(collector) == "own_work"
+
+
+@IDS
+@pytest.mark.parametrize("how", ["renamed", "overwritten", "recreated"])
+def test_replacement_gives_no_wrong_names(lab, agent, collector, id_flag, how):
+    binary = build_c(lab.directory / "program", SPIN, id_flag)
+    other = build_c(lab.directory / "other", SPIN, "-DNAME=other_work", id_flag)
+
+    def replace():
+        if how == "recreated":
+            binary.unlink()
+        other.rename(binary) if how == "renamed" else shutil.copy(other, binary)
+
+    run_unseen(agent, collector, f"{binary} 50", replace)
+    assert "0x" in hottest(collector)
+    assert "other_work" not in collector.samples_by("symbol")
+
+
+@IDS
+def test_dlopen_at_a_reused_address(lab, agent, collector, id_flag):
+    for name in ("one", "two"):
+        build_c(lab.directory / f"{name}.so", SPIN, "-shared", f"-DNAME=work_{name}", id_flag)
+    host = build_c(lab.directory / "host", r"""
+        #include <dlfcn.h>
+        int main(int argc, char **argv) {
+            char *arguments[][2] = { { "", "100" }, { "", "200" } };
+            for (int i = 0; i < 2; i++) {
+                void *library = dlopen(argv[1 + i], RTLD_NOW);
+                ((int (*)(int, char **))dlsym(library, "main"))(2, arguments[i]);
+                dlclose(library);
+            }
+        }""")
+    agent.record(*FAST, to=collector,
+                 command=[host, lab.directory / "one.so", lab.directory / "two.so"])
+    rows = collector.report(by="dso,symbol")["rows"][:2]
+    assert {(row["dso"], row["symbol"]) for row in rows} == {
+        ("one.so", "work_one"), ("two.so", "work_two")}
+
+
+@IDS
+def test_container_with_another_file_at_the_same_path(lab, agent, collector, id_flag):
+    inside, outside = lab.new_directory("inside"), lab.new_directory("outside")
+    build_c(inside / "program", SPIN, id_flag)
+    build_c(outside / "program", SPIN, "-DNAME=host_work", id_flag)
+    agent.record(*FAST, to=collector, command=in_container(inside, outside, '"$1"/program 500'))
+    assert hottest(collector) == "own_work"
+
+
+def test_ended_process_of_a_container_that_lives_on(lab, agent, collector, user):
+    inside, outside = user.home / "inside", user.home / "outside"
+    for directory in (user.home, inside, outside):
+        directory.mkdir(exist_ok=True)
+        directory.chmod(0o755)
+    build_c(inside / "program", SPIN)
+    container = lab.processes.start(in_container(inside, outside, "echo ready; sleep 600"))
+    container.wait_for("ready", "stdout")
+    run_unseen(agent, collector, f"nsenter -t {container.pid} -m {outside}/program 50", lambda: 0)
+    assert hottest(collector) == "own_work"
+
+
+def test_debug_file_inside_a_container(lab, agent, collector):
+    binary = build_c(lab.directory / "program", SPIN)
+    hex_id, debug = build_id(binary), lab.new_directory("lib") / "debug"
+    place = debug / ".build-id" / hex_id[:2] / f"{hex_id[2:]}.debug"
+    place.parent.mkdir(parents=True)
+    split_debug(binary).rename(debug / "program")
+    place.symlink_to("../../program")
+    Path("/usr/lib/debug").is_dir() or pytest.skip("needs the directory /usr/lib/debug")
+    agent.record(*FAST, to=collector,
+                 command=in_container(debug, "/usr/lib/debug", f"{binary} 500"))
+    assert hottest(collector) == "own_work"
+
+
+CLOCK_READER = r"""
+#include <time.h>
+#include <unistd.h>
+int main(void) {
+    while (clock() < 300000)
+        for (int i = 0; i < 1000; i++) {
+            for (int j = 0; j < 50; j++)
+                time(0);
+            getppid();
+        }
+}"""
+
+
+def test_kernel_and_vdso_read_as_in_perf(root, lab, agent, collector, perf):
+    agent.record(*FAST, command=[build_c(lab.directory / "program", CLOCK_READER)])
+    [chunk] = agent.chunks()
+    theirs = perf.samples_by(chunk, "dso,sym")
+    agent.flush(collector)
+    ours = {(row["dso"], row["symbol"]): row["samples"]
+            for row in collector.report(by="dso,symbol")["rows"] if row["samples"]}
+    dsos = {"program", "[kernel.kallsyms]"} | ({"[vdso]"} if "x86" in platform.machine() else set())
+
+    def named(counts):
+        return {key: n for key, n in counts.items() if key[0] in dsos and "0x" not in key[1]}
+
+    assert {dso for dso, _ in named(ours)} == dsos
+    assert named(ours) == named(theirs)
+
+
+def test_hidden_kallsyms_upload_nothing(root, lab, collector):
+    zeros = lab.directory / "kallsyms"
+    zeros.write_text("".join(f"{0:016x} T {name}\n" for name in ("_stext", "_text", "schedule")))
+    hidden = lab.directory / "agent"
+    hidden.write_text("#!/bin/sh\nexec " + shlex.join([
+        "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/kallsyms && exec "$@"',
+        str(zeros), str(lab.agent("alpha").program)]) + ' "$@"\n')
+    hidden.chmod(0o755)
+    recorder = lab.agent("alpha", program=hidden).record(
+        *FAST, "--chunk-seconds", 0.1, to=collector,
+        command=[build_c(lab.directory / "program", CLOCK_READER)])
+    assert recorder.stderr.count("kernel functions will have no names") == 1
+    assert "[kernel.kallsyms]" in collector.samples_by("dso")
+    assert "main" in collector.samples_by("symbol")
+    assert b"_stext" not in stored_bytes(collector)
+
+
+@pytest.mark.parametrize("trick", ["symlink", "hard link", "rename", "fifo"])
+@pytest.mark.parametrize("id_flag", [SAME_ID, NO_ID])
+def test_swapped_path_gets_no_private_file_sent(root, agent, collector, user, lab, trick, id_flag):
+    binary = build_c(user.home / "program", SPIN, id_flag)
+    secret = build_c(user.home / "secret", SPIN, "-DNAME=secret_work", id_flag)
+    secret.chmod(0o700)
+
+    def swap():
+        binary.unlink()
+        {"symlink": os.symlink, "hard link": os.link, "rename": os.rename,
+         "fifo": lambda _, path: os.mkfifo(path)}[trick](secret, binary)
+
+    run_unseen(agent, collector, f"{binary} 50", swap, **user.options)
+    assert collector.samples_by("dso")["program"] > 0
+    assert b"secret_work" not in stored_bytes(collector)
+
+
+@pytest.mark.parametrize("ended", [False, True])
+@pytest.mark.parametrize("closed", ["binary", "debug file", "fifo", "nothing"])
+def test_only_what_the_process_could_read_is_sent(root, agent, collector, user, ended, closed):
+    os.chown(user.home, 0, 0)
+    user.home.chmod(0o755)
+    binary = build_c(user.home / "program", SPIN)
+    debug = split_debug(binary, link=True)
+    if closed == "binary":
+        binary.chmod(0o711)
+    elif closed == "debug file":
+        debug.chmod(0o600)
+    elif closed == "fifo":
+        debug.unlink()
+        os.mkfifo(debug)
+    if ended:
+        run_unseen(agent, collector, f"{binary} 50", lambda: 0, **user.options)
+    else:
+        process = agent.processes.start([binary, 600000], **user.options)
+        agent.record(*FAST, "--duration", 0.3, "-p", process.pid, to=collector)
+    assert collector.samples_by("dso")["program"] > 0
+    assert (b"own_work" in stored_bytes(collector)) == (closed == "nothing")
