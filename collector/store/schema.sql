@@ -76,7 +76,7 @@ CREATE TABLE tombstones (
 CREATE TABLE symbol_files (
 	module TEXT NOT NULL, -- module_id_hex()
 	position INTEGER NOT NULL, -- in order of arrival
-	contents INTEGER NOT NULL, -- enum contents
+	contents INTEGER NOT NULL, -- enum contents; 0 for a damaged file
 	object TEXT NOT NULL,
 	size BIGINT NOT NULL,
 	digest BIGINT NOT NULL,

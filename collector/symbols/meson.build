@@ -11,6 +11,7 @@ collector_sources += files(
   'symbol_table.c',
   'symbols.c',
   'table_cache.c',
+  'verify.c',
 )
 
 collector_libraries += [cc.find_library('iberty'), dependency('libcurl'), dependency('liblzma')]

@@ -32,6 +32,9 @@ struct error *stored_files_list(Transaction *transaction, const char *module,
 struct error *stored_files_add(Transaction *transaction, const char *module,
 			       const struct stored_file *file)
 {
+	TRY(transaction_run(transaction,
+			    "DELETE FROM symbol_files WHERE module = $1 AND contents = 0",
+			    SQL_ARGS(SQL_TEXT(module)), NULL, NULL));
 	int64_t last = -1;
 	TRY(transaction_get(transaction, "SELECT MAX(position) FROM symbol_files WHERE module = $1",
 			    SQL_ARGS(SQL_TEXT(module)), &last));
@@ -87,6 +90,27 @@ struct error *stored_file_open(Objects *objects, const struct stored_file *file,
 	if (image->size != file->size || image->digest != file->digest)
 		return error_new(ERROR_DAMAGED, "the object %s fails its checksum", file->object);
 	return elf_image_parse(image);
+}
+
+struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, const char *module,
+					const struct stored_files *stored)
+{
+	for (const struct stored_file *file = stored->files; file < stored->files + stored->count;
+	     file++) {
+		g_auto(ElfImage) image = { 0 };
+		g_autoptr(Error) err =
+			file->contents ? stored_file_open(objects, file, &image) : NULL;
+		if (!err || err->code != ERROR_DAMAGED)
+			continue;
+		g_autoptr(Transaction) transaction = NULL;
+		TRY(transaction_begin(catalog, TRANSACTION_WRITE, &transaction));
+		TRY(transaction_run(
+			transaction,
+			"UPDATE symbol_files SET contents = 0 WHERE module = $1 AND object = $2",
+			SQL_ARGS(SQL_TEXT(module), SQL_TEXT(file->object)), NULL, NULL));
+		TRY(transaction_commit(transaction));
+	}
+	return NULL;
 }
 
 /* The layout of the binary itself, where there is one; else what the first file suggests. */

@@ -14,7 +14,7 @@ enum {
 struct stored_file {
 	char object[OBJECT_NAME_SIZE];
 	uint64_t size, digest;
-	unsigned contents;
+	unsigned contents; /* 0 once it was found damaged, so that it is asked for again */
 	int64_t arrival;
 };
 
@@ -28,7 +28,7 @@ struct stored_files {
 struct error *stored_files_list(Transaction *transaction, const char *module,
 				struct stored_files *stored);
 
-/* Adds file's row after the module's others. */
+/* Adds file's row after the module's others, and drops the rows of damaged files. */
 struct error *stored_files_add(Transaction *transaction, const char *module,
 			       const struct stored_file *file);
 
@@ -46,6 +46,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ElfImage, elf_image_clear)
 /* ERROR_DAMAGED if the object is not what was stored. */
 struct error *stored_file_open(Objects *objects, const struct stored_file *file,
 			       struct elf_image *image);
+
+/* Notes in the catalog which of the files are damaged. */
+struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, const char *module,
+					const struct stored_files *stored);
 
 /* The names in all files. A later file names only what the earlier ones leave unnamed. */
 struct error *stored_files_read(Objects *objects, const struct stored_files *stored,

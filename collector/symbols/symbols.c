@@ -83,8 +83,11 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	if (!loading.stored.count)
 		return NULL;
 	const char *newest = loading.stored.files[loading.stored.count - 1].object;
-	return error_wrap(table_cache_get(symbols->cache, newest, load_stored, &loading, table),
-			  "reading the symbols of %s", hex);
+	struct error *err = table_cache_get(symbols->cache, newest, load_stored, &loading, table);
+	if (err && err->code == ERROR_DAMAGED)
+		log_as_warning(stored_files_mark_damaged(symbols->catalog, symbols->objects, hex,
+							 &loading.stored));
+	return error_wrap(err, "reading the symbols of %s", hex);
 }
 
 static bool elf_has_code(Elf *elf)

@@ -40,5 +40,8 @@ struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id
 struct error *symbols_get_file(Symbols *symbols, const struct module_id *module, bool code,
 			       GBytes **file);
 
+/* Checks every symbol file, and prints each damaged one. ERROR_DAMAGED if there is any. */
+struct error *symbols_verify(Catalog *catalog, Objects *objects);
+
 /* POST symbols/HEX/offer, PUT symbols/HEX, and debuginfod's GET /buildid/HEX/KIND */
 route_handler route_symbols_offer, route_symbols_put, route_buildid;

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import machine
+from harness import COLLECTOR, free_port, machine, wait_until
 from harness.elf import (SPIN, add_minidebuginfo, build_c, build_go, build_id, code_offsets,
                          functions, split_debug, tool)
 
@@ -280,11 +280,62 @@ def test_bad_uploads_are_refused_by_cause(lab, collector):
     assert list(collector.data.rglob("symbols/*")) == []
 
 
-def test_damaged_symbol_file_is_named(namer, lab, collector):
+def test_damaged_symbol_file_is_named_and_asked_for_again(namer, lab, collector):
     binary = build_c(lab.directory / "program", SPIN)
-    namer.load(binary, edges(binary)).send()
+    expected, route = edges(binary), f"symbols/{build_id(binary)}"
+    namer.load(binary, expected).send()
     collector.stop()
     [stored] = collector.data.rglob("symbols/*")
     stored.write_bytes(stored.read_bytes().replace(b"own_work", b"bad_work"))
+    assert stored.name in lab.processes.run(
+        [COLLECTOR, "--data", collector.data, "--verify"], status=1).stdout
     answer = collector.start().get("report", status=None, by="symbol")
     assert stored.name in answer.text and "bad_work" not in answer.text
+    assert collector.post(route + "/offer").json()["wanted"]
+    collector.put(route, binary.read_bytes(), status=200)
+    assert_named_as_readelf(namer.ours(), expected)
+
+
+@pytest.fixture
+def debuginfod(lab):
+    """elfutils' server, with the debug file of a stripped program: (URL, program, its names)."""
+    binary = build_c(lab.directory / "program", SPIN, "-g")
+    expected, served, port = edges(binary), lab.new_directory("served"), free_port()
+    split_debug(binary).rename(served / "program.debug")
+    server = lab.processes.start([machine.require_program("debuginfod"), "-v", "-d", ":memory:",
+                                  "-p", port, "-F", served])
+    server.wait_for("started http server")
+    url = f"http://127.0.0.1:{port}"
+    wait_until(lambda: debuginfod_find(lab, url, "debuginfo", binary), "its index")
+    return url, binary, expected
+
+
+def debuginfod_find(lab, url, kind, binary):
+    found = lab.processes.run(
+        [machine.require_program("debuginfod-find"), kind, build_id(binary)], status=None,
+        env={"DEBUGINFOD_URLS": url, "DEBUGINFOD_CACHE_PATH": lab.new_directory("cache")})
+    return Path(found.stdout.strip()) if found.returncode == 0 else None
+
+
+def test_debuginfod_is_asked_only_when_configured(lab, agent, debuginfod):
+    url, binary, expected = debuginfod
+    collector = lab.collector(env={"DEBUGINFOD_URLS": url})
+    namer = Namer(lab, collector, agent).load(binary, expected).send()
+    assert set(namer.ours().values()) == {None}
+    collector.args = ["--debuginfod", f"http://127.0.0.1:{free_port()}", "--debuginfod", url + "/"]
+    collector.restart()
+    wait_until(lambda: None not in namer.ours().values(), "names")
+    assert_named_as_readelf(namer.ours(), expected)
+
+
+def test_collector_answers_debuginfod(namer, lab, collector):
+    binary = build_c(lab.directory / "program", SPIN, "-g")
+    whole = binary.read_bytes()
+    split_debug(binary).unlink()
+    namer.load(binary, code_offsets(binary)[:1]).send()
+    for kind in ("debuginfo", "executable"):
+        assert not debuginfod_find(lab, collector.url, kind, binary)
+    collector.put(f"symbols/{build_id(binary)}", whole, status=200)
+    for kind in ("debuginfo", "executable"):
+        assert debuginfod_find(lab, collector.url, kind, binary).read_bytes() == whole
+    collector.get(f"/buildid/{build_id(binary)}/source/etc/passwd", status=404)
