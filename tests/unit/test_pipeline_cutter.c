@@ -299,6 +299,7 @@ static void test_hooks(void **state)
 	rig_sample(rig, sample);
 	assert_string_equal(rig_finish(rig), "first in /a\nfirst in /b\n"
 					     "500 clock :10 10/10 99 /group3 /a+1 /b+1\n"
+					     "first in /a\nfirst in /b\n"
 					     "500 clock :10 10/10 99 /group3 /a+1 /b+1\n");
 }
 
