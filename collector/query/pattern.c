@@ -1,5 +1,7 @@
 #include "collector/query/pattern.h"
 
+#include <stdatomic.h>
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <stdint.h>
@@ -82,7 +84,8 @@ struct error *pattern_match(Pattern *pattern, const char *subject, bool *matches
 	int64_t took = g_get_monotonic_time() - start;
 
 	*matches = result >= 0;
-	bool exhausted = took > SLOW_MATCH_US && (pattern->slow_us += took) > SLOW_MATCHES_MAX_US;
+	bool exhausted = took > SLOW_MATCH_US &&
+			 atomic_fetch_add(&pattern->slow_us, took) + took > SLOW_MATCHES_MAX_US;
 	if (exhausted || (result < 0 && result != PCRE2_ERROR_NOMATCH))
 		return error_new(ERROR_LIMIT,
 				 "the regular expression '%s' is over the limit on backtracking;"

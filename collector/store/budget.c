@@ -27,8 +27,8 @@ void budget_release(Budget *budget, int64_t bytes)
 
 struct error *budget_charge(Budget *budget, int64_t bytes)
 {
-	int64_t own = budget->used += bytes;
-	int64_t all = budget->pool->used += bytes;
+	int64_t own = atomic_fetch_add(&budget->used, bytes) + bytes;
+	int64_t all = atomic_fetch_add(&budget->pool->used, bytes) + bytes;
 
 	if (bytes <= 0)
 		return NULL;
