@@ -1,4 +1,4 @@
-collector_sources = files('serve.c', 'settings.c', 'verify.c')
+collector_sources = files('backup.c', 'serve.c', 'settings.c', 'verify.c')
 collector_libraries = [shared_dep]
 
 subdir('clock')

@@ -33,6 +33,7 @@ enum option_id {
 	/* Those from here on have no place in a file. */
 	OPTION_CONFIG,
 	OPTION_VERIFY,
+	OPTION_BACKUP,
 	OPTION_HELP,
 	OPTION_VERSION,
 };
@@ -54,6 +55,7 @@ static const struct option_spec options[] = {
 	{ "debuginfod", NULL, "URL", "ask this server for missing symbols; repeatable", OPTION_DEBUGINFOD },
 	{ "config", NULL, "FILE", "read the settings above from an INI file; flags win", OPTION_CONFIG },
 	{ "verify", NULL, NULL, "check every checksum in DIR, and exit", OPTION_VERIFY },
+	{ "backup", NULL, "NEW_DIR", "copy DIR, which may be in use, and exit", OPTION_BACKUP },
 	{ "help", "h", NULL, "print this, and exit", OPTION_HELP },
 	{ "version", "V", NULL, "print the version, and exit", OPTION_VERSION },
 	{ 0 },
@@ -134,6 +136,8 @@ static struct error *add_urls(GStrv *field, const char *list)
 
 static struct error *choose(CollectorSettings *settings, enum command command)
 {
+	if (MIN(settings->command, command) == COMMAND_VERIFY && MAX(settings->command, command) == COMMAND_BACKUP)
+		return error_new(ERROR_USAGE, "give one of --verify and --backup at a time");
 	settings->command = MAX(settings->command, command);
 	return NULL;
 }
@@ -173,6 +177,9 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return set_path(&settings->config_path, value);
 	case OPTION_VERIFY:
 		return choose(settings, COMMAND_VERIFY);
+	case OPTION_BACKUP:
+		TRY(set_path(&settings->backup_path, value));
+		return choose(settings, COMMAND_BACKUP);
 	case OPTION_HELP:
 		return choose(settings, COMMAND_HELP);
 	case OPTION_VERSION:
@@ -253,6 +260,7 @@ void collector_settings_free(CollectorSettings *settings)
 		return;
 	g_free(settings->config_path);
 	g_free(settings->data);
+	g_free(settings->backup_path);
 	g_free(settings->tokens_path);
 	g_strfreev(settings->allowed_hosts);
 	g_strfreev(settings->debuginfod_urls);

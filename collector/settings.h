@@ -9,6 +9,7 @@
 enum command {
 	COMMAND_SERVE,
 	COMMAND_VERIFY,
+	COMMAND_BACKUP,
 	COMMAND_HELP,
 	COMMAND_VERSION,
 };
@@ -17,6 +18,7 @@ typedef struct collector_settings {
 	enum command command;
 	char *config_path;
 	char *data;
+	char *backup_path;
 	struct listen_address address;
 
 	int64_t retain_ns;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #define READ_STEP 16384
@@ -159,4 +160,12 @@ struct error *file_read(const char *path, size_t max_size, GBytes **content)
 	data[size] = '\0';
 	*content = g_bytes_new_take(g_steal_pointer(&data), size);
 	return NULL;
+}
+
+uint64_t descriptor_limit_raise(void)
+{
+	struct rlimit limit = { 0 };
+	getrlimit(RLIMIT_NOFILE, &limit);
+	const struct rlimit raised = { limit.rlim_max, limit.rlim_max };
+	return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : limit.rlim_cur;
 }

@@ -37,3 +37,6 @@ struct error *file_write_durably(const char *path, const struct span *parts, siz
  * the content, outside its size, so that text can be used in place.
  */
 struct error *file_read(const char *path, size_t max_size, GBytes **content);
+
+/* Raises the soft limit on open files to the hard one, and returns the limit now in force. */
+uint64_t descriptor_limit_raise(void);

@@ -1,4 +1,4 @@
-#include <sys/resource.h>
+#include <inttypes.h>
 
 #include "collector/http/server_state.h"
 #include "collector/http/tls.h"
@@ -20,17 +20,11 @@ enum {
 /* Raises the limit on descriptors, and gives the number of connections that fit under it. */
 static unsigned make_room_for_connections(unsigned wanted)
 {
-	struct rlimit limit;
-	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-		return wanted;
-	limit.rlim_cur = limit.rlim_max;
-	setrlimit(RLIMIT_NOFILE, &limit);
-	rlim_t room = limit.rlim_max - MIN(OTHER_DESCRIPTORS, limit.rlim_max / 2);
+	uint64_t limit = descriptor_limit_raise();
+	uint64_t room = limit - MIN(OTHER_DESCRIPTORS, limit / 2);
 	if (room >= wanted)
 		return wanted;
-	log_warning(
-		"the limit of %lu open files leaves room for %lu connections; raise it for more",
-		(unsigned long)limit.rlim_max, (unsigned long)room);
+	log_info("the limit of %" PRIu64 " open files leaves room for %" PRIu64 " connections", limit, room);
 	return (unsigned)room;
 }
 

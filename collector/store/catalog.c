@@ -22,6 +22,11 @@ struct error *catalog_verify(Catalog *catalog)
 	return catalog->backend->verify(catalog);
 }
 
+struct error *catalog_copy(Catalog *catalog, const char *path)
+{
+	return catalog->backend->copy(catalog, path);
+}
+
 struct error *transaction_begin(Catalog *catalog, enum transaction_kind kind,
 				Transaction **transaction)
 {

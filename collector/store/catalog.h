@@ -54,6 +54,9 @@ struct error *catalog_trim(Catalog *catalog);
 /* ERROR_DAMAGED if the database fails its own checks. */
 struct error *catalog_verify(Catalog *catalog);
 
+/* Writes a snapshot to a new SQLite file at path, durably, while others go on writing. */
+struct error *catalog_copy(Catalog *catalog, const char *path);
+
 /* A reader sees one snapshot and waits for nobody. Writers take turns. */
 enum transaction_kind {
 	TRANSACTION_READ,

@@ -8,6 +8,7 @@ struct catalog_backend {
 	int64_t (*now)(Catalog *catalog, int64_t *error_ns);
 	struct error *(*trim)(Catalog *catalog);
 	struct error *(*verify)(Catalog *catalog);
+	struct error *(*copy)(Catalog *catalog, const char *path);
 	struct error *(*begin)(Catalog *catalog, enum transaction_kind kind,
 			       Transaction **transaction);
 	struct error *(*run)(Transaction *transaction, const char *sql,

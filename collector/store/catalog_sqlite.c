@@ -89,6 +89,25 @@ static struct error *backend_verify(Catalog *base)
 			       NULL);
 }
 
+/* SQLite would make the file readable by all, and gives its other files the mode of this one. */
+static struct error *create_private_file(const char *path)
+{
+	g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	return fd < 0 && errno != EEXIST ? error_errno(errno, "creating %s", path) : NULL;
+}
+
+static struct error *backend_copy(Catalog *base, const char *path)
+{
+	struct sqlite_catalog *catalog = (struct sqlite_catalog *)base;
+	g_autofree char *absolute = g_canonicalize_filename(path, NULL);
+	g_autoptr(SqliteConnection) connection = NULL;
+	TRY(create_private_file(path));
+	TRY(sqlite_open(catalog->path, catalog->vfs, &connection));
+	TRY(sqlite_run(connection, "VACUUM INTO $1", SQL_ARGS(SQL_TEXT(absolute)), NULL, NULL));
+	g_auto(Fd) copy = open(path, O_RDONLY | O_CLOEXEC);
+	return copy < 0 || fsync(copy) < 0 ? error_errno(errno, "syncing %s", path) : NULL;
+}
+
 static struct error *take_reader(struct sqlite_catalog *catalog, SqliteConnection **connection)
 {
 	g_autoptr(SqliteConnection) reader = g_async_queue_try_pop(catalog->readers);
@@ -157,6 +176,7 @@ static const struct catalog_backend sqlite_backend = {
 	.now = backend_now,
 	.trim = backend_trim,
 	.verify = backend_verify,
+	.copy = backend_copy,
 	.begin = backend_begin,
 	.run = backend_run,
 	.commit = backend_commit,
@@ -208,13 +228,6 @@ static struct error *open_writer(struct sqlite_catalog *catalog)
 	error_free(sqlite_checkpoint(writer));
 	g_async_queue_push(catalog->writer, g_steal_pointer(&writer));
 	return NULL;
-}
-
-/* SQLite would make the file readable by all, and gives its other files the mode of this one. */
-static struct error *create_private_file(const char *path)
-{
-	g_auto(Fd) fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	return fd < 0 && errno != EEXIST ? error_errno(errno, "creating %s", path) : NULL;
 }
 
 struct error *catalog_open_sqlite(const char *path, Catalog **out)

@@ -5,6 +5,8 @@
 
 #include "shared/files.h"
 
+#define OBJECTS_FOLDER "objects"
+
 static bool has_entries(const char *path)
 {
 	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
@@ -42,8 +44,8 @@ static bool has_content(const char *path)
 
 struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **out)
 {
-	g_autofree char *catalog = g_build_filename(path, "catalog.db", NULL);
-	g_autofree char *objects = g_build_filename(path, "objects", NULL);
+	g_autofree char *catalog = g_build_filename(path, CATALOG_FILE, NULL);
+	g_autofree char *objects = g_build_filename(path, OBJECTS_FOLDER, NULL);
 	/* With a new catalog, every object would count as a leftover and be swept away. */
 	if (!has_content(catalog) && has_entries(objects))
 		return error_new(ERROR_DAMAGED,
@@ -54,7 +56,7 @@ struct error *data_directory_open(const char *path, enum data_access access, Dat
 		make_private_if_empty(path);
 	} else if (!has_content(catalog)) {
 		return error_new(ERROR_NOT_FOUND,
-				 "%s is not a data directory: it has no catalog.db", path);
+				 "%s is not a data directory: it has no " CATALOG_FILE, path);
 	}
 
 	g_autoptr(DataDirectory) data = g_new0(DataDirectory, 1);
@@ -75,4 +77,14 @@ void data_directory_free(DataDirectory *data)
 	catalog_free(data->catalog);
 	fd_close(data->lock);
 	g_free(data);
+}
+
+struct error *data_directory_begin_copy(const char *path, Objects **objects)
+{
+	if (has_entries(path))
+		return error_new(ERROR_CONFLICT, "%s is not empty; name a new directory", path);
+	TRY(directory_create(path));
+	make_private_if_empty(path);
+	g_autofree char *folder = g_build_filename(path, OBJECTS_FOLDER, NULL);
+	return objects_open_directory(folder, objects);
 }

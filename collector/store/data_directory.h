@@ -4,6 +4,8 @@
 #include "collector/store/catalog.h"
 #include "collector/store/objects.h"
 
+#define CATALOG_FILE "catalog.db"
+
 typedef struct data_directory {
 	int lock; /* or -1 */
 	Catalog *catalog;
@@ -19,3 +21,6 @@ enum data_access {
 struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **data);
 void data_directory_free(DataDirectory *data);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DataDirectory, data_directory_free)
+
+/* Makes a data directory that still lacks its catalog, where there is nothing or an empty one. */
+struct error *data_directory_begin_copy(const char *path, Objects **objects);

@@ -5,6 +5,8 @@ fuzz_targets = {
   'elf_slim': agent_dep,
   'options': shared_dep,
   'tombstones': agent_dep,
+  'selector': collector_dep,
+  'tokens': collector_dep,
   'units': shared_dep,
 }
 
