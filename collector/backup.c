@@ -40,8 +40,8 @@ static struct error *list_objects(const char *snapshot_path, GPtrArray *names)
 	TRY(transaction_begin(snapshot, TRANSACTION_READ, &transaction));
 	TRY(transaction_run(transaction, "SELECT name FROM objects ORDER BY level", SQL_NO_ARGS,
 			    add_name, names));
-	return transaction_run(transaction, "SELECT object FROM symbol_files", SQL_NO_ARGS, add_name,
-			       names);
+	return transaction_run(transaction, "SELECT object FROM symbol_files", SQL_NO_ARGS,
+			       add_name, names);
 }
 
 struct held_object {

@@ -136,7 +136,8 @@ static struct error *add_urls(GStrv *field, const char *list)
 
 static struct error *choose(CollectorSettings *settings, enum command command)
 {
-	if (MIN(settings->command, command) == COMMAND_VERIFY && MAX(settings->command, command) == COMMAND_BACKUP)
+	if (MIN(settings->command, command) == COMMAND_VERIFY &&
+	    MAX(settings->command, command) == COMMAND_BACKUP)
 		return error_new(ERROR_USAGE, "give one of --verify and --backup at a time");
 	settings->command = MAX(settings->command, command);
 	return NULL;

@@ -4,6 +4,7 @@
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/hosts.h"
+#include "collector/store/store.h"
 #include "collector/symbols/symbols.h"
 #include "shared/chunk/chunk.h"
 #include "shared/protocol.h"
@@ -22,6 +23,7 @@ const struct route route_table[] = {
 	{ "POST", API "symbols/*/offer", route_symbols_offer, ROUTE_INGEST },
 	{ "PUT", API "symbols/*", route_symbols_put, ROUTE_UPLOAD, .max_body = SYMBOL_FILE_MAX },
 
+	{ "POST", API "compact", route_compact, ROUTE_QUERY },
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 

@@ -24,7 +24,8 @@ static unsigned make_room_for_connections(unsigned wanted)
 	uint64_t room = limit - MIN(OTHER_DESCRIPTORS, limit / 2);
 	if (room >= wanted)
 		return wanted;
-	log_info("the limit of %" PRIu64 " open files leaves room for %" PRIu64 " connections", limit, room);
+	log_info("the limit of %" PRIu64 " open files leaves room for %" PRIu64 " connections",
+		 limit, room);
 	return (unsigned)room;
 }
 

@@ -18,6 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_assert_true(glob_matches(subject, subject));
 	selection_takes_stream(selection, subject, NULL);
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++)
-		g_assert_true(selection_takes(selection, key, subject) || selection_uses(selection, key));
+		g_assert_true(selection_takes(selection, key, subject) ||
+			      selection_uses(selection, key));
 	return 0;
 }
