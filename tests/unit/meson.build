@@ -8,13 +8,17 @@ unit_tests = {
   'catalog': collector_dep,
   'clock': collector_dep,
   'files': shared_dep,
+  'objects': collector_dep,
   'options': shared_dep,
+  'selection': collector_dep,
+  'server': [collector_dep, dependency('libcurl')],
   'spool': agent_dep,
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,
   'pipeline_stages': pipeline_rig,
   'symbol_access': agent_dep,
   'symbol_tables': collector_dep,
+  'tokens': collector_dep,
   'units': shared_dep,
 }
 

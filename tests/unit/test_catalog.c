@@ -1,25 +1,13 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "tests/unit/unit.h"
 
-#include <cmocka.h>
 #include <glib/gstdio.h>
 
 #include "collector/store/catalog.h"
-
-#define assert_ok(call) assert_no_error(call)
 
 struct fixture {
 	char *directory, *path;
 	Catalog *catalog;
 };
-
-static void assert_no_error(struct error *err)
-{
-	if (err)
-		fail_msg("%s", err->message);
-}
 
 static int set_up(void **state)
 {
@@ -35,11 +23,8 @@ static int tear_down(void **state)
 {
 	g_autofree struct fixture *fixture = *state;
 	catalog_free(fixture->catalog);
-	g_remove(fixture->path);
-	int left_behind = g_rmdir(fixture->directory);
 	g_free(fixture->path);
-	g_free(fixture->directory);
-	return left_behind;
+	return unit_remove_directory(fixture->directory);
 }
 
 static Transaction *begin(Catalog *catalog, enum transaction_kind kind)
@@ -148,9 +133,7 @@ static void assert_refused(struct fixture *fixture, const char *change, const ch
 {
 	commit_statement(fixture->catalog, change);
 	catalog_free(g_steal_pointer(&fixture->catalog));
-	g_autoptr(Error) err = catalog_open_sqlite(fixture->path, &fixture->catalog);
-	assert_non_null(err);
-	assert_non_null(strstr(err->message, message));
+	assert_fails(catalog_open_sqlite(fixture->path, &fixture->catalog), ERROR_INVALID, message);
 }
 
 static void test_a_later_version_is_refused(void **state)

@@ -1,0 +1,61 @@
+#include "tests/unit/unit.h"
+
+#include "collector/store/objects.h"
+#include "shared/files.h"
+
+enum {
+	OBJECT_SIZE = 600001 /* a few buffers of a copy, and a bit */
+};
+
+static struct error *add_size(void *total, const char *name, uint64_t size, int64_t written_ns)
+{
+	assert_true(g_str_has_prefix(name, "packs/"));
+	*(uint64_t *)total += size;
+	return NULL;
+}
+
+static uint64_t size_of_packs(Objects *objects)
+{
+	uint64_t total = 0;
+	assert_ok(objects_list(objects, "packs", add_size, &total));
+	return total;
+}
+
+static void test_the_life_of_an_object(void **state)
+{
+	char *directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	g_autoptr(Objects) objects = NULL;
+	assert_ok(objects_open_directory(directory, &objects));
+	assert_int_equal(size_of_packs(objects), 0);
+
+	g_autofree uint8_t *content = g_malloc(OBJECT_SIZE);
+	for (size_t i = 0; i < OBJECT_SIZE; i++)
+		content[i] = (uint8_t)(i % 251);
+	const struct span parts[] = { { content, 5 }, { content + 5, OBJECT_SIZE - 5 } };
+	g_autofree char *first = objects_new_name("packs");
+	g_autofree char *second = objects_new_name("packs");
+	assert_ok(objects_put(objects, first, parts, G_N_ELEMENTS(parts)));
+
+	g_auto(Fd) held = -1;
+	g_auto(Fd) copy = -1;
+	assert_ok(objects_open(objects, first, &held));
+	assert_ok(objects_delete(objects, first));
+	assert_ok(objects_delete(objects, first));
+	assert_fails(objects_open(objects, first, &copy), ERROR_NOT_FOUND, first);
+	assert_ok(objects_put_file(objects, second, held));
+	assert_int_equal(size_of_packs(objects), OBJECT_SIZE);
+
+	g_autofree uint8_t *read_back = g_malloc(OBJECT_SIZE);
+	assert_ok(objects_open(objects, second, &copy));
+	assert_ok(fd_read_at(copy, 0, read_back, OBJECT_SIZE, second));
+	assert_memory_equal(read_back, content, OBJECT_SIZE);
+
+	assert_fails(objects_delete(objects, "packs/../../x"), ERROR_INVALID, "not the name");
+	assert_int_equal(unit_remove_directory(directory), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = { cmocka_unit_test(test_the_life_of_an_object) };
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,268 @@
+/* The HTTP server with routes that stream, fail and block on demand, and libcurl as its client. */
+#include "tests/unit/unit.h"
+
+#include <curl/curl.h>
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+
+#include "collector/http/server.h"
+#include "collector/store/data_directory.h"
+#include "shared/units.h"
+
+enum {
+	PIECE_SIZE = 100000,
+	UPLOAD_SIZE = 3 << 20,
+	BLOCKED_QUERIES = 12, /* more than there are threads for */
+};
+
+#define wait_until(condition)                                                                      \
+	while (!(condition))                                                                       \
+	g_usleep(G_TIME_SPAN_MILLISECOND)
+
+static atomic_int open_streams, blocked_queries;
+static atomic_bool gate_is_open;
+
+struct counter_stream {
+	int64_t made, pieces, failing_piece;
+};
+
+static struct error *counter_next(void *context, GByteArray *out)
+{
+	struct counter_stream *stream = context;
+	if (stream->made == stream->failing_piece)
+		return error_new(ERROR_LIMIT, "told to fail");
+	if (stream->made < stream->pieces)
+		memset(put_space(out, PIECE_SIZE), (int)(stream->made++ & 0xff), PIECE_SIZE);
+	return NULL;
+}
+
+static void counter_release(void *context)
+{
+	g_free(context);
+	open_streams--;
+}
+
+static struct error *route_counter(struct service *service, Request *request)
+{
+	struct counter_stream *stream = g_new0(struct counter_stream, 1);
+	stream->pieces = g_ascii_strtoll(request_path_part(request, 0), NULL, 10);
+	stream->failing_piece = g_ascii_strtoll(request_path_part(request, 1), NULL, 10);
+	open_streams++;
+	request_reply_stream(request, &(struct reply_stream){ "text/plain", "counter", counter_next,
+							      counter_release, stream });
+	return NULL;
+}
+
+static struct error *route_size(struct service *service, Request *request)
+{
+	struct stat status = { 0 };
+	fstat(request_body_fd(request), &status);
+	request_reply_json(request, 200,
+			   json_pack("[Ii]", (json_int_t)status.st_size, (int)status.st_nlink));
+	return NULL;
+}
+
+static struct error *route_blocked(struct service *service, Request *request)
+{
+	blocked_queries++;
+	wait_until(gate_is_open);
+	request_reply_json(request, 200, json_array());
+	return NULL;
+}
+
+static struct error *route_broken(struct service *service, Request *request)
+{
+	return error_errno(ENOENT, "opening a file of the collector's own");
+}
+
+static const struct route routes[] = {
+	{ "GET", "/counter/*/*", route_counter, ROUTE_QUERY },
+	{ "GET", "/blocked", route_blocked, ROUTE_QUERY },
+	{ "GET", "/broken", route_broken, ROUTE_INGEST },
+	{ "PUT", "/size", route_size, ROUTE_UPLOAD, .max_body = UPLOAD_SIZE },
+	{ 0 },
+};
+
+static struct {
+	char *directory, *url;
+	DataDirectory *data;
+	struct service service;
+	HttpServer *server;
+} rig;
+
+static int set_up(void **state)
+{
+	rig.directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	assert_ok(data_directory_open(rig.directory, DATA_CREATE, &rig.data));
+	rig.service.catalog = rig.data->catalog;
+	struct server_options options = { .routes = routes,
+					  .scratch_directory = rig.directory,
+					  .max_connections = 100,
+					  .client_timeout_ns = 60 * NS_PER_SECOND };
+	assert_ok(listen_address_parse("127.0.0.1:0", &options.address));
+	assert_ok(server_open(&options, &rig.server));
+	assert_ok(server_start(rig.server, &rig.service));
+	rig.url = server_url(rig.server);
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	server_free(rig.server);
+	data_directory_free(rig.data);
+	g_free(rig.url);
+	return unit_remove_directory(rig.directory) || open_streams;
+}
+
+typedef struct call {
+	CURL *curl;
+	GString *body;
+	size_t patience; /* it hangs up after this many bytes */
+	bool discards;
+	atomic_size_t received;
+	CURLcode result;
+	long status;
+} Call;
+
+static size_t take_body(char *data, size_t one, size_t size, void *context)
+{
+	Call *call = context;
+	if (!call->discards)
+		g_string_append_len(call->body, data, (gssize)size);
+	return (call->received += size) > call->patience ? 0 : size;
+}
+
+static Call *call_new(const char *path)
+{
+	Call *call = g_new0(Call, 1);
+	call->curl = curl_easy_init();
+	call->body = g_string_new("");
+	call->patience = SIZE_MAX;
+	g_autofree char *url = g_strconcat(rig.url, path, NULL);
+	curl_easy_setopt(call->curl, CURLOPT_URL, url);
+	curl_easy_setopt(call->curl, CURLOPT_PROXY, "");
+	curl_easy_setopt(call->curl, CURLOPT_WRITEFUNCTION, take_body);
+	curl_easy_setopt(call->curl, CURLOPT_WRITEDATA, call);
+	return call;
+}
+
+static void call_free(Call *call)
+{
+	curl_easy_cleanup(call->curl);
+	g_string_free(call->body, true);
+	g_free(call);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Call, call_free)
+
+static void *call_run(void *data)
+{
+	Call *call = data;
+	call->result = curl_easy_perform(call->curl);
+	curl_easy_getinfo(call->curl, CURLINFO_RESPONSE_CODE, &call->status);
+	return call;
+}
+
+static Call *get(const char *path)
+{
+	return call_run(call_new(path));
+}
+
+static void test_a_stream_arrives_whole_plain_or_compressed(void **state)
+{
+	for (int compressed = 0; compressed <= 1; compressed++) {
+		g_autoptr(Call) call = call_new("/counter/50/-1");
+		curl_easy_setopt(call->curl, CURLOPT_ACCEPT_ENCODING, compressed ? "gzip" : NULL);
+		call_run(call);
+		assert_int_equal(call->result, CURLE_OK);
+		assert_int_equal(call->body->len, 50 * PIECE_SIZE);
+		for (size_t i = 0; i < call->body->len; i++)
+			assert_int_equal(call->body->str[i], i / PIECE_SIZE);
+
+		curl_off_t on_the_wire = 0;
+		curl_easy_getinfo(call->curl, CURLINFO_SIZE_DOWNLOAD_T, &on_the_wire);
+		assert_int_equal(on_the_wire < PIECE_SIZE, compressed);
+	}
+	g_autoptr(Call) empty = get("/counter/0/-1");
+	assert_true(empty->result == CURLE_OK && empty->status == 200 && empty->body->len == 0);
+}
+
+static void test_a_failed_stream_cannot_pass_for_a_whole_one(void **state)
+{
+	g_autoptr(Call) at_once = get("/counter/5/0");
+	assert_int_equal(at_once->status, 422);
+	assert_non_null(strstr(at_once->body->str, "told to fail"));
+	g_autoptr(Call) later = get("/counter/5/3");
+	assert_int_equal(later->result, CURLE_PARTIAL_FILE);
+}
+
+static void test_streams_that_nobody_reads_are_released(void **state)
+{
+	for (int i = 0; i < 20; i++) {
+		g_autoptr(Call) call = call_new("/counter/1000000000/-1");
+		call->patience = (size_t)i * PIECE_SIZE;
+		curl_easy_setopt(call->curl, CURLOPT_NOBODY, (long)(i % 2));
+		call_run(call);
+		assert_int_equal(call->result, i % 2 ? CURLE_OK : CURLE_WRITE_ERROR);
+	}
+	wait_until(open_streams == 0);
+}
+
+static void test_stopping_cuts_a_stream(void **state)
+{
+	g_autoptr(Call) call = call_new("/counter/1000000000/-1");
+	call->discards = true;
+	GThread *client = g_thread_new("client", call_run, call);
+	wait_until(call->received > 0);
+	g_clear_pointer(&rig.server, server_free);
+	g_thread_join(client);
+	assert_int_not_equal(call->result, CURLE_OK);
+}
+
+static void test_an_upload_lies_in_an_unlinked_file(void **state)
+{
+	g_autofree char *content = g_malloc0(UPLOAD_SIZE + 1);
+	for (long excess = 0; excess <= 1; excess++) {
+		g_autoptr(Call) call = call_new("/size");
+		curl_easy_setopt(call->curl, CURLOPT_CUSTOMREQUEST, "PUT");
+		curl_easy_setopt(call->curl, CURLOPT_POSTFIELDSIZE, UPLOAD_SIZE + excess);
+		curl_easy_setopt(call->curl, CURLOPT_POSTFIELDS, content);
+		call_run(call);
+		if (excess)
+			assert_int_equal(call->status, 413);
+		else
+			assert_string_equal(call->body->str, "[3145728,0]\n");
+	}
+}
+
+static void test_ingest_does_not_wait_for_queries(void **state)
+{
+	GThread *clients[BLOCKED_QUERIES];
+	for (int i = 0; i < BLOCKED_QUERIES; i++)
+		clients[i] = g_thread_new("client", call_run, call_new("/blocked"));
+	wait_until(blocked_queries >= 8);
+	g_autoptr(Call) ingest = get("/broken");
+	gate_is_open = true;
+	for (int i = 0; i < BLOCKED_QUERIES; i++) {
+		g_autoptr(Call) query = g_thread_join(clients[i]);
+		assert_int_equal(query->status, 200);
+	}
+	/* A 404 would tell an agent to give its chunk up. */
+	assert_int_equal(ingest->status, 500);
+}
+
+#define SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SERVER_TEST(test_a_stream_arrives_whole_plain_or_compressed),
+		SERVER_TEST(test_a_failed_stream_cannot_pass_for_a_whole_one),
+		SERVER_TEST(test_streams_that_nobody_reads_are_released),
+		SERVER_TEST(test_stopping_cuts_a_stream),
+		SERVER_TEST(test_an_upload_lies_in_an_unlinked_file),
+		SERVER_TEST(test_ingest_does_not_wait_for_queries),
+	};
+	curl_global_init(CURL_GLOBAL_DEFAULT);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
