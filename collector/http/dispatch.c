@@ -49,7 +49,9 @@ static void admit(HttpServer *server, Request *request)
 static enum MHD_Result take_headers(HttpServer *server, Request *request)
 {
 	struct client *client = client_of(request->connection);
-	client->socket.deadline_us = g_get_monotonic_time() + server_timeout_us(server);
+	int64_t now_us = g_get_monotonic_time();
+	client->socket.deadline_us = now_us + server_timeout_us(server);
+	request->pause_ns = (now_us - client->quiet_since_us) * 1000;
 	request->server = server;
 	request->received_ns = catalog_now(server->service->catalog, NULL);
 	admit(server, request);
@@ -151,8 +153,10 @@ void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
 	Request *request = g_steal_pointer(slot);
 	if (!request)
 		return;
-	client_of(connection)->socket.deadline_us =
-		g_get_monotonic_time() + IDLE_TIMEOUTS * server_timeout_us(server);
+	struct client *client = client_of(connection);
+	client->quiet_since_us = g_get_monotonic_time();
+	client->socket.deadline_us =
+		client->quiet_since_us + IDLE_TIMEOUTS * server_timeout_us(server);
 	if (request->on_finished)
 		g_atomic_int_add(&server->unsent_replies, -1);
 	body_release(&server->bodies, request);

@@ -115,6 +115,11 @@ int64_t request_received_ns(const Request *request)
 	return request->received_ns;
 }
 
+int64_t request_pause_ns(const Request *request)
+{
+	return request->pause_ns;
+}
+
 Veto *request_veto(const Request *request)
 {
 	return request->veto;

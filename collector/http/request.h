@@ -35,6 +35,9 @@ int request_body_fd(const Request *request);
 /* The fleet time at which the request's headers arrived. */
 int64_t request_received_ns(const Request *request);
 
+/* How long its connection had been quiet before it. */
+int64_t request_pause_ns(const Request *request);
+
 /* ERROR_DENIED if the request's token is tied to other hosts than this one. */
 struct error *request_check_host(const Request *request, const char *host);
 

@@ -14,7 +14,7 @@ struct request {
 	struct MHD_Connection *connection;
 	const char *method, *path; /* libmicrohttpd's, like the headers */
 	GArray *arguments;         /* struct argument */
-	int64_t received_ns;
+	int64_t received_ns, pause_ns;
 	Veto *veto;
 
 	const struct route *route;

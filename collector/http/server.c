@@ -62,7 +62,8 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 	struct client *client = g_new0(struct client, 1);
 	client->socket.fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-	client->socket.deadline_us = g_get_monotonic_time() + server_timeout_us(server);
+	client->quiet_since_us = g_get_monotonic_time();
+	client->socket.deadline_us = client->quiet_since_us + server_timeout_us(server);
 	client->admitted = server->admitted_clients < server->options.max_connections;
 	server->admitted_clients += client->admitted;
 	watchdog_add(server->watchdog, &client->socket);

@@ -28,6 +28,7 @@ struct http_server {
 /* A connection. */
 struct client {
 	struct watched_socket socket;
+	int64_t quiet_since_us;
 	bool admitted; /* within max_connections; the others are only told so */
 	bool lingers;  /* refused while it was still sending */
 };

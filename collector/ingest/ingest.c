@@ -2,11 +2,18 @@
 
 #include "collector/ingest/batch.h"
 #include "collector/ingest/standing.h"
+#include "shared/units.h"
 
-/* A batch is whatever came while the one before was being synced, up to these. */
 enum {
 	BATCH_MAX_BYTES = 8 << 20,
 	BATCH_MAX_CHUNKS = 1000,
+	/*
+	 * A batch costs three syncs whatever its size, so those of a busy collector start at least
+	 * this far apart. But a sender that did not pause before its chunk has probably more
+	 * waiting behind the acknowledgement, and is not held up.
+	 */
+	BATCH_INTERVAL_US = 50000,
+	UNHURRIED_PAUSE_NS = 500 * NS_PER_MS,
 };
 
 struct ingest {
@@ -15,7 +22,8 @@ struct ingest {
 	GMutex lock;
 	GCond changed;
 	GQueue waiting; /* struct arrival */
-	bool stopping;
+	int64_t next_batch_us;
+	bool hurried, stopping;
 };
 
 /* Empty only when it is time to stop. */
@@ -26,11 +34,16 @@ static GPtrArray *take_batch(Ingest *ingest)
 	g_mutex_lock(&ingest->lock);
 	while (!ingest->waiting.head && !ingest->stopping)
 		g_cond_wait(&ingest->changed, &ingest->lock);
+	while (!ingest->hurried && !ingest->stopping &&
+	       g_cond_wait_until(&ingest->changed, &ingest->lock, ingest->next_batch_us))
+		continue;
 	while (ingest->waiting.head && bytes < BATCH_MAX_BYTES && batch->len < BATCH_MAX_CHUNKS) {
 		struct arrival *arrival = g_queue_pop_head(&ingest->waiting);
 		bytes += arrival->file.size;
 		g_ptr_array_add(batch, arrival);
 	}
+	ingest->hurried = ingest->waiting.length > 0;
+	ingest->next_batch_us = g_get_monotonic_time() + BATCH_INTERVAL_US;
 	g_mutex_unlock(&ingest->lock);
 	return batch;
 }
@@ -92,6 +105,17 @@ static struct error *screen(Catalog *catalog, struct arrival *arrival)
 	return standing_read(transaction, arrival, &standing);
 }
 
+static void enqueue(Ingest *ingest, struct arrival *arrival)
+{
+	bool hurried = request_pause_ns(arrival->request) < UNHURRIED_PAUSE_NS;
+	g_mutex_lock(&ingest->lock);
+	g_queue_push_tail(&ingest->waiting, arrival);
+	ingest->hurried |= hurried;
+	if (hurried || ingest->waiting.length == 1)
+		g_cond_signal(&ingest->changed);
+	g_mutex_unlock(&ingest->lock);
+}
+
 struct error *route_put_chunk(struct service *service, Request *request)
 {
 	g_autoptr(Arrival) arrival = NULL;
@@ -100,11 +124,7 @@ struct error *route_put_chunk(struct service *service, Request *request)
 	if (!arrival_is_new(arrival))
 		return arrival_reply(arrival, service->catalog);
 
-	Ingest *ingest = service->ingest;
 	request_defer(request);
-	g_mutex_lock(&ingest->lock);
-	g_queue_push_tail(&ingest->waiting, g_steal_pointer(&arrival));
-	g_cond_signal(&ingest->changed);
-	g_mutex_unlock(&ingest->lock);
+	enqueue(service->ingest, g_steal_pointer(&arrival));
 	return NULL;
 }
