@@ -171,7 +171,11 @@ static struct task *touch_process(HeadTasks *tasks, uint32_t pid, const struct t
 	if (anchor)
 		noted.note = take_note(tasks, anchor, true);
 	noted.anchor = anchor && noted.note != NOTHING ? anchor->tid : NO_ANCHOR;
-	if (anchor && !find_task(tasks->threads, anchor->tid))
+
+	const struct task *known = anchor ? find_task(tasks->threads, anchor->tid) : NULL;
+	noted.exited = known && known->exited;
+	noted.exit_time = known ? known->exit_time : 0;
+	if (anchor && !known)
 		set_task(tasks->threads, anchor->tid,
 			 (struct task){ .note = anchor->named ? noted.note : NOTHING,
 					.present = true });
@@ -306,9 +310,10 @@ void head_tasks_exit(HeadTasks *tasks, const struct task_record *exit)
 	struct thread *thread = find_thread(tasks, exit->tid);
 	tasks->task_time = MAX(tasks->task_time, exit->time);
 	if (!thread) {
-		/* Were it described later, the head would make this EXIT end it for the reader. */
-		if (!find_task(tasks->threads, exit->tid))
-			set_task(tasks->threads, exit->tid, (struct task){ 0 });
+		/* If the tid comes up later and gets into the head, the reader heeds this EXIT. */
+		note_exit(find_task(tasks->threads, exit->tid)
+				  ?: set_task(tasks->threads, exit->tid, (struct task){ 0 }),
+			  exit->time);
 		return;
 	}
 	note_exit(touch(tasks, thread).thread, exit->time);
