@@ -60,7 +60,7 @@ struct error *route_clock(struct service *service, Request *request)
 {
 	int64_t now = catalog_now(service->catalog, NULL);
 	g_autofree char *time = format_time(now);
-	g_autofree char *times = reply_times(service->catalog, now);
+	g_autofree char *times = reply_times(service->catalog, request_received_ns(request));
 	request_add_reply_header(request, CLOCK_REPLY_HEADER, times);
 	request_add_reply_header(request, "Cache-Control", "no-store");
 	request_reply_json(request, 200, json_pack("{ssss}", "time", time, CLOCK_REPLY_KEY, times));
