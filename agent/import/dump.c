@@ -69,7 +69,7 @@ static struct error *dump_recording(FILE *out, Input *input, const char *name)
 	if (recording->leftovers.trailing_bytes)
 		fprintf(out, "trailing_bytes: %" PRIu64 "\n", recording->leftovers.trailing_bytes);
 	fflush(out);
-	recording_warn_of_cuts(recording, name);
+	recording_warn(recording, name);
 	return NULL;
 }
 

@@ -165,7 +165,8 @@ static struct error *header_read_feature(const struct header *header, unsigned f
 	g_autoptr(GByteArray) storage = g_byte_array_new();
 	struct cursor content = { 0 };
 	TRY(section_load(header, section, "a header feature", storage, &content));
-	return metadata_read_feature(metadata, feature, content.input);
+	metadata_read_feature(metadata, feature, content.input);
+	return NULL;
 }
 
 /* After the records stands a table with one section for each feature that the header lists. */
@@ -190,8 +191,7 @@ static struct error *header_read_features(const struct header *header, struct fi
 		if (!section_is_inside(header, section))
 			layout->truncated = true;
 		else if (metadata_wants_feature(feature))
-			TRY(error_wrap(header_read_feature(header, feature, section, metadata),
-				       "header feature %u", feature));
+			TRY(header_read_feature(header, feature, section, metadata));
 	}
 	return NULL;
 }

@@ -187,7 +187,7 @@ static struct error *import_send(struct import *import)
 
 	g_autoptr(Timeline) timeline = NULL;
 	TRY(timeline_read(import->recording, delivery_spool_path(import->delivery), &timeline));
-	recording_warn_of_cuts(import->recording, import->name);
+	recording_warn(import->recording, import->name);
 	import_describe(import, timeline, &earlier, stream);
 	TRY(import_cut(import, timeline, stream));
 	TRY(delivery_finish(import->delivery));

@@ -23,6 +23,7 @@ void metadata_clear(struct metadata *metadata)
 	g_free(metadata->kernel_release);
 	g_free(metadata->perf_version);
 	g_free(metadata->arch);
+	error_free(metadata->damage);
 }
 
 /* Text that is padded with NULs, or fills its field. NULL if it is empty. */
@@ -74,7 +75,7 @@ static void read_clock_data(struct metadata *metadata, struct cursor *content)
 	cursor_u32(content); /* the clock's id */
 	metadata->clock_wall_ns = cursor_u64(content);
 	metadata->clock_perf_ns = cursor_u64(content);
-	metadata->has_clock_data = true;
+	metadata->has_clock_data = !content->overrun && metadata->clock_wall_ns <= INT64_MAX;
 }
 
 /* One line of NAME,TYPE,CONFIG for each attr. */
@@ -114,7 +115,7 @@ bool metadata_wants_feature(uint64_t feature)
 	       feature == FEATURE_SIMPLEPERF_META_INFO;
 }
 
-struct error *metadata_read_feature(struct metadata *metadata, uint64_t feature, struct span bytes)
+static struct error *read_feature(struct metadata *metadata, uint64_t feature, struct span bytes)
 {
 	struct cursor content = { .input = bytes, .swapped = metadata->big_endian };
 	switch (feature) {
@@ -153,6 +154,20 @@ struct error *metadata_read_feature(struct metadata *metadata, uint64_t feature,
 		break;
 	}
 	return cursor_check(&content, "a header feature");
+}
+
+/* The samples are worth having without their names, so this damage is no failure. */
+static void note_damage(struct metadata *metadata, struct error *err)
+{
+	if (metadata->damage)
+		error_free(err);
+	else
+		metadata->damage = err;
+}
+
+void metadata_read_feature(struct metadata *metadata, uint64_t feature, struct span content)
+{
+	note_damage(metadata, read_feature(metadata, feature, content));
 }
 
 void metadata_read_event_type(struct metadata *metadata, struct cursor *entry)
@@ -194,7 +209,8 @@ struct error *metadata_read_record(struct metadata *metadata, const struct recor
 	switch (record->type) {
 	case RECORD_FEATURE: {
 		uint64_t feature = cursor_u64(&fields);
-		return metadata_read_feature(metadata, feature, cursor_rest(&fields));
+		metadata_read_feature(metadata, feature, cursor_rest(&fields));
+		return NULL;
 	}
 	case RECORD_BUILD_ID:
 		fields.offset = 0;
@@ -208,8 +224,13 @@ struct error *metadata_read_record(struct metadata *metadata, const struct recor
 	case RECORD_SIMPLEPERF_EVENT_ID:
 		return read_simpleperf_ids(metadata, &fields);
 	case RECORD_SIMPLEPERF_TRACING_DATA:
-		return tracing_data_read(cursor_span(&fields, cursor_u32(&fields)),
-					 metadata->events);
+		metadata_read_feature(metadata, FEATURE_TRACING_DATA,
+				      cursor_span(&fields, cursor_u32(&fields)));
+		return NULL;
+	case RECORD_TRACING_DATA:
+		note_damage(metadata,
+			    preamble_read(record, metadata->events, &metadata->time_conv));
+		return NULL;
 	default:
 		return preamble_read(record, metadata->events, &metadata->time_conv);
 	}

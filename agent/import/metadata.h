@@ -34,6 +34,8 @@ struct metadata {
 	bool has_thread_files; /* the samples are in data.N, beside the header's file */
 	bool counts_only;      /* written by `perf stat record` */
 	bool traces_offcpu;    /* written by `simpleperf record --trace-offcpu` */
+
+	struct error *damage; /* of the first feature that could not be read */
 };
 
 void metadata_init(struct metadata *metadata);
@@ -43,8 +45,7 @@ void metadata_clear(struct metadata *metadata);
 bool metadata_wants_feature(uint64_t feature);
 
 /* content is in the recording's own byte order. */
-struct error *metadata_read_feature(struct metadata *metadata, uint64_t feature,
-				    struct span content);
+void metadata_read_feature(struct metadata *metadata, uint64_t feature, struct span content);
 
 /* Learns from a little-endian record that describes the recording, and passes over any other. */
 struct error *metadata_read_record(struct metadata *metadata, const struct record *record);

@@ -87,7 +87,7 @@ struct error *recording_read(Recording *recording, record_visitor *visit, void *
 	return NULL;
 }
 
-void recording_warn_of_cuts(const Recording *recording, const char *name)
+void recording_warn(const Recording *recording, const char *name)
 {
 	const struct file_layout *layout = &recording->layout;
 	uint64_t trailing = recording->leftovers.trailing_bytes;
@@ -109,6 +109,10 @@ void recording_warn_of_cuts(const Recording *recording, const char *name)
 		log_warning("%s: the last %" PRIu64 " bytes are no whole record, and were cut",
 			    name, trailing);
 
+	if (recording->metadata.damage)
+		log_warning(
+			"%s: event names or build-ids may be missing, as part of its header is damaged: %s",
+			name, recording->metadata.damage->message);
 	if (recording->leftovers.aux_bytes)
 		log_warning("%s: %" PRIu64 " bytes of hardware trace were left out, from AUXTRACE "
 			    "records of more than %d MiB",

@@ -30,5 +30,5 @@ struct error *recording_read(Recording *recording, record_visitor *visit, void *
 /* How many bytes of the input lie before the latest record. */
 uint64_t recording_position(const Recording *recording);
 
-/* Warns of what was cut from a recording that has been read. */
-void recording_warn_of_cuts(const Recording *recording, const char *name);
+/* Warns of what was cut or damaged in a recording that has been read. */
+void recording_warn(const Recording *recording, const char *name);

@@ -4,7 +4,7 @@
 
 #include "agent/import/loss.h"
 #include "agent/import/print.h"
-#include "shared/perf/sample.h"
+#include "agent/pipeline/group_reads.h"
 
 struct event_total {
 	uint64_t samples, period;
@@ -15,6 +15,12 @@ struct totals {
 	GTree *records;  /* type to count */
 	GArray *samples; /* struct event_total, by event */
 	Loss loss;
+
+	/* The pipeline's own stages, made at the first sample, by when a pipe has told its events.
+	 */
+	NormalForm *form;
+	GroupReads *group_reads;
+	unsigned known_events;
 };
 
 static int type_compare(const void *a, const void *b)
@@ -41,11 +47,14 @@ void totals_free(Totals *totals)
 	g_tree_unref(totals->records);
 	g_array_unref(totals->samples);
 	loss_clear(&totals->loss);
+	group_reads_free(totals->group_reads);
+	normal_form_free(totals->form);
 	g_free(totals);
 }
 
-static struct error *totals_add_sample(void *context, const struct sample *sample)
+static struct error *totals_take(void *context, const struct item *item)
 {
+	const struct sample *sample = item->sample;
 	GArray *samples = ((Totals *)context)->samples;
 	if (sample->event->index >= samples->len)
 		g_array_set_size(samples, sample->event->index + 1);
@@ -56,6 +65,27 @@ static struct error *totals_add_sample(void *context, const struct sample *sampl
 	return NULL;
 }
 
+static struct error *totals_make_stages(Totals *totals)
+{
+	g_clear_pointer(&totals->group_reads, group_reads_free);
+	g_clear_pointer(&totals->form, normal_form_free);
+	TRY(normal_form_new(&(struct pipeline_options){ .events = totals->events }, &totals->form));
+	totals->group_reads =
+		group_reads_new(totals->events, totals->form, (struct sink){ totals_take, totals });
+	totals->known_events = event_table_count(totals->events);
+	return NULL;
+}
+
+static struct error *totals_add_sample(Totals *totals, const struct record *record)
+{
+	struct sample sample;
+	TRY(sample_parse(totals->events, record, &sample));
+	if (totals->known_events != event_table_count(totals->events))
+		TRY(totals_make_stages(totals));
+	TRY(normal_form_sample(totals->form, &sample, sample.time, &(bool){ false }));
+	return sink_take_sample(&(struct sink){ group_reads_take, totals->group_reads }, &sample);
+}
+
 struct error *totals_add(Totals *totals, const struct record *record)
 {
 	void *type = GUINT_TO_POINTER(record->type);
@@ -64,11 +94,7 @@ struct error *totals_add(Totals *totals, const struct record *record)
 
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
 		return loss_add(&totals->loss, totals->events, record, &(bool){ false });
-	if (record->type != PERF_RECORD_SAMPLE)
-		return NULL;
-	struct sample sample;
-	TRY(sample_parse(totals->events, record, &sample));
-	return totals_add_sample(totals, &sample);
+	return record->type == PERF_RECORD_SAMPLE ? totals_add_sample(totals, record) : NULL;
 }
 
 static gboolean print_record_count(void *type, void *count, void *out)

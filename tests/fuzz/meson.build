@@ -7,6 +7,7 @@ fuzz_targets = {
   'tombstones': agent_dep,
   'selector': collector_dep,
   'tokens': collector_dep,
+  'recording': agent_dep,
   'units': shared_dep,
 }
 

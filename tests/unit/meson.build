@@ -5,6 +5,7 @@ pipeline_rig = declare_dependency(sources: files('pipeline_rig.c'), dependencies
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
   'backoff': agent_dep,
+  'byte_order': agent_dep,
   'catalog': collector_dep,
   'clock': collector_dep,
   'files': shared_dep,
@@ -19,6 +20,7 @@ unit_tests = {
   'symbol_access': agent_dep,
   'symbol_tables': collector_dep,
   'tokens': collector_dep,
+  'sorter': agent_dep,
   'units': shared_dep,
 }
 

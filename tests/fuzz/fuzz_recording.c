@@ -1,0 +1,59 @@
+/* A perf.data, as `dump` and the first pass of `import` read it. */
+#include <sys/mman.h>
+
+#include "agent/import/print.h"
+#include "agent/import/timeline.h"
+#include "agent/import/totals.h"
+#include "shared/files.h"
+
+struct reading {
+	const EventTable *events;
+	Totals *totals;
+	FILE *out;
+};
+
+static struct error *visit(void *context, const struct record *record)
+{
+	struct reading *reading = context;
+	TRY(print_record(reading->out, reading->events, record));
+	return totals_add(reading->totals, record);
+}
+
+static struct error *read_as_dump(Input *input, FILE *out)
+{
+	g_autoptr(Recording) recording = NULL;
+	TRY(recording_open(input, &recording));
+	g_autoptr(Totals) totals = totals_new(recording->metadata.events);
+	TRY(recording_read(recording, visit,
+			   &(struct reading){ recording->metadata.events, totals, out }));
+	totals_print(totals, out);
+	return NULL;
+}
+
+static struct error *read_as_import(Input *input)
+{
+	g_autoptr(Recording) recording = NULL;
+	g_autoptr(Timeline) timeline = NULL;
+	TRY(recording_open(input, &recording));
+	TRY(timeline_read(recording, g_get_tmp_dir(), &timeline));
+	g_assert_true(timeline->start <= timeline->first_sample);
+	g_assert_true(timeline->first_sample <= timeline->end);
+	return NULL;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	g_auto(Fd) fd = memfd_create("recording", MFD_CLOEXEC);
+	g_assert_null(fd_write_all(fd, (struct span){ data, size }, "the input"));
+	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
+	g_autoptr(Input) input = NULL;
+	g_autoptr(Error) err = input_open(path, g_get_tmp_dir(), &input);
+	if (err)
+		return 0;
+
+	FILE *out = fopen("/dev/null", "w");
+	error_free(read_as_dump(input, out));
+	error_free(read_as_import(input));
+	fclose(out);
+	return 0;
+}
