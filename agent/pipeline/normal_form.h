@@ -5,7 +5,7 @@
 
 typedef struct normal_form NormalForm;
 
-struct error *normal_form_new(const struct pipeline_options *options, NormalForm **form);
+struct error *normal_form_new(const struct pipeline_options *options, NormalForm **out);
 void normal_form_free(NormalForm *form);
 
 /* The source's events in the same order, then offcpu-time if it is derived. */

@@ -52,7 +52,7 @@ struct pipeline_options {
 
 typedef struct pipeline Pipeline;
 
-struct error *pipeline_new(const struct pipeline_options *options, Pipeline **pipeline);
+struct error *pipeline_new(const struct pipeline_options *options, Pipeline **out);
 void pipeline_free(Pipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pipeline, pipeline_free)
 

@@ -22,6 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	tracing_data_write(written, events);
 	g_assert_null(tracing_data_read(span_of_array(written), again));
 	for (unsigned i = 0; i < event_table_count(events); i++)
-		g_assert_cmpstr(event_table_at(events, i)->name, ==, event_table_at(again, i)->name);
+		g_assert_cmpstr(event_table_at(events, i)->name, ==,
+				event_table_at(again, i)->name);
 	return 0;
 }

@@ -1,13 +1,17 @@
 # Each NAME is fuzz_NAME.c, linked with the part that it tests. Its first inputs are in seeds/NAME/.
 fuzz_targets = {
+  'chunk': shared_dep,
   'clock': collector_dep,
   'elf_names': collector_dep,
   'elf_slim': agent_dep,
+  'envelope': shared_dep,
   'options': shared_dep,
+  'pipeline': agent_dep,
   'tombstones': agent_dep,
   'selector': collector_dep,
   'tokens': collector_dep,
   'recording': agent_dep,
+  'tracing_data': shared_dep,
   'units': shared_dep,
 }
 

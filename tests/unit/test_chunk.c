@@ -49,7 +49,8 @@ static void test_envelope_keeps_every_bit(void **state)
 	envelope_write(file, envelope);
 	must(chunk_open(span_of_array(file), &tombstone));
 	assert_true(tombstone->envelope->dropped && tombstone->envelope->end_ns == UINT64_MAX);
-	assert_memory_equal(&tombstone->envelope->anchor, &envelope->anchor, sizeof(envelope->anchor));
+	assert_memory_equal(&tombstone->envelope->anchor, &envelope->anchor,
+			    sizeof(envelope->anchor));
 	assert_true(json_equal(tombstone->envelope->labels, envelope->labels));
 }
 

@@ -85,9 +85,10 @@ static void test_sample_with_many_fields(void **state)
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	sample.event = &normal;
 	must(sample_write(out, &sample));
-	assert_true(span_equal(span_of_array(out),
-			       WORDS(HEADER(PERF_RECORD_SAMPLE, 2, 136), 2, 0x1000, PAIR(10, 11), 999,
-				     0xadd, 3, 1, 0x2000, PAIR(4, 0xabcd), 1, 0, 0xf, 0x7, 0, 33, 44)));
+	assert_true(
+		span_equal(span_of_array(out),
+			   WORDS(HEADER(PERF_RECORD_SAMPLE, 2, 136), 2, 0x1000, PAIR(10, 11), 999,
+				 0xadd, 3, 1, 0x2000, PAIR(4, 0xabcd), 1, 0, 0xf, 0x7, 0, 33, 44)));
 
 	for (record.bytes.size = 200; record.bytes.size >= 8; record.bytes.size -= 8)
 		assert_invalid(sample_parse(events, &record, &sample));
@@ -98,7 +99,8 @@ static void test_overlong_stack_loses_its_root(void **state)
 	struct event event = { .attr.sample_type = RIG_FIELDS };
 	g_autofree uint8_t *frames = g_malloc0(1 << 17);
 	g_autoptr(GByteArray) out = g_byte_array_new();
-	must(sample_write(out, &(struct sample){ .event = &event, .callchain = { frames, 1 << 17 } }));
+	must(sample_write(out,
+			  &(struct sample){ .event = &event, .callchain = { frames, 1 << 17 } }));
 	assert_int_equal(out->len, RECORD_MAX_SIZE);
 	assert_int_equal(only_record(span_of_array(out)).misc, MISC_STACK_CUT);
 }
@@ -120,10 +122,12 @@ static uint64_t convert(struct span bytes, bool swapped, uint64_t counter)
 static void test_time_conv_short_form(void **state)
 {
 	/* The product passes 64 bits, and the sum wraps: 2^50 * 3 * 2^29 >> 31, less 1000. */
-	const uint64_t counter = UINT64_C(1) << 50, mult = UINT64_C(3) << 29, zero = (uint64_t)-1000;
+	const uint64_t counter = UINT64_C(1) << 50, mult = UINT64_C(3) << 29,
+		       zero = (uint64_t)-1000;
 	const uint64_t ns = (UINT64_C(3) << 48) - 1000, header = HEADER(RECORD_TIME_CONV, 0, 32);
 	assert_int_equal(convert(WORDS(header, 31, mult, zero), false, counter), ns);
-	assert_int_equal(convert(WORDS(header, SWAP(31), SWAP(mult), SWAP(zero)), true, counter), ns);
+	assert_int_equal(convert(WORDS(header, SWAP(31), SWAP(mult), SWAP(zero)), true, counter),
+			 ns);
 }
 
 static void test_time_conv_extended_form(void **state)
@@ -132,7 +136,9 @@ static void test_time_conv_extended_form(void **state)
 	const uint64_t header = HEADER(RECORD_TIME_CONV, 0, 56), ns = 7 + 0x20010 * 3;
 	assert_int_equal(convert(WORDS(header, 1, 6, 7, 0x1fff0, 0xffff, 0x0101), false, 0x10), ns);
 	assert_int_equal(convert(WORDS(header, SWAP(1), SWAP(6), SWAP(7), SWAP(0x1fff0),
-				       SWAP(0xffff), 0x0101), true, 0x10), ns);
+				       SWAP(0xffff), 0x0101),
+				 true, 0x10),
+			 ns);
 	assert_int_equal(convert(WORDS(header, 1, 6, 7, 0x1fff0, 0xffff, 0x0001), false, 0x10), 55);
 
 	struct record none = only_record(WORDS(header, 1, 6, 7, 0, 0, 0));
@@ -213,7 +219,8 @@ static void test_module_ids_in_mmap_records(void **state)
 		must(mmap_record_parse(&record, &again));
 		assert_memory_equal(&again.module, &mmap.module, sizeof(mmap.module));
 		assert_string_equal(again.path, mmap.path);
-		assert_int_equal(record.misc == PERF_RECORD_MISC_MMAP_BUILD_ID, kind == MODULE_BUILD_ID);
+		assert_int_equal(record.misc == PERF_RECORD_MISC_MMAP_BUILD_ID,
+				 kind == MODULE_BUILD_ID);
 	}
 }
 

@@ -89,11 +89,12 @@ static void add_stage_record(struct generator *generator, uint32_t tid)
 {
 	Rig *rig = generator->rig;
 	uint32_t kind = below(generator, 20);
+	uint64_t cookie = generator->cookie[tid], frame = address(generator, 0x1000);
+	generator->cookie[tid] += kind < 8;
 	if (kind == 0)
 		rig_record(rig, PERF_RECORD_LOST, 0, tid, WORDS(rig_id(CLOCK), 3));
 	else if (kind < 8)
-		rig_record(rig, RECORD_CALLCHAIN_DEFERRED, 0, tid,
-			   WORDS(generator->cookie[tid]++, 1, address(generator, 0x1000)));
+		rig_record(rig, RECORD_CALLCHAIN_DEFERRED, 0, tid, WORDS(cookie, 1, frame));
 	else
 		rig_record(rig, PERF_RECORD_SWITCH, kind < 12 ? PERF_RECORD_MISC_SWITCH_OUT : 0,
 			   tid, (struct span){ 0 });
