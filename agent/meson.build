@@ -11,3 +11,5 @@ subdir('symbols')
 agent_dep = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: agent_libraries),
   dependencies: agent_libraries)
+
+executable('perfleet-agent', 'main.c', dependencies: agent_dep, install: true)

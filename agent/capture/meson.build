@@ -1,1 +1,35 @@
-agent_sources += files()
+agent_sources += files(
+  'buffers.c',
+  'cgroups.c',
+  'command.c',
+  'counter_group.c',
+  'counters.c',
+  'cpus.c',
+  'drain.c',
+  'duplicates.c',
+  'event_names.c',
+  'event_spec.c',
+  'event_syntax.c',
+  'generic_events.c',
+  'hotplug.c',
+  'kernel_files.c',
+  'kernel_support.c',
+  'merge.c',
+  'open_error.c',
+  'plan.c',
+  'pmu.c',
+  'processes.c',
+  'procfs.c',
+  'recorder.c',
+  'ring.c',
+  'ring_loss.c',
+  'session.c',
+  'stream.c',
+  'target.c',
+  'tracepoints.c',
+)
+
+agent_libraries += [
+  cc.find_library('pfm'),
+  dependency('libtracefs', include_type: 'system'),
+]

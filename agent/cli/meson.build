@@ -1,1 +1,7 @@
-agent_sources += files()
+agent_sources += files(
+  'check.c',
+  'commands.c',
+  'config_file.c',
+  'configuration.c',
+  'flags.c',
+)

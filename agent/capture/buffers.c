@@ -1,0 +1,82 @@
+#include "agent/capture/buffers.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "agent/capture/cpus.h"
+#include "shared/log.h"
+
+enum {
+	RING_SIZE_MIN = 256 << 10,
+	RING_SIZE_USUAL = 512 << 10,
+	RING_SIZE_UNBOUNDED_RATE = 4 << 20,
+	ALL_RINGS_SIZE = 16 << 20, /* many CPUs get smaller rings, down to the minimum */
+	QUEUE_SIZE_MIN = 8 << 20,
+	QUEUE_SIZE_UNBOUNDED_RATE = 64 << 20,
+};
+
+static size_t default_pages(unsigned cpus, bool unbounded_rate)
+{
+	size_t size = unbounded_rate ? RING_SIZE_UNBOUNDED_RATE : RING_SIZE_USUAL;
+	while (size > RING_SIZE_MIN && size * cpus > ALL_RINGS_SIZE)
+		size /= 2;
+	return size / getpagesize();
+}
+
+static struct error *explain_limit(struct error *err)
+{
+	if (err && err->errnum == EMFILE)
+		return error_wrap(err,
+				  "the limit of descriptors is too low (ulimit -n, LimitNOFILE=)");
+	if (err && err->errnum == EPERM)
+		return error_wrap(err,
+				  "the rings need more locked memory: lower -m, or raise `ulimit "
+				  "-l` or kernel.perf_event_mlock_kb, or add CAP_IPC_LOCK");
+	return err && err->errnum == ENOMEM ? error_wrap(err, "lower -m") : err;
+}
+
+/* Halves the rings until they fit in the locked memory that is left to this user. */
+static struct error *open_default_rings(const GArray *cpus, bool unbounded_rate, GArray **rings)
+{
+	for (size_t pages = default_pages(cpus->len, unbounded_rate);; pages /= 2) {
+		struct error *err = rings_open(cpus, pages, RING_RECORDS, rings);
+		if (!err && pages * getpagesize() < RING_SIZE_MIN)
+			log_warning("locked memory is short, so each ring has only %zu KiB: raise "
+				    "`ulimit -l` or kernel.perf_event_mlock_kb",
+				    pages * getpagesize() >> 10);
+		if (!err || err->errnum != EPERM || pages == 1)
+			return err;
+		error_free(err);
+	}
+}
+
+struct error *buffers_open(size_t pages, bool unbounded_rate, Buffers **buffers)
+{
+	g_autoptr(GArray) cpus = NULL;
+	TRY(cpus_present(&cpus));
+
+	g_autoptr(Buffers) made = g_new0(Buffers, 1);
+	TRY(explain_limit(pages ? rings_open(cpus, pages, RING_RECORDS, &made->rings)
+				: open_default_rings(cpus, unbounded_rate, &made->rings)));
+	g_autoptr(Error) no_doorbells = rings_open(cpus, 1, RING_DOORBELL, &made->doorbells);
+	if (no_doorbells)
+		made->doorbells = g_array_new(false, false, sizeof(struct ring));
+
+	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
+	size_t queue = unbounded_rate ? QUEUE_SIZE_UNBOUNDED_RATE : QUEUE_SIZE_MIN;
+	TRY(explain_limit(drain_start(made->rings, MAX(queue, 2 * all_rings), &made->drain)));
+	made->merge = merge_new();
+	*buffers = g_steal_pointer(&made);
+	return NULL;
+}
+
+void buffers_free(Buffers *buffers)
+{
+	if (!buffers)
+		return;
+	merge_free(buffers->merge);
+	drain_free(buffers->drain);
+	g_clear_pointer(&buffers->doorbells, g_array_unref);
+	g_clear_pointer(&buffers->rings, g_array_unref);
+	g_free(buffers);
+}

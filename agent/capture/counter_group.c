@@ -1,0 +1,172 @@
+#include "agent/capture/counter_group.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+
+#include "agent/capture/kernel_support.h"
+#include "agent/capture/open_error.h"
+#include "agent/capture/pmu.h"
+#include "shared/files.h"
+
+enum {
+	/* A member is refused if its thread forked just after the leader was opened. */
+	GROUP_ATTEMPTS = 4,
+};
+
+static void close_counter(void *counter)
+{
+	close(((struct open_counter *)counter)->fd);
+}
+
+CounterGroup *counter_group_new(GPtrArray *specs)
+{
+	CounterGroup *group = g_rc_box_new0(CounterGroup);
+	group->specs = g_ptr_array_ref(specs);
+	group->counters = g_array_new(false, false, sizeof(struct open_counter));
+	g_array_set_clear_func(group->counters, close_counter);
+	return group;
+}
+
+CounterGroup *counter_group_ref(CounterGroup *group)
+{
+	return g_rc_box_acquire(group);
+}
+
+static void clear_group(void *data)
+{
+	CounterGroup *group = data;
+	g_array_unref(group->counters);
+	g_ptr_array_unref(group->specs);
+}
+
+void counter_group_unref(CounterGroup *group)
+{
+	g_rc_box_release_full(group, clear_group);
+}
+
+static struct perf_event_attr attr_at_site(const struct event_spec *spec, bool leads,
+					   const struct site *site)
+{
+	struct perf_event_attr attr = spec->attr;
+	attr.disabled = leads;
+	attr.enable_on_exec = leads && site->at_exec;
+	if (!leads && attr.sample_type & PERF_SAMPLE_READ) {
+		attr.freq = false;
+		attr.sample_period = 0;
+	}
+	if (attr.type == PERF_TYPE_HARDWARE || attr.type == PERF_TYPE_HW_CACHE)
+		attr.config |= (uint64_t)pmu_type_of_cpu(PMU_ROOT, site->ring->cpu)
+			       << PERF_PMU_TYPE_SHIFT;
+	return attr;
+}
+
+/* Gives up what the user did not insist on, until the PMU agrees. */
+static int open_yielding(const struct event_spec *spec, struct perf_event_attr attr,
+			 const struct site *site, int leader_fd)
+{
+	bool cgroup = site->cgroup_fd >= 0;
+	for (;;) {
+		int fd = perf_open(&attr, cgroup ? site->cgroup_fd : site->tid, site->ring->cpu,
+				   leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
+		if (fd >= 0 || (errno != EINVAL && errno != EOPNOTSUPP))
+			return fd;
+		if (spec->most_precise && attr.precise_ip)
+			attr.precise_ip--;
+		else if (attr.exclude_guest)
+			attr.exclude_guest = false;
+		else
+			return fd;
+	}
+}
+
+/* Returns 0 or an errno. */
+static int open_member(CounterGroup *group, unsigned member, const struct site *site,
+		       int *leader_fd)
+{
+	const struct event_spec *spec = group->specs->pdata[member];
+	struct open_counter counter = {
+		.identity = { .idx = site->ring_index, .cpu = site->ring->cpu, .tid = site->tid },
+		.fd = open_yielding(spec, attr_at_site(spec, member == 0, site), site, *leader_fd),
+		.member = member,
+	};
+	if (counter.fd < 0)
+		return errno;
+	if (member == 0)
+		*leader_fd = counter.fd;
+	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.identity.id) == 0 &&
+			 ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, site->ring->fd) == 0;
+	int errnum = connected ? 0 : errno;
+	g_array_append_val(group->counters, counter);
+	return errnum;
+}
+
+static int open_members(CounterGroup *group, const struct site *site, unsigned *failed)
+{
+	unsigned before = group->counters->len;
+	int leader_fd = -1;
+	for (*failed = 0; *failed < group->specs->len; ++*failed) {
+		int errnum = open_member(group, *failed, site, &leader_fd);
+		if (errnum) {
+			g_array_set_size(group->counters, before);
+			return errnum;
+		}
+	}
+	if (!site->at_exec)
+		ioctl(leader_fd, PERF_EVENT_IOC_ENABLE, 0);
+	return 0;
+}
+
+struct error *counter_group_open(CounterGroup *group, const struct site *site)
+{
+	for (unsigned i = 0; i < group->specs->len; i++)
+		if (!event_spec_counts_on(group->specs->pdata[i], site->ring->cpu))
+			return NULL;
+
+	unsigned failed;
+	int errnum = open_members(group, site, &failed);
+	for (int i = 1; i < GROUP_ATTEMPTS && errnum == EINVAL && failed > 0; i++)
+		errnum = open_members(group, site, &failed);
+	if (!errnum || errnum == (site->tid < 0 ? ENODEV : ESRCH))
+		return NULL;
+	return open_error(errnum, group->specs->pdata[failed], failed > 0, site);
+}
+
+void counter_group_close_ring(CounterGroup *group, unsigned ring_index)
+{
+	for (unsigned i = group->counters->len; i-- > 0;)
+		if (g_array_index(group->counters, struct open_counter, i).identity.idx ==
+		    ring_index)
+			g_array_remove_index(group->counters, i);
+}
+
+void counter_group_disable(CounterGroup *group)
+{
+	for (unsigned i = 0; i < group->counters->len; i++) {
+		const struct open_counter *counter =
+			&g_array_index(group->counters, struct open_counter, i);
+		if (counter->member == 0)
+			ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
+	}
+}
+
+uint64_t counter_group_read_lost(const CounterGroup *group, const struct open_counter *counter)
+{
+	/* A member of a group that is read as one writes no records. */
+	uint64_t format = counter_group_leader(group)->attr.read_format;
+	bool as_one = format & PERF_FORMAT_GROUP;
+	if (!(format & PERF_FORMAT_LOST) || (as_one && counter->member > 0))
+		return 0;
+
+	/* Value, id and loss; for a group its size first, and then these for every member. */
+	size_t words = as_one ? 1 + 3 * (size_t)group->specs->len : 3;
+	g_autofree uint64_t *values = g_new0(uint64_t, words);
+	if (read(counter->fd, values, words * sizeof(*values)) <= 0)
+		return 0;
+	return values[as_one ? 3 : 2];
+}
+
+bool counter_group_hides_loss(const CounterGroup *group)
+{
+	const struct perf_event_attr *attr = &counter_group_leader(group)->attr;
+	return attr->inherit && attr->read_format & PERF_FORMAT_GROUP;
+}

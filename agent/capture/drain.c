@@ -1,0 +1,214 @@
+#include "agent/capture/drain.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "agent/capture/live_record.h"
+#include "shared/files.h"
+
+enum {
+	/* Memory past this goes back to the system after a burst. */
+	QUEUE_KEPT_SIZE = 2 << 20,
+	DRAIN_NICENESS = -20,
+};
+
+struct queue {
+	uint8_t *data;
+	size_t used;
+	size_t touched;
+	GHashTable *dropped;
+};
+
+struct drain {
+	GArray *rings;
+	size_t capacity;
+	int ready_fd, stop_fd;
+	GThread *thread;
+
+	GMutex lock; /* over the rings' tails and what follows; held only for copying */
+	struct queue filling;
+	bool announced;
+
+	struct queue taken;
+	uint8_t scratch[UINT16_MAX];
+};
+
+static void count_dropped(struct queue *queue, const struct origin *origin)
+{
+	struct dropped *dropped = g_hash_table_lookup(queue->dropped, &origin->id);
+	if (!dropped) {
+		dropped = g_new(struct dropped, 1);
+		*dropped = (struct dropped){ .id = origin->id, .cpu = origin->cpu };
+		g_hash_table_add(queue->dropped, dropped);
+	}
+	dropped->count++;
+}
+
+/* The last eighth is kept for records that are not samples: later samples depend on them. */
+static size_t room_for_samples(const Drain *drain)
+{
+	size_t limit = drain->capacity - drain->capacity / 8;
+	return limit - MIN(limit, drain->filling.used);
+}
+
+/* Returns how many of the waiting bytes it has dealt with. */
+static size_t copy_selectively(Drain *drain, const struct ring *ring, size_t waiting)
+{
+	struct queue *queue = &drain->filling;
+	size_t offset = 0;
+	while (offset < waiting) {
+		struct perf_event_header header;
+		ring_copy(ring, offset, &header, sizeof(header));
+		bool sample = header.type == PERF_RECORD_SAMPLE;
+		if (header.size <=
+		    (sample ? room_for_samples(drain) : drain->capacity - queue->used)) {
+			ring_copy(ring, offset, queue->data + queue->used, header.size);
+			queue->used += header.size;
+		} else if (sample) {
+			ring_copy(ring, offset, drain->scratch, header.size);
+			struct record record = live_record_at(drain->scratch);
+			struct origin origin = live_record_origin(&record);
+			count_dropped(queue, &origin);
+		} else {
+			break; /* the ring fills up, and the kernel counts what it loses */
+		}
+		offset += header.size;
+	}
+	return offset;
+}
+
+static void empty_rings(Drain *drain)
+{
+	struct queue *queue = &drain->filling;
+	for (unsigned i = 0; i < drain->rings->len; i++) {
+		struct ring *ring = &g_array_index(drain->rings, struct ring, i);
+		size_t size = ring_waiting(ring);
+		if (size <= room_for_samples(drain)) {
+			ring_copy(ring, 0, queue->data + queue->used, size);
+			queue->used += size;
+		} else {
+			size = copy_selectively(drain, ring, size);
+		}
+		ring_release(ring, size);
+	}
+}
+
+static void *drain_thread(void *data)
+{
+	Drain *drain = data;
+	/* On Linux this is the thread's alone. Without the privilege it keeps the usual one. */
+	setpriority(PRIO_PROCESS, gettid(), DRAIN_NICENESS);
+
+	unsigned count = drain->rings->len;
+	g_autofree struct pollfd *fds = g_new(struct pollfd, count + 1);
+	for (unsigned i = 0; i < count; i++)
+		fds[i] = (struct pollfd){ g_array_index(drain->rings, struct ring, i).fd, POLLIN };
+	fds[count] = (struct pollfd){ drain->stop_fd, POLLIN };
+
+	for (;;) {
+		poll(fds, count + 1, -1);
+		if (fds[count].revents)
+			return NULL;
+		g_mutex_lock(&drain->lock);
+		empty_rings(drain);
+		bool announce = !drain->announced;
+		drain->announced = true;
+		g_mutex_unlock(&drain->lock);
+		if (announce)
+			eventfd_write(drain->ready_fd, 1);
+	}
+}
+
+/* Pages count as memory only once they are written. */
+static struct error *queue_init(struct queue *queue, size_t capacity)
+{
+	void *data = mmap(NULL, capacity, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	if (data == MAP_FAILED)
+		return error_errno(errno, "reserving %zu MiB for drained records", capacity >> 20);
+	madvise(data, capacity, MADV_NOHUGEPAGE);
+	queue->data = data;
+	queue->dropped = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	return NULL;
+}
+
+static void queue_reset(struct queue *queue)
+{
+	queue->touched = MAX(queue->touched, queue->used);
+	if (queue->touched > QUEUE_KEPT_SIZE && queue->used <= QUEUE_KEPT_SIZE / 4) {
+		madvise(queue->data + QUEUE_KEPT_SIZE, queue->touched - QUEUE_KEPT_SIZE,
+			MADV_DONTNEED);
+		queue->touched = QUEUE_KEPT_SIZE;
+	}
+	queue->used = 0;
+	g_hash_table_remove_all(queue->dropped);
+}
+
+static void queue_clear(struct queue *queue, size_t capacity)
+{
+	if (!queue->data)
+		return;
+	munmap(queue->data, capacity);
+	g_hash_table_unref(queue->dropped);
+}
+
+struct error *drain_start(GArray *rings, size_t capacity, Drain **drain)
+{
+	g_autoptr(Drain) made = g_new0(Drain, 1);
+	g_mutex_init(&made->lock);
+	made->rings = rings;
+	made->capacity = capacity;
+	made->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	made->stop_fd = eventfd(0, EFD_CLOEXEC);
+	if (made->ready_fd < 0 || made->stop_fd < 0)
+		return error_errno(errno, "creating an eventfd");
+	TRY(queue_init(&made->filling, capacity));
+	TRY(queue_init(&made->taken, capacity));
+
+	g_autoptr(GError) failure = NULL;
+	made->thread = g_thread_try_new("drain", drain_thread, made, &failure);
+	if (!made->thread)
+		return error_new(ERROR_FAILED, "starting to drain: %s", failure->message);
+	*drain = g_steal_pointer(&made);
+	return NULL;
+}
+
+void drain_free(Drain *drain)
+{
+	if (!drain)
+		return;
+	if (drain->thread) {
+		eventfd_write(drain->stop_fd, 1);
+		g_thread_join(drain->thread);
+	}
+	queue_clear(&drain->filling, drain->capacity);
+	queue_clear(&drain->taken, drain->capacity);
+	fd_close(drain->ready_fd);
+	fd_close(drain->stop_fd);
+	g_mutex_clear(&drain->lock);
+	g_free(drain);
+}
+
+int drain_ready_fd(const Drain *drain)
+{
+	return drain->ready_fd;
+}
+
+struct batch drain_take(Drain *drain)
+{
+	eventfd_t ignored;
+	eventfd_read(drain->ready_fd, &ignored);
+	struct queue emptied = drain->taken;
+	queue_reset(&emptied);
+
+	g_mutex_lock(&drain->lock);
+	empty_rings(drain);
+	drain->taken = drain->filling;
+	drain->filling = emptied;
+	drain->announced = false;
+	g_mutex_unlock(&drain->lock);
+	return (struct batch){ { drain->taken.data, drain->taken.used }, drain->taken.dropped };
+}

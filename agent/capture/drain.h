@@ -1,0 +1,33 @@
+/*
+ * A thread that empties the rings into bounded memory whenever one fills up. It waits for nothing
+ * else, and allocates nothing for a record.
+ */
+#pragma once
+
+#include "agent/capture/ring.h"
+
+/* Records of one counter that found the queue full. */
+struct dropped {
+	uint64_t id;
+	uint64_t count;
+	uint32_t cpu;
+};
+
+/* Borrowed until the next drain_take(). */
+struct batch {
+	struct span records; /* those of each ring in its order, ring after ring, again and again */
+	GHashTable *dropped; /* a set of struct dropped */
+};
+
+typedef struct drain Drain;
+
+/* rings outlives the drain. At most capacity bytes wait while one batch of that size is out. */
+struct error *drain_start(GArray *rings, size_t capacity, Drain **drain);
+void drain_free(Drain *drain);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
+
+/* Readable while records wait that the thread has drained. */
+int drain_ready_fd(const Drain *drain);
+
+/* Empties the rings once more, and hands over all that waits. */
+struct batch drain_take(Drain *drain);

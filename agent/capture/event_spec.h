@@ -1,0 +1,46 @@
+/* One event to record, from the moment its name is known until it is opened. */
+#pragma once
+
+#include "shared/perf/events.h"
+
+/* Zero where none is given. */
+struct speed {
+	bool by_frequency;
+	uint64_t value; /* Hz, or the period */
+};
+
+#define FREQUENCY_HIGHEST UINT64_MAX
+
+enum event_role {
+	ROLE_SAMPLED,
+	ROLE_OFFCPU_SWITCH, /* sampled, and the source of offcpu-time */
+	ROLE_SIDEBAND,      /* carries the records that describe processes */
+	ROLE_DOORBELL,      /* only wakes the agent; in no chunk */
+};
+
+typedef struct event_spec {
+	char *name;
+	enum event_role role;
+	struct perf_event_attr attr;
+	struct tracepoint tracepoint;
+	GArray *cpus; /* int: where its PMU counts, or NULL for everywhere */
+	struct speed speed;
+	bool renamed;       /* by the term name= */
+	bool modes_given;   /* by :u, :k or :h */
+	bool reads_counts;  /* :S */
+	bool most_precise;  /* :P */
+	bool no_callchains; /* by the term call-graph=no */
+} EventSpec;
+
+/* Appends a new event to specs, an array from event_specs_new(). */
+struct event_spec *event_spec_add(GPtrArray *specs, const char *name, uint32_t type,
+				  uint64_t config);
+GPtrArray *event_specs_new(void);
+
+/* Applies letters of EVENT_MODIFIERS, on top of any before. */
+struct error *event_spec_modify(struct event_spec *spec, const char *modifiers);
+
+bool event_spec_counts_on(const struct event_spec *spec, int cpu);
+
+/* Whether two arrays of events would open the same counters under the same names. */
+bool event_specs_equal(const GPtrArray *a, const GPtrArray *b);

@@ -1,0 +1,31 @@
+/* Quick reads of what every record in the agent's rings has in a fixed place. */
+#pragma once
+
+#include "shared/perf/record.h"
+
+/* The record that starts at bytes, which the kernel wrote whole. */
+static inline struct record live_record_at(const uint8_t *bytes)
+{
+	struct perf_event_header header;
+	memcpy(&header, bytes, sizeof(header));
+	return (struct record){ header.type, header.misc, { bytes, header.size } };
+}
+
+/*
+ * A sample starts with id, ip, pid, tid, time and cpu; any other record ends with pid, tid, time,
+ * cpu and id.
+ */
+static inline struct origin live_record_origin(const struct record *record)
+{
+	const uint8_t *start = record->bytes.data + RECORD_HEADER_SIZE;
+	const uint8_t *end = record->bytes.data + record->bytes.size;
+	bool sample = record->type == PERF_RECORD_SAMPLE;
+	const uint8_t *task = sample ? start + 16 : end - NORMAL_TRAILER_SIZE;
+	return (struct origin){
+		.pid = load_u32(task),
+		.tid = load_u32(task + 4),
+		.time = load_u64(task + 8),
+		.cpu = load_u32(task + 16),
+		.id = load_u64(sample ? start : end - 8),
+	};
+}

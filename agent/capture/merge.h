@@ -1,0 +1,21 @@
+/* Brings the rings' records into time order, and holds back those that may yet be overtaken. */
+#pragma once
+
+#include "shared/perf/record.h"
+
+typedef struct merge Merge;
+
+Merge *merge_new(void);
+void merge_free(Merge *merge);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
+
+/* Borrows records, which are live records in any order, until merge_hold(). */
+void merge_add(Merge *merge, struct span records);
+
+/* Takes the earliest record, if it is from before limit. Equal times keep their order. */
+bool merge_next(Merge *merge, uint64_t limit, struct record *record);
+
+/* Copies the records that are left, so that what was added may be reused. */
+void merge_hold(Merge *merge);
+
+bool merge_is_empty(const Merge *merge);

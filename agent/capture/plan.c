@@ -1,0 +1,304 @@
+#include "agent/capture/plan.h"
+
+#include <inttypes.h>
+
+#include "agent/capture/event_names.h"
+#include "agent/capture/pmu.h"
+#include "agent/delivery/host_clock.h"
+#include "shared/log.h"
+
+#define SWITCH_EVENT "sched:sched_switch"
+
+struct planner {
+	const struct plan_options *options;
+	const struct kernel_support *support;
+	bool inherit;
+	bool defer_callchains;
+	GPtrArray *groups;
+};
+
+static GPtrArray *add_group(struct planner *planner)
+{
+	GPtrArray *group = event_specs_new();
+	g_ptr_array_add(planner->groups, group);
+	return group;
+}
+
+static struct error *add_written_group(struct planner *planner, const struct written_group *written,
+				       struct speed speed)
+{
+	g_autoptr(GPtrArray) specs = event_specs_new();
+	for (unsigned i = 0; i < written->events->len; i++)
+		TRY(event_names_resolve(PMU_ROOT, written->events->pdata[i], specs));
+
+	GPtrArray *group = NULL;
+	for (unsigned i = 0; i < specs->len; i++) {
+		struct event_spec *spec = g_steal_pointer(&specs->pdata[i]);
+		/* Outside braces, each tracepoint that a pattern matches stands alone. */
+		if (!group || !written->braced)
+			group = add_group(planner);
+		g_ptr_array_add(group, spec);
+		TRY(event_spec_modify(spec, written->modifiers));
+		if (!spec->speed.value)
+			spec->speed = speed;
+	}
+	return NULL;
+}
+
+static struct error *add_events(struct planner *planner, const char *text, struct speed speed)
+{
+	g_autoptr(GPtrArray) written = NULL;
+	TRY(event_syntax_parse(text, &written));
+	if (!speed.value)
+		speed = planner->options->default_speed;
+	for (unsigned i = 0; i < written->len; i++)
+		TRY(add_written_group(planner, written->pdata[i], speed));
+	return NULL;
+}
+
+static bool group_reads_counts(const GPtrArray *group)
+{
+	for (unsigned i = 0; i < group->len; i++)
+		if (((const struct event_spec *)group->pdata[i])->reads_counts)
+			return true;
+	return false;
+}
+
+static struct event_spec *find_event(const struct planner *planner, const char *name,
+				     GPtrArray **its_group)
+{
+	for (unsigned i = 0; i < planner->groups->len; i++) {
+		GPtrArray *group = *its_group = planner->groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++)
+			if (strcmp(((struct event_spec *)group->pdata[j])->name, name) == 0)
+				return group->pdata[j];
+	}
+	return NULL;
+}
+
+static struct error *add_offcpu_switch(struct planner *planner)
+{
+	if (!planner->support->kernel_samples) {
+		g_autofree char *advice = permission_advice(PERMIT_TRACEPOINT_DATA);
+		return error_new(ERROR_DENIED, "--trace-offcpu is not permitted: %s", advice);
+	}
+	GPtrArray *group;
+	if (!find_event(planner, SWITCH_EVENT, &group))
+		TRY(error_wrap(add_events(planner, SWITCH_EVENT, (struct speed){ 0 }),
+			       "--trace-offcpu"));
+	struct event_spec *spec = find_event(planner, SWITCH_EVENT, &group);
+	if (group_reads_counts(group))
+		return error_new(ERROR_USAGE,
+				 "--trace-offcpu needs %s outside any :S group; to have it in one "
+				 "too, write %s/name=switches/ there",
+				 SWITCH_EVENT, SWITCH_EVENT);
+	spec->role = ROLE_OFFCPU_SWITCH;
+	spec->speed = (struct speed){ .value = 1 };
+	return NULL;
+}
+
+static void set_speed(const struct planner *planner, struct event_spec *spec)
+{
+	struct speed *speed = &spec->speed;
+	uint64_t max = planner->support->max_frequency;
+	if (!speed->value && spec->attr.type == PERF_TYPE_TRACEPOINT)
+		*speed = (struct speed){ .value = 1 };
+	else if (!speed->value)
+		*speed = (struct speed){ .by_frequency = true, .value = DEFAULT_FREQUENCY };
+
+	if (speed->by_frequency && speed->value > max) {
+		if (speed->value != FREQUENCY_HIGHEST)
+			log_warning("%s: lowering the frequency from %" PRIu64
+				    " Hz to the kernel's "
+				    "maximum of %" PRIu64 " Hz (kernel.perf_event_max_sample_rate)",
+				    spec->name, speed->value, max);
+		speed->value = max;
+	}
+	spec->attr.freq = speed->by_frequency;
+	spec->attr.sample_period = speed->value;
+}
+
+/* As perf does, and under the name that perf gives. */
+static void keep_to_user_space(struct event_spec *spec)
+{
+	spec->attr.exclude_kernel = spec->attr.exclude_hv = true;
+	if (spec->renamed)
+		return;
+	g_autofree char *name = spec->name;
+	const char *colon = strrchr(name, ':');
+	bool has_modifiers =
+		strchr(name, '/') || (colon && !colon[1 + strspn(colon + 1, EVENT_MODIFIERS)]);
+	spec->name = g_strconcat(name, has_modifiers ? "u" : ":u", NULL);
+}
+
+static void set_normal_form(const struct planner *planner, struct perf_event_attr *attr)
+{
+	attr->sample_type = NORMAL_SAMPLE_FIELDS;
+	attr->sample_id_all = true;
+	attr->use_clockid = true;
+	attr->clockid = SAMPLE_CLOCK;
+	attr->inherit = planner->inherit;
+	attr->read_format =
+		PERF_FORMAT_ID | (planner->support->lost_counters ? PERF_FORMAT_LOST : 0);
+}
+
+static void set_sample_fields(const struct planner *planner, struct event_spec *spec)
+{
+	struct perf_event_attr *attr = &spec->attr;
+	set_normal_form(planner, attr);
+	/* With this field, the kernel samples a software event every time, whatever its period. */
+	if (attr->freq)
+		attr->sample_type |= PERF_SAMPLE_PERIOD;
+	if (attr->type == PERF_TYPE_TRACEPOINT)
+		attr->sample_type |= PERF_SAMPLE_RAW;
+	if (planner->support->cgroups)
+		attr->sample_type |= PERF_SAMPLE_CGROUP;
+
+	/* A deferred stack comes after the sleep, so never for a thread that sleeps to the end. */
+	if (spec->role == ROLE_OFFCPU_SWITCH) {
+		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+	} else if (!planner->options->no_callchains && !spec->no_callchains) {
+		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+		if (planner->defer_callchains)
+			attr_set_flags(attr, attr_flags(attr) | ATTR_FLAG_DEFER_CALLCHAIN);
+	}
+}
+
+/* The leader's samples stand for the members', so these have its speed and fields. */
+static void follow_leader(struct event_spec *member, const struct event_spec *leader)
+{
+	member->attr.freq = leader->attr.freq;
+	member->attr.sample_period = leader->attr.sample_period;
+	member->attr.sample_type = leader->attr.sample_type & ~(uint64_t)PERF_SAMPLE_RAW;
+	member->attr.read_format = leader->attr.read_format;
+}
+
+static void set_group_read(const struct planner *planner, GPtrArray *group)
+{
+	struct event_spec *leader = group->pdata[0];
+	if (planner->inherit && !planner->support->inherited_reads) {
+		log_warning(
+			"%s: before Linux 6.12, :S works only with -a or --cgroup; each event of "
+			"the group takes its own samples instead",
+			leader->name);
+		return;
+	}
+	leader->attr.sample_type |= PERF_SAMPLE_READ;
+	if (group->len > 1)
+		leader->attr.read_format |= PERF_FORMAT_GROUP;
+	for (unsigned i = 1; i < group->len; i++)
+		follow_leader(group->pdata[i], leader);
+}
+
+static void finish_group(const struct planner *planner, GPtrArray *group)
+{
+	for (unsigned i = 0; i < group->len; i++) {
+		struct event_spec *spec = group->pdata[i];
+		if (!planner->support->kernel_samples && !spec->modes_given)
+			keep_to_user_space(spec);
+		if (i > 0)
+			spec->attr.pinned = spec->attr.exclusive = false;
+		set_speed(planner, spec);
+		set_sample_fields(planner, spec);
+	}
+	if (group_reads_counts(group))
+		set_group_read(planner, group);
+}
+
+/* Reports tell events apart by name alone, so twins would be summed. */
+static struct error *check_names(const struct planner *planner)
+{
+	g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+	for (unsigned i = 0; i < planner->groups->len; i++) {
+		const GPtrArray *group = planner->groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++) {
+			const struct event_spec *spec = group->pdata[j];
+			if (!g_hash_table_add(names, spec->name))
+				return error_new(ERROR_USAGE,
+						 "the event %s is given twice; to record it twice, "
+						 "rename one, as in cpu-clock/name=second/",
+						 spec->name);
+		}
+	}
+	if (g_hash_table_size(names) > EVENTS_MAX - 2)
+		return error_new(ERROR_USAGE, "%u events are more than the limit of %d",
+				 g_hash_table_size(names), EVENTS_MAX - 2);
+	return NULL;
+}
+
+static struct perf_event_attr *add_dummy(struct planner *planner, enum event_role role)
+{
+	struct event_spec *spec = event_spec_add(add_group(planner), "dummy:u", 0, 0);
+	spec->role = role;
+	spec->attr = dummy_attr();
+	spec->attr.sample_period = 1;
+	spec->attr.mmap = true;
+	set_normal_form(planner, &spec->attr);
+	return &spec->attr;
+}
+
+/* Records that are not samples have an event of their own, so that samples' loss is exact. */
+static void add_own_events(struct planner *planner)
+{
+	struct perf_event_attr *attr = add_dummy(planner, ROLE_SIDEBAND);
+	attr->mmap2 = attr->comm = attr->comm_exec = attr->task = true;
+	attr->build_id = planner->support->build_ids;
+	attr->cgroup = planner->support->cgroups;
+	attr->context_switch = planner->options->trace_offcpu;
+	if (planner->defer_callchains)
+		attr_set_flags(attr, attr_flags(attr) | ATTR_FLAG_DEFER_OUTPUT);
+
+	add_dummy(planner, ROLE_DOORBELL);
+}
+
+static struct error *add_requests(struct planner *planner)
+{
+	const GArray *requests = planner->options->requests;
+	for (unsigned i = 0; i < requests->len; i++) {
+		const struct event_request *request =
+			&g_array_index(requests, struct event_request, i);
+		TRY(add_events(planner, request->events, request->speed));
+	}
+	if (requests->len == 0)
+		TRY(add_events(planner, planner->support->cycles ? "cycles" : "cpu-clock",
+			       (struct speed){ 0 }));
+	return planner->options->trace_offcpu ? add_offcpu_switch(planner) : NULL;
+}
+
+struct error *plan_make(const struct plan_options *options, const struct kernel_support *support,
+			bool inherit, GPtrArray **groups)
+{
+	g_autoptr(GPtrArray) made =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+	struct planner planner = {
+		.options = options,
+		.support = support,
+		.inherit = inherit,
+		.defer_callchains = options->defer_callchains && support->deferred_callchains,
+		.groups = made,
+	};
+	TRY(add_requests(&planner));
+	if (options->defer_callchains && !planner.defer_callchains)
+		log_warning("this kernel cannot defer callchains (Linux 6.19 can): recording them "
+			    "as usual");
+	for (unsigned i = 0; i < made->len; i++)
+		finish_group(&planner, made->pdata[i]);
+	TRY(check_names(&planner));
+	add_own_events(&planner);
+	*groups = g_steal_pointer(&made);
+	return NULL;
+}
+
+bool plan_has_unbounded_rate(const GPtrArray *groups)
+{
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++) {
+			const struct event_spec *spec = group->pdata[j];
+			if (spec->role <= ROLE_OFFCPU_SWITCH && !spec->attr.freq &&
+			    spec->attr.sample_period == 1)
+				return true;
+		}
+	}
+	return false;
+}

@@ -1,0 +1,34 @@
+/* From the events and speeds that the user asked for to the attrs that this kernel is given. */
+#pragma once
+
+#include "agent/capture/event_spec.h"
+#include "agent/capture/kernel_support.h"
+
+enum {
+	DEFAULT_FREQUENCY = 99
+};
+
+/* One -e, or one line of a group's section. */
+struct event_request {
+	char *events;
+	struct speed speed;
+};
+
+struct plan_options {
+	GArray *requests;           /* struct event_request; none means the default event */
+	struct speed default_speed; /* of requests without one, and of the default event */
+	bool no_callchains;
+	bool defer_callchains;
+	bool trace_offcpu;
+};
+
+/*
+ * Gives an array of groups, each an array of struct event_spec that starts with its leader: the
+ * user's in order, then the agent's own. With inherit, the events follow tasks and not CPUs.
+ * Warns of whatever has to differ from the request.
+ */
+struct error *plan_make(const struct plan_options *options, const struct kernel_support *support,
+			bool inherit, GPtrArray **groups);
+
+/* Whether an event is sampled at every occurrence, which can come at any rate. */
+bool plan_has_unbounded_rate(const GPtrArray *groups);

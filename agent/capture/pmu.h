@@ -1,0 +1,23 @@
+/* The PMUs that the kernel lists, each a directory of root with its terms and named events. */
+#pragma once
+
+#include "agent/capture/event_spec.h"
+#include "agent/capture/event_syntax.h"
+
+#define PMU_ROOT "/sys/bus/event_source/devices"
+
+bool pmu_exists(const char *root, const char *pmu);
+bool pmu_has_event(const char *root, const char *pmu, const char *event);
+
+/* Gives spec the PMU's type and CPUs. */
+struct error *pmu_select(const char *root, const char *pmu, struct event_spec *spec);
+
+/* Applies one of the PMU's terms or named events. Any other is an ERROR_USAGE. */
+struct error *pmu_apply_term(const char *root, const char *pmu, const struct event_term *term,
+			     struct perf_event_attr *attr);
+
+/* Where CPUs are of several kinds, each with its own PMU, the type of this one's. Else 0. */
+uint32_t pmu_type_of_cpu(const char *root, int cpu);
+
+/* A decimal or 0x number. A bare word is 1. */
+struct error *event_term_number(const struct event_term *term, uint64_t *number);

@@ -1,0 +1,11 @@
+/* `perfleet-agent record`: waits for records, cuts, signals and the end. */
+#pragma once
+
+#include "agent/capture/session.h"
+
+/* Reads the settings again at SIGHUP. The answer is borrowed until the next call. */
+typedef struct error *settings_reloader(void *context, const struct record_settings **settings);
+
+/* *status is the command's exit status, or 0. */
+struct error *recorder_run(const struct record_settings *settings, settings_reloader *reload,
+			   void *context, int *status);

@@ -1,0 +1,74 @@
+#include "agent/capture/ring.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "agent/capture/kernel_support.h"
+#include "agent/delivery/host_clock.h"
+#include "shared/files.h"
+
+static void ring_clear(void *data)
+{
+	struct ring *ring = data;
+	munmap(ring->page, getpagesize() + ring->size);
+	close(ring->fd);
+}
+
+static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct ring *ring)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.use_clockid = true;
+	attr.clockid = SAMPLE_CLOCK;
+	attr.watermark = true;
+	attr.wakeup_watermark = kind == RING_DOORBELL ? 1 : size / 4;
+	g_auto(Fd) fd = perf_open(&attr, 0, cpu, -1, 0);
+	if (fd < 0)
+		return error_errno(errno, "opening the ring of CPU %d", cpu);
+
+	/* The kernel overwrites a ring whose reader cannot say how far it has read. */
+	int protection = kind == RING_DOORBELL ? PROT_READ : PROT_READ | PROT_WRITE;
+	uint8_t *memory = mmap(NULL, getpagesize() + size, protection, MAP_SHARED, fd, 0);
+	if (memory == MAP_FAILED)
+		return error_errno(errno, "mapping a ring of %zu KiB for CPU %d", size >> 10, cpu);
+	*ring = (struct ring){
+		.cpu = cpu,
+		.fd = g_steal_fd(&fd),
+		.page = (struct perf_event_mmap_page *)memory,
+		.data = memory + getpagesize(),
+		.size = size,
+	};
+	return NULL;
+}
+
+struct error *rings_open(const GArray *cpus, size_t pages, enum ring_kind kind, GArray **rings)
+{
+	g_autoptr(GArray) opened = g_array_new(false, false, sizeof(struct ring));
+	g_array_set_clear_func(opened, ring_clear);
+	for (unsigned i = 0; i < cpus->len; i++) {
+		struct ring ring;
+		TRY(ring_open(g_array_index(cpus, int, i), pages * getpagesize(), kind, &ring));
+		g_array_append_val(opened, ring);
+	}
+	*rings = g_steal_pointer(&opened);
+	return NULL;
+}
+
+size_t ring_waiting(const struct ring *ring)
+{
+	/* Pairs with the kernel's barrier between writing records and moving the head. */
+	return __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE) - ring->page->data_tail;
+}
+
+void ring_copy(const struct ring *ring, size_t offset, void *out, size_t size)
+{
+	size_t start = (ring->page->data_tail + offset) & (ring->size - 1);
+	size_t before_wrap = MIN(size, ring->size - start);
+	memcpy(out, ring->data + start, before_wrap);
+	memcpy((uint8_t *)out + before_wrap, ring->data, size - before_wrap);
+}
+
+void ring_release(struct ring *ring, size_t size)
+{
+	/* The copies must be done before the kernel may write over their source. */
+	__atomic_store_n(&ring->page->data_tail, ring->page->data_tail + size, __ATOMIC_RELEASE);
+}

@@ -1,0 +1,32 @@
+/*
+ * The kernel's ring buffer of one CPU. It belongs to an idle event on the agent itself, so it
+ * outlives any counter that writes to it, and never reports POLLHUP.
+ */
+#pragma once
+
+#include "shared/perf/events.h"
+
+struct ring {
+	int cpu;
+	int fd;
+	struct perf_event_mmap_page *page;
+	uint8_t *data;
+	size_t size;
+};
+
+enum ring_kind {
+	RING_RECORDS,  /* readable when it is a quarter full */
+	RING_DOORBELL, /* readable after every record; overwritten, and never read */
+};
+
+/* An array of struct ring, one for each of cpus. pages is a power of two. */
+struct error *rings_open(const GArray *cpus, size_t pages, enum ring_kind kind, GArray **rings);
+
+/* How many bytes of whole records wait. */
+size_t ring_waiting(const struct ring *ring);
+
+/* Copies size bytes, from offset bytes into what waits. */
+void ring_copy(const struct ring *ring, size_t offset, void *out, size_t size);
+
+/* Gives the first size bytes back to the kernel. */
+void ring_release(struct ring *ring, size_t size);

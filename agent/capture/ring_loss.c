@@ -1,0 +1,144 @@
+#include "agent/capture/ring_loss.h"
+
+#include "agent/capture/live_record.h"
+
+struct ledger {
+	bool noted;
+	uint64_t next_writer; /* the id in the latest LOST record */
+	uint64_t announced;   /* by LOST records */
+	uint64_t reported;
+	uint64_t advanced; /* reported on the word of LOST records, and not yet seen in a counter */
+};
+
+struct ring_loss {
+	bool lost_counters;
+	unsigned ring_count;
+	struct ledger *rings;
+};
+
+struct report {
+	Counters *counters;
+	Pipeline *pipeline;
+	uint64_t time;
+	bool sideband;
+};
+
+RingLoss *ring_loss_new(unsigned ring_count, bool lost_counters)
+{
+	RingLoss *loss = g_new0(RingLoss, 1);
+	*loss = (RingLoss){ lost_counters, ring_count, g_new0(struct ledger, ring_count) };
+	return loss;
+}
+
+void ring_loss_free(RingLoss *loss)
+{
+	if (!loss)
+		return;
+	g_free(loss->rings);
+	g_free(loss);
+}
+
+static int ring_cpu(const Counters *counters, unsigned index)
+{
+	return g_array_index(counters->buffers->rings, struct ring, index).cpu;
+}
+
+struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const struct record *record)
+{
+	struct lost_record lost;
+	TRY(lost_record_parse(record, &lost));
+	uint32_t cpu = live_record_origin(record).cpu;
+	for (unsigned i = 0; i < loss->ring_count; i++) {
+		if (ring_cpu(counters, i) == (int)cpu) {
+			loss->rings[i].noted = true;
+			loss->rings[i].next_writer = lost.id;
+			loss->rings[i].announced += lost.count;
+		}
+	}
+	return NULL;
+}
+
+static struct error *report_group(RingLoss *loss, const CounterGroup *group, struct report *report)
+{
+	for (unsigned i = 0; i < group->counters->len; i++) {
+		struct open_counter *counter =
+			&g_array_index(group->counters, struct open_counter, i);
+		struct ledger *ring = &loss->rings[counter->identity.idx];
+		uint64_t lost = ring->noted ? counter_group_read_lost(group, counter) : 0;
+		if (lost <= counter->lost)
+			continue;
+		uint64_t count = lost - counter->lost;
+		counter->lost = lost;
+		if (counter_group_hides_loss(group)) {
+			uint64_t known = MIN(count, ring->advanced);
+			ring->advanced -= known;
+			count -= known;
+		}
+		ring->reported += count;
+		report->sideband |= counter_group_leader(group)->role == ROLE_SIDEBAND;
+		if (count)
+			TRY(pipeline_add_loss(report->pipeline, counter->identity.id,
+					      counter->identity.cpu, count, report->time));
+	}
+	return NULL;
+}
+
+/* The counter to charge with loss that none has shown, or 0 if all are known to show theirs. */
+static uint64_t likely_loser(const RingLoss *loss, const Counters *counters, unsigned ring_index)
+{
+	uint64_t writer = loss->rings[ring_index].next_writer;
+	const struct event *event = event_table_find(counters->events, writer);
+	if (!loss->lost_counters && event && !event->internal)
+		return writer;
+
+	for (unsigned i = 0; i < counters->groups->len; i++) {
+		const CounterGroup *group = counters->groups->pdata[i];
+		if (loss->lost_counters && !counter_group_hides_loss(group))
+			continue;
+		for (unsigned j = 0; j < group->counters->len; j++) {
+			const struct open_counter *counter =
+				&g_array_index(group->counters, struct open_counter, j);
+			if (counter->identity.idx == ring_index)
+				return counter->identity.id;
+		}
+	}
+	return 0;
+}
+
+static struct error *report_unexplained(RingLoss *loss, unsigned ring_index, struct report *report)
+{
+	struct ledger *ring = &loss->rings[ring_index];
+	ring->noted = false;
+	if (ring->announced <= ring->reported)
+		return NULL;
+	uint64_t count = ring->announced - ring->reported;
+	ring->reported += count;
+	uint64_t id = likely_loser(loss, report->counters, ring_index);
+	if (!id)
+		return NULL; /* of counters that belong to no stream, in a reload */
+	ring->advanced += count;
+	report->sideband |= !loss->lost_counters;
+	return pipeline_add_loss(report->pipeline, id, ring_cpu(report->counters, ring_index),
+				 count, report->time);
+}
+
+struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pipeline *pipeline,
+			       uint64_t time, bool *sideband)
+{
+	bool any = false;
+	for (unsigned i = 0; i < loss->ring_count; i++)
+		any |= loss->rings[i].noted |= all;
+	if (!any)
+		return NULL;
+
+	struct report report = { counters, pipeline, time };
+	for (unsigned i = 0; i < counters->groups->len; i++) {
+		const CounterGroup *group = counters->groups->pdata[i];
+		if (counter_group_leader(group)->role != ROLE_DOORBELL)
+			TRY(report_group(loss, group, &report));
+	}
+	for (unsigned i = 0; i < loss->ring_count; i++)
+		TRY(report_unexplained(loss, i, &report));
+	*sideband |= report.sideband;
+	return NULL;
+}

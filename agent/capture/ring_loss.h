@@ -1,0 +1,24 @@
+/*
+ * Gives each record that found a ring full to its event, once. A LOST record has the sum of a ring
+ * and comes late or never, so where the kernel has counters of loss, it only prompts a look at
+ * them.
+ */
+#pragma once
+
+#include "agent/capture/counters.h"
+#include "agent/pipeline/pipeline.h"
+
+typedef struct ring_loss RingLoss;
+
+RingLoss *ring_loss_new(unsigned ring_count, bool lost_counters);
+void ring_loss_free(RingLoss *loss);
+
+/* Takes a LOST record of the kernel. */
+struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const struct record *record);
+
+/*
+ * Adds to the pipeline what has been lost since the last call: on the rings that had a LOST record,
+ * or with all, on every one. Sets *sideband if that may include records about processes.
+ */
+struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pipeline *pipeline,
+			       uint64_t time, bool *sideband);

@@ -1,0 +1,56 @@
+/* Everything that one `record` holds open, from its first counter to its last acknowledgement. */
+#pragma once
+
+#include "agent/capture/hotplug.h"
+#include "agent/capture/plan.h"
+#include "agent/capture/stream.h"
+#include "shared/units.h"
+
+/* How long a record may take from its timestamp to the ring. Later ones are stragglers. */
+#define HOLD_BACK_NS (2 * NS_PER_MS)
+
+struct record_settings {
+	struct stream_settings stream;
+	struct plan_options plan;
+	struct target_options target;
+	char **command;       /* or NULL. With another target, it only says how long to record. */
+	uint64_t duration_ns; /* 0 for no end */
+	size_t ring_pages;    /* 0 for the default */
+};
+
+typedef struct session {
+	struct kernel_support support;
+	struct time_conv time_conv;
+	Cgroups *cgroups;
+	Target *target;
+	GPtrArray *plan;
+	Buffers *buffers;
+	Hotplug *hotplug; /* NULL where counters follow tasks */
+	RingLoss *loss;
+	Counters *counters;
+	Delivery *delivery;
+	Modules *modules;
+	Stream *stream;
+} Session;
+
+/* Starts to record. A command, waiting as command_pid, is recorded from its exec on. */
+struct error *session_open(const struct record_settings *settings, pid_t command_pid,
+			   Session **session);
+void session_free(Session *session);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
+
+/* Takes in what the rings hold, and cuts a chunk if one is due. */
+struct error *session_advance(Session *session);
+
+/* Opens counters again on CPUs that have come online, and in a cgroup that was made again. */
+struct error *session_follow_changes(Session *session, bool check_cpus);
+
+/*
+ * Ends the stream and starts one with new events, speeds, labels and cuts at the same instant. If
+ * those cannot be had, says why in *refusal, and the old stream goes on.
+ */
+struct error *session_reload(Session *session, const struct record_settings *settings,
+			     struct error **refusal);
+
+/* Stops the counters and puts the last chunk in the spool. */
+struct error *session_stop(Session *session);

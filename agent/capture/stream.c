@@ -1,0 +1,303 @@
+#include "agent/capture/stream.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/utsname.h>
+
+#include "agent/capture/duplicates.h"
+#include "agent/capture/kernel_files.h"
+#include "agent/capture/live_record.h"
+#include "agent/capture/processes.h"
+#include "agent/delivery/host_clock.h"
+#include "shared/log.h"
+#include "shared/units.h"
+
+#define REDESCRIBE_INTERVAL_NS NS_PER_SECOND
+
+struct stream {
+	struct stream_options parts;
+	Pipeline *pipeline;
+	Processes *processes;
+	Duplicates *duplicates; /* NULL unless counters overlap */
+	bool strangers;
+	bool busy;
+	uint64_t chunk_ns;
+	uint64_t next_cut;
+	uint64_t time; /* all records up to here have been taken in */
+	bool sideband_lost;
+	uint64_t next_redescribe;
+	uint64_t samples, lost;
+};
+
+static struct error *deliver(void *context, const struct envelope *envelope, GBytes *file)
+{
+	Stream *stream = context;
+	for (unsigned i = 0; i < envelope->events->len; i++) {
+		const struct envelope_event *event =
+			&g_array_index(envelope->events, struct envelope_event, i);
+		stream->samples += event->chunk.samples;
+		stream->lost += event->internal ? 0 : event->chunk.lost_events;
+	}
+	return delivery_submit(stream->parts.delivery, envelope, file);
+}
+
+static double seconds_of(struct timeval time)
+{
+	return (double)time.tv_sec + (double)time.tv_usec / G_USEC_PER_SEC;
+}
+
+static uint64_t resident_bytes(void)
+{
+	g_autofree char *pages = kernel_file_text("/proc/self/statm");
+	const char *resident = pages ? strchr(pages, ' ') : NULL;
+	return resident ? g_ascii_strtoull(resident, NULL, 10) * getpagesize() : 0;
+}
+
+static void seal(void *context, struct envelope *envelope)
+{
+	Stream *stream = context;
+	struct rusage usage = { 0 };
+	getrusage(RUSAGE_SELF, &usage);
+	envelope->anchor = host_clock_anchor();
+	json_decref(envelope->status);
+	envelope->status = json_pack("{s:s, s:f, s:o}", "version", PERFLEET_VERSION, "cpu_seconds",
+				     seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime),
+				     "rss_bytes", json_count(resident_bytes()));
+	delivery_add_status(stream->parts.delivery, envelope->status);
+}
+
+static void identify(void *context, struct mmap_record *mmap)
+{
+	modules_identify(((Stream *)context)->parts.modules, mmap);
+}
+
+static void sampled(void *context, uint32_t pid, const struct mapping *mapping)
+{
+	modules_sampled(((Stream *)context)->parts.modules, pid, mapping);
+}
+
+static char *cgroup_path(void *context, uint64_t id, uint32_t pid)
+{
+	return cgroups_path(((Stream *)context)->parts.cgroups, id, (pid_t)pid);
+}
+
+static bool thread_exists(void *context, uint32_t tid)
+{
+	return (pid_t)tid <= 0 || kill((pid_t)tid, 0) == 0 || errno != ESRCH;
+}
+
+static void replace_text(char **field, const char *text)
+{
+	g_free(*field);
+	*field = g_strdup(text);
+}
+
+static struct error *fill_envelope(const struct stream_options *options, Envelope *envelope)
+{
+	struct utsname system = { 0 };
+	uname(&system);
+	g_autofree char *boot_id = NULL;
+	TRY(host_boot_id(&boot_id));
+	replace_text(&envelope->host, options->settings->delivery.host);
+	replace_text(&envelope->boot_id, boot_id);
+	replace_text(&envelope->arch, system.machine);
+	replace_text(&envelope->kernel_release, system.release);
+	json_object_update(envelope->labels, options->settings->labels);
+	g_snprintf(envelope->stream_id, sizeof(envelope->stream_id), "%08x%08x%08x%08x",
+		   g_random_int(), g_random_int(), g_random_int(), g_random_int());
+	envelope->origin = options->origin;
+	envelope->cut_bytes = options->settings->chunk_bytes;
+	envelope->cut_ns = options->settings->chunk_ns;
+	return NULL;
+}
+
+struct error *stream_new(const struct stream_options *options, Stream **stream)
+{
+	g_autoptr(Stream) made = g_new0(Stream, 1);
+	made->parts = *options;
+	made->parts.settings = NULL;
+	made->time = options->origin.perf_ns;
+	made->chunk_ns = options->settings->chunk_ns;
+	made->next_cut = made->time + made->chunk_ns;
+	if (options->counters->overlapping)
+		made->duplicates = duplicates_new();
+
+	g_autoptr(Envelope) envelope = envelope_new();
+	TRY(fill_envelope(options, envelope));
+	struct pipeline_options pipeline = {
+		.events = options->counters->events,
+		.time_conv = options->time_conv,
+		.stream = envelope,
+		.offcpu_switch = options->counters->offcpu_switch,
+		.hooks = { .context = made,
+			   .deliver = deliver,
+			   .seal = seal,
+			   .identify = identify,
+			   .sampled = sampled,
+			   .cgroup_path = cgroup_path,
+			   .thread_exists = thread_exists },
+	};
+	TRY(pipeline_new(&pipeline, &made->pipeline));
+	made->processes =
+		processes_new(options->counters->target, options->cgroups, made->pipeline);
+	*stream = g_steal_pointer(&made);
+	return NULL;
+}
+
+void stream_free(Stream *stream)
+{
+	if (!stream)
+		return;
+	duplicates_free(stream->duplicates);
+	processes_free(stream->processes);
+	pipeline_free(stream->pipeline);
+	g_free(stream);
+}
+
+void stream_list_processes(const Stream *stream, GArray *pids)
+{
+	processes_list(stream->processes, pids);
+}
+
+struct error *stream_describe(Stream *stream, const GArray *pids)
+{
+	g_autoptr(GByteArray) kernel = g_byte_array_new();
+	modules_describe_kernel(stream->parts.modules, kernel);
+	TRY(processes_tell(stream->processes, span_of_array(kernel), stream->time));
+	return processes_describe(stream->processes, pids, stream->time);
+}
+
+void stream_expect_strangers(Stream *stream)
+{
+	stream->strangers = true;
+}
+
+static bool is_foreign(Stream *stream, const struct record *record, const struct origin *origin)
+{
+	const struct event *event = event_table_find(stream->parts.counters->events, origin->id);
+	return !event ||
+	       (stream->duplicates && duplicates_check(stream->duplicates, event, record));
+}
+
+/* Every process outside the agent's pid namespace has pid 0, where their names would mix. */
+static bool describes_outsider(const struct record *record, const struct origin *origin)
+{
+	return origin->pid == 0 &&
+	       (record->type == PERF_RECORD_MMAP2 || record->type == PERF_RECORD_COMM ||
+		record->type == PERF_RECORD_EXIT);
+}
+
+static struct error *take_record(Stream *stream, const struct record *record)
+{
+	if (G_UNLIKELY(record->type == PERF_RECORD_LOST))
+		return ring_loss_note(stream->parts.loss, stream->parts.counters, record);
+	struct origin origin = live_record_origin(record);
+	if (G_UNLIKELY(stream->strangers || stream->duplicates) &&
+	    is_foreign(stream, record, &origin))
+		return NULL;
+	if (G_UNLIKELY(describes_outsider(record, &origin)))
+		return NULL;
+
+	TRY(processes_meet(stream->processes, record, &origin));
+	struct error *err = pipeline_push(stream->pipeline, record, origin.time);
+	if (G_LIKELY(!err) || (err->code != ERROR_INVALID && err->code != ERROR_LIMIT))
+		return err;
+	error_free(err);
+	return pipeline_add_loss(stream->pipeline, origin.id, origin.cpu, 1, origin.time);
+}
+
+static struct error *report_loss(Stream *stream, bool all)
+{
+	return ring_loss_report(stream->parts.loss, stream->parts.counters, all, stream->pipeline,
+				stream->time, &stream->sideband_lost);
+}
+
+struct error *stream_settle_loss(Stream *stream)
+{
+	return report_loss(stream, true);
+}
+
+static struct error *take_batch(Stream *stream)
+{
+	const Counters *counters = stream->parts.counters;
+	struct batch batch = drain_take(counters->buffers->drain);
+	merge_add(counters->buffers->merge, batch.records);
+	stream->busy = !merge_is_empty(counters->buffers->merge);
+
+	GHashTableIter iterator;
+	g_hash_table_iter_init(&iterator, batch.dropped);
+	for (struct dropped *dropped; g_hash_table_iter_next(&iterator, (void **)&dropped, NULL);)
+		if (event_table_find(counters->events, dropped->id))
+			TRY(pipeline_add_loss(stream->pipeline, dropped->id, dropped->cpu,
+					      dropped->count, stream->time));
+	return NULL;
+}
+
+static struct error *take_records(Stream *stream, uint64_t limit)
+{
+	Merge *merge = stream->parts.counters->buffers->merge;
+	for (struct record record; merge_next(merge, limit, &record);)
+		TRY(take_record(stream, &record));
+	stream->time = MAX(stream->time, limit - 1);
+	return NULL;
+}
+
+/* An agent that was held up does not make up for the cuts that it missed with empty chunks. */
+static struct error *cut_if_due(Stream *stream, uint64_t limit)
+{
+	if (limit < stream->next_cut)
+		return NULL;
+	uint64_t end = limit - (limit - stream->next_cut) % stream->chunk_ns;
+	stream->next_cut = end + stream->chunk_ns;
+	TRY(take_records(stream, end));
+	TRY(report_loss(stream, true));
+	if (stream->duplicates)
+		duplicates_sweep(stream->duplicates);
+	return pipeline_cut(stream->pipeline, stream->time);
+}
+
+/* A lost MMAP2 or COMM would spoil every later sample of its process. */
+static struct error *redescribe_if_due(Stream *stream)
+{
+	if (!stream->sideband_lost || stream->time < stream->next_redescribe)
+		return NULL;
+	stream->sideband_lost = false;
+	stream->next_redescribe = stream->time + REDESCRIBE_INTERVAL_NS;
+	g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
+	processes_list(stream->processes, pids);
+	return processes_describe(stream->processes, pids, stream->time);
+}
+
+struct error *stream_advance(Stream *stream, uint64_t limit)
+{
+	TRY(take_batch(stream));
+	TRY(cut_if_due(stream, limit));
+	TRY(take_records(stream, limit));
+	merge_hold(stream->parts.counters->buffers->merge);
+	TRY(report_loss(stream, false));
+	return redescribe_if_due(stream);
+}
+
+uint64_t stream_next_cut(const Stream *stream)
+{
+	return stream->next_cut;
+}
+
+bool stream_is_busy(const Stream *stream)
+{
+	return stream->busy || stream->sideband_lost;
+}
+
+struct error *stream_finish(Stream *stream, uint64_t end)
+{
+	TRY(stream_advance(stream, end));
+	TRY(report_loss(stream, true));
+	TRY(pipeline_finish(stream->pipeline, stream->time));
+	if (stream->lost)
+		log_warning("lost %" PRIu64 " events beside %" PRIu64 " samples, because the rings "
+			    "were full: raise -m, or lower the speed",
+			    stream->lost, stream->samples);
+	return NULL;
+}

@@ -1,0 +1,47 @@
+/* One live stream: takes the records of one set of counters to the pipeline, and on to delivery. */
+#pragma once
+
+#include "agent/capture/ring_loss.h"
+#include "agent/cli/settings.h"
+#include "agent/symbols/modules.h"
+
+/* All of it is borrowed, and outlives the stream. */
+struct stream_options {
+	const struct stream_settings *settings; /* needed only by stream_new() */
+	Counters *counters;
+	RingLoss *loss;
+	Cgroups *cgroups;
+	Delivery *delivery;
+	Modules *modules;
+	struct time_conv time_conv;
+	struct clock_anchor origin;
+};
+
+typedef struct stream Stream;
+
+struct error *stream_new(const struct stream_options *options, Stream **stream);
+void stream_free(Stream *stream);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_free)
+
+/* Appends the processes that are being recorded, as pid_t. */
+void stream_list_processes(const Stream *stream, GArray *pids);
+
+/* Describes the kernel and pids, as they are at the stream's start. */
+struct error *stream_describe(Stream *stream, const GArray *pids);
+
+/* From now on the rings may hold records of other counters, which are left out. */
+void stream_expect_strangers(Stream *stream);
+
+/* Takes in all records from before limit, and cuts the chunks that are due by then. */
+struct error *stream_advance(Stream *stream, uint64_t limit);
+
+/* Reads every counter's loss, as is needed before some are closed. */
+struct error *stream_settle_loss(Stream *stream);
+
+uint64_t stream_next_cut(const Stream *stream);
+
+/* Whether the last stream_advance() found any record. */
+bool stream_is_busy(const Stream *stream);
+
+/* Takes in all records from before end, and cuts the last chunk. */
+struct error *stream_finish(Stream *stream, uint64_t end);

@@ -1,0 +1,122 @@
+#include "agent/capture/target.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+
+#include "agent/capture/procfs.h"
+#include "shared/files.h"
+#include "shared/log.h"
+
+static void close_element(void *fd)
+{
+	fd_close(*(int *)fd);
+}
+
+static struct error *add_process(Target *target, pid_t named)
+{
+	pid_t pid = procfs_process_of(named);
+	if (!pid || !procfs_is_running(pid))
+		return error_new(ERROR_NOT_FOUND, "no such process: pid %d is not running", named);
+	for (unsigned i = 0; i < target->pids->len; i++)
+		if (g_array_index(target->pids, pid_t, i) == pid)
+			return NULL;
+	int pidfd = pidfd_open(pid, 0);
+	g_array_append_val(target->pids, pid);
+	g_array_append_val(target->pidfds, pidfd);
+	return NULL;
+}
+
+static struct error *open_cpu_wide(Target *target, const struct target_options *options,
+				   const Cgroups *cgroups, const struct kernel_support *support)
+{
+	if (!support->whole_host) {
+		g_autofree char *advice = permission_advice(PERMIT_WHOLE_HOST);
+		return error_new(ERROR_DENIED, "recording %s is not permitted: %s",
+				 target->kind == TARGET_HOST ? "the whole host" : "a cgroup",
+				 advice);
+	}
+	if (target->kind == TARGET_HOST) {
+		if (procfs_in_pid_namespace())
+			log_warning("processes outside this pid namespace show as pid 0, unnamed: "
+				    "run the agent in the host's (--pid=host, hostPID: true)");
+		return NULL;
+	}
+	TRY(cgroups_locate(cgroups, options->cgroup, &target->directory));
+	target->cgroup_fd = open(target->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return target->cgroup_fd < 0 ? error_errno(errno, "opening %s", target->directory) : NULL;
+}
+
+struct error *target_open(const struct target_options *options, pid_t command_pid,
+			  const Cgroups *cgroups, const struct kernel_support *support,
+			  Target **target)
+{
+	g_autoptr(Target) opened = g_new0(Target, 1);
+	opened->kind = options->kind;
+	opened->pids = g_array_new(false, false, sizeof(pid_t));
+	opened->pidfds = g_array_new(false, false, sizeof(int));
+	g_array_set_clear_func(opened->pidfds, close_element);
+	opened->cgroup_fd = -1;
+
+	if (options->kind != TARGET_COMMAND && !procfs_is_own())
+		return error_new(ERROR_FAILED, "/proc is not that of the agent's pid namespace: "
+					       "mount one, as `unshare --mount-proc` does");
+	if (options->kind == TARGET_COMMAND)
+		g_array_append_val(opened->pids, command_pid);
+	for (unsigned i = 0; options->kind == TARGET_PIDS && i < options->pids->len; i++)
+		TRY(add_process(opened, g_array_index(options->pids, pid_t, i)));
+	if (!target_kind_is_tasks(options->kind))
+		TRY(open_cpu_wide(opened, options, cgroups, support));
+	*target = g_steal_pointer(&opened);
+	return NULL;
+}
+
+void target_free(Target *target)
+{
+	if (!target)
+		return;
+	g_array_unref(target->pids);
+	g_array_unref(target->pidfds);
+	g_free(target->directory);
+	fd_close(target->cgroup_fd);
+	g_free(target);
+}
+
+void target_list_processes(const Target *target, GArray *pids)
+{
+	if (target->kind == TARGET_HOST)
+		procfs_list_processes(pids);
+	else if (target->kind == TARGET_CGROUP)
+		cgroups_list_processes(target->directory, pids);
+	else
+		g_array_append_vals(pids, target->pids->data, target->pids->len);
+}
+
+bool target_is_gone(Target *target)
+{
+	for (unsigned i = target->pidfds->len; i-- > 0;) {
+		struct pollfd end = { g_array_index(target->pidfds, int, i), POLLIN };
+		if (end.fd >= 0 ? poll(&end, 1, 0) > 0
+				: !procfs_is_running(g_array_index(target->pids, pid_t, i))) {
+			g_array_remove_index(target->pids, i);
+			g_array_remove_index(target->pidfds, i);
+		}
+	}
+	return target->kind == TARGET_PIDS && target->pids->len == 0;
+}
+
+bool target_follow_cgroup(Target *target)
+{
+	struct stat held, named;
+	if (target->kind != TARGET_CGROUP || fstat(target->cgroup_fd, &held) != 0 ||
+	    stat(target->directory, &named) != 0 || held.st_ino == named.st_ino)
+		return false;
+	int fd = open(target->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	close(target->cgroup_fd);
+	target->cgroup_fd = fd;
+	return true;
+}

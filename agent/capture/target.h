@@ -1,0 +1,48 @@
+/* What is recorded: a command, processes, a cgroup or the whole host. */
+#pragma once
+
+#include "agent/capture/cgroups.h"
+#include "agent/capture/kernel_support.h"
+
+enum target_kind {
+	TARGET_COMMAND,
+	TARGET_PIDS,
+	TARGET_CGROUP,
+	TARGET_HOST,
+};
+
+struct target_options {
+	enum target_kind kind;
+	GArray *pids; /* pid_t */
+	char *cgroup;
+};
+
+typedef struct target {
+	enum target_kind kind;
+	GArray *pids; /* pid_t: the command, or the named processes that are not known to be gone */
+	GArray *pidfds;  /* int: for each named process, or -1 where the kernel has none */
+	char *directory; /* the cgroup's */
+	int cgroup_fd;
+} Target;
+
+/* command_pid is used by TARGET_COMMAND alone. */
+struct error *target_open(const struct target_options *options, pid_t command_pid,
+			  const Cgroups *cgroups, const struct kernel_support *support,
+			  Target **target);
+void target_free(Target *target);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
+
+/* Whether counters follow tasks, and not CPUs. */
+static inline bool target_kind_is_tasks(enum target_kind kind)
+{
+	return kind == TARGET_COMMAND || kind == TARGET_PIDS;
+}
+
+/* Appends the processes that are in the target now, without their children, as pid_t. */
+void target_list_processes(const Target *target, GArray *pids);
+
+/* Forgets the named processes that have ended, and says whether none is left. */
+bool target_is_gone(Target *target);
+
+/* If the cgroup was removed and made again, as a restart of its service does, takes the new one. */
+bool target_follow_cgroup(Target *target);

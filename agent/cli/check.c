@@ -1,0 +1,112 @@
+#include "agent/cli/check.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "agent/capture/kernel_files.h"
+#include "agent/capture/procfs.h"
+#include "agent/capture/tracepoints.h"
+
+static void print_line(const char *subject, bool available, const char *otherwise)
+{
+	if (available)
+		printf("%-36syes\n", subject);
+	else
+		printf("%-36sno: %s\n", subject, otherwise);
+}
+
+static void print_permission(const char *subject, bool available, enum permission permission)
+{
+	g_autofree char *advice = permission_advice(permission);
+	print_line(subject, available, advice);
+}
+
+/* Opens the plan's counters on the agent itself, to start at an exec that never comes. */
+static struct error *try_plan(const struct plan_options *options,
+			      const struct kernel_support *support, bool print)
+{
+	g_autoptr(GPtrArray) plan = NULL;
+	g_autoptr(Target) target = NULL;
+	g_autoptr(Buffers) buffers = NULL;
+	g_autoptr(Counters) counters = NULL;
+	TRY(plan_make(options, support, true, &plan));
+	TRY(target_open(&(struct target_options){ TARGET_COMMAND }, getpid(), NULL, support,
+			&target));
+	TRY(buffers_open(1, false, &buffers));
+	TRY(counters_new(plan, target, buffers, NULL, &counters));
+	TRY(counters_attach_at_exec(counters, getpid()));
+
+	g_autofree char *events = counters_describe(counters);
+	if (print)
+		printf("would record %s\n", events);
+	return NULL;
+}
+
+static void print_tracepoints(const struct kernel_support *support)
+{
+	g_autoptr(GArray) requests = g_array_new(false, false, sizeof(struct event_request));
+	struct event_request request = { .events = "sched:sched_switch" };
+	g_array_append_val(requests, request);
+	g_autoptr(Error) err = tracepoints_check_access();
+	if (!err)
+		err = try_plan(&(struct plan_options){ .requests = requests }, support, false);
+	print_line("tracepoints, --trace-offcpu", !err, err ? err->message : NULL);
+}
+
+/* The kernel shows zeros for addresses that this user may not know. */
+static bool kernel_addresses_are_visible(void)
+{
+	FILE *symbols = fopen("/proc/kallsyms", "re");
+	if (!symbols)
+		return false;
+	bool visible = false;
+	char line[512];
+	for (int i = 0; i < 1000 && !visible && fgets(line, sizeof(line), symbols); i++)
+		visible = g_ascii_strtoull(line, NULL, 16) != 0;
+	(void)fclose(symbols);
+	return visible;
+}
+
+static void print_support(const struct kernel_support *support)
+{
+	print_line("own processes (COMMAND, -p)", true, NULL);
+	print_permission("whole host, cgroups (-a, --cgroup)", support->whole_host,
+			 PERMIT_WHOLE_HOST);
+	print_permission("samples in the kernel", support->kernel_samples, PERMIT_KERNEL_SAMPLES);
+	print_line("kernel function names", kernel_addresses_are_visible(),
+		   "run as root or with CAP_SYSLOG, and keep kernel.kptr_restrict below 2");
+	print_line("every process of the host", !procfs_in_pid_namespace(),
+		   "this is a pid namespace: use the host's (--pid=host, hostPID: true)");
+	print_line("software events (cpu-clock)", true, NULL);
+	print_line("hardware events (cycles)", support->cycles,
+		   "no PMU, so the default is cpu-clock; a virtual machine needs a virtual PMU");
+	print_tracepoints(support);
+	print_line("exact loss for each event", support->lost_counters, "needs Linux 6.0");
+	print_line("build-ids from the kernel", support->build_ids, "needs Linux 5.12");
+	print_line("each sample's cgroup", support->cgroups, "needs Linux 5.7");
+	print_line("{A,B}:S for COMMAND and -p", support->inherited_reads, "needs Linux 6.12");
+	print_line("--defer-callchains", support->deferred_callchains, "needs Linux 6.19");
+	printf("%-36s%" PRIu64 " Hz (kernel.perf_event_max_sample_rate)\n", "highest frequency",
+	       support->max_frequency);
+	printf("%-36s%" PRId64 " frames (kernel.perf_event_max_stack)\n\n", "deepest stack",
+	       kernel_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
+}
+
+struct error *check_run(const struct record_settings *settings)
+{
+	struct utsname system = { 0 };
+	uname(&system);
+	printf("Linux %s on %s, user %u, kernel.perf_event_paranoid = %" PRId64 "\n\n",
+	       system.release, system.machine, geteuid(),
+	       kernel_setting("perf_event_paranoid", PERMIT_OWN_PROCESSES));
+
+	struct kernel_support support;
+	TRY(kernel_support_probe(&support));
+	print_support(&support);
+
+	g_autoptr(Cgroups) cgroups = cgroups_new();
+	g_autoptr(Target) target = NULL;
+	TRY(target_open(&settings->target, getpid(), cgroups, &support, &target));
+	return try_plan(&settings->plan, &support, true);
+}

@@ -1,0 +1,125 @@
+#include "agent/cli/configuration.h"
+
+#include "agent/cli/config_file.h"
+
+#define DEFAULT_CHUNK_NS (10 * NS_PER_SECOND)
+
+enum {
+	DEFAULT_CHUNK_BYTES = 4 << 20
+};
+
+#define EITHER(field) (line->field ? line->field : file->field)
+
+static struct error *combine_stream(const Flags *line, Flags *file, struct stream_settings *stream)
+{
+	const GPtrArray *collectors = line->collectors->len ? line->collectors : file->collectors;
+	json_object_update(file->labels, line->labels);
+	*stream = (struct stream_settings){
+		.delivery = {
+			.collectors = collectors->len ? (const char *const *)collectors->pdata : NULL,
+			.host = EITHER(host) ?: g_get_host_name(),
+			.spool = EITHER(spool),
+			.spool_max = EITHER(spool_max),
+			.token_file = EITHER(token_file),
+			.ca_file = EITHER(ca_file),
+		},
+		.labels = file->labels,
+		.chunk_bytes = EITHER(chunk_bytes) ?: DEFAULT_CHUNK_BYTES,
+		.chunk_ns = EITHER(chunk_ns) ?: DEFAULT_CHUNK_NS,
+	};
+	if (json_object_size(stream->labels) > LABELS_MAX)
+		return error_new(ERROR_USAGE, "%zu labels are more than the limit of %d",
+				 json_object_size(stream->labels), LABELS_MAX);
+	return error_wrap(host_name_check(stream->delivery.host), "give --host");
+}
+
+/* Events on the command line replace the file's groups; a speed alone, their speeds. */
+static struct plan_options combine_plan(const Flags *line, Flags *file)
+{
+	for (unsigned i = 0; line->first_speed.value && i < file->requests->len; i++)
+		g_array_index(file->requests, struct event_request, i).speed = line->first_speed;
+	return (struct plan_options){
+		.requests = line->requests->len ? line->requests : file->requests,
+		.default_speed = line->first_speed.value ? line->first_speed : file->first_speed,
+		.no_callchains = EITHER(callchains) == CHOICE_NO,
+		.defer_callchains = EITHER(defer_callchains) == CHOICE_YES,
+		.trace_offcpu = EITHER(trace_offcpu) == CHOICE_YES,
+	};
+}
+
+static struct target_options target_of(const Flags *flags)
+{
+	struct target_options target = { .pids = flags->pids, .cgroup = flags->cgroup };
+	if (flags->all_cpus)
+		target.kind = TARGET_HOST;
+	else if (flags->cgroup)
+		target.kind = TARGET_CGROUP;
+	else
+		target.kind = flags->pids->len ? TARGET_PIDS : TARGET_COMMAND;
+	return target;
+}
+
+struct error *configuration_load(const Flags *line, char **command, Configuration **configuration)
+{
+	g_autoptr(Configuration) made = g_new0(Configuration, 1);
+	Flags *file = made->file = flags_new();
+	if (line->config)
+		TRY(config_file_read(line->config, file));
+
+	const Flags *targets = command || flags_have_target(line) ? line : file;
+	made->has_target = command || flags_have_target(targets);
+	made->settings = (struct record_settings){
+		.plan = combine_plan(line, file),
+		.target = target_of(targets),
+		.command = command,
+		.duration_ns = EITHER(duration_ns),
+		.ring_pages = EITHER(ring_pages),
+	};
+	TRY(combine_stream(line, file, &made->settings.stream));
+	*configuration = g_steal_pointer(&made);
+	return NULL;
+}
+
+void configuration_free(Configuration *configuration)
+{
+	if (!configuration)
+		return;
+	flags_free(configuration->file);
+	g_free(configuration);
+}
+
+static bool targets_equal(const struct target_options *a, const struct target_options *b)
+{
+	struct span a_pids = { (const uint8_t *)a->pids->data, a->pids->len * sizeof(pid_t) };
+	struct span b_pids = { (const uint8_t *)b->pids->data, b->pids->len * sizeof(pid_t) };
+	return a->kind == b->kind && g_strcmp0(a->cgroup, b->cgroup) == 0 &&
+	       span_equal(a_pids, b_pids);
+}
+
+static const char *delivery_difference(const struct delivery_options *a,
+				       const struct delivery_options *b)
+{
+	if (a->collectors && b->collectors ? !g_strv_equal(a->collectors, b->collectors)
+					   : a->collectors != b->collectors)
+		return "collector";
+	if (g_strcmp0(a->host, b->host) != 0)
+		return "host";
+	if (g_strcmp0(a->spool, b->spool) != 0)
+		return "spool";
+	if (g_strcmp0(a->token_file, b->token_file) != 0)
+		return "token-file";
+	if (g_strcmp0(a->ca_file, b->ca_file) != 0)
+		return "ca-file";
+	return a->spool_max != b->spool_max ? "spool-max" : NULL;
+}
+
+const char *configuration_fixed_difference(const Configuration *a, const Configuration *b)
+{
+	if (!targets_equal(&a->settings.target, &b->settings.target))
+		return "the target";
+	if (a->settings.ring_pages != b->settings.ring_pages)
+		return "mmap-pages";
+	if (a->settings.duration_ns != b->settings.duration_ns)
+		return "duration";
+	return delivery_difference(&a->settings.stream.delivery, &b->settings.stream.delivery);
+}
