@@ -232,26 +232,26 @@ static struct error *check_together(const CollectorSettings *settings)
 			 address);
 }
 
-struct error *collector_settings_read(int argc, char **argv, CollectorSettings **out)
+struct error *collector_settings_read(int argc, char **argv, CollectorSettings **settings)
 {
-	g_autoptr(CollectorSettings) settings = g_new(CollectorSettings, 1);
-	*settings = (CollectorSettings){
+	g_autoptr(CollectorSettings) parsed = g_new(CollectorSettings, 1);
+	*parsed = (CollectorSettings){
 		.retain_ns =
 			DEFAULT_RETAIN_DAYS * (G_TIME_SPAN_DAY / G_USEC_PER_SEC) * NS_PER_SECOND,
 		.memory = DEFAULT_MEMORY,
 		.max_connections = DEFAULT_CONNECTIONS,
 		.client_timeout_ns = DEFAULT_CLIENT_TIMEOUT_SECONDS * NS_PER_SECOND,
 	};
-	TRY(listen_address_parse(DEFAULT_LISTEN, &settings->address));
-	TRY(apply_flags(settings, argc, argv));
-	if (settings->command < COMMAND_HELP) {
-		if (settings->config_path) {
-			TRY(config_read(settings->config_path, apply_key, settings));
-			TRY(apply_flags(settings, argc, argv));
+	TRY(listen_address_parse(DEFAULT_LISTEN, &parsed->address));
+	TRY(apply_flags(parsed, argc, argv));
+	if (parsed->command < COMMAND_HELP) {
+		if (parsed->config_path) {
+			TRY(config_read(parsed->config_path, apply_key, parsed));
+			TRY(apply_flags(parsed, argc, argv));
 		}
-		TRY(check_together(settings));
+		TRY(check_together(parsed));
 	}
-	*out = g_steal_pointer(&settings);
+	*settings = g_steal_pointer(&parsed);
 	return NULL;
 }
 

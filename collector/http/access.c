@@ -11,16 +11,16 @@ struct access {
 	Tokens *tokens;
 };
 
-struct error *access_open(const struct access_options *options, Access **out)
+struct error *access_open(const struct access_options *options, Access **access)
 {
-	Access *access = g_new0(Access, 1);
-	access->options = *options;
-	g_mutex_init(&access->lock);
-	struct error *err = access_reload(access);
+	Access *opened = g_new0(Access, 1);
+	opened->options = *options;
+	g_mutex_init(&opened->lock);
+	struct error *err = access_reload(opened);
 	if (err)
-		access_free(access);
+		access_free(opened);
 	else
-		*out = access;
+		*access = opened;
 	return err;
 }
 

@@ -23,7 +23,7 @@ static struct error *resolve(const char *host, uint64_t port, struct listen_addr
 
 	/* Of localhost's two addresses, more clients try the IPv4 one. */
 	const struct addrinfo *chosen = found;
-	for (const struct addrinfo *other = found; other; other = other->ai_next)
+	for (const struct addrinfo *other = found->ai_next; other; other = other->ai_next)
 		if (other->ai_family == AF_INET && chosen->ai_family != AF_INET)
 			chosen = other;
 	memcpy(&address->storage, chosen->ai_addr, chosen->ai_addrlen);
@@ -71,19 +71,19 @@ char *listen_address_text(const struct listen_address *address)
 			       port);
 }
 
-struct error *listener_open(struct listen_address *address, int *out)
+struct error *listener_open(struct listen_address *address, int *fd)
 {
 	g_autofree char *text = listen_address_text(address);
 	struct sockaddr *raw = (struct sockaddr *)&address->storage;
 	const int on = 1;
-	int fd = socket(raw->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
-	    bind(fd, raw, address->size) < 0 || listen(fd, BACKLOG) < 0 ||
-	    getsockname(fd, raw, &address->size) < 0) {
+	int listener = socket(raw->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+	    bind(listener, raw, address->size) < 0 || listen(listener, BACKLOG) < 0 ||
+	    getsockname(listener, raw, &address->size) < 0) {
 		struct error *err = error_errno(errno, "cannot listen on %s (see --listen)", text);
-		fd_close(fd);
+		fd_close(listener);
 		return err;
 	}
-	*out = fd;
+	*fd = listener;
 	return NULL;
 }

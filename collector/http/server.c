@@ -35,25 +35,25 @@ static struct error *load_certificate(const struct server_options *options)
 					 : NULL;
 }
 
-struct error *server_open(const struct server_options *options, HttpServer **out)
+struct error *server_open(const struct server_options *options, HttpServer **server)
 {
-	g_autoptr(HttpServer) server = g_new0(HttpServer, 1);
-	server->options = *options;
-	server->listener = -1;
-	server->bodies.directory = options->scratch_directory;
-	server->workers = workers_new();
-	server->watchdog = watchdog_new();
+	g_autoptr(HttpServer) opened = g_new0(HttpServer, 1);
+	opened->options = *options;
+	opened->listener = -1;
+	opened->bodies.directory = options->scratch_directory;
+	opened->workers = workers_new();
+	opened->watchdog = watchdog_new();
 
 	const struct access_options access = {
 		.tokens_path = options->tokens_path,
 		.on_loopback = listen_address_is_loopback(&options->address),
 		.allowed_hosts = options->allowed_hosts,
 	};
-	TRY(access_open(&access, &server->access));
+	TRY(access_open(&access, &opened->access));
 	TRY(load_certificate(options));
-	TRY(listener_open(&server->options.address, &server->listener));
-	server->options.max_connections = make_room_for_connections(options->max_connections);
-	*out = g_steal_pointer(&server);
+	TRY(listener_open(&opened->options.address, &opened->listener));
+	opened->options.max_connections = make_room_for_connections(options->max_connections);
+	*server = g_steal_pointer(&opened);
 	return NULL;
 }
 

@@ -109,22 +109,22 @@ static struct error *add_lines(Tokens *tokens, char *text)
 	return NULL;
 }
 
-struct error *tokens_parse(struct span text, Tokens **out)
+struct error *tokens_parse(struct span text, Tokens **tokens)
 {
 	if (text.size && memchr(text.data, '\0', text.size))
 		return error_new(ERROR_USAGE, "it is not UTF-8 text; save it as UTF-8");
-	g_autoptr(Tokens) tokens = g_new(Tokens, 1);
-	tokens->grants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, grant_free);
-	if (getrandom(tokens->key, sizeof(tokens->key), 0) < 0)
+	g_autoptr(Tokens) parsed = g_new(Tokens, 1);
+	parsed->grants = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, grant_free);
+	if (getrandom(parsed->key, sizeof(parsed->key), 0) < 0)
 		return error_errno(errno, "making a key");
 
 	g_autofree char *copy = g_strndup(text.size ? (const char *)text.data : "", text.size);
 	TRY(add_lines(
-		tokens,
+		parsed,
 		copy + (g_str_has_prefix(copy, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0)));
-	if (g_hash_table_size(tokens->grants) == 0)
+	if (g_hash_table_size(parsed->grants) == 0)
 		return error_new(ERROR_USAGE, "it holds no token; " LINE_FORM);
-	*out = g_steal_pointer(&tokens);
+	*tokens = g_steal_pointer(&parsed);
 	return NULL;
 }
 

@@ -77,19 +77,19 @@ static struct error *read_envelope(const Request *request, struct envelope **env
 	return NULL;
 }
 
-struct error *arrival_read(Request *request, struct arrival **out)
+struct error *arrival_read(Request *request, struct arrival **arrival)
 {
-	g_autoptr(Arrival) arrival = g_new0(Arrival, 1);
-	TRY(read_envelope(request, &arrival->envelope));
-	TRY(clock_report_read(request, request_received_ns(request), &arrival->clock));
-	arrival->request = request;
-	arrival->file = request_body(request);
-	arrival->digest = chunk_digest(arrival->file);
-	arrival->labels = canonical_text(json_incref(arrival->envelope->labels));
-	arrival->events = events_text(arrival->envelope);
-	if (arrival->envelope->dropped)
-		arrival->counts = counts_text(arrival->envelope);
-	*out = g_steal_pointer(&arrival);
+	g_autoptr(Arrival) read = g_new0(Arrival, 1);
+	TRY(read_envelope(request, &read->envelope));
+	TRY(clock_report_read(request, request_received_ns(request), &read->clock));
+	read->request = request;
+	read->file = request_body(request);
+	read->digest = chunk_digest(read->file);
+	read->labels = canonical_text(json_incref(read->envelope->labels));
+	read->events = events_text(read->envelope);
+	if (read->envelope->dropped)
+		read->counts = counts_text(read->envelope);
+	*arrival = g_steal_pointer(&read);
 	return NULL;
 }
 

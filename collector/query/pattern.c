@@ -24,7 +24,7 @@ struct pattern {
 	_Atomic int64_t slow_us;
 };
 
-struct error *pattern_compile(const char *text, enum pattern_extent extent, Pattern **out)
+struct error *pattern_compile(const char *text, enum pattern_extent extent, Pattern **pattern)
 {
 	if (strlen(text) > PATTERN_MAX_SIZE)
 		return error_new(ERROR_LIMIT, "a regular expression is over the limit of %d bytes",
@@ -48,13 +48,13 @@ struct error *pattern_compile(const char *text, enum pattern_extent extent, Patt
 	/* Where executable memory is forbidden this fails, and PCRE2 interprets instead. */
 	pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
 
-	Pattern *pattern = g_new0(Pattern, 1);
-	pattern->text = g_strdup(text);
-	pattern->code = code;
-	pattern->limits = pcre2_match_context_create(NULL);
-	pcre2_set_match_limit(pattern->limits, MATCH_STEPS_MAX);
-	pcre2_set_heap_limit(pattern->limits, MATCH_HEAP_MAX_KIB);
-	*out = pattern;
+	Pattern *compiled = g_new0(Pattern, 1);
+	compiled->text = g_strdup(text);
+	compiled->code = code;
+	compiled->limits = pcre2_match_context_create(NULL);
+	pcre2_set_match_limit(compiled->limits, MATCH_STEPS_MAX);
+	pcre2_set_heap_limit(compiled->limits, MATCH_HEAP_MAX_KIB);
+	*pattern = compiled;
 	return NULL;
 }
 

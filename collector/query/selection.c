@@ -99,33 +99,33 @@ static struct error *read_time(const Request *request, const char *name, int64_t
 	return text ? error_wrap(parse_time(text, now_ns, ns), "%s", name) : NULL;
 }
 
-struct error *selection_from_request(const Request *request, int64_t now_ns, struct selection **out)
+struct error *selection_from_request(const Request *request, int64_t now_ns,
+				     struct selection **selection)
 {
-	g_autoptr(Selection) selection = selection_new();
-	veto_unref(selection->veto);
-	selection->veto = veto_ref(request_veto(request));
-	selection->event = g_strdup(request_argument(request, "event"));
+	g_autoptr(Selection) parsed = selection_new();
+	veto_unref(parsed->veto);
+	parsed->veto = veto_ref(request_veto(request));
+	parsed->event = g_strdup(request_argument(request, "event"));
 
-	TRY(read_time(request, "from", now_ns, &selection->from_ns));
-	TRY(read_time(request, "to", now_ns, &selection->to_ns));
-	if (selection->from_ns > selection->to_ns)
+	TRY(read_time(request, "from", now_ns, &parsed->from_ns));
+	TRY(read_time(request, "to", now_ns, &parsed->to_ns));
+	if (parsed->from_ns > parsed->to_ns)
 		return error_new(ERROR_USAGE, "from (%s) is later than to (%s)",
 				 request_argument(request, "from"),
 				 request_argument(request, "to"));
 
 	g_autoptr(GPtrArray) hosts = request_arguments(request, "host");
 	for (unsigned i = 0; i < hosts->len; i++)
-		g_ptr_array_add(selection->hosts, g_strdup(hosts->pdata[i]));
+		g_ptr_array_add(parsed->hosts, g_strdup(hosts->pdata[i]));
 
 	g_autoptr(GPtrArray) selectors = request_arguments(request, "match");
 	for (unsigned i = 0; i < selectors->len; i++)
-		TRY(error_wrap(selection_add_match(selection, selectors->pdata[i]), "match"));
+		TRY(error_wrap(selection_add_match(parsed, selectors->pdata[i]), "match"));
 
 	const char *focus = request_argument(request, "focus");
 	if (focus)
-		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &selection->focus),
-			       "focus"));
-	*out = g_steal_pointer(&selection);
+		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &parsed->focus), "focus"));
+	*selection = g_steal_pointer(&parsed);
 	return NULL;
 }
 

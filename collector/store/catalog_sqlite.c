@@ -230,27 +230,27 @@ static struct error *open_writer(struct sqlite_catalog *catalog)
 	return NULL;
 }
 
-struct error *catalog_open_sqlite(const char *path, Catalog **out)
+struct error *catalog_open_sqlite(const char *path, Catalog **catalog)
 {
 	TRY(create_private_file(path));
-	struct sqlite_catalog *catalog = g_new(struct sqlite_catalog, 1);
-	*catalog = (struct sqlite_catalog){
+	struct sqlite_catalog *opened = g_new(struct sqlite_catalog, 1);
+	*opened = (struct sqlite_catalog){
 		.base = { &sqlite_backend },
 		/* An absolute path cannot be taken for a "file:" URI. */
 		.path = g_canonicalize_filename(path, NULL),
 		.writer = g_async_queue_new_full((GDestroyNotify)sqlite_close),
 		.readers = g_async_queue_new_full((GDestroyNotify)sqlite_close),
 	};
-	struct error *err = open_writer(catalog);
+	struct error *err = open_writer(opened);
 	if (err && err->code == ERROR_NO_SPACE) {
 		/* This VFS keeps the log's index in memory, at the price of locking others out. */
 		error_free(err);
-		catalog->vfs = "unix-excl";
-		err = open_writer(catalog);
+		opened->vfs = "unix-excl";
+		err = open_writer(opened);
 	}
 	if (err)
-		catalog_free(&catalog->base);
+		catalog_free(&opened->base);
 	else
-		*out = &catalog->base;
+		*catalog = &opened->base;
 	return error_wrap(err, "opening %s", path);
 }

@@ -42,7 +42,7 @@ static bool has_content(const char *path)
 	return stat(path, &status) == 0 ? status.st_size > 0 : errno != ENOENT;
 }
 
-struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **out)
+struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **data)
 {
 	g_autofree char *catalog = g_build_filename(path, CATALOG_FILE, NULL);
 	g_autofree char *objects = g_build_filename(path, OBJECTS_FOLDER, NULL);
@@ -59,13 +59,13 @@ struct error *data_directory_open(const char *path, enum data_access access, Dat
 				 "%s is not a data directory: it has no " CATALOG_FILE, path);
 	}
 
-	g_autoptr(DataDirectory) data = g_new0(DataDirectory, 1);
-	data->lock = -1;
+	g_autoptr(DataDirectory) opened = g_new0(DataDirectory, 1);
+	opened->lock = -1;
 	if (access != DATA_SHARED)
-		TRY(take_lock(path, &data->lock));
-	TRY(catalog_open_sqlite(catalog, &data->catalog));
-	TRY(objects_open_directory(objects, &data->objects));
-	*out = g_steal_pointer(&data);
+		TRY(take_lock(path, &opened->lock));
+	TRY(catalog_open_sqlite(catalog, &opened->catalog));
+	TRY(objects_open_directory(objects, &opened->objects));
+	*data = g_steal_pointer(&opened);
 	return NULL;
 }
 

@@ -137,13 +137,13 @@ static const struct objects_backend directory_backend = {
 	.list = backend_list,
 };
 
-struct error *objects_open_directory(const char *path, Objects **out)
+struct error *objects_open_directory(const char *path, Objects **objects)
 {
 	TRY(directory_create(path));
-	struct directory_objects *objects = g_new0(struct directory_objects, 1);
-	objects->base.backend = &directory_backend;
-	objects->path = g_strdup(path);
-	g_mutex_init(&objects->creating);
-	*out = &objects->base;
+	struct directory_objects *opened = g_new0(struct directory_objects, 1);
+	opened->base.backend = &directory_backend;
+	opened->path = g_strdup(path);
+	g_mutex_init(&opened->creating);
+	*objects = &opened->base;
 	return NULL;
 }

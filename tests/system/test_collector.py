@@ -47,8 +47,8 @@ def test_a_wrong_call_exits_2_and_creates_nothing(processes, tmp_path, args, cau
 
 def test_flags_win_over_the_config_file(processes, tmp_path):
     config = tmp_path / "collector.ini"
-    config.write_text(f"\ufeff[Collector]\r\nData = {tmp_path}/from file\r\nlisten = 127.0.0.2:0\r\n"
-                      "max_disk = 1 GiB\r\n")
+    config.write_text(f"\ufeff[Collector]\r\nData = {tmp_path}/from file\r\n"
+                      "listen = 127.0.0.2:0\r\nmax_disk = 1 GiB\r\n")
     process = processes.start([COLLECTOR, "--listen", "127.0.0.1:0", "--config", config])
     process.wait_for(r"listening on http://127\.0\.0\.1:[1-9]")
     process.stop(signal.SIGINT)
@@ -141,6 +141,13 @@ def test_a_body_over_the_limit_is_refused_however_it_comes(collector):
     assert "body size" in collector.put(Stream().path(0), unannounced, status=413).error
 
 
+def asks_to_wait(collector, size):
+    with connect(collector) as client:
+        client.sendall(put_head(size)[:-2] + b"Expect: 100-continue\r\n\r\n")
+        answer = client.recv(1000)
+    return answer.startswith(b"HTTP/1.1 429") and b"Retry-After" in answer
+
+
 def test_bodies_in_flight_are_bounded(collector):
     def is_busy():
         return collector.put(Stream().path(0), bytes(10 << 20), status=None).status == 429
@@ -148,18 +155,11 @@ def test_bodies_in_flight_are_bounded(collector):
     with connect(collector) as first, connect(collector) as second:
         for client in (first, second):
             client.sendall(put_head(64 << 20) + bytes(63 << 20))
-        # A probe of this size would itself compete for the room, so it sends no body.
+        # A probe that sent its body would compete with them for the room.
         wait_until(lambda: asks_to_wait(collector, 3 << 20), "the bound to be reached")
         assert is_busy()
         Stream().send(collector, 0)
     wait_until(lambda: not is_busy(), "the room to come back")
-
-
-def asks_to_wait(collector, size):
-    with connect(collector) as client:
-        client.sendall(put_head(size)[:-2] + b"Expect: 100-continue\r\n\r\n")
-        answer = client.recv(1000)
-    return answer.startswith(b"HTTP/1.1 429") and b"Retry-After" in answer
 
 
 def test_connections_past_the_limit_are_told_so(lab):

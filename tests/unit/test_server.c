@@ -130,7 +130,7 @@ static size_t take_body(char *data, size_t one, size_t size, void *context)
 	Call *call = context;
 	if (!call->discards)
 		g_string_append_len(call->body, data, (gssize)size);
-	return (call->received += size) > call->patience ? 0 : size;
+	return atomic_fetch_add(&call->received, size) + size > call->patience ? 0 : size;
 }
 
 static Call *call_new(const char *path)

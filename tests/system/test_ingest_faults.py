@@ -1,0 +1,55 @@
+"""Fails each write, sync and rename of an upload in turn, with strace."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import COLLECTOR, machine
+from harness.chunks import Stream
+
+
+def writer_thread(collector):
+    [task] = [task for task in Path(f"/proc/{collector.process.pid}/task").iterdir()
+              if task.name.isdigit() and thread_name(task) == "ingest"]
+    return task.name
+
+
+def thread_name(task):
+    try:
+        return (task / "comm").read_text().strip()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+# The writes are the pack's header and its chunk; the pwrites are SQLite's, of which there are many.
+@pytest.mark.parametrize("call, fault, turns, status", [
+    ("write", "ENOSPC", (1, 2), 507),
+    ("write", "EIO", (2,), 503),
+    ("/^rename", "EIO", (1,), 503),
+    ("fsync", "EIO", (1,), 503),
+    ("fdatasync", "EIO", (1, 2), 503),
+    ("pwrite64", "ENOSPC", (1, 2, 8), 507),
+    ("pwrite64", "EIO", (1, 8), 503),
+])
+@pytest.mark.parametrize("then_killed", [False, True])
+def test_a_failed_call_is_no_acknowledgement(collector, processes, call, fault, turns, status,
+                                             then_killed):
+    machine.require_root("attaching strace")
+    stream = Stream()
+    stream.send(collector, 0)
+    for number, turn in enumerate(turns, start=1):
+        strace = processes.start([machine.require_program("strace"), "-p", writer_thread(collector),
+                                  "-e", f"inject={call}:error={fault}:when={turn}"])
+        strace.wait_for(r"attached[\s\S]*\(")
+        stream.send(collector, number, expect=status)
+        strace.stop(signal.SIGINT, status=None)
+        if then_killed:
+            collector.kill()
+            collector.start()
+        stream.send(collector, number)
+
+    host = collector.hosts()["alpha"]
+    assert (host["chunks"], host["missing_chunks"]) == (len(turns) + 1, 0)
+    collector.stop()
+    processes.run([COLLECTOR, "--data", collector.data, "--verify"])
