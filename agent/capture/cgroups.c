@@ -145,8 +145,9 @@ static void note_directory(Cgroups *cgroups, const char *directory)
 	if (g_hash_table_size(cgroups->paths) >= PATHS_MAX)
 		g_hash_table_remove_all(cgroups->paths);
 	uint64_t id = status.st_ino;
-	char *path =
-		g_build_path("/", "/", cgroups->root, directory + strlen(cgroups->mount), NULL);
+	g_autofree char *joined =
+		g_strconcat(cgroups->root, directory + strlen(cgroups->mount), NULL);
+	char *path = g_canonicalize_filename(joined, "/");
 	g_hash_table_replace(cgroups->paths, g_memdup2(&id, sizeof(id)), path);
 }
 

@@ -1,5 +1,6 @@
 agent_sources += files(
   'buffers.c',
+  'capture.c',
   'cgroups.c',
   'command.c',
   'counter_group.c',
@@ -23,7 +24,6 @@ agent_sources += files(
   'recorder.c',
   'ring.c',
   'ring_loss.c',
-  'session.c',
   'stream.c',
   'target.c',
   'tracepoints.c',

@@ -30,7 +30,7 @@ enum {
 };
 
 struct recorder {
-	Session *session;
+	Capture *capture;
 	Command *command; /* or NULL */
 	settings_reloader *reload;
 	void *context;
@@ -77,9 +77,9 @@ static void release_interrupt(int signal_fd)
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
-static void announce(const Session *session, const char *lead)
+static void announce(const Capture *capture, const char *lead)
 {
-	g_autofree char *events = counters_describe(session->counters);
+	g_autofree char *events = counters_describe(capture->counters);
 	log_info("%srecording %s", lead, events);
 }
 
@@ -87,9 +87,9 @@ static struct error *reload_settings(struct recorder *recorder)
 {
 	const struct record_settings *settings;
 	struct error *refusal = recorder->reload(recorder->context, &settings);
-	struct error *err = refusal ? NULL : session_reload(recorder->session, settings, &refusal);
+	struct error *err = refusal ? NULL : capture_reload(recorder->capture, settings, &refusal);
 	if (!refusal && !err)
-		announce(recorder->session, "reloaded the settings; now ");
+		announce(recorder->capture, "reloaded the settings; now ");
 	log_as_warning(error_wrap(refusal, "keeping the old settings"));
 	return err;
 }
@@ -125,12 +125,12 @@ static bool has_fired(const struct recorder *recorder, unsigned index)
 
 static void list_watches(struct recorder *recorder)
 {
-	const Session *session = recorder->session;
-	const GArray *pidfds = session->target->pidfds, *doorbells = session->buffers->doorbells;
+	const Capture *capture = recorder->capture;
+	const GArray *pidfds = capture->target->pidfds, *doorbells = capture->buffers->doorbells;
 	g_array_set_size(recorder->watches, 0);
 	watch(recorder, recorder->signal_fd);
-	watch(recorder, drain_ready_fd(session->buffers->drain));
-	watch(recorder, session->hotplug ? hotplug_fd(session->hotplug) : -1);
+	watch(recorder, drain_ready_fd(capture->buffers->drain));
+	watch(recorder, capture->hotplug ? hotplug_fd(capture->hotplug) : -1);
 	/* Any one will do: the recording goes on until the last has ended. */
 	watch(recorder, pidfds->len ? g_array_index(pidfds, int, 0) : -1);
 	for (unsigned i = 0; !recorder->doorbell_paused_until && i < doorbells->len; i++)
@@ -139,13 +139,13 @@ static void list_watches(struct recorder *recorder)
 
 static uint64_t next_advance(const struct recorder *recorder)
 {
-	const Session *session = recorder->session;
-	const GArray *pidfds = session->target->pidfds;
+	const Capture *capture = recorder->capture;
+	const GArray *pidfds = capture->target->pidfds;
 	uint64_t time =
-		MIN(stream_next_cut(session->stream) + HOLD_BACK_NS, recorder->doorbell_due);
-	if (session->target->kind == TARGET_CGROUP)
+		MIN(stream_next_cut(capture->stream) + HOLD_BACK_NS, recorder->doorbell_due);
+	if (capture->target->kind == TARGET_CGROUP)
 		return MIN(time, recorder->advanced_at + CGROUP_INTERVAL_NS);
-	if (stream_is_busy(session->stream) || (pidfds->len && g_array_index(pidfds, int, 0) < 0))
+	if (stream_is_busy(capture->stream) || (pidfds->len && g_array_index(pidfds, int, 0) < 0))
 		return MIN(time, recorder->advanced_at + BUSY_INTERVAL_NS);
 	return time;
 }
@@ -179,32 +179,32 @@ static void answer_doorbell(struct recorder *recorder, uint64_t now)
 
 static struct error *do_work(struct recorder *recorder)
 {
-	Session *session = recorder->session;
+	Capture *capture = recorder->capture;
 	if (has_fired(recorder, WATCH_SIGNALS))
 		TRY(handle_signals(recorder));
 	uint64_t now = host_clock_now();
-	recorder->stopping |= now >= recorder->end || target_is_gone(session->target);
+	recorder->stopping |= now >= recorder->end || target_is_gone(capture->target);
 	if (recorder->stopping)
 		return NULL;
 
 	answer_doorbell(recorder, now);
-	bool cpu_news = has_fired(recorder, WATCH_HOTPLUG) && hotplug_has_news(session->hotplug);
+	bool cpu_news = has_fired(recorder, WATCH_HOTPLUG) && hotplug_has_news(capture->hotplug);
 	if (!cpu_news && !has_fired(recorder, WATCH_DRAIN) && now < next_advance(recorder))
 		return NULL;
 
 	recorder->advanced_at = now;
 	if (now >= recorder->doorbell_due)
 		recorder->doorbell_due = NEVER;
-	uint64_t cut = stream_next_cut(session->stream);
-	TRY(session_advance(session));
-	return session_follow_changes(session, cpu_news || stream_next_cut(session->stream) != cut);
+	uint64_t cut = stream_next_cut(capture->stream);
+	TRY(capture_advance(capture));
+	return capture_follow_changes(capture, cpu_news || stream_next_cut(capture->stream) != cut);
 }
 
 static struct error *record_until_stopped(struct recorder *recorder, uint64_t duration_ns)
 {
 	if (recorder->command)
 		TRY(command_start(recorder->command));
-	announce(recorder->session, "");
+	announce(recorder->capture, "");
 	recorder->advanced_at = host_clock_now();
 	recorder->end = duration_ns ? recorder->advanced_at + duration_ns : NEVER;
 	/* A first look soon, which also tells whether the target is busy. */
@@ -213,7 +213,7 @@ static struct error *record_until_stopped(struct recorder *recorder, uint64_t du
 		TRY(wait_for_work(recorder));
 		TRY(do_work(recorder));
 	}
-	return session_stop(recorder->session);
+	return capture_stop(recorder->capture);
 }
 
 struct error *recorder_run(const struct record_settings *settings, settings_reloader *reload,
@@ -224,12 +224,12 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 		TRY(command_prepare(settings->command, &command));
 	g_auto(Fd) signal_fd = -1;
 	TRY(catch_signals(&signal_fd));
-	g_autoptr(Session) session = NULL;
-	TRY(session_open(settings, command ? command_pid(command) : 0, &session));
+	g_autoptr(Capture) capture = NULL;
+	TRY(capture_open(settings, command ? command_pid(command) : 0, &capture));
 
 	g_autoptr(GArray) watches = g_array_new(false, false, sizeof(struct pollfd));
 	struct recorder recorder = {
-		.session = session,
+		.capture = capture,
 		.command = command,
 		.reload = reload,
 		.context = context,
@@ -243,8 +243,8 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 	release_interrupt(signal_fd);
 	if (!settings->stream.delivery.collectors)
 		log_info("the chunks are in %s; `perfleet-agent flush --collector URL` sends them",
-			 delivery_spool_path(session->delivery));
-	struct error *err = delivery_finish(session->delivery);
+			 delivery_spool_path(capture->delivery));
+	struct error *err = delivery_finish(capture->delivery);
 	*status = command ? command_finish(command) : 0;
 	return err;
 }

@@ -1,7 +1,7 @@
 /* `perfleet-agent record`: waits for records, cuts, signals and the end. */
 #pragma once
 
-#include "agent/capture/session.h"
+#include "agent/capture/capture.h"
 
 /* Reads the settings again at SIGHUP. The answer is borrowed until the next call. */
 typedef struct error *settings_reloader(void *context, const struct record_settings **settings);

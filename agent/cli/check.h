@@ -1,7 +1,7 @@
 /* `perfleet-agent check`: what this host can record, and how to enable the rest. */
 #pragma once
 
-#include "agent/capture/session.h"
+#include "agent/capture/capture.h"
 
 /* Fails if nothing can be recorded, or not the events and target that settings name. */
 struct error *check_run(const struct record_settings *settings);

@@ -1,7 +1,7 @@
 /* The agent's options, and what one source of them, the command line or a file, has said. */
 #pragma once
 
-#include "agent/capture/session.h"
+#include "agent/capture/capture.h"
 #include "shared/options.h"
 
 /* Which options a command takes. */

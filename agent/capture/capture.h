@@ -18,7 +18,7 @@ struct record_settings {
 	size_t ring_pages;    /* 0 for the default */
 };
 
-typedef struct session {
+typedef struct capture {
 	struct kernel_support support;
 	struct time_conv time_conv;
 	Cgroups *cgroups;
@@ -31,26 +31,26 @@ typedef struct session {
 	Delivery *delivery;
 	Modules *modules;
 	Stream *stream;
-} Session;
+} Capture;
 
 /* Starts to record. A command, waiting as command_pid, is recorded from its exec on. */
-struct error *session_open(const struct record_settings *settings, pid_t command_pid,
-			   Session **session);
-void session_free(Session *session);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
+struct error *capture_open(const struct record_settings *settings, pid_t command_pid,
+			   Capture **capture);
+void capture_free(Capture *capture);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)
 
 /* Takes in what the rings hold, and cuts a chunk if one is due. */
-struct error *session_advance(Session *session);
+struct error *capture_advance(Capture *capture);
 
 /* Opens counters again on CPUs that have come online, and in a cgroup that was made again. */
-struct error *session_follow_changes(Session *session, bool check_cpus);
+struct error *capture_follow_changes(Capture *capture, bool check_cpus);
 
 /*
  * Ends the stream and starts one with new events, speeds, labels and cuts at the same instant. If
  * those cannot be had, says why in *refusal, and the old stream goes on.
  */
-struct error *session_reload(Session *session, const struct record_settings *settings,
+struct error *capture_reload(Capture *capture, const struct record_settings *settings,
 			     struct error **refusal);
 
 /* Stops the counters and puts the last chunk in the spool. */
-struct error *session_stop(Session *session);
+struct error *capture_stop(Capture *capture);

@@ -1,0 +1,194 @@
+#include "agent/capture/capture.h"
+
+#include <sys/resource.h>
+
+#include "agent/delivery/host_clock.h"
+#include "shared/log.h"
+
+static void raise_to_hard_limit(int resource)
+{
+	struct rlimit limit;
+	if (getrlimit(resource, &limit) != 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(resource, &limit);
+}
+
+static void list_target(void *target, GArray *pids)
+{
+	target_list_processes(target, pids);
+}
+
+static struct error *start_stream(Capture *capture, const struct record_settings *settings,
+				  struct clock_anchor origin, const GArray *running)
+{
+	struct stream_options options = {
+		.settings = &settings->stream,
+		.counters = capture->counters,
+		.loss = capture->loss,
+		.cgroups = capture->cgroups,
+		.delivery = capture->delivery,
+		.modules = capture->modules,
+		.time_conv = capture->time_conv,
+		.origin = origin,
+	};
+	TRY(stream_new(&options, &capture->stream));
+	return stream_describe(capture->stream, running);
+}
+
+static struct error *start_counting(Capture *capture, const struct record_settings *settings,
+				    pid_t command_pid)
+{
+	Target *target = capture->target;
+	struct clock_anchor origin = host_clock_anchor();
+	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
+	TRY(counters_new(capture->plan, target, capture->buffers, NULL, &capture->counters));
+	if (target->kind == TARGET_COMMAND) {
+		TRY(counters_attach_at_exec(capture->counters, command_pid));
+	} else if (target->kind == TARGET_PIDS) {
+		TRY(counters_attach_processes(capture->counters, list_target, target));
+	} else {
+		capture->hotplug = hotplug_new(capture->buffers->rings);
+		TRY(counters_attach_cpus(capture->counters));
+	}
+	/* Only now: what changes from here on is in the records. */
+	if (target->kind != TARGET_COMMAND)
+		target_list_processes(target, running);
+	return start_stream(capture, settings, origin, running);
+}
+
+struct error *capture_open(const struct record_settings *settings, pid_t command_pid,
+			   Capture **capture)
+{
+	raise_to_hard_limit(RLIMIT_NOFILE);
+	raise_to_hard_limit(RLIMIT_MEMLOCK);
+
+	g_autoptr(Capture) made = g_new0(Capture, 1);
+	TRY(kernel_support_probe(&made->support));
+	TRY(plan_make(&settings->plan, &made->support, target_kind_is_tasks(settings->target.kind),
+		      &made->plan));
+	made->cgroups = cgroups_new();
+	TRY(target_open(&settings->target, command_pid, made->cgroups, &made->support,
+			&made->target));
+	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
+	made->modules = modules_new(made->delivery, false);
+	made->time_conv = kernel_time_conv();
+	TRY(buffers_open(settings->ring_pages, plan_has_unbounded_rate(made->plan),
+			 &made->buffers));
+	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
+	TRY(start_counting(made, settings, command_pid));
+	*capture = g_steal_pointer(&made);
+	return NULL;
+}
+
+void capture_free(Capture *capture)
+{
+	if (!capture)
+		return;
+	stream_free(capture->stream);
+	counters_free(capture->counters);
+	modules_free(capture->modules);
+	delivery_free(capture->delivery);
+	ring_loss_free(capture->loss);
+	hotplug_free(capture->hotplug);
+	buffers_free(capture->buffers);
+	g_clear_pointer(&capture->plan, g_ptr_array_unref);
+	target_free(capture->target);
+	cgroups_free(capture->cgroups);
+	g_free(capture);
+}
+
+struct error *capture_advance(Capture *capture)
+{
+	return stream_advance(capture->stream, host_clock_now() - HOLD_BACK_NS);
+}
+
+struct error *capture_follow_changes(Capture *capture, bool check_cpus)
+{
+	bool new_cgroup = target_follow_cgroup(capture->target);
+	for (unsigned i = 0; capture->hotplug && i < capture->buffers->rings->len; i++) {
+		if ((check_cpus && hotplug_cpu_returned(capture->hotplug, i)) || new_cgroup) {
+			TRY(stream_settle_loss(capture->stream));
+			TRY(counters_reopen_cpu(capture->counters, i));
+		}
+	}
+	return NULL;
+}
+
+static void wait_for_stragglers(void)
+{
+	g_usleep(HOLD_BACK_NS / 1000);
+}
+
+struct listing {
+	Capture *capture;
+	struct error *err;
+};
+
+/* Only the records tell of the target's descendants, so they have to be up to date. */
+static void list_recorded(void *context, GArray *pids)
+{
+	struct listing *listing = context;
+	wait_for_stragglers();
+	if (!listing->err)
+		listing->err = capture_advance(listing->capture);
+	stream_list_processes(listing->capture->stream, pids);
+}
+
+static struct error *prepare_counters(struct listing *listing, GPtrArray *plan, Counters **counters)
+{
+	Capture *capture = listing->capture;
+	stream_expect_strangers(capture->stream);
+	TRY(counters_new(plan, capture->target, capture->buffers, capture->counters, counters));
+	if (target_kind_is_tasks(capture->target->kind))
+		return counters_attach_processes(*counters, list_recorded, listing);
+	return counters_attach_cpus(*counters);
+}
+
+/*
+ * Both sets of counters run when the instant is chosen. Each stream takes the records of its own
+ * set on its own side of it.
+ */
+static struct error *switch_stream(Capture *capture, const struct record_settings *settings,
+				   Counters *next)
+{
+	g_autoptr(Counters) previous = capture->counters;
+	g_autoptr(Stream) ending = g_steal_pointer(&capture->stream);
+	capture->counters = next;
+
+	struct clock_anchor origin = host_clock_anchor();
+	counters_disable(previous, next);
+	wait_for_stragglers();
+	TRY(stream_finish(ending, origin.perf_ns));
+
+	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
+	stream_list_processes(ending, running);
+	TRY(start_stream(capture, settings, origin, running));
+	stream_expect_strangers(capture->stream);
+	return NULL;
+}
+
+struct error *capture_reload(Capture *capture, const struct record_settings *settings,
+			     struct error **refusal)
+{
+	g_autoptr(GPtrArray) plan = NULL;
+	g_autoptr(Counters) next = NULL;
+	struct listing listing = { capture };
+	*refusal = kernel_support_probe(&capture->support);
+	if (!*refusal)
+		*refusal = plan_make(&settings->plan, &capture->support,
+				     target_kind_is_tasks(capture->target->kind), &plan);
+	if (!*refusal)
+		*refusal = prepare_counters(&listing, plan, &next);
+	if (*refusal || listing.err)
+		return listing.err;
+	g_ptr_array_unref(capture->plan);
+	capture->plan = g_steal_pointer(&plan);
+	return switch_stream(capture, settings, g_steal_pointer(&next));
+}
+
+struct error *capture_stop(Capture *capture)
+{
+	counters_disable(capture->counters, NULL);
+	return stream_finish(capture->stream, host_clock_now());
+}
