@@ -7,6 +7,9 @@
 enum {
 	WAITING_QUERIES_MAX = 256,
 	SLOWEST_BODY_BYTES_PER_SECOND = 1024,
+	/* What a URL may take of a connection's memory, in which each parameter has an entry. */
+	URL_MAX_SIZE = 20 << 10,
+	PARAMETER_ENTRY_SIZE = 64,
 };
 
 static struct client *client_of(struct MHD_Connection *connection)
@@ -29,6 +32,22 @@ static enum MHD_Result send_reply(HttpServer *server, Request *request)
 	return MHD_queue_response(request->connection, request->status, request->response);
 }
 
+/*
+ * libmicrohttpd 0.9.75 sends no answer at all if the parameters overflow the connection's memory.
+ * It parses them from this buffer next, so those of an oversized URL are cut off here.
+ */
+void *dispatch_url(void *data, const char *url, struct MHD_Connection *connection)
+{
+	size_t size = strlen(url);
+	char *query = strchr(url, '?');
+	for (const char *parameter = query; parameter; parameter = strchr(parameter + 1, '&'))
+		size += PARAMETER_ENTRY_SIZE;
+	client_of(connection)->url_too_long = size > URL_MAX_SIZE;
+	if (size > URL_MAX_SIZE && query && query[1])
+		query[1] = '\0';
+	return NULL;
+}
+
 static void admit(HttpServer *server, Request *request)
 {
 	if (!client_of(request->connection)->admitted) {
@@ -39,6 +58,11 @@ static void admit(HttpServer *server, Request *request)
 		request_add_reply_header(request, "Connection", "close");
 		return;
 	}
+	if (client_of(request->connection)->url_too_long)
+		request_refuse(request, MHD_HTTP_URI_TOO_LONG, "limit",
+			       "the URL is over the limit of %d bytes, with %d for each parameter;"
+			       " select many hosts with * or a label",
+			       URL_MAX_SIZE, PARAMETER_ENTRY_SIZE);
 	if (!request->status)
 		router_resolve(server->options.routes, request);
 	access_check(server->access, request);

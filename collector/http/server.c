@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <sys/ioctl.h>
 
 #include "collector/http/server_state.h"
 #include "collector/http/tls.h"
@@ -74,7 +75,9 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 static void client_free(HttpServer *server, struct client *client)
 {
 	watchdog_remove(server->watchdog, &client->socket);
-	if (client->lingers)
+	int unread = 0;
+	ioctl(client->socket.fd, FIONREAD, &unread);
+	if (client->lingers || unread)
 		watchdog_linger(server->watchdog, client->socket.fd);
 	server->admitted_clients -= client->admitted;
 	g_free(client);
@@ -107,6 +110,7 @@ struct error *server_start(HttpServer *server, struct service *service)
 	server->daemon = MHD_start_daemon(flags, 0, NULL, NULL, dispatch_step, server,
 		MHD_OPTION_LISTEN_SOCKET, server->listener,
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+		MHD_OPTION_URI_LOG_CALLBACK, dispatch_url, server,
 		MHD_OPTION_NOTIFY_COMPLETED, dispatch_end, server,
 		MHD_OPTION_CONNECTION_LIMIT, options->max_connections + SPARE_CONNECTIONS,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,

@@ -29,8 +29,9 @@ struct http_server {
 struct client {
 	struct watched_socket socket;
 	int64_t quiet_since_us;
-	bool admitted; /* within max_connections; the others are only told so */
-	bool lingers;  /* refused while it was still sending */
+	bool admitted;     /* within max_connections; the others are only told so */
+	bool url_too_long; /* of the request that is coming in */
+	bool lingers;      /* refused while it was still sending */
 };
 
 static inline int64_t server_timeout_us(const HttpServer *server)
@@ -39,6 +40,7 @@ static inline int64_t server_timeout_us(const HttpServer *server)
 }
 
 /* libmicrohttpd's callbacks, with the server as their first argument. */
+void *dispatch_url(void *data, const char *url, struct MHD_Connection *connection);
 enum MHD_Result dispatch_step(void *data, struct MHD_Connection *connection, const char *path,
 			      const char *method, const char *version, const char *upload,
 			      size_t *upload_size, void **slot);

@@ -131,6 +131,15 @@ def test_gzip_on_request(collector, processes):
     assert curl.stdout == plain.decode()
 
 
+def test_a_url_over_the_limit_is_refused(collector):
+    Stream("web-199").send(collector, 0)
+    hosts = [f"web-{i}" for i in range(5000)]
+    assert list(collector.hosts(host=hosts[:200])) == ["web-199"]
+    for count in (300, 1000):
+        assert "URL" in collector.get("hosts", status=414, host=hosts[:count]).error
+    collector.get("hosts", status=414, host=hosts)
+
+
 def test_a_body_over_the_limit_is_refused_however_it_comes(collector):
     with connect(collector) as client:
         client.sendall(put_head(1 << 50))
