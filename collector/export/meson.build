@@ -1,4 +1,5 @@
 collector_sources += files(
+  'folded.c',
   'cache_path.c',
   'events.c',
   'formats.c',

@@ -4,6 +4,7 @@
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/hosts.h"
+#include "collector/query/routes.h"
 #include "collector/store/store.h"
 #include "collector/symbols/symbols.h"
 #include "shared/chunk/chunk.h"
@@ -25,6 +26,10 @@ const struct route route_table[] = {
 
 	{ "POST", API "compact", route_compact, ROUTE_QUERY },
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
+	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION },
+	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format" },
+	{ "GET", API "timeline", route_timeline, ROUTE_QUERY, SELECTION "step" },
+	{ "GET", API "export/folded", route_folded, ROUTE_QUERY, SELECTION "weight" },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 
 	{ 0 },

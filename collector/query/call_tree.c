@@ -1,0 +1,168 @@
+#include "collector/query/call_tree.h"
+
+#include "collector/segment/sort.h"
+
+/* While the tree is being built, and then while it is put in order. */
+enum {
+	NODE_MEMORY = 96
+};
+
+/* Node 0 is above the groups. */
+struct node_key {
+	uint32_t parent;
+	uint32_t place; /* or the group */
+};
+
+struct builder {
+	GMutex mutex;
+	struct interner keys;
+	GArray *sums; /* for each of keys */
+	Budget *budget;
+};
+
+struct name_order {
+	const struct query *query;
+	unsigned key_count;
+};
+
+void call_tree_free(struct call_tree *tree)
+{
+	if (!tree)
+		return;
+	query_free(tree->query);
+	g_array_unref(tree->nodes);
+	g_free(tree);
+}
+
+static struct error *take_tree(void *context, uint32_t group, const struct visit *visits,
+			       size_t count)
+{
+	struct builder *builder = context;
+	g_autofree uint32_t *path = g_new(uint32_t, count + 1);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&builder->mutex);
+	uint32_t known = interner_count(&builder->keys);
+
+	g_array_set_size(builder->sums, known + count + 1);
+	path[0] = interner_add(&builder->keys, (&(struct node_key){ 0, group }));
+	for (const struct visit *visit = visits; visit < visits + count; visit++) {
+		struct node_key key = { path[visit->depth], visit->place };
+		uint32_t node = path[visit->depth + 1] = interner_add(&builder->keys, &key);
+
+		sum_add(&g_array_index(builder->sums, struct sum, node), visit->self.samples,
+			visit->self.period);
+	}
+	g_array_set_size(builder->sums, interner_count(&builder->keys));
+	return budget_charge(builder->budget, (int64_t)(builder->sums->len - known) * NODE_MEMORY);
+}
+
+static int compare_places(const void *a, const void *b, void *context)
+{
+	const struct name_order *order = context;
+	const struct place *first = place_at(order->query->places, load_u32(a));
+	const struct place *second = place_at(order->query->places, load_u32(b));
+
+	return strcmp(first->symbol, second->symbol) ?: strcmp(first->dso, second->dso);
+}
+
+static int compare_groups(const void *a, const void *b, void *context)
+{
+	const struct name_order *order = context;
+	const Groups *groups = order->query->groups;
+	int result = 0;
+
+	for (unsigned key = 0; key < order->key_count && result == 0; key++)
+		result = strcmp(group_value(groups, load_u32(a), key),
+				group_value(groups, load_u32(b), key));
+	return result;
+}
+
+/* For each of count items, how many come before it. */
+static uint32_t *rank(uint32_t count, GCompareDataFunc compare, struct name_order *order)
+{
+	g_autofree uint32_t *sorted = g_new(uint32_t, count + 1);
+	uint32_t *ranks = g_new(uint32_t, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		sorted[i] = i;
+	qsort_r(sorted, count, sizeof(*sorted), compare, order);
+	for (uint32_t i = 0; i < count; i++)
+		ranks[sorted[i]] = i;
+	return ranks;
+}
+
+/* All nodes but the first, by parent and then by name. */
+static struct keyed *sort_siblings(const struct builder *builder, struct name_order *order)
+{
+	g_autofree uint32_t *place_ranks =
+		rank(places_count(order->query->places), compare_places, order);
+	g_autofree uint32_t *group_ranks =
+		rank(groups_count(order->query->groups), compare_groups, order);
+	uint32_t count = interner_count(&builder->keys) - 1;
+	struct keyed *siblings = g_new(struct keyed, count);
+
+	for (uint32_t node = 1; node <= count; node++) {
+		const struct node_key *key = interner_at(&builder->keys, struct node_key, node);
+		siblings[node - 1] = (struct keyed){
+			(uint64_t)key->parent << 32 |
+				(key->parent ? place_ranks : group_ranks)[key->place],
+			node
+		};
+	}
+	sort_keyed(siblings, count);
+	return siblings;
+}
+
+/* A parent has a lower number than its children, so one pass up and one down place every node. */
+static void list_nodes(const struct builder *builder, struct name_order *order, GArray *nodes)
+{
+	uint32_t count = interner_count(&builder->keys);
+	g_autofree struct keyed *siblings = sort_siblings(builder, order);
+	g_autofree uint32_t *below = g_new0(uint32_t, count);
+	g_autofree uint32_t *next_position = g_new0(uint32_t, count);
+	g_autofree uint32_t *child_depth = g_new0(uint32_t, count);
+
+	for (uint32_t node = count - 1; node > 0; node--)
+		below[interner_at(&builder->keys, struct node_key, node)->parent] +=
+			below[node] + 1;
+	g_array_set_size(nodes, count - 1);
+	for (uint32_t i = 0; i < count - 1; i++) {
+		uint32_t node = siblings[i].item;
+		const struct node_key *key = interner_at(&builder->keys, struct node_key, node);
+		uint32_t position = next_position[key->parent];
+
+		g_array_index(nodes, struct visit, position) =
+			(struct visit){ key->place, child_depth[key->parent],
+					g_array_index(builder->sums, struct sum, node) };
+		next_position[key->parent] += below[node] + 1;
+		next_position[node] = position + 1;
+		child_depth[node] = child_depth[key->parent] + 1;
+	}
+}
+
+struct error *call_tree_make(struct query *query, const char *const *keys, unsigned place_detail,
+			     struct call_tree **out)
+{
+	g_autoptr(CallTree) tree = g_new(struct call_tree, 1);
+	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct sum));
+	struct builder builder = { .keys = interner_new(sizeof(struct node_key)),
+				   .sums = sums,
+				   .budget = query->plan->budget };
+	struct tree_consumer consumer = { take_tree, &builder };
+
+	*tree = (struct call_tree){ query, g_array_new(false, false, sizeof(struct visit)) };
+	g_mutex_init(&builder.mutex);
+	interner_add(&builder.keys, (&(struct node_key){ UINT32_MAX, 0 }));
+
+	struct error *err = query_sum(query, &(struct query_options){ .keys = keys,
+								      .place_detail = place_detail,
+								      .consumer = &consumer });
+	if (!err)
+		list_nodes(&builder,
+			   &(struct name_order){ query, keys ? g_strv_length((char **)keys) : 0 },
+			   tree->nodes);
+	g_mutex_clear(&builder.mutex);
+	interner_clear(&builder.keys);
+	TRY(err);
+	*out = g_steal_pointer(&tree);
+	return NULL;
+}

@@ -1,0 +1,132 @@
+#include "collector/query/caveats.h"
+
+#include "shared/options.h"
+
+enum {
+	WARNING_HEADERS_MAX = 4,
+	WARNING_HEADER_SIZE = 400
+};
+
+struct loss query_loss(const struct query *query)
+{
+	struct event_tally total = query_total(query);
+	struct loss loss = {
+		.lost_records = total.lost_records,
+		.lost_events = total.lost_events,
+		.lost_samples = total.lost_samples,
+		.throttles = total.throttles,
+		.missing_chunks = query->plan->missing_chunks,
+	};
+
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		const struct plan_event *event = plan_event_at(query->plan, i);
+
+		if (event->internal) {
+			loss.lost_records += query->tally->events[i].lost_records;
+			loss.lost_sideband +=
+				query->tally->events[i].lost_events + event->lost_events;
+		} else if (query_has_event(query, i)) {
+			loss.lost_events += event->lost_events;
+			loss.lost_samples += event->lost_samples;
+			loss.dropped_samples += event->dropped_samples;
+		}
+	}
+
+	double absent =
+		(double)loss.lost_events + (double)loss.lost_samples + (double)loss.dropped_samples;
+	loss.share = absent > 0 ? absent / (absent + (double)total.considered) : 0;
+	return loss;
+}
+
+json_t *loss_json(const struct loss *loss)
+{
+	return json_pack("{so so so so so so so sf}", "lost_records",
+			 json_count(loss->lost_records), "lost_events",
+			 json_count(loss->lost_events), "lost_samples",
+			 json_count(loss->lost_samples), "throttles", json_count(loss->throttles),
+			 "dropped_samples", json_count(loss->dropped_samples), "missing_chunks",
+			 json_count(loss->missing_chunks), "lost_sideband",
+			 json_count(loss->lost_sideband), "share", loss->share);
+}
+
+static char *describe_absent_event(const struct query *query)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		if (!plan_event_at(query->plan, i)->internal)
+			g_ptr_array_add(names, plan_event_at(query->plan, i)->unique_name);
+	}
+	g_ptr_array_add(names, NULL);
+
+	const char *nearest =
+		nearest_name(query->selection->event, (const char *const *)names->pdata);
+	if (nearest)
+		return g_strdup_printf("the selection has no event '%s': did you mean '%s'?",
+				       query->selection->event, nearest);
+	return g_strdup_printf("the selection has no event '%s': stats lists those that it has",
+			       query->selection->event);
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+GPtrArray *query_warnings(const struct query *query)
+{
+	GPtrArray *warnings = g_ptr_array_new_with_free_func(g_free);
+	const GPtrArray *problems = places_problems(query->places);
+	GHashTableIter damaged;
+	void *name;
+	void *reason;
+
+	g_hash_table_iter_init(&damaged, query->damaged);
+	while (g_hash_table_iter_next(&damaged, &name, &reason))
+		g_ptr_array_add(warnings,
+				g_strdup_printf("%s is damaged, and samples in it are left out: %s",
+						(char *)name, (char *)reason));
+	for (unsigned i = 0; i < problems->len; i++)
+		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(problems, i)));
+	if (query->event == NO_EVENT && query->selection->event)
+		g_ptr_array_add(warnings, describe_absent_event(query));
+	g_ptr_array_sort(warnings, compare_texts);
+	return warnings;
+}
+
+static void add_list(json_t *answer, const char *key, void *const *texts, unsigned count)
+{
+	if (count == 0)
+		return;
+
+	json_t *list = json_array();
+	for (unsigned i = 0; i < count; i++)
+		json_array_append_new(list, json_text(texts[i]));
+	json_object_set_new(answer, key, list);
+}
+
+void caveats_add_to_json(const struct query *query, json_t *answer)
+{
+	struct loss loss = query_loss(query);
+	g_autoptr(GPtrArray) warnings = query_warnings(query);
+	unsigned count = 0;
+	g_autofree void **damaged = g_hash_table_get_keys_as_array(query->damaged, &count);
+
+	qsort(damaged, count, sizeof(*damaged), compare_texts);
+	json_object_set_new(answer, "loss", loss_json(&loss));
+	add_list(answer, "warnings", warnings->pdata, warnings->len);
+	add_list(answer, "damaged", damaged, count);
+}
+
+void caveats_add_to_headers(const struct query *query, Request *request)
+{
+	g_autoptr(GPtrArray) warnings = query_warnings(query);
+
+	for (unsigned i = 0; i < MIN(warnings->len, WARNING_HEADERS_MAX); i++) {
+		g_autofree char *start =
+			g_strndup(g_ptr_array_index(warnings, i), WARNING_HEADER_SIZE);
+		g_autofree char *ascii = g_strescape(start, NULL);
+
+		request_add_reply_header(request, "Perfleet-Warning", ascii);
+	}
+}

@@ -1,0 +1,23 @@
+/* What an answer must say about the samples that it lacks. */
+#pragma once
+
+#include "collector/query/query.h"
+
+struct loss {
+	uint64_t lost_records, lost_events, lost_samples, throttles;
+	uint64_t dropped_samples, missing_chunks;
+	uint64_t lost_sideband; /* records about processes, which are no samples */
+	double share;           /* of the samples of the selection's hosts and time */
+};
+
+struct loss query_loss(const struct query *query);
+json_t *loss_json(const struct loss *loss);
+
+/* Sentences about damaged objects and an event that nobody has. The caller frees the array. */
+GPtrArray *query_warnings(const struct query *query);
+
+/* Adds "loss", and "warnings" and "damaged" if there are any. */
+void caveats_add_to_json(const struct query *query, json_t *answer);
+
+/* For formats that have no place of their own for them: Perfleet-Warning headers. */
+void caveats_add_to_headers(const struct query *query, Request *request);

@@ -1,0 +1,15 @@
+#include "collector/query/choice.h"
+
+struct error *request_choice(const Request *request, const char *name, const char *const *choices,
+			     unsigned *index)
+{
+	g_autofree char *given = g_strstrip(g_strdup(request_argument(request, name) ?: ""));
+
+	for (*index = 0; choices[*index]; ++*index) {
+		if (!*given || g_ascii_strcasecmp(given, choices[*index]) == 0)
+			return NULL;
+	}
+
+	g_autofree char *all = g_strjoinv(", ", (char **)choices);
+	return error_new(ERROR_USAGE, "%s: '%s' is none of %s", name, given, all);
+}

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "collector/http/request.h"
+
+/* Which of choices (NULL-ended) an argument names, in any letter case. If absent, the first. */
+struct error *request_choice(const Request *request, const char *name, const char *const *choices,
+			     unsigned *index);

@@ -1,0 +1,193 @@
+#include "collector/query/folder.h"
+
+#include "collector/segment/sort.h"
+
+/* Sums of one group that lie together. */
+struct slice {
+	uint32_t group, first, count;
+};
+
+/* A stack that the group being folded has, or one that leads to it. Branch 0 is above the roots. */
+struct branch {
+	struct sum self;
+	uint32_t stack;
+	uint32_t parent, first_child, next_sibling;
+};
+
+struct folder {
+	struct tree_consumer consumer;
+	Budget *budget;
+	size_t max_bytes, charged;
+	const struct dictionary *dictionary;
+	FrameNames *names;
+
+	GArray *sums, *slices;
+	uint32_t *branch_of_stack; /* 0 for none */
+	GArray *branches, *visits;
+};
+
+Folder *folder_new(const struct tree_consumer *consumer, Budget *budget, size_t max_bytes)
+{
+	Folder *folder = g_new0(Folder, 1);
+
+	folder->consumer = *consumer;
+	folder->budget = budget;
+	folder->max_bytes = max_bytes;
+	folder->sums = g_array_new(false, false, sizeof(struct stack_sum));
+	folder->slices = g_array_new(false, false, sizeof(struct slice));
+	folder->branches = g_array_new(false, true, sizeof(struct branch));
+	folder->visits = g_array_new(false, false, sizeof(struct visit));
+	return folder;
+}
+
+void folder_free(Folder *folder)
+{
+	if (!folder)
+		return;
+	budget_release(folder->budget, (int64_t)folder->charged);
+	g_array_unref(folder->sums);
+	g_array_unref(folder->slices);
+	g_array_unref(folder->branches);
+	g_array_unref(folder->visits);
+	g_free(folder->branch_of_stack);
+	g_free(folder);
+}
+
+void folder_start(Folder *folder, const struct dictionary *dictionary, FrameNames *names)
+{
+	folder->dictionary = dictionary;
+	folder->names = names;
+	g_free(folder->branch_of_stack);
+	folder->branch_of_stack = g_new0(uint32_t, interner_count(&dictionary->stacks));
+}
+
+struct stack_sum *folder_add(Folder *folder, uint32_t group, size_t count)
+{
+	uint32_t first = folder->sums->len;
+	struct slice *last = folder->slices->len ? &g_array_index(folder->slices, struct slice,
+								  folder->slices->len - 1)
+						 : NULL;
+
+	if (last && last->group == group)
+		last->count += count;
+	else
+		g_array_append_vals(folder->slices, &(struct slice){ group, first, count }, 1);
+	return &g_array_index(g_array_set_size(folder->sums, first + count), struct stack_sum,
+			      first);
+}
+
+static struct branch *branch_at(const Folder *folder, uint32_t number)
+{
+	return &g_array_index(folder->branches, struct branch, number);
+}
+
+/* Makes branches from stack up to the first caller that has one. */
+static uint32_t grow(Folder *folder, uint32_t stack)
+{
+	uint32_t leaf = folder->branches->len;
+	uint32_t child = 0;
+
+	do {
+		struct branch branch = { .stack = stack,
+					 .parent = folder->branches->len + 1,
+					 .first_child = child };
+
+		child = folder->branch_of_stack[stack] = folder->branches->len;
+		g_array_append_val(folder->branches, branch);
+		stack = stack_caller(folder->dictionary, stack);
+	} while (stack != EMPTY_STACK && !folder->branch_of_stack[stack]);
+
+	uint32_t parent = stack == EMPTY_STACK ? 0 : folder->branch_of_stack[stack];
+	branch_at(folder, child)->parent = parent;
+	branch_at(folder, child)->next_sibling = branch_at(folder, parent)->first_child;
+	branch_at(folder, parent)->first_child = child;
+	return leaf;
+}
+
+static void add_slice(Folder *folder, const struct slice *slice)
+{
+	const struct stack_sum *sums = &g_array_index(folder->sums, struct stack_sum, slice->first);
+
+	for (uint32_t i = 0; i < slice->count; i++) {
+		uint32_t number =
+			folder->branch_of_stack[sums[i].stack] ?: grow(folder, sums[i].stack);
+		sum_add(&branch_at(folder, number)->self, sums[i].samples, sums[i].period);
+	}
+}
+
+/* Lists and forgets the branches. */
+static struct error *list_visits(Folder *folder)
+{
+	struct visit *visit =
+		(struct visit *)(void *)g_array_set_size(folder->visits, folder->branches->len - 1)
+			->data;
+	uint32_t depth = 0;
+
+	for (uint32_t number = branch_at(folder, 0)->first_child; number; visit++) {
+		const struct branch *branch = branch_at(folder, number);
+
+		*visit = (struct visit){ .depth = depth, .self = branch->self };
+		TRY(frame_names_place(folder->names,
+				      dictionary_stack(folder->dictionary, branch->stack)->frame,
+				      &visit->place));
+		folder->branch_of_stack[branch->stack] = 0;
+		if (branch->first_child) {
+			number = branch->first_child;
+			depth++;
+			continue;
+		}
+		for (; !branch->next_sibling && branch->parent; depth--)
+			branch = branch_at(folder, branch->parent);
+		number = branch->next_sibling;
+	}
+	return NULL;
+}
+
+static size_t gathered_bytes(const Folder *folder)
+{
+	return folder->sums->len * sizeof(struct stack_sum) +
+	       folder->slices->len * (sizeof(struct slice) + 2 * sizeof(struct keyed));
+}
+
+static struct error *charge(Folder *folder)
+{
+	size_t size = gathered_bytes(folder) +
+		      interner_count(&folder->dictionary->stacks) * sizeof(uint32_t) +
+		      folder->branches->len * (sizeof(struct branch) + sizeof(struct visit));
+
+	/* The arrays keep their largest size. */
+	return budget_track(folder->budget, &folder->charged, MAX(size, folder->charged));
+}
+
+struct error *folder_finish(Folder *folder)
+{
+	uint32_t count = folder->slices->len;
+	g_autofree struct keyed *order = g_new(struct keyed, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		order[i] =
+			(struct keyed){ g_array_index(folder->slices, struct slice, i).group, i };
+	sort_keyed(order, count);
+
+	for (uint32_t i = 0; i < count;) {
+		uint32_t group = order[i].key;
+
+		g_array_set_size(g_array_set_size(folder->branches, 0), 1);
+		for (; i < count && order[i].key == group; i++)
+			add_slice(folder,
+				  &g_array_index(folder->slices, struct slice, order[i].item));
+		TRY(charge(folder));
+		TRY(list_visits(folder));
+		TRY(folder->consumer.take(folder->consumer.context, group,
+					  (const struct visit *)(void *)folder->visits->data,
+					  folder->visits->len));
+	}
+	g_array_set_size(folder->sums, 0);
+	g_array_set_size(folder->slices, 0);
+	return NULL;
+}
+
+struct error *folder_fold_if_full(Folder *folder)
+{
+	return gathered_bytes(folder) >= folder->max_bytes ? folder_finish(folder) : NULL;
+}

@@ -1,0 +1,100 @@
+#include "collector/query/groups.h"
+
+#include "collector/segment/interner.h"
+
+enum {
+	GROUP_MEMORY = 128
+};
+
+struct group_key {
+	const char *name;
+	bool of_sample;
+	enum sample_key sample_key;
+};
+
+struct groups {
+	struct group_key keys[GROUP_KEYS_MAX];
+	unsigned key_count;
+	Budget *budget;
+
+	GMutex mutex;
+	GStringChunk *texts;    /* each once, so that values compare by address */
+	struct interner values; /* key_count strings each */
+};
+
+static size_t values_size(const Groups *groups)
+{
+	return MAX(groups->key_count, 1) * sizeof(char *);
+}
+
+Groups *groups_new(const char *const *keys, Budget *budget)
+{
+	Groups *groups = g_new0(Groups, 1);
+
+	for (; keys && *keys; keys++) {
+		g_assert(groups->key_count < GROUP_KEYS_MAX);
+
+		struct group_key *key = &groups->keys[groups->key_count++];
+		key->name = *keys;
+		key->of_sample = sample_key_find(*keys, &key->sample_key);
+	}
+	groups->budget = budget;
+	g_mutex_init(&groups->mutex);
+	groups->texts = g_string_chunk_new(1 << 12);
+	groups->values = interner_new(values_size(groups));
+	return groups;
+}
+
+void groups_free(Groups *groups)
+{
+	if (!groups)
+		return;
+	g_mutex_clear(&groups->mutex);
+	g_string_chunk_free(groups->texts);
+	interner_clear(&groups->values);
+	g_free(groups);
+}
+
+bool groups_use(const Groups *groups, enum sample_key key)
+{
+	for (unsigned i = 0; i < groups->key_count; i++) {
+		if (groups->keys[i].of_sample && groups->keys[i].sample_key == key)
+			return true;
+	}
+	return false;
+}
+
+static const char *stream_value(const struct plan_stream *stream, const char *key)
+{
+	return g_str_equal(key, "host") ? stream->host : json_string_value(json_object_get(stream->labels, key)) ?: "";
+}
+
+struct error *groups_find(Groups *groups, const struct plan_stream *stream,
+			  const char *const own[SAMPLE_KEY_COUNT], uint32_t *group)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&groups->mutex);
+	const char *values[GROUP_KEYS_MAX] = { 0 };
+	uint32_t known = interner_count(&groups->values);
+	size_t memory = GROUP_MEMORY;
+
+	for (unsigned i = 0; i < groups->key_count; i++) {
+		const struct group_key *key = &groups->keys[i];
+
+		values[i] = g_string_chunk_insert_const(
+			groups->texts,
+			key->of_sample ? own[key->sample_key] : stream_value(stream, key->name));
+		memory += strlen(values[i]);
+	}
+	*group = interner_add_sized(&groups->values, values, values_size(groups));
+	return *group < known ? NULL : budget_charge(groups->budget, (int64_t)memory);
+}
+
+uint32_t groups_count(const Groups *groups)
+{
+	return interner_count(&groups->values);
+}
+
+const char *group_value(const Groups *groups, uint32_t group, unsigned key)
+{
+	return *interner_at(&groups->values, const char *, (size_t)group * groups->key_count + key);
+}

@@ -1,0 +1,63 @@
+/*
+ * Names frames for one query. A place is what frames are summed by: a file, a function, or both.
+ * Thread-safe, but for place_at().
+ */
+#pragma once
+
+#include "collector/query/selection.h"
+#include "collector/segment/dictionary.h"
+#include "collector/store/budget.h"
+#include "collector/symbols/symbols.h"
+
+/* What tells places apart. */
+enum place_detail {
+	PLACE_DSO = 1 << 0,
+	PLACE_SYMBOL = 1 << 1,
+};
+
+struct place {
+	const char *dso, *symbol; /* "" if not part of the detail */
+	bool in_kernel;           /* known only with PLACE_DSO */
+};
+
+typedef struct places Places;
+
+Places *places_new(Symbols *symbols, const struct selection *selection, unsigned detail,
+		   Budget *budget);
+void places_free(Places *places);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Places, places_free)
+
+/* Once no thread is naming frames any more. */
+uint32_t places_count(const Places *places);
+const struct place *place_at(const Places *places, uint32_t number);
+
+/* A message for each symbol file that could not be read; its frames went unnamed. */
+const GPtrArray *places_problems(const Places *places);
+
+/* The names of one dictionary's frames, found as they are first asked for. */
+typedef struct frame_names FrameNames;
+
+struct error *frame_names_new(Places *places, const struct dictionary *dictionary,
+			      FrameNames **names);
+void frame_names_free(FrameNames *names);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameNames, frame_names_free)
+
+struct error *frame_names_place(FrameNames *names, uint32_t frame, uint32_t *place);
+
+/* For each stack, whether a frame of it matches the selection's focus; NULL without a focus. */
+const bool *frame_names_focused(const FrameNames *names);
+
+/* The stack of the leaf's caller as people see it: markers and an ip's skid are left out. */
+static inline uint32_t stack_caller(const struct dictionary *dictionary, uint32_t number)
+{
+	const struct stack *stack = dictionary_stack(dictionary, number);
+	uint32_t caller = stack->parent;
+
+	if (dictionary_frame(dictionary, stack->frame)->role == ROLE_PRECISE_IP)
+		caller = dictionary_stack(dictionary, caller)->parent;
+	while (caller != EMPTY_STACK &&
+	       dictionary_frame(dictionary, dictionary_stack(dictionary, caller)->frame)->role ==
+		       ROLE_MARKER)
+		caller = dictionary_stack(dictionary, caller)->parent;
+	return caller;
+}

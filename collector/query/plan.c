@@ -1,0 +1,306 @@
+#include "collector/query/plan.h"
+
+#include "collector/query/absences.h"
+#include "collector/store/inventory.h"
+
+enum {
+	STREAM_MEMORY = 2048,
+	OBJECT_MEMORY = 256
+};
+
+struct planning {
+	struct plan *plan;
+	GHashTable *objects;       /* by name */
+	GHashTable *event_indices; /* + 1, by a key that tells events apart */
+	GHashTable *documents;     /* parsed JSON by its text: streams mostly repeat theirs */
+	struct plan_stream *stream;
+};
+
+static void plan_stream_free(void *data)
+{
+	struct plan_stream *stream = data;
+
+	g_free(stream->name);
+	g_free(stream->host);
+	json_decref(stream->labels);
+	json_decref(stream->described_events);
+	g_free(stream->events);
+	g_array_unref(stream->runs);
+	g_free(stream);
+}
+
+static void plan_event_clear(void *data)
+{
+	struct plan_event *event = data;
+
+	g_free(event->name);
+	g_free(event->unique_name);
+}
+
+void plan_free(struct plan *plan)
+{
+	if (!plan)
+		return;
+	for (unsigned i = 0; i < plan->objects->len; i++) {
+		struct plan_object *object = g_ptr_array_index(plan->objects, i);
+
+		pins_drop(plan->pins, object->name);
+		g_ptr_array_unref(object->runs);
+		g_free(object->name);
+		g_free(object);
+	}
+	g_ptr_array_unref(plan->objects);
+	g_ptr_array_unref(plan->streams);
+	g_array_unref(plan->events);
+	budget_free(plan->budget);
+	g_free(plan);
+}
+
+static void document_free(void *document)
+{
+	json_decref(document);
+}
+
+static json_t *parse_document(struct planning *work, const char *text)
+{
+	json_t *document = g_hash_table_lookup(work->documents, text);
+
+	if (!document) {
+		document = json_loads(text, 0, NULL) ?: json_null();
+		g_hash_table_insert(work->documents, g_strdup(text), document);
+	}
+	return document;
+}
+
+static struct error *take_stream(void *context, const struct sql_value *row)
+{
+	struct planning *work = context;
+	json_t *labels = parse_document(work, row[3].text);
+
+	if (!selection_takes_stream(work->plan->selection, row[2].text, labels))
+		return NULL;
+
+	struct plan_stream stream = {
+		.id = row[0].integer,
+		.name = g_strdup(row[1].text),
+		.host = g_strdup(row[2].text),
+		.labels = json_incref(labels),
+		.described_events = json_incref(parse_document(work, row[4].text)),
+		.origin_ns = row[5].integer,
+		.has_gaps = row[6].integer > 0,
+		.has_tombstones = row[7].integer > 0,
+		.tail_unknown = row[8].type == SQL_TYPE_NULL,
+		.expired_sequence = row[9].integer,
+		.runs = g_array_new(false, false, sizeof(struct plan_run)),
+		.start_ns = INT64_MAX,
+		.end_ns = INT64_MIN,
+	};
+	g_ptr_array_add(work->plan->streams, g_memdup2(&stream, sizeof(stream)));
+	return budget_charge(work->plan->budget, STREAM_MEMORY);
+}
+
+static struct error *list_streams(Transaction *transaction, struct planning *work)
+{
+	const struct selection *selection = work->plan->selection;
+
+	return transaction_run(
+		transaction,
+		"SELECT streams.id, streams.name, hosts.name, labels, events, origin_wall_ns, "
+		"highest_sequence + 1 - chunks - dropped_chunks, dropped_chunks, last_sequence, "
+		"expired_sequence FROM streams JOIN hosts ON hosts.id = host "
+		"WHERE highest_sequence + 1 > chunks OR EXISTS "
+		"(SELECT 1 FROM runs WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2) "
+		"ORDER BY hosts.name, origin_wall_ns, streams.name",
+		SQL_ARGS(SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)), take_stream,
+		work);
+}
+
+static struct plan_object *find_object(struct planning *work, const char *name, bool is_pack)
+{
+	struct plan_object *object = g_hash_table_lookup(work->objects, name);
+
+	if (object)
+		return object;
+	object = g_new(struct plan_object, 1);
+	*object = (struct plan_object){ g_strdup(name), is_pack, g_ptr_array_new() };
+	pins_add(work->plan->pins, name);
+	g_ptr_array_add(work->plan->objects, object);
+	g_hash_table_insert(work->objects, object->name, object);
+	return object;
+}
+
+static struct error *take_run(void *context, const struct sql_value *row)
+{
+	struct planning *work = context;
+	struct plan_stream *stream = work->stream;
+	struct plan_run run = {
+		.stream = stream,
+		.object = find_object(work, row[0].text, row[1].integer == LEVEL_PACK),
+		.position = row[2].integer,
+		.size = row[3].integer,
+		.start_ns = row[4].integer,
+		.end_ns = row[5].integer,
+		.digest = first_digest(row[6].blob),
+	};
+
+	g_array_append_val(stream->runs, run);
+	stream->start_ns = MIN(stream->start_ns, run.start_ns);
+	stream->end_ns = MAX(stream->end_ns, run.end_ns);
+	return budget_charge(work->plan->budget,
+			     2 * sizeof(run) + (run.object->runs->len ? 0 : OBJECT_MEMORY));
+}
+
+static struct error *list_runs(Transaction *transaction, struct planning *work)
+{
+	const struct selection *selection = work->plan->selection;
+	GArray *runs = work->stream->runs;
+
+	TRY(transaction_run(
+		transaction,
+		"SELECT name, level, position, runs.size, start_ns, end_ns, substr(digests, 1, 8) "
+		"FROM runs JOIN objects ON objects.id = object "
+		"WHERE stream = $1 AND end_ns >= $2 AND start_ns < $3 "
+		"ORDER BY end_ns, first_sequence",
+		SQL_ARGS(SQL_INT(work->stream->id), SQL_INT(selection->from_ns),
+			 SQL_INT(selection->to_ns)),
+		take_run, work));
+	for (unsigned i = 0; i < runs->len; i++) {
+		struct plan_run *run = &g_array_index(runs, struct plan_run, i);
+		g_ptr_array_add(run->object->runs, run);
+	}
+	return NULL;
+}
+
+static uint32_t find_event(struct planning *work, json_t *described, GHashTable *ranks)
+{
+	GArray *events = work->plan->events;
+	const char *name = json_string_value(json_object_get(described, "name")) ?: "";
+	bool internal = json_is_true(json_object_get(described, "internal"));
+	unsigned rank = internal ? 0 : GPOINTER_TO_UINT(g_hash_table_lookup(ranks, name)) + 1;
+	g_autofree char *key = g_strdup_printf("%u %s", rank, name);
+	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
+
+	if (!internal)
+		g_hash_table_insert(ranks, (char *)name, GUINT_TO_POINTER(rank));
+	if (!index) {
+		struct plan_event event = {
+			.name = g_strdup(name),
+			.unique_name =
+				rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name),
+			.internal = internal,
+			.speed_since_ns = INT64_MIN,
+		};
+		index = g_array_append_val(events, event)->len;
+		g_hash_table_insert(work->event_indices, g_steal_pointer(&key),
+				    GUINT_TO_POINTER(index));
+	}
+
+	struct plan_event *event = plan_event_at(work->plan, index - 1);
+	json_t *frequency = json_object_get(described, "frequency");
+	if (work->stream->origin_ns >= event->speed_since_ns) {
+		event->speed_since_ns = work->stream->origin_ns;
+		event->by_frequency = frequency != NULL;
+		event->speed =
+			json_integer_value(frequency ?: json_object_get(described, "period"));
+	}
+	return index - 1;
+}
+
+static void number_events(struct planning *work)
+{
+	struct plan_stream *stream = work->stream;
+	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
+
+	stream->event_count = json_array_size(stream->described_events);
+	stream->events = g_new(uint32_t, stream->event_count);
+	for (uint32_t i = 0; i < stream->event_count; i++)
+		stream->events[i] =
+			find_event(work, json_array_get(stream->described_events, i), ranks);
+}
+
+static void add_dropped(struct plan *plan, struct plan_stream *stream, const GArray *dropped)
+{
+	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
+		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
+		struct plan_event *event = plan_event_at(plan, stream->events[i]);
+
+		event->dropped_samples += counts->samples;
+		event->lost_events += counts->lost_events;
+		event->lost_samples += counts->lost_samples;
+		if (!plan->selection->event ||
+		    g_str_equal(plan->selection->event, event->unique_name))
+			stream->dropped_samples += counts->samples;
+	}
+}
+
+static struct error *plan_stream(Transaction *transaction, struct planning *work)
+{
+	struct plan *plan = work->plan;
+	struct plan_stream *stream = work->stream;
+	g_autoptr(GArray) dropped = g_array_new(false, true, sizeof(struct event_counts));
+
+	TRY(list_runs(transaction, work));
+	if (stream->has_gaps)
+		TRY(absences_count_missing(transaction, plan->selection, stream->id,
+					   stream->expired_sequence, &plan->missing_chunks));
+	if (stream->has_tombstones)
+		TRY(absences_sum_dropped(transaction, plan->selection, stream->id, dropped));
+	if (stream->runs->len == 0 && dropped->len == 0)
+		return NULL;
+	number_events(work);
+	add_dropped(plan, stream, dropped);
+	plan->unknown_tails += stream->tail_unknown;
+	return NULL;
+}
+
+static struct error *read_catalog(Catalog *catalog, struct plan *plan)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	g_autoptr(GHashTable) objects = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) event_indices =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	g_autoptr(GHashTable) documents =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, document_free);
+	struct planning work = { plan, objects, event_indices, documents };
+
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	TRY(list_streams(transaction, &work));
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		work.stream = g_ptr_array_index(plan->streams, i);
+		TRY(plan_stream(transaction, &work));
+	}
+	return NULL;
+}
+
+struct error *plan_make(struct service *service, const struct selection *selection,
+			struct plan **out)
+{
+	g_autoptr(Plan) plan = g_new0(struct plan, 1);
+
+	plan->selection = selection;
+	plan->pins = store_pins(service->store);
+	plan->budget = store_new_budget(service->store);
+	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
+	plan->objects = g_ptr_array_new();
+	plan->events = g_array_new(false, false, sizeof(struct plan_event));
+	g_array_set_clear_func(plan->events, plan_event_clear);
+
+	pins_begin_lookup(plan->pins);
+	struct error *err = read_catalog(service->catalog, plan);
+	pins_end_lookup(plan->pins);
+	TRY(err);
+	*out = g_steal_pointer(&plan);
+	return NULL;
+}
+
+int plan_selected_event(const struct plan *plan)
+{
+	if (!plan->selection->event)
+		return ALL_EVENTS;
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		const struct plan_event *event = plan_event_at(plan, i);
+		if (!event->internal && g_str_equal(event->unique_name, plan->selection->event))
+			return (int)i;
+	}
+	return NO_EVENT;
+}

@@ -1,0 +1,89 @@
+/* What the catalog holds for a selection at one instant. Its objects stay readable until freed. */
+#pragma once
+
+#include "collector/query/selection.h"
+#include "collector/store/store.h"
+
+/* The events of different streams are one if they have the same name and the same rank in it. */
+struct plan_event {
+	char *name;
+	char *unique_name; /* "NAME#2" for the second of that name in a stream */
+	bool internal;
+	bool by_frequency; /* as in the stream that started last */
+	uint64_t speed;
+	int64_t speed_since_ns;
+	/* From tombstones. */
+	uint64_t dropped_samples, lost_events, lost_samples;
+};
+
+struct plan_object {
+	char *name;
+	bool is_pack;
+	GPtrArray *runs; /* struct plan_run */
+};
+
+struct plan_run {
+	const struct plan_stream *stream;
+	struct plan_object *object;
+	uint64_t position, size;
+	int64_t start_ns, end_ns;
+	uint64_t digest; /* in a pack */
+};
+
+struct plan_stream {
+	int64_t id;
+	char *name, *host;
+	json_t *labels;
+	json_t *described_events;
+	int64_t origin_ns;
+	bool has_gaps, has_tombstones, tail_unknown;
+	int64_t expired_sequence;
+
+	uint32_t *events; /* for each of its own, the plan's */
+	uint32_t event_count;
+	GArray *runs; /* struct plan_run, in order of sequence */
+	int64_t start_ns, end_ns;
+	uint64_t dropped_samples;
+};
+
+typedef struct plan {
+	const struct selection *selection;
+	Pins *pins;
+	Budget *budget;
+	GPtrArray *streams; /* by host, then age: the order does not depend on arrival */
+	GPtrArray *objects;
+	GArray *events; /* struct plan_event */
+	uint64_t missing_chunks;
+	uint64_t unknown_tails; /* streams whose last chunk has not come */
+} Plan;
+
+struct error *plan_make(struct service *service, const struct selection *selection,
+			struct plan **plan);
+void plan_free(struct plan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
+
+/* In place of an event's index. */
+enum {
+	ALL_EVENTS = -1,
+	NO_EVENT = -2
+};
+
+/* The selection's event: ALL_EVENTS if it names none, NO_EVENT if no stream has it. */
+int plan_selected_event(const struct plan *plan);
+
+static inline struct plan_event *plan_event_at(const struct plan *plan, unsigned index)
+{
+	return &g_array_index(plan->events, struct plan_event, index);
+}
+
+static inline bool selection_touches(const struct selection *selection, int64_t start_ns,
+				     int64_t end_ns)
+{
+	return end_ns >= selection->from_ns && start_ns < selection->to_ns;
+}
+
+static inline bool selection_covers(const struct selection *selection, int64_t start_ns,
+				    int64_t end_ns)
+{
+	return start_ns >= selection->from_ns && end_ns < selection->to_ns;
+}

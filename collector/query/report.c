@@ -1,0 +1,252 @@
+#include "collector/query/report.h"
+
+#include "shared/options.h"
+
+enum {
+	ROW_MEMORY = 96
+};
+
+static const char *const known_keys[] = { "dso", "symbol", "host",   "comm",      "pid",
+					  "tid", "cpu",    "cgroup", "container", NULL };
+
+struct row_key {
+	uint32_t group, place;
+};
+
+struct row_table {
+	GMutex mutex;
+	struct interner keys;
+	GArray *rows;
+	Budget *budget;
+};
+
+/* A place's share of one tree. */
+struct place_sum {
+	struct sum self;
+	uint64_t total;
+	uint32_t open; /* how often it is on the path to the current node */
+};
+
+struct step {
+	uint32_t place;         /* its index among the tree's */
+	uint64_t period_before; /* of all nodes before this one */
+};
+
+void report_free(struct report *report)
+{
+	if (!report)
+		return;
+	query_free(report->query);
+	g_strfreev(report->keys);
+	g_array_unref(report->rows);
+	g_free(report);
+}
+
+static unsigned detail_of_key(const char *key)
+{
+	if (g_str_equal(key, "dso"))
+		return PLACE_DSO;
+	return g_str_equal(key, "symbol") ? PLACE_SYMBOL : 0;
+}
+
+static struct error *find_label(void *key, const struct sql_value *row)
+{
+	g_autoptr(json_t) labels = json_loads(row[0].text, 0, NULL);
+
+	if (json_object_get(labels, *(const char **)key))
+		*(const char **)key = NULL;
+	return NULL;
+}
+
+/* A label of any host is a key, so a report does not fail for selecting hosts that lack it. */
+static struct error *check_label(const struct query *query, const char *key)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	const char *unknown = key;
+
+	TRY(transaction_begin(query->service->catalog, TRANSACTION_READ, &transaction));
+	TRY(transaction_run(transaction, "SELECT DISTINCT labels FROM streams", SQL_NO_ARGS,
+			    find_label, &unknown));
+	if (!unknown)
+		return NULL;
+
+	const char *nearest = nearest_name(key, known_keys);
+	g_autofree char *all = g_strjoinv(", ", (char **)known_keys);
+	if (nearest)
+		return error_new(ERROR_USAGE, "by: '%s' is no key and no label: did you mean '%s'?",
+				 key, nearest);
+	return error_new(ERROR_USAGE, "by: '%s' is no label of any host, and none of %s", key, all);
+}
+
+static struct error *read_keys(struct report *report, const char *by)
+{
+	unsigned group_keys = 0;
+
+	report->keys = g_strsplit(by, ",", GROUP_KEYS_MAX + 1);
+	report->key_count = g_strv_length(report->keys);
+	if (report->key_count > GROUP_KEYS_MAX)
+		return error_new(ERROR_LIMIT, "by: more than %d keys", GROUP_KEYS_MAX);
+	for (unsigned i = 0; i < report->key_count; i++) {
+		char *key = g_strstrip(report->keys[i]);
+		g_autofree char *lower = g_ascii_strdown(key, -1);
+
+		if (g_strv_contains(known_keys, lower))
+			memcpy(key, lower, strlen(key));
+		else
+			TRY(check_label(report->query, key));
+		for (unsigned before = 0; before < i; before++) {
+			if (g_str_equal(report->keys[before], key))
+				return error_new(ERROR_USAGE, "by: '%s' is given twice", key);
+		}
+		report->place_detail |= detail_of_key(key);
+		if (!detail_of_key(key))
+			report->group_keys[group_keys++] = key;
+	}
+	return NULL;
+}
+
+const char *report_value(const struct report *report, const struct report_row *row, unsigned key)
+{
+	for (unsigned i = 0; report->group_keys[i]; i++) {
+		if (report->group_keys[i] == report->keys[key])
+			return group_value(report->query->groups, row->group, i);
+	}
+
+	const struct place *place = place_at(report->query->places, row->place);
+	return detail_of_key(report->keys[key]) == PLACE_DSO ? place->dso : place->symbol;
+}
+
+bool report_key_is_number(const struct report *report, unsigned key)
+{
+	enum sample_key found;
+
+	return sample_key_find(report->keys[key], &found) &&
+	       (found == SAMPLE_KEY_PID || found == SAMPLE_KEY_TID || found == SAMPLE_KEY_CPU);
+}
+
+/* Leaves the path's nodes down to depth. The outermost of a place gives it its total. */
+static void climb(GArray *path, unsigned depth, GArray *sums, uint64_t period)
+{
+	for (unsigned at = path->len; at > depth; at--) {
+		const struct step *step = &g_array_index(path, struct step, at - 1);
+		struct place_sum *sum = &g_array_index(sums, struct place_sum, step->place);
+
+		if (--sum->open == 0)
+			sum->total += period - step->period_before;
+	}
+}
+
+static void sum_by_place(const struct visit *visits, size_t count, struct interner *places,
+			 GArray *sums)
+{
+	g_autoptr(GArray) path = g_array_new(false, false, sizeof(struct step));
+	uint64_t period = 0;
+
+	for (const struct visit *visit = visits; visit < visits + count; visit++) {
+		uint32_t place = interner_add(places, &visit->place);
+
+		climb(path, visit->depth, sums, period);
+		g_array_index(g_array_set_size(path, visit->depth + 1), struct step, visit->depth) =
+			(struct step){ place, period };
+		if (place == sums->len)
+			g_array_set_size(sums, place + 1);
+
+		struct place_sum *sum = &g_array_index(sums, struct place_sum, place);
+		sum->open++;
+		sum_add(&sum->self, visit->self.samples, visit->self.period);
+		period += visit->self.period;
+	}
+	climb(path, 0, sums, period);
+}
+
+static struct error *take_tree(void *context, uint32_t group, const struct visit *visits,
+			       size_t count)
+{
+	struct row_table *table = context;
+	g_auto(Interner) places = interner_new(sizeof(uint32_t));
+	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct place_sum));
+
+	sum_by_place(visits, count, &places, sums);
+
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
+	uint32_t known = table->rows->len;
+	for (uint32_t i = 0; i < sums->len; i++) {
+		const struct place_sum *sum = &g_array_index(sums, struct place_sum, i);
+		struct row_key key = { group, *interner_at(&places, uint32_t, i) };
+		uint32_t index = interner_add(&table->keys, &key);
+
+		if (index == table->rows->len)
+			g_array_append_vals(table->rows,
+					    &(struct report_row){ key.group, key.place }, 1);
+
+		struct report_row *row = &g_array_index(table->rows, struct report_row, index);
+		sum_add(&row->self, sum->self.samples, sum->self.period);
+		row->total += sum->total;
+	}
+	return budget_charge(table->budget, (int64_t)(table->rows->len - known) * ROW_MEMORY);
+}
+
+static struct error *sum_places(struct report *report)
+{
+	struct row_table table = { .keys = interner_new(sizeof(struct row_key)),
+				   .rows = report->rows,
+				   .budget = report->query->plan->budget };
+	struct tree_consumer consumer = { take_tree, &table };
+
+	g_mutex_init(&table.mutex);
+
+	struct error *err = query_sum(report->query,
+				      &(struct query_options){ .keys = report->group_keys,
+							       .place_detail = report->place_detail,
+							       .consumer = &consumer });
+	g_mutex_clear(&table.mutex);
+	interner_clear(&table.keys);
+	return err;
+}
+
+static struct error *sum_groups(struct report *report)
+{
+	TRY(query_sum(report->query, &(struct query_options){ .keys = report->group_keys }));
+
+	const GArray *groups = report->query->tally->groups;
+	for (uint32_t i = 0; i < groups->len; i++) {
+		struct sum sum = g_array_index(groups, struct sum, i);
+		if (sum.samples)
+			g_array_append_vals(report->rows,
+					    &(struct report_row){
+						    .group = i, .self = sum, .total = sum.period },
+					    1);
+	}
+	return NULL;
+}
+
+static int compare_rows(const void *first, const void *second, void *context)
+{
+	const struct report *report = context;
+	const struct report_row *a = first;
+	const struct report_row *b = second;
+
+	if (a->self.period != b->self.period)
+		return a->self.period > b->self.period ? -1 : 1;
+	if (a->total != b->total)
+		return a->total > b->total ? -1 : 1;
+	for (unsigned key = 0; key < report->key_count; key++) {
+		int order = strcmp(report_value(report, a, key), report_value(report, b, key));
+		if (order)
+			return order;
+	}
+	return 0;
+}
+
+struct error *report_make(struct query *query, const char *by, struct report **out)
+{
+	g_autoptr(Report) report = g_new0(struct report, 1);
+
+	report->query = query;
+	report->rows = g_array_new(false, false, sizeof(struct report_row));
+	TRY(read_keys(report, by));
+	TRY(report->place_detail ? sum_places(report) : sum_groups(report));
+	g_array_sort_with_data(report->rows, compare_rows, report);
+	*out = g_steal_pointer(&report);
+	return NULL;
+}

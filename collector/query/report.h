@@ -1,0 +1,34 @@
+/* A selection's samples, summed by keys: the rows of perf report. */
+#pragma once
+
+#include "collector/query/query.h"
+
+struct report_row {
+	uint32_t group, place;
+	struct sum self;
+	uint64_t total; /* the period with callees; recursion counts once */
+};
+
+typedef struct report {
+	struct query *query;
+	char **keys; /* as asked for */
+	unsigned key_count;
+	const char *group_keys[GROUP_KEYS_MAX + 1]; /* those that are no part of a place */
+	unsigned place_detail;
+	GArray *rows; /* by self, then total, descending, then by their keys */
+} Report;
+
+/* by lists the keys, separated by commas. Takes query, also on failure. */
+struct error *report_make(struct query *query, const char *by, struct report **report);
+void report_free(struct report *report);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Report, report_free)
+
+static inline const struct report_row *report_row_at(const struct report *report, size_t index)
+{
+	return &g_array_index(report->rows, struct report_row, index);
+}
+
+const char *report_value(const struct report *report, const struct report_row *row, unsigned key);
+
+/* Whether the key's values are numbers: pid, tid and cpu. */
+bool report_key_is_number(const struct report *report, unsigned key);

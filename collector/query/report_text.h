@@ -1,0 +1,8 @@
+/* A report as lines of text: a table that reads like perf report, or CSV. */
+#pragma once
+
+#include "collector/query/report.h"
+
+/* Both show the first count rows, and take report. */
+void report_reply_text(Request *request, struct report *report, size_t count);
+void report_reply_csv(Request *request, struct report *report, size_t count);

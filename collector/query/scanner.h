@@ -1,0 +1,30 @@
+/* One worker's reading of runs: the rollup where that will do, else the blocks that matter. */
+#pragma once
+
+#include "collector/query/folder.h"
+#include "collector/query/sieve.h"
+#include "collector/query/source.h"
+
+struct scanner_options {
+	const struct plan *plan;
+	const struct sieve *sieve;
+	const struct steps *steps;            /* or NULL */
+	const struct tree_consumer *consumer; /* or NULL */
+	size_t fold_bytes;
+};
+
+typedef struct scanner Scanner;
+
+Scanner *scanner_new(const struct scanner_options *options);
+void scanner_free(Scanner *scanner);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scanner, scanner_free)
+
+struct segment_reader *scanner_reader(Scanner *scanner);
+const struct tally *scanner_tally(const Scanner *scanner);
+
+/* The source stays open from one to the other. */
+void scanner_enter(Scanner *scanner, const struct source *source);
+struct error *scanner_leave(Scanner *scanner);
+
+/* A run of the source, which is its index-th chunk if it lies in a pack. */
+struct error *scanner_read(Scanner *scanner, const struct plan_run *run, size_t index);

@@ -1,0 +1,99 @@
+#include "collector/query/source.h"
+
+#include "collector/segment/decoder.h"
+#include "collector/store/inventory.h"
+#include "shared/files.h"
+
+static struct source *source_new(Budget *budget)
+{
+	struct source *source = g_new0(struct source, 1);
+
+	source->fd = -1;
+	source->blocks = g_ptr_array_new_with_free_func((GDestroyNotify)block_free);
+	source->budget = budget;
+	return source;
+}
+
+void source_free(struct source *source)
+{
+	if (!source)
+		return;
+	budget_release(source->budget, (int64_t)source->charged);
+	frame_names_free(source->names);
+	dictionary_free(source->dictionary);
+	g_ptr_array_unref(source->blocks);
+	fd_close(source->fd);
+	g_free(source);
+}
+
+static struct error *name_frames(const struct source_options *options, struct source *source)
+{
+	return options->places
+		       ? frame_names_new(options->places, source->dictionary, &source->names)
+		       : NULL;
+}
+
+struct error *source_open_segment(const struct source_options *options,
+				  const struct plan_object *object, struct segment_reader *reader,
+				  struct source **out)
+{
+	g_autoptr(Source) source = source_new(options->budget);
+
+	TRY(stored_object_open(options->objects, object->name, &source->fd));
+	if (options->with_dictionary || options->places) {
+		reader->fd = source->fd;
+		TRY(segment_read_dictionary(reader, &source->dictionary));
+		TRY(budget_track(source->budget, &source->charged,
+				 dictionary_memory(source->dictionary)));
+		TRY(name_frames(options, source));
+	}
+	*out = g_steal_pointer(&source);
+	return NULL;
+}
+
+static struct error *decode(Objects *objects, Decoder *decoder, const struct plan_run *run,
+			    struct block **out)
+{
+	g_autoptr(GByteArray) file = g_byte_array_new();
+	g_autoptr(Block) block = block_new();
+
+	TRY(pack_read_chunk(objects, run->object->name, run->position, run->size, run->digest,
+			    file));
+	TRY(decoder_add(decoder, span_of_array(file), run->start_ns, run->end_ns, block));
+	*out = g_steal_pointer(&block);
+	return NULL;
+}
+
+struct error *source_open_chunks(const struct source_options *options,
+				 const struct plan_run *const *runs, size_t count,
+				 struct source **out)
+{
+	g_autoptr(Source) source = source_new(options->budget);
+	size_t block_bytes = 0;
+
+	source->dictionary = dictionary_new();
+
+	g_autoptr(Decoder) decoder = decoder_new(source->dictionary);
+	for (size_t i = 0; i < count; i++) {
+		struct block *block = NULL;
+		struct error *err = decode(options->objects, decoder, runs[i], &block);
+
+		TRY(err && err->code == ERROR_DAMAGED
+			    ? options->damaged(options->context, runs[i]->object, err)
+			    : err);
+		g_ptr_array_add(source->blocks, block);
+		block_bytes += block ? block_memory(block) : 0;
+		TRY(budget_track(source->budget, &source->charged,
+				 block_bytes + dictionary_memory(source->dictionary)));
+	}
+	TRY(name_frames(options, source));
+	*out = g_steal_pointer(&source);
+	return NULL;
+}
+
+struct block_bounds source_bounds(const struct source *source, const struct plan_stream *stream)
+{
+	if (source->dictionary)
+		return block_bounds_of(source->dictionary, stream->event_count);
+	return (struct block_bounds){ stream->event_count, UINT32_MAX, UINT32_MAX, UINT32_MAX };
+}

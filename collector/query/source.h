@@ -1,0 +1,40 @@
+/*
+ * Stored runs that share a dictionary, ready to be read: a segment, or chunks from packs that are
+ * taken apart in memory just as compaction would do it. So both give the same answers.
+ */
+#pragma once
+
+#include "collector/query/places.h"
+#include "collector/query/plan.h"
+#include "collector/segment/segment.h"
+
+typedef struct source {
+	struct dictionary *dictionary; /* NULL if nobody needs it */
+	FrameNames *names;             /* NULL without places */
+	int fd;                        /* of a segment */
+	GPtrArray *blocks;             /* for each chunk, its block, or NULL if it is damaged */
+	Budget *budget;
+	size_t charged;
+} Source;
+
+struct source_options {
+	Objects *objects;
+	Budget *budget;
+	Places *places; /* or NULL */
+	bool with_dictionary;
+	/* Takes err, an ERROR_DAMAGED of one chunk, and may return it to end the work. */
+	struct error *(*damaged)(void *context, const struct plan_object *object,
+				 struct error *err);
+	void *context;
+};
+
+struct error *source_open_segment(const struct source_options *options,
+				  const struct plan_object *object, struct segment_reader *reader,
+				  struct source **source);
+struct error *source_open_chunks(const struct source_options *options,
+				 const struct plan_run *const *runs, size_t count,
+				 struct source **source);
+void source_free(struct source *source);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+
+struct block_bounds source_bounds(const struct source *source, const struct plan_stream *stream);

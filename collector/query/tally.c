@@ -1,0 +1,83 @@
+#include "collector/query/tally.h"
+
+#include <linux/perf_event.h>
+#include <stdbool.h>
+
+struct tally *tally_new(size_t event_count, size_t point_count)
+{
+	struct tally *tally = g_new(struct tally, 1);
+
+	*tally = (struct tally){
+		.events = g_new0(struct event_tally, event_count),
+		.event_count = event_count,
+		.groups = g_array_new(false, true, sizeof(struct sum)),
+		.points = g_new0(struct sum, point_count),
+		.point_count = point_count,
+		.records = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+	};
+	return tally;
+}
+
+void tally_free(struct tally *tally)
+{
+	if (!tally)
+		return;
+	g_free(tally->events);
+	g_array_unref(tally->groups);
+	g_free(tally->points);
+	g_hash_table_unref(tally->records);
+	g_free(tally);
+}
+
+void tally_count_records(struct tally *tally, uint32_t type, uint64_t count)
+{
+	uint64_t *total = g_hash_table_lookup(tally->records, GUINT_TO_POINTER(type));
+
+	if (total)
+		*total += count;
+	else
+		g_hash_table_insert(tally->records, GUINT_TO_POINTER(type),
+				    g_memdup2(&count, sizeof(count)));
+}
+
+void event_tally_add_loss(struct event_tally *event, uint32_t type, uint64_t records, uint64_t lost)
+{
+	if (type == PERF_RECORD_LOST) {
+		event->lost_records += records;
+		event->lost_events += lost;
+	} else if (type == PERF_RECORD_LOST_SAMPLES) {
+		event->lost_samples += lost;
+	} else if (type == PERF_RECORD_THROTTLE) {
+		event->throttles += records;
+	}
+}
+
+void event_tally_add(struct event_tally *event, const struct event_tally *other)
+{
+	sum_add(&event->taken, other->taken.samples, other->taken.period);
+	event->considered += other->considered;
+	event->cut_stacks += other->cut_stacks;
+	event->lost_records += other->lost_records;
+	event->lost_events += other->lost_events;
+	event->lost_samples += other->lost_samples;
+	event->throttles += other->throttles;
+}
+
+void tally_add(struct tally *tally, const struct tally *other)
+{
+	GHashTableIter records;
+	void *type;
+	void *count;
+
+	for (size_t i = 0; i < other->event_count; i++)
+		event_tally_add(&tally->events[i], &other->events[i]);
+	for (uint32_t i = 0; i < other->groups->len; i++) {
+		const struct sum *sum = &g_array_index(other->groups, struct sum, i);
+		sum_add(tally_group(tally, i), sum->samples, sum->period);
+	}
+	for (size_t i = 0; i < other->point_count; i++)
+		sum_add(&tally->points[i], other->points[i].samples, other->points[i].period);
+	g_hash_table_iter_init(&records, other->records);
+	while (g_hash_table_iter_next(&records, &type, &count))
+		tally_count_records(tally, GPOINTER_TO_UINT(type), *(uint64_t *)count);
+}
