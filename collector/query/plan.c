@@ -37,7 +37,7 @@ static void plan_event_clear(void *data)
 	g_free(event->unique_name);
 }
 
-void plan_free(struct plan *plan)
+void query_plan_free(struct plan *plan)
 {
 	if (!plan)
 		return;
@@ -272,8 +272,8 @@ static struct error *read_catalog(Catalog *catalog, struct plan *plan)
 	return NULL;
 }
 
-struct error *plan_make(struct service *service, const struct selection *selection,
-			struct plan **out)
+struct error *query_plan_make(struct service *service, const struct selection *selection,
+			      struct plan **out)
 {
 	g_autoptr(Plan) plan = g_new0(struct plan, 1);
 

@@ -57,10 +57,10 @@ typedef struct plan {
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
 } Plan;
 
-struct error *plan_make(struct service *service, const struct selection *selection,
-			struct plan **plan);
-void plan_free(struct plan *plan);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
+struct error *query_plan_make(struct service *service, const struct selection *selection,
+			      struct plan **plan);
+void query_plan_free(struct plan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, query_plan_free)
 
 /* In place of an event's index. */
 enum {

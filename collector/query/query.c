@@ -7,7 +7,7 @@ struct error *query_open(struct service *service, struct selection *selection, s
 	query->service = service;
 	query->selection = selection;
 	query->damaged = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	TRY(plan_make(service, selection, &query->plan));
+	TRY(query_plan_make(service, selection, &query->plan));
 	*out = g_steal_pointer(&query);
 	return NULL;
 }
@@ -34,7 +34,7 @@ void query_free(struct query *query)
 		return;
 	forget_sums(query);
 	g_hash_table_unref(query->damaged);
-	plan_free(query->plan);
+	query_plan_free(query->plan);
 	g_clear_pointer(&query->selection, selection_free);
 	g_free(query);
 }

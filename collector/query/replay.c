@@ -49,7 +49,7 @@ static void open_segment_free(void *data)
 {
 	struct open_segment *segment = data;
 
-	source_free(segment->source);
+	run_source_free(segment->source);
 	g_free(segment);
 }
 
@@ -67,7 +67,7 @@ static void leave_run(Replay *replay, struct position *position)
 {
 	leave_block(replay, position);
 	g_clear_pointer(&position->index, run_index_free);
-	g_clear_pointer(&position->decoded, source_free);
+	g_clear_pointer(&position->decoded, run_source_free);
 	if (position->segment)
 		position->segment->readers--;
 	position->segment = NULL;
@@ -90,7 +90,7 @@ void replay_free(Replay *replay)
 	segment_reader_clear(&replay->reader);
 	groups_free(replay->groups);
 	places_free(replay->places);
-	plan_free(replay->plan);
+	query_plan_free(replay->plan);
 	g_free(replay);
 }
 
@@ -98,7 +98,7 @@ struct error *replay_open(struct service *service, const struct selection *selec
 {
 	struct plan *plan = NULL;
 
-	TRY(plan_make(service, selection, &plan));
+	TRY(query_plan_make(service, selection, &plan));
 
 	Replay *replay = g_new0(Replay, 1);
 	replay->service = service;

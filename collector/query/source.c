@@ -4,7 +4,7 @@
 #include "collector/store/inventory.h"
 #include "shared/files.h"
 
-static struct source *source_new(Budget *budget)
+static struct source *run_source_new(Budget *budget)
 {
 	struct source *source = g_new0(struct source, 1);
 
@@ -14,7 +14,7 @@ static struct source *source_new(Budget *budget)
 	return source;
 }
 
-void source_free(struct source *source)
+void run_source_free(struct source *source)
 {
 	if (!source)
 		return;
@@ -37,7 +37,7 @@ struct error *source_open_segment(const struct source_options *options,
 				  const struct plan_object *object, struct segment_reader *reader,
 				  struct source **out)
 {
-	g_autoptr(Source) source = source_new(options->budget);
+	g_autoptr(Source) source = run_source_new(options->budget);
 
 	TRY(stored_object_open(options->objects, object->name, &source->fd));
 	if (options->with_dictionary || options->places) {
@@ -68,7 +68,7 @@ struct error *source_open_chunks(const struct source_options *options,
 				 const struct plan_run *const *runs, size_t count,
 				 struct source **out)
 {
-	g_autoptr(Source) source = source_new(options->budget);
+	g_autoptr(Source) source = run_source_new(options->budget);
 	size_t block_bytes = 0;
 
 	source->dictionary = dictionary_new();

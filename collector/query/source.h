@@ -34,7 +34,7 @@ struct error *source_open_segment(const struct source_options *options,
 struct error *source_open_chunks(const struct source_options *options,
 				 const struct plan_run *const *runs, size_t count,
 				 struct source **source);
-void source_free(struct source *source);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+void run_source_free(struct source *source);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, run_source_free)
 
 struct block_bounds source_bounds(const struct source *source, const struct plan_stream *stream);
