@@ -165,6 +165,16 @@ static size_t records_size(const Cutter *cutter)
 	return (size_t)cutter->body->len + cutter->foreign->len;
 }
 
+struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
+{
+	if (records_size(cutter) || end >= cutter->earliest_ns)
+		TRY(cutter_cut(cutter, end, false));
+	/* Else cut_ns would run out just before the next cut, and leave that a sliver. */
+	if (cutter->started)
+		cutter->start_ns = MAX(cutter->start_ns, time + 1);
+	return NULL;
+}
+
 static bool is_full(const Cutter *cutter)
 {
 	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);

@@ -21,4 +21,7 @@ struct error *cutter_take(void *stage, const struct item *item);
 /* Ends the open chunk at time, or at its last record if that is later. */
 struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last);
 
+/* The cut due at time, which must end at end because the records in between are still to come. */
+struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time);
+
 Machine *cutter_machine(Cutter *cutter);

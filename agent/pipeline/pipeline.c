@@ -127,8 +127,10 @@ struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, u
 
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time)
 {
-	TRY(deferred_advance(pipeline->deferred, &time));
-	return cutter_cut(pipeline->cutter, time, false);
+	uint64_t end = time;
+	TRY(deferred_advance(pipeline->deferred, &end));
+	return end < time ? cutter_cut_early(pipeline->cutter, end, time)
+			  : cutter_cut(pipeline->cutter, time, false);
 }
 
 struct error *pipeline_finish(Pipeline *pipeline, uint64_t time)

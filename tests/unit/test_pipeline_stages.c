@@ -180,6 +180,23 @@ static void test_long_wait_holds_back_nothing_else(void **state)
 					     "1 clock :11 11/11 1 ?9 cut\n");
 }
 
+static void test_waiting_at_a_cut_makes_no_extra_chunk(void **state)
+{
+	g_autoptr(Rig) rig = rig_new(0, NS_PER_SECOND);
+	rig->stream->imported = false;
+	start_two(rig, false, false);
+	for (uint64_t second = 1; second <= 3; second++) {
+		rig->time = second * NS_PER_SECOND - 900 * NS_PER_MS;
+		user_stack(rig, 10, second - 1, 0x1001);
+		rig->time = second * NS_PER_SECOND - 100 * NS_PER_MS / second;
+		rig_sample(rig, (struct rig_sample){ .pid = 10 });
+		waiting_sample(rig, 0, 10, second);
+		rig->time = second * NS_PER_SECOND;
+		rig_cut(rig);
+	}
+	assert_int_equal(rig->chunks->len, 3);
+}
+
 static void test_waiting_is_bounded_in_size(void **state)
 {
 	enum {
@@ -338,6 +355,7 @@ int main(void)
 		cmocka_unit_test(test_stack_joins_by_thread_and_cookie),
 		cmocka_unit_test(test_exec_and_exit_before_the_stack),
 		cmocka_unit_test(test_long_wait_holds_back_nothing_else),
+		cmocka_unit_test(test_waiting_at_a_cut_makes_no_extra_chunk),
 		cmocka_unit_test(test_waiting_is_bounded_in_size),
 		cmocka_unit_test(test_sleeps),
 		cmocka_unit_test(test_old_simpleperf_sleeps_until_the_next_sample),

@@ -89,8 +89,8 @@ class Perf:
         return counts
 
     def script(self, file: Path, *args: object, quiet: bool = True) -> list[Sample]:
-        text = self.read("script", file, "--ns", "-F", "comm,pid,tid,time,period,event", *args,
-                         quiet=quiet).stdout
+        text = self.read("script", file, "--ns", "-G", "-F", "comm,pid,tid,time,period,event",
+                         *args, quiet=quiet).stdout
         samples = []
         for line in text.splitlines():
             found = SCRIPT_LINE.fullmatch(line)
