@@ -9,7 +9,7 @@ enum {
 };
 
 struct planning {
-	struct plan *plan;
+	struct query_plan *plan;
 	GHashTable *objects;       /* by name */
 	GHashTable *event_indices; /* + 1, by a key that tells events apart */
 	GHashTable *documents;     /* parsed JSON by its text: streams mostly repeat theirs */
@@ -37,7 +37,7 @@ static void plan_event_clear(void *data)
 	g_free(event->unique_name);
 }
 
-void query_plan_free(struct plan *plan)
+void query_plan_free(struct query_plan *plan)
 {
 	if (!plan)
 		return;
@@ -218,7 +218,7 @@ static void number_events(struct planning *work)
 			find_event(work, json_array_get(stream->described_events, i), ranks);
 }
 
-static void add_dropped(struct plan *plan, struct plan_stream *stream, const GArray *dropped)
+static void add_dropped(struct query_plan *plan, struct plan_stream *stream, const GArray *dropped)
 {
 	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
 		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
@@ -235,7 +235,7 @@ static void add_dropped(struct plan *plan, struct plan_stream *stream, const GAr
 
 static struct error *plan_stream(Transaction *transaction, struct planning *work)
 {
-	struct plan *plan = work->plan;
+	struct query_plan *plan = work->plan;
 	struct plan_stream *stream = work->stream;
 	g_autoptr(GArray) dropped = g_array_new(false, true, sizeof(struct event_counts));
 
@@ -253,7 +253,7 @@ static struct error *plan_stream(Transaction *transaction, struct planning *work
 	return NULL;
 }
 
-static struct error *read_catalog(Catalog *catalog, struct plan *plan)
+static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 {
 	g_autoptr(Transaction) transaction = NULL;
 	g_autoptr(GHashTable) objects = g_hash_table_new(g_str_hash, g_str_equal);
@@ -273,9 +273,9 @@ static struct error *read_catalog(Catalog *catalog, struct plan *plan)
 }
 
 struct error *query_plan_make(struct service *service, const struct selection *selection,
-			      struct plan **out)
+			      struct query_plan **out)
 {
-	g_autoptr(Plan) plan = g_new0(struct plan, 1);
+	g_autoptr(QueryPlan) plan = g_new0(struct query_plan, 1);
 
 	plan->selection = selection;
 	plan->pins = store_pins(service->store);
@@ -293,7 +293,7 @@ struct error *query_plan_make(struct service *service, const struct selection *s
 	return NULL;
 }
 
-int plan_selected_event(const struct plan *plan)
+int plan_selected_event(const struct query_plan *plan)
 {
 	if (!plan->selection->event)
 		return ALL_EVENTS;

@@ -46,7 +46,7 @@ struct plan_stream {
 	uint64_t dropped_samples;
 };
 
-typedef struct plan {
+typedef struct query_plan {
 	const struct selection *selection;
 	Pins *pins;
 	Budget *budget;
@@ -55,12 +55,12 @@ typedef struct plan {
 	GArray *events; /* struct plan_event */
 	uint64_t missing_chunks;
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
-} Plan;
+} QueryPlan;
 
 struct error *query_plan_make(struct service *service, const struct selection *selection,
-			      struct plan **plan);
-void query_plan_free(struct plan *plan);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, query_plan_free)
+			      struct query_plan **plan);
+void query_plan_free(struct query_plan *plan);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(QueryPlan, query_plan_free)
 
 /* In place of an event's index. */
 enum {
@@ -69,9 +69,9 @@ enum {
 };
 
 /* The selection's event: ALL_EVENTS if it names none, NO_EVENT if no stream has it. */
-int plan_selected_event(const struct plan *plan);
+int plan_selected_event(const struct query_plan *plan);
 
-static inline struct plan_event *plan_event_at(const struct plan *plan, unsigned index)
+static inline struct plan_event *plan_event_at(const struct query_plan *plan, unsigned index)
 {
 	return &g_array_index(plan->events, struct plan_event, index);
 }

@@ -41,7 +41,7 @@ void query_free(struct query *query)
 
 static struct error *sum_event(struct query *query, const struct query_options *options, int event)
 {
-	const struct plan *plan = query->plan;
+	const struct query_plan *plan = query->plan;
 
 	forget_sums(query);
 	query->event = event;
@@ -62,7 +62,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 }
 
 /* The first of the users' events after the given one; with a tally, one that has samples. */
-static int next_event(const struct plan *plan, int after, const struct tally *tally)
+static int next_event(const struct query_plan *plan, int after, const struct tally *tally)
 {
 	for (unsigned i = after + 1; i < plan->events->len; i++) {
 		if (!plan_event_at(plan, i)->internal && (!tally || tally->events[i].taken.samples))

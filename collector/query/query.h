@@ -15,7 +15,7 @@ struct query_options {
 typedef struct query {
 	struct service *service;
 	struct selection *selection;
-	struct plan *plan;
+	struct query_plan *plan;
 
 	/* After query_sum(). */
 	int event; /* the plan's, ALL_EVENTS or NO_EVENT */

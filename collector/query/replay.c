@@ -7,7 +7,7 @@
 /* A segment that some streams are reading. */
 struct open_segment {
 	const struct plan_object *object;
-	struct source *source;
+	struct run_source *source;
 	unsigned readers;
 };
 
@@ -20,7 +20,7 @@ struct position {
 	const struct plan_object *object;
 
 	struct open_segment *segment;
-	struct source *decoded; /* in place of a segment */
+	struct run_source *decoded; /* in place of a segment */
 	struct run_index *index;
 	struct block *read_block;
 	const struct block *block;
@@ -31,7 +31,7 @@ struct position {
 
 struct replay {
 	struct service *service;
-	struct plan *plan;
+	struct query_plan *plan;
 	Places *places;
 	Groups *groups;
 	struct sieve sieve;
@@ -96,7 +96,7 @@ void replay_free(Replay *replay)
 
 struct error *replay_open(struct service *service, const struct selection *selection, Replay **out)
 {
-	struct plan *plan = NULL;
+	struct query_plan *plan = NULL;
 
 	TRY(query_plan_make(service, selection, &plan));
 
@@ -156,7 +156,7 @@ static struct source_options source_options_of(const Replay *replay, bool outlin
 static struct error *join_segment(Replay *replay, struct position *position)
 {
 	struct source_options options = source_options_of(replay, position->outline);
-	struct source *source = NULL;
+	struct run_source *source = NULL;
 
 	for (unsigned i = 0; i < replay->segments->len; i++) {
 		struct open_segment *segment = g_ptr_array_index(replay->segments, i);
@@ -171,7 +171,7 @@ static struct error *join_segment(Replay *replay, struct position *position)
 		if (((struct open_segment *)g_ptr_array_index(replay->segments, i))->readers == 0)
 			g_ptr_array_remove_index_fast(replay->segments, i);
 	}
-	TRY(source_open_segment(&options, position->object, &replay->reader, &source));
+	TRY(run_source_open_segment(&options, position->object, &replay->reader, &source));
 	position->segment = g_memdup2(&(struct open_segment){ position->object, source, 1 },
 				      sizeof(struct open_segment));
 	g_ptr_array_add(replay->segments, position->segment);
@@ -179,7 +179,7 @@ static struct error *join_segment(Replay *replay, struct position *position)
 }
 
 static struct error *enter_block(Replay *replay, struct position *position,
-				 const struct source *source, const struct block *block)
+				 const struct run_source *source, const struct block *block)
 {
 	position->block = block;
 	position->next_chunk = 0;
@@ -205,13 +205,13 @@ static struct error *enter_run(Replay *replay, struct position *position)
 	if (run->object->is_pack) {
 		struct source_options options = source_options_of(replay, position->outline);
 
-		TRY(source_open_chunks(&options, &run, 1, &position->decoded));
+		TRY(run_source_open_chunks(&options, &run, 1, &position->decoded));
 		return enter_block(replay, position, position->decoded,
 				   g_ptr_array_index(position->decoded->blocks, 0));
 	}
 	TRY(join_segment(replay, position));
 
-	struct block_bounds bounds = source_bounds(position->segment->source, position->stream);
+	struct block_bounds bounds = run_source_bounds(position->segment->source, position->stream);
 	position->index = run_index_new();
 	position->next_block = 0;
 	replay->reader.fd = position->segment->source->fd;
@@ -223,8 +223,8 @@ static struct error *read_block(Replay *replay, struct position *position)
 {
 	const struct block_place *place =
 		&g_array_index(position->index->blocks, struct block_place, position->next_block++);
-	const struct source *source = position->segment->source;
-	struct block_bounds bounds = source_bounds(source, position->stream);
+	const struct run_source *source = position->segment->source;
+	struct block_bounds bounds = run_source_bounds(source, position->stream);
 
 	if (!selection_touches(replay->plan->selection, place->start_ns, place->end_ns))
 		return NULL;

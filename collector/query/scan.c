@@ -15,7 +15,7 @@ struct job {
 
 	GMutex opening;
 	bool opened;
-	struct source *source; /* NULL if that failed */
+	struct run_source *source; /* NULL if that failed */
 };
 
 struct scan {
@@ -51,7 +51,7 @@ static void job_free(void *data)
 }
 
 /* Returns how many workers they can keep busy. */
-static unsigned list_jobs(const struct plan *plan, GPtrArray *jobs)
+static unsigned list_jobs(const struct query_plan *plan, GPtrArray *jobs)
 {
 	struct job *batch = NULL;
 	uint64_t batch_bytes = 0;
@@ -131,7 +131,7 @@ static struct job *join_job(struct scan *scan)
 
 static void leave_job(struct scan *scan, struct job *job)
 {
-	g_autoptr(Source) finished = NULL;
+	g_autoptr(RunSource) finished = NULL;
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&scan->mutex);
 
 	if (--job->workers == 0)
@@ -146,12 +146,12 @@ static struct error *open_job(struct scan *scan, struct job *job, Scanner *scann
 		return NULL;
 	job->opened = true;
 	if (!job->segment)
-		return source_open_chunks(&scan->source,
-					  (const struct plan_run *const *)job->runs->pdata,
-					  job->runs->len, &job->source);
+		return run_source_open_chunks(&scan->source,
+					      (const struct plan_run *const *)job->runs->pdata,
+					      job->runs->len, &job->source);
 
-	struct error *err = source_open_segment(&scan->source, job->segment,
-						scanner_reader(scanner), &job->source);
+	struct error *err = run_source_open_segment(&scan->source, job->segment,
+						    scanner_reader(scanner), &job->source);
 	if (err)
 		job->next_run = job->runs->len;
 	return note_damage(scan, job->segment, err);

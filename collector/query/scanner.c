@@ -6,7 +6,7 @@ struct scanner {
 	struct scanner_options options;
 	struct tally *tally;
 	Folder *folder; /* NULL unless stacks are wanted */
-	const struct source *source;
+	const struct run_source *source;
 	struct sifted sifted;
 
 	struct segment_reader reader;
@@ -59,7 +59,7 @@ const struct tally *scanner_tally(const Scanner *scanner)
 	return scanner->tally;
 }
 
-void scanner_enter(Scanner *scanner, const struct source *source)
+void scanner_enter(Scanner *scanner, const struct run_source *source)
 {
 	scanner->source = source;
 	scanner->reader.fd = source->fd;
@@ -266,7 +266,7 @@ static struct error *read_rollup(Scanner *scanner, const struct plan_run *run,
 
 static struct error *read_segment_run(Scanner *scanner, const struct plan_run *run)
 {
-	struct block_bounds bounds = source_bounds(scanner->source, run->stream);
+	struct block_bounds bounds = run_source_bounds(scanner->source, run->stream);
 
 	TRY(segment_read_index(&scanner->reader, run->position, run->size, &bounds,
 			       scanner->index));

@@ -6,7 +6,7 @@
 #include "collector/query/source.h"
 
 struct scanner_options {
-	const struct plan *plan;
+	const struct query_plan *plan;
 	const struct sieve *sieve;
 	const struct steps *steps;            /* or NULL */
 	const struct tree_consumer *consumer; /* or NULL */
@@ -23,7 +23,7 @@ struct segment_reader *scanner_reader(Scanner *scanner);
 const struct tally *scanner_tally(const Scanner *scanner);
 
 /* The source stays open from one to the other. */
-void scanner_enter(Scanner *scanner, const struct source *source);
+void scanner_enter(Scanner *scanner, const struct run_source *source);
 struct error *scanner_leave(Scanner *scanner);
 
 /* A run of the source, which is its index-th chunk if it lies in a pack. */

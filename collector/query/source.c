@@ -4,9 +4,9 @@
 #include "collector/store/inventory.h"
 #include "shared/files.h"
 
-static struct source *run_source_new(Budget *budget)
+static struct run_source *run_source_new(Budget *budget)
 {
-	struct source *source = g_new0(struct source, 1);
+	struct run_source *source = g_new0(struct run_source, 1);
 
 	source->fd = -1;
 	source->blocks = g_ptr_array_new_with_free_func((GDestroyNotify)block_free);
@@ -14,7 +14,7 @@ static struct source *run_source_new(Budget *budget)
 	return source;
 }
 
-void run_source_free(struct source *source)
+void run_source_free(struct run_source *source)
 {
 	if (!source)
 		return;
@@ -26,18 +26,18 @@ void run_source_free(struct source *source)
 	g_free(source);
 }
 
-static struct error *name_frames(const struct source_options *options, struct source *source)
+static struct error *name_frames(const struct source_options *options, struct run_source *source)
 {
 	return options->places
 		       ? frame_names_new(options->places, source->dictionary, &source->names)
 		       : NULL;
 }
 
-struct error *source_open_segment(const struct source_options *options,
-				  const struct plan_object *object, struct segment_reader *reader,
-				  struct source **out)
+struct error *run_source_open_segment(const struct source_options *options,
+				      const struct plan_object *object,
+				      struct segment_reader *reader, struct run_source **out)
 {
-	g_autoptr(Source) source = run_source_new(options->budget);
+	g_autoptr(RunSource) source = run_source_new(options->budget);
 
 	TRY(stored_object_open(options->objects, object->name, &source->fd));
 	if (options->with_dictionary || options->places) {
@@ -64,11 +64,11 @@ static struct error *decode(Objects *objects, Decoder *decoder, const struct pla
 	return NULL;
 }
 
-struct error *source_open_chunks(const struct source_options *options,
-				 const struct plan_run *const *runs, size_t count,
-				 struct source **out)
+struct error *run_source_open_chunks(const struct source_options *options,
+				     const struct plan_run *const *runs, size_t count,
+				     struct run_source **out)
 {
-	g_autoptr(Source) source = run_source_new(options->budget);
+	g_autoptr(RunSource) source = run_source_new(options->budget);
 	size_t block_bytes = 0;
 
 	source->dictionary = dictionary_new();
@@ -91,7 +91,8 @@ struct error *source_open_chunks(const struct source_options *options,
 	return NULL;
 }
 
-struct block_bounds source_bounds(const struct source *source, const struct plan_stream *stream)
+struct block_bounds run_source_bounds(const struct run_source *source,
+				      const struct plan_stream *stream)
 {
 	if (source->dictionary)
 		return block_bounds_of(source->dictionary, stream->event_count);

@@ -8,14 +8,14 @@
 #include "collector/query/plan.h"
 #include "collector/segment/segment.h"
 
-typedef struct source {
+typedef struct run_source {
 	struct dictionary *dictionary; /* NULL if nobody needs it */
 	FrameNames *names;             /* NULL without places */
 	int fd;                        /* of a segment */
 	GPtrArray *blocks;             /* for each chunk, its block, or NULL if it is damaged */
 	Budget *budget;
 	size_t charged;
-} Source;
+} RunSource;
 
 struct source_options {
 	Objects *objects;
@@ -28,13 +28,14 @@ struct source_options {
 	void *context;
 };
 
-struct error *source_open_segment(const struct source_options *options,
-				  const struct plan_object *object, struct segment_reader *reader,
-				  struct source **source);
-struct error *source_open_chunks(const struct source_options *options,
-				 const struct plan_run *const *runs, size_t count,
-				 struct source **source);
-void run_source_free(struct source *source);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, run_source_free)
+struct error *run_source_open_segment(const struct source_options *options,
+				      const struct plan_object *object,
+				      struct segment_reader *reader, struct run_source **source);
+struct error *run_source_open_chunks(const struct source_options *options,
+				     const struct plan_run *const *runs, size_t count,
+				     struct run_source **source);
+void run_source_free(struct run_source *source);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunSource, run_source_free)
 
-struct block_bounds source_bounds(const struct source *source, const struct plan_stream *stream);
+struct block_bounds run_source_bounds(const struct run_source *source,
+				      const struct plan_stream *stream);

@@ -40,7 +40,7 @@ static bool is_bounded(const struct selection *selection)
 }
 
 /* Steps count from the selection's start, or else from 1970. */
-static struct error *lay_steps(const struct plan *plan, struct steps *steps)
+static struct error *lay_steps(const struct query_plan *plan, struct steps *steps)
 {
 	const struct selection *selection = plan->selection;
 	int64_t first = INT64_MAX;
