@@ -16,6 +16,11 @@ add_project_arguments(
   '-fno-omit-frame-pointer',
   language: 'c')
 
+# clang 14 takes a variable for unused when only its cleanup uses it.
+if cc.get_id() == 'clang'
+  add_project_arguments('-Wno-unused-variable', language: 'c')
+endif
+
 if get_option('fuzz')
   add_project_arguments('-fsanitize=fuzzer-no-link', language: 'c')
 endif
@@ -25,6 +30,7 @@ root = include_directories('.')
 subdir('shared')
 subdir('agent')
 subdir('collector')
+subdir('deploy/demo')
 if get_option('tests')
   subdir('tests')
 endif

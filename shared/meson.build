@@ -26,6 +26,10 @@ shared_sources = files(
   'units.c',
 )
 
+if get_option('b_sanitize') == 'thread'
+  shared_sources += files('../tests/tsan_glib.c')
+endif
+
 shared_libraries = [
   dependency('glib-2.0', include_type: 'system'),
   dependency('inih'),

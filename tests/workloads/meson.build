@@ -5,6 +5,7 @@ workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = [
   'churn',
+  'forbid_perf',
   'late',
   'sleeper',
   'split',
