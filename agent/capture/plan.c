@@ -153,6 +153,8 @@ static void set_sample_fields(const struct planner *planner, struct event_spec *
 		attr->sample_type |= PERF_SAMPLE_RAW;
 	if (planner->support->cgroups)
 		attr->sample_type |= PERF_SAMPLE_CGROUP;
+	/* Newer kernels refuse callchains to such a user without it, even in user space. */
+	attr->exclude_callchain_kernel = !planner->support->kernel_samples;
 
 	/* A deferred stack comes after the sleep, so never for a thread that sleeps to the end. */
 	if (spec->role == ROLE_OFFCPU_SWITCH) {

@@ -5,6 +5,7 @@ fuzz_targets = {
   'elf_names': collector_dep,
   'elf_slim': agent_dep,
   'envelope': shared_dep,
+  'event_syntax': agent_dep,
   'options': shared_dep,
   'pipeline': agent_dep,
   'tombstones': agent_dep,

@@ -6,6 +6,7 @@ workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 workloads = [
   'churn',
   'forbid_perf',
+  'churn', 'crowd',
   'late',
   'sleeper',
   'split',

@@ -1,0 +1,42 @@
+#include "agent/capture/event_spec.h"
+#include "agent/capture/event_syntax.h"
+#include "agent/capture/generic_events.h"
+#include "agent/capture/pmu.h"
+#include "agent/capture/procfs.h"
+
+static void try_event(const struct written_event *event, const char *group_modifiers)
+{
+	g_assert_true(*event->name && g_str_has_prefix(event->text, event->name));
+
+	uint32_t type = 0;
+	uint64_t config = 0;
+	generic_event_find(event->name, &type, &config);
+	g_autoptr(GPtrArray) specs = event_specs_new();
+	struct event_spec *spec = event_spec_add(specs, event->text, type, config);
+	error_free(event_spec_modify(spec, event->modifiers));
+	error_free(event_spec_modify(spec, group_modifiers));
+	for (unsigned i = 0; event->terms && i < event->terms->len; i++)
+		error_free(pmu_apply_term("/nonexistent", "cpu",
+					  &g_array_index(event->terms, struct event_term, i),
+					  &spec->attr));
+}
+
+/* The same text also serves as a line of /proc/PID/maps. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+	struct mmap_record mmap;
+	if (procfs_parse_mapping(text, &mmap))
+		g_assert_true(mmap.size > 0 && *mmap.path);
+
+	g_autoptr(GPtrArray) groups = NULL;
+	g_autoptr(Error) err = event_syntax_parse(text, &groups);
+	g_assert_true(err ? err->code == ERROR_USAGE : groups->len > 0);
+	for (unsigned i = 0; !err && i < groups->len; i++) {
+		const struct written_group *group = groups->pdata[i];
+		g_assert_true(group->braced ? group->events->len > 0 : group->events->len == 1);
+		for (unsigned j = 0; j < group->events->len; j++)
+			try_event(group->events->pdata[j], group->modifiers);
+	}
+	return 0;
+}

@@ -1,0 +1,152 @@
+/* The way from rings to time order, with this test in the kernel's place. */
+#include "agent/capture/drain.h"
+#include "agent/capture/live_record.h"
+#include "agent/capture/merge.h"
+#include "agent/capture/procfs.h"
+#include "tests/unit/unit.h"
+
+enum {
+	RING_SIZE = 4096,
+	SAMPLE_SIZE = 48,
+};
+
+/* serial stands where the pid does. */
+static void put_record(GByteArray *out, uint32_t type, uint64_t id, uint64_t time, uint32_t serial)
+{
+	struct origin origin = { .pid = serial, .cpu = 1, .time = time, .id = id };
+	size_t start = record_begin(out, type, 0);
+	if (type == PERF_RECORD_SAMPLE) {
+		const uint64_t fields[] = { id, 0x1000, serial, time, origin.cpu };
+		put_bytes(out, fields, sizeof(fields));
+	}
+	record_end(out, start, type == PERF_RECORD_SAMPLE ? NULL : &origin);
+}
+
+static void write_to_ring(struct ring *ring, const GByteArray *records)
+{
+	assert_true(ring_waiting(ring) + records->len <= ring->size);
+	for (unsigned i = 0; i < records->len; i++)
+		ring->data[ring->page->data_head++ % ring->size] = records->data[i];
+}
+
+static GArray *one_ring(struct perf_event_mmap_page *page, uint8_t *data)
+{
+	GArray *rings = g_array_new(false, false, sizeof(struct ring));
+	struct ring ring = { .cpu = 1, .fd = -1, .page = page, .data = data, .size = RING_SIZE };
+	return g_array_append_val(rings, ring);
+}
+
+static void records_that_wrap_come_out_whole(void **state)
+{
+	struct perf_event_mmap_page page = { 0 };
+	uint8_t data[RING_SIZE];
+	g_autoptr(GArray) rings = one_ring(&page, data);
+	g_autoptr(Drain) drain = NULL;
+	assert_ok(drain_start(rings, 1 << 16, &drain));
+
+	for (uint32_t round = 0; round < 200; round++) {
+		g_autoptr(GByteArray) records = g_byte_array_new();
+		for (uint32_t i = 0; i < round % 50; i++)
+			put_record(records, i % 3 ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH, 7,
+				   round, i);
+		write_to_ring(&g_array_index(rings, struct ring, 0), records);
+		assert_true(span_equal(drain_take(drain).records, span_of_array(records)));
+	}
+}
+
+static uint64_t dropped_of(const struct batch *batch, uint64_t id)
+{
+	const struct dropped *dropped = g_hash_table_lookup(batch->dropped, &id);
+	return dropped ? dropped->count : 0;
+}
+
+static void a_full_queue_drops_samples_first_and_counts_them(void **state)
+{
+	struct perf_event_mmap_page page = { .data_head = 4000, .data_tail = 4000 };
+	uint8_t data[RING_SIZE];
+	g_autoptr(GArray) rings = one_ring(&page, data);
+	g_autoptr(Drain) drain = NULL;
+	assert_ok(drain_start(rings, 1024, &drain));
+
+	g_autoptr(GByteArray) records = g_byte_array_new();
+	for (uint32_t i = 0; i < 60; i++)
+		put_record(records, PERF_RECORD_SAMPLE, 7 + i % 2, i, i);
+	for (uint32_t i = 0; i < 10; i++)
+		put_record(records, PERF_RECORD_SWITCH, 9, 60 + i, i);
+	write_to_ring(&g_array_index(rings, struct ring, 0), records);
+
+	uint64_t kept[10] = { 0 }, dropped[10] = { 0 };
+	for (int round = 0; round < 2; round++) {
+		struct batch batch = drain_take(drain);
+		for (struct cursor cursor = cursor_over(batch.records); cursor_left(&cursor);) {
+			struct record record;
+			assert_ok(record_next(&cursor, &record));
+			kept[live_record_origin(&record).id]++;
+		}
+		for (uint64_t id = 7; id <= 9; id++)
+			dropped[id] += dropped_of(&batch, id);
+	}
+	assert_int_equal(kept[7] + kept[8], 1024 * 7 / 8 / SAMPLE_SIZE);
+	assert_int_equal(kept[7] + dropped[7], 30);
+	assert_int_equal(kept[8] + dropped[8], 30);
+	assert_int_equal(kept[9], 10);
+	assert_int_equal(dropped[9], 0);
+}
+
+static void the_merge_gives_each_record_once_in_order(void **state)
+{
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	g_autoptr(Merge) merge = merge_new();
+	g_autoptr(GByteArray) batch = g_byte_array_new();
+	uint32_t written = 0, read = 0;
+	struct origin last = { 0 };
+
+	for (uint64_t limit = 100; limit <= 20000; limit += 100) {
+		g_byte_array_set_size(batch, 0);
+		for (int left = limit < 19000 ? g_rand_int_range(random, 0, 200) : 0; left > 0;
+		     left--)
+			put_record(batch,
+				   g_rand_boolean(random) ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH,
+				   7, limit - 100 + g_rand_int_range(random, 0, 350), ++written);
+		merge_add(merge, span_of_array(batch));
+		for (struct record record; merge_next(merge, limit, &record); read++) {
+			struct origin origin = live_record_origin(&record);
+			assert_in_range(origin.time, limit - 100, limit - 1);
+			assert_true(origin.time > last.time ||
+				    (origin.time == last.time && origin.pid > last.pid));
+			last = origin;
+		}
+		merge_hold(merge);
+	}
+	assert_true(merge_is_empty(merge));
+	assert_int_equal(read, written);
+}
+
+static void mappings_are_read_as_the_kernel_would_tell_them(void **state)
+{
+	struct mmap_record mmap;
+	assert_true(
+		procfs_parse_mapping("5000-7000 r-xp 00002000 fe:01 42    /a b (deleted)", &mmap));
+	assert_int_equal(mmap.start, 0x5000);
+	assert_int_equal(mmap.size, 0x2000);
+	assert_int_equal(mmap.pgoff, 0x2000);
+	assert_int_equal(mmap.major, 0xfe);
+	assert_int_equal(mmap.inode, 42);
+	assert_string_equal(mmap.path, "/a b (deleted)");
+
+	assert_true(procfs_parse_mapping("5000-7000 rwxp 00000000 00:00 0 ", &mmap));
+	assert_string_equal(mmap.path, "//anon");
+	assert_false(procfs_parse_mapping("5000-7000 rw-p 00000000 00:00 0    [heap]", &mmap));
+	assert_false(procfs_parse_mapping("5000-7000 r-x", &mmap));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(records_that_wrap_come_out_whole),
+		cmocka_unit_test(a_full_queue_drops_samples_first_and_counts_them),
+		cmocka_unit_test(the_merge_gives_each_record_once_in_order),
+		cmocka_unit_test(mappings_are_read_as_the_kernel_would_tell_them),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
