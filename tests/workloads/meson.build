@@ -4,9 +4,9 @@ workload_args = ['-fno-optimize-sibling-calls']
 workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = [
-  'churn',
   'forbid_perf',
-  'churn', 'crowd',
+  'churn',
+  'crowd',
   'late',
   'sleeper',
   'split',
