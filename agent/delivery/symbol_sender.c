@@ -108,7 +108,8 @@ static bool write_symbols(SymbolSender *sender, const Offer *offer, struct paylo
 {
 	*file = (struct payload){ .fd = -1 };
 	struct error *err = write_scratch(sender, offer, false, file);
-	if (err && (err->code == ERROR_NO_SPACE || err->errnum == EROFS || err->errnum == EIO)) {
+	/* Not every writer can tell that the disk is to blame. */
+	if (err && err->code != ERROR_NOT_FOUND) {
 		error_free(err);
 		err = write_scratch(sender, offer, true, file);
 	}
