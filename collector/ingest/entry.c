@@ -67,6 +67,28 @@ static struct error *add_run(const struct entry *entry, int64_t pack)
 			 SQL_INT(entry->map.fleet_end), SQL_BLOB(digest)));
 }
 
+static struct error *add_gap(const struct entry *entry, int64_t first, int64_t last)
+{
+	if (first > last)
+		return NULL;
+	return change(
+		entry,
+		"INSERT INTO gaps (stream, first_sequence, last_sequence) VALUES ($1, $2, $3)",
+		SQL_ARGS(SQL_INT(entry->standing.stream), SQL_INT(first), SQL_INT(last)));
+}
+
+static struct error *update_gaps(const struct entry *entry)
+{
+	const struct standing *standing = &entry->standing;
+	int64_t sequence = (int64_t)entry->arrival->envelope->sequence;
+	if (!standing->in_gap)
+		return add_gap(entry, standing->highest_sequence + 1, sequence - 1);
+	TRY(change(entry, "DELETE FROM gaps WHERE stream = $1 AND first_sequence = $2",
+		   SQL_ARGS(SQL_INT(standing->stream), SQL_INT(standing->gap_first))));
+	TRY(add_gap(entry, standing->gap_first, sequence - 1));
+	return add_gap(entry, sequence + 1, standing->gap_last);
+}
+
 /* A chunk that a wrong wall clock put in the future must not stay the newest until then. */
 static int64_t recorded_ns(const struct entry *entry)
 {
@@ -118,6 +140,7 @@ struct error *entry_add(Transaction *transaction, struct arrival *arrival, int64
 	TRY(clock_place(transaction, entry.standing.host, entry.standing.stream, arrival->envelope,
 			&entry.map));
 	TRY(arrival->envelope->dropped ? add_tombstone(&entry) : add_run(&entry, pack));
+	TRY(update_gaps(&entry));
 	TRY(update_stream(&entry));
 	return update_host(&entry);
 }

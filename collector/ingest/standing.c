@@ -4,8 +4,8 @@
 
 static const char stream_sql[] =
 	"SELECT h.id, h.name, s.id, s.labels, s.events, s.boot_id, s.origin_perf_ns,"
-	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence,"
-	" s.expired_sequence FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1";
+	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence"
+	" FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1";
 
 enum column {
 	HOST_ID,
@@ -20,7 +20,6 @@ enum column {
 	CUT_NS,
 	HIGHEST,
 	LAST,
-	EXPIRED,
 };
 
 struct inquiry {
@@ -73,13 +72,22 @@ static struct error *compare_with_stream(void *context, const struct sql_value *
 		.host = row[HOST_ID].integer,
 		.stream = row[STREAM_ID].integer,
 		.highest_sequence = row[HIGHEST].integer,
-		.expired_sequence = row[EXPIRED].integer,
 	};
 	const char *reason = difference_from_stream(inquiry->arrival, row);
 	if (!reason)
 		reason = conflict_with_tail(inquiry->arrival->envelope, row);
 	if (reason)
 		refuse(inquiry->arrival, reason);
+	return NULL;
+}
+
+static struct error *compare_with_gap(void *context, const struct sql_value *row)
+{
+	struct inquiry *inquiry = context;
+	inquiry->standing->in_gap =
+		(uint64_t)row[1].integer >= inquiry->arrival->envelope->sequence;
+	inquiry->standing->gap_first = row[0].integer;
+	inquiry->standing->gap_last = row[1].integer;
 	return NULL;
 }
 
@@ -124,6 +132,13 @@ struct error *standing_read(Transaction *transaction, struct arrival *arrival,
 		return NULL;
 
 	TRY(transaction_run(transaction,
+			    "SELECT first_sequence, last_sequence FROM gaps WHERE stream = $1"
+			    " AND first_sequence <= $2 ORDER BY first_sequence DESC LIMIT 1",
+			    SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)),
+			    compare_with_gap, &inquiry));
+	if (standing->in_gap)
+		return NULL;
+	TRY(transaction_run(transaction,
 			    "SELECT last_sequence, substr(digests,"
 			    " CAST(($2 - first_sequence) * 8 + 1 AS INTEGER), 8) FROM runs"
 			    " WHERE stream = $1 AND first_sequence <= $2"
@@ -136,8 +151,8 @@ struct error *standing_read(Transaction *transaction, struct arrival *arrival,
 			    "SELECT counts FROM tombstones WHERE stream = $1 AND sequence = $2",
 			    SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)),
 			    compare_with_tombstone, &inquiry));
-	/* Retention took the digests too. Storing the chunk again would count it twice. */
-	if (!standing->has_tombstone && sequence <= standing->expired_sequence)
+	/* It came once, and retention has removed it. Storing it again would count it twice. */
+	if (!standing->has_tombstone)
 		arrival->duplicate = true;
 	return NULL;
 }

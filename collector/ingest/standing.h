@@ -5,7 +5,9 @@
 
 struct standing {
 	int64_t host, stream; /* their ids; 0 if the stream is new */
-	int64_t highest_sequence, expired_sequence;
+	int64_t highest_sequence;
+	bool in_gap;
+	int64_t gap_first, gap_last;
 	bool has_tombstone;
 };
 

@@ -137,6 +137,9 @@ static struct error *forget_rows(Store *store, int64_t now_ns, int64_t before_ns
 	TRY(transaction_run(transaction, "DELETE FROM streams WHERE " STREAM_IS_OVER, times, NULL,
 			    NULL));
 	TRY(transaction_run(transaction,
+			    "DELETE FROM gaps WHERE stream NOT IN (SELECT id FROM streams)",
+			    SQL_NO_ARGS, NULL, NULL));
+	TRY(transaction_run(transaction,
 			    "DELETE FROM hosts WHERE last_seen < $1 AND "
 			    "NOT EXISTS (SELECT 1 FROM streams WHERE host = hosts.id)",
 			    before, NULL, NULL));

@@ -61,6 +61,15 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_object ON runs (object);
 CREATE INDEX runs_by_end ON runs (stream, end_ns);
 
+-- The numbers below a stream's highest for which nothing has arrived. They tell a late chunk from
+-- the repeat of one that retention has removed.
+CREATE TABLE gaps (
+	stream BIGINT NOT NULL,
+	first_sequence BIGINT NOT NULL,
+	last_sequence BIGINT NOT NULL,
+	PRIMARY KEY (stream, first_sequence)
+);
+
 -- Chunks that a full spool dropped. The chunk itself, if it comes, removes its row.
 CREATE TABLE tombstones (
 	stream BIGINT NOT NULL,

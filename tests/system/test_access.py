@@ -7,7 +7,7 @@ import ssl
 
 import pytest
 
-from harness import COLLECTOR
+from harness import COLLECTOR, workload
 from harness.chunks import Stream
 
 TOKENS = """\
@@ -142,6 +142,18 @@ def test_tls_serves_curl(lab, processes, tmp_path, algorithm):
 
     collector.tls = ssl.create_default_context(cafile=certificate)
     Stream().send(collector, 0, samples=100_000)
+
+
+def test_an_agent_delivers_over_tls_with_its_token(lab, processes, tmp_path, tokens):
+    certificate, key = make_certificate(processes, tmp_path)
+    collector = lab.collector("--tls-cert", certificate, "--tls-key", key, "--tokens", tokens)
+    (tmp_path / "token").write_text("web-secret\n")
+    lab.agent("web-1").record("--ca-file", certificate, "--token-file", tmp_path / "token",
+                              to=collector, command=workload("split", 0.3))
+    collector.tls = ssl.create_default_context(cafile=certificate)
+    collector.headers = bearer("reader-secret")
+    assert collector.hosts()["web-1"]["open_streams"] == 0
+    assert collector.samples() > 0
 
 
 def test_sighup_changes_the_certificate_without_a_gap(lab, processes, tmp_path):

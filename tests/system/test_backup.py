@@ -53,6 +53,7 @@ def test_a_busy_collector_is_backed_up_and_restored(lab, collector, processes):
         restored = lab.collector(data=copy)
         host = restored.hosts()["alpha"]
         assert host["chunks"] >= acknowledged and host["missing_chunks"] == 0
+        assert restored.samples() == 10 * host["chunks"]
         assert stream.send(restored, 0).json()["duplicate"]
         assert not stream.send(restored, sent).json()["duplicate"]
 

@@ -61,6 +61,41 @@ def test_gaps_show_until_they_are_filled(collector):
         "cut_ns": SECOND, "origin": {"perf_ns": 0, "wall_ns": ORIGIN_WALL_NS}}
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_any_order_with_repeats_and_compaction_counts_each_sample_once(collector, seed):
+    chance = random.Random(seed)
+    stream = Stream()
+    stored, buried = set(), set()
+    for _ in range(100):
+        number, dropped = chance.randrange(40), chance.random() < 0.3
+        known = number in stored or (dropped and number in buried)
+        answer = stream.send(collector, number, dropped=dropped, samples=number + 1)
+        assert answer.json()["duplicate"] == known
+        (buried if dropped else stored).add(number)
+        if chance.random() < 0.05:
+            collector.compact()
+
+    buried -= stored
+    missing = max(stored | buried) + 1 - len(stored | buried)
+    assert counts(collector) == (len(stored), missing, len(buried))
+    loss = collector.stats()["loss"]
+    assert collector.samples() == sum(number + 1 for number in stored)
+    assert loss["dropped_samples"] == sum(number + 1 for number in buried)
+    assert loss["missing_chunks"] == missing
+
+
+def test_after_retention_a_late_chunk_is_stored_and_a_repeat_is_not(lab):
+    collector = lab.collector("--retain", "1s")
+    stream = Stream()
+    stream.send(collector, 5)
+    wait_until(lambda: collector.samples() == 0, "retention")
+    collector.args = []
+    collector.restart()
+    assert stream.send(collector, 5).json()["duplicate"]
+    assert not stream.send(collector, 2).json()["duplicate"]
+    assert collector.samples() == 10
+
+
 def test_a_repeat_changes_nothing(collector):
     stream = Stream()
     stream.send(collector, 0)
@@ -169,7 +204,9 @@ def test_a_killed_collector_keeps_what_it_acknowledged(collector):
     for stream, count in acknowledged.items():
         assert all(stream.send(collector, number).json()["duplicate"] for number in range(count))
         stream.send(collector, count)
-    assert counts(collector) == (sum(acknowledged.values()) + len(streams), 0, 0)
+    chunks = sum(acknowledged.values()) + len(streams)
+    assert counts(collector) == (chunks, 0, 0)
+    assert collector.samples() == 10 * chunks
 
 
 @pytest.fixture
@@ -201,6 +238,7 @@ def test_a_full_disk_stops_only_ingest_and_only_for_a_while(lab, small_disk):
         assert refusal.headers["Retry-After"]
         assert stream.send(collector, 0).json()["duplicate"]
         assert counts(collector) == (1, 0, 0)
+        assert collector.report()["samples"] == 10
 
     (small_disk / "ballast").unlink()
     stream.send(collector, 1, samples=100_000)
@@ -235,6 +273,12 @@ def test_hosts_take_the_selection(collector):
         ({"from_": "", "match": "", "host": ""}, [odd, "web-1", "web-2"]),
     ]:
         assert list(collector.hosts(**query)) == expected, query
+
+
+@pytest.mark.parametrize("route", ["report", "export/folded"])
+def test_a_runaway_pattern_fails_a_query_instead_of_thinning_it(collector, route):
+    Stream(labels={"note": "a" * 100 + "!"}).send(collector, 0)
+    assert "backtracking" in collector.get(route, status=422, match='note!~"(a+)+"').error
 
 
 def test_bad_selections_name_their_parameter(collector):

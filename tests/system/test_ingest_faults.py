@@ -51,5 +51,6 @@ def test_a_failed_call_is_no_acknowledgement(collector, processes, call, fault, 
 
     host = collector.hosts()["alpha"]
     assert (host["chunks"], host["missing_chunks"]) == (len(turns) + 1, 0)
+    assert collector.samples() == 10 * host["chunks"]
     collector.stop()
     processes.run([COLLECTOR, "--data", collector.data, "--verify"])
