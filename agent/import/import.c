@@ -26,7 +26,8 @@ struct import {
 	Recording *recording;
 	Modules *modules;
 	uint64_t samples, lost, chunks; /* so far */
-	char *unaliased_path;           /* of the mapping that was identified last */
+	bool sampled_unidentified_file;
+	char *unaliased_path; /* of the mapping that was identified last */
 };
 
 static struct error *import_hash(const struct import *import, char id[STREAM_ID_SIZE + 1])
@@ -118,6 +119,8 @@ static void hook_identify(void *context, struct mmap_record *mmap)
 static void hook_sampled(void *context, uint32_t pid, const struct mapping *mapping)
 {
 	struct import *import = context;
+	import->sampled_unidentified_file |=
+		mapping->module.kind == MODULE_UNIDENTIFIED && mapping->inode;
 	modules_sampled(import->modules, pid, mapping);
 }
 
@@ -190,6 +193,10 @@ static struct error *import_send(struct import *import)
 	recording_warn(import->recording, import->name);
 	import_describe(import, timeline, &earlier, stream);
 	TRY(import_cut(import, timeline, stream));
+	if (import->recording->layout.pipe_mode && import->sampled_unidentified_file)
+		log_warning(
+			"%s: functions get no names, since a piped recording lists no build-ids; use `perf record --buildid-mmap`",
+			import->name);
 	TRY(delivery_finish(import->delivery));
 	import_summarize(import, timeline, stream);
 	return NULL;

@@ -27,7 +27,7 @@ Sorter *sorter_new(const struct sorter_options *options)
 		sorter->options.batch_bytes = DEFAULT_BATCH_BYTES;
 	if (!options->fan_in)
 		sorter->options.fan_in = DEFAULT_FAN_IN;
-	sorter->batch = g_byte_array_sized_new(sorter->options.batch_bytes);
+	sorter->batch = g_byte_array_new();
 	sorter->keys = g_array_new(false, false, sizeof(struct key));
 	return sorter;
 }

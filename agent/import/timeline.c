@@ -30,8 +30,10 @@ static void keep_earliest(uint64_t *earliest, uint64_t time)
 		*earliest = time;
 }
 
+/* record is without its trailer, which must not stand in for missing fields. */
 static struct error *sideband_check(const struct record *record)
 {
+	struct cursor fields = record_fields(record);
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -43,6 +45,17 @@ static struct error *sideband_check(const struct record *record)
 		return task_record_parse(record, &(struct task_record){ 0 });
 	case PERF_RECORD_CGROUP:
 		return cgroup_record_parse(record, &(struct cgroup_record){ 0 });
+	case PERF_RECORD_LOST:
+	case PERF_RECORD_LOST_SAMPLES:
+		return lost_record_parse(record, &(struct lost_record){ 0 });
+	case PERF_RECORD_THROTTLE:
+	case PERF_RECORD_UNTHROTTLE:
+		cursor_array(&fields, 3, sizeof(uint64_t)); /* time, id and stream id */
+		return cursor_check(&fields, "a THROTTLE record");
+	case RECORD_CALLCHAIN_DEFERRED:
+		cursor_u64(&fields); /* the cookie */
+		cursor_array(&fields, cursor_u64(&fields), sizeof(uint64_t));
+		return cursor_check(&fields, "a CALLCHAIN_DEFERRED record");
 	default:
 		return NULL;
 	}
@@ -68,7 +81,9 @@ static struct error *reading_parse(struct reading *reading, const struct record 
 	TRY(record_origin(event, record, &origin));
 	if (event->attr.sample_id_all && (event->attr.sample_type & PERF_SAMPLE_TIME))
 		*time = origin.time == UINT64_MAX ? *time : origin.time;
-	return sideband_check(record);
+	struct record bare = *record;
+	bare.bytes.size -= record_trailer_size(event);
+	return sideband_check(&bare);
 }
 
 static struct error *reading_visit(void *context, const struct record *record)

@@ -1,4 +1,4 @@
-/* A perf.data, as `dump` and the first pass of `import` read it. */
+/* A perf.data, as `dump` and `import` read it. Every chunk made from it must be valid. */
 #include <sys/mman.h>
 
 #include "agent/import/print.h"
@@ -30,6 +30,34 @@ static struct error *read_as_dump(Input *input, FILE *out)
 	return NULL;
 }
 
+static struct error *verify_chunk(void *context, const struct envelope *envelope, GBytes *file)
+{
+	g_autoptr(Chunk) chunk = NULL;
+	g_autoptr(Error) err = chunk_open(span_of_bytes(file), &chunk) ?: chunk_verify(chunk);
+	if (err)
+		g_error("the import made a bad chunk: %s", err->message);
+	return NULL;
+}
+
+static struct error *cut(const Recording *recording, Timeline *timeline)
+{
+	g_autoptr(Envelope) stream = envelope_new();
+	g_free(stream->host);
+	stream->host = g_strdup("fuzz");
+	memset(stream->stream_id, '0', STREAM_ID_SIZE);
+	stream->imported = true;
+	stream->cut_bytes = 16 << 10;
+	struct pipeline_options options = {
+		.events = recording->metadata.events,
+		.time_conv = recording->metadata.time_conv,
+		.stream = stream,
+		.hooks.deliver = verify_chunk,
+	};
+	g_autoptr(Pipeline) pipeline = NULL;
+	TRY(pipeline_new(&options, &pipeline));
+	return timeline_replay(timeline, pipeline);
+}
+
 static struct error *read_as_import(Input *input)
 {
 	g_autoptr(Recording) recording = NULL;
@@ -38,7 +66,7 @@ static struct error *read_as_import(Input *input)
 	TRY(timeline_read(recording, g_get_tmp_dir(), &timeline));
 	g_assert_true(timeline->start <= timeline->first_sample);
 	g_assert_true(timeline->first_sample <= timeline->end);
-	return NULL;
+	return cut(recording, timeline);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

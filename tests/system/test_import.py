@@ -140,6 +140,19 @@ def test_tracepoints_through_a_pipe(tracefs, collector, agent, processes):
     assert sampled_events(collector, agent.host) == {SYSCALL_EVENT: (500, 500)}
 
 
+@pytest.mark.parametrize("source, named", [
+    ("", False), ("--buildid-mmap", True), ("| perf --buildid-dir . inject -b", True)])
+def test_a_pipe_needs_build_ids_for_names(collector, agent, processes, tmp_path, source, named):
+    options, bar, injection = source.partition("|")
+    script = f'perf record --no-bpf-event -e cpu-clock -o - {options} "$@" {bar}{injection}'
+    perf = processes.start(["sh", "-c", script, "sh", *workload("split", 0.05)],
+                           stdout=subprocess.PIPE, cwd=tmp_path)
+    with perf.popen.stdout as pipe:
+        messages = agent.import_file("-", stdin=pipe, to=collector).stderr
+    assert ("heavy_work" in collector.samples_by("symbol", host=agent.host)) == named
+    assert named or "--buildid-mmap" in messages
+
+
 def test_ctrl_c_ends_the_recording_and_not_its_import(collector, agent):
     importer = agent.start("import", "-", stdin=subprocess.PIPE, to=collector)
     with importer.popen.stdin as pipe:
@@ -200,11 +213,11 @@ def test_a_killed_perf_leaves_its_whole_records(collector, agent, processes, tmp
 def test_records_in_any_order_come_out_in_time_order(collector, agent, made_up):
     """More than fits in memory at a time, with no rounds to go by."""
     filler = pd.record(200, bytes(60000))
-    parts = [pd.sample(7, 1000 + n) for n in range(3000)] + [filler] * 400
+    parts = [pd.sample(7, time) for time in range(1000, 4000) if time != 1999] + [filler] * 400
     parts += [pd.comm(7, "first", 0), pd.comm(7, "second", 1999)]
     random.Random(1).shuffle(parts)
     parts.append(pd.comm(7, "third", 3499))
-    agent.import_file(made_up(*(part for part in parts if part != pd.sample(7, 1999))), to=collector)
+    agent.import_file(made_up(*parts), to=collector)
     assert collector.samples_by("comm", host=agent.host) == \
         {"first": 999, "second": 1500, "third": 500}
     assert collector.stats(host=agent.host)["records"]["UNKNOWN_200"] == 400
@@ -321,10 +334,13 @@ def test_an_import_larger_than_the_spool_loses_nothing(collector, agent, made_up
     assert collector.samples(host=agent.host) == 200000
 
 
-def test_a_file_that_is_damaged_near_its_end_sends_nothing(agent, made_up):
-    path = made_up(*[pd.sample(1, n + 1) for n in range(5000)], pd.record(pd.SAMPLE, bytes(8)))
+@pytest.mark.parametrize("damaged", [
+    pd.record(pd.SAMPLE, bytes(8)), pd.sideband(pd.COMM, bytes(8) + b"unending", 9000),
+    pd.sideband(pd.LOST, bytes(8), 9000)], ids=["sample", "comm", "lost"])
+def test_a_file_that_is_damaged_near_its_end_sends_nothing(agent, made_up, damaged):
+    path = made_up(*[pd.sample(1, n + 1) for n in range(5000)], damaged)
     refusal = agent.import_file(path, "--chunk-bytes", "8K", status=1).stderr
-    assert f"at byte {path.stat().st_size - 16}" in refusal
+    assert f"at byte {path.stat().st_size - len(damaged)}" in refusal
     assert not agent.chunks()
 
 
