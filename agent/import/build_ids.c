@@ -23,6 +23,11 @@ void build_ids_free(BuildIds *ids)
 	g_free(ids);
 }
 
+bool build_ids_is_empty(const BuildIds *ids)
+{
+	return g_hash_table_size(ids->by_name) == 0;
+}
+
 /* Before the size was stored, ids of 16 and 8 bytes were padded with zeros. */
 static unsigned unpadded_size(const uint8_t *id)
 {

@@ -8,6 +8,8 @@ typedef struct build_ids BuildIds;
 BuildIds *build_ids_new(void);
 void build_ids_free(BuildIds *ids);
 
+bool build_ids_is_empty(const BuildIds *ids);
+
 /* Reads BUILD_ID records, headers included, to the end of entries. */
 struct error *build_ids_read(BuildIds *ids, struct cursor *entries);
 

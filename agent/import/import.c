@@ -193,9 +193,10 @@ static struct error *import_send(struct import *import)
 	recording_warn(import->recording, import->name);
 	import_describe(import, timeline, &earlier, stream);
 	TRY(import_cut(import, timeline, stream));
-	if (import->recording->layout.pipe_mode && import->sampled_unidentified_file)
+	if (import->sampled_unidentified_file &&
+	    build_ids_is_empty(import->recording->metadata.build_ids))
 		log_warning(
-			"%s: functions get no names, since a piped recording lists no build-ids; use `perf record --buildid-mmap`",
+			"%s: functions get no names, since the recording lists no build-ids; with -z, -B or a pipe, give `perf record` --buildid-mmap",
 			import->name);
 	TRY(delivery_finish(import->delivery));
 	import_summarize(import, timeline, stream);

@@ -64,8 +64,8 @@ static struct error *recording_read_file(Recording *recording, unsigned index,
 	recording->stream =
 		record_stream_new(&extent, recording->metadata.events, &recording->leftovers);
 
-	struct error *err = error_wrap(recording_read_stream(recording, visit, context),
-				       "at byte %" PRIu64, record_stream_offset(recording->stream));
+	struct error *err = recording_read_stream(recording, visit, context);
+	err = error_wrap(err, "at byte %" PRIu64, record_stream_offset(recording->stream));
 	recording->earlier_files_size += extent.file->size;
 	return recording->input->is_directory ? error_wrap(err, "%s", extent.file->name) : err;
 }

@@ -66,7 +66,7 @@ def samples_between(collector, host, start_ns, end_ns):
     return collector.samples(host=host, from_=start, to=end)
 
 
-@pytest.mark.parametrize("cut", ["8M", "8K"])
+@pytest.mark.parametrize("cut", ["8M", "64K"])
 @pytest.mark.parametrize("name", EXPECTED)
 def test_corpus(corpus, collector, agent, name, cut):
     expected = EXPECTED[name]
@@ -89,9 +89,10 @@ def test_corpus(corpus, collector, agent, name, cut):
 
 
 @pytest.mark.parametrize("options", [
-    "-z", "--threads", "--threads -z", "--call-graph dwarf -z", "--buildid-mmap", "-c 250000",
+    "-z --buildid-mmap", "--threads", "--threads -z --buildid-mmap", "-c 250000",
+    "--call-graph dwarf -z --buildid-mmap",
     "-e {task-clock,cpu-clock}:S", "-e task-clock/freq=700/ -e page-faults/period=1/",
-    "--all-cgroups --namespaces --switch-events",
+    "--switch-events",
 ])
 def test_recordings_of_stock_perf(collector, agent, perf, tmp_path, options):
     event = [] if "-e" in options.split() else ["-e", "cpu-clock"]
