@@ -40,11 +40,15 @@ static struct histories histories_new(const struct block *block)
 	uint32_t lanes = interner_count(&block->lanes);
 	struct histories histories = { g_new0(struct history, lanes),
 				       g_new(struct history *, lanes), 0 };
-	g_auto(Interner) ids = interner_new(sizeof(uint64_t));
+	g_auto(Interner) ids = interner_new(sizeof(uint64_t[2]));
 
-	for (uint32_t i = 0; i < lanes; i++)
-		histories.of_lane[i] = &histories.all[interner_add(
-			&ids, &interner_at(&block->lanes, struct lane, i)->id)];
+	/* An import of one event has made up one id for all CPUs. */
+	for (uint32_t i = 0; i < lanes; i++) {
+		const struct lane *lane = interner_at(&block->lanes, struct lane, i);
+		uint64_t counter[2] = { lane->id, lane->cpu };
+
+		histories.of_lane[i] = &histories.all[interner_add(&ids, &counter)];
+	}
 	histories.count = interner_count(&ids);
 	return histories;
 }

@@ -14,6 +14,7 @@ unit_tests = {
   'objects': collector_dep,
   'options': shared_dep,
   'rings': agent_dep,
+  'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
   'server': [collector_dep, dependency('libcurl')],
   'spool': agent_dep,

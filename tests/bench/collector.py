@@ -1,0 +1,224 @@
+#!/usr/bin/python3
+"""The collector beside stock perf and zstd, on the same real recording in one run.
+
+Prints the rows of the table in docs/performance.md.
+"""
+
+import argparse
+import os
+import re
+import resource
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import fleet_load
+from recordings import FAST_HZ, SLOW_HZ, recordings
+from harness import AGENT
+from harness.collector import Collector
+from harness.lab import Lab
+
+FLEET_HOSTS = 200
+AGENT_INTERVAL = 10
+AGENT_ROUNDS = 6
+AGENT_CHUNK_BYTES = "400K"  # about 10 s of four busy cores at 99 Hz
+
+Rows = Iterator[tuple[str, str]]
+
+
+def seconds(action: Callable[[], object]) -> float:
+    started = time.monotonic()
+    action()
+    return time.monotonic() - started
+
+
+def run_quietly(*argv: object) -> tuple[float, float]:
+    """Its elapsed and CPU seconds."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    elapsed = seconds(lambda: subprocess.run(
+        [str(word) for word in argv], check=True, env={**os.environ, "DEBUGINFOD_URLS": ""},
+        stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+    return elapsed, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def cpu_seconds(collector: Collector) -> float:
+    # The clock that clock_getcpuclockid() gives for a process.
+    return time.clock_gettime(~collector.process.pid << 3 | 2)
+
+
+def peak_megabytes(collector: Collector) -> int:
+    status = Path(f"/proc/{collector.process.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) >> 10
+
+
+def stored_bytes(collector: Collector) -> int:
+    """Without symbol files and SQLite's shared memory."""
+    return sum(path.stat().st_size for path in collector.data.rglob("*")
+               if path.is_file() and "symbols" not in path.parts and path.suffix != ".db-shm")
+
+
+def fetch(collector: Collector, path: str) -> float:
+    url = f"{collector.url}/api/v1/{path}"
+    return float(subprocess.check_output(
+        ["curl", "-sSf", "--noproxy", "*", "-o", os.devnull, "-w", "%{time_total}", url]))
+
+
+def first_fetch(collector: Collector, path: str, tries: int = 3) -> float:
+    """The median over fresh starts, so that no cache of the collector's helps."""
+    times = []
+    for _ in range(tries):
+        collector.restart()
+        times.append(fetch(collector, path))
+    return statistics.median(times)
+
+
+class Bench:
+    def __init__(self, lab: Lab, files: dict[int, Path]) -> None:
+        self.lab = lab
+        self.files = files
+
+    def chunks_of(self, hz: int, *args: object) -> list[fleet_load.Chunk]:
+        spool = self.lab.new_directory("spool")
+        run_quietly(AGENT, "import", self.files[hz], "--spool", spool, "--spool-max", "4G", *args)
+        return fleet_load.read_spool(spool)
+
+    @cached_property
+    def chunks(self) -> list[fleet_load.Chunk]:
+        return self.chunks_of(FAST_HZ)
+
+    @cached_property
+    def samples(self) -> int:
+        return sum(chunk.samples for chunk in self.chunks)
+
+    @cached_property
+    def perf_report(self) -> tuple[float, float]:
+        return run_quietly("perf", "report", "--stdio", "-g", "-i", self.files[FAST_HZ])
+
+    def with_recording(self, hz: int = FAST_HZ) -> Collector:
+        """A collector that has the recording, with its symbols, as the host "recorded"."""
+        collector = self.lab.collector()
+        self.lab.agent("recorded").import_file(self.files[hz], to=collector)
+        collector.compact()
+        return collector
+
+    def ingest(self) -> Rows:
+        """One copy, so that every stack is new to the collector, as it is to perf."""
+        collector = self.lab.collector()
+        before = cpu_seconds(collector)
+        fleet_load.play(collector.port, self.chunks, 1, len(self.chunks))
+        collector.compact()
+        rate = self.samples / (cpu_seconds(collector) - before)
+        perf_rate = self.samples / self.perf_report[1]
+        yield ("ingest, decode and compact", f"{rate:,.0f} samples per CPU second, "
+               f"{rate / perf_rate:.1f} times `perf report -g` ({perf_rate:,.0f})")
+        collector.stop()
+
+    def report(self) -> Rows:
+        collector = self.with_recording()
+        own = first_fetch(collector, "report?format=text", tries=5)
+        yield (f"first report of {self.samples:,} samples", f"{own * 1000:.0f} ms, "
+               f"{self.perf_report[0] / own:.0f} times faster than `perf report --stdio` "
+               f"({self.perf_report[0]:.1f} s)")
+        own = first_fetch(collector, "export/perf.data")
+        download = collector.download(self.lab.directory / "download.data")
+        peer = statistics.median(run_quietly("perf", "inject", "-i", download, "-o",
+                                             self.lab.directory / "out.data")[0] for _ in range(3))
+        yield ("their perf.data", f"{own * 1000:.0f} ms, {peer / own:.1f} times as fast as "
+               f"`perf inject` ({peer * 1000:.0f} ms)")
+        collector.stop()
+
+    def size(self) -> Rows:
+        for hz in (SLOW_HZ, FAST_HZ):
+            collector = self.with_recording(hz)
+            samples = collector.samples()
+            own = stored_bytes(collector)
+            peer = len(subprocess.check_output(["zstd", "-9", "-c", self.files[hz]]))
+            yield (f"stored size of {samples:,} samples at {hz:,} Hz",
+                   f"{own / samples:.1f} bytes a sample, {own / peer:.2f} times `zstd -9` "
+                   f"({peer / samples:.1f})")
+            collector.stop()
+
+    def fleet_of(self, hosts: int) -> Rows:
+        collector = self.with_recording()
+        before = cpu_seconds(collector)
+        sent = fleet_load.play(collector.port, self.chunks, hosts, len(self.chunks) // 2 + 1)
+        collector.compact()
+        assert collector.samples(host="fleet-*") == sent.samples
+        name = f"{sent.samples / 1e6:.0f} million samples from {hosts} hosts"
+        yield (f"{name}: ingest", f"{sent.samples / (cpu_seconds(collector) - before):,.0f} samples "
+               f"per CPU second, peak {peak_megabytes(collector)} MB; "
+               f"{sent.bytes / sent.samples:.1f} bytes a sample sent, "
+               f"{stored_bytes(collector) / (sent.samples + self.samples):.1f} stored")
+        for label, path in (("report", "report"), ("folded stacks", "export/folded"),
+                            ("report by pid", "report?by=pid,symbol"),
+                            ("timeline", "timeline?host=fleet-*")):
+            elapsed = first_fetch(collector, path)
+            yield f"{name}: {label}", f"{elapsed:.2f} s, peak {peak_megabytes(collector)} MB"
+        stacks = collector.get("export/folded").body.count(b"\n")
+        collector.stop()
+        yield f"{name}: start-up", f"{seconds(collector.start):.2f} s; {stacks:,} distinct stacks"
+        collector.stop()
+
+    def fleet(self) -> Rows:
+        yield from self.fleet_of(FLEET_HOSTS)
+
+    def growth(self) -> Rows:
+        yield from self.fleet_of(FLEET_HOSTS * 10)
+
+    def agents_of(self, count: int, chunk_bytes: str) -> Rows:
+        chunks = self.chunks_of(FAST_HZ, "--chunk-bytes", chunk_bytes)
+        collector = self.with_recording()
+        done = threading.Event()
+        queries = []
+
+        def keep_asking() -> None:
+            while not done.wait(1):
+                queries.append(fetch(collector, "report"))
+
+        asker = threading.Thread(target=keep_asking)
+        asker.start()
+        try:
+            sent = fleet_load.play(collector.port, chunks, count, AGENT_ROUNDS, AGENT_INTERVAL)
+        finally:
+            done.set()
+            asker.join()
+        assert collector.samples(host="fleet-*") == sent.samples
+        yield (f"{count:,} agents, {sent.samples // len(sent.seconds):,} samples a chunk",
+               f"acknowledged in {sent.percentile(0.5) * 1000:.0f} ms (median) and "
+               f"{sent.percentile(0.99) * 1000:.0f} ms (p99), {sent.refusals} refusals, "
+               f"peak {peak_megabytes(collector)} MB; {len(queries)} fleet reports meanwhile, "
+               f"the slowest {max(queries):.1f} s")
+        collector.stop()
+
+    def agents(self) -> Rows:
+        yield from self.agents_of(2000, AGENT_CHUNK_BYTES)
+
+    def crowd(self) -> Rows:
+        yield from self.agents_of(10000, "100K")
+
+
+def main() -> None:
+    usual = ["ingest", "report", "size", "fleet", "agents"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(usual)} (the default); growth is "
+                        "ten times the fleet, and crowd is 10,000 agents")
+    parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - {*usual, "growth", "crowd"}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+    with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
+        directory = args.recordings or Path(scratch)
+        directory.mkdir(exist_ok=True)
+        bench = Bench(lab, recordings(directory))
+        for part in args.parts or usual:
+            for what, result in getattr(bench, part)():
+                print(f"| {what} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,205 @@
+"""Compaction, retention, damage and the memory budget."""
+
+import os
+import struct
+import threading
+
+import pytest
+
+from harness import COLLECTOR, wait_until, workload
+from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SECOND, Stream,
+                            perf_stream, record)
+from harness.random_recording import RandomRecording
+
+ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&event=offcpu-time",
+           "timeline?step=10ms", "export/folded", "export/perf.data"]
+
+
+def objects(collector, folder):
+    return sorted((collector.data / "objects" / folder).glob("*"))
+
+
+def disk_use(collector):
+    sizes = []
+    for directory, _, names in os.walk(collector.data):
+        for name in names:
+            try:
+                sizes.append(os.stat(f"{directory}/{name}").st_size)
+            except FileNotFoundError:
+                pass
+    return sum(sizes)
+
+
+def noisy_records(number, samples):
+    """Random addresses: they do not compress, and each is a stack of its own."""
+    return perf_stream(0, 0) + b"".join(
+        record(RECORD_SAMPLE, struct.pack("<Q6sxxIIQQQ", COUNTER_ID, os.urandom(6), 7, 7,
+                                          number * SECOND + i, 0, PERIOD), misc=2)
+        for i in range(samples))
+
+
+def send_noise(collector, stream, number, samples=2000, **options):
+    return stream.send(collector, number, samples=samples, records=noisy_records(number, samples),
+                       **options)
+
+
+def test_answers_are_identical_before_during_and_after(lab, collector):
+    for seed in range(4):
+        path = lab.directory / f"{seed}.data"
+        path.write_bytes(RandomRecording(seed, 2500).data())
+        lab.agent(f"host-{seed}").import_file(path, "--at", "1800000000", "--chunk-bytes", "8K",
+                                              to=collector)
+        if seed == 1:
+            collector.compact()
+
+    def answers():
+        return [collector.get(path).body for path in ANSWERS]
+
+    before = answers()
+    assert objects(collector, "packs")
+    compaction = threading.Thread(target=collector.compact)
+    compaction.start()
+    while compaction.is_alive():
+        assert answers() == before
+    compaction.join()
+    assert answers() == before
+    wait_until(lambda: not objects(collector, "packs") and len(objects(collector, "segments")) == 1)
+    collector.restart()
+    assert answers() == before
+
+
+def test_a_compacted_chunk_is_still_known_and_a_gap_still_fills(collector):
+    stream = Stream()
+    for number in (0, 1, 3):
+        stream.send(collector, number)
+    collector.compact()
+    assert stream.send(collector, 1).json()["duplicate"]
+    stream.send(collector, 1, samples=11, expect=409)
+    assert not stream.send(collector, 2).json()["duplicate"]
+    collector.compact()
+    assert [stream.send(collector, n).json()["duplicate"] for n in range(4)] == [True] * 4
+    assert (collector.samples(), collector.stats()["loss"]["missing_chunks"]) == (40, 0)
+
+
+def test_packs_are_compacted_unasked(lab):
+    collector = lab.collector("--memory", "32M")
+    stream = Stream()
+    for number in range(12):
+        send_noise(collector, stream, number, 20000)
+    wait_until(lambda: objects(collector, "segments"))
+    assert collector.samples() == 12 * 20000
+
+
+def test_retain_removes_samples_then_their_symbols(lab, agent):
+    collector = lab.collector()
+    agent.record("-F", 999, to=collector, command=workload("split", 0.1))
+    assert collector.samples() and objects(collector, "symbols")
+    collector.args += ["--retain", "1s"]
+    collector.restart()
+    collector.process.wait_for(r"--retain: removed \d+ samples")
+    collector.process.wait_for(r"removed \d+ symbol files")
+    wait_until(lambda: not collector.hosts())
+    assert collector.samples() == 0
+    assert not [path for path in (collector.data / "objects").rglob("*") if path.is_file()]
+
+
+def test_max_disk_keeps_the_newest_and_counts_every_byte(lab):
+    limit = 3 << 20
+    collector = lab.collector("--max-disk", limit)
+    (collector.data / "notes.txt").write_bytes(bytes(1 << 20))
+    collector.restart()
+    stream = Stream()
+    for number in range(150):
+        send_noise(collector, stream, number)
+        assert disk_use(collector) <= limit
+    collector.process.wait_for(r"--max-disk: removed \d+ samples")
+    points = collector.get("timeline").json()["points"]
+    assert 20 < len(points) < 150 and {point["samples"] for point in points} == {2000}
+    assert collector.samples(from_=ORIGIN_WALL_NS // SECOND + 149) == 2000
+    assert collector.stats()["loss"]["missing_chunks"] == 0
+
+
+def test_nothing_is_removed_where_that_would_not_make_room(lab):
+    collector = lab.collector("--max-disk", "2M")
+    stream = Stream()
+    stream.send(collector, 0)
+    (collector.data / "core").write_bytes(bytes(3 << 20))
+    collector.restart()
+    assert "--max-disk" in stream.send(collector, 1, expect=507).error
+    assert collector.samples() == 10
+    (collector.data / "core").unlink()
+    stream.send(collector, 1)
+
+
+def test_what_a_crash_left_is_removed(collector):
+    Stream().send(collector, 0)
+    collector.compact()
+    collector.kill()
+    strays = [collector.data / "objects" / name for name in ("packs/1.tmp", "segments/2-stray")]
+    for stray in strays:
+        stray.write_bytes(b"half")
+    collector.start()
+    collector.process.wait_for("removed 2 files")
+    assert not any(stray.exists() for stray in strays) and collector.samples() == 10
+
+
+def test_a_download_keeps_what_retention_removes(lab):
+    collector = lab.collector("--max-disk", "16M")
+    stream = Stream()
+    for number in range(20):
+        send_noise(collector, stream, number, 20000)
+    whole = collector.get("export/perf.data").body
+    connection = collector.connect()
+    connection.request("GET", "/api/v1/export/perf.data")
+    download = connection.getresponse()
+    start = download.read(100)
+
+    other = Stream("beta")
+    for number in range(200):
+        if send_noise(collector, other, number, 20000, expect=None).status == 507 \
+                or collector.samples(host="alpha") < 20 * 20000:
+            break
+    assert collector.samples(host="alpha") < 20 * 20000
+    assert start + download.read() == whole
+    connection.close()
+    wait_until(lambda: send_noise(collector, other, 999, 20000, expect=None).status == 200)
+
+
+@pytest.mark.parametrize("folder", ["packs", "segments"])
+@pytest.mark.parametrize("harm", ["flip", "truncate", "remove"])
+def test_damage_is_named_and_the_rest_is_answered(collector, processes, folder, harm):
+    send_noise(collector, Stream("alpha"), 0)
+    if folder == "segments":
+        collector.compact()
+    [victim] = objects(collector, folder)
+    data = bytearray(victim.read_bytes())
+    if harm == "flip":
+        data[len(data) // 2] ^= 1
+    victim.write_bytes(data[:100] if harm == "truncate" else data)
+    if harm == "remove":
+        victim.unlink()
+    name = f"{folder}/{victim.name}"
+    Stream("beta").send(collector, 0)
+
+    for _ in range(2):
+        report = collector.report()
+        assert (report["samples"], report["damaged"]) == (10, [name])
+        assert name in collector.get("report", format="text").text
+        assert name in collector.get("export/folded").headers["Perfleet-Warning"]
+        assert "damaged" not in collector.report(host="beta")
+        collector.compact()
+    collector.stop()
+    assert name in processes.run([COLLECTOR, "--data", collector.data, "--verify"], status=1).stdout
+
+
+def test_a_query_past_its_budget_fails_alone(lab):
+    collector = lab.collector("--memory", "32M")
+    Stream("small").send(collector, 0)
+    many = Stream("many")
+    records = perf_stream(0, 0) + b"".join(
+        record(RECORD_SAMPLE, struct.pack("<QQIIQQQ", COUNTER_ID, 1, i, i, i, 0, PERIOD), misc=2)
+        for i in range(200000))
+    many.send(collector, 0, samples=200000, records=records)
+    answer = collector.get("report", status=None, by="tid,symbol")
+    assert 400 <= answer.status < 500 and "--memory" in answer.error
+    assert collector.report(host="small")["samples"] == 10
