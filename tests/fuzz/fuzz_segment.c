@@ -6,7 +6,9 @@
 #include "collector/segment/rebuilder.h"
 #include "collector/segment/rollup.h"
 
-enum { EVENTS = 2 };
+enum {
+	EVENTS = 2
+};
 
 static struct error *read_sections(Codec *codec, struct cursor *input)
 {
@@ -31,7 +33,8 @@ static struct error *read_sections(Codec *codec, struct cursor *input)
 	return rollup_read_rows(codec, input, &bounds, groups, rows);
 }
 
-static void write_sections(Codec *codec, const struct dictionary *dictionary, const struct block *block, GByteArray *out)
+static void write_sections(Codec *codec, const struct dictionary *dictionary,
+			   const struct block *block, GByteArray *out)
 {
 	g_autoptr(Rollup) rollup = rollup_new();
 

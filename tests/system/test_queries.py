@@ -37,7 +37,7 @@ def fleet(request, module_lab):
     for seed, (host, role) in enumerate(HOSTS.items()):
         recording = RandomRecording(seed, 4000)
         path = module_lab.new_directory("recording") / "perf.data"
-        path.write_bytes(recording.data())
+        path.write_bytes(recording.data)
         module_lab.agent(host).import_file(path, "--at", unix(AT_NS), "--label", f"role={role}",
                                            "--chunk-bytes", "20K", to=collector)
         first = min(sample.time_ns for sample in recording.samples)

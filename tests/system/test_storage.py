@@ -46,7 +46,7 @@ def send_noise(collector, stream, number, samples=2000, **options):
 def test_answers_are_identical_before_during_and_after(lab, collector):
     for seed in range(4):
         path = lab.directory / f"{seed}.data"
-        path.write_bytes(RandomRecording(seed, 2500).data())
+        path.write_bytes(RandomRecording(seed, 2500).data)
         lab.agent(f"host-{seed}").import_file(path, "--at", "1800000000", "--chunk-bytes", "8K",
                                               to=collector)
         if seed == 1:

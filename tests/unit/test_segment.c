@@ -9,7 +9,13 @@
 #include "tests/unit/pipeline_rig.h"
 #include "tests/unit/unit.h"
 
-enum { SEEDS = 30, PIDS = 6, SLOTS = 4, SLOT_SIZE = 0x10000, FIRST_SLOT = 0x400000 };
+enum {
+	SEEDS = 30,
+	PIDS = 6,
+	SLOTS = 4,
+	SLOT_SIZE = 0x10000,
+	FIRST_SLOT = 0x400000
+};
 
 static uint32_t below(GRand *random, uint32_t limit)
 {
@@ -46,7 +52,9 @@ static void columns_keep_every_value(void **state)
 
 static void sorting_is_stable(void **state)
 {
-	enum { COUNT = 5000 };
+	enum {
+		COUNT = 5000
+	};
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
 	g_autofree struct keyed *rows = g_new(struct keyed, COUNT);
 
@@ -54,13 +62,15 @@ static void sorting_is_stable(void **state)
 		rows[i] = (struct keyed){ any_number(random), i };
 	sort_keyed(rows, COUNT);
 	for (uint32_t i = 1; i < COUNT; i++)
-		assert_true(rows[i - 1].key < rows[i].key || (rows[i - 1].key == rows[i].key && rows[i - 1].item < rows[i].item));
+		assert_true(rows[i - 1].key < rows[i].key ||
+			    (rows[i - 1].key == rows[i].key && rows[i - 1].item < rows[i].item));
 }
 
 /* Markers in any order, and addresses in mappings, in the kernel and nowhere. */
 static uint64_t any_entry(GRand *random)
 {
-	static const uint64_t markers[] = { PERF_CONTEXT_USER, PERF_CONTEXT_USER, PERF_CONTEXT_KERNEL, PERF_CONTEXT_GUEST };
+	static const uint64_t markers[] = { PERF_CONTEXT_USER, PERF_CONTEXT_USER,
+					    PERF_CONTEXT_KERNEL, PERF_CONTEXT_GUEST };
 	uint32_t kind = below(random, 10);
 
 	if (kind < 2)
@@ -73,13 +83,18 @@ static uint64_t any_entry(GRand *random)
 static void add_sample(Rig *rig, GRand *random, uint32_t pid)
 {
 	uint64_t chain[8];
-	uint32_t raw[3] = { g_rand_int(random) };
+	uint32_t raw[2] = { g_rand_int(random) };
 	size_t depth = below(random, G_N_ELEMENTS(chain) + 1);
 
 	for (size_t i = 0; i < depth; i++)
 		chain[i] = any_entry(random);
-	rig_sample(rig, (struct rig_sample){ .event = below(random, 2), .pid = pid, .period = any_number(random) >> 16, .cgroup = below(random, 3),
-					     .callchain = { (const uint8_t *)chain, depth * sizeof(*chain) }, .raw = { (const uint8_t *)raw, sizeof(raw) } });
+	rig_sample(rig, (struct rig_sample){
+				.event = below(random, 2),
+				.pid = pid,
+				.period = any_number(random) >> 16,
+				.cgroup = below(random, 3),
+				.callchain = { (const uint8_t *)chain, depth * sizeof(*chain) },
+				.raw = { (const uint8_t *)raw, sizeof(raw) } });
 }
 
 /* Few files and places, so that a process has one file at several addresses, and reuses them. */
@@ -102,7 +117,8 @@ static void add_record(Rig *rig, GRand *random)
 	else if (kind == 4)
 		rig_record(rig, 200, 0, pid, WORDS(any_number(random)));
 	else if (kind < 8)
-		rig_mmap(rig, pid, FIRST_SLOT + (uint64_t)below(random, SLOTS) * SLOT_SIZE, SLOT_SIZE, names[below(random, 3)]);
+		rig_mmap(rig, pid, FIRST_SLOT + (uint64_t)below(random, SLOTS) * SLOT_SIZE,
+			 SLOT_SIZE, names[below(random, 3)]);
 	else
 		add_sample(rig, random, pid);
 }
@@ -112,8 +128,12 @@ static Rig *record_randomly(uint32_t seed, unsigned steps)
 	g_autoptr(GRand) random = g_rand_new_with_seed(seed);
 	Rig *rig = rig_new(500 + below(random, 20000), UINT32_MAX);
 
-	rig_add_event(rig, "clock", (struct perf_event_attr){ .sample_type = RIG_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CGROUP });
-	rig_add_event(rig, "trace", (struct perf_event_attr){ .sample_type = RIG_FIELDS | PERF_SAMPLE_RAW, .sample_period = 1 });
+	rig_add_event(rig, "clock",
+		      (struct perf_event_attr){ .sample_type = RIG_FIELDS | PERF_SAMPLE_PERIOD |
+							       PERF_SAMPLE_CGROUP });
+	rig_add_event(rig, "trace",
+		      (struct perf_event_attr){ .sample_type = RIG_FIELDS | PERF_SAMPLE_RAW,
+						.sample_period = 1 });
 	rig_start(rig);
 	for (unsigned i = 0; i < steps; i++)
 		add_record(rig, random);
@@ -146,7 +166,8 @@ static struct stored store(const Rig *rig)
 		g_autoptr(Decoder) decoder = decoder_new(own);
 		g_autoptr(Block) block = block_new();
 
-		assert_ok(chunk_write(file, rig_chunk(rig, i)->envelope, &rig_chunk(rig, i)->parts));
+		assert_ok(
+			chunk_write(file, rig_chunk(rig, i)->envelope, &rig_chunk(rig, i)->parts));
 		assert_ok(decoder_add(decoder, span_of_array(file), i, i + 1, block));
 
 		g_autoptr(Renumbering) renumbering = dictionary_absorb(dictionary, own);
@@ -173,7 +194,9 @@ static struct error *rebuild(const struct stored *stored, GPtrArray *chunks)
 	struct block_bounds bounds = block_bounds_of(dictionary, 2);
 	TRY(segment_read_index(&reader, stored->position, stored->size, &bounds, index));
 	for (unsigned b = 0; b < index->blocks->len; b++) {
-		TRY(segment_read_block(&reader, &g_array_index(index->blocks, struct block_place, b), BLOCK_WHOLE, &bounds, block));
+		TRY(segment_read_block(&reader,
+				       &g_array_index(index->blocks, struct block_place, b),
+				       BLOCK_WHOLE, &bounds, block));
 
 		g_autoptr(Rebuilder) rebuilder = rebuilder_new(dictionary, block);
 		for (unsigned c = 0; c < block->chunks->len; c++) {
@@ -191,7 +214,8 @@ static void chunks_come_back_byte_for_byte(void **state)
 	for (uint32_t seed = 0; seed < SEEDS; seed++) {
 		g_autoptr(Rig) rig = record_randomly(seed, seed ? 1500 : 60000);
 		g_auto(Stored) stored = store(rig);
-		g_autoptr(GPtrArray) chunks = g_ptr_array_new_with_free_func((GDestroyNotify)chunk_free);
+		g_autoptr(GPtrArray) chunks =
+			g_ptr_array_new_with_free_func((GDestroyNotify)chunk_free);
 
 		assert_ok(rebuild(&stored, chunks));
 		assert_int_equal(chunks->len, rig->chunks->len);
@@ -223,7 +247,8 @@ static void every_damaged_byte_is_noticed(void **state)
 	g_auto(Stored) stored = store(rig);
 
 	for (off_t position = 0; position < (off_t)stored.file_size; position++) {
-		g_autoptr(GPtrArray) chunks = g_ptr_array_new_with_free_func((GDestroyNotify)chunk_free);
+		g_autoptr(GPtrArray) chunks =
+			g_ptr_array_new_with_free_func((GDestroyNotify)chunk_free);
 
 		flip(stored.fd, position);
 		assert_fails(rebuild(&stored, chunks), ERROR_DAMAGED, "");
