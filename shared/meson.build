@@ -13,6 +13,7 @@ shared_sources = files(
   'options.c',
   'perf/alias.c',
   'perf/events.c',
+  'perf/ksymbol.c',
   'perf/machine.c',
   'perf/mappings.c',
   'perf/preamble.c',

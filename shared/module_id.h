@@ -10,7 +10,7 @@ enum module_kind {
 	MODULE_BUILD_ID = 1,
 	MODULE_CONTENT_HASH = 2, /* a file without a build-id */
 	MODULE_JIT = 3,          /* a hash of boot, process and generation of the code */
-	MODULE_BPF = 4,          /* a hash of boot, program and generation */
+	MODULE_BPF = 4,          /* a hash of the function's name and size */
 	MODULE_KIND_COUNT,
 };
 

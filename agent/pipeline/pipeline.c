@@ -5,6 +5,7 @@
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/group_reads.h"
 #include "agent/pipeline/offcpu.h"
+#include "shared/perf/ksymbol.h"
 
 struct pipeline {
 	const EventTable *source;
@@ -82,6 +83,17 @@ static struct error *push_sample(Pipeline *pipeline, const struct record *record
 	return sink_take(&pipeline->first, &item);
 }
 
+static struct error *follow_ksymbol(Pipeline *pipeline, const struct record *record, uint64_t time)
+{
+	struct ksymbol ksymbol;
+	if (!ksymbol_parse(record, &ksymbol))
+		return NULL;
+	g_autoptr(GByteArray) bytes = g_byte_array_new();
+	ksymbol_describe(bytes, &ksymbol);
+	struct record mapping = record_in(bytes);
+	return pipeline_describe(pipeline, &mapping, time);
+}
+
 static struct error *push_other(Pipeline *pipeline, const struct record *record, uint64_t time)
 {
 	struct item item = {
@@ -98,6 +110,7 @@ struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uin
 {
 	if (G_LIKELY(record->type == PERF_RECORD_SAMPLE))
 		return push_sample(pipeline, record, time);
+	TRY(follow_ksymbol(pipeline, record, time));
 	if (chunk_body_allows(record->type) || record->type == PERF_RECORD_MMAP ||
 	    record->type == RECORD_CALLCHAIN_DEFERRED)
 		return push_other(pipeline, record, time);

@@ -87,6 +87,17 @@ struct error *kallsyms_find_text(const char *path, bool with_end, struct kernel_
 	return text_check(text, path);
 }
 
+char *kallsyms_name_at(const char *path, uint64_t address)
+{
+	g_autoptr(FILE) file = NULL;
+	g_autoptr(Error) err = kallsyms_open(path, &file);
+	struct line line;
+	while (!err && line_read(file, &line))
+		if (line.address == address)
+			return g_strdup(line.name);
+	return NULL;
+}
+
 static void symbols_add(GArray *symbols, GStringChunk *names, const struct line *line)
 {
 	/* Names with a '$' first mark code and data on Arm. */

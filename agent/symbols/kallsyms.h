@@ -14,6 +14,9 @@ struct kernel_text {
 /* Sets end only if with_end, which costs a full reading. ERROR_DENIED if addresses are hidden. */
 struct error *kallsyms_find_text(const char *path, bool with_end, struct kernel_text *text);
 
+/* The name of the symbol that starts there, or NULL. The caller frees it. */
+char *kallsyms_name_at(const char *path, uint64_t address);
+
 /* Both write a symbol file to fd. */
 struct error *kallsyms_write_image(const char *path, const struct module_id *module, int fd);
 struct error *kallsyms_write_module(const char *path, const char *name, uint64_t start,

@@ -1,6 +1,7 @@
 agent_sources += files(
   'access.c',
   'binary.c',
+  'bpf_programs.c',
   'debug_file.c',
   'identity.c',
   'kallsyms.c',

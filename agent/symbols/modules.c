@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "agent/symbols/bpf_programs.h"
 #include "agent/symbols/kernel.h"
 #include "agent/symbols/offer.h"
 #include "shared/log.h"
@@ -102,7 +103,7 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 {
 	if (mapping_is_kernel_image(mapping))
 		modules_tell_of_kernel(modules);
-	if (mapping->module.kind != MODULE_BUILD_ID && mapping->module.kind != MODULE_CONTENT_HASH)
+	if (mapping->module.kind == MODULE_UNIDENTIFIED || mapping->module.kind == MODULE_JIT)
 		return;
 	int64_t now_us = g_get_monotonic_time();
 	const struct offered *before = g_hash_table_lookup(modules->offered, &mapping->module);
@@ -136,4 +137,5 @@ void modules_describe_kernel(Modules *modules, GByteArray *out)
 	if (!modules->text.anchor && !modules->text_error)
 		modules->text_error = kernel_find_text(&modules->text);
 	kernel_describe(modules->text_error ? NULL : &modules->text, out);
+	bpf_programs_describe(out);
 }

@@ -15,5 +15,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Modules, modules_free)
 void modules_identify(Modules *modules, struct mmap_record *mmap);
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping);
 
-/* Appends MMAP2 records in normal form for the running kernel and its modules. */
+/* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
 void modules_describe_kernel(Modules *modules, GByteArray *out);

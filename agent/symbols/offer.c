@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <sys/resource.h>
 
+#include "agent/symbols/bpf_programs.h"
 #include "agent/symbols/debug_file.h"
 #include "agent/symbols/kernel.h"
 #include "agent/symbols/slim.h"
@@ -17,6 +18,7 @@ enum source {
 	SOURCE_BINARY,
 	SOURCE_KERNEL_IMAGE,
 	SOURCE_KERNEL_MODULE,
+	SOURCE_BPF_PROGRAM,
 };
 
 struct offer {
@@ -90,6 +92,8 @@ static struct error *offer_write(void *context, int fd)
 		err = kallsyms_write_image(offer->kallsyms, &offer->module, fd);
 	else if (offer->source == SOURCE_KERNEL_MODULE)
 		err = kernel_write_module(&offer->module, fd);
+	else if (offer->source == SOURCE_BPF_PROGRAM)
+		err = bpf_program_write(&offer->sighting, &offer->module, fd);
 	else
 		err = offer_write_binary(offer, fd);
 	g_atomic_int_set(&offer->outcome->failed, err != NULL);
@@ -137,6 +141,10 @@ static bool offer_prepare_binary(struct offer *offer)
 
 static bool offer_prepare_source(struct offer *offer, const struct mapping *mapping)
 {
+	if (mapping->module.kind == MODULE_BPF) {
+		offer->source = SOURCE_BPF_PROGRAM;
+		return true;
+	}
 	if (mapping_is_kernel_image(mapping))
 		return offer_prepare_image(offer);
 	if ((mapping->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_KERNEL)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import signal
@@ -196,6 +197,53 @@ def test_kernel_and_vdso_read_as_in_perf(root, lab, agent, collector, perf):
 
     assert {dso for dso, _ in named(ours)} == dsos
     assert named(ours) == named(theirs)
+
+
+BPF_RUNNER = r"""
+#include <linux/bpf.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+static int load(void) {
+    static struct bpf_insn code[2002] = { { BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1 } };
+    for (int i = 1; i <= 2000; i++)
+        code[i] = (struct bpf_insn){ BPF_ALU64 | BPF_MUL | BPF_K, .imm = 12345 };
+    code[2001].code = BPF_JMP | BPF_EXIT;
+    static union bpf_attr attr = { .prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2002,
+        .insns = (long)code, .license = (long)"", .prog_name = "multiply" };
+    return syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
+}
+int main(void) {
+    static char packet[64];
+    static union bpf_attr run = { .test = { .data_in = (long)packet, .data_size_in = 64,
+                                            .repeat = 1000 } };
+    int early = EARLY ? load() : -1;
+    if (write(1, "ready\n", 6) + read(0, packet, 1) < 6)
+        return 1;
+    run.test.prog_fd = EARLY ? early : load();
+    while (clock() < 200000)
+        if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run)))
+            return 77;
+}"""
+
+
+@pytest.mark.parametrize("loaded_first", [0, 1])
+def test_bpf_program(root, lab, agent, collector, perf, loaded_first):
+    jit = Path("/proc/sys/net/core/bpf_jit_enable")
+    if not jit.exists() or jit.read_text() == "0\n":
+        pytest.skip("needs the BPF compiler")
+    process = lab.processes.start_gated(
+        [build_c(lab.directory / "program", BPF_RUNNER, f"-DEARLY={loaded_first}")])
+    recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.1, "-p", process.pid, to=collector)
+    if process.open_gate().wait(None).returncode == 77:
+        pytest.skip("needs the right to load BPF programs")
+    recorder.wait()
+    name = hottest(collector)
+    assert re.fullmatch("bpf_prog_[0-9a-f]{16}_multiply", name)
+    tool("tar", "-xf", collector.download(lab.directory / "symbols.tar", "export/symbols.tar"),
+         "-C", perf.buildid_dir)
+    theirs = perf.samples_by(collector.download(lab.directory / "perf.data"))
+    assert theirs[name] == collector.samples_by("symbol")[name]
 
 
 def test_hidden_kallsyms_upload_nothing(root, lab, collector):
