@@ -69,6 +69,10 @@ static void probe_attr_bits(struct kernel_support *support)
 	support->build_ids = opens(&attr);
 
 	attr = dummy_attr();
+	attr.ksymbol = true;
+	support->ksymbols = support->kernel_samples && opens(&attr);
+
+	attr = dummy_attr();
 	attr.sample_type = PERF_SAMPLE_CGROUP;
 	support->cgroups = opens(&attr);
 

@@ -245,6 +245,7 @@ static void add_own_events(struct planner *planner)
 	struct perf_event_attr *attr = add_dummy(planner, ROLE_SIDEBAND);
 	attr->mmap2 = attr->comm = attr->comm_exec = attr->task = true;
 	attr->build_id = planner->support->build_ids;
+	attr->ksymbol = planner->support->ksymbols;
 	attr->cgroup = planner->support->cgroups;
 	attr->context_switch = planner->options->trace_offcpu;
 	if (planner->defer_callchains)

@@ -161,11 +161,16 @@ void stream_list_processes(const Stream *stream, GArray *pids)
 	processes_list(stream->processes, pids);
 }
 
-struct error *stream_describe(Stream *stream, const GArray *pids)
+static struct error *describe_kernel(Stream *stream)
 {
 	g_autoptr(GByteArray) kernel = g_byte_array_new();
 	modules_describe_kernel(stream->parts.modules, kernel);
-	TRY(processes_tell(stream->processes, span_of_array(kernel), stream->time));
+	return processes_tell(stream->processes, span_of_array(kernel), stream->time);
+}
+
+struct error *stream_describe(Stream *stream, const GArray *pids)
+{
+	TRY(describe_kernel(stream));
 	return processes_describe(stream->processes, pids, stream->time);
 }
 
@@ -255,7 +260,9 @@ static struct error *cut_if_due(Stream *stream, uint64_t limit)
 	TRY(report_loss(stream, true));
 	if (stream->duplicates)
 		duplicates_sweep(stream->duplicates);
-	return pipeline_cut(stream->pipeline, stream->time);
+	TRY(pipeline_cut(stream->pipeline, stream->time));
+	/* No record tells of a module, nor of a BPF program that an unrecorded process loads. */
+	return modules_kernel_changed(stream->parts.modules) ? describe_kernel(stream) : NULL;
 }
 
 /* A lost MMAP2 or COMM would spoil every later sample of its process. */

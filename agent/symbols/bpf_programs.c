@@ -56,15 +56,25 @@ static void program_describe(uint32_t id, GByteArray *out)
 	}
 }
 
-void bpf_programs_describe(GByteArray *out)
+/* 0 after the last. */
+static uint32_t program_after(uint32_t id)
 {
 	union bpf_attr attr;
-	for (uint32_t id = 0;; id = attr.next_id) {
-		attr_clear(&attr)->start_id = id;
-		if (bpf_call(BPF_PROG_GET_NEXT_ID, &attr) != 0)
-			return;
-		program_describe(attr.next_id, out);
-	}
+	attr_clear(&attr)->start_id = id;
+	return bpf_call(BPF_PROG_GET_NEXT_ID, &attr) == 0 ? attr.next_id : 0;
+}
+
+uint32_t bpf_programs_describe(GByteArray *out)
+{
+	uint32_t newest = 0;
+	for (uint32_t id; (id = program_after(newest)); newest = id)
+		program_describe(id, out);
+	return newest;
+}
+
+bool bpf_programs_added(uint32_t newest)
+{
+	return program_after(newest) != 0;
 }
 
 /* The list of programs cuts names short and gives none for subprograms. kallsyms has them whole. */

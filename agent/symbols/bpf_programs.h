@@ -5,8 +5,11 @@
 #include "shared/bytes.h"
 #include "shared/error.h"
 
-/* Appends MMAP2 records for those that are loaded. Listing them takes CAP_SYS_ADMIN. */
-void bpf_programs_describe(GByteArray *out);
+/* Appends MMAP2 records for those loaded, and returns the newest's id. Takes CAP_SYS_ADMIN. */
+uint32_t bpf_programs_describe(GByteArray *out);
+
+/* Whether there is a program newer than that. */
+bool bpf_programs_added(uint32_t newest);
 
 /* Writes a symbol file with the one function that the mapping is named after. */
 struct error *bpf_program_write(const struct sighting *sighting, const struct module_id *module,

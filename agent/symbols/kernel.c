@@ -106,6 +106,20 @@ static GArray *loaded_modules(void)
 	return modules;
 }
 
+uint64_t kernel_modules_version(void)
+{
+	g_autofree char *list = text_read("/proc/modules");
+	uint64_t version = 0;
+	/* Only names and addresses count: the number of users moves all the time. */
+	for (char *line, *rest = list; (line = strsep(&rest, "\n"));) {
+		const char *address = strstr(line, " 0x");
+		version =
+			XXH3_64bits_withSeed(line, strcspn(line, " "),
+					     version + (address ? strtoull(address, NULL, 16) : 0));
+	}
+	return version;
+}
+
 static void mapping_write(GByteArray *out, struct mmap_record mmap)
 {
 	static const struct origin nobody = { PERF_NO_ID, PERF_NO_ID, PERF_NO_ID };

@@ -12,6 +12,9 @@ struct error *kernel_find_text(struct kernel_text *text);
 /* Appends MMAP2 records. With no text, the kernel is one unidentified mapping. */
 void kernel_describe(const struct kernel_text *text, GByteArray *out);
 
+/* Changes when a module is loaded or unloaded. */
+uint64_t kernel_modules_version(void);
+
 bool kernel_has_module(const struct module_id *module);
 
 /* Writes the symbol file of a loaded module. */

@@ -31,6 +31,8 @@ struct modules {
 	struct kernel_text text;
 	struct error *text_error; /* why text is unknown */
 	bool told_of_kernel;
+	uint64_t kernel_modules_version; /* both as last described */
+	uint32_t newest_bpf_program;
 };
 
 static guint module_hash(gconstpointer module)
@@ -136,6 +138,13 @@ void modules_describe_kernel(Modules *modules, GByteArray *out)
 {
 	if (!modules->text.anchor && !modules->text_error)
 		modules->text_error = kernel_find_text(&modules->text);
+	modules->kernel_modules_version = kernel_modules_version();
 	kernel_describe(modules->text_error ? NULL : &modules->text, out);
-	bpf_programs_describe(out);
+	modules->newest_bpf_program = bpf_programs_describe(out);
+}
+
+bool modules_kernel_changed(const Modules *modules)
+{
+	return kernel_modules_version() != modules->kernel_modules_version ||
+	       bpf_programs_added(modules->newest_bpf_program);
 }

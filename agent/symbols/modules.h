@@ -17,3 +17,6 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 
 /* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
 void modules_describe_kernel(Modules *modules, GByteArray *out);
+
+/* Whether modules or BPF programs have been loaded since then. Cheap enough for every cut. */
+bool modules_kernel_changed(const Modules *modules);

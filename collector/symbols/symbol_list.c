@@ -65,12 +65,12 @@ static bool name_beats(const char *name, const char *other)
 	return underscores != others ? underscores < others : strlen(name) > strlen(other);
 }
 
-/* Whether they differ in one place, as the variants of a C++ constructor or destructor do. */
+/* Whether they differ in one digit, as the variants of a C++ constructor or destructor do. */
 static bool names_are_variants(const char *a, const char *b)
 {
 	while (*a && *a == *b)
 		a++, b++;
-	return *a && *b && strcmp(a + 1, b + 1) == 0;
+	return g_ascii_isdigit(*a) && g_ascii_isdigit(*b) && strcmp(a + 1, b + 1) == 0;
 }
 
 /* perf's choice between a symbol and one that the file lists before it at the same address. */

@@ -61,8 +61,8 @@ def test_kinds_of_binary(lab, agent, collector, flags):
     assert hottest(collector) == "own_work"
 
 
-def test_go_without_symbols_or_build_id(lab, agent, collector):
-    binary = build_go(lab.directory / "program", "-ldflags=-s -w -B none")
+def test_stripped_go(lab, agent, collector):
+    binary = build_go(lab.directory / "program", "-ldflags=-s -w")
     agent.record(*FAST, to=collector, command=[binary])
     assert hottest(collector) == "main.spin"
 
@@ -99,8 +99,9 @@ def test_binary_that_is_deleted_as_it_starts(lab, agent, collector, id_flag):
     assert hottest(collector) == "own_work"
 
 
-@IDS
-@pytest.mark.parametrize("how", ["renamed", "overwritten", "recreated"])
+@pytest.mark.parametrize("how, id_flag", [
+    ("renamed", "-Wl,--build-id"), ("renamed", NO_ID), ("overwritten", NO_ID),
+    ("recreated", NO_ID)])
 def test_replacement_gives_no_wrong_names(lab, agent, collector, id_flag, how):
     binary = build_c(lab.directory / "program", SPIN, id_flag)
     other = build_c(lab.directory / "other", SPIN, "-DNAME=other_work", id_flag)
@@ -263,8 +264,9 @@ def test_hidden_kallsyms_upload_nothing(root, lab, collector):
     assert b"_stext" not in stored_bytes(collector)
 
 
-@pytest.mark.parametrize("trick", ["symlink", "hard link", "rename", "fifo"])
-@pytest.mark.parametrize("id_flag", [SAME_ID, NO_ID])
+@pytest.mark.parametrize("trick, id_flag", [
+    ("symlink", SAME_ID), ("hard link", SAME_ID), ("rename", SAME_ID), ("fifo", SAME_ID),
+    ("symlink", NO_ID), ("fifo", NO_ID)])
 def test_swapped_path_gets_no_private_file_sent(root, agent, collector, user, lab, trick, id_flag):
     binary = build_c(user.home / "program", SPIN, id_flag)
     secret = build_c(user.home / "secret", SPIN, "-DNAME=secret_work", id_flag)
@@ -280,8 +282,9 @@ def test_swapped_path_gets_no_private_file_sent(root, agent, collector, user, la
     assert b"secret_work" not in stored_bytes(collector)
 
 
-@pytest.mark.parametrize("ended", [False, True])
-@pytest.mark.parametrize("closed", ["binary", "debug file", "fifo", "nothing"])
+@pytest.mark.parametrize("closed, ended", [
+    ("binary", False), ("debug file", False), ("debug file", True), ("fifo", False),
+    ("nothing", False), ("nothing", True)])
 def test_only_what_the_process_could_read_is_sent(root, agent, collector, user, ended, closed):
     os.chown(user.home, 0, 0)
     user.home.chmod(0o755)

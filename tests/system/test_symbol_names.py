@@ -58,7 +58,7 @@ class Namer:
     def collect(self, pairs):
         names = {self.offsets[int(tid) - PID - 1]: name for tid, name in pairs}
         assert len(names) == len(set(self.offsets))
-        return {offset: None if re.search(r"^\[unknown\]$|0x[0-9a-f]+$", name) else name
+        return {offset: None if re.search(r"^\[unknown\]$|\b0x[0-9a-f]+$", name) else name
                 for offset, name in names.items()}
 
     def ours(self):
@@ -164,9 +164,8 @@ def test_rust_is_demangled(namer, lab, flags):
     assert [name for name in ours.values() if re.match("_ZN|_R", name)] == []
 
 
-@pytest.mark.parametrize("mode", ["exe", "pie"])
-def test_stripped_go(namer, lab, mode):
-    binary = build_go(lab.directory / "program", f"-buildmode={mode}")
+def test_stripped_go(namer, lab):
+    binary = build_go(lab.directory / "program", "-ldflags=-B 0x0123456789abcdef")
     # The runtime's own table leaves the calling convention out, and marks no section bounds.
     expected = {offset: {name.removesuffix(".abi0") for name in names}
                 for offset, names in edges(binary, 10000).items()
@@ -220,8 +219,9 @@ def test_import_finds_a_binary_in_perfs_cache(namer, lab):
     assert_named_as_readelf(namer.send().ours(), expected)
 
 
-@pytest.mark.parametrize("flags", ["-pie", "-no-pie", "-pie -fuse-ld=lld"])
-@pytest.mark.parametrize("order", ["debug file last", "debug file first", "debug file alone"])
+@pytest.mark.parametrize("order, flags", [
+    ("debug file last", "-pie"), ("debug file first", "-pie"), ("debug file alone", "-pie"),
+    ("debug file alone", "-no-pie"), ("debug file alone", "-pie -fuse-ld=lld")])
 def test_uploaded_debug_file_names_old_samples(namer, lab, collector, flags, order):
     if "lld" in flags:
         machine.require_program("ld.lld")

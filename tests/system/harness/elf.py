@@ -1,6 +1,5 @@
 """Building small programs in many ways, and what binutils say about them."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -18,6 +17,8 @@ SPIN = r"""
 #endif
 __attribute__((noipa)) static void NAME(long milliseconds)
 {
+    /* GNU ld leaves symbols out of the build-id, so the name goes into the data too. */
+    __asm__ volatile("" : : "r"(__func__));
     while (clock() / 1000 < milliseconds)
         for (volatile int i = 0; i < 200000; i++) {}
 }
@@ -43,8 +44,8 @@ func main() {
 """
 
 
-def tool(*argv: object, **options: object) -> str:
-    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+def tool(*argv: object) -> str:
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True)
     assert done.returncode == 0, f"{argv}: {done.stderr}"
     return done.stdout
 
@@ -59,8 +60,7 @@ def build_c(output: Path, source: str, *flags: object) -> Path:
 def build_go(output: Path, *flags: object) -> Path:
     file = output.with_suffix(".go")
     file.write_text(SPIN_GO)
-    tool(require_program("go"), "build", "-ldflags=-B 0x" + os.urandom(20).hex(), *flags,
-         "-o", output, file, env={**os.environ, "CGO_ENABLED": "0", "GOTOOLCHAIN": "local"})
+    tool(require_program("go"), "build", *flags, "-o", output, file)
     return output
 
 
