@@ -65,7 +65,8 @@ static struct error *build_ids_read_entry(BuildIds *ids, struct cursor *entries)
 	TRY(cursor_check(entries, "the list of build-ids"));
 
 	cursor_u32(&fields); /* the machine's pid */
-	const uint8_t *id = cursor_span(&fields, BUILD_ID_FIELD_SIZE).data;
+	uint8_t id[BUILD_ID_FIELD_SIZE];
+	cursor_copy(&fields, id, sizeof(id));
 	const char *name = cursor_string(&fields);
 	TRY(cursor_check(&fields, "a build-id"));
 

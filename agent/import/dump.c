@@ -161,20 +161,15 @@ static struct error *dump_foreign(struct dump *dump, struct span part)
 	return NULL;
 }
 
-static struct error *chunk_load(const struct input_file *file, Chunk **chunk)
+static struct error *dump_chunk(FILE *out, const struct input_file *file)
 {
 	if (file->size > CHUNK_MAX_SIZE)
 		return error_new(ERROR_LIMIT, "not a chunk: it is larger than %d MiB",
 				 CHUNK_MAX_SIZE >> 20);
 	g_autofree uint8_t *bytes = g_malloc(file->size);
 	TRY(fd_read_at(file->fd, 0, bytes, file->size, file->name));
-	return chunk_open((struct span){ bytes, file->size }, chunk);
-}
-
-static struct error *dump_chunk(FILE *out, const struct input_file *file)
-{
 	g_autoptr(Chunk) chunk = NULL;
-	TRY(chunk_load(file, &chunk));
+	TRY(chunk_open((struct span){ bytes, file->size }, &chunk));
 	print_envelope(out, chunk->envelope);
 	print_events(out, chunk->events);
 

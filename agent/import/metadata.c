@@ -29,7 +29,7 @@ void metadata_clear(struct metadata *metadata)
 /* Text that is padded with NULs, or fills its field. NULL if it is empty. */
 static char *padded_text(struct span field)
 {
-	if (field.size == 0 || field.data[0] == '\0')
+	if (!field.data || field.data[0] == '\0')
 		return NULL;
 	return g_strndup((const char *)field.data, MIN(field.size, EVENT_NAME_MAX - 1));
 }

@@ -311,6 +311,17 @@ def test_importing_twice_into_a_spool_changes_nothing(recording, collector, agen
     assert collector.samples(host=agent.host) == perf.stats(recording)["SAMPLE"]
 
 
+@pytest.mark.parametrize("cuts", [("1M", "16K"), ("16K", "1M")])
+def test_a_second_import_through_another_spool_changes_nothing(recording, collector, agent, lab,
+                                                               cuts):
+    agent.import_file(recording, "--chunk-bytes", cuts[0], to=collector)
+    before = collector.stats(host=agent.host)
+    offline = lab.agent(agent.host)
+    offline.import_file(recording, "--chunk-bytes", cuts[1])
+    offline.flush(collector)
+    assert collector.stats(host=agent.host) == before
+
+
 @pytest.mark.parametrize("delivered", [False, True])
 def test_an_interrupted_import_goes_on(recording, collector, agent, perf, delivered):
     agent.import_file(recording, "--chunk-bytes", "16K", "--at", NOON)
