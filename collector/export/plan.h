@@ -28,7 +28,7 @@ typedef struct plan {
 } Plan;
 
 /* Surveys the selection that the request names. */
-struct error *plan_new(struct service *service, const Request *request, Plan **plan);
+struct error *plan_new(struct service *service, const Request *request, Plan **made);
 void plan_free(Plan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
 

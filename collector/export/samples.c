@@ -60,8 +60,9 @@ static bool needs_alias(Translator *translator, const struct mapping *mapping)
 		translator->has_vdso = true;
 		return memcmp(&translator->vdso, &mapping->module, sizeof(mapping->module)) != 0;
 	}
-	return mapping->module.size && (mapping->module.kind == MODULE_JIT ||
-					mapping_bias(mapping) != mapping->start - mapping->pgoff);
+	return mapping->module.size &&
+	       (mapping_is_anonymous(mapping) || g_str_has_prefix(mapping->path, "/tmp/perf-") ||
+		g_str_has_prefix(mapping->path, "/SYSV"));
 }
 
 static bool tell_mapping(struct passage *passage, const struct mapping *mapping)

@@ -38,8 +38,8 @@ typedef struct source {
 	} cgroup;
 } Source;
 
-/* Opens the stream's next chunk. *source is NULL after the last. */
-struct error *source_open(Plan *plan, unsigned stream, Source **source);
+/* Opens the stream's next chunk. *opened is NULL after the last. */
+struct error *source_open(Plan *plan, unsigned stream, Source **opened);
 void source_free(Source *source);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
 

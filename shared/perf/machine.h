@@ -93,6 +93,7 @@ void machine_forget_cgroup(Machine *machine, uint64_t id);
 struct mmap_record mapping_record(const struct mapping *mapping, uint32_t pid);
 
 bool mapping_is_kernel_image(const struct mapping *mapping);
+bool mapping_is_anonymous(const struct mapping *mapping);
 
 /*
  * What to subtract from an address to get its offset in the module: the file offset in a user's

@@ -64,7 +64,7 @@ bool mapping_is_kernel_image(const struct mapping *mapping)
 	       g_str_has_prefix(mapping->path, KERNEL_MAP_NAME);
 }
 
-static bool mapping_is_anonymous(const struct mapping *mapping)
+bool mapping_is_anonymous(const struct mapping *mapping)
 {
 	static const char *const prefixes[] = { "//anon", "/dev/zero", "/anon_hugepage",
 						"[anon:", "[heap]",    "[stack" };

@@ -10,6 +10,7 @@ unit_tests = {
   'chunk': pipeline_rig,
   'clock': collector_dep,
   'event_names': agent_dep,
+  'export': collector_dep,
   'files': shared_dep,
   'objects': collector_dep,
   'options': shared_dep,
