@@ -37,13 +37,15 @@ static struct error *download_next(void *context, GByteArray *out)
 	size_t start = out->len;
 	TRY(merge_next(download->merge, out));
 	download->sent_size += out->len - start;
-	if (out->len > start)
-		return NULL;
+	bool ended = out->len == start;
+
 	/* Only focus can do this, when symbols arrive between the two passes. */
-	if (!download->pipe && download->sent_size != download->promised_size)
+	if (!download->pipe && (download->sent_size > download->promised_size ||
+				(ended && download->sent_size < download->promised_size)))
 		return error_new(ERROR_UNAVAILABLE,
 				 "the selection changed during its download; ask again");
-	send_once(download->after, out);
+	if (ended)
+		send_once(download->after, out);
 	return NULL;
 }
 
@@ -88,7 +90,9 @@ struct error *route_perf_data(struct service *service, Request *request)
 	TRY(lay_out(download, &options));
 	download->merge = merge_new(download->plan, &options);
 
-	const struct reply_stream stream = { .content_type = "application/octet-stream",
+	uint64_t size = download->before->len + download->promised_size + download->after->len;
+	const struct reply_stream stream = { .size = download->pipe ? 0 : size,
+					     .content_type = "application/octet-stream",
 					     .file_name = "perf.data",
 					     .next = download_next,
 					     .release = download_free,

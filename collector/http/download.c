@@ -169,7 +169,8 @@ struct error *download_start(Workers *workers, Request *request, struct MHD_Resp
 		download_free(download);
 		return err;
 	}
-	*response = MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, BLOCK_SIZE, on_read,
+	uint64_t size = download->gzip ? 0 : download->source.size;
+	*response = MHD_create_response_from_callback(size ?: MHD_SIZE_UNKNOWN, BLOCK_SIZE, on_read,
 						      download, on_done);
 	return NULL;
 }

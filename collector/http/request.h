@@ -54,6 +54,7 @@ void request_reply_json(Request *request, unsigned status, json_t *body);
 struct reply_stream {
 	const char *content_type;
 	const char *file_name; /* offered as a download, unless NULL */
+	uint64_t size;         /* of all pieces together, or 0 if that is not known */
 	/*
 	 * Appends the next piece, of roughly 64 KiB to 1 MiB, on a worker thread. Appending nothing
 	 * ends the answer. An error cuts the connection, so that no client takes a part for the
