@@ -68,9 +68,9 @@ static void put_event_descriptions(GByteArray *out, const EventTable *events, un
 }
 
 /* Sample times are the time of day already, so any instant serves as the reference. */
-static void put_clock_data(GByteArray *out, const Plan *plan)
+static void put_clock_data(GByteArray *out, const Survey *survey)
 {
-	uint64_t reference = plan->stream_count ? MAX(plan->streams[0].stream->start_ns, 1) : 1;
+	uint64_t reference = survey->stream_count ? MAX(survey->streams[0].stream->start_ns, 1) : 1;
 
 	put_u32(out, 1); /* version */
 	put_u32(out, CLOCK_REALTIME);
@@ -79,35 +79,35 @@ static void put_clock_data(GByteArray *out, const Plan *plan)
 }
 
 /* Appends nothing for a feature that the download lacks. A pipe has no summary. */
-static void put_feature(GByteArray *out, enum feature feature, const Plan *plan,
+static void put_feature(GByteArray *out, enum feature feature, const Survey *survey,
 			const struct summary *summary)
 {
-	const EventTable *formats = merged_events_formats(plan->events);
+	const EventTable *formats = merged_events_formats(survey->events);
 
 	if (feature == FEATURE_TRACING_DATA && summary && tracing_data_needed(formats)) {
 		tracing_data_write(out, formats);
 	} else if (feature == FEATURE_HOSTNAME) {
-		put_padded_string(out, plan->host);
+		put_padded_string(out, survey->host);
 	} else if (feature == FEATURE_OSRELEASE) {
-		put_padded_string(out, plan->kernel_release);
+		put_padded_string(out, survey->kernel_release);
 	} else if (feature == FEATURE_ARCH) {
-		put_padded_string(out, plan->arch);
+		put_padded_string(out, survey->arch);
 	} else if (feature == FEATURE_NRCPUS && summary && summary->cpus) {
 		put_u32(out, summary->cpus); /* available */
 		put_u32(out, summary->cpus); /* online */
 	} else if (feature == FEATURE_EVENT_DESC) {
-		put_event_descriptions(out, merged_events_table(plan->events),
+		put_event_descriptions(out, merged_events_table(survey->events),
 				       summary ? UINT_MAX : 1);
 	} else if (feature == FEATURE_SAMPLE_TIME && summary && summary->first_sample_ns) {
 		put_u64(out, summary->first_sample_ns);
 		put_u64(out, summary->last_sample_ns);
 	} else if (feature == FEATURE_CLOCK_DATA) {
-		put_clock_data(out, plan);
+		put_clock_data(out, survey);
 	}
 }
 
 /* Appends the table of sections, which starts at offset, and their contents. Returns the map. */
-static uint64_t put_feature_sections(GByteArray *out, uint64_t offset, const Plan *plan,
+static uint64_t put_feature_sections(GByteArray *out, uint64_t offset, const Survey *survey,
 				     const struct summary *summary)
 {
 	g_autoptr(GByteArray) contents = g_byte_array_new();
@@ -115,7 +115,7 @@ static uint64_t put_feature_sections(GByteArray *out, uint64_t offset, const Pla
 	uint64_t present = 0;
 
 	for (unsigned feature = 0; feature < FEATURE_END; feature++) {
-		put_feature(contents, feature, plan, summary);
+		put_feature(contents, feature, survey, summary);
 		starts[feature + 1] = contents->len;
 		present |= (uint64_t)(contents->len > starts[feature]) << feature;
 	}
@@ -149,26 +149,26 @@ static void put_attrs(GByteArray *out, const EventTable *events)
 		put_ids(out, event_table_at(events, i), event_table_at(events, i)->counters->len);
 }
 
-static void put_opening_records(GByteArray *out, const Plan *plan)
+static void put_opening_records(GByteArray *out, const Survey *survey)
 {
-	kernel_space_write(plan->kernels, out);
+	kernel_space_write(survey->kernels, out);
 	record_end(out, record_begin(out, RECORD_FINISHED_INIT, 0), NULL);
 }
 
 /* No counter of any host converts to fleet time, and TIME_CONV says so. */
 static const struct time_conv no_conversion;
 
-void layout_file(const Plan *plan, uint64_t records_size, const struct summary *summary,
+void layout_file(const Survey *survey, uint64_t records_size, const struct summary *summary,
 		 GByteArray *before, GByteArray *after)
 {
-	const EventTable *events = merged_events_table(plan->events);
+	const EventTable *events = merged_events_table(survey->events);
 	g_autoptr(GByteArray) attrs = g_byte_array_new();
 	g_autoptr(GByteArray) opening = g_byte_array_new();
 
 	put_attrs(attrs, events);
 	time_conv_write(opening, &no_conversion);
 	id_index_write(opening, events);
-	put_opening_records(opening, plan);
+	put_opening_records(opening, survey);
 
 	uint64_t data_offset = FILE_HEADER_SIZE + attrs->len;
 	uint64_t data_size = opening->len + records_size;
@@ -180,20 +180,20 @@ void layout_file(const Plan *plan, uint64_t records_size, const struct summary *
 	put_u64(before, data_offset);
 	put_u64(before, data_size);
 	put_zeros(before, SECTION_SIZE); /* event types, long unused */
-	put_u64(before, put_feature_sections(after, data_offset + data_size, plan, summary));
+	put_u64(before, put_feature_sections(after, data_offset + data_size, survey, summary));
 	put_zeros(before, 3 * sizeof(uint64_t)); /* the rest of the feature map */
 	put_span(before, span_of_array(attrs));
 	put_span(before, span_of_array(opening));
 }
 
-void layout_pipe(const Plan *plan, GByteArray *before)
+void layout_pipe(const Survey *survey, GByteArray *before)
 {
 	g_autoptr(GByteArray) content = g_byte_array_new();
 
-	preamble_write_with_formats(before, merged_events_table(plan->events),
-				    merged_events_formats(plan->events), &no_conversion);
+	preamble_write_with_formats(before, merged_events_table(survey->events),
+				    merged_events_formats(survey->events), &no_conversion);
 	for (unsigned feature = 0; feature < FEATURE_END; feature++) {
-		put_feature(g_byte_array_set_size(content, 0), feature, plan, NULL);
+		put_feature(g_byte_array_set_size(content, 0), feature, survey, NULL);
 		/* Only the descriptions can outgrow a record, and they repeat the preamble. */
 		if (content->len == 0 ||
 		    content->len > RECORD_MAX_SIZE - RECORD_HEADER_SIZE - sizeof(uint64_t))
@@ -204,5 +204,5 @@ void layout_pipe(const Plan *plan, GByteArray *before)
 		put_span(before, span_of_array(content));
 		record_end(before, start, NULL);
 	}
-	put_opening_records(before, plan);
+	put_opening_records(before, survey);
 }

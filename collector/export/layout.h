@@ -4,8 +4,8 @@
 #include "collector/export/translator.h"
 
 /* The usual file. Its header gives the size of the records, and its features follow them. */
-void layout_file(const Plan *plan, uint64_t records_size, const struct summary *summary,
+void layout_file(const Survey *survey, uint64_t records_size, const struct summary *summary,
 		 GByteArray *before, GByteArray *after);
 
 /* What perf reads from a pipe. */
-void layout_pipe(const Plan *plan, GByteArray *before);
+void layout_pipe(const Survey *survey, GByteArray *before);

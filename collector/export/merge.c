@@ -8,18 +8,18 @@ enum {
 struct turn {
 	int64_t time;
 	uint64_t serial; /* breaks ties */
-	Source *source;  /* NULL for a stream */
+	Feed *feed;      /* NULL for a stream */
 	unsigned stream;
 	unsigned chunk;
 };
 
 struct merge {
-	Plan *plan;
+	Survey *survey;
 	Translator *translator;
 	GArray *heap; /* struct turn, the earliest first */
 	uint64_t last_serial;
 	int64_t now;
-	size_t sources_memory;
+	size_t feeds_memory;
 	size_t charged;
 };
 
@@ -70,20 +70,20 @@ static void heap_pop(Merge *merge)
 		heap_sink(merge);
 }
 
-Merge *merge_new(Plan *plan, const struct translator_options *options)
+Merge *merge_new(Survey *survey, const struct translator_options *options)
 {
 	Merge *merge = g_new0(Merge, 1);
 
-	merge->plan = plan;
-	merge->translator = translator_new(plan, options);
+	merge->survey = survey;
+	merge->translator = translator_new(survey, options);
 	merge->heap = g_array_new(false, false, sizeof(struct turn));
 	merge->now = 1; /* perf takes time 0 for "none" */
-	for (unsigned i = 0; i < plan->stream_count; i++) {
-		const struct planned_stream *stream = &plan->streams[i];
+	for (unsigned i = 0; i < survey->stream_count; i++) {
+		const struct surveyed_stream *stream = &survey->streams[i];
 		int64_t start = stream->earliest->len ? g_array_index(stream->earliest, int64_t, 0)
 						      : stream->stream->start_ns;
 
-		replay_rewind(plan->replay, i);
+		replay_rewind(survey->replay, i);
 		heap_push(merge, (struct turn){ .time = start, .stream = i });
 	}
 	return merge;
@@ -94,8 +94,8 @@ void merge_free(Merge *merge)
 	if (!merge)
 		return;
 	for (unsigned i = 0; i < merge->heap->len; i++)
-		source_free(heap_at(merge, i)->source);
-	error_free(plan_charge(merge->plan, &merge->charged, 0));
+		feed_free(heap_at(merge, i)->feed);
+	error_free(survey_charge(merge->survey, &merge->charged, 0));
 	g_array_unref(merge->heap);
 	translator_free(merge->translator);
 	g_free(merge);
@@ -103,27 +103,30 @@ void merge_free(Merge *merge)
 
 static struct error *charge(Merge *merge)
 {
-	return plan_charge(merge->plan, &merge->charged,
-			   merge->sources_memory + pids_memory(merge->translator->pids) +
-				   viewer_memory(merge->translator->viewer));
+	return survey_charge(merge->survey, &merge->charged,
+			     merge->feeds_memory + pids_memory(merge->translator->pids) +
+				     viewer_memory(merge->translator->viewer));
 }
 
 static struct error *open_chunk(Merge *merge, GByteArray *out)
 {
 	struct turn turn = *heap_at(merge, 0);
-	const struct planned_stream *stream = &merge->plan->streams[turn.stream];
-	g_autoptr(Source) source = NULL;
+	const struct surveyed_stream *stream = &merge->survey->streams[turn.stream];
+	g_autoptr(Feed) feed = NULL;
 
 	heap_pop(merge);
-	TRY(source_open(merge->plan, turn.stream, &source));
-	if (source && !source_is_done(source)) {
-		merge->sources_memory += source_memory(source);
-		heap_push(merge, (struct turn){ .time = source_time(source), .source = source });
-		source = NULL;
+	TRY(feed_open(merge->survey, turn.stream, &feed));
+	if (feed && !feed_is_done(feed)) {
+		merge->feeds_memory += feed_memory(feed);
+		heap_push(merge, (struct turn){ .time = feed_time(feed), .feed = feed });
+		feed = NULL;
 	}
 	if (++turn.chunk < stream->earliest->len) {
 		turn.time = g_array_index(stream->earliest, int64_t, turn.chunk);
 		heap_push(merge, turn);
+	} else {
+		/* This lets go of what the replay has read of the stream. */
+		replay_rewind(merge->survey->replay, turn.stream);
 	}
 	if (turn.chunk == 1)
 		translate_dropped(merge->translator, stream, merge->now, out);
@@ -132,20 +135,20 @@ static struct error *open_chunk(Merge *merge, GByteArray *out)
 
 static struct error *pass_record(Merge *merge, GByteArray *out)
 {
-	Source *source = heap_at(merge, 0)->source;
-	const struct record record = source_take(source);
+	Feed *feed = heap_at(merge, 0)->feed;
+	const struct record record = feed_take(feed);
 
 	if (record.type == PERF_RECORD_SAMPLE)
-		TRY(translate_sample(merge->translator, source, &record, merge->now, out));
+		TRY(translate_sample(merge->translator, feed, &record, merge->now, out));
 	else
-		TRY(translate_sideband(merge->translator, source, &record, merge->now, out));
+		TRY(translate_sideband(merge->translator, feed, &record, merge->now, out));
 
-	if (source_is_done(source)) {
-		merge->sources_memory -= source_memory(source);
-		source_free(source);
+	if (feed_is_done(feed)) {
+		merge->feeds_memory -= feed_memory(feed);
+		feed_free(feed);
 		heap_pop(merge);
 	} else {
-		heap_at(merge, 0)->time = source_time(source);
+		heap_at(merge, 0)->time = feed_time(feed);
 		heap_sink(merge);
 	}
 	return NULL;
@@ -160,10 +163,10 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 {
 	const uint64_t start = bytes_so_far(merge, out);
 
-	merge->now = MAX(merge->now, merge->plan->selection->from_ns);
+	merge->now = MAX(merge->now, merge->survey->selection->from_ns);
 	while (merge->heap->len && bytes_so_far(merge, out) - start < ROUND_BYTES) {
 		merge->now = MAX(merge->now, heap_at(merge, 0)->time);
-		if (heap_at(merge, 0)->source)
+		if (heap_at(merge, 0)->feed)
 			TRY(pass_record(merge, out));
 		else
 			TRY(open_chunk(merge, out));
@@ -174,14 +177,14 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 	return charge(merge);
 }
 
-struct error *merge_measure(Plan *plan, const struct translator_options *options, uint64_t *size,
-			    struct summary *summary)
+struct error *merge_measure(Survey *survey, const struct translator_options *options,
+			    uint64_t *size, struct summary *summary)
 {
 	struct translator_options measuring = *options;
 
 	measuring.measure = true;
 
-	g_autoptr(Merge) merge = merge_new(plan, &measuring);
+	g_autoptr(Merge) merge = merge_new(survey, &measuring);
 	g_autoptr(GByteArray) round = g_byte_array_new();
 	*size = 0;
 	do {

@@ -1,12 +1,12 @@
-/* One pass over a plan's streams, in time order. Every pass gives the same records. */
+/* One pass over a survey's streams, in time order. Every pass gives the same records. */
 #pragma once
 
 #include "collector/export/translator.h"
 
 typedef struct merge Merge;
 
-/* One merge at a time may use the plan, which outlives it. */
-Merge *merge_new(Plan *plan, const struct translator_options *options);
+/* One merge at a time may use the survey, which outlives it. */
+Merge *merge_new(Survey *survey, const struct translator_options *options);
 void merge_free(Merge *merge);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
 
@@ -14,5 +14,5 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
 struct error *merge_next(Merge *merge, GByteArray *out);
 
 /* Makes a whole pass that writes nothing, to learn the size of its records and their summary. */
-struct error *merge_measure(Plan *plan, const struct translator_options *options, uint64_t *size,
-			    struct summary *summary);
+struct error *merge_measure(Survey *survey, const struct translator_options *options,
+			    uint64_t *size, struct summary *summary);

@@ -3,7 +3,7 @@
 #include "collector/export/routes.h"
 
 typedef struct download {
-	Plan *plan;
+	Survey *survey;
 	Merge *merge;
 	GByteArray *before, *after; /* emptied once they are sent */
 	bool pipe;
@@ -15,7 +15,7 @@ static void download_free(void *context)
 	Download *download = context;
 
 	merge_free(download->merge);
-	plan_free(download->plan);
+	survey_free(download->survey);
 	g_byte_array_unref(download->before);
 	g_byte_array_unref(download->after);
 	g_free(download);
@@ -68,11 +68,11 @@ static struct error *lay_out(Download *download, const struct translator_options
 	struct summary summary;
 
 	if (download->pipe) {
-		layout_pipe(download->plan, download->before);
+		layout_pipe(download->survey, download->before);
 		return NULL;
 	}
-	TRY(merge_measure(download->plan, options, &download->promised_size, &summary));
-	layout_file(download->plan, download->promised_size, &summary, download->before,
+	TRY(merge_measure(download->survey, options, &download->promised_size, &summary));
+	layout_file(download->survey, download->promised_size, &summary, download->before,
 		    download->after);
 	return NULL;
 }
@@ -86,12 +86,14 @@ struct error *route_perf_data(struct service *service, Request *request)
 	download->after = g_byte_array_new();
 	TRY(read_choice(request, "tag", "none", "host", &options.tag_hosts));
 	TRY(read_choice(request, "mode", "file", "pipe", &download->pipe));
-	TRY(plan_new(service, request, &download->plan));
+	TRY(survey_new(service, request, &download->survey));
 	TRY(lay_out(download, &options));
-	download->merge = merge_new(download->plan, &options);
+	download->merge = merge_new(download->survey, &options);
 
-	uint64_t size = download->before->len + download->promised_size + download->after->len;
-	const struct reply_stream stream = { .size = download->pipe ? 0 : size,
+	uint64_t size = download->pipe ? 0
+				       : download->before->len + download->promised_size +
+						 download->after->len;
+	const struct reply_stream stream = { .size = size,
 					     .content_type = "application/octet-stream",
 					     .file_name = "perf.data",
 					     .next = download_next,

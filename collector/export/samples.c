@@ -14,7 +14,7 @@ enum {
 /* A sample on its way into the download. */
 struct passage {
 	Translator *translator;
-	Source *source;
+	Feed *feed;
 	const struct binding *binding;
 	struct record record;
 	struct sample sample;
@@ -28,14 +28,14 @@ static void introduce_thread(struct passage *passage)
 {
 	const struct sample *sample = &passage->sample;
 	Translator *translator = passage->translator;
-	Source *source = passage->source;
-	struct recent_thread *recent = &source->recent[sample->tid % RECENT_THREADS];
+	Feed *feed = passage->feed;
+	struct recent_thread *recent = &feed->recent[sample->tid % RECENT_THREADS];
 
 	if (recent->epoch != viewer_epoch(translator->viewer) || recent->tid != sample->tid ||
 	    recent->pid != sample->pid) {
-		struct thread *thread = machine_thread(source->machine, sample->pid, sample->tid);
-		uint64_t life = translate_thread(translator, source, thread, false,
-						 &passage->origin, passage->out);
+		struct thread *thread = machine_thread(feed->machine, sample->pid, sample->tid);
+		uint64_t life = translate_thread(translator, feed, thread, false, &passage->origin,
+						 passage->out);
 
 		*recent = (struct recent_thread){ .epoch = viewer_epoch(translator->viewer),
 						  .pid = sample->pid,
@@ -155,31 +155,31 @@ static bool tell_frames(struct passage *passage)
 
 static uint64_t tell_cgroup(struct passage *passage)
 {
-	Source *source = passage->source;
+	Feed *feed = passage->feed;
 	struct cgroup_record cgroup = { .id = passage->sample.cgroup };
 
-	if (cgroup.id != source->cgroup.id) {
-		cgroup.path = machine_cgroup_path(source->machine, cgroup.id);
-		source->cgroup.id = cgroup.id;
-		source->cgroup.merged_id =
+	if (cgroup.id != feed->cgroup.id) {
+		cgroup.path = machine_cgroup_path(feed->machine, cgroup.id);
+		feed->cgroup.id = cgroup.id;
+		feed->cgroup.merged_id =
 			cgroup.path ? viewer_cgroup(passage->translator->viewer, &passage->origin,
 						    &cgroup, passage->out)
 				    : 0;
 	}
-	return source->cgroup.merged_id;
+	return feed->cgroup.merged_id;
 }
 
 static inline void move_address(const struct passage *passage, uint8_t *at)
 {
-	Source *source = passage->source;
+	Feed *feed = passage->feed;
 	uint64_t address = load_u64(at);
 
-	if (address - source->kernel_move.start < source->kernel_move.size)
-		address += source->kernel_move.shift;
+	if (address - feed->kernel_move.start < feed->kernel_move.size)
+		address += feed->kernel_move.shift;
 	else
-		address = kernel_space_move(passage->translator->plan->kernels,
-					    machine_kernel(source->machine), address,
-					    &source->kernel_move);
+		address = kernel_space_move(passage->translator->survey->kernels,
+					    machine_kernel(feed->machine), address,
+					    &feed->kernel_move);
 	store_u64(at, address);
 }
 
@@ -218,7 +218,7 @@ static void move_kernel_frames(const struct passage *passage, uint8_t *copy)
 static void set_format_id(const struct passage *passage, uint8_t *copy)
 {
 	const struct event *first =
-		event_table_at(merged_events_formats(passage->translator->plan->events), 0);
+		event_table_at(merged_events_formats(passage->translator->survey->events), 0);
 	uint16_t id = passage->binding->format_id;
 
 	if (first->tracepoint.big_endian)
@@ -253,7 +253,7 @@ static struct error *widen(struct passage *passage, uint64_t id)
 	passage->sample.id = id;
 	TRY(sample_write_wide(scratch, &passage->sample, passage->binding->event));
 	passage->record.bytes = span_of_array(scratch);
-	return sample_parse(merged_events_table(passage->translator->plan->events),
+	return sample_parse(merged_events_table(passage->translator->survey->events),
 			    &passage->record, &passage->sample);
 }
 
@@ -265,15 +265,15 @@ static void summary_add(struct summary *summary, const struct origin *origin)
 		summary->cpus = MAX(summary->cpus, origin->cpu + 1);
 }
 
-struct error *translate_sample(Translator *translator, Source *source, const struct record *record,
+struct error *translate_sample(Translator *translator, Feed *feed, const struct record *record,
 			       uint64_t time, GByteArray *out)
 {
 	struct passage passage = {
-		.translator = translator, .source = source, .record = *record, .out = out
+		.translator = translator, .feed = feed, .record = *record, .out = out
 	};
 
-	TRY(sample_parse(source->chunk->events, record, &passage.sample));
-	passage.binding = g_ptr_array_index(source->bindings, passage.sample.event->index);
+	TRY(sample_parse(feed->chunk->events, record, &passage.sample));
+	passage.binding = g_ptr_array_index(feed->bindings, passage.sample.event->index);
 	if (!passage.binding)
 		return NULL;
 

@@ -209,13 +209,13 @@ static struct error *bundle_next(void *context, GByteArray *out)
 static struct error *find_members(Bundle *bundle, struct service *service, const Request *request)
 {
 	const struct translator_options options = { .hit = bundle_add, .context = bundle };
-	g_autoptr(Plan) plan = NULL;
+	g_autoptr(Survey) survey = NULL;
 	struct summary summary;
 	uint64_t size;
 
-	TRY(plan_new(service, request, &plan));
-	kernel_space_each(plan->kernels, bundle_add, bundle);
-	return merge_measure(plan, &options, &size, &summary);
+	TRY(survey_new(service, request, &survey));
+	kernel_space_each(survey->kernels, bundle_add, bundle);
+	return merge_measure(survey, &options, &size, &summary);
 }
 
 struct error *route_symbols_tar(struct service *service, Request *request)

@@ -1,8 +1,8 @@
 /* Turns the records of many hosts' chunks, given in time order, into those of one recording. */
 #pragma once
 
+#include "collector/export/feed.h"
 #include "collector/export/pids.h"
-#include "collector/export/source.h"
 #include "collector/export/viewer.h"
 
 struct translator_options {
@@ -22,7 +22,7 @@ struct summary {
 };
 
 typedef struct translator {
-	const Plan *plan;
+	const Survey *survey;
 	struct translator_options options;
 	bool all_threads; /* the selection does not pick among a host's samples */
 	Pids *pids;
@@ -33,19 +33,19 @@ typedef struct translator {
 	struct summary summary;
 } Translator;
 
-Translator *translator_new(const Plan *plan, const struct translator_options *options);
+Translator *translator_new(const Survey *survey, const struct translator_options *options);
 void translator_free(Translator *translator);
 
 /* Each appends what becomes of the record, which may be nothing, at this fleet time. */
-struct error *translate_sample(Translator *translator, Source *source, const struct record *record,
+struct error *translate_sample(Translator *translator, Feed *feed, const struct record *record,
 			       uint64_t time, GByteArray *out);
-struct error *translate_sideband(Translator *translator, Source *source,
-				 const struct record *record, uint64_t time, GByteArray *out);
+struct error *translate_sideband(Translator *translator, Feed *feed, const struct record *record,
+				 uint64_t time, GByteArray *out);
 
 /* Appends a LOST record for the samples that a full spool cost the stream, if any. */
-void translate_dropped(const Translator *translator, const struct planned_stream *stream,
+void translate_dropped(const Translator *translator, const struct surveyed_stream *stream,
 		       uint64_t time, GByteArray *out);
 
 /* Makes sure that the reader knows a thread by its name. Sets origin's pid and tid. */
-uint64_t translate_thread(Translator *translator, const Source *source, struct thread *thread,
+uint64_t translate_thread(Translator *translator, const Feed *feed, struct thread *thread,
 			  bool exec, struct origin *origin, GByteArray *out);

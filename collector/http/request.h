@@ -54,7 +54,6 @@ void request_reply_json(Request *request, unsigned status, json_t *body);
 struct reply_stream {
 	const char *content_type;
 	const char *file_name; /* offered as a download, unless NULL */
-	uint64_t size;         /* of all pieces together, or 0 if that is not known */
 	/*
 	 * Appends the next piece, of roughly 64 KiB to 1 MiB, on a worker thread. Appending nothing
 	 * ends the answer. An error cuts the connection, so that no client takes a part for the
@@ -63,6 +62,7 @@ struct reply_stream {
 	struct error *(*next)(void *context, GByteArray *out);
 	void (*release)(void *context);
 	void *context;
+	uint64_t size; /* of all pieces together, or 0 if that is not known */
 };
 
 void request_reply_stream(Request *request, const struct reply_stream *stream);

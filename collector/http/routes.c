@@ -1,6 +1,7 @@
 #include "collector/http/routes.h"
 
 #include "collector/clock/clock.h"
+#include "collector/export/routes.h"
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/hosts.h"
@@ -30,6 +31,8 @@ const struct route route_table[] = {
 	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format" },
 	{ "GET", API "timeline", route_timeline, ROUTE_QUERY, SELECTION "step" },
 	{ "GET", API "export/folded", route_folded, ROUTE_QUERY, SELECTION "weight" },
+	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode" },
+	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode" },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 
 	{ 0 },

@@ -1,7 +1,7 @@
 /* One chunk while it is being merged: its records in time order, and its host as they tell it. */
 #pragma once
 
-#include "collector/export/plan.h"
+#include "collector/export/survey.h"
 
 enum {
 	RECENT_THREADS = 64
@@ -21,8 +21,8 @@ struct step {
 	size_t offset; /* in the body */
 };
 
-typedef struct source {
-	const struct planned_stream *stream;
+typedef struct feed {
+	const struct surveyed_stream *stream;
 	Chunk *chunk;
 	struct time_map map;
 	GPtrArray *bindings; /* by the index of the chunk's event */
@@ -30,37 +30,36 @@ typedef struct source {
 	GArray *steps; /* struct step */
 	unsigned next;
 
-	/* Shortcuts, which source_apply() clears. */
+	/* Shortcuts, which feed_apply() clears. */
 	struct recent_thread recent[RECENT_THREADS];
 	struct kernel_move kernel_move;
 	struct {
 		uint64_t id, merged_id;
 	} cgroup;
-} Source;
+} Feed;
 
 /* Opens the stream's next chunk. *opened is NULL after the last. */
-struct error *source_open(Plan *plan, unsigned stream, Source **opened);
-void source_free(Source *source);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Source, source_free)
+struct error *feed_open(Survey *survey, unsigned stream, Feed **opened);
+void feed_free(Feed *feed);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Feed, feed_free)
 
-static inline bool source_is_done(const Source *source)
+static inline bool feed_is_done(const Feed *feed)
 {
-	return source->next == source->steps->len;
+	return feed->next == feed->steps->len;
 }
 
 /* The fleet time of the next record. */
-static inline int64_t source_time(const Source *source)
+static inline int64_t feed_time(const Feed *feed)
 {
-	return time_map_apply(&source->map,
-			      g_array_index(source->steps, struct step, source->next).time);
+	return time_map_apply(&feed->map, g_array_index(feed->steps, struct step, feed->next).time);
 }
 
-struct record source_take(Source *source);
+struct record feed_take(Feed *feed);
 
-/* Lets a record change the source's machine. */
-struct error *source_apply(Source *source, const struct record *record);
+/* Lets a record change the feed's machine. */
+struct error *feed_apply(Feed *feed, const struct record *record);
 
-size_t source_memory(const Source *source);
+size_t feed_memory(const Feed *feed);
 
 /* A LOST or LOST_SAMPLES record. origin.id is the counter that lost. */
 struct loss {

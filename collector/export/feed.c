@@ -1,10 +1,10 @@
-#include "collector/export/source.h"
+#include "collector/export/feed.h"
 
 #include "shared/perf/sample.h"
 
-static struct record record_at(const Source *source, size_t offset)
+static struct record record_at(const Feed *feed, size_t offset)
 {
-	const uint8_t *at = source->chunk->parts.body.data + offset;
+	const uint8_t *at = feed->chunk->parts.body.data + offset;
 	struct perf_event_header header;
 
 	memcpy(&header, at, sizeof(header));
@@ -83,22 +83,22 @@ static int step_compare(const void *left, const void *right)
  * The API names samples by the order of the body. So a straggler goes back to its own time, but
  * never past a record that would change its names. The sort is stable.
  */
-static void sort_steps(Source *source)
+static void sort_steps(Feed *feed)
 {
 	g_autoptr(GHashTable) histories = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
-	for (unsigned i = 0; i < source->steps->len; i++) {
-		struct step *step = &g_array_index(source->steps, struct step, i);
-		const struct record record = record_at(source, step->offset);
+	for (unsigned i = 0; i < feed->steps->len; i++) {
+		struct step *step = &g_array_index(feed->steps, struct step, i);
+		const struct record record = record_at(feed, step->offset);
 
 		hold_in_order(histories, &record, &step->time);
 	}
-	g_array_sort(source->steps, step_compare);
+	g_array_sort(feed->steps, step_compare);
 }
 
-static struct error *list_steps(Source *source)
+static struct error *list_steps(Feed *feed)
 {
-	struct cursor records = cursor_over(source->chunk->parts.body);
+	struct cursor records = cursor_over(feed->chunk->parts.body);
 	uint64_t latest = 0;
 	bool ordered = true;
 
@@ -112,72 +112,71 @@ static struct error *list_steps(Source *source)
 		step.time = time_of(&record);
 		ordered = ordered && step.time >= latest;
 		latest = step.time;
-		g_array_append_val(source->steps, step);
+		g_array_append_val(feed->steps, step);
 	}
 	if (!ordered)
-		sort_steps(source);
+		sort_steps(feed);
 	return NULL;
 }
 
-static struct error *apply_head(Source *source)
+static struct error *apply_head(Feed *feed)
 {
-	for (struct cursor records = cursor_over(source->chunk->parts.head);
-	     cursor_left(&records);) {
+	for (struct cursor records = cursor_over(feed->chunk->parts.head); cursor_left(&records);) {
 		struct record record;
 
 		TRY(record_next(&records, &record));
-		TRY(machine_apply(source->machine, &record));
+		TRY(machine_apply(feed->machine, &record));
 	}
 	return NULL;
 }
 
-struct error *source_open(Plan *plan, unsigned stream, Source **opened)
+struct error *feed_open(Survey *survey, unsigned stream, Feed **opened)
 {
-	g_autoptr(Source) source = g_new0(Source, 1);
+	g_autoptr(Feed) feed = g_new0(Feed, 1);
 
 	*opened = NULL;
-	source->stream = &plan->streams[stream];
-	source->machine = machine_new();
-	source->steps = g_array_new(false, false, sizeof(struct step));
-	TRY(replay_next(plan->replay, stream, &source->chunk, &source->map));
-	if (!source->chunk)
+	feed->stream = &survey->streams[stream];
+	feed->machine = machine_new();
+	feed->steps = g_array_new(false, false, sizeof(struct step));
+	TRY(replay_next(survey->replay, stream, &feed->chunk, &feed->map));
+	if (!feed->chunk)
 		return NULL;
-	TRY(merged_events_bind(plan->events, stream, source->chunk, &source->bindings));
-	TRY(apply_head(source));
-	TRY(list_steps(source));
-	*opened = g_steal_pointer(&source);
+	TRY(merged_events_bind(survey->events, stream, feed->chunk, &feed->bindings));
+	TRY(apply_head(feed));
+	TRY(list_steps(feed));
+	*opened = g_steal_pointer(&feed);
 	return NULL;
 }
 
-void source_free(Source *source)
+void feed_free(Feed *feed)
 {
-	if (!source)
+	if (!feed)
 		return;
-	g_clear_pointer(&source->bindings, g_ptr_array_unref);
-	g_clear_pointer(&source->chunk, chunk_free);
-	g_array_unref(source->steps);
-	machine_free(source->machine);
-	g_free(source);
+	g_clear_pointer(&feed->bindings, g_ptr_array_unref);
+	g_clear_pointer(&feed->chunk, chunk_free);
+	g_array_unref(feed->steps);
+	machine_free(feed->machine);
+	g_free(feed);
 }
 
-struct record source_take(Source *source)
+struct record feed_take(Feed *feed)
 {
-	return record_at(source, g_array_index(source->steps, struct step, source->next++).offset);
+	return record_at(feed, g_array_index(feed->steps, struct step, feed->next++).offset);
 }
 
-struct error *source_apply(Source *source, const struct record *record)
+struct error *feed_apply(Feed *feed, const struct record *record)
 {
-	memset(source->recent, 0, sizeof(source->recent));
-	memset(&source->kernel_move, 0, sizeof(source->kernel_move));
-	memset(&source->cgroup, 0, sizeof(source->cgroup));
-	return machine_apply(source->machine, record);
+	memset(feed->recent, 0, sizeof(feed->recent));
+	memset(&feed->kernel_move, 0, sizeof(feed->kernel_move));
+	memset(&feed->cgroup, 0, sizeof(feed->cgroup));
+	return machine_apply(feed->machine, record);
 }
 
-size_t source_memory(const Source *source)
+size_t feed_memory(const Feed *feed)
 {
 	/* The machine takes about twice the room of the records that describe it. */
-	return sizeof(*source) + source->chunk->storage->len + 2 * source->chunk->parts.head.size +
-	       source->steps->len * sizeof(struct step);
+	return sizeof(*feed) + feed->chunk->storage->len + 2 * feed->chunk->parts.head.size +
+	       feed->steps->len * sizeof(struct step);
 }
 
 struct error *trailer_read(const struct chunk *chunk, const struct record *record,

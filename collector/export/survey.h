@@ -5,7 +5,7 @@
 #include "collector/export/kernels.h"
 #include "collector/query/replay.h"
 
-struct planned_stream {
+struct surveyed_stream {
 	const struct replay_stream *stream;
 	uint32_t pid_space; /* the same for the streams of one boot of one host */
 	/* int64_t for each chunk: no record of it, or of a later one, is earlier. */
@@ -13,10 +13,10 @@ struct planned_stream {
 	const struct binding *first_event; /* of those that it samples; may be NULL */
 };
 
-typedef struct plan {
+typedef struct survey {
 	Selection *selection;
 	Replay *replay;
-	struct planned_stream *streams;
+	struct surveyed_stream *streams;
 	unsigned stream_count;
 	MergedEvents *events;
 	KernelSpace *kernels;
@@ -25,17 +25,17 @@ typedef struct plan {
 	char *arch, *kernel_release;
 	/* NULL unless all streams are one host's. */
 	const char *host;
-} Plan;
+} Survey;
 
 /* Surveys the selection that the request names. */
-struct error *plan_new(struct service *service, const Request *request, Plan **made);
-void plan_free(Plan *plan);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
+struct error *survey_new(struct service *service, const Request *request, Survey **made);
+void survey_free(Survey *survey);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
 
-static inline bool plan_covers(const Plan *plan, int64_t time)
+static inline bool survey_covers(const Survey *survey, int64_t time)
 {
-	return time >= plan->selection->from_ns && time < plan->selection->to_ns;
+	return time >= survey->selection->from_ns && time < survey->selection->to_ns;
 }
 
 /* Brings what is charged to the query's budget, *charged, to bytes. */
-struct error *plan_charge(Plan *plan, size_t *charged, size_t bytes);
+struct error *survey_charge(Survey *survey, size_t *charged, size_t bytes);
