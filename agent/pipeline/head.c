@@ -239,7 +239,10 @@ static struct error *follow_fork(Head *head, const struct record *record, bool *
 {
 	struct task_record fork;
 	TRY(task_record_parse(record, &fork));
-	*fits = !head_tasks_differ(head->tasks, fork.parent_pid, fork.parent_tid);
+	/* The reader may still have a thread with the child's tid, and a process that hangs on it.
+	 */
+	*fits = !head_tasks_differ(head->tasks, fork.parent_pid, fork.parent_tid) &&
+		!head_tasks_differ(head->tasks, PERF_NO_ID, fork.tid);
 	if (!*fits)
 		return NULL;
 	head_tasks_fork(head->tasks, &fork);

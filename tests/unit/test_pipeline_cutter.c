@@ -129,6 +129,21 @@ static void test_exit_of_an_unknown_thread_spares_its_successor(void **state)
 	assert_non_null(strstr(rig_finish(rig), "successor 10/10 1 /server+2"));
 }
 
+static void test_process_outlives_the_reuse_of_a_threads_tid(void **state)
+{
+	g_autoptr(Rig) rig = rig_new_plain(0, 0);
+	rig_mmap(rig, 10, 0x1000, 0x1000, "/server");
+	sample_at(rig, 10, 11, 0x1001);
+	rig_exit(rig, 10, 10);
+	rig_cut(rig);
+	sample_at(rig, 10, 10, 0x1002);
+	rig->time += 3 * NS_PER_SECOND;
+	rig_exit(rig, 20, 20);
+	rig_fork(rig, 20, 20, 20, 10);
+	sample_at(rig, 10, 11, 0x1003);
+	assert_non_null(strstr(rig_finish(rig), "10/11 1 /server+3"));
+}
+
 static void test_time_cuts_and_gaps(void **state)
 {
 	static const uint64_t times[] = { 1000, 1099, 1100, 1150, 900000 };
@@ -358,6 +373,7 @@ int main(void)
 		cmocka_unit_test(test_renames_exits_and_reused_pids),
 		cmocka_unit_test(test_process_outlives_its_leader),
 		cmocka_unit_test(test_exit_of_an_unknown_thread_spares_its_successor),
+		cmocka_unit_test(test_process_outlives_the_reuse_of_a_threads_tid),
 		cmocka_unit_test(test_time_cuts_and_gaps),
 		cmocka_unit_test(test_live_chunks_cover_all_time),
 		cmocka_unit_test(test_size_cuts),
