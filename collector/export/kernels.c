@@ -191,8 +191,12 @@ static void settle_name(KernelSpace *space, struct place *place, GHashTable *own
 		g_hash_table_replace(owners, name, (void *)owner);
 		keeps_path = same_module(owner, place);
 	}
-	place->name =
-		keeps_path ? g_strdup(place->path) : kernel_alias(place->path, &place->module);
+	if (!keeps_path)
+		place->name = kernel_alias(place->path, &place->module);
+	else if (!place->image && place->module.size && place->path[0] == '[')
+		place->name = g_strconcat("/", place->path, NULL); /* or perf reads no ELF for it */
+	else
+		place->name = g_strdup(place->path);
 }
 
 struct error *kernel_space_settle(KernelSpace *space)

@@ -7,6 +7,7 @@ collector_sources += files(
   'kernels.c',
   'layout.c',
   'merge.c',
+  'namesakes.c',
   'perf_data.c',
   'pids.c',
   'samples.c',

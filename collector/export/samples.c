@@ -81,6 +81,9 @@ static bool tell_mapping(struct passage *passage, const struct mapping *mapping)
 		/* perf finds symbols.tar's files by nothing but a build-id. */
 		mmap.module.kind = MODULE_BUILD_ID;
 		mmap.flags &= ~(uint32_t)MAP_HUGETLB;
+		if (namesakes_clash(passage->translator->namesakes, &mapping->module,
+				    mapping->path))
+			mmap.pgoff += offset_alias(&mapping->module);
 	} else if (!mmap.inode) {
 		/* Or perf takes it for any other file of that path. */
 		mmap.inode = 1;

@@ -126,6 +126,7 @@ struct error *survey_new(struct service *service, const Request *request, Survey
 
 	TRY(selection_from_request(request, catalog_now(service->catalog, NULL),
 				   &survey->selection));
+	survey->service = service;
 	survey->events = merged_events_new(survey->selection->event);
 	survey->kernels = kernel_space_new();
 	TRY(replay_open(service, survey->selection, &survey->replay));

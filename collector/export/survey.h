@@ -14,6 +14,7 @@ struct surveyed_stream {
 };
 
 typedef struct survey {
+	struct service *service;
 	Selection *selection;
 	Replay *replay;
 	struct surveyed_stream *streams;

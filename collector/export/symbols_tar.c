@@ -6,6 +6,7 @@
 #include "collector/export/merge.h"
 #include "collector/export/routes.h"
 #include "collector/symbols/symbols.h"
+#include "shared/perf/alias.h"
 #include "shared/symbols/symbol_file.h"
 
 /* Any address serves: perf moves the table to where the file says that _text is. */
@@ -20,12 +21,14 @@ struct member {
 	struct module_id module;
 	char *path;
 	bool image;
+	bool has_namesake; /* see namesakes.h */
 };
 
 typedef struct bundle {
 	Symbols *symbols;
 	GPtrArray *members;
-	GHashTable *ids; /* of the members */
+	GHashTable *ids;   /* members by id */
+	GHashTable *names; /* the first member of each file name */
 	unsigned next;
 	struct archive *tar; /* NULL once it is closed */
 	GByteArray *out;     /* only while a piece is being made */
@@ -46,6 +49,7 @@ static void bundle_free(void *context)
 	bundle->out = NULL;
 	g_clear_pointer(&bundle->tar, archive_write_free);
 	g_hash_table_unref(bundle->ids);
+	g_hash_table_unref(bundle->names);
 	g_ptr_array_unref(bundle->members);
 	g_free(bundle);
 }
@@ -54,15 +58,30 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bundle, bundle_free)
 static void bundle_add(void *context, const struct module_id *module, const char *path, bool image)
 {
 	Bundle *bundle = context;
-	struct member found = { .module = *module, .image = image };
+	char id[MODULE_HEX_SIZE];
+	struct member *member = g_hash_table_lookup(bundle->ids, module_id_hex(module, id));
 
-	if (!module->size || g_hash_table_contains(bundle->ids, module_id_hex(module, found.id)))
+	if (!module->size)
 		return;
-	found.path = g_strdup(image ? KERNEL_MAP_NAME : path);
+	if (!member) {
+		member = g_new(struct member, 1);
+		*member = (struct member){ .module = *module,
+					   .path = g_strdup(image ? KERNEL_MAP_NAME : path),
+					   .image = image };
+		g_strlcpy(member->id, id, sizeof(member->id));
+		g_ptr_array_add(bundle->members, member);
+		g_hash_table_insert(bundle->ids, member->id, member);
+	}
+	if (image)
+		return;
 
-	struct member *member = g_memdup2(&found, sizeof(found));
-	g_ptr_array_add(bundle->members, member);
-	g_hash_table_add(bundle->ids, member->id);
+	/* Whether or not they clash here, so that the archive serves a part of its selection too.
+	 */
+	char *name = g_path_get_basename(path);
+	struct member *first = g_hash_table_lookup(bundle->names, name) ?: member;
+	g_hash_table_replace(bundle->names, name, first);
+	if (first != member)
+		first->has_namesake = member->has_namesake = true;
 }
 
 static la_ssize_t tar_output(struct archive *tar, void *context, const void *data, size_t size)
@@ -124,6 +143,17 @@ static GArray *displayed_symbols(const SymbolTable *table)
 	return symbols;
 }
 
+static void repeat_symbols(GArray *symbols, uint64_t distance)
+{
+	for (unsigned i = 0, count = symbols->len; i < count; i++) {
+		struct symbol own = g_array_index(symbols, struct symbol, i);
+		struct symbol copy = { own.start + distance, own.end + distance,
+				       g_strdup(own.name) };
+
+		g_array_append_val(symbols, copy);
+	}
+}
+
 static void put_kallsyms_line(GByteArray *out, uint64_t offset, char type, const char *name)
 {
 	g_autofree char *line =
@@ -178,6 +208,9 @@ static struct error *add_member(Bundle *bundle, const struct member *member)
 		return NULL;
 
 	g_autoptr(GArray) symbols = displayed_symbols(table);
+	if (member->has_namesake)
+		repeat_symbols(symbols, offset_alias(&member->module));
+
 	const struct symbol_file file = { .module = member->module,
 					  .symbols = (const struct symbol *)symbols->data,
 					  .count = symbols->len };
@@ -225,6 +258,7 @@ struct error *route_symbols_tar(struct service *service, Request *request)
 	bundle->symbols = service->symbols;
 	bundle->members = g_ptr_array_new_with_free_func(member_free);
 	bundle->ids = g_hash_table_new(g_str_hash, g_str_equal);
+	bundle->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	bundle->tar = archive_write_new();
 	TRY(find_members(bundle, service, request));
 	/* GNU's format takes long names as the bytes that they are, whatever the locale. */

@@ -18,6 +18,7 @@ Translator *translator_new(const Survey *survey, const struct translator_options
 	translator->all_threads = takes_all_threads(survey->selection);
 	translator->pids = pids_new();
 	translator->viewer = viewer_new();
+	translator->namesakes = namesakes_new(survey->service->symbols);
 	translator->scratch = g_byte_array_new();
 	return translator;
 }
@@ -28,6 +29,7 @@ void translator_free(Translator *translator)
 		return;
 	pids_free(translator->pids);
 	viewer_free(translator->viewer);
+	namesakes_free(translator->namesakes);
 	g_byte_array_unref(translator->scratch);
 	g_free(translator);
 }

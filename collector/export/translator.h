@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/export/feed.h"
+#include "collector/export/namesakes.h"
 #include "collector/export/pids.h"
 #include "collector/export/viewer.h"
 
@@ -27,6 +28,7 @@ typedef struct translator {
 	bool all_threads; /* the selection does not pick among a host's samples */
 	Pids *pids;
 	Viewer *viewer;
+	Namesakes *namesakes;
 	struct module_id vdso; /* the one that goes by the name [vdso] */
 	bool has_vdso;
 	GByteArray *scratch;

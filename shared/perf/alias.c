@@ -1,6 +1,14 @@
 #include "shared/perf/alias.h"
 
-#define IMAGE_NAME "[kernel"
+#include <xxhash.h>
+
+/* perf looks for no ELF file behind a kernel mapping unless its path starts with a slash. */
+#define IMAGE_NAME "/[kernel"
+
+enum {
+	OFFSET_ALIAS_SHIFT = 48,
+	OFFSET_ALIASES = 0x3fff,
+};
 
 static const char *id_text(const struct module_id *module, char hex[MODULE_HEX_SIZE])
 {
@@ -38,12 +46,18 @@ char *kernel_alias(const char *path, const struct module_id *module)
 	if (g_str_has_prefix(path, KERNEL_MAP_NAME))
 		return g_strdup_printf(IMAGE_NAME "-%s]", id);
 	if (is_bracketed(path))
-		return g_strdup_printf("%.*s-%s]", (int)strlen(path) - 1, path, id);
+		return g_strdup_printf("/%.*s-%s]", (int)strlen(path) - 1, path, id);
 
 	g_autofree char *directory = file_alias(path, module);
 	g_autofree char *name = kernel_module_name(path);
 	return g_strdup_printf("%s/[%s-%s]", directory, g_strstrip(g_strdelimit(name, "[]", ' ')),
 			       id);
+}
+
+uint64_t offset_alias(const struct module_id *module)
+{
+	return (XXH3_64bits(module->bytes, module->size) % OFFSET_ALIASES + 1)
+	       << OFFSET_ALIAS_SHIFT;
 }
 
 static char *own_path(const struct mmap_record *mmap)
@@ -60,18 +74,20 @@ static char *own_path(const struct mmap_record *mmap)
 
 		return last ? g_strndup(own, last - own) : g_strdup(own);
 	}
-	if (!in_kernel || !is_bracketed(path))
+	if (!in_kernel || path[0] != '/' || !is_bracketed(path + 1))
 		return NULL;
 
 	g_autofree char *name = g_strndup(path, strlen(path) - strlen(suffix));
 	return g_str_equal(name, IMAGE_NAME) ? g_strdup(KERNEL_MAP_NAME "_text")
-					     : g_strconcat(name, "]", NULL);
+					     : g_strconcat(name + 1, "]", NULL);
 }
 
 char *mmap_record_unalias(struct mmap_record *mmap)
 {
 	char *path = own_path(mmap);
 
+	if ((mmap->pgoff - offset_alias(&mmap->module)) >> OFFSET_ALIAS_SHIFT == 0)
+		mmap->pgoff -= offset_alias(&mmap->module);
 	if (!path)
 		return NULL;
 	mmap->path = path;

@@ -20,6 +20,7 @@ enum section {
 	SECTION_NULL,
 	SECTION_TEXT,
 	SECTION_NOTE,
+	SECTION_DYNSYM,
 	SECTION_SYMTAB,
 	SECTION_STRTAB,
 	SECTION_SHSTRTAB,
@@ -27,7 +28,7 @@ enum section {
 };
 
 static const char *const section_names[SECTION_COUNT] = {
-	"", ".text", ".note.gnu.build-id", ".symtab", ".strtab", ".shstrtab",
+	"", ".text", ".note.gnu.build-id", ".dynsym", ".symtab", ".strtab", ".shstrtab",
 };
 
 static const char *const kernel_anchors[] = { "_text", "_stext" };
@@ -77,6 +78,13 @@ static void writer_lay_out(const struct writer *writer, size_t note_size,
 					       .sh_size = text_size };
 	sections[SECTION_NOTE] =
 		(Elf64_Shdr){ .sh_type = SHT_NOTE, .sh_size = note_size, .sh_addralign = 4 };
+	/* Empty. Without it perf would take the layout from the real program, where it has that. */
+	sections[SECTION_DYNSYM] = (Elf64_Shdr){ .sh_type = SHT_DYNSYM,
+						 .sh_size = sizeof(Elf64_Sym),
+						 .sh_link = SECTION_STRTAB,
+						 .sh_info = 1,
+						 .sh_addralign = 8,
+						 .sh_entsize = sizeof(Elf64_Sym) };
 	sections[SECTION_SYMTAB] =
 		(Elf64_Shdr){ .sh_type = SHT_SYMTAB,
 			      .sh_size = (1 + writer->anchors + file->count) * sizeof(Elf64_Sym),
@@ -137,7 +145,7 @@ static void writer_put_headers(struct writer *writer)
 
 static struct error *writer_put_symbols(struct writer *writer)
 {
-	put_zeros(writer->out, sizeof(Elf64_Sym));
+	put_zeros(writer->out, 2 * sizeof(Elf64_Sym)); /* the null symbols of both tables */
 	uint32_t name = 1;
 	/* Absolute, so that they do not compete with the first function for its name. */
 	for (size_t i = 0; i < writer->anchors; i++) {

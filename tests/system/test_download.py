@@ -42,6 +42,21 @@ def test_hosts_keep_their_own_names_without_the_binaries(lab, fleet, mode):
     assert not functions(Download(lab, fleet, symbols=False).rows()) & {("service", "heavy_work")}
 
 
+def test_programs_that_differ_only_in_a_name(lab, collector):
+    """Each is also not position-independent, and one of them is still there."""
+    program = lab.directory / "twin"
+    source = lab.directory / "twin.c"
+    source.write_text("void WORK(void) { for (volatile int i = 0; i < 50000000; i++); }\n"
+                      "int main(void) { WORK(); }\n")
+    for host in "left", "right":
+        lab.processes.run(["cc", "-no-pie", "-Wl,--build-id", f"-DWORK={host}_work", "-o", program,
+                           source])
+        lab.agent(host).record(*CLOCK, to=collector, command=[program])
+    download = Download(lab, collector)
+    assert download.rows() == download.api_rows()
+    assert functions(download.rows()) >= {("twin", "left_work"), ("twin", "right_work")}
+
+
 def test_the_same_event_is_one_event_in_time_order(lab, fleet):
     download = Download(lab, fleet)
     assert download.read("evlist").split() == ["cpu-clock"]

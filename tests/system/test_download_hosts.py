@@ -72,6 +72,7 @@ def test_equal_pids_paths_and_addresses_keep_their_own_names(fleet):
     assert stacks(download) == {"swapper;?": 3} | {
         stack: 1 for host in "abc"
         for stack in (f"service;main_{host}_0;vdso_{host}_0", f":101;main_{host}_0")}
+    assert download.rows() == download.api_rows()
     assert sorted({sample.pid for sample in download.perf.script(download.file)}) == \
         [0, 100, 10000100, 20000100]
     assert exact_rows(download.imported()) == exact_rows(fleet.collector)
@@ -130,10 +131,9 @@ def test_an_event_has_the_fields_and_periods_of_all_hosts(fleet):
 
     download = fleet.download(event="cpu-clock")
     lines = download.read("script", "-F", "period,weight,ip,sym,brstacksym", "-G").splitlines()
-    assert [re.sub(r"/.[/-]+0/?\S*", "", line).split() for line in lines] == [
-        ["7", "0", "401010", "a_0"],
-        ["11", "55", "401010", "b_0"],
-        ["13", "0", "401010", "c_0", "far_0+0x1/c_0+0x2"]]
+    assert sorted(re.findall(r"^ *(\d+) +(\d+) +401010 (._0)", "\n".join(lines), re.MULTILINE)) == \
+        [("11", "55", "b_0"), ("13", "0", "c_0"), ("7", "0", "a_0")]
+    assert sum("far_0+0x1/c_0+0x2" in line for line in lines) == 1
     both = fleet.download()
     assert both.read("evlist").split() == ["cpu-clock", "faults"]
     assert both.rows() == both.api_rows()
@@ -175,10 +175,9 @@ def test_tracepoints_are_matched_by_name_whatever_their_ids_and_formats(fleet, m
         fleet.add(host, recording)
 
     download = fleet.download(tag="host", mode=mode)
-    assert re.findall(r"^\w+:\w+", download.read("evlist"), re.MULTILINE) == \
-        ["disk:read", "net:send", "old:bare"]
+    assert list(download.perf.report(download.file)) == ["disk:read", "net:send", "old:bare"]
     assert {" ".join(line.split()) for line in
-            download.read("script", "-F", "comm,event,trace").splitlines()} == {
+            download.read("script", "-F", "trace:comm,event,trace").splitlines()} == {
         "service@a disk:read: sector=1", "service@a net:send: bytes=1",
         "service@b disk:read: dev=1 sector=2", "service@b net:send: bytes=1", "service@c old:bare:"}
 

@@ -32,8 +32,8 @@ static void test_pids_stay_apart_on_thousands_of_hosts(void **state)
 static void test_aliases_come_off_again(void **state)
 {
 	static const char *const paths[][2] = {
-		{ KERNEL_MAP_NAME "_text", "[kernel-abcd]" },
-		{ "[ext4]", "[ext4-abcd]" },
+		{ KERNEL_MAP_NAME "_text", "/[kernel-abcd]" },
+		{ "[ext4]", "/[ext4-abcd]" },
 		{ "/lib/snd-hda.ko.xz", "/perfleet-abcd//lib/snd-hda.ko.xz/[snd_hda-abcd]" },
 		{ "bpf_prog_1", "/perfleet-abcd/bpf_prog_1/[bpf_prog_1-abcd]" },
 	};

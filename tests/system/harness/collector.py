@@ -132,6 +132,6 @@ class Collector:
     def compact(self) -> None:
         self.post("compact", status=200)
 
-    def download(self, to: Path, path: str = "export/perf.data", **query: Any) -> Path:
-        to.write_bytes(self.get(path, **query).body)
-        return to
+    def download(self, file: Path, path: str = "export/perf.data", **query: Any) -> Path:
+        file.write_bytes(self.get(path, **query).body)
+        return file
