@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "agent/delivery/tombstones.h"
 #include "agent/import/import.h"
 #include "agent/import/print.h"
 #include "agent/import/recording.h"
@@ -189,8 +190,27 @@ static struct error *dump_chunk(FILE *out, const struct input_file *file)
 	return NULL;
 }
 
+/* A spool keeps the tombstones of a stream in one file, which only its name tells. */
+static struct error *dump_tombstones(FILE *out, const char *path)
+{
+	g_autoptr(GBytes) bundle = NULL;
+	g_autoptr(GByteArray) tombstones = NULL;
+	TRY(file_read(path, CHUNK_MAX_SIZE, &bundle));
+	TRY(tombstones_unpack(span_of_bytes(bundle), &tombstones));
+	for (struct cursor rest = cursor_over(span_of_array(tombstones)); cursor_left(&rest);) {
+		g_autoptr(Envelope) envelope = NULL;
+		TRY(envelope_read(&rest, &envelope));
+		print_envelope(out, envelope);
+		fputc('\n', out);
+	}
+	return NULL;
+}
+
 static struct error *dump_path(FILE *out, const char *path)
 {
+	if (g_str_has_suffix(path, ".dropped"))
+		return dump_tombstones(out, path);
+
 	g_autoptr(Input) input = NULL;
 	TRY(input_open(path, g_get_tmp_dir(), &input));
 	return input->is_chunk ? dump_chunk(out, input_file_at(input, 0))

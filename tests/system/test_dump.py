@@ -187,3 +187,14 @@ def test_a_damaged_chunk_is_an_error(recording, agent):
     chunk = agent.chunks()[0]
     chunk.write_bytes(chunk.read_bytes()[:-9])
     assert str(chunk) in agent.run("dump", chunk, status=1).stderr
+
+
+def test_tombstones_and_chunks_account_for_every_sample(agent):
+    agent.record("-e", "cpu-clock", "-F", 10000, "--chunk-bytes", "16K", "--spool-max", "64K",
+                 command=workload("split", 0.5))
+    dropped = "".join(agent.dump(bundle) for bundle in agent.spool.glob("*.dropped"))
+    assert "\ndropped: true\n" in dropped
+    envelopes = dropped + "".join(agent.dump(chunk) for chunk in agent.chunks())
+    own, running = ([int(n) for n in re.findall(rf"\n{scope} cpu-clock: samples=(\d+)", envelopes)]
+                    for scope in ("chunk", "stream"))
+    assert sum(own) == max(running)
