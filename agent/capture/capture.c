@@ -1,5 +1,6 @@
 #include "agent/capture/capture.h"
 
+#include <inttypes.h>
 #include <sys/resource.h>
 
 #include "agent/delivery/host_clock.h"
@@ -190,5 +191,9 @@ struct error *capture_reload(Capture *capture, const struct record_settings *set
 struct error *capture_stop(Capture *capture)
 {
 	counters_disable(capture->counters, NULL);
-	return stream_finish(capture->stream, host_clock_now());
+	TRY(stream_finish(capture->stream, host_clock_now()));
+	if (ring_loss_missed_ticks(capture->loss))
+		log_info("the kernel's timer missed %" PRIu64 " ticks, which gave no sample",
+			 ring_loss_missed_ticks(capture->loss));
+	return NULL;
 }

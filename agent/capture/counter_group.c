@@ -36,6 +36,7 @@ static void clear_group(void *data)
 {
 	CounterGroup *group = data;
 	g_array_unref(group->counters);
+	g_clear_pointer(&group->pmu_types, g_array_unref);
 	g_ptr_array_unref(group->specs);
 }
 
@@ -44,9 +45,21 @@ void counter_group_unref(CounterGroup *group)
 	g_rc_box_release_full(group, clear_group);
 }
 
-static struct perf_event_attr attr_at_site(const struct event_spec *spec, bool leads,
+/* Without it, the kernel offers a generic event only to the first kind of core. */
+static uint64_t pmu_type_bits(CounterGroup *group, unsigned cpu)
+{
+	if (!group->pmu_types)
+		group->pmu_types = pmu_types_by_cpu(PMU_ROOT);
+	uint64_t type =
+		cpu < group->pmu_types->len ? g_array_index(group->pmu_types, uint32_t, cpu) : 0;
+	return type << PERF_PMU_TYPE_SHIFT;
+}
+
+static struct perf_event_attr attr_at_site(CounterGroup *group, unsigned member,
 					   const struct site *site)
 {
+	const struct event_spec *spec = group->specs->pdata[member];
+	bool leads = member == 0;
 	struct perf_event_attr attr = spec->attr;
 	attr.disabled = leads;
 	attr.enable_on_exec = leads && site->at_exec;
@@ -55,8 +68,7 @@ static struct perf_event_attr attr_at_site(const struct event_spec *spec, bool l
 		attr.sample_period = 0;
 	}
 	if (attr.type == PERF_TYPE_HARDWARE || attr.type == PERF_TYPE_HW_CACHE)
-		attr.config |= (uint64_t)pmu_type_of_cpu(PMU_ROOT, site->ring->cpu)
-			       << PERF_PMU_TYPE_SHIFT;
+		attr.config |= pmu_type_bits(group, site->ring->cpu);
 	return attr;
 }
 
@@ -70,7 +82,11 @@ static int open_yielding(const struct event_spec *spec, struct perf_event_attr a
 				   leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
 		if (fd >= 0 || (errno != EINVAL && errno != EOPNOTSUPP))
 			return fd;
-		if (spec->most_precise && attr.precise_ip)
+		/* The kernel lowers its maximum by itself when sampling takes too long. */
+		uint64_t max_frequency = kernel_max_frequency();
+		if (attr.freq && attr.sample_freq > max_frequency)
+			attr.sample_freq = max_frequency;
+		else if (spec->most_precise && attr.precise_ip)
 			attr.precise_ip--;
 		else if (attr.exclude_guest)
 			attr.exclude_guest = false;
@@ -86,7 +102,7 @@ static int open_member(CounterGroup *group, unsigned member, const struct site *
 	const struct event_spec *spec = group->specs->pdata[member];
 	struct open_counter counter = {
 		.identity = { .idx = site->ring_index, .cpu = site->ring->cpu, .tid = site->tid },
-		.fd = open_yielding(spec, attr_at_site(spec, member == 0, site), site, *leader_fd),
+		.fd = open_yielding(spec, attr_at_site(group, member, site), site, *leader_fd),
 		.member = member,
 	};
 	if (counter.fd < 0)

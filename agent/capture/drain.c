@@ -31,6 +31,7 @@ struct drain {
 	GMutex lock; /* over the rings' tails and what follows; held only for copying */
 	struct queue filling;
 	bool announced;
+	uint64_t *fills; /* for each ring: how often it was seen too full for the largest record */
 
 	struct queue taken;
 	uint8_t scratch[UINT16_MAX];
@@ -80,6 +81,13 @@ static size_t copy_selectively(Drain *drain, const struct ring *ring, size_t wai
 	return offset;
 }
 
+/* released is how much the ring held beyond what waits now. */
+static void check_fill(Drain *drain, unsigned index, size_t released)
+{
+	const struct ring *ring = &g_array_index(drain->rings, struct ring, index);
+	drain->fills[index] += released + ring_waiting(ring) + UINT16_MAX >= ring->size;
+}
+
 static void empty_rings(Drain *drain)
 {
 	struct queue *queue = &drain->filling;
@@ -93,6 +101,7 @@ static void empty_rings(Drain *drain)
 			size = copy_selectively(drain, ring, size);
 		}
 		ring_release(ring, size);
+		check_fill(drain, i, size);
 	}
 }
 
@@ -161,6 +170,7 @@ struct error *drain_start(GArray *rings, size_t capacity, Drain **drain)
 	g_mutex_init(&made->lock);
 	made->rings = rings;
 	made->capacity = capacity;
+	made->fills = g_new0(uint64_t, rings->len);
 	made->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	made->stop_fd = eventfd(0, EFD_CLOEXEC);
 	if (made->ready_fd < 0 || made->stop_fd < 0)
@@ -189,12 +199,22 @@ void drain_free(Drain *drain)
 	fd_close(drain->ready_fd);
 	fd_close(drain->stop_fd);
 	g_mutex_clear(&drain->lock);
+	g_free(drain->fills);
 	g_free(drain);
 }
 
 int drain_ready_fd(const Drain *drain)
 {
 	return drain->ready_fd;
+}
+
+uint64_t drain_count_fills(Drain *drain, unsigned ring_index)
+{
+	g_mutex_lock(&drain->lock);
+	check_fill(drain, ring_index, 0);
+	uint64_t fills = drain->fills[ring_index];
+	g_mutex_unlock(&drain->lock);
+	return fills;
 }
 
 struct batch drain_take(Drain *drain)

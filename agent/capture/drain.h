@@ -29,5 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
 /* Readable while records wait that the thread has drained. */
 int drain_ready_fd(const Drain *drain);
 
+/* A number that stays the same between two calls only if the ring had room all the time. */
+uint64_t drain_count_fills(Drain *drain, unsigned ring_index);
+
 /* Empties the rings once more, and hands over all that waits. */
 struct batch drain_take(Drain *drain);

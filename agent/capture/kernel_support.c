@@ -48,6 +48,11 @@ char *permission_advice(enum permission permission)
 			       permission);
 }
 
+uint64_t kernel_max_frequency(void)
+{
+	return kernel_setting("perf_event_max_sample_rate", DEFAULT_MAX_FREQUENCY);
+}
+
 static bool opens(const struct perf_event_attr *attr)
 {
 	g_auto(Fd) fd = perf_open(attr, 0, -1, -1, 0);
@@ -109,8 +114,7 @@ struct error *kernel_support_probe(struct kernel_support *support)
 	g_auto(Fd) host = perf_open(&attr, -1, sched_getcpu(), -1, 0);
 	*support = (struct kernel_support){
 		.whole_host = host >= 0,
-		.max_frequency =
-			kernel_setting("perf_event_max_sample_rate", DEFAULT_MAX_FREQUENCY),
+		.max_frequency = kernel_max_frequency(),
 	};
 	probe_attr_bits(support);
 	probe_cycles(support);

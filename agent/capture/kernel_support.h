@@ -21,6 +21,8 @@ struct kernel_support {
 /* Fails, with the way out, where this user can record nothing at all. */
 struct error *kernel_support_probe(struct kernel_support *support);
 
+uint64_t kernel_max_frequency(void);
+
 /* All zero where the kernel offers no conversion. */
 struct time_conv kernel_time_conv(void);
 

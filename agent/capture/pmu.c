@@ -40,19 +40,25 @@ struct error *pmu_select(const char *root, const char *pmu, struct event_spec *s
 	return spec->cpus ? NULL : read_cpus(root, pmu, "cpumask", &spec->cpus);
 }
 
-uint32_t pmu_type_of_cpu(const char *root, int cpu)
+GArray *pmu_types_by_cpu(const char *root)
 {
-	uint32_t type = 0;
+	GArray *types = g_array_new(false, true, sizeof(uint32_t));
 	unsigned kinds = 0;
 	g_auto(GStrv) pmus = kernel_directory_names("%s", root);
 	for (char **pmu = pmus; *pmu; pmu++) {
 		g_autoptr(GArray) cpus = NULL;
 		error_free(read_cpus(root, *pmu, "cpus", &cpus));
-		kinds += cpus != NULL;
-		if (cpus && cpus_contain(cpus, cpu))
-			type = read_type(root, *pmu);
+		if (!cpus)
+			continue;
+		kinds++;
+		uint32_t type = read_type(root, *pmu);
+		for (unsigned i = 0; i < cpus->len; i++) {
+			unsigned cpu = g_array_index(cpus, int, i);
+			g_array_set_size(types, MAX(types->len, cpu + 1));
+			g_array_index(types, uint32_t, cpu) = type;
+		}
 	}
-	return kinds > 1 ? type : 0;
+	return kinds > 1 ? types : g_array_set_size(types, 0);
 }
 
 struct error *event_term_number(const struct event_term *term, uint64_t *number)

@@ -16,8 +16,8 @@ struct error *pmu_select(const char *root, const char *pmu, struct event_spec *s
 struct error *pmu_apply_term(const char *root, const char *pmu, const struct event_term *term,
 			     struct perf_event_attr *attr);
 
-/* Where CPUs are of several kinds, each with its own PMU, the type of this one's. Else 0. */
-uint32_t pmu_type_of_cpu(const char *root, int cpu);
+/* Where CPUs are of several kinds, each with its own PMU: its uint32_t type, by CPU. Else empty. */
+GArray *pmu_types_by_cpu(const char *root);
 
 /* A decimal or 0x number. A bare word is 1. */
 struct error *event_term_number(const struct event_term *term, uint64_t *number);

@@ -7,6 +7,7 @@ struct ledger {
 	uint64_t next_writer; /* the id in the latest LOST record */
 	uint64_t announced;   /* by LOST records */
 	uint64_t reported;
+	uint64_t fills, earlier_fills; /* drain_count_fills() ahead of this reading and the last */
 	uint64_t advanced; /* reported on the word of LOST records, and not yet seen in a counter */
 };
 
@@ -14,6 +15,7 @@ struct ring_loss {
 	bool lost_counters;
 	unsigned ring_count;
 	struct ledger *rings;
+	uint64_t missed_ticks;
 };
 
 struct report {
@@ -58,6 +60,15 @@ struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const str
 	return NULL;
 }
 
+static bool missed_only_ticks(const struct ledger *ring, const CounterGroup *group,
+			      const struct open_counter *counter, Drain *drain)
+{
+	const struct event_spec *spec = group->specs->pdata[counter->member];
+	return spec->attr.type == PERF_TYPE_SOFTWARE &&
+	       spec->attr.config <= PERF_COUNT_SW_TASK_CLOCK &&
+	       drain_count_fills(drain, counter->identity.idx) == ring->earlier_fills;
+}
+
 static struct error *report_group(RingLoss *loss, const CounterGroup *group, struct report *report)
 {
 	for (unsigned i = 0; i < group->counters->len; i++) {
@@ -69,6 +80,10 @@ static struct error *report_group(RingLoss *loss, const CounterGroup *group, str
 			continue;
 		uint64_t count = lost - counter->lost;
 		counter->lost = lost;
+		if (missed_only_ticks(ring, group, counter, report->counters->buffers->drain)) {
+			loss->missed_ticks += count;
+			continue;
+		}
 		if (counter_group_hides_loss(group)) {
 			uint64_t known = MIN(count, ring->advanced);
 			ring->advanced -= known;
@@ -126,8 +141,15 @@ struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pip
 			       uint64_t time, bool *sideband)
 {
 	bool any = false;
-	for (unsigned i = 0; i < loss->ring_count; i++)
-		any |= loss->rings[i].noted |= all;
+	for (unsigned i = 0; i < loss->ring_count; i++) {
+		struct ledger *ring = &loss->rings[i];
+		ring->noted |= all;
+		if (!ring->noted)
+			continue;
+		any = true;
+		ring->earlier_fills = ring->fills;
+		ring->fills = drain_count_fills(counters->buffers->drain, i);
+	}
 	if (!any)
 		return NULL;
 
@@ -141,4 +163,9 @@ struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pip
 		TRY(report_unexplained(loss, i, &report));
 	*sideband |= report.sideband;
 	return NULL;
+}
+
+uint64_t ring_loss_missed_ticks(const RingLoss *loss)
+{
+	return loss->missed_ticks;
 }

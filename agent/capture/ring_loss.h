@@ -22,3 +22,9 @@ struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const str
  */
 struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pipeline *pipeline,
 			       uint64_t time, bool *sideband);
+
+/*
+ * Some kernels also add to a clock's counter of loss the ticks that its timer came too late for.
+ * They made no record, so while a ring has always had room they are counted here instead.
+ */
+uint64_t ring_loss_missed_ticks(const RingLoss *loss);

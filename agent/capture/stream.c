@@ -62,9 +62,11 @@ static void seal(void *context, struct envelope *envelope)
 	getrusage(RUSAGE_SELF, &usage);
 	envelope->anchor = host_clock_anchor();
 	json_decref(envelope->status);
-	envelope->status = json_pack("{s:s, s:f, s:o}", "version", PERFLEET_VERSION, "cpu_seconds",
-				     seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime),
-				     "rss_bytes", json_count(resident_bytes()));
+	envelope->status =
+		json_pack("{s:s, s:f, s:o, s:o}", "version", PERFLEET_VERSION, "cpu_seconds",
+			  seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime), "rss_bytes",
+			  json_count(resident_bytes()), "missed_timer_ticks",
+			  json_count(ring_loss_missed_ticks(stream->parts.loss)));
 	delivery_add_status(stream->parts.delivery, envelope->status);
 }
 

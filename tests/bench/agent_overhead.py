@@ -8,6 +8,7 @@ account of the recorder holds nothing else. The agent sends to a collector on lo
 import argparse
 import os
 import platform
+import re
 import signal
 import statistics
 import sys
@@ -33,6 +34,7 @@ class Run:
     peak_rss: int
     samples: int = 0
     lost: int = 0
+    missed_ticks: int = 0
 
 
 @dataclass
@@ -48,6 +50,12 @@ CASES = [Case("99 Hz", 99), Case("10 kHz", 10000), Case("idle target", 99, idle=
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, from the kernel's CPU clock of the process."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def peak_rss(pid: int) -> int:
+    """0 once it has ended. wait4 would give at least this script's own, which exec passes on."""
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 if found else 0
 
 
 def is_settled(pid: int) -> bool:
@@ -67,11 +75,17 @@ def measure(lab: Lab, case: Case, seconds: float, start: Callable[[int], Process
     target.signal(signal.SIGSTOP)
     at_end = cpu_seconds(recorder.pid)
 
+    peak = peak_rss(recorder.pid)
     recorder.signal(signal.SIGINT)
+    while latest := peak_rss(recorder.pid):
+        peak = latest
+        time.sleep(0.002)
     _, status, usage = os.wait4(recorder.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, -signal.SIGINT), recorder
     target.kill()
-    return Run(usage.ru_utime + usage.ru_stime, at_end - at_start, usage.ru_maxrss * 1024)
+    missed = re.search(r"missed (\d+) ticks", recorder.stderr)
+    return Run(usage.ru_utime + usage.ru_stime, at_end - at_start, peak,
+               missed_ticks=int(missed[1]) if missed else 0)
 
 
 def run_agent(lab: Lab, collector: Collector, case: Case, seconds: float) -> Run:
@@ -106,15 +120,15 @@ def cpu_cells(ours: list[float], theirs: list[float]) -> str:
 
 def print_table(results: dict[str, tuple[list[Run], list[Run]]]) -> None:
     print("| case | agent's CPU | perf's | ratio | agent's, while recording | perf's | ratio "
-          "| agent's peak RSS | perf's | agent's samples | lost |")
-    print("|---" * 11 + "|")
+          "| agent's peak RSS | perf's | agent's samples | lost | missed ticks |")
+    print("|---" * 12 + "|")
     for name, (ours, theirs) in results.items():
         print(f"| {name} | {cpu_cells([r.cpu for r in ours], [r.cpu for r in theirs])} "
               f"| {cpu_cells([r.recording_cpu for r in ours], [r.recording_cpu for r in theirs])} "
               f"| {max(r.peak_rss for r in ours) / MB:.0f} MB "
               f"| {max(r.peak_rss for r in theirs) / MB:.0f} MB "
               f"| {statistics.median_low(r.samples for r in ours):,} "
-              f"| {sum(r.lost for r in ours):,} |")
+              f"| {sum(r.lost for r in ours):,} | {sum(r.missed_ticks for r in ours):,} |")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Live recordings whose truth is known to the last sample: loss, groups, sleeps and reloads."""
 
 import signal
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -22,6 +23,11 @@ def require_support(agent, line):
         pytest.skip(f"needs a kernel with {line}")
 
 
+def hold(recorder):
+    recorder.signal(signal.SIGSTOP)
+    wait_until(lambda: "State:\tT" in Path(f"/proc/{recorder.pid}/status").read_text(), "a stop")
+
+
 def test_a_period_counts_every_so_many(agent):
     agent.record("-c", 1, "-e", SYSCALL_EVENT, "-c", 100, "-e", EXIT_EVENT,
                  command=["taskset", "-c", "0", *workload("syscalls", 5000)])
@@ -35,8 +41,7 @@ def test_what_a_stopped_agent_loses_is_counted_for_each_event(agent, processes):
     caller = processes.start_gated(workload("syscalls", 20000, 2))
     recorder = agent.start_recording("-m", 1, "-e", f"{SYSCALL_EVENT},{EXIT_EVENT}",
                                      "-p", caller.pid)
-    recorder.signal(signal.SIGSTOP)
-    wait_until(lambda: "State:\tT" in open(f"/proc/{recorder.pid}/status").read(), "a stop")
+    hold(recorder)
     caller.open_gate().wait()
     recorder.stop(signal.SIGCONT)
 
@@ -54,6 +59,18 @@ def test_loss_in_both_counters_and_lost_records_counts_once(agent):
     assert spooled.totals(agent, "lost_events").total() > 0
 
 
+def test_a_clock_loses_only_to_a_full_ring(lab, processes):
+    """At this speed the timer misses ticks, which some kernels count as loss."""
+    for pages, full in ((1024, False), (32, True)):
+        agent, busy = lab.agent("alpha"), processes.start_gated(workload("split", 0.3))
+        recorder = agent.start_recording("-m", pages, "-f", 20000, "-e", "cpu-clock:u",
+                                         "-p", busy.pid)
+        hold(recorder)
+        busy.open_gate().wait()
+        recorder.stop(signal.SIGCONT)
+        assert (spooled.totals(agent, "lost_events")["cpu-clock:u"] > 0) == full
+
+
 def test_a_process_whose_mappings_were_lost_is_named_again(agent, processes, perf):
     calls, split = workload("syscalls", 1000), workload("split", 600)
     shell = processes.start(
@@ -62,8 +79,7 @@ def test_a_process_whose_mappings_were_lost_is_named_again(agent, processes, per
     shell.wait_for("^ready$", "stdout")
     recorder = agent.start_recording("-m", 1, "--chunk-seconds", 0.3, "-e", SYSCALL_EVENT,
                                      "-e", "cpu-clock/freq=99/u", "-p", shell.pid)
-    recorder.signal(signal.SIGSTOP)
-    wait_until(lambda: "State:\tT" in open(f"/proc/{recorder.pid}/status").read(), "a stop")
+    hold(recorder)
     shell.open_gate().wait_for("ready\nready", "stdout")
     recorder.signal(signal.SIGCONT)
     shell.open_gate()

@@ -113,8 +113,10 @@ static void pmus_count_on_their_own_cpus(void **state)
 	assert_false(event_spec_counts_on(specs->pdata[0], 2));
 	assert_true(event_spec_counts_on(specs->pdata[1], 0));
 	assert_false(event_spec_counts_on(specs->pdata[1], 1));
-	assert_int_equal(pmu_type_of_cpu(*state, 1), 4);
-	assert_int_equal(pmu_type_of_cpu(*state, 3), 10);
+	g_autoptr(GArray) types = pmu_types_by_cpu(*state);
+	static const uint32_t expected[] = { 4, 4, 10, 10, 4 };
+	assert_int_equal(types->len, G_N_ELEMENTS(expected));
+	assert_memory_equal(types->data, expected, sizeof(expected));
 }
 
 static GPtrArray *plan(const char *events, struct plan_options options,
