@@ -286,6 +286,7 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	TRY(take_records(stream, limit));
 	merge_hold(stream->parts.counters->buffers->merge);
 	TRY(report_loss(stream, false));
+	stream->busy |= modules_sweep(stream->parts.modules);
 	return redescribe_if_due(stream);
 }
 

@@ -2,14 +2,60 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <zlib.h>
 
+#include "shared/cursor.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 
 #define DEBUG_DIRECTORY "/usr/lib/debug"
 
-/* Takes fd, which may be -1, and gives it back if it is the right file. */
-static int debug_file_check(int candidate, const struct module_id *module)
+enum {
+	CHECKSUM_BLOCK = 128 << 10,
+	CHECKSUMMED_BYTES_MAX = 1 << 30,
+};
+
+/* What a binary says of its debug file. */
+typedef struct debug_link {
+	const struct module_id *module;
+	char *name; /* from .gnu_debuglink, like the checksum; or NULL */
+	uint32_t checksum;
+} DebugLink;
+
+static void debug_link_clear(struct debug_link *link)
+{
+	g_free(link->name);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DebugLink, debug_link_clear)
+
+static struct debug_link debug_link_read(Elf *elf, const struct module_id *module)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = elf_section_named(elf, ".gnu_debuglink", &header);
+	if (!section || header.sh_size > PATH_MAX)
+		return (struct debug_link){ module };
+	struct cursor cursor = cursor_over(elf_section_bytes(section));
+	const char *name = cursor_string(&cursor);
+	cursor_span(&cursor, -cursor.offset % 4);
+	uint32_t checksum = cursor_u32(&cursor);
+	bool usable = !cursor.overrun && !strchr(name, '/');
+	return (struct debug_link){ module, usable ? g_strdup(name) : NULL, checksum };
+}
+
+static bool file_has_checksum(int fd, uint32_t expected)
+{
+	g_autofree uint8_t *block = g_malloc(CHECKSUM_BLOCK);
+	uLong checksum = 0;
+	ssize_t size = -1;
+	for (off_t at = 0;
+	     at < CHECKSUMMED_BYTES_MAX && (size = pread(fd, block, CHECKSUM_BLOCK, at)) > 0;
+	     at += size)
+		checksum = crc32(checksum, block, size);
+	return size == 0 && checksum == expected;
+}
+
+/* Takes candidate, which may be -1, and gives it back if it is the right file. */
+static int debug_file_check(int candidate, const struct debug_link *link)
 {
 	g_auto(Fd) fd = candidate;
 	if (fd < 0)
@@ -20,27 +66,17 @@ static int debug_file_check(int candidate, const struct module_id *module)
 	if (err || !elf_section_of_type(elf, SHT_SYMTAB, &header))
 		return -1;
 	struct module_id id = elf_file_build_id(elf);
-	return build_ids_match(&id, module) ? g_steal_fd(&fd) : -1;
+	bool right = link->module->kind == MODULE_BUILD_ID
+			     ? build_ids_match(&id, link->module)
+			     : link->name && file_has_checksum(fd, link->checksum);
+	return right ? g_steal_fd(&fd) : -1;
 }
 
-/* The file name in .gnu_debuglink, or NULL. */
-static char *debug_link(Elf *elf)
-{
-	GElf_Shdr header;
-	Elf_Scn *section = elf_section_named(elf, ".gnu_debuglink", &header);
-	if (!section || header.sh_size > PATH_MAX)
-		return NULL;
-	struct span link = elf_section_bytes(section);
-	g_autofree char *name = g_strndup((const char *)link.data, link.size);
-	return name && !strchr(name, '/') ? g_steal_pointer(&name) : NULL;
-}
-
-static GPtrArray *debug_paths(const struct sighting *sighting, Elf *elf,
-			      const struct module_id *module)
+static GPtrArray *debug_paths(const struct sighting *sighting, const struct debug_link *link)
 {
 	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
 	char hex[MODULE_HEX_SIZE];
-	module_id_hex(module, hex);
+	module_id_hex(link->module, hex);
 	g_ptr_array_add(paths,
 			g_strdup_printf(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", hex, hex + 2));
 	if (sighting->path[0] != '/')
@@ -48,11 +84,11 @@ static GPtrArray *debug_paths(const struct sighting *sighting, Elf *elf,
 
 	g_autofree char *path = sighting_plain_path(sighting);
 	g_autofree char *directory = g_path_get_dirname(path);
-	g_autofree char *link = debug_link(elf);
-	if (link) {
-		g_ptr_array_add(paths, g_build_filename(directory, link, NULL));
-		g_ptr_array_add(paths, g_build_filename(directory, ".debug", link, NULL));
-		g_ptr_array_add(paths, g_build_filename(DEBUG_DIRECTORY, directory, link, NULL));
+	if (link->name) {
+		g_ptr_array_add(paths, g_build_filename(directory, link->name, NULL));
+		g_ptr_array_add(paths, g_build_filename(directory, ".debug", link->name, NULL));
+		g_ptr_array_add(paths,
+				g_build_filename(DEBUG_DIRECTORY, directory, link->name, NULL));
 	}
 	g_ptr_array_add(paths, g_strconcat(DEBUG_DIRECTORY, path, ".debug", NULL));
 	g_ptr_array_add(paths, g_strconcat(DEBUG_DIRECTORY, path, NULL));
@@ -88,26 +124,26 @@ int debug_file_find(const struct sighting *sighting, const struct binary *binary
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(binary->fd, &elf);
 	GElf_Shdr header;
-	if (err || module->kind != MODULE_BUILD_ID ||
-	    (elf_section_of_type(elf, SHT_SYMTAB, &header) &&
-	     elf_section_named(elf, ".debug_info", &header)))
+	if (err || (elf_section_of_type(elf, SHT_SYMTAB, &header) &&
+		    elf_section_named(elf, ".debug_info", &header)))
 		return -1;
 
-	g_autoptr(GPtrArray) paths = debug_paths(sighting, elf, module);
+	g_auto(DebugLink) link = debug_link_read(elf, module);
+	g_autoptr(GPtrArray) paths = debug_paths(sighting, &link);
 	int fd = -1;
 	if (sighting->imported) {
 		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
 		for (guint i = 0; fd < 0 && i < paths->len; i++)
-			fd = debug_file_check(access_open_regular(paths->pdata[i]), module);
+			fd = debug_file_check(access_open_regular(paths->pdata[i]), &link);
 		return fd;
 	}
 	g_auto(Fd) their_root = access_open_root(sighting->pid);
 	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
 	for (guint i = 0; fd < 0 && i < paths->len; i++) {
-		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), module);
+		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), &link);
 		if (fd < 0)
 			fd = debug_file_check(debug_file_open(binary, our_root, paths->pdata[i]),
-					      module);
+					      &link);
 	}
 	return fd;
 }

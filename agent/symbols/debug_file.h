@@ -3,6 +3,7 @@
 
 #include "agent/symbols/binary.h"
 
-/* A descriptor of a file with symbols and module's build-id, or -1. */
+/* A descriptor of a file with symbols and module's build-id (or else its link's checksum), or -1.
+ */
 int debug_file_find(const struct sighting *sighting, const struct binary *binary,
 		    const struct module_id *module);

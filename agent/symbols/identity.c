@@ -71,12 +71,6 @@ struct module_id identity_of_file(int fd)
 	return identity_read(fd, true);
 }
 
-bool identity_matches(int fd, const struct module_id *module)
-{
-	struct module_id id = identity_read(fd, module->kind == MODULE_CONTENT_HASH);
-	return build_ids_match(&id, module);
-}
-
 static guint version_hash(gconstpointer version)
 {
 	return XXH3_64bits(version, sizeof(struct file_version));
@@ -124,13 +118,15 @@ static struct module_id identities_read(Identities *identities, int fd, const st
 	return fresh.module;
 }
 
-bool identities_match(Identities *identities, int fd, const struct module_id *module)
+bool file_holds_module(void *context, int fd)
 {
+	const struct wanted_module *wanted = context;
+	bool hashed = wanted->module->kind == MODULE_CONTENT_HASH;
 	struct stat file;
-	if (module->kind != MODULE_CONTENT_HASH || fstat(fd, &file) != 0)
-		return identity_matches(fd, module);
-	struct module_id id = identities_read(identities, fd, &file);
-	return build_ids_match(&id, module);
+	struct module_id id = hashed && wanted->identities && fstat(fd, &file) == 0
+				      ? identities_read(wanted->identities, fd, &file)
+				      : identity_read(fd, hashed);
+	return build_ids_match(&id, wanted->module);
 }
 
 static bool is_same_inode(const struct stat *file, const struct mmap_record *mmap)

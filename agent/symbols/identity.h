@@ -6,9 +6,6 @@
 /* Unidentified for what is no ELF file, or has no build-id and is too large to hash. */
 struct module_id identity_of_file(int fd);
 
-/* Whether fd holds module. It hashes only where module is a hash. */
-bool identity_matches(int fd, const struct module_id *module);
-
 /* Remembers the ids of recently seen files. */
 typedef struct identities Identities;
 Identities *identities_new(void);
@@ -17,5 +14,10 @@ void identities_free(Identities *identities);
 /* The id of what a record without one maps, in a process of this host. */
 struct module_id identities_find(Identities *identities, const struct mmap_record *mmap);
 
-/* identity_matches(), from memory where possible. */
-bool identities_match(Identities *identities, int fd, const struct module_id *module);
+struct wanted_module {
+	const struct module_id *module;
+	Identities *identities; /* spares hashing a file again; NULL on other threads */
+};
+
+/* A file_test, whose context is a struct wanted_module. */
+bool file_holds_module(void *context, int fd);

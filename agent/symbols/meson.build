@@ -7,6 +7,9 @@ agent_sources += files(
   'kallsyms.c',
   'kernel.c',
   'modules.c',
+  'newcomers.c',
   'offer.c',
   'slim.c',
 )
+
+agent_libraries += [dependency('zlib')]

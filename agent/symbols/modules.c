@@ -4,6 +4,7 @@
 
 #include "agent/symbols/bpf_programs.h"
 #include "agent/symbols/kernel.h"
+#include "agent/symbols/newcomers.h"
 #include "agent/symbols/offer.h"
 #include "shared/log.h"
 
@@ -27,6 +28,7 @@ struct modules {
 	Delivery *delivery;
 	bool imported;
 	Identities *identities;
+	Newcomers *newcomers;
 	GHashTable *offered; /* struct offered, as a set by module */
 	struct kernel_text text;
 	struct error *text_error; /* why text is unknown */
@@ -61,6 +63,7 @@ Modules *modules_new(Delivery *delivery, bool imported)
 		.identities = identities_new(),
 		.offered = g_hash_table_new_full(module_hash, module_equal, offered_free, NULL),
 	};
+	modules->newcomers = newcomers_new(modules->identities);
 	return modules;
 }
 
@@ -68,17 +71,34 @@ void modules_free(Modules *modules)
 {
 	if (!modules)
 		return;
+	newcomers_free(modules->newcomers);
 	identities_free(modules->identities);
 	g_hash_table_unref(modules->offered);
 	g_clear_pointer(&modules->text_error, error_free);
 	g_free(modules);
 }
 
+static bool modules_lack(const Modules *modules, const struct module_id *module)
+{
+	const struct offered *offered = g_hash_table_lookup(modules->offered, module);
+	return module->size && (!offered || g_atomic_int_get(&offered->outcome->failed));
+}
+
 void modules_identify(Modules *modules, struct mmap_record *mmap)
 {
-	if (!modules->imported && mmap->module.kind == MODULE_UNIDENTIFIED &&
-	    mmap->pid != PERF_NO_ID)
+	if (modules->imported || mmap->pid == PERF_NO_ID)
+		return;
+	/* /proc, which tells of programs that were running already, gives neither. */
+	bool just_mapped = mmap->module.size || mmap->inode_generation;
+	if (!mmap->module.size)
 		mmap->module = identities_find(modules->identities, mmap);
+	if (just_mapped && modules_lack(modules, &mmap->module))
+		newcomers_add(modules->newcomers, mmap);
+}
+
+bool modules_sweep(Modules *modules)
+{
+	return newcomers_sweep(modules->newcomers);
 }
 
 static void modules_tell_of_kernel(Modules *modules)
@@ -126,9 +146,16 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 		g_hash_table_remove_all(modules->offered);
 	g_hash_table_add(modules->offered, offered);
 
+	struct offer_request request = {
+		.pid = pid,
+		.mapping = mapping,
+		.imported = modules->imported,
+		.binary = newcomers_take(modules->newcomers, &mapping->module),
+		.identities = modules->identities,
+		.outcome = offered->outcome,
+	};
 	struct symbol_offer offer;
-	if (offer_prepare(modules->identities, pid, mapping, modules->imported, offered->outcome,
-			  &offer))
+	if (offer_prepare(&request, &offer))
 		delivery_offer_symbols(modules->delivery, &offer);
 	else
 		offered->outcome->failed = true;

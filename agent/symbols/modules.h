@@ -15,6 +15,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Modules, modules_free)
 void modules_identify(Modules *modules, struct mmap_record *mmap);
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping);
 
+/* Closes files that were held in case of a sample. While it returns true, call it every second. */
+bool modules_sweep(Modules *modules);
+
 /* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
 void modules_describe_kernel(Modules *modules, GByteArray *out);
 

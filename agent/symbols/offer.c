@@ -30,7 +30,8 @@ struct offer {
 	struct binary binary;
 	bool held; /* binary.fd counts in held_files */
 	struct offer_outcome *outcome;
-	Identities *identities; /* only while it is prepared: they are not thread-safe */
+	struct wanted_module wanted;
+	struct file_test test; /* for wanted */
 };
 
 /* Offers outlive whoever made them, and the limit on descriptors is the whole process's. */
@@ -43,19 +44,11 @@ static bool may_hold_file(void)
 	       atomic_load(&held_files) < MIN(limit.rlim_cur / 4, HELD_FILES_MAX);
 }
 
-/* A file_test. */
-static bool holds_module(void *context, int fd)
-{
-	struct offer *offer = context;
-	return offer->identities ? identities_match(offer->identities, fd, &offer->module)
-				 : identity_matches(fd, &offer->module);
-}
-
 static bool offer_find_cached(struct offer *offer, const char *entry)
 {
 	g_autofree char *path = perf_cache_path(&offer->module, entry);
 	g_auto(Fd) fd = access_open_regular(path);
-	if (fd < 0 || !holds_module(offer, fd))
+	if (fd < 0 || !file_holds_module(&offer->wanted, fd))
 		return false;
 	offer->binary.fd = g_steal_fd(&fd);
 	return true;
@@ -63,8 +56,7 @@ static bool offer_find_cached(struct offer *offer, const char *entry)
 
 static bool offer_find_binary(struct offer *offer)
 {
-	if (binary_find(&offer->sighting, &(struct file_test){ holds_module, offer },
-			&offer->binary))
+	if (binary_find(&offer->sighting, &offer->test, &offer->binary))
 		return true;
 	return offer->sighting.imported &&
 	       (offer_find_cached(offer, "elf") || offer_find_cached(offer, "vdso"));
@@ -73,12 +65,11 @@ static bool offer_find_binary(struct offer *offer)
 static struct error *offer_write_binary(struct offer *offer, int fd)
 {
 	if (offer->binary.fd < 0 && !offer_find_binary(offer) &&
-	    !binary_search_containers(&offer->sighting, &(struct file_test){ holds_module, offer },
-				      &offer->binary))
+	    !binary_search_containers(&offer->sighting, &offer->test, &offer->binary))
 		return error_new(ERROR_NOT_FOUND,
 				 "the file is gone, has changed, or is closed to its process");
 	/* An open file can still be overwritten in place. */
-	if (!holds_module(offer, offer->binary.fd))
+	if (!file_holds_module(&offer->wanted, offer->binary.fd))
 		return error_new(ERROR_NOT_FOUND, "the file has changed since it ran");
 	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
 	return slim_write(offer->binary.fd, debug, &offer->module, fd);
@@ -129,7 +120,7 @@ static bool offer_prepare_image(struct offer *offer)
 static bool offer_prepare_binary(struct offer *offer)
 {
 	offer->source = SOURCE_BINARY;
-	bool found = offer_find_binary(offer);
+	bool found = offer->binary.fd >= 0 || offer_find_binary(offer);
 	offer->held = found && may_hold_file();
 	if (offer->held)
 		atomic_fetch_add(&held_files, 1);
@@ -153,24 +144,25 @@ static bool offer_prepare_source(struct offer *offer, const struct mapping *mapp
 	return !offer->sighting.imported || kernel_has_module(&offer->module);
 }
 
-bool offer_prepare(Identities *identities, uint32_t pid, const struct mapping *mapping,
-		   bool imported, struct offer_outcome *outcome, struct symbol_offer *prepared)
+bool offer_prepare(const struct offer_request *request, struct symbol_offer *prepared)
 {
+	const struct mapping *mapping = request->mapping;
 	struct offer *offer = g_new(struct offer, 1);
 	char *path = g_strdup(mapping->path);
 	*offer = (struct offer){
 		.module = mapping->module,
-		.sighting = { pid, mapping->start, mapping->end, path, imported },
+		.sighting = { request->pid, mapping->start, mapping->end, path, request->imported },
 		.path = path,
-		.binary = { .fd = -1 },
-		.outcome = g_atomic_rc_box_acquire(outcome),
-		.identities = identities,
+		.binary = request->binary,
+		.outcome = g_atomic_rc_box_acquire(request->outcome),
+		.wanted = { &offer->module, request->identities },
+		.test = { file_holds_module, &offer->wanted },
 	};
 	if (!offer_prepare_source(offer, mapping)) {
 		offer_release(offer);
 		return false;
 	}
-	offer->identities = NULL;
+	offer->wanted.identities = NULL;
 	*prepared = (struct symbol_offer){ mapping->module, offer_write, offer_release, offer };
 	return true;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/delivery/delivery.h"
+#include "agent/symbols/binary.h"
 #include "agent/symbols/identity.h"
 #include "shared/perf/machine.h"
 
@@ -11,6 +12,14 @@ struct offer_outcome {
 	int failed; /* atomic: the symbols were wanted and could not be written */
 };
 
-/* Prepares *offer. False if this host is known not to have the module. */
-bool offer_prepare(Identities *identities, uint32_t pid, const struct mapping *mapping,
-		   bool imported, struct offer_outcome *outcome, struct symbol_offer *offer);
+struct offer_request {
+	uint32_t pid;
+	const struct mapping *mapping;
+	bool imported;
+	struct binary binary; /* if it is open already; the offer takes its fd, which may be -1 */
+	Identities *identities;
+	struct offer_outcome *outcome;
+};
+
+/* False if this host is known not to have the module. */
+bool offer_prepare(const struct offer_request *request, struct symbol_offer *offer);

@@ -29,6 +29,11 @@ def stored_bytes(collector):
     return b"".join(file.read_bytes() for file in collector.data.rglob("symbols/*"))
 
 
+def holds(process, file):
+    links = subprocess.run(["ls", "-l", f"/proc/{process.pid}/fd"], capture_output=True, text=True)
+    return str(file) in links.stdout
+
+
 def in_container(directory, mount_point, script):
     """A command in its own namespaces, where mount_point has the files of directory."""
     machine.require_root("namespaces")
@@ -92,11 +97,31 @@ def test_binary_replaced_while_it_runs(request, lab, collector, user, id_flag, p
 
 
 @IDS
-def test_binary_that_is_deleted_as_it_starts(lab, agent, collector, id_flag):
-    source = SPIN.replace("char byte;", "char byte; unlink(argv[0]);")
-    agent.record(*FAST, to=collector,
-                 command=[build_c(lab.directory / "program", source, id_flag), 500])
+def test_binary_that_is_gone_before_its_samples_are_read(lab, agent, collector, id_flag):
+    binary = build_c(lab.directory / "program", SPIN, id_flag)
+    shell = lab.processes.start(["sh", "-c", f"read gate; {binary} --gate 100; exec sleep 600"],
+                                stdin=subprocess.PIPE)
+    recorder = agent.start_recording(*FAST, "-p", shell.pid, to=collector)
+    shell.open_gate().wait_for("ready", "stdout")
+    wait_until(lambda: holds(recorder, binary) or b"own_work" in stored_bytes(collector),
+               "the agent to open the binary")
+    recorder.signal(signal.SIGSTOP)
+    binary.unlink()
+    shell.open_gate()
+    wait_until(lambda: Path(f"/proc/{shell.pid}/comm").read_text() == "sleep\n", "its end")
+    recorder.signal(signal.SIGCONT)
+    wait_until(lambda: not holds(recorder, binary), "the agent to close it")
+    recorder.stop()
     assert hottest(collector) == "own_work"
+
+
+def test_debug_link_without_a_build_id(lab, agent, collector):
+    right, wrong = (build_c(lab.directory / name, SPIN, f"-DNAME={name}_work", NO_ID)
+                    for name in ("right", "wrong"))
+    shutil.copy(split_debug(right, link=True), split_debug(wrong, link=True))
+    agent.record(*FAST, to=collector, command=["sh", "-c", f"{right} 50; {wrong} 50"])
+    assert hottest(collector, match='{comm="right"}') == "right_work"
+    assert "0x" in hottest(collector, match='{comm="wrong"}')
 
 
 @pytest.mark.parametrize("how, id_flag", [

@@ -1,0 +1,22 @@
+/*
+ * Binaries that were mapped a moment ago, held open in case they are sampled. Samples are read up
+ * to a second late, and by then a short program may have ended and been deleted.
+ */
+#pragma once
+
+#include "agent/symbols/binary.h"
+#include "agent/symbols/identity.h"
+
+typedef struct newcomers Newcomers;
+
+Newcomers *newcomers_new(Identities *identities);
+void newcomers_free(Newcomers *newcomers);
+
+/* Does nothing if the module is held already, or too many are. */
+void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap);
+
+/* The caller closes its fd, which is -1 if the module is not held. */
+struct binary newcomers_take(Newcomers *newcomers, const struct module_id *module);
+
+/* Closes the old ones, since an open file keeps its file system mounted. True if any are left. */
+bool newcomers_sweep(Newcomers *newcomers);
