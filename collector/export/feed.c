@@ -26,14 +26,37 @@ static uint64_t time_of(const struct record *record)
 	return load_u64(record->bytes.data + offset);
 }
 
-/* When a process was last sampled, and last changed. */
-struct history {
-	uint64_t sampled, changed;
+enum {
+	RECENT_MAPPINGS = 16
 };
 
-static struct history *history_of(GHashTable *histories, const uint8_t *pid)
+struct recent_mapping {
+	uint64_t time, start, size;
+};
+
+/* When a process or a thread was last sampled, and last changed. */
+struct history {
+	uint64_t sampled, changed;
+	uint64_t mapped;  /* a process's last MMAP2 */
+	GArray *mappings; /* its last few, which change only the frames in them; or NULL */
+};
+
+struct histories {
+	const EventTable *events;
+	GHashTable *processes, *threads;
+};
+
+static void history_free(void *data)
 {
-	void *key = GUINT_TO_POINTER(load_u32(pid));
+	struct history *history = data;
+
+	g_clear_pointer(&history->mappings, g_array_unref);
+	g_free(history);
+}
+
+static struct history *history_of(GHashTable *histories, const uint8_t *id)
+{
+	void *key = GUINT_TO_POINTER(load_u32(id));
 	struct history *history = g_hash_table_lookup(histories, key);
 
 	if (!history) {
@@ -43,26 +66,102 @@ static struct history *history_of(GHashTable *histories, const uint8_t *pid)
 	return history;
 }
 
-static void hold_in_order(GHashTable *histories, const struct record *record, uint64_t *time)
+static void hold_use(struct history *history, uint64_t *time)
+{
+	*time = MAX(*time, history->changed);
+	history->sampled = MAX(history->sampled, *time);
+}
+
+static void hold_change(struct history *history, uint64_t *time)
+{
+	*time = MAX(MAX(*time, history->mapped), MAX(history->sampled, history->changed));
+	history->changed = *time;
+}
+
+/* A return address may lie just past the end. */
+static bool has_frame_in(const struct sample *sample, const struct recent_mapping *mapping)
+{
+	for (size_t i = 0; i < sample_depth(sample); i++) {
+		if (sample_entry(sample, i) - mapping->start <= mapping->size)
+			return true;
+	}
+	return sample->ip - mapping->start <= mapping->size;
+}
+
+static void hold_sample(struct histories *histories, const struct record *record, uint64_t *time)
+{
+	const uint8_t *ids = record->bytes.data + NORMAL_SAMPLE_PID;
+	struct history *process = history_of(histories->processes, ids);
+	struct history *thread = history_of(histories->threads, ids + sizeof(uint32_t));
+
+	if (*time < process->mapped) {
+		struct sample sample;
+		g_autoptr(Error) err = sample_parse(histories->events, record, &sample);
+
+		for (unsigned i = 0; i < process->mappings->len; i++) {
+			const struct recent_mapping *mapping =
+				&g_array_index(process->mappings, struct recent_mapping, i);
+			if (err || has_frame_in(&sample, mapping))
+				*time = MAX(*time, mapping->time);
+		}
+	}
+	*time = MAX(*time, thread->changed);
+	hold_use(process, time);
+	hold_use(thread, time);
+}
+
+static void hold_mmap(struct history *process, const uint8_t *fields, uint64_t *time)
+{
+	*time = MAX(MAX(*time, process->mapped), MAX(process->sampled, process->changed));
+	process->mapped = *time;
+
+	struct recent_mapping mapping = { *time, load_u64(fields + sizeof(uint64_t)),
+					  load_u64(fields + 2 * sizeof(uint64_t)) };
+	if (!process->mappings)
+		process->mappings = g_array_new(false, false, sizeof(mapping));
+	if (process->mappings->len == RECENT_MAPPINGS) {
+		process->changed =
+			MAX(process->changed,
+			    g_array_index(process->mappings, struct recent_mapping, 0).time);
+		g_array_remove_index(process->mappings, 0);
+	}
+	g_array_append_val(process->mappings, mapping);
+}
+
+static void hold_fork(struct histories *histories, const uint8_t *fields, uint64_t *time)
+{
+	const uint8_t *parent_pid = fields + sizeof(uint32_t), *tid = fields + sizeof(uint64_t);
+	struct history *parent = history_of(histories->processes, parent_pid);
+
+	*time = MAX(*time, parent->mapped);
+	hold_use(parent, time);
+	hold_use(history_of(histories->threads, tid + sizeof(uint32_t)), time);
+	hold_change(history_of(histories->threads, tid), time);
+	if (load_u32(fields) != load_u32(parent_pid))
+		hold_change(history_of(histories->processes, fields), time);
+}
+
+static void hold_in_order(struct histories *histories, const struct record *record, uint64_t *time)
 {
 	const uint8_t *fields = record->bytes.data + RECORD_HEADER_SIZE;
-	struct history *own, *parent;
+	struct history *process;
 
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
-		own = history_of(histories, record->bytes.data + NORMAL_SAMPLE_PID);
-		*time = MAX(*time, own->changed);
-		own->sampled = MAX(own->sampled, *time);
+		hold_sample(histories, record, time);
 		break;
 	case PERF_RECORD_FORK:
-		parent = history_of(histories, fields + sizeof(uint32_t));
-		*time = MAX(*time, parent->changed);
-		parent->sampled = MAX(parent->sampled, *time);
-		/* fall through */
+		hold_fork(histories, fields, time);
+		break;
 	case PERF_RECORD_MMAP2:
+		hold_mmap(history_of(histories->processes, fields), fields, time);
+		break;
 	case PERF_RECORD_COMM:
-		own = history_of(histories, fields);
-		*time = own->changed = MAX(*time, MAX(own->sampled, own->changed));
+		process = history_of(histories->processes, fields);
+		if (record->misc & PERF_RECORD_MISC_COMM_EXEC)
+			hold_change(process, time);
+		*time = MAX(*time, process->changed);
+		hold_change(history_of(histories->threads, fields + sizeof(uint32_t)), time);
 		break;
 	case PERF_RECORD_CGROUP:
 		*time = 0;
@@ -85,13 +184,15 @@ static int step_compare(const void *left, const void *right)
  */
 static void sort_steps(Feed *feed)
 {
-	g_autoptr(GHashTable) histories = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+	g_autoptr(GHashTable) processes = g_hash_table_new_full(NULL, NULL, NULL, history_free);
+	g_autoptr(GHashTable) threads = g_hash_table_new_full(NULL, NULL, NULL, history_free);
+	struct histories histories = { feed->chunk->events, processes, threads };
 
 	for (unsigned i = 0; i < feed->steps->len; i++) {
 		struct step *step = &g_array_index(feed->steps, struct step, i);
 		const struct record record = record_at(feed, step->offset);
 
-		hold_in_order(histories, &record, &step->time);
+		hold_in_order(&histories, &record, &step->time);
 	}
 	g_array_sort(feed->steps, step_compare);
 }
