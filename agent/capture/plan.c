@@ -82,11 +82,12 @@ static struct error *add_offcpu_switch(struct planner *planner)
 		g_autofree char *advice = permission_advice(PERMIT_TRACEPOINT_DATA);
 		return error_new(ERROR_DENIED, "--trace-offcpu is not permitted: %s", advice);
 	}
-	GPtrArray *group;
+	GPtrArray *group = NULL;
 	if (!find_event(planner, SWITCH_EVENT, &group))
 		TRY(error_wrap(add_events(planner, SWITCH_EVENT, (struct speed){ 0 }),
 			       "--trace-offcpu"));
 	struct event_spec *spec = find_event(planner, SWITCH_EVENT, &group);
+	g_assert(spec && group);
 	if (group_reads_counts(group))
 		return error_new(ERROR_USAGE,
 				 "--trace-offcpu needs %s outside any :S group; to have it in one "

@@ -73,9 +73,8 @@ def test_a_clock_loses_only_to_a_full_ring(lab, processes):
 
 def test_a_process_whose_mappings_were_lost_is_named_again(agent, processes, perf):
     calls, split = workload("syscalls", 1000), workload("split", 600)
-    shell = processes.start(
-        ["taskset", "-c", "0", "sh", "-c", 'echo ready; read line; "$0" "$1"; exec "$2" --gate "$3"',
-         *calls, *split], stdin=PIPE)
+    script = 'echo ready; read line; "$0" "$1"; exec "$2" --gate "$3"'
+    shell = processes.start(["taskset", "-c", "0", "sh", "-c", script, *calls, *split], stdin=PIPE)
     shell.wait_for("^ready$", "stdout")
     recorder = agent.start_recording("-m", 1, "--chunk-seconds", 0.3, "-e", SYSCALL_EVENT,
                                      "-e", "cpu-clock/freq=99/u", "-p", shell.pid)
