@@ -92,7 +92,7 @@ def test_a_pipe_goes_straight_into_perf(lab, fleet):
 @pytest.mark.parametrize("mode", ["file", "pipe"])
 def test_tod_is_fleet_time(lab, fleet, mode):
     download = Download(lab, fleet, mode=mode)
-    lines = download.read("script", "--ns", "-F", "tod,period").splitlines()
+    lines = download.read("script", "--ns", "-G", "-F", "tod,period").splitlines()
     for line in lines[0], lines[len(lines) // 2], lines[-1]:
         day, time, _ = line.split()
         seconds, ns = time.split(".")
