@@ -56,13 +56,27 @@ static struct error *symbols_list(Symbols *symbols, const char *module, struct s
 
 struct loading {
 	Objects *objects;
-	struct stored_files stored;
+	const struct stored_files *stored;
 };
 
 static struct error *load_stored(void *context, SymbolTable **table)
 {
 	struct loading *loading = context;
-	return stored_files_read(loading->objects, &loading->stored, table);
+	return stored_files_read(loading->objects, loading->stored, table);
+}
+
+static struct error *symbols_load(Symbols *symbols, const char *hex,
+				  const struct stored_files *stored, SymbolTable **table)
+{
+	if (!stored->count)
+		return NULL;
+	const char *newest = stored->files[stored->count - 1].object;
+	struct loading loading = { symbols->objects, stored };
+	struct error *err = table_cache_get(symbols->cache, newest, load_stored, &loading, table);
+	if (err && err->code == ERROR_DAMAGED)
+		log_as_warning(
+			stored_files_mark_damaged(symbols->catalog, symbols->objects, hex, stored));
+	return error_wrap(err, "reading the symbols of %s", hex);
 }
 
 /*
@@ -75,19 +89,12 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	if (!module->size)
 		return NULL;
 	char hex[MODULE_HEX_SIZE];
-	struct loading loading = { .objects = symbols->objects };
-	TRY(symbols_list(symbols, module_id_hex(module, hex), &loading.stored));
+	struct stored_files stored;
+	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));
 	if (symbols->fetcher && module->kind == MODULE_BUILD_ID &&
-	    !(loading.stored.contents & CONTENTS_SYMTAB) && fetcher_ask(symbols->fetcher, module))
-		TRY(symbols_list(symbols, hex, &loading.stored));
-	if (!loading.stored.count)
-		return NULL;
-	const char *newest = loading.stored.files[loading.stored.count - 1].object;
-	struct error *err = table_cache_get(symbols->cache, newest, load_stored, &loading, table);
-	if (err && err->code == ERROR_DAMAGED)
-		log_as_warning(stored_files_mark_damaged(symbols->catalog, symbols->objects, hex,
-							 &loading.stored));
-	return error_wrap(err, "reading the symbols of %s", hex);
+	    !(stored.contents & CONTENTS_SYMTAB) && fetcher_ask(symbols->fetcher, module))
+		TRY(symbols_list(symbols, hex, &stored));
+	return symbols_load(symbols, hex, &stored, table);
 }
 
 static bool elf_has_code(Elf *elf)
@@ -198,6 +205,15 @@ static struct error *upload_store(Symbols *symbols, const char *module, int fd,
 	return err;
 }
 
+/* Symbols arrive because their module is being sampled, so a query will soon need them. */
+static struct error *symbols_preload(Symbols *symbols, const char *hex)
+{
+	struct stored_files stored;
+	g_autoptr(SymbolTable) table = NULL;
+	TRY(symbols_list(symbols, hex, &stored));
+	return symbols_load(symbols, hex, &stored, &table);
+}
+
 struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
 			  bool *stored)
 {
@@ -222,5 +238,7 @@ struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id
 	TRY(error_wrap(elf_names_read(image.elf, &layout, &table), "the symbol file for %s", hex));
 	if (store)
 		TRY(store_reserve(store, file.size));
-	return upload_store(symbols, hex, fd, &file, stored);
+	TRY(upload_store(symbols, hex, fd, &file, stored));
+	log_as_warning(symbols_preload(symbols, hex));
+	return NULL;
 }
