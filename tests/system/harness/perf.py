@@ -65,7 +65,9 @@ class Perf:
     def report(self, file: Path, sort: str = "sym", *args: object,
                quiet: bool = True) -> dict[str, dict[Any, Row]]:
         """Event -> key -> row, without callees. With several sort keys, the key is a tuple."""
-        text = self.read("report", file, "--stdio", "--no-children", "--no-group", "-g", "none",
+        # On a pipe, --no-group crashes perf 6.1 for one counter id in 256. Chunks have no groups.
+        ungrouped = [] if file.suffix == ".lz4" else ["--no-group"]
+        text = self.read("report", file, "--stdio", "--no-children", *ungrouped, "-g", "none",
                          "-t", "\x1f", "-F", f"sample,period,{sort}", "--sort", sort, *args,
                          quiet=quiet).stdout
         events: dict[str, dict[Any, Row]] = {}
