@@ -188,9 +188,23 @@ struct error *capture_reload(Capture *capture, const struct record_settings *set
 	return switch_stream(capture, settings, g_steal_pointer(&next));
 }
 
+/* Loss that no counter shows and no record has followed would otherwise go uncounted. */
+static struct error *draw_out_hidden_loss(Capture *capture)
+{
+	const Buffers *buffers = capture->buffers;
+	TRY(capture_advance(capture));
+	stream_expect_strangers(capture->stream);
+	for (unsigned i = 0; i < buffers->rings->len; i++)
+		if (drain_count_fills(buffers->drain, i))
+			ring_provoke_lost(&g_array_index(buffers->rings, struct ring, i));
+	return NULL;
+}
+
 struct error *capture_stop(Capture *capture)
 {
 	counters_disable(capture->counters, NULL);
+	if (counters_hide_loss(capture->counters))
+		TRY(draw_out_hidden_loss(capture));
 	TRY(stream_finish(capture->stream, host_clock_now()));
 	if (ring_loss_missed_ticks(capture->loss))
 		log_info("the kernel's timer missed %" PRIu64 " ticks, which gave no sample",

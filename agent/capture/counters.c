@@ -233,3 +233,11 @@ char *counters_describe(const Counters *counters)
 		g_string_append_printf(text, " and %u more events", count - DESCRIBED_EVENTS_MAX);
 	return g_string_free(text, false);
 }
+
+bool counters_hide_loss(const Counters *counters)
+{
+	for (unsigned i = 0; i < counters->groups->len; i++)
+		if (counter_group_hides_loss(counters->groups->pdata[i]))
+			return true;
+	return false;
+}

@@ -38,3 +38,6 @@ void counters_disable(Counters *counters, const Counters *successor);
 
 /* Such as "cpu-clock at 99 Hz, page-faults with period 10". The caller frees it. */
 char *counters_describe(const Counters *counters);
+
+/* Whether counter_group_hides_loss() holds for any group. */
+bool counters_hide_loss(const Counters *counters);

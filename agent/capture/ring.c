@@ -1,7 +1,10 @@
 #include "agent/capture/ring.h"
 
 #include <errno.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "agent/capture/kernel_support.h"
 #include "agent/delivery/host_clock.h"
@@ -71,4 +74,26 @@ void ring_release(struct ring *ring, size_t size)
 {
 	/* The copies must be done before the kernel may write over their source. */
 	__atomic_store_n(&ring->page->data_tail, ring->page->data_tail + size, __ATOMIC_RELEASE);
+}
+
+void ring_provoke_lost(const struct ring *ring)
+{
+	struct perf_event_attr attr = dummy_attr();
+	attr.disabled = false;
+	attr.comm = attr.sample_id_all = attr.use_clockid = true;
+	attr.clockid = SAMPLE_CLOCK;
+	attr.sample_type = NORMAL_SAMPLE_FIELDS;
+	g_auto(Fd) fd = perf_open(&attr, 0, ring->cpu, -1, 0);
+
+	cpu_set_t before, there;
+	CPU_ZERO(&there);
+	CPU_SET(ring->cpu, &there);
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0 ||
+	    sched_getaffinity(0, sizeof(before), &before) != 0 ||
+	    sched_setaffinity(0, sizeof(there), &there) != 0)
+		return;
+	char name[16] = "";
+	prctl(PR_GET_NAME, name);
+	prctl(PR_SET_NAME, name);
+	sched_setaffinity(0, sizeof(before), &before);
 }

@@ -30,3 +30,9 @@ void ring_copy(const struct ring *ring, size_t offset, void *out, size_t size);
 
 /* Gives the first size bytes back to the kernel. */
 void ring_release(struct ring *ring, size_t size);
+
+/*
+ * Makes the kernel write the LOST record that it owes, by giving it a record to write: a COMM of no
+ * known counter. Does nothing where the agent may not run on the ring's CPU.
+ */
+void ring_provoke_lost(const struct ring *ring);

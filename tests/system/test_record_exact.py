@@ -108,6 +108,19 @@ def test_a_group_read_counts_its_loss_while_its_threads_live(agent):
     assert produced(agent)[EXIT_EVENT] == 100000
 
 
+def test_a_group_read_counts_loss_that_no_record_follows(agent):
+    require_support(agent, "{A,B}:S")
+    script = 'sleep 600 & read line; "$@"; echo done; wait'
+    recorder = agent.start_recording(
+        "-m", 1, "-c", 1, "-e", f"{{{EXIT_EVENT},{SYSCALL_EVENT}}}:S", stdin=PIPE,
+        command=["sh", "-c", script, "sh", *workload("syscalls", 20000, 2)])
+    hold(recorder)
+    recorder.open_gate().wait_for("done", "stdout")
+    recorder.signal(signal.SIGTERM)
+    recorder.stop(signal.SIGCONT)
+    assert produced(agent)[EXIT_EVENT] == 40000
+
+
 def test_sleeps_count_in_full_across_cuts(agent):
     result = agent.record("-f", 1000, "-e", "cpu-clock:u", "--trace-offcpu", "--chunk-seconds", 0.1,
                           command=workload("sleeper", 2, 0.35))
