@@ -4,6 +4,11 @@ enum {
 	STRING_OVERHEAD = 48
 };
 
+static bool follows_its_parent(const void *stack, uint32_t number)
+{
+	return ((const struct stack *)stack)->parent + 1 == number;
+}
+
 struct dictionary *dictionary_new(void)
 {
 	struct dictionary *dictionary = g_new0(struct dictionary, 1);
@@ -13,6 +18,7 @@ struct dictionary *dictionary_new(void)
 	dictionary->modules = interner_new(sizeof(struct module));
 	dictionary->frames = interner_new(sizeof(struct frame));
 	dictionary->stacks = interner_new(sizeof(struct stack));
+	dictionary->stacks.is_unlisted = follows_its_parent;
 
 	/* The empty stack is a marker that no sample has, and so equals no other stack. */
 	dictionary_add_string(dictionary, "");
@@ -83,7 +89,7 @@ struct renumbering *dictionary_absorb(struct dictionary *dictionary,
 	for (uint32_t i = 1; i < new->stack_count; i++) {
 		const struct stack *old = dictionary_stack(source, i);
 		struct stack stack = { new->stacks[old->parent], frames[old->frame] };
-		new->stacks[i] = interner_add(&dictionary->stacks, &stack);
+		new->stacks[i] = dictionary_add_stack(dictionary, stack);
 	}
 	return new;
 }

@@ -83,6 +83,21 @@ static inline const struct stack *dictionary_stack(const struct dictionary *dict
 	return interner_at(&dictionary->stacks, struct stack, number);
 }
 
+/*
+ * A new stack mostly brings a chain of new ones, each on top of the one before. Those are found by
+ * looking at their parent's neighbour, which is in the cache already, and not through the table.
+ */
+static inline uint32_t dictionary_add_stack(struct dictionary *dictionary, struct stack stack)
+{
+	if (stack.parent + 1 == interner_count(&dictionary->stacks))
+		return interner_add_unlisted(&dictionary->stacks, &stack);
+
+	const struct stack *next = dictionary_stack(dictionary, stack.parent + 1);
+	if (next->parent == stack.parent && next->frame == stack.frame)
+		return stack.parent + 1;
+	return interner_add(&dictionary->stacks, &stack);
+}
+
 /* From the numbers of one dictionary to those of another. */
 typedef struct renumbering {
 	uint32_t *strings, *modules, *stacks;

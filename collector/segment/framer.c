@@ -27,6 +27,13 @@ struct placement {
 struct entry {
 	uint64_t address;
 	uint8_t role, realm;
+	uint32_t frame;
+};
+
+/* An entry whose frame is being fetched from memory, while the next ones are looked at. */
+struct pending {
+	struct entry *entry;
+	struct frame frame;
 };
 
 struct recent_frame {
@@ -57,6 +64,7 @@ struct framer {
 	size_t path_depth;
 
 	struct entry entries[CHAIN_MAX];
+	struct pending pending[CHAIN_MAX];
 };
 
 Framer *framer_new(struct dictionary *dictionary)
@@ -159,7 +167,7 @@ static uint32_t place_module(Framer *framer, const struct placement *placement, 
 	return binding.module;
 }
 
-static uint32_t find_frame(Framer *framer, const struct space *space, const struct process *process,
+static struct frame locate(Framer *framer, const struct space *space, const struct process *process,
 			   uint32_t pid, const struct entry *entry)
 {
 	struct frame frame = { .offset = entry->address, .role = entry->role };
@@ -184,7 +192,7 @@ static uint32_t find_frame(Framer *framer, const struct space *space, const stru
 		frame.module = place_module(framer, &placement, pid);
 		frame.offset -= placement.bias;
 	}
-	return interner_add(&framer->dictionary->frames, &frame);
+	return frame;
 }
 
 static enum realm realm_of_marker(uint64_t marker)
@@ -243,31 +251,61 @@ static struct entry *add_ip(const struct sample *sample, struct entry *chain, si
 	return &chain[-1];
 }
 
+static uint64_t context_of(const struct space *space, const struct entry *entry)
+{
+	return (uint64_t)space->layout << 16 | entry->realm << 8 | entry->role;
+}
+
+static struct recent_frame *recent_frame(Framer *framer, uint64_t address, uint64_t context)
+{
+	return &framer->recent[((address + context) * 0x9e3779b97f4a7c15 >> 40) % RECENT_FRAMES];
+}
+
+static void find_frames(Framer *framer, const struct process *process, uint32_t pid,
+			struct entry *entries, size_t count)
+{
+	const struct space *space = space_of(framer, process, pid);
+	struct interner *frames = &framer->dictionary->frames;
+	struct pending *past = framer->pending;
+
+	for (struct entry *entry = entries; entry < entries + count; entry++) {
+		uint64_t context = context_of(space, entry);
+		const struct recent_frame *recent = recent_frame(framer, entry->address, context);
+
+		if (recent->address == entry->address && recent->context == context) {
+			entry->frame = recent->frame;
+			continue;
+		}
+		*past = (struct pending){ entry, locate(framer, space, process, pid, entry) };
+		interner_prefetch(frames, &past->frame, sizeof(past->frame));
+		past++;
+	}
+	for (const struct pending *pending = framer->pending; pending < past; pending++) {
+		struct entry *entry = pending->entry;
+		uint64_t context = context_of(space, entry);
+
+		entry->frame = interner_add(frames, &pending->frame);
+		*recent_frame(framer, entry->address, context) =
+			(struct recent_frame){ entry->address, context, entry->frame };
+	}
+}
+
 uint32_t framer_stack(Framer *framer, struct process *process, const struct sample *sample)
 {
-	const struct space *space = space_of(framer, process, sample->pid);
 	struct entry *chain = &framer->entries[1];
-	size_t count = list_chain(sample, chain);
-	const struct entry *leaf = add_ip(sample, chain, count);
+	size_t chain_size = list_chain(sample, chain);
+	struct entry *leaf = add_ip(sample, chain, chain_size);
+	size_t count = (size_t)(chain + chain_size - leaf);
 	uint32_t stack = EMPTY_STACK;
-	size_t depth = 0;
 
-	for (size_t left = (size_t)(chain + count - leaf); left > 0; left--, depth++) {
-		const struct entry *entry = &leaf[left - 1];
-		uint64_t context = (uint64_t)space->layout << 16 | entry->realm << 8 | entry->role;
-		struct recent_frame *recent =
-			&framer->recent[((entry->address + context) * 0x9e3779b97f4a7c15 >> 40) %
-					RECENT_FRAMES];
+	find_frames(framer, process, sample->pid, leaf, count);
+	for (size_t depth = 0; depth < count; depth++) {
+		uint32_t frame = leaf[count - 1 - depth].frame;
 
-		if (recent->address != entry->address || recent->context != context)
-			*recent = (struct recent_frame){ entry->address, context,
-							 find_frame(framer, space, process,
-								    sample->pid, entry) };
-		if (depth >= framer->path_depth || framer->path_frames[depth] != recent->frame) {
-			struct stack key = { stack, recent->frame };
-			framer->path_frames[depth] = recent->frame;
-			framer->path_stacks[depth] =
-				interner_add(&framer->dictionary->stacks, &key);
+		if (depth >= framer->path_depth || framer->path_frames[depth] != frame) {
+			framer->path_frames[depth] = frame;
+			framer->path_stacks[depth] = dictionary_add_stack(
+				framer->dictionary, (struct stack){ stack, frame });
 			framer->path_depth = depth + 1;
 		}
 		stack = framer->path_stacks[depth];

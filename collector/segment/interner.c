@@ -1,9 +1,11 @@
 #include "collector/segment/interner.h"
 
-#include <stdbool.h>
+#include <sys/mman.h>
 
 enum {
-	FIRST_SLOTS = 64
+	FIRST_SLOTS = 64,
+	HUGE_PAGE_SIZE = 2 << 20,
+	PREFETCH_DISTANCE = 16
 };
 
 struct interner interner_new(size_t item_size)
@@ -21,7 +23,7 @@ void interner_reset(struct interner *interner)
 {
 	g_array_set_size(interner->items, 0);
 	g_clear_pointer(&interner->slots, g_free);
-	interner->mask = 0;
+	interner->mask = interner->room = 0;
 }
 
 size_t interner_memory(const struct interner *interner)
@@ -30,20 +32,44 @@ size_t interner_memory(const struct interner *interner)
 	       interner->mask * sizeof(uint32_t);
 }
 
+/* Tables are read at random, where small pages miss the TLB nearly every time. */
+static void prefer_huge_pages(char *start, size_t size)
+{
+	size_t skipped = -(uintptr_t)start % HUGE_PAGE_SIZE;
+
+	if (size >= skipped + HUGE_PAGE_SIZE)
+		madvise(start + skipped, (size - skipped) / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE,
+			MADV_HUGEPAGE);
+}
+
 void interner_grow(struct interner *interner)
 {
-	size_t size = g_array_get_element_size(interner->items);
+	GArray *items = interner->items;
+	size_t size = g_array_get_element_size(items);
+	uint32_t count = items->len;
 	size_t slots = FIRST_SLOTS;
 
-	while (slots < (size_t)interner->items->len * 3)
+	while (slots < (size_t)count * 2)
 		slots *= 2;
 	g_free(interner->slots);
 	interner->slots = g_new0(uint32_t, slots);
 	interner->mask = slots - 1;
-	for (uint32_t i = 0; i < interner->items->len; i++) {
-		uint32_t at = interner_hash(interner->items->data + i * size, size);
+	interner->room = slots / 4 * 3 - count;
+	prefer_huge_pages((char *)interner->slots, slots * sizeof(uint32_t));
+	g_array_set_size(g_array_set_size(items, count + interner->room), count);
+	prefer_huge_pages(items->data, (count + interner->room) * size);
+
+	for (uint32_t i = 0; i < count; i++) {
+		if (i + PREFETCH_DISTANCE < count)
+			interner_prefetch(interner, items->data + (i + PREFETCH_DISTANCE) * size,
+					  size);
+		if (interner->is_unlisted && interner->is_unlisted(items->data + i * size, i))
+			continue;
+
+		uint32_t hash = interner_hash(items->data + i * size, size);
+		uint32_t at = hash;
 		while (interner->slots[at & interner->mask])
 			at++;
-		interner->slots[at & interner->mask] = i + 1;
+		interner->slots[at & interner->mask] = (hash & ~interner->mask) | (i + 1);
 	}
 }

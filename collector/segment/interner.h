@@ -1,18 +1,24 @@
 /*
  * Numbers fixed-size items from 0, in order of first appearance. Compaction does this for every
  * frame of every sample, where a GHashTable's calls and allocations would cost most of its time.
- * Items compare as memory, so their types have no padding.
+ * Items compare as memory, so their types have no padding; their size is a multiple of 4.
  */
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
 struct interner {
-	GArray *items;   /* may also be filled directly, before the first interner_add() */
-	uint32_t *slots; /* index + 1, or 0 */
+	GArray *items; /* may also be filled directly, before the first interner_add() */
+	/* 0, or an item's number + 1 under mask and its hash above, which spares most comparisons.
+	 */
+	uint32_t *slots;
 	uint32_t mask;
+	uint32_t room; /* how many more slots may be taken */
+	/* Unless NULL, tells the items that the owner finds by itself: they take no slot. */
+	bool (*is_unlisted)(const void *item, uint32_t number);
 };
 
 struct interner interner_new(size_t item_size);
@@ -30,7 +36,10 @@ static inline uint32_t interner_hash(const void *item, size_t size)
 
 	for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
 		uint64_t word = 0;
-		memcpy(&word, (const char *)item + at, MIN(sizeof(word), size - at));
+		if (size - at >= sizeof(word))
+			memcpy(&word, (const char *)item + at, sizeof(word));
+		else
+			memcpy(&word, (const char *)item + at, sizeof(uint32_t));
 
 		unsigned __int128 product =
 			(unsigned __int128)(hash ^ word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;
@@ -42,18 +51,39 @@ static inline uint32_t interner_hash(const void *item, size_t size)
 static inline __attribute__((always_inline)) uint32_t
 interner_add_sized(struct interner *interner, const void *item, size_t size)
 {
-	if (G_UNLIKELY(interner->items->len >= interner->mask / 2))
+	uint32_t hash = interner_hash(item, size);
+
+	if (G_UNLIKELY(interner->room == 0))
 		interner_grow(interner);
-	for (uint32_t at = interner_hash(item, size);; at++) {
-		uint32_t *slot = &interner->slots[at & interner->mask];
-		if (!*slot) {
+	for (uint32_t mask = interner->mask, at = hash;; at++) {
+		uint32_t slot = interner->slots[at & mask];
+		if (!slot) {
 			g_array_append_vals(interner->items, item, 1);
-			*slot = interner->items->len;
-			return *slot - 1;
+			interner->slots[at & mask] = (hash & ~mask) | interner->items->len;
+			interner->room--;
+			return interner->items->len - 1;
 		}
-		if (memcmp(interner->items->data + (*slot - 1) * size, item, size) == 0)
-			return *slot - 1;
+
+		uint32_t number = (slot & mask) - 1;
+		if (((slot ^ hash) & ~mask) == 0 &&
+		    memcmp(interner->items->data + number * size, item, size) == 0)
+			return number;
 	}
+}
+
+/* Adds an item for which is_unlisted holds. */
+static inline uint32_t interner_add_unlisted(struct interner *interner, const void *item)
+{
+	/* Its number must fit under the mask all the same. */
+	interner->room -= interner->room > 0;
+	return g_array_append_vals(interner->items, item, 1)->len - 1;
+}
+
+/* Starts to fetch what interner_add() will look at first. */
+static inline void interner_prefetch(const struct interner *interner, const void *item, size_t size)
+{
+	if (interner->slots)
+		__builtin_prefetch(&interner->slots[interner_hash(item, size) & interner->mask]);
 }
 
 /* The number of *item; it is new if that is the count before the call. */
