@@ -70,7 +70,8 @@ static void put_event_descriptions(GByteArray *out, const EventTable *events, un
 /* Sample times are the time of day already, so any instant serves as the reference. */
 static void put_clock_data(GByteArray *out, const Survey *survey)
 {
-	uint64_t reference = survey->stream_count ? MAX(survey->streams[0].stream->start_ns, 1) : 1;
+	const GArray *starts = survey->stream_count ? survey->streams[0].earliest : NULL;
+	uint64_t reference = starts && starts->len ? MAX(g_array_index(starts, int64_t, 0), 1) : 1;
 
 	put_u32(out, 1); /* version */
 	put_u32(out, CLOCK_REALTIME);

@@ -1,5 +1,8 @@
 #include "collector/export/merge.h"
 
+/* The turn of a stream that has nothing but loss in the selection. */
+#define NEVER INT64_MAX
+
 enum {
 	ROUND_BYTES = 512 << 10
 };
@@ -80,8 +83,8 @@ Merge *merge_new(Survey *survey, const struct translator_options *options)
 	merge->now = 1; /* perf takes time 0 for "none" */
 	for (unsigned i = 0; i < survey->stream_count; i++) {
 		const struct surveyed_stream *stream = &survey->streams[i];
-		int64_t start = stream->earliest->len ? g_array_index(stream->earliest, int64_t, 0)
-						      : stream->stream->start_ns;
+		int64_t start =
+			stream->earliest->len ? g_array_index(stream->earliest, int64_t, 0) : NEVER;
 
 		replay_rewind(survey->replay, i);
 		heap_push(merge, (struct turn){ .time = start, .stream = i });
@@ -165,7 +168,8 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 
 	merge->now = MAX(merge->now, merge->survey->selection->from_ns);
 	while (merge->heap->len && bytes_so_far(merge, out) - start < ROUND_BYTES) {
-		merge->now = MAX(merge->now, heap_at(merge, 0)->time);
+		if (heap_at(merge, 0)->time != NEVER)
+			merge->now = MAX(merge->now, heap_at(merge, 0)->time);
 		if (heap_at(merge, 0)->feed)
 			TRY(pass_record(merge, out));
 		else

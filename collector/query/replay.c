@@ -117,7 +117,7 @@ struct error *replay_open(struct service *service, const struct selection *selec
 				       stream->dropped_samples },
 			.stream = stream,
 		};
-		if (stream->runs->len)
+		if (stream->runs->len || stream->dropped_samples)
 			g_array_append_val(replay->positions, position);
 	}
 	*out = replay;

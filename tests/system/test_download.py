@@ -205,3 +205,8 @@ def test_what_a_full_spool_dropped_shows_as_loss(lab, collector, agent):
     shown = Download(lab, collector).read("script", "--show-lost-events", quiet=False)
     assert sum(map(int, re.findall(r"PERF_RECORD_LOST lost (\d+)", shown))) == \
         loss["dropped_samples"] + loss["lost_events"]
+
+    whole = Download(lab, collector)
+    before = whole.perf.script(whole.file, quiet=False)[0].time_ns / 1e9 - 0.1
+    shown = Download(lab, collector, to=before).read("script", "--show-lost-events", quiet=False)
+    assert f"lost {collector.stats(to=before)['loss']['dropped_samples']}\n" in shown
