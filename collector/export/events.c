@@ -103,6 +103,7 @@ static void add_counter(MergedEvents *events, struct binding *binding, struct co
 	*merged = (struct merged_counter){ .counter = counter, .binding = binding };
 	g_ptr_array_add(events->counters, merged);
 	g_hash_table_insert(binding->counters, &merged->counter.id, merged);
+	binding->recent[counter.id % RECENT_COUNTERS] = merged;
 	binding->first_counter = binding->first_counter ?: merged;
 }
 
@@ -271,15 +272,17 @@ const EventTable *merged_events_formats(const MergedEvents *events)
 
 uint64_t binding_id(const struct binding *binding, uint64_t id)
 {
-	const struct merged_counter *merged = g_hash_table_lookup(binding->counters, &id);
+	const struct merged_counter *merged = binding->recent[id % RECENT_COUNTERS];
 
+	if (!merged || merged->counter.id != id)
+		merged = g_hash_table_lookup(binding->counters, &id);
 	return (merged ?: binding->first_counter)->id;
 }
 
 size_t merged_events_memory(const MergedEvents *events)
 {
 	enum {
-		BINDING_BYTES = 512,
+		BINDING_BYTES = 1024,
 		COUNTER_BYTES = 192
 	};
 

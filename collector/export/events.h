@@ -6,12 +6,17 @@
 
 #include "shared/chunk/chunk.h"
 
+enum {
+	RECENT_COUNTERS = 64
+};
+
 /* What becomes of one stream's event. */
 struct binding {
 	const struct event *event; /* in the download; NULL until settled, and if left out */
 	uint16_t format_id;        /* of a tracepoint, else 0 */
 	GHashTable *counters;      /* by the stream's ids */
 	struct merged_counter *first_counter;
+	struct merged_counter *recent[RECENT_COUNTERS]; /* spares most look-ups */
 	struct merged_event *merged;
 };
 

@@ -267,7 +267,8 @@ struct record feed_take(Feed *feed)
 
 struct error *feed_apply(Feed *feed, const struct record *record)
 {
-	memset(feed->recent, 0, sizeof(feed->recent));
+	for (unsigned i = 0; i < RECENT_THREADS; i++)
+		feed->recent[i].epoch = 0;
 	memset(&feed->kernel_move, 0, sizeof(feed->kernel_move));
 	memset(&feed->cgroup, 0, sizeof(feed->cgroup));
 	return machine_apply(feed->machine, record);

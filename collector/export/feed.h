@@ -4,7 +4,8 @@
 #include "collector/export/survey.h"
 
 enum {
-	RECENT_THREADS = 64
+	RECENT_THREADS = 64,
+	RECENT_MAPPINGS = 4,
 };
 
 /* A thread that the reader knows as the chunk does, as long as the viewer's epoch is this one. */
@@ -14,6 +15,10 @@ struct recent_thread {
 	uint32_t merged_pid, merged_tid; /* in the download */
 	uint64_t life;                   /* see viewer_name() */
 	const struct process *process;
+	/* Addresses that the reader is known to name alike, the latest first. */
+	struct {
+		uint64_t start, size;
+	} told[RECENT_MAPPINGS];
 };
 
 struct step {

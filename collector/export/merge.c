@@ -181,19 +181,19 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 	return charge(merge);
 }
 
-struct error *merge_measure(Survey *survey, const struct translator_options *options,
+struct error *merge_measure(Survey *survey, const struct translator_options *options, Stash *stash,
 			    uint64_t *size, struct summary *summary)
 {
-	struct translator_options measuring = *options;
-
-	measuring.measure = true;
-
-	g_autoptr(Merge) merge = merge_new(survey, &measuring);
+	g_autoptr(Merge) merge = merge_new(survey, options);
 	g_autoptr(GByteArray) round = g_byte_array_new();
+
 	*size = 0;
 	do {
+		merge->translator->only_measures = stash->overflowed;
 		TRY(merge_next(merge, g_byte_array_set_size(round, 0)));
 		*size += round->len;
+		stash_add(stash, span_of_array(round));
+		TRY(survey_charge(survey, &stash->charged, stash->size));
 	} while (round->len);
 	*summary = merge->translator->summary;
 	*size += summary->unwritten_bytes;

@@ -1,6 +1,7 @@
 /* One pass over a survey's streams, in time order. Every pass gives the same records. */
 #pragma once
 
+#include "collector/export/stash.h"
 #include "collector/export/translator.h"
 
 typedef struct merge Merge;
@@ -13,6 +14,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
 /* Appends the next round of records and its FINISHED_ROUND, or nothing after the last. */
 struct error *merge_next(Merge *merge, GByteArray *out);
 
-/* Makes a whole pass that writes nothing, to learn the size of its records and their summary. */
-struct error *merge_measure(Survey *survey, const struct translator_options *options,
+/*
+ * Makes a whole pass to learn the size of its records and their summary. They go into stash, and
+ * are charged to the survey, unless it overflows.
+ */
+struct error *merge_measure(Survey *survey, const struct translator_options *options, Stash *stash,
 			    uint64_t *size, struct summary *summary);

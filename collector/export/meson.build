@@ -11,6 +11,7 @@ collector_sources += files(
   'perf_data.c',
   'pids.c',
   'samples.c',
+  'stash.c',
   'survey.c',
   'symbols_tar.c',
   'translator.c',

@@ -4,7 +4,8 @@
 
 typedef struct download {
 	Survey *survey;
-	Merge *merge;
+	Stash stash;
+	Merge *merge;               /* NULL if the stash has everything */
 	GByteArray *before, *after; /* emptied once they are sent */
 	bool pipe;
 	uint64_t promised_size, sent_size; /* of the records */
@@ -14,6 +15,7 @@ static void download_free(void *context)
 {
 	Download *download = context;
 
+	stash_give_up(&download->stash);
 	merge_free(download->merge);
 	survey_free(download->survey);
 	g_byte_array_unref(download->before);
@@ -35,7 +37,10 @@ static struct error *download_next(void *context, GByteArray *out)
 	send_once(download->before, out);
 
 	size_t start = out->len;
-	TRY(merge_next(download->merge, out));
+	if (download->merge)
+		TRY(merge_next(download->merge, out));
+	else
+		stash_take(&download->stash, out);
 	download->sent_size += out->len - start;
 	bool ended = out->len == start;
 
@@ -63,6 +68,22 @@ static struct error *read_choice(const Request *request, const char *name, const
 			 usual);
 }
 
+static struct error *measure(Download *download, const struct translator_options *options,
+			     struct summary *summary)
+{
+	Stash *stash = &download->stash;
+	struct error *err =
+		merge_measure(download->survey, options, stash, &download->promised_size, summary);
+
+	if (!err || stash->size == 0)
+		return err;
+	/* The budget may suffice without the stash. */
+	error_free(err);
+	stash_give_up(stash);
+	TRY(survey_charge(download->survey, &stash->charged, 0));
+	return merge_measure(download->survey, options, stash, &download->promised_size, summary);
+}
+
 static struct error *lay_out(Download *download, const struct translator_options *options)
 {
 	struct summary summary;
@@ -71,7 +92,7 @@ static struct error *lay_out(Download *download, const struct translator_options
 		layout_pipe(download->survey, download->before);
 		return NULL;
 	}
-	TRY(merge_measure(download->survey, options, &download->promised_size, &summary));
+	TRY(measure(download, options, &summary));
 	layout_file(download->survey, download->promised_size, &summary, download->before,
 		    download->after);
 	return NULL;
@@ -88,7 +109,8 @@ struct error *route_perf_data(struct service *service, Request *request)
 	TRY(read_choice(request, "mode", "file", "pipe", &download->pipe));
 	TRY(survey_new(service, request, &download->survey));
 	TRY(lay_out(download, &options));
-	download->merge = merge_new(download->survey, &options);
+	if (download->pipe || download->stash.overflowed)
+		download->merge = merge_new(download->survey, &options);
 
 	uint64_t size = download->pipe ? 0
 				       : download->before->len + download->promised_size +

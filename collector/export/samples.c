@@ -19,8 +19,7 @@ struct passage {
 	struct record record;
 	struct sample sample;
 	struct origin origin; /* with the download's pid and tid */
-	const struct recent_thread *thread;
-	uint64_t told_start, told_size; /* addresses that the reader is known to name alike */
+	struct recent_thread *thread;
 	GByteArray *out;
 };
 
@@ -48,7 +47,6 @@ static void introduce_thread(struct passage *passage)
 	passage->thread = recent;
 	passage->origin.pid = recent->merged_pid;
 	passage->origin.tid = recent->merged_tid;
-	passage->told_size = 0;
 }
 
 /* perf has one [vdso], and looks for no build-id behind anonymous memory or a perf map. */
@@ -102,19 +100,30 @@ static bool tell_address(struct passage *passage, uint64_t address)
 	if (mapping->mark != passage->thread->life && !tell_mapping(passage, mapping))
 		return false;
 	mapping->mark = passage->thread->life;
-	passage->told_start = mapping->start + 1;
-	passage->told_size = mapping->end - passage->told_start;
+
+	struct recent_thread *thread = passage->thread;
+	memmove(&thread->told[1], &thread->told[0], sizeof(thread->told) - sizeof(thread->told[0]));
+	thread->told[0].start = mapping->start + 1;
+	thread->told[0].size = mapping->end - thread->told[0].start;
 	return true;
+}
+
+static inline bool is_told(const struct recent_thread *thread, uint64_t address)
+{
+	for (unsigned i = 0; i < RECENT_MAPPINGS; i++) {
+		if (address - thread->told[i].start < thread->told[i].size)
+			return true;
+	}
+	return false;
 }
 
 /* perf looks up a return address as it is, and an import the byte before it. */
 static inline bool tell_frame(struct passage *passage, uint64_t address)
 {
-	if (address - passage->told_start < passage->told_size)
+	if (G_LIKELY(is_told(passage->thread, address)))
 		return true;
 	return tell_address(passage, address) &&
-	       (address - passage->told_start < passage->told_size ||
-		tell_address(passage, address - 1));
+	       (is_told(passage->thread, address) || tell_address(passage, address - 1));
 }
 
 static bool in_kernel(const struct sample *sample)
@@ -271,10 +280,12 @@ static void summary_add(struct summary *summary, const struct origin *origin)
 struct error *translate_sample(Translator *translator, Feed *feed, const struct record *record,
 			       uint64_t time, GByteArray *out)
 {
-	struct passage passage = {
-		.translator = translator, .feed = feed, .record = *record, .out = out
-	};
+	struct passage passage; /* clearing it for every sample would show in a profile */
 
+	passage.translator = translator;
+	passage.feed = feed;
+	passage.record = *record;
+	passage.out = out;
 	TRY(sample_parse(feed->chunk->events, record, &passage.sample));
 	passage.binding = g_ptr_array_index(feed->bindings, passage.sample.event->index);
 	if (!passage.binding)
@@ -293,7 +304,7 @@ struct error *translate_sample(Translator *translator, Feed *feed, const struct 
 
 	uint64_t cgroup = tell_cgroup(&passage);
 	summary_add(&translator->summary, &passage.origin);
-	if (translator->options.measure)
+	if (translator->only_measures)
 		translator->summary.unwritten_bytes += passage.record.bytes.size;
 	else
 		write_sample(&passage, id, cgroup);

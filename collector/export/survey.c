@@ -12,9 +12,11 @@ struct surveyor {
 
 struct error *survey_charge(Survey *survey, size_t *charged, size_t bytes)
 {
-	TRY(replay_charge(survey->replay, (int64_t)bytes - (int64_t)*charged));
+	int64_t growth = (int64_t)bytes - (int64_t)*charged;
+
+	/* A charge that is refused counts too. */
 	*charged = bytes;
-	return NULL;
+	return replay_charge(survey->replay, growth);
 }
 
 static struct error *survey_records(Survey *survey, const struct chunk *chunk, struct span part,

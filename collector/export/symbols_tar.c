@@ -251,7 +251,7 @@ static struct error *find_members(Bundle *bundle, struct service *service, const
 
 	TRY(survey_new(service, request, &survey));
 	kernel_space_each(survey->kernels, bundle_add, bundle);
-	return merge_measure(survey, &options, &size, &summary);
+	return merge_measure(survey, &options, &(Stash){ .overflowed = true }, &size, &summary);
 }
 
 struct error *route_symbols_tar(struct service *service, Request *request)

@@ -8,8 +8,6 @@
 
 struct translator_options {
 	bool tag_hosts; /* commands read COMM@HOST */
-	/* Samples are counted in unwritten_bytes instead of being appended. */
-	bool measure;
 	/* Unless NULL, called now and then for each user's file that a frame falls into. */
 	void (*hit)(void *context, const struct module_id *module, const char *path, bool image);
 	void *context;
@@ -25,7 +23,8 @@ struct summary {
 typedef struct translator {
 	const Survey *survey;
 	struct translator_options options;
-	bool all_threads; /* the selection does not pick among a host's samples */
+	bool all_threads;   /* the selection does not pick among a host's samples */
+	bool only_measures; /* samples are counted in unwritten_bytes, and not appended */
 	Pids *pids;
 	Viewer *viewer;
 	Namesakes *namesakes;

@@ -236,6 +236,16 @@ def test_no_path_leads_out_of_the_archive(fleet):
             assert (cache / member.name).resolve().is_relative_to(cache)
 
 
+def test_a_download_too_large_to_keep_is_made_twice(fleet):
+    recording = service(fleet, "main", Event(fields=crafted.RAW))
+    rng = random.Random(0)
+    for _ in range(600):
+        recording.sample(100, [CODE + 0x1010], raw=rng.randbytes(60000))
+    fleet.add("a", recording)
+    download = fleet.download()
+    assert download.perf.samples_by(download.file) == {"main_0": 600}
+
+
 def random_recording(rng, modules, kernels):
     """Few pids and addresses, so that they are reused all the time."""
     recording = Recording(Event(period=rng.randrange(1, 9)), step_ns=rng.choice([10**3, 10**8]))

@@ -1,0 +1,20 @@
+/* The rounds of a first pass, compressed in memory, so that a download of usual size needs no
+ * second. */
+#pragma once
+
+#include "shared/bytes.h"
+
+typedef struct stash {
+	GQueue rounds;
+	size_t size;
+	size_t charged;  /* to the query's budget */
+	bool overflowed; /* it then holds nothing, and takes nothing */
+} Stash;
+
+void stash_add(Stash *stash, struct span round);
+
+/* Appends the oldest round and drops it, or appends nothing after the last. */
+void stash_take(Stash *stash, GByteArray *out);
+
+/* Drops all rounds, and marks it overflowed. */
+void stash_give_up(Stash *stash);
