@@ -5,7 +5,7 @@
 
 enum {
 	RECENT_THREADS = 64,
-	RECENT_MAPPINGS = 4,
+	TOLD_RANGES = 4,
 };
 
 /* A thread that the reader knows as the chunk does, as long as the viewer's epoch is this one. */
@@ -18,7 +18,7 @@ struct recent_thread {
 	/* Addresses that the reader is known to name alike, the latest first. */
 	struct {
 		uint64_t start, size;
-	} told[RECENT_MAPPINGS];
+	} told[TOLD_RANGES];
 };
 
 struct step {

@@ -110,7 +110,7 @@ static bool tell_address(struct passage *passage, uint64_t address)
 
 static inline bool is_told(const struct recent_thread *thread, uint64_t address)
 {
-	for (unsigned i = 0; i < RECENT_MAPPINGS; i++) {
+	for (unsigned i = 0; i < TOLD_RANGES; i++) {
 		if (address - thread->told[i].start < thread->told[i].size)
 			return true;
 	}

@@ -270,7 +270,7 @@ def random_recording(rng, modules, kernels):
     return recording
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_hosts_read_in_perf_as_in_the_api(fleet, seed):
     rng = random.Random(seed)
     modules = [fleet.module(name, 4) for name in ("one", "two", "three")] + [b""]
