@@ -221,9 +221,6 @@ static struct error *add_member(Bundle *bundle, const struct member *member)
 	TRY(add_file(bundle, directory, elf_name(member), put_elf, &file));
 	if (member->image)
 		TRY(add_file(bundle, directory, "kallsyms", put_kallsyms, &file));
-	/* Under this name perf also looks for the ELF file of a kernel module called "[NAME]". */
-	else if (member->path[0] == '[' && !g_str_equal(member->path, "[vdso]"))
-		TRY(add_file(bundle, directory, "kallsyms", put_elf, &file));
 	/* An id of one byte leaves no name for its link. */
 	return member->module.size > 1 ? tar_add(bundle, link, target, (struct span){ 0 }) : NULL;
 }

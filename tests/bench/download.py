@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 from harness import workload  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 
-RATE = 50000
+RATE = 25000
 
 
 def record(lab: Lab, samples: int) -> Path:
