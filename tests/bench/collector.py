@@ -97,7 +97,9 @@ class Bench:
 
     @cached_property
     def perf_report(self) -> tuple[float, float]:
-        return run_quietly("perf", "report", "--stdio", "-g", "-i", self.files[FAST_HZ])
+        """With inlined frames, perf would spend most of its time waiting for addr2line."""
+        return run_quietly("perf", "report", "--stdio", "--no-inline", "-g", "-i",
+                           self.files[FAST_HZ])
 
     def with_recording(self, hz: int = FAST_HZ) -> Collector:
         """A collector that has the recording, with its symbols, as the host "recorded"."""
@@ -208,13 +210,14 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(usual)} (the default); growth is "
                         "ten times the fleet, and crowd is 10,000 agents")
     parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
+    parser.add_argument("--with-go", action="store_true", help="record Go's compiler too")
     args = parser.parse_args()
     if unknown := set(args.parts) - {*usual, "growth", "crowd"}:
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
-        bench = Bench(lab, recordings(directory))
+        bench = Bench(lab, recordings(directory, args.with_go))
         for part in args.parts or usual:
             for what, result in getattr(bench, part)():
                 print(f"| {what} | {result} |", flush=True)

@@ -1,5 +1,6 @@
-"""Real recordings for the collector's benchmarks: two compilers, an interpreter and a database.
+"""Real recordings for the collector's benchmarks: a compiler, an interpreter and a database.
 
+Debian builds them without frame pointers. Go's compiler, which can be added, has deep stacks.
 One run of the programs is recorded by stock perf at 10 kHz and at 99 Hz at once.
 """
 
@@ -15,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 from harness import ROOT  # noqa: E402
 
 FAST_HZ, SLOW_HZ = 10000, 99
-CPU_SECONDS = 26  # of each program: a million samples in all
+CPU_SECONDS = 100  # a million samples
 
 PYTHON = """
 import ast, json, pathlib, re, sysconfig, time, zlib
@@ -54,11 +55,12 @@ def steps(scratch: Path) -> dict[str, list[str]]:
     }
 
 
-def run_programs(scratch: Path) -> None:
+def run_programs(scratch: Path, names: list[str]) -> None:
     """Always the program that has had the least CPU time, so every stretch holds a mix."""
     commands = steps(scratch)
-    used = dict.fromkeys(commands, 0.0)
-    while used[name := min(used, key=used.__getitem__)] < CPU_SECONDS:
+    used = dict.fromkeys(names, 0.0)
+    while sum(used.values()) < CPU_SECONDS:
+        name = min(used, key=used.__getitem__)
         commands[name].append(commands[name].pop(0))
         before = os.times()
         subprocess.run(commands[name][-1], shell=True, check=True, stdout=subprocess.DEVNULL)
@@ -67,14 +69,16 @@ def run_programs(scratch: Path) -> None:
                        - before.children_user - before.children_system)
 
 
-def recordings(directory: Path) -> dict[int, Path]:
+def recordings(directory: Path, with_go: bool) -> dict[int, Path]:
     """By frequency. They are made unless the directory has them from an earlier run."""
     files = {hz: directory / f"{hz}hz.data" for hz in (FAST_HZ, SLOW_HZ)}
-    done = directory / "recorded"
+    done = directory / ("recorded-with-go" if with_go else "recorded")
     if done.exists():
         return files
-    print("recording gcc, go, python3 and sqlite3 for about two minutes", file=sys.stderr)
-    programs = subprocess.Popen([sys.executable, __file__, directory], stdin=subprocess.PIPE)
+    names = ["gcc", "python3", "sqlite3"] + ["go"] * with_go
+    print(f"recording {', '.join(names)} for about two minutes", file=sys.stderr)
+    programs = subprocess.Popen([sys.executable, __file__, directory, *names],
+                                stdin=subprocess.PIPE)
     recorders = [subprocess.Popen(["perf", "record", "-q", "-g", "-e", "cpu-clock", "-F", str(hz),
                                    "-m", "8M", "--sample-cpu", "--no-buildid-cache",
                                    "-p", str(programs.pid), "-o", file])
@@ -90,4 +94,4 @@ def recordings(directory: Path) -> dict[int, Path]:
 
 if __name__ == "__main__":
     sys.stdin.readline()
-    run_programs(Path(sys.argv[1]))
+    run_programs(Path(sys.argv[1]), sys.argv[2:])
