@@ -14,7 +14,7 @@ struct folding {
 	struct call_tree *tree;
 	bool by_period;
 	size_t next;
-	GString *line;
+	GString *line, *scratch;
 	GArray *ends; /* for each depth, where its name ends in line */
 };
 
@@ -43,7 +43,7 @@ static void enter(struct folding *folding, const struct visit *node)
 		g_string_truncate(folding->line,
 				  g_array_index(folding->ends, size_t, node->depth - 1));
 		add_name(g_string_append_c(folding->line, ';'),
-			 place_at(query->places, node->place)->symbol);
+			 place_symbol(place_at(query->places, node->place), folding->scratch));
 	}
 	g_array_index(g_array_set_size(folding->ends, node->depth + 1), size_t, node->depth) =
 		folding->line->len;
@@ -75,6 +75,7 @@ static void release(void *context)
 
 	call_tree_free(folding->tree);
 	g_string_free(folding->line, true);
+	g_string_free(folding->scratch, true);
 	g_array_unref(folding->ends);
 	g_free(folding);
 }
@@ -92,7 +93,11 @@ struct error *route_folded(struct service *service, Request *request)
 	TRY(call_tree_make(query, keys, PLACE_SYMBOL, &tree));
 
 	struct folding *folding = g_new(struct folding, 1);
-	*folding = (struct folding){ tree, weight == 1, 0, g_string_new(NULL),
+	*folding = (struct folding){ tree,
+				     weight == 1,
+				     0,
+				     g_string_new(NULL),
+				     g_string_new(NULL),
 				     g_array_new(false, false, sizeof(size_t)) };
 	caveats_add_to_headers(query, request);
 	request_reply_stream(request, &(struct reply_stream){ "text/plain; charset=utf-8", NULL,

@@ -4,7 +4,7 @@
 
 /* While the tree is being built, and then while it is put in order. */
 enum {
-	NODE_MEMORY = 96
+	NODE_MEMORY = 80
 };
 
 /* Node 0 is above the groups. */
@@ -58,10 +58,9 @@ static struct error *take_tree(void *context, uint32_t group, const struct visit
 static int compare_places(const void *a, const void *b, void *context)
 {
 	const struct name_order *order = context;
-	const struct place *first = place_at(order->query->places, load_u32(a));
-	const struct place *second = place_at(order->query->places, load_u32(b));
 
-	return strcmp(first->symbol, second->symbol) ?: strcmp(first->dso, second->dso);
+	return place_compare(place_at(order->query->places, load_u32(a)),
+			     place_at(order->query->places, load_u32(b)));
 }
 
 static int compare_groups(const void *a, const void *b, void *context)

@@ -2,6 +2,10 @@
 
 #include "collector/segment/sort.h"
 
+enum {
+	PREFETCH_DISTANCE = 8
+};
+
 /* Sums of one group that lie together. */
 struct slice {
 	uint32_t group, first, count;
@@ -10,7 +14,7 @@ struct slice {
 /* A stack that the group being folded has, or one that leads to it. Branch 0 is above the roots. */
 struct branch {
 	struct sum self;
-	uint32_t stack;
+	uint32_t stack, frame;
 	uint32_t parent, first_child, next_sibling;
 };
 
@@ -89,6 +93,8 @@ static uint32_t grow(Folder *folder, uint32_t stack)
 
 	do {
 		struct branch branch = { .stack = stack,
+					 .frame =
+						 dictionary_stack(folder->dictionary, stack)->frame,
 					 .parent = folder->branches->len + 1,
 					 .first_child = child };
 
@@ -109,6 +115,14 @@ static void add_slice(Folder *folder, const struct slice *slice)
 	const struct stack_sum *sums = &g_array_index(folder->sums, struct stack_sum, slice->first);
 
 	for (uint32_t i = 0; i < slice->count; i++) {
+		if (i + 2 * PREFETCH_DISTANCE < slice->count) {
+			__builtin_prefetch(
+				&folder->branch_of_stack[sums[i + 2 * PREFETCH_DISTANCE].stack]);
+			__builtin_prefetch(branch_at(
+				folder,
+				folder->branch_of_stack[sums[i + PREFETCH_DISTANCE].stack]));
+		}
+
 		uint32_t number =
 			folder->branch_of_stack[sums[i].stack] ?: grow(folder, sums[i].stack);
 		sum_add(&branch_at(folder, number)->self, sums[i].samples, sums[i].period);
@@ -127,9 +141,7 @@ static struct error *list_visits(Folder *folder)
 		const struct branch *branch = branch_at(folder, number);
 
 		*visit = (struct visit){ .depth = depth, .self = branch->self };
-		TRY(frame_names_place(folder->names,
-				      dictionary_stack(folder->dictionary, branch->stack)->frame,
-				      &visit->place));
+		TRY(frame_names_place(folder->names, branch->frame, &visit->place));
 		folder->branch_of_stack[branch->stack] = 0;
 		if (branch->first_child) {
 			number = branch->first_child;

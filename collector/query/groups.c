@@ -64,6 +64,15 @@ bool groups_use(const Groups *groups, enum sample_key key)
 	return false;
 }
 
+bool groups_use_host(const Groups *groups)
+{
+	for (unsigned i = 0; i < groups->key_count; i++) {
+		if (g_str_equal(groups->keys[i].name, "host"))
+			return true;
+	}
+	return false;
+}
+
 static const char *stream_value(const struct plan_stream *stream, const char *key)
 {
 	return g_str_equal(key, "host") ? stream->host : json_string_value(json_object_get(stream->labels, key)) ?: "";

@@ -1,5 +1,6 @@
 collector_sources += files(
   'absences.c',
+  'bundles.c',
   'call_tree.c',
   'caveats.c',
   'choice.c',

@@ -5,7 +5,7 @@
 #include "collector/query/dso_name.h"
 
 enum {
-	PLACE_MEMORY = 128,
+	PLACE_MEMORY = 64,
 	MODULE_MEMORY = 256
 };
 
@@ -27,10 +27,6 @@ struct named_module {
 	Naming *of_symbol;
 };
 
-struct place_key {
-	const char *dso, *symbol;
-};
-
 struct places {
 	Symbols *symbols;
 	const struct selection *selection;
@@ -40,8 +36,7 @@ struct places {
 	GMutex mutex;
 	GStringChunk *texts; /* each once, so that keys compare by address */
 	GHashTable *modules;
-	struct interner keys;
-	GArray *all;
+	struct interner all;
 	GPtrArray *problems;
 };
 
@@ -76,8 +71,7 @@ Places *places_new(Symbols *symbols, const struct selection *selection, unsigned
 	g_mutex_init(&places->mutex);
 	places->texts = g_string_chunk_new(1 << 16);
 	places->modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, named_module_free);
-	places->keys = interner_new(sizeof(struct place_key));
-	places->all = g_array_new(false, false, sizeof(struct place));
+	places->all = interner_new(sizeof(struct place));
 	places->problems = g_ptr_array_new_with_free_func(g_free);
 	return places;
 }
@@ -89,20 +83,44 @@ void places_free(Places *places)
 	g_mutex_clear(&places->mutex);
 	g_hash_table_unref(places->modules);
 	g_string_chunk_free(places->texts);
-	interner_clear(&places->keys);
-	g_array_unref(places->all);
+	interner_clear(&places->all);
 	g_ptr_array_unref(places->problems);
 	g_free(places);
 }
 
 uint32_t places_count(const Places *places)
 {
-	return places->all->len;
+	return interner_count(&places->all);
 }
 
 const struct place *place_at(const Places *places, uint32_t number)
 {
-	return &g_array_index(places->all, struct place, number);
+	return interner_at(&places->all, struct place, number);
+}
+
+const char *place_symbol(const struct place *place, GString *scratch)
+{
+	char digits[sizeof("+0x") + 2 * sizeof(place->offset)];
+	char *at = &digits[sizeof(digits) - 1];
+
+	if (!place->has_offset)
+		return place->name;
+	*at = '\0';
+	for (uint64_t rest = place->offset; rest || !*at; rest >>= 4)
+		*--at = "0123456789abcdef"[rest & 0xf];
+	return g_string_append(g_string_append(g_string_assign(scratch, place->name), "+0x"), at)
+		->str;
+}
+
+int place_compare(const struct place *a, const struct place *b)
+{
+	if (a->name != b->name)
+		return strcmp(a->name, b->name);
+	if (a->has_offset != b->has_offset)
+		return a->has_offset ? 1 : -1;
+	if (a->offset != b->offset)
+		return a->offset < b->offset ? -1 : 1;
+	return strcmp(a->dso, b->dso);
 }
 
 const GPtrArray *places_problems(const Places *places)
@@ -158,27 +176,36 @@ static struct error *load_symbols(Places *places, struct named_module *module)
 	return budget_charge(places->budget, (int64_t)(count * sizeof(Naming)));
 }
 
-static struct error *name_place(Places *places, const struct named_module *module,
-				const char *symbol, uint32_t *naming)
+static bool in_focus(const Places *places, const struct place *place)
 {
-	g_autofree char *valid = g_utf8_make_valid(symbol, -1);
-	bool focused = places->selection->focus && selection_focuses_on(places->selection, valid);
+	if (!places->selection->focus)
+		return false;
+
+	g_autoptr(GString) scratch = g_string_new(NULL);
+	return selection_focuses_on(places->selection, place_symbol(place, scratch));
+}
+
+/* place has its name, which is the module's own text if it has an offset. */
+static struct error *add_place(Places *places, const struct named_module *module,
+			       struct place place, uint32_t *naming)
+{
+	bool focused = in_focus(places, &place);
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&places->mutex);
-	struct place_key key = {
-		places->detail & PLACE_DSO ? module->dso : "",
-		places->detail & PLACE_SYMBOL ? g_string_chunk_insert_const(places->texts, valid)
-					      : "",
-	};
-	uint32_t number = interner_add(&places->keys, &key);
+	uint32_t known = interner_count(&places->all);
 
+	if (!(places->detail & PLACE_SYMBOL))
+		place = (struct place){ .name = "" };
+	else if (!place.has_offset)
+		place.name = g_string_chunk_insert_const(places->texts, place.name);
+	place.dso = places->detail & PLACE_DSO ? module->dso : "";
+	place.in_kernel = places->detail & PLACE_DSO && module->in_kernel;
+
+	uint32_t number = interner_add(&places->all, &place);
 	*naming = (number + 1) << NAMING_SHIFT | (focused ? NAMING_FOCUSED : 0);
-	if (number < places->all->len)
+	if (number < known)
 		return NULL;
-
-	struct place place = { key.dso, key.symbol,
-			       module->in_kernel && places->detail & PLACE_DSO };
-	g_array_append_val(places->all, place);
-	return budget_charge(places->budget, PLACE_MEMORY + (int64_t)strlen(key.symbol));
+	return budget_charge(places->budget,
+			     PLACE_MEMORY + (place.has_offset ? 0 : (int64_t)strlen(place.name)));
 }
 
 static struct error *name_frame(Places *places, struct named_module *module,
@@ -189,25 +216,26 @@ static struct error *name_frame(Places *places, struct named_module *module,
 	/* Broken stacks are full of addresses that mean nothing: they all share one name. */
 	if (frame->module == NO_MODULE ||
 	    (!(places->detail & PLACE_SYMBOL) && !places->selection->focus))
-		return name_place(places, module, UNKNOWN_NAME, naming);
+		return add_place(places, module, (struct place){ .name = UNKNOWN_NAME }, naming);
 	if (!module->loaded)
 		TRY(load_symbols(places, module));
 
 	/* A return address may lie past the end of the function that made the call. */
 	if (!module->table ||
-	    !symbol_table_find(module->table, frame->offset - (frame->role == ROLE_CALLER),
-			       &index)) {
-		g_autofree char *address =
-			g_strdup_printf("%s+0x%" PRIx64, module->dso, frame->offset);
-		return name_place(places, module, address, naming);
-	}
+	    !symbol_table_find(module->table, frame->offset - (frame->role == ROLE_CALLER), &index))
+		return add_place(places, module,
+				 (struct place){ .name = module->dso,
+						 .offset = frame->offset,
+						 .has_offset = true },
+				 naming);
 
 	*naming = atomic_load_explicit(&module->of_symbol[index], memory_order_relaxed);
 	if (*naming)
 		return NULL;
 
 	g_autofree char *name = symbol_display_name(symbol_table_at(module->table, index).name);
-	TRY(name_place(places, module, name, naming));
+	g_autofree char *valid = g_utf8_make_valid(name, -1);
+	TRY(add_place(places, module, (struct place){ .name = valid }, naming));
 	atomic_store_explicit(&module->of_symbol[index], *naming, memory_order_relaxed);
 	return NULL;
 }

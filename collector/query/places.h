@@ -15,10 +15,20 @@ enum place_detail {
 	PLACE_SYMBOL = 1 << 1,
 };
 
+/* A frame without a symbol is its file and offset; there are many, so that text is made late. */
 struct place {
-	const char *dso, *symbol; /* "" if not part of the detail */
-	bool in_kernel;           /* known only with PLACE_DSO */
+	const char *dso;  /* "" without PLACE_DSO */
+	const char *name; /* the symbol's, or with has_offset the file's; "" without PLACE_SYMBOL */
+	uint64_t offset;
+	uint32_t has_offset;
+	uint32_t in_kernel; /* known only with PLACE_DSO */
 };
+
+/* The symbol as answers show it: the name, or "NAME+0xOFFSET" in scratch. */
+const char *place_symbol(const struct place *place, GString *scratch);
+
+/* By symbol, then file. */
+int place_compare(const struct place *a, const struct place *b);
 
 typedef struct places Places;
 
@@ -53,6 +63,8 @@ static inline uint32_t stack_caller(const struct dictionary *dictionary, uint32_
 	const struct stack *stack = dictionary_stack(dictionary, number);
 	uint32_t caller = stack->parent;
 
+	if (!dictionary->has_hidden_frames)
+		return caller;
 	if (dictionary_frame(dictionary, stack->frame)->role == ROLE_PRECISE_IP)
 		caller = dictionary_stack(dictionary, caller)->parent;
 	while (caller != EMPTY_STACK &&

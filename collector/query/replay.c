@@ -205,7 +205,7 @@ static struct error *enter_run(Replay *replay, struct position *position)
 	if (run->object->is_pack) {
 		struct source_options options = source_options_of(replay, position->outline);
 
-		TRY(run_source_open_chunks(&options, &run, 1, &position->decoded));
+		TRY(run_source_open_chunks(&options, run, 1, &position->decoded));
 		return enter_block(replay, position, position->decoded,
 				   g_ptr_array_index(position->decoded->blocks, 0));
 	}

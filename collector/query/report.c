@@ -1,5 +1,6 @@
 #include "collector/query/report.h"
 
+#include "collector/segment/sort.h"
 #include "shared/options.h"
 
 enum {
@@ -39,6 +40,7 @@ void report_free(struct report *report)
 	query_free(report->query);
 	g_strfreev(report->keys);
 	g_array_unref(report->rows);
+	g_string_free(report->scratch, true);
 	g_free(report);
 }
 
@@ -113,7 +115,8 @@ const char *report_value(const struct report *report, const struct report_row *r
 	}
 
 	const struct place *place = place_at(report->query->places, row->place);
-	return detail_of_key(report->keys[key]) == PLACE_DSO ? place->dso : place->symbol;
+	return detail_of_key(report->keys[key]) == PLACE_DSO ? place->dso
+							     : place_symbol(place, report->scratch);
 }
 
 bool report_key_is_number(const struct report *report, unsigned key)
@@ -230,23 +233,54 @@ static int compare_rows(const void *first, const void *second, void *context)
 		return a->self.period > b->self.period ? -1 : 1;
 	if (a->total != b->total)
 		return a->total > b->total ? -1 : 1;
-	for (unsigned key = 0; key < report->key_count; key++) {
-		int order = strcmp(report_value(report, a, key), report_value(report, b, key));
+	for (unsigned key = 0; a->group != b->group && report->group_keys[key]; key++) {
+		int order = strcmp(group_value(report->query->groups, a->group, key),
+				   group_value(report->query->groups, b->group, key));
 		if (order)
 			return order;
 	}
-	return 0;
+	return report->place_detail ? place_compare(place_at(report->query->places, a->place),
+						    place_at(report->query->places, b->place))
+				    : 0;
 }
 
-struct error *report_make(struct query *query, const char *by, struct report **out)
+/* Leaves out the rows whose self is too low for them to be among the first limit. */
+static void drop_low_rows(GArray *rows, size_t limit)
+{
+	g_autofree struct keyed *order = g_new(struct keyed, rows->len);
+	struct report_row *all = &g_array_index(rows, struct report_row, 0);
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < rows->len; i++)
+		order[i] = (struct keyed){ all[i].self.period, i };
+	sort_keyed(order, rows->len);
+	for (uint32_t i = 0; i < rows->len; i++) {
+		if (all[i].self.period >= order[rows->len - limit].key)
+			all[kept++] = all[i];
+	}
+	g_array_set_size(rows, kept);
+}
+
+static void sort_rows(struct report *report, size_t limit)
+{
+	report->row_count = report->rows->len;
+	limit = limit ? MIN(limit, report->row_count) : report->row_count;
+	if (limit < report->row_count)
+		drop_low_rows(report->rows, limit);
+	g_array_sort_with_data(report->rows, compare_rows, report);
+	g_array_set_size(report->rows, limit);
+}
+
+struct error *report_make(struct query *query, const char *by, size_t limit, struct report **out)
 {
 	g_autoptr(Report) report = g_new0(struct report, 1);
 
 	report->query = query;
 	report->rows = g_array_new(false, false, sizeof(struct report_row));
+	report->scratch = g_string_new(NULL);
 	TRY(read_keys(report, by));
 	TRY(report->place_detail ? sum_places(report) : sum_groups(report));
-	g_array_sort_with_data(report->rows, compare_rows, report);
+	sort_rows(report, limit);
 	*out = g_steal_pointer(&report);
 	return NULL;
 }

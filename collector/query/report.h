@@ -15,11 +15,15 @@ typedef struct report {
 	unsigned key_count;
 	const char *group_keys[GROUP_KEYS_MAX + 1]; /* those that are no part of a place */
 	unsigned place_detail;
-	GArray *rows; /* by self, then total, descending, then by their keys */
+	GArray *rows;     /* by self, then total, descending, then by their keys */
+	size_t row_count; /* before the limit */
+	GString *scratch;
 } Report;
 
-/* by lists the keys, separated by commas. Takes query, also on failure. */
-struct error *report_make(struct query *query, const char *by, struct report **report);
+/* by lists the keys, separated by commas. A limit of 0 keeps all rows. Takes query, also on
+ * failure. */
+struct error *report_make(struct query *query, const char *by, size_t limit,
+			  struct report **report);
 void report_free(struct report *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Report, report_free)
 
@@ -28,6 +32,7 @@ static inline const struct report_row *report_row_at(const struct report *report
 	return &g_array_index(report->rows, struct report_row, index);
 }
 
+/* Valid until the next call. */
 const char *report_value(const struct report *report, const struct report_row *row, unsigned key);
 
 /* Whether the key's values are numbers: pid, tid and cpu. */

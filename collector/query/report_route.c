@@ -31,26 +31,25 @@ static void release_report(void *report)
 	report_free(report);
 }
 
-static void reply_json(Request *request, struct report *report, size_t count)
+static void reply_json(Request *request, struct report *report)
 {
 	const char *event = query_event_name(report->query);
 	struct event_tally total = query_total(report->query);
 	json_t *head = json_pack("{so so so so}", "event", event ? json_text(event) : json_null(),
 				 "samples", json_count(total.taken.samples), "period",
 				 json_count(total.taken.period), "row_count",
-				 json_count(report->rows->len));
+				 json_count(report->row_count));
 
 	caveats_add_to_json(report->query, head);
-	json_list_reply(request, &(struct json_list){ head, "rows", count, row_json, release_report,
-						      report });
+	json_list_reply(request, &(struct json_list){ head, "rows", report->rows->len, row_json,
+						      release_report, report });
 }
 
 struct error *route_report(struct service *service, Request *request)
 {
 	static const char *const formats[] = { "json", "text", "csv", NULL };
-	static void (*const replies[])(Request *, struct report *, size_t) = { reply_json,
-									       report_reply_text,
-									       report_reply_csv };
+	static void (*const replies[])(
+		Request *, struct report *) = { reply_json, report_reply_text, report_reply_csv };
 	const char *by = request_argument(request, "by");
 	const char *limit_text = request_argument(request, "limit");
 	struct query *query = NULL;
@@ -62,7 +61,7 @@ struct error *route_report(struct service *service, Request *request)
 	if (limit_text && *limit_text)
 		TRY(error_wrap(parse_count(limit_text, 0, INT64_MAX, &limit), "limit"));
 	TRY(query_from_request(service, request, &query));
-	TRY(report_make(query, by && *by ? by : "comm,dso,symbol", &report));
-	replies[format](request, report, limit ? MIN(limit, report->rows->len) : report->rows->len);
+	TRY(report_make(query, by && *by ? by : "comm,dso,symbol", limit, &report));
+	replies[format](request, report);
 	return NULL;
 }

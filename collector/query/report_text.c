@@ -11,7 +11,7 @@ enum {
 
 struct lines {
 	struct report *report;
-	size_t count, next;
+	size_t next;
 	GString *text; /* what is not sent yet */
 	void (*add_row)(struct lines *lines, const struct report_row *row);
 	uint64_t period;
@@ -22,7 +22,7 @@ static struct error *next_piece(void *context, GByteArray *out)
 {
 	struct lines *lines = context;
 
-	while (lines->next < lines->count && lines->text->len < PIECE_SIZE)
+	while (lines->next < lines->report->rows->len && lines->text->len < PIECE_SIZE)
 		lines->add_row(lines, report_row_at(lines->report, lines->next++));
 	put_bytes(out, lines->text->str, lines->text->len);
 	g_string_truncate(lines->text, 0);
@@ -38,12 +38,11 @@ static void lines_free(void *context)
 	g_free(lines);
 }
 
-static struct lines *lines_new(struct report *report, size_t count)
+static struct lines *lines_new(struct report *report)
 {
 	struct lines *lines = g_new0(struct lines, 1);
 
 	lines->report = report;
-	lines->count = count;
 	lines->text = g_string_new(NULL);
 	lines->period = query_total(report->query).taken.period;
 	return lines;
@@ -118,7 +117,7 @@ static void measure_columns(struct lines *lines)
 	for (unsigned key = 0; key < report->key_count; key++) {
 		size_t width = strlen(heading_of(report->keys[key]));
 
-		for (size_t i = 0; i < lines->count; i++) {
+		for (size_t i = 0; i < lines->report->rows->len; i++) {
 			const struct report_row *row = report_row_at(report, i);
 			width = MAX(width,
 				    strlen(mark_of(report, row, key)) +
@@ -169,9 +168,9 @@ static void add_summary(struct lines *lines)
 	}
 }
 
-void report_reply_text(Request *request, struct report *report, size_t count)
+void report_reply_text(Request *request, struct report *report)
 {
-	struct lines *lines = lines_new(report, count);
+	struct lines *lines = lines_new(report);
 
 	lines->add_row = add_table_row;
 	measure_columns(lines);
@@ -222,9 +221,9 @@ static void add_csv_row(struct lines *lines, const struct report_row *row)
 			       row->self.samples, row->self.period, row->total);
 }
 
-void report_reply_csv(Request *request, struct report *report, size_t count)
+void report_reply_csv(Request *request, struct report *report)
 {
-	struct lines *lines = lines_new(report, count);
+	struct lines *lines = lines_new(report);
 
 	lines->add_row = add_csv_row;
 	for (unsigned key = 0; key < report->key_count; key++)

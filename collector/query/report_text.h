@@ -3,6 +3,6 @@
 
 #include "collector/query/report.h"
 
-/* Both show the first count rows, and take report. */
-void report_reply_text(Request *request, struct report *report, size_t count);
-void report_reply_csv(Request *request, struct report *report, size_t count);
+/* Both take report. */
+void report_reply_text(Request *request, struct report *report);
+void report_reply_csv(Request *request, struct report *report);

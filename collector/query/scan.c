@@ -1,5 +1,7 @@
 #include "collector/query/scan.h"
 
+#include "collector/query/bundles.h"
+
 enum {
 	PACK_BATCH_BYTES = 1 << 20,
 	WORKER_MEMORY_MIN = 8 << 20,
@@ -9,8 +11,8 @@ enum {
 /* The runs of one source. Workers share a segment's; a batch of chunks is one worker's. */
 struct job {
 	const struct plan_object *segment; /* or NULL */
-	GPtrArray *runs;
-	atomic_uint next_run;
+	GArray *runs; /* struct plan_run; a segment's are listed when it is opened */
+	atomic_uint next_run, run_count;
 	unsigned workers; /* under the scan's mutex */
 
 	GMutex opening;
@@ -36,7 +38,8 @@ static struct job *job_new(const struct plan_object *segment)
 	struct job *job = g_new0(struct job, 1);
 
 	job->segment = segment;
-	job->runs = segment ? g_ptr_array_ref(segment->runs) : g_ptr_array_new();
+	job->runs = g_array_new(false, false, sizeof(struct plan_run));
+	job->run_count = segment ? segment->runs->len : 0;
 	g_mutex_init(&job->opening);
 	return job;
 }
@@ -45,7 +48,7 @@ static void job_free(void *data)
 {
 	struct job *job = data;
 
-	g_ptr_array_unref(job->runs);
+	g_array_unref(job->runs);
 	g_mutex_clear(&job->opening);
 	g_free(job);
 }
@@ -72,7 +75,7 @@ static unsigned list_jobs(const struct query_plan *plan, GPtrArray *jobs)
 				g_ptr_array_add(jobs, batch);
 				shares++;
 			}
-			g_ptr_array_add(batch->runs, run);
+			batch->run_count = g_array_append_vals(batch->runs, run, 1)->len;
 			batch_bytes += run->size;
 		}
 	}
@@ -100,9 +103,8 @@ static struct job *segment_with_most_left(const struct scan *scan)
 	for (unsigned i = 0; i < scan->next_job; i++) {
 		struct job *job = g_ptr_array_index(scan->jobs, i);
 		unsigned next = job->next_run;
-		unsigned left = job->segment && job->workers && next < job->runs->len
-					? job->runs->len - next
-					: 0;
+		unsigned count = job->run_count;
+		unsigned left = job->segment && job->workers && next < count ? count - next : 0;
 		if (left > most) {
 			best = job;
 			most = left;
@@ -147,13 +149,15 @@ static struct error *open_job(struct scan *scan, struct job *job, Scanner *scann
 	job->opened = true;
 	if (!job->segment)
 		return run_source_open_chunks(&scan->source,
-					      (const struct plan_run *const *)job->runs->pdata,
+					      &g_array_index(job->runs, struct plan_run, 0),
 					      job->runs->len, &job->source);
 
 	struct error *err = run_source_open_segment(&scan->source, job->segment,
 						    scanner_reader(scanner), &job->source);
-	if (err)
-		job->next_run = job->runs->len;
+	if (!err)
+		err = bundles_substitute(scanner, scan->scanner.sieve, job->segment,
+					 job->source->fd, job->runs);
+	job->run_count = job->runs->len;
 	return note_damage(scan, job->segment, err);
 }
 
@@ -164,7 +168,7 @@ static struct error *do_job(struct scan *scan, struct job *job, Scanner *scanner
 		return NULL;
 	scanner_enter(scanner, job->source);
 	for (unsigned i; !scan->failed && (i = job->next_run++) < job->runs->len;) {
-		const struct plan_run *run = g_ptr_array_index(job->runs, i);
+		const struct plan_run *run = &g_array_index(job->runs, struct plan_run, i);
 		TRY(note_damage(scan, run->object, scanner_read(scanner, run, i)));
 	}
 	return scanner_leave(scanner);

@@ -114,6 +114,12 @@ static bool time_is_settled(const Scanner *scanner, int64_t start_ns, int64_t en
 	       within_one_step(scanner->options.steps, start_ns, end_ns);
 }
 
+bool scanner_can_use_rollup(const Scanner *scanner, int64_t start_ns, int64_t end_ns)
+{
+	return time_is_settled(scanner, start_ns, end_ns) &&
+	       !sieve_needs_samples(scanner->options.sieve);
+}
+
 static void add_points(Scanner *scanner, const struct block *block, const uint32_t *verdicts)
 {
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
@@ -270,8 +276,7 @@ static struct error *read_segment_run(Scanner *scanner, const struct plan_run *r
 
 	TRY(segment_read_index(&scanner->reader, run->position, run->size, &bounds,
 			       scanner->index));
-	if (time_is_settled(scanner, run->start_ns, run->end_ns) &&
-	    !sieve_needs_samples(scanner->options.sieve) &&
+	if (scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) &&
 	    (scanner->index->rows_size || !needs_stacks(scanner)))
 		return read_rollup(scanner, run, &bounds);
 	return read_blocks(scanner, &bounds);

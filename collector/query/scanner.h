@@ -22,6 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scanner, scanner_free)
 struct segment_reader *scanner_reader(Scanner *scanner);
 const struct tally *scanner_tally(const Scanner *scanner);
 
+/* Whether a rollup of this span has all that the query asks about, but maybe for stacks. */
+bool scanner_can_use_rollup(const Scanner *scanner, int64_t start_ns, int64_t end_ns);
+
 /* The source stays open from one to the other. */
 void scanner_enter(Scanner *scanner, const struct run_source *source);
 struct error *scanner_leave(Scanner *scanner);

@@ -65,7 +65,7 @@ static struct error *decode(Objects *objects, Decoder *decoder, const struct pla
 }
 
 struct error *run_source_open_chunks(const struct source_options *options,
-				     const struct plan_run *const *runs, size_t count,
+				     const struct plan_run *runs, size_t count,
 				     struct run_source **out)
 {
 	g_autoptr(RunSource) source = run_source_new(options->budget);
@@ -76,10 +76,10 @@ struct error *run_source_open_chunks(const struct source_options *options,
 	g_autoptr(Decoder) decoder = decoder_new(source->dictionary);
 	for (size_t i = 0; i < count; i++) {
 		struct block *block = NULL;
-		struct error *err = decode(options->objects, decoder, runs[i], &block);
+		struct error *err = decode(options->objects, decoder, &runs[i], &block);
 
 		TRY(err && err->code == ERROR_DAMAGED
-			    ? options->damaged(options->context, runs[i]->object, err)
+			    ? options->damaged(options->context, runs[i].object, err)
 			    : err);
 		g_ptr_array_add(source->blocks, block);
 		block_bytes += block ? block_memory(block) : 0;

@@ -32,7 +32,7 @@ struct error *run_source_open_segment(const struct source_options *options,
 				      const struct plan_object *object,
 				      struct segment_reader *reader, struct run_source **source);
 struct error *run_source_open_chunks(const struct source_options *options,
-				     const struct plan_run *const *runs, size_t count,
+				     const struct plan_run *runs, size_t count,
 				     struct run_source **source);
 void run_source_free(struct run_source *source);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunSource, run_source_free)

@@ -15,6 +15,7 @@ struct dictionary *dictionary_new(void)
 
 	dictionary->strings = g_ptr_array_new_with_free_func(g_free);
 	dictionary->string_numbers = g_hash_table_new(g_str_hash, g_str_equal);
+	dictionary->has_hidden_frames = true;
 	dictionary->modules = interner_new(sizeof(struct module));
 	dictionary->frames = interner_new(sizeof(struct frame));
 	dictionary->stacks = interner_new(sizeof(struct stack));

@@ -51,6 +51,7 @@ typedef struct dictionary {
 	GHashTable *string_numbers;
 	struct interner modules, frames, stacks;
 	size_t string_bytes;
+	bool has_hidden_frames; /* whether any may be a ROLE_MARKER or a ROLE_PRECISE_IP */
 } Dictionary;
 
 struct dictionary *dictionary_new(void);

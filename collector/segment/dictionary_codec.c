@@ -164,12 +164,15 @@ static struct error *read_modules(Codec *codec, struct cursor *input, struct dic
 static struct error *read_frames(Codec *codec, struct cursor *input, struct dictionary *dictionary)
 {
 	interner_reset(&dictionary->frames);
+	dictionary->has_hidden_frames = false;
 	TRY(table_take(codec, input, dictionary->frames.items, frame_fields));
 	for (uint32_t i = 0; i < interner_count(&dictionary->frames); i++) {
 		const struct frame *frame = dictionary_frame(dictionary, i);
 		if (frame->module >= interner_count(&dictionary->modules) ||
 		    frame->role >= ROLE_COUNT)
 			return segment_malformed("a frame");
+		if (i > 0 && (frame->role == ROLE_MARKER || frame->role == ROLE_PRECISE_IP))
+			dictionary->has_hidden_frames = true;
 	}
 	return interner_count(&dictionary->frames) ? NULL : segment_malformed("the list of frames");
 }

@@ -3,6 +3,10 @@
 #include "collector/segment/sort.h"
 #include "shared/perf/abi.h"
 
+enum {
+	PREFETCH_DISTANCE = 8
+};
+
 struct group_key {
 	uint32_t event, comm, cgroup, stacks_cut;
 };
@@ -55,58 +59,109 @@ void rollup_free(Rollup *rollup)
 	g_free(rollup);
 }
 
-static uint32_t find_group(Rollup *rollup, const struct lane *lane, const struct task *task)
+static uint32_t find_group(Rollup *rollup, const struct group_key *key)
 {
-	struct group_key key = { lane->event, task->comm, task->cgroup,
-				 !!(lane->misc & MISC_STACK_CUT) };
-	uint32_t index = interner_add(&rollup->group_keys, &key);
+	uint32_t index = interner_add(&rollup->group_keys, key);
 
 	if (index == rollup->groups->len) {
-		struct rollup_group group = { key.event, key.comm, key.cgroup, key.stacks_cut };
+		struct rollup_group group = { key->event, key->comm, key->cgroup, key->stacks_cut };
 		g_array_append_val(rollup->groups, group);
 	}
 	return index;
 }
 
-static void add_sample(Rollup *rollup, const struct block *block, const struct block_sample *sample)
+static uint64_t row_key(uint32_t group, uint32_t stack)
 {
-	uint32_t number = find_group(rollup, interner_at(&block->lanes, struct lane, sample->lane),
-				     interner_at(&block->tasks, struct task, sample->task));
+	return (uint64_t)group << 32 | stack;
+}
+
+static void add_row(Rollup *rollup, uint32_t number, struct stack_sum sum)
+{
 	struct rollup_group *group = &g_array_index(rollup->groups, struct rollup_group, number);
-	uint64_t key = (uint64_t)number << 32 | sample->stack;
+	uint64_t key = row_key(number, sum.stack);
 	uint32_t index = interner_add(&rollup->row_keys, &key);
 
 	if (index == rollup->rows->len) {
-		struct stack_sum row = { .stack = sample->stack };
-		g_array_append_val(rollup->rows, row);
+		g_array_append_val(rollup->rows, sum);
 		group->rows++;
+	} else {
+		g_array_index(rollup->rows, struct stack_sum, index).samples += sum.samples;
+		g_array_index(rollup->rows, struct stack_sum, index).period += sum.period;
 	}
-	g_array_index(rollup->rows, struct stack_sum, index).samples++;
-	g_array_index(rollup->rows, struct stack_sum, index).period += sample->period;
-	group->samples++;
-	group->period += sample->period;
+	group->samples += sum.samples;
+	group->period += sum.period;
+	rollup->samples += sum.samples;
 }
 
-static void add_note(Rollup *rollup, const struct note *note)
+static void prefetch_row(const Rollup *rollup, uint32_t likely_group, uint32_t stack)
 {
-	uint64_t key = (uint64_t)note->type << 32 | note->event;
+	uint64_t key = row_key(likely_group, stack);
+
+	interner_prefetch(&rollup->row_keys, &key, sizeof(key));
+}
+
+static void add_notes(Rollup *rollup, struct note_sum notes)
+{
+	uint64_t key = (uint64_t)notes.type << 32 | notes.event;
 	uint32_t index = interner_add(&rollup->note_keys, &key);
 
 	if (index == rollup->note_sums->len) {
-		struct note_sum sum = { note->type, note->event };
-		g_array_append_val(rollup->note_sums, sum);
+		g_array_append_val(rollup->note_sums, notes);
+	} else {
+		g_array_index(rollup->note_sums, struct note_sum, index).records += notes.records;
+		g_array_index(rollup->note_sums, struct note_sum, index).lost += notes.lost;
 	}
-	g_array_index(rollup->note_sums, struct note_sum, index).records++;
-	g_array_index(rollup->note_sums, struct note_sum, index).lost += note->lost;
 }
 
 void rollup_add(Rollup *rollup, const struct block *block)
 {
-	for (uint32_t i = 0; i < block->samples->len; i++)
-		add_sample(rollup, block, &block_samples(block)[i]);
-	for (uint32_t i = 0; i < block->notes->len; i++)
-		add_note(rollup, &g_array_index(block->notes, struct note, i));
-	rollup->samples += block->samples->len;
+	const struct block_sample *samples = block_samples(block);
+
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		const struct lane *lane = interner_at(&block->lanes, struct lane, samples[i].lane);
+		const struct task *task = interner_at(&block->tasks, struct task, samples[i].task);
+		struct group_key key = { lane->event, task->comm, task->cgroup,
+					 !!(lane->misc & MISC_STACK_CUT) };
+		uint32_t group = find_group(rollup, &key);
+
+		if (i + PREFETCH_DISTANCE < block->samples->len)
+			prefetch_row(rollup, group, samples[i + PREFETCH_DISTANCE].stack);
+		add_row(rollup, group,
+			(struct stack_sum){ samples[i].stack, 1, samples[i].period });
+	}
+	for (uint32_t i = 0; i < block->notes->len; i++) {
+		const struct note *note = &g_array_index(block->notes, struct note, i);
+		add_notes(rollup, (struct note_sum){ note->type, note->event, 1, note->lost });
+	}
+}
+
+void rollup_merge(Rollup *rollup, const Rollup *other)
+{
+	g_autofree uint32_t *groups = g_new(uint32_t, other->groups->len);
+
+	for (uint32_t i = 0; i < other->groups->len; i++)
+		groups[i] =
+			find_group(rollup, interner_at(&other->group_keys, struct group_key, i));
+	for (uint32_t i = 0; i < other->rows->len; i++) {
+		uint32_t group = groups[*interner_at(&other->row_keys, uint64_t, i) >> 32];
+		const struct stack_sum *row = &g_array_index(other->rows, struct stack_sum, i);
+
+		if (i + PREFETCH_DISTANCE < other->rows->len)
+			prefetch_row(rollup, group, row[PREFETCH_DISTANCE].stack);
+		add_row(rollup, group, *row);
+	}
+	for (uint32_t i = 0; i < other->note_sums->len; i++)
+		add_notes(rollup, g_array_index(other->note_sums, struct note_sum, i));
+}
+
+uint64_t rollup_samples(const Rollup *rollup)
+{
+	return rollup->samples;
+}
+
+uint32_t rollup_row_count(const Rollup *rollup)
+{
+	return rollup->rows->len;
 }
 
 /* A row's period is stored as its difference from so many of these, which a timer makes 0. */

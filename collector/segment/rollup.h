@@ -32,6 +32,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rollup, rollup_free)
 
 void rollup_add(Rollup *rollup, const struct block *block);
 
+/* For a rollup of several runs, whose streams number their events alike. */
+void rollup_merge(Rollup *rollup, const Rollup *other);
+
+uint64_t rollup_samples(const Rollup *rollup);
+uint32_t rollup_row_count(const Rollup *rollup);
+
 /*
  * Appends the groups and note sums to totals, and their sums by stack to rows. Where few stacks
  * repeat, rows would be no quicker to read than the samples, and nothing is appended to them.

@@ -15,6 +15,14 @@ const struct field block_place_fields[] = {
 	FIELD(struct block_place, records_size),      { 0 },
 };
 
+const struct field bundle_fields[] = {
+	RELATIVE_FIELD(struct bundle, first_run),
+	RELATIVE_FIELD(struct bundle, position),
+	FIELD(struct bundle, size),
+	FIELD(struct bundle, runs),
+	{ 0 },
+};
+
 struct run_index *run_index_new(void)
 {
 	struct run_index *index = g_new0(struct run_index, 1);
@@ -78,21 +86,41 @@ static struct error *check_header(struct segment_reader *reader)
 	return NULL;
 }
 
-struct error *segment_read_dictionary(struct segment_reader *reader, struct dictionary **dictionary)
+static struct error *read_last_section(struct segment_reader *reader, bool dictionary,
+				       struct cursor *content)
 {
+	const size_t footer_size = 2 * sizeof(uint64_t);
 	struct stat status;
-	struct cursor content;
 
 	TRY(check_header(reader));
 	if (fstat(reader->fd, &status) < 0)
 		return error_errno(errno, "reading a segment");
 
-	uint64_t end = (uint64_t)status.st_size - sizeof(uint64_t);
-	TRY(stored_bytes_read(reader->fd, end, sizeof(uint64_t), reader->section));
+	uint64_t end = (uint64_t)status.st_size - footer_size;
+	TRY(stored_bytes_read(reader->fd, end, footer_size, reader->section));
 
-	uint64_t size = load_u64(reader->section->data);
-	TRY(read_section(reader, end - size, size, &content));
+	struct cursor footer = cursor_over(span_of_array(reader->section));
+	uint64_t bundles_size = cursor_u64(&footer);
+	uint64_t dictionary_size = cursor_u64(&footer);
+	if (dictionary)
+		return read_section(reader, end - dictionary_size, dictionary_size, content);
+	return read_section(reader, end - dictionary_size - bundles_size, bundles_size, content);
+}
+
+struct error *segment_read_dictionary(struct segment_reader *reader, struct dictionary **dictionary)
+{
+	struct cursor content;
+
+	TRY(read_last_section(reader, true, &content));
 	return dictionary_read(reader->codec, &content, dictionary);
+}
+
+struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles)
+{
+	struct cursor content;
+
+	TRY(read_last_section(reader, false, &content));
+	return table_take(reader->codec, &content, bundles, bundle_fields);
 }
 
 struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,

@@ -1,6 +1,7 @@
 /*
  * A segment's file; docs/storage.md has the layout. After its header come runs, each as blocks,
- * rollup rows and an index, then the dictionary that they share, and the dictionary's size.
+ * rollup rows and an index, and here and there a bundle's rows and index. Then the list of bundles,
+ * the dictionary that all share, and the sizes of those two.
  */
 #pragma once
 
@@ -21,6 +22,18 @@ struct block_place {
 };
 
 extern const struct field block_place_fields[];
+
+/*
+ * Runs of different hosts that have the same labels and events, with one rollup for them all. Its
+ * index, which has no blocks, follows the last of them.
+ */
+struct bundle {
+	uint64_t first_run; /* the position of its index */
+	uint64_t position;
+	uint32_t size, runs;
+};
+
+extern const struct field bundle_fields[];
 
 /* What the catalog's row of a run points to. */
 typedef struct run_index {
@@ -48,6 +61,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SegmentReader, segment_reader_clear)
 /* All of these give ERROR_DAMAGED for bytes that are not as they were written. */
 struct error *segment_read_dictionary(struct segment_reader *reader,
 				      struct dictionary **dictionary);
+struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles);
 struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,
 				 const struct block_bounds *bounds, struct run_index *index);
 struct error *segment_read_rows(struct segment_reader *reader, const struct run_index *index,

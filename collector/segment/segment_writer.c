@@ -8,6 +8,8 @@ enum {
 	BLOCK_MEMORY_MAX = 2 << 20,
 	RUN_SAMPLES_MAX = 1 << 19,
 	RUN_CHUNKS_MAX = 4096,
+	BUNDLE_ROWS_MAX = 3 << 18,
+	BUNDLE_SAMPLES_MAX = 1 << 30, /* a row counts its samples in 32 bits */
 	FLUSH_SIZE = 256 << 10,
 };
 
@@ -23,6 +25,11 @@ struct segment_writer {
 	Rollup *rollup;
 	GArray *places;
 	uint64_t run_samples, run_chunks;
+
+	struct bundle bundle;
+	Rollup *bundle_rollup; /* NULL between bundles */
+	uint64_t bundle_rows;  /* of its runs, each for itself */
+	GArray *bundles;
 };
 
 SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
@@ -36,6 +43,7 @@ SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
 	writer->block = block_new();
 	writer->rollup = rollup_new();
 	writer->places = g_array_new(false, false, sizeof(struct block_place));
+	writer->bundles = g_array_new(false, false, sizeof(struct bundle));
 	put_bytes(writer->pending, SEGMENT_MAGIC, strlen(SEGMENT_MAGIC));
 	put_u32(writer->pending, SEGMENT_VERSION);
 	return writer;
@@ -50,6 +58,8 @@ void segment_writer_free(SegmentWriter *writer)
 	block_free(writer->block);
 	rollup_free(writer->rollup);
 	g_array_unref(writer->places);
+	rollup_free(writer->bundle_rollup);
+	g_array_unref(writer->bundles);
 	g_free(writer);
 }
 
@@ -117,14 +127,13 @@ bool segment_writer_run_is_full(const SegmentWriter *writer)
 	return writer->run_samples >= RUN_SAMPLES_MAX || writer->run_chunks >= RUN_CHUNKS_MAX;
 }
 
-struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size)
+/* Writes the rollup's rows, and then an index of the blocks so far. Returns the index's size. */
+static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *position)
 {
 	g_autoptr(GByteArray) totals = g_byte_array_new();
-
-	TRY(end_block(writer));
-
 	size_t start = writer->pending->len;
-	rollup_write(writer->rollup, writer->codec, totals, writer->pending);
+
+	rollup_write(rollup, writer->codec, totals, writer->pending);
 	size_t rows_size = writer->pending->len > start ? seal(writer, start) : 0;
 
 	*position = position_of(writer);
@@ -132,11 +141,46 @@ struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, 
 	put_varint(writer->pending, rows_size);
 	table_put(writer->codec, writer->pending, writer->places, block_place_fields);
 	put_span(writer->pending, span_of_array(totals));
-	*size = seal(writer, start);
-
-	rollup_free(writer->rollup);
-	writer->rollup = rollup_new();
 	g_array_set_size(writer->places, 0);
+	return seal(writer, start);
+}
+
+void segment_writer_end_bundle(SegmentWriter *writer)
+{
+	g_autoptr(Rollup) rollup = g_steal_pointer(&writer->bundle_rollup);
+
+	/* It is worth its room only if the runs share most of their stacks. */
+	if (!rollup || rollup_row_count(rollup) >= writer->bundle_rows / 2)
+		return;
+	writer->bundle.size = write_index(writer, rollup, &writer->bundle.position);
+	g_array_append_val(writer->bundles, writer->bundle);
+}
+
+/* Takes the rollup of the run whose index is at position. */
+static void add_to_bundle(SegmentWriter *writer, Rollup *taken, uint64_t position)
+{
+	g_autoptr(Rollup) rollup = taken;
+
+	if (writer->bundle_rollup) {
+		writer->bundle_rows += rollup_row_count(rollup);
+		writer->bundle.runs++;
+		rollup_merge(writer->bundle_rollup, rollup);
+	} else {
+		writer->bundle_rows = rollup_row_count(rollup);
+		writer->bundle = (struct bundle){ .first_run = position, .runs = 1 };
+		writer->bundle_rollup = g_steal_pointer(&rollup);
+	}
+	if (rollup_row_count(writer->bundle_rollup) >= BUNDLE_ROWS_MAX ||
+	    rollup_samples(writer->bundle_rollup) >= BUNDLE_SAMPLES_MAX)
+		segment_writer_end_bundle(writer);
+}
+
+struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size)
+{
+	TRY(end_block(writer));
+	*size = write_index(writer, writer->rollup, position);
+	add_to_bundle(writer, writer->rollup, *position);
+	writer->rollup = rollup_new();
 	writer->samples += writer->run_samples;
 	writer->run_samples = writer->run_chunks = 0;
 	return flush(writer, FLUSH_SIZE);
@@ -144,10 +188,18 @@ struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, 
 
 struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples)
 {
-	size_t start = writer->pending->len;
+	segment_writer_end_bundle(writer);
 
+	size_t start = writer->pending->len;
+	table_put(writer->codec, writer->pending, writer->bundles, bundle_fields);
+	size_t bundles_size = seal(writer, start);
+
+	start = writer->pending->len;
 	dictionary_write(writer->codec, writer->pending, writer->dictionary);
-	put_u64(writer->pending, seal(writer, start));
+	size_t dictionary_size = seal(writer, start);
+
+	put_u64(writer->pending, bundles_size);
+	put_u64(writer->pending, dictionary_size);
 	*size = position_of(writer);
 	*samples = writer->samples;
 	return flush(writer, 0);

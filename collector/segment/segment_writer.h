@@ -20,5 +20,8 @@ bool segment_writer_run_is_full(const SegmentWriter *writer);
 /* Tells where the run's index lies. */
 struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size);
 
+/* Call it before a run whose stream has other labels or events than the one before. */
+void segment_writer_end_bundle(SegmentWriter *writer);
+
 /* Writes the dictionary, and tells the file's size and how many samples it holds. */
 struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples);

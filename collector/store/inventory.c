@@ -18,6 +18,7 @@ static void stored_run_clear(void *data)
 	struct stored_run *run = data;
 
 	g_byte_array_unref(run->digests);
+	g_clear_pointer(&run->kind, g_ref_string_release);
 }
 
 GArray *stored_objects_new(void)
@@ -69,6 +70,7 @@ static struct error *take_run(void *runs, const struct sql_value *row)
 		.start_ns = row[5].integer,
 		.end_ns = row[6].integer,
 		.digests = g_byte_array_new(),
+		.kind = g_ref_string_new_intern(row[8].text),
 	};
 
 	put_span(run.digests, row[7].blob);
@@ -81,11 +83,11 @@ struct error *inventory_runs(Transaction *transaction, int64_t object, unsigned 
 {
 	unsigned first = runs->len;
 
-	TRY(transaction_run(
-		transaction,
-		"SELECT stream, first_sequence, last_sequence, position, size, start_ns, "
-		"end_ns, digests FROM runs WHERE object = $1",
-		SQL_ARGS(SQL_INT(object)), take_run, runs));
+	TRY(transaction_run(transaction,
+			    "SELECT stream, first_sequence, runs.last_sequence, position, size, "
+			    "start_ns, end_ns, digests, labels || events FROM runs "
+			    "JOIN streams ON streams.id = stream WHERE object = $1",
+			    SQL_ARGS(SQL_INT(object)), take_run, runs));
 	for (unsigned i = first; i < runs->len; i++)
 		g_array_index(runs, struct stored_run, i).source = source;
 	return NULL;

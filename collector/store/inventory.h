@@ -21,6 +21,7 @@ struct stored_object {
 
 struct stored_run {
 	int64_t stream;
+	char *kind; /* its stream's labels and events, as one text; NULL in a new run */
 	uint64_t first_sequence, last_sequence;
 	uint64_t position, size;
 	int64_t start_ns, end_ns;

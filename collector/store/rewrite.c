@@ -66,7 +66,7 @@ static struct error *absorb_dictionaries(struct rewrite *job)
 		g_autoptr(Dictionary) old = NULL;
 		g_auto(Fd) fd = -1;
 
-		if (i > 0 && dictionary_memory(job->dictionary) > job->store->options.memory / 10) {
+		if (i > 0 && dictionary_memory(job->dictionary) > job->store->options.memory / 6) {
 			g_array_set_size(job->sources, i);
 			break;
 		}
@@ -84,6 +84,9 @@ static int compare_runs(const void *first, const void *second)
 	const struct stored_run *a = first;
 	const struct stored_run *b = second;
 
+	/* The texts are interned: equal ones have one address. */
+	if (a->kind != b->kind)
+		return strcmp(a->kind, b->kind);
 	if (a->stream != b->stream)
 		return a->stream < b->stream ? -1 : 1;
 	return (a->first_sequence > b->first_sequence) - (a->first_sequence < b->first_sequence);
@@ -143,6 +146,9 @@ static struct error *write_run(struct rewrite *job, unsigned *next)
 	const struct stored_run *old = &g_array_index(job->old_runs, struct stored_run, *next);
 	struct stored_run started = *old;
 
+	if (*next > 0 && old[-1].kind != old->kind)
+		segment_writer_end_bundle(job->writer);
+	started.kind = NULL;
 	started.digests = g_byte_array_new();
 	g_array_append_val(job->new_runs, started);
 

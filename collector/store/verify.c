@@ -18,14 +18,15 @@ static struct error *verify_pack(Objects *objects, const char *name, const GArra
 	return NULL;
 }
 
-static struct error *verify_run(struct segment_reader *reader, const struct block_bounds *bounds,
-				const struct stored_run *run)
+static struct error *verify_indexed(struct segment_reader *reader,
+				    const struct block_bounds *bounds, uint64_t position,
+				    uint64_t size)
 {
 	g_autoptr(RunIndex) index = run_index_new();
 	g_autoptr(Block) block = block_new();
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
 
-	TRY(segment_read_index(reader, run->position, run->size, bounds, index));
+	TRY(segment_read_index(reader, position, size, bounds, index));
 	for (unsigned i = 0; i < index->blocks->len; i++)
 		TRY(segment_read_block(reader, &g_array_index(index->blocks, struct block_place, i),
 				       BLOCK_WHOLE, bounds, block));
@@ -43,8 +44,17 @@ static struct error *verify_segment(Objects *objects, const char *name, const GA
 	TRY(segment_read_dictionary(&reader, &dictionary));
 
 	struct block_bounds bounds = block_bounds_of(dictionary, EVENTS_MAX);
-	for (unsigned i = 0; i < runs->len; i++)
-		TRY(verify_run(&reader, &bounds, &g_array_index(runs, struct stored_run, i)));
+	for (unsigned i = 0; i < runs->len; i++) {
+		const struct stored_run *run = &g_array_index(runs, struct stored_run, i);
+		TRY(verify_indexed(&reader, &bounds, run->position, run->size));
+	}
+
+	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
+	TRY(segment_read_bundles(&reader, bundles));
+	for (unsigned i = 0; i < bundles->len; i++) {
+		const struct bundle *bundle = &g_array_index(bundles, struct bundle, i);
+		TRY(verify_indexed(&reader, &bounds, bundle->position, bundle->size));
+	}
 	return NULL;
 }
 

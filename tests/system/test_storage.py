@@ -68,6 +68,26 @@ def test_answers_are_identical_before_during_and_after(lab, collector):
     assert answers() == before
 
 
+def test_hosts_with_a_common_rollup_can_still_be_told_apart(lab, collector):
+    path = lab.directory / "perf.data"
+    path.write_bytes(RandomRecording(1, 1500).data)
+    for number in range(8):
+        lab.agent(f"host-{number}").import_file(path, "--at", 1800000000 + number, "--label",
+                                                f"half={number % 2}", to=collector)
+    selections = [{}, {"match": 'half="1"'}, {"match": 'host!="host-2"'}, {"host": "host-0"},
+                  {"match": 'host!="host-7"'}, {"from_": "1800000000.5"}, {"focus": "1"}]
+
+    def answers():
+        return [collector.get(route, **selection, **query).body for selection in selections
+                for route, query in (("stats", {}), ("timeline", {"step": "1h"}),
+                                     ("report", {"by": "half,comm,symbol"}),
+                                     ("report", {"by": "host,dso"}))]
+
+    before = answers()
+    collector.compact()
+    assert answers() == before
+
+
 def test_a_compacted_chunk_is_still_known_and_a_gap_still_fills(collector):
     stream = Stream()
     for number in (0, 1, 3):

@@ -188,7 +188,10 @@ static struct error *rebuild(const struct stored *stored, GPtrArray *chunks)
 	g_autoptr(Block) block = block_new();
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
 
+	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
+
 	reader.fd = stored->fd;
+	TRY(segment_read_bundles(&reader, bundles));
 	TRY(segment_read_dictionary(&reader, &dictionary));
 
 	struct block_bounds bounds = block_bounds_of(dictionary, 2);
