@@ -10,7 +10,7 @@
 /* A chunk has the next so many of each of the block's lists. */
 struct block_chunk {
 	struct time_map map;
-	uint32_t samples, notes;
+	uint32_t samples, notes, strays;
 	uint32_t envelope_size, preamble_size, head_size, others_size, foreign_size, extras_size;
 };
 
@@ -55,6 +55,7 @@ typedef struct block {
 	GArray *chunks;
 	struct interner lanes, tasks;
 	GArray *samples, *notes, *bindings;
+	GArray *strays; /* uint64_t: the addresses of stray frames, sample by sample, leaf first */
 	/* For each chunk: envelope, preamble, head, other records (times zeroed), foreign ones. */
 	GByteArray *records;
 	/* For each sample: the fields that no column holds. */

@@ -172,6 +172,7 @@ struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, 
 
 	uint32_t samples = block->samples->len;
 	uint32_t notes = block->notes->len;
+	uint32_t strays = block->strays->len;
 	uint32_t records = block->records->len;
 	uint32_t extras = block->extras->len;
 	framer_start(decoder->framer, machine, block);
@@ -181,6 +182,7 @@ struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, 
 		.map = { chunk->envelope->start_ns, chunk->envelope->end_ns, start_ns, end_ns },
 		.samples = block->samples->len - samples,
 		.notes = block->notes->len - notes,
+		.strays = block->strays->len - strays,
 		.envelope_size = envelope.size,
 		.preamble_size = parts->preamble.size,
 		.head_size = parts->head.size,

@@ -35,10 +35,19 @@ enum frame_role {
 };
 
 struct frame {
-	uint64_t offset; /* the address, in NO_MODULE */
+	uint64_t offset;
 	uint32_t module;
 	uint32_t role;
 };
+
+/*
+ * A walk through code without frame pointers yields addresses that no mapping holds, few of them
+ * twice. They would swamp the dictionary, so all are one frame, and the block keeps their values.
+ */
+static inline bool frame_is_stray(const struct frame *frame)
+{
+	return frame->module == NO_MODULE && frame->role != ROLE_MARKER;
+}
 
 /* Its leaf, on the stack of the leaf's callers, which has a lower number. */
 struct stack {

@@ -170,7 +170,8 @@ static uint32_t place_module(Framer *framer, const struct placement *placement, 
 static struct frame locate(Framer *framer, const struct space *space, const struct process *process,
 			   uint32_t pid, const struct entry *entry)
 {
-	struct frame frame = { .offset = entry->address, .role = entry->role };
+	struct frame frame = { .offset = entry->role == ROLE_MARKER ? entry->address : 0,
+			       .role = entry->role };
 	bool in_kernel = entry->realm == REALM_KERNEL;
 	struct mapping *mapping =
 		entry->realm == REALM_OTHER
@@ -190,7 +191,7 @@ static struct frame locate(Framer *framer, const struct space *space, const stru
 			.module = mapping->mark >> MARK_BITS,
 		};
 		frame.module = place_module(framer, &placement, pid);
-		frame.offset -= placement.bias;
+		frame.offset = entry->address - placement.bias;
 	}
 	return frame;
 }
@@ -277,6 +278,11 @@ static void find_frames(Framer *framer, const struct process *process, uint32_t 
 			continue;
 		}
 		*past = (struct pending){ entry, locate(framer, space, process, pid, entry) };
+		if (frame_is_stray(&past->frame)) {
+			entry->frame = interner_add(frames, &past->frame);
+			g_array_append_val(framer->block->strays, entry->address);
+			continue;
+		}
 		interner_prefetch(frames, &past->frame, sizeof(past->frame));
 		past++;
 	}

@@ -13,5 +13,5 @@ void framer_free(Framer *framer);
 /* The next samples are those of another chunk, whose processes machine follows. */
 void framer_start(Framer *framer, Machine *machine, struct block *block);
 
-/* For the block's next sample. Adds the bindings that will give its addresses back. */
+/* For the block's next sample. Adds the bindings and strays that will give its addresses back. */
 uint32_t framer_stack(Framer *framer, struct process *process, const struct sample *sample);

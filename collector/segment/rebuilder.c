@@ -3,6 +3,7 @@
 #include "collector/segment/extras.h"
 
 enum {
+	PREFETCH_DISTANCE = 4,
 	RECENT_BIASES = 256,
 	CHAIN_MAX = UINT16_MAX / sizeof(uint64_t),
 	USUAL_SAMPLE_SIZE = 256
@@ -21,7 +22,7 @@ struct rebuilder {
 	const struct dictionary *dictionary;
 	const struct block *block;
 	uint32_t chunk, sample, note, binding; /* the next of each */
-	struct cursor records, extras;
+	struct cursor records, extras, strays;
 
 	struct interner bound; /* struct process_module */
 	GArray *biases;        /* for each of bound */
@@ -32,7 +33,7 @@ struct rebuilder {
 struct rebuilding {
 	const EventTable *events;
 	const uint32_t *verdicts;
-	struct cursor others, extras;
+	struct cursor others, extras, strays;
 	GByteArray *out;
 	uint64_t chain[CHAIN_MAX + 2];
 };
@@ -45,6 +46,8 @@ Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block
 	rebuilder->block = block;
 	rebuilder->records = cursor_over(span_of_array(block->records));
 	rebuilder->extras = cursor_over(span_of_array(block->extras));
+	rebuilder->strays = cursor_over((struct span){ (const uint8_t *)block->strays->data,
+						       block->strays->len * sizeof(uint64_t) });
 	rebuilder->bound = interner_new(sizeof(struct process_module));
 	rebuilder->biases = g_array_new(false, true, sizeof(uint64_t));
 	return rebuilder;
@@ -98,17 +101,23 @@ static uint64_t address_of(Rebuilder *rebuilder, uint32_t pid, const struct fram
 	return frame->offset + recent->bias;
 }
 
-static void unwind(Rebuilder *rebuilder, uint32_t leaf, uint64_t *chain, struct sample *sample)
+static void unwind(Rebuilder *rebuilder, struct rebuilding *work, uint32_t leaf,
+		   struct sample *sample)
 {
 	const struct stack *stacks = dictionary_stack(rebuilder->dictionary, 0);
 	const struct frame *frames = dictionary_frame(rebuilder->dictionary, 0);
+	uint64_t *chain = work->chain;
 	size_t depth = 0;
 
-	sample->ip = address_of(rebuilder, sample->pid, &frames[stacks[leaf].frame]);
 	for (uint32_t at = leaf; at != EMPTY_STACK && depth < CHAIN_MAX; at = stacks[at].parent) {
 		const struct frame *frame = &frames[stacks[at].frame];
+		uint64_t address = frame_is_stray(frame)
+					   ? cursor_u64(&work->strays)
+					   : address_of(rebuilder, sample->pid, frame);
 
 		if (frame->role != ROLE_CALLER) {
+			if (at == leaf)
+				sample->ip = address;
 			if (frame->role == ROLE_IP || frame->role == ROLE_PRECISE_IP)
 				continue;
 			if (frame->role == ROLE_USER_ENTRY)
@@ -116,9 +125,25 @@ static void unwind(Rebuilder *rebuilder, uint32_t leaf, uint64_t *chain, struct 
 			else if (frame->role == ROLE_KERNEL_ENTRY)
 				chain[depth++] = (uint64_t)PERF_CONTEXT_KERNEL;
 		}
-		chain[depth++] = address_of(rebuilder, sample->pid, frame);
+		chain[depth++] = address;
 	}
 	sample->callchain = (struct span){ (const uint8_t *)chain, depth * sizeof(*chain) };
+}
+
+/* Samples are written one by one, and their stacks and frames lie anywhere in the dictionary. */
+static void prefetch_ahead(const Rebuilder *rebuilder)
+{
+	const struct block_sample *row = &block_samples(rebuilder->block)[rebuilder->sample];
+
+	if (rebuilder->sample + 2 * PREFETCH_DISTANCE >= rebuilder->block->samples->len)
+		return;
+
+	const struct stack *near =
+		dictionary_stack(rebuilder->dictionary, row[PREFETCH_DISTANCE].stack);
+	__builtin_prefetch(dictionary_stack(rebuilder->dictionary,
+					    row[PREFETCH_DISTANCE + PREFETCH_DISTANCE].stack));
+	__builtin_prefetch(dictionary_stack(rebuilder->dictionary, near->parent));
+	__builtin_prefetch(dictionary_frame(rebuilder->dictionary, near->frame));
 }
 
 static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work, uint32_t past)
@@ -136,8 +161,6 @@ static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work
 		sample.event = event_table_at(work->events, lane->event);
 		if (sample_has_extras(&sample))
 			extras_take(&work->extras, &sample);
-		if (work->verdicts && work->verdicts[rebuilder->sample] == SAMPLE_REJECTED)
-			continue;
 
 		sample.misc = lane->misc;
 		sample.id = lane->id;
@@ -147,9 +170,11 @@ static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work
 		sample.cgroup = task->cgroup_id;
 		sample.time = row->time;
 		sample.period = row->period;
+		prefetch_ahead(rebuilder);
 		apply_bindings(rebuilder);
-		unwind(rebuilder, row->stack, work->chain, &sample);
-		TRY(sample_write(work->out, &sample));
+		unwind(rebuilder, work, row->stack, &sample);
+		if (!work->verdicts || work->verdicts[rebuilder->sample] != SAMPLE_REJECTED)
+			TRY(sample_write(work->out, &sample));
 	}
 	return NULL;
 }
@@ -182,6 +207,7 @@ void rebuilder_skip(Rebuilder *rebuilder)
 						 stored->head_size + stored->others_size +
 						 stored->foreign_size);
 	cursor_span(&rebuilder->extras, stored->extras_size);
+	cursor_array(&rebuilder->strays, stored->strays, sizeof(uint64_t));
 	rebuilder->sample += stored->samples;
 	rebuilder->note += stored->notes;
 }
@@ -213,6 +239,8 @@ struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, str
 	work->others = cursor_over(cursor_span(records, stored->others_size));
 	parts.foreign = cursor_span(records, stored->foreign_size);
 	work->extras = cursor_over(cursor_span(&rebuilder->extras, stored->extras_size));
+	work->strays =
+		cursor_over(cursor_array(&rebuilder->strays, stored->strays, sizeof(uint64_t)));
 	if (records->overrun || rebuilder->extras.overrun)
 		return segment_malformed("a block's records");
 	TRY(envelope_read(&frame, &envelope));
