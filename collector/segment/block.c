@@ -10,7 +10,7 @@ struct block *block_new(void)
 	block->samples = g_array_new(false, false, sizeof(struct block_sample));
 	block->notes = g_array_new(false, false, sizeof(struct note));
 	block->bindings = g_array_new(false, false, sizeof(struct binding));
-	block->strays = g_array_new(false, false, sizeof(uint64_t));
+	block->strays = g_byte_array_new();
 	block->records = g_byte_array_new();
 	block->extras = g_byte_array_new();
 	return block;
@@ -26,7 +26,7 @@ void block_free(struct block *block)
 	g_array_unref(block->samples);
 	g_array_unref(block->notes);
 	g_array_unref(block->bindings);
-	g_array_unref(block->strays);
+	g_byte_array_unref(block->strays);
 	g_byte_array_unref(block->records);
 	g_byte_array_unref(block->extras);
 	g_free(block);
@@ -40,7 +40,7 @@ void block_reset(struct block *block)
 	g_array_set_size(block->samples, 0);
 	g_array_set_size(block->notes, 0);
 	g_array_set_size(block->bindings, 0);
-	g_array_set_size(block->strays, 0);
+	g_byte_array_set_size(block->strays, 0);
 	g_byte_array_set_size(block->records, 0);
 	g_byte_array_set_size(block->extras, 0);
 }
@@ -50,8 +50,8 @@ size_t block_memory(const struct block *block)
 	return block->chunks->len * sizeof(struct block_chunk) + interner_memory(&block->lanes) +
 	       interner_memory(&block->tasks) + block->samples->len * sizeof(struct block_sample) +
 	       block->notes->len * sizeof(struct note) +
-	       block->bindings->len * sizeof(struct binding) +
-	       block->strays->len * sizeof(uint64_t) + block->records->len + block->extras->len;
+	       block->bindings->len * sizeof(struct binding) + block->strays->len +
+	       block->records->len + block->extras->len;
 }
 
 void block_span(const struct block *block, int64_t *start_ns, int64_t *end_ns)
@@ -102,7 +102,7 @@ void block_append(struct block *block, const struct block *source,
 	}
 	g_array_append_vals(block->chunks, source->chunks->data, source->chunks->len);
 	g_array_append_vals(block->notes, source->notes->data, source->notes->len);
-	g_array_append_vals(block->strays, source->strays->data, source->strays->len);
+	put_span(block->strays, span_of_array(source->strays));
 	put_span(block->records, span_of_array(source->records));
 	put_span(block->extras, span_of_array(source->extras));
 }

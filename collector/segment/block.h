@@ -10,8 +10,9 @@
 /* A chunk has the next so many of each of the block's lists. */
 struct block_chunk {
 	struct time_map map;
-	uint32_t samples, notes, strays;
-	uint32_t envelope_size, preamble_size, head_size, others_size, foreign_size, extras_size;
+	uint32_t samples, notes;
+	uint32_t envelope_size, preamble_size, head_size, others_size, foreign_size;
+	uint32_t strays_size, extras_size;
 };
 
 /* Where samples come from: a counter, and what the CPU was doing. */
@@ -55,7 +56,8 @@ typedef struct block {
 	GArray *chunks;
 	struct interner lanes, tasks;
 	GArray *samples, *notes, *bindings;
-	GArray *strays; /* uint64_t: the addresses of stray frames, sample by sample, leaf first */
+	/* For each sample: the addresses of its stray frames, leaf first. */
+	GByteArray *strays;
 	/* For each chunk: envelope, preamble, head, other records (times zeroed), foreign ones. */
 	GByteArray *records;
 	/* For each sample: the fields that no column holds. */

@@ -8,7 +8,7 @@ static const struct field chunk_fields[] = {
 	RELATIVE_FIELD(struct block_chunk, map.fleet_end),
 	RELATIVE_FIELD(struct block_chunk, samples),
 	FIELD(struct block_chunk, notes),
-	FIELD(struct block_chunk, strays),
+	FIELD(struct block_chunk, strays_size),
 	RELATIVE_FIELD(struct block_chunk, envelope_size),
 	RELATIVE_FIELD(struct block_chunk, preamble_size),
 	RELATIVE_FIELD(struct block_chunk, head_size),
@@ -84,52 +84,13 @@ static void recode_biases(GArray *bindings, bool to_stored)
 	}
 }
 
-/* A stray address is mostly a register's value: one seen a little earlier, or near the last. */
-static const struct field address_field[] = { { 0, sizeof(uint64_t), true }, { 0 } };
-
-static void write_strays(Codec *codec, GByteArray *out, const GArray *strays)
-{
-	g_auto(Interner) distinct = interner_new(sizeof(uint64_t));
-	uint64_t *ages = codec_values(codec, strays->len);
-
-	for (uint32_t i = 0; i < strays->len; i++) {
-		uint32_t seen = interner_count(&distinct);
-		ages[i] = seen - interner_add(&distinct, &g_array_index(strays, uint64_t, i));
-	}
-	column_put(codec, out, strays->len);
-	table_put(codec, out, distinct.items, address_field);
-}
-
-static struct error *read_strays(Codec *codec, struct cursor *input, struct block *block)
-{
-	g_autoptr(GArray) distinct = g_array_new(false, false, sizeof(uint64_t));
-	uint64_t *ages = NULL;
-	size_t count = 0;
-
-	for (uint32_t i = 0; i < block->chunks->len; i++)
-		count += block_chunk_at(block, i)->strays;
-	TRY(column_take(codec, input, count, &ages));
-	g_array_append_vals(block->strays, ages, count);
-	TRY(table_take(codec, input, distinct, address_field));
-	for (uint32_t i = 0, seen = 0; i < count; i++) {
-		uint64_t *stray = &g_array_index(block->strays, uint64_t, i);
-		uint64_t number = seen - *stray;
-
-		if (number >= distinct->len)
-			return segment_malformed("a stray address");
-		seen += *stray == 0;
-		*stray = g_array_index(distinct, uint64_t, number);
-	}
-	return NULL;
-}
-
 void block_write_records(Codec *codec, GByteArray *out, const struct block *block)
 {
 	g_autoptr(GArray) bindings = g_array_copy(block->bindings);
 
 	recode_biases(bindings, true);
 	table_put(codec, out, bindings, binding_fields);
-	write_strays(codec, out, block->strays);
+	blob_put(codec, out, span_of_array(block->strays));
 	blob_put(codec, out, span_of_array(block->records));
 	blob_put(codec, out, span_of_array(block->extras));
 }
@@ -193,7 +154,7 @@ struct error *block_read_records(Codec *codec, struct cursor *input,
 		if (g_array_index(block->bindings, struct binding, i).module >= bounds->modules)
 			return segment_malformed("a binding");
 	}
-	TRY(read_strays(codec, input, block));
+	TRY(blob_take(codec, input, block->strays));
 	TRY(blob_take(codec, input, block->records));
 	return blob_take(codec, input, block->extras);
 }

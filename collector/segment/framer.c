@@ -280,7 +280,7 @@ static void find_frames(Framer *framer, const struct process *process, uint32_t 
 		*past = (struct pending){ entry, locate(framer, space, process, pid, entry) };
 		if (frame_is_stray(&past->frame)) {
 			entry->frame = interner_add(frames, &past->frame);
-			g_array_append_val(framer->block->strays, entry->address);
+			put_u64(framer->block->strays, entry->address);
 			continue;
 		}
 		interner_prefetch(frames, &past->frame, sizeof(past->frame));

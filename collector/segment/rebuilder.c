@@ -46,8 +46,7 @@ Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block
 	rebuilder->block = block;
 	rebuilder->records = cursor_over(span_of_array(block->records));
 	rebuilder->extras = cursor_over(span_of_array(block->extras));
-	rebuilder->strays = cursor_over((struct span){ (const uint8_t *)block->strays->data,
-						       block->strays->len * sizeof(uint64_t) });
+	rebuilder->strays = cursor_over(span_of_array(block->strays));
 	rebuilder->bound = interner_new(sizeof(struct process_module));
 	rebuilder->biases = g_array_new(false, true, sizeof(uint64_t));
 	return rebuilder;
@@ -207,7 +206,7 @@ void rebuilder_skip(Rebuilder *rebuilder)
 						 stored->head_size + stored->others_size +
 						 stored->foreign_size);
 	cursor_span(&rebuilder->extras, stored->extras_size);
-	cursor_array(&rebuilder->strays, stored->strays, sizeof(uint64_t));
+	cursor_span(&rebuilder->strays, stored->strays_size);
 	rebuilder->sample += stored->samples;
 	rebuilder->note += stored->notes;
 }
@@ -239,8 +238,7 @@ struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, str
 	work->others = cursor_over(cursor_span(records, stored->others_size));
 	parts.foreign = cursor_span(records, stored->foreign_size);
 	work->extras = cursor_over(cursor_span(&rebuilder->extras, stored->extras_size));
-	work->strays =
-		cursor_over(cursor_array(&rebuilder->strays, stored->strays, sizeof(uint64_t)));
+	work->strays = cursor_over(cursor_span(&rebuilder->strays, stored->strays_size));
 	if (records->overrun || rebuilder->extras.overrun)
 		return segment_malformed("a block's records");
 	TRY(envelope_read(&frame, &envelope));
