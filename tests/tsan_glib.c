@@ -58,3 +58,83 @@ void(g_once_init_leave)(volatile void *location, gsize result)
 	__tsan_release((void *)location);
 	REAL(g_once_init_leave)(location, result);
 }
+
+void g_async_queue_push(GAsyncQueue *queue, gpointer data)
+{
+	__tsan_release(queue);
+	REAL(g_async_queue_push)(queue, data);
+}
+
+void g_async_queue_push_front(GAsyncQueue *queue, gpointer item)
+{
+	__tsan_release(queue);
+	REAL(g_async_queue_push_front)(queue, item);
+}
+
+gpointer g_async_queue_pop(GAsyncQueue *queue)
+{
+	gpointer data = REAL(g_async_queue_pop)(queue);
+	__tsan_acquire(queue);
+	return data;
+}
+
+gpointer g_async_queue_try_pop(GAsyncQueue *queue)
+{
+	gpointer data = REAL(g_async_queue_try_pop)(queue);
+	__tsan_acquire(queue);
+	return data;
+}
+
+/* A pool's real job. It follows its push, and precedes the pool's end. */
+struct pool_work {
+	GFunc run;
+	gpointer user_data;
+};
+
+static void run_job(gpointer job, gpointer user_data)
+{
+	struct pool_work *work = user_data;
+	__tsan_acquire(job);
+	work->run(job, work->user_data);
+	__tsan_release(work);
+}
+
+GThreadPool *g_thread_pool_new(GFunc func, gpointer user_data, gint max_threads, gboolean exclusive,
+			       GError **error)
+{
+	struct pool_work *work = g_new(struct pool_work, 1);
+	*work = (struct pool_work){ func, user_data };
+	return REAL(g_thread_pool_new)(run_job, work, max_threads, exclusive, error);
+}
+
+gboolean g_thread_pool_push(GThreadPool *pool, gpointer data, GError **error)
+{
+	__tsan_release(data);
+	return REAL(g_thread_pool_push)(pool, data, error);
+}
+
+void g_thread_pool_free(GThreadPool *pool, gboolean immediate, gboolean wait_)
+{
+	struct pool_work *work = pool->user_data;
+	REAL(g_thread_pool_free)(pool, immediate, wait_);
+	if (wait_) {
+		__tsan_acquire(work);
+		g_free(work);
+	}
+}
+
+static _Thread_local GDestroyNotify clear_box;
+
+static void acquire_and_clear(gpointer box)
+{
+	__tsan_acquire(box);
+	if (clear_box)
+		clear_box(box);
+}
+
+void g_atomic_rc_box_release_full(gpointer mem_block, GDestroyNotify clear_func)
+{
+	clear_box = clear_func;
+	__tsan_release(mem_block);
+	REAL(g_atomic_rc_box_release_full)(mem_block, acquire_and_clear);
+}

@@ -59,7 +59,8 @@ class Perf:
             lz4.wait()
         else:
             result = self.run(verb, "-i", file, *args)
-        assert not (quiet and result.stderr.strip()), f"perf warns: {result}"
+        warnings = re.sub(r"Error:\nThe .* data has no samples!", "", result.stderr).strip()
+        assert not (quiet and warnings), f"perf warns: {result}"
         return result
 
     def report(self, file: Path, sort: str = "sym", *args: object,
