@@ -56,7 +56,8 @@ struct error *normal_form_sample(NormalForm *form, struct sample *sample, uint64
 
 	*as_it_was = source->attr.sample_type == event->attr.sample_type &&
 		     source->attr.branch_sample_type == event->attr.branch_sample_type &&
-		     id == sample->id && time == sample->time;
+		     id == sample->id && time == sample->time &&
+		     sample_depth(sample) <= STACK_DEPTH_MAX;
 	if (G_UNLIKELY(source == form->imported_offcpu) && sample->raw.size)
 		TRY(read_offcpu_payload(sample));
 	if (stack_is_full(sample))

@@ -75,6 +75,7 @@ static enum MHD_Result take_headers(HttpServer *server, Request *request)
 	struct client *client = client_of(request->connection);
 	int64_t now_us = g_get_monotonic_time();
 	client->socket.deadline_us = now_us + server_timeout_us(server);
+	client->socket.owes_request = true;
 	request->pause_ns = (now_us - client->quiet_since_us) * 1000;
 	request->server = server;
 	request->received_ns = catalog_now(server->service->catalog, NULL);
@@ -179,6 +180,7 @@ void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
 		return;
 	struct client *client = client_of(connection);
 	client->quiet_since_us = g_get_monotonic_time();
+	client->socket.owes_request = false;
 	client->socket.deadline_us =
 		client->quiet_since_us + IDLE_TIMEOUTS * server_timeout_us(server);
 	if (request->on_finished)

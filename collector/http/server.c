@@ -65,6 +65,9 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 	client->quiet_since_us = g_get_monotonic_time();
 	client->socket.deadline_us = client->quiet_since_us + server_timeout_us(server);
+	client->socket.owes_request = true;
+	client->socket.encrypted =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
 	client->admitted = server->admitted_clients < server->options.max_connections;
 	server->admitted_clients += client->admitted;
 	watchdog_add(server->watchdog, &client->socket);

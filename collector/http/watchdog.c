@@ -26,6 +26,23 @@ struct lingerer {
 	struct watched_socket socket;
 };
 
+/*
+ * libmicrohttpd takes no answer in the middle of a request, so this one goes around it. That cannot
+ * be done under TLS, whose session belongs to the server's thread.
+ */
+static void say_too_slow(int fd)
+{
+	static const char body[] =
+		"{\"error\":{\"code\":\"too_slow\",\"message\":\"the request stalled for longer "
+		"than --client-timeout, or its body came at less than 1 KiB/s\"}}\n";
+	g_autofree char *answer =
+		g_strdup_printf("HTTP/1.1 408 Request Timeout\r\nConnection: close\r\n"
+				"Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
+				strlen(body), body);
+
+	send(fd, answer, strlen(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 static gboolean end_overdue_sockets(void *data)
 {
 	Watchdog *watchdog = data;
@@ -33,8 +50,11 @@ static gboolean end_overdue_sockets(void *data)
 	g_mutex_lock(&watchdog->lock);
 	for (GList *link = watchdog->sockets.head; link; link = link->next) {
 		struct watched_socket *socket = link->data;
-		if (socket->deadline_us < now)
-			shutdown(socket->fd, SHUT_RDWR);
+		if (socket->deadline_us >= now)
+			continue;
+		if (socket->owes_request && !socket->encrypted)
+			say_too_slow(socket->fd);
+		shutdown(socket->fd, SHUT_RDWR);
 	}
 	g_mutex_unlock(&watchdog->lock);
 	return G_SOURCE_CONTINUE;

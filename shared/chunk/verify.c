@@ -2,8 +2,14 @@
 #include <inttypes.h>
 
 #include "shared/chunk/chunk.h"
+#include "shared/perf/machine.h"
 #include "shared/perf/sample.h"
 #include "shared/perf/sideband.h"
+
+/* Forks share their mappings until they map more, so a small chunk could cost gigabytes. */
+enum {
+	MAPPING_WORK_MAX = 8000000
+};
 
 static struct error *misplaced(const struct record *record, const char *part)
 {
@@ -74,12 +80,27 @@ static struct error *verify_sample(const struct chunk *chunk, const struct recor
 		return error_new(ERROR_INVALID,
 				 "a sample's time, %" PRIu64 ", lies outside the envelope's span",
 				 sample.time);
+	if (sample_depth(&sample) > STACK_DEPTH_MAX)
+		return error_new(ERROR_LIMIT,
+				 "a stack has %zu entries, and the limit of stack depth is %d",
+				 sample_depth(&sample), STACK_DEPTH_MAX);
 	counts[sample.event->index].samples++;
 	counts[sample.event->index].period += sample.period;
 	return NULL;
 }
 
-static struct error *verify_records(const struct chunk *chunk, bool head,
+static struct error *follow(Machine *machine, const struct record *record)
+{
+	TRY(machine_apply(machine, record));
+	if (machine_work(machine) > MAPPING_WORK_MAX)
+		return error_new(
+			ERROR_LIMIT,
+			"following its processes passes the limit of %d copied mappings: lower --chunk-bytes",
+			MAPPING_WORK_MAX);
+	return NULL;
+}
+
+static struct error *verify_records(const struct chunk *chunk, bool head, Machine *machine,
 				    struct event_counts *counts)
 {
 	struct cursor records = cursor_over(head ? chunk->parts.head : chunk->parts.body);
@@ -99,7 +120,8 @@ static struct error *verify_records(const struct chunk *chunk, bool head,
 		if (record.type == PERF_RECORD_SAMPLE)
 			TRY(verify_sample(chunk, &record, counts));
 		else
-			TRY(verify_sideband(chunk->events, &record, counts));
+			TRY(verify_sideband(chunk->events, &record, counts)
+				    ?: follow(machine, &record));
 	}
 	return NULL;
 }
@@ -121,11 +143,12 @@ struct error *chunk_verify(const struct chunk *chunk)
 {
 	const GArray *listed = chunk->envelope->events;
 	g_autofree struct event_counts *counts = g_new0(struct event_counts, listed->len);
+	g_autoptr(Machine) machine = machine_new();
 
 	if (chunk->envelope->dropped)
 		return NULL;
-	TRY(verify_records(chunk, true, counts));
-	TRY(verify_records(chunk, false, counts));
+	TRY(verify_records(chunk, true, machine, counts));
+	TRY(verify_records(chunk, false, machine, counts));
 	TRY(verify_foreign(chunk));
 	for (unsigned i = 0; i < listed->len; i++) {
 		const struct envelope_event *event =

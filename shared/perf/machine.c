@@ -15,6 +15,7 @@ struct machine {
 	GHashTable *cgroups;   /* paths by id */
 	GQueue exits;          /* struct exit, oldest first */
 	struct process kernel;
+	uint64_t work;
 	uint64_t last_number; /* of serials and versions */
 };
 
@@ -43,6 +44,11 @@ struct process *machine_find_process(const Machine *machine, uint32_t pid)
 const char *machine_cgroup_path(const Machine *machine, uint64_t id)
 {
 	return g_hash_table_lookup(machine->cgroups, &id);
+}
+
+uint64_t machine_work(const Machine *machine)
+{
+	return machine->work;
 }
 
 struct process *machine_kernel(Machine *machine)
@@ -195,7 +201,7 @@ static struct error *apply_mmap(Machine *machine, const struct record *record)
 	struct process *process = &machine->kernel;
 	if (!mmap_is_kernel(&mmap))
 		process = machine_thread(machine, mmap.pid, mmap.tid)->process;
-	process_map(process, &mmap);
+	machine->work += process_map(process, &mmap);
 	process->version = ++machine->last_number;
 	return NULL;
 }

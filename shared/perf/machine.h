@@ -79,6 +79,9 @@ void machine_set_cgroup(Machine *machine, uint64_t id, const char *path);
 bool mmap_is_host_code(const struct mmap_record *mmap);
 bool mmap_is_kernel(const struct mmap_record *mmap);
 
+/* The cost of the records so far beyond their number, in mappings copied. */
+uint64_t machine_work(const Machine *machine);
+
 /* The kernel and its modules, as a process with pid PERF_NO_ID. */
 struct process *machine_kernel(Machine *machine);
 

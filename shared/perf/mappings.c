@@ -1,5 +1,9 @@
 #include "shared/perf/mappings.h"
 
+enum {
+	MOVES_IN_A_COPY = 64
+};
+
 static void mapping_clear(void *data)
 {
 	struct mapping *mapping = data;
@@ -153,11 +157,12 @@ static GPtrArray *own_mappings(struct process *process)
 	return process->mappings;
 }
 
-void process_map(struct process *process, const struct mmap_record *mmap)
+size_t process_map(struct process *process, const struct mmap_record *mmap)
 {
 	if (mmap->size == 0 || mmap->start == UINT64_MAX)
-		return;
+		return 0;
 
+	size_t copied = process->mappings && process->mappings_shared ? process->mappings->len : 0;
 	GPtrArray *mappings = own_mappings(process);
 	struct mapping *added = mapping_new(mmap);
 	struct mapping *pieces[] = { NULL, added, NULL };
@@ -182,6 +187,7 @@ void process_map(struct process *process, const struct mmap_record *mmap)
 		else if (pieces[i])
 			mapping_release(pieces[i]);
 	}
+	return copied + (mappings->len - first) / MOVES_IN_A_COPY;
 }
 
 void process_inherit_mappings(struct process *child, struct process *parent)

@@ -12,6 +12,10 @@ enum {
 	NORMAL_SAMPLE_TIME = 32,
 };
 
+enum {
+	STACK_DEPTH_MAX = 8000
+}; /* entries of a callchain in a chunk */
+
 /* Spans borrow from the record. Absent numbers are 0; absent pid, tid and cpu are PERF_NO_ID. */
 struct sample {
 	const struct event *event;
@@ -36,8 +40,8 @@ struct error *sample_parse(const EventTable *events, const struct record *record
 /*
  * Appends the record, with the fields of sample->event, which must be in normal form. Fields
  * that the event has and the sample lacks are written empty. A record that would pass
- * RECORD_MAX_SIZE loses the root of its stack and gains MISC_STACK_CUT; if that is not enough,
- * nothing is appended and the answer is an ERROR_LIMIT.
+ * RECORD_MAX_SIZE or STACK_DEPTH_MAX loses the root of its stack and gains MISC_STACK_CUT; if that
+ * is not enough, nothing is appended and the answer is an ERROR_LIMIT.
  */
 struct error *sample_write(GByteArray *out, const struct sample *sample);
 

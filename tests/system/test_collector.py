@@ -206,3 +206,7 @@ def test_a_client_that_drips_is_cut_off(lab, start):
     with connect(collector) as client:
         client.sendall(start)
         wait_until(is_cut, "the cut")
+    with connect(collector) as client:
+        client.sendall(start)
+        answer = client.recv(1000)
+        assert answer.startswith(b"HTTP/1.1 408") and b"--client-timeout" in answer

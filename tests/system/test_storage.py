@@ -8,7 +8,7 @@ import pytest
 
 from harness import COLLECTOR, wait_until, workload
 from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SECOND, Stream,
-                            perf_stream, record)
+                            perf_stream, record, send_noise)
 from harness.random_recording import RandomRecording
 
 ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&event=offcpu-time",
@@ -28,19 +28,6 @@ def disk_use(collector):
             except FileNotFoundError:
                 pass
     return sum(sizes)
-
-
-def noisy_records(number, samples):
-    """Random addresses: they do not compress, and each is a stack of its own."""
-    return perf_stream(0, 0) + b"".join(
-        record(RECORD_SAMPLE, struct.pack("<Q6sxxIIQQQ", COUNTER_ID, os.urandom(6), 7, 7,
-                                          number * SECOND + i, 0, PERIOD), misc=2)
-        for i in range(samples))
-
-
-def send_noise(collector, stream, number, samples=2000, **options):
-    return stream.send(collector, number, samples=samples, records=noisy_records(number, samples),
-                       **options)
 
 
 def test_answers_are_identical_before_during_and_after(lab, collector):

@@ -17,3 +17,5 @@ foreach name : workloads
   executable(name, name + '.c', c_args: workload_args, link_args: '-Wl,--build-id',
     dependencies: dependency('threads'), override_options: workload_options)
 endforeach
+
+shared_module('faults', 'faults.c', name_prefix: '', override_options: workload_options)

@@ -1,6 +1,7 @@
 """Chunks made from the format's description, without the product's writer."""
 
 import json
+import random
 import secrets
 import struct
 from typing import Any
@@ -82,3 +83,14 @@ class Stream:
     def send(self, collector: Collector, number: int, expect: int | None = 200,
              **options: Any) -> Response:
         return collector.put(self.path(number), self.chunk(number, **options), status=expect)
+
+
+def send_noise(collector: Collector, stream: Stream, number: int, samples: int = 2000,
+               **options: Any) -> Response:
+    """A chunk of random addresses, which no compaction shrinks. It is the same every time."""
+    noise = random.Random(f"{stream.id} {number}")
+    records = perf_stream(0, 0) + b"".join(
+        record(RECORD_SAMPLE, struct.pack("<QQIIQQQ", COUNTER_ID, noise.getrandbits(48), 7, 7,
+                                          number * SECOND + i, 0, PERIOD), misc=2)
+        for i in range(samples))
+    return stream.send(collector, number, samples=samples, records=records, **options)
