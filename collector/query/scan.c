@@ -208,8 +208,8 @@ struct error *scan_run(const struct scan_options *options, struct tally *tally, 
 		.jobs = jobs,
 	};
 	unsigned shares = list_jobs(options->scanner.plan, jobs);
-	unsigned workers =
-		MAX(1, MIN(MIN(shares, g_get_num_processors()), budget->limit / WORKER_MEMORY_MIN));
+	unsigned affordable = budget->limit / WORKER_MEMORY_MIN;
+	unsigned workers = MIN(MIN(shares, g_get_num_processors()), affordable) ?: 1;
 
 	scan.scanner.fold_bytes = MIN(FOLD_BYTES_MAX, budget->limit / 6 / workers);
 	g_mutex_init(&scan.mutex);

@@ -184,7 +184,7 @@ static struct error *read_calls(Codec *codec, struct cursor *input, uint32_t fra
 	uint64_t *values = NULL;
 
 	TRY(column_take(codec, input, frame_count, &values));
-	starts[0] = 0;
+
 	for (uint32_t i = 0; i < frame_count; i++) {
 		if (__builtin_add_overflow(starts[i], values[i], &starts[i + 1]))
 			return segment_malformed("the list of calls");
@@ -205,7 +205,7 @@ static struct error *read_calls(Codec *codec, struct cursor *input, uint32_t fra
 static struct error *read_stacks(Codec *codec, struct cursor *input, struct dictionary *dictionary)
 {
 	uint32_t frame_count = interner_count(&dictionary->frames);
-	g_autofree uint32_t *starts = g_new(uint32_t, frame_count + 1);
+	g_autofree uint32_t *starts = g_new0(uint32_t, frame_count + 1);
 	g_autoptr(GArray) callees = g_array_new(false, false, sizeof(uint32_t));
 	uint64_t *values = NULL;
 	size_t count = 0;

@@ -152,7 +152,8 @@ class Bench:
         collector.compact()
         assert collector.samples(host="fleet-*") == sent.samples
         name = f"{sent.samples / 1e6:.0f} million samples from {hosts} hosts"
-        yield (f"{name}: ingest", f"{sent.samples / (cpu_seconds(collector) - before):,.0f} samples "
+        rate = sent.samples / (cpu_seconds(collector) - before)
+        yield (f"{name}: ingest", f"{rate:,.0f} samples "
                f"per CPU second, peak {peak_megabytes(collector)} MB; "
                f"{sent.bytes / sent.samples:.1f} bytes a sample sent, "
                f"{stored_bytes(collector) / (sent.samples + self.samples):.1f} stored")

@@ -75,7 +75,8 @@ class Ordeal:
         self.collector.kill()
         self.collector.options = {"env": {
             "LD_PRELOAD": workload("faults.so")[0], "FAULT_DIRECTORY": self.collector.data,
-            "FAULT_SEED": self.random.getrandbits(31), "FAULT_RATE": self.random.choice([0, 60, 300]),
+            "FAULT_SEED": self.random.getrandbits(31),
+            "FAULT_RATE": self.random.choice([0, 60, 300]),
             "FAULT_KILL": pattern, "FAULT_TURN": self.random.randint(1, turns or 1)}}
         process = self.collector.start().process
         timer = threading.Timer(self.random.uniform(0.02, 0.3), process.signal, [signal.SIGKILL])

@@ -44,7 +44,7 @@ def deep_stack(depth):
 def forking_mappings():
     """Unchecked, 30,000 children would each copy their parent's 30,000 mappings: 7 GB."""
     def mapping(pid, page):
-        return record(MMAP2, struct.pack("<IIQQQ24xII8s", pid, pid, page << 12, 4096, 0, 5, 2, b"/x")
+        return record(MMAP2, struct.pack("<IIQQQ24xII8s", pid, pid, page << 12, 4096, 0, 5, 2, b"x")
                       + TRAILER, misc=2)
 
     return perf_stream(0, 0) + b"".join(mapping(1, page) for page in range(30000)) + b"".join(

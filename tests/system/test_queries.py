@@ -183,7 +183,8 @@ def test_gaps_and_tombstones_count_where_they_lie(collector):
         stream.send(collector, number)
     stream.send(collector, 4, samples=7, dropped=True)
     for _ in range(2):
-        for first, past, missing, dropped in ((0, 9, 2, 7), (1, 3, 2, 0), (4, 5, 0, 7), (5, 6, 0, 0)):
+        for first, past, missing, dropped in ((0, 9, 2, 7), (1, 3, 2, 0), (4, 5, 0, 7),
+                                              (5, 6, 0, 0)):
             loss = collector.stats(from_=unix(ORIGIN_WALL_NS + first * SECOND),
                                    to=unix(ORIGIN_WALL_NS + past * SECOND))["loss"]
             assert (loss["missing_chunks"], loss["dropped_samples"]) == (missing, dropped)
