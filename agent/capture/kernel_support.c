@@ -78,6 +78,10 @@ static void probe_attr_bits(struct kernel_support *support)
 	support->ksymbols = support->kernel_samples && opens(&attr);
 
 	attr = dummy_attr();
+	attr.namespaces = true;
+	support->namespaces = opens(&attr);
+
+	attr = dummy_attr();
 	attr.sample_type = PERF_SAMPLE_CGROUP;
 	support->cgroups = opens(&attr);
 

@@ -13,6 +13,7 @@ struct kernel_support {
 	bool build_ids;           /* 5.12 */
 	bool cgroups;             /* 5.7 */
 	bool ksymbols;            /* 5.1, with kernel samples */
+	bool namespaces;          /* 4.12, with CAP_PERFMON */
 	bool inherited_reads;     /* 6.12 */
 	bool deferred_callchains; /* 6.19 */
 	uint64_t max_frequency;

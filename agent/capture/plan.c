@@ -247,6 +247,7 @@ static void add_own_events(struct planner *planner)
 	attr->mmap2 = attr->comm = attr->comm_exec = attr->task = true;
 	attr->build_id = planner->support->build_ids;
 	attr->ksymbol = planner->support->ksymbols;
+	attr->namespaces = planner->support->namespaces;
 	attr->cgroup = planner->support->cgroups;
 	attr->context_switch = planner->options->trace_offcpu;
 	if (planner->defer_callchains)

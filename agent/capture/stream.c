@@ -198,8 +198,14 @@ static bool describes_outsider(const struct record *record, const struct origin 
 
 static struct error *take_record(Stream *stream, const struct record *record)
 {
-	if (G_UNLIKELY(record->type == PERF_RECORD_LOST))
+	if (G_UNLIKELY(record->type == PERF_RECORD_LOST)) {
+		disguises_doubt_all(modules_disguises(stream->parts.modules));
 		return ring_loss_note(stream->parts.loss, stream->parts.counters, record);
+	}
+	if (G_UNLIKELY(record->type == PERF_RECORD_NAMESPACES)) {
+		disguises_follow(modules_disguises(stream->parts.modules), record);
+		return NULL;
+	}
 	struct origin origin = live_record_origin(record);
 	if (G_UNLIKELY(stream->strangers || stream->duplicates) &&
 	    is_foreign(stream, record, &origin))

@@ -116,7 +116,7 @@ bool binary_find(const struct sighting *sighting, const struct file_test *test,
 		return true;
 
 	/* By now the pid may be another program's, whose rights can only restrict. */
-	struct reader reader = binary->reader;
+	struct reader reader = sighting->suspect ? reader_anybody : binary->reader;
 	binary->reader = (struct reader){ 0 };
 	g_auto(Fd) their_root = access_open_root(sighting->pid);
 	if (binary_try(binary, test, access_open_path(&reader, their_root, path)))

@@ -12,6 +12,7 @@ struct sighting {
 	uint64_t start, end;
 	const char *path;
 	bool imported; /* pid and addresses are another host's */
+	bool suspect;  /* the path may be a disguise: see disguises.h */
 };
 
 /* Tells the right file from others. */

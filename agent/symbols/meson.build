@@ -3,6 +3,7 @@ agent_sources += files(
   'binary.c',
   'bpf_programs.c',
   'debug_file.c',
+  'disguises.c',
   'identity.c',
   'kallsyms.c',
   'kernel.c',

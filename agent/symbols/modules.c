@@ -29,6 +29,7 @@ struct modules {
 	bool imported;
 	Identities *identities;
 	Newcomers *newcomers;
+	Disguises *disguises;
 	GHashTable *offered; /* struct offered, as a set by module */
 	struct kernel_text text;
 	struct error *text_error; /* why text is unknown */
@@ -61,6 +62,7 @@ Modules *modules_new(Delivery *delivery, bool imported)
 		.delivery = delivery,
 		.imported = imported,
 		.identities = identities_new(),
+		.disguises = disguises_new(),
 		.offered = g_hash_table_new_full(module_hash, module_equal, offered_free, NULL),
 	};
 	modules->newcomers = newcomers_new(modules->identities);
@@ -73,9 +75,15 @@ void modules_free(Modules *modules)
 		return;
 	newcomers_free(modules->newcomers);
 	identities_free(modules->identities);
+	disguises_free(modules->disguises);
 	g_hash_table_unref(modules->offered);
 	g_clear_pointer(&modules->text_error, error_free);
 	g_free(modules);
+}
+
+Disguises *modules_disguises(Modules *modules)
+{
+	return modules->disguises;
 }
 
 static bool modules_lack(const Modules *modules, const struct module_id *module)
@@ -90,10 +98,13 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 		return;
 	/* /proc, which tells of programs that were running already, gives neither. */
 	bool just_mapped = mmap->module.size || mmap->inode_generation;
+	if (!just_mapped)
+		disguises_look_at(modules->disguises, mmap->pid);
 	if (!mmap->module.size)
 		mmap->module = identities_find(modules->identities, mmap);
 	if (just_mapped && modules_lack(modules, &mmap->module))
-		newcomers_add(modules->newcomers, mmap);
+		newcomers_add(modules->newcomers, mmap,
+			      disguises_suspect(modules->disguises, mmap->pid));
 }
 
 bool modules_sweep(Modules *modules)
@@ -150,6 +161,7 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 		.pid = pid,
 		.mapping = mapping,
 		.imported = modules->imported,
+		.suspect = disguises_suspect(modules->disguises, pid),
 		.binary = newcomers_take(modules->newcomers, &mapping->module),
 		.identities = modules->identities,
 		.outcome = offered->outcome,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/delivery/delivery.h"
+#include "agent/symbols/disguises.h"
 #include "shared/perf/machine.h"
 
 typedef struct modules Modules;
@@ -10,6 +11,8 @@ typedef struct modules Modules;
 Modules *modules_new(Delivery *delivery, bool imported);
 void modules_free(Modules *modules);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Modules, modules_free)
+
+Disguises *modules_disguises(Modules *modules);
 
 /* The pipeline's hooks of the same names. */
 void modules_identify(Modules *modules, struct mmap_record *mmap);

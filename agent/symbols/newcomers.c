@@ -55,12 +55,13 @@ static struct newcomer *newcomers_find(Newcomers *newcomers, const struct module
 	return NULL;
 }
 
-void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap)
+void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap, bool suspect)
 {
 	if (newcomers->held->len >= newcomers->room || newcomers_find(newcomers, &mmap->module))
 		return;
 	struct newcomer newcomer = { .module = mmap->module, .time_us = g_get_monotonic_time() };
-	struct sighting sighting = { mmap->pid, mmap->start, mmap->start + mmap->size, mmap->path };
+	struct sighting sighting = { mmap->pid, mmap->start, mmap->start + mmap->size, mmap->path,
+				     .suspect = suspect };
 	struct wanted_module wanted = { &mmap->module, newcomers->identities };
 	binary_find(&sighting, &(struct file_test){ file_holds_module, &wanted }, &newcomer.binary);
 	g_array_append_val(newcomers->held, newcomer);

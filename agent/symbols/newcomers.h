@@ -13,7 +13,7 @@ Newcomers *newcomers_new(Identities *identities);
 void newcomers_free(Newcomers *newcomers);
 
 /* Does nothing if the module is held already, or too many are. */
-void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap);
+void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap, bool suspect);
 
 /* The caller closes its fd, which is -1 if the module is not held. */
 struct binary newcomers_take(Newcomers *newcomers, const struct module_id *module);

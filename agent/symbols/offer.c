@@ -151,7 +151,8 @@ bool offer_prepare(const struct offer_request *request, struct symbol_offer *pre
 	char *path = g_strdup(mapping->path);
 	*offer = (struct offer){
 		.module = mapping->module,
-		.sighting = { request->pid, mapping->start, mapping->end, path, request->imported },
+		.sighting = { request->pid, mapping->start, mapping->end, path, request->imported,
+			      request->suspect },
 		.path = path,
 		.binary = request->binary,
 		.outcome = g_atomic_rc_box_acquire(request->outcome),

@@ -181,7 +181,7 @@ def test_damage_is_named_and_the_rest_is_answered(collector, processes, folder, 
     [victim] = objects(collector, folder)
     data = bytearray(victim.read_bytes())
     if harm == "flip":
-        data[len(data) // 2] ^= 1
+        data[-20] ^= 1
     victim.write_bytes(data[:100] if harm == "truncate" else data)
     if harm == "remove":
         victim.unlink()

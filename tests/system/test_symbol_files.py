@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -287,6 +288,22 @@ def test_hidden_kallsyms_upload_nothing(root, lab, collector):
     assert "[kernel.kallsyms]" in collector.samples_by("dso")
     assert "main" in collector.samples_by("symbol")
     assert b"_stext" not in stored_bytes(collector)
+
+
+@pytest.mark.parametrize("file_mode, folder_mode", [(0o700, 0o755), (0o755, 0o700)])
+def test_a_path_faked_in_a_namespace_gets_no_private_file_sent(root, agent, collector, user,
+                                                               file_mode, folder_mode):
+    if agent.processes.run(["unshare", "-Urm", "true"], status=None, **user.options).returncode:
+        pytest.skip("needs user namespaces without privileges")
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        secret = build_c(Path(folder) / "program", SPIN, "-DNAME=secret_work", SAME_ID)
+        secret.chmod(file_mode)
+        os.chmod(folder, folder_mode)
+        build_c(user.home / "program", SPIN, SAME_ID)
+        start = f"unshare -Urm sh -c 'mount --bind . {folder} && {secret} 50'"
+        run_unseen(agent, collector, start, lambda: None, **user.options)
+    assert collector.samples_by("dso")["program"] > 0
+    assert b"secret_work" not in stored_bytes(collector)
 
 
 @pytest.mark.parametrize("trick, id_flag", [
