@@ -5,6 +5,7 @@ Prints the rows of the table in docs/performance.md.
 """
 
 import argparse
+import contextlib
 import os
 import re
 import resource
@@ -19,9 +20,10 @@ from pathlib import Path
 
 import fleet_load
 from recordings import FAST_HZ, SLOW_HZ, recordings
-from harness import AGENT
+from harness import AGENT, SYSCALL_EVENT, workload
 from harness.collector import Collector
 from harness.lab import Lab
+from harness.processes import Process
 
 FLEET_HOSTS = 200
 AGENT_INTERVAL = 10
@@ -51,8 +53,8 @@ def cpu_seconds(collector: Collector) -> float:
     return time.clock_gettime(~collector.process.pid << 3 | 2)
 
 
-def peak_megabytes(collector: Collector) -> int:
-    status = Path(f"/proc/{collector.process.pid}/status").read_text()
+def peak_megabytes(process: Process) -> int:
+    status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) >> 10
 
 
@@ -154,24 +156,40 @@ class Bench:
         name = f"{sent.samples / 1e6:.0f} million samples from {hosts} hosts"
         rate = sent.samples / (cpu_seconds(collector) - before)
         yield (f"{name}: ingest", f"{rate:,.0f} samples "
-               f"per CPU second, peak {peak_megabytes(collector)} MB; "
+               f"per CPU second, peak {peak_megabytes(collector.process)} MB; "
                f"{sent.bytes / sent.samples:.1f} bytes a sample sent, "
                f"{stored_bytes(collector) / (sent.samples + self.samples):.1f} stored")
         for label, path in (("report", "report"), ("folded stacks", "export/folded"),
                             ("report by pid", "report?by=pid,symbol"),
                             ("timeline", "timeline?host=fleet-*")):
             elapsed = first_fetch(collector, path)
-            yield f"{name}: {label}", f"{elapsed:.2f} s, peak {peak_megabytes(collector)} MB"
+            yield (f"{name}: {label}",
+                   f"{elapsed:.2f} s, peak {peak_megabytes(collector.process)} MB")
         stacks = collector.get("export/folded").body.count(b"\n")
         collector.stop()
-        yield f"{name}: start-up", f"{seconds(collector.start):.2f} s; {stacks:,} distinct stacks"
+        yield f"{name}: start-up", f"{seconds(collector.start):.2f} s; {stacks:,} folded stacks"
         collector.stop()
 
     def fleet(self) -> Rows:
+        yield from self.fleet_of(FLEET_HOSTS // 10)
         yield from self.fleet_of(FLEET_HOSTS)
 
-    def growth(self) -> Rows:
-        yield from self.fleet_of(FLEET_HOSTS * 10)
+    def churn(self) -> Rows:
+        for count in (10000, 100000):
+            collector = self.lab.collector()
+            agent = self.lab.agent("builder").start("record", "-e", SYSCALL_EVENT, to=collector,
+                                                    command=workload("churn", count))
+            peak = 0
+            while agent.returncode is None:
+                with contextlib.suppress(IndexError):  # it has just ended
+                    peak = peak_megabytes(agent)
+                time.sleep(0.1)
+            collector.compact()
+            assert collector.report()["samples"] == count
+            yield (f"{count:,} short processes, each sampled",
+                   f"peak {peak} MB in the agent and {peak_megabytes(collector.process)} MB in the "
+                   f"collector; {stored_bytes(collector) // count} bytes stored for each")
+            collector.stop()
 
     def agents_of(self, count: int, chunk_bytes: str) -> Rows:
         chunks = self.chunks_of(FAST_HZ, "--chunk-bytes", chunk_bytes)
@@ -194,7 +212,7 @@ class Bench:
         yield (f"{count:,} agents, {sent.samples // len(sent.seconds):,} samples a chunk",
                f"acknowledged in {sent.percentile(0.5) * 1000:.0f} ms (median) and "
                f"{sent.percentile(0.99) * 1000:.0f} ms (p99), {sent.refusals} refusals, "
-               f"peak {peak_megabytes(collector)} MB; {len(queries)} fleet reports meanwhile, "
+               f"peak {peak_megabytes(collector.process)} MB; {len(queries)} fleet reports meanwhile, "
                f"the slowest {max(queries):.1f} s")
         collector.stop()
 
@@ -206,20 +224,19 @@ class Bench:
 
 
 def main() -> None:
-    usual = ["ingest", "report", "size", "fleet", "agents"]
+    parts = ["ingest", "report", "size", "fleet", "agents", "crowd", "churn"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(usual)} (the default); growth is "
-                        "ten times the fleet, and crowd is 10,000 agents")
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)} (all)")
     parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
     parser.add_argument("--with-go", action="store_true", help="record Go's compiler too")
     args = parser.parse_args()
-    if unknown := set(args.parts) - {*usual, "growth", "crowd"}:
+    if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
         bench = Bench(lab, recordings(directory, args.with_go))
-        for part in args.parts or usual:
+        for part in args.parts or parts:
             for what, result in getattr(bench, part)():
                 print(f"| {what} | {result} |", flush=True)
 
