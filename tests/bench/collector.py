@@ -212,8 +212,8 @@ class Bench:
         yield (f"{count:,} agents, {sent.samples // len(sent.seconds):,} samples a chunk",
                f"acknowledged in {sent.percentile(0.5) * 1000:.0f} ms (median) and "
                f"{sent.percentile(0.99) * 1000:.0f} ms (p99), {sent.refusals} refusals, "
-               f"peak {peak_megabytes(collector.process)} MB; {len(queries)} fleet reports meanwhile, "
-               f"the slowest {max(queries):.1f} s")
+               f"peak {peak_megabytes(collector.process)} MB; "
+               f"{len(queries)} fleet reports meanwhile, the slowest {max(queries):.1f} s")
         collector.stop()
 
     def agents(self) -> Rows:

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from .processes import wait_until
+from .programs import ROOT
 
 TRACEFS = Path("/sys/kernel/tracing")
 
@@ -28,6 +29,15 @@ def require_root(why: str) -> None:
 
 def require_program(name: str) -> str:
     return shutil.which(name) or pytest.skip(f"needs the program {name}")
+
+
+def require_conda(package: str) -> Path:
+    """The prefix of a conda-forge package (NAME or NAME=VERSION), which is installed at need."""
+    done = subprocess.run([ROOT / "tests/conda-program", package], capture_output=True, text=True)
+    if done.returncode == 3:
+        pytest.skip(f"needs micromamba, to install {package} from conda-forge")
+    assert done.returncode == 0, done.stderr
+    return Path(done.stdout.strip())
 
 
 def require_tracepoint(event: str) -> None:
