@@ -7,6 +7,7 @@
 #include "collector/store/store.h"
 #include "collector/symbols/symbols.h"
 #include "shared/log.h"
+#include "shared/supervisor.h"
 
 enum {
 	SYMBOLS_SHARE_OF_MEMORY = 4 /* a quarter */
@@ -71,7 +72,9 @@ static void run_until_stopped(HttpServer *server, const CollectorSettings *setti
 			      const sigset_t *signals)
 {
 	g_autofree char *url = server_url(server);
-	log_info("listening on %s", url);
+	g_autofree char *status = g_strconcat("listening on ", url, NULL);
+	log_info("%s", status);
+	supervisor_ready(status);
 	if (settings->tokens_path && !settings->certificate_path &&
 	    !listen_address_is_loopback(&settings->address))
 		log_warning("tokens cross the network in the clear; add --tls-cert and --tls-key");
@@ -79,6 +82,7 @@ static void run_until_stopped(HttpServer *server, const CollectorSettings *setti
 	int received;
 	while (sigwait(signals, &received) == 0 && received == SIGHUP)
 		server_reload(server);
+	supervisor_stopping();
 }
 
 struct error *collector_serve(const CollectorSettings *settings)

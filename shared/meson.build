@@ -22,6 +22,7 @@ shared_sources = files(
   'perf/sideband.c',
   'perf/time_conv.c',
   'perf/tracing_data.c',
+  'supervisor.c',
   'symbols/elf_file.c',
   'symbols/symbol_file.c',
   'units.c',
@@ -37,6 +38,7 @@ shared_libraries = [
   dependency('jansson'),
   dependency('libelf'),
   dependency('liblz4'),
+  dependency('libsystemd'),
   dependency('libxxhash'),
   dependency('threads'),
 ]

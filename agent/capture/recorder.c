@@ -9,6 +9,7 @@
 #include "agent/delivery/host_clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
+#include "shared/supervisor.h"
 
 /* After the doorbell it is not heard for this long, so that a storm of execs costs little. */
 #define DOORBELL_PAUSE_NS (20 * NS_PER_MS)
@@ -77,10 +78,19 @@ static void release_interrupt(int signal_fd)
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
 }
 
+/* A service that is started through the agent says itself when it is ready. */
+static bool speaks_for_service(const Capture *capture)
+{
+	return capture->target->kind != TARGET_COMMAND;
+}
+
 static void announce(const Capture *capture, const char *lead)
 {
 	g_autofree char *events = counters_describe(capture->counters);
-	log_info("%srecording %s", lead, events);
+	g_autofree char *status = g_strconcat("recording ", events, NULL);
+	log_info("%s%s", lead, status);
+	if (speaks_for_service(capture))
+		supervisor_ready(status);
 }
 
 static struct error *reload_settings(struct recorder *recorder)
@@ -213,6 +223,8 @@ static struct error *record_until_stopped(struct recorder *recorder, uint64_t du
 		TRY(wait_for_work(recorder));
 		TRY(do_work(recorder));
 	}
+	if (speaks_for_service(recorder->capture))
+		supervisor_stopping();
 	return capture_stop(recorder->capture);
 }
 
