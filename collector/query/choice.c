@@ -13,3 +13,13 @@ struct error *request_choice(const Request *request, const char *name, const cha
 	g_autofree char *all = g_strjoinv(", ", (char **)choices);
 	return error_new(ERROR_USAGE, "%s: '%s' is none of %s", name, given, all);
 }
+
+struct error *request_flag(const Request *request, const char *name, bool *flag)
+{
+	static const char *const choices[] = { "0", "1", "false", "true", NULL };
+	unsigned index = 0;
+
+	TRY(request_choice(request, name, choices, &index));
+	*flag = index % 2;
+	return NULL;
+}

@@ -1,4 +1,11 @@
+/* What a cgroup's path tells of who runs in it. Each gives "" if nothing; the caller frees it. */
 #pragma once
 
-/* The container's id in a cgroup's path, or "". The caller frees it. */
+/* The container's id. */
 char *container_of_cgroup(const char *path);
+
+/* The innermost systemd unit that is no slice. */
+char *unit_of_cgroup(const char *path);
+
+/* The Kubernetes pod's uid, spelled as kubectl shows it. */
+char *pod_of_cgroup(const char *path);

@@ -16,6 +16,7 @@ struct branch {
 	struct sum self;
 	uint32_t stack, frame;
 	uint32_t parent, first_child, next_sibling;
+	uint32_t child_depth; /* once it is listed */
 };
 
 struct folder {
@@ -129,32 +130,6 @@ static void add_slice(Folder *folder, const struct slice *slice)
 	}
 }
 
-/* Lists and forgets the branches. */
-static struct error *list_visits(Folder *folder)
-{
-	struct visit *visit =
-		(struct visit *)(void *)g_array_set_size(folder->visits, folder->branches->len - 1)
-			->data;
-	uint32_t depth = 0;
-
-	for (uint32_t number = branch_at(folder, 0)->first_child; number; visit++) {
-		const struct branch *branch = branch_at(folder, number);
-
-		*visit = (struct visit){ .depth = depth, .self = branch->self };
-		TRY(frame_names_place(folder->names, branch->frame, &visit->place));
-		folder->branch_of_stack[branch->stack] = 0;
-		if (branch->first_child) {
-			number = branch->first_child;
-			depth++;
-			continue;
-		}
-		for (; !branch->next_sibling && branch->parent; depth--)
-			branch = branch_at(folder, branch->parent);
-		number = branch->next_sibling;
-	}
-	return NULL;
-}
-
 static size_t gathered_bytes(const Folder *folder)
 {
 	return folder->sums->len * sizeof(struct stack_sum) +
@@ -165,10 +140,43 @@ static struct error *charge(Folder *folder)
 {
 	size_t size = gathered_bytes(folder) +
 		      interner_count(&folder->dictionary->stacks) * sizeof(uint32_t) +
-		      folder->branches->len * (sizeof(struct branch) + sizeof(struct visit));
+		      folder->branches->len * sizeof(struct branch) +
+		      MAX(folder->branches->len, folder->visits->len) * sizeof(struct visit);
 
 	/* The arrays keep their largest size. */
 	return budget_track(folder->budget, &folder->charged, MAX(size, folder->charged));
+}
+
+/* Lists and forgets the branches. Each is one visit, and one more for each inlined function. */
+static struct error *list_visits(Folder *folder)
+{
+	GArray *visits = g_array_set_size(folder->visits, folder->branches->len - 1);
+	struct place_chain chain;
+	uint32_t listed = 0;
+
+	for (uint32_t number = branch_at(folder, 0)->first_child; number;) {
+		struct branch *branch = branch_at(folder, number);
+
+		TRY(frame_names_chain(folder->names, branch->frame, &chain));
+		if (chain.count > 1) {
+			g_array_set_size(visits, visits->len + chain.count - 1);
+			TRY(charge(folder));
+		}
+		branch->child_depth = branch_at(folder, branch->parent)->child_depth;
+		for (unsigned i = 0; i < chain.count; i++)
+			g_array_index(visits, struct visit, listed++) =
+				(struct visit){ chain.places[i], branch->child_depth++ };
+		g_array_index(visits, struct visit, listed - 1).self = branch->self;
+		folder->branch_of_stack[branch->stack] = 0;
+		if (branch->first_child) {
+			number = branch->first_child;
+			continue;
+		}
+		while (!branch->next_sibling && branch->parent)
+			branch = branch_at(folder, branch->parent);
+		number = branch->next_sibling;
+	}
+	return NULL;
 }
 
 struct error *folder_finish(Folder *folder)

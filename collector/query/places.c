@@ -5,8 +5,10 @@
 #include "collector/query/dso_name.h"
 
 enum {
-	PLACE_MEMORY = 64,
-	MODULE_MEMORY = 256
+	PLACE_MEMORY = 80,
+	MODULE_MEMORY = 256,
+	CHAIN_MEMORY = 64,
+	SOURCE_DETAILS = PLACE_FILE | PLACE_LINE | PLACE_FUNCTION,
 };
 
 /* A frame's place + 1 and whether it matches the focus, in one word; 0 until it is known. */
@@ -14,6 +16,14 @@ typedef atomic_uint_least32_t Naming;
 enum {
 	NAMING_FOCUSED = 1,
 	NAMING_SHIFT = 1
+};
+
+/* What DWARF makes of one offset of a module. */
+struct chain {
+	uint64_t offset;
+	bool focused;
+	unsigned count;
+	uint32_t places[];
 };
 
 /* A module under one file name, as all dictionaries of the query share it. */
@@ -25,6 +35,8 @@ struct named_module {
 	atomic_bool loaded;
 	SymbolTable *table;
 	Naming *of_symbol;
+	GBytes *source;     /* NULL without DWARF, or if the query has no use for it */
+	GHashTable *chains; /* by offset, under the mutex */
 };
 
 struct places {
@@ -45,6 +57,7 @@ struct frame_names {
 	const struct dictionary *dictionary;
 	struct named_module **modules;
 	Naming *of_frame;
+	const struct chain *_Atomic *chain_of_frame; /* NULL if the query has no use for DWARF */
 	bool *focused;
 	size_t charged;
 };
@@ -54,6 +67,8 @@ static void named_module_free(void *data)
 	struct named_module *module = data;
 
 	g_clear_pointer(&module->table, symbol_table_unref);
+	g_clear_pointer(&module->source, g_bytes_unref);
+	g_clear_pointer(&module->chains, g_hash_table_unref);
 	g_mutex_clear(&module->loading);
 	g_free(module->of_symbol);
 	g_free(module);
@@ -112,6 +127,14 @@ const char *place_symbol(const struct place *place, GString *scratch)
 		->str;
 }
 
+const char *place_source_line(const struct place *place, GString *scratch)
+{
+	if (!*place->file)
+		return UNKNOWN_NAME;
+	g_string_printf(scratch, "%s:%" PRIu32, place->file, place->line);
+	return scratch->str;
+}
+
 int place_compare(const struct place *a, const struct place *b)
 {
 	if (a->name != b->name)
@@ -120,7 +143,15 @@ int place_compare(const struct place *a, const struct place *b)
 		return a->has_offset ? 1 : -1;
 	if (a->offset != b->offset)
 		return a->offset < b->offset ? -1 : 1;
-	return strcmp(a->dso, b->dso);
+	if (a->dso != b->dso)
+		return strcmp(a->dso, b->dso);
+	if (a->file != b->file)
+		return strcmp(a->file, b->file);
+	if (a->line != b->line)
+		return a->line < b->line ? -1 : 1;
+	if (a->start_line != b->start_line)
+		return a->start_line < b->start_line ? -1 : 1;
+	return a->inlined - b->inlined;
 }
 
 const GPtrArray *places_problems(const Places *places)
@@ -152,6 +183,38 @@ static struct error *find_module(Places *places, const struct dictionary *dictio
 	return budget_charge(places->budget, MODULE_MEMORY + 2 * (int64_t)strlen(dso));
 }
 
+static void add_problem(Places *places, const struct named_module *module, const char *lacking,
+			const struct error *err)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&places->mutex);
+
+	g_ptr_array_add(places->problems,
+			g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message));
+}
+
+static bool uses_source(const Places *places)
+{
+	return places->detail & SOURCE_DETAILS ||
+	       (places->selection->inlines &&
+		(places->detail & PLACE_SYMBOL || places->selection->focus));
+}
+
+static struct error *load_source(Places *places, struct named_module *module)
+{
+	g_autoptr(Error) err = symbols_get_source(places->symbols, &module->id, &module->source);
+
+	if (err && err->code != ERROR_DAMAGED && err->code != ERROR_INVALID &&
+	    err->code != ERROR_LIMIT)
+		return g_steal_pointer(&err);
+	if (err)
+		add_problem(places, module, "source lines", err);
+	if (!module->source)
+		return NULL;
+	module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
+	/* The query may hold it long after the cache has let it go. */
+	return budget_charge(places->budget, (int64_t)g_bytes_get_size(module->source));
+}
+
 static struct error *load_symbols(Places *places, struct named_module *module)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&module->loading);
@@ -164,15 +227,15 @@ static struct error *load_symbols(Places *places, struct named_module *module)
 				       : symbols_get(places->symbols, &module->id, &module->table);
 	if (err && err->code != ERROR_DAMAGED)
 		return g_steal_pointer(&err);
-	if (err) {
-		g_autoptr(GMutexLocker) shared = g_mutex_locker_new(&places->mutex);
-		g_ptr_array_add(places->problems,
-				g_strdup_printf("%s has no names: %s", module->dso, err->message));
-	}
+	if (err)
+		add_problem(places, module, "names", err);
 
 	size_t count = module->table ? symbol_table_count(module->table) : 0;
 	module->of_symbol = g_new0(Naming, count);
+
+	struct error *failure = !err && uses_source(places) ? load_source(places, module) : NULL;
 	module->loaded = true;
+	TRY(failure);
 	return budget_charge(places->budget, (int64_t)(count * sizeof(Naming)));
 }
 
@@ -185,27 +248,74 @@ static bool in_focus(const Places *places, const struct place *place)
 	return selection_focuses_on(places->selection, place_symbol(place, scratch));
 }
 
-/* place has its name, which is the module's own text if it has an offset. */
-static struct error *add_place(Places *places, const struct named_module *module,
-			       struct place place, uint32_t *naming)
+/* With the mutex held. */
+static const char *keep_text(Places *places, const char *text)
 {
-	bool focused = in_focus(places, &place);
+	static const char empty[] = "";
+
+	return text && *text ? g_string_chunk_insert_const(places->texts, text) : empty;
+}
+
+/* Leaves what the query tells places apart by. With the mutex held. */
+static struct place narrow(Places *places, const struct named_module *module, struct place full)
+{
+	struct place place = { .dso = keep_text(places, NULL) };
+
+	place.name = place.file = place.dso;
+	if (places->detail & PLACE_DSO) {
+		place.dso = module->dso;
+		place.in_kernel = module->in_kernel;
+	}
+	if (places->detail & PLACE_SYMBOL) {
+		place.name = full.has_offset ? full.name : keep_text(places, full.name);
+		place.offset = full.offset;
+		place.has_offset = full.has_offset;
+	}
+	if (places->detail & (PLACE_FILE | PLACE_LINE))
+		place.file = keep_text(places, full.file);
+	if (places->detail & PLACE_LINE && *place.file)
+		place.line = full.line;
+	if (places->detail & PLACE_FUNCTION) {
+		place.start_line = full.start_line;
+		place.inlined = full.inlined;
+	}
+	return place;
+}
+
+/* full has its name, which is the module's own text if it has an offset. */
+static struct error *add_place(Places *places, const struct named_module *module, struct place full,
+			       uint32_t *naming)
+{
+	bool focused = in_focus(places, &full);
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&places->mutex);
 	uint32_t known = interner_count(&places->all);
-
-	if (!(places->detail & PLACE_SYMBOL))
-		place = (struct place){ .name = "" };
-	else if (!place.has_offset)
-		place.name = g_string_chunk_insert_const(places->texts, place.name);
-	place.dso = places->detail & PLACE_DSO ? module->dso : "";
-	place.in_kernel = places->detail & PLACE_DSO && module->in_kernel;
-
+	struct place place = narrow(places, module, full);
 	uint32_t number = interner_add(&places->all, &place);
+
 	*naming = (number + 1) << NAMING_SHIFT | (focused ? NAMING_FOCUSED : 0);
 	if (number < known)
 		return NULL;
 	return budget_charge(places->budget,
-			     PLACE_MEMORY + (place.has_offset ? 0 : (int64_t)strlen(place.name)));
+			     PLACE_MEMORY + (int64_t)strlen(place.file) +
+				     (place.has_offset ? 0 : (int64_t)strlen(place.name)));
+}
+
+static uint32_t place_of(uint32_t naming)
+{
+	return (naming >> NAMING_SHIFT) - 1;
+}
+
+/* A return address may lie past the end of the function that made the call. */
+static uint64_t instruction_of(const struct frame *frame)
+{
+	return frame->offset - (frame->role == ROLE_CALLER);
+}
+
+static char *shown_name(const char *symbol)
+{
+	g_autofree char *name = symbol_display_name(symbol);
+
+	return g_utf8_make_valid(name, -1);
 }
 
 static struct error *name_frame(Places *places, struct named_module *module,
@@ -219,10 +329,7 @@ static struct error *name_frame(Places *places, struct named_module *module,
 		return add_place(places, module, (struct place){ .name = UNKNOWN_NAME }, naming);
 	if (!module->loaded)
 		TRY(load_symbols(places, module));
-
-	/* A return address may lie past the end of the function that made the call. */
-	if (!module->table ||
-	    !symbol_table_find(module->table, frame->offset - (frame->role == ROLE_CALLER), &index))
+	if (!module->table || !symbol_table_find(module->table, instruction_of(frame), &index))
 		return add_place(places, module,
 				 (struct place){ .name = module->dso,
 						 .offset = frame->offset,
@@ -233,9 +340,8 @@ static struct error *name_frame(Places *places, struct named_module *module,
 	if (*naming)
 		return NULL;
 
-	g_autofree char *name = symbol_display_name(symbol_table_at(module->table, index).name);
-	g_autofree char *valid = g_utf8_make_valid(name, -1);
-	TRY(add_place(places, module, (struct place){ .name = valid }, naming));
+	g_autofree char *name = shown_name(symbol_table_at(module->table, index).name);
+	TRY(add_place(places, module, (struct place){ .name = name }, naming));
 	atomic_store_explicit(&module->of_symbol[index], *naming, memory_order_relaxed);
 	return NULL;
 }
@@ -253,12 +359,114 @@ static struct error *naming_of(FrameNames *names, uint32_t number, uint32_t *nam
 	return NULL;
 }
 
-struct error *frame_names_place(FrameNames *names, uint32_t frame, uint32_t *place)
+/* The frames of the source that the query shows, the first under its symbol. 0 if there is none. */
+static unsigned find_source(const Places *places, const struct named_module *module,
+			    uint64_t offset, struct source_frame frames[INLINE_DEPTH_MAX])
 {
+	unsigned count = source_table_find(span_of_bytes(module->source), offset, frames);
+	uint32_t index;
+
+	if (!count || !module->table || !symbol_table_find(module->table, offset, &index))
+		return 0;
+	if (!places->selection->inlines && !(places->detail & PLACE_FUNCTION))
+		frames[0] = frames[count - 1];
+	frames[0].function = symbol_table_at(module->table, index).name;
+	return places->selection->inlines ? count : 1;
+}
+
+static struct error *make_chain(Places *places, struct named_module *module, uint64_t offset,
+				const struct chain **made)
+{
+	struct source_frame frames[INLINE_DEPTH_MAX];
+	unsigned count = find_source(places, module, offset, frames);
+	size_t size = sizeof(struct chain) + count * sizeof(uint32_t);
+	struct chain *chain = g_malloc0(size);
+
+	chain->offset = offset;
+	g_hash_table_insert(module->chains, &chain->offset, chain);
+	*made = chain;
+	for (unsigned i = 0; i < count; i++) {
+		g_autofree char *name =
+			shown_name(*frames[i].function ? frames[i].function : UNKNOWN_NAME);
+		g_autofree char *file = g_utf8_make_valid(frames[i].file, -1);
+		uint32_t naming = 0;
+
+		TRY(add_place(places, module,
+			      (struct place){ .name = name,
+					      .file = file,
+					      .line = frames[i].line,
+					      .start_line = frames[i].start_line,
+					      .inlined = i > 0 },
+			      &naming));
+		chain->focused |= naming & NAMING_FOCUSED;
+		chain->places[chain->count++] = place_of(naming);
+	}
+	return budget_charge(places->budget, CHAIN_MEMORY + (int64_t)size);
+}
+
+/* *chain is empty where DWARF has nothing to say. */
+static struct error *find_chain(Places *places, struct named_module *module,
+				const struct frame *frame, const struct chain **chain)
+{
+	static const struct chain empty;
+	uint64_t offset = instruction_of(frame);
+
+	*chain = &empty;
+	if (!module->loaded)
+		TRY(load_symbols(places, module));
+	if (!module->source)
+		return NULL;
+
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&module->loading);
+	*chain = g_hash_table_lookup(module->chains, &offset);
+	return *chain ? NULL : make_chain(places, module, offset, chain);
+}
+
+/* *chain is NULL where the frame has only its naming. */
+static struct error *chain_of(FrameNames *names, uint32_t number, const struct chain **chain)
+{
+	*chain = NULL;
+	if (!names->chain_of_frame)
+		return NULL;
+
+	const struct chain *found = names->chain_of_frame[number];
+	if (!found) {
+		const struct frame *frame = dictionary_frame(names->dictionary, number);
+
+		TRY(find_chain(names->places, names->modules[frame->module], frame, &found));
+		names->chain_of_frame[number] = found;
+	}
+	*chain = found->count ? found : NULL;
+	return NULL;
+}
+
+struct error *frame_names_chain(FrameNames *names, uint32_t frame, struct place_chain *out)
+{
+	const struct chain *chain = NULL;
 	uint32_t naming = 0;
 
+	TRY(chain_of(names, frame, &chain));
+	if (chain) {
+		out->count = chain->count;
+		memcpy(out->places, chain->places, chain->count * sizeof(uint32_t));
+		return NULL;
+	}
 	TRY(naming_of(names, frame, &naming));
-	*place = (naming >> NAMING_SHIFT) - 1;
+	out->count = 1;
+	out->places[0] = place_of(naming);
+	return NULL;
+}
+
+static struct error *frame_is_focused(FrameNames *names, uint32_t frame, bool *focused)
+{
+	const struct chain *chain = NULL;
+	uint32_t naming = 0;
+
+	if (names->places->selection->inlines)
+		TRY(chain_of(names, frame, &chain));
+	if (!chain)
+		TRY(naming_of(names, frame, &naming));
+	*focused = chain ? chain->focused : naming & NAMING_FOCUSED;
 	return NULL;
 }
 
@@ -269,13 +477,12 @@ static struct error *find_focused(FrameNames *names)
 	names->focused = g_new0(bool, interner_count(&dictionary->stacks));
 	for (uint32_t i = 1; i < interner_count(&dictionary->stacks); i++) {
 		uint32_t frame = dictionary_stack(dictionary, i)->frame;
-		uint32_t naming = NAMING_FOCUSED;
 
 		if (dictionary_frame(dictionary, frame)->role == ROLE_MARKER)
 			continue;
-		if (!names->focused[stack_caller(dictionary, i)])
-			TRY(naming_of(names, frame, &naming));
-		names->focused[i] = naming & NAMING_FOCUSED;
+		names->focused[i] = names->focused[stack_caller(dictionary, i)];
+		if (!names->focused[i])
+			TRY(frame_is_focused(names, frame, &names->focused[i]));
 	}
 	return NULL;
 }
@@ -284,12 +491,15 @@ struct error *frame_names_new(Places *places, const struct dictionary *dictionar
 {
 	g_autoptr(FrameNames) names = g_new0(FrameNames, 1);
 	size_t frames = interner_count(&dictionary->frames);
+	size_t chain_bytes = uses_source(places) ? frames * sizeof(*names->chain_of_frame) : 0;
 
 	names->places = places;
 	names->dictionary = dictionary;
 	TRY(budget_track(places->budget, &names->charged,
-			 frames * sizeof(Naming) + interner_count(&dictionary->stacks)));
+			 frames * sizeof(Naming) + chain_bytes +
+				 interner_count(&dictionary->stacks)));
 	names->of_frame = g_new0(Naming, frames);
+	names->chain_of_frame = g_malloc0(chain_bytes);
 	names->modules = g_new(struct named_module *, interner_count(&dictionary->modules));
 	for (uint32_t i = 0; i < interner_count(&dictionary->modules); i++)
 		TRY(find_module(places, dictionary, i, &names->modules[i]));
@@ -306,6 +516,7 @@ void frame_names_free(FrameNames *names)
 	budget_release(names->places->budget, (int64_t)names->charged);
 	g_free(names->modules);
 	g_free(names->of_frame);
+	g_free((void *)names->chain_of_frame);
 	g_free(names->focused);
 	g_free(names);
 }

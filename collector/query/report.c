@@ -1,5 +1,6 @@
 #include "collector/query/report.h"
 
+#include "collector/query/dso_name.h"
 #include "collector/segment/sort.h"
 #include "shared/options.h"
 
@@ -7,8 +8,9 @@ enum {
 	ROW_MEMORY = 96
 };
 
-static const char *const known_keys[] = { "dso", "symbol", "host",   "comm",      "pid",
-					  "tid", "cpu",    "cgroup", "container", NULL };
+static const char *const known_keys[] = { "dso",       "symbol", "srcline", "srcfile", "host",
+					  "comm",      "pid",    "tid",     "cpu",     "cgroup",
+					  "container", "unit",   "pod",     NULL };
 
 struct row_key {
 	uint32_t group, place;
@@ -48,6 +50,10 @@ static unsigned detail_of_key(const char *key)
 {
 	if (g_str_equal(key, "dso"))
 		return PLACE_DSO;
+	if (g_str_equal(key, "srcline"))
+		return PLACE_LINE;
+	if (g_str_equal(key, "srcfile"))
+		return PLACE_FILE;
 	return g_str_equal(key, "symbol") ? PLACE_SYMBOL : 0;
 }
 
@@ -115,8 +121,16 @@ const char *report_value(const struct report *report, const struct report_row *r
 	}
 
 	const struct place *place = place_at(report->query->places, row->place);
-	return detail_of_key(report->keys[key]) == PLACE_DSO ? place->dso
-							     : place_symbol(place, report->scratch);
+	switch (detail_of_key(report->keys[key])) {
+	case PLACE_DSO:
+		return place->dso;
+	case PLACE_FILE:
+		return *place->file ? place->file : UNKNOWN_NAME;
+	case PLACE_LINE:
+		return place_source_line(place, report->scratch);
+	default:
+		return place_symbol(place, report->scratch);
+	}
 }
 
 bool report_key_is_number(const struct report *report, unsigned key)

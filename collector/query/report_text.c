@@ -62,9 +62,19 @@ static void add_printable(GString *text, const char *value)
 static const char *heading_of(const char *key)
 {
 	static const char *const headings[][2] = {
-		{ "comm", "Command" }, { "dso", "Shared Object" }, { "symbol", "Symbol" },
-		{ "host", "Host" },    { "pid", "Pid" },           { "tid", "Tid" },
-		{ "cpu", "CPU" },      { "cgroup", "Cgroup" },     { "container", "Container" },
+		{ "comm", "Command" },
+		{ "dso", "Shared Object" },
+		{ "symbol", "Symbol" },
+		{ "host", "Host" },
+		{ "pid", "Pid" },
+		{ "tid", "Tid" },
+		{ "cpu", "CPU" },
+		{ "cgroup", "Cgroup" },
+		{ "container", "Container" },
+		{ "unit", "Unit" },
+		{ "pod", "Pod" },
+		{ "srcline", "Source:Line" },
+		{ "srcfile", "Source File" },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(headings); i++) {

@@ -1,5 +1,6 @@
 #include "collector/query/selection.h"
 
+#include "collector/query/choice.h"
 #include "collector/query/selector.h"
 #include "shared/units.h"
 
@@ -21,6 +22,7 @@ bool sample_key_find(const char *name, enum sample_key *key)
 		[SAMPLE_KEY_COMM] = "comm",     [SAMPLE_KEY_PID] = "pid",
 		[SAMPLE_KEY_TID] = "tid",       [SAMPLE_KEY_CPU] = "cpu",
 		[SAMPLE_KEY_CGROUP] = "cgroup", [SAMPLE_KEY_CONTAINER] = "container",
+		[SAMPLE_KEY_UNIT] = "unit",     [SAMPLE_KEY_POD] = "pod",
 	};
 	for (enum sample_key candidate = 0; candidate < SAMPLE_KEY_COUNT; candidate++) {
 		if (strcmp(name, names[candidate]) == 0) {
@@ -125,6 +127,7 @@ struct error *selection_from_request(const Request *request, int64_t now_ns,
 	const char *focus = request_argument(request, "focus");
 	if (focus)
 		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &parsed->focus), "focus"));
+	TRY(request_flag(request, "inline", &parsed->inlines));
 	*selection = g_steal_pointer(&parsed);
 	return NULL;
 }

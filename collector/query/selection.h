@@ -12,6 +12,8 @@ enum sample_key {
 	SAMPLE_KEY_CPU,
 	SAMPLE_KEY_CGROUP,
 	SAMPLE_KEY_CONTAINER,
+	SAMPLE_KEY_UNIT,
+	SAMPLE_KEY_POD,
 	SAMPLE_KEY_COUNT,
 };
 
@@ -24,6 +26,7 @@ typedef struct selection {
 	GPtrArray *hosts;       /* patterns; empty for all */
 	GPtrArray *matchers;
 	Pattern *focus; /* or NULL */
+	bool inlines;   /* inline=1: an inlined function is a frame of its own */
 	Veto *veto; /* the request's: a regular expression that passes its limits fails the query */
 } Selection;
 

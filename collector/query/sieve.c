@@ -48,7 +48,8 @@ bool sieve_needs_samples(const struct sieve *sieve)
 
 static bool uses_cgroup(const struct sieve *sieve)
 {
-	return sieve->uses[SAMPLE_KEY_CGROUP] || sieve->uses[SAMPLE_KEY_CONTAINER];
+	return sieve->uses[SAMPLE_KEY_CGROUP] || sieve->uses[SAMPLE_KEY_CONTAINER] ||
+	       sieve->uses[SAMPLE_KEY_UNIT] || sieve->uses[SAMPLE_KEY_POD];
 }
 
 bool sieve_needs_strings(const struct sieve *sieve)
@@ -74,11 +75,16 @@ struct error *sieve_task(const struct sieve *sieve, const struct sifted *source,
 		uses_cgroup(sieve)
 			? g_utf8_make_valid(dictionary_string(source->dictionary, task->cgroup), -1)
 			: NULL;
-	g_autofree char *container = cgroup ? container_of_cgroup(cgroup) : NULL;
+	g_autofree char *container =
+		sieve->uses[SAMPLE_KEY_CONTAINER] ? container_of_cgroup(cgroup) : NULL;
+	g_autofree char *unit = sieve->uses[SAMPLE_KEY_UNIT] ? unit_of_cgroup(cgroup) : NULL;
+	g_autofree char *pod = sieve->uses[SAMPLE_KEY_POD] ? pod_of_cgroup(cgroup) : NULL;
 	char numbers[3][NUMBER_SIZE];
 	const char *own[SAMPLE_KEY_COUNT] = { [SAMPLE_KEY_COMM] = comm,
 					      [SAMPLE_KEY_CGROUP] = cgroup,
-					      [SAMPLE_KEY_CONTAINER] = container };
+					      [SAMPLE_KEY_CONTAINER] = container,
+					      [SAMPLE_KEY_UNIT] = unit,
+					      [SAMPLE_KEY_POD] = pod };
 
 	if (sieve_needs_samples(sieve)) {
 		own[SAMPLE_KEY_PID] = decimal(numbers[0], task->pid);

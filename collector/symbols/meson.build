@@ -6,6 +6,7 @@ collector_sources += files(
   'layout.c',
   'plt_names.c',
   'routes.c',
+  'source_table.c',
   'stored_file.c',
   'symbol_list.c',
   'symbol_table.c',

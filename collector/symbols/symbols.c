@@ -97,6 +97,12 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	return symbols_load(symbols, hex, &stored, table);
 }
 
+struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table)
+{
+	*table = NULL;
+	return NULL;
+}
+
 static bool elf_has_code(Elf *elf)
 {
 	GElf_Shdr header;

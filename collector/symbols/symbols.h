@@ -26,6 +26,12 @@ void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls
 /* *table is NULL if there is no symbol file for module yet. */
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
 
+/*
+ * For source_table_find(); *table is NULL if module has no DWARF. ERROR_INVALID, ERROR_LIMIT and
+ * ERROR_DAMAGED concern this module alone.
+ */
+struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table);
+
 /* Notes that module is in use, and says whether the file that a host runs is still wanted. */
 struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bool *wanted);
 

@@ -14,8 +14,8 @@ enum {
 
 /* A selector would read these as the host or as a sample's own, and a report as its columns. */
 static const char *const reserved_label_keys[] = {
-	"host", "comm",   "pid",     "tid",     "cpu",  "cgroup", "container",
-	"dso",  "symbol", "srcline", "samples", "self", "total",  NULL,
+	"host", "comm",   "pid",     "tid",     "cpu",     "cgroup", "container", "unit", "pod",
+	"dso",  "symbol", "srcline", "srcfile", "samples", "self",   "total",     NULL,
 };
 
 static void envelope_event_clear(void *data)
