@@ -7,6 +7,14 @@ enum {
 	WARNING_HEADER_SIZE = 400
 };
 
+void loss_set_share(struct loss *loss, uint64_t delivered)
+{
+	double absent = (double)loss->lost_events + (double)loss->lost_samples +
+			(double)loss->dropped_samples;
+
+	loss->share = absent > 0 ? absent / (absent + (double)delivered) : 0;
+}
+
 struct loss query_loss(const struct query *query)
 {
 	struct event_tally total = query_total(query);
@@ -31,10 +39,7 @@ struct loss query_loss(const struct query *query)
 			loss.dropped_samples += event->dropped_samples;
 		}
 	}
-
-	double absent =
-		(double)loss.lost_events + (double)loss.lost_samples + (double)loss.dropped_samples;
-	loss.share = absent > 0 ? absent / (absent + (double)total.considered) : 0;
+	loss_set_share(&loss, total.considered);
 	return loss;
 }
 

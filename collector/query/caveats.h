@@ -10,6 +10,7 @@ struct loss {
 	double share;           /* of the samples of the selection's hosts and time */
 };
 
+void loss_set_share(struct loss *loss, uint64_t delivered);
 struct loss query_loss(const struct query *query);
 json_t *loss_json(const struct loss *loss);
 

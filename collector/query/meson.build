@@ -8,8 +8,10 @@ collector_sources += files(
   'dso_name.c',
   'folder.c',
   'groups.c',
+  'host_timelines.c',
   'hosts.c',
   'json_list.c',
+  'outline.c',
   'pattern.c',
   'places.c',
   'plan.c',
@@ -24,8 +26,12 @@ collector_sources += files(
   'selector.c',
   'sieve.c',
   'source.c',
+  'span.c',
   'stats.c',
+  'steps.c',
   'tally.c',
   'timeline.c',
+  'tree_route.c',
+  'tree_view.c',
 )
 collector_libraries += dependency('libpcre2-8')

@@ -45,7 +45,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 
 	forget_sums(query);
 	query->event = event;
-	query->tally = tally_new(plan->events->len, options->steps ? options->steps->count : 0);
+	query->tally = tally_new(plan->events->len, options->steps);
 	query->groups = groups_new(options->keys, plan->budget);
 	query->places = places_new(query->service->symbols, query->selection, options->place_detail,
 				   plan->budget);

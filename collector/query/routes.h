@@ -6,4 +6,7 @@
 route_handler route_stats;
 route_handler route_report;
 route_handler route_timeline;
+route_handler route_host_timelines;
+route_handler route_span;
+route_handler route_tree;
 route_handler route_folded;

@@ -5,7 +5,8 @@
 struct scanner {
 	struct scanner_options options;
 	struct tally *tally;
-	Folder *folder; /* NULL unless stacks are wanted */
+	struct sum *points; /* the tally's, for the run being read */
+	Folder *folder;     /* NULL unless stacks are wanted */
 	const struct run_source *source;
 	struct sifted sifted;
 
@@ -21,8 +22,8 @@ Scanner *scanner_new(const struct scanner_options *options)
 	Scanner *scanner = g_new0(Scanner, 1);
 
 	scanner->options = *options;
-	scanner->tally =
-		tally_new(options->plan->events->len, options->steps ? options->steps->count : 0);
+	scanner->tally = tally_new(options->plan->events->len, options->steps);
+	scanner->points = scanner->tally->points;
 	if (options->consumer)
 		scanner->folder =
 			folder_new(options->consumer, options->plan->budget, options->fold_bytes);
@@ -133,8 +134,8 @@ static void add_points(Scanner *scanner, const struct block *block, const uint32
 
 			int64_t time =
 				settled ? map->fleet_start : time_map_apply(map, sample->time);
-			sum_add(&scanner->tally->points[steps_index(scanner->options.steps, time)],
-				1, sample->period);
+			sum_add(&scanner->points[steps_index(scanner->options.steps, time)], 1,
+				sample->period);
 		}
 	}
 }
@@ -241,7 +242,7 @@ static struct error *add_rollup_group(Scanner *scanner, const struct plan_run *r
 	sum_add(&event->taken, group.samples, group.period);
 	sum_add(tally_group(scanner->tally, verdict), group.samples, group.period);
 	if (scanner->options.steps)
-		sum_add(&scanner->tally->points[steps_index(scanner->options.steps, run->start_ns)],
+		sum_add(&scanner->points[steps_index(scanner->options.steps, run->start_ns)],
 			group.samples, group.period);
 	if (scanner->folder && group.rows)
 		memcpy(folder_add(scanner->folder, verdict, group.rows), rows,
@@ -282,7 +283,7 @@ static struct error *read_segment_run(Scanner *scanner, const struct plan_run *r
 	return read_blocks(scanner, &bounds);
 }
 
-struct error *scanner_read(Scanner *scanner, const struct plan_run *run, size_t index)
+static struct error *read_run(Scanner *scanner, const struct plan_run *run, size_t index)
 {
 	const struct block *chunk =
 		run->object->is_pack ? g_ptr_array_index(scanner->source->blocks, index) : NULL;
@@ -299,4 +300,25 @@ struct error *scanner_read(Scanner *scanner, const struct plan_run *run, size_t 
 		(scanner->tally->point_count + scanner->tally->groups->len) * sizeof(struct sum);
 	return budget_track(scanner->options.plan->budget, &scanner->charged,
 			    MAX(size, scanner->charged));
+}
+
+struct error *scanner_read(Scanner *scanner, const struct plan_run *run, size_t index)
+{
+	const struct steps *steps = scanner->options.steps;
+
+	if (!steps || !steps->rows)
+		return read_run(scanner, run, index);
+
+	/* The event's tally starts from nothing, so that it shows what this run adds. */
+	size_t row = GPOINTER_TO_SIZE(g_hash_table_lookup(steps->rows, run->stream->host));
+	struct event_tally *event = &scanner->tally->events[scanner->options.sieve->event];
+	struct event_tally before = *event;
+
+	*event = (struct event_tally){ 0 };
+	scanner->points = scanner->tally->points + row * steps->count;
+
+	struct error *err = read_run(scanner, run, index);
+	event_tally_add(&scanner->tally->rows[row], event);
+	event_tally_add(event, &before);
+	return err;
 }

@@ -3,8 +3,10 @@
 #include <linux/perf_event.h>
 #include <stdbool.h>
 
-struct tally *tally_new(size_t event_count, size_t point_count)
+struct tally *tally_new(size_t event_count, const struct steps *steps)
 {
+	size_t row_count = steps && steps->rows ? g_hash_table_size(steps->rows) : 0;
+	size_t point_count = steps ? steps->count * MAX(row_count, 1) : 0;
 	struct tally *tally = g_new(struct tally, 1);
 
 	*tally = (struct tally){
@@ -13,6 +15,8 @@ struct tally *tally_new(size_t event_count, size_t point_count)
 		.groups = g_array_new(false, true, sizeof(struct sum)),
 		.points = g_new0(struct sum, point_count),
 		.point_count = point_count,
+		.rows = g_new0(struct event_tally, row_count),
+		.row_count = row_count,
 		.records = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 	};
 	return tally;
@@ -25,6 +29,7 @@ void tally_free(struct tally *tally)
 	g_free(tally->events);
 	g_array_unref(tally->groups);
 	g_free(tally->points);
+	g_free(tally->rows);
 	g_hash_table_unref(tally->records);
 	g_free(tally);
 }
@@ -77,6 +82,8 @@ void tally_add(struct tally *tally, const struct tally *other)
 	}
 	for (size_t i = 0; i < other->point_count; i++)
 		sum_add(&tally->points[i], other->points[i].samples, other->points[i].period);
+	for (size_t i = 0; i < other->row_count; i++)
+		event_tally_add(&tally->rows[i], &other->rows[i]);
 	g_hash_table_iter_init(&records, other->records);
 	while (g_hash_table_iter_next(&records, &type, &count))
 		tally_count_records(tally, GPOINTER_TO_UINT(type), *(uint64_t *)count);

@@ -26,6 +26,8 @@ struct event_tally {
 struct steps {
 	int64_t start_ns, step_ns;
 	size_t count;
+	/* To sum hosts apart, for a query of one event: each host's row, by its name. Or NULL. */
+	GHashTable *rows;
 };
 
 /* time_ns lies in the steps. */
@@ -38,12 +40,15 @@ typedef struct tally {
 	struct event_tally *events; /* for each of the plan's */
 	size_t event_count;
 	GArray *groups;     /* struct sum, for as many as have samples */
-	struct sum *points; /* for each step */
+	struct sum *points; /* for each step, row after row */
 	size_t point_count;
+	struct event_tally *rows; /* if the steps have rows */
+	size_t row_count;
 	GHashTable *records; /* uint64_t counts by type, of all but samples */
 } Tally;
 
-struct tally *tally_new(size_t event_count, size_t point_count);
+/* steps may be NULL. */
+struct tally *tally_new(size_t event_count, const struct steps *steps);
 void tally_free(struct tally *tally);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tally, tally_free)
 
