@@ -1,5 +1,6 @@
 #include "agent/capture/tracepoints.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <tracefs.h>
 #include <unistd.h>
@@ -18,7 +19,8 @@ struct error *tracepoints_check_access(void)
 				 "`mount -t tracefs -o mode=755 nodev /sys/kernel/tracing`");
 
 	g_autofree char *events = g_build_filename(directory, "events", NULL);
-	if (eaccess(events, R_OK | X_OK) != 0)
+	/* Unlike access() and eaccess(), this counts the capabilities of a user other than root. */
+	if (faccessat(AT_FDCWD, events, R_OK | X_OK, AT_EACCESS) != 0)
 		return error_new(ERROR_DENIED,
 				 "this user cannot read the tracepoints in %s: run as root, or "
 				 "`mount -o remount,mode=755,gid=%u %s`",

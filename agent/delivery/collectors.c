@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <curl/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 
 #include "shared/files.h"
 #include "shared/log.h"
@@ -115,7 +116,7 @@ struct error *collectors_new(const struct delivery_options *options, Collectors 
 	made->addresses = g_new0(struct collector_address, made->count);
 	made->ca_file = g_strdup(options->ca_file);
 	made->token_file = g_strdup(options->token_file);
-	if (made->ca_file && access(made->ca_file, R_OK) != 0)
+	if (made->ca_file && faccessat(AT_FDCWD, made->ca_file, R_OK, AT_EACCESS) != 0)
 		return error_errno(errno, "--ca-file %s", made->ca_file);
 	if (made->token_file)
 		TRY(token_read(made->token_file, &made->token));
