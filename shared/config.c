@@ -30,6 +30,12 @@ static struct error *read_text(const char *path, char **text)
 		*text = g_strndup(size ? data : "", size);
 	if (!*text || strlen(*text) != size)
 		return error_new(ERROR_USAGE, "%s is not a text file: save it as UTF-8", path);
+
+	/* Text pasted from a web page has no-break spaces, which would become part of a name. */
+	GString *plain = g_string_new(*text);
+	g_string_replace(plain, "\u00a0", " ", 0);
+	g_free(*text);
+	*text = g_string_free(plain, false);
 	return NULL;
 }
 

@@ -126,6 +126,7 @@ static void config_reads_the_same_however_it_is_saved(void **state)
 	const char *files[] = {
 		"spool=/a#b;c\nall-cpus=true\n[g 1]\nevent=sched:x\nevent={a,b}:S",
 		"\xef\xbb\xbfspool=/a#b;c\r\nall-cpus\r\n\r\n[g 1]\r\nevent=sched:x\r\nevent={a,b}:S\r\n",
+		"spool\u00a0=\u00a0/a#b;c\nall-cpus\u00a0\n[g\u00a01]\nevent=sched:x\nevent={a,b}:S",
 		"spool=/a#b;c\rall-cpus\r[g 1]\revent=sched:x\revent={a,b}:S\r",
 		"# one\n; two\nSpool = /a#b;c # three\n  ALL_CPUS ; four\n [ g 1 ] # five\n\tevent : sched:x  \n  event = '{a,b}:S' ; six\n",
 	};
