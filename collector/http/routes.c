@@ -5,6 +5,7 @@
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/hosts.h"
+#include "collector/query/labels.h"
 #include "collector/query/routes.h"
 #include "collector/store/store.h"
 #include "collector/symbols/symbols.h"
@@ -13,6 +14,7 @@
 
 #define API API_PREFIX
 #define SELECTION "host... match... event from to focus "
+#define BASE "base_host... base_match... base_from base_to "
 
 /* clang-format off */
 const struct route route_table[] = {
@@ -29,6 +31,9 @@ const struct route route_table[] = {
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
 	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION },
 	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format inline" },
+	{ "GET", API "diff", route_diff, ROUTE_QUERY, SELECTION BASE "by limit format inline" },
+	{ "GET", API "labels", route_label_names, ROUTE_QUERY, SELECTION },
+	{ "GET", API "labels/*/values", route_label_values, ROUTE_QUERY, SELECTION "limit" },
 	{ "GET", API "timeline", route_timeline, ROUTE_QUERY, SELECTION "step" },
 	{ "GET", API "timeline/hosts", route_host_timelines, ROUTE_QUERY, SELECTION "step" },
 	{ "GET", API "span", route_span, ROUTE_QUERY, SELECTION },

@@ -73,11 +73,6 @@ bool groups_use_host(const Groups *groups)
 	return false;
 }
 
-static const char *stream_value(const struct plan_stream *stream, const char *key)
-{
-	return g_str_equal(key, "host") ? stream->host : json_string_value(json_object_get(stream->labels, key)) ?: "";
-}
-
 struct error *groups_find(Groups *groups, const struct plan_stream *stream,
 			  const char *const own[SAMPLE_KEY_COUNT], uint32_t *group)
 {
@@ -90,8 +85,8 @@ struct error *groups_find(Groups *groups, const struct plan_stream *stream,
 		const struct group_key *key = &groups->keys[i];
 
 		values[i] = g_string_chunk_insert_const(
-			groups->texts,
-			key->of_sample ? own[key->sample_key] : stream_value(stream, key->name));
+			groups->texts, key->of_sample ? own[key->sample_key]
+						      : plan_stream_value(stream, key->name));
 		memory += strlen(values[i]);
 	}
 	*group = interner_add_sized(&groups->values, values, values_size(groups));

@@ -304,3 +304,8 @@ int plan_selected_event(const struct query_plan *plan)
 	}
 	return NO_EVENT;
 }
+
+const char *plan_stream_value(const struct plan_stream *stream, const char *key)
+{
+	return g_str_equal(key, "host") ? stream->host : json_string_value(json_object_get(stream->labels, key)) ?: "";
+}

@@ -71,6 +71,9 @@ enum {
 /* The selection's event: ALL_EVENTS if it names none, NO_EVENT if no stream has it. */
 int plan_selected_event(const struct query_plan *plan);
 
+/* The stream's host if key is "host", and else its label, or "". */
+const char *plan_stream_value(const struct plan_stream *stream, const char *key);
+
 static inline struct plan_event *plan_event_at(const struct query_plan *plan, unsigned index)
 {
 	return &g_array_index(plan->events, struct plan_event, index);

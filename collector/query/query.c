@@ -54,9 +54,12 @@ static struct error *sum_event(struct query *query, const struct query_options *
 
 	struct sieve sieve = sieve_make(query->selection, query->groups, event);
 	struct scan_options scan = {
-		.scanner = { plan, &sieve, options->steps, options->consumer },
+		.scanner = { plan, &sieve, options->steps, options->consumer, options->blocks,
+			     query->square_unit },
 		.objects = query->service->objects,
-		.places = options->consumer || query->selection->focus ? query->places : NULL,
+		.places = options->consumer || options->blocks || query->selection->focus
+				  ? query->places
+				  : NULL,
 	};
 	return scan_run(&scan, query->tally, query->damaged);
 }

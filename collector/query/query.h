@@ -10,12 +10,14 @@ struct query_options {
 	unsigned place_detail;
 	const struct tree_consumer *consumer;
 	const struct steps *steps;
+	const struct block_consumer *blocks;
 };
 
 typedef struct query {
 	struct service *service;
 	struct selection *selection;
 	struct query_plan *plan;
+	double square_unit; /* see struct scanner_options */
 
 	/* After query_sum(). */
 	int event; /* the plan's, ALL_EVENTS or NO_EVENT */
@@ -33,7 +35,7 @@ struct error *query_from_request(struct service *service, const Request *request
 void query_free(struct query *query);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Query, query_free)
 
-/* Once for each query. */
+/* A second call replaces the first one's sums. */
 struct error *query_sum(struct query *query, const struct query_options *options);
 
 /* Whether the answer is about the plan's event with this index. */

@@ -113,6 +113,17 @@ static struct error *read_keys(struct report *report, const char *by)
 	return NULL;
 }
 
+struct error *report_read_group_keys(struct query *query, const char *by, char ***keys)
+{
+	struct report report = { .query = query };
+	struct error *err = read_keys(&report, by);
+
+	*keys = report.keys;
+	if (!err && report.place_detail)
+		return error_new(ERROR_USAGE, "by: this route takes only names that match knows");
+	return err;
+}
+
 const char *report_value(const struct report *report, const struct report_row *row, unsigned key)
 {
 	for (unsigned i = 0; report->group_keys[i]; i++) {
@@ -131,14 +142,6 @@ const char *report_value(const struct report *report, const struct report_row *r
 	default:
 		return place_symbol(place, report->scratch);
 	}
-}
-
-bool report_key_is_number(const struct report *report, unsigned key)
-{
-	enum sample_key found;
-
-	return sample_key_find(report->keys[key], &found) &&
-	       (found == SAMPLE_KEY_PID || found == SAMPLE_KEY_TID || found == SAMPLE_KEY_CPU);
 }
 
 /* Leaves the path's nodes down to depth. The outermost of a place gives it its total. */

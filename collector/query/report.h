@@ -35,5 +35,5 @@ static inline const struct report_row *report_row_at(const struct report *report
 /* Valid until the next call. */
 const char *report_value(const struct report *report, const struct report_row *row, unsigned key);
 
-/* Whether the key's values are numbers: pid, tid and cpu. */
-bool report_key_is_number(const struct report *report, unsigned key);
+/* by as report_make() reads it, for groups_new(). The caller frees *keys, also on failure. */
+struct error *report_read_group_keys(struct query *query, const char *by, char ***keys);

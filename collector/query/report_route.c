@@ -1,10 +1,9 @@
 /* GET report */
 #include "collector/query/caveats.h"
-#include "collector/query/choice.h"
 #include "collector/query/json_list.h"
+#include "collector/query/report_request.h"
 #include "collector/query/report_text.h"
 #include "collector/query/routes.h"
-#include "shared/units.h"
 
 static json_t *row_json(void *context, size_t index)
 {
@@ -12,14 +11,10 @@ static json_t *row_json(void *context, size_t index)
 	const struct report_row *row = report_row_at(report, index);
 	json_t *object = json_object();
 
-	for (unsigned key = 0; key < report->key_count; key++) {
-		const char *value = report_value(report, row, key);
-
-		json_object_set_new(object, report->keys[key],
-				    report_key_is_number(report, key)
-					    ? json_integer(g_ascii_strtoll(value, NULL, 10))
-					    : json_text(value));
-	}
+	for (unsigned key = 0; key < report->key_count; key++)
+		json_object_set_new(
+			object, report->keys[key],
+			report_value_json(report->keys[key], report_value(report, row, key)));
 	json_object_set_new(object, "samples", json_count(row->self.samples));
 	json_object_set_new(object, "self", json_count(row->self.period));
 	json_object_set_new(object, "total", json_count(row->total));
@@ -47,21 +42,18 @@ static void reply_json(Request *request, struct report *report)
 
 struct error *route_report(struct service *service, Request *request)
 {
-	static const char *const formats[] = { "json", "text", "csv", NULL };
-	static void (*const replies[])(
-		Request *, struct report *) = { reply_json, report_reply_text, report_reply_csv };
-	const char *by = request_argument(request, "by");
-	const char *limit_text = request_argument(request, "limit");
+	static void (*const replies[])(Request *, struct report *) = {
+		[REPORT_JSON] = reply_json,
+		[REPORT_TEXT] = report_reply_text,
+		[REPORT_CSV] = report_reply_csv,
+	};
+	struct report_request asked;
 	struct query *query = NULL;
 	struct report *report = NULL;
-	unsigned format = 0;
-	uint64_t limit = 100;
 
-	TRY(request_choice(request, "format", formats, &format));
-	if (limit_text && *limit_text)
-		TRY(error_wrap(parse_count(limit_text, 0, INT64_MAX, &limit), "limit"));
+	TRY(report_request_read(request, &asked));
 	TRY(query_from_request(service, request, &query));
-	TRY(report_make(query, by && *by ? by : "comm,dso,symbol", limit, &report));
-	replies[format](request, report);
+	TRY(report_make(query, asked.by, asked.limit, &report));
+	replies[asked.format](request, report);
 	return NULL;
 }

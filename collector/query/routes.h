@@ -5,6 +5,7 @@
 
 route_handler route_stats;
 route_handler route_report;
+route_handler route_diff;
 route_handler route_timeline;
 route_handler route_host_timelines;
 route_handler route_span;

@@ -1,5 +1,7 @@
 #include "collector/query/scanner.h"
 
+#include <math.h>
+
 #include "shared/perf/abi.h"
 
 struct scanner {
@@ -111,14 +113,15 @@ static bool within_one_step(const struct steps *steps, int64_t start_ns, int64_t
 /* Whether samples of this span can be summed without looking at their times. */
 static bool time_is_settled(const Scanner *scanner, int64_t start_ns, int64_t end_ns)
 {
-	return selection_covers(scanner->options.plan->selection, start_ns, end_ns) &&
+	return !scanner->options.blocks &&
+	       selection_covers(scanner->options.plan->selection, start_ns, end_ns) &&
 	       within_one_step(scanner->options.steps, start_ns, end_ns);
 }
 
 bool scanner_can_use_rollup(const Scanner *scanner, int64_t start_ns, int64_t end_ns)
 {
 	return time_is_settled(scanner, start_ns, end_ns) &&
-	       !sieve_needs_samples(scanner->options.sieve);
+	       !sieve_needs_samples(scanner->options.sieve) && scanner->options.square_unit == 0;
 }
 
 static void add_points(Scanner *scanner, const struct block *block, const uint32_t *verdicts)
@@ -155,6 +158,14 @@ static void add_stacks(Scanner *scanner, const struct block *block, const uint32
 	}
 }
 
+static void square_periods(struct block_sample *samples, size_t count, double unit)
+{
+	for (size_t i = 0; i < count; i++) {
+		double units = (double)samples[i].period / unit;
+		samples[i].period = (uint64_t)MIN(ceil(units * units), 0x1p62);
+	}
+}
+
 static struct error *add_block(Scanner *scanner, const struct block *block)
 {
 	uint32_t *verdicts =
@@ -162,6 +173,12 @@ static struct error *add_block(Scanner *scanner, const struct block *block)
 
 	TRY(sieve_block(scanner->options.sieve, &scanner->sifted, block, verdicts));
 	add_block_notes(scanner, block);
+	if (scanner->options.square_unit > 0)
+		square_periods(block_samples(block), block->samples->len,
+			       scanner->options.square_unit);
+	if (scanner->options.blocks)
+		TRY(scanner->options.blocks->take(scanner->options.blocks->context, scanner->source,
+						  block, verdicts));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
 		const struct lane *lane = interner_at(&block->lanes, struct lane, sample->lane);
@@ -184,7 +201,7 @@ static struct error *add_block(Scanner *scanner, const struct block *block)
 
 static bool needs_stacks(const Scanner *scanner)
 {
-	return scanner->folder || scanner->sifted.focused;
+	return scanner->folder || scanner->options.blocks || scanner->sifted.focused;
 }
 
 static struct error *read_blocks(Scanner *scanner, const struct block_bounds *bounds)

@@ -5,11 +5,21 @@
 #include "collector/query/sieve.h"
 #include "collector/query/source.h"
 
+/* Takes samples one by one, with their times and stacks. Called from several threads at once. */
+struct block_consumer {
+	struct error *(*take)(void *context, const struct run_source *source,
+			      const struct block *block, const uint32_t *verdicts);
+	void *context;
+};
+
 struct scanner_options {
 	const struct query_plan *plan;
 	const struct sieve *sieve;
 	const struct steps *steps;            /* or NULL */
 	const struct tree_consumer *consumer; /* or NULL */
+	const struct block_consumer *blocks;  /* or NULL */
+	/* Unless 0, a sample's period counts as its square in this unit, rounded up. */
+	double square_unit;
 	size_t fold_bytes;
 };
 

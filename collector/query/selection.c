@@ -16,7 +16,7 @@ struct matcher {
 	Pattern *pattern; /* or NULL, to compare with value */
 };
 
-bool sample_key_find(const char *name, enum sample_key *key)
+const char *sample_key_name(enum sample_key key)
 {
 	static const char *const names[SAMPLE_KEY_COUNT] = {
 		[SAMPLE_KEY_COMM] = "comm",     [SAMPLE_KEY_PID] = "pid",
@@ -24,13 +24,26 @@ bool sample_key_find(const char *name, enum sample_key *key)
 		[SAMPLE_KEY_CGROUP] = "cgroup", [SAMPLE_KEY_CONTAINER] = "container",
 		[SAMPLE_KEY_UNIT] = "unit",     [SAMPLE_KEY_POD] = "pod",
 	};
+	return names[key];
+}
+
+bool sample_key_find(const char *name, enum sample_key *key)
+{
 	for (enum sample_key candidate = 0; candidate < SAMPLE_KEY_COUNT; candidate++) {
-		if (strcmp(name, names[candidate]) == 0) {
+		if (strcmp(name, sample_key_name(candidate)) == 0) {
 			*key = candidate;
 			return true;
 		}
 	}
 	return false;
+}
+
+bool key_is_number(const char *name)
+{
+	enum sample_key key;
+
+	return sample_key_find(name, &key) &&
+	       (key == SAMPLE_KEY_PID || key == SAMPLE_KEY_TID || key == SAMPLE_KEY_CPU);
 }
 
 static void matcher_free(void *data)
@@ -101,28 +114,34 @@ static struct error *read_time(const Request *request, const char *name, int64_t
 	return text ? error_wrap(parse_time(text, now_ns, ns), "%s", name) : NULL;
 }
 
-struct error *selection_from_request(const Request *request, int64_t now_ns,
-				     struct selection **selection)
+/* Which of a request's parameters hold the selection. */
+struct parameter_names {
+	const char *from, *to, *host, *match;
+};
+
+static struct error *read_selection(const Request *request, struct parameter_names names,
+				    int64_t now_ns, struct selection **selection)
 {
 	g_autoptr(Selection) parsed = selection_new();
 	veto_unref(parsed->veto);
 	parsed->veto = veto_ref(request_veto(request));
 	parsed->event = g_strdup(request_argument(request, "event"));
 
-	TRY(read_time(request, "from", now_ns, &parsed->from_ns));
-	TRY(read_time(request, "to", now_ns, &parsed->to_ns));
+	TRY(read_time(request, names.from, now_ns, &parsed->from_ns));
+	TRY(read_time(request, names.to, now_ns, &parsed->to_ns));
 	if (parsed->from_ns > parsed->to_ns)
-		return error_new(ERROR_USAGE, "from (%s) is later than to (%s)",
-				 request_argument(request, "from"),
-				 request_argument(request, "to"));
+		return error_new(ERROR_USAGE, "%s (%s) is later than %s (%s)", names.from,
+				 request_argument(request, names.from), names.to,
+				 request_argument(request, names.to));
 
-	g_autoptr(GPtrArray) hosts = request_arguments(request, "host");
+	g_autoptr(GPtrArray) hosts = request_arguments(request, names.host);
 	for (unsigned i = 0; i < hosts->len; i++)
 		g_ptr_array_add(parsed->hosts, g_strdup(hosts->pdata[i]));
 
-	g_autoptr(GPtrArray) selectors = request_arguments(request, "match");
+	g_autoptr(GPtrArray) selectors = request_arguments(request, names.match);
 	for (unsigned i = 0; i < selectors->len; i++)
-		TRY(error_wrap(selection_add_match(parsed, selectors->pdata[i]), "match"));
+		TRY(error_wrap(selection_add_match(parsed, selectors->pdata[i]), "%s",
+			       names.match));
 
 	const char *focus = request_argument(request, "focus");
 	if (focus)
@@ -130,6 +149,34 @@ struct error *selection_from_request(const Request *request, int64_t now_ns,
 	TRY(request_flag(request, "inline", &parsed->inlines));
 	*selection = g_steal_pointer(&parsed);
 	return NULL;
+}
+
+struct error *selection_from_request(const Request *request, int64_t now_ns,
+				     struct selection **selection)
+{
+	return read_selection(request, (struct parameter_names){ "from", "to", "host", "match" },
+			      now_ns, selection);
+}
+
+struct error *selection_of_base(const Request *request, int64_t now_ns,
+				struct selection **selection)
+{
+	bool own_time =
+		request_argument(request, "base_from") || request_argument(request, "base_to");
+	bool own_host = request_argument(request, "base_host");
+	bool own_match = request_argument(request, "base_match");
+	struct parameter_names names = {
+		own_time ? "base_from" : "from",
+		own_time ? "base_to" : "to",
+		own_host ? "base_host" : "host",
+		own_match ? "base_match" : "match",
+	};
+
+	if (!own_time && !own_host && !own_match)
+		return error_new(
+			ERROR_USAGE,
+			"say what to compare with: base_from, base_to, base_host or base_match");
+	return read_selection(request, names, now_ns, selection);
 }
 
 /* Names are matched as answers show them, with U+FFFD for bytes that are not UTF-8. */

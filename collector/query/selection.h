@@ -19,6 +19,10 @@ enum sample_key {
 
 /* False if name is none of them. */
 bool sample_key_find(const char *name, enum sample_key *key);
+const char *sample_key_name(enum sample_key key);
+
+/* Whether the values of the key with this name are numbers: pid, tid and cpu. */
+bool key_is_number(const char *name);
 
 typedef struct selection {
 	char *event;            /* NULL: the first that has samples */
@@ -33,6 +37,10 @@ typedef struct selection {
 /* Errors are ERROR_USAGE or ERROR_LIMIT, and name the parameter. */
 struct error *selection_from_request(const Request *request, int64_t now_ns,
 				     struct selection **selection);
+
+/* The same, but base_host, base_match, and base_from with base_to take their namesakes' place. */
+struct error *selection_of_base(const Request *request, int64_t now_ns,
+				struct selection **selection);
 
 /* Everything. */
 struct selection *selection_new(void);

@@ -1,0 +1,16 @@
+/* The names that a selector can ask about, and the values that they have in a selection. */
+#pragma once
+
+#include "collector/query/query.h"
+
+/* The selected streams' labels, host and every key of a sample: sorted strings, in a new array. */
+GPtrArray *labels_list_names(const struct query *query);
+
+/*
+ * The values of one of them, without "": sorted strings, in a new array. A name that nobody has
+ * has none. This may call query_sum().
+ */
+struct error *labels_list_values(struct query *query, const char *name, GPtrArray **values);
+
+route_handler route_label_names;
+route_handler route_label_values;
