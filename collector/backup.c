@@ -118,7 +118,7 @@ struct error *collector_backup(const CollectorSettings *settings)
 {
 	const char *path = settings->backup_path;
 	g_autoptr(DataDirectory) source = NULL;
-	TRY(data_directory_open(settings->data, DATA_SHARED, &source));
+	TRY(data_directory_open(settings->data, DATA_SHARED, &settings->s3, &source));
 	g_autoptr(Objects) target = NULL;
 	TRY(data_directory_begin_copy(path, &target));
 

@@ -89,7 +89,7 @@ struct error *collector_serve(const CollectorSettings *settings)
 {
 	sigset_t signals = block_signals();
 	g_autoptr(DataDirectory) data = NULL;
-	TRY(data_directory_open(settings->data, DATA_CREATE, &data));
+	TRY(data_directory_open(settings->data, DATA_CREATE, &settings->s3, &data));
 
 	struct service service = { .catalog = data->catalog, .objects = data->objects };
 	HttpServer *server = NULL;

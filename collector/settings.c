@@ -4,6 +4,7 @@
 #include "shared/units.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:7171"
+#define DEFAULT_CACHE_SIZE (UINT64_C(4) << 30)
 
 enum {
 	DEFAULT_RETAIN_DAYS = 30,
@@ -13,7 +14,7 @@ enum {
 	DEFAULT_CONNECTIONS = 20000,
 	CONNECTIONS_MAX = 1000000,
 	DEFAULT_CLIENT_TIMEOUT_SECONDS = 30,
-	CLIENT_TIMEOUT_MAX_SECONDS = 3600,
+	TIMEOUT_MAX_SECONDS = 3600,
 };
 
 enum option_id {
@@ -22,6 +23,11 @@ enum option_id {
 	OPTION_RETAIN,
 	OPTION_MAX_DISK,
 	OPTION_MEMORY,
+	OPTION_OBJECTS,
+	OPTION_CACHE_SIZE,
+	OPTION_S3_CREDENTIALS,
+	OPTION_S3_ADDRESSING,
+	OPTION_S3_TIMEOUT,
 	OPTION_TOKENS,
 	OPTION_NO_AUTH,
 	OPTION_ALLOW_HOST,
@@ -45,6 +51,11 @@ static const struct option_spec options[] = {
 	{ "retain", NULL, "DURATION", "remove samples this long after they arrive (30d)", OPTION_RETAIN },
 	{ "max-disk", NULL, "SIZE", "remove the oldest samples to keep DIR under this", OPTION_MAX_DISK },
 	{ "memory", NULL, "SIZE", "for queries, compaction and symbols together (384M)", OPTION_MEMORY },
+	{ "objects", NULL, "s3://BUCKET/PREFIX", "keep samples and symbols in S3; see the AWS_* variables", OPTION_OBJECTS },
+	{ "cache-size", NULL, "SIZE", "for copies of S3 objects in DIR/cache (4G)", OPTION_CACHE_SIZE },
+	{ "s3-credentials", NULL, "FILE", "take the keys from this AWS credentials file", OPTION_S3_CREDENTIALS },
+	{ "s3-addressing", NULL, "STYLE", "auto, path, or virtual for the bucket in the host name", OPTION_S3_ADDRESSING },
+	{ "s3-timeout", NULL, "DURATION", "S3 is down after failing or stalling this long (10s)", OPTION_S3_TIMEOUT },
 	{ "tokens", NULL, "FILE", "require tokens; lines of ROLE TOKEN [HOST...]", OPTION_TOKENS },
 	{ "no-auth", NULL, NULL, "listen beyond loopback without tokens", OPTION_NO_AUTH },
 	{ "allow-host", NULL, "NAME", "on loopback without tokens, also accept this Host header", OPTION_ALLOW_HOST },
@@ -158,6 +169,16 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return set_size(&settings->max_disk, value, DISK_MIN);
 	case OPTION_MEMORY:
 		return set_size(&settings->memory, value, MEMORY_MIN);
+	case OPTION_OBJECTS:
+		return set_path(&settings->s3.url, value);
+	case OPTION_CACHE_SIZE:
+		return parse_size(value, &settings->s3.cache_size);
+	case OPTION_S3_CREDENTIALS:
+		return set_path(&settings->s3.credentials_path, value);
+	case OPTION_S3_ADDRESSING:
+		return s3_addressing_parse(value, &settings->s3.addressing);
+	case OPTION_S3_TIMEOUT:
+		return set_seconds(&settings->s3.timeout_ns, value, TIMEOUT_MAX_SECONDS);
 	case OPTION_TOKENS:
 		return set_path(&settings->tokens_path, value);
 	case OPTION_NO_AUTH:
@@ -171,7 +192,7 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 	case OPTION_MAX_CONNECTIONS:
 		return set_connections(&settings->max_connections, value);
 	case OPTION_CLIENT_TIMEOUT:
-		return set_seconds(&settings->client_timeout_ns, value, CLIENT_TIMEOUT_MAX_SECONDS);
+		return set_seconds(&settings->client_timeout_ns, value, TIMEOUT_MAX_SECONDS);
 	case OPTION_DEBUGINFOD:
 		return add_urls(&settings->debuginfod_urls, value);
 	case OPTION_CONFIG:
@@ -239,6 +260,7 @@ struct error *collector_settings_read(int argc, char **argv, CollectorSettings *
 		.retain_ns =
 			DEFAULT_RETAIN_DAYS * (G_TIME_SPAN_DAY / G_USEC_PER_SEC) * NS_PER_SECOND,
 		.memory = DEFAULT_MEMORY,
+		.s3.cache_size = DEFAULT_CACHE_SIZE,
 		.max_connections = DEFAULT_CONNECTIONS,
 		.client_timeout_ns = DEFAULT_CLIENT_TIMEOUT_SECONDS * NS_PER_SECOND,
 	};
@@ -262,6 +284,8 @@ void collector_settings_free(CollectorSettings *settings)
 	g_free(settings->config_path);
 	g_free(settings->data);
 	g_free(settings->backup_path);
+	g_free(settings->s3.url);
+	g_free(settings->s3.credentials_path);
 	g_free(settings->tokens_path);
 	g_strfreev(settings->allowed_hosts);
 	g_strfreev(settings->debuginfod_urls);

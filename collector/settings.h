@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "collector/http/listener.h"
+#include "collector/store/s3/objects_s3.h"
 
 enum command {
 	COMMAND_SERVE,
@@ -24,6 +25,7 @@ typedef struct collector_settings {
 	int64_t retain_ns;
 	uint64_t max_disk; /* 0 for no limit */
 	uint64_t memory;
+	struct s3_options s3;
 
 	char *tokens_path;
 	bool no_auth;

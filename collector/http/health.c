@@ -1,6 +1,7 @@
 #include "collector/http/health.h"
 
 #include "collector/store/catalog.h"
+#include "collector/store/objects.h"
 
 struct error *route_healthz(struct service *service, Request *request)
 {
@@ -21,5 +22,6 @@ struct error *route_readyz(struct service *service, Request *request)
 	g_autoptr(Error) err = read_catalog(service->catalog);
 	if (err)
 		return error_new(ERROR_UNAVAILABLE, "%s", err->message);
+	TRY(objects_check(service->objects));
 	return route_healthz(service, request);
 }

@@ -6,6 +6,7 @@
 #include "shared/files.h"
 
 #define OBJECTS_FOLDER "objects"
+#define CACHE_FOLDER "cache"
 
 static bool has_entries(const char *path)
 {
@@ -42,7 +43,17 @@ static bool has_content(const char *path)
 	return stat(path, &status) == 0 ? status.st_size > 0 : errno != ENOENT;
 }
 
-struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **data)
+static struct error *open_s3(const char *path, enum data_access access, struct s3_options options,
+			     Objects **objects)
+{
+	g_autofree char *cache = g_build_filename(path, CACHE_FOLDER, NULL);
+	if (access == DATA_SHARED)
+		options.cache_size = 0;
+	return objects_open_s3(&options, cache, objects);
+}
+
+struct error *data_directory_open(const char *path, enum data_access access,
+				  const struct s3_options *s3, DataDirectory **data)
 {
 	g_autofree char *catalog = g_build_filename(path, CATALOG_FILE, NULL);
 	g_autofree char *objects = g_build_filename(path, OBJECTS_FOLDER, NULL);
@@ -64,7 +75,8 @@ struct error *data_directory_open(const char *path, enum data_access access, Dat
 	if (access != DATA_SHARED)
 		TRY(take_lock(path, &opened->lock));
 	TRY(catalog_open_sqlite(catalog, &opened->catalog));
-	TRY(objects_open_directory(objects, &opened->objects));
+	TRY(s3 && s3->url ? open_s3(path, access, *s3, &opened->objects)
+			  : objects_open_directory(objects, &opened->objects));
 	*data = g_steal_pointer(&opened);
 	return NULL;
 }

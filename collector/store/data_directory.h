@@ -2,7 +2,7 @@
 #pragma once
 
 #include "collector/store/catalog.h"
-#include "collector/store/objects.h"
+#include "collector/store/s3/objects_s3.h"
 
 #define CATALOG_FILE "catalog.db"
 
@@ -18,7 +18,9 @@ enum data_access {
 	DATA_SHARED,    /* to read, beside a collector that may be running */
 };
 
-struct error *data_directory_open(const char *path, enum data_access access, DataDirectory **data);
+/* With a URL in s3 the objects are there, and the directory has cache/ in place of objects/. */
+struct error *data_directory_open(const char *path, enum data_access access,
+				  const struct s3_options *s3, DataDirectory **data);
 void data_directory_free(DataDirectory *data);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DataDirectory, data_directory_free)
 

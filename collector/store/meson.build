@@ -2,11 +2,13 @@ collector_sources += files(
   'catalog.c',
   'catalog_sqlite.c',
   'data_directory.c',
+  'object_file.c',
   'objects.c',
   'objects_directory.c',
   'sqlite_connection.c',
 )
 collector_libraries += dependency('sqlite3')
+subdir('s3')
 
 schema = import('fs').read('schema.sql')
 configure_file(output: 'schema_text.h', configuration: {

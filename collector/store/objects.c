@@ -41,6 +41,16 @@ struct error *objects_open(Objects *objects, const char *name, int *fd)
 	return objects->backend->open(objects, name, fd);
 }
 
+struct error *objects_open_file(Objects *objects, const char *name, ObjectFile **file)
+{
+	TRY(check_name(name));
+	if (objects->backend->open_file)
+		return objects->backend->open_file(objects, name, file);
+	int fd = -1;
+	TRY(objects->backend->open(objects, name, &fd));
+	return object_file_from_fd(fd, file);
+}
+
 struct error *objects_delete(Objects *objects, const char *name)
 {
 	TRY(check_name(name));
@@ -52,4 +62,16 @@ struct error *objects_list(Objects *objects, const char *folder, object_visitor 
 {
 	TRY(check_name(folder));
 	return objects->backend->list(objects, folder, visit, context);
+}
+
+struct error *objects_check(Objects *objects)
+{
+	return objects->backend->check ? objects->backend->check(objects) : NULL;
+}
+
+bool objects_count(Objects *objects, struct objects_counts *counts)
+{
+	if (objects->backend->count)
+		objects->backend->count(objects, counts);
+	return objects->backend->count != NULL;
 }

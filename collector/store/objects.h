@@ -23,6 +23,22 @@ struct error *objects_put_file(Objects *objects, const char *name, int fd);
 /* A descriptor of a local file with the object's bytes, readable even after a delete. */
 struct error *objects_open(Objects *objects, const char *name, int *fd);
 
+/*
+ * An object of which only parts are wanted. A remote store fetches them as they are read, so the
+ * object must not be deleted meanwhile. Threads may share one.
+ */
+typedef struct object_file ObjectFile;
+
+struct error *objects_open_file(Objects *objects, const char *name, ObjectFile **file);
+/* Takes fd. */
+struct error *object_file_from_fd(int fd, ObjectFile **file);
+void object_file_close(ObjectFile *file);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ObjectFile, object_file_close)
+
+uint64_t object_file_size(const ObjectFile *file);
+/* A range past the end is ERROR_INVALID. */
+struct error *object_file_read(ObjectFile *file, uint64_t position, void *out, size_t size);
+
 /* An object that is gone already is no error. */
 struct error *objects_delete(Objects *objects, const char *name);
 
@@ -31,3 +47,27 @@ typedef struct error *object_visitor(void *context, const char *name, uint64_t s
 				     int64_t written_ns);
 struct error *objects_list(Objects *objects, const char *folder, object_visitor *visit,
 			   void *context);
+
+/* ERROR_UNAVAILABLE while a remote store is down. */
+struct error *objects_check(Objects *objects);
+
+enum object_request {
+	OBJECT_GET,
+	OBJECT_PUT,
+	OBJECT_DELETE,
+	OBJECT_LIST,
+	OBJECT_REQUEST_KINDS,
+};
+
+/* The traffic with a remote store since it was opened. */
+struct objects_counts {
+	uint64_t requests[OBJECT_REQUEST_KINDS]; /* each attempt is one */
+	uint64_t failures;                       /* of attempts */
+	uint64_t sent_bytes, received_bytes;     /* of objects */
+	uint64_t cache_hits, cache_misses;       /* of reads */
+	uint64_t cache_bytes;
+	bool down;
+};
+
+/* False for a directory. */
+bool objects_count(Objects *objects, struct objects_counts *counts);

@@ -13,6 +13,18 @@ struct objects_backend {
 	struct error *(*remove)(Objects *objects, const char *name);
 	struct error *(*list)(Objects *objects, const char *folder, object_visitor *visit,
 			      void *context);
+
+	/* Only a remote store has these. */
+	struct error *(*open_file)(Objects *objects, const char *name, ObjectFile **file);
+	struct error *(*check)(Objects *objects);
+	void (*count)(Objects *objects, struct objects_counts *counts);
+};
+
+/* A back end's own file starts with this. A range is inside the object, and not empty. */
+struct object_file {
+	uint64_t size;
+	struct error *(*read)(ObjectFile *file, uint64_t position, void *out, size_t size);
+	void (*close)(ObjectFile *file);
 };
 
 /* A back end's own struct starts with this. */

@@ -11,6 +11,7 @@ import pytest
 
 from harness import AGENT, ROOT, SYSCALL_EVENT, machine
 from harness.lab import Lab
+from harness.s3 import S3
 
 
 @pytest.fixture
@@ -52,6 +53,15 @@ def corpus():
     if not (directory / "expected.json").exists():
         pytest.skip(f"needs the recordings in {directory}")
     return directory
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """One server for the whole run. Take s3.bucket(), and leave the server running."""
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        store = S3(lab.processes, lab.new_directory("s3"))
+        lab.callback(store.stop)
+        yield store.start()
 
 
 @pytest.fixture(scope="session")

@@ -94,7 +94,7 @@ static struct {
 static int set_up(void **state)
 {
 	rig.directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
-	assert_ok(data_directory_open(rig.directory, DATA_CREATE, &rig.data));
+	assert_ok(data_directory_open(rig.directory, DATA_CREATE, NULL, &rig.data));
 	rig.service.catalog = rig.data->catalog;
 	struct server_options options = { .routes = routes,
 					  .scratch_directory = rig.directory,

@@ -1,0 +1,10 @@
+collector_sources += files(
+  'answer.c',
+  'cache.c',
+  'client.c',
+  'credentials.c',
+  'location.c',
+  'objects_s3.c',
+  'transfer.c',
+)
+collector_libraries += [dependency('gnutls'), dependency('libcurl')]
