@@ -26,14 +26,14 @@ static bool stands_for(const Scanner *scanner, const struct bundle *bundle,
 }
 
 struct error *bundles_substitute(Scanner *scanner, const struct sieve *sieve,
-				 const struct plan_object *segment, int fd, GArray *runs)
+				 const struct plan_object *segment, ObjectFile *file, GArray *runs)
 {
 	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
 	unsigned next_bundle = 0;
 	unsigned kept = 0;
 
 	if (segment->runs->len > 1 && !groups_use_host(sieve->groups)) {
-		scanner_reader(scanner)->fd = fd;
+		scanner_reader(scanner)->file = file;
 		TRY(segment_read_bundles(scanner_reader(scanner), bundles));
 	}
 	for (unsigned i = 0; i < segment->runs->len; i++)

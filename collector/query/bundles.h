@@ -8,4 +8,4 @@
  * with each bundle in place of its runs if the query takes all of them whole and alike.
  */
 struct error *bundles_substitute(Scanner *scanner, const struct sieve *sieve,
-				 const struct plan_object *segment, int fd, GArray *runs);
+				 const struct plan_object *segment, ObjectFile *file, GArray *runs);

@@ -214,7 +214,7 @@ static struct error *enter_run(Replay *replay, struct position *position)
 	struct block_bounds bounds = run_source_bounds(position->segment->source, position->stream);
 	position->index = run_index_new();
 	position->next_block = 0;
-	replay->reader.fd = position->segment->source->fd;
+	replay->reader.file = position->segment->source->file;
 	return segment_read_index(&replay->reader, run->position, run->size, &bounds,
 				  position->index);
 }
@@ -229,7 +229,7 @@ static struct error *read_block(Replay *replay, struct position *position)
 	if (!selection_touches(replay->plan->selection, place->start_ns, place->end_ns))
 		return NULL;
 	position->read_block = block_new();
-	replay->reader.fd = source->fd;
+	replay->reader.file = source->file;
 	TRY(segment_read_block(&replay->reader, place,
 			       position->outline ? BLOCK_RECORDS : BLOCK_WHOLE, &bounds,
 			       position->read_block));

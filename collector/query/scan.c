@@ -156,7 +156,7 @@ static struct error *open_job(struct scan *scan, struct job *job, Scanner *scann
 						    scanner_reader(scanner), &job->source);
 	if (!err)
 		err = bundles_substitute(scanner, scan->scanner.sieve, job->segment,
-					 job->source->fd, job->runs);
+					 job->source->file, job->runs);
 	job->run_count = job->runs->len;
 	return note_damage(scan, job->segment, err);
 }

@@ -65,7 +65,7 @@ const struct tally *scanner_tally(const Scanner *scanner)
 void scanner_enter(Scanner *scanner, const struct run_source *source)
 {
 	scanner->source = source;
-	scanner->reader.fd = source->fd;
+	scanner->reader.file = source->file;
 	scanner->sifted.dictionary = source->dictionary;
 	scanner->sifted.focused = source->names ? frame_names_focused(source->names) : NULL;
 	if (scanner->folder)

@@ -2,13 +2,11 @@
 
 #include "collector/segment/decoder.h"
 #include "collector/store/inventory.h"
-#include "shared/files.h"
 
 static struct run_source *run_source_new(Budget *budget)
 {
 	struct run_source *source = g_new0(struct run_source, 1);
 
-	source->fd = -1;
 	source->blocks = g_ptr_array_new_with_free_func((GDestroyNotify)block_free);
 	source->budget = budget;
 	return source;
@@ -22,7 +20,7 @@ void run_source_free(struct run_source *source)
 	frame_names_free(source->names);
 	dictionary_free(source->dictionary);
 	g_ptr_array_unref(source->blocks);
-	fd_close(source->fd);
+	object_file_close(source->file);
 	g_free(source);
 }
 
@@ -39,9 +37,9 @@ struct error *run_source_open_segment(const struct source_options *options,
 {
 	g_autoptr(RunSource) source = run_source_new(options->budget);
 
-	TRY(stored_object_open(options->objects, object->name, &source->fd));
+	TRY(stored_object_open(options->objects, object->name, &source->file));
 	if (options->with_dictionary || options->places) {
-		reader->fd = source->fd;
+		reader->file = source->file;
 		TRY(segment_read_dictionary(reader, &source->dictionary));
 		TRY(budget_track(source->budget, &source->charged,
 				 dictionary_memory(source->dictionary)));

@@ -11,7 +11,7 @@
 typedef struct run_source {
 	struct dictionary *dictionary; /* NULL if nobody needs it */
 	FrameNames *names;             /* NULL without places */
-	int fd;                        /* of a segment */
+	ObjectFile *file;              /* of a segment */
 	GPtrArray *blocks;             /* for each chunk, its block, or NULL if it is damaged */
 	Budget *budget;
 	size_t charged;

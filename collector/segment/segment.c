@@ -1,9 +1,6 @@
 #include "collector/segment/segment.h"
 
 #include <errno.h>
-#include <sys/stat.h>
-
-#include "shared/files.h"
 
 enum {
 	SECTION_MAX_SIZE = 1 << 29
@@ -45,7 +42,7 @@ void run_index_free(struct run_index *index)
 
 struct segment_reader segment_reader_new(void)
 {
-	return (struct segment_reader){ -1, codec_new(), g_byte_array_new() };
+	return (struct segment_reader){ NULL, codec_new(), g_byte_array_new() };
 }
 
 void segment_reader_clear(struct segment_reader *reader)
@@ -54,14 +51,15 @@ void segment_reader_clear(struct segment_reader *reader)
 	g_clear_pointer(&reader->section, g_byte_array_unref);
 }
 
-struct error *stored_bytes_read(int fd, uint64_t position, uint64_t size, GByteArray *out)
+struct error *stored_bytes_read(ObjectFile *file, uint64_t position, uint64_t size, GByteArray *out)
 {
 	if (size > SECTION_MAX_SIZE || position > INT64_MAX - size)
 		return segment_malformed("the place of a section");
 
 	struct error *err =
-		fd_read_at(fd, position, g_byte_array_set_size(out, size)->data, size, "its file");
-	if (err && (err->errnum == 0 || err->errnum == EIO))
+		object_file_read(file, position, g_byte_array_set_size(out, size)->data, size);
+	if (err &&
+	    (err->code == ERROR_INVALID || err->code == ERROR_NOT_FOUND || err->errnum == EIO))
 		err->code = ERROR_DAMAGED;
 	return err;
 }
@@ -69,13 +67,13 @@ struct error *stored_bytes_read(int fd, uint64_t position, uint64_t size, GByteA
 static struct error *read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
 				  struct cursor *content)
 {
-	TRY(stored_bytes_read(reader->fd, position, size, reader->section));
+	TRY(stored_bytes_read(reader->file, position, size, reader->section));
 	return section_open(span_of_array(reader->section), content);
 }
 
 static struct error *check_header(struct segment_reader *reader)
 {
-	TRY(stored_bytes_read(reader->fd, 0, SEGMENT_HEADER_SIZE, reader->section));
+	TRY(stored_bytes_read(reader->file, 0, SEGMENT_HEADER_SIZE, reader->section));
 
 	struct cursor header = cursor_over(span_of_array(reader->section));
 	struct span magic = { (const uint8_t *)SEGMENT_MAGIC, strlen(SEGMENT_MAGIC) };
@@ -90,14 +88,11 @@ static struct error *read_last_section(struct segment_reader *reader, bool dicti
 				       struct cursor *content)
 {
 	const size_t footer_size = 2 * sizeof(uint64_t);
-	struct stat status;
 
 	TRY(check_header(reader));
-	if (fstat(reader->fd, &status) < 0)
-		return error_errno(errno, "reading a segment");
 
-	uint64_t end = (uint64_t)status.st_size - footer_size;
-	TRY(stored_bytes_read(reader->fd, end, footer_size, reader->section));
+	uint64_t end = object_file_size(reader->file) - footer_size;
+	TRY(stored_bytes_read(reader->file, end, footer_size, reader->section));
 
 	struct cursor footer = cursor_over(span_of_array(reader->section));
 	uint64_t bundles_size = cursor_u64(&footer);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collector/segment/rollup.h"
+#include "collector/store/objects.h"
 
 #define SEGMENT_MAGIC "PFLTSEGM"
 
@@ -49,7 +50,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunIndex, run_index_free)
 
 /* A file that is open for reading, with one thread's scratch space. */
 typedef struct segment_reader {
-	int fd; /* borrowed, and set by the user */
+	ObjectFile *file; /* borrowed, and set by the user */
 	Codec *codec;
 	GByteArray *section;
 } SegmentReader;
@@ -71,4 +72,5 @@ struct error *segment_read_block(struct segment_reader *reader, const struct blo
 				 struct block *block);
 
 /* Reads bytes of a stored object into out; a file that is too short is damaged. */
-struct error *stored_bytes_read(int fd, uint64_t position, uint64_t size, GByteArray *out);
+struct error *stored_bytes_read(ObjectFile *file, uint64_t position, uint64_t size,
+				GByteArray *out);

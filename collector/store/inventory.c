@@ -4,7 +4,6 @@
 
 #include "collector/segment/segment.h"
 #include "shared/chunk/chunk.h"
-#include "shared/files.h"
 
 static void stored_object_clear(void *data)
 {
@@ -137,9 +136,9 @@ struct error *inventory_remove(Transaction *transaction, const struct stored_obj
 			       SQL_ARGS(SQL_INT(object->id)), NULL, NULL);
 }
 
-struct error *stored_object_open(Objects *objects, const char *name, int *fd)
+struct error *stored_object_open(Objects *objects, const char *name, ObjectFile **file)
 {
-	struct error *err = objects_open(objects, name, fd);
+	struct error *err = objects_open_file(objects, name, file);
 
 	if (!err || err->code != ERROR_NOT_FOUND)
 		return err;
@@ -150,10 +149,10 @@ struct error *stored_object_open(Objects *objects, const char *name, int *fd)
 struct error *pack_read_chunk(Objects *objects, const char *name, uint64_t position, uint64_t size,
 			      uint64_t digest, GByteArray *out)
 {
-	g_auto(Fd) fd = -1;
+	g_autoptr(ObjectFile) file = NULL;
 
-	TRY(stored_object_open(objects, name, &fd));
-	TRY(stored_bytes_read(fd, position, size, out));
+	TRY(stored_object_open(objects, name, &file));
+	TRY(stored_bytes_read(file, position, size, out));
 	if (chunk_digest(span_of_array(out)) != digest)
 		return error_new(ERROR_DAMAGED, "the chunk at byte %" PRIu64 " fails its checksum",
 				 position);

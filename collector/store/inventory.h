@@ -50,8 +50,8 @@ struct error *inventory_add(Transaction *transaction, struct stored_object *obje
 /* With its runs and its uses of modules. ERROR_CONFLICT if it is gone already. */
 struct error *inventory_remove(Transaction *transaction, const struct stored_object *object);
 
-/* As objects_open(), but an object that the catalog lists and that is missing is ERROR_DAMAGED. */
-struct error *stored_object_open(Objects *objects, const char *name, int *fd);
+/* As objects_open_file(), but a listed object that is missing is ERROR_DAMAGED. */
+struct error *stored_object_open(Objects *objects, const char *name, ObjectFile **file);
 
 /* Reads a chunk's file from a pack into out, and checks it. */
 struct error *pack_read_chunk(Objects *objects, const char *name, uint64_t position, uint64_t size,

@@ -64,15 +64,15 @@ static struct error *absorb_dictionaries(struct rewrite *job)
 {
 	for (unsigned i = 0; i < job->sources->len; i++) {
 		g_autoptr(Dictionary) old = NULL;
-		g_auto(Fd) fd = -1;
+		g_autoptr(ObjectFile) file = NULL;
 
 		if (i > 0 && dictionary_memory(job->dictionary) > job->store->options.memory / 6) {
 			g_array_set_size(job->sources, i);
 			break;
 		}
 		job->reading = source_at(job, i);
-		TRY(stored_object_open(job->store->objects, job->reading->name, &fd));
-		job->reader.fd = fd;
+		TRY(stored_object_open(job->store->objects, job->reading->name, &file));
+		job->reader.file = file;
 		TRY(segment_read_dictionary(&job->reader, &old));
 		g_ptr_array_add(job->renumberings, dictionary_absorb(job->dictionary, old));
 	}
@@ -120,10 +120,10 @@ static struct error *copy_blocks(struct rewrite *job, const struct stored_run *r
 	struct block_bounds bounds = { EVENTS_MAX, renumbering->string_count,
 				       renumbering->module_count, renumbering->stack_count };
 	g_autoptr(RunIndex) index = run_index_new();
-	g_auto(Fd) fd = -1;
+	g_autoptr(ObjectFile) file = NULL;
 
-	TRY(stored_object_open(job->store->objects, job->reading->name, &fd));
-	job->reader.fd = fd;
+	TRY(stored_object_open(job->store->objects, job->reading->name, &file));
+	job->reader.file = file;
 	TRY(segment_read_index(&job->reader, run->position, run->size, &bounds, index));
 	for (unsigned i = 0; i < index->blocks->len; i++) {
 		TRY(segment_read_block(&job->reader,

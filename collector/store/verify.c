@@ -3,7 +3,6 @@
 
 #include "collector/segment/segment.h"
 #include "collector/store/store_private.h"
-#include "shared/files.h"
 #include "shared/perf/events.h"
 
 static struct error *verify_pack(Objects *objects, const char *name, const GArray *runs)
@@ -37,10 +36,10 @@ static struct error *verify_segment(Objects *objects, const char *name, const GA
 {
 	g_auto(SegmentReader) reader = segment_reader_new();
 	g_autoptr(Dictionary) dictionary = NULL;
-	g_auto(Fd) fd = -1;
+	g_autoptr(ObjectFile) file = NULL;
 
-	TRY(stored_object_open(objects, name, &fd));
-	reader.fd = fd;
+	TRY(stored_object_open(objects, name, &file));
+	reader.file = file;
 	TRY(segment_read_dictionary(&reader, &dictionary));
 
 	struct block_bounds bounds = block_bounds_of(dictionary, EVENTS_MAX);

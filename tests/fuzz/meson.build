@@ -9,6 +9,7 @@ fuzz_targets = {
   'options': shared_dep,
   'pipeline': agent_dep,
   'tombstones': agent_dep,
+  's3_answer': collector_dep,
   'segment': collector_dep,
   'selector': collector_dep,
   'tokens': collector_dep,

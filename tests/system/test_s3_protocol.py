@@ -241,3 +241,17 @@ def test_certificate_is_verified(lab):
     assert "AWS_CA_BUNDLE" in start(lab, mock).get("/readyz", status=503).error
     assert not mock.requests
     Stream().send(start(lab, mock, AWS_CA_BUNDLE=certificate), 0)
+
+
+def test_query_fetches_only_the_ranges_that_it_reads(lab, mock):
+    collector = start(lab, mock, "--cache-size", "0")
+    stream = Stream()
+    for number in range(3):
+        send_noise(collector, stream, number)
+    collector.compact()
+    size, = [len(content) for key, content in mock.objects.items() if "/segments/" in key]
+    mock.requests.clear()
+    assert collector.samples() == 6000
+    ranges = [request.headers["Range"][6:].split("-") for request in mock.seen("GET")]
+    assert 0 < sum(int(last) - int(first) + 1 for first, last in ranges) < size / 10
+    assert not cache_use(collector)

@@ -15,6 +15,7 @@ unit_tests = {
   'objects': collector_dep,
   'options': shared_dep,
   'rings': agent_dep,
+  's3': collector_dep,
   'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
   'server': [collector_dep, dependency('libcurl')],

@@ -190,7 +190,10 @@ static struct error *rebuild(const struct stored *stored, GPtrArray *chunks)
 
 	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
 
-	reader.fd = stored->fd;
+	g_autoptr(ObjectFile) file = NULL;
+
+	TRY(object_file_from_fd(dup(stored->fd), &file));
+	reader.file = file;
 	TRY(segment_read_bundles(&reader, bundles));
 	TRY(segment_read_dictionary(&reader, &dictionary));
 

@@ -77,7 +77,6 @@ class S3:
             "-s3", "-s3.config=s3.json", "-s3.iam=false", "-s3.port.iceberg=0",
             "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock",
             *(f"-{name}={port}" for name, port in self.ports.items())],
-            # A young master pauses for 15 s after making a volume, if it is to make more.
             cwd=self.directory, env={**hidden_variables(), "WEED_MASTER_VOLUME_GROWTH_COPY_1": 1})
         wait_until(self.takes_objects, "SeaweedFS")
         return self
@@ -86,7 +85,9 @@ class S3:
         assert self.process and self.process.returncode is None, self.process
         with contextlib.suppress(OSError):
             self.request("PUT", f"/{BUCKET}")
-            return self.request("PUT", f"/{BUCKET}/started", bytes(4096))[0] == 200
+            # A new master takes one write, and holds the next until it has warmed up for 15 s.
+            return all(self.request("PUT", f"/{BUCKET}/started", bytes(4096))[0] == 200
+                       for _ in range(2))
         return False
 
     def stop(self) -> None:
@@ -130,7 +131,7 @@ class S3:
             return answer.status, answer.read()
 
     def bucket(self) -> "Bucket":
-        """An empty place of its own. It is a prefix, as a real bucket takes seconds to make."""
+        """An empty place of its own. It is a prefix, as a real bucket takes a volume."""
         return Bucket(self, f"test-{next(self.numbers)}")
 
 
