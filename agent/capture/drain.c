@@ -12,6 +12,8 @@
 enum {
 	/* Memory past this goes back to the system after a burst. */
 	QUEUE_KEPT_SIZE = 2 << 20,
+	/* Waking the reader costs more than a hundred samples do, and a busy one comes by itself. */
+	BUSY_BATCH_SIZE = 768 << 10,
 	DRAIN_NICENESS = -20,
 };
 
@@ -31,6 +33,7 @@ struct drain {
 	GMutex lock; /* over the rings' tails and what follows; held only for copying */
 	struct queue filling;
 	bool announced;
+	bool reader_busy; /* its last batch held records */
 	uint64_t *fills; /* for each ring: how often it was seen too full for the largest record */
 
 	struct queue taken;
@@ -123,8 +126,9 @@ static void *drain_thread(void *data)
 			return NULL;
 		g_mutex_lock(&drain->lock);
 		empty_rings(drain);
-		bool announce = !drain->announced;
-		drain->announced = true;
+		bool announce = !drain->announced &&
+				(!drain->reader_busy || drain->filling.used >= BUSY_BATCH_SIZE);
+		drain->announced |= announce;
 		g_mutex_unlock(&drain->lock);
 		if (announce)
 			eventfd_write(drain->ready_fd, 1);
@@ -229,6 +233,7 @@ struct batch drain_take(Drain *drain)
 	drain->taken = drain->filling;
 	drain->filling = emptied;
 	drain->announced = false;
+	drain->reader_busy = drain->taken.used > 0;
 	g_mutex_unlock(&drain->lock);
 	return (struct batch){ { drain->taken.data, drain->taken.used }, drain->taken.dropped };
 }

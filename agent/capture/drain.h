@@ -26,7 +26,10 @@ struct error *drain_start(GArray *rings, size_t capacity, Drain **drain);
 void drain_free(Drain *drain);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
 
-/* Readable while records wait that the thread has drained. */
+/*
+ * Readable while records wait that the thread has drained. After a batch that held records it waits
+ * for a large one, so the reader must then come back within a time of its own.
+ */
 int drain_ready_fd(const Drain *drain);
 
 /* A number that stays the same between two calls only if the ring had room all the time. */
