@@ -1,5 +1,13 @@
 collector_sources = files('backup.c', 'serve.c', 'settings.c', 'verify.c')
-collector_libraries = [shared_dep]
+collector_libraries = [shared_dep, dependency('libprotobuf-c')]
+
+# For a custom_target() that makes NAME.pb-c.c and NAME.pb-c.h of NAME.proto.
+protoc = [
+  find_program('protoc-c'),
+  '--proto_path=@SOURCE_ROOT@',
+  '--c_out=@BUILD_ROOT@',
+  '@INPUT@',
+]
 
 subdir('clock')
 subdir('export')

@@ -2,6 +2,8 @@ collector_sources += files(
   'cache_path.c',
   'events.c',
   'feed.c',
+  'firefox.c',
+  'flamegraph.c',
   'folded.c',
   'formats.c',
   'kernels.c',
@@ -10,6 +12,8 @@ collector_sources += files(
   'namesakes.c',
   'perf_data.c',
   'pids.c',
+  'pprof.c',
+  'quantity.c',
   'samples.c',
   'stash.c',
   'survey.c',
@@ -18,4 +22,6 @@ collector_sources += files(
   'viewer.c',
   'widen.c',
 )
+collector_sources += custom_target(
+  input: 'pprof.proto', output: ['pprof.pb-c.c', 'pprof.pb-c.h'], command: protoc)
 collector_libraries += dependency('libarchive')
