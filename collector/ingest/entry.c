@@ -2,6 +2,9 @@
 
 #include "collector/ingest/standing.h"
 
+/* Whatever counts a chunk claims, no sum overflows in the catalog. */
+#define COUNTER_MASK ((UINT64_C(1) << 62) - 1)
+
 struct entry {
 	Transaction *transaction;
 	const struct arrival *arrival;
@@ -112,12 +115,41 @@ static struct error *update_stream(const struct entry *entry)
 			 SQL_INT(recorded_ns(entry)), SQL_INT(entry->now_ns)));
 }
 
+/* An import's loss is none of the agent's, and a tombstone has told its chunk's already. */
+static struct error *count_for_host(const struct entry *entry)
+{
+	const struct envelope *envelope = entry->arrival->envelope;
+	bool recovered = entry->standing.has_tombstone;
+	struct event_counts sum = { 0 };
+	for (unsigned i = 0; i < envelope->events->len; i++) {
+		const struct envelope_event *event =
+			&g_array_index(envelope->events, struct envelope_event, i);
+		if (event->internal || envelope->imported)
+			continue;
+		sum.samples += event->chunk.samples;
+		sum.lost_events += recovered ? 0 : event->chunk.lost_events;
+		sum.lost_samples += recovered ? 0 : event->chunk.lost_samples;
+	}
+	uint64_t samples = sum.samples & COUNTER_MASK;
+	return change(
+		entry,
+		"UPDATE hosts SET last_seen = $2, samples = (samples + $3) & $8,"
+		" lost_events = (lost_events + $4) & $8, lost_samples = (lost_samples + $5) & $8,"
+		" dropped_samples = (dropped_samples + $6) & $8,"
+		" recovered_samples = (recovered_samples + $7) & $8 WHERE id = $1",
+		SQL_ARGS(SQL_INT(entry->standing.host), SQL_INT(entry->now_ns),
+			 SQL_INT(envelope->dropped ? 0 : samples),
+			 SQL_INT(sum.lost_events & COUNTER_MASK),
+			 SQL_INT(sum.lost_samples & COUNTER_MASK),
+			 SQL_INT(envelope->dropped ? samples : 0), SQL_INT(recovered ? samples : 0),
+			 SQL_INT(COUNTER_MASK)));
+}
+
 /* After an outage the newest chunk comes first, and older figures must not replace its own. */
 static struct error *update_host(const struct entry *entry)
 {
 	struct sql_value host = SQL_INT(entry->standing.host);
-	TRY(change(entry, "UPDATE hosts SET last_seen = $2 WHERE id = $1",
-		   SQL_ARGS(host, SQL_INT(entry->now_ns))));
+	TRY(count_for_host(entry));
 	if (!entry->arrival->envelope->status)
 		return NULL;
 	g_autofree char *status = json_dumps(entry->arrival->envelope->status, JSON_COMPACT);

@@ -7,7 +7,13 @@ CREATE TABLE hosts (
 	clock_offset_ns BIGINT, -- its wall clock minus fleet time
 	clock_error_ns BIGINT,
 	status TEXT, -- JSON: the agent's latest figures about itself
-	status_ns BIGINT NOT NULL DEFAULT 0 -- when they were taken
+	status_ns BIGINT NOT NULL DEFAULT 0, -- when they were taken
+	-- Counters for /metrics, over all that its agents have recorded. They only grow, modulo 2^62.
+	samples BIGINT NOT NULL DEFAULT 0,
+	lost_events BIGINT NOT NULL DEFAULT 0,
+	lost_samples BIGINT NOT NULL DEFAULT 0,
+	dropped_samples BIGINT NOT NULL DEFAULT 0,
+	recovered_samples BIGINT NOT NULL DEFAULT 0 -- of chunks that came after their tombstones
 );
 
 CREATE TABLE streams (
