@@ -7,6 +7,7 @@ subdir('delivery')
 subdir('import')
 subdir('pipeline')
 subdir('symbols')
+subdir('unwind')
 
 agent_dep = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: agent_libraries),

@@ -2,6 +2,7 @@
 
 #include <glib.h>
 #include <string.h>
+#include <xxhash.h>
 
 struct module_id module_id_make(enum module_kind kind, const void *bytes, unsigned size)
 {
@@ -44,4 +45,14 @@ bool module_id_from_hex(const char *hex, struct module_id *id)
 	}
 	*id = module_id_make(MODULE_BUILD_ID, bytes, length / 2);
 	return true;
+}
+
+unsigned module_id_hash(const void *id)
+{
+	return XXH3_64bits(id, sizeof(struct module_id));
+}
+
+int module_id_equal(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct module_id)) == 0;
 }

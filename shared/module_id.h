@@ -35,3 +35,7 @@ const char *module_id_hex(const struct module_id *id, char hex[MODULE_HEX_SIZE])
 
 /* Reads it back, as a build-id. */
 bool module_id_from_hex(const char *hex, struct module_id *id);
+
+/* For a GHashTable whose keys start with a struct module_id. */
+unsigned module_id_hash(const void *id);
+int module_id_equal(const void *a, const void *b);

@@ -4,20 +4,30 @@
 #include <unistd.h>
 
 #include "agent/capture/cpus.h"
+#include "agent/capture/plan.h"
 #include "shared/log.h"
 
 enum {
 	RING_SIZE_MIN = 256 << 10,
-	RING_SIZE_USUAL = 512 << 10,
-	RING_SIZE_UNBOUNDED_RATE = 4 << 20,
 	ALL_RINGS_SIZE = 16 << 20, /* many CPUs get smaller rings, down to the minimum */
-	QUEUE_SIZE_MIN = 8 << 20,
-	QUEUE_SIZE_UNBOUNDED_RATE = 64 << 20,
 };
 
-static size_t default_pages(unsigned cpus, bool unbounded_rate)
+struct sizes {
+	size_t ring, queue;
+};
+
+static struct sizes default_sizes(const GPtrArray *plan)
 {
-	size_t size = unbounded_rate ? RING_SIZE_UNBOUNDED_RATE : RING_SIZE_USUAL;
+	/* The unwinding rules need their share of the memory too. */
+	if (plan_stack_copy(plan))
+		return (struct sizes){ 4 << 20, 24 << 20 };
+	if (plan_has_unbounded_rate(plan))
+		return (struct sizes){ 4 << 20, 64 << 20 };
+	return (struct sizes){ 512 << 10, 8 << 20 };
+}
+
+static size_t default_pages(unsigned cpus, size_t size)
+{
 	while (size > RING_SIZE_MIN && size * cpus > ALL_RINGS_SIZE)
 		size /= 2;
 	return size / getpagesize();
@@ -36,9 +46,9 @@ static struct error *explain_limit(struct error *err)
 }
 
 /* Halves the rings until they fit in the locked memory that is left to this user. */
-static struct error *open_default_rings(const GArray *cpus, bool unbounded_rate, GArray **rings)
+static struct error *open_default_rings(const GArray *cpus, size_t size, GArray **rings)
 {
-	for (size_t pages = default_pages(cpus->len, unbounded_rate);; pages /= 2) {
+	for (size_t pages = default_pages(cpus->len, size);; pages /= 2) {
 		struct error *err = rings_open(cpus, pages, RING_RECORDS, rings);
 		if (!err && pages * getpagesize() < RING_SIZE_MIN)
 			log_warning("locked memory is short, so each ring has only %zu KiB: raise "
@@ -50,21 +60,32 @@ static struct error *open_default_rings(const GArray *cpus, bool unbounded_rate,
 	}
 }
 
-struct error *buffers_open(size_t pages, bool unbounded_rate, Buffers **buffers)
+struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan)
 {
+	size_t ring = g_array_index(buffers->rings, struct ring, 0).size;
+	if (ring >= 2 * (size_t)plan_stack_copy(plan))
+		return NULL;
+	return error_new(ERROR_USAGE,
+			 "a ring of %zu KiB is too small for samples with %u bytes of stack: raise "
+			 "-m, or lower the size in --call-graph dwarf,SIZE",
+			 ring >> 10, plan_stack_copy(plan));
+}
+
+struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffers)
+{
+	struct sizes sizes = default_sizes(plan);
 	g_autoptr(GArray) cpus = NULL;
 	TRY(cpus_present(&cpus));
 
 	g_autoptr(Buffers) made = g_new0(Buffers, 1);
 	TRY(explain_limit(pages ? rings_open(cpus, pages, RING_RECORDS, &made->rings)
-				: open_default_rings(cpus, unbounded_rate, &made->rings)));
+				: open_default_rings(cpus, sizes.ring, &made->rings)));
 	g_autoptr(Error) no_doorbells = rings_open(cpus, 1, RING_DOORBELL, &made->doorbells);
 	if (no_doorbells)
 		made->doorbells = g_array_new(false, false, sizeof(struct ring));
 
 	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
-	size_t queue = unbounded_rate ? QUEUE_SIZE_UNBOUNDED_RATE : QUEUE_SIZE_MIN;
-	TRY(explain_limit(drain_start(made->rings, MAX(queue, 2 * all_rings), &made->drain)));
+	TRY(explain_limit(drain_start(made->rings, MAX(sizes.queue, 2 * all_rings), &made->drain)));
 	made->merge = merge_new();
 	*buffers = g_steal_pointer(&made);
 	return NULL;

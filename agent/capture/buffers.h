@@ -11,7 +11,10 @@ typedef struct buffers {
 	Merge *merge;
 } Buffers;
 
-/* pages is each ring's size; with 0 it suits the rate and what this user may lock. */
-struct error *buffers_open(size_t pages, bool unbounded_rate, Buffers **buffers);
+/* pages is each ring's size; with 0 it suits the plan's events and what this user may lock. */
+struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffers);
+
+/* Refuses a plan whose samples are too large for these rings. */
+struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan);
 void buffers_free(Buffers *buffers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Buffers, buffers_free)

@@ -74,8 +74,8 @@ struct error *capture_open(const struct record_settings *settings, pid_t command
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->time_conv = kernel_time_conv();
-	TRY(buffers_open(settings->ring_pages, plan_has_unbounded_rate(made->plan),
-			 &made->buffers));
+	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
+	TRY(buffers_check_plan(made->buffers, made->plan));
 	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
 	TRY(start_counting(made, settings, command_pid));
 	*capture = g_steal_pointer(&made);
@@ -179,6 +179,8 @@ struct error *capture_reload(Capture *capture, const struct record_settings *set
 	if (!*refusal)
 		*refusal = plan_make(&settings->plan, &capture->support,
 				     target_kind_is_tasks(capture->target->kind), &plan);
+	if (!*refusal)
+		*refusal = buffers_check_plan(capture->buffers, plan);
 	if (!*refusal)
 		*refusal = prepare_counters(&listing, plan, &next);
 	if (*refusal || listing.err)

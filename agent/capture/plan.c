@@ -5,6 +5,7 @@
 #include "agent/capture/event_names.h"
 #include "agent/capture/pmu.h"
 #include "agent/delivery/host_clock.h"
+#include "agent/unwind/architecture.h"
 #include "shared/log.h"
 
 #define SWITCH_EVENT "sched:sched_switch"
@@ -143,6 +144,17 @@ static void set_normal_form(const struct planner *planner, struct perf_event_att
 		PERF_FORMAT_ID | (planner->support->lost_counters ? PERF_FORMAT_LOST : 0);
 }
 
+static void set_callchain(const struct planner *planner, struct perf_event_attr *attr)
+{
+	attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+	if (!planner->options->stack_copy)
+		return;
+	attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	attr->sample_regs_user = architecture_native()->perf_mask;
+	attr->sample_stack_user = planner->options->stack_copy;
+	attr->exclude_callchain_user = true;
+}
+
 static void set_sample_fields(const struct planner *planner, struct event_spec *spec)
 {
 	struct perf_event_attr *attr = &spec->attr;
@@ -159,9 +171,9 @@ static void set_sample_fields(const struct planner *planner, struct event_spec *
 
 	/* A deferred stack comes after the sleep, so never for a thread that sleeps to the end. */
 	if (spec->role == ROLE_OFFCPU_SWITCH) {
-		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+		set_callchain(planner, attr);
 	} else if (!planner->options->no_callchains && !spec->no_callchains) {
-		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+		set_callchain(planner, attr);
 		if (planner->defer_callchains)
 			attr_set_flags(attr, attr_flags(attr) | ATTR_FLAG_DEFER_CALLCHAIN);
 	}
@@ -173,6 +185,8 @@ static void follow_leader(struct event_spec *member, const struct event_spec *le
 	member->attr.freq = leader->attr.freq;
 	member->attr.sample_period = leader->attr.sample_period;
 	member->attr.sample_type = leader->attr.sample_type & ~(uint64_t)PERF_SAMPLE_RAW;
+	member->attr.sample_regs_user = leader->attr.sample_regs_user;
+	member->attr.sample_stack_user = leader->attr.sample_stack_user;
 	member->attr.read_format = leader->attr.read_format;
 }
 
@@ -279,11 +293,16 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 		.options = options,
 		.support = support,
 		.inherit = inherit,
-		.defer_callchains = options->defer_callchains && support->deferred_callchains,
+		.defer_callchains = options->defer_callchains && support->deferred_callchains &&
+				    !options->stack_copy,
 		.groups = made,
 	};
+	if (options->stack_copy && !architecture_native())
+		return error_new(ERROR_USAGE, "--call-graph dwarf needs x86-64 or arm64: use fp");
 	TRY(add_requests(&planner));
-	if (options->defer_callchains && !planner.defer_callchains)
+	if (options->defer_callchains && options->stack_copy)
+		log_warning("--defer-callchains has no effect with --call-graph dwarf");
+	else if (options->defer_callchains && !planner.defer_callchains)
 		log_warning("this kernel cannot defer callchains (Linux 6.19 can): recording them "
 			    "as usual");
 	for (unsigned i = 0; i < made->len; i++)
@@ -306,4 +325,16 @@ bool plan_has_unbounded_rate(const GPtrArray *groups)
 		}
 	}
 	return false;
+}
+
+uint32_t plan_stack_copy(const GPtrArray *groups)
+{
+	uint32_t size = 0;
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++)
+			size = MAX(size,
+				   ((struct event_spec *)group->pdata[j])->attr.sample_stack_user);
+	}
+	return size;
 }

@@ -5,7 +5,9 @@
 #include "agent/capture/kernel_support.h"
 
 enum {
-	DEFAULT_FREQUENCY = 99
+	DEFAULT_FREQUENCY = 99,
+	STACK_COPY_DEFAULT = 16 << 10,
+	STACK_COPY_MAX = 65528, /* the kernel's */
 };
 
 /* One -e, or one line of a group's section. */
@@ -18,6 +20,7 @@ struct plan_options {
 	GArray *requests;           /* struct event_request; none means the default event */
 	struct speed default_speed; /* of requests without one, and of the default event */
 	bool no_callchains;
+	uint32_t stack_copy; /* bytes of user stack to unwind, or 0 for frame pointers */
 	bool defer_callchains;
 	bool trace_offcpu;
 };
@@ -32,3 +35,6 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 
 /* Whether an event is sampled at every occurrence, which can come at any rate. */
 bool plan_has_unbounded_rate(const GPtrArray *groups);
+
+/* How many bytes of stack a sample holds at most. */
+uint32_t plan_stack_copy(const GPtrArray *groups);

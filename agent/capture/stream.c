@@ -80,6 +80,11 @@ static void sampled(void *context, uint32_t pid, const struct mapping *mapping)
 	modules_sampled(((Stream *)context)->parts.modules, pid, mapping);
 }
 
+static int open_code(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd)
+{
+	return modules_open(((Stream *)context)->parts.modules, pid, mapping, debug_fd);
+}
+
 static char *cgroup_path(void *context, uint64_t id, uint32_t pid)
 {
 	return cgroups_path(((Stream *)context)->parts.cgroups, id, (pid_t)pid);
@@ -138,6 +143,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 			   .seal = seal,
 			   .identify = identify,
 			   .sampled = sampled,
+			   .open = open_code,
 			   .cgroup_path = cgroup_path,
 			   .thread_exists = thread_exists },
 	};

@@ -33,7 +33,7 @@ static struct error *try_plan(const struct plan_options *options,
 	TRY(plan_make(options, support, true, &plan));
 	TRY(target_open(&(struct target_options){ TARGET_COMMAND }, getpid(), NULL, support,
 			&target));
-	TRY(buffers_open(1, false, &buffers));
+	TRY(buffers_open(1, plan, &buffers));
 	TRY(counters_new(plan, target, buffers, NULL, &counters));
 	TRY(counters_attach_at_exec(counters, getpid()));
 

@@ -33,6 +33,14 @@ static struct error *combine_stream(const Flags *line, Flags *file, struct strea
 	return error_wrap(host_name_check(stream->delivery.host), "give --host");
 }
 
+/* -g alone turns stacks on and leaves their kind, as in perf. */
+static uint32_t stack_copy_of(const Flags *line, const Flags *file)
+{
+	if (EITHER(callchains) == CHOICE_NO)
+		return 0;
+	return line->call_graph_given ? line->stack_copy : file->stack_copy;
+}
+
 /* Events on the command line replace the file's groups; a speed alone, their speeds. */
 static struct plan_options combine_plan(const Flags *line, Flags *file)
 {
@@ -42,6 +50,7 @@ static struct plan_options combine_plan(const Flags *line, Flags *file)
 		.requests = line->requests->len ? line->requests : file->requests,
 		.default_speed = line->first_speed.value ? line->first_speed : file->first_speed,
 		.no_callchains = EITHER(callchains) == CHOICE_NO,
+		.stack_copy = stack_copy_of(line, file),
 		.defer_callchains = EITHER(defer_callchains) == CHOICE_YES,
 		.trace_offcpu = EITHER(trace_offcpu) == CHOICE_YES,
 	};

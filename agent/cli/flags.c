@@ -49,9 +49,10 @@ static const struct {
 	  "one sample in so many events, for the events that follow", FLAG_PERIOD } },
 	{ SCOPE_RECORD, { "freq", NULL, "HZ", "perf's name for --frequency", FLAG_FREQUENCY } },
 	{ SCOPE_RECORD, { "count", NULL, "COUNT", "perf's name for --period", FLAG_PERIOD } },
-	{ SCOPE_RECORD, { "callchains", "g", NULL, "the same as --call-graph fp", FLAG_CALLCHAINS } },
-	{ SCOPE_RECORD, { "call-graph", NULL, "fp|none",
-	  "record stacks by frame pointers (the default), or no stacks", FLAG_CALL_GRAPH } },
+	{ SCOPE_RECORD, { "callchains", "g", NULL, "record stacks (the default)", FLAG_CALLCHAINS } },
+	{ SCOPE_RECORD, { "call-graph", NULL, "MODE",
+	  "fp: follow frame pointers (the default); dwarf[,SIZE]: unwind SIZE bytes of stack (16K) in "
+	  "the agent, for code without them; none: no stacks", FLAG_CALL_GRAPH } },
 	{ SCOPE_RECORD, { "defer-callchains", NULL, NULL,
 	  "walk a user stack once, on the way out of the kernel (Linux 6.19)",
 	  FLAG_DEFER_CALLCHAINS } },
@@ -65,7 +66,7 @@ static const struct {
 	{ SCOPE_RECORD, { "duration", NULL, "SECONDS", "stop after this time: 30, 0.5, 5m",
 	  FLAG_DURATION } },
 	{ SCOPE_RECORD, { "mmap-pages", "m", "PAGES",
-	  "each CPU's ring, in pages or as a size (default: 512K, or 4M with period 1)",
+	  "each CPU's ring, in pages or as a size (default: 512K, or 4M with period 1 or dwarf)",
 	  FLAG_MMAP_PAGES } },
 	{ SCOPE_IMPORT, { "at", NULL, "TIME",
 	  "the time of the first sample: RFC 3339, Unix seconds or now-15m", FLAG_AT } },
@@ -210,18 +211,36 @@ static struct error *set_speed(Flags *flags, const char *value, bool by_frequenc
 	return NULL;
 }
 
+/* Rounded up to whole words, as perf does. 64K stands for the largest, which is a word less. */
+static struct error *set_stack_copy(Flags *flags, const char *value)
+{
+	uint64_t size;
+	TRY(set_size(&size, value));
+	if (size > 64 << 10)
+		return error_new(ERROR_USAGE, "a sample holds at most 64K of stack, not %s", value);
+	flags->stack_copy = MIN((size + 7) / 8 * 8, STACK_COPY_MAX);
+	return NULL;
+}
+
 static struct error *set_call_graph(Flags *flags, const char *value)
 {
-	if (g_ascii_strcasecmp(value, "fp") == 0)
-		flags->callchains = CHOICE_YES;
-	else if (g_ascii_strcasecmp(value, "none") == 0 || g_ascii_strcasecmp(value, "no") == 0)
-		flags->callchains = CHOICE_NO;
-	else if (g_ascii_strncasecmp(value, "dwarf", strlen("dwarf")) == 0)
-		return error_new(ERROR_USAGE, "this version cannot unwind with dwarf: use fp, and "
-					      "build with -fno-omit-frame-pointer");
-	else
-		return error_new(ERROR_USAGE, "unknown mode \"%s\": use fp or none", value);
-	return NULL;
+	g_autofree char *mode = g_ascii_strdown(value, -1);
+	char *size = strchr(mode, ',');
+	if (size)
+		*size++ = '\0';
+	g_strstrip(mode);
+	bool none = g_str_equal(mode, "none") || g_str_equal(mode, "no");
+	flags->call_graph_given = true;
+	flags->callchains = none ? CHOICE_NO : CHOICE_YES;
+	flags->stack_copy = 0;
+	if (g_str_equal(mode, "dwarf")) {
+		flags->stack_copy = STACK_COPY_DEFAULT;
+		return size ? set_stack_copy(flags, g_strstrip(size)) : NULL;
+	}
+	if (!size && (none || g_str_equal(mode, "fp")))
+		return NULL;
+	return error_new(ERROR_USAGE, "unknown mode \"%s\": use fp, dwarf, dwarf,SIZE or none",
+			 value);
 }
 
 /* Spaces too, as pidof and pgrep give them. */

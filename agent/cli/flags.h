@@ -33,6 +33,8 @@ typedef struct flags {
 	struct speed speed;       /* of the events to come */
 	bool speed_unused;        /* it is not the first, and no event has followed it */
 	enum choice callchains, defer_callchains, trace_offcpu;
+	bool call_graph_given;
+	uint32_t stack_copy; /* of --call-graph dwarf */
 
 	bool all_cpus;
 	GArray *pids; /* pid_t */

@@ -124,6 +124,11 @@ static void hook_sampled(void *context, uint32_t pid, const struct mapping *mapp
 	modules_sampled(import->modules, pid, mapping);
 }
 
+static int hook_open(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd)
+{
+	return modules_open(((struct import *)context)->modules, pid, mapping, debug_fd);
+}
+
 static const struct event *find_offcpu_switch(const struct metadata *metadata)
 {
 	for (unsigned i = 0; metadata->traces_offcpu && i < event_table_count(metadata->events);
@@ -146,7 +151,8 @@ static struct error *import_cut(struct import *import, Timeline *timeline, const
 		.hooks = { .context = import,
 			   .deliver = hook_deliver,
 			   .identify = hook_identify,
-			   .sampled = hook_sampled },
+			   .sampled = hook_sampled,
+			   .open = hook_open },
 	};
 	g_autoptr(Pipeline) pipeline = NULL;
 	TRY(pipeline_new(&options, &pipeline));

@@ -1,4 +1,5 @@
 #include "agent/pipeline/normal_form_private.h"
+#include "agent/unwind/unwinder.h"
 
 /* Far above the kernel's ids, which count up from 1. */
 #define FIRST_MADE_UP_ID (UINT64_C(1) << 48)
@@ -61,6 +62,8 @@ static struct perf_event_attr chunk_attr(const NormalForm *form, const struct ev
 	const struct event *leader = sampling_leader(form->source, event);
 	if (leader)
 		follow_leader(&attr, &leader->attr);
+	if (event_copies_stacks(&attr))
+		attr.exclude_callchain_user = false;
 	if (periods_vary)
 		attr.sample_type |= PERF_SAMPLE_PERIOD;
 	return attr_normal_form(&attr);

@@ -1,34 +1,66 @@
-/* Connects the stages: normal form, group reads, off-CPU time, deferred stacks, cutter. */
+/*
+ * Connects the stages: normal form, unwinding, group reads, off-CPU time, deferred stacks, the
+ * judging of frame pointers, cutter.
+ */
 #include "agent/pipeline/pipeline.h"
 
 #include "agent/pipeline/cutter.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/group_reads.h"
 #include "agent/pipeline/offcpu.h"
+#include "agent/unwind/pointer_chain.h"
+#include "agent/unwind/unwinder.h"
 #include "shared/perf/ksymbol.h"
 
 struct pipeline {
 	const EventTable *source;
 	NormalForm *form;
+	Unwinder *unwinder;      /* NULL unless an event copies stacks */
 	GroupReads *group_reads; /* NULL unless an event reads counters */
 	Offcpu *offcpu;          /* NULL unless it is derived */
 	Deferred *deferred;
+	PointerChains *chains; /* NULL unless this kernel walks the stacks */
 	Cutter *cutter;
 	struct sink first;
 };
 
+/* A sink function, ahead of the cutter: only there is a deferred stack whole. */
+static struct error *judge_chain(void *stage, const struct item *item)
+{
+	Pipeline *pipeline = stage;
+	if (item->kind != ITEM_SAMPLE)
+		return cutter_take(pipeline->cutter, item);
+	struct sample sample = *item->sample;
+	pointer_chains_judge(pipeline->chains,
+			     machine_find_process(pipeline_machine(pipeline), sample.pid), &sample);
+	struct item judged = { ITEM_SAMPLE, item->time, .sample = &sample };
+	if (sample.callchain.size == item->sample->callchain.size)
+		judged.record = item->record;
+	return cutter_take(pipeline->cutter, &judged);
+}
+
 static void connect_stages(Pipeline *pipeline, const struct pipeline_options *options)
 {
 	const EventTable *events = normal_form_events(pipeline->form);
-	bool reads = false, switch_records = false;
+	bool reads = false, switch_records = false, copies_stacks = false;
 	for (unsigned i = 0; i < event_table_count(pipeline->source); i++) {
 		const struct perf_event_attr *attr = &event_table_at(pipeline->source, i)->attr;
 		reads |= (attr->sample_type & PERF_SAMPLE_READ) != 0;
 		switch_records |= attr->context_switch;
+		copies_stacks |= event_copies_stacks(attr);
 	}
 
 	pipeline->cutter = cutter_new(options, pipeline->form);
-	pipeline->deferred = deferred_new(events, (struct sink){ cutter_take, pipeline->cutter });
+	struct sink last = { cutter_take, pipeline->cutter };
+	struct code_opener opener = { options->hooks.open, options->hooks.context };
+	if (opener.open && copies_stacks) {
+		pipeline->unwinder =
+			unwinder_new(architecture_named(options->stream->arch), opener);
+	} else if (opener.open && !options->stream->imported) {
+		pipeline->chains = pointer_chains_new(opener);
+		last = (struct sink){ judge_chain, pipeline };
+	}
+	pipeline->deferred = deferred_new(events, last);
 	pipeline->first = (struct sink){ deferred_take, pipeline->deferred };
 
 	/* Ahead of the join: a sleeper's user stack comes only after it has woken. */
@@ -62,6 +94,8 @@ void pipeline_free(Pipeline *pipeline)
 {
 	if (!pipeline)
 		return;
+	unwinder_free(pipeline->unwinder);
+	pointer_chains_free(pipeline->chains);
 	group_reads_free(pipeline->group_reads);
 	offcpu_free(pipeline->offcpu);
 	deferred_free(pipeline->deferred);
@@ -75,7 +109,12 @@ static struct error *push_sample(Pipeline *pipeline, const struct record *record
 	struct sample sample;
 	bool as_it_was;
 	TRY(sample_parse(pipeline->source, record, &sample));
+	const struct perf_event_attr *source = &sample.event->attr;
 	TRY(normal_form_sample(pipeline->form, &sample, time, &as_it_was));
+	if (pipeline->unwinder && event_copies_stacks(source))
+		unwinder_unwind(pipeline->unwinder,
+				machine_find_process(pipeline_machine(pipeline), sample.pid),
+				source->sample_regs_user, &sample);
 
 	struct item item = { .kind = ITEM_SAMPLE, .time = time, .sample = &sample };
 	if (as_it_was && record->bytes.size % sizeof(uint64_t) == 0)

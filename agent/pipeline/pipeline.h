@@ -1,6 +1,7 @@
 /*
  * From a recording's records, live or imported, to chunks that stand alone: brings them to normal
- * form, turns group reads, deferred callchains and off-CPU time into plain samples, and cuts.
+ * form, turns copied stacks, group reads, deferred callchains and off-CPU time into plain samples,
+ * and cuts.
  * One thread uses a pipeline, and its hooks run on that thread.
  */
 #pragma once
@@ -28,6 +29,9 @@ struct pipeline_hooks {
 
 	/* A frame fell into this mapping for the first time in the open chunk. */
 	void (*sampled)(void *context, uint32_t pid, const struct mapping *mapping);
+
+	/* As in struct code_opener. Without it, stacks are neither unwound nor judged. */
+	int (*open)(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 
 	/* The path (the caller frees it) of a cgroup that no record has named, or NULL. */
 	char *(*cgroup_path)(void *context, uint64_t id, uint32_t pid);

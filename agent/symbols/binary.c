@@ -125,6 +125,15 @@ bool binary_find(const struct sighting *sighting, const struct file_test *test,
 	return binary_try(binary, test, access_open_path(&reader, our_root, path));
 }
 
+bool binary_find_cached(const struct module_id *module, const struct file_test *test,
+			struct binary *binary)
+{
+	g_autofree char *file = perf_cache_path(module, "elf");
+	g_autofree char *vdso = perf_cache_path(module, "vdso");
+	return binary_try(binary, test, access_open_regular(file)) ||
+	       binary_try(binary, test, access_open_regular(vdso));
+}
+
 /* The inode of pid's mount namespace, or 0. */
 static guint mount_namespace(const char *pid)
 {

@@ -30,6 +30,10 @@ struct binary {
 bool binary_find(const struct sighting *sighting, const struct file_test *test,
 		 struct binary *binary);
 
+/* Tries perf's build-id cache, which holds the files of earlier recordings. */
+bool binary_find_cached(const struct module_id *module, const struct file_test *test,
+			struct binary *binary);
+
 /* Tries the root of every other process: one that has ended may have left its container behind. */
 bool binary_search_containers(const struct sighting *sighting, const struct file_test *test,
 			      struct binary *binary);

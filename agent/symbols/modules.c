@@ -1,8 +1,7 @@
 #include "agent/symbols/modules.h"
 
-#include <xxhash.h>
-
 #include "agent/symbols/bpf_programs.h"
+#include "agent/symbols/debug_file.h"
 #include "agent/symbols/kernel.h"
 #include "agent/symbols/newcomers.h"
 #include "agent/symbols/offer.h"
@@ -38,16 +37,6 @@ struct modules {
 	uint32_t newest_bpf_program;
 };
 
-static guint module_hash(gconstpointer module)
-{
-	return XXH3_64bits(module, sizeof(struct module_id));
-}
-
-static gboolean module_equal(gconstpointer a, gconstpointer b)
-{
-	return memcmp(a, b, sizeof(struct module_id)) == 0;
-}
-
 static void offered_free(void *data)
 {
 	struct offered *offered = data;
@@ -63,7 +52,8 @@ Modules *modules_new(Delivery *delivery, bool imported)
 		.imported = imported,
 		.identities = identities_new(),
 		.disguises = disguises_new(),
-		.offered = g_hash_table_new_full(module_hash, module_equal, offered_free, NULL),
+		.offered =
+			g_hash_table_new_full(module_id_hash, module_id_equal, offered_free, NULL),
 	};
 	modules->newcomers = newcomers_new(modules->identities);
 	return modules;
@@ -171,6 +161,25 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 		delivery_offer_symbols(modules->delivery, &offer);
 	else
 		offered->outcome->failed = true;
+}
+
+int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, int *debug_fd)
+{
+	struct sighting sighting = {
+		pid,           mapping->start,    mapping->end,
+		mapping->path, modules->imported, disguises_suspect(modules->disguises, pid)
+	};
+	struct wanted_module wanted = { &mapping->module, modules->identities };
+	struct file_test test = { file_holds_module, &wanted };
+	struct binary binary;
+	bool found = newcomers_lend(modules->newcomers, &mapping->module, &test, &binary) ||
+		     binary_find(&sighting, &test, &binary) ||
+		     (modules->imported ? binary_find_cached(&mapping->module, &test, &binary)
+					: binary_search_containers(&sighting, &test, &binary));
+	/* Without a build-id, each candidate would have to be read whole. */
+	if (found && debug_fd && mapping->module.kind == MODULE_BUILD_ID)
+		*debug_fd = debug_file_find(&sighting, &binary, &mapping->module);
+	return found ? binary.fd : -1;
 }
 
 void modules_describe_kernel(Modules *modules, GByteArray *out)

@@ -17,6 +17,7 @@ Disguises *modules_disguises(Modules *modules);
 /* The pipeline's hooks of the same names. */
 void modules_identify(Modules *modules, struct mmap_record *mmap);
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping);
+int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 
 /* Closes files that were held in case of a sample. While it returns true, call it every second. */
 bool modules_sweep(Modules *modules);

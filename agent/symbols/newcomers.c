@@ -1,5 +1,6 @@
 #include "agent/symbols/newcomers.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 
 #include "shared/files.h"
@@ -75,6 +76,18 @@ struct binary newcomers_take(Newcomers *newcomers, const struct module_id *modul
 	struct binary binary = newcomer->binary;
 	newcomer->binary.fd = -1;
 	return binary;
+}
+
+bool newcomers_lend(Newcomers *newcomers, const struct module_id *module,
+		    const struct file_test *test, struct binary *binary)
+{
+	const struct newcomer *newcomer = newcomers_find(newcomers, module);
+	if (!newcomer || newcomer->binary.fd < 0 ||
+	    !test->passes(test->context, newcomer->binary.fd))
+		return false;
+	*binary = newcomer->binary;
+	binary->fd = fcntl(binary->fd, F_DUPFD_CLOEXEC, 0);
+	return binary->fd >= 0;
 }
 
 bool newcomers_sweep(Newcomers *newcomers)

@@ -18,5 +18,9 @@ void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap, bool su
 /* The caller closes its fd, which is -1 if the module is not held. */
 struct binary newcomers_take(Newcomers *newcomers, const struct module_id *module);
 
+/* A second descriptor of a held module, if that still passes test. */
+bool newcomers_lend(Newcomers *newcomers, const struct module_id *module,
+		    const struct file_test *test, struct binary *binary);
+
 /* Closes the old ones, since an open file keeps its file system mounted. True if any are left. */
 bool newcomers_sweep(Newcomers *newcomers);

@@ -44,22 +44,12 @@ static bool may_hold_file(void)
 	       atomic_load(&held_files) < MIN(limit.rlim_cur / 4, HELD_FILES_MAX);
 }
 
-static bool offer_find_cached(struct offer *offer, const char *entry)
-{
-	g_autofree char *path = perf_cache_path(&offer->module, entry);
-	g_auto(Fd) fd = access_open_regular(path);
-	if (fd < 0 || !file_holds_module(&offer->wanted, fd))
-		return false;
-	offer->binary.fd = g_steal_fd(&fd);
-	return true;
-}
-
 static bool offer_find_binary(struct offer *offer)
 {
 	if (binary_find(&offer->sighting, &offer->test, &offer->binary))
 		return true;
 	return offer->sighting.imported &&
-	       (offer_find_cached(offer, "elf") || offer_find_cached(offer, "vdso"));
+	       binary_find_cached(&offer->module, &offer->test, &offer->binary);
 }
 
 static struct error *offer_write_binary(struct offer *offer, int fd)

@@ -19,3 +19,7 @@ foreach name : workloads
 endforeach
 
 shared_module('faults', 'faults.c', name_prefix: '', override_options: workload_options)
+
+executable('scenes', 'scenes.c', c_args: ['-fno-optimize-sibling-calls', '-fomit-frame-pointer'],
+  link_args: '-Wl,--build-id', dependencies: dependency('threads'),
+  override_options: workload_options)

@@ -1,0 +1,162 @@
+#include "agent/unwind/step.h"
+
+#include "agent/unwind/expression.h"
+
+enum {
+	/* Of uc_mcontext.regs in struct rt_sigframe. x0 to x30, sp and pc follow one another. */
+	ARM64_SIGNAL_REGISTERS = 312
+};
+
+static uint64_t frame_sp(const struct frame *frame)
+{
+	return frame->registers.values[frame->architecture->sp];
+}
+
+static bool evaluate(const struct frame *frame, const Table *table, struct place place,
+		     const uint64_t *cfa, uint64_t *value)
+{
+	return expression_evaluate(table_expression(table, place), cfa, &frame->registers,
+				   &frame->stack, value);
+}
+
+static bool add_to_register(const struct frame *frame, unsigned reg, int64_t offset,
+			    uint64_t *value)
+{
+	if (!registers_get(&frame->registers, reg, value))
+		return false;
+	*value += offset;
+	return true;
+}
+
+static bool find_cfa(const struct frame *frame, const Table *table, const struct rule *rule,
+		     uint64_t *cfa)
+{
+	const struct architecture *architecture = frame->architecture;
+	struct place fp = rule->saved[SAVED_FP];
+	/* On arm64, fp points to where it is saved, and that may be anywhere in the frame. */
+	if (frame->from_pointer && architecture->link != NO_REGISTER && fp.kind == PLACE_AT_CFA)
+		return add_to_register(frame, architecture->fp, -(int64_t)fp.offset, cfa);
+	if (rule->cfa.kind == PLACE_REGISTER)
+		return add_to_register(frame, rule->cfa.reg, rule->cfa.offset, cfa);
+	return rule->cfa.kind == PLACE_EXPRESSION && evaluate(frame, table, rule->cfa, NULL, cfa);
+}
+
+/* reg's value in the caller. */
+static inline bool recover(const struct frame *frame, const Table *table, struct place place,
+			   uint64_t cfa, unsigned reg, uint64_t *value)
+{
+	uint64_t address = cfa + place.offset;
+	switch (place.kind) {
+	case PLACE_UNCHANGED:
+		return registers_get(&frame->registers, reg, value);
+	case PLACE_AT_CFA:
+		/* Compilers keep this rule after an epilogue has popped the register. */
+		if (address < frame_sp(frame) && frame->interrupted)
+			return registers_get(&frame->registers, reg, value);
+		return stack_copy_read(&frame->stack, address, value);
+	case PLACE_CFA:
+		*value = address;
+		return true;
+	case PLACE_REGISTER:
+		return registers_get(&frame->registers, place.reg, value);
+	case PLACE_AT_EXPRESSION:
+		return evaluate(frame, table, place, &cfa, &address) &&
+		       stack_copy_read(&frame->stack, address, value);
+	case PLACE_EXPRESSION:
+		return evaluate(frame, table, place, &cfa, value);
+	default:
+		return false;
+	}
+}
+
+/* Forgets all other registers. */
+static enum step_result enter_caller(struct frame *frame, uint64_t pc, uint64_t sp)
+{
+	pc &= frame->address_mask;
+	frame->registers.known = 0;
+	registers_set(&frame->registers, frame->architecture->pc, pc);
+	registers_set(&frame->registers, frame->architecture->sp, sp);
+	frame->interrupted = frame->from_pointer = false;
+	return pc ? STEP_DONE : STEP_OUTERMOST;
+}
+
+static enum step_result step_over_arm64_signal(struct frame *frame)
+{
+	uint64_t saved = frame_sp(frame) + ARM64_SIGNAL_REGISTERS;
+	/* The kernel puts a frame record above the signal's frame, at a distance that varies. */
+	if (frame->from_pointer)
+		return step_by_frame_pointer(frame);
+	for (unsigned reg = 0; reg < REGISTERS_MAX; reg++) {
+		uint64_t value;
+		if (!stack_copy_read(&frame->stack, saved + reg * sizeof(value), &value))
+			return STEP_FAILED;
+		registers_set(&frame->registers, reg, value);
+	}
+	frame->interrupted = true;
+	return STEP_DONE;
+}
+
+enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule)
+{
+	const struct architecture *architecture = frame->architecture;
+	if (rule->kind == RULE_ARM64_SIGNAL)
+		return step_over_arm64_signal(frame);
+	if (rule->saved[SAVED_RETURN].kind == PLACE_UNDEFINED)
+		return STEP_OUTERMOST;
+
+	uint64_t cfa, pc, fp, base;
+	if (!find_cfa(frame, table, rule, &cfa) ||
+	    !recover(frame, table, rule->saved[SAVED_RETURN], cfa, architecture->link, &pc))
+		return STEP_FAILED;
+	/* A caller's frame lies higher, unless the handler of a signal had a stack of its own. */
+	if (rule->kind == RULE_CALL && cfa < frame_sp(frame) + !frame->interrupted)
+		return STEP_FAILED;
+	bool has_fp = recover(frame, table, rule->saved[SAVED_FP], cfa, architecture->fp, &fp);
+	bool has_base =
+		recover(frame, table, rule->saved[SAVED_BASE], cfa, architecture->base, &base);
+
+	enum step_result result = enter_caller(frame, pc, cfa);
+	if (has_fp)
+		registers_set(&frame->registers, architecture->fp, fp);
+	if (has_base)
+		registers_set(&frame->registers, architecture->base, base);
+	frame->interrupted = rule->kind == RULE_SIGNAL;
+	return result;
+}
+
+enum step_result step_by_frame_pointer(struct frame *frame)
+{
+	const struct architecture *architecture = frame->architecture;
+	uint64_t word = architecture->word_size, fp, pc, outer_fp;
+	if (!registers_get(&frame->registers, architecture->fp, &fp))
+		return STEP_FAILED;
+	/* A chain ends in zero, but so may any register of code that keeps no chain. */
+	if (fp == 0)
+		return frame->from_pointer ? STEP_OUTERMOST : STEP_FAILED;
+	if (fp < frame_sp(frame) || fp % word || !stack_copy_read(&frame->stack, fp, &outer_fp) ||
+	    !stack_copy_read(&frame->stack, fp + word, &pc))
+		return STEP_FAILED;
+
+	bool in_chain = frame->from_pointer;
+	enum step_result result = enter_caller(frame, pc, fp + 2 * word);
+	registers_set(&frame->registers, architecture->fp, outer_fp);
+	frame->from_pointer = true;
+	return result == STEP_OUTERMOST && !in_chain ? STEP_FAILED : result;
+}
+
+enum step_result step_by_link(struct frame *frame, uint64_t link)
+{
+	const struct architecture *architecture = frame->architecture;
+	uint64_t fp, saved_link;
+	if (!registers_get(&frame->registers, architecture->fp, &fp))
+		return STEP_FAILED;
+	bool has_frame =
+		stack_copy_read(&frame->stack, fp + architecture->word_size, &saved_link) &&
+		(saved_link & frame->address_mask) == link;
+	if (has_frame)
+		return step_by_frame_pointer(frame);
+	enum step_result result = enter_caller(frame, link, frame_sp(frame));
+	registers_set(&frame->registers, architecture->fp, fp);
+	frame->from_pointer = true;
+	return result;
+}

@@ -1,0 +1,31 @@
+/* One step from a frame to its caller's. */
+#pragma once
+
+#include "agent/unwind/registers.h"
+#include "agent/unwind/table.h"
+
+enum step_result {
+	STEP_DONE,
+	STEP_OUTERMOST, /* the stack is whole */
+	STEP_FAILED,
+};
+
+struct frame {
+	const struct architecture *architecture;
+	struct stack_copy stack;
+	struct registers registers; /* pc and sp are always known */
+	uint64_t address_mask;      /* clears arm64's signature from a return address */
+	bool interrupted;           /* pc is the next instruction to run, and no return address */
+	bool from_pointer;          /* a frame pointer led here, so on arm64 sp is a guess */
+};
+
+static inline uint64_t frame_pc(const struct frame *frame)
+{
+	return frame->registers.values[frame->architecture->pc];
+}
+
+enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule);
+enum step_result step_by_frame_pointer(struct frame *frame);
+
+/* For a function that has the return address still in its link register. */
+enum step_result step_by_link(struct frame *frame, uint64_t link);
