@@ -30,7 +30,9 @@ root = include_directories('.')
 subdir('shared')
 subdir('agent')
 subdir('collector')
-subdir('deploy/demo')
+if not get_option('fuzz') # which needs a sanitizer's runtime in every program
+  subdir('deploy/demo')
+endif
 if get_option('tests')
   subdir('tests')
 endif

@@ -120,7 +120,8 @@ def test_nothing_is_lost_or_doubled(lab, agent, tracefs):
 
     ordeal.run(INGEST_AND_COMPACTION, check)
     proxy.rule = lambda request: None
-    assert recorder.wait(None).returncode in (0, 1)
+    # Its backlog grows with the length of the run.
+    assert recorder.wait(None, timeout=90 + 3 * KILLS).returncode in (0, 1)
     agent.flush(ordeal.collector)
     stats = ordeal.collector.stats(host=agent.host)
     assert stats["events"][0]["samples"] + stats["loss"]["lost_events"] == calls
