@@ -11,6 +11,7 @@ shared_sources = files(
   'log.c',
   'module_id.c',
   'options.c',
+  'own_usage.c',
   'perf/alias.c',
   'perf/events.c',
   'perf/ksymbol.c',

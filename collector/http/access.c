@@ -76,7 +76,8 @@ static void check_token(Access *access, Request *request)
 	const struct route *route = request->route;
 	if (!route || route->kind == ROUTE_INSTANT || route->kind == ROUTE_PUBLIC)
 		return;
-	enum role needed = route->kind == ROUTE_QUERY ? ROLE_READ : ROLE_INGEST;
+	enum role needed = route->kind == ROUTE_INGEST || route->kind == ROUTE_UPLOAD ? ROLE_INGEST
+										      : ROLE_READ;
 	g_autofree char *token = presented_token(request);
 	unsigned roles = token ? apply_token(access, token, request) : 0;
 	if (!roles) {

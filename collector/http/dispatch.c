@@ -29,6 +29,7 @@ static enum MHD_Result send_reply(HttpServer *server, Request *request)
 	client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
 	if (!request->response)
 		response_prepare(server->workers, request);
+	traffic_count(server->traffic, request);
 	return MHD_queue_response(request->connection, request->status, request->response);
 }
 
@@ -129,15 +130,18 @@ static enum lane lane_of(const struct route *route)
 {
 	if (route->kind == ROUTE_QUERY)
 		return LANE_QUERY;
+	if (route->kind == ROUTE_SCRAPE)
+		return LANE_SCRAPE;
 	return route->kind == ROUTE_UPLOAD ? LANE_UPLOAD : LANE_INGEST;
 }
 
 static enum MHD_Result run_route(HttpServer *server, Request *request)
 {
 	enum lane lane = lane_of(request->route);
+	request->complete_us = g_get_monotonic_time();
 	if (request->route->kind == ROUTE_INSTANT) {
 		call_handler(request);
-	} else if (lane == LANE_QUERY &&
+	} else if ((lane == LANE_QUERY || lane == LANE_SCRAPE) &&
 		   workers_backlog(server->workers, lane) >= WAITING_QUERIES_MAX) {
 		request_refuse_as_busy(request, "the waiting queries are at their limit of %d",
 				       WAITING_QUERIES_MAX);

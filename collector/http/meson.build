@@ -14,6 +14,7 @@ collector_sources += files(
   'server.c',
   'tls.c',
   'tokens.c',
+  'traffic.c',
   'veto.c',
   'watchdog.c',
   'workers.c',

@@ -22,12 +22,40 @@ static const struct refusal {
 	[ERROR_DAMAGED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "damaged" },
 };
 
+static const char *connect_code(unsigned status)
+{
+	switch (status) {
+	case MHD_HTTP_UNAUTHORIZED:
+		return "unauthenticated";
+	case MHD_HTTP_FORBIDDEN:
+		return "permission_denied";
+	case MHD_HTTP_CONTENT_TOO_LARGE:
+	case MHD_HTTP_UNPROCESSABLE_CONTENT:
+	case MHD_HTTP_TOO_MANY_REQUESTS:
+		return "resource_exhausted";
+	case MHD_HTTP_NOT_IMPLEMENTED:
+		return "unimplemented";
+	case MHD_HTTP_SERVICE_UNAVAILABLE:
+		return "unavailable";
+	default:
+		return status < MHD_HTTP_INTERNAL_SERVER_ERROR ? "invalid_argument" : "internal";
+	}
+}
+
+/* Grafana shows a message only if it comes in the form of the Connect protocol. */
+static json_t *refusal_json(const Request *request, struct refusal refusal, const char *message)
+{
+	bool connect = g_str_has_prefix(request->path, CONNECT_PREFIX);
+	json_t *error =
+		json_pack("{ssso}", "code", connect ? connect_code(refusal.status) : refusal.code,
+			  "message", json_text(message));
+	return connect ? error : json_pack("{so}", "error", error);
+}
+
 static void refuse(Request *request, struct refusal refusal, const char *message)
 {
 	g_ptr_array_set_size(request->reply_headers, 0);
-	request_reply_json(request, refusal.status,
-			   json_pack("{s{ssso}}", "error", "code", refusal.code, "message",
-				     json_text(message)));
+	request_reply_json(request, refusal.status, refusal_json(request, refusal, message));
 	if (refusal.status == MHD_HTTP_INSUFFICIENT_STORAGE)
 		request_add_reply_header(request, "Retry-After", "5");
 	else if (refusal.status == MHD_HTTP_TOO_MANY_REQUESTS ||

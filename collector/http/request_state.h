@@ -15,6 +15,7 @@ struct request {
 	const char *method, *path; /* libmicrohttpd's, like the headers */
 	GArray *arguments;         /* struct argument */
 	int64_t received_ns, pause_ns;
+	int64_t complete_us; /* when its body ended, on the monotonic clock; 0 if refused before */
 	Veto *veto;
 
 	const struct route *route;

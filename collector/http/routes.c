@@ -4,6 +4,7 @@
 #include "collector/export/routes.h"
 #include "collector/http/health.h"
 #include "collector/ingest/ingest.h"
+#include "collector/metrics/route.h"
 #include "collector/query/hosts.h"
 #include "collector/query/labels.h"
 #include "collector/query/routes.h"
@@ -20,6 +21,7 @@
 const struct route route_table[] = {
 	{ "GET", "/healthz", route_healthz, ROUTE_INSTANT },
 	{ "GET", "/readyz", route_readyz, ROUTE_PUBLIC },
+	{ "GET", "/metrics", route_metrics, ROUTE_SCRAPE, "part host... match..." },
 
 	{ "PUT", API "streams/*/chunks/*", route_put_chunk, ROUTE_INGEST, .max_body = CHUNK_MAX_SIZE },
 	{ "GET", API "streams/*", route_stream, ROUTE_INGEST },

@@ -3,11 +3,15 @@
 
 #include "collector/http/request.h"
 
+/* Where Grafana's Pyroscope data source calls. */
+#define CONNECT_PREFIX "/querier.v1.QuerierService/"
+
 /* Who may call a route, and which threads run it. */
 enum route_kind {
 	ROUTE_INSTANT, /* anyone; on the network thread, so it must not block */
 	ROUTE_PUBLIC,  /* anyone */
 	ROUTE_QUERY,   /* the role read */
+	ROUTE_SCRAPE,  /* the role read; waits behind no query, as overload is what it is to show */
 	ROUTE_INGEST,  /* the role ingest; quick, because acknowledgements wait behind it */
 	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
 };

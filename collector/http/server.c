@@ -44,6 +44,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 	opened->bodies.directory = options->scratch_directory;
 	opened->workers = workers_new();
 	opened->watchdog = watchdog_new();
+	opened->traffic = traffic_new();
 
 	const struct access_options access = {
 		.tokens_path = options->tokens_path,
@@ -138,6 +139,7 @@ void server_free(HttpServer *server)
 	fd_close(server->listener);
 	workers_free(server->workers);
 	watchdog_free(server->watchdog);
+	traffic_free(server->traffic);
 	access_free(server->access);
 	tls_unload();
 	g_free(server);

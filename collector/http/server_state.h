@@ -4,6 +4,7 @@
 #include "collector/http/access.h"
 #include "collector/http/body.h"
 #include "collector/http/server.h"
+#include "collector/http/traffic.h"
 #include "collector/http/watchdog.h"
 #include "collector/http/workers.h"
 
@@ -20,9 +21,10 @@ struct http_server {
 	Access *access;
 	Workers *workers;
 	Watchdog *watchdog;
+	Traffic *traffic;
 	struct body_store bodies;
-	unsigned admitted_clients; /* the network thread's */
-	int unsent_replies;        /* atomic: requests that went to a worker and are not over */
+	_Atomic unsigned admitted_clients; /* only the network thread changes it */
+	int unsent_replies; /* atomic: requests that went to a worker and are not over */
 };
 
 /* A connection. */

@@ -26,6 +26,7 @@ Workers *workers_new(void)
 		[LANE_INGEST] = CLAMP(cores, 2, 8), /* each may hold a decompressed chunk */
 		[LANE_UPLOAD] = 2,
 		[LANE_QUERY] = 8,
+		[LANE_SCRAPE] = 2,
 		[LANE_DOWNLOAD] = CLAMP(cores, 2, 8),
 	};
 	Workers *workers = g_new0(Workers, 1);

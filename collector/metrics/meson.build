@@ -1,0 +1,1 @@
+collector_sources += files('agents.c', 'exposition.c', 'own.c', 'route.c')
