@@ -4,7 +4,9 @@
 
 enum {
 	WARNING_HEADERS_MAX = 4,
-	WARNING_HEADER_SIZE = 400
+	WARNING_HEADER_SIZE = 400,
+	MANY_CUT_STACKS = 10,
+	MANY_CUT_PERCENT = 10,
 };
 
 void loss_set_share(struct loss *loss, uint64_t delivered)
@@ -73,6 +75,26 @@ static char *describe_absent_event(const struct query *query)
 			       query->selection->event);
 }
 
+double cut_stacks_share(const struct event_tally *tally)
+{
+	return tally->cut_stacks ? (double)tally->cut_stacks / (double)tally->taken.samples : 0;
+}
+
+/* Names both cures, since the hosts of one selection may record in either mode. */
+static void warn_of_cut_stacks(const struct query *query, GPtrArray *warnings)
+{
+	struct event_tally total = query_total(query);
+	double percent = 100 * cut_stacks_share(&total);
+
+	if (query->read_stacks && total.cut_stacks >= MANY_CUT_STACKS &&
+	    percent >= MANY_CUT_PERCENT)
+		g_ptr_array_add(
+			warnings,
+			g_strdup_printf("%.0f%% of the stacks end early and lack callers: record "
+					"with --call-graph dwarf, or dwarf,64K for deep stacks",
+					percent));
+}
+
 static int compare_texts(const void *a, const void *b)
 {
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -95,6 +117,7 @@ GPtrArray *query_warnings(const struct query *query)
 		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(problems, i)));
 	if (query->event == NO_EVENT && query->selection->event)
 		g_ptr_array_add(warnings, describe_absent_event(query));
+	warn_of_cut_stacks(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	return warnings;
 }

@@ -14,7 +14,10 @@ void loss_set_share(struct loss *loss, uint64_t delivered);
 struct loss query_loss(const struct query *query);
 json_t *loss_json(const struct loss *loss);
 
-/* Sentences about damaged objects and an event that nobody has. The caller frees the array. */
+/* Of its samples, from 0 to 1. */
+double cut_stacks_share(const struct event_tally *tally);
+
+/* Sentences about damage, many cut stacks and an event that nobody has. The caller frees them. */
 GPtrArray *query_warnings(const struct query *query);
 
 /* Adds "loss", and "warnings" and "damaged" if there are any. */

@@ -45,6 +45,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 
 	forget_sums(query);
 	query->event = event;
+	query->read_stacks = options->consumer || options->blocks || query->selection->focus;
 	query->tally = tally_new(plan->events->len, options->steps);
 	query->groups = groups_new(options->keys, plan->budget);
 	query->places = places_new(query->service->symbols, query->selection, options->place_detail,
@@ -57,9 +58,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 		.scanner = { plan, &sieve, options->steps, options->consumer, options->blocks,
 			     query->square_unit },
 		.objects = query->service->objects,
-		.places = options->consumer || options->blocks || query->selection->focus
-				  ? query->places
-				  : NULL,
+		.places = query->read_stacks ? query->places : NULL,
 	};
 	return scan_run(&scan, query->tally, query->damaged);
 }

@@ -21,6 +21,7 @@ typedef struct query {
 
 	/* After query_sum(). */
 	int event; /* the plan's, ALL_EVENTS or NO_EVENT */
+	bool read_stacks;
 	struct tally *tally;
 	Groups *groups;
 	Places *places;

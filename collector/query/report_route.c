@@ -30,10 +30,11 @@ static void reply_json(Request *request, struct report *report)
 {
 	const char *event = query_event_name(report->query);
 	struct event_tally total = query_total(report->query);
-	json_t *head = json_pack("{so so so so}", "event", event ? json_text(event) : json_null(),
-				 "samples", json_count(total.taken.samples), "period",
-				 json_count(total.taken.period), "row_count",
-				 json_count(report->row_count));
+	json_t *head =
+		json_pack("{so so so so so}", "event", event ? json_text(event) : json_null(),
+			  "samples", json_count(total.taken.samples), "period",
+			  json_count(total.taken.period), "cut_stacks",
+			  json_count(total.cut_stacks), "row_count", json_count(report->row_count));
 
 	caveats_add_to_json(report->query, head);
 	json_list_reply(request, &(struct json_list){ head, "rows", report->rows->len, row_json,

@@ -16,6 +16,7 @@ fuzz_targets = {
   'recording': agent_dep,
   'tracing_data': shared_dep,
   'units': shared_dep,
+  'unwind': agent_dep,
 }
 
 # Without libFuzzer a target runs the files on its command line: it still compiles in every build,

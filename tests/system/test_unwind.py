@@ -1,5 +1,8 @@
 """Stacks without frame pointers: --call-graph dwarf, imported DWARF samples, and cut stacks."""
 
+import contextlib
+import ctypes
+import os
 import re
 import shutil
 import signal
@@ -40,7 +43,11 @@ class Host:
         """The share of the samples with this frame, of which there are some."""
         event = self.event(focus=focus)
         assert event["samples"] >= 10
-        return event["cut_stacks"] / event["samples"]
+        assert event["cut_share"] == pytest.approx(event["cut_stacks"] / event["samples"])
+        return event["cut_share"]
+
+    def report(self, **query):
+        return self.collector.get("report", host=self.agent.host, **query)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +83,8 @@ def test_a_stack_larger_than_the_copy_is_cut_and_a_larger_copy_cures_it(played, 
     config.write_text("call-graph = DWARF, 64K\n")
     host.record("--config", config, "-g", *CLOCK, command=workload("scenes", 0.03, "deep"))
     assert host.cut("^descend$") == 0
-    assert re.fullmatch(rf"{PLAY}scene_deep;(descend;){{300}}work", host.stacks().most_common()[0][0])
+    stack = host.stacks().most_common()[0][0]
+    assert re.fullmatch(rf"{PLAY}scene_deep;(descend;){{300}}work", stack)
 
 
 def without_section_headers(path):
@@ -158,7 +166,8 @@ def test_go(host, tmp_path, mode, flags):
 
 def test_kernel_frames_groups_and_sleeps(host, tracefs):
     host.record("--call-graph", "dwarf", "--trace-offcpu", "-F", 2000,
-                "-e", "{cpu-clock,task-clock}:S", command=workload("scenes", 0.05, "plain", "sleep"))
+                "-e", "{cpu-clock,task-clock}:S",
+                command=workload("scenes", 0.05, "plain", "sleep"))
     for event in ("cpu-clock", "task-clock"):
         check_scene(host.stacks(event=event), "plain")
     sleeps = host.stacks(event="offcpu-time", weight="period", focus="nanosleep")
@@ -189,9 +198,9 @@ def test_reloading_changes_the_mode(host, processes, tmp_path):
 
 
 def unpacked(data):
-    """data, and the content of every LZ4 frame in it."""
-    frames = [found.start() for found in re.finditer(b"\x04\x22\x4d\x18", data)]
-    return data + b"".join(lz4.frame.decompress(data[start:]) for start in frames[:1])
+    """data, and the content of its LZ4 frame."""
+    start = data.find(b"\x04\x22\x4d\x18")
+    return data + (lz4.frame.decompress(data[start:]) if start >= 0 else b"")
 
 
 def check_spool_keeps_the_secret(agent):
@@ -255,10 +264,44 @@ def test_overload_is_counted_loss(host, processes, tracefs):
     assert event["samples"] > 0 and event["lost_events"] > 0 and event["cut_stacks"] == 0
 
 
-def test_frame_pointers_that_end_early_are_marked(host):
+@contextlib.contextmanager
+def main_thread_stopped(pid):
+    """No signal stops one thread alone."""
+    seize, interrupt, detach = 0x4206, 0x4207, 17
+    ptrace = ctypes.CDLL(None).ptrace
+    if ptrace(seize, pid, None, None) != 0:
+        pytest.skip("needs ptrace")
+    assert ptrace(interrupt, pid, None, None) == 0 and os.WIFSTOPPED(os.waitpid(pid, 0)[1])
+    yield
+    assert ptrace(detach, pid, None, None) == 0
+
+
+def test_rings_are_drained_while_unwinding_stands_still(host, processes):
+    target = processes.start_gated(workload("scenes", 0.6, "plain"))
+    os.sched_setaffinity(target.pid, [min(os.sched_getaffinity(0))])
+    recording = host.agent.start_recording("--call-graph", "dwarf", "-e", "cpu-clock:u", "-F", 1000,
+                                           "-m", "2M", "-p", target.pid, to=host.collector)
+    with main_thread_stopped(recording.pid):
+        target.open_gate().wait()
+    recording.wait()
+    assert host.event()["samples"] > 2 * 128  # what its one ring holds
+    assert host.cut("^work$") == 0
+
+
+def test_frame_pointers_that_end_early_are_marked_and_reports_name_the_cure(host, played):
     host.record(*CLOCK, command=workload("scenes", 0.05, "plain", "libc", "vdso", "thread"))
     event = host.event()
     assert event["cut_stacks"] > 0.95 * event["samples"] > 100
+
+    cure = r"\d+% of the stacks end early.*--call-graph dwarf"
+    report = host.report().json()
+    assert report["cut_stacks"] == event["cut_stacks"]
+    assert re.match(cure, report["warnings"][0])
+    assert re.search(f"# Warning: {cure}", host.report(format="text").body.decode())
+    assert re.match(cure, host.report(format="csv").headers["Perfleet-Warning"])
+    assert "warnings" not in host.report(by="comm").json()
+    assert "warnings" not in played.report(focus="^realigned$").json()
+    assert "dwarf,64K" in played.report(focus="^descend$").json()["warnings"][0]
 
 
 @pytest.mark.parametrize("flags", [[], ["-static"]])

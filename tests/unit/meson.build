@@ -30,6 +30,8 @@ unit_tests = {
   'tokens': collector_dep,
   'sorter': agent_dep,
   'units': shared_dep,
+  'unwind_cache': agent_dep,
+  'unwind_rows': agent_dep,
 }
 
 foreach name, part : unit_tests

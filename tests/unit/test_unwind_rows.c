@@ -1,0 +1,178 @@
+/* The rows of real binaries against libdw's, and what bad CFI may cost. */
+#include <dwarf.h>
+#include <elfutils/libdw.h>
+#include <fcntl.h>
+#include <link.h>
+
+#include "agent/unwind/cfi_rows.h"
+#include "shared/files.h"
+#include "tests/unit/unit.h"
+
+static void assert_same_cfa(const Table *table, struct place place, Dwarf_Frame *frame)
+{
+	Dwarf_Op *ops;
+	size_t count;
+	assert_int_equal(dwarf_frame_cfa(frame, &ops, &count), 0);
+	if (ops[0].atom == DW_OP_bregx) {
+		assert_int_equal(place.kind, PLACE_REGISTER);
+		assert_int_equal(place.reg, ops[0].number);
+		assert_int_equal(place.offset, ops[0].number2);
+	} else {
+		assert_int_equal(place.kind, PLACE_EXPRESSION);
+		assert_int_equal(table_expression(table, place).data[ops[count - 1].offset],
+				 ops[count - 1].atom);
+	}
+}
+
+/* libdw words every rule as an expression. It calls some registers undefined by default. */
+static void assert_same_place(const Table *table, struct place place, Dwarf_Frame *frame, int reg)
+{
+	Dwarf_Op room[3], *ops;
+	size_t count;
+	assert_int_equal(dwarf_frame_register(frame, reg, room, &ops, &count), 0);
+	if (count == 0) {
+		assert_true(place.kind == PLACE_UNCHANGED || place.kind == PLACE_UNDEFINED ||
+			    (!ops && place.kind == PLACE_REGISTER && place.reg == reg));
+	} else if (ops[0].atom == DW_OP_regx) {
+		assert_int_equal(place.kind, PLACE_REGISTER);
+		assert_int_equal(place.reg, ops[0].number);
+	} else if (ops == room) {
+		assert_int_equal(place.kind, ops[count - 1].atom == DW_OP_stack_value
+						     ? PLACE_CFA
+						     : PLACE_AT_CFA);
+		assert_int_equal(place.offset, count > 1 ? ops[1].number : 0);
+	} else {
+		assert_int_equal(place.kind, ops[count - 1].atom == DW_OP_stack_value
+						     ? PLACE_EXPRESSION
+						     : PLACE_AT_EXPRESSION);
+		assert_int_equal(table_expression(table, place).data[0], ops[1].atom);
+	}
+}
+
+/* Returns the end of libdw's row, which holds the address. */
+static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t bias,
+				Dwarf_Frame *frame)
+{
+	const struct architecture *architecture = architecture_native();
+	Dwarf_Addr end;
+	bool signal;
+	int return_register = dwarf_frame_info(frame, NULL, &end, &signal);
+	const struct rule *rule = table_find(table, address - bias);
+	assert_non_null(rule);
+	assert_ptr_equal(table_find(table, end - 1 - bias), rule);
+	assert_int_equal(rule->kind, signal ? RULE_SIGNAL : RULE_CALL);
+	assert_same_cfa(table, rule->cfa, frame);
+	assert_same_place(table, rule->saved[SAVED_RETURN], frame, return_register);
+	assert_same_place(table, rule->saved[SAVED_FP], frame, architecture->fp);
+	assert_same_place(table, rule->saved[SAVED_BASE], frame, architecture->base);
+	return end;
+}
+
+static size_t compare_segment(const Table *table, Dwarf_CFI *cfi, const ElfW(Phdr) * segment)
+{
+	size_t rows = 0;
+	for (uint64_t at = segment->p_vaddr; at < segment->p_vaddr + segment->p_filesz;) {
+		g_autofree Dwarf_Frame *frame = NULL;
+		if (dwarf_cfi_addrframe(cfi, at, &frame) != 0) {
+			at += 4;
+			continue;
+		}
+		at = assert_same_row(table, at, segment->p_vaddr - segment->p_offset, frame);
+		rows++;
+	}
+	return rows;
+}
+
+static int compare_library(struct dl_phdr_info *library, size_t size, void *rows)
+{
+	if (!g_regex_match_simple("/(libc\\.|libglib|ld-linux)", library->dlpi_name, 0, 0))
+		return 0;
+	g_auto(Fd) fd = open(library->dlpi_name, O_RDONLY | O_CLOEXEC);
+	g_autoptr(Table) table = table_read(fd, -1, architecture_native());
+	g_autoptr(Elf) elf = NULL;
+	assert_non_null(table);
+	assert_ok(elf_file_open(fd, &elf));
+	Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
+	for (int i = 0; i < library->dlpi_phnum; i++)
+		if (library->dlpi_phdr[i].p_type == PT_LOAD && library->dlpi_phdr[i].p_flags & PF_X)
+			*(size_t *)rows += compare_segment(table, cfi, &library->dlpi_phdr[i]);
+	dwarf_cfi_end(cfi);
+	return 0;
+}
+
+static void test_rows_are_those_of_libdw(void **state)
+{
+	size_t rows = 0;
+	if (!architecture_native())
+		skip();
+	dl_iterate_phdr(compare_library, &rows);
+	print_message("%zu rows\n", rows);
+	assert_true(rows > 20000);
+}
+
+/* Of one x86-64 function of 1 GiB, at offset 0. */
+static Table *table_of(struct span instructions)
+{
+	static const uint8_t initial[] = { DW_CFA_def_cfa, 7, 8, DW_CFA_offset + 16, 1 };
+	CfiSection section = { &architecture_x86_64 };
+	struct cie cie = { &section, .code_factor = 1, .data_factor = -8, .return_register = 16,
+			   .instructions = { initial, sizeof(initial) } };
+	TableBuilder *builder = table_builder_new();
+	cfi_add_rows(builder, &cie, &(struct fde){ 0, 1 << 30, instructions }, 0);
+	return table_builder_finish(builder);
+}
+
+static Table *table_of_repeats(const uint8_t *instructions, size_t size, size_t count)
+{
+	g_autoptr(GByteArray) all = g_byte_array_new();
+	for (size_t i = 0; i < count; i++)
+		put_bytes(all, instructions, size);
+	return table_of(span_of_array(all));
+}
+
+static void test_a_huge_register_number_costs_nothing(void **state)
+{
+	static const uint8_t code[] = { DW_CFA_offset_extended, 0xff, 0xff, 0xff, 0xff, 0x07, 2 };
+	g_autoptr(Table) table = table_of((struct span){ code, sizeof(code) });
+	assert_int_equal(table_find(table, 100)->saved[SAVED_RETURN].offset, -8);
+	assert_true(table->memory < 1000);
+}
+
+static void test_rows_end_where_too_many_states_are_remembered(void **state)
+{
+	static const uint8_t code[] = { DW_CFA_remember_state, DW_CFA_advance_loc + 1 };
+	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), 100000);
+	assert_non_null(table_find(table, 15));
+	assert_null(table_find(table, 16));
+}
+
+static void test_rows_past_the_limit_are_left_out(void **state)
+{
+	static const uint8_t code[] = { DW_CFA_def_cfa_offset, 16, DW_CFA_advance_loc + 1,
+					DW_CFA_def_cfa_offset, 24, DW_CFA_advance_loc + 1 };
+	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), TABLE_ROWS_MAX / 2 + 100);
+	assert_int_equal(table_find(table, 1000001)->cfa.offset, 24);
+	assert_null(table_find(table, TABLE_ROWS_MAX));
+	assert_true(table->memory < 27 << 20);
+}
+
+static void test_rules_past_the_limit_are_left_out(void **state)
+{
+	static const uint8_t code[] = { DW_CFA_def_cfa_expression, 2, DW_OP_breg7, 8,
+					DW_CFA_advance_loc + 1 };
+	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), 2 * (size_t)TABLE_RULES_MAX);
+	assert_int_equal(table_find(table, TABLE_RULES_MAX - 1)->cfa.kind, PLACE_EXPRESSION);
+	assert_null(table_find(table, TABLE_RULES_MAX));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_rows_are_those_of_libdw),
+		cmocka_unit_test(test_a_huge_register_number_costs_nothing),
+		cmocka_unit_test(test_rows_end_where_too_many_states_are_remembered),
+		cmocka_unit_test(test_rows_past_the_limit_are_left_out),
+		cmocka_unit_test(test_rules_past_the_limit_are_left_out),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
