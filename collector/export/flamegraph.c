@@ -16,6 +16,7 @@ enum {
 };
 #define CHARACTER_WIDTH 6.7 /* of an 11px monospace font */
 #define NARROWEST_BOX 0.1
+#define NARROWEST_OUTLINED 4 /* an outline parts neighbours of one colour */
 
 enum {
 	BOXES_MAX = 100000,
@@ -143,9 +144,10 @@ static void add_box(struct flame_graph *graph, const char *name, enum box_kind k
 	g_string_append_printf(
 		svg,
 		" (%" PRIu64 " samples, period %" PRIu64 ", %.2f%%)</title>"
-		"<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"#%06x\"/>",
+		"<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"#%06x\"%s/>",
 		total.samples, total.period, 100 * width / (WIDTH - 2 * MARGIN), x, y, width,
-		ROW_HEIGHT - 1, colour_of(name, kind));
+		ROW_HEIGHT, colour_of(name, kind),
+		width >= NARROWEST_OUTLINED ? " stroke=\"#fff\"" : "");
 	if (length >= 3) {
 		g_string_append_printf(svg, "<text x=\"%.2f\" y=\"%u\">", x + TEXT_INDENT,
 				       y + BASELINE);

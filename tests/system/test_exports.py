@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.crafted import NOBODY, Event, Recording, build_id, symbol_file
-from harness.viewers import Pprof
+from harness.viewers import FirefoxProfiler, Pprof, go
 
 SVG = "{http://www.w3.org/2000/svg}"
 BASE, KERNEL_BASE, AT = 0x400000, 0xffffffff81000000, 1_800_000_000
@@ -196,6 +196,14 @@ def test_pprof_has_units_labels_time_and_loss(fleet, tmp_path):
     assert "'comm'" in collector.get("export/pprof", status=400, by="com").error
 
 
+def test_pprof_fetches_a_url_and_filters_by_label(fleet, tmp_path):
+    collector, truth = fleet
+    text = go("tool", "pprof", "-top", "-sample_index=samples", "-tagfocus", "host=web-1",
+              f"{collector.url}/api/v1/export/pprof?by=host,comm", PPROF_TMPDIR=tmp_path)
+    assert {name: int(flat) for flat, name in re.findall(r"^ *(\d+) .*%  (.*)$", text, re.M)} == (
+        Counter(s.stack[-1] for s in truth if (s.host, s.event) == ("web-1", "cpu-clock")))
+
+
 def test_the_flame_graph_is_only_a_picture(fleet):
     answer = fleet[0].get("export/flamegraph.svg")
     elements = list(ElementTree.fromstring(answer.body).iter())
@@ -204,7 +212,7 @@ def test_the_flame_graph_is_only_a_picture(fleet):
     assert {element.tag for element in elements} == {
         SVG + tag for tag in ("svg", "g", "title", "rect", "text")}
     assert {name for element in elements for name in element.attrib} == {
-        "x", "y", "width", "height", "fill", "viewBox", "font-family", "font-size"}
+        "x", "y", "width", "height", "fill", "stroke", "viewBox", "font-family", "font-size"}
     assert any("60 lost events" in (element.text or "") for element in elements)
 
 
@@ -217,6 +225,26 @@ def test_firefox_has_a_track_for_each_thread(fleet):
     assert [(thread["tid"], *rest) for thread, *rest in firefox_samples(profile)] == [
         (f"{s.tid}@{s.host}", s.stack, s.ns, s.period)
         for s in sorted(truth, key=lambda s: (s.host, s.tid, s.ns)) if s.event == "cycles"]
+
+
+@pytest.mark.parametrize("event, weight", [("cpu-clock", lambda s: 1),
+                                           ("offcpu-time", lambda s: s.period / 1e6)])
+def test_the_firefox_profiler_reads_it(fleet, tmp_path_factory, event, weight):
+    collector, truth = fleet
+    directory = tmp_path_factory.mktemp("firefox")  # short, for a socket's path
+    profiler = FirefoxProfiler(directory)
+    with profiler.holding(collector.download(directory / "p", "export/firefox.json", event=event)):
+        threads = {t["tid"]: t for t in profiler.ask("thread", "list")["threads"]}
+        worker = threads["11@web-2"]
+        functions = profiler.ask("thread", "functions", "--thread", worker["threadHandle"])
+    assert len(threads) == 6 and len({t["processIndex"] for t in threads.values()}) == 4
+    assert (worker["name"], worker["processName"]) == ("<i>worker@web-2", "server@web-2")
+
+    truth = [s for s in truth if (s.host, s.tid, s.event) == ("web-2", 11, event)]
+    assert {f["name"]: (f["selfSamples"], f["totalSamples"]) for f in functions["functions"]} == {
+        name: pytest.approx((sum(weight(s) for s in truth if s.stack[-1] == name),
+                             sum(weight(s) for s in truth if name in s.stack)))
+        for name in [*FUNCTIONS, "schedule"]}
 
 
 def test_odd_names_and_deep_stacks_break_no_format(lab, collector, tmp_path):

@@ -1,19 +1,22 @@
 """The stock readers of the exports: Go's pprof, and the Firefox Profiler's command line."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .machine import require_conda
-from .processes import TIMEOUT
+from .processes import TIMEOUT, wait_until
 
 # The last version that comes with pprof built.
 GO_PACKAGE = "go-nocgo=1.24"
+NODE_PACKAGE = "nodejs=24"
+PROFILER_PACKAGE = "@firefox-devtools/profiler-cli@0.10.0"
 
 
 def run(*argv: object, env: Mapping[str, object] | None = None, cwd: Path | None = None) -> str:
@@ -77,12 +80,29 @@ class Pprof:
 class FirefoxProfiler:
     """The profiler's own code, as a daemon that holds one profile."""
 
-    def __init__(self, program: Path, directory: Path) -> None:
-        self.program = program
-        self.env = {"PROFILER_CLI_SESSION_DIR": directory, "HOME": directory}
+    def __init__(self, directory: Path) -> None:
+        prefix = require_conda(NODE_PACKAGE)
+        self.env = {"PATH": f"{prefix}/bin:{os.environ['PATH']}",
+                    "PROFILER_CLI_SESSION_DIR": str(directory)}
+        home = prefix / PROFILER_PACKAGE.split("/")[1]
+        self.program = home / "node_modules/.bin/profiler-cli"
+        if not self.program.exists():
+            run(prefix / "bin/npm", "install", "--ignore-scripts", "--no-audit", "--prefix", home,
+                PROFILER_PACKAGE, env=self.env)
 
-    def run(self, *args: object) -> str:
-        return run("node", self.program, *args, env=self.env)
+    def succeeds(self, *args: str | Path) -> bool:
+        return subprocess.run([self.program, *args], env={**os.environ, **self.env},
+                              timeout=TIMEOUT).returncode == 0
 
     def ask(self, *args: object) -> Any:
-        return json.loads(self.run(*args, "--json"))
+        return json.loads(run(self.program, *args, "--json", env=self.env))
+
+    @contextlib.contextmanager
+    def holding(self, file: Path) -> Iterator[None]:
+        try:
+            # load waits only half a second for its daemon.
+            if not self.succeeds("load", file):
+                wait_until(lambda: self.succeeds("thread", "list"), "the profile to load")
+            yield
+        finally:
+            self.succeeds("stop", "--all")
