@@ -25,23 +25,19 @@ struct backup {
 	bool complete;
 };
 
-static struct error *add_name(void *names, const struct sql_value *row)
-{
-	g_ptr_array_add(names, g_strdup(row[0].text));
-	return NULL;
-}
-
-/* The shortest-lived come first. */
+/* The shortest-lived come first. The copy has its objects beside it, wherever the source's are. */
 static struct error *list_objects(const char *snapshot_path, GPtrArray *names)
 {
 	g_autoptr(Catalog) snapshot = NULL;
 	TRY(catalog_open_sqlite(snapshot_path, &snapshot));
 	g_autoptr(Transaction) transaction = NULL;
-	TRY(transaction_begin(snapshot, TRANSACTION_READ, &transaction));
+	TRY(transaction_begin(snapshot, TRANSACTION_WRITE, &transaction));
+	TRY(transaction_run(transaction, "DELETE FROM pairing", SQL_NO_ARGS, NULL, NULL));
 	TRY(transaction_run(transaction, "SELECT name FROM objects ORDER BY level", SQL_NO_ARGS,
-			    add_name, names));
-	return transaction_run(transaction, "SELECT object FROM symbol_files", SQL_NO_ARGS,
-			       add_name, names);
+			    sql_take_text, names));
+	TRY(transaction_run(transaction, "SELECT object FROM symbol_files", SQL_NO_ARGS,
+			    sql_take_text, names));
+	return transaction_commit(transaction);
 }
 
 struct held_object {
@@ -118,7 +114,7 @@ struct error *collector_backup(const CollectorSettings *settings)
 {
 	const char *path = settings->backup_path;
 	g_autoptr(DataDirectory) source = NULL;
-	TRY(data_directory_open(settings->data, DATA_SHARED, &settings->s3, &source));
+	TRY(data_directory_open(settings->data, DATA_SHARED, &settings->remote, &source));
 	g_autoptr(Objects) target = NULL;
 	TRY(data_directory_begin_copy(path, &target));
 
@@ -126,9 +122,10 @@ struct error *collector_backup(const CollectorSettings *settings)
 	g_autofree char *snapshot_path = g_strconcat(catalog_path, TEMPORARY_SUFFIX, NULL);
 	g_autoptr(GHashTable) done = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) vanished = g_hash_table_new_similar(done);
-	uint64_t descriptors = descriptor_limit_raise();
+	/* An open object of S3 takes room on the local disk. */
+	uint64_t open_max = settings->remote.s3.url ? 1 : descriptor_limit_raise() / 2;
 	struct backup backup = {
-		source, target, snapshot_path, (unsigned)(descriptors / 2), done, vanished,
+		source, target, snapshot_path, (unsigned)open_max, done, vanished
 	};
 	TRY(copy_until_complete(&backup));
 

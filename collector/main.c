@@ -10,6 +10,8 @@ static struct error *run(int argc, char **argv)
 		return collector_serve(settings);
 	case COMMAND_VERIFY:
 		return collector_verify(settings);
+	case COMMAND_MIGRATE:
+		return collector_migrate(settings);
 	case COMMAND_BACKUP:
 		return collector_backup(settings);
 	case COMMAND_HELP:

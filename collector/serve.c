@@ -18,6 +18,7 @@ static struct error *service_start(struct service *service, const CollectorSetti
 	uint64_t symbol_memory = settings->memory / SYMBOLS_SHARE_OF_MEMORY;
 	const struct store_options store = {
 		.directory = settings->data,
+		.apart = remote_is_used(&settings->remote),
 		.retain_ns = settings->retain_ns,
 		.max_disk = settings->max_disk,
 		.memory = settings->memory - symbol_memory,
@@ -89,7 +90,7 @@ struct error *collector_serve(const CollectorSettings *settings)
 {
 	sigset_t signals = block_signals();
 	g_autoptr(DataDirectory) data = NULL;
-	TRY(data_directory_open(settings->data, DATA_CREATE, &settings->s3, &data));
+	TRY(data_directory_open(settings->data, DATA_CREATE, &settings->remote, &data));
 
 	struct service service = { .catalog = data->catalog, .objects = data->objects };
 	HttpServer *server = NULL;
@@ -100,6 +101,8 @@ struct error *collector_serve(const CollectorSettings *settings)
 		err = server_start(server, &service);
 	if (!err)
 		run_until_stopped(server, settings, &signals);
+	if (service.store)
+		store_stop(service.store);
 	server_free(server);
 	service_stop(&service);
 	return err;

@@ -23,6 +23,7 @@ enum option_id {
 	OPTION_RETAIN,
 	OPTION_MAX_DISK,
 	OPTION_MEMORY,
+	OPTION_CATALOG,
 	OPTION_OBJECTS,
 	OPTION_CACHE_SIZE,
 	OPTION_S3_CREDENTIALS,
@@ -40,6 +41,7 @@ enum option_id {
 	OPTION_CONFIG,
 	OPTION_VERIFY,
 	OPTION_BACKUP,
+	OPTION_MIGRATE,
 	OPTION_HELP,
 	OPTION_VERSION,
 };
@@ -51,6 +53,7 @@ static const struct option_spec options[] = {
 	{ "retain", NULL, "DURATION", "remove samples this long after they arrive (30d)", OPTION_RETAIN },
 	{ "max-disk", NULL, "SIZE", "remove the oldest samples to keep DIR under this", OPTION_MAX_DISK },
 	{ "memory", NULL, "SIZE", "for queries, compaction and symbols together (384M)", OPTION_MEMORY },
+	{ "catalog", NULL, "postgresql://...", "keep the catalog in PostgreSQL, which many collectors can share", OPTION_CATALOG },
 	{ "objects", NULL, "s3://BUCKET/PREFIX", "keep samples and symbols in S3; see the AWS_* variables", OPTION_OBJECTS },
 	{ "cache-size", NULL, "SIZE", "for copies of S3 objects in DIR/cache (4G)", OPTION_CACHE_SIZE },
 	{ "s3-credentials", NULL, "FILE", "take the keys from this AWS credentials file", OPTION_S3_CREDENTIALS },
@@ -67,6 +70,7 @@ static const struct option_spec options[] = {
 	{ "config", NULL, "FILE", "read the settings above from an INI file; flags win", OPTION_CONFIG },
 	{ "verify", NULL, NULL, "check every checksum in DIR, and exit", OPTION_VERIFY },
 	{ "backup", NULL, "NEW_DIR", "copy DIR, which may be in use, and exit", OPTION_BACKUP },
+	{ "migrate", NULL, NULL, "copy DIR to an empty --catalog and --objects, and exit", OPTION_MIGRATE },
 	{ "help", "h", NULL, "print this, and exit", OPTION_HELP },
 	{ "version", "V", NULL, "print the version, and exit", OPTION_VERSION },
 	{ 0 },
@@ -90,6 +94,16 @@ static struct error *set_path(char **field, const char *value)
 	g_free(*field);
 	*field = g_strdup(value);
 	return NULL;
+}
+
+static struct error *set_catalog(char **field, const char *value)
+{
+	g_free(*field);
+	*field = g_strstrip(g_strdup(value));
+	/* A scheme may be in any case, though libpq does not take it so. */
+	for (char *letter = *field; g_ascii_isalpha(*letter); letter++)
+		*letter = g_ascii_tolower(*letter);
+	return catalog_check_url(*field);
 }
 
 static struct error *set_size(uint64_t *field, const char *value, uint64_t min)
@@ -147,9 +161,10 @@ static struct error *add_urls(GStrv *field, const char *list)
 
 static struct error *choose(CollectorSettings *settings, enum command command)
 {
-	if (MIN(settings->command, command) == COMMAND_VERIFY &&
-	    MAX(settings->command, command) == COMMAND_BACKUP)
-		return error_new(ERROR_USAGE, "give one of --verify and --backup at a time");
+	if (settings->command != COMMAND_SERVE && settings->command != command &&
+	    MAX(settings->command, command) < COMMAND_HELP)
+		return error_new(ERROR_USAGE,
+				 "give one of --verify, --backup and --migrate at a time");
 	settings->command = MAX(settings->command, command);
 	return NULL;
 }
@@ -169,16 +184,18 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return set_size(&settings->max_disk, value, DISK_MIN);
 	case OPTION_MEMORY:
 		return set_size(&settings->memory, value, MEMORY_MIN);
+	case OPTION_CATALOG:
+		return set_catalog(&settings->remote.catalog_url, value);
 	case OPTION_OBJECTS:
-		return set_path(&settings->s3.url, value);
+		return set_path(&settings->remote.s3.url, value);
 	case OPTION_CACHE_SIZE:
-		return parse_size(value, &settings->s3.cache_size);
+		return parse_size(value, &settings->remote.s3.cache_size);
 	case OPTION_S3_CREDENTIALS:
-		return set_path(&settings->s3.credentials_path, value);
+		return set_path(&settings->remote.s3.credentials_path, value);
 	case OPTION_S3_ADDRESSING:
-		return s3_addressing_parse(value, &settings->s3.addressing);
+		return s3_addressing_parse(value, &settings->remote.s3.addressing);
 	case OPTION_S3_TIMEOUT:
-		return set_seconds(&settings->s3.timeout_ns, value, TIMEOUT_MAX_SECONDS);
+		return set_seconds(&settings->remote.s3.timeout_ns, value, TIMEOUT_MAX_SECONDS);
 	case OPTION_TOKENS:
 		return set_path(&settings->tokens_path, value);
 	case OPTION_NO_AUTH:
@@ -202,6 +219,8 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 	case OPTION_BACKUP:
 		TRY(set_path(&settings->backup_path, value));
 		return choose(settings, COMMAND_BACKUP);
+	case OPTION_MIGRATE:
+		return choose(settings, COMMAND_MIGRATE);
 	case OPTION_HELP:
 		return choose(settings, COMMAND_HELP);
 	case OPTION_VERSION:
@@ -228,6 +247,9 @@ static struct error *apply_flags(CollectorSettings *settings, int argc, char **a
 	g_autoptr(GPtrArray) operands = g_ptr_array_new();
 	char **rest = NULL;
 	TRY(options_parse(options, argc, argv, true, apply_option, settings, operands, &rest));
+	/* A URL may hold a password. */
+	if (rest && rest[0] && strchr(rest[0], '@'))
+		return error_new(ERROR_USAGE, "a URL needs a flag before it; see --help");
 	if (rest && rest[0])
 		return error_new(ERROR_USAGE, "unexpected argument '%s'; see --help", rest[0]);
 	return NULL;
@@ -237,6 +259,9 @@ static struct error *check_together(const CollectorSettings *settings)
 {
 	if (!settings->data)
 		return error_new(ERROR_USAGE, "--data DIR is needed; see --help");
+	if (settings->command == COMMAND_MIGRATE &&
+	    !(settings->remote.catalog_url && settings->remote.s3.url))
+		return error_new(ERROR_USAGE, "--migrate needs both --catalog and --objects");
 	if (settings->command != COMMAND_SERVE)
 		return NULL;
 	if (!settings->certificate_path != !settings->key_path)
@@ -260,7 +285,7 @@ struct error *collector_settings_read(int argc, char **argv, CollectorSettings *
 		.retain_ns =
 			DEFAULT_RETAIN_DAYS * (G_TIME_SPAN_DAY / G_USEC_PER_SEC) * NS_PER_SECOND,
 		.memory = DEFAULT_MEMORY,
-		.s3.cache_size = DEFAULT_CACHE_SIZE,
+		.remote.s3.cache_size = DEFAULT_CACHE_SIZE,
 		.max_connections = DEFAULT_CONNECTIONS,
 		.client_timeout_ns = DEFAULT_CLIENT_TIMEOUT_SECONDS * NS_PER_SECOND,
 	};
@@ -284,8 +309,9 @@ void collector_settings_free(CollectorSettings *settings)
 	g_free(settings->config_path);
 	g_free(settings->data);
 	g_free(settings->backup_path);
-	g_free(settings->s3.url);
-	g_free(settings->s3.credentials_path);
+	g_free(settings->remote.catalog_url);
+	g_free(settings->remote.s3.url);
+	g_free(settings->remote.s3.credentials_path);
 	g_free(settings->tokens_path);
 	g_strfreev(settings->allowed_hosts);
 	g_strfreev(settings->debuginfod_urls);

@@ -5,12 +5,13 @@
 #include <stdio.h>
 
 #include "collector/http/listener.h"
-#include "collector/store/s3/objects_s3.h"
+#include "collector/store/data_directory.h"
 
 enum command {
 	COMMAND_SERVE,
 	COMMAND_VERIFY,
 	COMMAND_BACKUP,
+	COMMAND_MIGRATE,
 	COMMAND_HELP,
 	COMMAND_VERSION,
 };
@@ -25,7 +26,7 @@ typedef struct collector_settings {
 	int64_t retain_ns;
 	uint64_t max_disk; /* 0 for no limit */
 	uint64_t memory;
-	struct s3_options s3;
+	struct remote_options remote;
 
 	char *tokens_path;
 	bool no_auth;

@@ -6,7 +6,7 @@
 struct error *collector_verify(const CollectorSettings *settings)
 {
 	g_autoptr(DataDirectory) data = NULL;
-	TRY(data_directory_open(settings->data, DATA_EXCLUSIVE, &settings->s3, &data));
+	TRY(data_directory_open(settings->data, DATA_EXCLUSIVE, &settings->remote, &data));
 	TRY(catalog_verify(data->catalog));
 	/* The second check runs whatever the first finds, so that all damage is listed. */
 	g_autoptr(Error) samples = store_verify(data->catalog, data->objects);

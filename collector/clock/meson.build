@@ -1,1 +1,1 @@
-collector_sources += files('clock.c', 'estimate.c', 'neighbours.c', 'placement.c')
+collector_sources += files('clock.c', 'estimate.c', 'neighbours.c', 'placement.c', 'placing.c')

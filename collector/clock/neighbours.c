@@ -7,22 +7,22 @@ static struct error *read_edge(void *context, const struct sql_value *row)
 	return NULL;
 }
 
-struct error *neighbours_find(Transaction *transaction, int64_t stream, int64_t sequence,
-			      struct neighbours *neighbours)
+struct error *neighbours_ask(Transaction *transaction, int64_t stream, int64_t sequence,
+			     struct neighbours *neighbours)
 {
 	*neighbours = (struct neighbours){ 0 };
-	TRY(transaction_run(transaction,
-			    "SELECT first_sequence, last_sequence, end_perf_ns, end_ns"
-			    " FROM placed_stretches WHERE stream = $1 AND first_sequence <= $2"
-			    " ORDER BY first_sequence DESC LIMIT 1",
-			    SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), read_edge,
-			    &neighbours->before));
-	return transaction_run(transaction,
-			       "SELECT first_sequence, last_sequence, start_perf_ns, start_ns"
-			       " FROM placed_stretches WHERE stream = $1 AND first_sequence > $2"
-			       " ORDER BY first_sequence LIMIT 1",
-			       SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), read_edge,
-			       &neighbours->after);
+	TRY(transaction_queue(transaction,
+			      "SELECT first_sequence, last_sequence, end_perf_ns, end_ns"
+			      " FROM placed_stretches WHERE stream = $1 AND first_sequence <= $2"
+			      " ORDER BY first_sequence DESC LIMIT 1",
+			      SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), read_edge,
+			      &neighbours->before));
+	return transaction_queue(transaction,
+				 "SELECT first_sequence, last_sequence, start_perf_ns, start_ns"
+				 " FROM placed_stretches WHERE stream = $1 AND first_sequence > $2"
+				 " ORDER BY first_sequence LIMIT 1",
+				 SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), read_edge,
+				 &neighbours->after);
 }
 
 static uint64_t overlap(uint64_t earlier_end, uint64_t later_start)

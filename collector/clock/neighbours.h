@@ -17,8 +17,9 @@ struct neighbours {
 	struct edge before, after;
 };
 
-struct error *neighbours_find(Transaction *transaction, int64_t stream, int64_t sequence,
-			      struct neighbours *neighbours);
+/* They are known after transaction_wait(). */
+struct error *neighbours_ask(Transaction *transaction, int64_t stream, int64_t sequence,
+			     struct neighbours *neighbours);
 
 /*
  * What they leave to the chunk. Stragglers make chunks overlap on the perf clock, and by that much

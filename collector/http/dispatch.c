@@ -1,8 +1,8 @@
 /* The way of a request: headers, body, a worker, and back to the network thread. */
+#include "collector/clock/clock.h"
 #include "collector/http/request_state.h"
 #include "collector/http/response.h"
 #include "collector/http/server_state.h"
-#include "collector/store/catalog.h"
 
 enum {
 	WAITING_QUERIES_MAX = 256,
@@ -79,7 +79,7 @@ static enum MHD_Result take_headers(HttpServer *server, Request *request)
 	client->socket.owes_request = true;
 	request->pause_ns = (now_us - client->quiet_since_us) * 1000;
 	request->server = server;
-	request->received_ns = catalog_now(server->service->catalog, NULL);
+	request->received_ns = clock_latest_now(server->service->catalog);
 	admit(server, request);
 
 	/* A reply at this point closes the connection, which pays only if it saves a body. */

@@ -1,7 +1,7 @@
 #include "collector/ingest/batch.h"
 
 #include "collector/ingest/entry.h"
-#include "collector/store/objects.h"
+#include "collector/store/inventory.h"
 #include "collector/store/store.h"
 #include "shared/chunk/frames.h"
 #include "shared/log.h"
@@ -47,16 +47,18 @@ static struct error *write_pack(struct service *service, GPtrArray *arrivals, st
 static struct error *enter_all(Transaction *transaction, GPtrArray *arrivals, struct pack *pack,
 			       int64_t now_ns)
 {
-	if (pack->name)
+	if (pack->name) {
+		TRY(inventory_admit(transaction, pack->name));
 		TRY(transaction_get(
 			transaction,
 			"INSERT INTO objects (name, level, size, samples, first_arrival,"
 			" last_arrival) VALUES ($1, 0, $2, 0, $3, $3) RETURNING id",
 			SQL_ARGS(SQL_TEXT(pack->name), SQL_INT(pack->size), SQL_INT(now_ns)),
 			&pack->id));
+	}
+	TRY(entries_add(transaction, arrivals, pack->id, now_ns));
 	for (unsigned i = 0; i < arrivals->len; i++) {
 		struct arrival *arrival = arrivals->pdata[i];
-		TRY(entry_add(transaction, arrival, pack->id, now_ns));
 		if (arrival_is_new(arrival) && !arrival->envelope->dropped) {
 			pack->chunks++;
 			pack->samples += arrival_samples(arrival);
@@ -74,8 +76,9 @@ static struct error *commit(Catalog *catalog, GPtrArray *arrivals, struct pack *
 			    bool *maybe_referenced)
 {
 	g_autoptr(Transaction) transaction = NULL;
-	TRY(transaction_begin(catalog, TRANSACTION_WRITE, &transaction));
+	TRY(transaction_begin(catalog, TRANSACTION_WRITE_ROWS, &transaction));
 	TRY(enter_all(transaction, arrivals, pack, catalog_now(catalog, NULL)));
+	TRY(transaction_wait(transaction));
 	struct error *err = transaction_commit(transaction);
 	/* A commit whose sync failed may still be found after a crash; one that did not fit, not.
 	 */

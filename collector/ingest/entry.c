@@ -1,5 +1,6 @@
 #include "collector/ingest/entry.h"
 
+#include "collector/clock/placing.h"
 #include "collector/ingest/standing.h"
 
 /* Whatever counts a chunk claims, no sum overflows in the catalog. */
@@ -7,11 +8,20 @@
 
 struct entry {
 	Transaction *transaction;
-	const struct arrival *arrival;
+	struct arrival *arrival;
+	int64_t pack, now_ns;
+	int64_t host;
 	struct standing standing;
-	int64_t now_ns;
+	Placing *placing;
 	struct time_map map;
 };
+
+static void entry_free(void *data)
+{
+	struct entry *entry = data;
+	placing_free(entry->placing);
+	g_free(entry);
+}
 
 static struct error *change(const struct entry *entry, const char *sql,
 			    struct sql_arguments arguments)
@@ -22,22 +32,17 @@ static struct error *change(const struct entry *entry, const char *sql,
 static struct error *add_stream(struct entry *entry)
 {
 	const struct envelope *envelope = entry->arrival->envelope;
-	TRY(transaction_get(entry->transaction,
-			    "INSERT INTO hosts (name, last_seen) VALUES ($1, $2)"
-			    " ON CONFLICT (name) DO UPDATE SET last_seen = $2 RETURNING id",
-			    SQL_ARGS(SQL_TEXT(envelope->host), SQL_INT(entry->now_ns)),
-			    &entry->standing.host));
-	return transaction_get(
+	return transaction_queue(
 		entry->transaction,
 		"INSERT INTO streams (name, host, labels, events, boot_id, origin_perf_ns,"
 		" origin_wall_ns, cut_bytes, cut_ns, chunks, dropped_chunks, highest_sequence,"
 		" last_arrival) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0) RETURNING id",
-		SQL_ARGS(SQL_TEXT(envelope->stream_id), SQL_INT(entry->standing.host),
+		SQL_ARGS(SQL_TEXT(envelope->stream_id), SQL_INT(entry->host),
 			 SQL_TEXT(entry->arrival->labels), SQL_TEXT(entry->arrival->events),
 			 SQL_TEXT(envelope->boot_id), SQL_INT(envelope->origin.perf_ns),
 			 SQL_INT(envelope->origin.wall_ns), SQL_INT(envelope->cut_bytes),
 			 SQL_INT(envelope->cut_ns)),
-		&entry->standing.stream);
+		sql_take_integer, &entry->standing.stream);
 }
 
 static struct error *add_tombstone(const struct entry *entry)
@@ -51,7 +56,7 @@ static struct error *add_tombstone(const struct entry *entry)
 			       SQL_INT(entry->now_ns), SQL_TEXT(entry->arrival->counts)));
 }
 
-static struct error *add_run(const struct entry *entry, int64_t pack)
+static struct error *add_run(const struct entry *entry)
 {
 	const struct arrival *arrival = entry->arrival;
 	struct sql_value stream = SQL_INT(entry->standing.stream);
@@ -65,7 +70,7 @@ static struct error *add_run(const struct entry *entry, int64_t pack)
 		entry,
 		"INSERT INTO runs (stream, first_sequence, last_sequence, object, position, size,"
 		" start_ns, end_ns, digests) VALUES ($1, $2, $2, $3, $4, $5, $6, $7, $8)",
-		SQL_ARGS(stream, sequence, SQL_INT(pack), SQL_INT(arrival->position),
+		SQL_ARGS(stream, sequence, SQL_INT(entry->pack), SQL_INT(arrival->position),
 			 SQL_INT(arrival->file.size), SQL_INT(entry->map.fleet_start),
 			 SQL_INT(entry->map.fleet_end), SQL_BLOB(digest)));
 }
@@ -137,7 +142,7 @@ static struct error *count_for_host(const struct entry *entry)
 		" lost_events = (lost_events + $4) & $8, lost_samples = (lost_samples + $5) & $8,"
 		" dropped_samples = (dropped_samples + $6) & $8,"
 		" recovered_samples = (recovered_samples + $7) & $8 WHERE id = $1",
-		SQL_ARGS(SQL_INT(entry->standing.host), SQL_INT(entry->now_ns),
+		SQL_ARGS(SQL_INT(entry->host), SQL_INT(entry->now_ns),
 			 SQL_INT(envelope->dropped ? 0 : samples),
 			 SQL_INT(sum.lost_events & COUNTER_MASK),
 			 SQL_INT(sum.lost_samples & COUNTER_MASK),
@@ -148,7 +153,6 @@ static struct error *count_for_host(const struct entry *entry)
 /* After an outage the newest chunk comes first, and older figures must not replace its own. */
 static struct error *update_host(const struct entry *entry)
 {
-	struct sql_value host = SQL_INT(entry->standing.host);
 	TRY(count_for_host(entry));
 	if (!entry->arrival->envelope->status)
 		return NULL;
@@ -156,23 +160,99 @@ static struct error *update_host(const struct entry *entry)
 	return change(
 		entry,
 		"UPDATE hosts SET status = $2, status_ns = $3 WHERE id = $1 AND status_ns <= $3",
-		SQL_ARGS(host, SQL_TEXT(status), SQL_INT(recorded_ns(entry))));
+		SQL_ARGS(SQL_INT(entry->host), SQL_TEXT(status), SQL_INT(recorded_ns(entry))));
 }
 
-struct error *entry_add(Transaction *transaction, struct arrival *arrival, int64_t pack,
-			int64_t now_ns)
+/* The host's row is this transaction's from now on, and with it all rows of the host's streams. */
+static struct error *lock_host(struct entry *entry)
 {
-	struct entry entry = { .transaction = transaction, .arrival = arrival, .now_ns = now_ns };
-	TRY(standing_read(transaction, arrival, &entry.standing));
-	if (!arrival_is_new(arrival))
+	return transaction_queue(
+		entry->transaction,
+		"INSERT INTO hosts (name, last_seen) VALUES ($1, $2)"
+		" ON CONFLICT (name) DO UPDATE SET last_seen = $2 RETURNING id",
+		SQL_ARGS(SQL_TEXT(entry->arrival->envelope->host), SQL_INT(entry->now_ns)),
+		sql_take_integer, &entry->host);
+}
+
+static struct error *ask_standing(struct entry *entry)
+{
+	return standing_ask(entry->transaction, entry->arrival, &entry->standing);
+}
+
+/* A new stream has no id yet, and no chunks to look for either. */
+static struct error *ask_place(struct entry *entry)
+{
+	TRY(standing_settle(entry->transaction, &entry->standing));
+	if (!arrival_is_new(entry->arrival))
 		return NULL;
-	if (!entry.standing.stream)
-		TRY(add_stream(&entry));
-	TRY(clock_record(transaction, entry.standing.host, arrival->clock));
-	TRY(clock_place(transaction, entry.standing.host, entry.standing.stream, arrival->envelope,
-			&entry.map));
-	TRY(arrival->envelope->dropped ? add_tombstone(&entry) : add_run(&entry, pack));
-	TRY(update_gaps(&entry));
-	TRY(update_stream(&entry));
-	return update_host(&entry);
+	entry->placing = placing_new(entry->host, entry->arrival->envelope, entry->arrival->clock);
+	TRY(placing_ask(entry->placing, entry->transaction, entry->standing.stream));
+	return entry->standing.stream ? NULL : add_stream(entry);
+}
+
+static struct error *write_rows(struct entry *entry)
+{
+	if (!arrival_is_new(entry->arrival))
+		return NULL;
+	TRY(placing_settle(entry->placing, entry->transaction, entry->standing.stream,
+			   &entry->map));
+	TRY(entry->arrival->envelope->dropped ? add_tombstone(entry) : add_run(entry));
+	TRY(update_gaps(entry));
+	TRY(update_stream(entry));
+	return update_host(entry);
+}
+
+static struct error *step_all(GPtrArray *entries, struct error *(*step)(struct entry *entry))
+{
+	for (unsigned i = 0; i < entries->len; i++)
+		TRY(step(entries->pdata[i]));
+	return NULL;
+}
+
+/* Takes from waiting the entries that share no row with an earlier one. */
+static GPtrArray *take_wave(GPtrArray *waiting)
+{
+	g_autoptr(GHashTable) hosts = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) streams = g_hash_table_new(g_str_hash, g_str_equal);
+	GPtrArray *wave = g_ptr_array_new_with_free_func(entry_free);
+	for (unsigned i = 0; i < waiting->len;) {
+		const struct envelope *envelope =
+			((struct entry *)waiting->pdata[i])->arrival->envelope;
+		bool first_of_host = g_hash_table_add(hosts, (char *)envelope->host);
+		if (g_hash_table_add(streams, (char *)envelope->stream_id) && first_of_host)
+			g_ptr_array_add(wave, g_ptr_array_steal_index(waiting, i));
+		else
+			i++;
+	}
+	return wave;
+}
+
+static int compare_hosts(const void *first, const void *second)
+{
+	const struct entry *a = *(struct entry *const *)first;
+	const struct entry *b = *(struct entry *const *)second;
+	return strcmp(a->arrival->envelope->host, b->arrival->envelope->host);
+}
+
+/* A wave costs two round trips to the catalog, however many chunks it has. */
+struct error *entries_add(Transaction *transaction, GPtrArray *arrivals, int64_t pack,
+			  int64_t now_ns)
+{
+	g_autoptr(GPtrArray) waiting = g_ptr_array_new_with_free_func(entry_free);
+	for (unsigned i = 0; i < arrivals->len; i++) {
+		struct entry entry = { transaction, arrivals->pdata[i], pack, now_ns };
+		g_ptr_array_add(waiting, g_memdup2(&entry, sizeof(entry)));
+	}
+	/* All collectors lock hosts in this order, so none waits for another that waits for it. */
+	g_ptr_array_sort(waiting, compare_hosts);
+	TRY(step_all(waiting, lock_host));
+	while (waiting->len) {
+		g_autoptr(GPtrArray) wave = take_wave(waiting);
+		TRY(step_all(wave, ask_standing));
+		TRY(transaction_wait(transaction));
+		TRY(step_all(wave, ask_place));
+		TRY(transaction_wait(transaction));
+		TRY(step_all(wave, write_rows));
+	}
+	return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "collector/ingest/batch.h"
 #include "collector/ingest/standing.h"
+#include "collector/store/store.h"
 #include "shared/units.h"
 
 enum {
@@ -13,6 +14,8 @@ enum {
 	 * waiting behind the acknowledgement, and is not held up.
 	 */
 	BATCH_INTERVAL_US = 50000,
+	/* An object store charges for each pack, and a query of recent samples fetches each. */
+	REMOTE_BATCH_INTERVAL_US = 200000,
 	UNHURRIED_PAUSE_NS = 500 * NS_PER_MS,
 };
 
@@ -22,7 +25,7 @@ struct ingest {
 	GMutex lock;
 	GCond changed;
 	GQueue waiting; /* struct arrival */
-	int64_t next_batch_us;
+	int64_t interval_us, next_batch_us;
 	bool hurried, stopping;
 };
 
@@ -43,7 +46,7 @@ static GPtrArray *take_batch(Ingest *ingest)
 		g_ptr_array_add(batch, arrival);
 	}
 	ingest->hurried = ingest->waiting.length > 0;
-	ingest->next_batch_us = g_get_monotonic_time() + BATCH_INTERVAL_US;
+	ingest->next_batch_us = g_get_monotonic_time() + ingest->interval_us;
 	g_mutex_unlock(&ingest->lock);
 	return batch;
 }
@@ -76,6 +79,8 @@ Ingest *ingest_new(struct service *service)
 {
 	Ingest *ingest = g_new0(Ingest, 1);
 	ingest->service = service;
+	ingest->interval_us =
+		store_is_apart(service->store) ? REMOTE_BATCH_INTERVAL_US : BATCH_INTERVAL_US;
 	g_mutex_init(&ingest->lock);
 	g_cond_init(&ingest->changed);
 	ingest->writer = g_thread_new("ingest", write_batches, ingest);

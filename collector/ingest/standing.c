@@ -3,12 +3,11 @@
 #include <inttypes.h>
 
 static const char stream_sql[] =
-	"SELECT h.id, h.name, s.id, s.labels, s.events, s.boot_id, s.origin_perf_ns,"
+	"SELECT h.name, s.id, s.labels, s.events, s.boot_id, s.origin_perf_ns,"
 	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence"
 	" FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1";
 
 enum column {
-	HOST_ID,
 	HOST_NAME,
 	STREAM_ID,
 	LABELS,
@@ -20,11 +19,6 @@ enum column {
 	CUT_NS,
 	HIGHEST,
 	LAST,
-};
-
-struct inquiry {
-	struct arrival *arrival;
-	struct standing *standing;
 };
 
 static void refuse(struct arrival *arrival, const char *reason)
@@ -67,27 +61,23 @@ static const char *conflict_with_tail(const struct envelope *envelope, const str
 
 static struct error *compare_with_stream(void *context, const struct sql_value *row)
 {
-	struct inquiry *inquiry = context;
-	*inquiry->standing = (struct standing){
-		.host = row[HOST_ID].integer,
-		.stream = row[STREAM_ID].integer,
-		.highest_sequence = row[HIGHEST].integer,
-	};
-	const char *reason = difference_from_stream(inquiry->arrival, row);
+	struct standing *standing = context;
+	standing->stream = row[STREAM_ID].integer;
+	standing->highest_sequence = row[HIGHEST].integer;
+	const char *reason = difference_from_stream(standing->arrival, row);
 	if (!reason)
-		reason = conflict_with_tail(inquiry->arrival->envelope, row);
+		reason = conflict_with_tail(standing->arrival->envelope, row);
 	if (reason)
-		refuse(inquiry->arrival, reason);
+		refuse(standing->arrival, reason);
 	return NULL;
 }
 
 static struct error *compare_with_gap(void *context, const struct sql_value *row)
 {
-	struct inquiry *inquiry = context;
-	inquiry->standing->in_gap =
-		(uint64_t)row[1].integer >= inquiry->arrival->envelope->sequence;
-	inquiry->standing->gap_first = row[0].integer;
-	inquiry->standing->gap_last = row[1].integer;
+	struct standing *standing = context;
+	standing->in_gap = (uint64_t)row[1].integer >= standing->arrival->envelope->sequence;
+	standing->gap_first = row[0].integer;
+	standing->gap_last = row[1].integer;
 	return NULL;
 }
 
@@ -107,9 +97,9 @@ static struct error *compare_with_run(void *context, const struct sql_value *row
 
 static struct error *compare_with_tombstone(void *context, const struct sql_value *row)
 {
-	struct inquiry *inquiry = context;
-	struct arrival *arrival = inquiry->arrival;
-	inquiry->standing->has_tombstone = true;
+	struct standing *standing = context;
+	struct arrival *arrival = standing->arrival;
+	standing->has_tombstone = true;
 	if (!arrival->envelope->dropped)
 		return NULL;
 	if (strcmp(row[0].text, arrival->counts) == 0)
@@ -119,15 +109,20 @@ static struct error *compare_with_tombstone(void *context, const struct sql_valu
 	return NULL;
 }
 
-struct error *standing_read(Transaction *transaction, struct arrival *arrival,
-			    struct standing *standing)
+struct error *standing_ask(Transaction *transaction, struct arrival *arrival,
+			   struct standing *standing)
 {
-	struct inquiry inquiry = { arrival, standing };
+	*standing = (struct standing){ .arrival = arrival, .highest_sequence = -1 };
+	return transaction_queue(transaction, stream_sql,
+				 SQL_ARGS(SQL_TEXT(arrival->envelope->stream_id)),
+				 compare_with_stream, standing);
+}
+
+/* Only a late or repeated chunk needs more than its stream's row. */
+struct error *standing_settle(Transaction *transaction, struct standing *standing)
+{
+	struct arrival *arrival = standing->arrival;
 	int64_t sequence = (int64_t)arrival->envelope->sequence;
-	*standing = (struct standing){ .highest_sequence = -1 };
-	TRY(transaction_run(transaction, stream_sql,
-			    SQL_ARGS(SQL_TEXT(arrival->envelope->stream_id)), compare_with_stream,
-			    &inquiry));
 	if (arrival->refusal || sequence > standing->highest_sequence)
 		return NULL;
 
@@ -135,24 +130,32 @@ struct error *standing_read(Transaction *transaction, struct arrival *arrival,
 			    "SELECT first_sequence, last_sequence FROM gaps WHERE stream = $1"
 			    " AND first_sequence <= $2 ORDER BY first_sequence DESC LIMIT 1",
 			    SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)),
-			    compare_with_gap, &inquiry));
+			    compare_with_gap, standing));
 	if (standing->in_gap)
 		return NULL;
-	TRY(transaction_run(transaction,
-			    "SELECT last_sequence, substr(digests,"
-			    " CAST(($2 - first_sequence) * 8 + 1 AS INTEGER), 8) FROM runs"
-			    " WHERE stream = $1 AND first_sequence <= $2"
-			    " ORDER BY first_sequence DESC LIMIT 1",
-			    SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)),
-			    compare_with_run, arrival));
+	TRY(transaction_run(
+		transaction,
+		"SELECT last_sequence, CASE WHEN last_sequence >= $2 THEN substr(digests,"
+		" CAST(($2 - first_sequence) * 8 + 1 AS INTEGER), 8) END FROM runs"
+		" WHERE stream = $1 AND first_sequence <= $2"
+		" ORDER BY first_sequence DESC LIMIT 1",
+		SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)), compare_with_run, arrival));
 	if (!arrival_is_new(arrival))
 		return NULL;
 	TRY(transaction_run(transaction,
 			    "SELECT counts FROM tombstones WHERE stream = $1 AND sequence = $2",
 			    SQL_ARGS(SQL_INT(standing->stream), SQL_INT(sequence)),
-			    compare_with_tombstone, &inquiry));
+			    compare_with_tombstone, standing));
 	/* It came once, and retention has removed it. Storing it again would count it twice. */
 	if (!standing->has_tombstone)
 		arrival->duplicate = true;
 	return NULL;
+}
+
+struct error *standing_read(Transaction *transaction, struct arrival *arrival,
+			    struct standing *standing)
+{
+	TRY(standing_ask(transaction, arrival, standing));
+	TRY(transaction_wait(transaction));
+	return standing_settle(transaction, standing);
 }

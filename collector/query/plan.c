@@ -44,11 +44,11 @@ void query_plan_free(struct query_plan *plan)
 	for (unsigned i = 0; i < plan->objects->len; i++) {
 		struct plan_object *object = g_ptr_array_index(plan->objects, i);
 
-		pins_drop(plan->pins, object->name);
 		g_ptr_array_unref(object->runs);
 		g_free(object->name);
 		g_free(object);
 	}
+	pins_free(plan->pins);
 	g_ptr_array_unref(plan->objects);
 	g_ptr_array_unref(plan->streams);
 	g_array_unref(plan->events);
@@ -132,7 +132,8 @@ static struct plan_object *find_object(struct planning *work, const char *name, 
 static struct error *take_run(void *context, const struct sql_value *row)
 {
 	struct planning *work = context;
-	struct plan_stream *stream = work->stream;
+	struct plan_stream *stream = g_ptr_array_index(work->plan->streams, row[7].integer);
+	unsigned known = work->plan->objects->len;
 	struct plan_run run = {
 		.stream = stream,
 		.object = find_object(work, row[0].text, row[1].integer == LEVEL_PACK),
@@ -147,28 +148,28 @@ static struct error *take_run(void *context, const struct sql_value *row)
 	stream->start_ns = MIN(stream->start_ns, run.start_ns);
 	stream->end_ns = MAX(stream->end_ns, run.end_ns);
 	return budget_charge(work->plan->budget,
-			     2 * sizeof(run) + (run.object->runs->len ? 0 : OBJECT_MEMORY));
+			     2 * sizeof(run) +
+				     (work->plan->objects->len > known ? OBJECT_MEMORY : 0));
 }
 
 static struct error *list_runs(Transaction *transaction, struct planning *work)
 {
 	const struct selection *selection = work->plan->selection;
-	GArray *runs = work->stream->runs;
 
-	TRY(transaction_run(
-		transaction,
-		"SELECT name, level, position, runs.size, start_ns, end_ns, substr(digests, 1, 8) "
-		"FROM runs JOIN objects ON objects.id = object "
-		"WHERE stream = $1 AND end_ns >= $2 AND start_ns < $3 "
-		"ORDER BY end_ns, first_sequence",
-		SQL_ARGS(SQL_INT(work->stream->id), SQL_INT(selection->from_ns),
-			 SQL_INT(selection->to_ns)),
-		take_run, work));
-	for (unsigned i = 0; i < runs->len; i++) {
-		struct plan_run *run = &g_array_index(runs, struct plan_run, i);
-		g_ptr_array_add(run->object->runs, run);
+	for (unsigned i = 0; i < work->plan->streams->len; i++) {
+		const struct plan_stream *stream = g_ptr_array_index(work->plan->streams, i);
+
+		TRY(transaction_queue(transaction,
+				      "SELECT name, level, position, runs.size, start_ns, end_ns, "
+				      "substr(digests, 1, 8), $4 "
+				      "FROM runs JOIN objects ON objects.id = object "
+				      "WHERE stream = $1 AND end_ns >= $2 AND start_ns < $3 "
+				      "ORDER BY end_ns, first_sequence",
+				      SQL_ARGS(SQL_INT(stream->id), SQL_INT(selection->from_ns),
+					       SQL_INT(selection->to_ns), SQL_INT(i)),
+				      take_run, work));
 	}
-	return NULL;
+	return transaction_wait(transaction);
 }
 
 static uint32_t find_event(struct planning *work, json_t *described, GHashTable *ranks)
@@ -239,7 +240,10 @@ static struct error *plan_stream(Transaction *transaction, struct planning *work
 	struct plan_stream *stream = work->stream;
 	g_autoptr(GArray) dropped = g_array_new(false, true, sizeof(struct event_counts));
 
-	TRY(list_runs(transaction, work));
+	for (unsigned i = 0; i < stream->runs->len; i++) {
+		struct plan_run *run = &g_array_index(stream->runs, struct plan_run, i);
+		g_ptr_array_add(run->object->runs, run);
+	}
 	if (stream->has_gaps)
 		TRY(absences_count_missing(transaction, plan->selection, stream->id,
 					   stream->expired_sequence, &plan->missing_chunks));
@@ -265,6 +269,7 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
 	TRY(list_streams(transaction, &work));
+	TRY(list_runs(transaction, &work));
 	for (unsigned i = 0; i < plan->streams->len; i++) {
 		work.stream = g_ptr_array_index(plan->streams, i);
 		TRY(plan_stream(transaction, &work));
@@ -278,14 +283,13 @@ struct error *query_plan_make(struct service *service, const struct selection *s
 	g_autoptr(QueryPlan) plan = g_new0(struct query_plan, 1);
 
 	plan->selection = selection;
-	plan->pins = store_pins(service->store);
 	plan->budget = store_new_budget(service->store);
 	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
 	plan->objects = g_ptr_array_new();
 	plan->events = g_array_new(false, false, sizeof(struct plan_event));
 	g_array_set_clear_func(plan->events, plan_event_clear);
 
-	pins_begin_lookup(plan->pins);
+	plan->pins = pins_begin_lookup(store_pins(service->store));
 	struct error *err = read_catalog(service->catalog, plan);
 	pins_end_lookup(plan->pins);
 	TRY(err);

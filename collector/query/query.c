@@ -60,7 +60,8 @@ static struct error *sum_event(struct query *query, const struct query_options *
 		.objects = query->service->objects,
 		.places = query->read_stacks ? query->places : NULL,
 	};
-	return scan_run(&scan, query->tally, query->damaged);
+	TRY(scan_run(&scan, query->tally, query->damaged));
+	return store_confirm_damage(query->service->store, query->damaged);
 }
 
 /* The first of the users' events after the given one; with a tally, one that has samples. */

@@ -1,9 +1,26 @@
+#include <inttypes.h>
+
 #include "collector/store/catalog_backend.h"
 
 void catalog_free(Catalog *catalog)
 {
 	if (catalog)
 		catalog->backend->free(catalog);
+}
+
+bool catalog_is_shared(const Catalog *catalog)
+{
+	return catalog->backend->is_shared;
+}
+
+struct error *catalog_check_version(int64_t version)
+{
+	if (version <= SCHEMA_VERSION)
+		return NULL;
+	return error_new(ERROR_INVALID,
+			 "it has version %" PRId64 " and this collector knows up to %d;"
+			 " run the newer perfleet-collector that wrote it",
+			 version, SCHEMA_VERSION);
 }
 
 int64_t catalog_now(Catalog *catalog, int64_t *error_ns)
@@ -38,6 +55,32 @@ struct error *transaction_run(Transaction *transaction, const char *sql,
 			      void *context)
 {
 	return transaction->catalog->backend->run(transaction, sql, arguments, handler, context);
+}
+
+struct error *transaction_queue(Transaction *transaction, const char *sql,
+				struct sql_arguments arguments, sql_row_handler *handler,
+				void *context)
+{
+	return transaction->catalog->backend->queue(transaction, sql, arguments, handler, context);
+}
+
+struct error *transaction_wait(Transaction *transaction)
+{
+	const struct catalog_backend *backend = transaction->catalog->backend;
+	return backend->wait ? backend->wait(transaction) : NULL;
+}
+
+struct error *sql_take_integer(void *context, const struct sql_value *row)
+{
+	if (row[0].type != SQL_TYPE_NULL)
+		*(int64_t *)context = row[0].integer;
+	return NULL;
+}
+
+struct error *sql_take_text(void *context, const struct sql_value *row)
+{
+	g_ptr_array_add(context, g_strdup(row[0].text));
+	return NULL;
 }
 
 struct first_value {

@@ -7,6 +7,10 @@
 #include "shared/bytes.h"
 #include "shared/error.h"
 
+enum {
+	SQL_COLUMNS_MAX = 64 /* in a row, and arguments of a statement */
+};
+
 struct sql_value {
 	enum {
 		SQL_TYPE_NULL,
@@ -37,13 +41,27 @@ struct sql_arguments {
 /* row has one value for each column, valid during the call. NULL reads as 0 and as a NULL text. */
 typedef struct error *sql_row_handler(void *context, const struct sql_value *row);
 
+/* For an int64_t: keeps the first column, unless it is NULL. */
+sql_row_handler sql_take_integer;
+
+/* For a GPtrArray: appends a copy of the first column. */
+sql_row_handler sql_take_text;
+
 typedef struct catalog Catalog;
 typedef struct transaction Transaction;
 
 /* Opens or creates the database file at path. One that a later release wrote is refused. */
 struct error *catalog_open_sqlite(const char *path, Catalog **catalog);
+
+/* The same for a postgresql:// URL. Without create, the tables must be there. */
+struct error *catalog_open_postgres(const char *url, bool create, Catalog **catalog);
+struct error *catalog_check_url(const char *url);
+
 void catalog_free(Catalog *catalog);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Catalog, catalog_free)
+
+/* Whether other collectors may be using it. It then has the tables of postgres/schema.sql too. */
+bool catalog_is_shared(const Catalog *catalog);
 
 /* Fleet time, and how far this reading of it may be off. error_ns may be NULL. */
 int64_t catalog_now(Catalog *catalog, int64_t *error_ns);
@@ -57,19 +75,35 @@ struct error *catalog_verify(Catalog *catalog);
 /* Writes a snapshot to a new SQLite file at path, durably, while others go on writing. */
 struct error *catalog_copy(Catalog *catalog, const char *path);
 
-/* A reader sees one snapshot and waits for nobody. Writers take turns. */
 enum transaction_kind {
-	TRANSACTION_READ,
-	TRANSACTION_WRITE
+	TRANSACTION_READ,  /* sees one snapshot, and waits for nobody */
+	TRANSACTION_WRITE, /* no other writer runs meanwhile, in any collector */
+	/*
+	 * Others of this kind may run meanwhile, and each statement sees what they have committed.
+	 * A row that it has changed is its own until it ends.
+	 */
+	TRANSACTION_WRITE_ROWS,
 };
 
 struct error *transaction_begin(Catalog *catalog, enum transaction_kind kind,
 				Transaction **transaction);
 
-/* sql must be a constant: statements are prepared once. handler may be NULL. */
+/*
+ * sql must be a constant: statements are prepared once. handler may be NULL, and a writer may then
+ * hear of the statement's failure from a later call. After a failure, free the transaction.
+ */
 struct error *transaction_run(Transaction *transaction, const char *sql,
 			      struct sql_arguments arguments, sql_row_handler *handler,
 			      void *context);
+
+/*
+ * The same without a round trip to the server: handler may run as late as the next
+ * transaction_wait() or commit, so context must last. Statements run in order.
+ */
+struct error *transaction_queue(Transaction *transaction, const char *sql,
+				struct sql_arguments arguments, sql_row_handler *handler,
+				void *context);
+struct error *transaction_wait(Transaction *transaction);
 
 /* The first column of the first row; leaves *value as it is if there is none, or it is NULL. */
 struct error *transaction_get(Transaction *transaction, const char *sql,

@@ -3,7 +3,15 @@
 
 #include "collector/store/catalog.h"
 
+enum {
+	SCHEMA_VERSION = 1
+};
+
+/* Refuses what a later release wrote. */
+struct error *catalog_check_version(int64_t version);
+
 struct catalog_backend {
+	bool is_shared;
 	void (*free)(Catalog *catalog);
 	int64_t (*now)(Catalog *catalog, int64_t *error_ns);
 	struct error *(*trim)(Catalog *catalog);
@@ -14,6 +22,10 @@ struct catalog_backend {
 	struct error *(*run)(Transaction *transaction, const char *sql,
 			     struct sql_arguments arguments, sql_row_handler *handler,
 			     void *context);
+	struct error *(*queue)(Transaction *transaction, const char *sql,
+			       struct sql_arguments arguments, sql_row_handler *handler,
+			       void *context);
+	struct error *(*wait)(Transaction *transaction); /* NULL if queue() leaves nothing undone */
 	struct error *(*commit)(Transaction *transaction);
 	void (*end)(Transaction *transaction);
 };

@@ -1,7 +1,6 @@
 /* The catalog in one SQLite file in WAL mode: one writer, and a pool of readers. */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <time.h>
 
 #include "collector/store/catalog_backend.h"
@@ -11,7 +10,6 @@
 #include "shared/units.h"
 
 enum {
-	SCHEMA_VERSION = 1,
 	APPLICATION_ID = 0x70666c74, /* "pflt" */
 	IDLE_READERS_MAX = 8,
 };
@@ -123,7 +121,7 @@ static struct error *backend_begin(Catalog *base, enum transaction_kind kind, Tr
 {
 	struct sqlite_catalog *catalog = (struct sqlite_catalog *)base;
 	SqliteConnection *connection = NULL;
-	if (kind == TRANSACTION_WRITE)
+	if (kind != TRANSACTION_READ)
 		connection = g_async_queue_pop(catalog->writer);
 	else
 		TRY(take_reader(catalog, &connection));
@@ -131,7 +129,7 @@ static struct error *backend_begin(Catalog *base, enum transaction_kind kind, Tr
 	struct sqlite_transaction *transaction = g_new(struct sqlite_transaction, 1);
 	*transaction = (struct sqlite_transaction){ { base }, kind, connection };
 	struct error *err =
-		sqlite_run(connection, kind == TRANSACTION_WRITE ? "BEGIN IMMEDIATE" : "BEGIN",
+		sqlite_run(connection, kind == TRANSACTION_READ ? "BEGIN" : "BEGIN IMMEDIATE",
 			   SQL_NO_ARGS, NULL, NULL);
 	if (err)
 		transaction_free(&transaction->base);
@@ -163,7 +161,7 @@ static void backend_end(Transaction *base)
 	if (sqlite_in_transaction(connection))
 		error_free(sqlite_run(connection, "ROLLBACK", SQL_NO_ARGS, NULL, NULL));
 
-	if (transaction->kind == TRANSACTION_WRITE)
+	if (transaction->kind != TRANSACTION_READ)
 		g_async_queue_push(catalog->writer, connection);
 	else if (g_async_queue_length(catalog->readers) < IDLE_READERS_MAX)
 		g_async_queue_push_front(catalog->readers, connection);
@@ -179,6 +177,7 @@ static const struct catalog_backend sqlite_backend = {
 	.copy = backend_copy,
 	.begin = backend_begin,
 	.run = backend_run,
+	.queue = backend_run,
 	.commit = backend_commit,
 	.end = backend_end,
 };
@@ -211,11 +210,7 @@ static struct error *prepare_schema(SqliteConnection *writer)
 	}
 	if (state.application != APPLICATION_ID)
 		return error_new(ERROR_INVALID, "it is another program's database");
-	if (state.version > SCHEMA_VERSION)
-		return error_new(ERROR_INVALID,
-				 "it has version %" PRId64 " and this collector knows up to %d;"
-				 " run the newer perfleet-collector that wrote it",
-				 state.version, SCHEMA_VERSION);
+	TRY(catalog_check_version(state.version));
 	return sqlite_run_script(writer, WRITER_SETTINGS);
 }
 

@@ -14,6 +14,7 @@ enum {
 	TIER_RATIO = 6,
 	/* Retention removes whole objects, so none may be a large part of the time or the room. */
 	RETENTION_GRAIN = 16,
+	OTHERS_POLL_US = 100000,
 };
 
 static uint64_t within_grain(const Store *store, uint64_t bytes)
@@ -25,11 +26,6 @@ static uint64_t within_grain(const Store *store, uint64_t bytes)
 uint64_t compaction_batch_bytes(const Store *store)
 {
 	return MAX(1, within_grain(store, MIN(BATCH_BYTES_MAX, store->options.memory / 10)));
-}
-
-static const struct stored_object *object_at(const GArray *objects, unsigned index)
-{
-	return &g_array_index(objects, struct stored_object, index);
 }
 
 static bool arrived_together(const Store *store, const struct stored_object *first,
@@ -46,15 +42,15 @@ static void choose_packs(Store *store, GArray *packs, bool everything)
 	unsigned count = 0;
 
 	while (count < packs->len && bytes < compaction_batch_bytes(store) &&
-	       (count == 0 ||
-		arrived_together(store, object_at(packs, 0), object_at(packs, count))))
-		bytes += object_at(packs, count++)->size;
+	       (count == 0 || arrived_together(store, stored_object_at(packs, 0),
+					       stored_object_at(packs, count))))
+		bytes += stored_object_at(packs, count++)->size;
 
-	bool due =
-		everything || count < packs->len || count == COMPACTION_BATCH_PACKS ||
-		bytes >= compaction_batch_bytes(store) ||
-		(count && catalog_now(store->catalog, NULL) - object_at(packs, 0)->first_arrival >=
-				  PACK_WAIT_NS);
+	bool due = everything || count < packs->len || count == COMPACTION_BATCH_PACKS ||
+		   bytes >= compaction_batch_bytes(store) ||
+		   (count &&
+		    catalog_now(store->catalog, NULL) - stored_object_at(packs, 0)->first_arrival >=
+			    PACK_WAIT_NS);
 	g_array_set_size(packs, due ? count : 0);
 }
 
@@ -67,12 +63,12 @@ static unsigned merge_length(const Store *store, const GArray *segments, unsigne
 	unsigned best = 0;
 
 	for (unsigned count = 1; count <= MIN(segments->len - first, MERGE_SOURCES_MAX); count++) {
-		const struct stored_object *last = object_at(segments, first + count - 1);
+		const struct stored_object *last = stored_object_at(segments, first + count - 1);
 
 		bytes += last->size;
 		largest = MAX(largest, last->size);
 		if (bytes > within_grain(store, SEGMENT_BYTES_MAX) ||
-		    !arrived_together(store, object_at(segments, first), last))
+		    !arrived_together(store, stored_object_at(segments, first), last))
 			break;
 
 		bool worth_asking = bytes <= SMALL_SEGMENT_BYTES || bytes >= largest + largest / 4;
@@ -97,27 +93,31 @@ static void choose_segments(const Store *store, GArray *segments, bool everythin
 	g_array_set_size(segments, 0);
 }
 
-static struct error *choose(Store *store, bool everything, int64_t until_ns, GArray *sources)
+#define OLDEST_PACKS(among)                                                                        \
+	SELECT_OBJECTS "WHERE level = 0 AND damaged = 0 AND first_arrival <= $1" among             \
+		       "ORDER BY first_arrival, id LIMIT $2"
+#define NEWEST_SEGMENTS(among)                                                                     \
+	SELECT_OBJECTS "WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0" among \
+		       "ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id"
+
+static struct error *choose(Store *store, bool everything, int64_t until_ns, GArray *sources,
+			    bool *others_busy)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
-	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(sharing_begin_choice(store, &transaction));
 	TRY(inventory_objects(
-		transaction,
-		SELECT_OBJECTS "WHERE level = 0 AND damaged = 0 AND first_arrival <= $1 "
-			       "ORDER BY first_arrival, id LIMIT $2",
+		transaction, store->lease ? OLDEST_PACKS(UNCLAIMED) : OLDEST_PACKS(" "),
 		SQL_ARGS(SQL_INT(until_ns), SQL_INT(COMPACTION_BATCH_PACKS)), sources));
 	choose_packs(store, sources, everything);
-	if (sources->len)
-		return NULL;
-
-	TRY(inventory_objects(transaction,
-			      SELECT_OBJECTS
-			      "WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0 "
-			      "ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id",
-			      SQL_ARGS(SQL_INT(MERGE_CANDIDATES)), sources));
-	choose_segments(store, sources, everything);
-	return NULL;
+	if (sources->len == 0) {
+		TRY(inventory_objects(transaction,
+				      store->lease ? NEWEST_SEGMENTS(UNCLAIMED)
+						   : NEWEST_SEGMENTS(" "),
+				      SQL_ARGS(SQL_INT(MERGE_CANDIDATES)), sources));
+		choose_segments(store, sources, everything);
+	}
+	return sharing_end_choice(store, transaction, sources, until_ns, others_busy);
 }
 
 static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
@@ -130,23 +130,42 @@ static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
 			       SQL_NO_ARGS, arrival);
 }
 
+static struct error *rewrite_some(Store *store, bool everything, int64_t until_ns, uint64_t *chunks,
+				  bool *done)
+{
+	g_autoptr(GArray) sources = stored_objects_new();
+	bool others_busy = false;
+
+	TRY(choose(store, everything, until_ns, sources, &others_busy));
+	*done = sources->len == 0 && !(everything && others_busy);
+	if (sources->len == 0) {
+		if (!*done)
+			g_usleep(OTHERS_POLL_US);
+		return NULL;
+	}
+
+	/* A conflict means that a source has been removed; what is left is chosen again. */
+	g_autoptr(Error) err = rewrite_objects(store, sources, chunks);
+	return err && err->code != ERROR_CONFLICT ? g_steal_pointer(&err) : NULL;
+}
+
 struct error *compaction_run(Store *store, bool everything, uint64_t *chunks)
 {
 	/* Packs that come meanwhile wait for the next run, so this one ends under any load. */
 	int64_t until_ns = INT64_MIN;
+	struct error *err = newest_pack_arrival(store, &until_ns);
 
-	TRY(newest_pack_arrival(store, &until_ns));
-	while (!store->stopping) {
-		g_autoptr(GArray) sources = stored_objects_new();
+	for (bool done = false; !err && !done && !store->stopping;) {
+		int64_t ticket = store->lease ? lease_begin_reading(store->lease) : 0;
 
-		TRY(choose(store, everything, until_ns, sources));
-		if (sources->len == 0)
-			break;
-
-		/* A conflict means that retention took a source; what is left is chosen again. */
-		g_autoptr(Error) err = rewrite_objects(store, sources, chunks);
-		if (err && err->code != ERROR_CONFLICT)
-			return g_steal_pointer(&err);
+		err = rewrite_some(store, everything, until_ns, chunks, &done);
+		if (store->lease)
+			lease_end_reading(store->lease, ticket);
+		/* A busy collector's run may last long. */
+		if (!err && !done)
+			error_free(retired_delete(store));
 	}
-	return NULL;
+	if (err)
+		error_free(sharing_drop_claims(store));
+	return err;
 }

@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "collector/store/pairing.h"
 #include "shared/files.h"
+#include "shared/log.h"
 
 #define OBJECTS_FOLDER "objects"
 #define CACHE_FOLDER "cache"
@@ -43,8 +45,8 @@ static bool has_content(const char *path)
 	return stat(path, &status) == 0 ? status.st_size > 0 : errno != ENOENT;
 }
 
-static struct error *open_s3(const char *path, enum data_access access, struct s3_options options,
-			     Objects **objects)
+struct error *data_directory_open_s3(const char *path, enum data_access access,
+				     struct s3_options options, Objects **objects)
 {
 	g_autofree char *cache = g_build_filename(path, CACHE_FOLDER, NULL);
 	if (access == DATA_SHARED)
@@ -52,31 +54,66 @@ static struct error *open_s3(const char *path, enum data_access access, struct s
 	return objects_open_s3(&options, cache, objects);
 }
 
-struct error *data_directory_open(const char *path, enum data_access access,
-				  const struct s3_options *s3, DataDirectory **data)
+static struct error *check_own_catalog(const char *path, enum data_access access,
+				       const char *catalog, const char *objects)
 {
+	if (has_content(catalog))
+		return NULL;
+	/* With a new catalog, every object would count as a leftover and be swept away. */
+	if (has_entries(objects))
+		return error_new(ERROR_DAMAGED,
+				 "%s is missing or empty; restore it, give the --catalog that was"
+				 " used, or remove %s to start afresh",
+				 catalog, objects);
+	if (access == DATA_CREATE)
+		return NULL;
+	return error_new(ERROR_NOT_FOUND, "%s is not a data directory: it has no " CATALOG_FILE,
+			 path);
+}
+
+/* A collector's store does both itself, and can wait for an object store that is down. */
+static struct error *begin_reading_remote(DataDirectory *data)
+{
+	TRY(pairing_check(data->catalog, data->objects, false));
+	if (!catalog_is_shared(data->catalog))
+		return NULL;
+	TRY(lease_take(data->catalog, NULL, &data->lease));
+	lease_begin_reading(data->lease);
+	return NULL;
+}
+
+struct error *data_directory_open(const char *path, enum data_access access,
+				  const struct remote_options *remote, DataDirectory **data)
+{
+	static const struct remote_options none;
 	g_autofree char *catalog = g_build_filename(path, CATALOG_FILE, NULL);
 	g_autofree char *objects = g_build_filename(path, OBJECTS_FOLDER, NULL);
-	/* With a new catalog, every object would count as a leftover and be swept away. */
-	if (!has_content(catalog) && has_entries(objects))
-		return error_new(ERROR_DAMAGED,
-				 "%s is missing or empty; restore it, or remove %s to start afresh",
-				 catalog, objects);
+	remote = remote ?: &none;
+	if (!remote->catalog_url)
+		TRY(check_own_catalog(path, access, catalog, objects));
+	else if (access != DATA_CREATE)
+		access = DATA_SHARED;
+	else if (has_content(catalog))
+		log_warning("%s is not used with --catalog; --migrate copies its data there",
+			    catalog);
 	if (access == DATA_CREATE) {
 		TRY(directory_create(path));
 		make_private_if_empty(path);
-	} else if (!has_content(catalog)) {
-		return error_new(ERROR_NOT_FOUND,
-				 "%s is not a data directory: it has no " CATALOG_FILE, path);
 	}
 
 	g_autoptr(DataDirectory) opened = g_new0(DataDirectory, 1);
 	opened->lock = -1;
 	if (access != DATA_SHARED)
 		TRY(take_lock(path, &opened->lock));
-	TRY(catalog_open_sqlite(catalog, &opened->catalog));
-	TRY(s3 && s3->url ? open_s3(path, access, *s3, &opened->objects)
-			  : objects_open_directory(objects, &opened->objects));
+	TRY(remote->catalog_url ? catalog_open_postgres(remote->catalog_url, access == DATA_CREATE,
+							&opened->catalog)
+				: catalog_open_sqlite(catalog, &opened->catalog));
+	if (!remote_is_used(remote))
+		TRY(pairing_check_none(opened->catalog));
+	TRY(remote->s3.url ? data_directory_open_s3(path, access, remote->s3, &opened->objects)
+			   : objects_open_directory(objects, &opened->objects));
+	if (remote_is_used(remote) && access != DATA_CREATE)
+		TRY(begin_reading_remote(opened));
 	*data = g_steal_pointer(&opened);
 	return NULL;
 }
@@ -85,6 +122,7 @@ void data_directory_free(DataDirectory *data)
 {
 	if (!data)
 		return;
+	lease_free(data->lease);
 	objects_free(data->objects);
 	catalog_free(data->catalog);
 	fd_close(data->lock);

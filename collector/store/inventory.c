@@ -5,6 +5,28 @@
 #include "collector/segment/segment.h"
 #include "shared/chunk/chunk.h"
 
+struct error *inventory_list_stored(Objects *objects, object_visitor *visit, void *context)
+{
+	static const char *const folders[] = { "packs", "segments", "symbols" };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
+		TRY(objects_list(objects, folders[i], visit, context));
+	return NULL;
+}
+
+static struct error *refuse_condemned(void *context, const struct sql_value *row)
+{
+	return error_new(ERROR_UNAVAILABLE, "%s took so long to commit that it has been swept away",
+			 row[0].text);
+}
+
+struct error *inventory_admit(Transaction *transaction, const char *name)
+{
+	return transaction_queue(transaction,
+				 "SELECT name FROM strays WHERE name = $1 AND condemned = 1",
+				 SQL_ARGS(SQL_TEXT(name)), refuse_condemned, NULL);
+}
+
 static void stored_object_clear(void *data)
 {
 	struct stored_object *object = data;
@@ -95,6 +117,7 @@ struct error *inventory_runs(Transaction *transaction, int64_t object, unsigned 
 struct error *inventory_add(Transaction *transaction, struct stored_object *object,
 			    const GArray *runs)
 {
+	TRY(inventory_admit(transaction, object->name));
 	TRY(transaction_get(
 		transaction,
 		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival) "

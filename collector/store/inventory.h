@@ -33,9 +33,26 @@ struct stored_run {
 #define SELECT_OBJECTS                                                                             \
 	"SELECT id, name, level, size, samples, first_arrival, last_arrival FROM objects "
 
+/* Every object that the catalog refers to. */
+#define SELECT_NAMES_IN_USE "SELECT name FROM objects UNION ALL SELECT object FROM symbol_files"
+
+/* Visits every object that is stored, whether the catalog refers to it or not. */
+struct error *inventory_list_stored(Objects *objects, object_visitor *visit, void *context);
+
+/*
+ * In the transaction that first refers to an object. It makes that fail, at its commit at the
+ * latest, if the writer has taken so long that a sweep has given the object up.
+ */
+struct error *inventory_admit(Transaction *transaction, const char *name);
+
 /* Arrays that free what their rows hold. */
 GArray *stored_objects_new(void);
 GArray *stored_runs_new(void);
+
+static inline struct stored_object *stored_object_at(const GArray *objects, unsigned index)
+{
+	return &g_array_index(objects, struct stored_object, index);
+}
 
 /* Both append. */
 struct error *inventory_objects(Transaction *transaction, const char *sql,

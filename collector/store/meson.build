@@ -8,21 +8,28 @@ collector_sources += files(
   'sqlite_connection.c',
 )
 collector_libraries += dependency('sqlite3')
+subdir('postgres')
 subdir('s3')
 
-schema = import('fs').read('schema.sql')
-configure_file(output: 'schema_text.h', configuration: {
-  'SCHEMA_TEXT': '"@0@"'.format(schema.replace('"', '\\"').replace('\n', '\\n')),
-})
+schemas = {}
+foreach name, file : {'SCHEMA_TEXT': 'schema.sql', 'POSTGRES_SCHEMA_TEXT': 'postgres/schema.sql'}
+  schema = import('fs').read(file)
+  schemas += {name: '"@0@"'.format(schema.replace('"', '\\"').replace('\n', '\\n'))}
+endforeach
+configure_file(output: 'schema_text.h', configuration: schemas)
 
 collector_sources += files(
   'budget.c',
   'compaction.c',
   'inventory.c',
+  'lease.c',
   'leftovers.c',
+  'pairing.c',
   'pins.c',
   'retention.c',
+  'retired.c',
   'rewrite.c',
+  'sharing.c',
   'store.c',
   'symbol_retention.c',
   'verify.c',

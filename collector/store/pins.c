@@ -5,13 +5,15 @@
 #include "shared/log.h"
 
 struct pin {
+	char *name;
 	unsigned readers;
 	bool retired;
 	uint64_t size;
 };
 
-struct pins {
+struct pin_board {
 	Objects *objects;
+	Lease *lease; /* may be NULL */
 	/* Not a GRWLock: a steady flow of queries would keep its writer out for ever. */
 	pthread_rwlock_t lookups;
 	GMutex mutex;
@@ -19,82 +21,115 @@ struct pins {
 	uint64_t retired_bytes;
 };
 
-Pins *pins_new(Objects *objects)
-{
-	Pins *pins = g_new0(Pins, 1);
+struct pins {
+	PinBoard *board;
+	int64_t ticket; /* the lease's */
+	GPtrArray *held;
+};
 
-	pins->objects = objects;
-	pins->lookups = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-	g_mutex_init(&pins->mutex);
-	pins->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+PinBoard *pin_board_new(Objects *objects, Lease *lease)
+{
+	PinBoard *board = g_new0(PinBoard, 1);
+
+	board->objects = objects;
+	board->lease = lease;
+	board->lookups = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	g_mutex_init(&board->mutex);
+	board->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	return board;
+}
+
+void pin_board_free(PinBoard *board)
+{
+	pthread_rwlock_destroy(&board->lookups);
+	g_mutex_clear(&board->mutex);
+	g_hash_table_unref(board->by_name);
+	g_free(board);
+}
+
+void pin_board_retire(PinBoard *board, const char *name, uint64_t size)
+{
+	/* Once the lookups under way have ended, nobody can learn this name any more. */
+	pthread_rwlock_wrlock(&board->lookups);
+	pthread_rwlock_unlock(&board->lookups);
+
+	g_mutex_lock(&board->mutex);
+	struct pin *pin = g_hash_table_lookup(board->by_name, name);
+	if (pin && !pin->retired) {
+		pin->retired = true;
+		pin->size = size;
+		board->retired_bytes += size;
+	}
+	g_mutex_unlock(&board->mutex);
+	if (!pin)
+		log_as_warning(objects_delete(board->objects, name));
+}
+
+uint64_t pin_board_retired_bytes(PinBoard *board)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+
+	return board->retired_bytes;
+}
+
+Pins *pins_begin_lookup(PinBoard *board)
+{
+	Pins *pins = g_new(Pins, 1);
+
+	*pins = (Pins){ board, board->lease ? lease_begin_reading(board->lease) : 0,
+			g_ptr_array_new() };
+	pthread_rwlock_rdlock(&board->lookups);
 	return pins;
-}
-
-void pins_free(Pins *pins)
-{
-	pthread_rwlock_destroy(&pins->lookups);
-	g_mutex_clear(&pins->mutex);
-	g_hash_table_unref(pins->by_name);
-	g_free(pins);
-}
-
-void pins_begin_lookup(Pins *pins)
-{
-	pthread_rwlock_rdlock(&pins->lookups);
 }
 
 void pins_end_lookup(Pins *pins)
 {
-	pthread_rwlock_unlock(&pins->lookups);
+	pthread_rwlock_unlock(&pins->board->lookups);
 }
 
 void pins_add(Pins *pins, const char *name)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->mutex);
-	struct pin *pin = g_hash_table_lookup(pins->by_name, name);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->board->mutex);
+	struct pin *pin = g_hash_table_lookup(pins->board->by_name, name);
 
 	if (!pin) {
 		pin = g_new0(struct pin, 1);
-		g_hash_table_insert(pins->by_name, g_strdup(name), pin);
+		pin->name = g_strdup(name);
+		g_hash_table_insert(pins->board->by_name, pin->name, pin);
 	}
 	pin->readers++;
+	g_ptr_array_add(pins->held, pin);
 }
 
-void pins_drop(Pins *pins, const char *name)
+/* The deletion, which may be slow, holds up no other reader. */
+static void drop(PinBoard *board, struct pin *pin)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->mutex);
-	struct pin *pin = g_hash_table_lookup(pins->by_name, name);
-
-	if (--pin->readers > 0)
+	g_mutex_lock(&board->mutex);
+	bool last = --pin->readers == 0;
+	if (last)
+		g_hash_table_steal(board->by_name, pin->name);
+	g_mutex_unlock(&board->mutex);
+	if (!last)
 		return;
+
 	if (pin->retired) {
-		log_as_warning(objects_delete(pins->objects, name));
-		pins->retired_bytes -= pin->size;
+		log_as_warning(objects_delete(board->objects, pin->name));
+		g_mutex_lock(&board->mutex);
+		board->retired_bytes -= pin->size;
+		g_mutex_unlock(&board->mutex);
 	}
-	g_hash_table_remove(pins->by_name, name);
+	g_free(pin->name);
+	g_free(pin);
 }
 
-void pins_retire(Pins *pins, const char *name, uint64_t size)
+void pins_free(Pins *pins)
 {
-	/* Once the lookups under way have ended, nobody can learn this name any more. */
-	pthread_rwlock_wrlock(&pins->lookups);
-	pthread_rwlock_unlock(&pins->lookups);
-
-	g_mutex_lock(&pins->mutex);
-	struct pin *pin = g_hash_table_lookup(pins->by_name, name);
-	if (pin && !pin->retired) {
-		pin->retired = true;
-		pin->size = size;
-		pins->retired_bytes += size;
-	}
-	g_mutex_unlock(&pins->mutex);
-	if (!pin)
-		log_as_warning(objects_delete(pins->objects, name));
-}
-
-uint64_t pins_retired_bytes(Pins *pins)
-{
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->mutex);
-
-	return pins->retired_bytes;
+	if (!pins)
+		return;
+	for (unsigned i = 0; i < pins->held->len; i++)
+		drop(pins->board, pins->held->pdata[i]);
+	if (pins->board->lease)
+		lease_end_reading(pins->board->lease, pins->ticket);
+	g_ptr_array_unref(pins->held);
+	g_free(pins);
 }

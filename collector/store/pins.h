@@ -1,22 +1,27 @@
-/* Keeps objects that have left the catalog on disk for as long as somebody reads them. */
+/* Keeps objects that have left the catalog for as long as somebody reads them. */
 #pragma once
 
+#include "collector/store/lease.h"
 #include "collector/store/objects.h"
 
-typedef struct pins Pins;
+/* The pins of a whole collector. Thread-safe. With a lease, other collectors heed them too. */
+typedef struct pin_board PinBoard;
 
-Pins *pins_new(Objects *objects);
-void pins_free(Pins *pins);
-
-/* Between these a reader learns names from the catalog and pins them; nothing is deleted. */
-void pins_begin_lookup(Pins *pins);
-void pins_end_lookup(Pins *pins);
-
-void pins_add(Pins *pins, const char *name);
-void pins_drop(Pins *pins, const char *name);
+PinBoard *pin_board_new(Objects *objects, Lease *lease);
+void pin_board_free(PinBoard *board);
 
 /* After the commit that took it out of the catalog: deletes it now, or with its last pin. */
-void pins_retire(Pins *pins, const char *name, uint64_t size);
+void pin_board_retire(PinBoard *board, const char *name, uint64_t size);
 
 /* Of retired objects that are still being read. */
-uint64_t pins_retired_bytes(Pins *pins);
+uint64_t pin_board_retired_bytes(PinBoard *board);
+
+/* The pins of one reader. */
+typedef struct pins Pins;
+
+/* Until pins_end_lookup() nothing is deleted: the reader learns names, and pins them. */
+Pins *pins_begin_lookup(PinBoard *board);
+void pins_add(Pins *pins, const char *name);
+void pins_end_lookup(Pins *pins);
+
+void pins_free(Pins *pins);

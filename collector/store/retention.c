@@ -24,8 +24,7 @@ static struct error *remove_from_catalog(Store *store, const GArray *objects)
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	for (unsigned i = 0; i < objects->len; i++) {
-		const struct stored_object *object =
-			&g_array_index(objects, struct stored_object, i);
+		const struct stored_object *object = stored_object_at(objects, i);
 
 		TRY(transaction_run(
 			transaction,
@@ -36,7 +35,7 @@ static struct error *remove_from_catalog(Store *store, const GArray *objects)
 			SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
 		TRY(inventory_remove(transaction, object));
 	}
-	return transaction_commit(transaction);
+	return retired_commit(store, &transaction, objects);
 }
 
 static struct error *list_oldest(Store *store, int64_t before_ns, GArray *objects)
@@ -60,7 +59,7 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 
 		TRY(list_oldest(store, before_ns, objects));
 		for (uint64_t chosen = removal->bytes; count < objects->len && chosen < bytes;)
-			chosen += g_array_index(objects, struct stored_object, count++).size;
+			chosen += stored_object_at(objects, count++)->size;
 		if (count == 0)
 			break;
 
@@ -69,10 +68,8 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
 		for (unsigned i = 0; !err && i < count; i++) {
-			const struct stored_object *object =
-				&g_array_index(objects, struct stored_object, i);
+			const struct stored_object *object = stored_object_at(objects, i);
 
-			pins_retire(store->pins, object->name, object->size);
 			removal->objects++;
 			removal->bytes += object->size;
 			removal->samples += object->samples;
@@ -172,6 +169,22 @@ static struct error *removable_bytes(Store *store, int64_t *bytes)
 			       SQL_NO_ARGS, bytes);
 }
 
+/* Nothing waits for room here: the objects may pass the limit until the next round. */
+struct error *retention_limit_objects(Store *store)
+{
+	uint64_t limit = store->options.max_disk;
+	struct removal removal = { 0 };
+	int64_t bytes = 0;
+
+	if (limit)
+		TRY(removable_bytes(store, &bytes));
+	if ((uint64_t)bytes <= limit)
+		return NULL;
+	TRY(remove_and_tell(store, "--max-disk", INT64_MAX, (uint64_t)bytes - limit, &removal));
+	return symbol_files_remove_unused(store,
+					  removal.objects ? removal.last_arrival : INT64_MAX);
+}
+
 static struct error *measure(Store *store, uint64_t size, bool *fits)
 {
 	TRY(directory_measure(store->options.directory, &store->used_bytes));
@@ -188,8 +201,8 @@ static struct error *free_room(Store *store, uint64_t size, bool *fits)
 	TRY(measure(store, size, fits));
 	while (!*fits) {
 		/* What queries still read is as good as gone: nothing newer goes in its place. */
-		uint64_t staying =
-			store->used_bytes - MIN(store->used_bytes, pins_retired_bytes(store->pins));
+		uint64_t staying = store->used_bytes -
+				   MIN(store->used_bytes, pin_board_retired_bytes(store->pins));
 		struct removal removal = { 0 };
 		int64_t removable = 0;
 

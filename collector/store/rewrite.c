@@ -43,7 +43,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Rewrite, rewrite_clear)
 
 static struct stored_object *source_at(const struct rewrite *job, unsigned index)
 {
-	return &g_array_index(job->sources, struct stored_object, index);
+	return stored_object_at(job->sources, index);
 }
 
 static struct error *mark(Store *store, const char *sql, const struct stored_object *object)
@@ -76,6 +76,7 @@ static struct error *absorb_dictionaries(struct rewrite *job)
 		TRY(segment_read_dictionary(&job->reader, &old));
 		g_ptr_array_add(job->renumberings, dictionary_absorb(job->dictionary, old));
 	}
+	job->reading = NULL;
 	return NULL;
 }
 
@@ -181,6 +182,7 @@ static struct error *write_segment(struct rewrite *job, struct stored_object *se
 			return error_new(ERROR_CONFLICT, "the collector is stopping");
 		TRY(write_run(job, &next));
 	}
+	job->reading = NULL; /* what fails from here on is not the fault of a source */
 	TRY(segment_writer_finish(job->writer, &segment->size, &segment->samples));
 
 	/* The temporary file and its copy. */
@@ -210,7 +212,7 @@ static struct error *swap_in(struct rewrite *job, struct stored_object *segment,
 {
 	g_autoptr(Transaction) transaction = NULL;
 
-	TRY(transaction_begin(job->store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(transaction_begin(job->store->catalog, TRANSACTION_WRITE_ROWS, &transaction));
 	for (unsigned i = 0; i < job->sources->len; i++) {
 		segment->first_arrival =
 			MIN(segment->first_arrival, source_at(job, i)->first_arrival);
@@ -219,8 +221,9 @@ static struct error *swap_in(struct rewrite *job, struct stored_object *segment,
 	}
 	TRY(inventory_add(transaction, segment, job->new_runs));
 	TRY(add_module_uses(transaction, job->dictionary, segment->id));
+	TRY(transaction_wait(transaction));
 	*committing = true;
-	return transaction_commit(transaction);
+	return retired_commit(job->store, &transaction, job->sources);
 }
 
 static struct error *replace_sources(struct rewrite *job, uint64_t *chunks)
@@ -249,8 +252,6 @@ static struct error *replace_sources(struct rewrite *job, uint64_t *chunks)
 		log_as_warning(objects_delete(job->store->objects, name));
 	TRY(err);
 
-	for (unsigned i = 0; i < job->sources->len; i++)
-		pins_retire(job->store->pins, source_at(job, i)->name, source_at(job, i)->size);
 	if (from_packs)
 		*chunks += job->old_runs->len;
 	return NULL;

@@ -129,3 +129,17 @@ CREATE TABLE placed_stretches (
 	end_ns BIGINT NOT NULL,
 	PRIMARY KEY (stream, first_sequence)
 );
+
+-- Objects that a sweep found in no other table.
+CREATE TABLE strays (
+	name TEXT PRIMARY KEY,
+	first_seen BIGINT NOT NULL,
+	last_seen BIGINT NOT NULL,
+	condemned INTEGER NOT NULL DEFAULT 0 -- it is being deleted, so no commit may name it
+);
+
+-- One row, unless catalog and objects lie in one directory. The objects hold catalog/IDENTITY.
+CREATE TABLE pairing (
+	identity TEXT NOT NULL,
+	marked INTEGER NOT NULL -- that object has been written
+);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 enum {
-	COLUMNS_MAX = 64,
 	/* Only another process, such as a back-up, makes a connection wait. */
 	BUSY_TIMEOUT_MS = 10000,
 };
@@ -125,9 +124,9 @@ static struct sql_value column_value(sqlite3_stmt *statement, int column)
 
 static struct error *step_through(sqlite3_stmt *statement, sql_row_handler *handler, void *context)
 {
-	struct sql_value row[COLUMNS_MAX];
+	struct sql_value row[SQL_COLUMNS_MAX];
 	int columns = sqlite3_column_count(statement);
-	g_assert(columns <= COLUMNS_MAX);
+	g_assert(columns <= SQL_COLUMNS_MAX);
 
 	int result;
 	while ((result = sqlite3_step(statement)) == SQLITE_ROW) {

@@ -8,7 +8,8 @@ struct store {
 	Catalog *catalog;
 	Objects *objects;
 	struct store_options options; /* with the defaults filled in */
-	Pins *pins;
+	Lease *lease;                 /* NULL unless the catalog is shared */
+	PinBoard *pins;
 	struct memory_pool query_memory;
 
 	GThread *thread;
@@ -19,10 +20,9 @@ struct store {
 
 	GMutex compacting; /* taken before room */
 
-	GMutex room;         /* held to remove data, and guards the rest */
-	uint64_t used_bytes; /* as last measured, and all that was reserved since */
-	atomic_bool swept;
-	GHashTable *strays; /* names that the last sweep found in no catalog row */
+	GMutex room;          /* held to remove data, and guards the rest */
+	uint64_t used_bytes;  /* as last measured, and all that was reserved since */
+	atomic_bool prepared; /* objects may be written */
 };
 
 /* compaction.c. Without everything, only what is worth its cost by now. */
@@ -42,10 +42,32 @@ struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks);
 /* retention.c. The caller holds room. */
 struct error *retention_expire(Store *store);
 struct error *retention_make_room(Store *store, uint64_t size);
+struct error *retention_limit_objects(Store *store);
 
 /* symbol_retention.c. The caller holds room. Removes those not offered since before_ns. */
 struct error *symbol_files_remove_unused(Store *store, int64_t before_ns);
 
-/* leftovers.c. The caller holds room. */
-struct error *leftovers_sweep(Store *store);
+/* retired.c. Commits and frees a transaction that took these objects out of the catalog. */
+struct error *retired_commit(Store *store, Transaction **transaction, const GArray *objects);
+
+/* In a shared catalog, deletes those that no collector reads any more. */
+struct error *retired_delete(Store *store);
+
+/* sharing.c. Whether it falls to this collector, because none has started it within interval_ns. */
+struct error *sharing_take_chore(Store *store, const char *chore, int64_t interval_ns, bool *taken);
+
+/*
+ * One collector at a time chooses objects to compact, among those that UNCLAIMED leaves. They are
+ * its own until its next choice, sharing_drop_claims() or its death. *others_busy tells whether
+ * another collector is at work on data that arrived up to until_ns.
+ */
+struct error *sharing_begin_choice(Store *store, Transaction **transaction);
+struct error *sharing_end_choice(Store *store, Transaction *transaction, const GArray *chosen,
+				 int64_t until_ns, bool *others_busy);
+struct error *sharing_drop_claims(Store *store);
+
+#define UNCLAIMED " AND NOT EXISTS (SELECT 1 FROM claims WHERE object = objects.id) "
+
+/* leftovers.c */
+struct error *leftovers_sweep(Store *store, bool nobody_writes);
 struct error *directory_measure(const char *path, uint64_t *bytes);

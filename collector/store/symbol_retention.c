@@ -61,7 +61,7 @@ static struct error *take_out_of_catalog(Store *store, int64_t before_ns, GArray
 	TRY(transaction_run(transaction,
 			    "DELETE FROM symbol_files WHERE " IS_UNUSED " RETURNING object, size",
 			    SQL_ARGS(SQL_INT(before_ns)), take_file, files));
-	return transaction_commit(transaction);
+	return retired_commit(store, &transaction, files);
 }
 
 struct error *symbol_files_remove_unused(Store *store, int64_t before_ns)
@@ -70,12 +70,8 @@ struct error *symbol_files_remove_unused(Store *store, int64_t before_ns)
 	uint64_t bytes = 0;
 
 	TRY(take_out_of_catalog(store, before_ns, files));
-	for (unsigned i = 0; i < files->len; i++) {
-		const struct stored_object *file = &g_array_index(files, struct stored_object, i);
-
-		pins_retire(store->pins, file->name, file->size);
-		bytes += file->size;
-	}
+	for (unsigned i = 0; i < files->len; i++)
+		bytes += stored_object_at(files, i)->size;
 	if (files->len)
 		log_info("removed %u symbol files that no sample refers to (%" PRIu64 " bytes)",
 			 files->len, bytes);

@@ -1,5 +1,6 @@
 #include "collector/symbols/symbols.h"
 
+#include "collector/store/inventory.h"
 #include "collector/symbols/fetcher.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/table_cache.h"
@@ -150,7 +151,7 @@ struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bo
 	int64_t now = catalog_now(symbols->catalog, NULL);
 	if (stored.count && now - stored.files[0].arrival >= REFRESH_NS) {
 		g_autoptr(Transaction) transaction = NULL;
-		TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE, &transaction));
+		TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE_ROWS, &transaction));
 		TRY(arrival_refresh(transaction, hex, now));
 		/* Retention may have come between. */
 		TRY(stored_files_list(transaction, hex, &stored));
@@ -191,6 +192,7 @@ static struct error *upload_commit(Symbols *symbols, const char *module, struct 
 	TRY(stored_files_list(transaction, module, &before));
 	if (!(file->contents & ~before.contents))
 		return NULL;
+	TRY(inventory_admit(transaction, file->object));
 	file->arrival = catalog_now(symbols->catalog, NULL);
 	TRY(arrival_refresh(transaction, module, file->arrival));
 	TRY(stored_files_add(transaction, module, file));

@@ -4,14 +4,41 @@ To share a recording between the tests of a module, build it in a module-scoped 
 module_lab, which has the same methods as lab.
 """
 
+import glob
+import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from harness import AGENT, ROOT, SYSCALL_EVENT, machine
+from harness.fleet import shared_servers
 from harness.lab import Lab
 from harness.s3 import S3
+from harness.ticker import Ticker
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """PostgreSQL and S3 for the whole run. Take servers.fleet(), and leave them running."""
+    with shared_servers(tmp_path_factory.mktemp("servers")) as servers:
+        yield servers
+
+
+@pytest.fixture(scope="session", autouse=True)
+def backend(request):
+    name = os.environ.get("PERFLEET_BACKEND") or "embedded"
+    assert name in ("embedded", "fleet"), "PERFLEET_BACKEND is embedded or fleet"
+    if name == "fleet":
+        Lab.new_fleet = request.getfixturevalue("servers").fleet
+    return name
+
+
+@pytest.fixture(scope="session")
+def data_directory(backend):
+    """For tests of the files of a single machine."""
+    if backend != "embedded":
+        pytest.skip("tests the data directory, which PERFLEET_BACKEND=fleet does not use")
 
 
 @pytest.fixture
@@ -73,6 +100,17 @@ def root():
 def tracefs():
     machine.require_tracepoint(SYSCALL_EVENT)
     return machine.TRACEFS
+
+
+@pytest.fixture
+def ticker(processes, tracefs):
+    return Ticker(processes)
+
+
+@pytest.fixture(scope="session")
+def libfaketime():
+    found = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    return found[0] if found else pytest.skip("needs libfaketime")
 
 
 @pytest.fixture

@@ -229,7 +229,7 @@ static struct time_map place(Transaction *transaction, const struct world *world
 			     const struct envelope *chunk, int64_t *error_ns)
 {
 	struct neighbours neighbours;
-	assert_null(neighbours_find(transaction, 1, sequence, &neighbours));
+	assert_null(neighbours_ask(transaction, 1, sequence, &neighbours));
 	struct time_map map = placement_by_exchanges(chunk, &world->history,
 						     neighbours_room(&neighbours, chunk), error_ns);
 	assert_null(neighbours_join(transaction, 1, sequence, &neighbours, &map));

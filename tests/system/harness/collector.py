@@ -7,11 +7,14 @@ import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode, urlsplit
 
 from .processes import TIMEOUT, Process, Processes
 from .programs import COLLECTOR
+
+if TYPE_CHECKING:
+    from .fleet import Fleet
 
 
 @dataclass
@@ -38,11 +41,12 @@ class Collector:
     a list repeats one, and from_ stands for from."""
 
     def __init__(self, processes: Processes, data: Path, *args: object,
-                 program: Path = COLLECTOR, **options: Any) -> None:
+                 program: Path = COLLECTOR, fleet: "Fleet | None" = None, **options: Any) -> None:
         self.processes = processes
         self.data = data
         self.args = list(args)
         self.program = program
+        self.fleet = fleet
         self.options = options
         self.port = 0
         self.url = ""
@@ -51,11 +55,23 @@ class Collector:
         self.running = False
         self.process: Process
 
+    def command(self, *args: object, **options: Any) -> Process:
+        """Starts the program on this collector's data, as for --verify."""
+        if self.fleet:
+            args = (*self.fleet.args, *args)
+            options["env"] = {**self.fleet.bucket.env, **options.get("env", {})}
+        return self.processes.start([self.program, "--data", self.data, *args], **options)
+
+    def objects(self, folder: str) -> list[Any]:
+        """Files, or what stands for them in S3."""
+        if self.fleet:
+            return self.fleet.objects(folder)
+        return sorted((self.data / "objects" / folder).glob("*"))
+
     def start(self) -> "Collector":
         """Also after stop or kill, then on the same port and data."""
-        self.process = self.processes.start(
-            [self.program, "--data", self.data, "--listen", f"127.0.0.1:{self.port}", *self.args],
-            **self.options)
+        self.process = self.command("--listen", f"127.0.0.1:{self.port}", *self.args,
+                                    **self.options)
         self.url = self.process.wait_for(r"listening on (https?://\S+:\d+)\b.*\n")[1]
         self.port = urlsplit(self.url).port or 0
         self.running = True

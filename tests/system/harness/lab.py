@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,9 @@ from .proxy import Proxy
 
 
 class Lab(contextlib.ExitStack):
+    # With PERFLEET_BACKEND=fleet, what gives each collector an empty catalog and bucket.
+    new_fleet: Callable[[], Any] | None = None
+
     def __init__(self, directory: Path) -> None:
         super().__init__()
         self.directory = directory
@@ -23,7 +27,10 @@ class Lab(contextlib.ExitStack):
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))
 
     def collector(self, *args: object, data: Path | None = None, **options: Any) -> Collector:
-        """A running collector. Unless the test ends it, it must stop cleanly afterwards."""
+        """A running collector. Unless the test ends it, it must stop cleanly afterwards. A test
+        that names its data, its back ends or fleet=None gets those on either setting."""
+        if Lab.new_fleet and not data and not {"--catalog", "--objects", "--config"} & {*args}:
+            options = {"fleet": Lab.new_fleet(), **options}
         collector = Collector(self.processes, data or self.new_directory("data"), *args, **options)
         self.callback(collector.stop)
         return collector.start()

@@ -31,13 +31,22 @@ def require_program(name: str) -> str:
     return shutil.which(name) or pytest.skip(f"needs the program {name}")
 
 
-def require_conda(package: str) -> Path:
-    """The prefix of a conda-forge package (NAME or NAME=VERSION), which is installed at need."""
-    done = subprocess.run([ROOT / "tests/conda-program", package], capture_output=True, text=True)
+def fetched(script: str, package: str, tool: str) -> Path:
+    done = subprocess.run([ROOT / "tests" / script, package], capture_output=True, text=True)
     if done.returncode == 3:
-        pytest.skip(f"needs micromamba, to install {package} from conda-forge")
+        pytest.skip(f"needs {tool}, to fetch {package}")
     assert done.returncode == 0, done.stderr
     return Path(done.stdout.strip())
+
+
+def require_conda(package: str) -> Path:
+    """The prefix of a conda-forge package (NAME or NAME=VERSION), which is installed at need."""
+    return fetched("conda-program", package, "micromamba")
+
+
+def require_debian(package: str) -> Path:
+    """Where a server's Debian package is unpacked, so that no daemon of it ever starts."""
+    return fetched("debian-program", package, "apt")
 
 
 def require_tracepoint(event: str) -> None:

@@ -1,0 +1,133 @@
+#include "collector/store/postgres/transfer.h"
+
+struct table {
+	char *name;
+	GString *columns, *placeholders;
+	size_t column_count;
+	bool numbered; /* it has an id */
+};
+
+struct transfer {
+	Transaction *to;
+	const char *insert;
+	size_t columns;
+	uint64_t rows;
+};
+
+static void table_free(void *data)
+{
+	struct table *table = data;
+
+	g_free(table->name);
+	g_string_free(table->columns, true);
+	g_string_free(table->placeholders, true);
+	g_free(table);
+}
+
+static struct error *take_column(void *context, const struct sql_value *row)
+{
+	GPtrArray *tables = context;
+	struct table *table = tables->len ? tables->pdata[tables->len - 1] : NULL;
+
+	if (!table || !g_str_equal(table->name, row[0].text)) {
+		table = g_new(struct table, 1);
+		*table =
+			(struct table){ g_strdup(row[0].text), g_string_new(""), g_string_new("") };
+		g_ptr_array_add(tables, table);
+	}
+
+	const char *comma = table->column_count++ ? ", " : "";
+	g_string_append_printf(table->columns, "%s%s", comma, row[1].text);
+	g_string_append_printf(table->placeholders, "%s$%zu", comma, table->column_count);
+	table->numbered |= g_str_equal(row[1].text, "id");
+	return NULL;
+}
+
+/* In the order of schema.sql, where a table comes after those that it refers to. */
+static struct error *list_tables(Transaction *sqlite, GPtrArray *tables)
+{
+	/* The names go into statements, so they are plain words. */
+	return transaction_run(
+		sqlite,
+		"SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c"
+		" WHERE t.type = 'table' AND t.name NOT IN ('pairing', 'strays')"
+		" AND t.name NOT GLOB 'sqlite_*' AND t.name || c.name NOT GLOB '*[^a-z0-9_]*'"
+		" ORDER BY t.rowid, c.cid",
+		SQL_NO_ARGS, take_column, tables);
+}
+
+static char *insert_statement(const struct table *table)
+{
+	return g_strdup_printf("INSERT INTO %s (%s) VALUES (%s)", table->name, table->columns->str,
+			       table->placeholders->str);
+}
+
+static struct error *insert_row(void *context, const struct sql_value *row)
+{
+	struct transfer *transfer = context;
+
+	transfer->rows++;
+	return transaction_run(transfer->to, transfer->insert,
+			       (struct sql_arguments){ row, transfer->columns }, NULL, NULL);
+}
+
+/* Through a cursor, as a plain SELECT would arrive in memory whole. */
+static struct error *copy_table(Transaction *postgres, const struct table *table,
+				Transaction *sqlite)
+{
+	g_autofree char *declare = g_strdup_printf("DECLARE all_%s CURSOR FOR SELECT %s FROM %s",
+						   table->name, table->columns->str, table->name);
+	g_autofree char *fetch = g_strdup_printf("FETCH 2000 FROM all_%s", table->name);
+	g_autofree char *insert = insert_statement(table);
+	struct transfer transfer = { sqlite, insert, table->column_count };
+
+	TRY(transaction_run(postgres, declare, SQL_NO_ARGS, NULL, NULL));
+	do {
+		transfer.rows = 0;
+		TRY(transaction_run(postgres, fetch, SQL_NO_ARGS, insert_row, &transfer));
+	} while (transfer.rows);
+	return NULL;
+}
+
+struct error *postgres_copy_to_file(Catalog *postgres, const char *path)
+{
+	g_autoptr(GPtrArray) tables = g_ptr_array_new_with_free_func(table_free);
+	g_autoptr(Catalog) file = NULL;
+	g_autoptr(Transaction) from = NULL;
+	g_autoptr(Transaction) to = NULL;
+
+	TRY(catalog_open_sqlite(path, &file));
+	TRY(transaction_begin(file, TRANSACTION_WRITE, &to));
+	TRY(list_tables(to, tables));
+	TRY(transaction_begin(postgres, TRANSACTION_READ, &from));
+	for (unsigned i = 0; i < tables->len; i++)
+		TRY(copy_table(from, tables->pdata[i], to));
+	return transaction_commit(to);
+}
+
+static struct error *load_table(Transaction *sqlite, const struct table *table,
+				Transaction *postgres)
+{
+	g_autofree char *select =
+		g_strdup_printf("SELECT %s FROM %s", table->columns->str, table->name);
+	g_autofree char *insert = insert_statement(table);
+	g_autofree char *go_on = g_strdup_printf(
+		"SELECT setval(pg_get_serial_sequence('%s', 'id'), MAX(id)) FROM %s", table->name,
+		table->name);
+	struct transfer transfer = { postgres, insert, table->column_count };
+
+	TRY(transaction_run(sqlite, select, SQL_NO_ARGS, insert_row, &transfer));
+	return table->numbered ? transaction_run(postgres, go_on, SQL_NO_ARGS, NULL, NULL) : NULL;
+}
+
+struct error *postgres_load(Transaction *postgres, Catalog *sqlite)
+{
+	g_autoptr(GPtrArray) tables = g_ptr_array_new_with_free_func(table_free);
+	g_autoptr(Transaction) from = NULL;
+
+	TRY(transaction_begin(sqlite, TRANSACTION_READ, &from));
+	TRY(list_tables(from, tables));
+	for (unsigned i = 0; i < tables->len; i++)
+		TRY(load_table(from, tables->pdata[i], postgres));
+	return NULL;
+}
