@@ -30,6 +30,7 @@ static struct error *start_stream(Capture *capture, const struct record_settings
 		.cgroups = capture->cgroups,
 		.delivery = capture->delivery,
 		.modules = capture->modules,
+		.jit = capture->jit,
 		.time_conv = capture->time_conv,
 		.origin = origin,
 	};
@@ -73,6 +74,7 @@ struct error *capture_open(const struct record_settings *settings, pid_t command
 			&made->target));
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
+	made->jit = jit_new(made->delivery, modules_disguises(made->modules), NULL);
 	made->time_conv = kernel_time_conv();
 	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
 	TRY(buffers_check_plan(made->buffers, made->plan));
@@ -88,6 +90,7 @@ void capture_free(Capture *capture)
 		return;
 	stream_free(capture->stream);
 	counters_free(capture->counters);
+	jit_free(capture->jit);
 	modules_free(capture->modules);
 	delivery_free(capture->delivery);
 	ring_loss_free(capture->loss);

@@ -30,6 +30,7 @@ typedef struct capture {
 	Counters *counters;
 	Delivery *delivery;
 	Modules *modules;
+	Jit *jit;
 	Stream *stream;
 } Capture;
 

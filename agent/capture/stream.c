@@ -40,6 +40,9 @@ static struct error *deliver(void *context, const struct envelope *envelope, GBy
 		stream->samples += event->chunk.samples;
 		stream->lost += event->internal ? 0 : event->chunk.lost_events;
 	}
+	if (envelope->last)
+		jit_advance(stream->parts.jit, stream->time, true);
+	jit_send(stream->parts.jit, envelope->last);
 	return delivery_submit(stream->parts.delivery, envelope, file);
 }
 
@@ -138,6 +141,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 		.time_conv = options->time_conv,
 		.stream = envelope,
 		.offcpu_switch = options->counters->offcpu_switch,
+		.jit = options->jit,
 		.hooks = { .context = made,
 			   .deliver = deliver,
 			   .seal = seal,
@@ -298,6 +302,7 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	TRY(take_records(stream, limit));
 	merge_hold(stream->parts.counters->buffers->merge);
 	TRY(report_loss(stream, false));
+	jit_advance(stream->parts.jit, stream->time, false);
 	stream->busy |= modules_sweep(stream->parts.modules);
 	return redescribe_if_due(stream);
 }

@@ -3,6 +3,7 @@
 
 #include "agent/capture/ring_loss.h"
 #include "agent/cli/settings.h"
+#include "agent/symbols/jit/jit.h"
 #include "agent/symbols/modules.h"
 
 /* All of it is borrowed, and outlives the stream. */
@@ -13,6 +14,7 @@ struct stream_options {
 	Cgroups *cgroups;
 	Delivery *delivery;
 	Modules *modules;
+	Jit *jit;
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };

@@ -74,6 +74,15 @@ int64_t host_clock_boot(void)
 	return read_clock(CLOCK_BOOTTIME);
 }
 
+int64_t host_clock_shift_of(uint32_t pid)
+{
+	g_autofree char *path = g_strdup_printf("/proc/%u/timens_offsets", pid);
+	g_autofree char *offsets = NULL;
+	return g_file_get_contents(path, &offsets, NULL, NULL)
+		       ? namespace_shift(offsets, "monotonic")
+		       : 0;
+}
+
 static uint64_t read_counter(void)
 {
 #if defined(__x86_64__)

@@ -14,5 +14,8 @@ struct clock_anchor host_clock_anchor(void);
 /* The clock of the exchanges with a collector: it goes on in suspend, and is never set. */
 int64_t host_clock_boot(void);
 
+/* What a process's time namespace adds to SAMPLE_CLOCK. */
+int64_t host_clock_shift_of(uint32_t pid);
+
 /* The caller frees it. */
 struct error *host_boot_id(char **boot_id);

@@ -6,6 +6,7 @@
 
 #include "agent/import/progress.h"
 #include "agent/import/timeline.h"
+#include "agent/symbols/jit/jit.h"
 #include "agent/symbols/modules.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -55,20 +56,24 @@ static struct error *import_hash(const struct import *import, char id[STREAM_ID_
 	return NULL;
 }
 
-static struct clock_anchor import_place(const struct import *import, const Timeline *timeline)
+static struct clock_anchor recording_anchor(const Recording *recording, const Timeline *timeline)
 {
-	const struct metadata *metadata = &import->recording->metadata;
+	const struct metadata *metadata = &recording->metadata;
 	const struct perf_event_attr *attr = &event_table_at(metadata->events, 0)->attr;
-	if (import->at_ns)
-		return (struct clock_anchor){ timeline->first_sample, .wall_ns = *import->at_ns };
 	if (metadata->has_clock_data && timeline->end)
 		return (struct clock_anchor){ metadata->clock_perf_ns,
 					      .wall_ns = (int64_t)metadata->clock_wall_ns };
 	/* simpleperf stores no clock data, but can record on the wall clock itself. */
 	if (attr->use_clockid && attr->clockid == CLOCK_REALTIME && timeline->end)
 		return (struct clock_anchor){ timeline->end, .wall_ns = (int64_t)timeline->end };
-	return (struct clock_anchor){ timeline->end,
-				      .wall_ns = import->recording->input->modified_ns };
+	return (struct clock_anchor){ timeline->end, .wall_ns = recording->input->modified_ns };
+}
+
+static struct clock_anchor import_place(const struct import *import, const Timeline *timeline)
+{
+	if (import->at_ns)
+		return (struct clock_anchor){ timeline->first_sample, .wall_ns = *import->at_ns };
+	return recording_anchor(import->recording, timeline);
 }
 
 static void set_text(char **field, const char *text)
@@ -140,14 +145,33 @@ static const struct event *find_offcpu_switch(const struct metadata *metadata)
 	return NULL;
 }
 
+/* The recording's files are judged by when it was really made, whatever --at says. */
+static Jit *import_open_jit(const struct import *import, const Timeline *timeline,
+			    const Envelope *stream)
+{
+	const struct metadata *metadata = &import->recording->metadata;
+	struct clock_anchor anchor = recording_anchor(import->recording, timeline);
+	uint64_t to_wall = (uint64_t)anchor.wall_ns - anchor.perf_ns;
+	struct jit_recording recording = {
+		.stream_id = stream->stream_id,
+		.hostname = metadata->hostname,
+		.attr = &event_table_at(metadata->events, 0)->attr,
+		.start_wall_ns = (int64_t)(timeline->start + to_wall),
+		.end_wall_ns = (int64_t)(timeline->end + to_wall),
+	};
+	return jit_new(import->delivery, modules_disguises(import->modules), &recording);
+}
+
 static struct error *import_cut(struct import *import, Timeline *timeline, const Envelope *stream)
 {
 	const struct metadata *metadata = &import->recording->metadata;
+	g_autoptr(Jit) jit = import_open_jit(import, timeline, stream);
 	struct pipeline_options options = {
 		.events = metadata->events,
 		.time_conv = metadata->time_conv,
 		.stream = stream,
 		.offcpu_switch = find_offcpu_switch(metadata),
+		.jit = jit,
 		.hooks = { .context = import,
 			   .deliver = hook_deliver,
 			   .identify = hook_identify,

@@ -1,12 +1,13 @@
 /*
  * Connects the stages: normal form, unwinding, group reads, off-CPU time, deferred stacks, the
- * judging of frame pointers, cutter.
+ * judging of frame pointers, JIT code, cutter.
  */
 #include "agent/pipeline/pipeline.h"
 
 #include "agent/pipeline/cutter.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/group_reads.h"
+#include "agent/pipeline/jit_frames.h"
 #include "agent/pipeline/offcpu.h"
 #include "agent/unwind/pointer_chain.h"
 #include "agent/unwind/unwinder.h"
@@ -20,6 +21,8 @@ struct pipeline {
 	Offcpu *offcpu;          /* NULL unless it is derived */
 	Deferred *deferred;
 	PointerChains *chains; /* NULL unless this kernel walks the stacks */
+	JitFrames *jit_frames; /* NULL unless JIT code is named */
+	struct sink judged;    /* what follows the judging of frame pointers */
 	Cutter *cutter;
 	struct sink first;
 };
@@ -29,14 +32,14 @@ static struct error *judge_chain(void *stage, const struct item *item)
 {
 	Pipeline *pipeline = stage;
 	if (item->kind != ITEM_SAMPLE)
-		return cutter_take(pipeline->cutter, item);
+		return sink_take(&pipeline->judged, item);
 	struct sample sample = *item->sample;
 	pointer_chains_judge(pipeline->chains,
 			     machine_find_process(pipeline_machine(pipeline), sample.pid), &sample);
 	struct item judged = { ITEM_SAMPLE, item->time, .sample = &sample };
 	if (sample.callchain.size == item->sample->callchain.size)
 		judged.record = item->record;
-	return cutter_take(pipeline->cutter, &judged);
+	return sink_take(&pipeline->judged, &judged);
 }
 
 static void connect_stages(Pipeline *pipeline, const struct pipeline_options *options)
@@ -52,12 +55,19 @@ static void connect_stages(Pipeline *pipeline, const struct pipeline_options *op
 
 	pipeline->cutter = cutter_new(options, pipeline->form);
 	struct sink last = { cutter_take, pipeline->cutter };
+	if (options->jit) {
+		jit_start_stream(options->jit, &options->time_conv);
+		pipeline->jit_frames =
+			jit_frames_new(options->jit, pipeline_machine(pipeline), last);
+		last = (struct sink){ jit_frames_take, pipeline->jit_frames };
+	}
 	struct code_opener opener = { options->hooks.open, options->hooks.context };
 	if (opener.open && copies_stacks) {
 		pipeline->unwinder =
 			unwinder_new(architecture_named(options->stream->arch), opener);
 	} else if (opener.open && !options->stream->imported) {
 		pipeline->chains = pointer_chains_new(opener);
+		pipeline->judged = last;
 		last = (struct sink){ judge_chain, pipeline };
 	}
 	pipeline->deferred = deferred_new(events, last);
@@ -99,6 +109,7 @@ void pipeline_free(Pipeline *pipeline)
 	group_reads_free(pipeline->group_reads);
 	offcpu_free(pipeline->offcpu);
 	deferred_free(pipeline->deferred);
+	jit_frames_free(pipeline->jit_frames);
 	cutter_free(pipeline->cutter);
 	normal_form_free(pipeline->form);
 	g_free(pipeline);

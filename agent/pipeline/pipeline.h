@@ -51,6 +51,9 @@ struct pipeline_options {
 	/* Derive offcpu-time from this event's samples (sched_switch) and SWITCH records. */
 	const struct event *offcpu_switch;
 
+	/* Names JIT code, unless NULL. It outlives the pipeline. */
+	struct jit *jit;
+
 	struct pipeline_hooks hooks;
 };
 

@@ -246,3 +246,14 @@ int access_open_path(const struct reader *reader, int root, const char *path)
 	}
 	return fd;
 }
+
+int access_open_own(const struct reader *reader, int directory, const char *name)
+{
+	struct stat file;
+	g_auto(Fd) handle = reader->known ? handle_open(directory, name, O_NOFOLLOW, &file) : -1;
+	if (handle < 0 || (file.st_uid != reader->uid && file.st_uid != 0) || file.st_nlink > 1 ||
+	    !reader_may(reader, &file, S_IROTH))
+		return -1;
+	g_auto(Fd) fd = handle_read(handle, &file);
+	return fd < 0 || access_list_may_deny(reader, fd, &file) ? -1 : g_steal_fd(&fd);
+}

@@ -41,3 +41,9 @@ int access_open_mapped(const struct reader *reader, const char *link);
  * reader, and lie where nobody who cannot read it could have put it.
  */
 int access_open_path(const struct reader *reader, int root, const char *path);
+
+/*
+ * A file that reader is believed to have written, in a directory where others write too. It must be
+ * reader's or root's, and neither a symbolic link nor one of several hard links.
+ */
+int access_open_own(const struct reader *reader, int directory, const char *name);

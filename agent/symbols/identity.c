@@ -134,8 +134,7 @@ static bool is_same_inode(const struct stat *file, const struct mmap_record *mma
 	return file->st_ino == mmap->inode && file->st_dev == makedev(mmap->major, mmap->minor);
 }
 
-/* A file_test: whether fd is the inode that the record names. */
-static bool is_mapped_file(void *context, int fd)
+bool file_is_mapped(void *context, int fd)
 {
 	const struct mmap_record *mmap = context;
 	if (strcmp(mmap->path, VDSO_PATH) == 0)
@@ -191,7 +190,7 @@ struct module_id identities_find(Identities *identities, const struct mmap_recor
 		return known->module;
 
 	struct binary binary;
-	if (!binary_find(&sighting, &(struct file_test){ is_mapped_file, (void *)mmap }, &binary))
+	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, (void *)mmap }, &binary))
 		return (struct module_id){ 0 };
 	g_auto(Fd) fd = binary.fd;
 	struct stat file;

@@ -21,3 +21,6 @@ struct wanted_module {
 
 /* A file_test, whose context is a struct wanted_module. */
 bool file_holds_module(void *context, int fd);
+
+/* A file_test: whether fd is the inode that its context, a struct mmap_record, names. */
+bool file_is_mapped(void *context, int fd);

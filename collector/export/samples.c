@@ -67,27 +67,28 @@ static bool tell_mapping(struct passage *passage, const struct mapping *mapping)
 {
 	const struct translator_options *options = &passage->translator->options;
 	struct mmap_record mmap = mapping_record(mapping, passage->origin.pid);
+	const char *path = mapping_shown_path(mapping);
 	g_autofree char *alias = NULL;
 
 	mmap.tid = passage->origin.tid;
 	mmap.misc = PERF_RECORD_MISC_USER;
-	if (needs_alias(passage->translator, mapping)) {
-		mmap.path = alias = file_alias(mapping->path, &mapping->module);
+	mmap.path = path;
+	if (mapping->module.kind != MODULE_JIT && needs_alias(passage->translator, mapping)) {
+		mmap.path = alias = file_alias(path, &mapping->module);
 		mmap.pgoff = mapping->start - mapping_bias(mapping);
 	}
 	if (mapping->module.size) {
 		/* perf finds symbols.tar's files by nothing but a build-id. */
 		mmap.module.kind = MODULE_BUILD_ID;
 		mmap.flags &= ~(uint32_t)MAP_HUGETLB;
-		if (namesakes_clash(passage->translator->namesakes, &mapping->module,
-				    mapping->path))
+		if (namesakes_clash(passage->translator->namesakes, &mapping->module, path))
 			mmap.pgoff += offset_alias(&mapping->module);
 	} else if (!mmap.inode) {
 		/* Or perf takes it for any other file of that path. */
 		mmap.inode = 1;
 	}
 	if (options->hit)
-		options->hit(options->context, &mapping->module, mapping->path, false);
+		options->hit(options->context, &mapping->module, path, false);
 	return viewer_map(passage->translator->viewer, &passage->origin, &mmap, passage->out);
 }
 

@@ -134,7 +134,7 @@ enum {
 static void mark_mapping(Framer *framer, struct mapping *mapping, bool in_kernel)
 {
 	struct module module = {
-		.path = dictionary_add_string(framer->dictionary, mapping->path),
+		.path = dictionary_add_string(framer->dictionary, mapping_shown_path(mapping)),
 		.id = mapping->module,
 		.in_kernel = in_kernel,
 	};

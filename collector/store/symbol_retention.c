@@ -11,8 +11,10 @@
 /* An agent offers a module again after some hours, for as long as it is sampled. */
 #define OFFER_LASTS_NS (NS_PER_SECOND * 24 * 3600)
 
+/* The id of a part of a JIT module starts with the module's 32 digits. */
 #define IS_UNUSED                                                                                  \
-	"arrival < $1 AND NOT EXISTS (SELECT 1 FROM module_uses WHERE module = symbol_files.module)"
+	"arrival < $1 AND NOT EXISTS (SELECT 1 FROM module_uses WHERE module IN "                  \
+	"(symbol_files.module, SUBSTR(symbol_files.module, 1, 32)))"
 
 static struct error *take_file(void *files, const struct sql_value *row)
 {

@@ -3,6 +3,7 @@ collector_sources += files(
   'elf_names.c',
   'fetcher.c',
   'go_names.c',
+  'jit_parts.c',
   'layout.c',
   'plt_names.c',
   'routes.c',

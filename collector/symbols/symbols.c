@@ -2,6 +2,7 @@
 
 #include "collector/store/inventory.h"
 #include "collector/symbols/fetcher.h"
+#include "collector/symbols/jit_parts.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/table_cache.h"
 #include "shared/log.h"
@@ -89,6 +90,9 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	*table = NULL;
 	if (!module->size)
 		return NULL;
+	if (module->kind == MODULE_JIT)
+		return jit_parts_read(symbols->catalog, symbols->objects, symbols->cache, module,
+				      table);
 	char hex[MODULE_HEX_SIZE];
 	struct stored_files stored;
 	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));

@@ -98,9 +98,12 @@ struct mmap_record mapping_record(const struct mapping *mapping, uint32_t pid);
 bool mapping_is_kernel_image(const struct mapping *mapping);
 bool mapping_is_anonymous(const struct mapping *mapping);
 
+/* Its path in answers and downloads: "[jit]" for JIT code. */
+const char *mapping_shown_path(const struct mapping *mapping);
+
 /*
  * What to subtract from an address to get its offset in the module: the file offset in a user's
  * file, the distance from _text in the kernel, from the start in a kernel module, and the address
- * itself in anonymous memory.
+ * itself in anonymous memory that is in no module.
  */
 uint64_t mapping_bias(const struct mapping *mapping);

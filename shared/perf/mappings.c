@@ -77,14 +77,21 @@ bool mapping_is_anonymous(const struct mapping *mapping)
 		if (g_str_has_prefix(mapping->path, prefixes[i]))
 			return true;
 	}
-	return mapping->module.kind == MODULE_JIT;
+	return false;
+}
+
+const char *mapping_shown_path(const struct mapping *mapping)
+{
+	return mapping->module.kind == MODULE_JIT ? "[jit]" : mapping->path;
 }
 
 uint64_t mapping_bias(const struct mapping *mapping)
 {
 	if (mapping_is_kernel_image(mapping))
 		return mapping->pgoff;
-	return mapping_is_anonymous(mapping) ? 0 : mapping->start - mapping->pgoff;
+	return !mapping->module.size && mapping_is_anonymous(mapping)
+		       ? 0
+		       : mapping->start - mapping->pgoff;
 }
 
 /* The index of the first mapping that ends past address. */

@@ -7,6 +7,7 @@ workloads = [
   'forbid_perf',
   'churn',
   'crowd',
+  'jit',
   'late',
   'sleeper',
   'split',

@@ -1,0 +1,62 @@
+/*
+ * One module of a process's JIT code. An offset in it means one function for good: the address, or
+ * a spare offset for a function whose address has meant something else. Only functions that were
+ * sampled are sent, in parts (see jit_part_id()), so names may come long after the samples.
+ */
+#pragma once
+
+#include "agent/symbols/jit/code_table.h"
+#include "shared/module_id.h"
+
+struct generation_hooks {
+	void *context;
+	/* The caller frees it. NULL leaves the function without a name. */
+	char *(*name)(void *context, const struct code *code);
+	/* Takes the symbol file. */
+	void (*send)(void *context, const struct module_id *part, GBytes *file);
+};
+
+/* How to map a range, all of whose addresses have the same fate. */
+struct code_place {
+	struct code_range range;
+	bool blank;     /* it must not get a name, so it belongs in no generation */
+	uint64_t shift; /* offset minus address */
+};
+
+typedef struct generation Generation;
+
+Generation *generation_new(const struct module_id *module, const struct generation_hooks *hooks);
+
+/* Sends what is left. */
+void generation_free(Generation *generation);
+
+const struct module_id *generation_module(const Generation *generation);
+
+/* Comes before the frames of each sample. */
+void generation_count_sample(Generation *generation, uint64_t time);
+
+/* A frame in a known function. */
+struct code_place generation_place(Generation *generation, const struct code_entry *entry,
+				   uint64_t time);
+
+/* A frame in gap, where no function is known so far. */
+struct code_place generation_place_unknown(Generation *generation, uint64_t address,
+					   struct code_range gap, uint64_t time);
+
+/* A new entry, which may name earlier frames, or show that they got a wrong name. */
+void generation_hear(Generation *generation, const struct code_entry *entry,
+		     const struct time_window *when);
+
+void generation_withdraw_all(Generation *generation);
+
+/* Sends the names that wait. Unless urgent, those of few samples wait for some minutes. */
+void generation_send(Generation *generation, bool urgent);
+
+/* Counts a mapping that splits the process's JIT memory. Each one is in the head of every chunk. */
+void generation_count_split(Generation *generation);
+
+/* Whether it is time for the next generation. */
+bool generation_is_spent(const Generation *generation, uint64_t time);
+
+/* The functions that it holds. */
+size_t generation_size(const Generation *generation);
