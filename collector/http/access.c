@@ -74,10 +74,9 @@ static unsigned apply_token(Access *access, const char *token, Request *request)
 static void check_token(Access *access, Request *request)
 {
 	const struct route *route = request->route;
-	if (!route || route->kind == ROUTE_INSTANT || route->kind == ROUTE_PUBLIC)
+	if (!route || route_is_open(route))
 		return;
-	enum role needed = route->kind == ROUTE_INGEST || route->kind == ROUTE_UPLOAD ? ROLE_INGEST
-										      : ROLE_READ;
+	enum role needed = route_role(route);
 	g_autofree char *token = presented_token(request);
 	unsigned roles = token ? apply_token(access, token, request) : 0;
 	if (!roles) {

@@ -6,6 +6,7 @@ collector_sources += files(
   'gzip.c',
   'health.c',
   'listener.c',
+  'openapi.c',
   'refusal.c',
   'request.c',
   'response.c',
@@ -20,3 +21,8 @@ collector_sources += files(
   'workers.c',
 )
 collector_libraries += [dependency('gnutls'), dependency('libmicrohttpd'), dependency('zlib')]
+
+openapi = import('fs').read('openapi.json')
+configure_file(output: 'openapi_text.h', configuration: {
+  'OPENAPI_TEXT': '"@0@"'.format(openapi.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '')),
+})

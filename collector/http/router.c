@@ -3,6 +3,28 @@
 
 #define REPEATABLE "..."
 
+bool route_is_open(const struct route *route)
+{
+	return route->kind == ROUTE_INSTANT || route->kind == ROUTE_PUBLIC;
+}
+
+enum role route_role(const struct route *route)
+{
+	return route->kind == ROUTE_INGEST || route->kind == ROUTE_UPLOAD ? ROLE_INGEST : ROLE_READ;
+}
+
+char **route_parameters(const struct route *route)
+{
+	g_autofree char *list = g_strstrip(g_strdup(route->parameters ?: ""));
+	return g_strsplit(list, " ", -1);
+}
+
+char *route_parameter_name(const char *word)
+{
+	return g_strndup(
+		word, strlen(word) - (g_str_has_suffix(word, REPEATABLE) ? strlen(REPEATABLE) : 0));
+}
+
 static bool path_matches(const char *pattern, const char *path, GPtrArray *parts)
 {
 	g_ptr_array_set_size(parts, 0);
@@ -68,14 +90,12 @@ static struct error *unknown_parameter(const char *name, char **known)
 			 *list ? list : "none");
 }
 
-static struct error *check_arguments(const Request *request, const char *parameters)
+static struct error *check_arguments(const Request *request)
 {
-	g_autofree char *list = g_strstrip(g_strdup(parameters ? parameters : ""));
-	g_auto(GStrv) declared = g_strsplit(list, " ", -1);
-	g_auto(GStrv) known = g_strdupv(declared);
-	for (char **name = known; *name; name++)
-		if (g_str_has_suffix(*name, REPEATABLE))
-			(*name)[strlen(*name) - strlen(REPEATABLE)] = '\0';
+	g_auto(GStrv) declared = route_parameters(request->route);
+	g_auto(GStrv) known = g_new0(char *, g_strv_length(declared) + 1);
+	for (unsigned i = 0; declared[i]; i++)
+		known[i] = route_parameter_name(declared[i]);
 
 	for (unsigned i = 0; i < request->arguments->len; i++) {
 		struct argument *argument = &g_array_index(request->arguments, struct argument, i);
@@ -101,10 +121,9 @@ void router_resolve(const struct route *routes, Request *request)
 		return;
 	}
 	request->route = route;
-	if (request->arguments->len == 0 || route->kind == ROUTE_INSTANT ||
-	    route->kind == ROUTE_PUBLIC)
+	if (request->arguments->len == 0 || route_is_open(route))
 		return;
-	struct error *err = check_arguments(request, route->parameters);
+	struct error *err = check_arguments(request);
 	if (err)
 		request_fail(request, err);
 }

@@ -3,6 +3,7 @@
 #include "collector/clock/clock.h"
 #include "collector/export/routes.h"
 #include "collector/http/health.h"
+#include "collector/http/openapi.h"
 #include "collector/ingest/ingest.h"
 #include "collector/metrics/route.h"
 #include "collector/query/hosts.h"
@@ -21,6 +22,7 @@
 const struct route route_table[] = {
 	{ "GET", "/healthz", route_healthz, ROUTE_INSTANT },
 	{ "GET", "/readyz", route_readyz, ROUTE_PUBLIC },
+	{ "GET", API "openapi.json", route_openapi, ROUTE_PUBLIC },
 	{ "GET", "/metrics", route_metrics, ROUTE_SCRAPE, "part host... match..." },
 
 	{ "PUT", API "streams/*/chunks/*", route_put_chunk, ROUTE_INGEST, .max_body = CHUNK_MAX_SIZE },

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/http/request.h"
+#include "collector/http/tokens.h"
 
 /* Where Grafana's Pyroscope data source calls. */
 #define CONNECT_PREFIX "/querier.v1.QuerierService/"
@@ -34,6 +35,15 @@ struct route {
 };
 
 extern const struct route route_table[];
+
+bool route_is_open(const struct route *route);
+
+/* For a route that is not open to anyone. */
+enum role route_role(const struct route *route);
+
+/* The words of its parameters, for g_strfreev(), and a word without its "...", for g_free(). */
+char **route_parameters(const struct route *route);
+char *route_parameter_name(const char *word);
 
 /* Sets the request's route and path parts, or refuses it with a 404, 405 or 400. */
 void router_resolve(const struct route *routes, Request *request);

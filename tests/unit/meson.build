@@ -13,6 +13,7 @@ unit_tests = {
   'export': collector_dep,
   'files': shared_dep,
   'objects': collector_dep,
+  'openapi': collector_dep,
   'options': shared_dep,
   'rings': agent_dep,
   's3': collector_dep,
