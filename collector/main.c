@@ -1,4 +1,5 @@
 #include "collector/commands.h"
+#include "collector/symbols/dwarf_process.h"
 #include "shared/log.h"
 
 static struct error *run(int argc, char **argv)
@@ -26,5 +27,6 @@ static struct error *run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	dwarf_process_enter(argc, argv);
 	return log_exit_status(run(argc, argv));
 }

@@ -43,6 +43,8 @@ struct symbol_offer {
 	struct error *(*write)(void *context, int fd);
 	void (*release)(void *context);
 	void *context;
+	/* Whether the file would hold DWARF; NULL if it never does. On the thread of write. */
+	bool (*has_dwarf)(void *context);
 };
 
 /*

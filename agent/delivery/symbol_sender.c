@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "shared/log.h"
+#include "shared/symbols/elf_file.h"
 
 enum {
 	HELD_OFFERS_MAX = 256, /* each may keep a file open */
@@ -150,12 +151,15 @@ static struct error *call_about(Client *client, const char *hex, const struct ca
 	return NULL;
 }
 
-static struct error *ask_if_wanted(Client *client, const char *hex, bool *wanted)
+/* With *wanted_with_dwarf alone, the collector has names, and would take a file for its lines. */
+static struct error *ask_if_wanted(Client *client, const char *hex, bool *wanted,
+				   bool *wanted_with_dwarf)
 {
 	g_autofree char *path = g_strdup_printf("symbols/%s/offer", hex);
 	g_auto(Reply) reply = { 0 };
 	TRY(call_about(client, hex, &(struct call){ .method = "POST", .path = path }, &reply));
 	*wanted = json_is_true(json_object_get(reply.json, "wanted"));
+	*wanted_with_dwarf = json_is_true(json_object_get(reply.json, "wants_dwarf"));
 	return NULL;
 }
 
@@ -171,9 +175,9 @@ static struct error *send_offer(SymbolSender *sender, Client *client, const Offe
 {
 	char hex[MODULE_HEX_SIZE];
 	module_id_hex(&offer->module, hex);
-	bool wanted;
-	TRY(ask_if_wanted(client, hex, &wanted));
-	if (!wanted)
+	bool wanted, wanted_with_dwarf;
+	TRY(ask_if_wanted(client, hex, &wanted, &wanted_with_dwarf));
+	if (!wanted && !(wanted_with_dwarf && offer->has_dwarf && offer->has_dwarf(offer->context)))
 		return NULL;
 	struct payload file;
 	bool written = write_symbols(sender, offer, &file);
@@ -181,19 +185,26 @@ static struct error *send_offer(SymbolSender *sender, Client *client, const Offe
 	return written ? upload(client, hex, &file) : NULL;
 }
 
+static bool file_has_dwarf(int fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	return !err && elf_file_has_dwarf(elf);
+}
+
 static struct error *send_spooled(SymbolSender *sender, Client *client, const char *name)
 {
 	g_autofree char *hex = g_strndup(name, strspn(name, "0123456789abcdef"));
-	bool wanted;
-	TRY(ask_if_wanted(client, hex, &wanted));
-	if (!wanted)
+	bool wanted, wanted_with_dwarf;
+	TRY(ask_if_wanted(client, hex, &wanted, &wanted_with_dwarf));
+	if (!wanted && !wanted_with_dwarf)
 		return NULL;
 	struct payload file;
 	g_autoptr(Error) err = spool_dir_open_file(spool_directory(sender->spool), name, &file);
 	if (err)
 		return err->errnum == ENOENT ? NULL : g_steal_pointer(&err);
 	g_auto(Fd) fd = file.fd;
-	return upload(client, hex, &file);
+	return wanted || file_has_dwarf(fd) ? upload(client, hex, &file) : NULL;
 }
 
 /* Whatever fails goes to the back of its line, so that it blocks no other file. */

@@ -20,6 +20,7 @@ typedef struct debug_link {
 	const struct module_id *module;
 	char *name; /* from .gnu_debuglink, like the checksum; or NULL */
 	uint32_t checksum;
+	bool to_supplement;
 } DebugLink;
 
 static void debug_link_clear(struct debug_link *link)
@@ -54,6 +55,17 @@ static bool file_has_checksum(int fd, uint32_t expected)
 	return size == 0 && checksum == expected;
 }
 
+/* A supplement is sent whole, so it must not be a program. */
+static bool holds_only_dwarf(Elf *elf)
+{
+	GElf_Shdr header;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+		if (!gelf_getshdr(section, &header) ||
+		    (header.sh_flags & SHF_ALLOC && header.sh_type != SHT_NOTE))
+			return false;
+	return elf_section_named(elf, ".debug_str", &header) || elf_file_has_dwarf(elf);
+}
+
 /* Takes candidate, which may be -1, and gives it back if it is the right file. */
 static int debug_file_check(int candidate, const struct debug_link *link)
 {
@@ -63,7 +75,8 @@ static int debug_file_check(int candidate, const struct debug_link *link)
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(fd, &elf);
 	GElf_Shdr header;
-	if (err || !elf_section_of_type(elf, SHT_SYMTAB, &header))
+	if (err || (link->to_supplement ? !holds_only_dwarf(elf)
+					: !elf_section_of_type(elf, SHT_SYMTAB, &header)))
 		return -1;
 	struct module_id id = elf_file_build_id(elf);
 	bool right = link->module->kind == MODULE_BUILD_ID
@@ -72,13 +85,17 @@ static int debug_file_check(int candidate, const struct debug_link *link)
 	return right ? g_steal_fd(&fd) : -1;
 }
 
+static char *build_id_path(const struct module_id *module)
+{
+	char hex[MODULE_HEX_SIZE];
+	module_id_hex(module, hex);
+	return g_strdup_printf(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", hex, hex + 2);
+}
+
 static GPtrArray *debug_paths(const struct sighting *sighting, const struct debug_link *link)
 {
 	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
-	char hex[MODULE_HEX_SIZE];
-	module_id_hex(link->module, hex);
-	g_ptr_array_add(paths,
-			g_strdup_printf(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", hex, hex + 2));
+	g_ptr_array_add(paths, build_id_path(link->module));
 	if (sighting->path[0] != '/')
 		return paths;
 
@@ -118,32 +135,58 @@ static int debug_file_open(const struct binary *binary, int root, const char *pa
 	return fd >= 0 && has_same_readers(binary->fd, fd) ? g_steal_fd(&fd) : -1;
 }
 
+static int first_right_file(const struct sighting *sighting, const struct binary *binary,
+			    const GPtrArray *paths, const struct debug_link *link)
+{
+	int fd = -1;
+	if (sighting->imported) {
+		for (guint i = 0; fd < 0 && i < paths->len; i++)
+			fd = debug_file_check(access_open_regular(paths->pdata[i]), link);
+		return fd;
+	}
+	g_auto(Fd) their_root = access_open_root(sighting->pid);
+	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
+	for (guint i = 0; fd < 0 && i < paths->len; i++) {
+		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), link);
+		if (fd < 0)
+			fd = debug_file_check(debug_file_open(binary, our_root, paths->pdata[i]),
+					      link);
+	}
+	return fd;
+}
+
 int debug_file_find(const struct sighting *sighting, const struct binary *binary,
 		    const struct module_id *module)
 {
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(binary->fd, &elf);
 	GElf_Shdr header;
-	if (err || (elf_section_of_type(elf, SHT_SYMTAB, &header) &&
-		    elf_section_named(elf, ".debug_info", &header)))
+	if (err || (elf_section_of_type(elf, SHT_SYMTAB, &header) && elf_file_has_dwarf(elf)))
 		return -1;
 
 	g_auto(DebugLink) link = debug_link_read(elf, module);
 	g_autoptr(GPtrArray) paths = debug_paths(sighting, &link);
-	int fd = -1;
-	if (sighting->imported) {
+	if (sighting->imported)
 		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
-		for (guint i = 0; fd < 0 && i < paths->len; i++)
-			fd = debug_file_check(access_open_regular(paths->pdata[i]), &link);
-		return fd;
+	return first_right_file(sighting, binary, paths, &link);
+}
+
+int debug_file_find_supplement(const struct sighting *sighting, const struct binary *binary,
+			       int dwarf_fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(dwarf_fd, &elf);
+	const char *name = NULL;
+	struct module_id id = err ? (struct module_id){ 0 } : elf_file_supplement(elf, &name);
+	if (!id.size)
+		return -1;
+
+	g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
+	g_ptr_array_add(paths, build_id_path(&id));
+	if (sighting->path[0] == '/') {
+		g_autofree char *directory = g_path_get_dirname(sighting->path);
+		g_ptr_array_add(paths, g_canonicalize_filename(name, directory));
 	}
-	g_auto(Fd) their_root = access_open_root(sighting->pid);
-	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
-	for (guint i = 0; fd < 0 && i < paths->len; i++) {
-		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), &link);
-		if (fd < 0)
-			fd = debug_file_check(debug_file_open(binary, our_root, paths->pdata[i]),
-					      &link);
-	}
-	return fd;
+	return first_right_file(sighting, binary, paths,
+				&(struct debug_link){ &id, .to_supplement = true });
 }

@@ -7,3 +7,7 @@
  */
 int debug_file_find(const struct sighting *sighting, const struct binary *binary,
 		    const struct module_id *module);
+
+/* A descriptor of the dwz file to which the DWARF in dwarf_fd refers, or -1. */
+int debug_file_find_supplement(const struct sighting *sighting, const struct binary *binary,
+			       int dwarf_fd);

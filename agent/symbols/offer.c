@@ -8,6 +8,7 @@
 #include "agent/symbols/kernel.h"
 #include "agent/symbols/slim.h"
 #include "shared/files.h"
+#include "shared/log.h"
 #include "shared/symbols/elf_file.h"
 
 enum {
@@ -62,7 +63,29 @@ static struct error *offer_write_binary(struct offer *offer, int fd)
 	if (!file_holds_module(&offer->wanted, offer->binary.fd))
 		return error_new(ERROR_NOT_FOUND, "the file has changed since it ran");
 	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
-	return slim_write(offer->binary.fd, debug, &offer->module, fd);
+	int dwarf = debug >= 0 ? debug : offer->binary.fd;
+	uint64_t size = slim_dwarf_size(dwarf);
+	bool fits = size <= SLIM_DWARF_MAX;
+	g_auto(Fd) supplement =
+		size && fits ? debug_file_find_supplement(&offer->sighting, &offer->binary, dwarf)
+			     : -1;
+	if (!fits) {
+		g_autofree char *printable = g_strescape(offer->path, NULL);
+		log_warning(
+			"no source lines for %s: its DWARF takes more than %d MiB; upload its debug file to the collector",
+			printable, SLIM_DWARF_MAX >> 20);
+	}
+	return slim_write(offer->binary.fd, debug, supplement, &offer->module, fd);
+}
+
+static bool offer_has_dwarf(void *context)
+{
+	struct offer *offer = context;
+	if (offer->source != SOURCE_BINARY || (offer->binary.fd < 0 && !offer_find_binary(offer)))
+		return false;
+	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
+	uint64_t size = slim_dwarf_size(debug >= 0 ? debug : offer->binary.fd);
+	return size && size <= SLIM_DWARF_MAX;
 }
 
 static struct error *offer_write(void *context, int fd)
@@ -154,6 +177,7 @@ bool offer_prepare(const struct offer_request *request, struct symbol_offer *pre
 		return false;
 	}
 	offer->wanted.identities = NULL;
-	*prepared = (struct symbol_offer){ mapping->module, offer_write, offer_release, offer };
+	*prepared = (struct symbol_offer){ mapping->module, offer_write, offer_release, offer,
+					   offer_has_dwarf };
 	return true;
 }

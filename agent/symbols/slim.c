@@ -1,13 +1,13 @@
 #include "agent/symbols/slim.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 #include "shared/symbols/symbol_file.h"
 
 enum {
-	DWARF_BYTES_MAX = 16 << 20,
 	FILE_BYTES_MAX = 512 << 20,
 	SECTION_NAME_MAX = 255,
 	COPY_BLOCK = 128 << 10,
@@ -29,18 +29,29 @@ struct slim {
 
 static bool is_dwarf(const char *name)
 {
-	return g_str_has_prefix(name, ".debug_") || strcmp(name, ".gnu_debugaltlink") == 0;
+	return section_is_dwarf(name) || strcmp(name, ".gnu_debugaltlink") == 0;
 }
 
-/* Whether elf has debug data, and little enough to send unasked. */
-static bool dwarf_fits(Elf *elf)
+static uint64_t dwarf_size(Elf *elf)
 {
 	uint64_t size = 0;
 	GElf_Shdr header;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
 		if (gelf_getshdr(section, &header) && is_dwarf(elf_section_name(elf, &header)))
-			size += MIN(header.sh_size, DWARF_BYTES_MAX + 1);
-	return size && size <= DWARF_BYTES_MAX;
+			size += MIN(header.sh_size, UINT32_MAX);
+	return size;
+}
+
+uint64_t slim_dwarf_size(int fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	return !err && elf_file_has_dwarf(elf) ? dwarf_size(elf) : 0;
+}
+
+static bool dwarf_fits(Elf *elf)
+{
+	return dwarf_size(elf) <= SLIM_DWARF_MAX;
 }
 
 static bool holds_names(const GElf_Shdr *header, const char *name, bool has_symtab)
@@ -104,6 +115,17 @@ static struct error *slim_add_debug_file(struct slim *slim, Elf *elf, int fd)
 		if (gelf_getshdr(section, &header) && is_dwarf(elf_section_name(elf, &header)))
 			slim_add(slim, header, elf_section_name(elf, &header), fd);
 	return NULL;
+}
+
+static void slim_add_supplement(struct slim *slim, int fd)
+{
+	struct stat status;
+	if (fd >= 0 && fstat(fd, &status) == 0 && status.st_size <= SLIM_DWARF_MAX)
+		slim_add(slim,
+			 (GElf_Shdr){ .sh_type = SHT_PROGBITS,
+				      .sh_size = status.st_size,
+				      .sh_addralign = CONTENT_ALIGNMENT },
+			 SUPPLEMENT_SECTION, fd);
 }
 
 static void slim_add_own(struct slim *slim, uint32_t type, const char *name, GByteArray *bytes)
@@ -188,7 +210,8 @@ static struct error *part_write(const struct part *part, int out)
 	return NULL;
 }
 
-struct error *slim_write(int binary_fd, int debug_fd, const struct module_id *module, int out)
+struct error *slim_write(int binary_fd, int debug_fd, int supplement_fd,
+			 const struct module_id *module, int out)
 {
 	g_autoptr(GArray) parts = g_array_new(FALSE, FALSE, sizeof(struct part));
 	g_autoptr(GByteArray) names = g_byte_array_new();
@@ -204,6 +227,7 @@ struct error *slim_write(int binary_fd, int debug_fd, const struct module_id *mo
 		TRY(elf_file_open(debug_fd, &debug));
 		TRY(slim_add_debug_file(&slim, debug, debug_fd));
 	}
+	slim_add_supplement(&slim, supplement_fd);
 	symbol_file_put_note(note, module);
 	slim_add_own(&slim, SHT_NOTE, ".note.gnu.build-id", note);
 	slim_add_own(&slim, SHT_STRTAB, ".shstrtab", names);

@@ -5,6 +5,7 @@
 #include "collector/export/cache_path.h"
 #include "collector/export/merge.h"
 #include "collector/export/routes.h"
+#include "collector/query/choice.h"
 #include "collector/symbols/symbols.h"
 #include "shared/perf/alias.h"
 #include "shared/symbols/symbol_file.h"
@@ -24,8 +25,17 @@ struct member {
 	bool has_namesake; /* see namesakes.h */
 };
 
+/* A part of the archive that is still to be written. */
+struct tar_step {
+	struct archive_entry *entry; /* starts the next file; or NULL, to go on with bytes */
+	GBytes *bytes;
+	size_t written;
+};
+
 typedef struct bundle {
 	Symbols *symbols;
+	bool with_dwarf;
+	GQueue steps; /* of the current member, whose DWARF is too large to send in one piece */
 	GPtrArray *members;
 	GHashTable *ids;   /* members by id */
 	GHashTable *names; /* the first member of each file name */
@@ -42,10 +52,20 @@ static void member_free(void *data)
 	g_free(member);
 }
 
+static void step_free(void *data)
+{
+	struct tar_step *step = data;
+
+	archive_entry_free(step->entry);
+	g_bytes_unref(step->bytes);
+	g_free(step);
+}
+
 static void bundle_free(void *context)
 {
 	Bundle *bundle = context;
 
+	g_queue_clear_full(&bundle->steps, step_free);
 	bundle->out = NULL;
 	g_clear_pointer(&bundle->tar, archive_write_free);
 	g_hash_table_unref(bundle->ids);
@@ -102,24 +122,52 @@ static struct error *tar_check(Bundle *bundle, la_ssize_t status)
 }
 
 /* A symbolic link if target is set, else a file. It bears no time, so it never changes. */
-static struct error *tar_add(Bundle *bundle, const char *path, const char *target,
-			     struct span content)
+static void plan_entry(Bundle *bundle, const char *path, const char *target, uint64_t size)
 {
-	struct archive_entry *entry = archive_entry_new();
+	struct tar_step *step = g_new0(struct tar_step, 1);
 
-	archive_entry_copy_pathname(entry, path);
-	archive_entry_set_mode(entry, target ? AE_IFLNK | 0777 : AE_IFREG | 0644);
-	archive_entry_copy_symlink(entry, target);
-	archive_entry_set_size(entry, (la_int64_t)content.size);
+	step->entry = archive_entry_new();
+	archive_entry_copy_pathname(step->entry, path);
+	archive_entry_set_mode(step->entry, target ? AE_IFLNK | 0777 : AE_IFREG | 0644);
+	archive_entry_copy_symlink(step->entry, target);
+	archive_entry_set_size(step->entry, (la_int64_t)size);
 	/* GNU tar warns of time 0. */
-	archive_entry_set_mtime(entry, 1, 0);
+	archive_entry_set_mtime(step->entry, 1, 0);
+	g_queue_push_tail(&bundle->steps, step);
+}
 
-	int status = archive_write_header(bundle->tar, entry);
-	archive_entry_free(entry);
-	TRY(tar_check(bundle, status));
-	return target ? NULL
-		      : tar_check(bundle,
-				  archive_write_data(bundle->tar, content.data, content.size));
+/* Takes start. rest, which may be NULL, holds the GBytes that follow it. */
+static void plan_file(Bundle *bundle, const char *directory, const char *name, GBytes *start,
+		      const GPtrArray *rest)
+{
+	g_autofree char *path = g_strdup_printf("%s/%s", directory, name);
+	unsigned count = rest ? rest->len : 0;
+	uint64_t size = g_bytes_get_size(start);
+
+	for (unsigned i = 0; i < count; i++)
+		size += g_bytes_get_size(rest->pdata[i]);
+	plan_entry(bundle, path, NULL, size);
+	for (unsigned i = 0; i <= count; i++) {
+		struct tar_step step = { .bytes = i ? g_bytes_ref(rest->pdata[i - 1]) : start };
+		g_queue_push_tail(&bundle->steps, g_memdup2(&step, sizeof(step)));
+	}
+}
+
+static struct error *take_step(Bundle *bundle)
+{
+	struct tar_step *step = g_queue_peek_head(&bundle->steps);
+	struct span bytes = step->entry ? (struct span){ 0 } : span_of_bytes(step->bytes);
+	size_t size = MIN(bytes.size - step->written, PIECE_BYTES);
+
+	if (step->entry)
+		TRY(tar_check(bundle, archive_write_header(bundle->tar, step->entry)));
+	if (size)
+		TRY(tar_check(bundle,
+			      archive_write_data(bundle->tar, bytes.data + step->written, size)));
+	step->written += size;
+	if (step->written == bytes.size)
+		step_free(g_queue_pop_head(&bundle->steps));
+	return NULL;
 }
 
 static void symbol_clear(void *data)
@@ -172,15 +220,13 @@ static void put_kallsyms(GByteArray *out, const struct symbol_file *file)
 		put_kallsyms_line(out, file->symbols[i].start, 'T', file->symbols[i].name);
 }
 
-static struct error *add_file(Bundle *bundle, const char *directory, const char *name,
-			      void (*encode)(GByteArray *, const struct symbol_file *),
-			      const struct symbol_file *file)
+static GBytes *encoded(void (*encode)(GByteArray *, const struct symbol_file *),
+		       const struct symbol_file *file)
 {
-	g_autofree char *path = g_strdup_printf("%s/%s", directory, name);
-	g_autoptr(GByteArray) content = g_byte_array_new();
+	GByteArray *content = g_byte_array_new();
 
 	encode(content, file);
-	return tar_add(bundle, path, NULL, span_of_array(content));
+	return g_byte_array_free_to_bytes(content);
 }
 
 static void put_elf(GByteArray *out, const struct symbol_file *file)
@@ -207,22 +253,43 @@ static struct error *add_member(Bundle *bundle, const struct member *member)
 	if (!table)
 		return NULL;
 
+	/* perf reads no lines for a kernel that it has from kallsyms. */
+	g_autoptr(ModuleDwarf) dwarf = NULL;
+	if (bundle->with_dwarf && !member->image)
+		TRY(symbols_get_dwarf(bundle->symbols, &member->module, &dwarf));
+
 	g_autoptr(GArray) symbols = displayed_symbols(table);
 	if (member->has_namesake)
 		repeat_symbols(symbols, offset_alias(&member->module));
 
-	const struct symbol_file file = { .module = member->module,
-					  .symbols = (const struct symbol *)symbols->data,
-					  .count = symbols->len };
+	struct symbol_file file = { .module = member->module,
+				    .symbols = (const struct symbol *)symbols->data,
+				    .count = symbols->len };
 	g_autofree char *directory = cache_directory(member->path, member->id, bundle->ids);
 	g_autofree char *link = g_strdup_printf(".build-id/%.2s/%s", member->id, member->id + 2);
 	g_autofree char *target = g_strconcat("../../", directory, NULL);
 
-	TRY(add_file(bundle, directory, elf_name(member), put_elf, &file));
+	if (dwarf) {
+		file.base = dwarf->base;
+		file.extras = (const struct symbol_file_section *)(void *)dwarf->sections->data;
+		file.extra_count = dwarf->sections->len;
+	}
+	plan_file(bundle, directory, elf_name(member), encoded(put_elf, &file),
+		  dwarf ? dwarf->content : NULL);
+	if (dwarf && dwarf->supplement)
+		plan_file(bundle, directory, SUPPLEMENT_FILE_NAME, g_bytes_ref(dwarf->supplement),
+			  NULL);
 	if (member->image)
-		TRY(add_file(bundle, directory, "kallsyms", put_kallsyms, &file));
+		plan_file(bundle, directory, "kallsyms", encoded(put_kallsyms, &file), NULL);
 	/* An id of one byte leaves no name for its link. */
-	return member->module.size > 1 ? tar_add(bundle, link, target, (struct span){ 0 }) : NULL;
+	if (member->module.size > 1)
+		plan_entry(bundle, link, target, 0);
+	return NULL;
+}
+
+static bool bundle_has_more(const Bundle *bundle)
+{
+	return bundle->steps.length || bundle->next < bundle->members->len;
 }
 
 static struct error *bundle_next(void *context, GByteArray *out)
@@ -230,9 +297,11 @@ static struct error *bundle_next(void *context, GByteArray *out)
 	Bundle *bundle = context;
 
 	bundle->out = out;
-	while (bundle->next < bundle->members->len && out->len < PIECE_BYTES)
-		TRY(add_member(bundle, g_ptr_array_index(bundle->members, bundle->next++)));
-	if (bundle->tar && bundle->next == bundle->members->len) {
+	while (bundle_has_more(bundle) && out->len < PIECE_BYTES)
+		TRY(bundle->steps.length ? take_step(bundle)
+					 : add_member(bundle, g_ptr_array_index(bundle->members,
+										bundle->next++)));
+	if (bundle->tar && !bundle_has_more(bundle)) {
 		TRY(tar_check(bundle, archive_write_close(bundle->tar)));
 		g_clear_pointer(&bundle->tar, archive_write_free);
 	}
@@ -260,6 +329,7 @@ struct error *route_symbols_tar(struct service *service, Request *request)
 	bundle->ids = g_hash_table_new(g_str_hash, g_str_equal);
 	bundle->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	bundle->tar = archive_write_new();
+	TRY(request_flag(request, "dwarf", true, &bundle->with_dwarf));
 	TRY(find_members(bundle, service, request));
 	/* GNU's format takes long names as the bytes that they are, whatever the locale. */
 	TRY(tar_check(bundle, archive_write_set_format_gnutar(bundle->tar)));

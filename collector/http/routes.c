@@ -47,7 +47,7 @@ const struct route route_table[] = {
 	{ "GET", API "export/flamegraph.svg", route_flame_graph, ROUTE_QUERY, SELECTION "inline" },
 	{ "GET", API "export/firefox.json", route_firefox, ROUTE_QUERY, SELECTION "inline" },
 	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode" },
-	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode" },
+	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode dwarf" },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 
 	{ 0 },

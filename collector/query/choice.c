@@ -14,12 +14,12 @@ struct error *request_choice(const Request *request, const char *name, const cha
 	return error_new(ERROR_USAGE, "%s: '%s' is none of %s", name, given, all);
 }
 
-struct error *request_flag(const Request *request, const char *name, bool *flag)
+struct error *request_flag(const Request *request, const char *name, bool if_absent, bool *flag)
 {
 	static const char *const choices[] = { "0", "1", "false", "true", NULL };
 	unsigned index = 0;
 
 	TRY(request_choice(request, name, choices, &index));
-	*flag = index % 2;
+	*flag = request_argument(request, name) ? index % 2 : if_absent;
 	return NULL;
 }

@@ -6,5 +6,5 @@
 struct error *request_choice(const Request *request, const char *name, const char *const *choices,
 			     unsigned *index);
 
-/* An argument that is 0, 1, false or true. If absent, false. */
-struct error *request_flag(const Request *request, const char *name, bool *flag);
+/* An argument that is 0, 1, false or true. */
+struct error *request_flag(const Request *request, const char *name, bool if_absent, bool *flag);

@@ -207,7 +207,9 @@ static struct error *load_source(Places *places, struct named_module *module)
 	    err->code != ERROR_LIMIT)
 		return g_steal_pointer(&err);
 	if (err)
-		add_problem(places, module, "source lines", err);
+		add_problem(places, module,
+			    module->source ? "lines or inlined names in places" : "source lines",
+			    err);
 	if (!module->source)
 		return NULL;
 	module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);

@@ -146,7 +146,7 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 	const char *focus = request_argument(request, "focus");
 	if (focus)
 		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &parsed->focus), "focus"));
-	TRY(request_flag(request, "inline", &parsed->inlines));
+	TRY(request_flag(request, "inline", false, &parsed->inlines));
 	*selection = g_steal_pointer(&parsed);
 	return NULL;
 }

@@ -163,9 +163,10 @@ static bool elf_has_symtab(Elf *elf)
 unsigned elf_contents(Elf *elf)
 {
 	GElf_Shdr header;
-	bool dwarf = elf_section_bytes(elf_section_named(elf, ".debug_info", &header)).size;
 	return (layout_read(elf).exact ? CONTENTS_LAYOUT : 0) |
-	       (elf_has_symtab(elf) ? CONTENTS_SYMTAB : 0) | (dwarf ? CONTENTS_DWARF : 0);
+	       (elf_has_symtab(elf) ? CONTENTS_SYMTAB : 0) |
+	       (elf_file_has_dwarf(elf) ? CONTENTS_DWARF : 0) |
+	       (elf_section_named(elf, SUPPLEMENT_SECTION, &header) ? CONTENTS_SUPPLEMENT : 0);
 }
 
 struct error *elf_names_read(Elf *elf, const struct layout *layout, SymbolTable **table)

@@ -26,7 +26,8 @@ enum {
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURL, curl_easy_cleanup)
 
 struct question {
-	char hex[MODULE_HEX_SIZE];
+	char key[2 * MODULE_HEX_SIZE];
+	struct module_id file, module;
 	int64_t answered_us; /* 0 while it is open */
 };
 
@@ -39,7 +40,7 @@ struct fetcher {
 
 	GMutex lock;
 	GCond answered;
-	GHashTable *questions; /* by hex */
+	GHashTable *questions; /* by key */
 	int64_t period_start_us;
 };
 
@@ -105,31 +106,33 @@ static struct error *download_run(Fetcher *fetcher, const char *url, int fd)
 				: error_new(ERROR_UNAVAILABLE, "%s", curl_easy_strerror(code));
 }
 
-static struct error *fetch_from(Fetcher *fetcher, const char *server, const char *hex)
+static struct error *fetch_from(Fetcher *fetcher, const char *server,
+				const struct question *question)
 {
+	char hex[MODULE_HEX_SIZE];
 	g_autofree char *path = g_build_filename(fetcher->scratch, "XXXXXX" TEMPORARY_SUFFIX, NULL);
 	g_auto(Fd) fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0 || g_unlink(path) != 0)
 		return error_errno(errno, "making a file in %s", fetcher->scratch);
-	g_autofree char *url = g_build_path("/", server, "buildid", hex, "debuginfo", NULL);
+	g_autofree char *url = g_build_path("/", server, "buildid",
+					    module_id_hex(&question->file, hex), "debuginfo", NULL);
 	TRY(download_run(fetcher, url, fd));
-	struct module_id module;
-	module_id_from_hex(hex, &module);
-	return fetcher->options.keep(fetcher->options.context, &module, fd);
+	return fetcher->options.keep(fetcher->options.context, &question->module, fd);
 }
 
 static void fetcher_answer(void *task, void *context)
 {
 	Fetcher *fetcher = context;
 	struct question *question = task;
+	char hex[MODULE_HEX_SIZE];
 	for (unsigned i = 0; fetcher->servers[i] && !g_atomic_int_get(&fetcher->stopping); i++) {
-		g_autoptr(Error) err = fetch_from(fetcher, fetcher->servers[i], question->hex);
+		g_autoptr(Error) err = fetch_from(fetcher, fetcher->servers[i], question);
 		if (!err)
 			break;
 		/* By its number, since a URL may hold a password. */
 		if (err->code != ERROR_NOT_FOUND)
-			log_warning("fetching %s from debuginfod server %u: %s", question->hex,
-				    i + 1, err->message);
+			log_warning("fetching %s from debuginfod server %u: %s",
+				    module_id_hex(&question->file, hex), i + 1, err->message);
 	}
 	g_mutex_lock(&fetcher->lock);
 	question->answered_us = g_get_monotonic_time();
@@ -171,15 +174,15 @@ static gboolean question_is_old(void *key, void *value, void *now_us)
 	return question->answered_us && *(int64_t *)now_us - question->answered_us >= ASK_AGAIN_US;
 }
 
-static bool fetcher_is_asking(const Fetcher *fetcher, const char *hex)
+static bool fetcher_is_asking(const Fetcher *fetcher, const char *key)
 {
-	const struct question *question = g_hash_table_lookup(fetcher->questions, hex);
+	const struct question *question = g_hash_table_lookup(fetcher->questions, key);
 	return question && !question->answered_us;
 }
 
-static void fetcher_put_question(Fetcher *fetcher, const char *hex, int64_t now_us)
+static void fetcher_put_question(Fetcher *fetcher, const struct question *asked, int64_t now_us)
 {
-	struct question *question = g_hash_table_lookup(fetcher->questions, hex);
+	struct question *question = g_hash_table_lookup(fetcher->questions, asked->key);
 	if (question && !question_is_old(NULL, question, &now_us))
 		return;
 	if (now_us - fetcher->period_start_us >= WAIT_PERIOD_US) {
@@ -188,19 +191,21 @@ static void fetcher_put_question(Fetcher *fetcher, const char *hex, int64_t now_
 	}
 	if (g_hash_table_size(fetcher->questions) >= QUESTIONS_MAX)
 		return;
-	question = g_new0(struct question, 1);
-	g_strlcpy(question->hex, hex, sizeof(question->hex));
-	g_hash_table_replace(fetcher->questions, question->hex, question);
+	question = g_memdup2(asked, sizeof(*asked));
+	g_hash_table_replace(fetcher->questions, question->key, question);
 	g_thread_pool_push(fetcher->pool, question, NULL);
 }
 
-bool fetcher_ask(Fetcher *fetcher, const struct module_id *module)
+bool fetcher_ask(Fetcher *fetcher, const struct module_id *file, const struct module_id *module)
 {
-	char hex[MODULE_HEX_SIZE];
+	struct question asked = { .file = *file, .module = *module };
+	char hex[2][MODULE_HEX_SIZE];
+	g_snprintf(asked.key, sizeof(asked.key), "%s %s", module_id_hex(file, hex[0]),
+		   module_id_hex(module, hex[1]));
 	g_mutex_lock(&fetcher->lock);
-	fetcher_put_question(fetcher, module_id_hex(module, hex), g_get_monotonic_time());
+	fetcher_put_question(fetcher, &asked, g_get_monotonic_time());
 	bool waited = false;
-	while (fetcher_is_asking(fetcher, hex) &&
+	while (fetcher_is_asking(fetcher, asked.key) &&
 	       g_cond_wait_until(&fetcher->answered, &fetcher->lock,
 				 fetcher->period_start_us + WAIT_US))
 		waited = true;

@@ -21,7 +21,8 @@ Fetcher *fetcher_new(const struct fetcher_options *options);
 void fetcher_free(Fetcher *fetcher);
 
 /*
- * Asks for module unless that was done lately. True if it waited for the outcome, which all callers
- * together do only briefly, so that a slow server does not hold up queries.
+ * Asks on behalf of module for the file with this build-id, unless that was done lately. True if it
+ * waited for the outcome, which all callers together do only briefly, so that a slow server does
+ * not hold up queries.
  */
-bool fetcher_ask(Fetcher *fetcher, const struct module_id *module);
+bool fetcher_ask(Fetcher *fetcher, const struct module_id *file, const struct module_id *module);

@@ -79,7 +79,7 @@ static void release_table(void *table)
 	symbol_table_unref(table);
 }
 
-static struct error *load_parts(void *context, SymbolTable **table)
+static struct error *load_parts(void *context, GBytes **kept)
 {
 	const struct parts *parts = context;
 	g_autoptr(GPtrArray) tables = g_ptr_array_new_with_free_func(release_table);
@@ -96,7 +96,7 @@ static struct error *load_parts(void *context, SymbolTable **table)
 			return error_new(ERROR_DAMAGED, "they take more than %d MiB",
 					 TABLE_BYTES_MAX >> 20);
 	}
-	*table = jit_parts_join(tables);
+	*kept = symbol_table_wrap(jit_parts_join(tables));
 	return NULL;
 }
 
@@ -113,6 +113,9 @@ struct error *jit_parts_read(Catalog *catalog, Objects *objects, TableCache *cac
 	g_autofree char *key =
 		g_strdup_printf("%u parts to %s", files->len,
 				g_array_index(files, struct stored_file, files->len - 1).object);
-	return error_wrap(table_cache_get(cache, key, load_parts, &parts, table),
-			  "reading the names of JIT code");
+	g_autoptr(GBytes) kept = NULL;
+	TRY(error_wrap(table_cache_get(cache, key, load_parts, &parts, &kept),
+		       "reading the names of JIT code"));
+	*table = symbol_table_unwrap(kept);
+	return NULL;
 }

@@ -63,10 +63,8 @@ struct layout layout_read(Elf *elf)
 	return layout;
 }
 
-struct error *layout_place(const struct layout *layout, struct candidate candidate,
-			   SymbolList *list)
+bool layout_translate(const struct layout *layout, struct symbol *symbol)
 {
-	struct symbol *symbol = &candidate.symbol;
 	for (unsigned i = 0; i < layout->count; i++) {
 		uint64_t inside = symbol->start - layout->segments[i].address;
 		if (inside >= layout->segments[i].size || symbol->end <= symbol->start)
@@ -74,7 +72,14 @@ struct error *layout_place(const struct layout *layout, struct candidate candida
 		uint64_t size = MIN(symbol->end - symbol->start, layout->segments[i].size - inside);
 		symbol->start = layout->segments[i].offset + inside;
 		symbol->end = symbol->start + size;
-		return symbol_list_add(list, &candidate);
+		return true;
 	}
-	return NULL;
+	return false;
+}
+
+struct error *layout_place(const struct layout *layout, struct candidate candidate,
+			   SymbolList *list)
+{
+	return layout_translate(layout, &candidate.symbol) ? symbol_list_add(list, &candidate)
+							   : NULL;
 }

@@ -19,6 +19,9 @@ struct layout {
 
 struct layout layout_read(Elf *elf);
 
+/* Turns symbol's addresses into offsets. False if it lies outside the code. */
+bool layout_translate(const struct layout *layout, struct symbol *symbol);
+
 /* Adds a candidate whose bounds are addresses, unless it lies outside the code. */
 struct error *layout_place(const struct layout *layout, struct candidate candidate,
 			   SymbolList *list);

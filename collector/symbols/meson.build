@@ -1,13 +1,18 @@
 collector_sources += files(
   'demangle.c',
+  'dwarf_file.c',
+  'dwarf_process.c',
+  'dwarf_unit.c',
   'elf_names.c',
   'fetcher.c',
   'go_names.c',
   'jit_parts.c',
   'layout.c',
+  'module_dwarf.c',
   'plt_names.c',
   'routes.c',
   'source_table.c',
+  'source_writer.c',
   'stored_file.c',
   'symbol_list.c',
   'symbol_table.c',
@@ -16,4 +21,4 @@ collector_sources += files(
   'verify.c',
 )
 
-collector_libraries += [cc.find_library('iberty'), dependency('libcurl'), dependency('liblzma')]
+collector_libraries += [cc.find_library('iberty'), dependency('libdw'), dependency('libcurl'), dependency('liblzma')]

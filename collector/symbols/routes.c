@@ -9,22 +9,22 @@ static struct error *request_module(const Request *request, struct module_id *mo
 			 2 * MODULE_ID_MAX);
 }
 
-static void reply_about(Request *request, const struct module_id *module, const char *key,
-			bool value)
+/* Takes answer. */
+static void reply_about(Request *request, const struct module_id *module, json_t *answer)
 {
 	char hex[MODULE_HEX_SIZE];
-	request_reply_json(
-		request, 200,
-		json_pack("{s:s, s:b}", "module", module_id_hex(module, hex), key, value));
+	json_object_set_new(answer, "module", json_string(module_id_hex(module, hex)));
+	request_reply_json(request, 200, answer);
 }
 
 struct error *route_symbols_offer(struct service *service, Request *request)
 {
 	struct module_id module;
-	bool wanted;
+	struct symbol_wishes wishes;
 	TRY(request_module(request, &module));
-	TRY(symbols_offer(service->symbols, &module, &wanted));
-	reply_about(request, &module, "wanted", wanted);
+	TRY(symbols_offer(service->symbols, &module, &wishes));
+	reply_about(request, &module,
+		    json_pack("{sb sb}", "wanted", wishes.layout, "wants_dwarf", wishes.dwarf));
 	return NULL;
 }
 
@@ -35,7 +35,7 @@ struct error *route_symbols_put(struct service *service, Request *request)
 	TRY(request_module(request, &module));
 	TRY(symbols_put(service->symbols, service->store, &module, request_body_fd(request),
 			&stored));
-	reply_about(request, &module, "stored", stored);
+	reply_about(request, &module, json_pack("{sb}", "stored", stored));
 	return NULL;
 }
 

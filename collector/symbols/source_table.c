@@ -33,7 +33,7 @@ static struct source_block block_at(const struct parts *parts, size_t index)
 	return block;
 }
 
-/* All zeros before the first row. */
+/* All zeros if there is none. */
 static struct source_row row_find(const struct parts *parts, uint32_t offset)
 {
 	size_t low = 0, high = parts->blocks.size / sizeof(struct source_block);
@@ -46,18 +46,17 @@ static struct source_row row_find(const struct parts *parts, uint32_t offset)
 		else
 			high = middle;
 	}
-	if (low == 0)
+	if (low == 0 || offset >= block_at(parts, low - 1).end)
 		return row;
 
 	struct cursor cursor = cursor_over(parts->rows);
 	cursor_span(&cursor, block_at(parts, low - 1).position);
-	for (unsigned i = 0; i < SOURCE_BLOCK_ROWS && cursor_left(&cursor); i++) {
-		row.offset += cursor_varint(&cursor);
-		if (row.offset > offset)
-			break;
+	row.offset = block_at(parts, low - 1).offset;
+	for (unsigned i = 0; i < SOURCE_BLOCK_ROWS && row.offset <= offset; i++) {
 		row.scope += unzigzag(cursor_varint(&cursor));
 		row.file += unzigzag(cursor_varint(&cursor));
 		row.line += unzigzag(cursor_varint(&cursor));
+		row.offset += cursor_varint(&cursor);
 	}
 	return row;
 }

@@ -13,7 +13,7 @@ enum {
 
 /* One function's part in an instruction. Texts live as long as the table, and are "" if unknown. */
 struct source_frame {
-	const char *function; /* not demangled */
+	const char *function; /* not demangled; known only where it is inlined */
 	const char *file;
 	uint32_t line; /* of the instruction, or of the call of the next frame; 0 if unknown */
 	uint32_t start_line; /* where the function is declared */
@@ -24,17 +24,18 @@ unsigned source_table_find(struct span table, uint64_t offset,
 			   struct source_frame frames[INLINE_DEPTH_MAX]);
 
 /*
- * A table is this head, the blocks, the scopes, the rows and the texts. A row holds from its
- * offset to the next row's. It is four varints, each the difference from the row before it in its
- * block: offset, and then in zigzag form scope, file and line. Files and functions are positions
- * in the texts, which start and end with a NUL.
+ * A table is this head, the blocks, the scopes, the rows and the texts. A block's rows cover its
+ * offsets without a gap. A row is four varints: how its scope, file and line differ from those of
+ * the row before, in zigzag form, and its size. Files and functions are positions in the texts,
+ * which start and end with a NUL.
  */
 struct source_head {
 	uint32_t blocks, scopes, row_bytes, text_bytes;
 };
 
+/* Both offset and end rise from each block to the next. */
 struct source_block {
-	uint32_t offset, position;
+	uint32_t offset, end, position;
 };
 
 /* A function, compiled or inlined. Scope 0 is none, and a parent has a lower number. */

@@ -92,3 +92,18 @@ bool symbol_table_find(const SymbolTable *table, uint64_t offset, uint32_t *inde
 	*index = low - 1;
 	return true;
 }
+
+static void release(void *table)
+{
+	symbol_table_unref(table);
+}
+
+GBytes *symbol_table_wrap(SymbolTable *table)
+{
+	return g_bytes_new_with_free_func(table, symbol_table_bytes(table), release, table);
+}
+
+SymbolTable *symbol_table_unwrap(GBytes *wrapped)
+{
+	return symbol_table_ref((SymbolTable *)g_bytes_get_data(wrapped, NULL));
+}

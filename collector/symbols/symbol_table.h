@@ -17,6 +17,10 @@ SymbolTable *symbol_table_merge(const SymbolTable *first, const SymbolTable *sec
 /* The memory that it takes. */
 size_t symbol_table_bytes(const SymbolTable *table);
 
+/* As a TableCache keeps it. The first takes the table, and the second gives a new reference. */
+GBytes *symbol_table_wrap(SymbolTable *table);
+SymbolTable *symbol_table_unwrap(GBytes *wrapped);
+
 /* Symbols are in order of start, and do not overlap. Names live as long as the table. */
 uint32_t symbol_table_count(const SymbolTable *table);
 struct symbol symbol_table_at(const SymbolTable *table, uint32_t index);

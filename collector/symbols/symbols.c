@@ -1,27 +1,37 @@
 #include "collector/symbols/symbols.h"
 
 #include "collector/store/inventory.h"
+#include "collector/symbols/dwarf_process.h"
 #include "collector/symbols/fetcher.h"
 #include "collector/symbols/jit_parts.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/table_cache.h"
+#include "shared/files.h"
 #include "shared/log.h"
 
 /* A fleet offers the same modules again and again: one write in this time keeps them. */
 #define REFRESH_NS INT64_C(1000000000)
 
+enum {
+	DWARF_MEMORY_PER_CACHE_BYTE = 4,
+	OUTCOME_OVERHEAD = 4096, /* a table leaves this room in the cache */
+};
+
 struct symbols {
 	Catalog *catalog;
 	Objects *objects;
 	TableCache *cache;
-	Fetcher *fetcher; /* may be NULL */
-	Store *store;     /* for what it fetches */
+	uint64_t cache_bytes;
+	GMutex reading_dwarf; /* one process at a time */
+	Fetcher *fetcher;     /* may be NULL */
+	Store *store;         /* for what it fetches */
 };
 
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes)
 {
 	Symbols *symbols = g_new(Symbols, 1);
-	*symbols = (Symbols){ catalog, objects, table_cache_new(cache_bytes) };
+	*symbols = (Symbols){ catalog, objects, table_cache_new(cache_bytes), cache_bytes };
+	g_mutex_init(&symbols->reading_dwarf);
 	return symbols;
 }
 
@@ -31,6 +41,7 @@ void symbols_free(Symbols *symbols)
 		return;
 	g_clear_pointer(&symbols->fetcher, fetcher_free);
 	table_cache_free(symbols->cache);
+	g_mutex_clear(&symbols->reading_dwarf);
 	g_free(symbols);
 }
 
@@ -57,28 +68,43 @@ static struct error *symbols_list(Symbols *symbols, const char *module, struct s
 }
 
 struct loading {
-	Objects *objects;
+	Symbols *symbols;
 	const struct stored_files *stored;
 };
 
-static struct error *load_stored(void *context, SymbolTable **table)
+/* kind tells the tables that are made of the same files apart. There is at least one file. */
+static struct error *symbols_cached(Symbols *symbols, const char *hex,
+				    const struct stored_files *stored, const char *kind,
+				    table_loader *load, GBytes **table)
 {
-	struct loading *loading = context;
-	return stored_files_read(loading->objects, loading->stored, table);
+	g_autofree char *key =
+		g_strconcat(kind, " ", stored->files[stored->count - 1].object, NULL);
+	struct error *err = table_cache_get(symbols->cache, key, load,
+					    &(struct loading){ symbols, stored }, table);
+	if (err && err->code == ERROR_DAMAGED)
+		log_as_warning(
+			stored_files_mark_damaged(symbols->catalog, symbols->objects, hex, stored));
+	return error_wrap(err, "reading the %s of %s", kind, hex);
+}
+
+static struct error *load_names(void *context, GBytes **kept)
+{
+	const struct loading *loading = context;
+	SymbolTable *table = NULL;
+	TRY(stored_files_read(loading->symbols->objects, loading->stored, &table));
+	*kept = symbol_table_wrap(table);
+	return NULL;
 }
 
 static struct error *symbols_load(Symbols *symbols, const char *hex,
 				  const struct stored_files *stored, SymbolTable **table)
 {
+	g_autoptr(GBytes) kept = NULL;
 	if (!stored->count)
 		return NULL;
-	const char *newest = stored->files[stored->count - 1].object;
-	struct loading loading = { symbols->objects, stored };
-	struct error *err = table_cache_get(symbols->cache, newest, load_stored, &loading, table);
-	if (err && err->code == ERROR_DAMAGED)
-		log_as_warning(
-			stored_files_mark_damaged(symbols->catalog, symbols->objects, hex, stored));
-	return error_wrap(err, "reading the symbols of %s", hex);
+	TRY(symbols_cached(symbols, hex, stored, "symbols", load_names, &kept));
+	*table = symbol_table_unwrap(kept);
+	return NULL;
 }
 
 /*
@@ -97,15 +123,101 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	struct stored_files stored;
 	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));
 	if (symbols->fetcher && module->kind == MODULE_BUILD_ID &&
-	    !(stored.contents & CONTENTS_SYMTAB) && fetcher_ask(symbols->fetcher, module))
+	    !(stored.contents & CONTENTS_SYMTAB) && fetcher_ask(symbols->fetcher, module, module))
 		TRY(symbols_list(symbols, hex, &stored));
 	return symbols_load(symbols, hex, &stored, table);
 }
 
+static struct error *load_supplement_id(void *context, GBytes **kept)
+{
+	const struct loading *loading = context;
+	g_auto(ElfImage) image = { 0 };
+	TRY(stored_file_open(loading->symbols->objects,
+			     stored_files_find(loading->stored, CONTENTS_DWARF), &image));
+	struct module_id id = elf_file_supplement(image.elf, NULL);
+	*kept = g_bytes_new(&id, sizeof(id));
+	return NULL;
+}
+
+/* The dwz file to which the stored DWARF refers; unidentified if there is none. */
+static struct error *supplement_id(Symbols *symbols, const char *hex,
+				   const struct stored_files *stored, struct module_id *id)
+{
+	g_autoptr(GBytes) kept = NULL;
+	*id = (struct module_id){ 0 };
+	if (!(stored->contents & CONTENTS_DWARF))
+		return NULL;
+	TRY(symbols_cached(symbols, hex, stored, "dwz link", load_supplement_id, &kept));
+	memcpy(id, g_bytes_get_data(kept, NULL), sizeof(*id));
+	return NULL;
+}
+
+/* Lists module's files, after asking the servers for the DWARF that they lack. */
+static struct error *symbols_list_dwarf(Symbols *symbols, const struct module_id *module,
+					const char *hex, struct stored_files *stored)
+{
+	struct module_id supplement;
+	TRY(symbols_list(symbols, hex, stored));
+	if (!symbols->fetcher || module->kind != MODULE_BUILD_ID)
+		return NULL;
+	if (!(stored->contents & CONTENTS_DWARF) && fetcher_ask(symbols->fetcher, module, module))
+		TRY(symbols_list(symbols, hex, stored));
+	TRY(supplement_id(symbols, hex, stored, &supplement));
+	if (supplement.size && !(stored->contents & CONTENTS_SUPPLEMENT) &&
+	    fetcher_ask(symbols->fetcher, &supplement, module))
+		TRY(symbols_list(symbols, hex, stored));
+	return NULL;
+}
+
+static struct error *load_source(void *context, GBytes **outcome)
+{
+	const struct loading *loading = context;
+	Symbols *symbols = loading->symbols;
+	const struct stored_file *supplement =
+		stored_files_find(loading->stored, CONTENTS_SUPPLEMENT);
+	struct dwarf_job job = {
+		.memory_max = symbols->cache_bytes * DWARF_MEMORY_PER_CACHE_BYTE,
+		.table_max = MAX(symbols->cache_bytes, OUTCOME_OVERHEAD) - OUTCOME_OVERHEAD,
+		.has_supplement = supplement != NULL,
+	};
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&symbols->reading_dwarf);
+	g_auto(ElfImage) image = { 0 };
+	g_auto(Fd) fd = -1;
+	g_auto(Fd) supplement_fd = -1;
+
+	/* The images are opened only to check their checksums. */
+	TRY(stored_files_layout(symbols->objects, loading->stored, &job.layout));
+	TRY(stored_file_open_fd(symbols->objects,
+				stored_files_find(loading->stored, CONTENTS_DWARF), &image, &fd));
+	elf_image_clear(&image);
+	if (supplement)
+		TRY(stored_file_open_fd(symbols->objects, supplement, &image, &supplement_fd));
+	elf_image_clear(&image);
+	return dwarf_process_run(&job, fd, supplement_fd, outcome);
+}
+
 struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table)
 {
+	char hex[MODULE_HEX_SIZE];
+	struct stored_files stored;
+	g_autoptr(GBytes) outcome = NULL;
 	*table = NULL;
-	return NULL;
+	if (!module->size)
+		return NULL;
+	TRY(symbols_list_dwarf(symbols, module, module_id_hex(module, hex), &stored));
+	if (!(stored.contents & CONTENTS_DWARF))
+		return NULL;
+	TRY(symbols_cached(symbols, hex, &stored, "DWARF", load_source, &outcome));
+	return dwarf_outcome_read(outcome, table);
+}
+
+struct error *symbols_get_dwarf(Symbols *symbols, const struct module_id *module,
+				struct module_dwarf **dwarf)
+{
+	char hex[MODULE_HEX_SIZE];
+	struct stored_files stored;
+	TRY(symbols_list_dwarf(symbols, module, module_id_hex(module, hex), &stored));
+	return module_dwarf_read(symbols->objects, &stored, dwarf);
 }
 
 static bool elf_has_code(Elf *elf)
@@ -147,7 +259,8 @@ static struct error *arrival_refresh(Transaction *transaction, const char *modul
 			       SQL_ARGS(SQL_TEXT(module), SQL_INT(now)), NULL, NULL);
 }
 
-struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bool *wanted)
+struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
+			    struct symbol_wishes *wishes)
 {
 	char hex[MODULE_HEX_SIZE];
 	struct stored_files stored;
@@ -161,7 +274,8 @@ struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bo
 		TRY(stored_files_list(transaction, hex, &stored));
 		TRY(transaction_commit(transaction));
 	}
-	*wanted = !(stored.contents & CONTENTS_LAYOUT);
+	wishes->layout = !(stored.contents & CONTENTS_LAYOUT);
+	wishes->dwarf = !(stored.contents & CONTENTS_DWARF);
 	return NULL;
 }
 
@@ -184,6 +298,14 @@ static struct error *upload_check(Elf *elf, const struct module_id *module)
 	if (!elf_contents(elf))
 		return error_new(ERROR_INVALID, "it has neither code nor symbols");
 	return NULL;
+}
+
+static bool is_needed_supplement(Symbols *symbols, const char *hex,
+				 const struct stored_files *stored, struct module_id found)
+{
+	struct module_id needed;
+	g_autoptr(Error) err = supplement_id(symbols, hex, stored, &needed);
+	return !err && build_ids_match(&found, &needed);
 }
 
 /* Leaves *stored false if another upload has brought the same contents meanwhile. */
@@ -234,13 +356,23 @@ struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id
 	module_id_hex(module, hex);
 	g_auto(ElfImage) image = { 0 };
 	TRY(error_wrap(elf_image_open(fd, &image), "the symbol file for %s", hex));
-	TRY(error_wrap(upload_check(image.elf, module), "the symbol file for %s", hex));
 
-	struct stored_file file = { .size = image.size,
-				    .digest = image.digest,
-				    .contents = elf_contents(image.elf) };
+	struct stored_file file = { .size = image.size, .digest = image.digest };
 	struct stored_files before;
 	TRY(symbols_list(symbols, hex, &before));
+	if (is_needed_supplement(symbols, hex, &before, elf_file_build_id(image.elf))) {
+		file.contents = CONTENTS_SUPPLEMENT;
+	} else {
+		TRY(error_wrap(upload_check(image.elf, module), "the symbol file for %s", hex));
+		file.contents = elf_contents(image.elf);
+		/* One build may have gone through dwz twice, and another's file gives wrong names.
+		 */
+		if (before.contents & CONTENTS_DWARF
+			    ? !is_needed_supplement(symbols, hex, &before,
+						    elf_file_supplement(image.elf, NULL))
+			    : !(file.contents & CONTENTS_DWARF))
+			file.contents &= ~CONTENTS_SUPPLEMENT;
+	}
 	if (!(file.contents & ~before.contents))
 		return NULL;
 

@@ -6,6 +6,7 @@
 #include "collector/store/objects.h"
 #include "collector/store/store.h"
 #include "collector/symbols/demangle.h"
+#include "collector/symbols/module_dwarf.h"
 #include "collector/symbols/symbol_table.h"
 
 enum {
@@ -14,7 +15,7 @@ enum {
 
 typedef struct symbols Symbols;
 
-/* Keeps at most about cache_bytes of tables in memory. */
+/* Keeps at most about cache_bytes of tables in memory; reading DWARF may take 4 times that. */
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes);
 void symbols_free(Symbols *symbols);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Symbols, symbols_free)
@@ -28,12 +29,22 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 
 /*
  * For source_table_find(); *table is NULL if module has no DWARF. ERROR_INVALID, ERROR_LIMIT and
- * ERROR_DAMAGED concern this module alone.
+ * ERROR_DAMAGED concern this module alone, and may come with a table that lacks something.
  */
 struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table);
 
-/* Notes that module is in use, and says whether the file that a host runs is still wanted. */
-struct error *symbols_offer(Symbols *symbols, const struct module_id *module, bool *wanted);
+/* *dwarf is NULL if there is none. */
+struct error *symbols_get_dwarf(Symbols *symbols, const struct module_id *module,
+				struct module_dwarf **dwarf);
+
+struct symbol_wishes {
+	bool layout; /* of the file that a host runs */
+	bool dwarf;
+};
+
+/* Notes that module is in use, and says what its stored files still lack. */
+struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
+			    struct symbol_wishes *wishes);
 
 /*
  * Checks the ELF file in fd, and keeps it durably if it has what module's stored files lack. It

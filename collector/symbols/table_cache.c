@@ -7,7 +7,7 @@ enum {
 
 struct entry {
 	char *key;
-	SymbolTable *table; /* NULL while a thread loads it */
+	GBytes *table; /* NULL while a thread loads it */
 	GList link;
 };
 
@@ -22,7 +22,7 @@ struct table_cache {
 static void entry_free(void *data)
 {
 	struct entry *entry = data;
-	symbol_table_unref(entry->table);
+	g_bytes_unref(entry->table);
 	g_free(entry->key);
 	g_free(entry);
 }
@@ -46,7 +46,7 @@ void table_cache_free(TableCache *cache)
 }
 
 /* The kept table; or NULL, and *claim is then the caller's to settle. */
-static SymbolTable *cache_find_or_claim(TableCache *cache, const char *key, struct entry **claim)
+static GBytes *cache_find_or_claim(TableCache *cache, const char *key, struct entry **claim)
 {
 	g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->lock);
 	struct entry *entry;
@@ -55,7 +55,7 @@ static SymbolTable *cache_find_or_claim(TableCache *cache, const char *key, stru
 	if (entry) {
 		g_queue_unlink(&cache->recent, &entry->link);
 		g_queue_push_head_link(&cache->recent, &entry->link);
-		return symbol_table_ref(entry->table);
+		return g_bytes_ref(entry->table);
 	}
 	*claim = entry = g_new(struct entry, 1);
 	*entry = (struct entry){ .key = g_strdup(key), .link = { .data = entry } };
@@ -63,13 +63,13 @@ static SymbolTable *cache_find_or_claim(TableCache *cache, const char *key, stru
 	return NULL;
 }
 
-static uint64_t cost_of(const SymbolTable *table)
+static uint64_t cost_of(GBytes *table)
 {
-	return symbol_table_bytes(table) + ENTRY_OVERHEAD;
+	return g_bytes_get_size(table) + ENTRY_OVERHEAD;
 }
 
 /* table is NULL if loading failed. */
-static void cache_settle(TableCache *cache, struct entry *claim, SymbolTable *table)
+static void cache_settle(TableCache *cache, struct entry *claim, GBytes *table)
 {
 	g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->lock);
 	g_cond_broadcast(&cache->loaded);
@@ -77,7 +77,7 @@ static void cache_settle(TableCache *cache, struct entry *claim, SymbolTable *ta
 		g_hash_table_remove(cache->entries, claim->key);
 		return;
 	}
-	claim->table = symbol_table_ref(table);
+	claim->table = g_bytes_ref(table);
 	g_queue_push_head_link(&cache->recent, &claim->link);
 	cache->bytes += cost_of(table);
 	while (cache->bytes > cache->max_bytes) {
@@ -88,7 +88,7 @@ static void cache_settle(TableCache *cache, struct entry *claim, SymbolTable *ta
 }
 
 struct error *table_cache_get(TableCache *cache, const char *key, table_loader *load, void *context,
-			      SymbolTable **table)
+			      GBytes **table)
 {
 	struct entry *claim = NULL;
 	*table = cache_find_or_claim(cache, key, &claim);

@@ -1,18 +1,20 @@
-/* The most recently used symbol tables, within a bound. Thread-safe. */
+/* The most recently used tables of symbols and of source lines, within a bound. Thread-safe. */
 #pragma once
 
-#include "collector/symbols/symbol_table.h"
+#include <stdint.h>
+
+#include "shared/error.h"
 
 typedef struct table_cache TableCache;
 
 TableCache *table_cache_new(uint64_t max_bytes);
 void table_cache_free(TableCache *cache);
 
-typedef struct error *table_loader(void *context, SymbolTable **table);
+typedef struct error *table_loader(void *context, GBytes **table);
 
 /*
  * The table under key, from load unless it is kept. Threads that ask for one key at once share one
  * loading. A key names its content for good, so nothing here is ever stale.
  */
 struct error *table_cache_get(TableCache *cache, const char *key, table_loader *load, void *context,
-			      SymbolTable **table);
+			      GBytes **table);

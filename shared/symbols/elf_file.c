@@ -167,3 +167,36 @@ struct span elf_section_bytes(Elf_Scn *section)
 		return (struct span){ 0 };
 	return (struct span){ data->d_buf, data->d_size };
 }
+
+const char *const dwarf_line_sections[] = {
+	"info",   "abbrev",   "line", "line_str", "str", "str_offsets",
+	"ranges", "rnglists", "addr", "aranges",  NULL,
+};
+
+bool section_is_dwarf(const char *name)
+{
+	return g_str_has_prefix(name, ".debug_") || g_str_has_prefix(name, ".zdebug_");
+}
+
+bool elf_file_has_dwarf(Elf *elf)
+{
+	GElf_Shdr header;
+	return (elf_section_named(elf, ".debug_info", &header) ||
+		elf_section_named(elf, ".zdebug_info", &header)) &&
+	       header.sh_type != SHT_NOBITS && header.sh_size;
+}
+
+struct module_id elf_file_supplement(Elf *elf, const char **path)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = elf_section_named(elf, ".gnu_debugaltlink", &header);
+	if (!section || header.sh_size > PATH_MAX + MODULE_ID_MAX)
+		return (struct module_id){ 0 };
+	struct cursor cursor = cursor_over(elf_section_bytes(section));
+	const char *name = cursor_string(&cursor);
+	struct span id = cursor_rest(&cursor);
+	if (path)
+		*path = name;
+	return id.size ? module_id_make(MODULE_BUILD_ID, id.data, id.size)
+		       : (struct module_id){ 0 };
+}

@@ -34,5 +34,21 @@ const char *elf_section_name(Elf *elf, const GElf_Shdr *header);
 Elf_Scn *elf_section_named(Elf *elf, const char *name, GElf_Shdr *header);
 Elf_Scn *elf_section_of_type(Elf *elf, uint32_t type, GElf_Shdr *header);
 
+/* Whether a section of this name holds DWARF, packed or not. */
+bool section_is_dwarf(const char *name);
+bool elf_file_has_dwarf(Elf *elf);
+
+/* What follows ".debug_" in the sections that lines and functions are read from. NULL-ended. */
+extern const char *const dwarf_line_sections[];
+
+/* In an agent's symbol file, the section that holds the whole of its supplement. */
+#define SUPPLEMENT_SECTION ".perfleet.supplement"
+
+/*
+ * The build-id of the file into which dwz has moved the DWARF that elf shares with others, or
+ * unidentified. *path, unless path is NULL, then lives as long as elf.
+ */
+struct module_id elf_file_supplement(Elf *elf, const char **path);
+
 /* Empty if section is NULL, unreadable or takes no room in the file. */
 struct span elf_section_bytes(Elf_Scn *section);

@@ -60,10 +60,21 @@ static struct error *writer_flush(struct writer *writer, size_t at_least)
 	return NULL;
 }
 
-static void writer_lay_out(const struct writer *writer, size_t note_size,
-			   Elf64_Shdr sections[SECTION_COUNT])
+static size_t section_count(const struct symbol_file *file)
+{
+	return SECTION_COUNT + file->extra_count;
+}
+
+static const char *section_name(const struct symbol_file *file, size_t index)
+{
+	return index < SECTION_COUNT ? section_names[index]
+				     : file->extras[index - SECTION_COUNT].name;
+}
+
+static void writer_lay_out(const struct writer *writer, size_t note_size, Elf64_Shdr *sections)
 {
 	const struct symbol_file *file = writer->file;
+	size_t count = section_count(file);
 	uint64_t text_size = 1, names_size = 1;
 	for (size_t i = 0; i < writer->anchors; i++)
 		names_size += strlen(kernel_anchors[i]) + 1;
@@ -94,14 +105,18 @@ static void writer_lay_out(const struct writer *writer, size_t note_size,
 			      .sh_entsize = sizeof(Elf64_Sym) };
 	sections[SECTION_STRTAB] = (Elf64_Shdr){ .sh_type = SHT_STRTAB, .sh_size = names_size };
 	sections[SECTION_SHSTRTAB] = (Elf64_Shdr){ .sh_type = SHT_STRTAB };
+	for (size_t i = 0; i < file->extra_count; i++)
+		sections[SECTION_COUNT + i] = (Elf64_Shdr){ .sh_type = SHT_PROGBITS,
+							    .sh_flags = file->extras[i].flags,
+							    .sh_size = file->extras[i].size,
+							    .sh_addralign = 1 };
 
-	for (int i = 0; i < SECTION_COUNT; i++) {
+	for (size_t i = 0; i < count; i++) {
 		sections[i].sh_name = sections[SECTION_SHSTRTAB].sh_size;
-		sections[SECTION_SHSTRTAB].sh_size += strlen(section_names[i]) + 1;
+		sections[SECTION_SHSTRTAB].sh_size += strlen(section_name(file, i)) + 1;
 	}
-	uint64_t offset =
-		sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) + SECTION_COUNT * sizeof(Elf64_Shdr);
-	for (int i = SECTION_NOTE; i < SECTION_COUNT; i++) {
+	uint64_t offset = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) + count * sizeof(Elf64_Shdr);
+	for (size_t i = SECTION_NOTE; i < count; i++) {
 		sections[i].sh_offset = offset;
 		offset += sections[i].sh_size + (i == SECTION_NOTE ? -note_size % 8 : 0);
 	}
@@ -111,7 +126,8 @@ static void writer_put_headers(struct writer *writer)
 {
 	g_autoptr(GByteArray) note = g_byte_array_new();
 	symbol_file_put_note(note, &writer->file->module);
-	Elf64_Shdr sections[SECTION_COUNT] = { 0 };
+	size_t count = section_count(writer->file);
+	g_autofree Elf64_Shdr *sections = g_new0(Elf64_Shdr, count);
 	writer_lay_out(writer, note->len, sections);
 
 	Elf64_Ehdr header = {
@@ -126,7 +142,7 @@ static void writer_put_headers(struct writer *writer)
 		.e_phentsize = sizeof(Elf64_Phdr),
 		.e_phnum = 1,
 		.e_shentsize = sizeof(Elf64_Shdr),
-		.e_shnum = SECTION_COUNT,
+		.e_shnum = count,
 		.e_shstrndx = SECTION_SHSTRTAB,
 	};
 	/* It describes the code as it was mapped, not bytes of this file. */
@@ -138,7 +154,7 @@ static void writer_put_headers(struct writer *writer)
 			       .p_align = 1 };
 	put_bytes(writer->out, &header, sizeof(header));
 	put_bytes(writer->out, &segment, sizeof(segment));
-	put_bytes(writer->out, sections, sizeof(sections));
+	put_bytes(writer->out, sections, count * sizeof(*sections));
 	put_span(writer->out, span_of_array(note));
 	put_zeros(writer->out, -(size_t)note->len % 8);
 }
@@ -179,8 +195,8 @@ static struct error *writer_put_names(struct writer *writer)
 		put_string(writer->out, writer->file->symbols[i].name);
 		TRY(writer_flush(writer, FLUSH_BYTES));
 	}
-	for (int i = 0; i < SECTION_COUNT; i++)
-		put_string(writer->out, section_names[i]);
+	for (size_t i = 0; i < section_count(writer->file); i++)
+		put_string(writer->out, section_name(writer->file, i));
 	return writer_flush(writer, 0);
 }
 
@@ -190,7 +206,7 @@ static struct error *symbol_file_emit(const struct symbol_file *file, GByteArray
 		.file = file,
 		.out = out,
 		.fd = fd,
-		.base = file->kernel_image ? KERNEL_TEXT_ADDRESS : 0,
+		.base = file->kernel_image ? KERNEL_TEXT_ADDRESS : file->base,
 		.anchors = file->kernel_image ? G_N_ELEMENTS(kernel_anchors) : 0,
 	};
 	writer_put_headers(&writer);

@@ -11,6 +11,11 @@ struct symbol {
 	const char *name; /* as in the file: not demangled */
 };
 
+struct symbol_file_section {
+	const char *name;
+	uint64_t flags, size;
+};
+
 struct symbol_file {
 	struct module_id module; /* its build-id, whatever the kind */
 	const struct symbol *symbols;
@@ -18,9 +23,12 @@ struct symbol_file {
 	/*
 	 * Adds _text and _stext at offset 0, by which perf relocates a kernel image. Since perf
 	 * takes address 0 for "unknown", such a file's addresses are its offsets plus a constant.
-	 * In any other file, addresses and offsets are the same.
 	 */
 	bool kernel_image;
+	uint64_t base; /* that constant, in any other file */
+	/* The caller appends their content to the file, in order and without gaps. */
+	const struct symbol_file_section *extras;
+	size_t extra_count;
 };
 
 /* Appends the file, which stock perf reads as .build-id/XX/REST/elf in its build-id cache. */

@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct module_id module = identity_of_file(in);
 	if (module.size) {
 		/* The binary doubles as its own debug file. */
-		err = slim_write(in, size % 2 ? in : -1, &module, out);
+		err = slim_write(in, size % 2 ? in : -1, size % 3 ? -1 : in, &module, out);
 		return 0;
 	}
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", in);

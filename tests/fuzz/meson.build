@@ -2,6 +2,7 @@
 fuzz_targets = {
   'chunk': shared_dep,
   'clock': collector_dep,
+  'dwarf': collector_dep,
   'elf_names': collector_dep,
   'elf_slim': agent_dep,
   'envelope': shared_dep,

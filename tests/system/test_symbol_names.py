@@ -4,7 +4,6 @@ Each test imports a made-up recording with one sample at chosen offsets of a rea
 """
 
 import re
-import struct
 from pathlib import Path
 
 import pytest
@@ -12,32 +11,9 @@ import pytest
 from harness import COLLECTOR, free_port, machine, wait_until
 from harness.elf import (SPIN, add_minidebuginfo, build_c, build_go, build_id, code_offsets,
                          functions, split_debug, tool)
+from harness.offsets import PID, debuginfod_find, start_debuginfod, write_recording
 
-BASE = 0x7f0000000000
-PID = 1000
 LIBRARIES = Path("/usr/lib") / f"{tool('uname', '-m').strip()}-linux-gnu"
-
-
-def record(kind, misc, body):
-    body += bytes(-len(body) % 8)
-    return struct.pack("<IHH", kind, misc, 8 + len(body)) + body
-
-
-def write_recording(path, binary, offsets):
-    """A pipe-mode perf.data whose Nth sample, by thread PID + 1 + N, is at offsets[N]."""
-    ip_and_tid = 3
-    attr = struct.pack("<IIQQQ", 1, 112, 0, 1000, ip_and_tid).ljust(112, b"\0")
-    identity = bytes.fromhex(build_id(binary))
-    mmap = struct.pack("<IIQQQB3x20sII", PID, PID, BASE, 1 << 30, 0, len(identity), identity, 5, 2)
-    user, with_build_id = 2, 1 << 14
-    path.write_bytes(b"".join([
-        b"PERFILE2", struct.pack("<Q", 16),
-        record(64, 0, attr + struct.pack("<Q", 1)),
-        record(3, user, struct.pack("<II", PID, PID) + b"demo\0"),
-        record(10, user | with_build_id, mmap + bytes(binary) + b"\0"),
-        *(record(9, user, struct.pack("<QII", BASE + offset, PID, PID + 1 + n))
-          for n, offset in enumerate(offsets))]))
-    return path
 
 
 class Namer:
@@ -300,21 +276,9 @@ def test_damaged_symbol_file_is_named_and_asked_for_again(namer, lab, collector)
 def debuginfod(lab):
     """elfutils' server, with the debug file of a stripped program: (URL, program, its names)."""
     binary = build_c(lab.directory / "program", SPIN, "-g")
-    expected, served, port = edges(binary), lab.new_directory("served"), free_port()
+    expected, served = edges(binary), lab.new_directory("served")
     split_debug(binary).rename(served / "program.debug")
-    server = lab.processes.start([machine.require_program("debuginfod"), "-v", "-d", ":memory:",
-                                  "-p", port, "-F", served])
-    server.wait_for("started http server")
-    url = f"http://127.0.0.1:{port}"
-    wait_until(lambda: debuginfod_find(lab, url, "debuginfo", binary), "its index")
-    return url, binary, expected
-
-
-def debuginfod_find(lab, url, kind, binary):
-    found = lab.processes.run(
-        [machine.require_program("debuginfod-find"), kind, build_id(binary)], status=None,
-        env={"DEBUGINFOD_URLS": url, "DEBUGINFOD_CACHE_PATH": lab.new_directory("cache")})
-    return Path(found.stdout.strip()) if found.returncode == 0 else None
+    return start_debuginfod(lab, served, binary), binary, expected
 
 
 def test_debuginfod_is_asked_only_when_configured(lab, agent, debuginfod):

@@ -126,12 +126,11 @@ static void test_a_name_that_explodes_stays_mangled(void **state)
 	assert_shown(name->str, name->str);
 }
 
-static struct error *load_counting(void *context, SymbolTable **table)
+static struct error *load_counting(void *context, GBytes **table)
 {
 	g_atomic_int_inc((int *)context);
 	g_usleep(1000);
-	g_autofree char *name = g_strnfill(10000, 'a');
-	*table = symbol_table_new(&(struct symbol){ 0, 1, name }, 1);
+	*table = g_bytes_new_take(g_malloc0(10000), 10000);
 	return NULL;
 }
 
@@ -142,7 +141,7 @@ struct counted_cache {
 
 static int loads_after(struct counted_cache *counted, const char *key)
 {
-	g_autoptr(SymbolTable) table = NULL;
+	g_autoptr(GBytes) table = NULL;
 	assert_null(table_cache_get(counted->cache, key, load_counting, &counted->loads, &table));
 	return g_atomic_int_get(&counted->loads);
 }

@@ -1,0 +1,23 @@
+/* A module's stored DWARF, as sections for a 64-bit ELF file that another program will read. */
+#pragma once
+
+#include "collector/store/objects.h"
+#include "shared/symbols/symbol_file.h"
+
+/* The name beside that file under which it looks for its supplement. */
+#define SUPPLEMENT_FILE_NAME "dwz"
+
+typedef struct module_dwarf {
+	uint64_t base;      /* the address that offset 0 has in the DWARF */
+	GArray *sections;   /* struct symbol_file_section */
+	GPtrArray *content; /* GBytes: that of all sections, in order */
+	GBytes *supplement; /* a whole file, or NULL */
+} ModuleDwarf;
+
+struct stored_files;
+
+/* *dwarf is NULL if the files have none that can be passed on. */
+struct error *module_dwarf_read(Objects *objects, const struct stored_files *stored,
+				struct module_dwarf **dwarf);
+void module_dwarf_free(struct module_dwarf *dwarf);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ModuleDwarf, module_dwarf_free)
