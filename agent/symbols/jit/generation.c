@@ -332,6 +332,23 @@ static void dispute_all(Generation *generation, const struct code *code,
 		dispute(generation, generation->shifted->pdata[i], code, when);
 }
 
+/* Gives code the frames in its range that had no function, or else keeps them from all others. */
+static void claim_unknown(Generation *generation, const struct code *code, uint64_t since)
+{
+	const struct unknown_frames *unknown = &generation->unknown;
+	struct claim *claim =
+		g_hash_table_contains(generation->standing, code)
+			? NULL
+			: add_claim(generation, code, true, MAX(unknown->first, since));
+	if (claim) {
+		claim->last = unknown->last;
+		generation->corrected = true;
+		return;
+	}
+	struct claim barrier = { .code = *code, .withdrawn = true };
+	g_tree_insert(generation->in_place, g_memdup2(&barrier, sizeof(barrier)), NULL);
+}
+
 void generation_hear(Generation *generation, const struct code_entry *entry,
 		     const struct time_window *when)
 {
@@ -340,11 +357,15 @@ void generation_hear(Generation *generation, const struct code_entry *entry,
 	if (when->earliest < generation->last_sample)
 		dispute_all(generation, code, when);
 	if (!code->name_size || entry->since > unknown->last ||
-	    !may_hold_unknown(unknown, code->range) || !is_free(generation, code->range) ||
-	    g_hash_table_contains(generation->standing, code))
+	    !may_hold_unknown(unknown, code->range) || is_spare(code->range))
 		return;
-	struct claim *claim = add_claim(generation, code, true, MAX(unknown->first, entry->since));
-	if (claim)
-		claim->last = unknown->last;
-	generation->corrected = true;
+	/* Piece by piece, around earlier claims: a gap would fall to whatever comes here next. */
+	for (uint64_t at = code->range.start; at < code->range.end;) {
+		struct code piece = *code;
+		bool taken = code_tree_at(generation->in_place, at, &piece.range);
+		piece.range = code_range_clip(piece.range, code->range);
+		at = piece.range.end;
+		if (!taken && may_hold_unknown(unknown, piece.range))
+			claim_unknown(generation, &piece, entry->since);
+	}
 }
