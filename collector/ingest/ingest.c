@@ -101,9 +101,15 @@ void ingest_free(Ingest *ingest)
 	g_free(ingest);
 }
 
-/* Repeats and conflicts are answered without a write, and so on a full disk too. */
+/*
+ * Repeats and conflicts are answered without a write, and so on a full disk too. A shared catalog
+ * leaves them to the commit: this would be its only transaction for each chunk, and would wait for
+ * a connection behind queries.
+ */
 static struct error *screen(Catalog *catalog, struct arrival *arrival)
 {
+	if (catalog_is_shared(catalog))
+		return NULL;
 	g_autoptr(Transaction) transaction = NULL;
 	struct standing standing;
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
