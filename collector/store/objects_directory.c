@@ -18,7 +18,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 struct directory_objects {
 	struct objects base;
 	char *path;
-	GMutex creating; /* no put may use a new folder before the folder itself is durable */
+	GMutex creating;     /* no put may use a folder before the folder itself is durable */
+	GHashTable *durable; /* paths of folders; one that merely exists may have failed its sync */
 };
 
 static char *path_of(Objects *base, const char *name)
@@ -30,6 +31,7 @@ static void backend_free(Objects *base)
 {
 	struct directory_objects *objects = (struct directory_objects *)base;
 	g_mutex_clear(&objects->creating);
+	g_hash_table_unref(objects->durable);
 	g_free(objects->path);
 	g_free(objects);
 }
@@ -38,10 +40,14 @@ static struct error *ensure_folder(Objects *base, const char *path)
 {
 	struct directory_objects *objects = (struct directory_objects *)base;
 	g_autofree char *folder = g_path_get_dirname(path);
-	g_mutex_lock(&objects->creating);
-	struct error *err = access(folder, F_OK) == 0 ? NULL : directory_create(folder);
-	g_mutex_unlock(&objects->creating);
-	return err;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&objects->creating);
+	bool exists = access(folder, F_OK) == 0;
+	if (exists && g_hash_table_contains(objects->durable, folder))
+		return NULL;
+	g_hash_table_remove(objects->durable, folder);
+	TRY(exists ? directory_sync(objects->path) : directory_create(folder));
+	g_hash_table_add(objects->durable, g_steal_pointer(&folder));
+	return NULL;
 }
 
 static struct error *backend_put(Objects *base, const char *name, const struct span *parts,
@@ -144,6 +150,7 @@ struct error *objects_open_directory(const char *path, Objects **objects)
 	opened->base.backend = &directory_backend;
 	opened->path = g_strdup(path);
 	g_mutex_init(&opened->creating);
+	opened->durable = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	*objects = &opened->base;
 	return NULL;
 }

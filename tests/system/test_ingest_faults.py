@@ -8,6 +8,8 @@ import pytest
 from harness import COLLECTOR, machine
 from harness.chunks import Stream
 
+pytestmark = pytest.mark.usefixtures("data_directory")
+
 
 def writer_thread(collector):
     [task] = [task for task in Path(f"/proc/{collector.process.pid}/task").iterdir()
@@ -54,3 +56,15 @@ def test_a_failed_call_is_no_acknowledgement(collector, processes, call, fault, 
     assert collector.samples() == 10 * host["chunks"]
     collector.stop()
     processes.run([COLLECTOR, "--data", collector.data, "--verify"])
+
+
+def test_a_folder_that_failed_its_sync_is_synced_again(collector, processes):
+    machine.require_root("attaching strace")
+    strace = processes.start([machine.require_program("strace"), "-yp", writer_thread(collector),
+                              "-e", "inject=fsync:error=EIO:when=1"])
+    strace.wait_for(r"attached[\s\S]*\(")
+    stream = Stream()
+    assert "syncing directory" in stream.send(collector, 0, expect=503).error
+    stream.send(collector, 0)
+    strace.wait_for(r"fsync\(\d+<\S+/objects>\) += 0")
+    strace.stop(signal.SIGINT, status=None)
