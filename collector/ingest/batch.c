@@ -39,7 +39,8 @@ static struct error *write_pack(struct service *service, GPtrArray *arrivals, st
 	}
 	if (count == 1)
 		return NULL;
-	TRY(store_reserve(service->store, pack->size));
+	g_auto(Reservation) room = { 0 };
+	TRY(store_reserve(service->store, pack->size, &room));
 	pack->name = objects_new_name("packs");
 	return objects_put(service->objects, pack->name, parts, count);
 }

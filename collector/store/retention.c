@@ -134,15 +134,9 @@ static struct error *forget_rows(Store *store, int64_t now_ns, int64_t before_ns
 	TRY(transaction_run(transaction, "DELETE FROM streams WHERE " STREAM_IS_OVER, times, NULL,
 			    NULL));
 	TRY(transaction_run(transaction,
-			    "DELETE FROM gaps WHERE stream NOT IN (SELECT id FROM streams)",
-			    SQL_NO_ARGS, NULL, NULL));
-	TRY(transaction_run(transaction,
 			    "DELETE FROM hosts WHERE last_seen < $1 AND "
 			    "NOT EXISTS (SELECT 1 FROM streams WHERE host = hosts.id)",
 			    before, NULL, NULL));
-	TRY(transaction_run(transaction,
-			    "DELETE FROM boot_clocks WHERE host NOT IN (SELECT id FROM hosts)",
-			    SQL_NO_ARGS, NULL, NULL));
 	return transaction_commit(transaction);
 }
 
@@ -187,7 +181,11 @@ struct error *retention_limit_objects(Store *store)
 
 static struct error *measure(Store *store, uint64_t size, bool *fits)
 {
+	/* Read first: a write that ends during the walk may be missed by it. */
+	uint64_t reserved = store->reserved_bytes;
+
 	TRY(directory_measure(store->options.directory, &store->used_bytes));
+	store->used_bytes += reserved;
 	*fits = store->used_bytes + size <= store->options.max_disk;
 	return NULL;
 }

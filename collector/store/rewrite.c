@@ -186,7 +186,8 @@ static struct error *write_segment(struct rewrite *job, struct stored_object *se
 	TRY(segment_writer_finish(job->writer, &segment->size, &segment->samples));
 
 	/* The temporary file and its copy. */
-	TRY(store_reserve(job->store, 2 * segment->size));
+	g_auto(Reservation) room = { 0 };
+	TRY(store_reserve(job->store, 2 * segment->size, &room));
 	return objects_put_file(job->store->objects, segment->name, job->fd);
 }
 

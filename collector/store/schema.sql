@@ -70,7 +70,7 @@ CREATE INDEX runs_by_end ON runs (stream, end_ns);
 -- The numbers below a stream's highest for which nothing has arrived. They tell a late chunk from
 -- the repeat of one that retention has removed.
 CREATE TABLE gaps (
-	stream BIGINT NOT NULL,
+	stream BIGINT NOT NULL REFERENCES streams ON DELETE CASCADE,
 	first_sequence BIGINT NOT NULL,
 	last_sequence BIGINT NOT NULL,
 	PRIMARY KEY (stream, first_sequence)

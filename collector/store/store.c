@@ -27,14 +27,29 @@ static struct error *prepare(Store *store)
 	return NULL;
 }
 
-struct error *store_reserve(Store *store, uint64_t size)
+struct error *store_reserve(Store *store, uint64_t size, Reservation *reservation)
 {
-	if (store->options.apart && store->prepared)
+	bool bounded = store->options.max_disk && !store->options.apart;
+
+	/* Removing old data holds room for long, and then need not hold up ingest. */
+	if (!bounded && store->prepared)
 		return NULL;
 
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->room);
 	TRY(prepare(store));
-	return store->options.apart ? NULL : retention_make_room(store, size);
+	if (!bounded)
+		return NULL;
+	TRY(retention_make_room(store, size));
+	store->reserved_bytes += size;
+	*reservation = (Reservation){ store, size };
+	return NULL;
+}
+
+void reservation_clear(Reservation *reservation)
+{
+	if (reservation->store)
+		reservation->store->reserved_bytes -= reservation->size;
+	*reservation = (Reservation){ 0 };
 }
 
 static int64_t round_interval_ns(const Store *store)

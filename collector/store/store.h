@@ -27,11 +27,20 @@ void store_stop(Store *store);
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
+/* Room that counts as taken while its object is being written. */
+typedef struct reservation {
+	Store *store;
+	uint64_t size;
+} Reservation;
+
+void reservation_clear(Reservation *reservation);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reservation, reservation_clear)
+
 /*
  * Before an object of size bytes is written, and outside any transaction: removes the oldest data
  * if max_disk needs it. ERROR_NO_SPACE if that leaves no room.
  */
-struct error *store_reserve(Store *store, uint64_t size);
+struct error *store_reserve(Store *store, uint64_t size, Reservation *reservation);
 
 /* As in store_options. */
 bool store_is_apart(const Store *store);

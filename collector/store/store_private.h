@@ -20,9 +20,10 @@ struct store {
 
 	GMutex compacting; /* taken before room */
 
-	GMutex room;          /* held to remove data, and guards the rest */
-	uint64_t used_bytes;  /* as last measured, and all that was reserved since */
-	atomic_bool prepared; /* objects may be written */
+	GMutex room;                     /* held to remove data, and guards the rest */
+	uint64_t used_bytes;             /* as last measured, and all that was reserved since */
+	_Atomic uint64_t reserved_bytes; /* for writes under way; it falls without room */
+	atomic_bool prepared;            /* objects may be written */
 };
 
 /* compaction.c. Without everything, only what is worth its cost by now. */

@@ -380,8 +380,9 @@ struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id
 	struct layout layout = layout_read(image.elf);
 	g_autoptr(SymbolTable) table = NULL;
 	TRY(error_wrap(elf_names_read(image.elf, &layout, &table), "the symbol file for %s", hex));
+	g_auto(Reservation) room = { 0 };
 	if (store)
-		TRY(store_reserve(store, file.size));
+		TRY(store_reserve(store, file.size, &room));
 	TRY(upload_store(symbols, hex, fd, &file, stored));
 	log_as_warning(symbols_preload(symbols, hex));
 	return NULL;

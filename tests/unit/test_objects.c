@@ -1,6 +1,7 @@
 #include "tests/unit/unit.h"
 
-#include "collector/store/objects.h"
+#include "collector/store/data_directory.h"
+#include "collector/store/store.h"
 #include "shared/files.h"
 
 enum {
@@ -54,8 +55,32 @@ static void test_the_life_of_an_object(void **state)
 	assert_int_equal(unit_remove_directory(directory), 0);
 }
 
+static void test_writes_under_way_count_towards_max_disk(void **state)
+{
+	char *directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	const struct store_options options = { directory, .max_disk = 10 << 20 };
+	DataDirectory *data = NULL;
+	Store *store = NULL;
+	assert_ok(data_directory_open(directory, DATA_CREATE, NULL, &data));
+	assert_ok(store_open(data->catalog, data->objects, &options, &store));
+
+	Reservation first = { 0 }, second = { 0 };
+	assert_ok(store_reserve(store, 6 << 20, &first));
+	assert_fails(store_reserve(store, 6 << 20, &second), ERROR_NO_SPACE, "--max-disk");
+	reservation_clear(&first);
+	assert_ok(store_reserve(store, 6 << 20, &second));
+	reservation_clear(&second);
+
+	store_free(store);
+	data_directory_free(data);
+	assert_int_equal(unit_remove_directory(directory), 0);
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(test_the_life_of_an_object) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_the_life_of_an_object),
+		cmocka_unit_test(test_writes_under_way_count_towards_max_disk),
+	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
