@@ -15,7 +15,7 @@ import pytest
 
 from .lab import Lab
 from .machine import require_program
-from .processes import SANITIZER_REPORT
+from .processes import SANITIZER_REPORT, TIMEOUT
 from .programs import AGENT, COLLECTOR, ROOT, workload
 
 KERNEL = ROOT / "build-guest"
@@ -40,6 +40,7 @@ def build_initramfs(lab: Lab) -> Path:
     for name in ("dev", "proc", "run", "sys", "tmp"):
         (tree / name).mkdir()
     copy_into(tree, ROOT / "tests/guest/init", "init")
+    copy_into(tree, ROOT / "tests/guest/console", "bin/console")
     copy_into(tree, require_program("busybox"), "bin/busybox")
     copy_into(tree, KERNEL / "brd.ko", "brd.ko")
 
@@ -57,33 +58,36 @@ def build_initramfs(lab: Lab) -> Path:
     return archive
 
 
-class Guest:
-    """Two emulated CPUs, no network but loopback, and a collector at URL."""
+def require_kernel() -> None:
+    if not (KERNEL / "vmlinuz").exists():
+        pytest.skip("needs x86-64 and the kernel that tests/guest/fetch-kernel unpacks")
 
-    def __init__(self, lab: Lab) -> None:
-        if not (KERNEL / "vmlinuz").exists():
-            pytest.skip("needs x86-64 and the kernel that tests/guest/fetch-kernel unpacks")
+
+class Machine:
+    """Two emulated CPUs, no network but loopback, and tests/guest/console to run scripts."""
+
+    patience = TIMEOUT  # for the boot, and for each script
+
+    def __init__(self, lab: Lab, devices: list[object], parameters: str = "") -> None:
         self.console = lab.directory / "console.log"
         self.qemu = lab.processes.start([
             require_program("qemu-system-x86_64"), "-nodefaults", "-no-reboot", "-display", "none",
             "-accel", "tcg", "-smp", 2, "-m", 2048, "-nic", "none",
             "-serial", f"file:{self.console}", "-serial", "stdio",
-            "-kernel", KERNEL / "vmlinuz", "-initrd", build_initramfs(lab),
-            "-append", "console=ttyS0 panic=-1 mitigations=off no_timer_check cryptomgr.notests",
+            "-kernel", KERNEL / "vmlinuz", *devices, "-append",
+            f"console=ttyS0 panic=-1 mitigations=off no_timer_check cryptomgr.notests {parameters}",
         ], stdin=subprocess.PIPE)
         self.scripts = 0
-        self.qemu.wait_for("^ready$", "stdout")
-        self.run("""
-            perfleet-collector --data /tmp/data 2>/tmp/collector.log &
-            until grep -q listening /tmp/collector.log; do kill -0 $!; sleep 0.1; done""")
+        self.qemu.wait_for("^ready$", "stdout", self.patience)
 
     def run(self, script: str, status: int | None = 0) -> Result:
-        """Runs a script as root in busybox's sh -e."""
+        """Runs a script as root in sh -e."""
         self.scripts += 1
         assert self.qemu.popen.stdin
         self.qemu.popen.stdin.write(b"%d %s\n" % (self.scripts, base64.b64encode(script.encode())))
         self.qemu.popen.stdin.flush()
-        answer = self.qemu.wait_for(rf"^{self.scripts} (\d+) (\S*) (\S*)\n", "stdout")
+        answer = self.qemu.wait_for(rf"^{self.scripts} (\d+) (\S*) (\S*)\n", "stdout",
+                                    self.patience)
         stdout, stderr = (base64.b64decode(answer[i]).decode(errors="replace") for i in (2, 3))
         result = Result(int(answer[1]), stdout, stderr)
         assert status in (None, result.status), f"{script}\nstatus {result.status}\n{stderr}"
@@ -93,3 +97,14 @@ class Guest:
     def get(self, path: str, **query: object) -> Any:
         url = f"{URL}/api/v1/{path}?{urlencode(query)}"
         return json.loads(self.run(f"wget -q -O - {shlex.quote(url)}").stdout)
+
+
+class Guest(Machine):
+    """Busybox, the programs under test, and a collector at URL."""
+
+    def __init__(self, lab: Lab) -> None:
+        require_kernel()
+        super().__init__(lab, ["-initrd", build_initramfs(lab)])
+        self.run("""
+            perfleet-collector --data /tmp/data 2>/tmp/collector.log &
+            until grep -q listening /tmp/collector.log; do kill -0 $!; sleep 0.1; done""")

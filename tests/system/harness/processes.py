@@ -87,7 +87,8 @@ class Process:
         assert status in (None, self.returncode), f"expected status {status}: {self}"
         return self
 
-    def wait_for(self, pattern: str, stream: str = "stderr") -> re.Match[str]:
+    def wait_for(self, pattern: str, stream: str = "stderr",
+                 timeout: float = TIMEOUT) -> re.Match[str]:
         """Waits until the output matches a regular expression."""
         def found() -> re.Match[str] | None:
             ended = self.returncode is not None
@@ -95,7 +96,7 @@ class Process:
             assert match or not ended, f"ended without printing {pattern!r}: {self}"
             return match
 
-        match = wait_until(found, f"{pattern!r} from {self.argv[0]}")
+        match = wait_until(found, f"{pattern!r} from {self.argv[0]}", timeout)
         assert match
         return match
 
