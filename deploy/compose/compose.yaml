@@ -51,7 +51,7 @@ services:
 
   s3:
     image: docker.io/chrislusf/seaweedfs:4.18
-    # Only the S3 port asks for keys, so the others stay on loopback.
+    # The master, the volume server and the filer ask for no keys, so they stay on loopback.
     command: [server, -dir=/data, -ip=127.0.0.1, -volume.max=0, -master.volumeSizeLimitMB=1024,
               -master.volumePreallocate=false, -master.telemetry=false,
               -s3, -s3.ip.bind=0.0.0.0, -s3.iam=false, -s3.port.iceberg=0]
