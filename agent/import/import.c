@@ -6,6 +6,8 @@
 
 #include "agent/import/progress.h"
 #include "agent/import/timeline.h"
+#include "agent/symbols/binary.h"
+#include "agent/symbols/identity.h"
 #include "agent/symbols/jit/jit.h"
 #include "agent/symbols/modules.h"
 #include "shared/files.h"
@@ -129,9 +131,29 @@ static void hook_sampled(void *context, uint32_t pid, const struct mapping *mapp
 	modules_sampled(import->modules, pid, mapping);
 }
 
+/* The very inode that was mapped, unless it has changed since the recording ended. */
+static int open_by_inode(const struct import *import, const struct mapping *mapping)
+{
+	struct mmap_record mmap = mapping_record(mapping, 0);
+	struct sighting sighting = { .path = mapping->path, .imported = true };
+	struct binary binary;
+	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, &mmap }, &binary))
+		return -1;
+	g_auto(Fd) fd = binary.fd;
+	struct stat file;
+	bool unchanged = fstat(fd, &file) == 0 &&
+			 file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec <
+				 import->recording->input->modified_ns;
+	return unchanged ? g_steal_fd(&fd) : -1;
+}
+
+/* perf lists no build-id for a file that holds only callers. */
 static int hook_open(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd)
 {
-	return modules_open(((struct import *)context)->modules, pid, mapping, debug_fd);
+	struct import *import = context;
+	if (mapping->module.kind == MODULE_UNIDENTIFIED)
+		return open_by_inode(import, mapping);
+	return modules_open(import->modules, pid, mapping, debug_fd);
 }
 
 static const struct event *find_offcpu_switch(const struct metadata *metadata)

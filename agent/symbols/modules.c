@@ -165,6 +165,8 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 
 int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, int *debug_fd)
 {
+	if (mapping->module.kind == MODULE_UNIDENTIFIED)
+		return -1;
 	struct sighting sighting = {
 		pid,           mapping->start,    mapping->end,
 		mapping->path, modules->imported, disguises_suspect(modules->disguises, pid)

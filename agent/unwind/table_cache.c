@@ -116,16 +116,30 @@ static void load(TableCache *cache, struct entry *entry, const struct table_requ
 	}
 }
 
+/* An import may know a file by its inode alone. False for code that is in no file. */
+static bool find_key(const struct mapping *mapping, struct module_id *key)
+{
+	*key = mapping->module;
+	if (key->kind != MODULE_UNIDENTIFIED)
+		return mapping_has_file(mapping);
+	uint32_t inode[] = { mapping->major, mapping->minor, mapping->inode, mapping->inode >> 32,
+			     mapping->inode_generation };
+	G_STATIC_ASSERT(sizeof(inode) == sizeof(key->bytes));
+	memcpy(key->bytes, inode, sizeof(inode));
+	return mapping->inode != 0;
+}
+
 const Table *table_cache_find(TableCache *cache, const struct table_request *request)
 {
-	if (!mapping_has_file(request->mapping))
+	struct module_id key;
+	if (!find_key(request->mapping, &key))
 		return NULL;
-	struct entry *entry = g_hash_table_lookup(cache->entries, &request->mapping->module);
+	struct entry *entry = g_hash_table_lookup(cache->entries, &key);
 	if (entry) {
 		g_queue_unlink(&cache->order, &entry->in_order);
 	} else if (make_room(cache, ENTRY_MEMORY, request->time)) {
 		entry = g_new(struct entry, 1);
-		*entry = (struct entry){ request->mapping->module, .in_order.data = entry };
+		*entry = (struct entry){ key, .in_order.data = entry };
 		g_hash_table_add(cache->entries, entry);
 		cache->memory += ENTRY_MEMORY;
 	} else {

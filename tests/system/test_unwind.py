@@ -240,10 +240,23 @@ def test_an_import_has_the_frames_that_perf_finds(host, perf, tmp_path):
     assert verdicts["same"] >= 0.97 * verdicts.total() > 200, verdicts
 
 
-def test_an_import_without_its_files_has_cut_stacks(host, perf, tmp_path):
+def test_an_import_without_build_ids_goes_by_inodes(host, perf, tmp_path):
+    data = perf.record(tmp_path / "perf.data", "--no-buildid", *DWARF,
+                       command=workload("scenes", 0.05, "libc"))
+    host.agent.import_file(data, to=host.collector)
+    stack = host.stacks().most_common()[0][0]
+    assert re.fullmatch(r"((scenes\+\w+;)+(libc[^;]+;)+){2}.+;.+", stack)
+    event = host.event()
+    assert event["cut_stacks"] < 0.2 * event["samples"]
+
+
+@pytest.mark.parametrize("options", [[], ["--no-buildid"]])
+def test_an_import_whose_file_was_overwritten_has_cut_stacks(host, perf, tmp_path, options):
     program = build_scenes(tmp_path / "scenes", "-Wl,--build-id=0x901e901e")
-    data = perf.record(tmp_path / "perf.data", *DWARF, command=[program, 0.03, "plain"])
-    build_scenes(program, "-O1")
+    data = perf.record(tmp_path / "perf.data", *options, *DWARF, command=[program, 0.03, "plain"])
+    # Only the id differs, so the rules would fit if they were taken.
+    other = build_scenes(tmp_path / "other", "-Wl,--build-id=0x07e807e8")
+    program.write_bytes(other.read_bytes())
     host.agent.import_file(data, to=host.collector)
     event = host.event()
     assert event["cut_stacks"] >= 0.8 * event["samples"] > 20

@@ -19,7 +19,7 @@ USER_MODE = 2
 
 def record_span(data: bytes) -> tuple[int, int]:
     """Where the records of a finished recording start and end."""
-    if data.startswith(PIPE_HEADER):
+    if data[:len(PIPE_HEADER)] == PIPE_HEADER:
         return len(PIPE_HEADER), len(data)
     start, size = struct.unpack_from("<QQ", data, 40)
     return start, start + size
