@@ -1,3 +1,5 @@
 subdir('fuzz')
-subdir('unit')
-subdir('workloads')
+if not get_option('fuzz')
+  subdir('unit')
+  subdir('workloads')
+endif
