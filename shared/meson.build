@@ -25,6 +25,7 @@ shared_sources = files(
   'perf/tracing_data.c',
   'supervisor.c',
   'symbols/elf_file.c',
+  'symbols/go_table.c',
   'symbols/symbol_file.c',
   'units.c',
 )

@@ -5,10 +5,12 @@
 
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
+#include "shared/symbols/go_table.h"
 #include "shared/symbols/symbol_file.h"
 
 enum {
 	FILE_BYTES_MAX = 512 << 20,
+	GO_TABLE_READ_MAX = 32 << 20,
 	SECTION_NAME_MAX = 255,
 	COPY_BLOCK = 128 << 10,
 	CONTENT_ALIGNMENT = 8,
@@ -60,8 +62,7 @@ static bool holds_names(const GElf_Shdr *header, const char *name, bool has_symt
 	    strcmp(name, ".dynstr") == 0 || strcmp(name, ".strtab") == 0 ||
 	    strcmp(name, ".rela.plt") == 0 || strcmp(name, ".rel.plt") == 0)
 		return true;
-	return !has_symtab &&
-	       (strcmp(name, ".gnu_debugdata") == 0 || g_str_has_suffix(name, ".gopclntab"));
+	return !has_symtab && strcmp(name, ".gnu_debugdata") == 0;
 }
 
 static struct part *slim_add(struct slim *slim, GElf_Shdr header, const char *name, int fd)
@@ -74,12 +75,28 @@ static struct part *slim_add(struct slim *slim, GElf_Shdr header, const char *na
 	return &g_array_index(slim->parts, struct part, slim->parts->len - 1);
 }
 
+/* Finding them takes the whole table into memory. */
+static void slim_add_go_inlines(struct slim *slim, Elf *elf, int fd)
+{
+	GElf_Shdr header;
+	struct go_table table;
+	if (!go_table_section(elf, &header) || header.sh_size > GO_TABLE_READ_MAX ||
+	    !go_table_open(elf, &table))
+		return;
+	header = (GElf_Shdr){ .sh_type = SHT_PROGBITS, .sh_addralign = 1 };
+	header.sh_size = go_table_find_inlines(elf, &table, &header.sh_offset).size;
+	if (header.sh_size)
+		slim_add(slim, header, GO_INLINES_SECTION, fd);
+}
+
 /* Keeps the place of every section, because symbols refer to them by number. */
 static struct error *slim_add_binary(struct slim *slim, Elf *elf, int fd, bool has_debug_file)
 {
 	GElf_Shdr header;
 	bool has_symtab = has_debug_file || elf_section_of_type(elf, SHT_SYMTAB, &header);
 	bool with_dwarf = !has_debug_file && dwarf_fits(elf);
+	/* Go's own table has names and lines. */
+	bool with_go = !has_debug_file && !(has_symtab && elf_file_has_dwarf(elf));
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
 		if (!gelf_getshdr(section, &header))
 			return elf_file_error("reading a section header");
@@ -87,7 +104,8 @@ static struct error *slim_add_binary(struct slim *slim, Elf *elf, int fd, bool h
 		bool superseded = has_debug_file &&
 				  (header.sh_type == SHT_SYMTAB || strcmp(name, ".strtab") == 0);
 		if (!superseded &&
-		    (holds_names(&header, name, has_symtab) || (with_dwarf && is_dwarf(name)))) {
+		    (holds_names(&header, name, has_symtab) || (with_dwarf && is_dwarf(name)) ||
+		     (with_go && g_str_has_suffix(name, ".gopclntab")))) {
 			slim_add(slim, header, name, fd);
 		} else if (header.sh_flags & SHF_ALLOC && header.sh_type != SHT_NOTE) {
 			header.sh_type = SHT_NOBITS;
@@ -96,6 +114,8 @@ static struct error *slim_add_binary(struct slim *slim, Elf *elf, int fd, bool h
 			slim_add(slim, (GElf_Shdr){ 0 }, "", -1);
 		}
 	}
+	if (with_go)
+		slim_add_go_inlines(slim, elf, fd);
 	return NULL;
 }
 

@@ -5,6 +5,7 @@ collector_sources += files(
   'dwarf_unit.c',
   'elf_names.c',
   'fetcher.c',
+  'go_lines.c',
   'go_names.c',
   'jit_parts.c',
   'layout.c',

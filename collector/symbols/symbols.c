@@ -3,6 +3,7 @@
 #include "collector/store/inventory.h"
 #include "collector/symbols/dwarf_process.h"
 #include "collector/symbols/fetcher.h"
+#include "collector/symbols/go_lines.h"
 #include "collector/symbols/jit_parts.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/table_cache.h"
@@ -196,6 +197,30 @@ static struct error *load_source(void *context, GBytes **outcome)
 	return dwarf_process_run(&job, fd, supplement_fd, outcome);
 }
 
+/* Empty for all but Go programs. */
+static struct error *load_go_lines(void *context, GBytes **kept)
+{
+	const struct loading *loading = context;
+	g_autoptr(GByteArray) table = g_byte_array_new();
+	g_auto(ElfImage) image = { 0 };
+	TRY(stored_file_open(loading->symbols->objects,
+			     stored_files_find(loading->stored, CONTENTS_LAYOUT), &image));
+	TRY(go_lines_convert(image.elf, loading->symbols->cache_bytes, table));
+	*kept = g_byte_array_free_to_bytes(g_steal_pointer(&table));
+	return NULL;
+}
+
+static struct error *symbols_get_go_lines(Symbols *symbols, const char *hex,
+					  const struct stored_files *stored, GBytes **table)
+{
+	if (!(stored->contents & CONTENTS_LAYOUT))
+		return NULL;
+	TRY(symbols_cached(symbols, hex, stored, "Go table", load_go_lines, table));
+	if (g_bytes_get_size(*table) == 0)
+		g_clear_pointer(table, g_bytes_unref);
+	return NULL;
+}
+
 struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table)
 {
 	char hex[MODULE_HEX_SIZE];
@@ -206,7 +231,7 @@ struct error *symbols_get_source(Symbols *symbols, const struct module_id *modul
 		return NULL;
 	TRY(symbols_list_dwarf(symbols, module, module_id_hex(module, hex), &stored));
 	if (!(stored.contents & CONTENTS_DWARF))
-		return NULL;
+		return symbols_get_go_lines(symbols, hex, &stored, table);
 	TRY(symbols_cached(symbols, hex, &stored, "DWARF", load_source, &outcome));
 	return dwarf_outcome_read(outcome, table);
 }

@@ -28,7 +28,7 @@ void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
 
 /*
- * For source_table_find(); *table is NULL if module has no DWARF. ERROR_INVALID, ERROR_LIMIT and
+ * For source_table_find(); NULL without DWARF or a Go table. ERROR_INVALID, ERROR_LIMIT and
  * ERROR_DAMAGED concern this module alone, and may come with a table that lacks something.
  */
 struct error *symbols_get_source(Symbols *symbols, const struct module_id *module, GBytes **table);

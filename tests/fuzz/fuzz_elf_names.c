@@ -1,6 +1,7 @@
 /* The collector's reading of an uploaded symbol file. */
 #include "collector/symbols/demangle.h"
 #include "collector/symbols/elf_names.h"
+#include "collector/symbols/go_lines.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -24,5 +25,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		end = symbol.end;
 		g_free(symbol_display_name(symbol.name));
 	}
+
+	g_autoptr(GByteArray) lines = g_byte_array_new();
+	error_free(go_lines_convert(elf, 1 << 20, lines));
 	return 0;
 }

@@ -62,7 +62,7 @@ class Pprof:
         locations: dict[str, list[Line]] = {}
         for text in places.splitlines():
             found = re.fullmatch(
-                r" *(?:(\d+): 0x0 M=\d+ )?(.*) (\S*):(\d+)(?::0)? s=(\d+)(?:\(.*\))?", text)
+                r" *(?:(\d+): 0x0 M=\d+ )?(.*) (\S*?):(\d+)(?::0)? s=(\d+)(?:\(.*\))?", text)
             assert found, text
             if found[1]:
                 location = locations[found[1]] = []
