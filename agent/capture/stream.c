@@ -3,15 +3,14 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 
 #include "agent/capture/duplicates.h"
-#include "agent/capture/kernel_files.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
 #include "agent/delivery/host_clock.h"
 #include "shared/log.h"
+#include "shared/own_usage.h"
 #include "shared/units.h"
 
 #define REDESCRIBE_INTERVAL_NS NS_PER_SECOND
@@ -46,30 +45,15 @@ static struct error *deliver(void *context, const struct envelope *envelope, GBy
 	return delivery_submit(stream->parts.delivery, envelope, file);
 }
 
-static double seconds_of(struct timeval time)
-{
-	return (double)time.tv_sec + (double)time.tv_usec / G_USEC_PER_SEC;
-}
-
-static uint64_t resident_bytes(void)
-{
-	g_autofree char *pages = kernel_file_text("/proc/self/statm");
-	const char *resident = pages ? strchr(pages, ' ') : NULL;
-	return resident ? g_ascii_strtoull(resident, NULL, 10) * getpagesize() : 0;
-}
-
 static void seal(void *context, struct envelope *envelope)
 {
 	Stream *stream = context;
-	struct rusage usage = { 0 };
-	getrusage(RUSAGE_SELF, &usage);
 	envelope->anchor = host_clock_anchor();
 	json_decref(envelope->status);
-	envelope->status =
-		json_pack("{s:s, s:f, s:o, s:o}", "version", PERFLEET_VERSION, "cpu_seconds",
-			  seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime), "rss_bytes",
-			  json_count(resident_bytes()), "missed_timer_ticks",
-			  json_count(ring_loss_missed_ticks(stream->parts.loss)));
+	envelope->status = json_pack("{s:s, s:f, s:o, s:o}", "version", PERFLEET_VERSION,
+				     "cpu_seconds", own_cpu_seconds(), "rss_bytes",
+				     json_count(own_resident_bytes()), "missed_timer_ticks",
+				     json_count(ring_loss_missed_ticks(stream->parts.loss)));
 	delivery_add_status(stream->parts.delivery, envelope->status);
 }
 
