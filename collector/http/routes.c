@@ -6,6 +6,7 @@
 #include "collector/http/openapi.h"
 #include "collector/ingest/ingest.h"
 #include "collector/metrics/route.h"
+#include "collector/pyroscope/route.h"
 #include "collector/query/hosts.h"
 #include "collector/query/labels.h"
 #include "collector/query/routes.h"
@@ -49,6 +50,7 @@ const struct route route_table[] = {
 	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode" },
 	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode dwarf" },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
+	{ "POST", CONNECT_PREFIX "*", route_querier, ROUTE_QUERY },
 
 	{ 0 },
 };

@@ -20,11 +20,6 @@ struct builder {
 	Budget *budget;
 };
 
-struct name_order {
-	const struct query *query;
-	unsigned key_count;
-};
-
 void call_tree_free(struct call_tree *tree)
 {
 	if (!tree)
@@ -57,45 +52,38 @@ static struct error *take_tree(void *context, uint32_t group, const struct visit
 
 static int compare_places(const void *a, const void *b, void *context)
 {
-	const struct name_order *order = context;
+	const struct query *query = context;
 
-	return place_compare(place_at(order->query->places, load_u32(a)),
-			     place_at(order->query->places, load_u32(b)));
+	return place_compare(place_at(query->places, load_u32(a)),
+			     place_at(query->places, load_u32(b)));
 }
 
 static int compare_groups(const void *a, const void *b, void *context)
 {
-	const struct name_order *order = context;
-	const Groups *groups = order->query->groups;
-	int result = 0;
+	const struct query *query = context;
 
-	for (unsigned key = 0; key < order->key_count && result == 0; key++)
-		result = strcmp(group_value(groups, load_u32(a), key),
-				group_value(groups, load_u32(b), key));
-	return result;
+	return groups_compare(query->groups, load_u32(a), load_u32(b));
 }
 
 /* For each of count items, how many come before it. */
-static uint32_t *rank(uint32_t count, GCompareDataFunc compare, struct name_order *order)
+static uint32_t *rank(uint32_t count, GCompareDataFunc compare, struct query *query)
 {
 	g_autofree uint32_t *sorted = g_new(uint32_t, count + 1);
 	uint32_t *ranks = g_new(uint32_t, count);
 
 	for (uint32_t i = 0; i < count; i++)
 		sorted[i] = i;
-	qsort_r(sorted, count, sizeof(*sorted), compare, order);
+	qsort_r(sorted, count, sizeof(*sorted), compare, query);
 	for (uint32_t i = 0; i < count; i++)
 		ranks[sorted[i]] = i;
 	return ranks;
 }
 
 /* All nodes but the first, by parent and then by name. */
-static struct keyed *sort_siblings(const struct builder *builder, struct name_order *order)
+static struct keyed *sort_siblings(const struct builder *builder, struct query *query)
 {
-	g_autofree uint32_t *place_ranks =
-		rank(places_count(order->query->places), compare_places, order);
-	g_autofree uint32_t *group_ranks =
-		rank(groups_count(order->query->groups), compare_groups, order);
+	g_autofree uint32_t *place_ranks = rank(places_count(query->places), compare_places, query);
+	g_autofree uint32_t *group_ranks = rank(groups_count(query->groups), compare_groups, query);
 	uint32_t count = interner_count(&builder->keys) - 1;
 	struct keyed *siblings = g_new(struct keyed, count);
 
@@ -112,10 +100,10 @@ static struct keyed *sort_siblings(const struct builder *builder, struct name_or
 }
 
 /* A parent has a lower number than its children, so one pass up and one down place every node. */
-static void list_nodes(const struct builder *builder, struct name_order *order, GArray *nodes)
+static void list_nodes(const struct builder *builder, struct query *query, GArray *nodes)
 {
 	uint32_t count = interner_count(&builder->keys);
-	g_autofree struct keyed *siblings = sort_siblings(builder, order);
+	g_autofree struct keyed *siblings = sort_siblings(builder, query);
 	g_autofree uint32_t *below = g_new0(uint32_t, count);
 	g_autofree uint32_t *next_position = g_new0(uint32_t, count);
 	g_autofree uint32_t *child_depth = g_new0(uint32_t, count);
@@ -156,9 +144,7 @@ struct error *call_tree_make(struct query *query, const char *const *keys, unsig
 								      .place_detail = place_detail,
 								      .consumer = &consumer });
 	if (!err)
-		list_nodes(&builder,
-			   &(struct name_order){ query, keys ? g_strv_length((char **)keys) : 0 },
-			   tree->nodes);
+		list_nodes(&builder, query, tree->nodes);
 	g_mutex_clear(&builder.mutex);
 	interner_clear(&builder.keys);
 	TRY(err);

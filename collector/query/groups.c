@@ -102,3 +102,12 @@ const char *group_value(const Groups *groups, uint32_t group, unsigned key)
 {
 	return *interner_at(&groups->values, const char *, (size_t)group * groups->key_count + key);
 }
+
+int groups_compare(const Groups *groups, uint32_t first, uint32_t second)
+{
+	int result = 0;
+
+	for (unsigned key = 0; key < groups->key_count && result == 0; key++)
+		result = strcmp(group_value(groups, first, key), group_value(groups, second, key));
+	return result;
+}

@@ -24,3 +24,6 @@ struct error *groups_find(Groups *groups, const struct plan_stream *stream,
 /* Once no thread is finding groups any more. Values are in the order of the keys. */
 uint32_t groups_count(const Groups *groups);
 const char *group_value(const Groups *groups, uint32_t group, unsigned key);
+
+/* By their values, key after key. */
+int groups_compare(const Groups *groups, uint32_t first, uint32_t second);

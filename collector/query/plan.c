@@ -172,6 +172,11 @@ static struct error *list_runs(Transaction *transaction, struct planning *work)
 	return transaction_wait(transaction);
 }
 
+char *event_unique_name(const char *name, unsigned rank)
+{
+	return rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name);
+}
+
 static uint32_t find_event(struct planning *work, json_t *described, GHashTable *ranks)
 {
 	GArray *events = work->plan->events;
@@ -186,8 +191,7 @@ static uint32_t find_event(struct planning *work, json_t *described, GHashTable 
 	if (!index) {
 		struct plan_event event = {
 			.name = g_strdup(name),
-			.unique_name =
-				rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name),
+			.unique_name = event_unique_name(name, rank),
 			.internal = internal,
 			.speed_since_ns = INT64_MIN,
 		};

@@ -16,6 +16,9 @@ struct plan_event {
 	uint64_t dropped_samples, lost_events, lost_samples;
 };
 
+/* Of a stream's rank-th event of this name, from 1. The caller frees it. */
+char *event_unique_name(const char *name, unsigned rank);
+
 struct plan_object {
 	char *name;
 	bool is_pack;

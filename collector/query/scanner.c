@@ -124,6 +124,15 @@ bool scanner_can_use_rollup(const Scanner *scanner, int64_t start_ns, int64_t en
 	       !sieve_needs_samples(scanner->options.sieve) && scanner->options.square_unit == 0;
 }
 
+static inline void add_point(Scanner *scanner, int64_t time, uint32_t group, struct sum sum)
+{
+	size_t step = steps_index(scanner->options.steps, time);
+
+	sum_add(&scanner->points[step], sum.samples, sum.period);
+	if (scanner->options.steps->by_group && sum.samples)
+		tally_add_cell(scanner->tally, (struct cell){ group, step }, sum.period);
+}
+
 static void add_points(Scanner *scanner, const struct block *block, const uint32_t *verdicts)
 {
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
@@ -137,8 +146,7 @@ static void add_points(Scanner *scanner, const struct block *block, const uint32
 
 			int64_t time =
 				settled ? map->fleet_start : time_map_apply(map, sample->time);
-			sum_add(&scanner->points[steps_index(scanner->options.steps, time)], 1,
-				sample->period);
+			add_point(scanner, time, verdicts[i], (struct sum){ 1, sample->period });
 		}
 	}
 }
@@ -259,8 +267,8 @@ static struct error *add_rollup_group(Scanner *scanner, const struct plan_run *r
 	sum_add(&event->taken, group.samples, group.period);
 	sum_add(tally_group(scanner->tally, verdict), group.samples, group.period);
 	if (scanner->options.steps)
-		sum_add(&scanner->points[steps_index(scanner->options.steps, run->start_ns)],
-			group.samples, group.period);
+		add_point(scanner, run->start_ns, verdict,
+			  (struct sum){ group.samples, group.period });
 	if (scanner->folder && group.rows)
 		memcpy(folder_add(scanner->folder, verdict, group.rows), rows,
 		       group.rows * sizeof(*rows));
@@ -314,7 +322,7 @@ static struct error *read_run(Scanner *scanner, const struct plan_run *run, size
 	/* The codec's scratch space is about as large again. */
 	size_t size =
 		2 * (block_memory(scanner->block) + scanner->rows->len * sizeof(struct stack_sum)) +
-		(scanner->tally->point_count + scanner->tally->groups->len) * sizeof(struct sum);
+		tally_memory(scanner->tally);
 	return budget_track(scanner->options.plan->budget, &scanner->charged,
 			    MAX(size, scanner->charged));
 }

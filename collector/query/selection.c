@@ -1,7 +1,6 @@
 #include "collector/query/selection.h"
 
 #include "collector/query/choice.h"
-#include "collector/query/selector.h"
 #include "shared/units.h"
 
 enum {
@@ -80,9 +79,8 @@ void selection_free(struct selection *selection)
 	g_free(selection);
 }
 
-static struct error *add_matcher(void *context, const struct selector_term *term)
+struct error *selection_add_term(struct selection *selection, const struct selector_term *term)
 {
-	struct selection *selection = context;
 	if (selection->matchers->len == MATCHERS_MAX)
 		return error_new(ERROR_LIMIT, "over the limit of %d matchers", MATCHERS_MAX);
 	Pattern *pattern = NULL;
@@ -100,6 +98,11 @@ static struct error *add_matcher(void *context, const struct selector_term *term
 	sample_key_find(term->name, &matcher->key);
 	g_ptr_array_add(selection->matchers, matcher);
 	return NULL;
+}
+
+static struct error *add_matcher(void *selection, const struct selector_term *term)
+{
+	return selection_add_term(selection, term);
 }
 
 struct error *selection_add_match(struct selection *selection, const char *selector)

@@ -3,6 +3,7 @@
 
 #include "collector/http/request.h"
 #include "collector/query/pattern.h"
+#include "collector/query/selector.h"
 
 /* What a sample has of its own. Every other name in a selector is the host, or a label. */
 enum sample_key {
@@ -49,6 +50,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 
 /* Narrows the selection by a Prometheus selector. */
 struct error *selection_add_match(struct selection *selection, const char *selector);
+struct error *selection_add_term(struct selection *selection, const struct selector_term *term);
 
 /* The tests below are thread-safe. A label that is absent matches as "". */
 bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels);

@@ -17,6 +17,8 @@ struct tally *tally_new(size_t event_count, const struct steps *steps)
 		.point_count = point_count,
 		.rows = g_new0(struct event_tally, row_count),
 		.row_count = row_count,
+		.cells = interner_new(sizeof(struct cell)),
+		.cell_periods = g_array_new(false, true, sizeof(uint64_t)),
 		.records = g_hash_table_new_full(NULL, NULL, NULL, g_free),
 	};
 	return tally;
@@ -30,8 +32,36 @@ void tally_free(struct tally *tally)
 	g_array_unref(tally->groups);
 	g_free(tally->points);
 	g_free(tally->rows);
+	interner_clear(&tally->cells);
+	g_array_unref(tally->cell_periods);
 	g_hash_table_unref(tally->records);
 	g_free(tally);
+}
+
+void tally_add_cell(struct tally *tally, struct cell cell, uint64_t period)
+{
+	uint32_t number = interner_add(&tally->cells, &cell);
+
+	if (number == tally->cell_periods->len)
+		g_array_set_size(tally->cell_periods, number + 1);
+	g_array_index(tally->cell_periods, uint64_t, number) += period;
+}
+
+void tally_find_span(const struct tally *tally, size_t *first, size_t *count)
+{
+	size_t past = tally->point_count;
+
+	while (past > 0 && tally->points[past - 1].samples == 0)
+		past--;
+	for (*first = 0; *first < past && tally->points[*first].samples == 0;)
+		++*first;
+	*count = past - *first;
+}
+
+size_t tally_memory(const struct tally *tally)
+{
+	return (tally->point_count + tally->groups->len) * sizeof(struct sum) +
+	       interner_memory(&tally->cells) + tally->cell_periods->len * sizeof(uint64_t);
 }
 
 void tally_count_records(struct tally *tally, uint32_t type, uint64_t count)
@@ -84,6 +114,9 @@ void tally_add(struct tally *tally, const struct tally *other)
 		sum_add(&tally->points[i], other->points[i].samples, other->points[i].period);
 	for (size_t i = 0; i < other->row_count; i++)
 		event_tally_add(&tally->rows[i], &other->rows[i]);
+	for (uint32_t i = 0; i < other->cell_periods->len; i++)
+		tally_add_cell(tally, *interner_at(&other->cells, struct cell, i),
+			       g_array_index(other->cell_periods, uint64_t, i));
 	g_hash_table_iter_init(&records, other->records);
 	while (g_hash_table_iter_next(&records, &type, &count))
 		tally_count_records(tally, GPOINTER_TO_UINT(type), *(uint64_t *)count);

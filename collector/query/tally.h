@@ -2,8 +2,7 @@
  */
 #pragma once
 
-#include <glib.h>
-#include <stdint.h>
+#include "collector/segment/interner.h"
 
 struct sum {
 	uint64_t samples, period;
@@ -28,6 +27,12 @@ struct steps {
 	size_t count;
 	/* To sum hosts apart, for a query of one event: each host's row, by its name. Or NULL. */
 	GHashTable *rows;
+	bool by_group; /* also fills the tally's cells */
+};
+
+/* A step in which a group has samples. Most groups have them in few. */
+struct cell {
+	uint32_t group, step;
 };
 
 /* time_ns lies in the steps. */
@@ -44,7 +49,9 @@ typedef struct tally {
 	size_t point_count;
 	struct event_tally *rows; /* if the steps have rows */
 	size_t row_count;
-	GHashTable *records; /* uint64_t counts by type, of all but samples */
+	struct interner cells;
+	GArray *cell_periods; /* uint64_t, for each of cells */
+	GHashTable *records;  /* uint64_t counts by type, of all but samples */
 } Tally;
 
 /* steps may be NULL. */
@@ -58,6 +65,13 @@ static inline struct sum *tally_group(struct tally *tally, uint32_t group)
 		g_array_set_size(tally->groups, group + 1);
 	return &g_array_index(tally->groups, struct sum, group);
 }
+
+void tally_add_cell(struct tally *tally, struct cell cell, uint64_t period);
+
+/* The points from the first with samples to the last: where they start, and how many they are. */
+void tally_find_span(const struct tally *tally, size_t *first, size_t *count);
+
+size_t tally_memory(const struct tally *tally);
 
 void tally_count_records(struct tally *tally, uint32_t type, uint64_t count);
 

@@ -23,16 +23,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Timeline, timeline_free)
 /* Without both bounds, the points run from the first sample to the last. */
 static void choose_points(struct timeline *timeline)
 {
-	const struct sum *points = timeline->query->tally->points;
-	size_t past = timeline->steps.count;
-
-	if (!selection_is_bounded(timeline->query->selection)) {
-		while (past > 0 && points[past - 1].samples == 0)
-			past--;
-		while (timeline->first < past && points[timeline->first].samples == 0)
-			timeline->first++;
-	}
-	timeline->count = past - timeline->first;
+	if (selection_is_bounded(timeline->query->selection))
+		timeline->count = timeline->steps.count;
+	else
+		tally_find_span(timeline->query->tally, &timeline->first, &timeline->count);
 }
 
 static json_t *point_json(void *context, size_t shown)

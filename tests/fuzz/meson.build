@@ -9,6 +9,7 @@ fuzz_targets = {
   'event_syntax': agent_dep,
   'options': shared_dep,
   'pipeline': agent_dep,
+  'profile_type': collector_dep,
   'tombstones': agent_dep,
   's3_answer': collector_dep,
   'segment': collector_dep,
