@@ -1,0 +1,61 @@
+// Conditions in the syntax of the API's match.
+
+/** JSON's escapes are all among Go's. */
+export function equals(label: string, value: string): string {
+	return `${label}=${JSON.stringify(value)}`;
+}
+
+export function escapeRegExp(text: string): string {
+	return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+}
+
+function globs(patterns: string[]): string {
+	const alternatives = patterns.map((pattern) => pattern.split("*").map(escapeRegExp).join(".*"));
+	return JSON.stringify(alternatives.join("|"));
+}
+
+export function hostPatterns(patterns: string[]): string {
+	return `host=~${globs(patterns)}`;
+}
+
+/** Exact, where the parameter host would take a * in a name for a wildcard. */
+export function anyHost(hosts: string[]): string {
+	return `host=~${JSON.stringify(hosts.map(escapeRegExp).join("|"))}`;
+}
+
+export interface Typed {
+	label: string;
+	operator: string;
+	value: string;
+}
+
+export function splitTyped(text: string): Typed | null {
+	const parts = /^[\s{]*([A-Za-z_][\w.]*)\s*(=~|!~|!=|==?)\s*([^]*)$/.exec(text);
+	return parts && { label: parts[1], operator: parts[2].replace("==", "="), value: parts[3].trim() };
+}
+
+const QUOTED = /"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`/.source;
+
+/** The conditions of a selector, one by one. Anything else stays whole, for the API to judge. */
+export function splitSelector(text: string): string[] {
+	const condition = new RegExp(`[\\w.]+\\s*(?:=~|!~|!=|=)\\s*(?:${QUOTED})`, "g");
+	return /^[\s{},]*$/.test(text.replace(condition, "")) ? text.match(condition) ?? [] : [text];
+}
+
+/** As splitSelector, but a lone value may lack its quotes, and then * is a wildcard. */
+export function conditionsFrom(text: string): string[] {
+	const typed = splitTyped(text);
+	if (!typed || /^["'`]/.test(typed.value)) return splitSelector(text.trim());
+	const { label, operator, value } = typed;
+	if (value.includes("*") && !operator.includes("~"))
+		return [`${label}${operator === "=" ? "=~" : "!~"}${globs([value])}`];
+	return [label + operator + JSON.stringify(value)];
+}
+
+/** The conditions, but for those on a label that one of the overrides is about. */
+export function override(conditions: string[], overrides: string[]): string[] {
+	const labelOf = (condition: string): string | undefined => splitTyped(condition)?.label;
+	const replaced = new Set(overrides.flatMap(splitSelector).map(labelOf));
+	const kept = conditions.flatMap(splitSelector).filter((one) => !replaced.has(labelOf(one)));
+	return [...kept, ...overrides];
+}

@@ -1,0 +1,75 @@
+// Two call trees as one, for a differential flame graph.
+import { Frame, TreeAnswer } from "../core/answers";
+import { buildTree, childrenOf, frameKey, PRUNED, ROOT, Tree } from "./tree";
+
+/** A node's width is the mean of its two shares, so that code on one side only still shows. */
+export interface Merged extends Tree {
+	/** By node. NaN where that side's tree was pruned, so that its share is small but unknown. */
+	share: number[];
+	baseShare: number[];
+	/** Whether the change is within three standard errors of sampling. */
+	isNoise: (node: number) => boolean;
+}
+
+const ABSENT = -1;
+const UNKNOWN = -2;
+
+interface Pair {
+	depth: number;
+	frame: number;
+	/** In each of the two trees. */
+	nodes: number[];
+}
+
+/** Orders the frames of both trees by name, and gives each tree's frames their place in that. */
+function mergeFrames(sides: Tree[]): { frames: Frame[]; places: number[][] } {
+	const keys = sides.map((side) => side.frames.map(frameKey));
+	const sorted = [...new Set(keys.flat())].sort();
+	const placeOf = new Map(sorted.map((key, place) => [key, place]));
+	const places = keys.map((ofSide) => ofSide.map((key) => placeOf.get(key) ?? PRUNED));
+	const frames = new Array<Frame>(sorted.length);
+	sides.forEach((side, i) => side.frames.forEach((frame, index) => (frames[places[i][index]] = frame)));
+	return { frames, places };
+}
+
+function childPairs(sides: Tree[], places: number[][], pair: Pair): Pair[] {
+	const children = pair.nodes.map((node, i) => new Map((node < 0 ? [] : childrenOf(sides[i], node))
+		.map((child) => [places[i][sides[i].frame[child]] ?? PRUNED, child])));
+	const frames = [...new Set(children.flatMap((ofSide) => [...ofSide.keys()]))];
+	// As unsigned, PRUNED comes last.
+	return frames.sort((a, b) => (a >>> 0) - (b >>> 0)).map((frame) => ({
+		depth: pair.depth + 1,
+		frame,
+		nodes: children.map((ofSide, i) =>
+			ofSide.get(frame) ?? (pair.nodes[i] === UNKNOWN || ofSide.has(PRUNED) ? UNKNOWN : ABSENT)),
+	}));
+}
+
+export function mergeTrees(current: Tree, base: Tree): Merged {
+	const sides = [current, base];
+	const { frames, places } = mergeFrames(sides);
+	const nodes: TreeAnswer["nodes"] = [];
+	const [share, baseShare]: number[][] = [[], []];
+	const part = (values: Float64Array, side: Tree, node: number): number =>
+		node < 0 ? 0 : values[node] / side.total[ROOT] || 0;
+
+	const waiting: Pair[] = [{ depth: -1, frame: PRUNED, nodes: [ROOT, ROOT] }];
+	for (let pair; (pair = waiting.pop());) {
+		const [here, there] = pair.nodes;
+		share.push(here === UNKNOWN ? NaN : part(current.total, current, here));
+		baseShare.push(there === UNKNOWN ? NaN : part(base.total, base, there));
+		if (pair.depth >= 0)
+			nodes.push([pair.depth, pair.frame, 0, (part(current.own, current, here) + part(base.own, base, there)) / 2]);
+		for (const child of childPairs(sides, places, pair).reverse()) waiting.push(child);
+	}
+
+	const [count, baseCount] = sides.map((side) => side.samples[ROOT]);
+	function isNoise(node: number): boolean {
+		const pooled = (share[node] * count + baseShare[node] * baseCount) / (count + baseCount);
+		const error = Math.sqrt(pooled * (1 - pooled) * (1 / count + 1 / baseCount));
+		// Half a sample on each side, as small counts are far from normal.
+		const change = Math.abs(share[node] - baseShare[node]) - (1 / count + 1 / baseCount) / 2;
+		return !(change > 3 * error);
+	}
+	return { ...buildTree({ frames, nodes }), share, baseShare, isNoise };
+}

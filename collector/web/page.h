@@ -1,0 +1,6 @@
+/* The web page's files, which the build puts into the program. */
+#pragma once
+
+#include "collector/http/request.h"
+
+route_handler route_page, route_page_script, route_page_style, route_page_icon;
