@@ -30,6 +30,8 @@ root = include_directories('.')
 subdir('shared')
 subdir('agent')
 subdir('collector')
+subdir('client')
+subdir('deploy/manual')
 if not get_option('fuzz') # which needs a sanitizer's runtime in every program
   subdir('deploy/demo')
 endif

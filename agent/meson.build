@@ -13,4 +13,4 @@ agent_dep = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: agent_libraries),
   dependencies: agent_libraries)
 
-executable('perfleet-agent', 'main.c', dependencies: agent_dep, install: true)
+agent_program = executable('perfleet-agent', 'main.c', dependencies: agent_dep, install: true)

@@ -24,4 +24,5 @@ collector_dep = declare_dependency(
   link_with: static_library('collector', collector_sources, dependencies: collector_libraries),
   dependencies: collector_libraries)
 
-executable('perfleet-collector', 'main.c', dependencies: collector_dep, install: true)
+collector_program = executable('perfleet-collector', 'main.c',
+  dependencies: collector_dep, install: true)

@@ -3,16 +3,15 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "shared/printable.h"
+
 G_GNUC_PRINTF(2, 0) static void log_line(const char *level, const char *format, va_list arguments)
 {
 	g_autofree char *message = g_strdup_vprintf(format, arguments);
 
 	/* Messages quote users' text, which must not steer the terminal or forge a line. */
-	for (char *at = message; *at; at++) {
-		if (g_ascii_iscntrl(*at))
-			*at = ' ';
-	}
-	(void)fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, level, message);
+	g_autofree char *shown = printable_text(message, -1, ' ');
+	(void)fprintf(stderr, "%s: %s%s\n", program_invocation_short_name, level, shown);
 }
 
 G_GNUC_PRINTF(1, 2) static void log_failure(const char *format, ...)

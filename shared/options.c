@@ -73,6 +73,16 @@ const char *nearest_name(const char *word, const char *const *names)
 	return nearest;
 }
 
+struct error *unknown_command(const char *word, const char *const *commands)
+{
+	const char *nearest = nearest_name(word, commands);
+	if (nearest)
+		return error_new(ERROR_USAGE, "unknown command \"%s\"; did you mean %s?", word,
+				 nearest);
+	g_autofree char *all = g_strjoinv(", ", (char **)commands);
+	return error_new(ERROR_USAGE, "unknown command \"%s\": start with one of %s", word, all);
+}
+
 static const char *nearest_option(const struct option_spec *options, const char *word)
 {
 	g_autoptr(GPtrArray) names = g_ptr_array_new();

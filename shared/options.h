@@ -47,3 +47,6 @@ struct error *config_read(const char *path, config_handler *handler, void *conte
 
 /* The one of names (NULL-ended) that word is most likely a slip for, or NULL if none is near. */
 const char *nearest_name(const char *word, const char *const *names);
+
+/* The ERROR_USAGE for a word that is none of commands (NULL-ended). */
+struct error *unknown_command(const char *word, const char *const *commands);

@@ -183,13 +183,7 @@ static struct error *find_subcommand(const char *name, const struct subcommand *
 		if (strcmp(name, names[i]) == 0)
 			return NULL;
 	}
-	const char *nearest = nearest_name(name, names);
-	if (nearest)
-		return error_new(ERROR_USAGE, "unknown command \"%s\"; did you mean %s?", name,
-				 nearest);
-	return error_new(ERROR_USAGE,
-			 "unknown command \"%s\": start with record, import, flush, dump or check",
-			 name);
+	return unknown_command(name, names);
 }
 
 static struct error *dispatch(int argc, char **argv, struct call *call)

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "agent/delivery/host_clock.h"
+#include "shared/printable.h"
 #include "shared/protocol.h"
 #include "shared/units.h"
 
@@ -141,14 +142,8 @@ static void set_connection(CURL *curl, const Collectors *collectors,
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-agent/" PERFLEET_VERSION);
 	curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
 	curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, 1L);
-	if (address->loopback)
-		curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
-	if (collectors->ca_file) {
-		curl_easy_setopt(curl, CURLOPT_CAINFO, collectors->ca_file);
-		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-	}
+	endpoint_configure(&address->endpoint, collectors->ca_file, curl);
 }
 
 static void set_transfer(CURL *curl, struct transfer *transfer)
@@ -212,7 +207,7 @@ static struct error *skip_quiet_collectors(Client *client)
 			return NULL;
 	}
 	return error_new(ERROR_UNAVAILABLE, "%s is busy, and asked for a pause",
-			 current_address(client)->display);
+			 current_address(client)->endpoint.display);
 }
 
 static void read_reply(Client *client, const struct transfer *transfer, struct reply *reply)
@@ -244,7 +239,7 @@ static struct error *transfer_error(Client *client, const struct transfer *trans
 	if (code == CURLE_PEER_FAILED_VERIFICATION)
 		advice = " (--ca-file names the authority to trust)";
 	struct error *err = error_new(ERROR_UNAVAILABLE, "%s: %s%s",
-				      current_address(client)->display, why, advice);
+				      current_address(client)->endpoint.display, why, advice);
 	fail_over(client);
 	return err;
 }
@@ -263,7 +258,7 @@ struct error *client_call(Client *client, const struct call *call, struct reply 
 		.moved_at = host_clock_now(),
 	};
 	g_autofree char *url =
-		g_strconcat(current_address(client)->url, API_PREFIX, call->path, NULL);
+		g_strconcat(current_address(client)->endpoint.url, API_PREFIX, call->path, NULL);
 	struct curl_slist *headers = make_headers(client->collectors, call);
 	set_connection(client->curl, client->collectors, current_address(client));
 	set_transfer(client->curl, &transfer);
@@ -313,12 +308,7 @@ bool reply_blames_content(const struct reply *reply)
 /* What a server says goes to a terminal or a log: one line, and not too long. */
 static char *printable(const char *text)
 {
-	g_autofree char *start = g_strndup(text, MESSAGE_MAX_SIZE);
-	for (char *at = start; *at; at++) {
-		if (g_ascii_iscntrl(*at))
-			*at = ' ';
-	}
-	return g_utf8_make_valid(start, -1);
+	return printable_text(text, (gssize)strnlen(text, MESSAGE_MAX_SIZE), ' ');
 }
 
 struct error *client_reject(Client *client, const struct reply *reply)
@@ -337,7 +327,7 @@ struct error *client_reject(Client *client, const struct reply *reply)
 	}
 	struct error *err =
 		error_new(denied ? ERROR_DENIED : ERROR_UNAVAILABLE, "%s: HTTP %ld: %s%s",
-			  current_address(client)->display, reply->status, why, advice);
+			  current_address(client)->endpoint.display, reply->status, why, advice);
 	if (!reply_is_refusal(reply))
 		fail_over(client);
 	return err;

@@ -2,11 +2,10 @@
 #pragma once
 
 #include "agent/delivery/delivery.h"
+#include "shared/endpoint.h"
 
 struct collector_address {
-	char *url;     /* with no slash at its end */
-	char *display; /* the same without any password */
-	bool loopback;
+	struct endpoint endpoint;
 	_Atomic uint64_t quiet_until; /* on host_clock_now(), as its Retry-After asked */
 };
 

@@ -167,7 +167,7 @@ static struct error *undelivered(Delivery *delivery, const char *what, const str
 	return error_new(ERROR_UNAVAILABLE,
 			 "%s could not be delivered: %s; kept in the spool, to send later with:"
 			 " perfleet-agent flush --spool %s --collector %s%s%s%s%s",
-			 what, why->message, spool, collectors->addresses[0].display,
+			 what, why->message, spool, collectors->addresses[0].endpoint.display,
 			 collectors->token_file ? " --token-file " : "",
 			 collectors->token_file ? collectors->token_file : "",
 			 collectors->ca_file ? " --ca-file " : "",

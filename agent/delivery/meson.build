@@ -14,4 +14,3 @@ agent_sources += files(
   'tombstones.c',
   'worker.c',
 )
-agent_libraries += dependency('libcurl')

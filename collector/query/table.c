@@ -1,6 +1,7 @@
 #include "collector/query/table.h"
 
 #include "collector/query/groups.h"
+#include "shared/printable.h"
 
 enum {
 	PIECE_SIZE = 128 << 10,
@@ -46,12 +47,9 @@ static struct lines *lines_new(const struct table *table, const char *head)
 
 void table_add_printable(GString *text, const char *value)
 {
-	g_autofree char *valid = g_utf8_make_valid(value, -1);
+	g_autofree char *shown = printable_text(value, -1, '?');
 
-	for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
-		gunichar character = g_utf8_get_char(at);
-		g_string_append_unichar(text, g_unichar_iscntrl(character) ? '?' : character);
-	}
+	g_string_append(text, shown);
 }
 
 static const char *heading_of(const char *key)

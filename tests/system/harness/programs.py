@@ -6,6 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("PERFLEET_BUILD", ROOT / "build")).resolve()
 AGENT = BUILD / "agent/perfleet-agent"
+CLIENT = BUILD / "client/perfleet"
 COLLECTOR = BUILD / "collector/perfleet-collector"
 
 # The tracepoint that the workloads syscalls and churn hit a known number of times.

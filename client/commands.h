@@ -1,0 +1,7 @@
+#pragma once
+
+#include "client/connection.h"
+
+typedef struct error *command(const struct flags *flags, Connection *connection);
+
+command command_hosts, command_report, command_top, command_diff, command_download;

@@ -1,0 +1,34 @@
+/* Asks one collector. */
+#pragma once
+
+#include "client/flags.h"
+#include "shared/bytes.h"
+
+typedef struct connection Connection;
+
+struct error *connection_new(const struct flags *flags, Connection **connection);
+void connection_free(Connection *connection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Connection, connection_free)
+
+/* Without any password. */
+const char *connection_address(const Connection *connection);
+
+struct receiver {
+	struct error *(*take)(void *context, struct span piece); /* only of a good answer */
+	bool (*gives_up)(void *context); /* asked about every second; may be NULL */
+	void *context;
+};
+
+/* target is a route of the API with its parameters. The collector's 400 is an ERROR_USAGE. */
+struct error *connection_get(Connection *connection, const char *target,
+			     const struct receiver *receiver);
+
+/* The same, but appends the answer to body. receiver's take is not used; it may be NULL. */
+struct error *connection_get_whole(Connection *connection, const char *target,
+				   const struct receiver *receiver, GString *body);
+
+/* When the collector sent its latest answer, in Unix seconds by its own clock. */
+int64_t connection_answer_time(const Connection *connection);
+
+/* Those in the latest answer's headers, where formats that have no place for them carry them. */
+void connection_log_warnings(const Connection *connection);

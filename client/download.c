@@ -1,0 +1,207 @@
+/* perfleet download */
+#include "client/commands.h"
+#include "client/interrupt.h"
+#include "client/output_file.h"
+#include "client/progress.h"
+#include "client/terminal.h"
+#include "shared/cursor.h"
+#include "shared/log.h"
+
+enum {
+	PERF_HEADER_SIZE = 104,
+	PERF_HEADER_DATA_AT = 40,
+};
+
+struct export_format {
+	const char *name; /* its route, under export/ */
+	const char *file;
+	const char *endings[4];    /* of an --output that implies it */
+	const char *parameters[3]; /* beside the selection */
+	bool is_text;
+};
+
+static const struct export_format exports[] = {
+	{ "perf.data", "perf.data", { NULL }, { "tag" } },
+	{ "symbols.tar", "symbols.tar", { ".tar" }, { "tag", "dwarf" } },
+	{ "folded", "stacks.folded", { ".folded", ".txt" }, { "inline", "weight" }, true },
+	{ "pprof", "profile.pb.gz", { ".pb.gz", ".pprof", ".pgo" }, { "inline" } },
+	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline" }, true },
+	{ "firefox.json", "firefox.json", { ".json" }, { "inline" }, true },
+};
+static const struct export_format *const perf_data = &exports[0];
+static const struct export_format *const symbols_tar = &exports[1];
+
+/* The parameters that only some exports take, and their flags. */
+static const char *const own_parameters[][2] = { { "tag", "--tag" },
+						 { "dwarf", "--no-dwarf" },
+						 { "inline", "--inline" },
+						 { "weight", "--weight" } };
+
+struct download {
+	const struct output_file *file;
+	struct printer *printer; /* takes the file's place on a terminal */
+	struct progress progress;
+	bool quiet;
+};
+
+/* The collector streams its answers, but perf's file layout says where the samples end. */
+static uint64_t size_in_perf_header(struct span start)
+{
+	struct cursor cursor = cursor_over(start);
+	struct span magic = cursor_span(&cursor, strlen("PERFILE2"));
+
+	if (start.size < PERF_HEADER_SIZE || memcmp(magic.data, "PERFILE2", magic.size) != 0 ||
+	    cursor_u64(&cursor) != PERF_HEADER_SIZE)
+		return 0;
+	cursor_span(&cursor, PERF_HEADER_DATA_AT - cursor.offset);
+
+	uint64_t offset = cursor_u64(&cursor);
+	return offset + cursor_u64(&cursor);
+}
+
+static struct error *take_piece(void *context, struct span piece)
+{
+	struct download *download = context;
+
+	if (!download->progress.bytes)
+		download->progress.expected = size_in_perf_header(piece);
+	download->progress.bytes += piece.size;
+	return download->printer ? printer_take(download->printer, piece)
+				 : fd_write_all(download->file->fd, piece, download->file->path);
+}
+
+static bool show_progress(void *context)
+{
+	struct download *download = context;
+
+	if (!download->quiet)
+		progress_show(&download->progress);
+	return false;
+}
+
+static GString *export_target(const struct flags *flags, const struct export_format *format)
+{
+	const char *left_out[G_N_ELEMENTS(own_parameters) + 1] = { 0 };
+	g_autofree char *route = g_strconcat("export/", format->name, NULL);
+
+	for (size_t i = 0, count = 0; i < G_N_ELEMENTS(own_parameters); i++) {
+		if (!g_strv_contains(format->parameters, own_parameters[i][0]))
+			left_out[count++] = own_parameters[i][0];
+	}
+	return flags_target(flags, route, left_out);
+}
+
+static struct error *fetch(const struct flags *flags, Connection *connection,
+			   const struct export_format *format)
+{
+	const char *path = flags->output ?: format->file;
+	g_autoptr(GString) target = export_target(flags, format);
+	g_auto(OutputFile) file = OUTPUT_FILE_INIT;
+	g_auto(Printer) printer = { 0 };
+
+	TRY(output_file_open(path, &file));
+
+	bool on_terminal = isatty(file.fd);
+	if (on_terminal && !format->is_text)
+		return error_new(ERROR_USAGE, "%s is no text: send it to a file or a pipe",
+				 format->name);
+	if (format == perf_data && lseek(file.fd, 0, SEEK_CUR) < 0)
+		target_add(target, "mode", "pipe");
+	if (file.temporary)
+		interrupt_defer();
+
+	/* The other end of a pipe may be drawing on the same terminal. */
+	struct download download = { &file, on_terminal ? &printer : NULL,
+				     progress_start(format->name),
+				     flags->quiet || lseek(file.fd, 0, SEEK_CUR) < 0 };
+	struct error *err =
+		connection_get(connection, target->str,
+			       &(struct receiver){ take_piece, show_progress, &download });
+	progress_end(&download.progress);
+	TRY(err);
+	connection_log_warnings(connection);
+
+	bool is_named = file.temporary;
+	g_autofree char *size = g_format_size(download.progress.bytes);
+	TRY(output_file_commit(&file));
+	if (is_named && !flags->quiet)
+		log_info("wrote %s (%s)", path, size);
+	return NULL;
+}
+
+static const struct export_format *export_for_file(const char *path)
+{
+	g_autofree char *lower = g_ascii_strdown(path, -1);
+
+	for (const struct export_format *each = exports; each < exports + G_N_ELEMENTS(exports);
+	     each++) {
+		for (const char *const *ending = each->endings; *ending; ending++) {
+			if (g_str_has_suffix(lower, *ending))
+				return each;
+		}
+	}
+	return perf_data;
+}
+
+static struct error *add_named(GPtrArray *chosen, const char *name)
+{
+	const char *names[G_N_ELEMENTS(exports) + 1] = { 0 };
+
+	for (size_t i = 0; i < G_N_ELEMENTS(exports); i++) {
+		names[i] = exports[i].name;
+		if (g_ascii_strcasecmp(name, names[i]) == 0) {
+			g_ptr_array_add(chosen, (void *)&exports[i]);
+			return NULL;
+		}
+	}
+
+	g_autofree char *all = g_strjoinv(", ", (char **)names);
+	return error_new(ERROR_USAGE, "the format '%s' is none of %s; --output names the file",
+			 name, all);
+}
+
+static struct error *choose(const struct flags *flags, GPtrArray *chosen)
+{
+	for (unsigned i = 0; i < flags->operands->len; i++)
+		TRY(add_named(chosen, flags->operands->pdata[i]));
+	if (flags->output && chosen->len > 1)
+		return error_new(ERROR_USAGE, "--output takes one format");
+	if (!chosen->len && flags->output) {
+		g_ptr_array_add(chosen, (void *)export_for_file(flags->output));
+	} else if (!chosen->len) {
+		g_ptr_array_add(chosen, (void *)perf_data);
+		g_ptr_array_add(chosen, (void *)symbols_tar);
+	}
+	return NULL;
+}
+
+static struct error *check_parameters(const struct flags *flags, const GPtrArray *chosen)
+{
+	for (size_t i = 0; i < G_N_ELEMENTS(own_parameters); i++) {
+		const struct export_format *format = NULL;
+		bool unused = flags_parameter(flags, own_parameters[i][0]);
+
+		for (unsigned each = 0; unused && each < chosen->len; each++) {
+			format = chosen->pdata[each];
+			unused = !g_strv_contains(format->parameters, own_parameters[i][0]);
+		}
+		if (unused && format)
+			return error_new(ERROR_USAGE, "%s does not apply to %s",
+					 own_parameters[i][1], format->name);
+	}
+	return NULL;
+}
+
+struct error *command_download(const struct flags *flags, Connection *connection)
+{
+	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
+
+	TRY(choose(flags, chosen));
+	TRY(check_parameters(flags, chosen));
+	for (unsigned i = 0; i < chosen->len; i++)
+		TRY(fetch(flags, connection, chosen->pdata[i]));
+	if (!flags->operands->len && !flags->output && !flags->quiet)
+		log_info("open them with: mkdir -p symbols && tar xf symbols.tar -C symbols && "
+			 "perf --buildid-dir symbols report");
+	return NULL;
+}

@@ -1,0 +1,252 @@
+#include "client/flags.h"
+
+#include "shared/units.h"
+
+#define DEFAULT_COLLECTOR "http://127.0.0.1:7171"
+#define DEFAULT_TIMEOUT_NS (600 * NS_PER_SECOND)
+#define DEFAULT_DELAY_NS (2 * NS_PER_SECOND)
+#define DELAY_MIN_NS (100 * NS_PER_MS)
+
+enum flag {
+	FLAG_PARAMETER, /* of the API, under the flag's name */
+	FLAG_SWITCH,    /* the same, with the value 1 */
+	FLAG_LAST,
+	FLAG_SORT,
+	FLAG_NO_DWARF,
+	FLAG_FORMAT,
+	FLAG_DELAY,
+	FLAG_ITERATIONS,
+	FLAG_OUTPUT,
+	FLAG_QUIET,
+	FLAG_COLLECTOR,
+	FLAG_TOKEN_FILE,
+	FLAG_CA_FILE,
+	FLAG_TIMEOUT,
+	FLAG_COLOUR,
+	FLAG_HELP,
+	FLAG_VERSION,
+};
+
+/* clang-format off */
+static const struct {
+	enum flag_scope scope;
+	struct option_spec option;
+} all_options[] = {
+	{ SCOPE_ANY, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
+	{ SCOPE_ANY, { "event", "e", "EVENT", "only this event, as perf names it" } },
+	{ SCOPE_START, { "from", NULL, "TIME", "from this time on: RFC 3339, Unix seconds or now-15m" } },
+	{ SCOPE_START, { "to", NULL, "TIME", "before this time" } },
+	{ SCOPE_ANY, { "last", "l", "DURATION", "only the latest 30s, 15m, 2h", FLAG_LAST } },
+	{ SCOPE_ANY, { "match", "m", "SELECTOR",
+	  "a Prometheus selector, such as 'env=\"prod\",comm=~\"nginx.*\"'; repeatable" } },
+	{ SCOPE_ANY, { "focus", NULL, "REGEX", "only samples with a frame whose name has a match" } },
+	{ SCOPE_DIFF, { "base-host", NULL, "HOST", "the base's hosts; repeatable" } },
+	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },
+	{ SCOPE_DIFF, { "base-to", NULL, "TIME", "the base's end" } },
+	{ SCOPE_DIFF, { "base-match", NULL, "SELECTOR", "the base's selector; repeatable" } },
+	{ SCOPE_ROWS, { "by", NULL, "KEYS",
+	  "what makes a row: labels, and host, comm, pid, tid, cpu, cgroup, container, unit, pod, "
+	  "dso, symbol, srcfile, srcline (default: comm,dso,symbol)" } },
+	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
+	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
+	{ SCOPE_INLINE, { "inline", NULL, NULL, "count inlined functions as frames", FLAG_SWITCH } },
+	{ SCOPE_FORMAT, { "format", NULL, "text|json|csv", "what to print (default: text)", FLAG_FORMAT } },
+	{ SCOPE_HOSTS, { "format", NULL, "text|json|names", "what to print (default: text)", FLAG_FORMAT } },
+	{ SCOPE_TOP, { "delay", "d", "DURATION", "the time between two reports (default: 2s)", FLAG_DELAY } },
+	{ SCOPE_TOP, { "iterations", NULL, "COUNT", "stop after this many reports", FLAG_ITERATIONS } },
+	{ SCOPE_DOWNLOAD, { "output", "o", "FILE", "where to write; - is standard output", FLAG_OUTPUT } },
+	{ SCOPE_DOWNLOAD, { "tag", NULL, "host", "in perf.data, commands read COMM@HOST" } },
+	{ SCOPE_DOWNLOAD, { "weight", NULL, "samples|period", "what folded stacks count (default: samples)" } },
+	{ SCOPE_DOWNLOAD, { "no-dwarf", NULL, NULL, "leave source lines out of symbols.tar", FLAG_NO_DWARF } },
+	{ SCOPE_DOWNLOAD, { "quiet", "q", NULL, "print only warnings and errors", FLAG_QUIET } },
+	{ SCOPE_ANY, { "collector", NULL, "URL",
+	  "whom to ask (default: $PERFLEET_COLLECTOR, or " DEFAULT_COLLECTOR ")", FLAG_COLLECTOR } },
+	{ SCOPE_ANY, { "token-file", NULL, "FILE",
+	  "holds the token to show the collector (default: $PERFLEET_TOKEN_FILE)", FLAG_TOKEN_FILE } },
+	{ SCOPE_ANY, { "ca-file", NULL, "FILE",
+	  "certificates to trust in place of the system's (default: $PERFLEET_CA_FILE)", FLAG_CA_FILE } },
+	{ SCOPE_ANY, { "timeout", NULL, "DURATION",
+	  "give up when the collector is silent this long; 0 is never (default: 10m)", FLAG_TIMEOUT } },
+	{ SCOPE_ANY, { "color", NULL, "auto|always|never",
+	  "auto colours only a terminal, and heeds $NO_COLOR", FLAG_COLOUR } },
+	{ SCOPE_ANY, { "help", "h", NULL, "print this help", FLAG_HELP } },
+	{ SCOPE_ANY, { "version", "V", NULL, "print the version", FLAG_VERSION } },
+};
+/* clang-format on */
+
+struct option_spec *flags_options(unsigned scopes)
+{
+	GArray *options = g_array_new(true, true, sizeof(struct option_spec));
+
+	for (size_t i = 0; i < G_N_ELEMENTS(all_options); i++) {
+		if (all_options[i].scope & scopes)
+			g_array_append_vals(options, &all_options[i].option, 1);
+	}
+	return (struct option_spec *)(void *)g_array_free(options, false);
+}
+
+static const char *variable(const char *name)
+{
+	const char *value = g_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static void parameter_clear(void *data)
+{
+	struct parameter *parameter = data;
+
+	g_free(parameter->name);
+	g_free(parameter->value);
+}
+
+struct flags flags_new(void)
+{
+	struct flags flags = {
+		.collector = variable("PERFLEET_COLLECTOR") ?: DEFAULT_COLLECTOR,
+		.token_file = variable("PERFLEET_TOKEN_FILE"),
+		.ca_file = variable("PERFLEET_CA_FILE"),
+		.parameters = g_array_new(false, false, sizeof(struct parameter)),
+		.operands = g_ptr_array_new(),
+		.timeout_ns = DEFAULT_TIMEOUT_NS,
+		.delay_ns = DEFAULT_DELAY_NS,
+	};
+
+	g_array_set_clear_func(flags.parameters, parameter_clear);
+	return flags;
+}
+
+void flags_clear(struct flags *flags)
+{
+	g_array_unref(flags->parameters);
+	g_ptr_array_unref(flags->operands);
+}
+
+static const struct parameter *parameter_at(const struct flags *flags, unsigned index)
+{
+	return &g_array_index(flags->parameters, struct parameter, index);
+}
+
+const char *flags_parameter(const struct flags *flags, const char *name)
+{
+	for (unsigned i = 0; i < flags->parameters->len; i++) {
+		if (g_str_equal(parameter_at(flags, i)->name, name))
+			return parameter_at(flags, i)->value;
+	}
+	return NULL;
+}
+
+void target_add(GString *target, const char *name, const char *value)
+{
+	g_string_append_printf(target, "%c%s=", strchr(target->str, '?') ? '&' : '?', name);
+	g_string_append_uri_escaped(target, value, NULL, false);
+}
+
+GString *flags_target(const struct flags *flags, const char *route, const char *const *left_out)
+{
+	GString *target = g_string_new(route);
+
+	for (unsigned i = 0; i < flags->parameters->len; i++) {
+		const struct parameter *parameter = parameter_at(flags, i);
+
+		if (!left_out || !g_strv_contains(left_out, parameter->name))
+			target_add(target, parameter->name, parameter->value);
+	}
+	return target;
+}
+
+static struct error *add_parameter(struct flags *flags, const char *name, const char *value)
+{
+	struct parameter parameter = { g_strdelimit(g_strdup(name), "-", '_'), g_strdup(value) };
+
+	g_array_append_val(flags->parameters, parameter);
+	return NULL;
+}
+
+/* The collector subtracts it, so this machine's clock does not matter. */
+static struct error *add_last(struct flags *flags, const char *value)
+{
+	int64_t ns = 0;
+
+	TRY(parse_duration(value, &ns));
+
+	g_autofree char *duration = g_strstrip(g_strdup(value));
+	g_autofree char *from = g_strconcat("now-", duration, NULL);
+	return add_parameter(flags, "from", from);
+}
+
+/* value must be one of those that the option's value_name lists. *index is its place in all. */
+static struct error *read_choice(const struct option_spec *option, const char *value,
+				 const char *const *all, unsigned *index)
+{
+	g_auto(GStrv) allowed = g_strsplit(option->value_name, "|", -1);
+	g_autofree char *given = g_strstrip(g_ascii_strdown(value, -1));
+
+	if (!g_strv_contains((const char *const *)allowed, given))
+		return error_new(ERROR_USAGE, "'%s' is none of %s", value, option->value_name);
+	for (*index = 0; !g_str_equal(all[*index], given);)
+		++*index;
+	return NULL;
+}
+
+static struct error *set_delay(struct flags *flags, const char *value)
+{
+	TRY(parse_duration(value, &flags->delay_ns));
+	return flags->delay_ns < DELAY_MIN_NS ? error_new(ERROR_USAGE, "the least is 100ms") : NULL;
+}
+
+struct error *flags_set(void *context, const struct option_spec *option, const char *value)
+{
+	static const char *const formats[] = { "text", "json", "csv", "names" };
+	static const char *const colours[] = { "auto", "always", "never" };
+	struct flags *flags = context;
+
+	/* The API takes it for absent, so a shell variable that is unset would select everything.
+	 */
+	if (!*value)
+		return error_new(ERROR_USAGE, "the value is empty");
+	switch ((enum flag)option->id) {
+	case FLAG_PARAMETER:
+		return add_parameter(flags, option->name, value);
+	case FLAG_SWITCH:
+		return add_parameter(flags, option->name, "1");
+	case FLAG_LAST:
+		return add_last(flags, value);
+	case FLAG_SORT:
+		return add_parameter(flags, "by", value);
+	case FLAG_NO_DWARF:
+		return add_parameter(flags, "dwarf", "0");
+	case FLAG_FORMAT:
+		return read_choice(option, value, formats, &flags->format);
+	case FLAG_COLOUR:
+		return read_choice(option, value, colours, &flags->colour);
+	case FLAG_DELAY:
+		return set_delay(flags, value);
+	case FLAG_ITERATIONS:
+		return parse_count(value, 1, UINT64_MAX, &flags->iterations);
+	case FLAG_TIMEOUT:
+		return parse_duration(value, &flags->timeout_ns);
+	case FLAG_OUTPUT:
+		flags->output = value;
+		break;
+	case FLAG_COLLECTOR:
+		flags->collector = value;
+		break;
+	case FLAG_TOKEN_FILE:
+		flags->token_file = value;
+		break;
+	case FLAG_CA_FILE:
+		flags->ca_file = value;
+		break;
+	case FLAG_QUIET:
+		flags->quiet = true;
+		break;
+	case FLAG_HELP:
+		flags->help = true;
+		break;
+	case FLAG_VERSION:
+		flags->version = true;
+		break;
+	}
+	return NULL;
+}

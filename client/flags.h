@@ -1,0 +1,65 @@
+/* The client's command line. Most flags are parameters of the API, which the collector checks. */
+#pragma once
+
+#include <stdint.h>
+
+#include "shared/options.h"
+
+/* Which commands take a flag. */
+enum flag_scope {
+	SCOPE_ANY = 1 << 0,
+	SCOPE_START = 1 << 1, /* --from and --to */
+	SCOPE_ROWS = 1 << 2,
+	SCOPE_INLINE = 1 << 3,
+	SCOPE_FORMAT = 1 << 4,
+	SCOPE_HOSTS = 1 << 5,
+	SCOPE_TOP = 1 << 6,
+	SCOPE_DIFF = 1 << 7,
+	SCOPE_DOWNLOAD = 1 << 8,
+};
+
+enum format {
+	FORMAT_TEXT,
+	FORMAT_JSON,
+	FORMAT_CSV,
+	FORMAT_NAMES,
+};
+
+enum colour_choice {
+	COLOUR_AUTO,
+	COLOUR_ALWAYS,
+	COLOUR_NEVER,
+};
+
+struct parameter {
+	char *name, *value;
+};
+
+/* Texts are those of argv or the environment. */
+typedef struct flags {
+	const char *collector, *token_file, *ca_file, *output;
+	GArray *parameters;
+	GPtrArray *operands;
+	enum format format;
+	enum colour_choice colour;
+	int64_t timeout_ns, delay_ns;
+	uint64_t iterations; /* 0 for no end */
+	bool quiet, help, version;
+} Flags;
+
+struct flags flags_new(void);
+void flags_clear(struct flags *flags);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Flags, flags_clear)
+
+/* The caller frees the table. */
+struct option_spec *flags_options(unsigned scopes);
+option_handler flags_set;
+
+/* NULL if the parameter was not given. */
+const char *flags_parameter(const struct flags *flags, const char *name);
+
+/* Adds ?NAME=VALUE or &NAME=VALUE. */
+void target_add(GString *target, const char *name, const char *value);
+
+/* route with the parameters, but for those in left_out, which is NULL-ended or NULL. */
+GString *flags_target(const struct flags *flags, const char *route, const char *const *left_out);

@@ -1,0 +1,16 @@
+client_program = executable('perfleet',
+  files(
+    'connection.c',
+    'download.c',
+    'flags.c',
+    'hosts.c',
+    'interrupt.c',
+    'main.c',
+    'output_file.c',
+    'progress.c',
+    'report.c',
+    'terminal.c',
+    'top.c',
+  ),
+  dependencies: shared_dep,
+  install: true)

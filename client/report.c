@@ -1,0 +1,40 @@
+/* perfleet report and perfleet diff: the collector lays out the table. */
+#include <unistd.h>
+
+#include "client/commands.h"
+#include "client/terminal.h"
+
+static struct error *print_table(const struct flags *flags, Connection *connection,
+				 const char *route, line_styler *styler)
+{
+	static const char *const formats[] = {
+		[FORMAT_TEXT] = "text", [FORMAT_JSON] = "json", [FORMAT_CSV] = "csv"
+	};
+	g_autoptr(GString) target = flags_target(flags, route, NULL);
+	bool is_text = flags->format == FORMAT_TEXT;
+	g_auto(Printer) printer = {
+		.styler = is_text && terminal_uses_colour(flags->colour) ? styler : NULL,
+		.exact = !is_text && !isatty(STDOUT_FILENO),
+	};
+
+	target_add(target, "format", formats[flags->format]);
+	TRY(connection_get(connection, target->str,
+			   &(struct receiver){ printer_take, .context = &printer }));
+	connection_log_warnings(connection);
+	return NULL;
+}
+
+struct error *command_report(const struct flags *flags, Connection *connection)
+{
+	return print_table(flags, connection, "report", report_line_style);
+}
+
+struct error *command_diff(const struct flags *flags, Connection *connection)
+{
+	if (!flags_parameter(flags, "base_from") && !flags_parameter(flags, "base_to") &&
+	    !flags_parameter(flags, "base_host") && !flags_parameter(flags, "base_match"))
+		return error_new(ERROR_USAGE,
+				 "say what to compare with: --base-from and --base-to, "
+				 "--base-host or --base-match");
+	return print_table(flags, connection, "diff", diff_line_style);
+}

@@ -1,0 +1,9 @@
+#pragma once
+
+#include <glib.h>
+
+/*
+ * Users' text as UTF-8 that cannot steer a terminal, start a line or turn the text around it:
+ * stand_in takes the place of each such character. size may be -1. The caller frees it.
+ */
+char *printable_text(const char *text, gssize size, char stand_in);
