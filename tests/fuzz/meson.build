@@ -7,6 +7,7 @@ fuzz_targets = {
   'elf_slim': agent_dep,
   'envelope': shared_dep,
   'event_syntax': agent_dep,
+  'jit_log': agent_dep,
   'options': shared_dep,
   'pipeline': agent_dep,
   'profile_type': collector_dep,
