@@ -5,11 +5,15 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "agent/allowance.h"
 #include "agent/capture/kernel_files.h"
+#include "agent/delivery/host_clock.h"
 
 enum {
 	PATHS_MAX = 1 << 15,
-	WALK_INTERVAL_US = 200 * 1000,
+	/* Directories that may be read in search of an id. Each takes about 20 microseconds. */
+	WALKED_AT_ONCE = 1 << 15,
+	WALKED_PER_SECOND = 1 << 9,
 };
 
 struct cgroups {
@@ -17,8 +21,10 @@ struct cgroups {
 	char *root;  /* the cgroup that is mounted there; "" for the top */
 	bool version_1;
 	GHashTable *paths; /* by id, which is the directory's inode number */
-	int64_t next_walk_us;
+	struct allowance walking;
 };
+
+static void note_all(Cgroups *cgroups);
 
 static bool list_has(const char *list, const char *word)
 {
@@ -56,6 +62,9 @@ Cgroups *cgroups_new(void)
 	char *rest = mounts;
 	for (const char *line; (line = strsep(&rest, "\n"));)
 		consider_mount(cgroups, line);
+	/* No record will tell of these, and one may be removed as soon as its process has ended. */
+	cgroups->walking = allowance_of(WALKED_AT_ONCE, WALKED_PER_SECOND);
+	note_all(cgroups);
 	return cgroups;
 }
 
@@ -161,6 +170,10 @@ void cgroups_note_process(Cgroups *cgroups, pid_t pid)
 		if (g_strv_length(fields) < 3 ||
 		    !(cgroups->version_1 ? list_has(fields[1], "perf_event") : !*fields[1]))
 			continue;
+		/* Outside the agent's cgroup namespace: as a directory, it would leave the mount.
+		 */
+		if (g_str_has_prefix(fields[2], "/.."))
+			continue;
 		g_autofree char *directory = directory_of_path(cgroups, fields[2]);
 		note_directory(cgroups, directory);
 	}
@@ -168,12 +181,13 @@ void cgroups_note_process(Cgroups *cgroups, pid_t pid)
 
 static void note_all(Cgroups *cgroups)
 {
-	if (!cgroups->mount || g_get_monotonic_time() < cgroups->next_walk_us)
+	allowance_refill(&cgroups->walking, host_clock_now());
+	if (!cgroups->mount || cgroups->walking.left <= 0)
 		return;
 	g_autoptr(GPtrArray) tree = list_tree(cgroups->mount);
 	for (unsigned i = 0; i < tree->len; i++)
 		note_directory(cgroups, tree->pdata[i]);
-	cgroups->next_walk_us = g_get_monotonic_time() + WALK_INTERVAL_US;
+	cgroups->walking.left -= tree->len;
 }
 
 char *cgroups_path(Cgroups *cgroups, uint64_t id, pid_t pid)

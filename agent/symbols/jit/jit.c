@@ -4,11 +4,11 @@
 #include <sys/resource.h>
 #include <xxhash.h>
 
+#include "agent/allowance.h"
 #include "agent/capture/procfs.h"
 #include "agent/delivery/host_clock.h"
 #include "agent/symbols/binary.h"
 #include "agent/symbols/identity.h"
-#include "agent/symbols/jit/allowance.h"
 #include "agent/symbols/jit/jitdump.h"
 #include "agent/symbols/jit/owner.h"
 #include "agent/symbols/jit/runtime.h"

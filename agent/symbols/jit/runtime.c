@@ -1,6 +1,6 @@
 #include "agent/symbols/jit/runtime.h"
 
-#include "agent/symbols/jit/allowance.h"
+#include "agent/allowance.h"
 #include "shared/log.h"
 
 /* A map that was written anew is whole once it has not changed for so long. */
