@@ -15,6 +15,7 @@ agent_sources += files(
   'hotplug.c',
   'kernel_files.c',
   'kernel_support.c',
+  'kernel_view.c',
   'merge.c',
   'open_error.c',
   'plan.c',

@@ -6,6 +6,7 @@
 #include <sys/utsname.h>
 
 #include "agent/capture/duplicates.h"
+#include "agent/capture/kernel_view.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
 #include "agent/delivery/host_clock.h"
@@ -19,6 +20,7 @@ struct stream {
 	struct stream_options parts;
 	Pipeline *pipeline;
 	Processes *processes;
+	KernelView *kernel;
 	Duplicates *duplicates; /* NULL unless counters overlap */
 	bool strangers;
 	bool busy;
@@ -138,6 +140,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 	TRY(pipeline_new(&pipeline, &made->pipeline));
 	made->processes =
 		processes_new(options->counters->target, options->cgroups, made->pipeline);
+	made->kernel = kernel_view_new(options->modules, pipeline_machine(made->pipeline));
 	*stream = g_steal_pointer(&made);
 	return NULL;
 }
@@ -147,6 +150,7 @@ void stream_free(Stream *stream)
 	if (!stream)
 		return;
 	duplicates_free(stream->duplicates);
+	kernel_view_free(stream->kernel);
 	processes_free(stream->processes);
 	pipeline_free(stream->pipeline);
 	g_free(stream);
@@ -157,16 +161,16 @@ void stream_list_processes(const Stream *stream, GArray *pids)
 	processes_list(stream->processes, pids);
 }
 
-static struct error *describe_kernel(Stream *stream)
+static struct error *describe_kernel(Stream *stream, bool thorough)
 {
 	g_autoptr(GByteArray) kernel = g_byte_array_new();
-	modules_describe_kernel(stream->parts.modules, kernel);
+	TRY(kernel_view_look(stream->kernel, thorough, stream->time, kernel));
 	return processes_tell(stream->processes, span_of_array(kernel), stream->time);
 }
 
 struct error *stream_describe(Stream *stream, const GArray *pids)
 {
-	TRY(describe_kernel(stream));
+	TRY(describe_kernel(stream, true));
 	return processes_describe(stream->processes, pids, stream->time);
 }
 
@@ -262,9 +266,7 @@ static struct error *cut_if_due(Stream *stream, uint64_t limit)
 	TRY(report_loss(stream, true));
 	if (stream->duplicates)
 		duplicates_sweep(stream->duplicates);
-	TRY(pipeline_cut(stream->pipeline, stream->time));
-	/* No record tells of a module, nor of a BPF program that an unrecorded process loads. */
-	return modules_kernel_changed(stream->parts.modules) ? describe_kernel(stream) : NULL;
+	return pipeline_cut(stream->pipeline, stream->time);
 }
 
 /* A lost MMAP2 or COMM would spoil every later sample of its process. */
@@ -282,6 +284,7 @@ static struct error *redescribe_if_due(Stream *stream)
 struct error *stream_advance(Stream *stream, uint64_t limit)
 {
 	TRY(take_batch(stream));
+	TRY(describe_kernel(stream, limit >= stream->next_cut));
 	TRY(cut_if_due(stream, limit));
 	TRY(take_records(stream, limit));
 	merge_hold(stream->parts.counters->buffers->merge);

@@ -110,14 +110,19 @@ uint64_t kernel_modules_version(void)
 {
 	g_autofree char *list = text_read("/proc/modules");
 	uint64_t version = 0;
-	/* Only names and addresses count: the number of users moves all the time. */
+	/* The number of users moves all the time. A module that is not Live may lack its notes. */
 	for (char *line, *rest = list; (line = strsep(&rest, "\n"));) {
 		const char *address = strstr(line, " 0x");
-		version =
-			XXH3_64bits_withSeed(line, strcspn(line, " "),
-					     version + (address ? strtoull(address, NULL, 16) : 0));
+		version += (address ? strtoull(address, NULL, 16) : 0) + !strstr(line, " Live ");
+		version = XXH3_64bits_withSeed(line, strcspn(line, " "), version);
 	}
 	return version;
+}
+
+uint64_t kernel_uevent_count(void)
+{
+	g_autofree char *count = text_read("/sys/kernel/uevent_seqnum");
+	return g_ascii_strtoull(count, NULL, 10);
 }
 
 static void mapping_write(GByteArray *out, struct mmap_record mmap)

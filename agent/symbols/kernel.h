@@ -15,6 +15,9 @@ void kernel_describe(const struct kernel_text *text, GByteArray *out);
 /* Changes when a module is loaded or unloaded. */
 uint64_t kernel_modules_version(void);
 
+/* Changes then too, and with any device, but costs far less to read. 0 without /sys. */
+uint64_t kernel_uevent_count(void);
+
 bool kernel_has_module(const struct module_id *module);
 
 /* Writes the symbol file of a loaded module. */

@@ -35,6 +35,7 @@ struct modules {
 	bool told_of_kernel;
 	uint64_t kernel_modules_version; /* both as last described */
 	uint32_t newest_bpf_program;
+	uint64_t uevents;
 };
 
 static void offered_free(void *data)
@@ -193,8 +194,11 @@ void modules_describe_kernel(Modules *modules, GByteArray *out)
 	modules->newest_bpf_program = bpf_programs_describe(out);
 }
 
-bool modules_kernel_changed(const Modules *modules)
+bool modules_kernel_changed(Modules *modules, bool thorough)
 {
-	return kernel_modules_version() != modules->kernel_modules_version ||
+	uint64_t uevents_before = modules->uevents;
+	modules->uevents = kernel_uevent_count();
+	thorough |= modules->uevents != uevents_before;
+	return (thorough && kernel_modules_version() != modules->kernel_modules_version) ||
 	       bpf_programs_added(modules->newest_bpf_program);
 }

@@ -25,5 +25,8 @@ bool modules_sweep(Modules *modules);
 /* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
 void modules_describe_kernel(Modules *modules, GByteArray *out);
 
-/* Whether modules or BPF programs have been loaded since then. Cheap enough for every cut. */
-bool modules_kernel_changed(const Modules *modules);
+/*
+ * Whether modules or BPF programs have been loaded since then. Unless thorough, it trusts that a
+ * module comes with a uevent.
+ */
+bool modules_kernel_changed(Modules *modules, bool thorough);

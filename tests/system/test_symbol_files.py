@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import machine, wait_until
+from harness.downloads import Download
 from harness.elf import SPIN, build_c, build_go, build_id, split_debug, tool
 
 FAST = ("-e", "cpu-clock", "-F", 2000)
@@ -54,16 +55,84 @@ def run_unseen(agent, collector, start, meanwhile, **options):
     return recorder.wait()
 
 
-@pytest.mark.parametrize("flags", ["-static", NO_ID, "-m32", "-m32 -no-pie " + NO_ID])
-def test_kinds_of_binary(lab, agent, collector, flags):
-    if "-m32" in flags and not Path("/usr/lib32/crt1.o").exists():
-        pytest.skip("needs gcc-multilib")
-    binary = build_c(lab.directory / "program", SPIN, *flags.split())
+def require_32_bits(lab):
+    if not Path("/usr/lib32/crt1.o").exists():
+        pytest.skip("needs libc6-dev-i386")
     try:
-        tool(binary, 0)
+        tool(build_c(lab.directory / "probe", SPIN, "-m32"), 0)
     except OSError:
         pytest.skip("needs a kernel that runs 32-bit programs")
+
+
+def own_functions(collector):
+    """Each command with the functions of SPIN that its samples are given."""
+    return {(row["comm"], row["symbol"]) for row in collector.report(by="comm,symbol")["rows"]
+            if "work" in row["symbol"]}
+
+
+@pytest.mark.parametrize("flags", ["-static", "-no-pie", "-fuse-ld=lld", NO_ID, "-m32",
+                                   "-m32 -no-pie " + NO_ID])
+def test_kinds_of_binary(lab, agent, collector, flags):
+    if "-m32" in flags:
+        require_32_bits(lab)
+    binary = build_c(lab.directory / "program", SPIN, *flags.split())
     agent.record(*FAST, to=collector, command=[binary, 100])
+    assert hottest(collector) == "own_work"
+    download = Download(lab, collector)
+    assert download.rows() == download.api_rows()
+
+
+@IDS
+def test_exec_at_the_same_addresses(lab, agent, collector, id_flag):
+    source = SPIN.replace("NAME(atol(argv[argc - 1]));",
+                          "NAME(clock() / 1000 + 30); execv(argv[1], argv + 1);")
+    chain = [build_c(lab.directory / f"p{n}", source, "-no-pie", f"-DNAME=work_{n}", id_flag)
+             for n in range(3)]
+    agent.record(*FAST, to=collector, command=[*chain, "/bin/true"])
+    assert own_functions(collector) == {(f"p{n}", f"work_{n}") for n in range(3)}
+
+
+# Runs each of its arguments in turn as process 500.
+REUSER = r"""
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    pid_t pid = 500;
+    struct clone_args args = { .exit_signal = SIGCHLD, .set_tid = (long)&pid, .set_tid_size = 1 };
+    for (int i = 1, status; i < argc; i++) {
+        if (syscall(SYS_clone3, &args, sizeof(args)) == 0)
+            execl(argv[i], argv[i], "20", NULL);
+        if (wait(&status) != pid || status)
+            return 1;
+    }
+}"""
+
+
+@IDS
+def test_reused_pid(root, lab, agent, collector, id_flag):
+    programs = [build_c(lab.directory / f"p{n}", SPIN, "-no-pie", f"-DNAME=work_{n}", id_flag)
+                for n in range(3)]
+    lab.processes.run(["unshare", "--pid", "--fork", "--mount-proc", agent.program, "record",
+                       "--spool", agent.spool, "--collector", collector.url, *FAST, "--",
+                       build_c(lab.directory / "reuser", REUSER), *programs])
+    assert list(collector.samples_by("pid", match='{comm=~"p[0-2]"}')) == [500]
+    assert own_functions(collector) == {(f"p{n}", f"work_{n}") for n in range(3)}
+    download = Download(lab, collector)
+    assert download.rows() == download.api_rows()
+
+
+@IDS
+def test_program_that_runs_from_memory(lab, agent, collector, id_flag):
+    binary = build_c(lab.directory / "program", SPIN, id_flag)
+    agent.record(*FAST, to=collector, command=["/usr/bin/python3", "-c", f"""
+import os
+file = os.memfd_create("program")
+os.write(file, open("{binary}", "rb").read())
+os.unlink("{binary}")
+os.execve(file, ["program", "500"], {{}})"""])
     assert hottest(collector) == "own_work"
 
 
@@ -172,6 +241,28 @@ def test_container_with_another_file_at_the_same_path(lab, agent, collector, id_
     assert hottest(collector) == "own_work"
 
 
+@IDS
+@pytest.mark.parametrize("running", [False, True])
+def test_container_whose_root_is_an_overlay(root, lab, agent, collector, id_flag, running):
+    image, layers = lab.new_directory("image"), lab.new_directory("layers")
+    build_c(image / "program", SPIN, "-static", id_flag)
+    script = f"""mount -t tmpfs none {layers} && cd {layers} && mkdir upper work root
+        mount -t overlay -o lowerdir={image},upperdir=upper,workdir=work none root || exit
+        read gate; cd root && mkdir old && pivot_root . old && exec /program --gate 600000"""
+    container = lab.processes.start(["unshare", "--mount", "sh", "-c", script],
+                                    stdin=subprocess.PIPE)
+    if running:
+        container.open_gate().wait_for("ready", "stdout")
+    recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.1, "-p", container.pid,
+                                     to=collector)
+    if not running:
+        container.open_gate().wait_for("ready", "stdout")
+    container.open_gate()
+    wait_until(lambda: collector.samples() > 100, "samples")
+    recorder.stop()
+    assert own_functions(collector) == {("program", "own_work")}
+
+
 def test_ended_process_of_a_container_that_lives_on(lab, agent, collector, user):
     inside, outside = user.home / "inside", user.home / "outside"
     for directory in (user.home, inside, outside):
@@ -226,6 +317,20 @@ def test_kernel_and_vdso_read_as_in_perf(root, lab, agent, collector, perf):
     assert named(ours) == named(theirs)
 
 
+@pytest.mark.parametrize("ended", [False, True])
+def test_vdso_of_a_32_bit_process(lab, agent, collector, ended):
+    require_32_bits(lab)
+    binary = build_c(lab.directory / "program", CLOCK_READER, "-m32")
+    if ended:
+        run_unseen(agent, collector, binary, lambda: 0)
+    else:
+        agent.record(*FAST, "--chunk-seconds", 0.05, to=collector, command=[binary])
+    names = {row["symbol"] for row in collector.report(by="dso,symbol")["rows"]
+             if row["dso"] == "[vdso]" and "0x" not in row["symbol"]}
+    # The 64-bit vDSO, which the agent has at hand, must not stand in.
+    assert names == set() if ended else "__kernel_vsyscall" in names
+
+
 BPF_RUNNER = r"""
 #include <linux/bpf.h>
 #include <sys/syscall.h>
@@ -254,11 +359,15 @@ int main(void) {
 }"""
 
 
-@pytest.mark.parametrize("loaded_first", [0, 1])
-def test_bpf_program(root, lab, agent, collector, perf, loaded_first):
+def require_bpf_compiler():
     jit = Path("/proc/sys/net/core/bpf_jit_enable")
     if not jit.exists() or jit.read_text() == "0\n":
         pytest.skip("needs the BPF compiler")
+
+
+@pytest.mark.parametrize("loaded_first", [0, 1])
+def test_bpf_program(root, lab, agent, collector, perf, loaded_first):
+    require_bpf_compiler()
     process = lab.processes.start_gated(
         [build_c(lab.directory / "program", BPF_RUNNER, f"-DEARLY={loaded_first}")])
     recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.1, "-p", process.pid, to=collector)
@@ -271,6 +380,73 @@ def test_bpf_program(root, lab, agent, collector, perf, loaded_first):
          "-C", perf.buildid_dir)
     theirs = perf.samples_by(collector.download(lab.directory / "perf.data"))
     assert theirs[name] == collector.samples_by("symbol")[name]
+
+
+# Runs "first", and then "second" in its place, each until a byte comes. A child that is started
+# before the gate, and so not recorded, loads them.
+BPF_SWAPPER = r"""
+#define _GNU_SOURCE
+#include <linux/bpf.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+static const char *names[] = { "first", "second" };
+static int load(int turn) {
+    static struct bpf_insn code[2002] = { { BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1 } };
+    for (int i = 1; i <= 2000; i++)
+        code[i] = (struct bpf_insn){ BPF_ALU64 | BPF_MUL | BPF_K, .imm = 12345 + turn };
+    code[2001].code = BPF_JMP | BPF_EXIT;
+    static union bpf_attr attr = { .prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2002,
+        .insns = (long)code, .license = (long)"" };
+    strcpy(attr.prog_name, names[turn]);
+    return syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof(attr));
+}
+int main(void) {
+    static char packet[64];
+    static union bpf_attr run = { .test = { .data_in = (long)packet, .data_size_in = 64,
+                                            .repeat = 1000 } };
+    int ask[2], answer[2], fd;
+    if (pipe(ask) || pipe(answer))
+        return 1;
+    if (syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0) == 0) {
+        for (int turn = 0; turn < 2 && read(ask[0], packet, 1) == 1; turn++)
+            fd = load(turn), write(answer[1], &fd, sizeof(fd));
+        return 0;
+    }
+    write(1, "ready\n", 6), read(0, packet, 1);
+    for (int turn = 0; turn < 2; turn++) {
+        write(ask[1], "", 1), read(answer[0], &run.test.prog_fd, sizeof(fd));
+        prctl(PR_SET_NAME, names[turn]);
+        while (!poll(&(struct pollfd){ 0, POLLIN }, 1, 0))
+            syscall(SYS_bpf, BPF_PROG_TEST_RUN, &run, sizeof(run));
+        read(0, packet, 1), close(run.test.prog_fd);
+        usleep(300000); /* the kernel frees it after a grace period */
+    }
+}"""
+
+
+def test_bpf_program_in_the_place_of_another(root, lab, agent, collector):
+    require_bpf_compiler()
+    process = lab.processes.start_gated([build_c(lab.directory / "program", BPF_SWAPPER)])
+    recorder = agent.start_recording("-e", "cpu-clock", "--chunk-seconds", 0.5, "-p", process.pid,
+                                     to=collector)
+
+    def programs():
+        return {(row["comm"], row["symbol"].split("_")[-1])
+                for row in collector.report(by="comm,symbol")["rows"]
+                if row["samples"] and re.match("bpf_prog_[0-9a-f]{16}_", row["symbol"])}
+
+    for name in ("first", "second"):
+        process.open_gate()
+        wait_until(lambda: (name, name) in programs(), f"the {name} program")
+    process.open_gate().wait()
+    recorder.wait()
+    assert programs() == {("first", "first"), ("second", "second")}
 
 
 def test_hidden_kallsyms_upload_nothing(root, lab, collector):
