@@ -19,6 +19,7 @@ subdir('query')
 subdir('segment')
 subdir('store')
 subdir('symbols')
+subdir('web')
 
 collector_dep = declare_dependency(
   link_with: static_library('collector', collector_sources, dependencies: collector_libraries),

@@ -1,6 +1,7 @@
 #include "collector/http/openapi.h"
 
 #include "collector/http/openapi_text.h"
+#include "collector/web/page.h"
 
 /* Whether a route's path and a template are the same, but for the names of their wildcards. */
 static bool path_fits(const char *path, const char *template)
@@ -108,6 +109,9 @@ json_t *openapi_document(const struct route *routes)
 	json_object_set_new(json_object_get(document, "info"), "version",
 			    json_string(PERFLEET_VERSION));
 	for (const struct route *route = routes; route->method; route++) {
+		if (page_owns(route->handler))
+			continue;
+
 		g_autofree char *template = template_of(paths, route);
 		g_autofree char *method = g_ascii_strdown(route->method, -1);
 		json_t *operation =

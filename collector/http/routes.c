@@ -12,6 +12,7 @@
 #include "collector/query/routes.h"
 #include "collector/store/store.h"
 #include "collector/symbols/symbols.h"
+#include "collector/web/page.h"
 #include "shared/chunk/chunk.h"
 #include "shared/protocol.h"
 
@@ -21,6 +22,10 @@
 
 /* clang-format off */
 const struct route route_table[] = {
+	{ "GET", "/", route_page, ROUTE_PUBLIC },
+	{ "GET", "/page.js", route_page_script, ROUTE_PUBLIC },
+	{ "GET", "/page.css", route_page_style, ROUTE_PUBLIC },
+	{ "GET", "/icon.svg", route_page_icon, ROUTE_PUBLIC },
 	{ "GET", "/healthz", route_healthz, ROUTE_INSTANT },
 	{ "GET", "/readyz", route_readyz, ROUTE_PUBLIC },
 	{ "GET", API "openapi.json", route_openapi, ROUTE_PUBLIC },

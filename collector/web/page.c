@@ -49,3 +49,9 @@ struct error *route_page_icon(struct service *service, Request *request)
 {
 	return reply(request, "image/svg+xml", icon, sizeof(icon));
 }
+
+bool page_owns(route_handler *handler)
+{
+	return handler == route_page || handler == route_page_script ||
+	       handler == route_page_style || handler == route_page_icon;
+}

@@ -11,6 +11,7 @@ workloads = [
   'late',
   'sleeper',
   'split',
+  'stall',
   'syscalls',
 ]
 
