@@ -169,7 +169,7 @@ static struct error *lock_host(struct entry *entry)
 	return transaction_queue(
 		entry->transaction,
 		"INSERT INTO hosts (name, last_seen) VALUES ($1, $2)"
-		" ON CONFLICT (name) DO UPDATE SET last_seen = $2 RETURNING id",
+		" ON CONFLICT (name) DO UPDATE SET last_seen = hosts.last_seen RETURNING id",
 		SQL_ARGS(SQL_TEXT(entry->arrival->envelope->host), SQL_INT(entry->now_ns)),
 		sql_take_integer, &entry->host);
 }
@@ -200,6 +200,17 @@ static struct error *write_rows(struct entry *entry)
 	TRY(update_gaps(entry));
 	TRY(update_stream(entry));
 	return update_host(entry);
+}
+
+/* A refused chunk leaves no trace, not even the row that was made to be locked. */
+static struct error *forget_unused_host(Transaction *transaction, const struct arrival *arrival)
+{
+	if (!arrival->refusal)
+		return NULL;
+	return transaction_run(transaction,
+			       "DELETE FROM hosts WHERE name = $1 AND"
+			       " NOT EXISTS (SELECT 1 FROM streams WHERE host = hosts.id)",
+			       SQL_ARGS(SQL_TEXT(arrival->envelope->host)), NULL, NULL);
 }
 
 static struct error *step_all(GPtrArray *entries, struct error *(*step)(struct entry *entry))
@@ -254,5 +265,7 @@ struct error *entries_add(Transaction *transaction, GPtrArray *arrivals, int64_t
 		TRY(transaction_wait(transaction));
 		TRY(step_all(wave, write_rows));
 	}
+	for (unsigned i = 0; i < arrivals->len; i++)
+		TRY(forget_unused_host(transaction, arrivals->pdata[i]));
 	return NULL;
 }
