@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import AGENT, ROOT, SYSCALL_EVENT, machine
-from harness.fleet import shared_servers
+from harness.fleet import own_servers
 from harness.lab import Lab
 from harness.s3 import S3
 from harness.ticker import Ticker
@@ -21,7 +21,7 @@ from harness.ticker import Ticker
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
     """PostgreSQL and S3 for the whole run. Take servers.fleet(), and leave them running."""
-    with shared_servers(tmp_path_factory.mktemp("servers")) as servers:
+    with own_servers(tmp_path_factory.mktemp("servers")) as servers:
         yield servers
 
 

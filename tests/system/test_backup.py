@@ -42,7 +42,7 @@ def test_a_busy_collector_is_backed_up_and_restored(lab, collector, processes):
             wait_until(lambda: sent >= goal, "chunks")
             copy = lab.new_directory("copy")
             copies[copy] = sent
-            offline(processes, collector.data, "--backup", copy)
+            collector.command("--backup", copy).wait()
     finally:
         stop.set()
         load.join()
@@ -60,15 +60,15 @@ def test_a_busy_collector_is_backed_up_and_restored(lab, collector, processes):
 
 def test_a_backup_overwrites_nothing_and_names_what_is_missing(collector, processes, tmp_path):
     upload_symbols(collector, processes)
-    refusal = offline(processes, collector.data, "--backup", collector.data, status=1)
+    refusal = collector.command("--backup", collector.data).wait(1)
     assert "not empty" in refusal.stderr
-    [file] = (collector.data / "objects/symbols").iterdir()
+    [file] = collector.objects("symbols")
     file.unlink()
-    assert file.name in offline(processes, collector.data, "--backup", tmp_path, status=1).stderr
+    assert file.name in collector.command("--backup", tmp_path).wait(1).stderr
 
 
 @pytest.mark.parametrize("pattern", ["objects/symbols/*", "objects/segments/*", "catalog.db"])
-def test_verify_names_what_is_damaged(collector, processes, pattern):
+def test_verify_names_what_is_damaged(collector, processes, pattern, data_directory):
     upload_symbols(collector, processes)
     Stream().send(collector, 0)
     collector.compact()

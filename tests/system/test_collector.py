@@ -60,8 +60,7 @@ def test_flags_win_over_the_config_file(processes, tmp_path):
 
 
 def test_a_directory_and_a_port_serve_one_collector(collector, processes, tmp_path):
-    argv = [COLLECTOR, "--data", collector.data, "--listen", "127.0.0.1:0"]
-    assert "another collector" in processes.run(argv, status=1).stderr
+    assert "another collector" in collector.command("--listen", "127.0.0.1:0").wait(1).stderr
     argv = [COLLECTOR, "--data", tmp_path, "--listen", f"127.0.0.1:{collector.port}"]
     assert "already in use" in processes.run(argv, status=1).stderr
     Stream().send(collector, 0)
@@ -76,7 +75,7 @@ def test_it_stops_with_clients_connected_and_restarts_on_its_port(collector):
     assert collector.hosts()["alpha"]["chunks"] == 1
 
 
-def test_objects_without_their_catalog_are_left_alone(collector, processes):
+def test_objects_without_their_catalog_are_left_alone(collector, processes, data_directory):
     Stream().send(collector, 0)
     collector.stop()
     (collector.data / "catalog.db").unlink()

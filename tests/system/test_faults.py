@@ -104,7 +104,7 @@ class Ordeal:
         assert not list(self.collector.data.glob("objects/packs/*"))
 
 
-def test_nothing_is_lost_or_doubled(lab, agent, tracefs):
+def test_nothing_is_lost_or_doubled(lab, agent, tracefs, data_directory):
     ordeal = Ordeal(lab)
     network = random.Random(SEED)
     faults = [None] * 12 + [Reset(), Reset(delivered=True), Answer(502, b"<html>Bad Gateway"),
@@ -129,7 +129,7 @@ def test_nothing_is_lost_or_doubled(lab, agent, tracefs):
     ordeal.check_directory()
 
 
-def test_retention_takes_only_the_oldest(lab):
+def test_retention_takes_only_the_oldest(lab, data_directory):
     ordeal = Ordeal(lab, "--max-disk", "600K")
     oldest = [0]
 

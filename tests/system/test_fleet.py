@@ -1,8 +1,16 @@
 """Collectors that share a catalog in PostgreSQL and objects in S3."""
 
+import contextlib
+import http.client
+import itertools
+import os
+import random
+import re
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -33,7 +41,7 @@ def pool():
 @pytest.fixture
 def slow_store(lab, fleet, servers):
     """A collector, and its cable to S3."""
-    cable = lab.enter_context(Cable(servers.s3_port))
+    cable = lab.enter_context(Cable(servers.s3.ports["s3.port"]))
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{cable.port}"}
     return lab.collector("--s3-timeout", "80s", "--cache-size", 0, fleet=fleet, env=env), cable
 
@@ -66,6 +74,8 @@ def test_collectors_start_at_once_and_are_interchangeable(lab, fleet, pool):
         assert second.samples() == 10 * (turn + 1)
         assert stream.send(third, number).json()["duplicate"]
         stream.send(third, number, samples=11, expect=409)
+    stream.send(collectors[0], 6, host="impostor", expect=409)
+    assert fleet.database.run("SELECT name FROM hosts") == [("alpha",)]
     assert collectors[0].post("compact").json()["compacted_chunks"] == 6
 
 
@@ -84,6 +94,41 @@ def test_chunks_that_race_through_all_collectors_count_once(lab, fleet, pool):
         assert "damaged" not in stats and stats["loss"]["missing_chunks"] == 0
         assert collector.samples() == 10 * len(chunks)
         assert "warning" not in collector.process.stderr
+
+
+def test_collectors_that_are_killed_at_random_lose_and_double_nothing(lab, fleet, pool):
+    collectors = [lab.collector(fleet=fleet) for _ in range(3)]
+    hosts = [f"host-{number}" for number in range(4)]
+    calm = threading.Event()
+
+    def on_any(chance, action):
+        while True:
+            with contextlib.suppress(OSError, http.client.HTTPException):
+                return action(chance.choice(collectors))
+
+    def keep_sending(host):
+        stream, chance = Stream(host), random.Random(host)
+        for number in itertools.count():
+            if calm.wait(0.05):
+                return number
+            on_any(chance, lambda collector: stream.send(collector, number))
+            if chance.random() < 0.2:
+                on_any(chance, Collector.compact)
+
+    senders = [pool.submit(keep_sending, host) for host in hosts]
+    chance = random.Random(int(os.environ.get("PERFLEET_FAULT_SEED", 1)))
+    try:
+        for _ in range(int(os.environ.get("PERFLEET_FAULT_KILLS", 8))):
+            time.sleep(chance.uniform(0.05, 0.5))
+            victim = chance.choice(collectors)
+            victim.kill()
+            victim.start()
+    finally:
+        calm.set()
+    sent = {host: 10 * sender.result() for host, sender in zip(hosts, senders)}
+    for collector in collectors:
+        assert collector.samples_by("host") == sent
+    assert "no damage" in victim.command("--verify").wait().stdout
 
 
 def test_symbols_that_one_collector_takes_name_the_frames_of_another(lab, fleet, agent):
@@ -120,7 +165,7 @@ def test_a_data_directory_moves_there_and_back_with_identical_answers(lab, serve
     assert "a collector is using --catalog" in migrate(status=1).stderr
     early.stop()
 
-    cable = lab.enter_context(Cable(servers.s3_port))
+    cable = lab.enter_context(Cable(servers.s3.ports["s3.port"]))
     cable.hang_after = f"PUT /profiles/{fleet.bucket.prefix}/symbols/".encode()
     interrupted = Collector(lab.processes, single.data, fleet=fleet).command(
         "--migrate", env={"AWS_ENDPOINT_URL": f"http://127.0.0.1:{cable.port}"})
@@ -239,6 +284,23 @@ def test_a_pack_is_either_committed_or_swept(lab, fleet, slow_store, pool, minut
     assert sweeper.samples() == 10
 
 
+def test_a_symbol_file_that_was_swept_is_not_committed(lab, fleet, slow_store, pool):
+    writer, cable = slow_store
+    sweeper = lab.collector(fleet=fleet)
+    program = Path(workload("split")[0])
+    notes = lab.processes.run(["readelf", "-n", program]).stdout
+    route = "symbols/" + re.search(r"Build ID: (\w+)", notes)[1]
+    cable.hang_after = f"PUT /profiles/{fleet.bucket.prefix}/symbols/".encode()
+    sent = pool.submit(writer.put, route, program.read_bytes(), status=503)
+    wait_until(lambda: fleet.objects("symbols"), "the file")
+    sweeper.compact()
+    fleet.database.run("UPDATE strays SET first_seen = first_seen - %s", 360 * SECOND)
+    sweeper.compact()
+    cable.flowing.set()
+    assert "swept" in sent.result().error
+    assert writer.post(f"{route}/offer").json()["wanted"]
+
+
 def test_max_disk_bounds_the_objects(lab, fleet):
     collector = lab.collector("--max-disk", "512K", fleet=fleet)
     stream = Stream()
@@ -279,7 +341,7 @@ def test_collectors_whose_clocks_differ_give_one_fleet_time(lab, fleet, ticker, 
 
 
 def test_a_silent_catalog_holds_up_nobody_for_long(lab, fleet, servers, pool):
-    cable = lab.enter_context(Cable(servers.postgres_port))
+    cable = lab.enter_context(Cable(servers.postgres.port))
     cut_off = lab.collector("--catalog", fleet.database.url(cable.port), fleet=fleet)
     other = lab.collector(fleet=fleet)
     stream = Stream()
@@ -296,7 +358,7 @@ def test_a_silent_catalog_holds_up_nobody_for_long(lab, fleet, servers, pool):
 
 
 def test_a_frozen_collector_loses_its_locks(lab, fleet, servers, pool):
-    cable = lab.enter_context(Cable(servers.postgres_port))
+    cable = lab.enter_context(Cable(servers.postgres.port))
     frozen = lab.collector("--catalog", fleet.database.url(cable.port), fleet=fleet)
     other = lab.collector(fleet=fleet)
     stream = Stream()
@@ -321,7 +383,7 @@ def test_a_frozen_collector_loses_its_locks(lab, fleet, servers, pool):
 ])
 def test_a_wrong_url_is_explained_without_its_password(processes, servers, tmp_path, url, status,
                                                        message):
-    url = url.format(port=servers.postgres_port)
+    url = url.format(port=servers.postgres.port)
     run = processes.run([COLLECTOR, "--data", tmp_path, "--catalog", url], status=status)
     assert message in run.stderr and "SECRET" not in run.stderr
 

@@ -12,7 +12,7 @@ STORE_OUTAGE_SECONDS = 30
 
 
 def test_every_sample_is_there_once(lab, ticker):
-    postgres, s3, servers = lab.enter_context(own_servers(lab.new_directory("servers")))
+    servers = lab.enter_context(own_servers(lab.new_directory("servers")))
     fleet = servers.fleet()
     collectors = [lab.collector("--s3-timeout", "3s", fleet=fleet) for _ in range(3)]
     victim, *survivors = collectors
@@ -52,12 +52,12 @@ def test_every_sample_is_there_once(lab, ticker):
     victim.kill()
     all_arrive()
 
-    with postgres.stopped(crash=True):
+    with servers.postgres.stopped(crash=True):
         all_are_refused(1, "catalog")
     all_arrive()
     probe.send(front, 1)
 
-    with s3.stopped():
+    with servers.s3.stopped():
         until = time.monotonic() + STORE_OUTAGE_SECONDS
         all_are_refused(2, "object store")
         while time.monotonic() < until:

@@ -157,7 +157,7 @@ def test_bad_chunks_are_refused_with_their_cause(collector):
     for size in range(1, len(good), 7):
         collector.put(stream.path(0), good[:size], status=400)
     assert collector.hosts() == {}
-    assert not [file for file in (collector.data / "objects").rglob("*") if file.is_file()]
+    assert not collector.objects("packs")
 
 
 def test_racing_uploads_store_each_number_once(collector):

@@ -43,7 +43,7 @@ def right(*functions):
 
 
 def stored_bytes(collector):
-    return b"".join(file.read_bytes() for file in collector.data.rglob("symbols/*"))
+    return b"".join(file.read_bytes() for file in collector.objects("symbols"))
 
 
 class Runtime:
@@ -106,7 +106,7 @@ def test_code_that_is_replaced_all_the_time(lab, agent, collector):
     Runtime(lab, "dump churn 700 1").attach(agent, collector, *FAST).finish()
     found = names(collector)
     assert all(comm == name for comm, name in found) and len(found) > 500
-    assert len(list(collector.data.rglob("symbols/*"))) < 20
+    assert len(collector.objects("symbols")) < 20
     download = Download(lab, collector)
     assert download.rows() == download.api_rows()
 
@@ -229,7 +229,7 @@ def test_two_hosts_with_the_same_pid_and_addresses(lab, collector):
     assert download.rows() == download.api_rows()
 
 
-def test_names_stay_as_long_as_their_samples(lab, agent):
+def test_names_stay_as_long_as_their_samples(lab, agent, data_directory):
     collector = lab.collector()
     Runtime(lab, "map load 0 first run 0 40").attach(agent, collector).finish()
     collector.compact()

@@ -6,17 +6,13 @@ import threading
 
 import pytest
 
-from harness import COLLECTOR, wait_until, workload
+from harness import wait_until, workload
 from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SECOND, Stream,
                             perf_stream, record, send_noise)
 from harness.random_recording import RandomRecording
 
 ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&event=offcpu-time",
            "timeline?step=10ms", "export/folded", "export/perf.data"]
-
-
-def objects(collector, folder):
-    return sorted((collector.data / "objects" / folder).glob("*"))
 
 
 def disk_use(collector):
@@ -43,14 +39,14 @@ def test_answers_are_identical_before_during_and_after(lab, collector):
         return [collector.get(path).body for path in ANSWERS]
 
     before = answers()
-    assert objects(collector, "packs")
+    assert collector.objects("packs")
     compaction = threading.Thread(target=collector.compact)
     compaction.start()
     while compaction.is_alive():
         assert answers() == before
     compaction.join()
     assert answers() == before
-    wait_until(lambda: not objects(collector, "packs") and len(objects(collector, "segments")) == 1)
+    wait_until(lambda: not collector.objects("packs") and len(collector.objects("segments")) == 1)
     collector.restart()
     assert answers() == before
 
@@ -93,24 +89,24 @@ def test_packs_are_compacted_unasked(lab):
     stream = Stream()
     for number in range(12):
         send_noise(collector, stream, number, 20000)
-    wait_until(lambda: objects(collector, "segments"))
+    wait_until(lambda: collector.objects("segments"))
     assert collector.samples() == 12 * 20000
 
 
 def test_retain_removes_samples_then_their_symbols(lab, agent):
     collector = lab.collector()
     agent.record("-F", 999, to=collector, command=workload("split", 0.1))
-    assert collector.samples() and objects(collector, "symbols")
+    assert collector.samples() and collector.objects("symbols")
     collector.args += ["--retain", "1s"]
     collector.restart()
     collector.process.wait_for(r"--retain: removed \d+ samples")
     collector.process.wait_for(r"removed \d+ symbol files")
     wait_until(lambda: not collector.hosts())
     assert collector.samples() == 0
-    assert not [path for path in (collector.data / "objects").rglob("*") if path.is_file()]
+    wait_until(lambda: not any(map(collector.objects, ("packs", "segments", "symbols"))))
 
 
-def test_max_disk_keeps_the_newest_and_counts_every_byte(lab):
+def test_max_disk_keeps_the_newest_and_counts_every_byte(lab, data_directory):
     limit = 3 << 20
     collector = lab.collector("--max-disk", limit)
     (collector.data / "notes.txt").write_bytes(bytes(1 << 20))
@@ -126,7 +122,7 @@ def test_max_disk_keeps_the_newest_and_counts_every_byte(lab):
     assert collector.stats()["loss"]["missing_chunks"] == 0
 
 
-def test_nothing_is_removed_where_that_would_not_make_room(lab):
+def test_nothing_is_removed_where_that_would_not_make_room(lab, data_directory):
     collector = lab.collector("--max-disk", "2M")
     stream = Stream()
     stream.send(collector, 0)
@@ -138,7 +134,7 @@ def test_nothing_is_removed_where_that_would_not_make_room(lab):
     stream.send(collector, 1)
 
 
-def test_what_a_crash_left_is_removed(collector):
+def test_what_a_crash_left_is_removed(collector, data_directory):
     Stream().send(collector, 0)
     collector.compact()
     collector.kill()
@@ -163,6 +159,8 @@ def test_a_download_keeps_what_retention_removes(lab):
 
     other = Stream("beta")
     for number in range(200):
+        if collector.fleet and number % 20 == 0:
+            collector.compact()  # there the limit is applied now and then, not at each write
         if send_noise(collector, other, number, 20000, expect=None).status == 507 \
                 or collector.samples(host="alpha") < 20 * 20000:
             break
@@ -174,17 +172,19 @@ def test_a_download_keeps_what_retention_removes(lab):
 
 @pytest.mark.parametrize("folder", ["packs", "segments"])
 @pytest.mark.parametrize("harm", ["flip", "truncate", "remove"])
-def test_damage_is_named_and_the_rest_is_answered(collector, processes, folder, harm):
+def test_damage_is_named_and_the_rest_is_answered(lab, folder, harm):
+    collector = lab.collector()
     send_noise(collector, Stream("alpha"), 0)
     if folder == "segments":
         collector.compact()
-    [victim] = objects(collector, folder)
+    [victim] = collector.objects(folder)
     data = bytearray(victim.read_bytes())
     if harm == "flip":
         data[-20] ^= 1
     victim.write_bytes(data[:100] if harm == "truncate" else data)
     if harm == "remove":
         victim.unlink()
+    collector.restart()  # its cache has a sound copy
     name = f"{folder}/{victim.name}"
     Stream("beta").send(collector, 0)
 
@@ -196,7 +196,7 @@ def test_damage_is_named_and_the_rest_is_answered(collector, processes, folder, 
         assert "damaged" not in collector.report(host="beta")
         collector.compact()
     collector.stop()
-    assert name in processes.run([COLLECTOR, "--data", collector.data, "--verify"], status=1).stdout
+    assert name in collector.command("--verify").wait(1).stdout
 
 
 def test_a_query_past_its_budget_fails_alone(lab):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import COLLECTOR, free_port, machine, wait_until
+from harness import free_port, machine, wait_until
 from harness.elf import (SPIN, add_minidebuginfo, build_c, build_go, build_id, code_offsets,
                          functions, split_debug, tool)
 from harness.offsets import PID, debuginfod_find, start_debuginfod, write_recording
@@ -234,7 +234,9 @@ def test_symbol_file_holds_no_code_or_data(namer, lab, collector):
     binary = build_c(lab.directory / "program", SPIN + 'const char key[] = "a secret key";', "-g")
     start, end, _ = next(entry for entry in functions(binary) if entry[2] == "own_work")
     namer.load(binary, [start]).send()
-    [stored] = collector.data.rglob("symbols/*")
+    stored = lab.directory / "stored"
+    [kept] = collector.objects("symbols")
+    stored.write_bytes(kept.read_bytes())
     assert b"a secret key" not in stored.read_bytes()
     assert binary.read_bytes()[start:end] not in stored.read_bytes()
     assert functions(stored) == functions(binary)
@@ -253,7 +255,7 @@ def test_bad_uploads_are_refused_by_cause(lab, collector):
         answer = collector.put(path, body)
         assert answer.status // 100 == 4 and cause in answer.error
     assert collector.post(route + "/offer", status=200).json()["wanted"]
-    assert list(collector.data.rglob("symbols/*")) == []
+    assert not collector.objects("symbols")
 
 
 def test_damaged_symbol_file_is_named_and_asked_for_again(namer, lab, collector):
@@ -261,10 +263,9 @@ def test_damaged_symbol_file_is_named_and_asked_for_again(namer, lab, collector)
     expected, route = edges(binary), f"symbols/{build_id(binary)}"
     namer.load(binary, expected).send()
     collector.stop()
-    [stored] = collector.data.rglob("symbols/*")
+    [stored] = collector.objects("symbols")
     stored.write_bytes(stored.read_bytes().replace(b"own_work", b"bad_work"))
-    assert stored.name in lab.processes.run(
-        [COLLECTOR, "--data", collector.data, "--verify"], status=1).stdout
+    assert stored.name in collector.command("--verify").wait(1).stdout
     answer = collector.start().get("report", status=None, by="symbol")
     assert stored.name in answer.text and "bad_work" not in answer.text
     assert collector.post(route + "/offer").json()["wanted"]

@@ -7,7 +7,7 @@ import pytest
 from harness import AGENT, machine, wait_until
 from harness.chunks import SECOND
 from harness.proxy import Answer, Delay
-from harness.ticker import HOUR, USEFUL_ERROR, assert_on_time, assert_placed
+from harness.ticker import HOUR, assert_on_time, assert_placed
 
 
 @pytest.mark.parametrize("keep_monotonic", ["0", "1"])

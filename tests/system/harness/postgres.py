@@ -48,12 +48,6 @@ class Database:
             return list(cursor.fetchall()) if cursor.description else []
 
 
-def new_database(port: int) -> Database:
-    database = Database(port, f"test_{os.urandom(6).hex()}")
-    database.run(f"CREATE SCHEMA {database.schema}")
-    return database
-
-
 class Postgres(contextlib.ExitStack):
     """Without durable it does not sync, which only a power cut would show."""
 
@@ -79,7 +73,7 @@ class Postgres(contextlib.ExitStack):
                        "--locale=C", "--locale-provider=icu", "--icu-locale=en",
                        f"--username={USER}", "--pwfile=password", "--auth=scram-sha-256"],
                       **self.options)
-        self.callback(self.stop)
+        self.callback(self.stop, crash=True)
 
     def start(self) -> "Postgres":
         """Also after stop, then on the same port and data."""
@@ -105,7 +99,9 @@ class Postgres(contextlib.ExitStack):
             self.start()
 
     def database(self) -> Database:
-        return new_database(self.port)
+        database = Database(self.port, f"test_{os.urandom(6).hex()}")
+        database.run(f"CREATE SCHEMA {database.schema}")
+        return database
 
     def cpu_seconds(self) -> float:
         """Of the server and all its processes, those that have ended too."""
