@@ -1,6 +1,7 @@
 /* What Grafana's query editor offers: profile types, and the names and values of labels. */
 #include "collector/pyroscope/profile_type.h"
 #include "collector/pyroscope/scope.h"
+#include "collector/query/caveats.h"
 #include "collector/query/labels.h"
 
 static int compare_texts(const void *a, const void *b, void *unused)
@@ -101,6 +102,8 @@ struct error *call_label_values(const struct call *call)
 
 	TRY(scope_query(call, &scope, &query));
 	TRY(labels_list_values(query, asked->name, &values));
+	if (query->tally)
+		caveats_add_to_headers(query, call->request);
 	answer_texts(call, values);
 	return NULL;
 }

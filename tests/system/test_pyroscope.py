@@ -202,6 +202,17 @@ def test_names_that_are_not_utf8_are_repaired(collector, agent, messages, tmp_pa
     assert series.labels[0].value == "bad\ufffd"
 
 
+def test_damage_is_named(collector, messages):
+    Stream().send(collector, 0)
+    pack, = collector.data.glob("objects/packs/*")
+    pack.write_bytes(pack.read_bytes()[:-1])
+    for method, fields in [("LabelValues", {"name": "comm"}),
+                           ("SelectSeries", {"profile_typeID": CPU, "step": 1}),
+                           ("SelectMergeStacktraces", {"profile_typeID": CPU})]:
+        answer = Querier(collector, messages).send(method, **fields)
+        assert pack.name in answer.headers["Perfleet-Warning"]
+
+
 def test_errors_have_the_form_of_the_connect_protocol(collector, messages):
     querier = Querier(collector, messages)
     for number in range(11):
