@@ -74,11 +74,15 @@ static unsigned apply_token(Access *access, const char *token, Request *request)
 static void check_token(Access *access, Request *request)
 {
 	const struct route *route = request->route;
-	if (!route || route_is_open(route))
+	if (!route)
 		return;
-	enum role needed = route_role(route);
 	g_autofree char *token = presented_token(request);
 	unsigned roles = token ? apply_token(access, token, request) : 0;
+	if (route_is_open(route)) {
+		request->from_stranger = !(roles & ROLE_READ);
+		return;
+	}
+	enum role needed = route_role(route);
 	if (!roles) {
 		request_refuse(request, MHD_HTTP_UNAUTHORIZED, "unauthorized", "%s",
 			       token ? "the collector does not know this token"

@@ -6,11 +6,29 @@
 
 enum {
 	WAITING_QUERIES_MAX = 256,
+	SMALL_ANSWER_SIZE = 16 << 10,
 	SLOWEST_BODY_BYTES_PER_SECOND = 1024,
 	/* What a URL may take of a connection's memory, in which each parameter has an entry. */
 	URL_MAX_SIZE = 20 << 10,
 	PARAMETER_ENTRY_SIZE = 64,
 };
+
+/* An answer outlives its query's budget for as long as the client takes to read it. */
+static const unsigned unsent_max_mib[LANE_COUNT] = {
+	[LANE_QUERY] = 256,
+	[LANE_SCRAPE] = 32,
+	[LANE_PUBLIC] = 64,
+};
+
+static enum lane lane_of(const struct route *route)
+{
+	static const enum lane lanes[] = {
+		[ROUTE_INSTANT] = LANE_PUBLIC, [ROUTE_PUBLIC] = LANE_PUBLIC,
+		[ROUTE_QUERY] = LANE_QUERY,    [ROUTE_SCRAPE] = LANE_SCRAPE,
+		[ROUTE_INGEST] = LANE_INGEST,  [ROUTE_UPLOAD] = LANE_UPLOAD,
+	};
+	return lanes[route->kind];
+}
 
 static struct client *client_of(struct MHD_Connection *connection)
 {
@@ -99,12 +117,29 @@ static enum MHD_Result take_body(HttpServer *server, Request *request, struct sp
 	return body_append(&server->bodies, request, data) ? MHD_YES : MHD_NO;
 }
 
+/* Small answers always pass, so that no stalled reader can fail a probe or an acknowledgement. */
+static void refuse_if_too_much_is_unread(HttpServer *server, Request *request, enum lane lane)
+{
+	bool is_small = !request->stream.next &&
+			(!request->reply_body ||
+			 g_bytes_get_size(request->reply_body) <= SMALL_ANSWER_SIZE);
+	if (!is_small && unsent_max_mib[lane] &&
+	    server->unsent_memory[lane] >> 20 >= unsent_max_mib[lane])
+		request_refuse_as_busy(request,
+				       "the answers that clients have yet to read are at"
+				       " their limit of %u MiB",
+				       unsent_max_mib[lane]);
+}
+
 static void hand_back(Request *request)
 {
 	HttpServer *server = request->server;
+	enum lane lane = lane_of(request->route);
 	if (request->fault)
 		request_fail(request, g_steal_pointer(&request->fault));
+	refuse_if_too_much_is_unread(server, request, lane);
 	response_prepare(server->workers, request);
+	server->unsent_memory[lane] += request->reply_memory;
 	body_release(&server->bodies, request);
 	workers_resume(server->workers, request->connection);
 }
@@ -124,15 +159,6 @@ static void work_on(void *data)
 	else
 		call_handler(request);
 	request_let_go(request);
-}
-
-static enum lane lane_of(const struct route *route)
-{
-	if (route->kind == ROUTE_QUERY)
-		return LANE_QUERY;
-	if (route->kind == ROUTE_SCRAPE)
-		return LANE_SCRAPE;
-	return route->kind == ROUTE_UPLOAD ? LANE_UPLOAD : LANE_INGEST;
 }
 
 static enum MHD_Result run_route(HttpServer *server, Request *request)
@@ -187,8 +213,10 @@ void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
 	client->socket.owes_request = false;
 	client->socket.deadline_us =
 		client->quiet_since_us + IDLE_TIMEOUTS * server_timeout_us(server);
-	if (request->on_finished)
+	if (request->on_finished) {
+		server->unsent_memory[lane_of(request->route)] -= request->reply_memory;
 		g_atomic_int_add(&server->unsent_replies, -1);
+	}
 	body_release(&server->bodies, request);
 	request_free(request);
 }

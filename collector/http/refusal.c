@@ -94,8 +94,13 @@ void request_fail(Request *request, struct error *err)
 	else if (err->code == ERROR_LIMIT && strcmp(request->method, "PUT") == 0)
 		refusal.status = MHD_HTTP_CONTENT_TOO_LARGE;
 
-	if (refusal.status >= MHD_HTTP_INTERNAL_SERVER_ERROR)
+	/* The cause of our own failure may name a path, a database or a bucket. */
+	bool is_ours = refusal.status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
+	if (is_ours)
 		log_failure(request, err);
-	refuse(request, refusal, err->message);
+	refuse(request, refusal,
+	       is_ours && request->from_stranger
+		       ? "the collector is failing; its log has the cause, and so has the answer to a read token"
+		       : err->message);
 	error_free(err);
 }

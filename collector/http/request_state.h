@@ -21,6 +21,7 @@ struct request {
 	const struct route *route;
 	GPtrArray *path_parts;
 	char **bound_hosts; /* the patterns that its token is tied to, or NULL */
+	bool from_stranger; /* on an open route, without the token that reading takes */
 
 	GByteArray *body;
 	int body_fd;
@@ -39,6 +40,7 @@ struct request {
 
 	struct http_server *server;
 	struct MHD_Response *response; /* ready to be queued */
+	size_t reply_memory;           /* what that holds until the client has read it */
 };
 
 Request *request_new(struct MHD_Connection *connection, const char *method, const char *path);

@@ -4,6 +4,11 @@
 #include "collector/http/gzip.h"
 #include "collector/http/request_state.h"
 
+enum {
+	/* Two pieces of the usual size, and gzip's state. */
+	STREAM_MEMORY = 1 << 20
+};
+
 static void release_bytes(void *bytes)
 {
 	g_bytes_unref(bytes);
@@ -21,6 +26,7 @@ static struct MHD_Response *whole_response(Request *request)
 		request_add_reply_header(request, "Content-Encoding", "gzip");
 	}
 	struct span content = span_of_bytes(body);
+	request->reply_memory = content.size;
 	return MHD_create_response_from_buffer_with_free_callback_cls(
 		content.size, (void *)content.data, release_bytes, body);
 }
@@ -36,8 +42,10 @@ void response_prepare(Workers *workers, Request *request)
 	struct error *err = veto_check(request->veto);
 	if (!err && !request->status)
 		err = error_new(ERROR_FAILED, "the route gave no answer");
-	if (!err && request->stream.next)
+	if (!err && request->stream.next) {
+		request->reply_memory = STREAM_MEMORY;
 		err = download_start(workers, request, &request->response);
+	}
 	if (err)
 		request_fail(request, err);
 	if (request->reply_body)

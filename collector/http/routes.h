@@ -10,7 +10,7 @@
 /* Who may call a route, and which threads run it. */
 enum route_kind {
 	ROUTE_INSTANT, /* anyone; on the network thread, so it must not block */
-	ROUTE_PUBLIC,  /* anyone */
+	ROUTE_PUBLIC,  /* anyone; so nothing that takes a token waits behind it */
 	ROUTE_QUERY,   /* the role read */
 	ROUTE_SCRAPE,  /* the role read; waits behind no query, as overload is what it is to show */
 	ROUTE_INGEST,  /* the role ingest; quick, because acknowledgements wait behind it */

@@ -25,6 +25,7 @@ struct http_server {
 	struct body_store bodies;
 	_Atomic unsigned admitted_clients; /* only the network thread changes it */
 	int unsent_replies; /* atomic: requests that went to a worker and are not over */
+	_Atomic uint64_t unsent_memory[LANE_COUNT]; /* their reply_memory */
 };
 
 /* A connection. */

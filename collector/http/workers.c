@@ -27,6 +27,7 @@ Workers *workers_new(void)
 		[LANE_UPLOAD] = 2,
 		[LANE_QUERY] = 8,
 		[LANE_SCRAPE] = 2,
+		[LANE_PUBLIC] = 4,
 		[LANE_DOWNLOAD] = CLAMP(cores, 2, 8),
 	};
 	Workers *workers = g_new0(Workers, 1);

@@ -1,5 +1,9 @@
 #include "collector/symbols/symbols.h"
 
+enum {
+	PIECE_SIZE = 256 << 10
+};
+
 static struct error *request_module(const Request *request, struct module_id *module)
 {
 	if (module_id_from_hex(request_path_part(request, 0), module))
@@ -39,6 +43,27 @@ struct error *route_symbols_put(struct service *service, Request *request)
 	return NULL;
 }
 
+struct file_reader {
+	GBytes *file;
+	size_t position;
+};
+
+static struct error *next_piece(void *context, GByteArray *out)
+{
+	struct file_reader *reader = context;
+	struct span file = span_of_bytes(reader->file);
+	size_t size = MIN(PIECE_SIZE, file.size - reader->position);
+	put_bytes(out, file.data + reader->position, size);
+	reader->position += size;
+	return NULL;
+}
+
+static void file_reader_free(void *reader)
+{
+	g_bytes_unref(((struct file_reader *)reader)->file);
+	g_free(reader);
+}
+
 struct error *route_buildid(struct service *service, Request *request)
 {
 	struct module_id module;
@@ -51,6 +76,11 @@ struct error *route_buildid(struct service *service, Request *request)
 	TRY(symbols_get_file(service->symbols, &module, code, &file));
 	g_autofree char *size = g_strdup_printf("%zu", g_bytes_get_size(file));
 	request_add_reply_header(request, "X-DEBUGINFOD-SIZE", size);
-	request_reply(request, 200, "application/octet-stream", file);
+	/* In pieces, or a client that asks for gzip would have it compressed in memory whole. */
+	struct file_reader *reader = g_new(struct file_reader, 1);
+	*reader = (struct file_reader){ file };
+	request_reply_stream(request, &(struct reply_stream){ "application/octet-stream", NULL,
+							      next_piece, file_reader_free, reader,
+							      g_bytes_get_size(file) });
 	return NULL;
 }

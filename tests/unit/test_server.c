@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "collector/http/health.h"
 #include "collector/http/server.h"
 #include "collector/store/data_directory.h"
 #include "shared/units.h"
@@ -76,9 +77,19 @@ static struct error *route_broken(struct service *service, Request *request)
 	return error_errno(ENOENT, "opening a file of the collector's own");
 }
 
+static struct error *route_large(struct service *service, Request *request)
+{
+	static char zeros[100 << 20];
+	request_reply(request, 200, "text/plain", g_bytes_new_static(zeros, sizeof(zeros)));
+	return NULL;
+}
+
 static const struct route routes[] = {
 	{ "GET", "/counter/*/*", route_counter, ROUTE_QUERY },
 	{ "GET", "/blocked", route_blocked, ROUTE_QUERY },
+	{ "GET", "/large", route_large, ROUTE_QUERY },
+	{ "GET", "/large/public", route_large, ROUTE_PUBLIC },
+	{ "GET", "/small", route_healthz, ROUTE_QUERY },
 	{ "GET", "/broken", route_broken, ROUTE_INGEST },
 	{ "PUT", "/size", route_size, ROUTE_UPLOAD, .max_body = UPLOAD_SIZE },
 	{ 0 },
@@ -208,6 +219,49 @@ static void test_streams_that_nobody_reads_are_released(void **state)
 	wait_until(open_streams == 0);
 }
 
+/* Returns once the answer has begun, and reads no more of it. */
+static Call *get_without_reading(const char *path)
+{
+	g_autofree char *head = g_strdup_printf("GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n", path);
+	Call *call = call_new(path);
+	curl_socket_t socket = CURL_SOCKET_BAD;
+	char start[sizeof("HTTP/1.1 200")] = "";
+
+	curl_easy_setopt(call->curl, CURLOPT_CONNECT_ONLY, 1L);
+	call_run(call);
+	curl_easy_getinfo(call->curl, CURLINFO_ACTIVESOCKET, &socket);
+	assert_int_equal(write(socket, head, strlen(head)), strlen(head));
+	wait_until(read(socket, start, sizeof(start) - 1) > 0 || *start);
+	call->status = strtol(start + strlen("HTTP/1.1"), NULL, 10);
+	return call;
+}
+
+static long status_of(Call *call)
+{
+	long status = call->status;
+	call_free(call);
+	return status;
+}
+
+static void test_answers_that_nobody_reads_are_bounded(void **state)
+{
+	g_autoptr(Call) stranger = get_without_reading("/large/public");
+	g_autoptr(Call) first = get_without_reading("/large");
+	g_autoptr(Call) second = get_without_reading("/large");
+	Call *third = get_without_reading("/large");
+	assert_true(stranger->status == 200 && first->status == 200 && third->status == 200);
+
+	assert_int_equal(status_of(get_without_reading("/large/public")), 429);
+	assert_int_equal(status_of(get_without_reading("/large")), 429);
+	g_autoptr(Call) stream = get("/counter/1/-1");
+	assert_non_null(strstr(stream->body->str, "limit of 256 MiB"));
+	assert_int_equal(open_streams, 0);
+	assert_int_equal(status_of(get("/small")), 200);
+
+	call_free(third);
+	wait_until(status_of(get("/counter/1/-1")) == 200);
+}
+
 static void test_stopping_cuts_a_stream(void **state)
 {
 	g_autoptr(Call) call = call_new("/counter/1000000000/-1");
@@ -259,6 +313,7 @@ int main(void)
 		SERVER_TEST(test_a_stream_arrives_whole_plain_or_compressed),
 		SERVER_TEST(test_a_failed_stream_cannot_pass_for_a_whole_one),
 		SERVER_TEST(test_streams_that_nobody_reads_are_released),
+		SERVER_TEST(test_answers_that_nobody_reads_are_bounded),
 		SERVER_TEST(test_stopping_cuts_a_stream),
 		SERVER_TEST(test_an_upload_lies_in_an_unlinked_file),
 		SERVER_TEST(test_ingest_does_not_wait_for_queries),
