@@ -78,6 +78,33 @@ def test_whole_host_names_old_processes_the_kernel_and_a_module(host):
     assert ("dd", "[brd]", "brd_submit_bio") in rows
 
 
+def test_module_that_is_loaded_during_a_chunk(host):
+    host.run("! grep -q ^brd /proc/modules || rmmod brd")
+    host.record_during("-a -F 499 --chunk-seconds 600", """
+        insmod /brd.ko rd_nr=1
+        for i in $(seq 8); do dd if=/dev/zero of=/dev/ram0 bs=64k count=64 conv=fsync 2>&-; done
+        """)
+    assert ("dd", "[brd]", "brd_submit_bio") in host.rows("comm,dso,symbol")
+
+
+def test_whole_host_knows_cgroups_that_were_gone_before_it_read_of_them(host):
+    host.run("""
+        mount -t cgroup2 none /sys/fs/cgroup
+        cd /sys/fs/cgroup
+        echo +pids >cgroup.subtree_control # which turns perf_event on too
+        mkdir old.service""")
+    host.record_during(f"-a -e {SYSCALL_EVENT}", """
+        kill -STOP $agent
+        cd /sys/fs/cgroup
+        mkdir new.service
+        sh -c 'echo $$ >old.service/cgroup.procs; exec syscalls 3'
+        sh -c 'echo $$ >new.service/cgroup.procs; exec syscalls 5'
+        rmdir old.service new.service
+        kill -CONT $agent""")
+    assert {unit: row["samples"] for (unit,), row in host.rows("unit").items()} == {
+        "old.service": 3, "new.service": 5}
+
+
 def test_cpus_go_offline_and_come_online(host):
     """CPU 1 is offline at the start, and later leaves and comes back between two looks at it."""
     host.run(f"echo 0 >{CPU1}")
