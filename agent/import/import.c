@@ -4,10 +4,9 @@
 #include <time.h>
 #include <xxhash.h>
 
+#include "agent/import/local_code.h"
 #include "agent/import/progress.h"
 #include "agent/import/timeline.h"
-#include "agent/symbols/binary.h"
-#include "agent/symbols/identity.h"
 #include "agent/symbols/jit/jit.h"
 #include "agent/symbols/modules.h"
 #include "shared/files.h"
@@ -28,6 +27,7 @@ struct import {
 	Delivery *delivery;
 	Recording *recording;
 	Modules *modules;
+	LocalCode *local_code;
 	uint64_t samples, lost, chunks; /* so far */
 	bool sampled_unidentified_file;
 	char *unaliased_path; /* of the mapping that was identified last */
@@ -120,6 +120,7 @@ static void hook_identify(void *context, struct mmap_record *mmap)
 	g_free(import->unaliased_path);
 	import->unaliased_path = mmap_record_unalias(mmap);
 	build_ids_identify(import->recording->metadata.build_ids, mmap);
+	local_code_identify(import->local_code, mmap);
 	modules_identify(import->modules, mmap);
 }
 
@@ -131,28 +132,9 @@ static void hook_sampled(void *context, uint32_t pid, const struct mapping *mapp
 	modules_sampled(import->modules, pid, mapping);
 }
 
-/* The very inode that was mapped, unless it has changed since the recording ended. */
-static int open_by_inode(const struct import *import, const struct mapping *mapping)
-{
-	struct mmap_record mmap = mapping_record(mapping, 0);
-	struct sighting sighting = { .path = mapping->path, .imported = true };
-	struct binary binary;
-	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, &mmap }, &binary))
-		return -1;
-	g_auto(Fd) fd = binary.fd;
-	struct stat file;
-	bool unchanged = fstat(fd, &file) == 0 &&
-			 file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec <
-				 import->recording->input->modified_ns;
-	return unchanged ? g_steal_fd(&fd) : -1;
-}
-
-/* perf lists no build-id for a file that holds only callers. */
 static int hook_open(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd)
 {
 	struct import *import = context;
-	if (mapping->module.kind == MODULE_UNIDENTIFIED)
-		return open_by_inode(import, mapping);
 	return modules_open(import->modules, pid, mapping, debug_fd);
 }
 
@@ -168,12 +150,17 @@ static const struct event *find_offcpu_switch(const struct metadata *metadata)
 }
 
 /* The recording's files are judged by when it was really made, whatever --at says. */
+static uint64_t offset_to_wall(const struct import *import, const Timeline *timeline)
+{
+	struct clock_anchor anchor = recording_anchor(import->recording, timeline);
+	return (uint64_t)anchor.wall_ns - anchor.perf_ns;
+}
+
 static Jit *import_open_jit(const struct import *import, const Timeline *timeline,
 			    const Envelope *stream)
 {
 	const struct metadata *metadata = &import->recording->metadata;
-	struct clock_anchor anchor = recording_anchor(import->recording, timeline);
-	uint64_t to_wall = (uint64_t)anchor.wall_ns - anchor.perf_ns;
+	uint64_t to_wall = offset_to_wall(import, timeline);
 	struct jit_recording recording = {
 		.stream_id = stream->stream_id,
 		.hostname = metadata->hostname,
@@ -188,6 +175,8 @@ static struct error *import_cut(struct import *import, Timeline *timeline, const
 {
 	const struct metadata *metadata = &import->recording->metadata;
 	g_autoptr(Jit) jit = import_open_jit(import, timeline, stream);
+	g_autoptr(LocalCode) local_code = import->local_code =
+		local_code_new(metadata, timeline->start, offset_to_wall(import, timeline));
 	struct pipeline_options options = {
 		.events = metadata->events,
 		.time_conv = metadata->time_conv,
@@ -248,7 +237,7 @@ static struct error *import_send(struct import *import)
 	if (import->sampled_unidentified_file &&
 	    build_ids_is_empty(import->recording->metadata.build_ids))
 		log_warning(
-			"%s: functions get no names, since the recording lists no build-ids; with -z, -B or a pipe, give `perf record` --buildid-mmap",
+			"%s: some functions get no names: the recording lists no build-ids, and their files are not here or have changed; with -z, -B or a pipe, give `perf record` --buildid-mmap",
 			import->name);
 	TRY(delivery_finish(import->delivery));
 	import_summarize(import, timeline, stream);

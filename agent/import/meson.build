@@ -7,6 +7,7 @@ agent_sources += files(
   'generic_names.c',
   'import.c',
   'input.c',
+  'local_code.c',
   'loss.c',
   'metadata.c',
   'print.c',

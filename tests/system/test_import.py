@@ -18,6 +18,7 @@ import pytest
 from harness import ROOT, SYSCALL_EVENT, perf_data as pd, wait_until, workload
 from harness.big_endian import to_big_endian
 from harness.dump import totals
+from harness.elf import SPIN, build_c
 
 EXPECTED_PATH = ROOT.parent / "shared/corpus/expected.json"
 EXPECTED = json.loads(EXPECTED_PATH.read_text()) if EXPECTED_PATH.exists() else {}
@@ -89,8 +90,7 @@ def test_corpus(corpus, collector, agent, name, cut):
 
 
 @pytest.mark.parametrize("options", [
-    "-z --buildid-mmap", "--threads", "--threads -z --buildid-mmap", "-c 250000",
-    "--call-graph dwarf -z --buildid-mmap",
+    "-z", "-z --buildid-mmap", "--threads", "--threads -z", "-c 250000", "--call-graph dwarf -z",
     "-e {task-clock,cpu-clock}:S", "-e task-clock/freq=700/ -e page-faults/period=1/",
     "--switch-events",
 ])
@@ -141,17 +141,51 @@ def test_tracepoints_through_a_pipe(tracefs, collector, agent, processes):
     assert sampled_events(collector, agent.host) == {SYSCALL_EVENT: (500, 500)}
 
 
-@pytest.mark.parametrize("source, named", [
-    ("", False), ("--buildid-mmap", True), ("| perf --buildid-dir . inject -b", True)])
-def test_a_pipe_needs_build_ids_for_names(collector, agent, processes, tmp_path, source, named):
+@pytest.mark.parametrize("source", ["", "--buildid-mmap", "| perf --buildid-dir . inject -b"])
+def test_a_pipe_gets_names(collector, agent, processes, tmp_path, source):
     options, bar, injection = source.partition("|")
     script = f'perf record --no-bpf-event -e cpu-clock -o - {options} "$@" {bar}{injection}'
     perf = processes.start(["sh", "-c", script, "sh", *workload("split", 0.05)],
                            stdout=subprocess.PIPE, cwd=tmp_path)
     with perf.popen.stdout as pipe:
-        messages = agent.import_file("-", stdin=pipe, to=collector).stderr
-    assert ("heavy_work" in collector.samples_by("symbol", host=agent.host)) == named
-    assert named or "--buildid-mmap" in messages
+        agent.import_file("-", stdin=pipe, to=collector)
+    assert "heavy_work" in collector.samples_by("symbol", host=agent.host)
+
+
+@pytest.mark.parametrize("options", ["-z", "-g"])
+def test_code_that_perf_lists_no_build_id_for(root, collector, agent, perf, tmp_path, options):
+    """With -z that is all code, and otherwise that of callers: here, all of the program."""
+    program = build_c(tmp_path / "waiter", """#include <unistd.h>
+        int main(void) { return usleep(1000) + usleep(1000); }""", "-O0")
+    path = perf.record(tmp_path / "perf.data", "-e", "context-switches", "-c", 1, options,
+                       "--call-graph", "dwarf", command=[program])
+    agent.import_file(path, to=collector)
+    stacks = collector.get("export/folded", host=agent.host).text
+    assert re.search(r";main;usleep;.*;do_nanosleep;schedule", stacks), stacks
+
+
+@pytest.mark.parametrize("change", ["overwritten", "replaced", "another host"])
+def test_other_code_at_the_recorded_path_gives_no_names(collector, agent, perf, tmp_path, change):
+    program = build_c(tmp_path / "program", SPIN)
+    other = build_c(tmp_path / "other", SPIN, "-DNAME=impostor")
+    path = perf.record(tmp_path / "perf.data", "-e", "cpu-clock", "-z", command=[program, 50])
+    if change == "overwritten":
+        program.write_bytes(other.read_bytes())
+    else:
+        other.rename(program)
+    if change == "another host":
+        name = os.uname().nodename.encode() + b"\0"
+        head, _, tail = path.read_bytes().rpartition(struct.pack("<I", 64) + name)
+        path.write_bytes(head + struct.pack("<I", 64) + b"?" + name[1:] + tail)
+    assert "--buildid-mmap" in agent.import_file(path, to=collector).stderr
+
+    def symbols(dso):
+        return [row["symbol"] for row in collector.report(host=agent.host, by="dso,symbol")["rows"]
+                if row["dso"] == dso]
+
+    assert symbols("program") and all(name.startswith("program+0x") for name in symbols("program"))
+    if change == "another host":
+        assert all("+0x" in name for name in symbols("[kernel.kallsyms]"))
 
 
 def test_ctrl_c_ends_the_recording_and_not_its_import(collector, agent):

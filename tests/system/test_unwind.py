@@ -245,7 +245,7 @@ def test_an_import_without_build_ids_goes_by_inodes(host, perf, tmp_path):
                        command=workload("scenes", 0.05, "libc"))
     host.agent.import_file(data, to=host.collector)
     stack = host.stacks().most_common()[0][0]
-    assert re.fullmatch(r"((scenes\+\w+;)+(libc[^;]+;)+){2}.+;.+", stack)
+    assert re.fullmatch(r"_start;.*;main;.*qsort.*;.+", stack), stack
     event = host.event()
     assert event["cut_stacks"] < 0.2 * event["samples"]
 
