@@ -184,7 +184,7 @@ static struct error *read_choice(const struct option_spec *option, const char *v
 
 	if (!g_strv_contains((const char *const *)allowed, given))
 		return error_new(ERROR_USAGE, "'%s' is none of %s", value, option->value_name);
-	for (*index = 0; !g_str_equal(all[*index], given);)
+	for (*index = 0; all[*index] && !g_str_equal(all[*index], given);)
 		++*index;
 	return NULL;
 }
@@ -197,8 +197,8 @@ static struct error *set_delay(struct flags *flags, const char *value)
 
 struct error *flags_set(void *context, const struct option_spec *option, const char *value)
 {
-	static const char *const formats[] = { "text", "json", "csv", "names" };
-	static const char *const colours[] = { "auto", "always", "never" };
+	static const char *const formats[] = { "text", "json", "csv", "names", NULL };
+	static const char *const colours[] = { "auto", "always", "never", NULL };
 	struct flags *flags = context;
 
 	/* The API takes it for absent, so a shell variable that is unset would select everything.

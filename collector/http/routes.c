@@ -39,7 +39,7 @@ const struct route route_table[] = {
 
 	{ "POST", API "compact", route_compact, ROUTE_QUERY },
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
-	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION },
+	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION "names" },
 	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format inline" },
 	{ "GET", API "diff", route_diff, ROUTE_QUERY, SELECTION BASE "by limit format inline" },
 	{ "GET", API "labels", route_label_names, ROUTE_QUERY, SELECTION },

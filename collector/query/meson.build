@@ -40,6 +40,7 @@ collector_sources += files(
   'tracks.c',
   'tree_route.c',
   'tree_view.c',
+  'unnamed.c',
 )
 collector_libraries += dependency('libpcre2-8')
 collector_libraries += cc.find_library('m')

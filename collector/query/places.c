@@ -35,6 +35,7 @@ struct named_module {
 	atomic_bool loaded;
 	SymbolTable *table;
 	Naming *of_symbol;
+	Naming of_gap[GAP_NO_SYMBOL + 1]; /* with PLACE_GAP */
 	GBytes *source;     /* NULL without DWARF, or if the query has no use for it */
 	GHashTable *chains; /* by offset, under the mutex */
 };
@@ -151,7 +152,7 @@ int place_compare(const struct place *a, const struct place *b)
 		return a->line < b->line ? -1 : 1;
 	if (a->start_line != b->start_line)
 		return a->start_line < b->start_line ? -1 : 1;
-	return a->inlined - b->inlined;
+	return a->gap != b->gap ? a->gap - b->gap : a->inlined - b->inlined;
 }
 
 const GPtrArray *places_problems(const Places *places)
@@ -277,6 +278,13 @@ static struct place narrow(Places *places, const struct named_module *module, st
 		place.file = keep_text(places, full.file);
 	if (places->detail & PLACE_LINE && *place.file)
 		place.line = full.line;
+	if (places->detail & PLACE_GAP && full.gap) {
+		char hex[MODULE_HEX_SIZE];
+
+		place.gap = full.gap;
+		place.dso = module->dso;
+		place.name = keep_text(places, module_id_hex(&module->id, hex));
+	}
 	if (places->detail & PLACE_FUNCTION) {
 		place.start_line = full.start_line;
 		place.inlined = full.inlined;
@@ -320,22 +328,51 @@ static char *shown_name(const char *symbol)
 	return g_utf8_make_valid(name, -1);
 }
 
+static enum name_gap gap_of(const struct named_module *module, const struct frame *frame,
+			    uint32_t *index)
+{
+	if (module->id.kind == MODULE_UNIDENTIFIED)
+		return GAP_NO_ID;
+	if (!module->table)
+		return GAP_NO_SYMBOL_FILE;
+	return symbol_table_find(module->table, instruction_of(frame), index) ? GAP_NONE
+									      : GAP_NO_SYMBOL;
+}
+
+/* Where only the gap matters, no name needs demangling. */
+static struct error *name_gap(Places *places, struct named_module *module, enum name_gap gap,
+			      uint32_t *naming)
+{
+	*naming = atomic_load_explicit(&module->of_gap[gap], memory_order_relaxed);
+	if (*naming)
+		return NULL;
+	TRY(add_place(places, module, (struct place){ .name = UNKNOWN_NAME, .gap = gap }, naming));
+	atomic_store_explicit(&module->of_gap[gap], *naming, memory_order_relaxed);
+	return NULL;
+}
+
 static struct error *name_frame(Places *places, struct named_module *module,
 				const struct frame *frame, uint32_t *naming)
 {
-	uint32_t index;
+	uint32_t index = 0;
 
 	/* Broken stacks are full of addresses that mean nothing: they all share one name. */
-	if (frame->module == NO_MODULE ||
-	    (!(places->detail & PLACE_SYMBOL) && !places->selection->focus))
-		return add_place(places, module, (struct place){ .name = UNKNOWN_NAME }, naming);
+	if (frame->module == NO_MODULE)
+		return name_gap(places, module, GAP_NO_MAPPING, naming);
+	if (!(places->detail & (PLACE_SYMBOL | PLACE_GAP)) && !places->selection->focus)
+		return name_gap(places, module, GAP_NONE, naming);
 	if (!module->loaded)
 		TRY(load_symbols(places, module));
-	if (!module->table || !symbol_table_find(module->table, instruction_of(frame), &index))
+
+	enum name_gap gap = gap_of(module, frame, &index);
+	if (places->detail & PLACE_GAP && !places->selection->focus)
+		return name_gap(places, module, gap, naming);
+	if (gap)
 		return add_place(places, module,
 				 (struct place){ .name = module->dso,
 						 .offset = frame->offset,
-						 .has_offset = true },
+						 .has_offset = true,
+						 .gap = gap },
 				 naming);
 
 	*naming = atomic_load_explicit(&module->of_symbol[index], memory_order_relaxed);

@@ -23,6 +23,20 @@ enum place_detail {
 	 * the outermost inlined call, so that it always lies in the named function.
 	 */
 	PLACE_FUNCTION = 1 << 4,
+	/*
+	 * Stands alone. All frames with a name are one place. The others have gap and dso, and the
+	 * module's id as their name.
+	 */
+	PLACE_GAP = 1 << 5,
+};
+
+/* Why a frame has no name. */
+enum name_gap {
+	GAP_NONE,
+	GAP_NO_MAPPING,
+	GAP_NO_ID,
+	GAP_NO_SYMBOL_FILE,
+	GAP_NO_SYMBOL,
 };
 
 /* A frame without a symbol is its file and offset; there are many, so that text is made late. */
@@ -33,7 +47,8 @@ struct place {
 	uint64_t offset;
 	uint32_t line;
 	uint32_t start_line; /* of the function's declaration */
-	uint32_t has_offset;
+	uint16_t has_offset;
+	uint16_t gap;
 	uint16_t in_kernel; /* known only with PLACE_DSO */
 	uint16_t inlined;   /* into the place above it, with which it shares one machine frame */
 };

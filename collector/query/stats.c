@@ -1,6 +1,8 @@
-/* GET stats: how many records, samples and losses of each kind. */
+/* GET stats: how many records, samples and losses of each kind, and what has no name. */
 #include "collector/query/caveats.h"
+#include "collector/query/choice.h"
 #include "collector/query/routes.h"
+#include "collector/query/unnamed.h"
 #include "shared/perf/record.h"
 
 static int compare_types(const void *a, const void *b)
@@ -44,9 +46,13 @@ static json_t *event_json(const struct plan_event *event, const struct event_tal
 struct error *route_stats(struct service *service, Request *request)
 {
 	g_autoptr(Query) query = NULL;
+	json_t *hosts = NULL;
+	bool with_names = false;
 
+	TRY(request_flag(request, "names", true, &with_names));
 	TRY(query_from_request(service, request, &query));
-	TRY(query_sum(query, &(struct query_options){ .all_events = true }));
+	TRY(with_names ? unnamed_sum(query, &hosts)
+		       : query_sum(query, &(struct query_options){ .all_events = true }));
 
 	json_t *events = json_array();
 	for (unsigned i = 0; i < query->plan->events->len; i++) {
@@ -57,6 +63,8 @@ struct error *route_stats(struct service *service, Request *request)
 
 	json_t *answer = json_pack("{so so so}", "records", records_json(query), "events", events,
 				   "unknown_tails", json_count(query->plan->unknown_tails));
+	if (hosts)
+		json_object_set_new(answer, "hosts", hosts);
 	caveats_add_to_json(query, answer);
 	request_reply_json(request, 200, answer);
 	return NULL;

@@ -40,8 +40,8 @@ static struct error *read_count(const Request *request, const char *name, uint32
 
 static struct error *read_request(const Request *request, struct tree_request *asked)
 {
-	static const char *const keys[] = { "comm",   "host",      "pid",  "tid", "cpu",
-					    "cgroup", "container", "none", NULL };
+	static const char *const keys[] = { "comm",      "host", "pid", "tid",  "cpu", "cgroup",
+					    "container", "unit", "pod", "none", NULL };
 	static const char *const directions[] = { "callees", "callers", NULL };
 	unsigned key = 0;
 	unsigned direction = 0;

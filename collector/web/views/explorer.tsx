@@ -48,7 +48,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const state = useUrlState();
 	const now = useNow(span, state.from + state.to);
 	const times = resolveTimes(state, span, now);
-	const stats = useAnswer<StatsAnswer>("stats", { ...isoSpan(times.range), match: state.match });
+	const stats = useAnswer<StatsAnswer>("stats", { ...isoSpan(times.range), match: state.match, names: 0 });
 	const events = stats.data?.events ?? [];
 	const eventName = state.event || (events.find((one) => one.samples) ?? events[0])?.unique_name || "";
 	const eventNames = events.map((one) => one.unique_name);

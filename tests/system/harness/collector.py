@@ -134,7 +134,7 @@ class Collector:
 
     def samples(self, **query: Any) -> int:
         """Of all selected events together."""
-        return sum(event["samples"] for event in self.stats(**query)["events"])
+        return sum(event["samples"] for event in self.stats(names=0, **query)["events"])
 
     def report(self, **query: Any) -> Any:
         """With all rows, unless a limit is given."""
