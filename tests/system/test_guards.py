@@ -21,7 +21,7 @@ READS_NO_SAMPLES = {"/metrics", "/api/v1/hosts", "/api/v1/labels", "/api/v1/span
 
 def routes(collector, parameter=None):
     """(method, path), of those that take a query parameter if one is named."""
-    found = []
+    found = [] if parameter else [("GET", "/"), ("GET", "/page.js")]
     for template, item in collector.get("openapi.json").json()["paths"].items():
         path = re.sub(r"\{\w+\}", "comm", template)
         for method, operation in item.items():
@@ -63,8 +63,9 @@ def test_every_answer_names_the_damage_that_affects_it(collector, folder):
     send_noise(collector, Stream("alpha"), 0)
     if folder == "segments":
         collector.compact()
-    victim, = collector.data.glob(f"objects/{folder}/*")
+    victim, = collector.objects(folder)
     victim.write_bytes(victim.read_bytes()[:100])
+    collector.restart()  # which empties any cache
     Stream("beta").send(collector, 0)
 
     def names_it(path):

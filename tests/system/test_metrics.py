@@ -142,9 +142,9 @@ def test_requests_and_storage_are_counted(lab, collector):
     collector.compact()
     scrape = Scrape(collector)
     assert scrape.value("perfleet_compaction_lag_seconds") == 0
-    for kind in ["packs", "segments"]:
-        assert scrape.value("perfleet_stored_bytes", kind=kind) == sum(
-            file.stat().st_size for file in collector.data.glob(f"objects/{kind}/*"))
+    segment, = collector.objects("segments")
+    assert {s.labels["kind"]: s.value for s in scrape.select("perfleet_stored_bytes")} == {
+        "packs": 0, "segments": len(segment.read_bytes()), "symbols": 0}
 
     ticks = Path(f"/proc/{collector.process.pid}/stat").read_text().split()[13:15]
     assert scrape.value("process_cpu_seconds_total") == pytest.approx(
@@ -171,7 +171,7 @@ def test_a_large_fleet_is_listed_whole_or_in_parts(lab, collector):
     assert "collector, agents" in collector.get("/metrics", part="agent", status=400).error
 
 
-def test_a_catalog_that_fails_is_a_figure(collector):
+def test_a_catalog_that_fails_is_a_figure(data_directory, collector):
     live().send(collector, 0)
     with sqlite3.connect(collector.data / "catalog.db") as catalog:
         catalog.execute("ALTER TABLE objects RENAME TO away")

@@ -204,8 +204,9 @@ def test_names_that_are_not_utf8_are_repaired(collector, agent, messages, tmp_pa
 
 def test_damage_is_named(collector, messages):
     Stream().send(collector, 0)
-    pack, = collector.data.glob("objects/packs/*")
+    pack, = collector.objects("packs")
     pack.write_bytes(pack.read_bytes()[:-1])
+    collector.restart()  # which empties any cache
     for method, fields in [("LabelValues", {"name": "comm"}),
                            ("SelectSeries", {"profile_typeID": CPU, "step": 1}),
                            ("SelectMergeStacktraces", {"profile_typeID": CPU})]:
