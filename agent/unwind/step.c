@@ -33,9 +33,13 @@ static bool find_cfa(const struct frame *frame, const Table *table, const struct
 {
 	const struct architecture *architecture = frame->architecture;
 	struct place fp = rule->saved[SAVED_FP];
-	/* On arm64, fp points to where it is saved, and that may be anywhere in the frame. */
-	if (frame->from_pointer && architecture->link != NO_REGISTER && fp.kind == PLACE_AT_CFA)
-		return add_to_register(frame, architecture->fp, -(int64_t)fp.offset, cfa);
+	/*
+	 * On arm64, fp points to where it is saved, and that may be anywhere in the frame. So sp is
+	 * unknown after it, and only a function with a frame pointer of its own can be found.
+	 */
+	if (frame->from_pointer && architecture->link != NO_REGISTER)
+		return fp.kind == PLACE_AT_CFA &&
+		       add_to_register(frame, architecture->fp, -(int64_t)fp.offset, cfa);
 	if (rule->cfa.kind == PLACE_REGISTER)
 		return add_to_register(frame, rule->cfa.reg, rule->cfa.offset, cfa);
 	return rule->cfa.kind == PLACE_EXPRESSION && evaluate(frame, table, rule->cfa, NULL, cfa);
