@@ -13,7 +13,8 @@ static volatile sig_atomic_t handled;
 
 /* Copied to anonymous memory, they stand for a JIT's code: frame pointers, and no CFI. */
 typedef void generated_code(void *argument, long rounds);
-extern const char calling_code[], misleading_code[], generated_end[];
+__attribute__((visibility("hidden"))) extern const char calling_code[], misleading_code[],
+	generated_end[];
 
 __asm__(".pushsection .rodata\n"
 	".balign 16\n"

@@ -35,13 +35,25 @@ def copy_into(tree: Path, source: Path | str, name: str) -> None:
     shutil.copy(source, target)
 
 
-def build_initramfs(lab: Lab) -> Path:
+def new_initramfs_tree(lab: Lab, busybox: Path | str) -> Path:
     tree = lab.new_directory("initramfs")
     for name in ("dev", "proc", "run", "sys", "tmp"):
         (tree / name).mkdir()
     copy_into(tree, ROOT / "tests/guest/init", "init")
     copy_into(tree, ROOT / "tests/guest/console", "bin/console")
-    copy_into(tree, require_program("busybox"), "bin/busybox")
+    copy_into(tree, busybox, "bin/busybox")
+    return tree
+
+
+def pack_initramfs(lab: Lab, tree: Path) -> Path:
+    archive = tree.with_suffix(".cpio")
+    lab.processes.run(["sh", "-c", 'chmod -R a+rX . && find . | cpio -o -H newc -R 0:0 > "$0"',
+                       archive], cwd=tree)
+    return archive
+
+
+def build_initramfs(lab: Lab) -> Path:
+    tree = new_initramfs_tree(lab, require_program("busybox"))
     copy_into(tree, KERNEL / "brd.ko", "brd.ko")
 
     programs = [AGENT, COLLECTOR, require_program("setpriv"), require_program("prlimit"),
@@ -51,11 +63,7 @@ def build_initramfs(lab: Lab) -> Path:
     libraries = lab.processes.run(["ldd", *programs]).stdout
     for library in set(re.findall(r"(/\S+) \(0x", libraries)):
         copy_into(tree, library, library)
-
-    archive = tree.with_suffix(".cpio")
-    lab.processes.run(["sh", "-c", 'chmod -R a+rX . && find . | cpio -o -H newc -R 0:0 > "$0"',
-                       archive], cwd=tree)
-    return archive
+    return pack_initramfs(lab, tree)
 
 
 def require_kernel() -> None:
@@ -71,14 +79,22 @@ class Machine:
     def __init__(self, lab: Lab, devices: list[object], parameters: str = "") -> None:
         self.console = lab.directory / "console.log"
         self.qemu = lab.processes.start([
-            require_program("qemu-system-x86_64"), "-nodefaults", "-no-reboot", "-display", "none",
-            "-accel", "tcg", "-smp", 2, "-m", 2048, "-nic", "none",
-            "-serial", f"file:{self.console}", "-serial", "stdio",
-            "-kernel", KERNEL / "vmlinuz", *devices, "-append",
+            *self.emulator(), "-nodefaults", "-no-reboot", "-display", "none",
+            "-accel", "tcg", "-smp", 2, "-m", 2048, "-nic", "none", *devices, "-append",
             f"console=ttyS0 panic=-1 mitigations=off no_timer_check cryptomgr.notests {parameters}",
         ], stdin=subprocess.PIPE)
         self.scripts = 0
         self.qemu.wait_for("^ready$", "stdout", self.patience)
+
+    def emulator(self) -> list[object]:
+        """With its kernel and two serial ports."""
+        return [require_program("qemu-system-x86_64"), "-kernel", KERNEL / "vmlinuz",
+                "-serial", f"file:{self.console}", "-serial", "stdio"]
+
+    def start_collector(self) -> None:
+        self.run("""
+            perfleet-collector --data /tmp/data 2>/tmp/collector.log &
+            until grep -q listening /tmp/collector.log; do kill -0 $!; sleep 0.1; done""")
 
     def run(self, script: str, status: int | None = 0) -> Result:
         """Runs a script as root in sh -e."""
@@ -105,6 +121,4 @@ class Guest(Machine):
     def __init__(self, lab: Lab) -> None:
         require_kernel()
         super().__init__(lab, ["-initrd", build_initramfs(lab)])
-        self.run("""
-            perfleet-collector --data /tmp/data 2>/tmp/collector.log &
-            until grep -q listening /tmp/collector.log; do kill -0 $!; sleep 0.1; done""")
+        self.start_collector()

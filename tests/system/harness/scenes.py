@@ -19,7 +19,7 @@ SCENES = {
     "vdso": (r"\w*clock_gettime[^;]*;(__vdso|__kernel|\[vdso)", rf"{PLAY}scene_vdso;{LIBC}"),
     "plt": (r"\w+concurrency@plt", rf"{PLAY}scene_plt;pthread_getconcurrency@plt"),
     "signal": ("handler", rf"{PLAY}scene_signal;interrupted;[^;]+;handler;work"),
-    "jit": (r"\[anon\][^;]*;work", rf"{PLAY}scene_jit;\[anon\][^;]*;work"),
+    "jit": (r"\[jit\][^;]*;work", rf"{PLAY}scene_jit;\[jit\][^;]*;work"),
     "thread": ("thread_main", rf"{LIBC}thread_main;work"),
 }
 
