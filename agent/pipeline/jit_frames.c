@@ -195,6 +195,14 @@ static struct error *follow_mmap(JitFrames *frames, const struct item *item)
 	return NULL;
 }
 
+static struct error *follow_exit(JitFrames *frames, const struct item *item)
+{
+	struct task_record exit;
+	TRY(task_record_parse(&item->record, &exit));
+	jit_follow_exit(frames->jit, exit.pid, item->time);
+	return NULL;
+}
+
 struct error *jit_frames_take(void *stage, const struct item *item)
 {
 	JitFrames *frames = stage;
@@ -206,6 +214,9 @@ struct error *jit_frames_take(void *stage, const struct item *item)
 		return sink_take(&frames->next, item);
 	}
 	TRY(sink_take(&frames->next, item));
-	bool maps = item->kind != ITEM_FOREIGN && item->record.type == PERF_RECORD_MMAP2;
-	return maps ? follow_mmap(frames, item) : NULL;
+	if (item->kind == ITEM_FOREIGN)
+		return NULL;
+	if (item->record.type == PERF_RECORD_EXIT)
+		return follow_exit(frames, item);
+	return item->record.type == PERF_RECORD_MMAP2 ? follow_mmap(frames, item) : NULL;
 }

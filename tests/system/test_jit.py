@@ -14,6 +14,7 @@ import pytest
 
 from harness import crafted, machine, wait_until, workload
 from harness.downloads import Download, exact_rows
+from harness.elf import PID_REUSER, build_c
 
 FAST = ("-e", "cpu-clock", "-F", 2000)
 LIVE = (*FAST, "--chunk-seconds", 0.1)
@@ -100,6 +101,14 @@ def test_jitdump_names_code_by_its_time(lab, agent, collector, log):
     assert names(download.imported()) == names(collector)
     collector.compact()
     assert exact_rows(collector) == before
+
+
+def test_stacks_that_the_agent_unwinds(lab, agent, collector):
+    Runtime(lab, f"dump {REPLACES}").attach(agent, collector, "-e", "cpu-clock", "-F", 500,
+                                            "--call-graph", "dwarf").finish()
+    assert set(names(collector)) == right("first", "second", "third")
+    assert re.search(r"^second;_start;.*;run;second \d+$", collector.get("export/folded").text,
+                     re.MULTILINE)
 
 
 def test_code_that_is_replaced_all_the_time(lab, agent, collector):
@@ -227,6 +236,23 @@ def test_two_hosts_with_the_same_pid_and_addresses(lab, collector):
     assert set(names(collector)) == right("of_alpha", "of_beta")
     download = Download(lab, collector)
     assert download.rows() == download.api_rows()
+
+
+def test_reused_pid_gets_no_name_of_its_predecessor(lab, agent, collector):
+    scripts = ("map load 0 first run 0 40 wait", "load 0 silent run 0 40 wait",
+               "map load 0 third run 0 40 wait")
+    reuser = build_c(lab.directory / "reuser", PID_REUSER)
+    inside = container("")[:6] + ["exec 3<$0 4<$1 && mount -t tmpfs none /tmp && shift && "
+                                  'exec /proc/self/fd/3 "$@"', reuser, jit("")[0]]
+    recorder = agent.start_recording(
+        *LIVE, to=collector, stdin=subprocess.PIPE,
+        command=inside + [f"sleep 0.03; exec /proc/self/fd/4 {script}" for script in scripts])
+    for turn in range(1, 4):
+        wait_until(lambda: recorder.stdout.count("waiting") == turn, "the next process")
+        catch_up(collector)
+        recorder.open_gate()
+    recorder.wait()
+    assert set(names(collector)) == {("silent", None), *right("first", "third")}
 
 
 def test_names_stay_as_long_as_their_samples(lab, agent, data_directory):

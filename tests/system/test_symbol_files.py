@@ -14,7 +14,7 @@ import pytest
 
 from harness import machine, wait_until
 from harness.downloads import Download
-from harness.elf import SPIN, build_c, build_go, build_id, split_debug, tool
+from harness.elf import PID_REUSER, SPIN, build_c, build_go, build_id, split_debug, tool
 
 FAST = ("-e", "cpu-clock", "-F", 2000)
 NO_ID = "-Wl,--build-id=none"
@@ -67,7 +67,7 @@ def require_32_bits(lab):
 def own_functions(collector):
     """Each command with the functions of SPIN that its samples are given."""
     return {(row["comm"], row["symbol"]) for row in collector.report(by="comm,symbol")["rows"]
-            if "work" in row["symbol"]}
+            if re.fullmatch(r"own_work|work_\d", row["symbol"])}
 
 
 @pytest.mark.parametrize("flags", ["-static", "-no-pie", "-fuse-ld=lld", NO_ID, "-m32",
@@ -92,32 +92,14 @@ def test_exec_at_the_same_addresses(lab, agent, collector, id_flag):
     assert own_functions(collector) == {(f"p{n}", f"work_{n}") for n in range(3)}
 
 
-# Runs each of its arguments in turn as process 500.
-REUSER = r"""
-#include <linux/sched.h>
-#include <signal.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-    pid_t pid = 500;
-    struct clone_args args = { .exit_signal = SIGCHLD, .set_tid = (long)&pid, .set_tid_size = 1 };
-    for (int i = 1, status; i < argc; i++) {
-        if (syscall(SYS_clone3, &args, sizeof(args)) == 0)
-            execl(argv[i], argv[i], "20", NULL);
-        if (wait(&status) != pid || status)
-            return 1;
-    }
-}"""
-
-
 @IDS
 def test_reused_pid(root, lab, agent, collector, id_flag):
     programs = [build_c(lab.directory / f"p{n}", SPIN, "-no-pie", f"-DNAME=work_{n}", id_flag)
                 for n in range(3)]
     lab.processes.run(["unshare", "--pid", "--fork", "--mount-proc", agent.program, "record",
                        "--spool", agent.spool, "--collector", collector.url, *FAST, "--",
-                       build_c(lab.directory / "reuser", REUSER), *programs])
+                       build_c(lab.directory / "reuser", PID_REUSER),
+                       *(f"exec {program} 20" for program in programs)])
     assert list(collector.samples_by("pid", match='{comm=~"p[0-2]"}')) == [500]
     assert own_functions(collector) == {(f"p{n}", f"work_{n}") for n in range(3)}
     download = Download(lab, collector)

@@ -41,7 +41,7 @@ struct tracked {
 	uint64_t looked_at;  /* at its log */
 	uint64_t checked_at; /* whether it runs */
 	uint64_t ended_by;   /* 0 while it runs */
-	uint64_t last_sample;
+	uint64_t last_sample, last_exit;
 	bool shares_pid; /* with an earlier process of an import, so a map may be either's */
 	bool told_of_map;
 };
@@ -229,12 +229,29 @@ static bool map_is_current(const Jit *jit, const struct tracked *tracked, const 
 	return jit_clock_changed_by(&clock, map) >= tracked->born;
 }
 
+static bool has_dump(const struct tracked *tracked)
+{
+	const CodeLog *log = runtime_log(tracked->runtime);
+	return log && code_log_format(log) == FORMAT_JITDUMP;
+}
+
+/* A container that restarts has the same pids, and may have the same /tmp. */
+static bool map_has_passed_on(const struct tracked *tracked)
+{
+	struct stat map;
+	if (!tracked->ended_by || has_dump(tracked) || !owner_stat_map(&tracked->owner, &map))
+		return false;
+	struct clock_anchor now = host_clock_anchor();
+	__int128 age =
+		now.wall_ns - ((__int128)map.st_mtim.tv_sec * NS_PER_SECOND + map.st_mtim.tv_nsec);
+	return now.perf_ns - age > (tracked->last_exit ?: tracked->ended_by);
+}
+
 static void find_map(const Jit *jit, struct tracked *tracked)
 {
 	const CodeLog *log = runtime_log(tracked->runtime);
 	struct stat map;
-	if (tracked->shares_pid || (log && code_log_format(log) == FORMAT_JITDUMP) ||
-	    !owner_stat_map(&tracked->owner, &map) ||
+	if (tracked->shares_pid || has_dump(tracked) || !owner_stat_map(&tracked->owner, &map) ||
 	    (log && map.st_ino == code_log_status(log)->st_ino) ||
 	    !map_is_current(jit, tracked, &map))
 		return;
@@ -303,8 +320,7 @@ static bool dump_is_current(const Jit *jit, const struct tracked *tracked, int f
 
 static void find_dump(Jit *jit, struct tracked *tracked, const struct mmap_record *mmap)
 {
-	const CodeLog *log = runtime_log(tracked->runtime);
-	if (!mmap->inode || (log && code_log_format(log) == FORMAT_JITDUMP))
+	if (!mmap->inode || has_dump(tracked))
 		return;
 	struct sighting sighting = {
 		mmap->pid,  mmap->start,   mmap->start + mmap->size,
@@ -371,6 +387,25 @@ void jit_follow_mmap(Jit *jit, const struct process *process, const struct mmap_
 		find_dump(jit, tracked, mmap);
 }
 
+void jit_follow_exit(Jit *jit, uint32_t pid, uint64_t time)
+{
+	struct tracked *tracked = g_hash_table_lookup(jit->tracked, GUINT_TO_POINTER(pid));
+	if (tracked)
+		tracked->last_exit = time;
+}
+
+/* Only its EXIT, which is still to come, tells whether an ended process's map is still its own. */
+static void look_for_sample(Jit *jit, struct tracked *tracked)
+{
+	if (jit->imported || has_dump(tracked) || owner_state(&tracked->owner) == OWNER_RUNNING) {
+		limit_memory(jit);
+		look(jit, tracked);
+		return;
+	}
+	tracked->looked_at = host_clock_now();
+	tracked->checked_at = 0;
+}
+
 struct jit_sample jit_begin_sample(Jit *jit, const struct process *process, uint64_t time)
 {
 	struct jit_sample sample = { .blank = jit->seed, .leave_anonymous = jit->imported };
@@ -378,10 +413,8 @@ struct jit_sample jit_begin_sample(Jit *jit, const struct process *process, uint
 	if (!tracked)
 		return sample;
 	tracked->last_sample = MAX(time, 1);
-	if (time >= tracked->looked_at) {
-		limit_memory(jit);
-		look(jit, tracked);
-	}
+	if (time >= tracked->looked_at)
+		look_for_sample(jit, tracked);
 	if ((jit->imported && !runtime_log(tracked->runtime)) ||
 	    !runtime_advance(tracked->runtime, time))
 		return sample;
@@ -401,7 +434,7 @@ static bool check(Jit *jit, struct tracked *tracked, uint64_t time, uint64_t now
 	if (state != OWNER_RUNNING && !tracked->ended_by)
 		tracked->ended_by = now;
 	bool in_step = true;
-	if (tracked->last_sample && state != OWNER_SUCCEEDED) {
+	if (tracked->last_sample && state != OWNER_SUCCEEDED && !map_has_passed_on(tracked)) {
 		look(jit, tracked);
 		in_step = runtime_advance(tracked->runtime, time);
 	}

@@ -31,6 +31,9 @@ bool jit_covers(const Jit *jit, const struct mapping *mapping);
 /* A record that the machine has just followed. */
 void jit_follow_mmap(Jit *jit, const struct process *process, const struct mmap_record *mmap);
 
+/* A thread of pid has ended. */
+void jit_follow_exit(Jit *jit, uint32_t pid, uint64_t time);
+
 /* Where one sample's frames go. */
 struct jit_sample {
 	struct runtime *runtime; /* NULL if no frame can be named: all belong in blank */

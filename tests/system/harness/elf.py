@@ -32,6 +32,24 @@ int main(int argc, char **argv)
 }
 """
 
+# Runs each argument in turn in a shell, as process 500.
+PID_REUSER = r"""
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    pid_t pid = 500;
+    struct clone_args args = { .exit_signal = SIGCHLD, .set_tid = (long)&pid, .set_tid_size = 1 };
+    for (int i = 1, status; i < argc; i++) {
+        if (syscall(SYS_clone3, &args, sizeof(args)) == 0)
+            execl("/bin/sh", "sh", "-c", argv[i], NULL);
+        if (wait(&status) != pid || status)
+            return 1;
+    }
+}"""
+
 SPIN_GO = """
 package main
 import ("fmt"; "time")
