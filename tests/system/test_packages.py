@@ -42,6 +42,14 @@ def test_a_host_gets_nothing_of_the_collector(packages):
     assert not any("perfleet-collector" in file for file in packages.files("perfleet-agent"))
 
 
+def test_each_program_comes_with_its_manual_page_and_completion(packages):
+    assert packages.names() == ["perfleet", *NAMES]
+    for name in packages.names():
+        assert {f"/usr/bin/{name}", f"/usr/share/man/man1/{name}.1.gz",
+                f"/usr/share/bash-completion/completions/{name}"} <= packages.files(name)
+    assert "/usr/share/perfleet/alerts.yml" in packages.files("perfleet-collector")
+
+
 def test_build_depends_has_all_that_quickstart_installs(packages):
     """The .buildinfo lists what Build-Depends pulled in."""
     buildinfo, = packages.directory.glob("*.buildinfo")

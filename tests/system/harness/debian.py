@@ -16,8 +16,6 @@ LONG = 3600.0
 NAMES = ("perfleet-agent", "perfleet-collector")  # the packages that have a service
 APT = "apt-get -qq --yes --no-install-recommends -o Acquire::Retries=3"
 LINTIAN = ["lintian", "--fail-on", "error,warning", "--allow-root"]
-if not (ROOT / "client").exists():  # the manual pages come with it
-    LINTIAN += ["--suppress-tags", "no-manual-page"]
 
 
 class Packages:
@@ -61,6 +59,12 @@ def build_packages(lab: Lab, source: Path = ROOT, **environment: str) -> Package
     lab.processes.run([source / "deploy/build-packages", directory], env=environment, cwd="/",
                       timeout=LONG)
     return Packages(lab, directory)
+
+
+def clone(lab: Lab) -> Path:
+    source = lab.new_directory("clone")
+    lab.processes.run(["git", "-c", "safe.directory=*", "clone", ROOT.as_uri(), source])
+    return source
 
 
 def manual(start: str) -> str:

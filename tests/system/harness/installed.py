@@ -40,10 +40,12 @@ def run_main_job(system: System, perf: Perf) -> dict[str, int]:
             perfleet-agent record --config /etc/perfleet/agent.ini --host $host \\
                 -e cpu-clock -F 999 -- {split} 0.3
         done
+        curl -sSf -o /dev/null http://127.0.0.1:7171/page.js
         curl -sSf -o /tmp/perf.data {API}/export/perf.data
         curl -sSf -o /tmp/symbols.tar {API}/export/symbols.tar""")
     samples = samples_by_symbol(system)
     assert samples["heavy_work"] > samples["light_work"] > 0, samples
+    assert "heavy_work" in with_collector(system, "perfleet report").stdout
     perf.processes.run(["tar", "-xf", system.path("/tmp/symbols.tar"), "-C", perf.buildid_dir])
     by_perf = perf.samples_by(system.path("/tmp/perf.data"))
     assert by_perf.total() == sum(samples.values()), (by_perf, samples)
