@@ -3,7 +3,6 @@
 enum {
 	BUILD_ID_FIELD_SIZE = 24,
 	BUILD_IDS_MAX = 1 << 20,
-	MISC_BUILD_ID_SIZE = 1 << 15, /* the byte after the id says how long it is */
 };
 
 struct build_ids {

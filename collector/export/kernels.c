@@ -221,6 +221,26 @@ struct error *kernel_space_settle(KernelSpace *space)
 	return NULL;
 }
 
+/* perf sched and perf lock pass over MMAP2, so they get the kernel as perf record writes it. */
+static void write_old_form(const struct mmap_record *mmap, GByteArray *out)
+{
+	size_t start = record_begin(out, RECORD_BUILD_ID, mmap->misc | MISC_BUILD_ID_SIZE);
+	put_u32(out, mmap->pid);
+	put_bytes(out, mmap->module.bytes, MODULE_ID_MAX);
+	put_u32(out, mmap->module.size);
+	put_string(out, KERNEL_MAP_NAME);
+	record_end(out, start, NULL);
+
+	start = record_begin(out, PERF_RECORD_MMAP, mmap->misc);
+	put_u32(out, mmap->pid);
+	put_u32(out, mmap->tid);
+	put_u64(out, mmap->start);
+	put_u64(out, mmap->size);
+	put_u64(out, mmap->pgoff);
+	put_string(out, mmap->path);
+	record_end(out, start, &(struct origin){ .pid = PERF_NO_ID });
+}
+
 static void place_write(const struct place *place, bool main_image, GByteArray *out)
 {
 	const struct mmap_record mmap = {
@@ -234,6 +254,8 @@ static void place_write(const struct place *place, bool main_image, GByteArray *
 		.path = place->name,
 	};
 
+	if (main_image && place->module.size)
+		write_old_form(&mmap, out);
 	mmap_record_write(out, &mmap, &(struct origin){ .pid = PERF_NO_ID });
 }
 

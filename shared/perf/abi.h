@@ -48,6 +48,9 @@ enum {
 /* On LOST_SAMPLES: a BPF filter dropped them on purpose, which is no loss. */
 #define MISC_LOST_SAMPLES_BPF (1U << 15)
 
+/* On BUILD_ID: the byte after the id says how long it is. */
+#define MISC_BUILD_ID_SIZE (1U << 15)
+
 /* On a sample, perfleet's own: its stack ends early. The kernel sets this bit on no sample. */
 #define MISC_STACK_CUT (1U << 12)
 

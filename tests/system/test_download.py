@@ -183,6 +183,13 @@ def test_tracepoint_fields_survive_and_event_picks_one_event(lab, collector, tra
     assert [sample.event for sample in only.perf.script(only.file)] == [SYSCALL_EVENT] * 100
 
 
+def test_perf_sched_names_the_kernel(lab, collector, agent, tracefs):
+    agent.record("-e", "sched:sched_switch", to=collector, command=workload("sleeper", 3, 0.01))
+    download = Download(lab, collector)
+    assert download.perf.run("sched", "timehist", "-i", download.file).stdout.count(
+        "do_nanosleep <- hrtimer_nanosleep") >= 3
+
+
 def test_two_agents_on_one_host_share_its_pids(lab, collector, tracefs):
     process = lab.processes.start_gated(workload("syscalls", 100000))
     agents = [lab.agent("alpha").start_recording(*options, "-p", process.pid, to=collector)
