@@ -175,7 +175,7 @@ def test_it_does_without_sys_admin_at_level_2(guest):
 @pytest.mark.parametrize("capability, lost", [
     ("SYS_ADMIN", EVERYTHING),
     ("SYS_PTRACE", set(RESIDENTS)),
-    ("DAC_READ_SEARCH", {*RESIDENTS, "tracepoints"}),
+    ("DAC_READ_SEARCH", {"private", "deleted", "tracepoints"}),
     ("SYSLOG", {"kernel"}),
     ("PERFMON", EVERYTHING),
     ("CHECKPOINT_RESTORE", {"deleted"}),
