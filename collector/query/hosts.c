@@ -145,7 +145,8 @@ static struct error *find_streams_in_time(Transaction *transaction,
 	*streams = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return transaction_run(
 		transaction,
-		"SELECT stream FROM runs WHERE end_ns >= $1 AND start_ns < $2 UNION"
+		"SELECT id FROM streams WHERE EXISTS (SELECT 1 FROM runs"
+		" WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2) UNION"
 		" SELECT stream FROM tombstones WHERE end_ns >= $1 AND start_ns < $2",
 		SQL_ARGS(SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)), note_stream,
 		*streams);

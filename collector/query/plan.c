@@ -5,7 +5,9 @@
 
 enum {
 	STREAM_MEMORY = 2048,
-	OBJECT_MEMORY = 256
+	OBJECT_MEMORY = 256,
+	/* To PostgreSQL, starting a statement costs several times what a row does. */
+	STREAMS_AT_ONCE = 60,
 };
 
 struct planning {
@@ -13,6 +15,7 @@ struct planning {
 	GHashTable *objects;       /* by name */
 	GHashTable *event_indices; /* + 1, by a key that tells events apart */
 	GHashTable *documents;     /* parsed JSON by its text: streams mostly repeat theirs */
+	GHashTable *asked;         /* the streams whose runs are being listed, by id */
 	struct plan_stream *stream;
 };
 
@@ -132,7 +135,7 @@ static struct plan_object *find_object(struct planning *work, const char *name, 
 static struct error *take_run(void *context, const struct sql_value *row)
 {
 	struct planning *work = context;
-	struct plan_stream *stream = g_ptr_array_index(work->plan->streams, row[7].integer);
+	struct plan_stream *stream = g_hash_table_lookup(work->asked, &row[7].integer);
 	unsigned known = work->plan->objects->len;
 	struct plan_run run = {
 		.stream = stream,
@@ -152,24 +155,42 @@ static struct error *take_run(void *context, const struct sql_value *row)
 				     (work->plan->objects->len > known ? OBJECT_MEMORY : 0));
 }
 
+/* For $1 and $2, the times, and then STREAMS_AT_ONCE ids. */
+static char *runs_statement(void)
+{
+	GString *sql = g_string_new("SELECT name, level, position, runs.size, start_ns, end_ns, "
+				    "substr(digests, 1, 8), stream "
+				    "FROM runs JOIN objects ON objects.id = object "
+				    "WHERE end_ns >= $1 AND start_ns < $2 AND stream IN ($3");
+
+	for (unsigned i = 1; i < STREAMS_AT_ONCE; i++)
+		g_string_append_printf(sql, ", $%u", 3 + i);
+	g_string_append(sql, ") ORDER BY stream, end_ns, first_sequence");
+	return g_string_free(sql, false);
+}
+
 static struct error *list_runs(Transaction *transaction, struct planning *work)
 {
-	const struct selection *selection = work->plan->selection;
+	const GPtrArray *streams = work->plan->streams;
+	g_autofree char *sql = runs_statement();
+	struct sql_value values[2 + STREAMS_AT_ONCE] = { SQL_INT(work->plan->selection->from_ns),
+							 SQL_INT(work->plan->selection->to_ns) };
 
-	for (unsigned i = 0; i < work->plan->streams->len; i++) {
-		const struct plan_stream *stream = g_ptr_array_index(work->plan->streams, i);
+	for (unsigned first = 0; first < streams->len; first += STREAMS_AT_ONCE) {
+		g_hash_table_remove_all(work->asked);
+		for (unsigned i = 0; i < STREAMS_AT_ONCE; i++) {
+			/* The last stream fills the places that are left. */
+			struct plan_stream *stream =
+				streams->pdata[MIN(first + i, streams->len - 1)];
 
-		TRY(transaction_queue(transaction,
-				      "SELECT name, level, position, runs.size, start_ns, end_ns, "
-				      "substr(digests, 1, 8), $4 "
-				      "FROM runs JOIN objects ON objects.id = object "
-				      "WHERE stream = $1 AND end_ns >= $2 AND start_ns < $3 "
-				      "ORDER BY end_ns, first_sequence",
-				      SQL_ARGS(SQL_INT(stream->id), SQL_INT(selection->from_ns),
-					       SQL_INT(selection->to_ns), SQL_INT(i)),
-				      take_run, work));
+			values[2 + i] = SQL_INT(stream->id);
+			g_hash_table_insert(work->asked, &stream->id, stream);
+		}
+		TRY(transaction_run(transaction, sql,
+				    (struct sql_arguments){ values, G_N_ELEMENTS(values) },
+				    take_run, work));
 	}
-	return transaction_wait(transaction);
+	return NULL;
 }
 
 char *event_unique_name(const char *name, unsigned rank)
@@ -269,7 +290,8 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(GHashTable) documents =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, document_free);
-	struct planning work = { plan, objects, event_indices, documents };
+	g_autoptr(GHashTable) asked = g_hash_table_new(g_int64_hash, g_int64_equal);
+	struct planning work = { plan, objects, event_indices, documents, asked };
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
 	TRY(list_streams(transaction, &work));

@@ -65,7 +65,7 @@ CREATE TABLE runs (
 	PRIMARY KEY (stream, first_sequence)
 );
 CREATE INDEX runs_by_object ON runs (object);
-CREATE INDEX runs_by_end ON runs (stream, end_ns);
+CREATE INDEX runs_by_end ON runs (stream, end_ns, start_ns);
 
 -- The numbers below a stream's highest for which nothing has arrived. They tell a late chunk from
 -- the repeat of one that retention has removed.

@@ -12,10 +12,13 @@ enum {
 
 /*
  * The server gives up on a statement before we do. An acknowledged chunk is durable, whatever the
- * server's default. Compiling a plan would cost more than any of ours takes.
+ * server's default. Compiling a plan, or making one for each call, would cost more than it saves.
+ * A plan that was made while its table was small must still do when a whole fleet has joined.
  */
 #define SESSION_SETTINGS                                                                           \
 	"SELECT set_config('statement_timeout', '55s', false), set_config('jit', 'off', false),"   \
+	" set_config('plan_cache_mode', 'force_generic_plan', false),"                             \
+	" set_config('enable_seqscan', 'off', false),"                                             \
 	" CASE WHEN current_setting('synchronous_commit') = 'off'"                                 \
 	" THEN set_config('synchronous_commit', 'on', false) END"
 
