@@ -123,9 +123,11 @@ class Host:
         self.writer.close()
 
 
-def play(port: int, chunks: list[Chunk], hosts: int, chunks_each: int, interval: float = 0,
-         prefix: str = "fleet") -> Outcome:
-    """Without an interval, hosts take turns as fast as the collector answers."""
+def play(port: int | list[int], chunks: list[Chunk], hosts: int, chunks_each: int,
+         interval: float = 0, prefix: str = "fleet") -> Outcome:
+    """Without an interval, hosts take turns as fast as the collector answers. Several ports share
+    the hosts."""
+    ports = port if isinstance(port, list) else [port]
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
     outcome = Outcome()
@@ -136,7 +138,8 @@ def play(port: int, chunks: list[Chunk], hosts: int, chunks_each: int, interval:
         plays = []
         for number in range(hosts):
             first = number % (len(chunks) - chunks_each + 1)
-            host = Host(f"{prefix}-{number:05}", chunks[first:first + chunks_each], port, outcome)
+            host = Host(f"{prefix}-{number:05}", chunks[first:first + chunks_each],
+                        ports[number % len(ports)], outcome)
             plays.append(host.play(start + interval * number / hosts, interval, turns))
         await asyncio.gather(*plays)
 
