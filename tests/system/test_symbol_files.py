@@ -28,7 +28,7 @@ def hottest(collector, **query):
 
 
 def stored_bytes(collector):
-    return b"".join(file.read_bytes() for file in collector.data.rglob("symbols/*"))
+    return b"".join(file.read_bytes() for file in collector.objects("symbols"))
 
 
 def holds(process, file):
