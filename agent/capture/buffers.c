@@ -14,16 +14,19 @@ enum {
 
 struct sizes {
 	size_t ring, queue;
+	/* Waking the reader costs more than a hundred samples do, and a busy one comes by itself.
+	 */
+	size_t batch;
 };
 
 static struct sizes default_sizes(const GPtrArray *plan)
 {
 	/* The unwinding rules need their share of the memory too. */
 	if (plan_stack_copy(plan))
-		return (struct sizes){ 4 << 20, 24 << 20 };
+		return (struct sizes){ 4 << 20, 24 << 20, 4 << 20 };
 	if (plan_has_unbounded_rate(plan))
-		return (struct sizes){ 4 << 20, 64 << 20 };
-	return (struct sizes){ 512 << 10, 8 << 20 };
+		return (struct sizes){ 4 << 20, 64 << 20, 768 << 10 };
+	return (struct sizes){ 512 << 10, 8 << 20, 768 << 10 };
 }
 
 static size_t default_pages(unsigned cpus, size_t size)
@@ -85,7 +88,8 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 		made->doorbells = g_array_new(false, false, sizeof(struct ring));
 
 	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
-	TRY(explain_limit(drain_start(made->rings, MAX(sizes.queue, 2 * all_rings), &made->drain)));
+	TRY(explain_limit(drain_start(made->rings, MAX(sizes.queue, 2 * all_rings), sizes.batch,
+				      &made->drain)));
 	made->merge = merge_new();
 	*buffers = g_steal_pointer(&made);
 	return NULL;

@@ -12,8 +12,6 @@
 enum {
 	/* Memory past this goes back to the system after a burst. */
 	QUEUE_KEPT_SIZE = 2 << 20,
-	/* Waking the reader costs more than a hundred samples do, and a busy one comes by itself. */
-	BUSY_BATCH_SIZE = 768 << 10,
 	DRAIN_NICENESS = -20,
 };
 
@@ -26,7 +24,7 @@ struct queue {
 
 struct drain {
 	GArray *rings;
-	size_t capacity;
+	size_t capacity, large_batch;
 	int ready_fd, stop_fd;
 	GThread *thread;
 
@@ -34,7 +32,7 @@ struct drain {
 	struct queue filling;
 	bool announced;
 	bool reader_busy; /* its last batch held records */
-	uint64_t *fills; /* for each ring: how often it was seen too full for the largest record */
+	uint64_t *fills;  /* for each ring: how often it was seen too full for the largest record */
 
 	struct queue taken;
 	uint8_t scratch[UINT16_MAX];
@@ -127,7 +125,7 @@ static void *drain_thread(void *data)
 		g_mutex_lock(&drain->lock);
 		empty_rings(drain);
 		bool announce = !drain->announced &&
-				(!drain->reader_busy || drain->filling.used >= BUSY_BATCH_SIZE);
+				(!drain->reader_busy || drain->filling.used >= drain->large_batch);
 		drain->announced |= announce;
 		g_mutex_unlock(&drain->lock);
 		if (announce)
@@ -168,12 +166,13 @@ static void queue_clear(struct queue *queue, size_t capacity)
 	g_hash_table_unref(queue->dropped);
 }
 
-struct error *drain_start(GArray *rings, size_t capacity, Drain **drain)
+struct error *drain_start(GArray *rings, size_t capacity, size_t large_batch, Drain **drain)
 {
 	g_autoptr(Drain) made = g_new0(Drain, 1);
 	g_mutex_init(&made->lock);
 	made->rings = rings;
 	made->capacity = capacity;
+	made->large_batch = large_batch;
 	made->fills = g_new0(uint64_t, rings->len);
 	made->ready_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	made->stop_fd = eventfd(0, EFD_CLOEXEC);

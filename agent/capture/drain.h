@@ -21,8 +21,11 @@ struct batch {
 
 typedef struct drain Drain;
 
-/* rings outlives the drain. At most capacity bytes wait while one batch of that size is out. */
-struct error *drain_start(GArray *rings, size_t capacity, Drain **drain);
+/*
+ * rings outlives the drain. At most capacity bytes wait while one batch of that size is out.
+ * A busy reader is woken once large_batch bytes wait.
+ */
+struct error *drain_start(GArray *rings, size_t capacity, size_t large_batch, Drain **drain);
 void drain_free(Drain *drain);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
 

@@ -158,5 +158,6 @@ void table_free(Table *table)
 	g_free(table->rules);
 	g_free(table->expressions);
 	g_free(table->blocks);
+	g_free(table->recent);
 	g_free(table);
 }

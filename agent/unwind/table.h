@@ -17,6 +17,11 @@ typedef struct table {
 	/* For each block of offsets, and one more, the row in which it begins. */
 	uint32_t *blocks, block_count;
 	unsigned block_bits;
+	uint32_t end; /* the last row's offset */
+	/* Answers by a hash of the offset, which is stored plus one. Few return addresses are hot.
+	 */
+	struct row *recent;
+	uint32_t recent_mask;
 	size_t memory;
 } Table;
 
@@ -28,19 +33,27 @@ Table *table_read(int fd, int debug_fd, const struct architecture *architecture)
 void table_free(Table *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Table, table_free)
 
-/* NULL if the code has none. */
-static inline const struct rule *table_find(const Table *table, uint64_t offset)
+static inline uint32_t table_search(const Table *table, uint32_t offset)
 {
-	uint64_t block = offset >> table->block_bits;
-	if (block >= table->block_count)
-		return NULL;
+	uint32_t block = (uint64_t)offset >> table->block_bits;
 	const struct row *row = &table->rows[table->blocks[block]];
 	for (uint32_t count = table->blocks[block + 1] - table->blocks[block] + 1; count > 1;) {
 		uint32_t half = count / 2;
 		row += row[half].offset <= offset ? half : 0;
 		count -= half;
 	}
-	return row->rule ? &table->rules[row->rule] : NULL;
+	return row->rule;
+}
+
+/* NULL if the code has none. */
+static inline const struct rule *table_find(const Table *table, uint64_t offset)
+{
+	if (offset >= table->end)
+		return NULL;
+	struct row *recent = &table->recent[(offset ^ offset >> 10) & table->recent_mask];
+	if (recent->offset != offset + 1)
+		*recent = (struct row){ offset + 1, table_search(table, offset) };
+	return recent->rule ? &table->rules[recent->rule] : NULL;
 }
 
 static inline struct span table_expression(const Table *table, struct place place)

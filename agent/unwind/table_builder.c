@@ -4,7 +4,8 @@
 #include <xxhash.h>
 
 enum {
-	ROWS_IN_A_BLOCK = 8 /* on average: one cache line */
+	ROWS_IN_A_BLOCK = 8, /* on average: one cache line */
+	RECENT_BITS_MAX = 11,
 };
 
 struct numbered_rule {
@@ -88,7 +89,9 @@ struct place table_builder_keep(TableBuilder *builder, enum place_kind kind, str
 
 static void index_rows(Table *table, uint32_t row_count)
 {
-	uint64_t end = table->rows[row_count - 1].offset;
+	uint64_t end = table->end = table->rows[row_count - 1].offset;
+	table->recent_mask = (1U << MIN(g_bit_storage(row_count / 32), RECENT_BITS_MAX)) - 1;
+	table->recent = g_new0(struct row, table->recent_mask + 1);
 	while (end >> table->block_bits > row_count / ROWS_IN_A_BLOCK)
 		table->block_bits++;
 	table->block_count = (end >> table->block_bits) + 1;
@@ -110,7 +113,8 @@ Table *table_builder_finish(TableBuilder *builder)
 	table->rules = g_new0(struct rule, rule_count);
 	table->expressions = g_memdup2(builder->expressions->data, builder->expressions->len);
 	index_rows(table, builder->row_count);
-	table->memory = sizeof(*table) + builder->row_count * sizeof(struct row) +
+	table->memory = sizeof(*table) +
+			(builder->row_count + table->recent_mask) * sizeof(struct row) +
 			rule_count * sizeof(struct rule) + builder->expressions->len +
 			table->block_count * sizeof(uint32_t);
 

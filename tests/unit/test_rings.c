@@ -42,7 +42,7 @@ static void records_that_wrap_come_out_whole(void **state)
 	uint8_t data[RING_SIZE];
 	g_autoptr(GArray) rings = one_ring(&page, data);
 	g_autoptr(Drain) drain = NULL;
-	assert_ok(drain_start(rings, 1 << 16, &drain));
+	assert_ok(drain_start(rings, 1 << 16, 768 << 10, &drain));
 
 	for (uint32_t round = 0; round < 200; round++) {
 		g_autoptr(GByteArray) records = g_byte_array_new();
@@ -66,7 +66,7 @@ static void a_full_queue_drops_samples_first_and_counts_them(void **state)
 	uint8_t data[RING_SIZE];
 	g_autoptr(GArray) rings = one_ring(&page, data);
 	g_autoptr(Drain) drain = NULL;
-	assert_ok(drain_start(rings, 1024, &drain));
+	assert_ok(drain_start(rings, 1024, 768 << 10, &drain));
 
 	g_autoptr(GByteArray) records = g_byte_array_new();
 	for (uint32_t i = 0; i < 60; i++)
