@@ -17,6 +17,11 @@ export function duration(ns: number): string {
 		[1e3, " µs"], [1, " ns"]]);
 }
 
+export function ago(ms: number): string {
+	const unit = [864e5, 36e5, 6e4].find((size) => ms >= 2 * size) ?? 1e3;
+	return `${duration(Math.max(1, Math.round(ms / unit)) * unit * 1e6)} ago`;
+}
+
 export function magnitude(value: number): string {
 	return scaled(value, [[1e15, " P"], [1e12, " T"], [1e9, " G"], [1e6, " M"], [1e3, " k"], [1, ""]]);
 }

@@ -42,10 +42,16 @@ export function splitSelector(text: string): string[] {
 	return /^[\s{},]*$/.test(text.replace(condition, "")) ? text.match(condition) ?? [] : [text];
 }
 
-/** As splitSelector, but a lone value may lack its quotes, and then * is a wildcard. */
-export function conditionsFrom(text: string): string[] {
+/** As splitSelector, but values may lack their quotes, and then * is a wildcard. */
+export function conditionsFrom(pasted: string): string[] {
+	// Chat programs curl the quotes around a value.
+	const text = pasted.replace(/([=~]\s*)“([^“”]*)”/g, '$1"$2"').replace(/^\s*\{([^]*)\}\s*$/, "$1");
 	const typed = splitTyped(text);
-	if (!typed || /^["'`]/.test(typed.value)) return splitSelector(text.trim());
+	if (!typed || /^["'`]/.test(typed.value))
+		return splitSelector(text.trim()).map((one) => one.replace(/^([\w.]+)\s*(=~|!~|!=|==?)\s*/,
+			(_, label, operator) => label + operator.replace("==", "=")));
+	const parts = text.split(/,(?=\s*[A-Za-z_][\w.]*\s*(?:=|![=~]))/);
+	if (parts.length > 1) return parts.flatMap(conditionsFrom);
 	const { label, operator, value } = typed;
 	if (value.includes("*") && !operator.includes("~"))
 		return [`${label}${operator === "=" ? "=~" : "!~"}${globs([value])}`];

@@ -6,7 +6,7 @@ import { Badge, CutBadge, isLossy, LossBadges } from "../controls/status";
 import { Column, Table } from "../controls/table";
 import { Link } from "../controls/widgets";
 import { Host, HostTimeline, TimelinesAnswer } from "../core/answers";
-import { counted, duration } from "../core/format";
+import { ago, counted, duration } from "../core/format";
 import { equals, override } from "../core/matchers";
 import { Scope } from "../core/scope";
 import { NO_PICK } from "../core/state";
@@ -66,9 +66,7 @@ function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[
 		{ key: "state", heading: "State", value: (row) => -Object.keys(CONDITIONS).indexOf(row.condition),
 			cell: ({ condition }) => <Badge kind={CONDITIONS[condition][0]} title={CONDITIONS[condition][1]}>{condition}</Badge> },
 		{ key: "seen", heading: "Last seen", className: "number", value: (row) => row.quietMs,
-			cell: (row) => <span title={moment(Date.parse(row.last_seen))}>
-				{duration(Math.max(1, Math.round(row.quietMs / SECOND)) * 1e9)} ago
-			</span> },
+			cell: (row) => <span title={moment(Date.parse(row.last_seen))}>{ago(row.quietMs)}</span> },
 		{ key: "load", heading: "Load", title: "The mean over the time range", className: "number", value: period,
 			cell: (row) => row.series && row.timeline?.samples ? <span className="load" title={counted(row.timeline.samples, "sample")}>
 				{unit.rate(period(row), spanOf(row.series).to - row.series.start)} <Sparkline series={row.series} />
