@@ -159,8 +159,11 @@ static void set_sample_fields(const struct planner *planner, struct event_spec *
 {
 	struct perf_event_attr *attr = &spec->attr;
 	set_normal_form(planner, attr);
-	/* With this field, the kernel samples a software event every time, whatever its period. */
-	if (attr->freq)
+	/*
+	 * With this field, the kernel samples a software event once each time, whatever its period.
+	 * Without it, a hit of sched:sched_stat_runtime at period 1 gives a sample for each ns.
+	 */
+	if (attr->freq || (attr->type == PERF_TYPE_TRACEPOINT && attr->sample_period == 1))
 		attr->sample_type |= PERF_SAMPLE_PERIOD;
 	if (attr->type == PERF_TYPE_TRACEPOINT)
 		attr->sample_type |= PERF_SAMPLE_RAW;

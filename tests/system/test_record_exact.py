@@ -1,5 +1,6 @@
 """Live recordings whose truth is known to the last sample: loss, groups, sleeps and reloads."""
 
+import re
 import signal
 from pathlib import Path
 from subprocess import PIPE
@@ -33,6 +34,15 @@ def test_a_period_counts_every_so_many(agent):
                  command=["taskset", "-c", "0", *workload("syscalls", 5000)])
     assert spooled.totals(agent) == {SYSCALL_EVENT: 5000, EXIT_EVENT: 50}
     assert spooled.totals(agent, "period") == {SYSCALL_EVENT: 5000, EXIT_EVENT: 5000}
+
+
+def test_a_tracepoint_that_counts_time_gives_one_sample_a_hit(agent, perf):
+    agent.record("-e", "sched:sched_stat_runtime", command=workload("split", 0.1))
+    text = "".join(perf.read("script", chunk, "-F", "trace:period,trace").stdout
+                   for chunk in agent.chunks())
+    hits = re.findall(r"(\d+) comm=.* runtime=(\d+) ", text)
+    assert hits and all(period == runtime for period, runtime in hits)
+    assert not spooled.records(agent, "THROTTLE")
 
 
 def test_what_a_stopped_agent_loses_is_counted_for_each_event(agent, processes):
