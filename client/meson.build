@@ -1,16 +1,18 @@
-client_program = executable('perfleet',
-  files(
-    'connection.c',
-    'download.c',
-    'flags.c',
-    'hosts.c',
-    'interrupt.c',
-    'main.c',
-    'output_file.c',
-    'progress.c',
-    'report.c',
-    'terminal.c',
-    'top.c',
-  ),
-  dependencies: shared_dep,
-  install: true)
+client_sources = files(
+  'connection.c',
+  'download.c',
+  'flags.c',
+  'hosts.c',
+  'interrupt.c',
+  'output_file.c',
+  'progress.c',
+  'report.c',
+  'terminal.c',
+  'top.c',
+)
+
+client_dep = declare_dependency(
+  link_with: static_library('client', client_sources, dependencies: shared_dep),
+  dependencies: shared_dep)
+
+client_program = executable('perfleet', 'main.c', dependencies: client_dep, install: true)

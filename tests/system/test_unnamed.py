@@ -1,9 +1,6 @@
-"""What stats says of frames without a name, and what a cgroup's path says of who ran."""
+"""What stats says of frames without a name."""
 
-import pytest
-
-from harness import crafted
-from harness.crafted import Event, Recording, build_id, symbol_file
+from harness.crafted import Recording, build_id, symbol_file
 from harness.elf import build_c, split_debug
 from harness.elf import build_id as id_of_file
 
@@ -84,40 +81,3 @@ def test_the_id_in_stats_takes_the_debug_file(lab, collector, agent):
         "program", id_of_file(binary), "no_symbol")
     collector.put(f"symbols/{worst['build_id']}", debug.read_bytes(), status=200)
     assert unnamed(collector)["alpha"]["unnamed_share"] < 0.2
-
-
-CONTAINER, POD = "0123456789abcdef" * 4, "8f4b1c2d-0a1b-4c3d-9e8f-123456789abc"
-STATIC_POD = "a" * 32
-SLICE = f"kubepods-burstable-pod{POD.replace('-', '_')}.slice"
-CGROUPS = {
-    "/": ("", "", ""),
-    "/system.slice/nginx.service": ("nginx.service", "", ""),
-    "/system.slice/system-getty.slice/getty@tty1.service/child": ("getty@tty1.service", "", ""),
-    "/user.slice/user-1000.slice/user@1000.service/app.slice/podcast.service":
-        ("podcast.service", "", ""),
-    "/system.slice/_cpu.service": ("cpu.service", "", ""),
-    f"/docker/{CONTAINER}": ("", CONTAINER, ""),
-    f"/kubepods/besteffort/pod{POD}/{CONTAINER}": ("", CONTAINER, POD),
-    f"/kubepods/pod{STATIC_POD}": ("", "", STATIC_POD),
-    f"/kubepods.slice/{SLICE}/cri-containerd-{CONTAINER}.scope":
-        (f"cri-containerd-{CONTAINER}.scope", CONTAINER, POD),
-    f"/kubepods.slice/{SLICE}/crio-conmon-{CONTAINER}.scope":
-        (f"crio-conmon-{CONTAINER}.scope", "", POD),
-}
-
-
-@pytest.mark.parametrize("compacted", [False, True])
-def test_unit_container_and_pod(lab, collector, compacted):
-    recording = Recording(Event(fields=crafted.CALLCHAIN | crafted.CGROUP))
-    for number, path in enumerate(CGROUPS, 1):
-        recording.cgroup(number, path)
-        recording.sample(number, [APP], cgroup=number)
-    send(lab, collector, "alpha", recording)
-    if compacted:
-        collector.compact()
-    rows = collector.report(by="cgroup,unit,container,pod")["rows"]
-    assert {row["cgroup"]: (row["unit"], row["container"], row["pod"]) for row in rows} == CGROUPS
-    assert collector.samples(match=f'pod="{POD}"') == 3
-    assert collector.samples(match=r'unit=~".*\\.service"') == 4
-    assert collector.get("labels/pod/values").json()["values"] == [POD, STATIC_POD]
-    assert "nginx.service" in collector.get("tree", by="unit").text

@@ -56,6 +56,7 @@ def test_what_a_path_shows(lab, agent, collector):
             assert set(owners(collector, match=f'{{{key}="{value}"}}')) == {
                 path for path, owner in PATHS.items() if owner[index] == value}
         collector.compact()
+    assert "nginx.service" in collector.get("tree", by="unit").text
 
 
 def calls_in(directory, count):
