@@ -62,7 +62,7 @@ static void add_row(TableBuilder *builder, uint32_t offset, uint32_t rule)
 	if (builder->row_count && builder->rows[builder->row_count - 1].rule == rule)
 		return;
 	if (builder->row_count == builder->row_room) {
-		builder->row_room *= 2;
+		builder->row_room = MAX(2 * builder->row_room, ROWS_IN_A_BLOCK);
 		builder->rows = g_renew(struct row, builder->rows, builder->row_room);
 	}
 	builder->rows[builder->row_count++] = (struct row){ offset, rule };
