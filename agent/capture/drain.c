@@ -10,7 +10,7 @@
 #include "shared/files.h"
 
 enum {
-	/* Memory past this goes back to the system after a burst. */
+	/* Memory past this, or two large batches, goes back to the system after a burst. */
 	QUEUE_KEPT_SIZE = 2 << 20,
 	DRAIN_NICENESS = -20,
 };
@@ -146,13 +146,13 @@ static struct error *queue_init(struct queue *queue, size_t capacity)
 	return NULL;
 }
 
-static void queue_reset(struct queue *queue)
+static void queue_reset(struct queue *queue, size_t large_batch)
 {
+	size_t kept = MAX(QUEUE_KEPT_SIZE, 2 * large_batch);
 	queue->touched = MAX(queue->touched, queue->used);
-	if (queue->touched > QUEUE_KEPT_SIZE && queue->used <= QUEUE_KEPT_SIZE / 4) {
-		madvise(queue->data + QUEUE_KEPT_SIZE, queue->touched - QUEUE_KEPT_SIZE,
-			MADV_DONTNEED);
-		queue->touched = QUEUE_KEPT_SIZE;
+	if (queue->touched > kept && queue->used <= kept / 4) {
+		madvise(queue->data + kept, queue->touched - kept, MADV_DONTNEED);
+		queue->touched = kept;
 	}
 	queue->used = 0;
 	g_hash_table_remove_all(queue->dropped);
@@ -225,7 +225,7 @@ struct batch drain_take(Drain *drain)
 	eventfd_t ignored;
 	eventfd_read(drain->ready_fd, &ignored);
 	struct queue emptied = drain->taken;
-	queue_reset(&emptied);
+	queue_reset(&emptied, drain->large_batch);
 
 	g_mutex_lock(&drain->lock);
 	empty_rings(drain);
