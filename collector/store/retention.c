@@ -8,7 +8,9 @@
 #define DAY_NS (NS_PER_SECOND * 24 * 3600)
 
 enum {
+	/* Ingest waits for each of these commits, which take as long as the objects have runs. */
 	REMOVAL_BATCH = 256,
+	REMOVAL_BATCH_BYTES = 64 << 20,
 	/* What the commit of one object may add to the catalog and its log. */
 	CATALOG_GROWTH = 48 << 10,
 };
@@ -55,10 +57,11 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 {
 	while (removal->bytes < bytes) {
 		g_autoptr(GArray) objects = stored_objects_new();
+		uint64_t wanted = MIN(bytes - removal->bytes, REMOVAL_BATCH_BYTES);
 		unsigned count = 0;
 
 		TRY(list_oldest(store, before_ns, objects));
-		for (uint64_t chosen = removal->bytes; count < objects->len && chosen < bytes;)
+		for (uint64_t chosen = 0; count < objects->len && chosen < wanted;)
 			chosen += stored_object_at(objects, count++)->size;
 		if (count == 0)
 			break;
