@@ -7,6 +7,7 @@ import os
 import random
 import re
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -386,6 +387,17 @@ def test_a_wrong_url_is_explained_without_its_password(processes, servers, tmp_p
     url = url.format(port=servers.postgres.port)
     run = processes.run([COLLECTOR, "--data", tmp_path, "--catalog", url], status=status)
     assert message in run.stderr and "SECRET" not in run.stderr
+
+
+def test_a_saved_url_may_list_a_server_that_is_down(lab, fleet):
+    config = lab.directory / "collector.ini"
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = fleet.database.url().replace("@", f"@127.0.0.1:{deaf.getsockname()[1]},")
+        config.write_bytes(f"\ufeffcatalog =  PostgreSQL{url.removeprefix('postgresql')} \r\n"
+                           f"objects = {fleet.bucket.url}/\r\n".encode())
+        Stream().send(lab.collector("--config", config, env=fleet.bucket.env), 0)
+    assert lab.collector(fleet=fleet).samples() == 10
 
 
 def test_a_catalog_is_used_only_with_its_own_objects_and_release(lab, servers, fleet):
