@@ -1,6 +1,8 @@
 """What S3 documents, and what a real server cannot be made to do, on a mock."""
 
+import contextlib
 import os
+import sqlite3
 import ssl
 import threading
 
@@ -33,6 +35,10 @@ def wait_ready(collector):
     wait_until(lambda: collector.get("/readyz", status=None).status == 200, "readiness")
 
 
+def packs(mock):
+    return [key for key in mock.objects if "/packs/" in key]
+
+
 def cache_use(collector):
     return sum(file.stat().st_blocks * 512 for file in (collector.data / "cache").iterdir())
 
@@ -56,21 +62,23 @@ def test_every_kind_of_request_is_signed_in_either_addressing(lab, mock, style, 
 
 def test_slow_down_is_met_with_growing_pauses(lab, mock):
     collector = start(lab, mock, "--s3-timeout", "60s")
+    mock.requests.clear()
     mock.next_answers("PUT", *[error(503, "SlowDown")] * 4, error(429, "", Retry_After="1"))
     Stream().send(collector, 0)
     times = [request.arrived for request in mock.seen("PUT")]
     pauses = [later - earlier for earlier, later in zip(times, times[1:])]
     assert all(pause >= least for pause, least in zip(pauses, [.025, .05, .1, .2, 1], strict=True))
-    assert len({request.body for request in mock.seen("PUT")}) == len(mock.objects) == 1
+    assert len({request.body for request in mock.seen("PUT")}) == len(packs(mock)) == 1
 
 
 def test_error_inside_a_200_is_tried_again(lab, mock):
     collector = start(lab, mock)
+    mock.requests.clear()
     late_error = error(200, "InternalError", **ETAG)
     late_error.body = b"   \n" + late_error.body
     mock.next_answers("PUT", late_error, error(400, "RequestTimeout"), error(500, "InternalError"))
     Stream().send(collector, 0)
-    assert len(mock.seen("PUT")) == 4 and len(mock.objects) == 1
+    assert len(mock.seen("PUT")) == 4 and len(packs(mock)) == 1
 
 
 def test_no_failure_of_the_store_is_acknowledged_or_blamed_on_the_agent(lab, mock):
@@ -127,8 +135,12 @@ def test_listing_follows_every_page_and_stays_in_its_folder(lab, mock):
     mock.page_size = 3
     strays = {f"fleet/packs/{number:013x}-a&b" for number in range(10)}
     others = {"fleet/packs/", "fleet/packs/nested/packs/x", "fleet/packsx", "fleet2/packs/x"}
+    collector = start(lab, mock)
     mock.objects.update(dict.fromkeys(strays | others, b"x"))
-    start(lab, mock)
+    collector.compact()
+    with contextlib.closing(sqlite3.connect(collector.data / "catalog.db")) as catalog, catalog:
+        catalog.execute("UPDATE strays SET first_seen = 0")  # their time of grace is over
+    collector.compact()
     wait_until(lambda: not strays & set(mock.objects), "the strays to go")
     assert others <= set(mock.objects)
     assert sum("continuation-token" in request.query for request in mock.seen("LIST")) >= 3
