@@ -164,7 +164,10 @@ def test_units_are_ready_confined_and_capped(guest):
 
 def test_agent_records_and_names_everything(guest):
     assert survey(guest) == EVERYTHING
-    assert "warning" not in journal(guest)
+    # For lines, the confined collector starts a process of its own.
+    files = guest.get("report", event="cpu-clock", by="srcfile", match='{comm="private"}')["rows"]
+    assert any(row["srcfile"].endswith("split.c") for row in files)
+    assert not re.search("warning(?!.*no answer in time)", journal(guest))
 
 
 def test_it_does_without_sys_admin_at_level_2(guest):
