@@ -43,6 +43,7 @@ page_sources = files(
   'views/neighbours.tsx',
   'views/profile.tsx',
   'views/profile_parts.tsx',
+  'views/source_lines.tsx',
   'views/token_prompt.tsx',
   'views/top_bar.tsx',
   'views/welcome.tsx',

@@ -5,40 +5,54 @@ import random
 import statistics
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
-from selenium.webdriver.common.keys import Keys  # noqa: E402
-
 from harness import shop  # noqa: E402
 from harness.browser import Browser  # noqa: E402
 from harness.lab import Lab  # noqa: E402
-from harness.page import ROW  # noqa: E402
 
 SIZES = [1_000, 100_000]
 FUNCTIONS = 5000
-RUNS = 7
+RUNS = 3
+FRAMES = 30
 
-SCROLL = """const done = arguments[0], flames = document.querySelector(".flames");
-flames.scrollTop = flames.scrollTop ? 0 : 40;
-requestAnimationFrame(() => requestAnimationFrame(done));"""
+# One step of a gesture in each of so many frames, so that the driver's own work hardly counts.
+GESTURE = """const [step, frames, done] = arguments;
+const flames = document.querySelector(".flames"), canvas = flames.querySelector("canvas");
+const box = canvas.getBoundingClientRect();
+if (flames.scrollHeight < flames.clientHeight + 40) throw new Error("nothing to scroll");
+const mouse = (kind, x, y) => canvas.dispatchEvent(
+    new MouseEvent(kind, {bubbles: true, clientX: box.x + x * box.width, clientY: box.y + y}));
+const steps = {
+    hover: (frame) => mouse("mousemove", frame / frames, 300),
+    scroll: (frame) => flames.scrollTop = 40 * (frame % 2),
+    zoom: (frame) => mouse("click", frame / frames, frame % 2 ? 10 : 300),
+};
+(function next(frame) {
+    if (frame === frames) return done();
+    steps[step](frame);
+    requestAnimationFrame(() => next(frame + 1));
+})(0);"""
 
 
 def stacks(nodes: int) -> list[shop.Sample]:
-    """A tree of so many nodes. Each stack leaves an earlier one, so a few calls are very wide."""
+    """A tree of so many nodes. The large one fills the screen with the narrowest frames drawn."""
     rng = random.Random(1)
-    paths = [("main", *(f"layer_{depth}" for depth in range(36)))]
-    known = {paths[0][:depth + 1] for depth in range(len(paths[0]))}
-    while len(known) < nodes - 1:  # the command is one more
-        path = rng.choice(paths)
-        path = path[:rng.randint(max(1, len(path) - 30), len(path))][:56]
-        for _ in range(min(rng.randint(1, 8), nodes - 1 - len(known))):
-            path += (f"module::function_{rng.randrange(FUNCTIONS)}",)
-            known.add(path)
+
+    def calls(count: int) -> tuple[str, ...]:
+        return tuple(f"module::function_{rng.randrange(FUNCTIONS)}" for _ in range(count))
+
+    trunks = [calls(40) for _ in range(nodes // 333)]
+    known = {trunk[:depth + 1] for trunk in trunks for depth in range(40)}
+    paths = list(trunks)
+    while (room := nodes - 1 - len(known)) > 0:  # the command is one more
+        path = rng.choice(trunks) + calls(min(rng.randint(1, 8), room))
+        known.update(path[:depth + 1] for depth in range(40, len(path)))
         paths.append(path)
-    return [shop.Sample(index, ";".join(path), round(shop.MS * rng.paretovariate(1.2)))
-            for index, path in enumerate(paths)]
+    return [shop.Sample(index, ";".join(path)) for index, path in enumerate(paths)]
 
 
 def cpu_ms(page: Browser) -> float:
@@ -52,32 +66,31 @@ def measure(lab: Lab, page: Browser, nodes: int) -> dict[str, float]:
     shop.send(lab, collector, "alpha", stacks(nodes))
     assert len(collector.get("tree", limit=10**6).json()["nodes"]) == nodes
 
-    def point(row: int, press: bool = False) -> None:
-        page.mouse(page.find(".flames canvas"), (400, (row + 0.5) * ROW), press=press)
-
-    def search(run: int) -> None:
-        page.type("Search", Keys.BACKSPACE if run % 2 else "7")
-        page.until(lambda: ("search" in page.state()) != run % 2)
-        page.settle()
-
-    actions = {
-        "hover": lambda run: point(10 + run),
-        "scroll, one frame": lambda run: page.driver.execute_async_script(SCROLL),
-        "zoom, one frame": lambda run: point(0 if run % 2 else 20, press=True),
-        "search, with the table": search,
-        "invert: read, lay out and draw a new tree": lambda run: page.press("Invert"),
-    }
-    actions["the same in a comparison of two such trees"] = lambda run: page.press("Invert")
-    costs = {}
-    for name, action in actions.items():
-        page.open(collector, **{"view": "compare", "versus": 'host="alpha"'} if "compar" in name
-                  else {})
+    def cost(action: Callable[[int], object]) -> float:
         times = []
         for run in range(RUNS):
             before = cpu_ms(page)
             action(run)
             times.append(cpu_ms(page) - before)
-        costs[name] = statistics.median(times)
+        return statistics.median(times)
+
+    def gesture(step: str) -> float:
+        return cost(lambda _: page.driver.execute_async_script(GESTURE, step, FRAMES)) / FRAMES
+
+    def search(run: int) -> None:
+        page.paste("Search", f"function_{run + 1}")
+        page.until(lambda: page.state().get("search") == f"function_{run + 1}")
+        page.settle()
+
+    page.open(collector)
+    costs = {"a frame of hovering": gesture("hover"),
+             "a frame of scrolling, which draws it all": gesture("scroll"),
+             "a zoom, with its change of URL": gesture("zoom"),
+             "a search, with the table": cost(search)}
+    page.open(collector)
+    costs["reading and drawing a new tree"] = cost(lambda _: page.press("Invert"))
+    page.open(collector, view="compare", versus='host="alpha"')
+    costs["the same for a comparison"] = cost(lambda _: page.press("Invert"))
     return costs
 
 

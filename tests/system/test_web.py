@@ -103,6 +103,14 @@ def test_a_burst_shows_and_a_drag_selects_it(page, collector, fleet):
     assert page.table("Changes")[0][0] == "rehash_all shop"
 
 
+def test_a_drag_crosses_into_the_next_of_thin_columns(page, collector):
+    page.open(collector, host="web-2", from_="2026-01-02T14:04:00Z", to="2026-01-02T14:14:00Z")
+    canvas = heat_map(page, "web-2")
+    page.mouse(canvas, cell(canvas, 10_960, 600), cell(canvas, 11_020, 600))
+    assert (page.state()["pick_from"], page.state()["pick_to"]) == \
+        ("2026-01-02T14:04:10.960Z", "2026-01-02T14:04:11.040Z")
+
+
 def test_only_the_true_stalls_stand_out_and_a_lull_leads_to_its_wait(page, collector):
     page.open(collector)
     assert [re.match(r"(\S+) (\S+) .*(burst|lull)", text).groups()

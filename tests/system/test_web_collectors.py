@@ -1,14 +1,16 @@
 """The web page in Chromium, each test with a collector of its own."""
 
+import random
 import re
 import shlex
 import signal
 import sqlite3
+import statistics
 from datetime import datetime
 
 import pytest
 
-from harness import AGENT, shop, wait_until, workload
+from harness import AGENT, ROOT, shop, wait_until, workload
 from harness.browser import Browser
 from harness.page import cell, flame_name, heat_map, tooltip
 
@@ -51,18 +53,21 @@ def test_from_slow_around_a_time_to_host_moment_function_and_link(page, lab, col
     page.open(collector)
     told = datetime.utcfromtimestamp(began).strftime("%H:%M")
     page.paste("Time range", told)
-    start = unix(page.state()["from"])
-    first_ms, last_ms = (int((time - start) * 1000) for time in (began, ended))
+    timeline = page.find('[aria-label^="Timeline"] canvas')
+    middle = (began - unix(page.state()["from"])) / 300
+    page.mouse(timeline, *[((middle + side / 30) * timeline.rect["width"], 20) for side in (-1, 1)])
+    start, end = unix(page.state()["from"]), unix(page.state()["to"])
     canvas = heat_map(page, "stalling")
 
-    # A busy machine spreads the 50 ms of CPU time out, so the test looks at all that they took.
-    def darkest(host):
-        shown = heat_map(page, host)
-        return min(sum(page.pixel(shown, *cell(shown, ms, 300)))
-                   for ms in range(first_ms, last_ms + 20, 20))
+    def place(time):
+        return cell(canvas, (time - start) * 1000, round(end - start))
 
-    assert darkest("stalling") < darkest("steady") - 50
-    page.mouse(canvas, cell(canvas, first_ms, 300), cell(canvas, last_ms, 300))
+    def brightness(first, last):
+        return [sum(page.pixel(canvas, *place(first + step / 50)))
+                for step in range(round((last - first) * 50) + 1)]
+
+    assert min(brightness(began, ended)) < statistics.median(brightness(began - 0.4, began)) - 50
+    page.mouse(canvas, place(began), place(ended))
     assert page.state()["pick_host"] == "stalling"
     page.press("Copy link")
     link = clipboard(page)
@@ -72,6 +77,26 @@ def test_from_slow_around_a_time_to_host_moment_function_and_link(page, lab, col
     assert "stalling" in page.text(".chip")
     row = next(row for row in page.table("Functions") if row[0].startswith("rebuild_index"))
     assert float(row[2].rstrip("%")) > 60
+
+    page.press("Inlined")
+    page.press("rebuild_index", "table")
+    assert page.table("callees")[0][0] == "spin_for stall"
+    source = (ROOT / "tests/workloads/stall.c").read_text().splitlines()
+    line = source.index("\tspin_for(STALL_SECONDS);") + 1
+    assert page.table("Source lines")[0][0].split()[0] == f"stall.c:{line}"
+
+
+def test_five_samples_at_99_hz_stand_out_on_an_idle_host(page, lab, collector):
+    rng = random.Random(1)
+    idle = [tick for tick in range(6000) if not tick or rng.random() < 0.04]
+    stall = range(3000, 3005)
+    shop.send(lab, collector, "alpha", [
+        shop.Sample(tick * 10.1, "main;stall" if tick in stall else "main;work", 10_100_000)
+        for tick in {*idle, *stall}])
+    page.open(collector)
+    assert len(page.all(".standouts button")) == 1
+    page.press("alpha 14:04:30.", ".standouts")
+    assert page.table("Functions")[0][0] == "stall shop"
 
 
 def test_names_like_html_stay_text(page, lab, collector):

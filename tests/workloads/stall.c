@@ -5,6 +5,8 @@
  * (never) it spends 50 ms of CPU time in rebuild_index, once, and prints from when to when as Unix
  * times.
  */
+#include <sched.h>
+
 #include "workload.h"
 
 #define STALL_SECONDS 0.05
@@ -28,9 +30,12 @@ int main(int argc, char **argv)
 	/* Counted in rounds, so that a busy machine makes it longer and not thinner. */
 	for (long round = 0; round < (long)(seconds * 500); round++) {
 		if (round == (long)(stall_at * 500)) {
+			/* Where that is allowed, a busy machine does not spread the stall out. */
+			sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 });
 			double began = clock_seconds(CLOCK_REALTIME);
 			rebuild_index();
 			printf("%.6f %.6f\n", began, clock_seconds(CLOCK_REALTIME));
+			sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 });
 		}
 		serve_request();
 		usleep(2000);

@@ -31,7 +31,7 @@ interface Cursor {
 	at: Point;
 }
 
-/** A hand that drags up a thin column strays sideways by about so many pixels. */
+/** A hand that drags up a thin column strays sideways. Within so many pixels, the shorter span is meant. */
 const STRAY = 6;
 
 function clamp(value: number, past: number): number {
@@ -79,18 +79,21 @@ export function Grid({ scope, label, series, rows, height, paint, marks, onDrag,
 
 	function cursorAt(pointer: PointerEvent): Cursor {
 		const box = pointer.currentTarget.getBoundingClientRect();
-		const pressed = pressedX.current ?? Infinity;
-		const x = Math.abs(pointer.clientX - pressed) < STRAY ? pressed : pointer.clientX;
-		const column = clamp(Math.floor((x - box.left) / box.width * columns), columns);
 		const row = clamp(Math.floor((box.bottom - pointer.clientY) / box.height * rows), rows);
-		return { cell: clamp(column * rows + row, cells), at: { x: pointer.clientX, y: pointer.clientY } };
+		const cellAbove = (x: number): number =>
+			clamp(clamp(Math.floor((x - box.left) / box.width * columns), columns) * rows + row, cells);
+		let cell = cellAbove(pointer.clientX);
+		const [pressed, anchor] = [pressedX.current, cursor?.anchor];
+		if (pressed !== null && anchor !== undefined && Math.abs(pointer.clientX - pressed) < STRAY &&
+			Math.abs(cellAbove(pressed) - anchor) < Math.abs(cell - anchor)) cell = cellAbove(pressed);
+		return { cell, at: { x: pointer.clientX, y: pointer.clientY } };
 	}
 
 	function press(pointer: PointerEvent): void {
 		if (pointer.button !== 0) return;
 		pointer.currentTarget.setPointerCapture(pointer.pointerId);
-		pressedX.current = pointer.clientX;
 		const pressed = cursorAt(pointer);
+		pressedX.current = pointer.clientX;
 		setCursor({ ...pressed, anchor: pressed.cell });
 	}
 

@@ -5,7 +5,7 @@ import { Series, spanOfCells, sum } from "./series";
 export interface Outlier extends Span {
 	/** Its period, as a multiple of the usual. */
 	ratio: number;
-	/** In standard deviations. */
+	/** Roughly in standard deviations. */
 	score: number;
 }
 
@@ -19,6 +19,7 @@ const TAIL_ALLOWANCE = 1.5;
 interface Norm {
 	usual: number;
 	noise: number;
+	oneSample: number;
 	/** The cells from the first sample to the last, without those two, which are part empty. */
 	first: number;
 	past: number;
@@ -37,11 +38,18 @@ function normOf({ samples, period }: Series): Norm | null {
 	const usual = sum(middle) / middle.length;
 	const spread = TAIL_ALLOWANCE * Math.sqrt(sum(middle.map((value) => (value - usual) ** 2)) / middle.length);
 
-	// Sampling is off by a part of a sample at any time, and on an idle host by whole ones.
+	// Sampling is off by a part of a sample at any time.
 	const weights = Float64Array.from(period.map((value, cell) => value / samples[cell]).filter(Boolean)).sort();
 	const oneSample = weights[weights.length >> 1] ?? 0;
-	const noise = Math.max(spread, usual / 20, usual < oneSample ? oneSample : oneSample / 3);
-	return noise > 0 ? { usual, noise, first, past } : null;
+	const noise = Math.max(spread, usual / 20, oneSample / 3);
+	return noise > 0 ? { usual, noise, oneSample, first, past } : null;
+}
+
+/** Where most cells are empty, samples come singly, and a few together are likelier than a bell curve says. */
+function sparseScore({ usual, oneSample }: Norm, mean: number, cells: number): number {
+	if (usual >= oneSample || mean <= usual) return Infinity;
+	const [seen, expected] = [mean / oneSample * cells, Math.max(usual / oneSample, 0.05) * cells];
+	return 2 * Math.sqrt(seen * Math.log(seen / expected) - seen + expected);
 }
 
 /** The strongest first. */
@@ -56,7 +64,8 @@ export function findOutliers(series: Series): Outlier[] {
 		while (past < norm.past && sign * deviation(past) > CELL_DEVIATIONS) past++;
 		if (past === first) continue;
 		const mean = sum(series.period.slice(first, past)) / (past - first);
-		const score = Math.abs(mean - norm.usual) / norm.noise * Math.sqrt(past - first);
+		const score = Math.min(Math.abs(mean - norm.usual) / norm.noise * Math.sqrt(past - first),
+			sparseScore(norm, mean, past - first));
 		const ratio = mean / norm.usual;
 		if (score < RUN_DEVIATIONS || (ratio > 0.6 && ratio < 1.5)) continue;
 		// A wait is stamped when it ends, so a lull takes in the cell of the wake-up.

@@ -1,7 +1,7 @@
 // Conditions as chips, and an input that completes label names, their values and function names.
 import { KeyboardEvent, useEffect, useId, useRef, useState } from "react";
 import { Query } from "../core/api";
-import { conditionsFrom, escapeRegExp, splitTyped } from "../core/matchers";
+import { conditionsFrom, escapeRegExp, exactly, splitTyped } from "../core/matchers";
 import { useAnswer } from "../core/use_answer";
 import { Chip } from "./widgets";
 
@@ -71,7 +71,7 @@ function useSuggestions({ draft, within, withFunctions, active }: SuggestionsPro
 		...conditions("host", "=", containing(hosts, draft).slice(0, 8)),
 		...conditions("comm", "=", containing(commands, draft).slice(0, 8)),
 		...containing(functions.map((row) => row.symbol), draft)
-			.map((symbol) => ({ text: symbol, hint: "function", focus: `^${escapeRegExp(symbol)}$` })),
+			.map((symbol) => ({ text: symbol, hint: "function", focus: exactly(symbol) })),
 	];
 }
 

@@ -1,5 +1,5 @@
 import { ReactNode, useMemo, useState } from "react";
-import { count } from "../core/format";
+import { count, percent, Unit } from "../core/format";
 import { go, useUrlState } from "../core/state";
 
 export interface Column<Row> {
@@ -64,7 +64,10 @@ export function Table<Row>({ label, rows, columns, sortKey, defaultSort = "", ro
 	</div>;
 }
 
-/** A number in front of a bar of its share. */
-export function Meter({ share, children }: { share: number; children: ReactNode }): JSX.Element {
-	return <span className="meter"><i style={{ width: `${100 * (share || 0)}%` }} />{children}</span>;
+/** A period and its share, in front of a bar. */
+export function Meter({ unit, part, whole }: { unit: Unit; part: number; whole: number }): JSX.Element {
+	return <span className="meter" title={unit.amount(part)}>
+		<i style={{ width: `${100 * part / whole || 0}%` }} />
+		<span className="muted">{unit.amount(part)}</span> <span>{percent(part / whole)}</span>
+	</span>;
 }

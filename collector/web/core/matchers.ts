@@ -9,6 +9,10 @@ export function escapeRegExp(text: string): string {
 	return text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
 }
 
+export function exactly(text: string): string {
+	return `^${escapeRegExp(text)}$`;
+}
+
 function globs(patterns: string[]): string {
 	const alternatives = patterns.map((pattern) => pattern.split("*").map(escapeRegExp).join(".*"));
 	return JSON.stringify(alternatives.join("|"));

@@ -31,8 +31,11 @@ export function rowsNeeded(tree: Tree, zoomed: number, width: number): number {
 	return deepest + 1;
 }
 
+/** Namespaces and package paths go first, as neighbours mostly share them. */
 function fitted(text: string, letters: number): string {
-	return text.length <= letters ? text : `${text.slice(0, letters - 1)}…`;
+	if (text.length <= letters) return text;
+	const short = text.replace(/^(?:[\w.-]+(?:::|\/))+(?=[A-Za-z_~])/, "…");
+	return short.length <= letters ? short : `${short.slice(0, letters - 1)}…`;
 }
 
 export function paintFlames(context: CanvasRenderingContext2D, width: number, height: number, scene: Scene): void {

@@ -36,7 +36,8 @@ function DiffTable({ scope }: { scope: Scope }): JSX.Element {
 	const base = baseQuery(scope);
 	const answer = useAnswer<DiffAnswer>("diff", {
 		...selectionQuery(scope), base_from: base.from, base_to: base.to,
-		base_match: ["{}", base.match].flat().map(String), by: "dso,symbol", limit: MOST_ROWS,
+		base_match: ["{}", base.match].flat().map(String), by: "dso,symbol",
+		inline: scope.state.inline, limit: MOST_ROWS,
 	});
 	const rows = useMemo(() => {
 		const test = nameTest(scope.state.search);
@@ -69,7 +70,7 @@ function Difference({ scope, current, base }: { scope: Scope; current: TreeAnswe
 		<FlameTools state={scope.state} matches={matches}>
 			<span className="legend muted">shrank <i className="change" /> grew</span>
 		</FlameTools>
-		<div className="split">
+		<div className={scope.state.wide ? "split stacked" : "split"}>
 			<DiffTable scope={scope} />
 			<div>
 				<FlameGraph label="Differential flame graph" tree={tree} color={color} matches={matches} zoomKey="zoom"

@@ -4,7 +4,7 @@ import { Await } from "../controls/status";
 import { Meter } from "../controls/table";
 import { TreeAnswer } from "../core/answers";
 import { counted, percent } from "../core/format";
-import { escapeRegExp } from "../core/matchers";
+import { exactly } from "../core/matchers";
 import { Scope, selectionQuery } from "../core/scope";
 import { go } from "../core/state";
 import { useAnswer } from "../core/use_answer";
@@ -13,6 +13,7 @@ import { FlameGraph } from "../flame/flame_graph";
 import { findMatches } from "../flame/search";
 import { buildTree, childrenOf, frameOf, nameOf, ROOT, Tree } from "../flame/tree";
 import { FunctionLink, inspection } from "./profile_parts";
+import { SourceLines } from "./source_lines";
 
 type Direction = "callers" | "callees";
 
@@ -38,9 +39,7 @@ function Relatives({ scope, direction, answer }: { scope: Scope; direction: Dire
 	const own = starts.reduce((total, start) => total + tree.own[start], 0);
 	const row = (key: number, title: JSX.Element, period: number): JSX.Element => <tr key={key}>
 		<td className="wide">{title}</td>
-		<td className="number"><Meter share={period / tree.total[ROOT]}>
-			<span className="muted">{scope.unit.amount(period)}</span> <span>{percent(period / tree.total[ROOT])}</span>
-		</Meter></td>
+		<td className="number"><Meter unit={scope.unit} part={period} whole={tree.total[ROOT]} /></td>
 	</tr>;
 
 	return <>
@@ -59,7 +58,7 @@ function Relatives({ scope, direction, answer }: { scope: Scope; direction: Dire
 function Side({ scope, direction }: { scope: Scope; direction: Direction }): JSX.Element {
 	const answer = useAnswer<TreeAnswer>("tree", {
 		...selectionQuery(scope), by: "none", direction, limit: MOST_NODES,
-		root: scope.state.function, root_dso: scope.state.dso,
+		root: scope.state.function, root_dso: scope.state.dso, inline: scope.state.inline,
 	});
 	return <div>
 		<h3>{direction === "callers" ? "Callers" : "Callees"}</h3>
@@ -68,15 +67,16 @@ function Side({ scope, direction }: { scope: Scope; direction: Direction }): JSX
 }
 
 export function Neighbours({ scope }: { scope: Scope }): JSX.Element {
-	const { function: symbol, dso } = scope.state;
+	const { function: symbol, dso, inline } = scope.state;
 	return <div className="neighbours">
 		<div className="row">
 			<span className="grow"><b className="name">{symbol}</b> <span className="muted">{dso}</span></span>
-			<button title="Keep only samples with this function in their stack, also in the timeline and the heat map"
-				onClick={() => go({ focus: `^${escapeRegExp(symbol)}$` })}>Filter by it</button>
+			{!inline && <button title="Keep only samples with this function in their stack, also in the timeline and the heat map"
+				onClick={() => go({ focus: exactly(symbol) })}>Filter by it</button>}
 			<button onClick={() => go(inspection(""))}>Close</button>
 		</div>
 		<Side scope={scope} direction="callers" />
 		<Side scope={scope} direction="callees" />
+		<SourceLines scope={scope} />
 	</div>;
 }

@@ -3,7 +3,7 @@ import { Await, Warnings } from "../controls/status";
 import { Column, Meter, Table } from "../controls/table";
 import { Link } from "../controls/widgets";
 import { Frame, TreeAnswer } from "../core/answers";
-import { count, isOffCpu, percent } from "../core/format";
+import { count, isOffCpu } from "../core/format";
 import { Scope, selectionQuery } from "../core/scope";
 import { go } from "../core/state";
 import { useAnswer } from "../core/use_answer";
@@ -21,9 +21,7 @@ function FunctionTable({ scope: { state, unit }, answer }: { scope: Scope; answe
 	}, [answer, state.search]);
 	const share = (key: "self" | "total", heading: string, title: string): Column<Frame> => ({
 		key, heading, title, className: `number ${key}`, value: (frame) => frame[key],
-		cell: (frame) => <Meter share={frame[key] / answer.period}>
-			<span className="muted">{unit.amount(frame[key])}</span> <span>{percent(frame[key] / answer.period)}</span>
-		</Meter>,
+		cell: (frame) => <Meter unit={unit} part={frame[key]} whole={answer.period} />,
 	});
 	const columns: Column<Frame>[] = [
 		{ key: "name", heading: "Function", className: "wide", value: (frame) => frame.name,
@@ -46,7 +44,7 @@ function Details({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.E
 	const matches = useMemo(() => findMatches(tree, state.search), [tree, state.search]);
 	return <>
 		<FlameTools state={state} matches={matches} />
-		<div className="split">
+		<div className={state.wide ? "split stacked" : "split"}>
 			<FunctionTable scope={scope} answer={answer} />
 			{state.function ? <Neighbours scope={scope} /> : <div>
 				<FlameGraph label="Flame graph" tree={tree} color={color} matches={matches} zoomKey="zoom"

@@ -15,10 +15,11 @@ const MOST_NODES = 100_000;
 export const FLAME_ROWS = 32;
 
 const GROUPS: [string, string][] = [["", "command"], ["host", "host"], ["pid", "process"], ["tid", "thread"],
-	["cpu", "CPU"], ["cgroup", "cgroup"], ["container", "container"], ["none", "nothing"]];
+	["cpu", "CPU"], ["cgroup", "cgroup"], ["unit", "systemd unit"], ["container", "container"], ["pod", "pod"],
+	["none", "nothing"]];
 
 export function treeQuery(state: State, selection: Query): Query {
-	return { ...selection, by: state.by, direction: state.invert && "callers", limit: MOST_NODES };
+	return { ...selection, by: state.by, inline: state.inline, direction: state.invert && "callers", limit: MOST_NODES };
 }
 
 export function inspection(symbol: string, dso = ""): Changes {
@@ -55,6 +56,8 @@ export function FlameTools({ state, matches, children }: { state: State; matches
 		{children}
 		{state.zoom && <button onClick={() => go({ zoom: "" })}>Reset zoom</button>}
 		<Choice label="Group by" value={state.by} options={GROUPS} onChange={(by) => go({ by, zoom: "" })} />
+		<Toggle parameter="wide" title="Give the flame graph the whole width, with the table below it">Wide</Toggle>
+		<Toggle parameter="inline" title="Show inlined functions as frames, where there is debug information">Inlined</Toggle>
 		<Toggle parameter="invert" title="Start from the functions that were running, with their callers below">Invert</Toggle>
 	</div>;
 }
