@@ -64,6 +64,13 @@ struct error *objects_list(Objects *objects, const char *folder, object_visitor 
 	return objects->backend->list(objects, folder, visit, context);
 }
 
+bool objects_forget_copy(Objects *objects, const char *name)
+{
+	if (objects->backend->forget_copy)
+		objects->backend->forget_copy(objects, name);
+	return objects->backend->forget_copy != NULL;
+}
+
 struct error *objects_check(Objects *objects)
 {
 	return objects->backend->check ? objects->backend->check(objects) : NULL;

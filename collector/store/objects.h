@@ -39,6 +39,9 @@ uint64_t object_file_size(const ObjectFile *file);
 /* A range past the end is ERROR_INVALID. */
 struct error *object_file_read(ObjectFile *file, uint64_t position, void *out, size_t size);
 
+/* After damage: the next reader gets the remote store's own bytes. False for a directory. */
+bool objects_forget_copy(Objects *objects, const char *name);
+
 /* An object that is gone already is no error. */
 struct error *objects_delete(Objects *objects, const char *name);
 

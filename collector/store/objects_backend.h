@@ -16,6 +16,7 @@ struct objects_backend {
 
 	/* Only a remote store has these. */
 	struct error *(*open_file)(Objects *objects, const char *name, ObjectFile **file);
+	void (*forget_copy)(Objects *objects, const char *name);
 	struct error *(*check)(Objects *objects);
 	void (*count)(Objects *objects, struct objects_counts *counts);
 };

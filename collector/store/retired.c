@@ -80,11 +80,14 @@ struct error *retired_delete(Store *store)
 
 struct error *store_confirm_damage(Store *store, GHashTable *damaged)
 {
-	g_autoptr(GList) names = store->lease ? g_hash_table_get_keys(damaged) : NULL;
+	g_autoptr(GList) names = g_hash_table_get_keys(damaged);
 	g_autoptr(Transaction) transaction = NULL;
 
-	if (names)
-		TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	for (const GList *name = names; name; name = name->next)
+		objects_forget_copy(store->objects, name->data);
+	if (!names || !store->lease)
+		return NULL;
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
 	for (const GList *name = names; name; name = name->next) {
 		int64_t listed = 0;
 

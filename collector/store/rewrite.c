@@ -258,7 +258,9 @@ static struct error *replace_sources(struct rewrite *job, uint64_t *chunks)
 	return NULL;
 }
 
-struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks)
+/* Sets damaged if the error is the fault of that source. */
+static struct error *try_rewrite(Store *store, GArray *sources, uint64_t *chunks,
+				 const struct stored_object **damaged)
 {
 	g_auto(Rewrite) job = {
 		.store = store,
@@ -274,13 +276,36 @@ struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks)
 
 	job.decoder = decoder_new(job.dictionary);
 
-	g_autoptr(Error) err = replace_sources(&job, chunks);
-	if (!err || !job.reading || (err->code != ERROR_DAMAGED && err->code != ERROR_INVALID))
+	struct error *err = replace_sources(&job, chunks);
+	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID);
+	*damaged = unreadable ? job.reading : NULL;
+	return err;
+}
+
+static bool forget_copies(Store *store, const GArray *sources)
+{
+	bool forgotten = false;
+	for (unsigned i = 0; i < sources->len; i++)
+		forgotten |= objects_forget_copy(
+			store->objects, g_array_index(sources, struct stored_object, i).name);
+	return forgotten;
+}
+
+struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks)
+{
+	const struct stored_object *damaged;
+	g_autoptr(Error) err = try_rewrite(store, sources, chunks, &damaged);
+	/* The mark is for good and for every collector, so a cached copy is no proof. */
+	if (damaged && forget_copies(store, sources)) {
+		error_free(err);
+		err = try_rewrite(store, sources, chunks, &damaged);
+	}
+	if (!damaged)
 		return g_steal_pointer(&err);
 
 	/* A source that retention has just removed reads as damaged too, and this finds it gone. */
 	TRY(mark(store, "UPDATE objects SET damaged = 1 WHERE id = $1 AND name = $2 RETURNING 1",
-		 job.reading));
-	log_warning("%s is damaged and stays as it is: %s", job.reading->name, err->message);
+		 damaged));
+	log_warning("%s is damaged and stays as it is: %s", damaged->name, err->message);
 	return NULL;
 }

@@ -125,6 +125,7 @@ struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, cons
 {
 	for (const struct stored_file *file = stored->files; file < stored->files + stored->count;
 	     file++) {
+		objects_forget_copy(objects, file->object);
 		g_auto(ElfImage) image = { 0 };
 		g_autoptr(Error) err =
 			file->contents ? stored_file_open(objects, file, &image) : NULL;

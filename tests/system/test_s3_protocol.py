@@ -193,6 +193,26 @@ def test_cache_stays_within_its_bound_and_spares_requests(lab, mock):
     assert collector.samples() == 12000
 
 
+def test_damaged_copy_in_the_cache_condemns_no_object(lab, mock):
+    collector = start(lab, mock)
+    stream = Stream()
+
+    def damage_cache():
+        for file in (collector.data / "cache").iterdir():
+            file.write_bytes(bytes(file.stat().st_size))
+
+    send_noise(collector, stream, 0, samples=1000)
+    damage_cache()
+    assert collector.get("report").json()["damaged"]
+    assert "damaged" not in collector.get("report").json()
+
+    send_noise(collector, stream, 1, samples=1000)
+    damage_cache()
+    collector.compact()
+    assert collector.samples() == 2000
+    assert "is damaged" not in collector.process.stderr
+
+
 def test_rotated_file_is_read_again_and_no_key_is_ever_shown(lab, mock):
     path = lab.directory / "credentials"
 

@@ -139,6 +139,11 @@ static struct error *backend_list(Objects *base, const char *folder, object_visi
 	return NULL;
 }
 
+static void backend_forget_copy(Objects *base, const char *name)
+{
+	cache_forget(s3_of(base)->cache, name);
+}
+
 static struct error *backend_check(Objects *base)
 {
 	return s3_client_check(s3_of(base)->client);
@@ -158,6 +163,7 @@ static const struct objects_backend s3_backend = {
 	.open_file = backend_open_file,
 	.remove = backend_remove,
 	.list = backend_list,
+	.forget_copy = backend_forget_copy,
 	.check = backend_check,
 	.count = backend_count,
 };
