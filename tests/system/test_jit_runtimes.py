@@ -37,15 +37,20 @@ public class Work {
     }
 }"""
 
-# A function's only code of its own is a trampoline of a few instructions, so these do nothing.
+# A function's only code of its own is a trampoline of a few instructions, which few samples hit.
+# So each runs alone, under its own thread name, until a line comes.
 PYTHON = """
-import os
-def heavy(): pass
-def light(): pass
+import os, select
+def first(): pass
+def second(): pass
 print("pid", os.getpid(), flush=True)
-input()
-for _ in range(2000000):
-    heavy(); heavy(); heavy(); light()
+for function in first, second:
+    os.read(0, 1)
+    with open("/proc/self/comm", "w") as comm:
+        comm.write(function.__name__)
+    while not select.select([0], [], [], 0)[0]:
+        for _ in range(100000):
+            function()
 """
 
 
@@ -64,13 +69,17 @@ def jit_samples(collector):
                     if row["dso"] == "[jit]" and row["samples"]})
 
 
-def check(lab, collector, heavy, light, tolerance=0.15):
+def check(lab, collector, heavy, light):
     """Checks the split, and that stock perf reads the same from the downloads."""
     found = jit_samples(collector)
     heavies, lights = (sum(count for name, count in found.items() if re.search(pattern, name))
                        for pattern in (heavy, light))
-    assert heavies / (heavies + lights) == pytest.approx(0.75, abs=tolerance), found
+    assert heavies / (heavies + lights) == pytest.approx(0.75, abs=0.15), found
     assert sum(count for name, count in found.items() if "+0x" in name) <= 0.02 * found.total()
+    check_download(lab, collector)
+
+
+def check_download(lab, collector):
     download = Download(lab, collector)
     theirs, ours = ({key: count for key, count in rows.items() if key[2] == "[jit]"}
                     for rows in (download.rows(), download.api_rows()))
@@ -144,8 +153,14 @@ def test_jvm_map_at_exit_in_a_container_that_ends_with_it(root, lab, agent, coll
 def test_python(lab, agent, collector):
     python, _ = start(lab, [machine.require_conda("python=3.12") / "bin/python3", "-X", "perf",
                             "-c", PYTHON])
-    recorder = agent.start_recording("-e", "cpu-clock", "-F", 10000, "--call-graph", "none", "-p",
-                                     python.pid, to=collector)
+    recorder = agent.start_recording("-e", "cpu-clock", "-F", 10000, "--call-graph", "none",
+                                     "--chunk-seconds", 0.3, "-p", python.pid, to=collector)
+    for name in ("first", "second"):
+        python.open_gate()
+        wait_until(lambda: f"py::{name}:<string>" in jit_samples(collector), f"a sample in {name}")
     python.open_gate().wait()
     recorder.wait()
-    check(lab, collector, "^py::heavy:<string>$", "^py::light:<string>$", tolerance=0.24)
+    for name, other in (("first", "second"), ("second", "first")):
+        assert f"py::{other}:<string>" not in collector.samples_by("symbol",
+                                                                   match=f'{{comm="{name}"}}')
+    check_download(lab, collector)
