@@ -172,6 +172,8 @@ def test_the_flame_graph_zooms_searches_and_inverts(page, collector, fleet):
     assert [row[0].split()[0] for row in page.table("Functions")] == ["longest_match", "deflate"]
 
     page.press("Invert")
+    page.press("Wide")
+    assert page.find(".flames canvas").rect["width"] > 1100
     assert [flame_name(page, 0.02, row) for row in (1, 2, 3)] == \
         ["SHA256_Update", "verify_token", "authorize"]
 

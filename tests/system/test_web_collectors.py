@@ -160,6 +160,14 @@ def test_an_empty_collector_shows_a_command_that_works(page, lab, collector):
     page.until(lambda: "heavy_work" in page.text())
 
 
+def test_live_brings_new_samples(page, lab, collector):
+    shop.send(lab, collector, "alpha", FEW)
+    page.open(collector)
+    page.press("Live")
+    shop.send(lab, collector, "beta", FEW)
+    page.until(lambda: "in 600 samples" in page.text(".summary"))
+
+
 def test_silent_and_lossy_hosts_stand_out(page, lab, collector):
     def running(host):
         recorder = lab.agent(host).start_recording(
