@@ -155,12 +155,15 @@ static struct error *take_run(void *context, const struct sql_value *row)
 				     (work->plan->objects->len > known ? OBJECT_MEMORY : 0));
 }
 
-/* For $1 and $2, the times, and then STREAMS_AT_ONCE ids. */
+/*
+ * For $1 and $2, the times, and then STREAMS_AT_ONCE ids. Every run has its object, but a plain
+ * join would let a planner start from a few objects and read all their runs each time.
+ */
 static char *runs_statement(void)
 {
 	GString *sql = g_string_new("SELECT name, level, position, runs.size, start_ns, end_ns, "
 				    "substr(digests, 1, 8), stream "
-				    "FROM runs JOIN objects ON objects.id = object "
+				    "FROM runs LEFT JOIN objects ON objects.id = object "
 				    "WHERE end_ns >= $1 AND start_ns < $2 AND stream IN ($3");
 
 	for (unsigned i = 1; i < STREAMS_AT_ONCE; i++)
