@@ -197,6 +197,16 @@ def test_map_of_an_earlier_program_is_not_used(lab, agent, collector):
     assert set(names(collector)) == {("first", None), ("second", None)}
 
 
+@pytest.mark.parametrize("log", ["", "map", "dump"])
+def test_child_gets_no_names_from_the_jitdump_that_it_inherited(lab, agent, collector, log):
+    runtime = Runtime(lab, f"dump load 0 parents fork wait {log} load 0 own run 0 60 wait").step()
+    child = int(runtime.process.wait_for(r"^child (\d+)$", "stdout")[1])
+    lab.callback(map_of(child).unlink, missing_ok=True)
+    runtime.recorder = agent.start_recording(*LIVE, "-p", child, to=collector)
+    runtime.step().finish()
+    assert set(names(collector)) == {("own", "own" if log else None)}
+
+
 def container(script, *flags):
     """Process 1 of a pid namespace, with a /tmp of its own, which ends with it."""
     machine.require_root("namespaces")

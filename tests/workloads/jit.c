@@ -12,12 +12,14 @@
  *   hold, flush               keep announcements in a buffer, and write them
  *   snapshot                  write the map anew with the present functions, as a JVM does
  *   wait                      print "waiting N", and wait for a byte on standard input
+ *   fork                      print "child PID". The child goes on, without the parent's files
  *   exec PROGRAM ARGUMENT...
  */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "workload.h"
 
@@ -189,6 +191,19 @@ static void wait_for_test(void)
 		"waiting");
 }
 
+static void go_on_in_child(void)
+{
+	pid_t child = fork();
+	int status;
+	map = dump = NULL;
+	if (child == 0)
+		return;
+	require(child > 0 && dprintf(STDOUT_FILENO, "child %d\n", child) > 0 &&
+			waitpid(child, &status, 0) == child,
+		"the child");
+	_exit(status != 0);
+}
+
 static uint64_t number(const char *text)
 {
 	return strtoull(text, NULL, 10);
@@ -221,6 +236,8 @@ static int take_step(char **words)
 		snapshot();
 	else if (!strcmp(*words, "wait"))
 		wait_for_test();
+	else if (!strcmp(*words, "fork"))
+		go_on_in_child();
 	else
 		require(!strcmp(*words, "exec") && execv(words[1], words + 1) == 0, *words);
 	return 1;

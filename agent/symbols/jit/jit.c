@@ -318,9 +318,21 @@ static bool dump_is_current(const Jit *jit, const struct tracked *tracked, int f
 	       (fstat(fd, &dump) == 0 && dump.st_mtime <= jit->recording_end);
 }
 
+/* A fork leaves the parent's jitdump mapped in the child, whose code it does not describe. */
+static bool is_own_dump(const struct tracked *tracked, const struct mmap_record *mmap)
+{
+	uint32_t writer = jitdump_marker_pid(mmap->path);
+	if (!writer)
+		return false;
+	if (tracked->known_running)
+		return writer == tracked->owner.inner_pid;
+	/* Only the kernel gives a generation, and it reports no mapping that was inherited. */
+	return writer == mmap->pid || mmap->inode_generation;
+}
+
 static void find_dump(Jit *jit, struct tracked *tracked, const struct mmap_record *mmap)
 {
-	if (!mmap->inode || has_dump(tracked))
+	if (!mmap->inode || has_dump(tracked) || !is_own_dump(tracked, mmap))
 		return;
 	struct sighting sighting = {
 		mmap->pid,  mmap->start,   mmap->start + mmap->size,
@@ -336,7 +348,7 @@ static void find_dump(Jit *jit, struct tracked *tracked, const struct mmap_recor
 	tracked->looked_at = 0;
 }
 
-/* For a process that had to make room. One that a fork has left in a child is the parent's. */
+/* For a process that had to make room. Its mappings may be copies of its parent's. */
 static void find_earlier_dump(Jit *jit, struct tracked *tracked, const struct process *process)
 {
 	g_autofree char *name = g_strdup_printf("/jit-%u.dump", tracked->owner.inner_pid);
@@ -379,7 +391,7 @@ static struct tracked *track(Jit *jit, const struct process *process, uint64_t t
 /* Samples are read late, when the process may have gone. Its mappings are read at once. */
 void jit_follow_mmap(Jit *jit, const struct process *process, const struct mmap_record *mmap)
 {
-	bool marker = jitdump_is_marker(mmap->path);
+	bool marker = jitdump_marker_pid(mmap->path) != 0;
 	if (mmap->module.size || (!marker && !is_code_memory(mmap->path)))
 		return;
 	struct tracked *tracked = track(jit, process, mmap->time);

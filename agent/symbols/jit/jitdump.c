@@ -86,13 +86,13 @@ struct error *jitdump_parse(struct jitdump *dump, struct span input, struct code
 	return NULL;
 }
 
-bool jitdump_is_marker(const char *path)
+uint32_t jitdump_marker_pid(const char *path)
 {
 	const char *name = strrchr(path, '/');
 	if (!name || !g_str_has_prefix(name, "/jit-"))
-		return false;
+		return 0;
 	const char *number = name + strlen("/jit-");
 	const char *ending = number + strspn(number, G_CSET_DIGITS);
-	return ending > number &&
-	       (g_str_equal(ending, ".dump") || g_str_equal(ending, ".dump (deleted)"));
+	bool is_dump = g_str_equal(ending, ".dump") || g_str_equal(ending, ".dump (deleted)");
+	return is_dump ? g_ascii_strtoull(number, NULL, 10) : 0;
 }

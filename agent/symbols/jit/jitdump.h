@@ -17,5 +17,5 @@ struct jitdump {
 struct error *jitdump_parse(struct jitdump *dump, struct span input, struct code_event *event,
 			    size_t *size);
 
-/* Whether a mapping of this path is a runtime's way to announce its jitdump. */
-bool jitdump_is_marker(const char *path);
+/* A runtime announces its jitdump by mapping it. The pid in such a path; 0 for any other. */
+uint32_t jitdump_marker_pid(const char *path);
