@@ -232,6 +232,10 @@ static struct error *import_send(struct import *import)
 	g_autoptr(Timeline) timeline = NULL;
 	TRY(timeline_read(import->recording, delivery_spool_path(import->delivery), &timeline));
 	recording_warn(import->recording, import->name);
+	if (timeline->withheld)
+		log_info("%s: %" PRIu64 " of simpleperf's unwinding results were left out, "
+			 "since they hold stack memory",
+			 import->name, timeline->withheld);
 	import_describe(import, timeline, &earlier, stream);
 	TRY(import_cut(import, timeline, stream));
 	if (import->sampled_unidentified_file &&

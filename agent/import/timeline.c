@@ -5,11 +5,18 @@
 /* From here up lie the times of `perf record --off-cpu`'s totals, and perf's "no time". */
 #define FIRST_MADE_UP_TIME (~UINT64_C(0) << 32)
 
+enum {
+	RECORD_SIMPLEPERF_SPLIT = 32772,
+	RECORD_SIMPLEPERF_SPLIT_END = 32773,
+	RECORD_SIMPLEPERF_UNWINDING_RESULT = 32776,
+};
+
 struct reading {
 	Timeline *timeline;
 	Recording *recording;
 	Progress *progress;
 	uint64_t latest_time; /* for records that have none: they keep their place in the file */
+	uint32_t split_type;  /* of the record whose pieces are being read, or 0 */
 };
 
 struct replay {
@@ -86,12 +93,33 @@ static struct error *reading_parse(struct reading *reading, const struct record 
 	return sideband_check(&bare);
 }
 
+/*
+ * simpleperf can save the stack and the registers of a sample that it failed to unwind. It writes a
+ * record of 64 KiB or more in pieces, of which the first starts with the record's own header.
+ */
+static bool reading_withholds(struct reading *reading, const struct record *record)
+{
+	uint32_t type = record->type;
+	if (type == RECORD_SIMPLEPERF_SPLIT && !reading->split_type) {
+		struct cursor piece = record_fields(record);
+		reading->split_type = cursor_u32(&piece);
+	}
+	if (type == RECORD_SIMPLEPERF_SPLIT || type == RECORD_SIMPLEPERF_SPLIT_END)
+		type = reading->split_type;
+	if (record->type == RECORD_SIMPLEPERF_SPLIT_END)
+		reading->split_type = 0;
+	if (type != RECORD_SIMPLEPERF_UNWINDING_RESULT)
+		return false;
+	reading->timeline->withheld += record->type != RECORD_SIMPLEPERF_SPLIT;
+	return true;
+}
+
 static struct error *reading_visit(void *context, const struct record *record)
 {
 	struct reading *reading = context;
 	Timeline *timeline = reading->timeline;
 	progress_update(reading->progress, recording_position(reading->recording));
-	if (record_is_structural(record->type))
+	if (record_is_structural(record->type) || reading_withholds(reading, record))
 		return NULL;
 
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES) {

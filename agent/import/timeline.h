@@ -11,6 +11,7 @@ typedef struct timeline {
 	uint64_t start, first_sample, end;
 
 	uint64_t records;
+	uint64_t withheld; /* records that were left out, since they hold stack memory */
 	Loss loss;
 	Sorter *sorter;
 } Timeline;

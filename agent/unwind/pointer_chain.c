@@ -134,14 +134,21 @@ void pointer_chains_judge(PointerChains *chains, const struct process *process,
 	size_t depth = sample_depth(sample), first = 0;
 	while (first < depth && sample_entry(sample, first++) != PERF_CONTEXT_USER)
 		continue;
-	struct chain_end end = { 0 };
-	size_t kept = process ? follow(process, sample, first, &end) : 0;
-	/* Without the mapping of the first frame, those of the others are in doubt too. */
-	if (end.frames == 0)
+	if (first == depth)
 		return;
+	struct chain_end end = { 0 };
+	size_t kept = process ? follow(process, sample, first, &end) : first;
+	/* The first frame is the instruction pointer, so it is code even without a known mapping.
+	 */
+	if (kept == first) {
+		if (++kept == depth)
+			return;
+		end.frames = 1;
+		kept = process ? follow(process, sample, kept, &end) : kept;
+	}
 	sample->callchain.size = kept * sizeof(uint64_t);
 	if (kept < depth)
 		sample->misc &= ~MISC_STACK_CUT; /* data may have filled it up */
-	if (!is_whole(chains, process->pid, &end, kept < depth))
+	if (!is_whole(chains, sample->pid, &end, kept < depth))
 		sample->misc |= MISC_STACK_CUT;
 }

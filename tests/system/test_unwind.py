@@ -11,7 +11,7 @@ import struct
 import lz4.frame
 import pytest
 
-from harness import SYSCALL_EVENT, workload
+from harness import SYSCALL_EVENT, crafted, workload
 from harness.elf import build_c, build_go, build_id, split_debug, tool
 from harness.scenes import FLAGS, PLAY, SCENES, SOURCE, check_scene, read_folded
 from harness.stacks import compare_stacks, perf_stacks
@@ -198,9 +198,9 @@ def test_reloading_changes_the_mode(host, processes, tmp_path):
 
 
 def unpacked(data):
-    """data, and the content of its LZ4 frame."""
-    start = data.find(b"\x04\x22\x4d\x18")
-    return data + (lz4.frame.decompress(data[start:]) if start >= 0 else b"")
+    """data, and the content of its LZ4 frames: a chunk's foreign records have their own."""
+    return data + b"".join(lz4.frame.decompress(data[frame.start():])
+                           for frame in re.finditer(b"\x04\x22\x4d\x18", data))
 
 
 def check_spool_keeps_the_secret(agent):
@@ -211,9 +211,10 @@ def check_spool_keeps_the_secret(agent):
         assert SECRET.encode()[:6] not in unpacked(file.read_bytes()), file
 
 
+@pytest.mark.parametrize("scene", ["secret", "moved"])
 @pytest.mark.parametrize("mode", ["dwarf", "fp"])
-def test_a_secret_on_the_stack_stays_on_the_host(agent, mode):
-    agent.record("--call-graph", mode, *CLOCK, command=workload("scenes", 0.05, "secret"),
+def test_a_secret_on_the_stack_stays_on_the_host(agent, mode, scene):
+    agent.record("--call-graph", mode, *CLOCK, command=workload("scenes", 0.05, scene),
                  env={"SECRET": SECRET})
     check_spool_keeps_the_secret(agent)
 
@@ -224,6 +225,33 @@ def test_a_secret_in_an_import_stays_on_the_host(agent, perf, tmp_path, monkeypa
     assert data.read_bytes().count(SECRET.encode()) > 1000
     agent.import_file(data)
     check_spool_keeps_the_secret(agent)
+
+
+@pytest.mark.parametrize("stack_size", [1024, 65528])
+def test_a_secret_in_simpleperfs_failed_unwinding_stays_on_the_host(agent, tmp_path, stack_size):
+    kernel_symbol, split, split_end, unwinding_result = 32769, 32772, 32773, 32776
+
+    def framed(kind, body):
+        return struct.pack("<IHH", kind, *divmod(8 + len(body), 1 << 16)) + body
+
+    def written(kind, body):
+        whole = framed(kind, body)
+        if len(whole) <= 0xffff:
+            return [whole]
+        return [framed(split, whole[at:at + 0xfff0])
+                for at in range(0, len(whole), 0xfff0)] + [framed(split_end, b"")]
+
+    recording = crafted.Recording()
+    for _ in range(30):
+        recording.sample(7, [0x1000])
+    stack = struct.pack("<64xQ", stack_size) + SECRET.encode() * (stack_size // 8) + bytes(16)
+    symbols = written(kernel_symbol, b"harmless" * 10000)
+    recording.parts += 2 * [*written(unwinding_result, stack), *symbols]
+    done = agent.import_file(recording.write(tmp_path / "perf.data"))
+    assert "2 of simpleperf's unwinding results were left out" in done.stderr
+    check_spool_keeps_the_secret(agent)
+    [chunk] = agent.chunks()
+    assert unpacked(chunk.read_bytes()).count(b"harmless") > 19990
 
 
 def test_an_import_has_the_frames_that_perf_finds(host, perf, tmp_path):

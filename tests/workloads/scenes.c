@@ -165,16 +165,30 @@ NAMED void scene_sleep(void)
 }
 
 /* Has $SECRET all over its stack and in a register, where an unwinder may take it for a frame. */
-NAMED void scene_secret(void)
+NAMED void hold_secret(generated_code *mislead)
 {
 	_Alignas(16) char copies[1024];
 	const char *secret = getenv("SECRET");
 	require(secret && *secret, "SECRET");
 	for (size_t i = 0; i < sizeof(copies); i++)
 		copies[i] = secret[i % strlen(secret)];
-	generated_code *mislead = generate(misleading_code);
 	for (double end = scene_end(); is_before(end);)
 		mislead(copies, 1000000);
+}
+
+NAMED void scene_secret(void)
+{
+	hold_secret(generate(misleading_code));
+}
+
+/* The kernel writes no record for mremap(), so this code lies in no mapping that is known. */
+NAMED void scene_moved(void)
+{
+	void *place = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	require(place != MAP_FAILED && mremap((void *)generate(misleading_code), 4096, 4096,
+					      MREMAP_MAYMOVE | MREMAP_FIXED, place) == place,
+		"mremap");
+	hold_secret((generated_code *)place);
 }
 
 NAMED void play(const char *name)
@@ -186,7 +200,7 @@ NAMED void play(const char *name)
 		{ "plain", scene_plain },   { "libc", scene_libc },     { "vdso", scene_vdso },
 		{ "plt", scene_plt },       { "signal", scene_signal }, { "jit", scene_jit },
 		{ "thread", scene_thread }, { "deep", scene_deep },     { "sleep", scene_sleep },
-		{ "secret", scene_secret },
+		{ "secret", scene_secret }, { "moved", scene_moved },
 	};
 	for (size_t i = 0; i < sizeof(scenes) / sizeof(*scenes); i++) {
 		if (strcmp(name, scenes[i].name) == 0) {
