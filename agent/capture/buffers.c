@@ -74,6 +74,17 @@ struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan)
 			 ring >> 10, plan_stack_copy(plan));
 }
 
+void buffers_tell_of_reload(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan)
+{
+	unsigned cpus = buffers->rings->len;
+	size_t ring = g_array_index(buffers->rings, struct ring, 0).size;
+	size_t pages = default_pages(cpus, default_sizes(plan).ring);
+	if (pages > default_pages(cpus, default_sizes(before).ring) && pages * getpagesize() > ring)
+		log_warning("the rings keep their %zu KiB until a restart, which gives these "
+			    "settings %zu KiB; until then, samples are lost sooner",
+			    ring >> 10, pages * getpagesize() >> 10);
+}
+
 struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffers)
 {
 	struct sizes sizes = default_sizes(plan);

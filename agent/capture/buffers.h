@@ -16,5 +16,9 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 
 /* Refuses a plan whose samples are too large for these rings. */
 struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan);
+
+/* Rings keep their size over a reload. Warns if the new plan would have got larger ones. */
+void buffers_tell_of_reload(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan);
+
 void buffers_free(Buffers *buffers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Buffers, buffers_free)

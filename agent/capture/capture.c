@@ -188,6 +188,8 @@ struct error *capture_reload(Capture *capture, const struct record_settings *set
 		*refusal = prepare_counters(&listing, plan, &next);
 	if (*refusal || listing.err)
 		return listing.err;
+	if (!settings->ring_pages)
+		buffers_tell_of_reload(capture->buffers, capture->plan, plan);
 	g_ptr_array_unref(capture->plan);
 	capture->plan = g_steal_pointer(&plan);
 	return switch_stream(capture, settings, g_steal_pointer(&next));

@@ -197,6 +197,25 @@ def test_reloading_changes_the_mode(host, processes, tmp_path):
     check_scene(host.stacks(), "plain")
 
 
+def test_reloading_into_groups_and_sleeps(host, processes, tracefs, tmp_path):
+    config = tmp_path / "agent.ini"
+    group = "[clocks]\nevent = {cpu-clock,task-clock}:S\nfrequency = 500\n"
+    config.write_text(group)
+    target = processes.start_gated(workload("scenes", 0.05, "plain", "sleep"))
+    recording = host.agent.start_recording("--config", config, "-p", target.pid, to=host.collector)
+    config.write_text("call-graph = dwarf,8192\ntrace-offcpu = yes\n" + group)
+    recording.signal(signal.SIGHUP)
+    recording.wait_for("reloaded the settings")
+    target.open_gate().wait()
+    log = recording.wait().stderr
+    # Past 16 CPUs, rings are no larger with dwarf.
+    assert "the rings keep their 512 KiB" in log or os.cpu_count() > 16
+    for event in ("cpu-clock", "task-clock"):
+        check_scene(host.stacks(event=event), "plain")
+    sleeps = host.stacks(event="offcpu-time", weight="period", focus="nanosleep")
+    assert re.match(rf"{PLAY}scene_sleep;.*nanosleep.*;schedule", sleeps.most_common()[0][0])
+
+
 def unpacked(data):
     """data, and the content of its LZ4 frames: a chunk's foreign records have their own."""
     return data + b"".join(lz4.frame.decompress(data[frame.start():])
