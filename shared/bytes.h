@@ -55,7 +55,7 @@ static inline uint8_t *put_space(GByteArray *out, size_t size)
 {
 	guint used = out->len;
 	g_byte_array_set_size(out, used + size);
-	return out->data + used;
+	return used ? out->data + used : out->data; /* which is NULL until the array has grown */
 }
 
 static inline void put_bytes(GByteArray *out, const void *data, size_t size)
