@@ -228,14 +228,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)} (all)")
     parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
-    parser.add_argument("--with-go", action="store_true", help="record Go's compiler too")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
-        bench = Bench(lab, recordings(directory, args.with_go))
+        bench = Bench(lab, recordings(directory))
         for part in args.parts or parts:
             for what, result in getattr(bench, part)():
                 print(f"| {what} | {result} |", flush=True)

@@ -178,7 +178,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
-        bench = FleetBench(lab, recordings(directory, with_go=False))
+        bench = FleetBench(lab, recordings(directory))
         chunks = bench.chunks_of(FAST_HZ, "--chunk-bytes", AGENT_CHUNK_BYTES)
         with own_servers(lab.new_directory("servers"), durable=True) as servers:
             trials = [bench.trial(name, chunks, args.hosts, count, where)

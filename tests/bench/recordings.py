@@ -1,6 +1,6 @@
-"""Real recordings for the collector's benchmarks: a compiler, an interpreter and a database.
+"""Real recordings for the collector's benchmarks: two compilers, an interpreter and a database.
 
-Debian builds them without frame pointers. Go's compiler, which can be added, has deep stacks.
+Debian builds gcc, python3 and sqlite3 without frame pointers. Go's compiler has deep stacks.
 One run of the programs is recorded by stock perf at 10 kHz and at 99 Hz at once.
 """
 
@@ -69,13 +69,13 @@ def run_programs(scratch: Path, names: list[str]) -> None:
                        - before.children_user - before.children_system)
 
 
-def recordings(directory: Path, with_go: bool) -> dict[int, Path]:
+def recordings(directory: Path) -> dict[int, Path]:
     """By frequency. They are made unless the directory has them from an earlier run."""
     files = {hz: directory / f"{hz}hz.data" for hz in (FAST_HZ, SLOW_HZ)}
-    done = directory / ("recorded-with-go" if with_go else "recorded")
+    done = directory / "recorded"
     if done.exists():
         return files
-    names = ["gcc", "python3", "sqlite3"] + ["go"] * with_go
+    names = ["gcc", "python3", "sqlite3", "go"]
     print(f"recording {', '.join(names)} for about two minutes", file=sys.stderr)
     programs = subprocess.Popen([sys.executable, __file__, directory, *names],
                                 stdin=subprocess.PIPE)
