@@ -75,6 +75,33 @@ static char *describe_absent_event(const struct query *query)
 			       query->selection->event);
 }
 
+static bool has_host(const struct query_plan *plan, const char *pattern)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = g_ptr_array_index(plan->streams, i);
+
+		if (glob_matches(pattern, stream->host))
+			return true;
+	}
+	return false;
+}
+
+/* A mistyped name would otherwise pass for an idle host, or go unseen among the others. */
+static void warn_of_absent_hosts(const struct query *query, GPtrArray *warnings)
+{
+	for (unsigned i = 0; i < query->selection->hosts->len; i++) {
+		const char *pattern = g_ptr_array_index(query->selection->hosts, i);
+
+		if (!has_host(query->plan, pattern))
+			g_ptr_array_add(
+				warnings,
+				g_strdup_printf("the selection has no host '%s': check the time "
+						"and filters, and give each name by itself, "
+						"exactly as hosts lists it",
+						pattern));
+	}
+}
+
 double cut_stacks_share(const struct event_tally *tally)
 {
 	return tally->cut_stacks ? (double)tally->cut_stacks / (double)tally->taken.samples : 0;
@@ -117,6 +144,7 @@ GPtrArray *query_warnings(const struct query *query)
 		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(problems, i)));
 	if (query->event == NO_EVENT && query->selection->event)
 		g_ptr_array_add(warnings, describe_absent_event(query));
+	warn_of_absent_hosts(query, warnings);
 	warn_of_cut_stacks(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	return warnings;

@@ -162,6 +162,17 @@ def test_an_unknown_event_is_empty_with_a_hint(fleet):
     assert "did you mean 'cpu-clock'" in report["warnings"][0]
 
 
+def test_a_host_that_adds_nothing_is_named(fleet):
+    name = fleet[0].get("hosts").json()["hosts"][0]["name"]
+    alone = fleet[0].report(host=name, by="host")
+    assert alone["samples"] > 0 and "warnings" not in alone
+    assert "warnings" not in fleet[0].report(host=[name, name[0] + "*"], by="host")
+    for slip in (name.upper(), f" {name}", f"{name},other", "nobody-*"):
+        report = fleet[0].report(host=[name, slip], by="host")
+        [warning] = report["warnings"]
+        assert f"no host '{slip}'" in warning and report["rows"] == alone["rows"]
+
+
 def test_an_empty_collector_answers(collector):
     assert collector.report()["rows"] == []
     assert collector.get("timeline").json()["points"] == []
