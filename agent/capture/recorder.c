@@ -253,9 +253,12 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 	if (command)
 		command_stop(command, recorder.terminal_signal);
 	release_interrupt(signal_fd);
-	if (!settings->stream.delivery.collectors)
-		log_info("the chunks are in %s; `perfleet-agent flush --collector URL` sends them",
-			 delivery_spool_path(capture->delivery));
+	if (!settings->stream.delivery.collectors) {
+		g_autofree char *spool = g_shell_quote(delivery_spool_path(capture->delivery));
+		log_info("the chunks stay in the spool, to send later with:"
+			 " perfleet-agent flush --spool %s --collector URL",
+			 spool);
+	}
 	struct error *err = delivery_finish(capture->delivery);
 	*status = command ? command_finish(command) : 0;
 	return err;

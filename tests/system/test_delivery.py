@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import shlex
 import shutil
 import signal
 import ssl
@@ -85,6 +87,15 @@ def test_undelivered_chunks_are_kept_and_reported(lab, agent, collector, tracefs
     assert f"perfleet-agent flush --spool '{agent.spool}'" in message
     agent.flush(collector)
     assert accounted(collector) == CALLS
+
+
+def test_a_recording_without_a_collector_says_how_to_send_it(lab, collector):
+    agent = lab.agent("alpha", lab.directory / "my spool")
+    message = agent.record("-e", "cpu-clock", command=workload("split", 0.2)).stderr
+    *words, url = shlex.split(re.search("perfleet-agent (flush .*)", message)[1])
+    assert url == "URL"
+    lab.processes.run([AGENT, *words, collector.url])
+    assert collector.samples() > 0 and not agent.chunks()
 
 
 def test_the_end_rides_out_a_restart(collector, spooled):
