@@ -186,6 +186,13 @@ def test_only_sampled_names_leave_the_host(lab, agent, collector):
     assert b"never_runs" not in stored_bytes(collector)
 
 
+def test_map_that_takes_long_to_read_gives_a_warning_and_no_old_names(lab, agent, collector):
+    runtime = Runtime(lab, "map load 0 old fill 600000 load 0 new wait run 0 40")
+    recorder = runtime.step().attach(agent, collector).finish()
+    assert recorder.stderr.count("has no names until the reading has caught up") == 1
+    assert set() < set(names(collector)) <= {("new", None), ("new", "new")}
+
+
 def test_map_of_an_earlier_program_is_not_used(lab, agent, collector):
     runtime = Runtime(lab, f"load 0 first run 0 40 map load 1 old wait exec {jit('')[0]} "
                            "load 1 second run 1 40")
@@ -350,6 +357,18 @@ def test_import_without_comparable_times_names_only_what_stayed(lab, agent, coll
     agent.import_file(file, to=collector)
     assert set(names(collector)) == {("stays", "stays"), ("first", None), ("second", None),
                                      ("third", None)}
+
+
+def test_holes_in_a_map_take_no_time(lab, agent, collector, perf):
+    file, map_file = perf_record(lab, perf, "map load 0 first run 0 40")
+    lines = map_file.read_bytes()
+    with open(map_file, "wb") as sparse:
+        sparse.seek(1 << 41)
+        sparse.write(lines)
+        sparse.truncate(1 << 42)
+    os.utime(map_file, (file.stat().st_mtime,) * 2)
+    agent.import_file(file, to=collector)
+    assert set(names(collector)) == right("first")
 
 
 @pytest.mark.parametrize("other", ["earlier map", "later map", "dump", "host"])

@@ -1,5 +1,6 @@
 #include "agent/symbols/jit/code_log.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <xxhash.h>
 
@@ -108,9 +109,22 @@ enum stamp_kind code_log_stamps(const CodeLog *log)
 	return log->reading.dump.counter_stamps ? STAMP_COUNTER : STAMP_MONOTONIC;
 }
 
+/* A map that is emptied under its writer has a hole, which may take hours to read. */
+static void skip_hole(CodeLog *log)
+{
+	uint64_t *position = &log->reading.position, held = log->buffer_end - log->buffer_start;
+	if (log->format != FORMAT_PERF_MAP || !held || *position != log->buffer_end ||
+	    log->buffer[held - 1] != 0)
+		return;
+	off_t data = lseek(log->fd, (off_t)*position, SEEK_DATA);
+	if (data >= 0 || errno == ENXIO)
+		*position = CLAMP(data >= 0 ? (uint64_t)data : log->size, *position, log->size);
+}
+
 /* Moves the buffer to the position. False if that brings nothing new. */
 static bool fill_buffer(CodeLog *log, int64_t *allowance)
 {
+	skip_hole(log);
 	uint64_t position = log->reading.position;
 	if (MAX(position, log->buffer_end) >= log->size)
 		return false;

@@ -28,7 +28,7 @@ struct runtime {
 	Generation *previous; /* stays for names that come late */
 	bool previous_ended_by_rewrite;
 	struct allowance reading, upload;
-	bool told_of_upload;
+	bool told_of_reading, told_of_upload;
 };
 
 Runtime *runtime_new(const struct runtime_host *host, uint32_t pid)
@@ -185,6 +185,12 @@ bool runtime_advance(Runtime *runtime, uint64_t time)
 	if (shared) {
 		*shared -= allowed - left;
 		runtime->reading.left -= allowed - left;
+	}
+	if (!in_step && left <= 0 && !runtime->told_of_reading) {
+		runtime->told_of_reading = true;
+		log_warning("process %u has announced more JIT code than is read at once (then %d "
+			    "records a second), so it has no names until the reading has caught up",
+			    runtime->pid, RECORDS_PER_SECOND);
 	}
 	return in_step;
 }
