@@ -1,43 +1,13 @@
 #include <fcntl.h>
-#include <ftw.h>
-#include <setjmp.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include <cmocka.h>
-
 #include "shared/files.h"
+#include "tests/unit/unit.h"
 
 static const struct span parts[] = { { (const uint8_t *)"one ", 4 },
 				     { (const uint8_t *)"two", 3 } };
-
-static int enter_directory(void **state)
-{
-	*state = g_dir_make_tmp("perfleet-XXXXXX", NULL);
-	return chdir(*state);
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *where)
-{
-	return remove(path);
-}
-
-static int leave_directory(void **state)
-{
-	g_autofree char *path = *state;
-	return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
-
-static void assert_fails(struct error *err, enum error_code code)
-{
-	assert_int_equal(err ? (int)err->code : -1, code);
-	error_free(err);
-}
 
 static void assert_content(const char *path, const char *expected)
 {
@@ -65,7 +35,7 @@ static void directories_and_files_are_private(void **state)
 
 	g_autoptr(Error) err = directory_create("a/b/c/file");
 	assert_int_equal(err->errnum, ENOTDIR);
-	assert_fails(directory_create(""), ERROR_USAGE);
+	assert_fails(directory_create(""), ERROR_USAGE, "");
 }
 
 static void a_failed_write_leaves_the_old_file_alone(void **state)
@@ -90,7 +60,7 @@ static void a_directory_has_one_holder(void **state)
 	int first;
 	g_auto(Fd) second = -1;
 	assert_null(directory_lock(".", &first));
-	assert_fails(directory_lock(".", &second), ERROR_CONFLICT);
+	assert_fails(directory_lock(".", &second), ERROR_CONFLICT, "");
 	close(first);
 	assert_null(directory_lock(".", &second));
 }
@@ -99,19 +69,17 @@ static void reads_are_bounded_and_complete(void **state)
 {
 	assert_null(file_write_durably("file", parts, 2));
 	g_autoptr(GBytes) content = NULL;
-	assert_fails(file_read("file", 6, &content), ERROR_LIMIT);
-	assert_fails(file_read("/dev/zero", 100000, &content), ERROR_LIMIT);
-	assert_fails(file_read("absent", 6, &content), ERROR_NOT_FOUND);
+	assert_fails(file_read("file", 6, &content), ERROR_LIMIT, "");
+	assert_fails(file_read("/dev/zero", 100000, &content), ERROR_LIMIT, "");
+	assert_fails(file_read("absent", 6, &content), ERROR_NOT_FOUND, "");
 	assert_content("/proc/self/comm", "test_files\n");
 
 	g_auto(Fd) fd = open("file", O_RDONLY);
 	char word[4] = "";
 	assert_null(fd_read_at(fd, 4, word, 3, "file"));
 	assert_string_equal(word, "two");
-	assert_fails(fd_read_at(fd, 5, word, 3, "file"), ERROR_INVALID);
+	assert_fails(fd_read_at(fd, 5, word, 3, "file"), ERROR_INVALID, "");
 }
-
-#define IN_DIRECTORY(test) cmocka_unit_test_setup_teardown(test, enter_directory, leave_directory)
 
 int main(void)
 {

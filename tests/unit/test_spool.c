@@ -1,19 +1,12 @@
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <cmocka.h>
-
 #include "agent/delivery/spool.h"
 #include "agent/delivery/tombstones.h"
+#include "tests/unit/unit.h"
 
 #define STREAM "0123456789abcdef0123456789abcdef"
 #define OTHER_STREAM "fedcba9876543210fedcba9876543210"
@@ -70,23 +63,6 @@ int renameat(int from_dir, const char *from, int to_dir, const char *to)
 	return call_fails() ? -1 : renameat2(from_dir, from, to_dir, to, 0);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
-
-static int enter_directory(void **state)
-{
-	*state = g_dir_make_tmp("perfleet-XXXXXX", NULL);
-	return chdir(*state);
-}
-
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *where)
-{
-	return remove(path);
-}
-
-static int leave_directory(void **state)
-{
-	g_autofree char *path = *state;
-	return nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-}
 
 static Spool *open_spool(const char *path, unsigned chunks)
 {
@@ -358,8 +334,6 @@ static void death_at_any_call_loses_no_spooled_chunk(void **state)
 		assert_int_equal(bytes_on_disk("spool"), 0);
 	}
 }
-
-#define IN_DIRECTORY(test) cmocka_unit_test_setup_teardown(test, enter_directory, leave_directory)
 
 int main(void)
 {

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -42,3 +43,18 @@ static inline int unit_remove_directory(char *path)
 	g_free(path);
 	return result;
 }
+
+static inline int unit_enter_directory(void **state)
+{
+	*state = g_dir_make_tmp("perfleet-XXXXXX", NULL);
+	return chdir(*state);
+}
+
+static inline int unit_leave_directory(void **state)
+{
+	return unit_remove_directory(*state);
+}
+
+/* A test that runs in an empty directory of its own. */
+#define IN_DIRECTORY(test)                                                                         \
+	cmocka_unit_test_setup_teardown(test, unit_enter_directory, unit_leave_directory)
