@@ -80,7 +80,10 @@ class Machine:
         self.console = lab.directory / "console.log"
         self.qemu = lab.processes.start([
             *self.emulator(), "-nodefaults", "-no-reboot", "-display", "none",
-            "-accel", "tcg", "-smp", 2, "-m", 2048, "-nic", "none", *devices, "-append",
+            # With a thread for each CPU, a kernel that patches in a tracepoint can hang on stale
+            # translations.
+            "-accel", "tcg,thread=single", "-smp", 2, "-m", 2048, "-nic", "none", *devices,
+            "-append",
             f"console=ttyS0 panic=-1 mitigations=off no_timer_check cryptomgr.notests {parameters}",
         ], stdin=subprocess.PIPE)
         self.scripts = 0
