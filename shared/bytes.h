@@ -80,11 +80,6 @@ static inline void put_u8(GByteArray *out, uint8_t value)
 	put_bytes(out, &value, sizeof(value));
 }
 
-static inline void put_u16(GByteArray *out, uint16_t value)
-{
-	put_bytes(out, &value, sizeof(value));
-}
-
 static inline void put_u32(GByteArray *out, uint32_t value)
 {
 	put_bytes(out, &value, sizeof(value));

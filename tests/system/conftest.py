@@ -6,6 +6,7 @@ module_lab, which has the same methods as lab.
 
 import glob
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from harness.fleet import own_servers
 from harness.lab import Lab
 from harness.s3 import S3
 from harness.ticker import Ticker
+
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

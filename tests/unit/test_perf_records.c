@@ -97,10 +97,21 @@ static void test_sample_with_many_fields(void **state)
 static void test_overlong_stack_loses_its_root(void **state)
 {
 	struct event event = { .attr.sample_type = RIG_FIELDS };
-	g_autofree uint8_t *frames = g_malloc0(1 << 17);
+	g_autofree uint8_t *zeros = g_malloc0(1 << 17);
+	struct sample sample = { .event = &event };
 	g_autoptr(GByteArray) out = g_byte_array_new();
-	must(sample_write(out,
-			  &(struct sample){ .event = &event, .callchain = { frames, 1 << 17 } }));
+	must(sample_write(out, &sample));
+	size_t without_stack = out->len;
+
+	sample.callchain = (struct span){ zeros, 1 << 17 };
+	must(sample_write(g_byte_array_set_size(out, 0), &sample));
+	assert_int_equal(out->len, without_stack + STACK_DEPTH_MAX * sizeof(uint64_t));
+	assert_int_equal(only_record(span_of_array(out)).misc, MISC_STACK_CUT);
+
+	/* Beside other fields, the size of a record is the nearer limit. */
+	event.attr.sample_type |= PERF_SAMPLE_RAW;
+	sample.raw = (struct span){ zeros, 4092 };
+	must(sample_write(g_byte_array_set_size(out, 0), &sample));
 	assert_int_equal(out->len, RECORD_MAX_SIZE);
 	assert_int_equal(only_record(span_of_array(out)).misc, MISC_STACK_CUT);
 }
