@@ -269,8 +269,7 @@ static void test_lines_as_people_write_them(void **state)
 		"1a0 2f a b\n",
 		"0x1A0 0X2F a b\r\n",
 		"  1a0\t2f  a b  ",
-		"\xef\xbb\xbf"
-		"00000000000001a0 2f a b\n",
+		"\uFEFF00000000000001a0 2f a b\n",
 	};
 	for (size_t i = 0; i < G_N_ELEMENTS(lines); i++) {
 		struct span line = { (const uint8_t *)lines[i], strlen(lines[i]) };

@@ -1,5 +1,6 @@
 """The images: built by Buildah on a debootstrapped Debian, and run by Podman in a guest."""
 
+import json
 import re
 import shlex
 import shutil
@@ -97,7 +98,7 @@ def test_an_image_has_one_program_and_no_compiler_or_systemd(guest):
         assert {"gcc", "systemd", *NAMES} & set(listing.split()) == {name}
 
 
-def test_they_start_pass_their_probes_and_stop_when_set_up_as_the_pods_are(lab, guest):
+def test_they_record_the_host_when_set_up_as_the_pods_are(lab, guest):
     documents = kustomize(lab, "base")
     agent, collector = Pod(documents, "DaemonSet"), Pod(documents, "Deployment")
     user = collector.spec["securityContext"]["runAsUser"]
@@ -120,3 +121,17 @@ def test_they_start_pass_their_probes_and_stop_when_set_up_as_the_pods_are(lab, 
         guest.run(f"podman exec perfleet-agent {command}")
     for name in NAMES:
         stop(guest, name)
+
+    # On the image's own arguments, this time.
+    start(guest, collector, "perfleet-collector", [])
+    curl(guest, "/api/v1/compact", "-X POST")
+    curl(guest, "/api/v1/export/perf.data", "-o /dev/null")
+
+    def report(query):
+        return json.loads(curl(guest, f"/api/v1/report?limit=0&{query}"))
+    rows = report("event=cpu-clock&by=host,cgroup,symbol")["rows"]
+    assert ("node-1", "/system.slice/console.service", "heavy_work") in \
+        {(row["host"], row["cgroup"], row["symbol"]) for row in rows}
+    assert any(row["symbol"] == "do_syscall_64" for row in rows)
+    rows = report(f"event={SYSCALL_EVENT}&by=comm")["rows"]
+    assert {row["comm"]: row["samples"] for row in rows}["syscalls"] == 500
