@@ -145,6 +145,8 @@ struct error *call_tree_make(struct query *query, const char *const *keys, unsig
 								      .consumer = &consumer });
 	if (!err)
 		list_nodes(&builder, query, tree->nodes);
+	budget_release(builder.budget,
+		       (int64_t)(tree->nodes->len * (NODE_MEMORY - sizeof(struct visit))));
 	g_mutex_clear(&builder.mutex);
 	interner_clear(&builder.keys);
 	TRY(err);

@@ -3,7 +3,9 @@
 #include "collector/segment/sort.h"
 
 enum {
-	PREFETCH_DISTANCE = 8
+	PREFETCH_DISTANCE = 8,
+	/* A larger tree goes to the consumer in parts, each with the callers that it needs. */
+	BRANCHES_MAX = 1 << 16,
 };
 
 /* Sums of one group that lie together. */
@@ -11,7 +13,13 @@ struct slice {
 	uint32_t group, first, count;
 };
 
-/* A stack that the group being folded has, or one that leads to it. Branch 0 is above the roots. */
+/* A stack that the group being folded has samples of. */
+struct leaf {
+	struct sum sum;
+	uint32_t stack;
+};
+
+/* A leaf's stack, or one that leads to it. Branch 0 is above the roots. */
 struct branch {
 	struct sum self;
 	uint32_t stack, frame;
@@ -27,8 +35,9 @@ struct folder {
 	FrameNames *names;
 
 	GArray *sums, *slices;
-	uint32_t *branch_of_stack; /* 0 for none */
-	GArray *branches, *visits;
+	/* 0 for none. While a group's leaves are gathered, it holds their numbers + 1 instead. */
+	uint32_t *branch_of_stack;
+	GArray *leaves, *branches, *visits;
 };
 
 Folder *folder_new(const struct tree_consumer *consumer, Budget *budget, size_t max_bytes)
@@ -40,6 +49,7 @@ Folder *folder_new(const struct tree_consumer *consumer, Budget *budget, size_t 
 	folder->max_bytes = max_bytes;
 	folder->sums = g_array_new(false, false, sizeof(struct stack_sum));
 	folder->slices = g_array_new(false, false, sizeof(struct slice));
+	folder->leaves = g_array_new(false, false, sizeof(struct leaf));
 	folder->branches = g_array_new(false, true, sizeof(struct branch));
 	folder->visits = g_array_new(false, false, sizeof(struct visit));
 	return folder;
@@ -52,6 +62,7 @@ void folder_free(Folder *folder)
 	budget_release(folder->budget, (int64_t)folder->charged);
 	g_array_unref(folder->sums);
 	g_array_unref(folder->slices);
+	g_array_unref(folder->leaves);
 	g_array_unref(folder->branches);
 	g_array_unref(folder->visits);
 	g_free(folder->branch_of_stack);
@@ -111,23 +122,30 @@ static uint32_t grow(Folder *folder, uint32_t stack)
 	return leaf;
 }
 
-static void add_slice(Folder *folder, const struct slice *slice)
+static struct leaf *leaf_at(const Folder *folder, uint32_t number)
+{
+	return &g_array_index(folder->leaves, struct leaf, number);
+}
+
+static void gather_leaves(Folder *folder, const struct slice *slice)
 {
 	const struct stack_sum *sums = &g_array_index(folder->sums, struct stack_sum, slice->first);
+	uint32_t *leaf_of_stack = folder->branch_of_stack;
+	uint32_t count = folder->leaves->len;
 
+	g_array_set_size(folder->leaves, count + slice->count);
 	for (uint32_t i = 0; i < slice->count; i++) {
-		if (i + 2 * PREFETCH_DISTANCE < slice->count) {
-			__builtin_prefetch(
-				&folder->branch_of_stack[sums[i + 2 * PREFETCH_DISTANCE].stack]);
-			__builtin_prefetch(branch_at(
-				folder,
-				folder->branch_of_stack[sums[i + PREFETCH_DISTANCE].stack]));
-		}
+		uint32_t *number = &leaf_of_stack[sums[i].stack];
 
-		uint32_t number =
-			folder->branch_of_stack[sums[i].stack] ?: grow(folder, sums[i].stack);
-		sum_add(&branch_at(folder, number)->self, sums[i].samples, sums[i].period);
+		if (i + PREFETCH_DISTANCE < slice->count)
+			__builtin_prefetch(&leaf_of_stack[sums[i + PREFETCH_DISTANCE].stack]);
+		if (!*number) {
+			*leaf_at(folder, count) = (struct leaf){ .stack = sums[i].stack };
+			*number = ++count;
+		}
+		sum_add(&leaf_at(folder, *number - 1)->sum, sums[i].samples, sums[i].period);
 	}
+	g_array_set_size(folder->leaves, count);
 }
 
 static size_t gathered_bytes(const Folder *folder)
@@ -140,6 +158,7 @@ static struct error *charge(Folder *folder)
 {
 	size_t size = gathered_bytes(folder) +
 		      interner_count(&folder->dictionary->stacks) * sizeof(uint32_t) +
+		      folder->leaves->len * sizeof(struct leaf) +
 		      folder->branches->len * sizeof(struct branch) +
 		      MAX(folder->branches->len, folder->visits->len) * sizeof(struct visit);
 
@@ -179,6 +198,30 @@ static struct error *list_visits(Folder *folder)
 	return NULL;
 }
 
+static struct error *fold_leaves(Folder *folder, uint32_t group)
+{
+	uint32_t count = folder->leaves->len;
+
+	for (uint32_t i = 0; i < count; i++)
+		folder->branch_of_stack[leaf_at(folder, i)->stack] = 0;
+	for (uint32_t i = 0; i < count;) {
+		g_array_set_size(g_array_set_size(folder->branches, 0), 1);
+		for (; i < count && folder->branches->len < BRANCHES_MAX; i++) {
+			const struct leaf *leaf = leaf_at(folder, i);
+			uint32_t number =
+				folder->branch_of_stack[leaf->stack] ?: grow(folder, leaf->stack);
+
+			branch_at(folder, number)->self = leaf->sum;
+		}
+		TRY(charge(folder));
+		TRY(list_visits(folder));
+		TRY(folder->consumer.take(folder->consumer.context, group,
+					  (const struct visit *)(void *)folder->visits->data,
+					  folder->visits->len));
+	}
+	return NULL;
+}
+
 struct error *folder_finish(Folder *folder)
 {
 	uint32_t count = folder->slices->len;
@@ -192,15 +235,11 @@ struct error *folder_finish(Folder *folder)
 	for (uint32_t i = 0; i < count;) {
 		uint32_t group = order[i].key;
 
-		g_array_set_size(g_array_set_size(folder->branches, 0), 1);
+		g_array_set_size(folder->leaves, 0);
 		for (; i < count && order[i].key == group; i++)
-			add_slice(folder,
-				  &g_array_index(folder->slices, struct slice, order[i].item));
-		TRY(charge(folder));
-		TRY(list_visits(folder));
-		TRY(folder->consumer.take(folder->consumer.context, group,
-					  (const struct visit *)(void *)folder->visits->data,
-					  folder->visits->len));
+			gather_leaves(folder,
+				      &g_array_index(folder->slices, struct slice, order[i].item));
+		TRY(fold_leaves(folder, group));
 	}
 	g_array_set_size(folder->sums, 0);
 	g_array_set_size(folder->slices, 0);

@@ -15,6 +15,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -160,7 +161,8 @@ class Bench:
                f"{sent.bytes / sent.samples:.1f} bytes a sample sent, "
                f"{stored_bytes(collector) / (sent.samples + self.samples):.1f} stored")
         for label, path in (("report", "report"), ("folded stacks", "export/folded"),
-                            ("report by pid", "report?by=pid,symbol"),
+                            ("the page's flame graph", "tree"),
+                            ("report of one host", "report?host=fleet-00007"),
                             ("timeline", "timeline?host=fleet-*")):
             elapsed = first_fetch(collector, path)
             yield (f"{name}: {label}",
@@ -201,13 +203,12 @@ class Bench:
             while not done.wait(1):
                 queries.append(fetch(collector, "report"))
 
-        asker = threading.Thread(target=keep_asking)
-        asker.start()
+        asker = ThreadPoolExecutor().submit(keep_asking)
         try:
             sent = fleet_load.play(collector.port, chunks, count, AGENT_ROUNDS, AGENT_INTERVAL)
         finally:
             done.set()
-            asker.join()
+            asker.result()
         assert collector.samples(host="fleet-*") == sent.samples
         yield (f"{count:,} agents, {sent.samples // len(sent.seconds):,} samples a chunk",
                f"acknowledged in {sent.percentile(0.5) * 1000:.0f} ms (median) and "

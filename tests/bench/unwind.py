@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,11 +101,13 @@ def record(lab: Lab, agent: Agent, collector: Collector, perf: Perf, program: Pr
          "-o", data], env={"HOME": perf.home, "PERF_CONFIG": "/dev/null"})
     wait_until(lambda: data.exists() and data.stat().st_size, "perf's header")
     time.sleep(0.5)
-    program.run()
     peak = 0
-    while latest := peak_rss(ours.pid):
-        peak = latest
-        time.sleep(0.002)
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(program.run)
+        while latest := peak_rss(ours.pid):
+            peak = latest
+            time.sleep(0.05)
+        running.result()
     return (children_cpu(ours.wait),
             children_cpu(lambda: theirs.stop(signal.SIGINT, status=None)), peak)
 

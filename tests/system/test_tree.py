@@ -196,3 +196,24 @@ def test_each_host_has_its_own_timeline_and_loss(fleet, compacted):
         hosts = fleet.get("timeline/hosts", **query).json()["hosts"]
         assert [(h["samples"], sum(h["points"]["samples"]), h["loss"]["lost_events"],
                  h["loss"]["share"]) for h in hosts] == [(700, 700, 0, 0), (300, 300, 100, 0.25)]
+
+
+def test_deep_distinct_stacks_fit_a_small_budget(lab):
+    """Few functions, but 600,000 ways through their call sites: a compiler looks like this."""
+    rng = random.Random(3)
+    collector = lab.collector("--memory", "96M")
+    module = crafted.build_id("recursive")
+    collector.put(f"symbols/{module.hex()}", crafted.symbol_file(module, {0x1000: "descend"}))
+    recording = crafted.Recording()
+    recording.comm(1, "compiler")
+    recording.mmap(1, BASE, "/bin/recursive", module)
+    depths = [rng.randint(80, 120) for _ in range(6000)]
+    for depth in depths:
+        recording.sample(1, [BASE + 0x1001 + rng.randrange(14) for _ in range(depth)], period=1)
+    lab.agent("alpha").import_file(recording.write(lab.directory / "deep.data"), to=collector)
+    collector.compact()
+
+    assert sorted(collector.get("export/folded").text.splitlines()) == sorted(
+        f"compiler{';descend' * depth} {count}" for depth, count in Counter(depths).items())
+    [row] = collector.report(by="symbol")["rows"]
+    assert (row["samples"], row["self"], row["total"]) == (6000, 6000, 6000)
