@@ -5,7 +5,7 @@
 enum {
 	PREFETCH_DISTANCE = 8,
 	/* A larger tree goes to the consumer in parts, each with the callers that it needs. */
-	BRANCHES_MAX = 1 << 16,
+	BRANCHES_MAX = 1 << 14,
 };
 
 /* Sums of one group that lie together. */

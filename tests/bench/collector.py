@@ -65,10 +65,11 @@ def stored_bytes(collector: Collector) -> int:
                if path.is_file() and "symbols" not in path.parts and path.suffix != ".db-shm")
 
 
-def fetch(collector: Collector, path: str) -> float:
+def fetch(collector: Collector, path: str, method: str = "GET") -> float:
     url = f"{collector.url}/api/v1/{path}"
     return float(subprocess.check_output(
-        ["curl", "-sSf", "--noproxy", "*", "-o", os.devnull, "-w", "%{time_total}", url]))
+        ["curl", "-sSf", "-X", method, "--noproxy", "*", "-o", os.devnull, "-w", "%{time_total}",
+         url]))
 
 
 def first_fetch(collector: Collector, path: str, tries: int = 3) -> float:
@@ -152,7 +153,7 @@ class Bench:
         collector = self.with_recording()
         before = cpu_seconds(collector)
         sent = fleet_load.play(collector.port, self.chunks, hosts, len(self.chunks) // 2 + 1)
-        collector.compact()
+        fetch(collector, "compact", "POST")  # which outlasts the harness's patience
         assert collector.samples(host="fleet-*") == sent.samples
         name = f"{sent.samples / 1e6:.0f} million samples from {hosts} hosts"
         rate = sent.samples / (cpu_seconds(collector) - before)

@@ -22,8 +22,9 @@ from harness.lab import Lab
 
 ROUNDS = 4
 INTERVAL = 5  # half an agent's, so each host here stands for two
+# A step that ended during one trial would keep that trial alone from its rollups.
 QUERIES = {"report": "report", "report of one host": "report?host=fleet-00007",
-           "timeline": "timeline?host=fleet-*&step=1m", "folded stacks": "export/folded"}
+           "timeline": "timeline?host=fleet-*&step=24h", "folded stacks": "export/folded"}
 
 SIZED_HOSTS = (1000, 10000, 100000)
 SIZED_SAMPLES = 4 * 99 * AGENT_INTERVAL  # in a chunk
