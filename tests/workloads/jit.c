@@ -194,7 +194,7 @@ static void wait_for_test(void)
 static void go_on_in_child(void)
 {
 	pid_t child = fork();
-	int status;
+	int status = 0;
 	map = dump = NULL;
 	if (child == 0)
 		return;
