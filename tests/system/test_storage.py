@@ -157,13 +157,16 @@ def test_a_download_keeps_what_retention_removes(lab):
     download = connection.getresponse()
     start = download.read(100)
 
-    other = Stream("beta")
+    other, size = Stream("beta"), 20000
     for number in range(200):
         if collector.fleet and number % 20 == 0:
             collector.compact()  # there the limit is applied now and then, not at each write
-        if send_noise(collector, other, number, 20000, expect=None).status == 507 \
-                or collector.samples(host="alpha") < 20 * 20000:
+        status = send_noise(collector, other, number, size, expect=None).status
+        if collector.samples(host="alpha") < 20 * 20000:
             break
+        # Packs that only the download keeps count as gone, so it takes more than their size.
+        if status == 507:
+            size = min(2 * size, 640000)
     assert collector.samples(host="alpha") < 20 * 20000
     assert start + download.read() == whole
     connection.close()
