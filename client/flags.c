@@ -28,10 +28,7 @@ enum flag {
 };
 
 /* clang-format off */
-static const struct {
-	enum flag_scope scope;
-	struct option_spec option;
-} all_options[] = {
+static const struct scoped_option all_options[] = {
 	{ SCOPE_ANY, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
 	{ SCOPE_ANY, { "event", "e", "EVENT", "only this event, as perf names it" } },
 	{ SCOPE_START, { "from", NULL, "TIME", "from this time on: RFC 3339, Unix seconds or now-15m" } },
@@ -76,13 +73,7 @@ static const struct {
 
 struct option_spec *flags_options(unsigned scopes)
 {
-	GArray *options = g_array_new(true, true, sizeof(struct option_spec));
-
-	for (size_t i = 0; i < G_N_ELEMENTS(all_options); i++) {
-		if (all_options[i].scope & scopes)
-			g_array_append_vals(options, &all_options[i].option, 1);
-	}
-	return (struct option_spec *)(void *)g_array_free(options, false);
+	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
 
 static const char *variable(const char *name)

@@ -228,6 +228,19 @@ static void print_help_text(const char *text, int column, FILE *out)
 	fputc('\n', out);
 }
 
+struct option_spec *options_in_scopes(const struct scoped_option *all, size_t count,
+				      unsigned scopes)
+{
+	struct option_spec *options = g_new0(struct option_spec, count + 1);
+	size_t taken = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (all[i].scope & scopes)
+			options[taken++] = all[i].option;
+	}
+	return options;
+}
+
 void options_print_help(const struct option_spec *options, FILE *out)
 {
 	for (; options->name; options++) {

@@ -14,6 +14,16 @@ struct option_spec {
 	int id; /* the program's own */
 };
 
+/* For a program with commands: scope has a bit for each kind that takes the option. */
+struct scoped_option {
+	unsigned scope;
+	struct option_spec option;
+};
+
+/* A table of those that are in any of scopes. The caller frees it. */
+struct option_spec *options_in_scopes(const struct scoped_option *all, size_t count,
+				      unsigned scopes);
+
 /* A switch has the value "true" on the command line. Its errors get the flag's name in front. */
 typedef struct error *option_handler(void *context, const struct option_spec *option,
 				     const char *value);

@@ -34,10 +34,7 @@ enum flag {
 };
 
 /* clang-format off */
-static const struct {
-	enum flag_scope scope;
-	struct option_spec option;
-} all_options[] = {
+static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "event", "e", "EVENTS",
 	  "events as perf names them: A,B or '{A,B}' or '{A,B}:S' (default: cycles, or cpu-clock "
 	  "where there is no PMU)", FLAG_EVENT } },
@@ -97,12 +94,7 @@ static const struct {
 
 struct option_spec *flags_options(unsigned scopes)
 {
-	struct option_spec *options = g_new0(struct option_spec, G_N_ELEMENTS(all_options) + 1);
-	size_t count = 0;
-	for (size_t i = 0; i < G_N_ELEMENTS(all_options); i++)
-		if (all_options[i].scope & scopes)
-			options[count++] = all_options[i].option;
-	return options;
+	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
 
 static void clear_request(void *request)

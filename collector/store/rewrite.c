@@ -286,8 +286,8 @@ static bool forget_copies(Store *store, const GArray *sources)
 {
 	bool forgotten = false;
 	for (unsigned i = 0; i < sources->len; i++)
-		forgotten |= objects_forget_copy(
-			store->objects, g_array_index(sources, struct stored_object, i).name);
+		forgotten |=
+			objects_forget_copy(store->objects, stored_object_at(sources, i)->name);
 	return forgotten;
 }
 
