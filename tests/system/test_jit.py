@@ -8,6 +8,7 @@ import struct
 import subprocess
 import time
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,13 @@ class Runtime:
     def finish(self):
         self.process.open_gate().wait()
         return self.recorder.wait()
+
+    @contextmanager
+    def unwatched(self):
+        """The agent learns only afterwards what happens meanwhile."""
+        self.recorder.freeze()
+        yield self
+        self.recorder.signal(signal.SIGCONT)
 
 
 def catch_up(collector):
@@ -186,11 +194,41 @@ def test_only_sampled_names_leave_the_host(lab, agent, collector):
     assert b"never_runs" not in stored_bytes(collector)
 
 
-def test_map_that_takes_long_to_read_gives_a_warning_and_no_old_names(lab, agent, collector):
-    runtime = Runtime(lab, "map load 0 old fill 600000 load 0 new wait run 0 40")
-    recorder = runtime.step().attach(agent, collector).finish()
-    assert recorder.stderr.count("has no names until the reading has caught up") == 1
+@pytest.mark.parametrize("read", ["while it runs", "after its end"])
+def test_map_that_takes_long_to_read_gives_a_warning_and_no_old_names(lab, agent, collector, read):
+    runtime = Runtime(lab, "map load 0 old fill 600000 load 0 new wait run 0 40 wait")
+    runtime.step().attach(agent, collector)
+    if read == "while it runs":
+        runtime.step().recorder.wait_for("until the reading has caught up")
+        runtime.finish()
+    else:
+        with runtime.unwatched():
+            runtime.step().process.open_gate().wait()
+    assert runtime.recorder.wait().stderr.count("no names until the reading has caught up") == 1
     assert set() < set(names(collector)) <= {("new", None), ("new", "new")}
+
+
+def test_last_lines_that_a_successor_overwrote_leave_no_old_names(lab, agent, collector):
+    runtime = Runtime(lab, "map load 0 old load 1 other run 0 40 run 1 40 wait "
+                           "load 0 new run 0 40")
+    runtime.attach(agent, collector).step()
+    catch_up(collector)
+    with runtime.unwatched():
+        runtime.process.open_gate().wait()
+        runtime.map.write_text(f"{CODE:x} 100 successors\n")
+        os.utime(runtime.map, (time.time() + 1,) * 2)
+    runtime.recorder.wait()
+    assert set(names(collector)) == {("old", None), ("new", None), ("other", "other")}
+
+
+def test_map_of_a_later_program_is_not_used(lab, agent, collector):
+    runtime = Runtime(lab, f"load 0 first run 0 40 exec {jit('')[0]} "
+                           "map load 0 second run 0 40 wait").attach(agent, collector)
+    with runtime.unwatched():
+        runtime.step()
+    catch_up(collector)
+    runtime.finish()
+    assert set(names(collector)) == {("first", None), ("second", "second")}
 
 
 def test_map_of_an_earlier_program_is_not_used(lab, agent, collector):

@@ -2,7 +2,6 @@
 
 import re
 import signal
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -22,11 +21,6 @@ def require_support(agent, line):
     if not any(text.startswith(line) and text.endswith("yes")
                for text in agent.run("check").stdout.splitlines()):
         pytest.skip(f"needs a kernel with {line}")
-
-
-def hold(recorder):
-    recorder.signal(signal.SIGSTOP)
-    wait_until(lambda: "State:\tT" in Path(f"/proc/{recorder.pid}/status").read_text(), "a stop")
 
 
 def test_a_period_counts_every_so_many(agent):
@@ -51,7 +45,7 @@ def test_what_a_stopped_agent_loses_is_counted_for_each_event(agent, processes):
     caller = processes.start_gated(workload("syscalls", 20000, 2))
     recorder = agent.start_recording("-m", 1, "-e", f"{SYSCALL_EVENT},{EXIT_EVENT}",
                                      "-p", caller.pid)
-    hold(recorder)
+    recorder.freeze()
     caller.open_gate().wait()
     recorder.stop(signal.SIGCONT)
 
@@ -75,7 +69,7 @@ def test_a_clock_loses_only_to_a_full_ring(lab, processes):
         agent, busy = lab.agent("alpha"), processes.start_gated(workload("split", 0.3))
         recorder = agent.start_recording("-m", pages, "-f", 20000, "-e", "cpu-clock:u",
                                          "-p", busy.pid)
-        hold(recorder)
+        recorder.freeze()
         busy.open_gate().wait()
         recorder.stop(signal.SIGCONT)
         assert (spooled.totals(agent, "lost_events")["cpu-clock:u"] > 0) == full
@@ -88,7 +82,7 @@ def test_a_process_whose_mappings_were_lost_is_named_again(agent, processes, per
     shell.wait_for("^ready$", "stdout")
     recorder = agent.start_recording("-m", 1, "--chunk-seconds", 0.3, "-e", SYSCALL_EVENT,
                                      "-e", "cpu-clock/freq=99/u", "-p", shell.pid)
-    hold(recorder)
+    recorder.freeze()
     shell.open_gate().wait_for("ready\nready", "stdout")
     recorder.signal(signal.SIGCONT)
     shell.open_gate()
@@ -124,7 +118,7 @@ def test_a_group_read_counts_loss_that_no_record_follows(agent):
     recorder = agent.start_recording(
         "-m", 1, "-c", 1, "-e", f"{{{EXIT_EVENT},{SYSCALL_EVENT}}}:S", stdin=PIPE,
         command=["sh", "-c", script, "sh", *workload("syscalls", 20000, 2)])
-    hold(recorder)
+    recorder.freeze()
     recorder.open_gate().wait_for("done", "stdout")
     recorder.signal(signal.SIGTERM)
     recorder.stop(signal.SIGCONT)

@@ -31,6 +31,8 @@ struct world {
 	GRand *random;
 	enum code_format format;
 	bool buffers; /* the writer holds its records back */
+	bool slow;    /* the reader may take only a few records each time that it wakes */
+	int64_t reading_left;
 	uint64_t now;
 	unsigned functions;
 	unsigned owners[SPACE]; /* the function at each byte, or 0 */
@@ -159,21 +161,30 @@ static void move(struct world *world, unsigned function)
 	put_record(world, 1, fields, sizeof(fields), NULL);
 }
 
+static bool advance(struct world *world, uint64_t time)
+{
+	bool in_step = runtime_advance(world->runtime, time);
+	assert_true(in_step || world->slow);
+	return in_step;
+}
+
 /* The agent wakes, and deals with the samples since it last did. */
 static void wake(struct world *world)
 {
 	struct jit_clock clock = { world->now, (int64_t)world->now, .monotonic = true };
 	runtime_look(world->runtime, &clock, false);
+	world->reading_left = world->slow ? below(world, 12) : INT32_MAX;
 	for (; world->placed < world->frames->len; world->placed++) {
 		struct frame *frame = &g_array_index(world->frames, struct frame, world->placed);
-		assert_true(runtime_advance(world->runtime, frame->time));
+		if (!advance(world, frame->time))
+			continue;
 		Generation *generation = runtime_begin_sample(world->runtime, frame->time);
 		struct code_place place =
 			runtime_place(world->runtime, frame->address, frame->time);
 		frame->module = place.blank ? 0 : number_of(generation_module(generation));
 		frame->offset = frame->address + place.shift;
 	}
-	assert_true(runtime_advance(world->runtime, world->now));
+	advance(world, world->now);
 	if (below(world, 4) == 0)
 		runtime_send(world->runtime, false);
 }
@@ -216,7 +227,7 @@ static double named_share(const struct world *world)
 	return (double)named / world->frames->len;
 }
 
-static double simulate(unsigned seed, enum code_format format, bool buffers)
+static double simulate(unsigned seed, enum code_format format, bool buffers, bool slow)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(seed);
 	g_autoptr(GByteArray) unwritten = g_byte_array_new();
@@ -226,12 +237,13 @@ static double simulate(unsigned seed, enum code_format format, bool buffers)
 	struct world world = { random,
 			       format,
 			       buffers,
-			       NS_PER_SECOND,
+			       slow,
+			       .now = NS_PER_SECOND,
 			       .unwritten = unwritten,
 			       .fd = memfd_create("log", MFD_CLOEXEC),
 			       .frames = frames,
 			       .modules = modules };
-	const struct runtime_host host = { &world, new_module, receive };
+	const struct runtime_host host = { &world, new_module, receive, &world.reading_left };
 	world.runtime = runtime_new(&host, 1);
 	runtime_use_log(world.runtime, world.fd, format);
 	if (format == FORMAT_JITDUMP)
@@ -248,19 +260,29 @@ static double simulate(unsigned seed, enum code_format format, bool buffers)
 static void test_jitdump_names_every_frame(void **state)
 {
 	for (unsigned seed = 0; seed < SEEDS; seed++)
-		assert_true(simulate(seed, FORMAT_JITDUMP, false) == 1);
+		assert_true(simulate(seed, FORMAT_JITDUMP, false, false) == 1);
 }
 
 static void test_buffered_jitdump_gives_no_wrong_name(void **state)
 {
 	for (unsigned seed = 0; seed < SEEDS; seed++)
-		assert_true(simulate(seed, FORMAT_JITDUMP, true) > 0.5);
+		assert_true(simulate(seed, FORMAT_JITDUMP, true, false) > 0.5);
 }
 
 static void test_perf_map_gives_no_wrong_name(void **state)
 {
 	for (unsigned seed = 0; seed < SEEDS; seed++)
-		assert_true(simulate(seed, FORMAT_PERF_MAP, false) > 0.5);
+		assert_true(simulate(seed, FORMAT_PERF_MAP, false, false) > 0.5);
+}
+
+static void test_reading_that_ends_behind_leaves_no_wrong_name(void **state)
+{
+	double named = 0;
+	for (unsigned seed = 0; seed < SEEDS; seed++)
+		named += simulate(seed, FORMAT_PERF_MAP, false, true) +
+			 simulate(seed, FORMAT_JITDUMP, false, true) +
+			 simulate(seed, FORMAT_JITDUMP, true, true);
+	assert_true(named / (3 * SEEDS) > 0.3);
 }
 
 static void test_lines_as_people_write_them(void **state)
@@ -314,6 +336,7 @@ int main(void)
 		cmocka_unit_test(test_jitdump_names_every_frame),
 		cmocka_unit_test(test_buffered_jitdump_gives_no_wrong_name),
 		cmocka_unit_test(test_perf_map_gives_no_wrong_name),
+		cmocka_unit_test(test_reading_that_ends_behind_leaves_no_wrong_name),
 		cmocka_unit_test(test_lines_as_people_write_them),
 		cmocka_unit_test(test_live_counter_stamps),
 	};

@@ -187,6 +187,11 @@ bool code_log_at_end(const CodeLog *log)
 	return log->reading.at_end && !log->reading.broken;
 }
 
+bool code_log_has_more(const CodeLog *log)
+{
+	return !log->reading.at_end;
+}
+
 bool code_log_is_ragged(const CodeLog *log)
 {
 	return log->reading.position != log->size;

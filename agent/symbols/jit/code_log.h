@@ -48,6 +48,9 @@ void code_log_take(CodeLog *log);
 /* Whether all that can be parsed has been taken. */
 bool code_log_at_end(const CodeLog *log);
 
+/* Whether there is more to take, as there is not after an error. */
+bool code_log_has_more(const CodeLog *log);
+
 /* Whether the file ends inside a record, as it does if its writer has a buffer. */
 bool code_log_is_ragged(const CodeLog *log);
 

@@ -297,11 +297,12 @@ static void withdraw(Generation *generation, struct claim *claim)
 	generation->corrected = true;
 }
 
-void generation_withdraw_all(Generation *generation)
+void generation_withdraw_since(Generation *generation, uint64_t time)
 {
 	g_autoptr(GList) claims = g_hash_table_get_keys(generation->standing);
 	for (const GList *at = claims; at; at = at->next)
-		withdraw(generation, at->data);
+		if (((const struct claim *)at->data)->last >= time)
+			withdraw(generation, at->data);
 }
 
 /* For a claim that was in use when code may have replaced its function. */

@@ -47,7 +47,8 @@ struct code_place generation_place_unknown(Generation *generation, uint64_t addr
 void generation_hear(Generation *generation, const struct code_entry *entry,
 		     const struct time_window *when);
 
-void generation_withdraw_all(Generation *generation);
+/* Takes back the name of every function that had a frame at time or later. */
+void generation_withdraw_since(Generation *generation, uint64_t time);
 
 /* Sends the names that wait. Unless urgent, those of few samples wait for some minutes. */
 void generation_send(Generation *generation, bool urgent);

@@ -219,14 +219,19 @@ static void limit_memory(Jit *jit)
 	}
 }
 
+static uint64_t map_changed_by(const struct stat *map)
+{
+	struct clock_anchor now = host_clock_anchor();
+	struct jit_clock clock = { .now = now.perf_ns, .wall_ns = now.wall_ns };
+	return jit_clock_changed_by(&clock, map);
+}
+
 /* An import's process that has ended has left no trace but the times of its map. */
 static bool map_is_current(const Jit *jit, const struct tracked *tracked, const struct stat *map)
 {
 	if (!tracked->known_running)
 		return map->st_mtime >= jit->recording_start && map->st_mtime <= jit->recording_end;
-	struct clock_anchor now = host_clock_anchor();
-	struct jit_clock clock = { .now = now.perf_ns, .wall_ns = now.wall_ns };
-	return jit_clock_changed_by(&clock, map) >= tracked->born;
+	return map_changed_by(map) >= tracked->born;
 }
 
 static bool has_dump(const struct tracked *tracked)
@@ -359,6 +364,13 @@ static void find_earlier_dump(Jit *jit, struct tracked *tracked, const struct pr
 	}
 }
 
+/* Records are read late, so a look for one program may have seen the lines of the next. */
+static bool has_read_past(const struct tracked *tracked, uint64_t time)
+{
+	const CodeLog *log = runtime_log(tracked->runtime);
+	return log && map_changed_by(code_log_status(log)) >= time;
+}
+
 /* NULL if it cannot be tracked. */
 static struct tracked *track(Jit *jit, const struct process *process, uint64_t time)
 {
@@ -381,6 +393,8 @@ static struct tracked *track(Jit *jit, const struct process *process, uint64_t t
 		tracked->shares_pid = true;
 	} else if (earlier && earlier->owner.birth == tracked->owner.birth) {
 		tracked->born = time; /* an exec */
+		if (has_read_past(earlier, time))
+			runtime_disown_untimed(earlier->runtime);
 	}
 	g_hash_table_insert(jit->tracked, key, tracked);
 	if (!jit->imported)
@@ -414,6 +428,7 @@ static void look_for_sample(Jit *jit, struct tracked *tracked)
 		look(jit, tracked);
 		return;
 	}
+	runtime_miss_look(tracked->runtime);
 	tracked->looked_at = host_clock_now();
 	tracked->checked_at = 0;
 }
@@ -467,9 +482,9 @@ void jit_advance(Jit *jit, uint64_t time, bool last)
 	limit_memory(jit);
 }
 
-void jit_send(Jit *jit, bool urgent)
+void jit_send(Jit *jit, bool last)
 {
 	GHashTableIter all = all_tracked(jit);
 	for (struct tracked *tracked; (tracked = next_tracked(&all));)
-		runtime_send(tracked->runtime, urgent);
+		runtime_send(tracked->runtime, last);
 }

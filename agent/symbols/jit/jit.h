@@ -47,5 +47,5 @@ struct jit_sample jit_begin_sample(Jit *jit, const struct process *process, uint
 /* Live: reads the logs up to time, and closes those of ended processes. Cheap unless last. */
 void jit_advance(Jit *jit, uint64_t time, bool last);
 
-/* Offers the names that wait. See generation_send(). */
-void jit_send(Jit *jit, bool urgent);
+/* Offers the names that wait. See runtime_send(). */
+void jit_send(Jit *jit, bool last);

@@ -24,6 +24,9 @@ struct runtime {
 	struct jit_clock clock;     /* of the last look */
 	struct time_window untimed; /* for what is being read, if it has no stamp */
 	bool had_untimed;
+	uint64_t last_stamp;  /* of what has been read; 0 if it has none */
+	bool behind;          /* the allowance ran out before the log did */
+	bool missed_look;     /* samples have been placed since the last look */
 	Generation *current;  /* NULL until a sample needs one */
 	Generation *previous; /* stays for names that come late */
 	bool previous_ended_by_rewrite;
@@ -44,8 +47,26 @@ Runtime *runtime_new(const struct runtime_host *host, uint32_t pid)
 	return runtime;
 }
 
+static void withdraw_since(Runtime *runtime, uint64_t time)
+{
+	if (runtime->previous)
+		generation_withdraw_since(runtime->previous, time);
+	if (runtime->current)
+		generation_withdraw_since(runtime->current, time);
+}
+
+/* For when unread records can no longer correct a name: any of them might have. */
+static void give_up_unread(Runtime *runtime)
+{
+	if (runtime->behind)
+		withdraw_since(runtime, runtime->last_stamp ?: runtime->untimed.earliest);
+	if (runtime->missed_look)
+		withdraw_since(runtime, runtime->clock.now);
+}
+
 void runtime_free(Runtime *runtime)
 {
+	give_up_unread(runtime);
 	generation_free(runtime->previous);
 	generation_free(runtime->current);
 	code_table_free(runtime->table);
@@ -91,9 +112,12 @@ static void end_generation(Runtime *runtime, bool by_rewrite)
  */
 static void start_over(Runtime *runtime)
 {
+	runtime->missed_look = false;
+	give_up_unread(runtime);
+	runtime->behind = false;
 	code_table_free(runtime->table);
 	runtime->table = code_table_new();
-	runtime->untimed.earliest = 0;
+	runtime->untimed.earliest = runtime->last_stamp = 0;
 	end_generation(runtime, true);
 }
 
@@ -115,6 +139,7 @@ void runtime_look(Runtime *runtime, const struct jit_clock *clock, bool finished
 	struct time_window *untimed = &runtime->untimed;
 	uint64_t last_look = runtime->clock.now;
 	runtime->clock = *clock;
+	runtime->missed_look = false;
 	if (!log)
 		return;
 	allowance_refill(&runtime->reading, clock->now);
@@ -135,6 +160,11 @@ void runtime_look(Runtime *runtime, const struct jit_clock *clock, bool finished
 	}
 }
 
+void runtime_miss_look(Runtime *runtime)
+{
+	runtime->missed_look = true;
+}
+
 static struct time_window window_of(const Runtime *runtime, const struct code_event *event)
 {
 	uint64_t time;
@@ -149,6 +179,7 @@ static void apply_event(Runtime *runtime, const struct code_event *event, struct
 		code_table_halve(runtime->table);
 	const struct code_entry *entry = code_table_apply(runtime->table, event, &when);
 	runtime->had_untimed |= !when.exact;
+	runtime->last_stamp = when.exact ? when.latest : 0;
 	if (runtime->current)
 		generation_hear(runtime->current, entry, &when);
 	if (runtime->previous_ended_by_rewrite && !when.exact)
@@ -186,7 +217,8 @@ bool runtime_advance(Runtime *runtime, uint64_t time)
 		*shared -= allowed - left;
 		runtime->reading.left -= allowed - left;
 	}
-	if (!in_step && left <= 0 && !runtime->told_of_reading) {
+	runtime->behind = !in_step && code_log_has_more(runtime->log);
+	if (runtime->behind && !runtime->told_of_reading) {
 		runtime->told_of_reading = true;
 		log_warning("process %u has announced more JIT code than is read at once (then %d "
 			    "records a second), so it has no names until the reading has caught up",
@@ -221,20 +253,22 @@ struct code_place runtime_place(Runtime *runtime, uint64_t address, uint64_t tim
 	return generation_place(runtime->current, entry, time);
 }
 
-void runtime_send(Runtime *runtime, bool urgent)
+void runtime_send(Runtime *runtime, bool last)
 {
+	if (last)
+		give_up_unread(runtime);
+	else if (runtime->behind || runtime->missed_look)
+		return;
 	if (runtime->previous)
 		generation_send(runtime->previous, true);
 	if (runtime->current)
-		generation_send(runtime->current, urgent);
+		generation_send(runtime->current, last);
 }
 
 void runtime_disown_untimed(Runtime *runtime)
 {
-	if (runtime->had_untimed && runtime->previous)
-		generation_withdraw_all(runtime->previous);
-	if (runtime->had_untimed && runtime->current)
-		generation_withdraw_all(runtime->current);
+	if (runtime->had_untimed)
+		withdraw_since(runtime, 0);
 }
 
 size_t runtime_size(const Runtime *runtime)
@@ -250,6 +284,7 @@ void runtime_shrink(Runtime *runtime)
 		code_table_halve(runtime->table);
 		return;
 	}
+	give_up_unread(runtime);
 	end_generation(runtime, false);
 	g_clear_pointer(&runtime->previous, generation_free);
 }

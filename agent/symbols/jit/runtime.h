@@ -17,7 +17,7 @@ typedef struct runtime Runtime;
 /* pid is for messages. */
 Runtime *runtime_new(const struct runtime_host *host, uint32_t pid);
 
-/* Sends what is left. */
+/* Sends what is left, and takes back the names that unread records might have corrected. */
 void runtime_free(Runtime *runtime);
 
 /* Takes fd, and reads it in place of any earlier log from the next look on. */
@@ -29,6 +29,9 @@ const CodeLog *runtime_log(const Runtime *runtime);
 /* Sees how far the log has grown by clock->now. With finished, the process has ended. */
 void runtime_look(Runtime *runtime, const struct jit_clock *clock, bool finished);
 
+/* In place of a look that has to wait. */
+void runtime_miss_look(Runtime *runtime);
+
 /* Reads what happened up to time. False if the log is ahead of the reading, or unreadable. */
 bool runtime_advance(Runtime *runtime, uint64_t time);
 
@@ -36,8 +39,11 @@ bool runtime_advance(Runtime *runtime, uint64_t time);
 Generation *runtime_begin_sample(Runtime *runtime, uint64_t time);
 struct code_place runtime_place(Runtime *runtime, uint64_t address, uint64_t time);
 
-/* Unlike the others, this may come between the frames of a sample. */
-void runtime_send(Runtime *runtime, bool urgent);
+/*
+ * Unlike the others, this may come between the frames of a sample. Names stay back while unread
+ * records might correct them. With last, those in doubt are taken back and all others go.
+ */
+void runtime_send(Runtime *runtime, bool last);
 
 /* Takes back every name, if the log has no times. */
 void runtime_disown_untimed(Runtime *runtime);

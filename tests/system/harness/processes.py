@@ -107,6 +107,11 @@ class Process:
     def signal(self, number: int) -> None:
         self.popen.send_signal(number)
 
+    def freeze(self) -> None:
+        """Returns once every thread has stopped. SIGCONT lets them go on."""
+        self.signal(signal.SIGSTOP)
+        wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG), "a stop")
+
     def kill(self) -> None:
         """Kills the process and what it started."""
         reused = self.returncode is not None and Path(f"/proc/{self.pid}").exists()
