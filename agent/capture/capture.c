@@ -34,6 +34,7 @@ static struct error *start_stream(Capture *capture, const struct record_settings
 		.time_conv = capture->time_conv,
 		.origin = origin,
 	};
+	TRY(drain_learn_events(capture->buffers->drain, capture->counters->events));
 	TRY(stream_new(&options, &capture->stream));
 	return stream_describe(capture->stream, running);
 }
@@ -114,6 +115,7 @@ struct error *capture_follow_changes(Capture *capture, bool check_cpus)
 		if ((check_cpus && hotplug_cpu_returned(capture->hotplug, i)) || new_cgroup) {
 			TRY(stream_settle_loss(capture->stream));
 			TRY(counters_reopen_cpu(capture->counters, i));
+			TRY(drain_learn_events(capture->buffers->drain, capture->counters->events));
 		}
 	}
 	return NULL;

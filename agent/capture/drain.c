@@ -7,12 +7,14 @@
 #include <sys/resource.h>
 
 #include "agent/capture/live_record.h"
+#include "agent/capture/stack_trim.h"
 #include "shared/files.h"
 
 enum {
 	/* Memory past this, or two large batches, goes back to the system after a burst. */
 	QUEUE_KEPT_SIZE = 2 << 20,
 	DRAIN_NICENESS = -20,
+	RUNS_MAX = 1024,
 };
 
 struct queue {
@@ -20,6 +22,8 @@ struct queue {
 	size_t used;
 	size_t touched;
 	GHashTable *dropped;
+	size_t *run_ends, run_count; /* see struct batch */
+	uint64_t last_time;          /* in the last run */
 };
 
 struct drain {
@@ -28,7 +32,8 @@ struct drain {
 	int ready_fd, stop_fd;
 	GThread *thread;
 
-	GMutex lock; /* over the rings' tails and what follows; held only for copying */
+	GMutex lock;         /* over the rings' tails and what follows; held only for copying */
+	EventTable *copying; /* the events that copy stacks, or NULL */
 	struct queue filling;
 	bool announced;
 	bool reader_busy; /* its last batch held records */
@@ -56,28 +61,49 @@ static size_t room_for_samples(const Drain *drain)
 	return limit - MIN(limit, drain->filling.used);
 }
 
+/* The record at offset bytes into what waits: in the ring itself, unless it wraps there. */
+static struct record peek(Drain *drain, const struct ring *ring, size_t offset)
+{
+	struct span ahead = ring_ahead(ring, offset);
+	struct record record = live_record_at(ahead.data); /* a header is a word, and never wraps */
+	if (record.bytes.size <= ahead.size)
+		return record;
+	ring_copy(ring, offset, drain->scratch, record.bytes.size);
+	return live_record_at(drain->scratch);
+}
+
+static void append(Drain *drain, const struct record *record)
+{
+	struct queue *queue = &drain->filling;
+	size_t start = queue->used, count = queue->run_count;
+	queue->used += stack_trim_copy(drain->copying, record, queue->data + start);
+
+	if (start != (count ? queue->run_ends[count - 1] : 0) || count == RUNS_MAX)
+		return;
+	uint64_t time = live_record_origin(record).time;
+	queue->run_count += count == 0 || time < queue->last_time;
+	queue->run_ends[queue->run_count - 1] = queue->used;
+	queue->last_time = time;
+}
+
 /* Returns how many of the waiting bytes it has dealt with. */
 static size_t copy_selectively(Drain *drain, const struct ring *ring, size_t waiting)
 {
 	struct queue *queue = &drain->filling;
 	size_t offset = 0;
 	while (offset < waiting) {
-		struct perf_event_header header;
-		ring_copy(ring, offset, &header, sizeof(header));
-		bool sample = header.type == PERF_RECORD_SAMPLE;
-		if (header.size <=
-		    (sample ? room_for_samples(drain) : drain->capacity - queue->used)) {
-			ring_copy(ring, offset, queue->data + queue->used, header.size);
-			queue->used += header.size;
+		struct record record = peek(drain, ring, offset);
+		size_t size = record.bytes.size;
+		bool sample = record.type == PERF_RECORD_SAMPLE;
+		if (size <= (sample ? room_for_samples(drain) : drain->capacity - queue->used)) {
+			append(drain, &record);
 		} else if (sample) {
-			ring_copy(ring, offset, drain->scratch, header.size);
-			struct record record = live_record_at(drain->scratch);
 			struct origin origin = live_record_origin(&record);
 			count_dropped(queue, &origin);
 		} else {
 			break; /* the ring fills up, and the kernel counts what it loses */
 		}
-		offset += header.size;
+		offset += size;
 	}
 	return offset;
 }
@@ -95,7 +121,7 @@ static void empty_rings(Drain *drain)
 	for (unsigned i = 0; i < drain->rings->len; i++) {
 		struct ring *ring = &g_array_index(drain->rings, struct ring, i);
 		size_t size = ring_waiting(ring);
-		if (size <= room_for_samples(drain)) {
+		if (!drain->copying && size <= room_for_samples(drain)) {
 			ring_copy(ring, 0, queue->data + queue->used, size);
 			queue->used += size;
 		} else {
@@ -142,6 +168,7 @@ static struct error *queue_init(struct queue *queue, size_t capacity)
 		return error_errno(errno, "reserving %zu MiB for drained records", capacity >> 20);
 	madvise(data, capacity, MADV_NOHUGEPAGE);
 	queue->data = data;
+	queue->run_ends = g_new(size_t, RUNS_MAX);
 	queue->dropped = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return NULL;
 }
@@ -154,7 +181,7 @@ static void queue_reset(struct queue *queue, size_t large_batch)
 		madvise(queue->data + kept, queue->touched - kept, MADV_DONTNEED);
 		queue->touched = kept;
 	}
-	queue->used = 0;
+	queue->used = queue->run_count = 0;
 	g_hash_table_remove_all(queue->dropped);
 }
 
@@ -163,6 +190,7 @@ static void queue_clear(struct queue *queue, size_t capacity)
 	if (!queue->data)
 		return;
 	munmap(queue->data, capacity);
+	g_free(queue->run_ends);
 	g_hash_table_unref(queue->dropped);
 }
 
@@ -202,8 +230,20 @@ void drain_free(Drain *drain)
 	fd_close(drain->ready_fd);
 	fd_close(drain->stop_fd);
 	g_mutex_clear(&drain->lock);
+	event_table_free(drain->copying);
 	g_free(drain->fills);
 	g_free(drain);
+}
+
+struct error *drain_learn_events(Drain *drain, const EventTable *events)
+{
+	EventTable *copying;
+	TRY(stack_trim_events(events, &copying));
+	g_mutex_lock(&drain->lock);
+	g_autoptr(EventTable) before = drain->copying;
+	drain->copying = copying;
+	g_mutex_unlock(&drain->lock);
+	return NULL;
 }
 
 int drain_ready_fd(const Drain *drain)
@@ -234,5 +274,8 @@ struct batch drain_take(Drain *drain)
 	drain->announced = false;
 	drain->reader_busy = drain->taken.used > 0;
 	g_mutex_unlock(&drain->lock);
-	return (struct batch){ { drain->taken.data, drain->taken.used }, drain->taken.dropped };
+	const struct queue *taken = &drain->taken;
+	return (struct batch){
+		{ taken->data, taken->used }, taken->dropped, taken->run_ends, taken->run_count
+	};
 }

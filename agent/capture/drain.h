@@ -17,6 +17,9 @@ struct dropped {
 struct batch {
 	struct span records; /* those of each ring in its order, ring after ring, again and again */
 	GHashTable *dropped; /* a set of struct dropped */
+	/* Where the first runs end, in each of which times do not fall. More records may follow. */
+	const size_t *run_ends;
+	size_t run_count;
 };
 
 typedef struct drain Drain;
@@ -28,6 +31,9 @@ typedef struct drain Drain;
 struct error *drain_start(GArray *rings, size_t capacity, size_t large_batch, Drain **drain);
 void drain_free(Drain *drain);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
+
+/* From now on, samples of the counters that events lists come without their stacks' empty room. */
+struct error *drain_learn_events(Drain *drain, const EventTable *events);
 
 /*
  * Readable while records wait that the thread has drained. After a batch that held records it waits

@@ -1,6 +1,11 @@
 #include "agent/capture/merge.h"
 
 #include "agent/capture/live_record.h"
+#include "agent/capture/prefetch.h"
+
+enum {
+	LARGE_RECORD = 512
+};
 
 /* Consecutive records whose times do not fall: mostly, one visit to one ring. */
 struct run {
@@ -69,11 +74,8 @@ static void replace_first_run(Merge *merge, struct run run)
 	heap[at] = run;
 }
 
-void merge_add(Merge *merge, struct span records)
+static void find_runs(Merge *merge, const uint8_t *start, const uint8_t *end)
 {
-	if (records.size == 0)
-		return;
-	const uint8_t *start = records.data, *end = records.data + records.size;
 	uint64_t previous = 0;
 	for (const uint8_t *at = start; at < end; at += live_record_at(at).bytes.size) {
 		uint64_t time = time_at(at);
@@ -84,6 +86,28 @@ void merge_add(Merge *merge, struct span records)
 		previous = time;
 	}
 	add_run(merge, start, end);
+}
+
+void merge_add(Merge *merge, const struct batch *batch)
+{
+	const uint8_t *data = batch->records.data;
+	size_t start = 0;
+	for (size_t i = 0; i < batch->run_count; start = batch->run_ends[i++])
+		add_run(merge, data + start, data + batch->run_ends[i]);
+	if (start < batch->records.size)
+		find_runs(merge, data + start, data + batch->records.size);
+}
+
+/* Fetches it, and the start of the next, while the caller works on the one before. */
+static void prefetch_record(const uint8_t *bytes)
+{
+	size_t size = live_record_at(bytes).bytes.size;
+	if (size < LARGE_RECORD)
+		return;
+	prefetch(bytes, size);
+	prefetch(bytes, size + CACHE_LINE);
+	for (size_t at = CACHE_LINE; at < size; at += CACHE_LINE)
+		prefetch(bytes, at);
 }
 
 bool merge_next(Merge *merge, uint64_t limit, struct record *record)
@@ -98,6 +122,7 @@ bool merge_next(Merge *merge, uint64_t limit, struct record *record)
 	run.next += record->bytes.size;
 	if (run.next < run.end) {
 		run.time = time_at(run.next);
+		prefetch_record(run.next);
 	} else {
 		run = g_array_index(merge->heap, struct run, merge->heap->len - 1);
 		g_array_set_size(merge->heap, merge->heap->len - 1);

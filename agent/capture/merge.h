@@ -1,6 +1,7 @@
 /* Brings the rings' records into time order, and holds back those that may yet be overtaken. */
 #pragma once
 
+#include "agent/capture/drain.h"
 #include "shared/perf/record.h"
 
 typedef struct merge Merge;
@@ -9,8 +10,8 @@ Merge *merge_new(void);
 void merge_free(Merge *merge);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
 
-/* Borrows records, which are live records in any order, until merge_hold(). */
-void merge_add(Merge *merge, struct span records);
+/* Borrows the batch's records until merge_hold(). */
+void merge_add(Merge *merge, const struct batch *batch);
 
 /* Takes the earliest record, if it is from before limit. Equal times keep their order. */
 bool merge_next(Merge *merge, uint64_t limit, struct record *record);

@@ -25,6 +25,7 @@ agent_sources += files(
   'recorder.c',
   'ring.c',
   'ring_loss.c',
+  'stack_trim.c',
   'stream.c',
   'target.c',
   'tracepoints.c',

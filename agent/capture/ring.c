@@ -64,9 +64,9 @@ size_t ring_waiting(const struct ring *ring)
 
 void ring_copy(const struct ring *ring, size_t offset, void *out, size_t size)
 {
-	size_t start = (ring->page->data_tail + offset) & (ring->size - 1);
-	size_t before_wrap = MIN(size, ring->size - start);
-	memcpy(out, ring->data + start, before_wrap);
+	struct span ahead = ring_ahead(ring, offset);
+	size_t before_wrap = MIN(size, ahead.size);
+	memcpy(out, ahead.data, before_wrap);
 	memcpy((uint8_t *)out + before_wrap, ring->data, size - before_wrap);
 }
 

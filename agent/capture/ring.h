@@ -25,6 +25,13 @@ struct error *rings_open(const GArray *cpus, size_t pages, enum ring_kind kind, 
 /* How many bytes of whole records wait. */
 size_t ring_waiting(const struct ring *ring);
 
+/* The ring's memory from offset bytes into what waits, up to where it wraps. */
+static inline struct span ring_ahead(const struct ring *ring, size_t offset)
+{
+	size_t start = (ring->page->data_tail + offset) & (ring->size - 1);
+	return (struct span){ ring->data + start, ring->size - start };
+}
+
 /* Copies size bytes, from offset bytes into what waits. */
 void ring_copy(const struct ring *ring, size_t offset, void *out, size_t size);
 

@@ -234,7 +234,7 @@ static struct error *take_batch(Stream *stream)
 {
 	const Counters *counters = stream->parts.counters;
 	struct batch batch = drain_take(counters->buffers->drain);
-	merge_add(counters->buffers->merge, batch.records);
+	merge_add(counters->buffers->merge, &batch);
 	stream->busy = !merge_is_empty(counters->buffers->merge);
 
 	GHashTableIter iterator;

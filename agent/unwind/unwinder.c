@@ -3,11 +3,6 @@
 #include "agent/unwind/step.h"
 #include "agent/unwind/table_cache.h"
 
-enum {
-	CACHE_LINE = 64,
-	PREFETCHED_BYTES = 4 << 10,
-};
-
 struct unwinder {
 	const struct architecture *host;
 	TableCache *tables;
@@ -105,9 +100,6 @@ static bool walk_stack(struct walk *walk)
 {
 	struct frame *frame = &walk->frame;
 	enum step_result result = STEP_DONE;
-	/* Another CPU wrote the copy, and the steps would wait for its lines one by one. */
-	for (size_t at = 0; at < MIN(frame->stack.bytes.size, PREFETCHED_BYTES); at += CACHE_LINE)
-		__builtin_prefetch(frame->stack.bytes.data + at);
 	while (result == STEP_DONE && walk->depth < UNWOUND_FRAMES_MAX) {
 		/* A call may be a function's last instruction. */
 		uint64_t pc = frame_pc(frame), instruction = pc - !frame->interrupted;

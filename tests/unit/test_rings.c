@@ -3,11 +3,14 @@
 #include "agent/capture/live_record.h"
 #include "agent/capture/merge.h"
 #include "agent/capture/procfs.h"
+#include "shared/perf/sample.h"
 #include "tests/unit/unit.h"
 
 enum {
 	RING_SIZE = 4096,
 	SAMPLE_SIZE = 48,
+	STACK_ROOM = 1024,
+	STACK_EVENT = 5,
 };
 
 /* serial stands where the pid does. */
@@ -93,6 +96,101 @@ static void a_full_queue_drops_samples_first_and_counts_them(void **state)
 	assert_int_equal(dropped[9], 0);
 }
 
+static EventTable *event_with_stacks(void)
+{
+	EventTable *events = event_table_new();
+	struct perf_event_attr attr = { .sample_type =
+						NORMAL_SAMPLE_FIELDS | PERF_SAMPLE_CALLCHAIN |
+						PERF_SAMPLE_STACK_USER | PERF_SAMPLE_CGROUP };
+	struct event *event;
+	assert_ok(event_table_add(events, &attr, "stacks", &event));
+	assert_ok(event_table_add_counter(events, event, (struct counter){ .id = STACK_EVENT }));
+	return events;
+}
+
+/* Its content follows from serial. */
+static void put_stack_sample(GByteArray *out, uint64_t id, uint32_t serial, size_t room,
+			     size_t filled)
+{
+	size_t start = record_begin(out, PERF_RECORD_SAMPLE, 0);
+	const uint64_t fields[] = { id, 0x1000, serial, serial, 1, serial % 5 };
+	put_bytes(out, fields, sizeof(fields));
+	for (unsigned i = 0; i < serial % 5; i++)
+		put_u64(out, STACK_ROOM);
+	put_u64(out, room);
+	for (size_t i = 0; i < room; i++)
+		put_u8(out, serial + i);
+	if (room)
+		put_u64(out, filled);
+	put_u64(out, serial);
+	record_end(out, start, NULL);
+}
+
+static void stacks_lose_their_empty_room_and_nothing_else(void **state)
+{
+	struct perf_event_mmap_page page = { 0 };
+	uint8_t data[RING_SIZE];
+	g_autoptr(GArray) rings = one_ring(&page, data);
+	g_autoptr(EventTable) events = event_with_stacks();
+	g_autoptr(Drain) drain = NULL;
+	assert_ok(drain_start(rings, 1 << 16, 768 << 10, &drain));
+	assert_ok(drain_learn_events(drain, events));
+
+	for (uint32_t filled = 1; filled <= STACK_ROOM; filled++) {
+		g_autoptr(GByteArray) records = g_byte_array_new();
+		g_autoptr(GByteArray) expected = g_byte_array_new();
+		put_stack_sample(records, STACK_EVENT, filled, STACK_ROOM, filled);
+		put_stack_sample(expected, STACK_EVENT, filled, (filled + 7) & ~7U, filled);
+		size_t rest = records->len;
+		/* A kernel thread, a stack that could not be read, and an event that is not known.
+		 */
+		put_stack_sample(records, STACK_EVENT, filled, 0, 0);
+		put_stack_sample(records, STACK_EVENT, filled, 64, 0);
+		put_stack_sample(records, STACK_EVENT + 1, filled, STACK_ROOM, filled);
+		put_record(records, PERF_RECORD_SWITCH, STACK_EVENT, filled, 0);
+		put_bytes(expected, records->data + rest, records->len - rest);
+
+		write_to_ring(&g_array_index(rings, struct ring, 0), records);
+		assert_true(span_equal(drain_take(drain).records, span_of_array(expected)));
+	}
+}
+
+/* With few steps back in time the drain lists all runs, and with many only the first. */
+static void the_runs_that_the_drain_lists_merge_in_order(void **state)
+{
+	const size_t size = 1 << 20;
+	struct perf_event_mmap_page page = { 0 };
+	g_autofree uint8_t *data = g_malloc(size);
+	g_autoptr(GArray) rings = one_ring(&page, data);
+	g_array_index(rings, struct ring, 0).size = size;
+	g_autoptr(EventTable) events = event_with_stacks();
+	g_autoptr(Drain) drain = NULL;
+	assert_ok(drain_start(rings, 2 * size, 768 << 10, &drain));
+	assert_ok(drain_learn_events(drain, events));
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	g_autoptr(Merge) merge = merge_new();
+
+	for (uint32_t count = 1; count < 20000; count *= 3) {
+		g_autoptr(GByteArray) records = g_byte_array_new();
+		for (uint32_t i = 1; i <= count; i++)
+			put_record(records, i % 3 ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH, 7,
+				   i + g_rand_int_range(random, 0, 20), i);
+		write_to_ring(&g_array_index(rings, struct ring, 0), records);
+		struct batch batch = drain_take(drain);
+		assert_true(batch.run_count > 0);
+		merge_add(merge, &batch);
+		uint32_t read = 0;
+		struct origin last = { 0 };
+		for (struct record record; merge_next(merge, UINT64_MAX, &record); read++) {
+			struct origin origin = live_record_origin(&record);
+			assert_true(origin.time > last.time ||
+				    (origin.time == last.time && origin.pid > last.pid));
+			last = origin;
+		}
+		assert_int_equal(read, count);
+	}
+}
+
 static void the_merge_gives_each_record_once_in_order(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
@@ -108,7 +206,7 @@ static void the_merge_gives_each_record_once_in_order(void **state)
 			put_record(batch,
 				   g_rand_boolean(random) ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH,
 				   7, limit - 100 + g_rand_int_range(random, 0, 350), ++written);
-		merge_add(merge, span_of_array(batch));
+		merge_add(merge, &(struct batch){ span_of_array(batch) });
 		for (struct record record; merge_next(merge, limit, &record); read++) {
 			struct origin origin = live_record_origin(&record);
 			assert_in_range(origin.time, limit - 100, limit - 1);
@@ -145,6 +243,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(records_that_wrap_come_out_whole),
 		cmocka_unit_test(a_full_queue_drops_samples_first_and_counts_them),
+		cmocka_unit_test(stacks_lose_their_empty_room_and_nothing_else),
+		cmocka_unit_test(the_runs_that_the_drain_lists_merge_in_order),
 		cmocka_unit_test(the_merge_gives_each_record_once_in_order),
 		cmocka_unit_test(mappings_are_read_as_the_kernel_would_tell_them),
 	};

@@ -1,0 +1,15 @@
+/* Samples with stacks have left the cache by the time they are read. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+	CACHE_LINE = 64
+};
+
+/* Only a hint, so the place may lie outside all memory. */
+static inline void prefetch(const uint8_t *base, size_t offset)
+{
+	__builtin_prefetch(base + offset);
+}

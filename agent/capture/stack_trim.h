@@ -1,0 +1,13 @@
+/* The kernel gives each copy of a stack its full size in a ring, and most stacks fill a third. */
+#pragma once
+
+#include "shared/perf/record.h"
+
+/* Sets *copying to a new table of those events that copy stacks, or to NULL if none does. */
+struct error *stack_trim_events(const EventTable *events, EventTable **copying);
+
+/*
+ * Copies a record that the kernel wrote, and returns the size of the copy. A sample of one of
+ * copying's events (it may be NULL) comes out as if its stack had only the room that it fills.
+ */
+size_t stack_trim_copy(const EventTable *copying, const struct record *record, uint8_t *out);
