@@ -1,5 +1,7 @@
 #include "collector/segment/block.h"
+#include "collector/segment/record_columns.h"
 #include "collector/segment/sample_columns.h"
+#include "collector/segment/stray_columns.h"
 
 static const struct field chunk_fields[] = {
 	RELATIVE_FIELD(struct block_chunk, map.perf_start),
@@ -90,9 +92,9 @@ void block_write_records(Codec *codec, GByteArray *out, const struct block *bloc
 
 	recode_biases(bindings, true);
 	table_put(codec, out, bindings, binding_fields);
-	blob_put(codec, out, span_of_array(block->strays));
-	blob_put(codec, out, span_of_array(block->records));
+	record_columns_write(codec, out, block);
 	blob_put(codec, out, span_of_array(block->extras));
+	stray_columns_write(codec, out, block->strays);
 }
 
 static struct error *read_notes(Codec *codec, struct cursor *input, uint32_t events,
@@ -154,7 +156,8 @@ struct error *block_read_records(Codec *codec, struct cursor *input,
 		if (g_array_index(block->bindings, struct binding, i).module >= bounds->modules)
 			return segment_malformed("a binding");
 	}
-	TRY(blob_take(codec, input, block->strays));
-	TRY(blob_take(codec, input, block->records));
-	return blob_take(codec, input, block->extras);
+	TRY(record_columns_read(codec, input, block));
+	TRY(blob_take(codec, input, block->extras));
+	/* They come last, because a reader that has left the samples out needs none. */
+	return block->samples->len ? stray_columns_read(codec, input, block->strays) : NULL;
 }

@@ -63,22 +63,9 @@ struct error *segment_malformed(const char *what)
 
 void put_varint(GByteArray *out, uint64_t value)
 {
-	for (; value >= 0x80; value >>= 7)
-		put_u8(out, value | 0x80);
-	put_u8(out, value);
-}
+	uint8_t bytes[VARINT_SIZE_MAX];
 
-uint64_t cursor_varint(struct cursor *input)
-{
-	uint64_t value = 0;
-
-	for (unsigned shift = 0; shift < 64; shift += 7) {
-		uint8_t byte = cursor_u8(input);
-		value |= (uint64_t)(byte & 0x7f) << shift;
-		if (byte < 0x80)
-			break;
-	}
-	return value;
+	put_bytes(out, bytes, store_varint(bytes, value));
 }
 
 struct error *cursor_count(struct cursor *input, size_t *count)

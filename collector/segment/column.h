@@ -47,8 +47,35 @@ void table_put(Codec *codec, GByteArray *out, const GArray *rows, const struct f
 struct error *table_take(Codec *codec, struct cursor *input, GArray *rows,
 			 const struct field *fields);
 
+enum {
+	VARINT_SIZE_MAX = 10
+};
+
+/* Returns its size. */
+static inline size_t store_varint(uint8_t *at, uint64_t value)
+{
+	size_t size = 0;
+
+	for (; value >= 0x80; value >>= 7)
+		at[size++] = value | 0x80;
+	at[size++] = value;
+	return size;
+}
+
 void put_varint(GByteArray *out, uint64_t value);
-uint64_t cursor_varint(struct cursor *input);
+
+static inline uint64_t cursor_varint(struct cursor *input)
+{
+	uint64_t value = 0;
+
+	for (unsigned shift = 0; shift < 64; shift += 7) {
+		uint8_t byte = cursor_u8(input);
+		value |= (uint64_t)(byte & 0x7f) << shift;
+		if (byte < 0x80)
+			break;
+	}
+	return value;
+}
 
 /* Reads a number of rows or values, and refuses one that no segment can have. */
 struct error *cursor_count(struct cursor *input, size_t *count);

@@ -9,10 +9,12 @@ collector_sources += files(
   'framer.c',
   'interner.c',
   'rebuilder.c',
+  'record_columns.c',
   'rollup.c',
   'sample_columns.c',
   'segment.c',
   'segment_writer.c',
   'sort.c',
+  'stray_columns.c',
 )
 collector_libraries += dependency('libzstd')

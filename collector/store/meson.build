@@ -13,7 +13,11 @@ subdir('s3')
 
 schemas = {}
 foreach name, file : {'SCHEMA_TEXT': 'schema.sql', 'POSTGRES_SCHEMA_TEXT': 'postgres/schema.sql'}
-  schema = import('fs').read(file)
+  # Without the comments, which SQLite would store in every catalog.
+  schema = ''
+  foreach line : import('fs').read(file).split('\n')
+    schema += line.split('--')[0].strip() + '\n'
+  endforeach
   schemas += {name: '"@0@"'.format(schema.replace('"', '\\"').replace('\n', '\\n'))}
 endforeach
 configure_file(output: 'schema_text.h', configuration: schemas)

@@ -74,7 +74,7 @@ CREATE TABLE gaps (
 	first_sequence BIGINT NOT NULL,
 	last_sequence BIGINT NOT NULL,
 	PRIMARY KEY (stream, first_sequence)
-);
+) WITHOUT ROWID;
 
 -- Chunks that a full spool dropped. The chunk itself, if it comes, removes its row.
 CREATE TABLE tombstones (
@@ -85,7 +85,7 @@ CREATE TABLE tombstones (
 	arrival BIGINT NOT NULL,
 	counts TEXT NOT NULL, -- JSON: [samples, period, lost_events, lost_samples] for each event
 	PRIMARY KEY (stream, sequence)
-);
+) WITHOUT ROWID;
 
 -- A module has up to three: its binary's, and debug files that add to it.
 CREATE TABLE symbol_files (
@@ -97,14 +97,14 @@ CREATE TABLE symbol_files (
 	digest BIGINT NOT NULL,
 	arrival BIGINT NOT NULL, -- of the module's latest file, or of the latest offer of it
 	PRIMARY KEY (module, position)
-);
+) WITHOUT ROWID;
 
 -- Which modules the frames of a segment fall into.
 CREATE TABLE module_uses (
 	module TEXT NOT NULL,
 	object BIGINT NOT NULL,
 	PRIMARY KEY (module, object)
-);
+) WITHOUT ROWID;
 CREATE INDEX module_uses_by_object ON module_uses (object);
 
 -- The clock exchanges of a host's latest boots.
@@ -128,7 +128,7 @@ CREATE TABLE placed_stretches (
 	end_perf_ns BIGINT NOT NULL,
 	end_ns BIGINT NOT NULL,
 	PRIMARY KEY (stream, first_sequence)
-);
+) WITHOUT ROWID;
 
 -- Objects that a sweep found in no other table.
 CREATE TABLE strays (
@@ -136,7 +136,7 @@ CREATE TABLE strays (
 	first_seen BIGINT NOT NULL,
 	last_seen BIGINT NOT NULL,
 	condemned INTEGER NOT NULL DEFAULT 0 -- it is being deleted, so no commit may name it
-);
+) WITHOUT ROWID;
 
 -- One row, unless catalog and objects lie in one directory. The objects hold catalog/IDENTITY.
 CREATE TABLE pairing (

@@ -3,8 +3,10 @@
 
 #include "collector/segment/decoder.h"
 #include "collector/segment/rebuilder.h"
+#include "collector/segment/record_columns.h"
 #include "collector/segment/segment_writer.h"
 #include "collector/segment/sort.h"
+#include "collector/segment/stray_columns.h"
 #include "shared/files.h"
 #include "tests/unit/pipeline_rig.h"
 #include "tests/unit/unit.h"
@@ -64,6 +66,93 @@ static void sorting_is_stable(void **state)
 	for (uint32_t i = 1; i < COUNT; i++)
 		assert_true(rows[i - 1].key < rows[i].key ||
 			    (rows[i - 1].key == rows[i].key && rows[i - 1].item < rows[i].item));
+}
+
+static void put_record(GByteArray *out, uint32_t type, const uint64_t *words, size_t count)
+{
+	put_u32(out, type);
+	put_u32(out, (RECORD_HEADER_SIZE + count * sizeof(*words)) << 16);
+	put_bytes(out, words, count * sizeof(*words));
+}
+
+/* Returns the stored size of the block's records, which it takes for those of one chunk. */
+static size_t assert_records_come_back(struct block *block)
+{
+	g_autoptr(Codec) codec = codec_new();
+	g_autoptr(GByteArray) out = g_byte_array_new();
+	g_autoptr(Block) read = block_new();
+	struct block_chunk chunk = { .others_size = block->records->len };
+
+	g_array_append_val(block->chunks, chunk);
+	g_array_append_val(read->chunks, chunk);
+	record_columns_write(codec, out, block);
+
+	struct cursor input = cursor_over(span_of_array(out));
+	assert_ok(record_columns_read(codec, &input, read));
+	assert_true(span_equal(span_of_array(read->records), span_of_array(block->records)));
+	return out->len;
+}
+
+static void records_of_any_content_come_back(void **state)
+{
+	for (uint32_t seed = 0; seed < SEEDS; seed++) {
+		g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+		g_autoptr(Block) block = block_new();
+		uint64_t words[12];
+
+		for (unsigned i = 0; i < 300; i++) {
+			for (size_t w = 0; w < G_N_ELEMENTS(words); w++)
+				words[w] = below(random, 8) ? any_number(random) : UINT64_MAX;
+			put_record(block->records, 1 + below(random, PERF_RECORD_MMAP2), words,
+				   below(random, G_N_ELEMENTS(words) + 1));
+		}
+		put_zeros(block->records, seed % 2 * RECORD_HEADER_SIZE); /* no record */
+		assert_records_come_back(block);
+	}
+}
+
+/* Of a run with 8 libraries, only where the first one lies is new: 28 bits. */
+static void runs_of_a_program_take_less_than_with_zstd_alone(void **state)
+{
+	enum {
+		RUNS = 1000
+	};
+	g_autoptr(GRand) random = g_rand_new_with_seed(1);
+	g_autoptr(Block) block = block_new();
+	g_autoptr(Codec) codec = codec_new();
+	g_autoptr(GByteArray) plain = g_byte_array_new();
+
+	for (uint64_t pid = 1000; pid < 1000 + RUNS; pid++) {
+		uint64_t ids = pid << 32 | pid;
+		uint64_t address = 0x7f0000000000 + ((uint64_t)below(random, 1 << 28) << 12);
+
+		for (uint64_t size = 0x1000; size <= 0x8000; size += 0x1000) {
+			uint64_t words[] = { ids, address -= size, size, 0, 'a', ids, 0, 0, 0 };
+			put_record(block->records, PERF_RECORD_MMAP, words, G_N_ELEMENTS(words));
+		}
+	}
+	blob_put(codec, plain, span_of_array(block->records));
+	assert_in_range(assert_records_come_back(block), 3 * RUNS, plain->len / 3);
+}
+
+static void stray_addresses_come_back(void **state)
+{
+	g_autoptr(Codec) codec = codec_new();
+
+	for (uint32_t seed = 0; seed < SEEDS; seed++) {
+		g_autoptr(GRand) random = g_rand_new_with_seed(seed);
+		g_autoptr(GByteArray) strays = g_byte_array_new();
+		g_autoptr(GByteArray) read = g_byte_array_new();
+		g_autoptr(GByteArray) out = g_byte_array_new();
+
+		for (uint32_t i = 0; i < seed * seed; i++)
+			put_u64(strays, i % 5 ? any_number(random) : ~any_number(random));
+		stray_columns_write(codec, out, strays);
+
+		struct cursor input = cursor_over(span_of_array(out));
+		assert_ok(stray_columns_read(codec, &input, read));
+		assert_true(span_equal(span_of_array(read), span_of_array(strays)));
+	}
 }
 
 /* Markers in any order, and addresses in mappings, in the kernel and nowhere. */
@@ -267,6 +356,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(columns_keep_every_value),
 		cmocka_unit_test(sorting_is_stable),
+		cmocka_unit_test(records_of_any_content_come_back),
+		cmocka_unit_test(runs_of_a_program_take_less_than_with_zstd_alone),
+		cmocka_unit_test(stray_addresses_come_back),
 		cmocka_unit_test(chunks_come_back_byte_for_byte),
 		cmocka_unit_test(every_damaged_byte_is_noticed),
 	};
