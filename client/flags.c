@@ -38,6 +38,7 @@ static const struct scoped_option all_options[] = {
 	  "a Prometheus selector, such as 'env=\"prod\",comm=~\"nginx.*\"'; repeatable" } },
 	{ SCOPE_ANY, { "focus", NULL, "REGEX", "only samples with a frame whose name has a match" } },
 	{ SCOPE_DIFF, { "base-host", NULL, "HOST", "the base's hosts; repeatable" } },
+	{ SCOPE_DIFF, { "base-event", NULL, "EVENT", "the base's event (default: the selection's)" } },
 	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },
 	{ SCOPE_DIFF, { "base-to", NULL, "TIME", "the base's end" } },
 	{ SCOPE_DIFF, { "base-match", NULL, "SELECTOR", "the base's selector; repeatable" } },

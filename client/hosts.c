@@ -152,6 +152,7 @@ struct error *command_hosts(const struct flags *flags, Connection *connection)
 	g_autoptr(GString) out = g_string_new(NULL);
 
 	TRY(connection_get_whole(connection, target->str, NULL, body));
+	connection_log_warnings(connection);
 
 	g_autoptr(json_t) answer = json_loadb(body->str, body->len, 0, NULL);
 	json_t *hosts = json_object_get(answer, "hosts");

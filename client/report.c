@@ -32,9 +32,10 @@ struct error *command_report(const struct flags *flags, Connection *connection)
 struct error *command_diff(const struct flags *flags, Connection *connection)
 {
 	if (!flags_parameter(flags, "base_from") && !flags_parameter(flags, "base_to") &&
-	    !flags_parameter(flags, "base_host") && !flags_parameter(flags, "base_match"))
+	    !flags_parameter(flags, "base_host") && !flags_parameter(flags, "base_match") &&
+	    !flags_parameter(flags, "base_event"))
 		return error_new(ERROR_USAGE,
 				 "say what to compare with: --base-from and --base-to, "
-				 "--base-host or --base-match");
+				 "--base-host, --base-match or --base-event");
 	return print_table(flags, connection, "diff", diff_line_style);
 }

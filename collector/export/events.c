@@ -4,6 +4,7 @@
 
 #include "collector/export/formats.h"
 #include "collector/export/widen.h"
+#include "collector/query/plan.h"
 
 struct merged_event {
 	char *name;
@@ -150,6 +151,7 @@ struct error *merged_events_bind(MergedEvents *events, unsigned stream, const st
 {
 	g_autoptr(GPtrArray) bound = g_ptr_array_new();
 	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
+	unsigned namesakes = 0;
 
 	for (unsigned i = 0; i < event_table_count(chunk->events); i++) {
 		const struct envelope_event *listed =
@@ -158,7 +160,8 @@ struct error *merged_events_bind(MergedEvents *events, unsigned stream, const st
 		struct binding *binding = NULL;
 
 		g_hash_table_insert(ranks, listed->name, GUINT_TO_POINTER(rank + 1));
-		if (!events->only || listed->internal || g_str_equal(listed->name, events->only))
+		if (!events->only || listed->internal ||
+		    event_is_called(events->only, listed->name, &namesakes))
 			TRY(bind_event(events, stream, rank, listed,
 				       event_table_at(chunk->events, i), &binding));
 		g_ptr_array_add(bound, binding);

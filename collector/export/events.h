@@ -22,7 +22,7 @@ struct binding {
 
 typedef struct merged_events MergedEvents;
 
-/* Takes the events called only, or all if that is NULL. */
+/* Takes the event whose unique name is only, or all if that is NULL. */
 MergedEvents *merged_events_new(const char *only);
 void merged_events_free(MergedEvents *events);
 

@@ -3,6 +3,7 @@
 
 #include "collector/export/routes.h"
 #include "collector/query/call_tree.h"
+#include "collector/query/caveats.h"
 #include "collector/query/report_text.h"
 #include "collector/query/table.h"
 
@@ -228,6 +229,7 @@ struct error *route_flame_graph(struct service *service, Request *request)
 	graph->all = query_total(query).taken;
 	sum_totals(graph);
 	add_head(graph);
+	caveats_add_to_headers(query, request);
 	request_add_reply_header(request, "Content-Security-Policy", "default-src 'none'; sandbox");
 	request_reply_stream(request, &(struct reply_stream){ "image/svg+xml", NULL, next_piece,
 							      release, g_steal_pointer(&graph) });

@@ -120,7 +120,7 @@ static void list_streams(Survey *survey)
 	}
 }
 
-struct error *survey_new(struct service *service, const Request *request, Survey **made)
+struct error *survey_new(struct service *service, Request *request, Survey **made)
 {
 	g_autoptr(Survey) survey = g_new0(Survey, 1);
 	g_autoptr(GHashTable) spaces = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -137,6 +137,7 @@ struct error *survey_new(struct service *service, const Request *request, Survey
 		TRY(survey_stream(&surveyor, i));
 	TRY(merged_events_settle(survey->events));
 	TRY(kernel_space_settle(survey->kernels));
+	replay_add_warnings(survey->replay, request);
 	*made = g_steal_pointer(&survey);
 	return NULL;
 }

@@ -28,8 +28,8 @@ typedef struct survey {
 	const char *host;
 } Survey;
 
-/* Surveys the selection that the request names. */
-struct error *survey_new(struct service *service, const Request *request, Survey **made);
+/* Surveys the selection that the request names, and gives the reply its warnings. */
+struct error *survey_new(struct service *service, Request *request, Survey **made);
 void survey_free(Survey *survey);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Survey, survey_free)
 

@@ -308,7 +308,7 @@ static struct error *bundle_next(void *context, GByteArray *out)
 	return NULL;
 }
 
-static struct error *find_members(Bundle *bundle, struct service *service, const Request *request)
+static struct error *find_members(Bundle *bundle, struct service *service, Request *request)
 {
 	const struct translator_options options = { .hit = bundle_add, .context = bundle };
 	g_autoptr(Survey) survey = NULL;

@@ -18,7 +18,7 @@
 
 #define API API_PREFIX
 #define SELECTION "host... match... event from to focus "
-#define BASE "base_host... base_match... base_from base_to "
+#define BASE "base_host... base_match... base_event base_from base_to "
 
 /* clang-format off */
 const struct route route_table[] = {

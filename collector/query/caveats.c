@@ -1,6 +1,6 @@
 #include "collector/query/caveats.h"
 
-#include "shared/options.h"
+#include "collector/query/omissions.h"
 
 enum {
 	WARNING_HEADERS_MAX = 4,
@@ -56,52 +56,6 @@ json_t *loss_json(const struct loss *loss)
 			 json_count(loss->lost_sideband), "share", loss->share);
 }
 
-static char *describe_absent_event(const struct query *query)
-{
-	g_autoptr(GPtrArray) names = g_ptr_array_new();
-
-	for (unsigned i = 0; i < query->plan->events->len; i++) {
-		if (!plan_event_at(query->plan, i)->internal)
-			g_ptr_array_add(names, plan_event_at(query->plan, i)->unique_name);
-	}
-	g_ptr_array_add(names, NULL);
-
-	const char *nearest =
-		nearest_name(query->selection->event, (const char *const *)names->pdata);
-	if (nearest)
-		return g_strdup_printf("the selection has no event '%s': did you mean '%s'?",
-				       query->selection->event, nearest);
-	return g_strdup_printf("the selection has no event '%s': stats lists those that it has",
-			       query->selection->event);
-}
-
-static bool has_host(const struct query_plan *plan, const char *pattern)
-{
-	for (unsigned i = 0; i < plan->streams->len; i++) {
-		const struct plan_stream *stream = g_ptr_array_index(plan->streams, i);
-
-		if (glob_matches(pattern, stream->host))
-			return true;
-	}
-	return false;
-}
-
-/* A mistyped name would otherwise pass for an idle host, or go unseen among the others. */
-static void warn_of_absent_hosts(const struct query *query, GPtrArray *warnings)
-{
-	for (unsigned i = 0; i < query->selection->hosts->len; i++) {
-		const char *pattern = g_ptr_array_index(query->selection->hosts, i);
-
-		if (!has_host(query->plan, pattern))
-			g_ptr_array_add(
-				warnings,
-				g_strdup_printf("the selection has no host '%s': check the time "
-						"and filters, and give each name by itself, "
-						"exactly as hosts lists it",
-						pattern));
-	}
-}
-
 double cut_stacks_share(const struct event_tally *tally)
 {
 	return tally->cut_stacks ? (double)tally->cut_stacks / (double)tally->taken.samples : 0;
@@ -142,9 +96,7 @@ GPtrArray *query_warnings(const struct query *query)
 						(char *)name, (char *)reason));
 	for (unsigned i = 0; i < problems->len; i++)
 		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(problems, i)));
-	if (query->event == NO_EVENT && query->selection->event)
-		g_ptr_array_add(warnings, describe_absent_event(query));
-	warn_of_absent_hosts(query, warnings);
+	omissions_describe(query->plan, query->event, warnings);
 	warn_of_cut_stacks(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	return warnings;
@@ -174,15 +126,28 @@ void caveats_add_to_json(const struct query *query, json_t *answer)
 	add_list(answer, "damaged", damaged, count);
 }
 
+void warnings_add_to_headers(const GPtrArray *warnings, Request *request)
+{
+	for (unsigned i = 0; i < MIN(warnings->len, WARNING_HEADERS_MAX); i++) {
+		g_autofree char *start =
+			g_strndup(g_ptr_array_index(warnings, i), WARNING_HEADER_SIZE);
+		g_autofree char *ascii = g_strescape(start, "\"");
+
+		request_add_reply_header(request, "Perfleet-Warning", ascii);
+	}
+}
+
 void caveats_add_to_headers(const struct query *query, Request *request)
 {
 	g_autoptr(GPtrArray) warnings = query_warnings(query);
 
-	for (unsigned i = 0; i < MIN(warnings->len, WARNING_HEADERS_MAX); i++) {
-		g_autofree char *start =
-			g_strndup(g_ptr_array_index(warnings, i), WARNING_HEADER_SIZE);
-		g_autofree char *ascii = g_strescape(start, NULL);
+	warnings_add_to_headers(warnings, request);
+}
 
-		request_add_reply_header(request, "Perfleet-Warning", ascii);
-	}
+void caveats_of_plan_add_to_headers(const struct query_plan *plan, Request *request)
+{
+	g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+
+	omissions_describe(plan, plan_selected_event(plan), warnings);
+	warnings_add_to_headers(warnings, request);
 }

@@ -17,7 +17,7 @@ json_t *loss_json(const struct loss *loss);
 /* Of its samples, from 0 to 1. */
 double cut_stacks_share(const struct event_tally *tally);
 
-/* Sentences about damage, many cut stacks and an event that nobody has. The caller frees them. */
+/* Sentences about damage, many cut stacks and what the selection omits. The caller frees them. */
 GPtrArray *query_warnings(const struct query *query);
 
 /* Adds "loss", and "warnings" and "damaged" if there are any. */
@@ -25,3 +25,7 @@ void caveats_add_to_json(const struct query *query, json_t *answer);
 
 /* For formats that have no place of their own for them: Perfleet-Warning headers. */
 void caveats_add_to_headers(const struct query *query, Request *request);
+void warnings_add_to_headers(const GPtrArray *warnings, Request *request);
+
+/* The same for an answer that sums nothing. */
+void caveats_of_plan_add_to_headers(const struct query_plan *plan, Request *request);

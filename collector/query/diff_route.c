@@ -60,10 +60,18 @@ static json_t *row_json(void *context, size_t index)
 	return add_figures(diff, row_at(diff, index), object);
 }
 
+static json_t *event_json(const struct diff *diff, enum side side)
+{
+	const char *event = query_event_name(diff->reports[side]->query);
+
+	return event ? json_text(event) : json_null();
+}
+
 static json_t *side_json(const struct diff *diff, enum side side)
 {
-	json_t *object = json_pack("{so so}", "samples", json_count(diff->totals[side].samples),
-				   "period", json_count(diff->totals[side].period));
+	json_t *object = json_pack("{so so so}", "event", event_json(diff, side), "samples",
+				   json_count(diff->totals[side].samples), "period",
+				   json_count(diff->totals[side].period));
 
 	caveats_add_to_json(diff->reports[side]->query, object);
 	return object;
@@ -71,12 +79,11 @@ static json_t *side_json(const struct diff *diff, enum side side)
 
 static void reply_json(Request *request, struct diff *diff)
 {
-	bool from_base = !diff->totals[SIDE_CURRENT].samples && diff->totals[SIDE_BASE].samples;
-	const char *event =
-		query_event_name(diff->reports[from_base ? SIDE_BASE : SIDE_CURRENT]->query);
-	json_t *head = json_pack("{so}", "event", event ? json_text(event) : json_null());
+	json_t *head = side_json(diff, SIDE_CURRENT);
 
-	json_object_update_new(head, side_json(diff, SIDE_CURRENT));
+	if (!diff->totals[SIDE_CURRENT].samples && diff->totals[SIDE_BASE].samples &&
+	    !diff->reports[SIDE_CURRENT]->query->selection->event)
+		json_object_set_new(head, "event", event_json(diff, SIDE_BASE));
 	json_object_set_new(head, "base", side_json(diff, SIDE_BASE));
 	json_object_set_new(head, "row_count", json_count(diff->row_count));
 	json_object_set_new(head, "significant_count", json_count(diff->significant_count));

@@ -1,6 +1,6 @@
 #include "collector/query/hosts.h"
 
-#include "collector/query/selection.h"
+#include "collector/query/caveats.h"
 #include "collector/store/catalog.h"
 #include "shared/units.h"
 
@@ -32,6 +32,7 @@ struct host_totals {
 
 struct listing {
 	const struct selection *selection;
+	Slips *slips;
 	GHashTable *streams_in_time; /* NULL if the selection has no bounds */
 	GHashTable *parsed;          /* JSON by its text: many streams have the same */
 	GByteArray *out;             /* each host is written when it ends, to keep memory small */
@@ -56,8 +57,11 @@ static bool has_event(json_t *events, const char *name)
 {
 	size_t index;
 	json_t *event;
+	unsigned namesakes = 0;
 	json_array_foreach(events, index, event)
-		if (g_strcmp0(json_string_value(json_object_get(event, "name")), name) == 0)
+		if (!json_is_true(json_object_get(event, "internal")) &&
+		    event_is_called(name, json_string_value(json_object_get(event, "name")) ?: "",
+				    &namesakes))
 			return true;
 	return false;
 }
@@ -68,6 +72,7 @@ static bool takes_stream(struct listing *listing, const struct sql_value *row, j
 	if (listing->streams_in_time &&
 	    !g_hash_table_contains(listing->streams_in_time, &row[STREAM_ID].integer))
 		return false;
+	slips_see_stream(listing->slips, row[HOST_NAME].text, labels);
 	if (event && !has_event(parse_once(listing, row[STREAM_EVENTS].text), event))
 		return false;
 	return selection_takes_stream(listing->selection, row[HOST_NAME].text, labels);
@@ -169,7 +174,8 @@ struct error *route_hosts(struct service *service, Request *request)
 	g_autoptr(GHashTable) parsed =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, json_release);
 	g_autoptr(GByteArray) out = g_byte_array_new();
-	struct listing listing = { selection, streams_in_time, parsed, out };
+	g_autoptr(Slips) slips = slips_new(selection);
+	struct listing listing = { selection, slips, streams_in_time, parsed, out };
 	put_text(out, "{\"hosts\":[");
 	struct error *err =
 		transaction_run(transaction, streams_sql, SQL_NO_ARGS, add_stream, &listing);
@@ -177,6 +183,10 @@ struct error *route_hosts(struct service *service, Request *request)
 	if (err)
 		return err;
 	put_text(out, "]}\n");
+
+	g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+	slips_describe(slips, warnings);
+	warnings_add_to_headers(warnings, request);
 	request_reply(request, 200, "application/json",
 		      g_byte_array_free_to_bytes(g_steal_pointer(&out)));
 	return NULL;

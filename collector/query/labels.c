@@ -130,6 +130,7 @@ struct error *route_label_names(struct service *service, Request *request)
 	TRY(query_from_request(service, request, &query));
 
 	g_autoptr(GPtrArray) names = labels_list_names(query);
+	caveats_of_plan_add_to_headers(query->plan, request);
 	request_reply_json(request, 200, json_pack("{so}", "labels", list_json(names, names->len)));
 	return NULL;
 }
@@ -147,6 +148,8 @@ struct error *route_label_values(struct service *service, Request *request)
 	TRY(labels_list_values(query, request_path_part(request, 0), &values));
 	if (query->tally)
 		caveats_add_to_headers(query, request);
+	else
+		caveats_of_plan_add_to_headers(query->plan, request);
 	request_reply_json(request, 200,
 			   json_pack("{so so}", "value_count", json_count(values->len), "values",
 				     list_json(values, MIN(limit ?: UINT64_MAX, values->len))));

@@ -52,6 +52,7 @@ void query_plan_free(struct query_plan *plan)
 		g_free(object);
 	}
 	pins_free(plan->pins);
+	slips_free(plan->slips);
 	g_ptr_array_unref(plan->objects);
 	g_ptr_array_unref(plan->streams);
 	g_array_unref(plan->events);
@@ -80,6 +81,7 @@ static struct error *take_stream(void *context, const struct sql_value *row)
 	struct planning *work = context;
 	json_t *labels = parse_document(work, row[3].text);
 
+	slips_see_stream(work->plan->slips, row[2].text, labels);
 	if (!selection_takes_stream(work->plan->selection, row[2].text, labels))
 		return NULL;
 
@@ -201,6 +203,18 @@ char *event_unique_name(const char *name, unsigned rank)
 	return rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name);
 }
 
+bool event_is_called(const char *unique_name, const char *name, unsigned *namesakes)
+{
+	size_t length = strlen(name);
+
+	if (!g_str_has_prefix(unique_name, name) ||
+	    (unique_name[length] && unique_name[length] != '#'))
+		return false;
+
+	g_autofree char *own = event_unique_name(name, ++*namesakes);
+	return g_str_equal(own, unique_name);
+}
+
 static uint32_t find_event(struct planning *work, json_t *described, GHashTable *ranks)
 {
 	GArray *events = work->plan->events;
@@ -313,6 +327,7 @@ struct error *query_plan_make(struct service *service, const struct selection *s
 
 	plan->selection = selection;
 	plan->budget = store_new_budget(service->store);
+	plan->slips = slips_new(selection);
 	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
 	plan->objects = g_ptr_array_new();
 	plan->events = g_array_new(false, false, sizeof(struct plan_event));
@@ -340,5 +355,5 @@ int plan_selected_event(const struct query_plan *plan)
 
 const char *plan_stream_value(const struct plan_stream *stream, const char *key)
 {
-	return g_str_equal(key, "host") ? stream->host : json_string_value(json_object_get(stream->labels, key)) ?: "";
+	return stream_label(stream->host, stream->labels, key) ?: "";
 }

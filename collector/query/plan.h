@@ -1,7 +1,7 @@
 /* What the catalog holds for a selection at one instant. Its objects stay readable until freed. */
 #pragma once
 
-#include "collector/query/selection.h"
+#include "collector/query/slips.h"
 #include "collector/store/store.h"
 
 /* The events of different streams are one if they have the same name and the same rank in it. */
@@ -18,6 +18,9 @@ struct plan_event {
 
 /* Of a stream's rank-th event of this name, from 1. The caller frees it. */
 char *event_unique_name(const char *name, unsigned rank);
+
+/* Call it for each of a stream's own events in turn, with *namesakes at 0 before the first. */
+bool event_is_called(const char *unique_name, const char *name, unsigned *namesakes);
 
 struct plan_object {
 	char *name;
@@ -53,6 +56,7 @@ typedef struct query_plan {
 	const struct selection *selection;
 	Pins *pins;
 	Budget *budget;
+	Slips *slips;
 	GPtrArray *streams; /* by host, then age: the order does not depend on arrival */
 	GPtrArray *objects;
 	GArray *events; /* struct plan_event */

@@ -1,5 +1,6 @@
 #include "collector/query/replay.h"
 
+#include "collector/query/caveats.h"
 #include "collector/query/sieve.h"
 #include "collector/query/source.h"
 #include "collector/segment/rebuilder.h"
@@ -122,6 +123,11 @@ struct error *replay_open(struct service *service, const struct selection *selec
 	}
 	*out = replay;
 	return NULL;
+}
+
+void replay_add_warnings(const Replay *replay, Request *request)
+{
+	caveats_of_plan_add_to_headers(replay->plan, request);
 }
 
 unsigned replay_stream_count(const Replay *replay)

@@ -25,6 +25,9 @@ struct error *replay_open(struct service *service, const struct selection *selec
 void replay_free(Replay *replay);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Replay, replay_free)
 
+/* Perfleet-Warning headers for what the selection names in vain, or leaves out. */
+void replay_add_warnings(const Replay *replay, Request *request);
+
 /* In order of host name, then time. */
 unsigned replay_stream_count(const Replay *replay);
 const struct replay_stream *replay_stream_at(const Replay *replay, unsigned stream);

@@ -7,14 +7,6 @@ enum {
 	MATCHERS_MAX = 64
 };
 
-struct matcher {
-	char *name;
-	enum sample_key key; /* SAMPLE_KEY_COUNT for the host and for labels */
-	bool negated;
-	char *value;
-	Pattern *pattern; /* or NULL, to compare with value */
-};
-
 const char *sample_key_name(enum sample_key key)
 {
 	static const char *const names[SAMPLE_KEY_COUNT] = {
@@ -119,7 +111,7 @@ static struct error *read_time(const Request *request, const char *name, int64_t
 
 /* Which of a request's parameters hold the selection. */
 struct parameter_names {
-	const char *from, *to, *host, *match;
+	const char *from, *to, *host, *match, *event;
 };
 
 static struct error *read_selection(const Request *request, struct parameter_names names,
@@ -128,7 +120,7 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 	g_autoptr(Selection) parsed = selection_new();
 	veto_unref(parsed->veto);
 	parsed->veto = veto_ref(request_veto(request));
-	parsed->event = g_strdup(request_argument(request, "event"));
+	parsed->event = g_strdup(request_argument(request, names.event));
 
 	TRY(read_time(request, names.from, now_ns, &parsed->from_ns));
 	TRY(read_time(request, names.to, now_ns, &parsed->to_ns));
@@ -157,7 +149,8 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 struct error *selection_from_request(const Request *request, int64_t now_ns,
 				     struct selection **selection)
 {
-	return read_selection(request, (struct parameter_names){ "from", "to", "host", "match" },
+	return read_selection(request,
+			      (struct parameter_names){ "from", "to", "host", "match", "event" },
 			      now_ns, selection);
 }
 
@@ -168,17 +161,17 @@ struct error *selection_of_base(const Request *request, int64_t now_ns,
 		request_argument(request, "base_from") || request_argument(request, "base_to");
 	bool own_host = request_argument(request, "base_host");
 	bool own_match = request_argument(request, "base_match");
+	bool own_event = request_argument(request, "base_event");
 	struct parameter_names names = {
-		own_time ? "base_from" : "from",
-		own_time ? "base_to" : "to",
-		own_host ? "base_host" : "host",
-		own_match ? "base_match" : "match",
+		own_time ? "base_from" : "from",    own_time ? "base_to" : "to",
+		own_host ? "base_host" : "host",    own_match ? "base_match" : "match",
+		own_event ? "base_event" : "event",
 	};
 
-	if (!own_time && !own_host && !own_match)
+	if (!own_time && !own_host && !own_match && !own_event)
 		return error_new(
 			ERROR_USAGE,
-			"say what to compare with: base_from, base_to, base_host or base_match");
+			"say what to compare with: base_from, base_to, base_host, base_match or base_event");
 	return read_selection(request, names, now_ns, selection);
 }
 
@@ -199,8 +192,8 @@ static bool text_matches(const struct selection *selection, Pattern *pattern, co
 	return matches;
 }
 
-static bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
-			  const char *text)
+bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
+		   const char *text)
 {
 	return text_matches(selection, matcher->pattern, matcher->value, text ? text : "") !=
 	       matcher->negated;
@@ -214,19 +207,19 @@ static bool takes_host(const struct selection *selection, const char *host)
 	return selection->hosts->len == 0;
 }
 
+const char *stream_label(const char *host, json_t *labels, const char *name)
+{
+	return g_str_equal(name, "host") ? host : json_string_value(json_object_get(labels, name));
+}
+
 bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels)
 {
 	if (!takes_host(selection, host))
 		return false;
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
-		if (matcher->key != SAMPLE_KEY_COUNT)
-			continue;
-		const char *text =
-			strcmp(matcher->name, "host") == 0
-				? host
-				: json_string_value(json_object_get(labels, matcher->name));
-		if (!matcher_takes(selection, matcher, text))
+		if (matcher->key == SAMPLE_KEY_COUNT &&
+		    !matcher_takes(selection, matcher, stream_label(host, labels, matcher->name)))
 			return false;
 	}
 	return true;

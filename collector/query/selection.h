@@ -25,6 +25,14 @@ const char *sample_key_name(enum sample_key key);
 /* Whether the values of the key with this name are numbers: pid, tid and cpu. */
 bool key_is_number(const char *name);
 
+struct matcher {
+	char *name;
+	enum sample_key key; /* SAMPLE_KEY_COUNT for the host and for labels */
+	bool negated;
+	char *value;
+	Pattern *pattern; /* or NULL, to compare with value */
+};
+
 typedef struct selection {
 	char *event;            /* NULL: the first that has samples */
 	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
@@ -39,7 +47,8 @@ typedef struct selection {
 struct error *selection_from_request(const Request *request, int64_t now_ns,
 				     struct selection **selection);
 
-/* The same, but base_host, base_match, and base_from with base_to take their namesakes' place. */
+/* The same, but base_host, base_match, base_event, and base_from with base_to take their namesakes'
+ * place. */
 struct error *selection_of_base(const Request *request, int64_t now_ns,
 				struct selection **selection);
 
@@ -52,7 +61,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 struct error *selection_add_match(struct selection *selection, const char *selector);
 struct error *selection_add_term(struct selection *selection, const struct selector_term *term);
 
+/* The host if name is "host", and else that label, or NULL. */
+const char *stream_label(const char *host, json_t *labels, const char *name);
+
 /* The tests below are thread-safe. A label that is absent matches as "". */
+bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
+		   const char *text);
 bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels);
 
 /* Whether any matcher asks about key. */

@@ -1,5 +1,5 @@
 /* GET span: when a selection has data, and what time it is. It reads the catalog alone. */
-#include "collector/query/query.h"
+#include "collector/query/caveats.h"
 #include "collector/query/routes.h"
 #include "collector/query/steps.h"
 #include "shared/units.h"
@@ -19,6 +19,7 @@ struct error *route_span(struct service *service, Request *request)
 	g_autofree char *from = empty ? NULL : format_time(MAX(first, selection->from_ns));
 	g_autofree char *to = empty ? NULL : format_time(MIN(last, selection->to_ns - 1) + 1);
 
+	caveats_of_plan_add_to_headers(query->plan, request);
 	request_reply_json(request, 200,
 			   json_pack("{ss ss? ss?}", "now", now, "from", from, "to", to));
 	return NULL;

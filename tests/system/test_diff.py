@@ -152,7 +152,7 @@ def test_text_and_csv_show_the_same_rows(fleet):
 
 
 @pytest.mark.parametrize("query, cause", [
-    ({}, "base_from, base_to, base_host or base_match"),
+    ({}, "base_from, base_to, base_host, base_match or base_event"),
     ({"base_from": "yesterday"}, "base_from: "),
     ({"base_from": 2, "base_to": 1}, "base_from (2) is later than base_to (1)"),
     ({"base_match": "{"}, "base_match: "),

@@ -1,0 +1,19 @@
+/*
+ * Finds the slips in a selector: names and values of labels that no host has. They keep their
+ * meaning, so the answer alone would pass for that of an idle fleet.
+ */
+#pragma once
+
+#include "collector/query/selection.h"
+
+typedef struct slips Slips;
+
+Slips *slips_new(const struct selection *selection);
+void slips_free(Slips *slips);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Slips, slips_free)
+
+/* For every stream of the selection's time, whether the selection takes it or not. */
+void slips_see_stream(Slips *slips, const char *host, json_t *labels);
+
+/* Adds a sentence for each slip. Returns whether one of them leaves out every stream. */
+bool slips_describe(const Slips *slips, GPtrArray *warnings);
