@@ -12,4 +12,5 @@ enum {
 static inline void prefetch(const uint8_t *base, size_t offset)
 {
 	__builtin_prefetch(base + offset);
+	__asm__ volatile(""); /* or gcc finds that a caller does nothing, and drops it */
 }

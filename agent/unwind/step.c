@@ -7,11 +7,6 @@ enum {
 	ARM64_SIGNAL_REGISTERS = 312
 };
 
-static uint64_t frame_sp(const struct frame *frame)
-{
-	return frame->registers.values[frame->architecture->sp];
-}
-
 static bool evaluate(const struct frame *frame, const Table *table, struct place place,
 		     const uint64_t *cfa, uint64_t *value)
 {
@@ -126,6 +121,68 @@ enum step_result step_by_rule(struct frame *frame, const Table *table, const str
 		registers_set(&frame->registers, architecture->base, base);
 	frame->interrupted = rule->kind == RULE_SIGNAL;
 	return result;
+}
+
+/* A register that outlasts a step. */
+struct kept {
+	uint64_t value;
+	bool known;
+};
+
+/* Without a branch, since frames that save a register and those that do not come in any order. */
+static struct kept restore(struct kept kept, const uint8_t *cfa, uint32_t slot)
+{
+	uint64_t saved = load_u64(cfa - MAX(slot, sizeof(saved)));
+	uint64_t choice = -(uint64_t)(slot != 0);
+	return (struct kept){ (saved & choice) | (kept.value & ~choice), kept.known | (slot != 0) };
+}
+
+size_t step_while_plain(struct frame *frame, const struct code *code, uint64_t *frames, size_t room)
+{
+	const struct architecture architecture = *frame->architecture;
+	const struct stack_copy stack = frame->stack;
+	if (frame->interrupted || frame->from_pointer || !code->table ||
+	    stack.word_size != sizeof(uint64_t))
+		return 0;
+	uint64_t pc = frame_pc(frame), sp = frame_sp(frame);
+	struct kept fp = { 0 }, base = { 0 };
+	fp.known = registers_get(&frame->registers, architecture.fp, &fp.value);
+	base.known = registers_get(&frame->registers, architecture.base, &base.value);
+
+	size_t count = 0;
+	while (count < room && code_holds(code, pc - 1)) {
+		uint32_t rule = table_search_call(code->table, pc - 1 - code->bias);
+		unsigned anchor = plain_rule_register(rule);
+		if (!(rule & PLAIN_RULE_MARK) ||
+		    !(anchor == architecture.sp || (anchor == architecture.fp && fp.known)))
+			break;
+		uint64_t cfa =
+			(anchor == architecture.sp ? sp : fp.value) + plain_rule_offset(rule);
+		uint32_t pc_slot = plain_rule_slot(rule, SAVED_RETURN),
+			 fp_slot = plain_rule_slot(rule, SAVED_FP),
+			 base_slot = plain_rule_slot(rule, SAVED_BASE);
+		uint64_t into = cfa - stack.address;
+		if (cfa <= sp || into > stack.bytes.size ||
+		    into < MAX(pc_slot, MAX(fp_slot, base_slot)))
+			break;
+		const uint8_t *copy = stack.bytes.data + into;
+		uint64_t caller = load_u64(copy - pc_slot) & frame->address_mask;
+		if (!caller)
+			break;
+		frames[count++] = pc;
+		pc = caller;
+		sp = cfa;
+		fp = restore(fp, copy, fp_slot);
+		base = restore(base, copy, base_slot);
+	}
+	if (count == 0)
+		return 0;
+	enter_caller(frame, pc, sp);
+	if (fp.known)
+		registers_set(&frame->registers, architecture.fp, fp.value);
+	if (base.known)
+		registers_set(&frame->registers, architecture.base, base.value);
+	return count;
 }
 
 enum step_result step_by_frame_pointer(struct frame *frame)

@@ -10,6 +10,18 @@ enum step_result {
 	STEP_FAILED,
 };
 
+/* A mapping's addresses and rules. */
+struct code {
+	uint64_t start, size;
+	uint64_t bias;      /* an address less its offset in the file */
+	const Table *table; /* or NULL */
+};
+
+static inline bool code_holds(const struct code *code, uint64_t address)
+{
+	return address - code->start < code->size;
+}
+
 struct frame {
 	const struct architecture *architecture;
 	struct stack_copy stack;
@@ -23,6 +35,18 @@ static inline uint64_t frame_pc(const struct frame *frame)
 {
 	return frame->registers.values[frame->architecture->pc];
 }
+
+static inline uint64_t frame_sp(const struct frame *frame)
+{
+	return frame->registers.values[frame->architecture->sp];
+}
+
+/*
+ * Steps on, as step_by_rule() would, for as long as the callers lie in code, have plain rules and
+ * go well. Lists the frames that it leaves, and returns their number, which is at most room.
+ */
+size_t step_while_plain(struct frame *frame, const struct code *code, uint64_t *frames,
+			size_t room);
 
 enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule);
 enum step_result step_by_frame_pointer(struct frame *frame);

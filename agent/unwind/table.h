@@ -2,10 +2,10 @@
 #pragma once
 
 #include "agent/unwind/architecture.h"
-#include "agent/unwind/rule.h"
+#include "agent/unwind/plain_rule.h"
 #include "shared/bytes.h"
 
-/* A rule holds from its row's offset to the next row's. */
+/* A rule holds from its row's offset to the next row's. It is plain, or a number, or 0 for none. */
 struct row {
 	uint32_t offset, rule;
 };
@@ -18,8 +18,7 @@ typedef struct table {
 	uint32_t *blocks, block_count;
 	unsigned block_bits;
 	uint32_t end; /* the last row's offset */
-	/* Answers by a hash of the offset, which is stored plus one. Few return addresses are hot.
-	 */
+	/* Answers for callers, by a hash of the offset, which is stored plus one. Few are hot. */
 	struct row *recent;
 	uint32_t recent_mask;
 	size_t memory;
@@ -33,9 +32,12 @@ Table *table_read(int fd, int debug_fd, const struct architecture *architecture)
 void table_free(Table *table);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Table, table_free)
 
-static inline uint32_t table_search(const Table *table, uint32_t offset)
+/* The rule of the row that holds offset. */
+static inline uint32_t table_search(const Table *table, uint64_t offset)
 {
-	uint32_t block = (uint64_t)offset >> table->block_bits;
+	if (offset >= table->end)
+		return 0;
+	uint32_t block = offset >> table->block_bits;
 	const struct row *row = &table->rows[table->blocks[block]];
 	for (uint32_t count = table->blocks[block + 1] - table->blocks[block] + 1; count > 1;) {
 		uint32_t half = count / 2;
@@ -45,15 +47,26 @@ static inline uint32_t table_search(const Table *table, uint32_t offset)
 	return row->rule;
 }
 
-/* NULL if the code has none. */
-static inline const struct rule *table_find(const Table *table, uint64_t offset)
+static inline struct row *table_recent(const Table *table, uint64_t offset)
+{
+	return &table->recent[(offset ^ offset >> 11) & table->recent_mask];
+}
+
+/* The same for a call, which is likely to be asked for again. */
+static inline uint32_t table_search_call(const Table *table, uint64_t offset)
 {
 	if (offset >= table->end)
-		return NULL;
-	struct row *recent = &table->recent[(offset ^ offset >> 10) & table->recent_mask];
+		return 0;
+	struct row *recent = table_recent(table, offset);
 	if (recent->offset != offset + 1)
 		*recent = (struct row){ offset + 1, table_search(table, offset) };
-	return recent->rule ? &table->rules[recent->rule] : NULL;
+	return recent->rule;
+}
+
+/* What a search has found, in full. RULE_NONE if the code has no rule. */
+static inline struct rule table_rule(const Table *table, uint32_t found)
+{
+	return found & PLAIN_RULE_MARK ? plain_rule_unpack(found) : table->rules[found];
 }
 
 static inline struct span table_expression(const Table *table, struct place place)

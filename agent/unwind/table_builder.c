@@ -5,7 +5,7 @@
 
 enum {
 	ROWS_IN_A_BLOCK = 8, /* on average: one cache line */
-	RECENT_BITS_MAX = 11,
+	RECENT_BITS_MAX = 12,
 };
 
 struct numbered_rule {
@@ -45,6 +45,9 @@ TableBuilder *table_builder_new(void)
 
 static uint32_t number_rule(TableBuilder *builder, const struct rule *rule)
 {
+	uint32_t plain = plain_rule_pack(rule);
+	if (plain)
+		return plain;
 	const struct numbered_rule *known = g_hash_table_lookup(builder->rules, rule);
 	if (known)
 		return known->number;

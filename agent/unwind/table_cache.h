@@ -28,5 +28,8 @@ TableCache *table_cache_new(struct code_opener opener, size_t max_bytes);
 void table_cache_free(TableCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TableCache, table_cache_free)
 
-/* Valid until the next call. NULL if the file cannot be had, or there is no room for now. */
+/*
+ * Valid until a call whose time is TABLE_IN_USE_NS after that of the last one for it. NULL if the
+ * file cannot be had, or there is no room for now.
+ */
 const Table *table_cache_find(TableCache *cache, const struct table_request *request);

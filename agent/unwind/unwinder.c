@@ -3,25 +3,42 @@
 #include "agent/unwind/step.h"
 #include "agent/unwind/table_cache.h"
 
+/* A table outlasts a look-up by TABLE_IN_USE_NS, so what was found stays valid for this long. */
+#define CODE_KEPT_NS (TABLE_IN_USE_NS / 2)
+
+enum {
+	KEPT_PROCESSES = 64,
+	KEPT_CODES = 6,
+};
+
+/* The code that a process has run lately, while its mappings have this version. */
+struct kept_codes {
+	uint64_t version;
+	unsigned added;
+	struct code codes[KEPT_CODES];
+};
+
 struct unwinder {
 	const struct architecture *host;
 	TableCache *tables;
+	uint64_t kept_since;
+	struct kept_codes kept[KEPT_PROCESSES];
 	GByteArray *callchain;
 	uint64_t frames[UNWOUND_FRAMES_MAX];
 };
 
 struct walk {
 	Unwinder *unwinder;
-	struct table_request code; /* whose mapping holds the frame's instruction */
-	const Table *table;        /* the mapping's, or NULL */
-	uint64_t bias;
+	struct table_request request;
+	struct kept_codes *kept;
+	struct code code; /* which holds the frame's instruction */
 	struct frame frame;
 	size_t depth;
 };
 
 Unwinder *unwinder_new(const struct architecture *host, struct code_opener opener)
 {
-	Unwinder *unwinder = g_new(Unwinder, 1);
+	Unwinder *unwinder = g_new0(Unwinder, 1);
 	unwinder->host = host;
 	unwinder->tables = table_cache_new(opener, TABLE_CACHE_SIZE);
 	unwinder->callchain = g_byte_array_new();
@@ -63,21 +80,39 @@ static uint64_t find_address_mask(const struct architecture *architecture,
 	return UINT64_MAX >> __builtin_clzll((highest->end - 1) | UINT32_MAX);
 }
 
-static bool mapping_holds(const struct mapping *mapping, uint64_t address)
+static struct kept_codes *find_kept_codes(Unwinder *unwinder, const struct process *process,
+					  uint64_t time)
 {
-	return mapping && address >= mapping->start && address < mapping->end;
+	if (time - unwinder->kept_since >= CODE_KEPT_NS) {
+		memset(unwinder->kept, 0, sizeof(unwinder->kept));
+		unwinder->kept_since = time - MIN(time, CODE_KEPT_NS / 2); /* for stragglers */
+	}
+	struct kept_codes *kept = &unwinder->kept[process->version % KEPT_PROCESSES];
+	if (kept->version != process->version)
+		*kept = (struct kept_codes){ process->version };
+	return kept;
 }
 
 static bool enter_code(struct walk *walk, uint64_t address)
 {
-	if (G_LIKELY(mapping_holds(walk->code.mapping, address)))
+	if (code_holds(&walk->code, address))
 		return true;
-	const struct mapping *mapping = process_find_mapping(walk->code.process, address);
+	struct kept_codes *kept = walk->kept;
+	for (unsigned i = 0; i < KEPT_CODES; i++) {
+		if (code_holds(&kept->codes[i], address)) {
+			walk->code = kept->codes[i];
+			return true;
+		}
+	}
+	const struct mapping *mapping = process_find_mapping(walk->request.process, address);
 	if (!mapping)
 		return false;
-	walk->code.mapping = mapping;
-	walk->table = table_cache_find(walk->unwinder->tables, &walk->code);
-	walk->bias = mapping->start - mapping->pgoff;
+	walk->request.mapping = mapping;
+	walk->code = (struct code){ mapping->start, mapping->end - mapping->start,
+				    mapping->start - mapping->pgoff,
+				    table_cache_find(walk->unwinder->tables, &walk->request) };
+	if (walk->code.table)
+		kept->codes[kept->added++ % KEPT_CODES] = walk->code;
 	return true;
 }
 
@@ -88,11 +123,29 @@ static enum step_result step_without_rule(struct walk *walk)
 	uint64_t link;
 	if (registers_get(&frame->registers, frame->architecture->link, &link)) {
 		link &= frame->address_mask;
-		if (!mapping_holds(walk->code.mapping, link) &&
-		    process_find_mapping(walk->code.process, link))
+		if (!code_holds(&walk->code, link) &&
+		    process_find_mapping(walk->request.process, link))
 			return step_by_link(frame, link);
 	}
 	return step_by_frame_pointer(frame);
+}
+
+/* Lists the frame, whose instruction the walk's code holds, and steps to its caller. */
+static enum step_result step(struct walk *walk, uint64_t instruction)
+{
+	struct frame *frame = &walk->frame;
+	const Table *table = walk->code.table;
+	struct rule rule = { RULE_NONE };
+	if (table) {
+		uint64_t offset = instruction - walk->code.bias;
+		rule = table_rule(table, frame->interrupted ? table_search(table, offset)
+							    : table_search_call(table, offset));
+	}
+	/* Readers name callers by their address less one, but no call led to these. */
+	bool uncalled = frame->interrupted || (rule.kind != RULE_NONE && rule.kind != RULE_CALL);
+	walk->unwinder->frames[walk->depth] = frame_pc(frame) + (uncalled && walk->depth > 0);
+	walk->depth++;
+	return rule.kind != RULE_NONE ? step_by_rule(frame, table, &rule) : step_without_rule(walk);
 }
 
 /* Whether it reached the outermost frame. */
@@ -100,19 +153,18 @@ static bool walk_stack(struct walk *walk)
 {
 	struct frame *frame = &walk->frame;
 	enum step_result result = STEP_DONE;
+	walk->kept = find_kept_codes(walk->unwinder, walk->request.process, walk->request.time);
 	while (result == STEP_DONE && walk->depth < UNWOUND_FRAMES_MAX) {
 		/* A call may be a function's last instruction. */
-		uint64_t pc = frame_pc(frame), instruction = pc - !frame->interrupted;
+		uint64_t instruction = frame_pc(frame) - !frame->interrupted;
 		if (!enter_code(walk, instruction))
 			return false;
-		const struct rule *rule =
-			walk->table ? table_find(walk->table, instruction - walk->bias) : NULL;
-
-		/* Readers name callers by their address less one, but no call led to these. */
-		bool uncalled = frame->interrupted || (rule && rule->kind != RULE_CALL);
-		walk->unwinder->frames[walk->depth] = pc + (uncalled && walk->depth > 0);
-		walk->depth++;
-		result = rule ? step_by_rule(frame, walk->table, rule) : step_without_rule(walk);
+		size_t steps =
+			step_while_plain(frame, &walk->code, walk->unwinder->frames + walk->depth,
+					 UNWOUND_FRAMES_MAX - walk->depth);
+		walk->depth += steps;
+		if (steps == 0)
+			result = step(walk, instruction);
 	}
 	return result == STEP_OUTERMOST;
 }
@@ -141,7 +193,7 @@ void unwinder_unwind(Unwinder *unwinder, const struct process *process, uint64_t
 		architecture_of_process(unwinder->host, load_u64(sample->user_regs.data));
 	struct walk walk = {
 		.unwinder = unwinder,
-		.code = { process, NULL, architecture, sample->time },
+		.request = { process, NULL, architecture, sample->time },
 		.frame = { architecture, .stack.bytes = sample->user_stack, .interrupted = true },
 	};
 	if (!architecture ||

@@ -34,6 +34,7 @@ unit_tests = {
   'units': shared_dep,
   'unwind_cache': agent_dep,
   'unwind_rows': agent_dep,
+  'unwind_steps': agent_dep,
 }
 
 foreach name, part : unit_tests

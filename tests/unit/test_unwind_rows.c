@@ -8,6 +8,11 @@
 #include "shared/files.h"
 #include "tests/unit/unit.h"
 
+static struct rule rule_at(const Table *table, uint64_t offset)
+{
+	return table_rule(table, table_search(table, offset));
+}
+
 static void assert_same_cfa(const Table *table, struct place place, Dwarf_Frame *frame)
 {
 	Dwarf_Op *ops;
@@ -57,14 +62,14 @@ static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t b
 	Dwarf_Addr end;
 	bool signal;
 	int return_register = dwarf_frame_info(frame, NULL, &end, &signal);
-	const struct rule *rule = table_find(table, address - bias);
-	assert_non_null(rule);
-	assert_ptr_equal(table_find(table, end - 1 - bias), rule);
-	assert_int_equal(rule->kind, signal ? RULE_SIGNAL : RULE_CALL);
-	assert_same_cfa(table, rule->cfa, frame);
-	assert_same_place(table, rule->saved[SAVED_RETURN], frame, return_register);
-	assert_same_place(table, rule->saved[SAVED_FP], frame, architecture->fp);
-	assert_same_place(table, rule->saved[SAVED_BASE], frame, architecture->base);
+	struct rule rule = rule_at(table, address - bias);
+	assert_int_equal(table_search_call(table, end - 1 - bias),
+			 table_search(table, address - bias));
+	assert_int_equal(rule.kind, signal ? RULE_SIGNAL : RULE_CALL);
+	assert_same_cfa(table, rule.cfa, frame);
+	assert_same_place(table, rule.saved[SAVED_RETURN], frame, return_register);
+	assert_same_place(table, rule.saved[SAVED_FP], frame, architecture->fp);
+	assert_same_place(table, rule.saved[SAVED_BASE], frame, architecture->base);
 	return end;
 }
 
@@ -134,7 +139,7 @@ static void test_a_huge_register_number_costs_nothing(void **state)
 {
 	static const uint8_t code[] = { DW_CFA_offset_extended, 0xff, 0xff, 0xff, 0xff, 0x07, 2 };
 	g_autoptr(Table) table = table_of((struct span){ code, sizeof(code) });
-	assert_int_equal(table_find(table, 100)->saved[SAVED_RETURN].offset, -8);
+	assert_int_equal(rule_at(table, 100).saved[SAVED_RETURN].offset, -8);
 	assert_true(table->memory < 1000);
 }
 
@@ -142,8 +147,8 @@ static void test_rows_end_where_too_many_states_are_remembered(void **state)
 {
 	static const uint8_t code[] = { DW_CFA_remember_state, DW_CFA_advance_loc + 1 };
 	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), 100000);
-	assert_non_null(table_find(table, 15));
-	assert_null(table_find(table, 16));
+	assert_int_equal(rule_at(table, 15).kind, RULE_CALL);
+	assert_int_equal(rule_at(table, 16).kind, RULE_NONE);
 }
 
 static void test_rows_past_the_limit_are_left_out(void **state)
@@ -151,8 +156,8 @@ static void test_rows_past_the_limit_are_left_out(void **state)
 	static const uint8_t code[] = { DW_CFA_def_cfa_offset, 16, DW_CFA_advance_loc + 1,
 					DW_CFA_def_cfa_offset, 24, DW_CFA_advance_loc + 1 };
 	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), TABLE_ROWS_MAX / 2 + 100);
-	assert_int_equal(table_find(table, 1000001)->cfa.offset, 24);
-	assert_null(table_find(table, TABLE_ROWS_MAX));
+	assert_int_equal(rule_at(table, 1000001).cfa.offset, 24);
+	assert_int_equal(rule_at(table, TABLE_ROWS_MAX).kind, RULE_NONE);
 	assert_true(table->memory < 27 << 20);
 }
 
@@ -161,8 +166,8 @@ static void test_rules_past_the_limit_are_left_out(void **state)
 	static const uint8_t code[] = { DW_CFA_def_cfa_expression, 2, DW_OP_breg7, 8,
 					DW_CFA_advance_loc + 1 };
 	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), 2 * (size_t)TABLE_RULES_MAX);
-	assert_int_equal(table_find(table, TABLE_RULES_MAX - 1)->cfa.kind, PLACE_EXPRESSION);
-	assert_null(table_find(table, TABLE_RULES_MAX));
+	assert_int_equal(rule_at(table, TABLE_RULES_MAX - 1).cfa.kind, PLACE_EXPRESSION);
+	assert_int_equal(rule_at(table, TABLE_RULES_MAX).kind, RULE_NONE);
 }
 
 int main(void)
