@@ -35,6 +35,9 @@ struct folder {
 	FrameNames *names;
 
 	GArray *sums, *slices;
+	GArray *merged_sums, *merged_slices; /* while merge_sums() runs */
+	bool merging_is_vain; /* with this dictionary, since few sums have the same group and stack
+			       */
 	/* 0 for none. While a group's leaves are gathered, it holds their numbers + 1 instead. */
 	uint32_t *branch_of_stack;
 	GArray *leaves, *branches, *visits;
@@ -73,6 +76,7 @@ void folder_start(Folder *folder, const struct dictionary *dictionary, FrameName
 {
 	folder->dictionary = dictionary;
 	folder->names = names;
+	folder->merging_is_vain = false;
 	g_free(folder->branch_of_stack);
 	folder->branch_of_stack = g_new0(uint32_t, interner_count(&dictionary->stacks));
 }
@@ -202,8 +206,6 @@ static struct error *fold_leaves(Folder *folder, uint32_t group)
 {
 	uint32_t count = folder->leaves->len;
 
-	for (uint32_t i = 0; i < count; i++)
-		folder->branch_of_stack[leaf_at(folder, i)->stack] = 0;
 	for (uint32_t i = 0; i < count;) {
 		g_array_set_size(g_array_set_size(folder->branches, 0), 1);
 		for (; i < count && folder->branches->len < BRANCHES_MAX; i++) {
@@ -222,8 +224,10 @@ static struct error *fold_leaves(Folder *folder, uint32_t group)
 	return NULL;
 }
 
-struct error *folder_finish(Folder *folder)
+/* Hands each wanted group's sums to take, as leaves. */
+static struct error *each_group(Folder *folder, struct error *(*take)(Folder *, uint32_t group))
 {
+	const struct tree_consumer *consumer = &folder->consumer;
 	uint32_t count = folder->slices->len;
 	g_autofree struct keyed *order = g_new(struct keyed, count);
 
@@ -235,18 +239,73 @@ struct error *folder_finish(Folder *folder)
 	for (uint32_t i = 0; i < count;) {
 		uint32_t group = order[i].key;
 
+		if (consumer->wants && !consumer->wants(consumer->context, group)) {
+			i++;
+			continue;
+		}
 		g_array_set_size(folder->leaves, 0);
 		for (; i < count && order[i].key == group; i++)
 			gather_leaves(folder,
 				      &g_array_index(folder->slices, struct slice, order[i].item));
-		TRY(fold_leaves(folder, group));
+		for (uint32_t leaf = 0; leaf < folder->leaves->len; leaf++)
+			folder->branch_of_stack[leaf_at(folder, leaf)->stack] = 0;
+		TRY(take(folder, group));
 	}
+	return NULL;
+}
+
+struct error *folder_finish(Folder *folder)
+{
+	TRY(each_group(folder, fold_leaves));
 	g_array_set_size(folder->sums, 0);
 	g_array_set_size(folder->slices, 0);
 	return NULL;
 }
 
+static struct error *merge_leaves(Folder *folder, uint32_t group)
+{
+	struct slice slice = { group, folder->merged_sums->len };
+
+	for (uint32_t i = 0; i < folder->leaves->len; i++) {
+		struct leaf leaf = *leaf_at(folder, i);
+
+		do {
+			struct stack_sum sum = { leaf.stack, MIN(leaf.sum.samples, UINT32_MAX),
+						 leaf.sum.period };
+
+			g_array_append_val(folder->merged_sums, sum);
+			leaf.sum = (struct sum){ leaf.sum.samples - sum.samples, 0 };
+		} while (leaf.sum.samples);
+	}
+	slice.count = folder->merged_sums->len - slice.first;
+	g_array_append_val(folder->merged_slices, slice);
+	return NULL;
+}
+
+/* Leaves one sum for each group and stack, which costs far less than walking the stacks. */
+static struct error *merge_sums(Folder *folder)
+{
+	g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct stack_sum));
+	g_autoptr(GArray) slices = g_array_new(false, false, sizeof(struct slice));
+
+	folder->merged_sums = sums;
+	folder->merged_slices = slices;
+	TRY(charge(folder));
+	TRY(each_group(folder, merge_leaves));
+	g_array_append_vals(g_array_set_size(folder->sums, 0), sums->data, sums->len);
+	g_array_append_vals(g_array_set_size(folder->slices, 0), slices->data, slices->len);
+	return NULL;
+}
+
 struct error *folder_fold_if_full(Folder *folder)
 {
-	return gathered_bytes(folder) >= folder->max_bytes ? folder_finish(folder) : NULL;
+	if (gathered_bytes(folder) < folder->max_bytes)
+		return NULL;
+	/* Merging holds the sums twice for a moment. */
+	if (folder->merging_is_vain ||
+	    folder->budget->used + (int64_t)gathered_bytes(folder) > folder->budget->limit / 4 * 3)
+		return folder_finish(folder);
+	TRY(merge_sums(folder));
+	folder->merging_is_vain = gathered_bytes(folder) > folder->max_bytes / 4 * 3;
+	return folder->merging_is_vain ? folder_finish(folder) : NULL;
 }

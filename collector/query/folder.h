@@ -20,6 +20,8 @@ struct tree_consumer {
 	struct error *(*take)(void *context, uint32_t group, const struct visit *visits,
 			      size_t count);
 	void *context;
+	/* Unless NULL, spares folding the groups that take() would pass over. */
+	bool (*wants)(void *context, uint32_t group);
 };
 
 typedef struct folder Folder;

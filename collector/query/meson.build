@@ -26,6 +26,7 @@ collector_sources += files(
   'report_request.c',
   'report_route.c',
   'report_text.c',
+  'row_table.c',
   'scan.c',
   'scanner.c',
   'selection.c',

@@ -39,6 +39,20 @@ void query_free(struct query *query)
 	g_free(query);
 }
 
+static struct error *scan_into(struct query *query, const struct query_options *options,
+			       struct tally *tally)
+{
+	struct sieve sieve = sieve_make(query->selection, query->groups, query->event);
+	struct scan_options scan = {
+		.scanner = { query->plan, &sieve, options->steps, options->consumer,
+			     options->blocks, query->square_unit },
+		.objects = query->service->objects,
+		.places = query->read_stacks ? query->places : NULL,
+	};
+	TRY(scan_run(&scan, tally, query->damaged));
+	return store_confirm_damage(query->service->store, query->damaged);
+}
+
 static struct error *sum_event(struct query *query, const struct query_options *options, int event)
 {
 	const struct query_plan *plan = query->plan;
@@ -50,18 +64,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 	query->groups = groups_new(options->keys, plan->budget);
 	query->places = places_new(query->service->symbols, query->selection, options->place_detail,
 				   plan->budget);
-	if (event == NO_EVENT)
-		return NULL;
-
-	struct sieve sieve = sieve_make(query->selection, query->groups, event);
-	struct scan_options scan = {
-		.scanner = { plan, &sieve, options->steps, options->consumer, options->blocks,
-			     query->square_unit },
-		.objects = query->service->objects,
-		.places = query->read_stacks ? query->places : NULL,
-	};
-	TRY(scan_run(&scan, query->tally, query->damaged));
-	return store_confirm_damage(query->service->store, query->damaged);
+	return event == NO_EVENT ? NULL : scan_into(query, options, query->tally);
 }
 
 /* The first of the users' events after the given one; with a tally, one that has samples. */
@@ -91,6 +94,13 @@ struct error *query_sum(struct query *query, const struct query_options *options
 	TRY(sum_event(query, &(struct query_options){ 0 }, ALL_EVENTS));
 	event = next_event(query->plan, first, query->tally);
 	return sum_event(query, options, event == NO_EVENT ? first : event);
+}
+
+struct error *query_scan_again(struct query *query, const struct query_options *options)
+{
+	g_autoptr(Tally) repeated = tally_new(query->plan->events->len, options->steps);
+
+	return scan_into(query, options, repeated);
 }
 
 bool query_has_event(const struct query *query, unsigned index)

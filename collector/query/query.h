@@ -39,6 +39,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Query, query_free)
 /* A second call replaces the first one's sums. */
 struct error *query_sum(struct query *query, const struct query_options *options);
 
+/* After query_sum() with these options, shows the consumer the same samples, numbered alike. */
+struct error *query_scan_again(struct query *query, const struct query_options *options);
+
 /* Whether the answer is about the plan's event with this index. */
 bool query_has_event(const struct query *query, unsigned index);
 

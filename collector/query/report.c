@@ -1,39 +1,11 @@
 #include "collector/query/report.h"
 
 #include "collector/query/dso_name.h"
-#include "collector/segment/sort.h"
 #include "shared/options.h"
-
-enum {
-	ROW_MEMORY = 96
-};
 
 static const char *const known_keys[] = { "dso",       "symbol", "srcline", "srcfile", "host",
 					  "comm",      "pid",    "tid",     "cpu",     "cgroup",
 					  "container", "unit",   "pod",     NULL };
-
-struct row_key {
-	uint32_t group, place;
-};
-
-struct row_table {
-	GMutex mutex;
-	struct interner keys;
-	GArray *rows;
-	Budget *budget;
-};
-
-/* A place's share of one tree. */
-struct place_sum {
-	struct sum self;
-	uint64_t total;
-	uint32_t open; /* how often it is on the path to the current node */
-};
-
-struct step {
-	uint32_t place;         /* its index among the tree's */
-	uint64_t period_before; /* of all nodes before this one */
-};
 
 void report_free(struct report *report)
 {
@@ -57,33 +29,47 @@ static unsigned detail_of_key(const char *key)
 	return g_str_equal(key, "symbol") ? PLACE_SYMBOL : 0;
 }
 
-static struct error *find_label(void *key, const struct sql_value *row)
+static struct error *add_label_names(void *names, const struct sql_value *row)
 {
 	g_autoptr(json_t) labels = json_loads(row[0].text, 0, NULL);
+	const char *name;
+	json_t *value;
 
-	if (json_object_get(labels, *(const char **)key))
-		*(const char **)key = NULL;
+	json_object_foreach(labels, name, value)
+		g_hash_table_add(names, g_strdup(name));
 	return NULL;
 }
 
-/* A label of any host is a key, so a report does not fail for selecting hosts that lack it. */
-static struct error *check_label(const struct query *query, const char *key)
+/*
+ * A label of any host is a key, so a report does not fail for selecting hosts that lack it.
+ * Otherwise *key may be perf's name for one of ours, which takes its place.
+ */
+static struct error *check_label(const struct query *query, char **key)
 {
+	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(Transaction) transaction = NULL;
-	const char *unknown = key;
 
 	TRY(transaction_begin(query->service->catalog, TRANSACTION_READ, &transaction));
 	TRY(transaction_run(transaction, "SELECT DISTINCT labels FROM streams", SQL_NO_ARGS,
-			    find_label, &unknown));
-	if (!unknown)
+			    add_label_names, names));
+	if (g_hash_table_contains(names, *key))
 		return NULL;
+	if (g_ascii_strcasecmp(*key, "sym") == 0) {
+		g_free(*key);
+		*key = g_strdup("symbol");
+		return NULL;
+	}
+	for (const char *const *known = known_keys; *known; known++)
+		g_hash_table_add(names, g_strdup(*known));
 
-	const char *nearest = nearest_name(key, known_keys);
+	g_autofree void **candidates = g_hash_table_get_keys_as_array(names, NULL);
+	const char *nearest = nearest_name(*key, (const char *const *)candidates);
 	g_autofree char *all = g_strjoinv(", ", (char **)known_keys);
 	if (nearest)
 		return error_new(ERROR_USAGE, "by: '%s' is no key and no label: did you mean '%s'?",
-				 key, nearest);
-	return error_new(ERROR_USAGE, "by: '%s' is no label of any host, and none of %s", key, all);
+				 *key, nearest);
+	return error_new(ERROR_USAGE, "by: '%s' is no label of any host, and none of %s", *key,
+			 all);
 }
 
 static struct error *read_keys(struct report *report, const char *by)
@@ -101,7 +87,8 @@ static struct error *read_keys(struct report *report, const char *by)
 		if (g_strv_contains(known_keys, lower))
 			memcpy(key, lower, strlen(key));
 		else
-			TRY(check_label(report->query, key));
+			TRY(check_label(report->query, &report->keys[i]));
+		key = report->keys[i];
 		for (unsigned before = 0; before < i; before++) {
 			if (g_str_equal(report->keys[before], key))
 				return error_new(ERROR_USAGE, "by: '%s' is given twice", key);
@@ -144,102 +131,6 @@ const char *report_value(const struct report *report, const struct report_row *r
 	}
 }
 
-/* Leaves the path's nodes down to depth. The outermost of a place gives it its total. */
-static void climb(GArray *path, unsigned depth, GArray *sums, uint64_t period)
-{
-	for (unsigned at = path->len; at > depth; at--) {
-		const struct step *step = &g_array_index(path, struct step, at - 1);
-		struct place_sum *sum = &g_array_index(sums, struct place_sum, step->place);
-
-		if (--sum->open == 0)
-			sum->total += period - step->period_before;
-	}
-}
-
-static void sum_by_place(const struct visit *visits, size_t count, struct interner *places,
-			 GArray *sums)
-{
-	g_autoptr(GArray) path = g_array_new(false, false, sizeof(struct step));
-	uint64_t period = 0;
-
-	for (const struct visit *visit = visits; visit < visits + count; visit++) {
-		uint32_t place = interner_add(places, &visit->place);
-
-		climb(path, visit->depth, sums, period);
-		g_array_index(g_array_set_size(path, visit->depth + 1), struct step, visit->depth) =
-			(struct step){ place, period };
-		if (place == sums->len)
-			g_array_set_size(sums, place + 1);
-
-		struct place_sum *sum = &g_array_index(sums, struct place_sum, place);
-		sum->open++;
-		sum_add(&sum->self, visit->self.samples, visit->self.period);
-		period += visit->self.period;
-	}
-	climb(path, 0, sums, period);
-}
-
-static struct error *take_tree(void *context, uint32_t group, const struct visit *visits,
-			       size_t count)
-{
-	struct row_table *table = context;
-	g_auto(Interner) places = interner_new(sizeof(uint32_t));
-	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct place_sum));
-
-	sum_by_place(visits, count, &places, sums);
-
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
-	uint32_t known = table->rows->len;
-	for (uint32_t i = 0; i < sums->len; i++) {
-		const struct place_sum *sum = &g_array_index(sums, struct place_sum, i);
-		struct row_key key = { group, *interner_at(&places, uint32_t, i) };
-		uint32_t index = interner_add(&table->keys, &key);
-
-		if (index == table->rows->len)
-			g_array_append_vals(table->rows,
-					    &(struct report_row){ key.group, key.place }, 1);
-
-		struct report_row *row = &g_array_index(table->rows, struct report_row, index);
-		sum_add(&row->self, sum->self.samples, sum->self.period);
-		row->total += sum->total;
-	}
-	return budget_charge(table->budget, (int64_t)(table->rows->len - known) * ROW_MEMORY);
-}
-
-static struct error *sum_places(struct report *report)
-{
-	struct row_table table = { .keys = interner_new(sizeof(struct row_key)),
-				   .rows = report->rows,
-				   .budget = report->query->plan->budget };
-	struct tree_consumer consumer = { take_tree, &table };
-
-	g_mutex_init(&table.mutex);
-
-	struct error *err = query_sum(report->query,
-				      &(struct query_options){ .keys = report->group_keys,
-							       .place_detail = report->place_detail,
-							       .consumer = &consumer });
-	g_mutex_clear(&table.mutex);
-	interner_clear(&table.keys);
-	return err;
-}
-
-static struct error *sum_groups(struct report *report)
-{
-	TRY(query_sum(report->query, &(struct query_options){ .keys = report->group_keys }));
-
-	const GArray *groups = report->query->tally->groups;
-	for (uint32_t i = 0; i < groups->len; i++) {
-		struct sum sum = g_array_index(groups, struct sum, i);
-		if (sum.samples)
-			g_array_append_vals(report->rows,
-					    &(struct report_row){
-						    .group = i, .self = sum, .total = sum.period },
-					    1);
-	}
-	return NULL;
-}
-
 static int compare_rows(const void *first, const void *second, void *context)
 {
 	const struct report *report = context;
@@ -261,31 +152,86 @@ static int compare_rows(const void *first, const void *second, void *context)
 				    : 0;
 }
 
-/* Leaves out the rows whose self is too low for them to be among the first limit. */
-static void drop_low_rows(GArray *rows, size_t limit)
+/* Sorts the rows, and keeps the first limit. Most rows take one comparison, and no memory. */
+static void keep_first(struct report *report, GArray *rows, size_t limit)
 {
-	g_autofree struct keyed *order = g_new(struct keyed, rows->len);
-	struct report_row *all = &g_array_index(rows, struct report_row, 0);
-	uint32_t kept = 0;
+	struct report_row *all = (struct report_row *)(void *)rows->data;
+	bool has_bar = false;
+	size_t kept = 0;
 
-	for (uint32_t i = 0; i < rows->len; i++)
-		order[i] = (struct keyed){ all[i].self.period, i };
-	sort_keyed(order, rows->len);
-	for (uint32_t i = 0; i < rows->len; i++) {
-		if (all[i].self.period >= order[rows->len - limit].key)
-			all[kept++] = all[i];
+	for (size_t i = 0; i < rows->len; i++) {
+		if (has_bar && compare_rows(&all[i], &all[limit - 1], report) > 0)
+			continue;
+		all[kept++] = all[i];
+		if (kept / 2 >= limit) {
+			g_qsort_with_data(all, (int)kept, sizeof(*all), compare_rows, report);
+			kept = limit;
+			has_bar = true;
+		}
 	}
-	g_array_set_size(rows, kept);
+	g_array_sort_with_data(g_array_set_size(rows, kept), compare_rows, report);
+	g_array_set_size(rows, MIN(kept, limit));
 }
 
-static void sort_rows(struct report *report, size_t limit)
+/* Charges the report's rows, and the same again that sorting them takes. */
+static struct error *sort_rows(struct report *report, size_t limit)
 {
+	Budget *budget = report->query->plan->budget;
+
+	TRY(budget_track(budget, &report->charged,
+			 2 * sizeof(struct report_row) * report->rows->len));
+	keep_first(report, report->rows, limit);
+	return budget_track(budget, &report->charged,
+			    sizeof(struct report_row) * report->rows->len);
+}
+
+static struct error *take_pass(struct report *report, RowTable *table, size_t limit)
+{
+	g_autoptr(GArray) rows = row_table_end_pass(table);
+
+	report->row_count += rows->len;
+	if (rows->len > limit)
+		keep_first(report, rows, limit);
+	g_array_append_vals(report->rows, rows->data, rows->len);
+	if (report->rows->len > limit)
+		keep_first(report, report->rows, limit);
+	return budget_track(report->query->plan->budget, &report->charged,
+			    sizeof(struct report_row) * report->rows->len);
+}
+
+static struct error *sum_places(struct report *report, size_t limit)
+{
+	g_autoptr(RowTable) table = row_table_new(report->query->plan->budget);
+	struct tree_consumer consumer = row_table_consumer(table);
+	struct query_options options = { .keys = report->group_keys,
+					 .place_detail = report->place_detail,
+					 .consumer = &consumer };
+
+	TRY(query_sum(report->query, &options));
+	TRY(take_pass(report, table, limit));
+	while (row_table_needs_pass(table)) {
+		TRY(query_scan_again(report->query, &options));
+		TRY(take_pass(report, table, limit));
+	}
+	return sort_rows(report, limit);
+}
+
+static struct error *sum_groups(struct report *report, size_t limit)
+{
+	TRY(query_sum(report->query, &(struct query_options){ .keys = report->group_keys }));
+
+	const GArray *groups = report->query->tally->groups;
+	for (uint32_t i = 0; i < groups->len; i++) {
+		struct sum sum = g_array_index(groups, struct sum, i);
+		if (sum.samples)
+			g_array_append_vals(report->rows,
+					    &(struct report_row){
+						    .group = i, .self = sum, .total = sum.period },
+					    1);
+	}
 	report->row_count = report->rows->len;
-	limit = limit ? MIN(limit, report->row_count) : report->row_count;
-	if (limit < report->row_count)
-		drop_low_rows(report->rows, limit);
-	g_array_sort_with_data(report->rows, compare_rows, report);
-	g_array_set_size(report->rows, limit);
+	keep_first(report, report->rows, limit);
+	return NULL;
 }
 
 struct error *report_make(struct query *query, const char *by, size_t limit, struct report **out)
@@ -296,8 +242,7 @@ struct error *report_make(struct query *query, const char *by, size_t limit, str
 	report->rows = g_array_new(false, false, sizeof(struct report_row));
 	report->scratch = g_string_new(NULL);
 	TRY(read_keys(report, by));
-	TRY(report->place_detail ? sum_places(report) : sum_groups(report));
-	sort_rows(report, limit);
+	TRY((report->place_detail ? sum_places : sum_groups)(report, limit ?: SIZE_MAX));
 	*out = g_steal_pointer(&report);
 	return NULL;
 }

@@ -2,12 +2,7 @@
 #pragma once
 
 #include "collector/query/query.h"
-
-struct report_row {
-	uint32_t group, place;
-	struct sum self;
-	uint64_t total; /* the period with callees; recursion counts once */
-};
+#include "collector/query/row_table.h"
 
 typedef struct report {
 	struct query *query;
@@ -17,6 +12,7 @@ typedef struct report {
 	unsigned place_detail;
 	GArray *rows;     /* by self, then total, descending, then by their keys */
 	size_t row_count; /* before the limit */
+	size_t charged;
 	GString *scratch;
 } Report;
 

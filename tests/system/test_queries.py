@@ -93,6 +93,10 @@ def test_keys_without_frames(fleet):
     assert collector.samples_by("role", event=EVENT) == Counter(HOSTS[h] for h, _, _ in truth)
 
 
+def test_keys_as_perf_spells_them(fleet):
+    assert fleet[0].report(by="comm, DSO, sym", limit=5) == fleet[0].report(limit=5)
+
+
 def test_folded_stacks_run_from_root_to_leaf(fleet):
     collector, truth = fleet
     for weight in ("samples", "period"):
@@ -145,6 +149,8 @@ def test_formats_agree(fleet):
 
 @pytest.mark.parametrize("path, query, words", [
     ("report", {"by": "symbl"}, "did you mean 'symbol'"),
+    ("report", {"by": "Role"}, "did you mean 'role'"),
+    ("report", {"by": "sym,symbol"}, "twice"),
     ("report", {"by": "comm,comm"}, "twice"),
     ("report", {"limit": "-1"}, "limit"),
     ("report", {"format": "xml"}, "json, text, csv"),
