@@ -164,6 +164,8 @@ class Bench:
         for label, path in (("report", "report"), ("folded stacks", "export/folded"),
                             ("the page's flame graph", "tree"),
                             ("report of one host", "report?host=fleet-00007"),
+                            ("report by host and symbol", "report?by=host,symbol"),
+                            ("report by pid and symbol", "report?by=pid,symbol"),
                             ("timeline", "timeline?host=fleet-*")):
             elapsed = first_fetch(collector, path)
             yield (f"{name}: {label}",
