@@ -23,7 +23,7 @@ static struct sizes default_sizes(const GPtrArray *plan)
 {
 	/* The unwinding rules need their share of the memory too. */
 	if (plan_stack_copy(plan))
-		return (struct sizes){ 4 << 20, 24 << 20, 4 << 20 };
+		return (struct sizes){ 8 << 20, 20 << 20, 4 << 20 };
 	if (plan_has_unbounded_rate(plan))
 		return (struct sizes){ 4 << 20, 64 << 20, 768 << 10 };
 	return (struct sizes){ 512 << 10, 8 << 20, 768 << 10 };
@@ -49,10 +49,11 @@ static struct error *explain_limit(struct error *err)
 }
 
 /* Halves the rings until they fit in the locked memory that is left to this user. */
-static struct error *open_default_rings(const GArray *cpus, size_t size, GArray **rings)
+static struct error *open_default_rings(const GArray *cpus, size_t size, enum ring_kind kind,
+					GArray **rings)
 {
 	for (size_t pages = default_pages(cpus->len, size);; pages /= 2) {
-		struct error *err = rings_open(cpus, pages, RING_RECORDS, rings);
+		struct error *err = rings_open(cpus, pages, kind, rings);
 		if (!err && pages * getpagesize() < RING_SIZE_MIN)
 			log_warning("locked memory is short, so each ring has only %zu KiB: raise "
 				    "`ulimit -l` or kernel.perf_event_mlock_kb",
@@ -91,16 +92,19 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 	g_autoptr(GArray) cpus = NULL;
 	TRY(cpus_present(&cpus));
 
+	enum ring_kind kind = plan_stack_copy(plan) ? RING_STACKS : RING_RECORDS;
 	g_autoptr(Buffers) made = g_new0(Buffers, 1);
-	TRY(explain_limit(pages ? rings_open(cpus, pages, RING_RECORDS, &made->rings)
-				: open_default_rings(cpus, sizes.ring, &made->rings)));
+	TRY(explain_limit(pages ? rings_open(cpus, pages, kind, &made->rings)
+				: open_default_rings(cpus, sizes.ring, kind, &made->rings)));
 	g_autoptr(Error) no_doorbells = rings_open(cpus, 1, RING_DOORBELL, &made->doorbells);
 	if (no_doorbells)
 		made->doorbells = g_array_new(false, false, sizeof(struct ring));
 
 	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
-	TRY(explain_limit(drain_start(made->rings, MAX(sizes.queue, 2 * all_rings), sizes.batch,
-				      &made->drain)));
+	/* Stacks shrink on their way, so for them it is enough that the rings' content fits. */
+	size_t least = kind == RING_STACKS ? all_rings + all_rings / 4 : 2 * all_rings;
+	TRY(explain_limit(
+		drain_start(made->rings, MAX(sizes.queue, least), sizes.batch, &made->drain)));
 	made->merge = merge_new();
 	*buffers = g_steal_pointer(&made);
 	return NULL;

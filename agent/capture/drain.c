@@ -173,16 +173,21 @@ static struct error *queue_init(struct queue *queue, size_t capacity)
 	return NULL;
 }
 
-static void queue_reset(struct queue *queue, size_t large_batch)
+static void queue_reset(struct queue *queue)
 {
-	size_t kept = MAX(QUEUE_KEPT_SIZE, 2 * large_batch);
 	queue->touched = MAX(queue->touched, queue->used);
-	if (queue->touched > kept && queue->used <= kept / 4) {
-		madvise(queue->data + kept, queue->touched - kept, MADV_DONTNEED);
-		queue->touched = kept;
-	}
 	queue->used = queue->run_count = 0;
 	g_hash_table_remove_all(queue->dropped);
+}
+
+/* A small batch shows that a burst is over. */
+static void queue_shrink(struct queue *empty, size_t batch_size, size_t large_batch)
+{
+	size_t kept = MAX(QUEUE_KEPT_SIZE, 2 * large_batch);
+	if (empty->touched > kept && batch_size <= kept / 4) {
+		madvise(empty->data + kept, empty->touched - kept, MADV_DONTNEED);
+		empty->touched = kept;
+	}
 }
 
 static void queue_clear(struct queue *queue, size_t capacity)
@@ -265,7 +270,7 @@ struct batch drain_take(Drain *drain)
 	eventfd_t ignored;
 	eventfd_read(drain->ready_fd, &ignored);
 	struct queue emptied = drain->taken;
-	queue_reset(&emptied, drain->large_batch);
+	queue_reset(&emptied);
 
 	g_mutex_lock(&drain->lock);
 	empty_rings(drain);
@@ -278,4 +283,21 @@ struct batch drain_take(Drain *drain)
 	return (struct batch){
 		{ taken->data, taken->used }, taken->dropped, taken->run_ends, taken->run_count
 	};
+}
+
+void drain_give_back(Drain *drain)
+{
+	struct queue emptied = drain->taken;
+	size_t batch_size = emptied.used;
+	queue_reset(&emptied);
+	queue_shrink(&emptied, batch_size, drain->large_batch);
+	drain->taken = emptied;
+
+	g_mutex_lock(&drain->lock);
+	if (drain->filling.used == 0 && g_hash_table_size(drain->filling.dropped) == 0) {
+		drain->taken = drain->filling;
+		drain->filling = emptied;
+	}
+	g_mutex_unlock(&drain->lock);
+	queue_shrink(&drain->taken, batch_size, drain->large_batch);
 }

@@ -13,7 +13,7 @@ struct dropped {
 	uint32_t cpu;
 };
 
-/* Borrowed until the next drain_take(). */
+/* Borrowed until drain_give_back() or the next drain_take(). */
 struct batch {
 	struct span records; /* those of each ring in its order, ring after ring, again and again */
 	GHashTable *dropped; /* a set of struct dropped */
@@ -46,3 +46,6 @@ uint64_t drain_count_fills(Drain *drain, unsigned ring_index);
 
 /* Empties the rings once more, and hands over all that waits. */
 struct batch drain_take(Drain *drain);
+
+/* Ends the batch. The next then uses the same memory, unless records have come meanwhile. */
+void drain_give_back(Drain *drain);

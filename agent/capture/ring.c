@@ -10,11 +10,24 @@
 #include "agent/delivery/host_clock.h"
 #include "shared/files.h"
 
+enum {
+	STACKS_IN_A_VISIT = 4 << 20
+};
+
 static void ring_clear(void *data)
 {
 	struct ring *ring = data;
 	munmap(ring->page, getpagesize() + ring->size);
 	close(ring->fd);
+}
+
+/* Waking costs as much as copying thirty stacks, and a mebibyte holds only sixty. */
+static size_t watermark(size_t size, enum ring_kind kind)
+{
+	if (kind == RING_DOORBELL)
+		return 1;
+	bool roomy = kind == RING_STACKS && size / 2 >= STACKS_IN_A_VISIT;
+	return MAX(size / 4, roomy ? STACKS_IN_A_VISIT : 0);
 }
 
 static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct ring *ring)
@@ -23,7 +36,7 @@ static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct
 	attr.use_clockid = true;
 	attr.clockid = SAMPLE_CLOCK;
 	attr.watermark = true;
-	attr.wakeup_watermark = kind == RING_DOORBELL ? 1 : size / 4;
+	attr.wakeup_watermark = watermark(size, kind);
 	g_auto(Fd) fd = perf_open(&attr, 0, cpu, -1, 0);
 	if (fd < 0)
 		return error_errno(errno, "opening the ring of CPU %d", cpu);

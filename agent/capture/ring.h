@@ -16,6 +16,7 @@ struct ring {
 
 enum ring_kind {
 	RING_RECORDS,  /* readable when it is a quarter full */
+	RING_STACKS,   /* the same, but one of 8 MiB when it is half full */
 	RING_DOORBELL, /* readable after every record; overwritten, and never read */
 };
 

@@ -288,6 +288,7 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	TRY(cut_if_due(stream, limit));
 	TRY(take_records(stream, limit));
 	merge_hold(stream->parts.counters->buffers->merge);
+	drain_give_back(stream->parts.counters->buffers->drain);
 	TRY(report_loss(stream, false));
 	jit_advance(stream->parts.jit, stream->time, false);
 	stream->busy |= modules_sweep(stream->parts.modules);

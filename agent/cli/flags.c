@@ -63,7 +63,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "duration", NULL, "SECONDS", "stop after this time: 30, 0.5, 5m",
 	  FLAG_DURATION } },
 	{ SCOPE_RECORD, { "mmap-pages", "m", "PAGES",
-	  "each CPU's ring, in pages or as a size (default: 512K, or 4M with period 1 or dwarf)",
+	  "each CPU's ring, in pages or as a size (default: 512K; 4M with period 1; 8M with dwarf)",
 	  FLAG_MMAP_PAGES } },
 	{ SCOPE_IMPORT, { "at", NULL, "TIME",
 	  "the time of the first sample: RFC 3339, Unix seconds or now-15m", FLAG_AT } },

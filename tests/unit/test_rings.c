@@ -54,7 +54,28 @@ static void records_that_wrap_come_out_whole(void **state)
 				   round, i);
 		write_to_ring(&g_array_index(rings, struct ring, 0), records);
 		assert_true(span_equal(drain_take(drain).records, span_of_array(records)));
+		if (round % 3)
+			drain_give_back(drain);
 	}
+}
+
+static void a_reader_that_keeps_up_needs_one_buffer(void **state)
+{
+	struct perf_event_mmap_page page = { 0 };
+	uint8_t data[RING_SIZE];
+	g_autoptr(GArray) rings = one_ring(&page, data);
+	g_autoptr(Drain) drain = NULL;
+	assert_ok(drain_start(rings, 1 << 16, 768 << 10, &drain));
+	g_autoptr(GByteArray) records = g_byte_array_new();
+	put_record(records, PERF_RECORD_SAMPLE, 7, 1, 1);
+
+	const uint8_t *buffers[2];
+	for (int round = 0; round < 2; round++) {
+		write_to_ring(&g_array_index(rings, struct ring, 0), records);
+		buffers[round] = drain_take(drain).records.data;
+		drain_give_back(drain);
+	}
+	assert_ptr_equal(buffers[0], buffers[1]);
 }
 
 static uint64_t dropped_of(const struct batch *batch, uint64_t id)
@@ -242,6 +263,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(records_that_wrap_come_out_whole),
+		cmocka_unit_test(a_reader_that_keeps_up_needs_one_buffer),
 		cmocka_unit_test(a_full_queue_drops_samples_first_and_counts_them),
 		cmocka_unit_test(stacks_lose_their_empty_room_and_nothing_else),
 		cmocka_unit_test(the_runs_that_the_drain_lists_merge_in_order),
