@@ -7,7 +7,10 @@
 #define FIRST_INTERVAL_NS (250 * NS_PER_MS)
 #define LONGEST_INTERVAL_NS (64 * NS_PER_SECOND)
 
-/* A burst ends early with an exchange this quick, or when it has taken this long. */
+/*
+ * A burst ends early with an exchange this quick, or when it has taken this long. One slow exchange
+ * does not end it: that may be a passing stall, whose error would stay in the chunks for good.
+ */
 #define QUICK_DELAY_NS (NS_PER_MS / 4)
 #define LONGEST_BURST_NS (250 * NS_PER_MS)
 
@@ -89,7 +92,7 @@ static struct error *probe_burst(ClockSync *sync, Client *client)
 		timed++;
 		clock_sync_note(sync, &reply);
 		if (clock_exchange_delay(&reply.exchange) < QUICK_DELAY_NS ||
-		    reply.exchange.answered > deadline)
+		    (timed > 1 && reply.exchange.answered > deadline))
 			break;
 	}
 	return NULL;

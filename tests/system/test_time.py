@@ -64,6 +64,18 @@ def test_the_error_covers_a_one_sided_delay(lab, collector, agent, ticker, delay
     assert_on_time(collector, "alpha", ticker.ticks, largest_error=2 * SECOND)
 
 
+def test_one_exchange_that_is_held_up_does_not_place_a_chunk(lab, collector, agent, ticker):
+    recording = agent.start_recording(*ticker.arguments, "--chunk-seconds", 600)
+    ticker.tick(1)
+    recording.stop()
+    delays = [Delay(back=1)]
+    proxy = lab.proxy(collector, lambda request:
+                      delays.pop() if request.path.endswith("clock") and delays else None)
+    agent.flush(proxy.url)
+    assert not delays
+    assert_on_time(collector, "alpha", ticker.ticks)
+
+
 def test_chunks_wait_out_an_outage_in_place(lab, collector, ticker, libfaketime):
     agent = lab.agent("alpha", env={"LD_PRELOAD": libfaketime, "FAKETIME": "+1h"})
     recording = agent.start_recording(*ticker.arguments, to=collector)
