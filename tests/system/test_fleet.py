@@ -227,7 +227,7 @@ def test_a_collector_whose_lease_ran_out_answers_503_and_not_less(lab, fleet, sl
     report = pool.submit(reader.get, "report", status=503)
     wait_for_hang(cable)
 
-    reader.process.signal(signal.SIGSTOP)
+    reader.process.freeze()
     fleet.database.run("UPDATE leases SET renewed = renewed - %s WHERE id = %s", 300 * SECOND,
                        lease)
     wait_until(lambda: other.compact() or not fleet.objects("packs"), "the lease to end")
@@ -307,7 +307,9 @@ def test_max_disk_bounds_the_objects(lab, fleet):
     stream = Stream()
     for number in range(50):
         send_noise(collector, stream, number)
-    collector.compact()
+        # Packs count at twice their compacted size, so what stays depends on how many wait.
+        if number % 5 == 4:
+            collector.compact()
     wait_until(lambda: sum(fleet.bucket.sizes().values()) < 513 << 10, "the deletions")
     assert sum(fleet.bucket.sizes().values()) > 256 << 10
     assert "--max-disk: removed" in collector.process.stderr
@@ -366,7 +368,7 @@ def test_a_frozen_collector_loses_its_locks(lab, fleet, servers, pool):
     cable.hang_after = b"UPDATE streams SET chunks"
     sent = pool.submit(stream.send, frozen, 0, expect=503)
     wait_for_hang(cable)
-    frozen.process.signal(signal.SIGSTOP)
+    frozen.process.freeze()
     cable.flowing.set()
     assert not stream.send(other, 0).json()["duplicate"]
     frozen.process.signal(signal.SIGCONT)

@@ -14,7 +14,7 @@ STORE_OUTAGE_SECONDS = 30
 def test_every_sample_is_there_once(lab, ticker):
     servers = lab.enter_context(own_servers(lab.new_directory("servers")))
     fleet = servers.fleet()
-    collectors = [lab.collector("--s3-timeout", "3s", fleet=fleet) for _ in range(3)]
+    collectors = [lab.collector(fleet=fleet) for _ in range(3)]
     victim, *survivors = collectors
     front = start_nginx(lab, collectors)
     addresses = [word for collector in collectors for word in ("--collector", collector.url)]

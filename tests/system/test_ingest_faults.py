@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from harness import COLLECTOR, machine
+from harness import COLLECTOR, machine, wait_until
 from harness.chunks import Stream
 
 pytestmark = pytest.mark.usefixtures("data_directory")
 
 
 def writer_thread(collector):
-    [task] = [task for task in Path(f"/proc/{collector.process.pid}/task").iterdir()
-              if task.name.isdigit() and thread_name(task) == "ingest"]
+    """A thread takes its name only when it first runs."""
+    tasks = Path(f"/proc/{collector.process.pid}/task")
+    [task] = wait_until(lambda: [task for task in tasks.iterdir() if thread_name(task) == "ingest"])
     return task.name
 
 

@@ -59,7 +59,9 @@ def fleet(module_lab):
 def spooled(module_lab):
     """A recording in several chunks that no collector has seen."""
     agent = module_lab.agent("web-1")
-    agent.record(*SAMPLING, "--chunk-seconds", 0.1, command=workload("split", 0.6))
+    # An agent that is held up skips cuts by time, but none by size.
+    agent.record(*SAMPLING, "--chunk-seconds", 0.1, "--chunk-bytes", "12K",
+                 command=workload("split", 0.6))
     assert len(agent.chunks()) >= 4
     perf = module_lab.perf()
     return SimpleNamespace(chunks=agent.chunks(),

@@ -36,7 +36,7 @@ def check_format(lab, scrape):
 def test_delivered_and_lost_add_up_to_what_was_produced(lab, collector, agent, processes, tracefs):
     calls = processes.start_gated(workload("syscalls", 50_000))
     recorder = agent.start_recording("-e", SYSCALL_EVENT, "-m", 1, "-p", calls.pid, to=collector)
-    recorder.signal(signal.SIGSTOP)
+    recorder.freeze()
     calls.open_gate().wait()
     recorder.signal(signal.SIGCONT)
     recorder.wait()
@@ -216,7 +216,8 @@ def test_prometheus_scrapes_with_a_token_and_alerts_on_a_drop(lab, tmp_path):
                             "static_configs": [{"targets": [f"127.0.0.1:{collector.port}"]}]}]})
     assert wait_until(lambda: prometheus.by_host("perfleet_agent_spool_bytes"), "a scrape") == {
         STRANGE: 8192, "sound": 0}
-    info, = prometheus.get("query", query='perfleet_agent_info{label_job!=""}')["result"]
+    # A scrape that takes over its second would hide the series from a plain query.
+    info, = prometheus.get("query", query='perfleet_agent_info{label_job!=""}[5m]')["result"]
     assert (info["metric"]["job"], info["metric"]["label_job"]) == ("perfleet", STRANGE)
     assert prometheus.get("alerts")["alerts"] == []
 

@@ -46,6 +46,7 @@ def test_reports_both_hosts_and_runs_again(quickstart, out, perf):
     assert not survivors(first)
 
     with socket.socket() as squatter:
+        squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # past the first's TIME_WAIT
         with contextlib.suppress(OSError):  # taken already, which serves as well
             squatter.bind(("127.0.0.1", 7171))
             squatter.listen()

@@ -141,7 +141,7 @@ def test_pids_cover_old_and_later_threads_and_children(agent, perf, processes):
 
 def test_threads_that_start_during_the_attach_count_once(agent, processes, tracefs):
     crowd = processes.start(workload("crowd"), stdin=subprocess.PIPE)
-    crowd.wait_for("ready", "stdout")
+    wait_until(lambda: len(os.listdir(f"/proc/{crowd.pid}/task")) > 1, "a first thread")
     recorder = agent.start_recording("-e", SYSCALL_EVENT, "-p", crowd.pid)
     calls = int(crowd.open_gate().wait_for(r"calls (\d+)\n", "stdout")[1])
     recorder.wait()

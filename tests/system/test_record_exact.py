@@ -87,9 +87,9 @@ def test_a_process_whose_mappings_were_lost_is_named_again(agent, processes, per
     recorder.signal(signal.SIGCONT)
     shell.open_gate()
     wait_until(lambda: spooled.totals(agent)["cpu-clock/freq=99/u"] > 50, "samples")
+    wait_until(lambda: any(perf.samples_by(chunk, "comm,sym", quiet=False)["split", "heavy_work"]
+                           for chunk in agent.chunks()[1:][-1:]), "names in the newest chunk")
     recorder.stop()
-    assert any(perf.samples_by(chunk, "comm,sym", quiet=False)["split", "heavy_work"]
-               for chunk in agent.chunks()[1:])
 
 
 def test_a_group_read_gives_each_member_its_count(agent):

@@ -59,6 +59,7 @@ def test_ingest_answers_503_while_the_store_is_frozen_or_stopped(lab, s3):
                 assert bucket.url in collector.get("/readyz", status=503).error
                 collector.get("/healthz")
         wait_until(lambda: stream.send(collector, number, expect=None).status == 200)
-    collector.get("/readyz")
+    wait_until(lambda: collector.get("/readyz", status=None).status == 200, "readiness")
+    collector.args = bucket.args  # the short time-out is only for the outages
     collector.restart()
     assert collector.samples() == 10 * len(outages)

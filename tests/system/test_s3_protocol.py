@@ -82,11 +82,11 @@ def test_error_inside_a_200_is_tried_again(lab, mock):
 
 
 def test_no_failure_of_the_store_is_acknowledged_or_blamed_on_the_agent(lab, mock):
-    collector = start(lab, mock, "--s3-timeout", "1s")
+    collector = start(lab, mock)
     elsewhere = lab.enter_context(MockS3())
     stream = Stream()
     for answer, words in [
-            (error(503, "SlowDown"), "503 SlowDown"),
+            (error(503, "SlowDown", Retry_After="600"), "503 SlowDown"),
             (error(200, "AccessDenied", **ETAG), "200 AccessDenied"),
             (error(403, "AccessDenied"), "the keys must be allowed"),
             (error(404, "NoSuchKey"), "404"),
@@ -104,9 +104,10 @@ def test_store_that_is_down_is_not_waited_for_twice(lab, mock):
     wait_until(lambda: stream.send(collector, 0, expect=None).status == 200)
     thaw = threading.Event()
     lab.callback(thaw.set)
+    mock.requests.clear()
     mock.rule = lambda request: thaw.wait() and None
     assert "silent for 1 s" in stream.send(collector, 1, expect=503).error
-    puts = len(mock.seen("PUT"))
+    puts = len(wait_until(lambda: mock.seen("PUT"), "the request that met the silence"))
     for _ in range(5):
         stream.send(collector, 1, expect=503)
     collector.get("/readyz", status=503)
@@ -114,7 +115,7 @@ def test_store_that_is_down_is_not_waited_for_twice(lab, mock):
     assert collector.samples() == 10, "what is cached can be read meanwhile"
     thaw.set()
     wait_ready(collector)
-    stream.send(collector, 1)
+    wait_until(lambda: stream.send(collector, 1, expect=None).status == 200)
     assert "is down" in collector.process.stderr and "is back" in collector.process.stderr
 
 

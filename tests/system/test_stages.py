@@ -3,6 +3,7 @@
 import re
 import time
 from collections import Counter
+from subprocess import PIPE
 
 import pytest
 
@@ -70,16 +71,15 @@ def test_group_read_periods_are_the_counts(lab, agent, collector, perf, tracefs,
     assert calls * threads - cpus - threads <= found[EXIT_EVENT][1] < calls * threads
 
 
-def record_deferred(agent, *options, command):
-    process = agent.record("--defer-callchains", *options, *SMALL_CHUNKS, command=command)
+def skip_unless_deferred(process):
     if "defer" in process.stderr:
         pytest.skip("needs Linux 6.19, for deferred callchains")
-    return process
 
 
 def test_deferred_stacks_reach_every_sample(lab, agent, collector, perf, tracefs):
     calls = 500
-    record_deferred(agent, "-e", SYSCALL_EVENT, command=workload("syscalls", calls, 2))
+    skip_unless_deferred(agent.record("--defer-callchains", "-e", SYSCALL_EVENT, *SMALL_CHUNKS,
+                                      command=workload("syscalls", calls, 2)))
     found = deliver_and_compare(agent, collector, perf, lab.directory / "perf.data")
     assert found == {SYSCALL_EVENT: (2 * calls, 2 * calls)}
     assert under(collector, "syscall", SYSCALL_EVENT) == 2 * calls
@@ -90,9 +90,13 @@ def test_deferred_stacks_reach_every_sample(lab, agent, collector, perf, tracefs
 @pytest.mark.parametrize("deferred", [False, True])
 def test_sleeps_count_once_across_cuts(lab, agent, collector, perf, tracefs, deferred):
     options = ["-f", 1000, "-e", "cpu-clock", "--trace-offcpu"]
-    naps = workload("sleeper", 2, 0.4)
-    process = (record_deferred(agent, *options, command=naps) if deferred
-               else agent.record(*options, *SMALL_CHUNKS, command=naps))
+    process = agent.start_recording(*["--defer-callchains"] * deferred, *options, *SMALL_CHUNKS,
+                                    command=workload("sleeper", "--gate", 2, 0.4), stdin=PIPE)
+    # However long the agent is held up, the naps bring one more cut.
+    wait_until(agent.chunks, "a first cut")
+    process.open_gate().wait()
+    if deferred:
+        skip_unless_deferred(process)
     slept_ns = int(re.search(r"slept (\d+)", process.stdout)[1])
 
     deliver_and_compare(agent, collector, perf, lab.directory / "perf.data")

@@ -1,6 +1,5 @@
 """Compaction, retention, damage and the memory budget."""
 
-import os
 import struct
 import threading
 
@@ -16,14 +15,9 @@ ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&even
 
 
 def disk_use(collector):
-    sizes = []
-    for directory, _, names in os.walk(collector.data):
-        for name in names:
-            try:
-                sizes.append(os.stat(f"{directory}/{name}").st_size)
-            except FileNotFoundError:
-                pass
-    return sum(sizes)
+    """At one instant, or a slow walk would add up files that never were there together."""
+    with collector.process.frozen():
+        return sum(path.stat().st_size for path in collector.data.rglob("*") if path.is_file())
 
 
 def test_answers_are_identical_before_during_and_after(lab, collector):

@@ -31,9 +31,20 @@ def stored_bytes(collector):
     return b"".join(file.read_bytes() for file in collector.objects("symbols"))
 
 
-def holds(process, file):
-    links = subprocess.run(["ls", "-l", f"/proc/{process.pid}/fd"], capture_output=True, text=True)
-    return str(file) in links.stdout
+def record_until(agent, collector, command, condition):
+    """For a file that only its running process leads to. The agent may come late, so the command
+    must run on."""
+    process = agent.processes.start(["sh", "-c", 'read gate; exec "$@"', "sh", *command],
+                                    stdin=subprocess.PIPE)
+    recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.2, "-p", process.pid, to=collector)
+    process.open_gate()
+    wait_until(lambda: collector.samples() and condition(), "the names")
+    process.kill()
+    recorder.wait()
+
+
+def record_own_work(agent, collector, command):
+    record_until(agent, collector, command, lambda: hottest(collector) == "own_work")
 
 
 def in_container(directory, mount_point, script):
@@ -48,7 +59,7 @@ def run_unseen(agent, collector, start, meanwhile, **options):
     process = agent.processes.start(
         ["sh", "-c", f"read gate; {start}"], stdin=subprocess.PIPE, **options)
     recorder = agent.start_recording(*FAST, "-p", process.pid, to=collector)
-    recorder.signal(signal.SIGSTOP)
+    recorder.freeze()
     process.open_gate().wait()
     meanwhile()
     recorder.signal(signal.SIGCONT)
@@ -109,12 +120,12 @@ def test_reused_pid(root, lab, agent, collector, id_flag):
 @IDS
 def test_program_that_runs_from_memory(lab, agent, collector, id_flag):
     binary = build_c(lab.directory / "program", SPIN, id_flag)
-    agent.record(*FAST, to=collector, command=["/usr/bin/python3", "-c", f"""
+    record_own_work(agent, collector, ["/usr/bin/python3", "-c", f"""
 import os
 file = os.memfd_create("program")
 os.write(file, open("{binary}", "rb").read())
 os.unlink("{binary}")
-os.execve(file, ["program", "500"], {{}})"""])
+os.execve(file, ["program", "600000"], {{}})"""])
     assert hottest(collector) == "own_work"
 
 
@@ -155,14 +166,14 @@ def test_binary_that_is_gone_before_its_samples_are_read(lab, agent, collector, 
                                 stdin=subprocess.PIPE)
     recorder = agent.start_recording(*FAST, "-p", shell.pid, to=collector)
     shell.open_gate().wait_for("ready", "stdout")
-    wait_until(lambda: holds(recorder, binary) or b"own_work" in stored_bytes(collector),
+    wait_until(lambda: recorder.holds(binary) or b"own_work" in stored_bytes(collector),
                "the agent to open the binary")
-    recorder.signal(signal.SIGSTOP)
+    recorder.freeze()
     binary.unlink()
     shell.open_gate()
     wait_until(lambda: Path(f"/proc/{shell.pid}/comm").read_text() == "sleep\n", "its end")
     recorder.signal(signal.SIGCONT)
-    wait_until(lambda: not holds(recorder, binary), "the agent to close it")
+    wait_until(lambda: not recorder.holds(binary), "the agent to close it")
     recorder.stop()
     assert hottest(collector) == "own_work"
 
@@ -219,7 +230,7 @@ def test_container_with_another_file_at_the_same_path(lab, agent, collector, id_
     inside, outside = lab.new_directory("inside"), lab.new_directory("outside")
     build_c(inside / "program", SPIN, id_flag)
     build_c(outside / "program", SPIN, "-DNAME=host_work", id_flag)
-    agent.record(*FAST, to=collector, command=in_container(inside, outside, '"$1"/program 500'))
+    record_own_work(agent, collector, in_container(inside, outside, '"$1"/program 600000'))
     assert hottest(collector) == "own_work"
 
 
@@ -265,8 +276,7 @@ def test_debug_file_inside_a_container(lab, agent, collector):
     split_debug(binary).rename(debug / "program")
     place.symlink_to("../../program")
     Path("/usr/lib/debug").is_dir() or pytest.skip("needs the directory /usr/lib/debug")
-    agent.record(*FAST, to=collector,
-                 command=in_container(debug, "/usr/lib/debug", f"{binary} 500"))
+    record_own_work(agent, collector, in_container(debug, "/usr/lib/debug", f"{binary} 600000"))
     assert hottest(collector) == "own_work"
 
 
@@ -302,15 +312,19 @@ def test_kernel_and_vdso_read_as_in_perf(root, lab, agent, collector, perf):
 @pytest.mark.parametrize("ended", [False, True])
 def test_vdso_of_a_32_bit_process(lab, agent, collector, ended):
     require_32_bits(lab)
-    binary = build_c(lab.directory / "program", CLOCK_READER, "-m32")
+    source = CLOCK_READER if ended else CLOCK_READER.replace("clock() < 300000", "1")
+    binary = build_c(lab.directory / "program", source, "-m32")
+
+    def names():
+        return {row["symbol"] for row in collector.report(by="dso,symbol")["rows"]
+                if row["dso"] == "[vdso]" and "0x" not in row["symbol"]}
+
     if ended:
         run_unseen(agent, collector, binary, lambda: 0)
     else:
-        agent.record(*FAST, "--chunk-seconds", 0.05, to=collector, command=[binary])
-    names = {row["symbol"] for row in collector.report(by="dso,symbol")["rows"]
-             if row["dso"] == "[vdso]" and "0x" not in row["symbol"]}
+        record_until(agent, collector, [binary], lambda: "__kernel_vsyscall" in names())
     # The 64-bit vDSO, which the agent has at hand, must not stand in.
-    assert names == set() if ended else "__kernel_vsyscall" in names
+    assert names() == set() if ended else "__kernel_vsyscall" in names()
 
 
 BPF_RUNNER = r"""
@@ -500,7 +514,11 @@ def test_only_what_the_process_could_read_is_sent(root, agent, collector, user, 
     if ended:
         run_unseen(agent, collector, f"{binary} 50", lambda: 0, **user.options)
     else:
-        process = agent.processes.start([binary, 600000], **user.options)
-        agent.record(*FAST, "--duration", 0.3, "-p", process.pid, to=collector)
+        process = agent.processes.start_gated([binary, 600000], **user.options)
+        recorder = agent.start_recording(*FAST, "--chunk-seconds", 0.1, "-p", process.pid,
+                                         to=collector)
+        process.open_gate()
+        wait_until(lambda: "program" in collector.samples_by("dso"), "samples")
+        recorder.stop()
     assert collector.samples_by("dso")["program"] > 0
     assert (b"own_work" in stored_bytes(collector)) == (closed == "nothing")

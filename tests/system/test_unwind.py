@@ -7,17 +7,20 @@ import re
 import shutil
 import signal
 import struct
+import subprocess
 
 import lz4.frame
 import pytest
 
-from harness import SYSCALL_EVENT, crafted, workload
+from harness import SYSCALL_EVENT, crafted, wait_until, workload
 from harness.elf import build_c, build_go, build_id, split_debug, tool
 from harness.scenes import FLAGS, PLAY, SCENES, SOURCE, check_scene, read_folded
 from harness.stacks import compare_stacks, perf_stacks
 
 CLOCK = ["-e", "cpu-clock:u", "-F", 2000]
 DWARF = ["--call-graph", "dwarf", *CLOCK]
+# Rings that hold a whole test while their reader is held up. Only root may lock so much.
+ROOMY = ["-m", "16M"] * (os.geteuid() == 0)
 SECRET = "hunter2!"
 
 
@@ -63,7 +66,7 @@ def host(lab, shared_collector):
 @pytest.fixture(scope="module")
 def played(module_lab, shared_collector):
     return Host(module_lab, shared_collector).record(
-        *DWARF, "--chunk-seconds", 0.2, command=workload("scenes", 0.08, *SCENES, "deep"))
+        *DWARF, *ROOMY, "--chunk-seconds", 0.2, command=workload("scenes", 0.08, *SCENES, "deep"))
 
 
 def build_scenes(path, *flags):
@@ -119,16 +122,25 @@ def test_builds(host, tmp_path, build):
         debug = finish(program)
         host.collector.put(f"symbols/{build_id(debug)}", debug.read_bytes(), status=200)
     scenes = ["plain", "signal"] + ["plt"] * (build == "not PIE, linked by lld")
-    host.record(*DWARF, command=[program, 0.06, *scenes])
+    host.record(*DWARF, *ROOMY, command=[program, 0.06, *scenes])
     for scene in scenes:
         check_scene(host.stacks(), scene)
     assert host.cut("^work$") == 0
 
 
-def test_a_program_that_is_deleted_before_its_samples_are_read(host, tmp_path):
+def test_a_program_that_is_deleted_before_its_samples_are_read(host, processes, tmp_path):
     program = build_scenes(tmp_path / "scenes", "-Wl,--build-id=0xde1e7ed0")
-    host.record("--call-graph", "dwarf,4096", "-e", "cpu-clock:u", "-F", 200,
-                command=["sh", "-c", '"$0" 0.2 plain; rm "$0"', program])
+    shell = processes.start(["sh", "-c", 'read gate; "$0" --gate 0.2 plain; rm "$0"', program],
+                            stdin=subprocess.PIPE)
+    recording = host.agent.start_recording("--call-graph", "dwarf,4096", "-e", "cpu-clock:u",
+                                           "-F", 200, "-p", shell.pid, to=host.collector)
+    shell.open_gate().wait_for("ready", "stdout")
+    wait_until(lambda: recording.holds(program)
+               or not host.collector.post("symbols/de1e7ed0/offer").json()["wanted"],
+               "the agent to open the program")
+    with recording.frozen():
+        shell.open_gate().wait()
+    recording.wait()
     check_scene(host.stacks(), "plain")
 
 
@@ -165,7 +177,7 @@ def test_go(host, tmp_path, mode, flags):
 
 
 def test_kernel_frames_groups_and_sleeps(host, tracefs):
-    host.record("--call-graph", "dwarf", "--trace-offcpu", "-F", 2000,
+    host.record("--call-graph", "dwarf", "--trace-offcpu", "-F", 2000, *ROOMY,
                 "-e", "{cpu-clock,task-clock}:S",
                 command=workload("scenes", 0.05, "plain", "sleep"))
     for event in ("cpu-clock", "task-clock"):
@@ -278,7 +290,7 @@ def test_an_import_has_the_frames_that_perf_finds(host, perf, tmp_path):
     data = tmp_path / "perf.data"
     # With its build-id cache, without which perf stops in the vDSO.
     perf.run("record", "--no-bpf-event", "-o", data, "--call-graph", "dwarf", "-e", "cpu-clock:u",
-             "-F", 1000, *workload("scenes", 0.05, *scenes))
+             "-F", 1000, *ROOMY, *workload("scenes", 0.05, *scenes))
     host.agent.import_file(data, to=host.collector)
     for scene in scenes:
         check_scene(host.stacks(), scene)
@@ -315,7 +327,7 @@ def test_overload_is_counted_loss(host, processes, tracefs):
     target = processes.start_gated(workload("syscalls", calls))
     recording = host.agent.start_recording("--call-graph", "dwarf,64K", "-e", SYSCALL_EVENT,
                                            "-p", target.pid, to=host.collector)
-    recording.signal(signal.SIGSTOP)
+    recording.freeze()
     target.open_gate().wait()
     recording.signal(signal.SIGCONT)
     recording.wait()

@@ -321,7 +321,7 @@ def test_downloads_hold_the_selection(page, collector, fleet, perf):
     for file in files:
         page.press("Download")
         page.press(file)
-        page.until((page.downloads / file).exists, file)
+        page.downloaded(file)
 
     def read(file):
         return (page.downloads / file).read_bytes()

@@ -3,7 +3,6 @@
 import random
 import re
 import shlex
-import signal
 import sqlite3
 import statistics
 from datetime import datetime
@@ -33,8 +32,13 @@ def page(browser):
     assert [text for text in browser.complaints() if "Failed to load resource" not in text] == []
 
 
-def clipboard(page):
-    page.until(lambda: "Copied" in page.text())
+def copied_by(page, click):
+    """The page itself watches for the confirmation, which shows for only two seconds."""
+    page.script("window.copied = false; new MutationObserver(() => {"
+                " window.copied ||= document.body.textContent.includes('Copied') })"
+                ".observe(document.body, {subtree: true, childList: true, characterData: true})")
+    click()
+    page.until(lambda: page.script("return window.copied"))
     return page.driver.execute_async_script("navigator.clipboard.readText().then(arguments[0])")
 
 
@@ -69,8 +73,7 @@ def test_from_slow_around_a_time_to_host_moment_function_and_link(page, lab, col
     assert min(brightness(began, ended)) < statistics.median(brightness(began - 0.4, began)) - 50
     page.mouse(canvas, place(began), place(ended))
     assert page.state()["pick_host"] == "stalling"
-    page.press("Copy link")
-    link = clipboard(page)
+    link = copied_by(page, lambda: page.press("Copy link"))
 
     page.driver.get("about:blank")
     page.visit(link)
@@ -152,8 +155,8 @@ def test_the_policy_is_strict_and_in_force(page, collector):
 def test_an_empty_collector_shows_a_command_that_works(page, lab, collector):
     page.open(collector)
     assert f"sudo perfleet-agent record --collector {collector.url} -a" in page.text()
-    page.all(".command button")[1].click()
-    program, *arguments, placeholder = shlex.split(clipboard(page))
+    command = copied_by(page, page.all(".command button")[1].click)
+    program, *arguments, placeholder = shlex.split(command)
     assert (program, placeholder) == ("perfleet-agent", "COMMAND")
     lab.processes.run([AGENT, arguments[0], "--spool", lab.new_directory("spool"), *arguments[1:],
                        *workload("split", 0.3)])
@@ -217,8 +220,7 @@ def test_tokens(page, lab, tmp_path):
 
     page.press("Download")
     page.press("stacks.folded")
-    page.until((page.downloads / "stacks.folded").exists)
-    assert (page.downloads / "stacks.folded").read_text() == "shop;main;work 300\n"
+    assert page.downloaded("stacks.folded") == b"shop;main;work 300\n"
     page.press("Forget token")
     assert "needs a token" in page.text()
     assert page.script("return sessionStorage.length + localStorage.length") == 0
@@ -227,7 +229,7 @@ def test_tokens(page, lab, tmp_path):
 def test_a_slow_collector_and_an_absent_one(page, lab, collector):
     shop.send(lab, collector, "alpha", FEW)
     page.open(collector)
-    collector.process.signal(signal.SIGSTOP)
+    collector.process.freeze()
     page.find("button[title^=Start]").click()
     page.until(lambda: page.all("[role=progressbar]") and page.all("[aria-busy=true]"))
     assert "in 300 samples" in page.text()

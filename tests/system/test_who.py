@@ -83,7 +83,7 @@ def test_processes_that_have_ended(lab, agent, collector, cgroup, tracefs, made,
     recorder = agent.start_recording(
         "-e", SYSCALL_EVENT, *(("-p", shell.pid) if target == "pid" else ("--cgroup", cgroup.name)),
         to=collector)
-    recorder.signal(signal.SIGSTOP)
+    recorder.freeze()
     if made == "by another":
         lab.processes.run(["mkdir", *places])
     shell.open_gate().wait()
@@ -101,7 +101,7 @@ def test_cgroups_that_come_and_go_in_quick_succession(lab, agent, collector, cgr
                                      "--chunk-seconds", 0.1, to=collector)
     for n in range(1, 6):
         place = cgroup.path / f"job{n}.service"
-        recorder.signal(signal.SIGSTOP)
+        recorder.freeze()
         place.mkdir()
         lab.processes.run(["sh", "-c", calls_in(place, 10)])
         recorder.signal(signal.SIGCONT)

@@ -46,6 +46,7 @@ def start_nginx(lab: Lab, collectors: Sequence[Collector]) -> Collector:
 class Cable(socketserver.ThreadingTCPServer):
     """Passes bytes to a loopback port and back. Clear flowing, and answers wait in it."""
     daemon_threads = True
+    request_queue_size = socket.SOMAXCONN
 
     def __init__(self, target: int) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)

@@ -168,6 +168,11 @@ class Browser:
         return self.script("const [canvas, x, y] = arguments; return [...canvas.getContext('2d')"
                            ".getImageData(x, y, 1, 1).data].slice(0, 3)", canvas, int(x), int(y))
 
+    def downloaded(self, name: str) -> bytes:
+        """Chromium may reserve the name with an empty file."""
+        file = self.downloads / name
+        return wait_until(lambda: file.exists() and file.read_bytes(), name) or b""
+
     def complaints(self) -> list[str]:
         """The console's errors since the last call, breaches of the page's policy among them."""
         return [entry["message"] for entry in self.driver.get_log("browser")

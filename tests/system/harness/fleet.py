@@ -60,7 +60,7 @@ class Servers:
 @contextmanager
 def own_servers(directory: Path, durable: bool = False) -> Iterator[Servers]:
     with closing(Processes(directory)) as processes, Postgres(processes, durable) as postgres:
-        postgres.start()  # first, or the store would pick the same port
+        postgres.start()
         s3 = S3(processes, Path(tempfile.mkdtemp(dir=directory)))
         postgres.callback(s3.stop)
         yield Servers(postgres, s3.start())

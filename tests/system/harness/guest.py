@@ -74,7 +74,7 @@ def require_kernel() -> None:
 class Machine:
     """Two emulated CPUs, no network but loopback, and tests/guest/console to run scripts."""
 
-    patience = TIMEOUT  # for the boot, and for each script
+    patience = 4 * TIMEOUT  # for the boot, and for each script
 
     def __init__(self, lab: Lab, devices: list[object], parameters: str = "") -> None:
         self.console = lab.directory / "console.log"

@@ -9,7 +9,7 @@ from typing import Any
 from .agent import Agent
 from .collector import Collector
 from .perf import Perf
-from .processes import Processes
+from .processes import Processes, reserve_port
 from .proxy import Proxy
 
 
@@ -32,6 +32,8 @@ class Lab(contextlib.ExitStack):
         if Lab.new_fleet and not data and not {"--catalog", "--objects", "--config"} & {*args}:
             options = {"fleet": Lab.new_fleet(), **options}
         collector = Collector(self.processes, data or self.new_directory("data"), *args, **options)
+        # Or another test run could take the port between a stop and a start.
+        collector.port = self.enter_context(reserve_port()).getsockname()[1]
         self.callback(collector.stop)
         return collector.start()
 

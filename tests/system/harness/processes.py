@@ -1,5 +1,6 @@
 """Child processes that never outlive their test, and whose sanitizer reports fail it."""
 
+import atexit
 import contextlib
 import os
 import re
@@ -8,7 +9,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,11 +42,25 @@ def wait_until(condition: Callable[[], T], what: str = "a condition",
     return value
 
 
-def free_port() -> int:
-    """A loopback port on which nothing listens now."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+def reserve_port(port: int = 0) -> socket.socket:
+    """Keeps a loopback port from other test runs until it is closed. Connections are refused,
+    except while a server that sets SO_REUSEADDR listens there."""
+    holder = socket.socket()
+    try:
+        holder.bind(("127.0.0.1", port))
+    except OSError:
+        holder.close()
+        raise
+    # Only now, so that no two holders share a port.
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder
+
+
+def free_port(port: int = 0) -> int:
+    """A port that is reserved for the rest of the run."""
+    holder = reserve_port(port)
+    atexit.register(holder.close)
+    return int(holder.getsockname()[1])
 
 
 class Process:
@@ -107,10 +122,23 @@ class Process:
     def signal(self, number: int) -> None:
         self.popen.send_signal(number)
 
+    def holds(self, file: Path) -> bool:
+        """Whether it has the file open, even if that is deleted."""
+        links = subprocess.run(["ls", "-l", f"/proc/{self.pid}/fd"], capture_output=True, text=True)
+        return str(file) in links.stdout
+
     def freeze(self) -> None:
         """Returns once every thread has stopped. SIGCONT lets them go on."""
         self.signal(signal.SIGSTOP)
         wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG), "a stop")
+
+    @contextlib.contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.signal(signal.SIGCONT)
 
     def kill(self) -> None:
         """Kills the process and what it started."""

@@ -118,6 +118,7 @@ def end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
 
 class Proxy(ThreadingHTTPServer):
     """lab.proxy() makes one. The rule may be replaced at any time."""
+    request_queue_size = socket.SOMAXCONN
 
     def __init__(self, collector: Collector | None,
                  rule: Callable[[Request], Fault] = lambda request: None,

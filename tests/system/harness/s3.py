@@ -9,8 +9,6 @@ import http.client
 import itertools
 import json
 import os
-import signal
-import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +20,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from .machine import require_conda
-from .processes import TIMEOUT, Process, Processes, wait_until
+from .processes import TIMEOUT, Process, Processes, free_port, wait_until
 
 KEY_ID = "TESTKEYIDTESTKEYID"
 SECRET = "test/secret+that/must/never/be/logged"
@@ -42,12 +40,11 @@ def environment(endpoint: str, **changes: object) -> dict[str, object]:
 
 
 def free_ports(count: int) -> list[int]:
-    """All different, and below those that the kernel hands out, so that they stay free while the
-    store is stopped."""
+    """Reserved for the rest of the run."""
     ports: list[int] = []
     for port in range(10000 + os.getpid() % 1000 * 20, 32768):
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            ports.append(port)
+        with contextlib.suppress(OSError):
+            ports.append(free_port(port))
         if len(ports) == count:
             return ports
     raise AssertionError("no free ports")
@@ -115,11 +112,8 @@ class S3:
     def frozen(self) -> Iterator[None]:
         """Connections are accepted and never answered. Much cheaper than a restart."""
         assert self.process
-        self.process.signal(signal.SIGSTOP)
-        try:
+        with self.process.frozen():
             yield
-        finally:
-            self.process.signal(signal.SIGCONT)
 
     def request(self, method: str, target: str, body: bytes = b"") -> tuple[int, bytes]:
         signed = AWSRequest(method, self.endpoint + target, data=body)

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import re
+import socket
 import ssl
 import threading
 import time
@@ -115,6 +116,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class MockS3(ThreadingHTTPServer):
     """rule sees each well-signed request first, and may answer it."""
+    request_queue_size = socket.SOMAXCONN
 
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
