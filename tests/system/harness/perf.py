@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .perf_data import PIPE_HEADER
 from .processes import Process, Processes
 
 SCRIPT_LINE = re.compile(r" *(.*?) +(-?\d+)/(-?\d+) +(\d+)\.(\d{9}): +(\d+) +(\S+): *")
@@ -27,6 +28,13 @@ class Sample:
 class Row:
     samples: int
     period: int
+
+
+def is_in_pipe_mode(file: Path) -> bool:
+    if file.is_dir():
+        return False
+    with open(file, "rb") as content:
+        return file.suffix == ".lz4" or content.read(16) == PIPE_HEADER
 
 
 class Perf:
@@ -66,8 +74,9 @@ class Perf:
     def report(self, file: Path, sort: str = "sym", *args: object,
                quiet: bool = True) -> dict[str, dict[Any, Row]]:
         """Event -> key -> row, without callees. With several sort keys, the key is a tuple."""
-        # On a pipe, --no-group crashes perf 6.1 for one counter id in 256. Chunks have no groups.
-        ungrouped = [] if file.suffix == ".lz4" else ["--no-group"]
+        # In pipe mode, --no-group crashes perf 6.1 for one counter id in 256. Chunks and
+        # downloads have no groups.
+        ungrouped = [] if is_in_pipe_mode(file) else ["--no-group"]
         text = self.read("report", file, "--stdio", "--no-children", *ungrouped, "-g", "none",
                          "-t", "\x1f", "-F", f"sample,period,{sort}", "--sort", sort, *args,
                          quiet=quiet).stdout
