@@ -24,7 +24,7 @@ static const struct export_format exports[] = {
 	{ "perf.data", "perf.data", { NULL }, { "tag" } },
 	{ "symbols.tar", "symbols.tar", { ".tar" }, { "tag", "dwarf" } },
 	{ "folded", "stacks.folded", { ".folded", ".txt" }, { "inline", "weight" }, true },
-	{ "pprof", "profile.pb.gz", { ".pb.gz", ".pprof", ".pgo" }, { "inline" } },
+	{ "pprof", "profile.pb.gz", { ".pb.gz", ".pprof", ".pgo" }, { "inline", "by" } },
 	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline" }, true },
 	{ "firefox.json", "firefox.json", { ".json" }, { "inline" }, true },
 };
@@ -33,6 +33,7 @@ static const struct export_format *const symbols_tar = &exports[1];
 
 /* The parameters that only some exports take, and their flags. */
 static const char *const own_parameters[][2] = { { "tag", "--tag" },
+						 { "by", "--by" },
 						 { "dwarf", "--no-dwarf" },
 						 { "inline", "--inline" },
 						 { "weight", "--weight" } };

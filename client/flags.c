@@ -55,6 +55,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_DOWNLOAD, { "output", "o", "FILE", "where to write; - is standard output", FLAG_OUTPUT } },
 	{ SCOPE_DOWNLOAD, { "tag", NULL, "host", "in perf.data, commands read COMM@HOST" } },
 	{ SCOPE_DOWNLOAD, { "weight", NULL, "samples|period", "what folded stacks count (default: samples)" } },
+	{ SCOPE_DOWNLOAD, { "by", NULL, "KEYS", "the labels of pprof's samples (default: comm)" } },
 	{ SCOPE_DOWNLOAD, { "no-dwarf", NULL, NULL, "leave source lines out of symbols.tar", FLAG_NO_DWARF } },
 	{ SCOPE_DOWNLOAD, { "quiet", "q", NULL, "print only warnings and errors", FLAG_QUIET } },
 	{ SCOPE_ANY, { "collector", NULL, "URL",

@@ -1,10 +1,13 @@
 #include "collector/query/caveats.h"
 
+#include <inttypes.h>
+
 #include "collector/query/omissions.h"
 
 enum {
 	WARNING_HEADERS_MAX = 4,
 	WARNING_HEADER_SIZE = 400,
+	COMM_BYTES_MAX = 15,
 	MANY_CUT_STACKS = 10,
 	MANY_CUT_PERCENT = 10,
 };
@@ -76,6 +79,34 @@ static void warn_of_cut_stacks(const struct query *query, GPtrArray *warnings)
 					percent));
 }
 
+static bool wants_long_comm(const struct selection *selection)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection->matchers->pdata[i];
+
+		if (matcher->key == SAMPLE_KEY_COMM && matcher_wants_one_value(matcher) &&
+		    strlen(matcher->value) > COMM_BYTES_MAX)
+			return true;
+	}
+	return false;
+}
+
+static void warn_of_no_match(const struct query *query, GPtrArray *warnings)
+{
+	struct event_tally total = query_total(query);
+	const char *advice = "labels/NAME/values lists what match can take";
+
+	if (total.taken.samples || !total.considered)
+		return;
+	if (wants_long_comm(query->selection))
+		advice = "the kernel cuts a command's name at 15 bytes";
+	else if (query->selection->focus)
+		advice = "focus is a regular expression, in which spaces and letter case count";
+	g_ptr_array_add(warnings, g_strdup_printf("the filters take none of the %" PRIu64
+						  " samples of these hosts and this time: %s",
+						  total.considered, advice));
+}
+
 static int compare_texts(const void *a, const void *b)
 {
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -97,6 +128,7 @@ GPtrArray *query_warnings(const struct query *query)
 	for (unsigned i = 0; i < problems->len; i++)
 		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(problems, i)));
 	omissions_describe(query->plan, query->event, warnings);
+	warn_of_no_match(query, warnings);
 	warn_of_cut_stacks(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	return warnings;

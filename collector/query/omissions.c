@@ -2,9 +2,14 @@
 
 #include "shared/options.h"
 
+enum {
+	EVENTS_SHOWN = 8
+};
+
 static char *describe_absent_event(const struct query_plan *plan)
 {
 	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	GString *text = g_string_new(NULL);
 
 	for (unsigned i = 0; i < plan->events->len; i++) {
 		if (!plan_event_at(plan, i)->internal)
@@ -12,13 +17,15 @@ static char *describe_absent_event(const struct query_plan *plan)
 	}
 	g_ptr_array_add(names, NULL);
 
-	const char *nearest =
-		nearest_name(plan->selection->event, (const char *const *)names->pdata);
+	const char *const *all = (const char *const *)names->pdata;
+	const char *nearest = nearest_name(plan->selection->event, all);
+	g_string_printf(text, "the selection has no event '%s'", plan->selection->event);
 	if (nearest)
-		return g_strdup_printf("the selection has no event '%s': did you mean '%s'?",
-				       plan->selection->event, nearest);
-	return g_strdup_printf("the selection has no event '%s': stats lists those that it has",
-			       plan->selection->event);
+		g_string_append_printf(text, ": did you mean '%s'?", nearest);
+	for (unsigned i = 0; !nearest && i <= EVENTS_SHOWN && all[i]; i++)
+		g_string_append_printf(text, "%s %s", i ? "," : ": it has",
+				       i < EVENTS_SHOWN ? all[i] : "and more, which stats lists");
+	return g_string_free(text, false);
 }
 
 static bool has_host(const struct query_plan *plan, const char *pattern)

@@ -121,6 +121,8 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 	veto_unref(parsed->veto);
 	parsed->veto = veto_ref(request_veto(request));
 	parsed->event = g_strdup(request_argument(request, names.event));
+	if (parsed->event)
+		g_strstrip(parsed->event);
 
 	TRY(read_time(request, names.from, now_ns, &parsed->from_ns));
 	TRY(read_time(request, names.to, now_ns, &parsed->to_ns));

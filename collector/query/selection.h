@@ -33,6 +33,11 @@ struct matcher {
 	Pattern *pattern; /* or NULL, to compare with value */
 };
 
+static inline bool matcher_wants_one_value(const struct matcher *matcher)
+{
+	return !matcher->pattern && !matcher->negated && *matcher->value;
+}
+
 typedef struct selection {
 	char *event;            /* NULL: the first that has samples */
 	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */

@@ -11,7 +11,7 @@ static struct error *expected(const struct scanner *scanner, const char *what)
 {
 	return error_new(ERROR_USAGE,
 			 "expected %s at offset %td of '%s'; a selector looks like"
-			 " {env=\"prod\",comm=~\"nginx.*\"}",
+			 " {env=\"prod\",comm=~\"nginx.*\"}, and goes in single quotes in a shell",
 			 what, scanner->at - scanner->text, scanner->text);
 }
 

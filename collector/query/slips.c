@@ -1,6 +1,7 @@
 #include "collector/query/slips.h"
 
 #include "shared/options.h"
+#include "shared/units.h"
 
 enum {
 	/* The nearest name is sought among so many, which bounds the work in a large fleet. */
@@ -77,11 +78,6 @@ void slips_free(Slips *slips)
 	g_free(slips);
 }
 
-static bool wants_one_value(const struct matcher *matcher)
-{
-	return !matcher->pattern && !matcher->negated && *matcher->value;
-}
-
 void slips_see_stream(Slips *slips, const char *host, json_t *labels)
 {
 	bool names_wanted = false;
@@ -95,7 +91,7 @@ void slips_see_stream(Slips *slips, const char *host, json_t *labels)
 
 		suspect->name_seen |= value != NULL;
 		names_wanted |= !suspect->name_seen;
-		if (!value || suspect->value_seen || !wants_one_value(suspect->matcher))
+		if (!value || suspect->value_seen || !matcher_wants_one_value(suspect->matcher))
 			continue;
 		suspect->value_seen = g_str_equal(value, suspect->matcher->value);
 		candidates_add(suspect->values, value);
@@ -140,11 +136,28 @@ static char *describe_value(const struct suspect *suspect)
 			       matcher->value, advice ?: "hosts lists their names and labels");
 }
 
+/* Gives the bounds as they were understood: 20260131 is a time in 1970. */
+static char *describe_time(const struct selection *selection)
+{
+	g_autofree char *from = format_time(selection->from_ns);
+	g_autofree char *to = format_time(selection->to_ns);
+
+	if (selection->from_ns == INT64_MIN)
+		return g_strdup_printf("no host has data before %s", to);
+	if (selection->to_ns == INT64_MAX)
+		return g_strdup_printf("no host has data since %s", from);
+	return g_strdup_printf("no host has data from %s to %s", from, to);
+}
+
 bool slips_describe(const Slips *slips, GPtrArray *warnings)
 {
 	bool empties = false;
 
-	/* Without any data in the selection's time, its selector is not the cause. */
+	if (!slips->any_stream &&
+	    (slips->selection->from_ns != INT64_MIN || slips->selection->to_ns != INT64_MAX)) {
+		g_ptr_array_add(warnings, describe_time(slips->selection));
+		return true;
+	}
 	for (unsigned i = 0; slips->any_stream && i < slips->suspects->len; i++) {
 		const struct suspect *suspect = &g_array_index(slips->suspects, struct suspect, i);
 		char *warning = NULL;
@@ -154,7 +167,7 @@ bool slips_describe(const Slips *slips, GPtrArray *warnings)
 
 			warning = describe_name(slips, suspect->matcher->name, takes_absent);
 			empties |= !takes_absent;
-		} else if (wants_one_value(suspect->matcher) && !suspect->value_seen) {
+		} else if (matcher_wants_one_value(suspect->matcher) && !suspect->value_seen) {
 			warning = describe_value(suspect);
 			empties = true;
 		}

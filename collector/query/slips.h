@@ -1,6 +1,6 @@
 /*
- * Finds the slips in a selector: names and values of labels that no host has. They keep their
- * meaning, so the answer alone would pass for that of an idle fleet.
+ * Finds the slips in a selection: a time, and names and values of labels, that no host has. They
+ * keep their meaning, so the answer alone would pass for that of an idle fleet.
  */
 #pragma once
 

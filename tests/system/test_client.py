@@ -149,6 +149,7 @@ def test_tokens_and_tls(lab, run):
     ("report --last soon", "soon"), ("hosts --format csv", "text|json|names"),
     ("diff", "--base-host"), ("top --last 1m --by nothing", "nothing"),
     ("download out.data", "--output"), ("download pprof folded -o x", "one format"),
+    ("download folded --by host", "--by does not apply"), ("report -m env=prod", "single quotes"),
     ("download --weight period", "--weight does not apply"), ("download --to never", "never")])
 def test_wrong_calls(lab, run, fleet, args, cause):
     result = run(fleet, *args.split(), status=2)
@@ -195,7 +196,10 @@ def test_other_formats(lab, run, fleet):
     assert not run(fleet, "download", "folded", "pprof", "--weight", "period", "-q").stderr
     assert (lab.directory / "stacks.folded").read_bytes() == fleet.get(
         "export/folded", weight="period").body
-    assert b"render" in gzip.decompress((lab.directory / "profile.pb.gz").read_bytes())
+    profile = gzip.decompress((lab.directory / "profile.pb.gz").read_bytes())
+    assert b"render" in profile and b"web-2" not in profile
+    run(fleet, "download", "pprof", "--by", "host")
+    assert b"web-2" in gzip.decompress((lab.directory / "profile.pb.gz").read_bytes())
     for name, route in (("a.SVG", "flamegraph.svg"), ("a.json", "firefox.json")):
         run(fleet, "download", "--inline", "-o", name)
         assert (lab.directory / name).read_bytes() == fleet.get(f"export/{route}", inline=1).body

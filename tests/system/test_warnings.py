@@ -60,11 +60,29 @@ def test_a_slip_keeps_its_meaning_and_is_named(fleet, match, samples, words):
     ({"match": 'canary!="yes"'}, 8),
     ({"match": 'env!="staging"'}, 8),
     ({"match": 'region!="north"', "host": "web-2"}, 5),
-    ({"match": 'env="test",region="north"'}, 0),
-    ({"match": 'env="prod"', "to": 1000}, 0)])
+    ({"match": 'env="test",region="north"'}, 0)])
 def test_a_sound_selector_gets_no_warning(fleet, query, samples):
     report = fleet.report(**query)
     assert report["samples"] == samples and "warnings" not in report
+
+
+@pytest.mark.parametrize("query, words", [
+    ({"to": 20260131}, "no host has data before 1970-08-23T11:48:51.000000000Z"),
+    ({"from_": "2030-01-01 14:05+02", "host": "web-1", "match": 'env="prod"'},
+     "no host has data since 2030-01-01T12:05:00.000000000Z"),
+    ({"from_": 0, "to": 1}, "from 1970-01-01T00:00:00.000000000Z to 1970-01-01T00:00:01."),
+    ({"event": "off-cpu"}, "no event 'off-cpu': it has cpu-clock"),
+    ({"match": 'pid="8"'}, "none of the 8 samples of these hosts and this time: labels/NAME"),
+    ({"match": 'comm="kube-controller-manager"'}, "at 15 bytes"),
+    ({"focus": "unknown "}, "spaces and letter case count")])
+def test_an_empty_answer_says_why(fleet, query, words):
+    report = fleet.report(**query)
+    [warning] = report["warnings"]
+    assert report["samples"] == 0 and words in warning
+
+
+def test_spaces_around_an_event_do_not_count(fleet):
+    assert fleet.report(event=" cpu-clock\r\n") == fleet.report()
 
 
 @pytest.mark.parametrize("args, words", [
