@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "shared/files.h"
+#include "shared/symbols/elf_file.h"
 
 #define DELETED_MARK " (deleted)"
 
@@ -57,6 +58,15 @@ static int vdso_open_own(void)
 	return memory_file((struct span){ (const uint8_t *)image, size });
 }
 
+/* After an exec, the start of any other file may lie at the address. Only a vDSO is there whole. */
+static bool is_whole_file(void *image, size_t size)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open_memory(image, size, &elf);
+	GElf_Shdr header;
+	return !err && elf_section_named(elf, ".text", &header);
+}
+
 static int vdso_open(const struct sighting *sighting)
 {
 	if (sighting->imported || sighting_is_native_vdso(sighting))
@@ -66,7 +76,8 @@ static int vdso_open(const struct sighting *sighting)
 	size_t size = MIN(sighting->end - sighting->start, VDSO_MAX);
 	g_autofree uint8_t *image = g_malloc(size);
 	g_auto(Fd) memory = open(path, O_RDONLY | O_CLOEXEC);
-	if (memory < 0 || pread(memory, image, size, (off_t)sighting->start) != (ssize_t)size)
+	if (memory < 0 || pread(memory, image, size, (off_t)sighting->start) != (ssize_t)size ||
+	    !is_whole_file(image, size))
 		return -1;
 	return memory_file((struct span){ image, size });
 }

@@ -49,9 +49,10 @@ static void program_describe(uint32_t id, GByteArray *out)
 
 	/* A program that is interpreted, or whose addresses are hidden, leaves zeros. */
 	for (unsigned i = 0; i < FUNCTIONS_MAX && addresses[i] && sizes[i]; i++) {
+		const char *own = i == 0 ? info.name : "";
 		g_autofree char *name = g_strdup_printf(
 			PROGRAM_PREFIX "%016" PRIx64 "%s%.*s", (uint64_t)GUINT64_FROM_BE(tags[i]),
-			*info.name ? "_" : "", (int)sizeof(info.name), info.name);
+			*own ? "_" : "", (int)sizeof(info.name), own);
 		ksymbol_describe(out, &(struct ksymbol){ addresses[i], sizes[i], name });
 	}
 }
@@ -80,11 +81,14 @@ bool bpf_programs_added(uint32_t newest)
 /* The list of programs cuts names short and gives none for subprograms. kallsyms has them whole. */
 static char *program_full_name(const struct sighting *sighting, const char *name)
 {
-	if (sighting->imported || !g_str_has_prefix(name, PROGRAM_PREFIX))
-		return NULL;
-	g_autofree char *listed = kallsyms_name_at(KALLSYMS_PATH, sighting->start);
 	size_t through_tag = strlen(PROGRAM_PREFIX) + (size_t)2 * BPF_TAG_SIZE;
-	return listed && strncmp(listed, name, through_tag) == 0 ? g_steal_pointer(&listed) : NULL;
+	bool partial =
+		strlen(name) == through_tag || strlen(name) == through_tag + BPF_OBJ_NAME_LEN;
+	if (sighting->imported || !partial || !g_str_has_prefix(name, PROGRAM_PREFIX))
+		return NULL;
+	/* By now the same code may lie there under another name. */
+	g_autofree char *listed = kallsyms_name_at(KALLSYMS_PATH, sighting->start);
+	return listed && g_str_has_prefix(listed, name) ? g_steal_pointer(&listed) : NULL;
 }
 
 struct error *bpf_program_write(const struct sighting *sighting, const struct module_id *module,

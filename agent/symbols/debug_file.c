@@ -66,23 +66,25 @@ static bool holds_only_dwarf(Elf *elf)
 	return elf_section_named(elf, ".debug_str", &header) || elf_file_has_dwarf(elf);
 }
 
-/* Takes candidate, which may be -1, and gives it back if it is the right file. */
-static int debug_file_check(int candidate, const struct debug_link *link)
+static bool debug_file_matches(int fd, const struct debug_link *link)
 {
-	g_auto(Fd) fd = candidate;
-	if (fd < 0)
-		return -1;
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(fd, &elf);
 	GElf_Shdr header;
 	if (err || (link->to_supplement ? !holds_only_dwarf(elf)
 					: !elf_section_of_type(elf, SHT_SYMTAB, &header)))
-		return -1;
+		return false;
 	struct module_id id = elf_file_build_id(elf);
-	bool right = link->module->kind == MODULE_BUILD_ID
-			     ? build_ids_match(&id, link->module)
-			     : link->name && file_has_checksum(fd, link->checksum);
-	return right ? g_steal_fd(&fd) : -1;
+	return link->module->kind == MODULE_BUILD_ID
+		       ? build_ids_match(&id, link->module)
+		       : link->name && file_has_checksum(fd, link->checksum);
+}
+
+/* Takes candidate, which may be -1, and gives it back if it is the right file. */
+static int debug_file_check(int candidate, const struct debug_link *link)
+{
+	g_auto(Fd) fd = candidate;
+	return fd >= 0 && debug_file_matches(fd, link) ? g_steal_fd(&fd) : -1;
 }
 
 static char *build_id_path(const struct module_id *module)
@@ -169,6 +171,16 @@ int debug_file_find(const struct sighting *sighting, const struct binary *binary
 	if (sighting->imported)
 		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
 	return first_right_file(sighting, binary, paths, &link);
+}
+
+bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_id *module)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(binary_fd, &elf);
+	if (err)
+		return false;
+	g_auto(DebugLink) link = debug_link_read(elf, module);
+	return debug_file_matches(debug_fd, &link);
 }
 
 int debug_file_find_supplement(const struct sighting *sighting, const struct binary *binary,

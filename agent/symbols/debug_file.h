@@ -8,6 +8,9 @@
 int debug_file_find(const struct sighting *sighting, const struct binary *binary,
 		    const struct module_id *module);
 
+/* Whether what debug_file_find() gave has not been overwritten since. */
+bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_id *module);
+
 /* A descriptor of the dwz file to which the DWARF in dwarf_fd refers, or -1. */
 int debug_file_find_supplement(const struct sighting *sighting, const struct binary *binary,
 			       int dwarf_fd);

@@ -143,15 +143,16 @@ bool file_is_mapped(void *context, int fd)
 	struct statfs system;
 	if (fstat(fd, &file) != 0 || fstatfs(fd, &system) != 0)
 		return false;
-	/* These tell stat() another device than they tell perf; overlays also use high inode bits.
+	/* A new file often gets the number of one that was just deleted, or of another subvolume's.
 	 */
-	if (system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC)
-		return (uint32_t)file.st_ino == (uint32_t)mmap->inode;
-	/* A new file often gets the number of one that was just deleted. */
 	long generation = 0;
 	if (mmap->inode_generation && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
 	    (uint32_t)generation != (uint32_t)mmap->inode_generation)
 		return false;
+	/* These tell stat() another device than they tell perf; overlays also use high inode bits.
+	 */
+	if (system.f_type == OVERLAYFS_SUPER_MAGIC || system.f_type == BTRFS_SUPER_MAGIC)
+		return (uint32_t)file.st_ino == (uint32_t)mmap->inode;
 	return is_same_inode(&file, mmap);
 }
 
@@ -162,6 +163,23 @@ static bool is_after_record(const struct timespec *stamp, const struct mmap_reco
 	uint64_t now = host_clock_now();
 	return mmap->time && mmap->time < now && age_us >= 0 &&
 	       (uint64_t)age_us < (now - mmap->time) / 1000;
+}
+
+static bool changed_after_record(int fd, const struct mmap_record *mmap, struct stat *file)
+{
+	/* Unlike mtime, ctime cannot be set back. But it moves too when a program is deleted. */
+	return fstat(fd, file) != 0 ||
+	       is_after_record(file->st_nlink ? &file->st_ctim : &file->st_mtim, mmap);
+}
+
+static struct module_id identities_read_mapped(Identities *identities, int fd,
+					       const struct mmap_record *mmap)
+{
+	struct stat file;
+	if (changed_after_record(fd, mmap, &file))
+		return (struct module_id){ 0 };
+	struct module_id id = identities_read(identities, fd, &file);
+	return changed_after_record(fd, mmap, &file) ? (struct module_id){ 0 } : id;
 }
 
 /* The usual case, in one system call. A record with a generation needs a closer look. */
@@ -193,14 +211,8 @@ struct module_id identities_find(Identities *identities, const struct mmap_recor
 	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, (void *)mmap }, &binary))
 		return (struct module_id){ 0 };
 	g_auto(Fd) fd = binary.fd;
-	struct stat file;
-	if (!vdso && fstat(fd, &file) == 0) {
-		/* ctime cannot be set back, but moves too when a running program is deleted. */
-		bool still_mapped = binary.reader.known;
-		if (is_after_record(still_mapped ? &file.st_mtim : &file.st_ctim, mmap))
-			return (struct module_id){ 0 };
-		return identities_read(identities, fd, &file);
-	}
+	if (!vdso)
+		return identities_read_mapped(identities, fd, mmap);
 	struct module_id id = identity_of_file(fd);
 	if (native_vdso)
 		identities->native_vdso = id;

@@ -179,9 +179,14 @@ bool kernel_has_module(const struct module_id *module)
 
 struct error *kernel_write_module(const struct module_id *module, int fd)
 {
-	struct loaded_module loaded;
+	struct loaded_module loaded, after;
 	if (!loaded_module_find(module, &loaded))
 		return error_new(ERROR_NOT_FOUND, "the kernel module is no longer loaded");
-	return kallsyms_write_module(KALLSYMS_PATH, loaded.name, loaded.start, loaded.end, module,
-				     fd);
+	TRY(kallsyms_write_module(KALLSYMS_PATH, loaded.name, loaded.start, loaded.end, module,
+				  fd));
+	/* kallsyms knows a module only by its name, which another build may have taken. */
+	if (!loaded_module_find(module, &after) || after.start != loaded.start)
+		return error_new(ERROR_NOT_FOUND,
+				 "the kernel module was unloaded while it was read");
+	return NULL;
 }

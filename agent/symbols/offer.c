@@ -75,7 +75,12 @@ static struct error *offer_write_binary(struct offer *offer, int fd)
 			"no source lines for %s: its DWARF takes more than %d MiB; upload its debug file to the collector",
 			printable, SLIM_DWARF_MAX >> 20);
 	}
-	return slim_write(offer->binary.fd, debug, supplement, &offer->module, fd);
+	TRY(slim_write(offer->binary.fd, debug, supplement, &offer->module, fd));
+	/* The collector would keep another build's names for good. */
+	if (!file_holds_module(&offer->wanted, offer->binary.fd) ||
+	    (debug >= 0 && !debug_file_still_matches(debug, offer->binary.fd, &offer->module)))
+		return error_new(ERROR_NOT_FOUND, "the file changed while it was read");
+	return NULL;
 }
 
 static bool offer_has_dwarf(void *context)
@@ -101,8 +106,8 @@ static struct error *offer_write(void *context, int fd)
 	else
 		err = offer_write_binary(offer, fd);
 	g_atomic_int_set(&offer->outcome->failed, err != NULL);
-	/* The file is still empty then, which says that there is nothing to send. */
-	if (err && err->code == ERROR_NOT_FOUND && offer->outcome->quiet)
+	/* An empty file says that there is nothing to send. */
+	if (err && err->code == ERROR_NOT_FOUND && offer->outcome->quiet && ftruncate(fd, 0) == 0)
 		g_clear_pointer(&err, error_free);
 	g_autofree char *printable = g_strescape(offer->path, NULL);
 	return error_wrap(err, "no function names for %s", printable);

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import machine, wait_until
+from harness import AGENT, machine, wait_until
 from harness.downloads import Download
 from harness.elf import PID_REUSER, SPIN, build_c, build_go, build_id, split_debug, tool
 
@@ -204,6 +204,73 @@ def test_replacement_gives_no_wrong_names(lab, agent, collector, id_flag, how):
     assert "other_work" not in collector.samples_by("symbol")
 
 
+def test_library_overwritten_with_an_old_date_and_loaded_again(lab, agent, collector):
+    one, two = (build_c(lab.directory / f"{n}.so", SPIN, "-shared", f"-DNAME=work_{n}", NO_ID)
+                for n in (1, 2))
+    host = lab.processes.start_gated([build_c(lab.directory / "host", r"""
+        #include <dlfcn.h>
+        #include <stdlib.h>
+        #include <sys/prctl.h>
+        #include <unistd.h>
+        static void *run(const char *path, const char *comm, char *milliseconds) {
+            prctl(PR_SET_NAME, comm);
+            void *library = dlopen(path, RTLD_NOW);
+            ((int (*)(int, char **))dlsym(library, "main"))(2, (char *[]){ "", milliseconds });
+            return library;
+        }
+        int main(int argc, char **argv) {
+            char byte;
+            write(1, "ready\n", 6), read(0, &byte, 1);
+            dlclose(run(argv[2], "p1", "50"));
+            system(argv[3]);
+            run(argv[2], "p2", "100");
+            write(1, "done\n", 5), read(0, &byte, 1);
+        }"""), one, f"cp -p {two} {one}"])
+    recorder = agent.start_recording(*FAST, "-p", host.pid, to=collector)
+    recorder.signal(signal.SIGSTOP)
+    host.open_gate().wait_for("done", "stdout")
+    recorder.signal(signal.SIGCONT)
+    recorder.stop()
+    assert own_functions(collector) == {("p2", "work_2")}
+
+
+# Runs $OVERWRITE whenever the agent calls HOOK, a library's function, until it has succeeded.
+OVERWRITER = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdlib.h>
+#define TEXT(name) #name
+#define NEXT(name) dlsym(RTLD_NEXT, TEXT(name))
+void *HOOK(void *a, void *b) {
+    static int done;
+    done = done || system(getenv("OVERWRITE")) == 0;
+    return ((void *(*)(void *, void *))NEXT(HOOK))(a, b);
+}"""
+
+
+@pytest.mark.parametrize("moment, id_flag, file", [
+    ("XXH3_createState", NO_ID, "program"), ("gelf_newehdr", NO_ID, "program"),
+    ("gelf_newehdr", "-Wl,--build-id", "program"), ("gelf_newehdr", NO_ID, "program.debug"),
+    ("gelf_newehdr", "-Wl,--build-id", "program.debug")])
+def test_file_overwritten_while_the_agent_reads_it(lab, collector, moment, id_flag, file):
+    """The moments are those of hashing it, and of copying its symbols."""
+    old, new = lab.new_directory("old"), lab.new_directory("new")
+    for directory, name in ((old, "work_1"), (new, "work_2")):
+        binary = build_c(directory / "program", SPIN, "-static", f"-DNAME={name}", id_flag)
+        if file != "program":
+            split_debug(binary, link=True)
+    hook = build_c(lab.directory / "hook.so", OVERWRITER, "-shared", f"-DHOOK={moment}")
+    if moment == "gelf_newehdr":  # so that no other symbols are wanted
+        warm_up = build_c(lab.directory / "warm", SPIN, "-static")
+        lab.agent("other").record(*FAST, to=collector, command=[warm_up, 50])
+    agent = lab.agent("alpha", env={"LD_PRELOAD": hook, "OVERWRITE": f"cp {new}/next {old / file}"})
+    run_unseen(agent, collector, f"exec {old}/program 50",
+               lambda: shutil.copy(new / file, new / "next"))
+    assert (old / file).read_bytes() == (new / file).read_bytes()
+    assert collector.samples_by("dso")["program"] > 0
+    assert "work_2" not in collector.samples_by("symbol")
+
+
 @IDS
 def test_dlopen_at_a_reused_address(lab, agent, collector, id_flag):
     for name in ("one", "two"):
@@ -327,6 +394,40 @@ def test_vdso_of_a_32_bit_process(lab, agent, collector, ended):
     assert names() == set() if ended else "__kernel_vsyscall" in names()
 
 
+def test_another_file_where_a_32_bit_vdso_was(lab, agent, collector):
+    """As after an exec. Calls go through the vDSO, so the last ones have to do without."""
+    require_32_bits(lab)
+    process = lab.processes.start(["sh", "-c", 'read gate; exec "$0"', build_c(
+        lab.directory / "program", r"""
+        #include <fcntl.h>
+        #include <sys/auxv.h>
+        #include <sys/mman.h>
+        #include <time.h>
+        enum { SYS_write = 4, SYS_pause = 29, SYS_mmap = 90 };
+        #define CALL(number, ...) ({ long result; __asm__ volatile("int $0x80" : "=a"(result) \
+                                     : "a"(number), __VA_ARGS__ : "memory"); })
+        void filler(void) { __asm__(".skip 40000"); }
+        int main(int argc, char **argv) {
+            Elf32_Ehdr *vdso = (void *)getauxval(AT_SYSINFO_EHDR);
+            long map[] = { (long)vdso, vdso->e_shoff + vdso->e_shnum * vdso->e_shentsize,
+                           PROT_READ, MAP_PRIVATE | MAP_FIXED, open(argv[0], O_RDONLY), 0 };
+            while (clock() < 100000)
+                for (int i = 0; i < 10000; i++)
+                    time(0);
+            CALL(SYS_mmap, "b"(map));
+            CALL(SYS_write, "b"(1), "c"("done\n"), "d"(5));
+            CALL(SYS_pause, "b"(0));
+        }""", "-m32", "-Wl,-z,noseparate-code")], stdin=subprocess.PIPE)
+    recorder = agent.start_recording(*FAST, "-p", process.pid, to=collector)
+    recorder.signal(signal.SIGSTOP)
+    process.open_gate().wait_for("done", "stdout")
+    recorder.signal(signal.SIGCONT)
+    recorder.stop()
+    names = [row["symbol"] for row in collector.report(by="dso,symbol")["rows"]
+             if row["dso"] == "[vdso]"]
+    assert names and all(re.search(r"\+0x|__vdso_|__kernel_", name) for name in names)
+
+
 BPF_RUNNER = r"""
 #include <linux/bpf.h>
 #include <sys/syscall.h>
@@ -445,15 +546,39 @@ def test_bpf_program_in_the_place_of_another(root, lab, agent, collector):
     assert programs() == {("first", "first"), ("second", "second")}
 
 
-def test_hidden_kallsyms_upload_nothing(root, lab, collector):
-    zeros = lab.directory / "kallsyms"
-    zeros.write_text("".join(f"{0:016x} T {name}\n" for name in ("_stext", "_text", "schedule")))
-    hidden = lab.directory / "agent"
-    hidden.write_text("#!/bin/sh\nexec " + shlex.join([
+def agent_with_kallsyms(lab, text):
+    kallsyms, script = lab.directory / "kallsyms", lab.directory / "agent"
+    kallsyms.write_text(text)
+    script.write_text("#!/bin/sh\nexec " + shlex.join([
         "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /proc/kallsyms && exec "$@"',
-        str(zeros), str(lab.agent("alpha").program)]) + ' "$@"\n')
-    hidden.chmod(0o755)
-    recorder = lab.agent("alpha", program=hidden).record(
+        str(kallsyms), str(AGENT)]) + ' "$@"\n')
+    script.chmod(0o755)
+    return lab.agent("alpha", program=script)
+
+
+@pytest.mark.parametrize("loaded, listed, shown", [
+    ("multiply", "successor", "multiply"), ("multiply", "multiply_more", "multiply"),
+    ("multiply_and_mu", "successor", "multiply_and_mu"),
+    ("multiply_and_mu", "multiply_and_multiply", "multiply_and_multiply")])
+def test_kallsyms_only_completes_a_bpf_name(root, lab, collector, loaded, listed, shown):
+    """When the agent looks, the same code may lie at the same address under another name."""
+    require_bpf_compiler()
+    process = lab.processes.start_gated([build_c(
+        lab.directory / "program", BPF_RUNNER.replace("multiply", loaded), "-DEARLY=1")])
+    kallsyms = Path("/proc/kallsyms").read_text()
+    lines = re.findall(rf"(?m)^(\w+ t bpf_prog_\w{{16}}_){loaded}\t", kallsyms)
+    if not lines:
+        pytest.skip("needs a BPF program that kallsyms lists")
+    agent = agent_with_kallsyms(lab, "".join(f"{line}{listed}\t[bpf]\n" for line in lines))
+    recorder = agent.start_recording(*FAST, "-p", process.pid, to=collector)
+    process.open_gate().wait()
+    recorder.wait()
+    assert re.fullmatch("bpf_prog_[0-9a-f]{16}_" + shown, hottest(collector))
+
+
+def test_hidden_kallsyms_upload_nothing(root, lab, collector):
+    zeros = "".join(f"{0:016x} T {name}\n" for name in ("_stext", "_text", "schedule"))
+    recorder = agent_with_kallsyms(lab, zeros).record(
         *FAST, "--chunk-seconds", 0.1, to=collector,
         command=[build_c(lab.directory / "program", CLOCK_READER)])
     assert recorder.stderr.count("kernel functions will have no names") == 1
