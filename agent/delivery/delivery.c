@@ -98,6 +98,11 @@ void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer
 	worker_wake(delivery->symbols);
 }
 
+void delivery_await_symbols(Delivery *delivery)
+{
+	worker_wait_for_rest(delivery->symbols);
+}
+
 /* Leaves the state alone if the collector does not know the stream. */
 static struct error *ask_for_stream(Client *client, const char *stream_id,
 				    struct stream_state *state)

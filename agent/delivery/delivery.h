@@ -53,6 +53,9 @@ struct symbol_offer {
  */
 void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer);
 
+/* Waits until the offers so far are sent, or are in the spool as far as that has room. */
+void delivery_await_symbols(Delivery *delivery);
+
 /* What the collector, or else the spool, holds of a stream. */
 struct stream_state {
 	bool known;

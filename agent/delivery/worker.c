@@ -174,6 +174,13 @@ void worker_retry_now(Worker *worker)
 	wake_locked(worker);
 }
 
+void worker_wait_for_rest(Worker *worker)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
+	while (is_at_work(worker))
+		g_cond_wait(&worker->changed, &worker->lock);
+}
+
 void worker_give_head_start(Worker *worker, uint64_t ns)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);

@@ -23,7 +23,10 @@ void worker_wake(Worker *worker);
 /* A collector is known to be back. */
 void worker_retry_now(Worker *worker);
 
-/* Waits until it is idle or failing, but only until it has been at work for that long. */
+/* Waits until it is idle, or has failed and done what it can without a collector. */
+void worker_wait_for_rest(Worker *worker);
+
+/* The same, but only until it has been at work for that long. */
 void worker_give_head_start(Worker *worker, uint64_t ns);
 
 /* In a hurry it pauses only briefly, and gives up after some seconds without progress. */

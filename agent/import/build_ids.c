@@ -1,24 +1,36 @@
 #include "agent/import/build_ids.h"
 
+#include <xxhash.h>
+
 enum {
 	BUILD_ID_FIELD_SIZE = 24,
 	BUILD_IDS_MAX = 1 << 20,
+	PLACES_MAX = 1 << 18,
+};
+
+/* The file that was mapped last from one path on one device. */
+struct place {
+	uint64_t key;
+	uint64_t time, inode, generation;
 };
 
 struct build_ids {
 	GHashTable *by_name; /* to struct module_id, unidentified where entries disagree */
+	GHashTable *places;  /* struct place, as a set by key */
 };
 
 BuildIds *build_ids_new(void)
 {
 	BuildIds *ids = g_new(BuildIds, 1);
 	ids->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	ids->places = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return ids;
 }
 
 void build_ids_free(BuildIds *ids)
 {
 	g_hash_table_unref(ids->by_name);
+	g_hash_table_unref(ids->places);
 	g_free(ids);
 }
 
@@ -87,13 +99,37 @@ struct error *build_ids_read(BuildIds *ids, struct cursor *entries)
 	return NULL;
 }
 
-void build_ids_identify(const BuildIds *ids, struct mmap_record *mmap)
+static uint64_t place_key(const struct mmap_record *mmap)
 {
-	if (mmap->module.kind != MODULE_UNIDENTIFIED)
+	return XXH3_64bits_withSeed(mmap->path, strlen(mmap->path),
+				    (uint64_t)mmap->major << 32 | mmap->minor);
+}
+
+void build_ids_note_mapping(BuildIds *ids, const struct mmap_record *mmap)
+{
+	/* Without a time it comes from /proc, where one path stands for many containers' files. */
+	if (!mmap->time || !mmap->inode)
 		return;
+	struct place fresh = { place_key(mmap), mmap->time, mmap->inode, mmap->inode_generation };
+	struct place *place = g_hash_table_lookup(ids->places, &fresh.key);
+	if (!place && g_hash_table_size(ids->places) < PLACES_MAX)
+		g_hash_table_add(ids->places, g_memdup2(&fresh, sizeof(fresh)));
+	else if (place && place->time <= fresh.time)
+		*place = fresh;
+}
+
+static bool is_superseded(const BuildIds *ids, const struct mmap_record *mmap)
+{
+	uint64_t key = place_key(mmap);
+	const struct place *last = mmap->inode ? g_hash_table_lookup(ids->places, &key) : NULL;
+	return last && (last->inode != mmap->inode || (last->generation && mmap->inode_generation &&
+						       last->generation != mmap->inode_generation));
+}
+
+struct module_id build_ids_find(const BuildIds *ids, const struct mmap_record *mmap)
+{
 	const char *name =
 		g_str_has_prefix(mmap->path, KERNEL_MAP_NAME) ? KERNEL_MAP_NAME : mmap->path;
 	const struct module_id *module = g_hash_table_lookup(ids->by_name, name);
-	if (module)
-		mmap->module = *module;
+	return module && !is_superseded(ids, mmap) ? *module : (struct module_id){ 0 };
 }

@@ -13,5 +13,11 @@ bool build_ids_is_empty(const BuildIds *ids);
 /* Reads BUILD_ID records, headers included, to the end of entries. */
 struct error *build_ids_read(BuildIds *ids, struct cursor *entries);
 
-/* Sets the module of an unidentified mapping, unless its file is listed with no id or several. */
-void build_ids_identify(const BuildIds *ids, struct mmap_record *mmap);
+/* Every mapping of the recording, with its time, in any order. */
+void build_ids_note_mapping(BuildIds *ids, const struct mmap_record *mmap);
+
+/*
+ * The id of a mapping's file. Unidentified if that is listed with none or several, or if another
+ * file was mapped from its path later: perf lists what it finds there at the end.
+ */
+struct module_id build_ids_find(const BuildIds *ids, const struct mmap_record *mmap);

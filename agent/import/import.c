@@ -28,6 +28,7 @@ struct import {
 	Recording *recording;
 	Modules *modules;
 	LocalCode *local_code;
+	Jit *jit;
 	uint64_t samples, lost, chunks; /* so far */
 	bool sampled_unidentified_file;
 	char *unaliased_path; /* of the mapping that was identified last */
@@ -111,6 +112,11 @@ static struct error *hook_deliver(void *context, const struct envelope *envelope
 		import->samples += counts.samples;
 		import->lost += counts.lost_events + counts.lost_samples;
 	}
+	/* After the last chunk no import is repeated, so no names may be left in memory then. */
+	if (envelope->last) {
+		jit_send(import->jit, true);
+		delivery_await_symbols(import->delivery);
+	}
 	return delivery_submit(import->delivery, envelope, file);
 }
 
@@ -119,7 +125,9 @@ static void hook_identify(void *context, struct mmap_record *mmap)
 	struct import *import = context;
 	g_free(import->unaliased_path);
 	import->unaliased_path = mmap_record_unalias(mmap);
-	build_ids_identify(import->recording->metadata.build_ids, mmap);
+	struct module_id listed = build_ids_find(import->recording->metadata.build_ids, mmap);
+	if (!mmap->module.size && listed.size && !local_code_was_replaced(import->local_code, mmap))
+		mmap->module = listed;
 	local_code_identify(import->local_code, mmap);
 	modules_identify(import->modules, mmap);
 }
@@ -174,9 +182,9 @@ static Jit *import_open_jit(const struct import *import, const Timeline *timelin
 static struct error *import_cut(struct import *import, Timeline *timeline, const Envelope *stream)
 {
 	const struct metadata *metadata = &import->recording->metadata;
-	g_autoptr(Jit) jit = import_open_jit(import, timeline, stream);
-	g_autoptr(LocalCode) local_code = import->local_code =
-		local_code_new(metadata, timeline->start, offset_to_wall(import, timeline));
+	g_autoptr(Jit) jit = import->jit = import_open_jit(import, timeline, stream);
+	g_autoptr(LocalCode) local_code = import->local_code = local_code_new(
+		import->recording, timeline->start, offset_to_wall(import, timeline));
 	struct pipeline_options options = {
 		.events = metadata->events,
 		.time_conv = metadata->time_conv,

@@ -1,6 +1,7 @@
 #include "agent/import/local_code.h"
 
 #include <inttypes.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 
 #include "agent/delivery/host_clock.h"
@@ -9,6 +10,9 @@
 #include "agent/symbols/kernel.h"
 #include "shared/files.h"
 #include "shared/units.h"
+
+/* A recording that is placed by its file's time seems late by as long as perf took to finish. */
+#define LATENESS_MAX_NS (60 * NS_PER_SECOND)
 
 enum {
 	FILES_MAX = 65536,
@@ -23,13 +27,14 @@ struct local_file {
 
 struct local_code {
 	uint64_t start, to_wall_ns;
-	int64_t boot_ns;
+	int64_t boot_ns, written_ns;
 	bool same_host, same_boot;
 	GHashTable *files; /* struct local_file, by inode and path */
 };
 
-LocalCode *local_code_new(const struct metadata *metadata, uint64_t start, uint64_t to_wall_ns)
+LocalCode *local_code_new(const Recording *recording, uint64_t start, uint64_t to_wall_ns)
 {
+	const struct metadata *metadata = &recording->metadata;
 	LocalCode *code = g_new(LocalCode, 1);
 	struct utsname host;
 
@@ -37,6 +42,7 @@ LocalCode *local_code_new(const struct metadata *metadata, uint64_t start, uint6
 		.start = start,
 		.to_wall_ns = to_wall_ns,
 		.boot_ns = g_get_real_time() * 1000 - (int64_t)host_clock_now(),
+		.written_ns = recording->input->modified_ns,
 		.same_host = uname(&host) == 0 &&
 			     g_strcmp0(metadata->hostname, host.nodename) == 0 &&
 			     g_strcmp0(metadata->kernel_release, host.release) == 0,
@@ -66,6 +72,34 @@ static int64_t latest_wall_ns(const LocalCode *code, uint64_t time)
 	return MIN(by_anchor, code->boot_ns + (int64_t)since_boot);
 }
 
+static int64_t nanoseconds(struct timespec time)
+{
+	return CLAMP(time.tv_sec, 0, INT64_MAX / 2 / NS_PER_SECOND) * NS_PER_SECOND + time.tv_nsec;
+}
+
+bool local_code_was_replaced(const LocalCode *code, const struct mmap_record *mmap)
+{
+	struct stat file;
+
+	if (!code->same_host || !mmap->inode || stat(mmap->path, &file) != 0)
+		return false;
+
+	/* Not ctime, which moves when perf links the file into its cache. */
+	int64_t modified_ns = nanoseconds(file.st_mtim);
+	if (modified_ns > code->written_ns ||
+	    modified_ns + LATENESS_MAX_NS < (int64_t)(code->start + code->to_wall_ns))
+		return false;
+	if (modified_ns >= (int64_t)((mmap->time ?: code->start) + code->to_wall_ns))
+		return true;
+
+	/* Some file systems tell stat() another device than they tell perf. */
+	struct mmap_record here = *mmap;
+	here.major = major(file.st_dev);
+	here.minor = minor(file.st_dev);
+	g_auto(Fd) fd = access_open_regular(mmap->path);
+	return fd >= 0 && !file_is_mapped(&here, fd);
+}
+
 static struct local_file read_file(struct mmap_record *mmap)
 {
 	struct sighting sighting = { .path = mmap->path, .imported = true };
@@ -76,13 +110,12 @@ static struct local_file read_file(struct mmap_record *mmap)
 		return (struct local_file){ 0 };
 
 	g_auto(Fd) fd = binary.fd;
+	struct module_id module = identity_of_file(fd);
+	/* Afterwards, so that a change during the reading shows. */
 	if (fstat(fd, &file) != 0)
 		return (struct local_file){ 0 };
 	/* The vDSO's file is a copy that was made just now. */
-	return (struct local_file){
-		identity_of_file(fd),
-		mmap->inode ? file.st_ctim.tv_sec * NS_PER_SECOND + file.st_ctim.tv_nsec : INT64_MIN
-	};
+	return (struct local_file){ module, mmap->inode ? nanoseconds(file.st_ctim) : INT64_MIN };
 }
 
 /* cp overwrites a file and keeps its inode, so the file must also be older than the mapping. */

@@ -38,13 +38,18 @@ static void keep_earliest(uint64_t *earliest, uint64_t time)
 }
 
 /* record is without its trailer, which must not stand in for missing fields. */
-static struct error *sideband_check(const struct record *record)
+static struct error *sideband_read(struct reading *reading, const struct record *record,
+				   uint64_t time)
 {
 	struct cursor fields = record_fields(record);
+	struct mmap_record mmap;
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
-		return mmap_record_parse(record, &(struct mmap_record){ 0 });
+		TRY(mmap_record_parse(record, &mmap));
+		mmap.time = is_real_time(time) ? time : 0;
+		build_ids_note_mapping(reading->recording->metadata.build_ids, &mmap);
+		return NULL;
 	case PERF_RECORD_COMM:
 		return comm_record_parse(record, &(struct comm_record){ 0 });
 	case PERF_RECORD_FORK:
@@ -90,7 +95,7 @@ static struct error *reading_parse(struct reading *reading, const struct record 
 		*time = origin.time == UINT64_MAX ? *time : origin.time;
 	struct record bare = *record;
 	bare.bytes.size -= record_trailer_size(event);
-	return sideband_check(&bare);
+	return sideband_read(reading, &bare, *time);
 }
 
 /*

@@ -18,7 +18,8 @@ import pytest
 from harness import ROOT, SYSCALL_EVENT, perf_data as pd, wait_until, workload
 from harness.big_endian import to_big_endian
 from harness.dump import totals
-from harness.elf import SPIN, build_c
+from harness.elf import SPIN, build_c, build_id
+from harness.proxy import Stall
 
 EXPECTED_PATH = ROOT.parent / "shared/corpus/expected.json"
 EXPECTED = json.loads(EXPECTED_PATH.read_text()) if EXPECTED_PATH.exists() else {}
@@ -186,6 +187,29 @@ def test_other_code_at_the_recorded_path_gives_no_names(collector, agent, perf, 
     assert symbols("program") and all(name.startswith("program+0x") for name in symbols("program"))
     if change == "another host":
         assert all("+0x" in name for name in symbols("[kernel.kallsyms]"))
+
+
+@pytest.mark.parametrize("script, elsewhere", [
+    ("./program 50; mv other program", False),
+    ("./program 50; sleep 0.02; cp other program", False),
+    ("./program 50; mv other program; ./program 50", False),
+    ("./program 50; mv other program; ./program 50", True)])
+def test_a_program_replaced_during_the_recording(collector, agent, perf, tmp_path, script,
+                                                 elsewhere):
+    """perf lists the build-id of the file that it finds at the end."""
+    program = build_c(tmp_path / "program", SPIN)
+    build_c(tmp_path / "other", SPIN, "-DNAME=newer_work")
+    path = perf.record(tmp_path / "perf.data", "-e", "cpu-clock", "-k", "CLOCK_MONOTONIC",
+                       command=["sh", "-c", f"cd {tmp_path}; {script}"])
+    if elsewhere:
+        program.rename(tmp_path / "moved")
+        assert collector.put(f"symbols/{build_id(tmp_path / 'moved')}",
+                             (tmp_path / "moved").read_bytes()).status == 200
+    agent.import_file(path, to=collector)
+    pids = collector.samples_by("pid", host=agent.host, match='{comm="program"}')
+    named = collector.samples_by("pid", host=agent.host, focus="newer_work")
+    assert len(pids) == script.count("./program")
+    assert len(named) == len(pids) - 1
 
 
 def test_ctrl_c_ends_the_recording_and_not_its_import(collector, agent):
@@ -371,6 +395,18 @@ def test_an_interrupted_import_goes_on(recording, collector, agent, perf, delive
     assert (host["chunks"], host["missing_chunks"]) == (len(chunks), 0)
     assert samples_between(collector, agent.host, NOON * SECOND, (NOON + 600) * SECOND) == \
         perf.stats(recording)["SAMPLE"]
+
+
+def test_an_import_that_is_killed_before_its_symbols_are_sent(lab, agent, perf, tmp_path):
+    collector = lab.collector()
+    path = perf.record(tmp_path / "perf.data", "-e", "cpu-clock", command=workload("split", 0.1))
+    proxy = lab.proxy(collector, lambda request: Stall() if "/symbols/" in request.path else None)
+    importer = agent.start("import", path, "--chunk-bytes", "8K", to=proxy.url)
+    wait_until(lambda: proxy.uploads() and not agent.chunks() or importer.returncode is not None)
+    importer.kill()
+    agent.import_file(path, to=collector)
+    assert collector.samples() == perf.stats(path)["SAMPLE"]
+    assert "heavy_work" in collector.samples_by("symbol")
 
 
 def test_an_import_larger_than_the_spool_loses_nothing(collector, agent, made_up):
