@@ -1,7 +1,7 @@
 #include "agent/capture/merge.h"
 
 #include "agent/capture/live_record.h"
-#include "agent/capture/prefetch.h"
+#include "agent/prefetch.h"
 
 enum {
 	LARGE_RECORD = 512

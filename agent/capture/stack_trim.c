@@ -1,7 +1,7 @@
 #include "agent/capture/stack_trim.h"
 
 #include "agent/capture/live_record.h"
-#include "agent/capture/prefetch.h"
+#include "agent/prefetch.h"
 #include "shared/perf/sample.h"
 
 enum {

@@ -1,6 +1,7 @@
 /* One binary's rules, by offset in its file. */
 #pragma once
 
+#include "agent/prefetch.h"
 #include "agent/unwind/architecture.h"
 #include "agent/unwind/plain_rule.h"
 #include "shared/bytes.h"
@@ -45,6 +46,16 @@ static inline uint32_t table_search(const Table *table, uint64_t offset)
 		count -= half;
 	}
 	return row->rule;
+}
+
+/* Starts to fetch what a search for offset will read. */
+static inline void table_prefetch(const Table *table, uint64_t offset)
+{
+	if (offset >= table->end)
+		return;
+	const uint32_t *block = &table->blocks[offset >> table->block_bits];
+	prefetch(table->rows, block[0] * sizeof(struct row));
+	prefetch(table->rows, block[1] * sizeof(struct row));
 }
 
 static inline struct row *table_recent(const Table *table, uint64_t offset)

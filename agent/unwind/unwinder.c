@@ -9,6 +9,7 @@
 enum {
 	KEPT_PROCESSES = 64,
 	KEPT_CODES = 6,
+	GUESSED_WORDS = 48,
 };
 
 /* The code that a process has run lately, while its mappings have this version. */
@@ -148,12 +149,33 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
 	return rule.kind != RULE_NONE ? step_by_rule(frame, table, &rule) : step_without_rule(walk);
 }
 
+/*
+ * The innermost frames vary most, so their rows have left the cache, and each step would wait for
+ * its own. Any word near the top that points into the same code may be one of them.
+ */
+static void prefetch_rules(struct walk *walk)
+{
+	const struct code *code = &walk->code;
+	struct span stack = walk->frame.stack.bytes;
+	if (!enter_code(walk, frame_pc(&walk->frame)) || !code->table)
+		return;
+	table_prefetch(code->table, frame_pc(&walk->frame) - code->bias);
+	for (size_t i = 0; i < MIN(stack.size / sizeof(uint64_t), GUESSED_WORDS); i++) {
+		uint64_t word = load_u64(stack.data + i * sizeof(uint64_t));
+		if (code_holds(code, word)) {
+			table_prefetch(code->table, word - 1 - code->bias);
+			prefetch(table_recent(code->table, word - 1 - code->bias), 0);
+		}
+	}
+}
+
 /* Whether it reached the outermost frame. */
 static bool walk_stack(struct walk *walk)
 {
 	struct frame *frame = &walk->frame;
 	enum step_result result = STEP_DONE;
 	walk->kept = find_kept_codes(walk->unwinder, walk->request.process, walk->request.time);
+	prefetch_rules(walk);
 	while (result == STEP_DONE && walk->depth < UNWOUND_FRAMES_MAX) {
 		/* A call may be a function's last instruction. */
 		uint64_t instruction = frame_pc(frame) - !frame->interrupted;

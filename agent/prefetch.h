@@ -1,4 +1,4 @@
-/* Samples with stacks have left the cache by the time they are read. */
+/* Stacks and their unwinding rules have mostly left the cache by the time they are read. */
 #pragma once
 
 #include <stddef.h>
@@ -9,8 +9,8 @@ enum {
 };
 
 /* Only a hint, so the place may lie outside all memory. */
-static inline void prefetch(const uint8_t *base, size_t offset)
+static inline void prefetch(const void *base, size_t offset)
 {
-	__builtin_prefetch(base + offset);
+	__builtin_prefetch((const uint8_t *)base + offset);
 	__asm__ volatile(""); /* or gcc finds that a caller does nothing, and drops it */
 }
