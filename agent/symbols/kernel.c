@@ -1,5 +1,6 @@
 #include "agent/symbols/kernel.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <xxhash.h>
 
@@ -119,10 +120,16 @@ uint64_t kernel_modules_version(void)
 	return version;
 }
 
-uint64_t kernel_uevent_count(void)
+int kernel_uevents_open(void)
 {
-	g_autofree char *count = text_read("/sys/kernel/uevent_seqnum");
-	return g_ascii_strtoull(count, NULL, 10);
+	return open("/sys/kernel/uevent_seqnum", O_RDONLY | O_CLOEXEC);
+}
+
+/* sysfs makes a file's text anew for each read from its start. */
+uint64_t kernel_uevent_count(int fd)
+{
+	char count[32] = "";
+	return pread(fd, count, sizeof(count) - 1, 0) > 0 ? g_ascii_strtoull(count, NULL, 10) : 0;
 }
 
 static void mapping_write(GByteArray *out, struct mmap_record mmap)

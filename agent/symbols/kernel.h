@@ -16,7 +16,10 @@ void kernel_describe(const struct kernel_text *text, GByteArray *out);
 uint64_t kernel_modules_version(void);
 
 /* Changes then too, and with any device, but costs far less to read. 0 without /sys. */
-uint64_t kernel_uevent_count(void);
+uint64_t kernel_uevent_count(int fd);
+
+/* The descriptor for that, or -1. Opening it costs more than reading it. */
+int kernel_uevents_open(void);
 
 bool kernel_has_module(const struct module_id *module);
 

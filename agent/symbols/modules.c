@@ -5,6 +5,7 @@
 #include "agent/symbols/kernel.h"
 #include "agent/symbols/newcomers.h"
 #include "agent/symbols/offer.h"
+#include "shared/files.h"
 #include "shared/log.h"
 
 /* The collector keeps a symbol file for as long as it is offered or in use. */
@@ -36,6 +37,7 @@ struct modules {
 	uint64_t kernel_modules_version; /* both as last described */
 	uint32_t newest_bpf_program;
 	uint64_t uevents;
+	int uevents_fd;
 };
 
 static void offered_free(void *data)
@@ -51,6 +53,7 @@ Modules *modules_new(Delivery *delivery, bool imported)
 	*modules = (Modules){
 		.delivery = delivery,
 		.imported = imported,
+		.uevents_fd = imported ? -1 : kernel_uevents_open(),
 		.identities = identities_new(),
 		.disguises = disguises_new(),
 		.offered =
@@ -69,6 +72,7 @@ void modules_free(Modules *modules)
 	disguises_free(modules->disguises);
 	g_hash_table_unref(modules->offered);
 	g_clear_pointer(&modules->text_error, error_free);
+	fd_close(modules->uevents_fd);
 	g_free(modules);
 }
 
@@ -197,7 +201,7 @@ void modules_describe_kernel(Modules *modules, GByteArray *out)
 bool modules_kernel_changed(Modules *modules, bool thorough)
 {
 	uint64_t uevents_before = modules->uevents;
-	modules->uevents = kernel_uevent_count();
+	modules->uevents = kernel_uevent_count(modules->uevents_fd);
 	thorough |= modules->uevents != uevents_before;
 	return (thorough && kernel_modules_version() != modules->kernel_modules_version) ||
 	       bpf_programs_added(modules->newest_bpf_program);
