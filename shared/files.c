@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #define READ_STEP 16384
+#define SCRATCH_PREFIX "perfleet-scratch-"
 
 struct error *fd_write_all(int fd, struct span data, const char *name)
 {
@@ -40,6 +41,27 @@ struct error *fd_read_at(int fd, uint64_t offset, void *out, size_t size, const 
 		done += got;
 	}
 	return NULL;
+}
+
+struct error *file_create_scratch(const char *directory, int *fd)
+{
+	g_autofree char *path = g_build_filename(directory, SCRATCH_PREFIX "XXXXXX", NULL);
+	g_auto(Fd) file = mkostemp(path, O_CLOEXEC);
+	if (file < 0 || unlink(path))
+		return error_errno(errno, "creating a temporary file in %s", directory);
+	*fd = file;
+	file = -1;
+	return NULL;
+}
+
+void directory_remove_scratch(const char *path)
+{
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+	for (const char *name; directory && (name = g_dir_read_name(directory));) {
+		g_autofree char *file = g_build_filename(path, name, NULL);
+		if (g_str_has_prefix(name, SCRATCH_PREFIX))
+			unlink(file);
+	}
 }
 
 static struct error *directory_open(const char *path, int *fd)

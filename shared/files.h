@@ -22,6 +22,13 @@ G_DEFINE_AUTO_CLEANUP_FREE_FUNC(Fd, fd_close, -1)
 struct error *fd_write_all(int fd, struct span data, const char *name);
 struct error *fd_read_at(int fd, uint64_t offset, void *out, size_t size, const char *name);
 
+/*
+ * A file that goes when *fd closes. O_TMPFILE would fail on NFS, and on a container's own file
+ * system with older kernels. A crash may leave an empty file, for directory_remove_scratch().
+ */
+struct error *file_create_scratch(const char *directory, int *fd);
+void directory_remove_scratch(const char *path);
+
 /* Creates path and its parents, durably, with mode 0700. */
 struct error *directory_create(const char *path);
 struct error *directory_sync(const char *path);

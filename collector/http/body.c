@@ -1,7 +1,5 @@
 #include "collector/http/body.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 
 #include "collector/http/request_state.h"
@@ -58,15 +56,11 @@ static void open_file(struct body_store *store, Request *request)
 				       FILES_MAX);
 		return;
 	}
-	g_autofree char *path =
-		g_build_filename(store->directory, "upload-XXXXXX" TEMPORARY_SUFFIX, NULL);
-	request->body_fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
-	if (request->body_fd < 0) {
-		request_fail(request, error_errno(errno, "making room for the upload"));
-		return;
-	}
-	unlink(path);
-	store->files++;
+	struct error *err = file_create_scratch(store->directory, &request->body_fd);
+	if (err)
+		request_fail(request, error_wrap(err, "making room for the upload"));
+	else
+		store->files++;
 }
 
 void body_begin(struct body_store *store, Request *request)

@@ -81,10 +81,7 @@ static struct error *commit(Catalog *catalog, GPtrArray *arrivals, struct pack *
 	TRY(enter_all(transaction, arrivals, pack, catalog_now(catalog, NULL)));
 	TRY(transaction_wait(transaction));
 	struct error *err = transaction_commit(transaction);
-	/* A commit whose sync failed may still be found after a crash; one that did not fit, not.
-	 */
-	bool did_not_fit = err && err->code == ERROR_NO_SPACE && !err->errnum;
-	*maybe_referenced = pack->chunks && !did_not_fit;
+	*maybe_referenced = pack->chunks && !commit_did_not_fit(err);
 	return err;
 }
 

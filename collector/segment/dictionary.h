@@ -12,6 +12,11 @@ enum {
 	EMPTY_STACK = 0
 };
 
+/* A larger dictionary_memory() may mean more stacks than dictionary_read() accepts. */
+enum {
+	DICTIONARY_MEMORY_MAX = 512 << 20
+};
+
 struct module {
 	uint32_t path; /* a string */
 	/* 0, unless one process has the module at several addresses: then it tells them apart. */

@@ -112,6 +112,12 @@ struct error *transaction_get(Transaction *transaction, const char *sql,
 /* Durable once it succeeds. */
 struct error *transaction_commit(Transaction *transaction);
 
+/* A commit whose sync failed may still be found after a crash; one that did not fit, not. */
+static inline bool commit_did_not_fit(const struct error *err)
+{
+	return err && err->code == ERROR_NO_SPACE && !err->errnum;
+}
+
 /* Rolls back unless committed. */
 void transaction_free(Transaction *transaction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)

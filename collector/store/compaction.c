@@ -19,8 +19,7 @@ enum {
 
 static uint64_t within_grain(const Store *store, uint64_t bytes)
 {
-	return store->options.max_disk ? MIN(bytes, store->options.max_disk / RETENTION_GRAIN)
-				       : bytes;
+	return store->options.max_disk ? MIN(bytes, store->sample_room / RETENTION_GRAIN) : bytes;
 }
 
 uint64_t compaction_batch_bytes(const Store *store)

@@ -105,6 +105,8 @@ struct error *data_directory_open(const char *path, enum data_access access,
 	opened->lock = -1;
 	if (access != DATA_SHARED)
 		TRY(take_lock(path, &opened->lock));
+	if (access == DATA_CREATE)
+		directory_remove_scratch(path);
 	TRY(remote->catalog_url ? catalog_open_postgres(remote->catalog_url, access == DATA_CREATE,
 							&opened->catalog)
 				: catalog_open_sqlite(catalog, &opened->catalog));

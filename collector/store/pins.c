@@ -47,11 +47,28 @@ void pin_board_free(PinBoard *board)
 	g_free(board);
 }
 
+void pin_board_pause_lookups(PinBoard *board)
+{
+	pthread_rwlock_wrlock(&board->lookups);
+}
+
+void pin_board_resume_lookups(PinBoard *board)
+{
+	pthread_rwlock_unlock(&board->lookups);
+}
+
+bool pin_board_is_pinned(PinBoard *board, const char *name)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+
+	return g_hash_table_contains(board->by_name, name);
+}
+
 void pin_board_retire(PinBoard *board, const char *name, uint64_t size)
 {
 	/* Once the lookups under way have ended, nobody can learn this name any more. */
-	pthread_rwlock_wrlock(&board->lookups);
-	pthread_rwlock_unlock(&board->lookups);
+	pin_board_pause_lookups(board);
+	pin_board_resume_lookups(board);
 
 	g_mutex_lock(&board->mutex);
 	struct pin *pin = g_hash_table_lookup(board->by_name, name);

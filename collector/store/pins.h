@@ -13,6 +13,12 @@ void pin_board_free(PinBoard *board);
 /* After the commit that took it out of the catalog: deletes it now, or with its last pin. */
 void pin_board_retire(PinBoard *board, const char *name, uint64_t size);
 
+/* Between these two, no reader learns a name or adds a pin. */
+void pin_board_pause_lookups(PinBoard *board);
+void pin_board_resume_lookups(PinBoard *board);
+
+bool pin_board_is_pinned(PinBoard *board, const char *name);
+
 /* Of retired objects that are still being read. */
 uint64_t pin_board_retired_bytes(PinBoard *board);
 

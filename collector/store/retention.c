@@ -13,6 +13,8 @@ enum {
 	REMOVAL_BATCH_BYTES = 64 << 20,
 	/* What the commit of one object may add to the catalog and its log. */
 	CATALOG_GROWTH = 48 << 10,
+	REMOVAL_COMMIT_ROOM = 512 << 10,
+	DISK_BLOCK = 4096,
 };
 
 struct removal {
@@ -20,11 +22,8 @@ struct removal {
 	int64_t last_arrival;
 };
 
-static struct error *remove_from_catalog(Store *store, const GArray *objects)
+static struct error *remove_rows(Transaction *transaction, const GArray *objects)
 {
-	g_autoptr(Transaction) transaction = NULL;
-
-	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	for (unsigned i = 0; i < objects->len; i++) {
 		const struct stored_object *object = stored_object_at(objects, i);
 
@@ -37,7 +36,63 @@ static struct error *remove_from_catalog(Store *store, const GArray *objects)
 			SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
 		TRY(inventory_remove(transaction, object));
 	}
+	return NULL;
+}
+
+static struct error *commit_then_delete(Store *store, const GArray *objects)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(remove_rows(transaction, objects));
 	return retired_commit(store, &transaction, objects);
+}
+
+/* After a crash in between, they read as damaged until the next removal, which starts with them. */
+static struct error *delete_then_commit(Store *store, const GArray *objects)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(remove_rows(transaction, objects));
+	for (unsigned i = 0; i < objects->len; i++) {
+		const char *name = stored_object_at(objects, i)->name;
+
+		if (!pin_board_is_pinned(store->pins, name))
+			TRY(objects_delete(store->objects, name));
+	}
+	return transaction_commit(transaction);
+}
+
+static bool would_free_room_to_commit(Store *store, const GArray *objects)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < objects->len; i++) {
+		const struct stored_object *object = stored_object_at(objects, i);
+
+		if (!pin_board_is_pinned(store->pins, object->name))
+			bytes += MAX(object->size, DISK_BLOCK);
+	}
+	return !store->options.apart && bytes >= REMOVAL_COMMIT_ROOM;
+}
+
+static struct error *remove_objects(Store *store, const GArray *objects)
+{
+	struct error *err = commit_then_delete(store, objects);
+
+	if (!err || err->code != ERROR_NO_SPACE || !would_free_room_to_commit(store, objects))
+		return err;
+	error_free(err);
+
+	/* A full disk has no room for the commit until the files are gone, and would stay full. */
+	pin_board_pause_lookups(store->pins);
+	err = delete_then_commit(store, objects);
+	pin_board_resume_lookups(store->pins);
+	for (unsigned i = 0; !err && i < objects->len; i++)
+		pin_board_retire(store->pins, stored_object_at(objects, i)->name,
+				 stored_object_at(objects, i)->size);
+	return err;
 }
 
 static struct error *list_oldest(Store *store, int64_t before_ns, GArray *objects)
@@ -67,7 +122,7 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 			break;
 
 		/* A conflict means that compaction has replaced one of them. */
-		g_autoptr(Error) err = remove_from_catalog(store, g_array_set_size(objects, count));
+		g_autoptr(Error) err = remove_objects(store, g_array_set_size(objects, count));
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
 		for (unsigned i = 0; !err && i < count; i++) {
@@ -155,7 +210,7 @@ struct error *retention_expire(Store *store)
 	return removal.objects ? catalog_trim(store->catalog) : NULL;
 }
 
-static struct error *removable_bytes(Store *store, int64_t *bytes)
+static struct error *listed_bytes(Store *store, int64_t *bytes)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
@@ -174,7 +229,7 @@ struct error *retention_limit_objects(Store *store)
 	int64_t bytes = 0;
 
 	if (limit)
-		TRY(removable_bytes(store, &bytes));
+		TRY(listed_bytes(store, &bytes));
 	if ((uint64_t)bytes <= limit)
 		return NULL;
 	TRY(remove_and_tell(store, "--max-disk", INT64_MAX, (uint64_t)bytes - limit, &removal));
@@ -182,12 +237,35 @@ struct error *retention_limit_objects(Store *store)
 					  removal.objects ? removal.last_arrival : INT64_MAX);
 }
 
-static struct error *measure(Store *store, uint64_t size, bool *fits)
+struct removable {
+	int64_t samples, symbols; /* their bytes */
+};
+
+static struct error *find_removable(Store *store, struct removable *removable)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(transaction_get(transaction, "SELECT COALESCE(SUM(size), 0) FROM objects", SQL_NO_ARGS,
+			    &removable->samples));
+	return symbol_files_removable_bytes(store, transaction, &removable->symbols);
+}
+
+static uint64_t minus(uint64_t bytes, uint64_t part)
+{
+	return bytes - MIN(bytes, part);
+}
+
+static struct error *measure(Store *store, uint64_t size, struct removable *removable, bool *fits)
 {
 	/* Read first: a write that ends during the walk may be missed by it. */
 	uint64_t reserved = store->reserved_bytes;
 
+	TRY(find_removable(store, removable));
 	TRY(directory_measure(store->options.directory, &store->used_bytes));
+
+	uint64_t samples = (uint64_t)removable->samples + pin_board_retired_bytes(store->pins);
+	store->sample_room = minus(store->options.max_disk, minus(store->used_bytes, samples));
 	store->used_bytes += reserved;
 	*fits = store->used_bytes + size <= store->options.max_disk;
 	return NULL;
@@ -197,25 +275,24 @@ static struct error *measure(Store *store, uint64_t size, bool *fits)
 static struct error *free_room(Store *store, uint64_t size, bool *fits)
 {
 	uint64_t limit = store->options.max_disk;
+	struct removable removable = { 0 };
 
 	TRY(catalog_trim(store->catalog));
-	TRY(measure(store, size, fits));
+	TRY(measure(store, size, &removable, fits));
 	while (!*fits) {
 		/* What queries still read is as good as gone: nothing newer goes in its place. */
-		uint64_t staying = store->used_bytes -
-				   MIN(store->used_bytes, pin_board_retired_bytes(store->pins));
+		uint64_t staying = minus(store->used_bytes, pin_board_retired_bytes(store->pins));
 		struct removal removal = { 0 };
-		int64_t removable = 0;
 
-		TRY(removable_bytes(store, &removable));
-		if (staying + size <= limit || staying + size > limit + (uint64_t)removable)
+		if (staying + size <= limit ||
+		    staying + size > limit + (uint64_t)(removable.samples + removable.symbols))
 			break;
 		TRY(remove_and_tell(store, "--max-disk", INT64_MAX,
-				    staying + size - limit + limit / 32, &removal));
+				    staying + size - limit + store->sample_room / 32, &removal));
 		TRY(symbol_files_remove_unused(store,
 					       removal.objects ? removal.last_arrival : INT64_MAX));
 		TRY(catalog_trim(store->catalog));
-		TRY(measure(store, size, fits));
+		TRY(measure(store, size, &removable, fits));
 		if (removal.objects == 0)
 			break;
 	}
@@ -231,7 +308,7 @@ struct error *retention_make_room(Store *store, uint64_t size)
 	if (!limit)
 		return NULL;
 	if (!fits)
-		TRY(measure(store, needed, &fits));
+		TRY(measure(store, needed, &(struct removable){ 0 }, &fits));
 	if (!fits)
 		TRY(free_room(store, needed, &fits));
 	if (!fits)

@@ -2,9 +2,6 @@
  * Writes one segment from packs or from segments. The new object is durable before the one commit
  * that swaps it in, so a crash at any point leaves the old answers, and a stray file at worst.
  */
-#include <errno.h>
-#include <fcntl.h>
-
 #include "collector/segment/decoder.h"
 #include "collector/segment/segment_writer.h"
 #include "collector/store/store_private.h"
@@ -74,6 +71,11 @@ static struct error *absorb_dictionaries(struct rewrite *job)
 		TRY(stored_object_open(job->store->objects, job->reading->name, &file));
 		job->reader.file = file;
 		TRY(segment_read_dictionary(&job->reader, &old));
+		if (i > 0 && dictionary_memory(job->dictionary) + dictionary_memory(old) >
+				     DICTIONARY_MEMORY_MAX) {
+			g_array_set_size(job->sources, i);
+			break;
+		}
 		g_ptr_array_add(job->renumberings, dictionary_absorb(job->dictionary, old));
 	}
 	job->reading = NULL;
@@ -104,6 +106,18 @@ static struct error *list_runs(struct rewrite *job)
 	return NULL;
 }
 
+/* LZ4 shrinks a deep recursion to little, so the size of packs says nothing of their stacks. */
+static struct error *check_dictionary(const struct rewrite *job)
+{
+	uint64_t limit = DICTIONARY_MEMORY_MAX;
+
+	if (job->sources->len > 1)
+		limit = MIN(limit, job->store->options.memory / 4);
+	if (dictionary_memory(job->dictionary) > limit)
+		return error_new(ERROR_LIMIT, "it has more stacks than a segment holds");
+	return NULL;
+}
+
 static struct error *copy_chunk(struct rewrite *job, const struct stored_run *run)
 {
 	GByteArray *file = job->reader.section;
@@ -112,6 +126,7 @@ static struct error *copy_chunk(struct rewrite *job, const struct stored_run *ru
 			    first_digest(span_of_array(run->digests)), file));
 	TRY(decoder_add(job->decoder, span_of_array(file), run->start_ns, run->end_ns,
 			segment_writer_block(job->writer)));
+	TRY(check_dictionary(job));
 	return segment_writer_added(job->writer);
 }
 
@@ -171,11 +186,7 @@ static struct error *write_run(struct rewrite *job, unsigned *next)
 
 static struct error *write_segment(struct rewrite *job, struct stored_object *segment)
 {
-	const char *directory = job->store->options.directory;
-
-	job->fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
-	if (job->fd < 0)
-		return error_errno(errno, "creating a temporary file in %s", directory);
+	TRY(file_create_scratch(job->store->options.directory, &job->fd));
 	job->writer = segment_writer_new(job->fd, job->dictionary);
 	for (unsigned next = 0; next < job->old_runs->len;) {
 		if (job->store->stopping)
@@ -188,7 +199,11 @@ static struct error *write_segment(struct rewrite *job, struct stored_object *se
 	/* The temporary file and its copy. */
 	g_auto(Reservation) room = { 0 };
 	TRY(store_reserve(job->store, 2 * segment->size, &room));
-	return objects_put_file(job->store->objects, segment->name, job->fd);
+	TRY(objects_put_file(job->store->objects, segment->name, job->fd));
+	/* The commit may need its room. */
+	fd_close(job->fd);
+	job->fd = -1;
+	return NULL;
 }
 
 static struct error *add_module_uses(Transaction *transaction, const struct dictionary *dictionary,
@@ -249,7 +264,7 @@ static struct error *replace_sources(struct rewrite *job, uint64_t *chunks)
 
 	struct error *err = write_segment(job, &segment) ?: swap_in(job, &segment, &committing);
 	/* A commit that failed may be on disk all the same, so its object is left to the sweep. */
-	if (err && !committing)
+	if (err && (!committing || commit_did_not_fit(err)))
 		log_as_warning(objects_delete(job->store->objects, name));
 	TRY(err);
 
@@ -277,7 +292,8 @@ static struct error *try_rewrite(Store *store, GArray *sources, uint64_t *chunks
 	job.decoder = decoder_new(job.dictionary);
 
 	struct error *err = replace_sources(&job, chunks);
-	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID);
+	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID ||
+				  (err->code == ERROR_LIMIT && sources->len == 1));
 	*damaged = unreadable ? job.reading : NULL;
 	return err;
 }
@@ -295,6 +311,11 @@ struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks)
 {
 	const struct stored_object *damaged;
 	g_autoptr(Error) err = try_rewrite(store, sources, chunks, &damaged);
+	while (err && err->code == ERROR_LIMIT && sources->len > 1) {
+		error_free(err);
+		err = try_rewrite(store, g_array_set_size(sources, sources->len / 2), chunks,
+				  &damaged);
+	}
 	/* The mark is for good and for every collector, so a cached copy is no proof. */
 	if (damaged && forget_copies(store, sources)) {
 		error_free(err);

@@ -174,6 +174,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->options.directory = g_strdup(options->directory);
 	store->options.retain_ns = options->retain_ns ?: DEFAULT_RETAIN_NS;
 	store->options.memory = options->memory ?: DEFAULT_MEMORY;
+	store->sample_room = options->max_disk;
 	store->query_memory.size = (int64_t)(store->options.memory / 3 * 2);
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->compacting);

@@ -23,6 +23,7 @@ struct store {
 	GMutex room;                     /* held to remove data, and guards the rest */
 	uint64_t used_bytes;             /* as last measured, and all that was reserved since */
 	_Atomic uint64_t reserved_bytes; /* for writes under way; it falls without room */
+	_Atomic uint64_t sample_room;    /* what all else leaves of max_disk, as last measured */
 	atomic_bool prepared;            /* objects may be written */
 };
 
@@ -35,8 +36,8 @@ enum {
 };
 
 /*
- * rewrite.c. Replaces packs, or segments, by one segment. It may leave the last of the segments
- * as they are, or mark an object as damaged or full instead; so each call makes some progress.
+ * rewrite.c. Replaces packs, or segments, by one segment. It may leave the last of them as
+ * they are, or mark an object as damaged or full instead; so each call makes some progress.
  */
 struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks);
 
@@ -47,6 +48,9 @@ struct error *retention_limit_objects(Store *store);
 
 /* symbol_retention.c. The caller holds room. Removes those not offered since before_ns. */
 struct error *symbol_files_remove_unused(Store *store, int64_t before_ns);
+
+/* Of those that could be removed if no sample were left. */
+struct error *symbol_files_removable_bytes(Store *store, Transaction *transaction, int64_t *bytes);
 
 /* retired.c. Commits and frees a transaction that took these objects out of the catalog. */
 struct error *retired_commit(Store *store, Transaction **transaction, const GArray *objects);

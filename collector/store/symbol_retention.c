@@ -24,6 +24,25 @@ static struct error *take_file(void *files, const struct sql_value *row)
 	return NULL;
 }
 
+static struct error *any_recording(Transaction *transaction, int64_t now_ns, int64_t *any)
+{
+	return transaction_get(transaction,
+			       "SELECT 1 FROM streams WHERE last_sequence IS NULL AND "
+			       "($1 - last_arrival) / 3 < cut_ns LIMIT 1",
+			       SQL_ARGS(SQL_INT(now_ns)), any);
+}
+
+struct error *symbol_files_removable_bytes(Store *store, Transaction *transaction, int64_t *bytes)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+	int64_t recording = 0;
+
+	TRY(any_recording(transaction, now_ns, &recording));
+	return transaction_get(
+		transaction, "SELECT COALESCE(SUM(size), 0) FROM symbol_files WHERE arrival < $1",
+		SQL_ARGS(SQL_INT(recording ? now_ns - OFFER_LASTS_NS : INT64_MAX)), bytes);
+}
+
 /* Lowers *before_ns to what is safe, and tells whether any file is older. */
 static struct error *find_unused(Store *store, Transaction *transaction, int64_t *before_ns,
 				 int64_t *any)
@@ -36,10 +55,7 @@ static struct error *find_unused(Store *store, Transaction *transaction, int64_t
 		transaction,
 		"SELECT MIN(first_arrival) FROM objects WHERE level = 0 AND damaged = 0",
 		SQL_NO_ARGS, &oldest_pack));
-	TRY(transaction_get(transaction,
-			    "SELECT 1 FROM streams WHERE last_sequence IS NULL AND "
-			    "($1 - last_arrival) / 3 < cut_ns LIMIT 1",
-			    SQL_ARGS(SQL_INT(now_ns)), &recording));
+	TRY(any_recording(transaction, now_ns, &recording));
 	if (recording || oldest_pack != INT64_MAX)
 		*before_ns = MIN(*before_ns, MIN(now_ns, oldest_pack) - OFFER_LASTS_NS);
 	return transaction_get(transaction,

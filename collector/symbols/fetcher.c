@@ -1,9 +1,6 @@
 #include "collector/symbols/fetcher.h"
 
 #include <curl/curl.h>
-#include <errno.h>
-#include <fcntl.h>
-#include <glib/gstdio.h>
 
 #include "shared/files.h"
 #include "shared/log.h"
@@ -110,10 +107,8 @@ static struct error *fetch_from(Fetcher *fetcher, const char *server,
 				const struct question *question)
 {
 	char hex[MODULE_HEX_SIZE];
-	g_autofree char *path = g_build_filename(fetcher->scratch, "XXXXXX" TEMPORARY_SUFFIX, NULL);
-	g_auto(Fd) fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
-	if (fd < 0 || g_unlink(path) != 0)
-		return error_errno(errno, "making a file in %s", fetcher->scratch);
+	g_auto(Fd) fd = -1;
+	TRY(file_create_scratch(fetcher->scratch, &fd));
 	g_autofree char *url = g_build_path("/", server, "buildid",
 					    module_id_hex(&question->file, hex), "debuginfo", NULL);
 	TRY(download_run(fetcher, url, fd));

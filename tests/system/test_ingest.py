@@ -11,7 +11,7 @@ import pytest
 import xxhash
 
 from harness import machine, wait_until
-from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream, anchor, perf_stream
+from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream, anchor, perf_stream, send_noise
 
 
 def counts(collector, host="alpha"):
@@ -243,6 +243,21 @@ def test_a_full_disk_stops_only_ingest_and_only_for_a_while(lab, small_disk):
     (small_disk / "ballast").unlink()
     stream.send(collector, 1, samples=100_000)
     assert counts(collector) == (2, 0, 0)
+
+
+def test_retention_frees_a_disk_that_has_no_room_for_its_commit(lab, small_disk, data_directory):
+    collector = lab.collector(data=small_disk / "data")
+    stream = Stream()
+    for number in range(3):
+        send_noise(collector, stream, number, 40000)
+    collector.stop()
+    fill(small_disk)
+    collector.args += ["--retain", "1s"]
+    collector.start()
+    wait_until(lambda: not collector.samples(), "the removal")
+    wait_until(lambda: not collector.objects("packs") + collector.objects("segments"))
+    assert "damaged" not in collector.report()
+    stream.send(collector, 3)
 
 
 def test_hosts_show_their_newest_labels_and_status(collector):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import COLLECTOR, machine, wait_until
+from harness import COLLECTOR, machine, wait_until, wait_until
 from harness.chunks import Stream
 
 pytestmark = pytest.mark.usefixtures("data_directory")
@@ -69,3 +69,16 @@ def test_a_folder_that_failed_its_sync_is_synced_again(collector, processes):
     stream.send(collector, 0)
     strace.wait_for(r"fsync\(\d+<\S+/objects>\) += 0")
     strace.stop(signal.SIGINT, status=None)
+
+
+def test_a_segment_whose_commit_does_not_fit_gives_its_room_back(collector, processes):
+    machine.require_root("attaching strace")
+    Stream().send(collector, 0)
+    strace = processes.start([machine.require_program("strace"), "-fp", collector.process.pid,
+                              "-e", "trace=pwrite64", "-e", "inject=pwrite64:error=ENOSPC"])
+    strace.wait_for(r"attached with \d+ threads")
+    collector.post("compact")
+    wait_until(lambda: len(collector.objects("packs") + collector.objects("segments")) == 1)
+    strace.stop(signal.SIGINT, status=None)
+    collector.compact()
+    assert collector.samples() == 10

@@ -1,23 +1,31 @@
 """Compaction, retention, damage and the memory budget."""
 
+import os
+import random
+import re
 import struct
 import threading
+from pathlib import Path
 
 import pytest
 
 from harness import wait_until, workload
-from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SECOND, Stream,
-                            perf_stream, record, send_noise)
-from harness.random_recording import RandomRecording
+from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SAMPLE_TYPE, SECOND,
+                            Stream, perf_stream, record, send_noise)
+from harness.random_recording import SAMPLE_CALLCHAIN, RandomRecording
 
 ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&event=offcpu-time",
            "timeline?step=10ms", "export/folded", "export/perf.data"]
 
 
+def file_bytes(directory):
+    return sum(path.stat().st_size for path in directory.rglob("*") if path.is_file())
+
+
 def disk_use(collector):
     """At one instant, or a slow walk would add up files that never were there together."""
     with collector.process.frozen():
-        return sum(path.stat().st_size for path in collector.data.rglob("*") if path.is_file())
+        return file_bytes(collector.data)
 
 
 def test_answers_are_identical_before_during_and_after(lab, collector):
@@ -128,11 +136,65 @@ def test_nothing_is_removed_where_that_would_not_make_room(lab, data_directory):
     stream.send(collector, 1)
 
 
+def test_no_sample_is_removed_for_room_that_symbols_keep(lab, data_directory):
+    collector = lab.collector("--max-disk", "2M")
+    stream = Stream(cut_ns=3600 * SECOND)  # so it counts as recording throughout
+    stream.send(collector, 0)
+    program = Path(workload("split")[0])
+    build_id = re.search(r"Build ID: (\w+)", lab.processes.run(["readelf", "-n", program]).stdout)
+    collector.put(f"symbols/{build_id[1]}", program.read_bytes().ljust(1 << 20, b"\0"))
+    assert collector.objects("symbols")
+    (collector.data / "core").write_bytes(bytes(1 << 20))
+    collector.restart()
+    stream.send(collector, 1, expect=507)
+    assert collector.samples() == 10
+
+
+def test_samples_go_in_small_parts_of_the_room_that_other_files_leave(lab, data_directory):
+    limit = 128 << 20
+    collector = lab.collector("--max-disk", limit)
+    other = collector.data / "core"
+    other.touch()
+    os.truncate(other, limit - (4 << 20))
+    collector.restart()
+    collector.compact()
+    stream = Stream()
+    for number in range(25):
+        send_noise(collector, stream, number, 8000)
+    collector.compact()
+    collector.stop()
+    os.truncate(other, other.stat().st_size + limit - file_bytes(collector.data))
+    collector.start()
+    collector.process.wait_for(r"--max-disk: removed \d+ samples")
+    assert collector.samples() >= 10 * 8000
+
+
+def test_deep_recursion_is_compacted_within_the_memory(lab):
+    """Each sample brings 500 new stacks, which take 4 KB in memory and few bytes in a pack."""
+    collector = lab.collector("--memory", "16M")
+    stream, noise = Stream(), random.Random(1)
+    preamble = perf_stream(0, 0).replace(struct.pack("<Q", SAMPLE_TYPE),
+                                         struct.pack("<Q", SAMPLE_TYPE | SAMPLE_CALLCHAIN))
+    for number in range(8):
+        # A context marker that no kernel knows is a frame, and here tells the roots apart.
+        records = preamble + b"".join(
+            record(RECORD_SAMPLE, struct.pack(
+                "<QQIIQQQQ500Q", COUNTER_ID, 1, 7, 7, number * SECOND + i, 0, PERIOD, 500,
+                *[1] * 498, *(2**64 - 4000 + noise.getrandbits(10) for _ in range(2))), misc=2)
+            for i in range(200))
+        stream.send(collector, number, samples=200, records=records)
+    collector.compact()
+    assert collector.samples() == 1600
+    wait_until(lambda: not collector.objects("packs"))
+    assert len(collector.objects("segments")) > 1
+
+
 def test_what_a_crash_left_is_removed(collector, data_directory):
     Stream().send(collector, 0)
     collector.compact()
     collector.kill()
     strays = [collector.data / "objects" / name for name in ("packs/1.tmp", "segments/2-stray")]
+    strays.append(collector.data / "perfleet-scratch-abcdef")
     for stray in strays:
         stray.write_bytes(b"half")
     collector.start()
