@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import COLLECTOR, machine, wait_until, wait_until
+from harness import COLLECTOR, machine, wait_until
 from harness.chunks import Stream
 
 pytestmark = pytest.mark.usefixtures("data_directory")
