@@ -34,6 +34,7 @@ struct tar_step {
 
 typedef struct bundle {
 	Symbols *symbols;
+	Survey *survey; /* keeps retention from the members */
 	bool with_dwarf;
 	GQueue steps; /* of the current member, whose DWARF is too large to send in one piece */
 	GPtrArray *members;
@@ -71,6 +72,7 @@ static void bundle_free(void *context)
 	g_hash_table_unref(bundle->ids);
 	g_hash_table_unref(bundle->names);
 	g_ptr_array_unref(bundle->members);
+	survey_free(bundle->survey);
 	g_free(bundle);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Bundle, bundle_free)
@@ -311,13 +313,13 @@ static struct error *bundle_next(void *context, GByteArray *out)
 static struct error *find_members(Bundle *bundle, struct service *service, Request *request)
 {
 	const struct translator_options options = { .hit = bundle_add, .context = bundle };
-	g_autoptr(Survey) survey = NULL;
 	struct summary summary;
 	uint64_t size;
 
-	TRY(survey_new(service, request, &survey));
-	kernel_space_each(survey->kernels, bundle_add, bundle);
-	return merge_measure(survey, &options, &(Stash){ .overflowed = true }, &size, &summary);
+	TRY(survey_new(service, request, &bundle->survey));
+	kernel_space_each(bundle->survey->kernels, bundle_add, bundle);
+	return merge_measure(bundle->survey, &options, &(Stash){ .overflowed = true }, &size,
+			     &summary);
 }
 
 struct error *route_symbols_tar(struct service *service, Request *request)

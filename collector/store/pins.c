@@ -7,7 +7,7 @@
 struct pin {
 	char *name;
 	unsigned readers;
-	bool retired;
+	int64_t retired; /* as which one, counting from 1; or 0 */
 	uint64_t size;
 };
 
@@ -19,6 +19,7 @@ struct pin_board {
 	GMutex mutex;
 	GHashTable *by_name;
 	uint64_t retired_bytes;
+	int64_t retirements;
 };
 
 struct pins {
@@ -73,7 +74,7 @@ void pin_board_retire(PinBoard *board, const char *name, uint64_t size)
 	g_mutex_lock(&board->mutex);
 	struct pin *pin = g_hash_table_lookup(board->by_name, name);
 	if (pin && !pin->retired) {
-		pin->retired = true;
+		pin->retired = ++board->retirements;
 		pin->size = size;
 		board->retired_bytes += size;
 	}
@@ -87,6 +88,27 @@ uint64_t pin_board_retired_bytes(PinBoard *board)
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
 
 	return board->retired_bytes;
+}
+
+int64_t pin_board_retirements(PinBoard *board)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+
+	return board->retirements;
+}
+
+static gboolean is_among_first_retired(void *name G_GNUC_UNUSED, void *value, void *count)
+{
+	const struct pin *pin = value;
+
+	return pin->retired && pin->retired <= *(int64_t *)count;
+}
+
+bool pin_board_holds_retired(PinBoard *board, int64_t retirements)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+
+	return g_hash_table_find(board->by_name, is_among_first_retired, &retirements);
 }
 
 Pins *pins_begin_lookup(PinBoard *board)

@@ -22,6 +22,10 @@ bool pin_board_is_pinned(PinBoard *board, const char *name);
 /* Of retired objects that are still being read. */
 uint64_t pin_board_retired_bytes(PinBoard *board);
 
+/* How many objects were retired while pinned, and whether one of the first so many still is. */
+int64_t pin_board_retirements(PinBoard *board);
+bool pin_board_holds_retired(PinBoard *board, int64_t retirements);
+
 /* The pins of one reader. */
 typedef struct pins Pins;
 

@@ -37,6 +37,27 @@ struct error *retired_commit(Store *store, Transaction **held, const GArray *obj
 	return NULL;
 }
 
+struct error *retired_mark(Store *store, Transaction *transaction, int64_t *mark)
+{
+	if (store->lease)
+		return transaction_get(transaction, "SELECT epoch FROM removals", SQL_NO_ARGS,
+				       mark);
+	*mark = pin_board_retirements(store->pins);
+	return NULL;
+}
+
+struct error *retired_in_use(Store *store, int64_t mark, int64_t *in_use)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	*in_use = pin_board_holds_retired(store->pins, mark);
+	if (!store->lease)
+		return NULL;
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return transaction_get(transaction, "SELECT 1 FROM leases WHERE epoch < $1 LIMIT 1",
+			       SQL_ARGS(SQL_INT(mark)), in_use);
+}
+
 /* Its own, and those of leases that have ended. */
 static struct error *list_unread(Store *store, GPtrArray *names)
 {

@@ -202,6 +202,7 @@ void store_free(Store *store)
 	store_stop(store);
 	g_clear_pointer(&store->thread, g_thread_join);
 	g_clear_pointer(&store->pins, pin_board_free);
+	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
 	lease_free(store->lease);
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->compacting);

@@ -4,6 +4,12 @@
 #include "collector/store/inventory.h"
 #include "collector/store/store.h"
 
+/* Symbol files that go once the queries have ended which still read their samples. */
+struct unused_symbols {
+	GPtrArray *modules; /* NULL if none are waiting */
+	int64_t before_ns, mark;
+};
+
 struct store {
 	Catalog *catalog;
 	Objects *objects;
@@ -25,6 +31,7 @@ struct store {
 	_Atomic uint64_t reserved_bytes; /* for writes under way; it falls without room */
 	_Atomic uint64_t sample_room;    /* what all else leaves of max_disk, as last measured */
 	atomic_bool prepared;            /* objects may be written */
+	struct unused_symbols unused_symbols;
 };
 
 /* compaction.c. Without everything, only what is worth its cost by now. */
@@ -46,7 +53,10 @@ struct error *retention_expire(Store *store);
 struct error *retention_make_room(Store *store, uint64_t size);
 struct error *retention_limit_objects(Store *store);
 
-/* symbol_retention.c. The caller holds room. Removes those not offered since before_ns. */
+/*
+ * symbol_retention.c. The caller holds room. Removes those not offered since before_ns: at once, or
+ * in a later call if a query may still need them.
+ */
 struct error *symbol_files_remove_unused(Store *store, int64_t before_ns);
 
 /* Of those that could be removed if no sample were left. */
@@ -54,6 +64,10 @@ struct error *symbol_files_removable_bytes(Store *store, Transaction *transactio
 
 /* retired.c. Commits and frees a transaction that took these objects out of the catalog. */
 struct error *retired_commit(Store *store, Transaction **transaction, const GArray *objects);
+
+/* A mark stands for all objects that have left the catalog so far. They are in use while read. */
+struct error *retired_mark(Store *store, Transaction *transaction, int64_t *mark);
+struct error *retired_in_use(Store *store, int64_t mark, int64_t *in_use);
 
 /* In a shared catalog, deletes those that no collector reads any more. */
 struct error *retired_delete(Store *store);

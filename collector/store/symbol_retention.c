@@ -43,9 +43,7 @@ struct error *symbol_files_removable_bytes(Store *store, Transaction *transactio
 		SQL_ARGS(SQL_INT(recording ? now_ns - OFFER_LASTS_NS : INT64_MAX)), bytes);
 }
 
-/* Lowers *before_ns to what is safe, and tells whether any file is older. */
-static struct error *find_unused(Store *store, Transaction *transaction, int64_t *before_ns,
-				 int64_t *any)
+static struct error *lower_to_safe(Store *store, Transaction *transaction, int64_t *before_ns)
 {
 	int64_t now_ns = catalog_now(store->catalog, NULL);
 	int64_t oldest_pack = INT64_MAX;
@@ -58,40 +56,71 @@ static struct error *find_unused(Store *store, Transaction *transaction, int64_t
 	TRY(any_recording(transaction, now_ns, &recording));
 	if (recording || oldest_pack != INT64_MAX)
 		*before_ns = MIN(*before_ns, MIN(now_ns, oldest_pack) - OFFER_LASTS_NS);
-	return transaction_get(transaction,
-			       "SELECT 1 FROM symbol_files WHERE " IS_UNUSED " LIMIT 1",
-			       SQL_ARGS(SQL_INT(*before_ns)), any);
+	return NULL;
 }
 
-static struct error *take_out_of_catalog(Store *store, int64_t before_ns, GArray *files)
+static struct error *find_unused(Store *store, int64_t before_ns, struct unused_symbols *unused)
 {
 	g_autoptr(Transaction) transaction = NULL;
-	int64_t any = 0;
+	g_autoptr(GPtrArray) modules = g_ptr_array_new_with_free_func(g_free);
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	TRY(find_unused(store, transaction, &before_ns, &any));
-	if (!any)
-		return NULL;
-
-	g_clear_pointer(&transaction, transaction_free);
-	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(find_unused(store, transaction, &before_ns, &any));
+	TRY(lower_to_safe(store, transaction, &before_ns));
 	TRY(transaction_run(transaction,
-			    "DELETE FROM symbol_files WHERE " IS_UNUSED " RETURNING object, size",
-			    SQL_ARGS(SQL_INT(before_ns)), take_file, files));
+			    "SELECT DISTINCT module FROM symbol_files WHERE " IS_UNUSED,
+			    SQL_ARGS(SQL_INT(before_ns)), sql_take_text, modules));
+	TRY(retired_mark(store, transaction, &unused->mark));
+	unused->before_ns = before_ns;
+	unused->modules = modules->len ? g_steal_pointer(&modules) : NULL;
+	return NULL;
+}
+
+/* A module may have been offered or sampled since it was found. */
+static struct error *take_out_of_catalog(Store *store, struct unused_symbols *unused, GArray *files)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(lower_to_safe(store, transaction, &unused->before_ns));
+	for (unsigned i = 0; i < unused->modules->len; i++)
+		TRY(transaction_run(
+			transaction,
+			"DELETE FROM symbol_files WHERE module = $2 AND " IS_UNUSED
+			" RETURNING object, size",
+			SQL_ARGS(SQL_INT(unused->before_ns), SQL_TEXT(unused->modules->pdata[i])),
+			take_file, files));
 	return retired_commit(store, &transaction, files);
 }
 
-struct error *symbol_files_remove_unused(Store *store, int64_t before_ns)
+static struct error *remove_unless_read(Store *store, struct unused_symbols *unused)
 {
 	g_autoptr(GArray) files = stored_objects_new();
 	uint64_t bytes = 0;
+	int64_t in_use = 0;
 
-	TRY(take_out_of_catalog(store, before_ns, files));
+	if (!unused->modules)
+		return NULL;
+	TRY(retired_in_use(store, unused->mark, &in_use));
+	if (in_use)
+		return NULL;
+	TRY(take_out_of_catalog(store, unused, files));
+	g_clear_pointer(&unused->modules, g_ptr_array_unref);
 	for (unsigned i = 0; i < files->len; i++)
 		bytes += stored_object_at(files, i)->size;
 	if (files->len)
 		log_info("removed %u symbol files that no sample refers to (%" PRIu64 " bytes)",
 			 files->len, bytes);
 	return NULL;
+}
+
+/* Those that wait keep their mark, or a steady flow of queries would save them for ever. */
+struct error *symbol_files_remove_unused(Store *store, int64_t before_ns)
+{
+	struct unused_symbols *unused = &store->unused_symbols;
+
+	TRY(remove_unless_read(store, unused));
+	if (unused->modules)
+		return NULL;
+	TRY(find_unused(store, before_ns, unused));
+	return remove_unless_read(store, unused);
 }

@@ -1,9 +1,11 @@
 """Compaction, retention, damage and the memory budget."""
 
+import io
 import os
 import random
 import re
 import struct
+import tarfile
 import threading
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pytest
 from harness import wait_until, workload
 from harness.chunks import (COUNTER_ID, ORIGIN_WALL_NS, PERIOD, RECORD_SAMPLE, SAMPLE_TYPE, SECOND,
                             Stream, perf_stream, record, send_noise)
+from harness.crafted import Event, Recording, build_id, symbol_file
 from harness.random_recording import SAMPLE_CALLCHAIN, RandomRecording
 
 ANSWERS = ["stats", "report?limit=0", "report?by=pid,tid,cpu,symbol&limit=0&event=offcpu-time",
@@ -141,8 +144,8 @@ def test_no_sample_is_removed_for_room_that_symbols_keep(lab, data_directory):
     stream = Stream(cut_ns=3600 * SECOND)  # so it counts as recording throughout
     stream.send(collector, 0)
     program = Path(workload("split")[0])
-    build_id = re.search(r"Build ID: (\w+)", lab.processes.run(["readelf", "-n", program]).stdout)
-    collector.put(f"symbols/{build_id[1]}", program.read_bytes().ljust(1 << 20, b"\0"))
+    module = re.search(r"Build ID: (\w+)", lab.processes.run(["readelf", "-n", program]).stdout)
+    collector.put(f"symbols/{module[1]}", program.read_bytes().ljust(1 << 20, b"\0"))
     assert collector.objects("symbols")
     (collector.data / "core").write_bytes(bytes(1 << 20))
     collector.restart()
@@ -227,6 +230,34 @@ def test_a_download_keeps_what_retention_removes(lab):
     assert start + download.read() == whole
     connection.close()
     wait_until(lambda: send_noise(collector, other, 999, 20000, expect=None).status == 200)
+
+
+def test_a_download_keeps_the_symbols_of_what_retention_removes(lab):
+    """The first file is more than a socket holds, so the second is not read before the removal."""
+    recording = Recording(Event("cycles"))
+    files = {}
+    for pid, (name, functions) in enumerate([("large", 4000), ("small", 1)], 1):
+        files[name] = symbol_file(build_id(name), {0x1000 + 0x100 * i: f"{name}{i}".ljust(4000, "x")
+                                                   for i in range(functions)})
+        recording.mmap(pid, 0x400000, f"/bin/{name}", build_id(name))
+        recording.sample(pid, [0x401010])
+    collector = lab.collector()
+    for name, file in files.items():
+        collector.put(f"symbols/{build_id(name).hex()}", file, status=200)
+    lab.agent("alpha").import_file(recording.write(lab.directory / "perf.data"), to=collector)
+    collector.args += ["--retain", "8s"]
+    collector.restart()
+    connection = collector.connect()
+    connection.request("GET", "/api/v1/export/symbols.tar")
+    download = connection.getresponse()
+
+    collector.process.wait_for(r"--retain: removed 2 samples")
+    collector.compact()
+    assert len(collector.objects("symbols")) == 2
+    with tarfile.open(fileobj=io.BytesIO(download.read())) as archive:
+        assert sum(member.isfile() for member in archive) == 2
+    connection.close()
+    wait_until(lambda: not collector.objects("symbols"))
 
 
 @pytest.mark.parametrize("folder", ["packs", "segments"])

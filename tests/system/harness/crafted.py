@@ -141,7 +141,8 @@ class Recording:
 
 def symbol_file(module: bytes, functions: Mapping[int, str], size: int = 0x100) -> bytes:
     """An ELF file whose functions, of size bytes each, stand at these offsets."""
-    names = b"\0.text\0.note.gnu.build-id\0.symtab\0.strtab\0"
+    section_names = b"\0.text\0.note.gnu.build-id\0.symtab\0.strtab\0.shstrtab\0"
+    names = bytearray(section_names)
     symbols = bytes(24)
     for offset, name in functions.items():
         symbols += struct.pack("<IBBHQQ", len(names), 0x12, 0, 1, offset, size)
@@ -153,15 +154,16 @@ def symbol_file(module: bytes, functions: Mapping[int, str], size: int = 0x100) 
         return struct.pack("<IIQQQQIIQQ", names.index(name), kind, flags, 0, offset, size, link,
                            bool(link), 4, 24 * bool(link))
 
-    start = 64 + 56 + 5 * 64
+    start = 64 + 56 + 6 * 64
     return b"".join([
         struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 3, 62, 1, 0, 64, 120, 0, 64, 56, 1, 64,
-                    5, 4),
+                    6, 5),
         struct.pack("<IIQQQQQQ", 1, 5, 0, 0, 0, end, end, 1),
         bytes(64),
         section(b".text", 8, 6, 0, end),
         section(b".note", 7, 0, start, len(note)),
         section(b".symtab", 2, 0, start + len(note), len(symbols), 4),
         section(b".strtab", 3, 0, start + len(note) + len(symbols), len(names)),
+        section(b".shstrtab", 3, 0, start + len(note) + len(symbols), len(section_names)),
         note, symbols, names,
     ])
