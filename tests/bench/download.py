@@ -22,7 +22,8 @@ def record(lab: Lab, samples: int) -> Path:
     """Half user code and half system calls, with stacks."""
     seconds = samples / RATE / 2
     split = " ".join(workload("split", seconds / 2, 2))
-    script = f"{split}; timeout {seconds} {' '.join(workload('syscalls', 10**12))}; true"
+    syscalls = " ".join(workload("syscalls", 10**12))
+    script = f"{split} && timeout {seconds} {syscalls}; test $? = 124"
     return lab.perf().record(lab.directory / "in.data", "-e", "cpu-clock", "-F", RATE, "-g",
                              "-m", 2048, command=["sh", "-c", script])
 
