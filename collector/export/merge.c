@@ -186,15 +186,17 @@ struct error *merge_measure(Survey *survey, const struct translator_options *opt
 {
 	g_autoptr(Merge) merge = merge_new(survey, options);
 	g_autoptr(GByteArray) round = g_byte_array_new();
+	bool ended = false;
 
 	*size = 0;
-	do {
+	while (!ended) {
 		merge->translator->only_measures = stash->overflowed;
 		TRY(merge_next(merge, g_byte_array_set_size(round, 0)));
 		*size += round->len;
-		stash_add(stash, span_of_array(round));
+		ended = round->len == 0;
+		stash_add(stash, &round);
 		TRY(survey_charge(survey, &stash->charged, stash->size));
-	} while (round->len);
+	}
 	*summary = merge->translator->summary;
 	*size += summary->unwritten_bytes;
 	return NULL;

@@ -12,20 +12,45 @@ struct round {
 	char packed[];
 };
 
-void stash_add(Stash *stash, struct span round)
+static void *pack(void *data)
 {
-	if (stash->overflowed || round.size == 0)
-		return;
-
-	int room = LZ4_compressBound((int)round.size);
+	const GByteArray *round = data;
+	int room = LZ4_compressBound((int)round->len);
 	g_autofree struct round *kept = g_malloc(sizeof(*kept) + room);
-	kept->size = (int)round.size;
-	kept->packed_size = LZ4_compress_fast((const char *)round.data, kept->packed, kept->size,
+
+	kept->size = (int)round->len;
+	kept->packed_size = LZ4_compress_fast((const char *)round->data, kept->packed, kept->size,
 					      room, ACCELERATION);
-	g_queue_push_tail(&stash->rounds, g_memdup2(kept, sizeof(*kept) + kept->packed_size));
-	stash->size += kept->packed_size;
+	return g_memdup2(kept, sizeof(*kept) + kept->packed_size);
+}
+
+static void keep(Stash *stash, struct round *round)
+{
+	g_queue_push_tail(&stash->rounds, round);
+	stash->size += round->packed_size;
+}
+
+static void await_packer(Stash *stash)
+{
+	if (stash->packer)
+		keep(stash, g_thread_join(g_steal_pointer(&stash->packer)));
+}
+
+void stash_add(Stash *stash, GByteArray **round)
+{
+	GByteArray *full = *round;
+
+	await_packer(stash);
 	if (stash->size > STASH_BYTES_MAX)
 		stash_give_up(stash);
+	if (stash->overflowed || full->len == 0)
+		return;
+
+	*round = stash->spare ?: g_byte_array_new();
+	stash->spare = full;
+	stash->packer = g_thread_try_new("stash", pack, full, NULL);
+	if (!stash->packer)
+		keep(stash, pack(full));
 }
 
 void stash_take(Stash *stash, GByteArray *out)
@@ -41,6 +66,8 @@ void stash_take(Stash *stash, GByteArray *out)
 
 void stash_give_up(Stash *stash)
 {
+	await_packer(stash);
+	g_clear_pointer(&stash->spare, g_byte_array_unref);
 	g_queue_clear_full(&stash->rounds, g_free);
 	stash->size = 0;
 	stash->overflowed = true;

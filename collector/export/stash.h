@@ -7,11 +7,17 @@
 typedef struct stash {
 	GQueue rounds;
 	size_t size;
-	size_t charged;  /* to the query's budget */
-	bool overflowed; /* it then holds nothing, and takes nothing */
+	size_t charged;    /* to the query's budget */
+	bool overflowed;   /* it then holds nothing, and takes nothing */
+	GThread *packer;   /* at work on the newest round, or NULL */
+	GByteArray *spare; /* the packer's round */
 } Stash;
 
-void stash_add(Stash *stash, struct span round);
+/*
+ * Compresses *round while the caller makes the next, and leaves an array to make that in. An empty
+ * round ends the pass: only then are size and overflowed final.
+ */
+void stash_add(Stash *stash, GByteArray **round);
 
 /* Appends the oldest round and drops it, or appends nothing after the last. */
 void stash_take(Stash *stash, GByteArray *out);

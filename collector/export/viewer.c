@@ -24,6 +24,7 @@ struct known_thread {
 struct viewer {
 	GHashTable *threads; /* by tid */
 	size_t range_count;
+	uint64_t lowest, highest; /* no range has ever reached past these */
 	uint64_t epoch;
 	GHashTable *cgroups;    /* ids by path */
 	GHashTable *cgroup_ids; /* the same ids, as a set */
@@ -48,6 +49,7 @@ Viewer *viewer_new(void)
 	Viewer *viewer = g_new0(Viewer, 1);
 
 	viewer->threads = g_hash_table_new_full(NULL, NULL, NULL, known_thread_free);
+	viewer->lowest = UINT64_MAX;
 	viewer->epoch = 1;
 	viewer->cgroups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	viewer->cgroup_ids = g_hash_table_new(g_int64_hash, g_int64_equal);
@@ -191,12 +193,18 @@ bool viewer_map(Viewer *viewer, const struct origin *origin, const struct mmap_r
 		return memcmp(next, &wanted, sizeof(wanted)) == 0;
 	g_array_insert_val(ranges, index, wanted);
 	viewer->range_count++;
+	viewer->lowest = MIN(viewer->lowest, wanted.start);
+	viewer->highest = MAX(viewer->highest, wanted.end);
 	mmap_record_write(out, mmap, origin);
 	return true;
 }
 
 bool viewer_is_unmapped(const Viewer *viewer, const struct origin *origin, uint64_t address)
 {
+	/* Stacks without frame pointers are full of words that are no addresses at all. */
+	if (address < viewer->lowest || address >= viewer->highest)
+		return true;
+
 	unsigned index;
 	const struct range *next =
 		range_after(find_thread(viewer, origin->pid)->ranges, address, &index);
