@@ -204,7 +204,8 @@ def test_two_agents_on_one_host_share_its_pids(lab, collector, tracefs):
 
 
 def test_what_a_full_spool_dropped_shows_as_loss(lab, collector, agent):
-    agent.record("-e", "cpu-clock", "-F", 9999, "--chunk-bytes", "32K", "--spool-max", "32K",
+    # Room for several chunks, since the last may have no sample.
+    agent.record("-e", "cpu-clock", "-F", 9999, "--chunk-bytes", "32K", "--spool-max", "96K",
                  command=workload("split", 1))
     agent.flush(collector)
     loss = collector.stats()["loss"]
