@@ -75,7 +75,7 @@ static struct error *measure(Download *download, const struct translator_options
 	struct error *err =
 		merge_measure(download->survey, options, stash, &download->promised_size, summary);
 
-	if (!err || stash->overflowed)
+	if (!err || stash->size == 0)
 		return err;
 	/* The budget may suffice without the stash. */
 	error_free(err);
