@@ -137,9 +137,15 @@ static json_t *pack_anchor(const struct clock_anchor *anchor)
 
 static json_t *pack_counts(const struct event_counts *counts)
 {
-	return json_pack("{sI sI sI sI}", "samples", WORD(counts->samples), "period",
-			 WORD(counts->period), "lost_events", WORD(counts->lost_events),
-			 "lost_samples", WORD(counts->lost_samples));
+	json_t *object = json_pack("{sI sI sI sI}", "samples", WORD(counts->samples), "period",
+				   WORD(counts->period), "lost_events", WORD(counts->lost_events),
+				   "lost_samples", WORD(counts->lost_samples));
+
+	/* Left out at 0: an import that is repeated must give the same bytes in every release. */
+	if (counts->unsampled_ns)
+		json_object_set_new(object, "unsampled_ns",
+				    json_integer(WORD(counts->unsampled_ns)));
+	return object;
 }
 
 static json_t *pack_events(const GArray *events)
@@ -204,9 +210,10 @@ static struct error *unpack_anchor(json_t *object, struct clock_anchor *anchor)
 
 static struct error *unpack_counts(json_t *object, struct event_counts *counts)
 {
-	return unpack(object, "{sI sI sI sI}", "samples", WORD_AT(counts->samples), "period",
+	return unpack(object, "{sI sI sI sI s?I}", "samples", WORD_AT(counts->samples), "period",
 		      WORD_AT(counts->period), "lost_events", WORD_AT(counts->lost_events),
-		      "lost_samples", WORD_AT(counts->lost_samples));
+		      "lost_samples", WORD_AT(counts->lost_samples), "unsampled_ns",
+		      WORD_AT(counts->unsampled_ns));
 }
 
 static struct error *unpack_event(json_t *object, GArray *events)

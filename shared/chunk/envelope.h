@@ -28,6 +28,7 @@ struct clock_anchor {
 
 struct event_counts {
 	uint64_t samples, period, lost_events, lost_samples;
+	uint64_t unsampled_ns; /* CPU time of the target that no sample or lost sample stands for */
 };
 
 /* One for each event of the chunk, in the same order. */
