@@ -8,6 +8,8 @@
 #include "agent/unwind/architecture.h"
 #include "shared/log.h"
 
+/* The same on every host, with a PMU or without, so that a fleet can be summed. */
+#define DEFAULT_EVENT "cpu-clock"
 #define SWITCH_EVENT "sched:sched_switch"
 
 struct planner {
@@ -282,8 +284,7 @@ static struct error *add_requests(struct planner *planner)
 		TRY(add_events(planner, request->events, request->speed));
 	}
 	if (requests->len == 0)
-		TRY(add_events(planner, planner->support->cycles ? "cycles" : "cpu-clock",
-			       (struct speed){ 0 }));
+		TRY(add_events(planner, DEFAULT_EVENT, (struct speed){ 0 }));
 	return planner->options->trace_offcpu ? add_offcpu_switch(planner) : NULL;
 }
 

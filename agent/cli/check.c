@@ -80,7 +80,7 @@ static void print_support(const struct kernel_support *support)
 		   "this is a pid namespace: use the host's (--pid=host, hostPID: true)");
 	print_line("software events (cpu-clock)", true, NULL);
 	print_line("hardware events (cycles)", support->cycles,
-		   "no PMU, so the default is cpu-clock; a virtual machine needs a virtual PMU");
+		   "no PMU; a virtual machine needs a virtual PMU");
 	print_tracepoints(support);
 	print_line("exact loss for each event", support->lost_counters, "needs Linux 6.0");
 	print_line("build-ids from the kernel", support->build_ids, "needs Linux 5.12");

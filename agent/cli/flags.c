@@ -36,8 +36,8 @@ enum flag {
 /* clang-format off */
 static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "event", "e", "EVENTS",
-	  "events as perf names them: A,B or '{A,B}' or '{A,B}:S' (default: cycles, or cpu-clock "
-	  "where there is no PMU)", FLAG_EVENT } },
+	  "events as perf names them: A,B or '{A,B}' or '{A,B}:S' (default: cpu-clock)",
+	  FLAG_EVENT } },
 	{ SCOPE_RECORD, { "group", NULL, "A,B", "the same as -e '{A,B}'", FLAG_GROUP } },
 	{ SCOPE_RECORD, { "frequency", "fF", "HZ",
 	  "samples a second, or max, for the events that follow; the first speed is also for those "

@@ -136,13 +136,13 @@ static const struct event_spec *member(const GPtrArray *groups, unsigned group, 
 	return ((const GPtrArray *)groups->pdata[group])->pdata[index];
 }
 
-static void the_default_is_cycles_where_there_is_a_pmu(void **state)
+static void the_default_is_cpu_clock_even_with_a_pmu(void **state)
 {
 	struct kernel_support support = { .kernel_samples = true,
 					  .cycles = true,
 					  .max_frequency = 500 };
 	g_autoptr(GPtrArray) groups = plan(NULL, (struct plan_options){ 0 }, &support);
-	assert_string_equal(member(groups, 0, 0)->name, "cycles");
+	assert_string_equal(member(groups, 0, 0)->name, "cpu-clock");
 	assert_true(member(groups, 0, 0)->attr.freq);
 	assert_int_equal(member(groups, 0, 0)->attr.sample_freq, 99);
 }
@@ -184,7 +184,7 @@ int main(void)
 		cmocka_unit_test(names_give_the_kernels_numbers),
 		cmocka_unit_test(slips_are_named),
 		cmocka_unit_test(pmus_count_on_their_own_cpus),
-		cmocka_unit_test(the_default_is_cycles_where_there_is_a_pmu),
+		cmocka_unit_test(the_default_is_cpu_clock_even_with_a_pmu),
 		cmocka_unit_test(an_old_kernel_gets_only_what_it_knows),
 		cmocka_unit_test(a_user_without_privileges_keeps_to_user_space),
 	};
