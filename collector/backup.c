@@ -29,7 +29,7 @@ struct backup {
 static struct error *list_objects(const char *snapshot_path, GPtrArray *names)
 {
 	g_autoptr(Catalog) snapshot = NULL;
-	TRY(catalog_open_sqlite(snapshot_path, &snapshot));
+	TRY(catalog_open_sqlite_at(snapshot_path, SCHEMA_VERSION_FIRST, &snapshot));
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(snapshot, TRANSACTION_WRITE, &transaction));
 	TRY(transaction_run(transaction, "DELETE FROM pairing", SQL_NO_ARGS, NULL, NULL));

@@ -107,7 +107,7 @@ struct error *collector_migrate(const CollectorSettings *settings)
 	g_autoptr(Catalog) catalog = NULL;
 	g_autoptr(Objects) objects = NULL;
 
-	TRY(data_directory_open(settings->data, DATA_EXCLUSIVE, NULL, &source));
+	TRY(data_directory_open(settings->data, DATA_UPGRADE, NULL, &source));
 	TRY(catalog_verify(source->catalog));
 	TRY(data_directory_open_s3(settings->data, DATA_SHARED, settings->remote.s3, &objects));
 	TRY(catalog_open_postgres(settings->remote.catalog_url, true, &catalog));

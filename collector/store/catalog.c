@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "collector/store/catalog_backend.h"
+#include "collector/store/schema_text.h"
 
 void catalog_free(Catalog *catalog)
 {
@@ -11,6 +12,14 @@ void catalog_free(Catalog *catalog)
 bool catalog_is_shared(const Catalog *catalog)
 {
 	return catalog->backend->is_shared;
+}
+
+void catalog_append_steps(GString *script, int64_t from, int64_t to)
+{
+	static const char *const steps[SCHEMA_VERSION] = { SCHEMA_1_TEXT, SCHEMA_2_TEXT };
+
+	for (int64_t version = MAX(from, 0); version < to; version++)
+		g_string_append(script, steps[version]);
 }
 
 struct error *catalog_check_version(int64_t version)

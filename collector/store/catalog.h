@@ -1,6 +1,7 @@
 /*
  * The catalog: transactions of SQL that SQLite and PostgreSQL both understand, with $1, $2, ...
- * for arguments. schema.sql has the tables. Thread-safe; one thread uses a transaction.
+ * for arguments. schema.sql and schema_2.sql have the tables. Thread-safe; one thread uses a
+ * transaction.
  */
 #pragma once
 
@@ -8,7 +9,9 @@
 #include "shared/error.h"
 
 enum {
-	SQL_COLUMNS_MAX = 64 /* in a row, and arguments of a statement */
+	SCHEMA_VERSION_FIRST = 1,
+	SCHEMA_VERSION = 2,
+	SQL_COLUMNS_MAX = 64, /* in a row, and arguments of a statement */
 };
 
 struct sql_value {
@@ -50,10 +53,13 @@ sql_row_handler sql_take_text;
 typedef struct catalog Catalog;
 typedef struct transaction Transaction;
 
-/* Opens or creates the database file at path. One that a later release wrote is refused. */
+/* Opens, creates or upgrades the database file at path. One of a later release is refused. */
 struct error *catalog_open_sqlite(const char *path, Catalog **catalog);
 
-/* The same for a postgresql:// URL. Without create, the tables must be there. */
+/* The same, but upgrades no further than version: SCHEMA_VERSION_FIRST leaves a file as it is. */
+struct error *catalog_open_sqlite_at(const char *path, int64_t version, Catalog **catalog);
+
+/* For a postgresql:// URL. Without create, the tables must be there, and stay as they are. */
 struct error *catalog_open_postgres(const char *url, bool create, Catalog **catalog);
 struct error *catalog_check_url(const char *url);
 

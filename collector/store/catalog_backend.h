@@ -3,9 +3,8 @@
 
 #include "collector/store/catalog.h"
 
-enum {
-	SCHEMA_VERSION = 1
-};
+/* Appends the SQL that leads from one version to another. An empty database has version 0. */
+void catalog_append_steps(GString *script, int64_t from, int64_t to);
 
 /* Refuses what a later release wrote. */
 struct error *catalog_check_version(int64_t version);

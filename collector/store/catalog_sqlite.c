@@ -4,7 +4,6 @@
 #include <time.h>
 
 #include "collector/store/catalog_backend.h"
-#include "collector/store/schema_text.h"
 #include "collector/store/sqlite_connection.h"
 #include "shared/files.h"
 #include "shared/units.h"
@@ -193,32 +192,59 @@ static struct error *take_schema_state(void *context, const struct sql_value *ro
 	return NULL;
 }
 
-/* Writes nothing to a file that it refuses, or to one that is up to date. */
-static struct error *prepare_schema(SqliteConnection *writer)
+static struct error *read_schema_state(SqliteConnection *writer, struct schema_state *state)
 {
-	struct schema_state state = { 0 };
 	TRY(sqlite_run(writer,
 		       "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
 		       " FROM pragma_application_id, pragma_user_version",
-		       SQL_NO_ARGS, take_schema_state, &state));
-	if (state.tables == 0) {
-		g_autofree char *script = g_strdup_printf(
-			LAYOUT_SETTINGS WRITER_SETTINGS "BEGIN; %s; PRAGMA application_id = %d;"
-							"PRAGMA user_version = %d; COMMIT",
-			SCHEMA_TEXT, APPLICATION_ID, SCHEMA_VERSION);
-		return sqlite_run_script(writer, script);
-	}
-	if (state.application != APPLICATION_ID)
+		       SQL_NO_ARGS, take_schema_state, state));
+	if (state->tables == 0)
+		state->version = 0;
+	else if (state->application != APPLICATION_ID)
 		return error_new(ERROR_INVALID, "it is another program's database");
-	TRY(catalog_check_version(state.version));
-	return sqlite_run_script(writer, WRITER_SETTINGS);
+	return catalog_check_version(state->version);
 }
 
-static struct error *open_writer(struct sqlite_catalog *catalog)
+/* After a failure, closing the connection rolls back. */
+static struct error *upgrade(SqliteConnection *writer, int64_t version)
+{
+	g_autoptr(GString) script = g_string_new("");
+	struct schema_state state = { 0 };
+
+	/* Read again under the lock, as another process may have been first. */
+	TRY(sqlite_run_script(writer, "BEGIN IMMEDIATE"));
+	TRY(read_schema_state(writer, &state));
+	catalog_append_steps(script, state.version, version);
+	g_string_append_printf(script,
+			       "PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
+			       APPLICATION_ID, (int)MAX(state.version, version));
+	return sqlite_run_script(writer, script->str);
+}
+
+/* Writes nothing to a file that it refuses, or to one that is up to date. */
+static struct error *prepare_schema(SqliteConnection *writer, int64_t version)
+{
+	struct schema_state state = { 0 };
+
+	TRY(read_schema_state(writer, &state));
+	TRY(sqlite_run_script(writer,
+			      state.tables ? WRITER_SETTINGS : LAYOUT_SETTINGS WRITER_SETTINGS));
+	if (state.version >= version)
+		return NULL;
+
+	struct error *err = upgrade(writer, version);
+	if (!err || !state.tables)
+		return err;
+	return error_wrap(
+		err, "upgrading it from version %d, which it keeps%s", (int)state.version,
+		err->code == ERROR_NO_SPACE ? " until you free a few MiB on its file system" : "");
+}
+
+static struct error *open_writer(struct sqlite_catalog *catalog, int64_t version)
 {
 	g_autoptr(SqliteConnection) writer = NULL;
 	TRY(sqlite_open(catalog->path, catalog->vfs, &writer));
-	TRY(prepare_schema(writer));
+	TRY(prepare_schema(writer, version));
 	/* A killed collector's last commit may be readable and yet not synced. This syncs it. */
 	error_free(sqlite_checkpoint(writer));
 	g_async_queue_push(catalog->writer, g_steal_pointer(&writer));
@@ -226,6 +252,11 @@ static struct error *open_writer(struct sqlite_catalog *catalog)
 }
 
 struct error *catalog_open_sqlite(const char *path, Catalog **catalog)
+{
+	return catalog_open_sqlite_at(path, SCHEMA_VERSION, catalog);
+}
+
+struct error *catalog_open_sqlite_at(const char *path, int64_t version, Catalog **catalog)
 {
 	TRY(create_private_file(path));
 	struct sqlite_catalog *opened = g_new(struct sqlite_catalog, 1);
@@ -236,12 +267,12 @@ struct error *catalog_open_sqlite(const char *path, Catalog **catalog)
 		.writer = g_async_queue_new_full((GDestroyNotify)sqlite_close),
 		.readers = g_async_queue_new_full((GDestroyNotify)sqlite_close),
 	};
-	struct error *err = open_writer(opened);
+	struct error *err = open_writer(opened, version);
 	if (err && err->code == ERROR_NO_SPACE) {
 		/* This VFS keeps the log's index in memory, at the price of locking others out. */
 		error_free(err);
 		opened->vfs = "unix-excl";
-		err = open_writer(opened);
+		err = open_writer(opened, version);
 	}
 	if (err)
 		catalog_free(&opened->base);

@@ -107,9 +107,13 @@ struct error *data_directory_open(const char *path, enum data_access access,
 		TRY(take_lock(path, &opened->lock));
 	if (access == DATA_CREATE)
 		directory_remove_scratch(path);
-	TRY(remote->catalog_url ? catalog_open_postgres(remote->catalog_url, access == DATA_CREATE,
-							&opened->catalog)
-				: catalog_open_sqlite(catalog, &opened->catalog));
+	/* A back-up or a check leaves the catalog to the release that wrote it. */
+	bool upgrade = access == DATA_CREATE || access == DATA_UPGRADE;
+	TRY(remote->catalog_url
+		    ? catalog_open_postgres(remote->catalog_url, upgrade, &opened->catalog)
+		    : catalog_open_sqlite_at(catalog,
+					     upgrade ? SCHEMA_VERSION : SCHEMA_VERSION_FIRST,
+					     &opened->catalog));
 	if (!remote_is_used(remote))
 		TRY(pairing_check_none(opened->catalog));
 	TRY(remote->s3.url ? data_directory_open_s3(path, access, remote->s3, &opened->objects)

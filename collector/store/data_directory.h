@@ -27,6 +27,7 @@ static inline bool remote_is_used(const struct remote_options *remote)
 enum data_access {
 	DATA_CREATE,    /* for this process alone, and created if need be */
 	DATA_EXCLUSIVE, /* for this process alone */
+	DATA_UPGRADE,   /* as DATA_EXCLUSIVE, and upgrades the catalog */
 	DATA_SHARED,    /* to read, beside a collector that may be running */
 };
 

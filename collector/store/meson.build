@@ -12,7 +12,11 @@ subdir('postgres')
 subdir('s3')
 
 schemas = {}
-foreach name, file : {'SCHEMA_TEXT': 'schema.sql', 'POSTGRES_SCHEMA_TEXT': 'postgres/schema.sql'}
+foreach name, file : {
+  'SCHEMA_1_TEXT': 'schema.sql',
+  'SCHEMA_2_TEXT': 'schema_2.sql',
+  'POSTGRES_SCHEMA_TEXT': 'postgres/schema.sql',
+}
   # Without the comments, which SQLite would store in every catalog.
   schema = ''
   foreach line : import('fs').read(file).split('\n')

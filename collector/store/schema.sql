@@ -1,4 +1,4 @@
--- Version 1 of the catalog. Times are fleet time, in nanoseconds since 1970.
+-- Version 1 of the catalog; schema_2.sql adds to it. Times are fleet time, in nanoseconds since 1970.
 
 CREATE TABLE hosts (
 	id INTEGER PRIMARY KEY,

@@ -1,5 +1,7 @@
 #include "collector/store/postgres/transfer.h"
 
+#include "collector/store/catalog_backend.h"
+
 struct table {
 	char *name;
 	GString *columns, *placeholders;
@@ -95,11 +97,14 @@ struct error *postgres_copy_to_file(Catalog *postgres, const char *path)
 	g_autoptr(Catalog) file = NULL;
 	g_autoptr(Transaction) from = NULL;
 	g_autoptr(Transaction) to = NULL;
+	int64_t version = 0;
 
-	TRY(catalog_open_sqlite(path, &file));
+	TRY(transaction_begin(postgres, TRANSACTION_READ, &from));
+	TRY(transaction_get(from, "SELECT version FROM perfleet_schema", SQL_NO_ARGS, &version));
+	TRY(catalog_check_version(version));
+	TRY(catalog_open_sqlite_at(path, version, &file));
 	TRY(transaction_begin(file, TRANSACTION_WRITE, &to));
 	TRY(list_tables(to, tables));
-	TRY(transaction_begin(postgres, TRANSACTION_READ, &from));
 	for (unsigned i = 0; i < tables->len; i++)
 		TRY(copy_table(from, tables->pdata[i], to));
 	return transaction_commit(to);

@@ -1,0 +1,31 @@
+-- From version 1 of the catalog to version 2. A new catalog takes this step too. It runs in one
+-- transaction, in SQLite and in PostgreSQL.
+
+ALTER TABLE streams ADD COLUMN target TEXT NOT NULL DEFAULT ''; -- what it records; empty if unknown
+
+-- The times from which retention has removed samples. The rows outlive their streams and hosts.
+CREATE TABLE expired_ranges (
+	id INTEGER PRIMARY KEY,
+	host TEXT NOT NULL, -- its name; empty if it may have been any host
+	labels TEXT NOT NULL, -- as in streams
+	start_ns BIGINT NOT NULL,
+	end_ns BIGINT NOT NULL -- inclusive
+);
+CREATE INDEX expired_ranges_by_host ON expired_ranges (host, start_ns);
+
+-- Version 1 kept only the number of a stream's last removed chunk: all before the next run is gone.
+INSERT INTO expired_ranges (host, labels, start_ns, end_ns)
+SELECT host, labels, CASE WHEN start_ns < end_ns THEN start_ns ELSE end_ns END, end_ns FROM (
+	SELECT hosts.name AS host, labels,
+		COALESCE((SELECT MIN(start_ns) FROM placed_stretches WHERE stream = streams.id),
+			origin_wall_ns) AS start_ns,
+		COALESCE((SELECT MIN(start_ns) - 1 FROM runs
+				WHERE stream = streams.id AND first_sequence > expired_sequence),
+			latest_ns) AS end_ns
+	FROM streams JOIN hosts ON hosts.id = streams.host WHERE expired_sequence >= 0) AS expired;
+
+-- Of a stream that it has forgotten, only the hole in the ids is left.
+INSERT INTO expired_ranges (host, labels, start_ns, end_ns)
+SELECT '', '{}', 0, COALESCE((SELECT MIN(start_ns) FROM runs JOIN objects ON objects.id = object
+		WHERE first_arrival = (SELECT MIN(first_arrival) FROM objects)), MIN(last_arrival)) - 1
+FROM streams HAVING COUNT(*) < MAX(id) AND (MIN(id) > 1 OR MAX(expired_sequence) >= 0);
