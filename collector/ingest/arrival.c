@@ -34,10 +34,14 @@ static char *counts_text(const struct envelope *envelope)
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		const struct event_counts *counts =
 			&g_array_index(envelope->events, struct envelope_event, i).chunk;
-		json_array_append_new(all, json_pack("[oooo]", json_count(counts->samples),
-						     json_count(counts->period),
-						     json_count(counts->lost_events),
-						     json_count(counts->lost_samples)));
+		json_t *row = json_pack("[oooo]", json_count(counts->samples),
+					json_count(counts->period), json_count(counts->lost_events),
+					json_count(counts->lost_samples));
+
+		/* Left out at 0, so that a repeated tombstone equals its row from any release. */
+		if (counts->unsampled_ns)
+			json_array_append_new(row, json_count(counts->unsampled_ns));
+		json_array_append_new(all, row);
 	}
 	return canonical_text(all);
 }

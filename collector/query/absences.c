@@ -50,6 +50,7 @@ static struct error *add_tombstone(void *context, const struct sql_value *row)
 		sum->period += json_integer_value(json_array_get(counts, 1));
 		sum->lost_events += json_integer_value(json_array_get(counts, 2));
 		sum->lost_samples += json_integer_value(json_array_get(counts, 3));
+		sum->unsampled_ns += json_integer_value(json_array_get(counts, 4));
 	}
 	return NULL;
 }

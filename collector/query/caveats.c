@@ -2,7 +2,9 @@
 
 #include <inttypes.h>
 
+#include "collector/export/quantity.h"
 #include "collector/query/omissions.h"
+#include "shared/units.h"
 
 enum {
 	WARNING_HEADERS_MAX = 4,
@@ -10,6 +12,9 @@ enum {
 	COMM_BYTES_MAX = 15,
 	MANY_CUT_STACKS = 10,
 	MANY_CUT_PERCENT = 10,
+	MUCH_UNSAMPLED_PERCENT = 2,
+	MUCH_UNSAMPLED_PERIODS = 4,
+	ASSUMED_FREQUENCY = 99,
 };
 
 void loss_set_share(struct loss *loss, uint64_t delivered)
@@ -18,6 +23,12 @@ void loss_set_share(struct loss *loss, uint64_t delivered)
 			(double)loss->dropped_samples;
 
 	loss->share = absent > 0 ? absent / (absent + (double)delivered) : 0;
+}
+
+static uint64_t unsampled_ns_of(const struct query *query, unsigned event)
+{
+	return query->tally->events[event].unsampled_ns +
+	       plan_event_at(query->plan, event)->unsampled_ns;
 }
 
 struct loss query_loss(const struct query *query)
@@ -42,6 +53,7 @@ struct loss query_loss(const struct query *query)
 			loss.lost_events += event->lost_events;
 			loss.lost_samples += event->lost_samples;
 			loss.dropped_samples += event->dropped_samples;
+			loss.unsampled_ns = MAX(loss.unsampled_ns, unsampled_ns_of(query, i));
 		}
 	}
 	loss_set_share(&loss, total.considered);
@@ -50,13 +62,13 @@ struct loss query_loss(const struct query *query)
 
 json_t *loss_json(const struct loss *loss)
 {
-	return json_pack("{so so so so so so so sf}", "lost_records",
-			 json_count(loss->lost_records), "lost_events",
-			 json_count(loss->lost_events), "lost_samples",
-			 json_count(loss->lost_samples), "throttles", json_count(loss->throttles),
-			 "dropped_samples", json_count(loss->dropped_samples), "missing_chunks",
-			 json_count(loss->missing_chunks), "lost_sideband",
-			 json_count(loss->lost_sideband), "share", loss->share);
+	return json_pack(
+		"{so so so so so so so so sf}", "lost_records", json_count(loss->lost_records),
+		"lost_events", json_count(loss->lost_events), "lost_samples",
+		json_count(loss->lost_samples), "throttles", json_count(loss->throttles),
+		"dropped_samples", json_count(loss->dropped_samples), "missing_chunks",
+		json_count(loss->missing_chunks), "lost_sideband", json_count(loss->lost_sideband),
+		"unsampled_ns", json_count(loss->unsampled_ns), "share", loss->share);
 }
 
 double cut_stacks_share(const struct event_tally *tally)
@@ -77,6 +89,40 @@ static void warn_of_cut_stacks(const struct query *query, GPtrArray *warnings)
 			g_strdup_printf("%.0f%% of the stacks end early and lack callers: record "
 					"with --call-graph dwarf, or dwarf,64K for deep stacks",
 					percent));
+}
+
+/* Only a clock's periods are CPU time. For other events, the speed gives an estimate of it. */
+static bool much_is_unsampled(const struct query *query, unsigned index)
+{
+	const struct plan_event *event = plan_event_at(query->plan, index);
+	const struct event_tally *tally = &query->tally->events[index];
+	bool is_clock = quantity_of_event(event->name) == QUANTITY_CPU_NS;
+	double frequency = event->by_frequency ? (double)MAX(event->speed, 1) : ASSUMED_FREQUENCY;
+	double period_ns =
+		is_clock && !event->by_frequency ? (double)event->speed : NS_PER_SECOND / frequency;
+	double sampled_ns = is_clock              ? (double)tally->considered_period
+			    : event->by_frequency ? (double)tally->considered * period_ns
+						  : 0;
+	double unsampled_ns = (double)unsampled_ns_of(query, index);
+
+	return unsampled_ns > MUCH_UNSAMPLED_PERIODS * period_ns &&
+	       100 * unsampled_ns > MUCH_UNSAMPLED_PERCENT * (unsampled_ns + sampled_ns);
+}
+
+static void warn_of_unsampled_time(const struct query *query, GPtrArray *warnings)
+{
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		if (!query_has_event(query, i) || !much_is_unsampled(query, i))
+			continue;
+		g_ptr_array_add(
+			warnings,
+			g_strdup_printf("%.3f s of CPU time has no samples of '%s': for short "
+					"tasks and set-user-id programs, run the agent as root or "
+					"with CAP_BPF and CAP_PERFMON; for counters that take "
+					"turns on the PMU, record fewer hardware events at once",
+					(double)unsampled_ns_of(query, i) / NS_PER_SECOND,
+					plan_event_at(query->plan, i)->unique_name));
+	}
 }
 
 static bool wants_long_comm(const struct selection *selection)
@@ -130,6 +176,7 @@ GPtrArray *query_warnings(const struct query *query)
 	omissions_describe(query->plan, query->event, warnings);
 	warn_of_no_match(query, warnings);
 	warn_of_cut_stacks(query, warnings);
+	warn_of_unsampled_time(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	return warnings;
 }

@@ -7,6 +7,7 @@ struct loss {
 	uint64_t lost_records, lost_events, lost_samples, throttles;
 	uint64_t dropped_samples, missing_chunks;
 	uint64_t lost_sideband; /* records about processes, which are no samples */
+	uint64_t unsampled_ns;  /* of several events the most: each misses the same CPU time */
 	double share;           /* of the samples of the selection's hosts and time */
 };
 

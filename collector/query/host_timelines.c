@@ -76,6 +76,7 @@ static struct error *add_absences(Transaction *transaction, const struct query *
 		host->dropped.samples += counts->samples;
 		host->dropped.lost_events += counts->lost_events;
 		host->dropped.lost_samples += counts->lost_samples;
+		host->dropped.unsampled_ns += counts->unsampled_ns;
 	}
 	return NULL;
 }
@@ -105,6 +106,7 @@ static json_t *host_loss_json(const struct host_row *host, const struct event_ta
 		.lost_events = tally->lost_events + host->dropped.lost_events,
 		.lost_samples = tally->lost_samples + host->dropped.lost_samples,
 		.dropped_samples = host->dropped.samples,
+		.unsampled_ns = tally->unsampled_ns + host->dropped.unsampled_ns,
 		.throttles = tally->throttles,
 		.missing_chunks = host->missing_chunks,
 	};

@@ -270,6 +270,7 @@ static void add_dropped(struct query_plan *plan, struct plan_stream *stream, con
 		event->dropped_samples += counts->samples;
 		event->lost_events += counts->lost_events;
 		event->lost_samples += counts->lost_samples;
+		event->unsampled_ns += counts->unsampled_ns;
 		if (!plan->selection->event ||
 		    g_str_equal(plan->selection->event, event->unique_name))
 			stream->dropped_samples += counts->samples;

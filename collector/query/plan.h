@@ -13,7 +13,7 @@ struct plan_event {
 	uint64_t speed;
 	int64_t speed_since_ns;
 	/* From tombstones. */
-	uint64_t dropped_samples, lost_events, lost_samples;
+	uint64_t dropped_samples, lost_events, lost_samples, unsampled_ns;
 };
 
 /* Of a stream's rank-th event of this name, from 1. The caller frees it. */

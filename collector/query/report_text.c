@@ -4,6 +4,7 @@
 
 #include "collector/query/caveats.h"
 #include "collector/query/table.h"
+#include "shared/units.h"
 
 static void add_loss(GString *text, const struct loss *loss)
 {
@@ -15,6 +16,9 @@ static void add_loss(GString *text, const struct loss *loss)
 			" lost by the hardware, %" PRIu64 " dropped by a full spool\n",
 			MAX(100 * loss->share, 0.01), loss->lost_events, loss->lost_records,
 			loss->lost_samples, loss->dropped_samples);
+	if (loss->unsampled_ns)
+		g_string_append_printf(text, "# Unsampled: %.3f s of CPU time has no samples\n",
+				       MAX((double)loss->unsampled_ns / NS_PER_SECOND, 0.001));
 	if (loss->missing_chunks)
 		g_string_append_printf(text, "# Missing chunks: %" PRIu64 " have not arrived\n",
 				       loss->missing_chunks);

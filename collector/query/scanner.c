@@ -84,7 +84,8 @@ static struct event_tally *event_tally_of(Scanner *scanner, uint32_t event)
 
 static void add_notes(Scanner *scanner, const struct note_sum *notes)
 {
-	tally_count_records(scanner->tally, notes->type, notes->records);
+	if (notes->type != NOTE_UNSAMPLED)
+		tally_count_records(scanner->tally, notes->type, notes->records);
 	event_tally_add_loss(event_tally_of(scanner, notes->event), notes->type, notes->records,
 			     notes->lost);
 }
@@ -192,7 +193,10 @@ static struct error *add_block(Scanner *scanner, const struct block *block)
 		const struct lane *lane = interner_at(&block->lanes, struct lane, sample->lane);
 		struct event_tally *event = event_tally_of(scanner, lane->event);
 
-		event->considered += verdicts[i] != VERDICT_OUTSIDE;
+		if (verdicts[i] == VERDICT_OUTSIDE)
+			continue;
+		event->considered++;
+		event->considered_period += sample->period;
 		if (!verdict_takes(verdicts[i]))
 			continue;
 		event->cut_stacks += !!(lane->misc & MISC_STACK_CUT);
@@ -256,6 +260,7 @@ static struct error *add_rollup_group(Scanner *scanner, const struct plan_run *r
 	uint32_t verdict = VERDICT_UNMATCHED;
 
 	event->considered += group.samples;
+	event->considered_period += group.period;
 	TRY(sieve_task(scanner->options.sieve, &scanner->sifted,
 		       &(struct task){ .comm = group.comm, .cgroup = group.cgroup }, 0, &verdict));
 	if (!verdict_takes(verdict))

@@ -33,14 +33,15 @@ static json_t *records_json(const struct query *query)
 static json_t *event_json(const struct plan_event *event, const struct event_tally *tally)
 {
 	return json_pack(
-		"{so so so so s{so} so so so so so sf}", "name", json_text(event->name),
+		"{so so so so s{so} so so so so so so sf}", "name", json_text(event->name),
 		"unique_name", json_text(event->unique_name), "samples",
 		json_count(tally->taken.samples), "period", json_count(tally->taken.period),
 		"speed", event->by_frequency ? "frequency" : "period", json_count(event->speed),
 		"lost_events", json_count(tally->lost_events + event->lost_events), "lost_samples",
 		json_count(tally->lost_samples + event->lost_samples), "dropped_samples",
 		json_count(event->dropped_samples), "throttles", json_count(tally->throttles),
-		"cut_stacks", json_count(tally->cut_stacks), "cut_share", cut_stacks_share(tally));
+		"unsampled_ns", json_count(tally->unsampled_ns + event->unsampled_ns), "cut_stacks",
+		json_count(tally->cut_stacks), "cut_share", cut_stacks_share(tally));
 }
 
 struct error *route_stats(struct service *service, Request *request)

@@ -1,7 +1,8 @@
 #include "collector/query/tally.h"
 
-#include <linux/perf_event.h>
 #include <stdbool.h>
+
+#include "collector/segment/block.h"
 
 struct tally *tally_new(size_t event_count, const struct steps *steps)
 {
@@ -84,6 +85,8 @@ void event_tally_add_loss(struct event_tally *event, uint32_t type, uint64_t rec
 		event->lost_samples += lost;
 	} else if (type == PERF_RECORD_THROTTLE) {
 		event->throttles += records;
+	} else if (type == NOTE_UNSAMPLED) {
+		event->unsampled_ns += lost;
 	}
 }
 
@@ -91,11 +94,13 @@ void event_tally_add(struct event_tally *event, const struct event_tally *other)
 {
 	sum_add(&event->taken, other->taken.samples, other->taken.period);
 	event->considered += other->considered;
+	event->considered_period += other->considered_period;
 	event->cut_stacks += other->cut_stacks;
 	event->lost_records += other->lost_records;
 	event->lost_events += other->lost_events;
 	event->lost_samples += other->lost_samples;
 	event->throttles += other->throttles;
+	event->unsampled_ns += other->unsampled_ns;
 }
 
 void tally_add(struct tally *tally, const struct tally *other)

@@ -17,8 +17,9 @@ static inline void sum_add(struct sum *sum, uint64_t samples, uint64_t period)
 struct event_tally {
 	struct sum taken;
 	uint64_t considered; /* samples in the selection's time, before match and focus */
+	uint64_t considered_period;
 	uint64_t cut_stacks;
-	uint64_t lost_records, lost_events, lost_samples, throttles;
+	uint64_t lost_records, lost_events, lost_samples, throttles, unsampled_ns;
 };
 
 /* Equal steps of fleet time. */
@@ -75,7 +76,7 @@ size_t tally_memory(const struct tally *tally);
 
 void tally_count_records(struct tally *tally, uint32_t type, uint64_t count);
 
-/* For LOST, LOST_SAMPLES and THROTTLE; passes over other types. */
+/* For LOST, LOST_SAMPLES, THROTTLE and NOTE_UNSAMPLED; passes over other types. */
 void event_tally_add_loss(struct event_tally *event, uint32_t type, uint64_t records,
 			  uint64_t lost);
 

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <linux/perf_event.h>
+
 #include "collector/segment/dictionary.h"
 #include "collector/store/time_map.h"
 
@@ -36,7 +38,10 @@ struct block_sample {
 	uint32_t lane, task, stack;
 };
 
-/* A record that is no sample. A chunk's foreign ones follow those of its body. */
+/* The type of a note that holds an event's unsampled_ns. No record's note has it. Stored. */
+#define NOTE_UNSAMPLED PERF_RECORD_SAMPLE
+
+/* A record that is no sample. A chunk has its body's, its foreign ones, and then NOTE_UNSAMPLED. */
 struct note {
 	uint64_t time;
 	uint64_t lost; /* what a LOST or LOST_SAMPLES record counts */

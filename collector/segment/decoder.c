@@ -153,6 +153,18 @@ static struct error *add_records(struct decoding *work)
 	return NULL;
 }
 
+static void add_unsampled(const struct envelope *envelope, struct block *block)
+{
+	for (uint32_t i = 0; i < envelope->events->len; i++) {
+		uint64_t unsampled_ns = g_array_index(envelope->events, struct envelope_event, i)
+						.chunk.unsampled_ns;
+		struct note note = { envelope->end_ns, unsampled_ns, NOTE_UNSAMPLED, i };
+
+		if (unsampled_ns)
+			g_array_append_val(block->notes, note);
+	}
+}
+
 struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, int64_t end_ns,
 			  struct block *block)
 {
@@ -177,6 +189,7 @@ struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, 
 	uint32_t extras = block->extras->len;
 	framer_start(decoder->framer, machine, block);
 	TRY(add_records(&work));
+	add_unsampled(chunk->envelope, block);
 
 	struct block_chunk added = {
 		.map = { chunk->envelope->start_ns, chunk->envelope->end_ns, start_ns, end_ns },

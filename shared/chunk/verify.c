@@ -153,6 +153,9 @@ struct error *chunk_verify(const struct chunk *chunk)
 	for (unsigned i = 0; i < listed->len; i++) {
 		const struct envelope_event *event =
 			&g_array_index(listed, struct envelope_event, i);
+
+		/* No record stands for it. */
+		counts[i].unsampled_ns = event->chunk.unsampled_ns;
 		if (memcmp(&event->chunk, &counts[i], sizeof(counts[i])) != 0)
 			return error_new(
 				ERROR_INVALID,

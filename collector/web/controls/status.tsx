@@ -1,7 +1,7 @@
 // Loading, errors, and what is missing from a number.
 import { ReactNode } from "react";
 import { Loss } from "../core/answers";
-import { count, counted, percent } from "../core/format";
+import { count, counted, duration, percent } from "../core/format";
 import { Answer } from "../core/use_answer";
 
 interface AwaitProps<T> {
@@ -38,12 +38,16 @@ export function isLossy(loss: Loss): boolean {
 	return loss.share > 0 || loss.missing_chunks > 0;
 }
 
+const UNSAMPLED = "CPU time that no sample stands for: short tasks or set-user-id programs that the agent had no " +
+	"rights to sample, or counters that took turns on the PMU.";
+
 export function LossBadges({ loss }: { loss: Loss }): JSX.Element {
 	const causes = `${count(loss.lost_events)} samples found a ring full, the hardware dropped ` +
 		`${count(loss.lost_samples)}, and a full spool dropped ${count(loss.dropped_samples)}. ` +
 		"Loss has a host and a time, but no process or stack, so other filters do not narrow it.";
 	return <>
 		{loss.share > 0 && <Badge kind="bad" title={causes}>{percent(loss.share)} lost</Badge>}
+		{loss.unsampled_ns > 0 && <Badge kind="warn" title={UNSAMPLED}>{duration(loss.unsampled_ns)} unsampled</Badge>}
 		{loss.missing_chunks > 0 && <Badge kind="bad" title="They have not arrived, and may still come.">
 			{counted(loss.missing_chunks, "chunk")} missing
 		</Badge>}

@@ -6,6 +6,7 @@ export interface Loss {
 	dropped_samples: number;
 	missing_chunks: number;
 	throttles: number;
+	unsampled_ns: number;
 	share: number;
 }
 

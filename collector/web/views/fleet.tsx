@@ -73,7 +73,7 @@ function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[
 			</span> : <span className="muted">no samples</span> },
 		{ key: "loss", heading: "Loss", value: (row) => row.timeline?.loss.share ?? 0,
 			cell: ({ timeline }) => timeline && <>
-				{!isLossy(timeline.loss) && <span className="muted">none </span>}
+				{!isLossy(timeline.loss) && !timeline.loss.unsampled_ns && <span className="muted">none </span>}
 				<LossBadges loss={timeline.loss} /><CutBadge {...timeline} />
 			</> },
 		{ key: "clock", heading: "Clock error", value: (row) => row.clock.error_ns ?? -1,
