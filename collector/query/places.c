@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collector/query/dso_name.h"
+#include "collector/segment/sort.h"
 
 enum {
 	PLACE_MEMORY = 80,
@@ -21,7 +22,6 @@ enum {
 /* What DWARF makes of one offset of a module. */
 struct chain {
 	uint64_t offset;
-	bool focused;
 	unsigned count;
 	uint32_t places[];
 };
@@ -36,7 +36,9 @@ struct named_module {
 	SymbolTable *table;
 	Naming *of_symbol;
 	Naming of_gap[GAP_NO_SYMBOL + 1]; /* with PLACE_GAP */
-	GBytes *source;     /* NULL without DWARF, or if the query has no use for it */
+	bool source_read;                 /* so its problem, if it has one, is known */
+	bool lacks_source;
+	GBytes *source;     /* NULL without DWARF, or if the query does not hold it */
 	GHashTable *chains; /* by offset, under the mutex */
 };
 
@@ -58,7 +60,7 @@ struct frame_names {
 	const struct dictionary *dictionary;
 	struct named_module **modules;
 	Naming *of_frame;
-	const struct chain *_Atomic *chain_of_frame; /* NULL if the query has no use for DWARF */
+	const struct chain *_Atomic *chain_of_frame; /* NULL if the answer shows no DWARF */
 	bool *focused;
 	size_t charged;
 };
@@ -193,24 +195,31 @@ static void add_problem(Places *places, const struct named_module *module, const
 			g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message));
 }
 
-static bool uses_source(const Places *places)
+static bool shows_source(const Places *places)
 {
 	return places->detail & SOURCE_DETAILS ||
-	       (places->selection->inlines &&
-		(places->detail & PLACE_SYMBOL || places->selection->focus));
+	       (places->selection->inlines && places->detail & PLACE_SYMBOL);
 }
 
-static struct error *load_source(Places *places, struct named_module *module)
+/* With the module's mutex held. */
+static struct error *read_source(Places *places, struct named_module *module, GBytes **source)
 {
-	g_autoptr(Error) err = symbols_get_source(places->symbols, &module->id, &module->source);
+	g_autoptr(Error) err = symbols_get_source(places->symbols, &module->id, source);
 
 	if (err && err->code != ERROR_DAMAGED && err->code != ERROR_INVALID &&
 	    err->code != ERROR_LIMIT)
 		return g_steal_pointer(&err);
-	if (err)
+	if (err && !module->source_read)
 		add_problem(places, module,
-			    module->source ? "lines or inlined names in places" : "source lines",
-			    err);
+			    *source ? "lines or inlined names in places" : "source lines", err);
+	module->source_read = true;
+	module->lacks_source = !*source;
+	return NULL;
+}
+
+static struct error *load_source(Places *places, struct named_module *module)
+{
+	TRY(read_source(places, module, &module->source));
 	if (!module->source)
 		return NULL;
 	module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
@@ -236,7 +245,7 @@ static struct error *load_symbols(Places *places, struct named_module *module)
 	size_t count = module->table ? symbol_table_count(module->table) : 0;
 	module->of_symbol = g_new0(Naming, count);
 
-	struct error *failure = !err && uses_source(places) ? load_source(places, module) : NULL;
+	struct error *failure = !err && shows_source(places) ? load_source(places, module) : NULL;
 	module->loaded = true;
 	TRY(failure);
 	return budget_charge(places->budget, (int64_t)(count * sizeof(Naming)));
@@ -326,6 +335,11 @@ static char *shown_name(const char *symbol)
 	g_autofree char *name = symbol_display_name(symbol);
 
 	return g_utf8_make_valid(name, -1);
+}
+
+static char *source_frame_name(const struct source_frame *frame)
+{
+	return shown_name(*frame->function ? frame->function : UNKNOWN_NAME);
 }
 
 static enum name_gap gap_of(const struct named_module *module, const struct frame *frame,
@@ -425,8 +439,7 @@ static struct error *make_chain(Places *places, struct named_module *module, uin
 	g_hash_table_insert(module->chains, &chain->offset, chain);
 	*made = chain;
 	for (unsigned i = 0; i < count; i++) {
-		g_autofree char *name =
-			shown_name(*frames[i].function ? frames[i].function : UNKNOWN_NAME);
+		g_autofree char *name = source_frame_name(&frames[i]);
 		g_autofree char *file = g_utf8_make_valid(frames[i].file, -1);
 		uint32_t naming = 0;
 
@@ -437,7 +450,6 @@ static struct error *make_chain(Places *places, struct named_module *module, uin
 					      .start_line = frames[i].start_line,
 					      .inlined = i > 0 },
 			      &naming));
-		chain->focused |= naming & NAMING_FOCUSED;
 		chain->places[chain->count++] = place_of(naming);
 	}
 	return budget_charge(places->budget, CHAIN_MEMORY + (int64_t)size);
@@ -496,33 +508,104 @@ struct error *frame_names_chain(FrameNames *names, uint32_t frame, struct place_
 	return NULL;
 }
 
-static struct error *frame_is_focused(FrameNames *names, uint32_t frame, bool *focused)
+/*
+ * A focus needs one table at a time, so a fleet's DWARF need not fit in the query's memory. While
+ * there is room the query keeps a table, which the cache might drop before the next dictionary.
+ */
+static struct error *borrow_source(Places *places, struct named_module *module, GBytes **source)
 {
-	const struct chain *chain = NULL;
-	uint32_t naming = 0;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&module->loading);
 
-	if (names->places->selection->inlines)
-		TRY(chain_of(names, frame, &chain));
-	if (!chain)
-		TRY(naming_of(names, frame, &naming));
-	*focused = chain ? chain->focused : naming & NAMING_FOCUSED;
+	if (module->source || module->lacks_source) {
+		*source = module->source ? g_bytes_ref(module->source) : NULL;
+		return NULL;
+	}
+	TRY(read_source(places, module, source));
+
+	int64_t size = *source ? (int64_t)g_bytes_get_size(*source) : 0;
+	if (!size || shows_source(places) ||
+	    places->budget->used + size > places->budget->limit / 4)
+		return NULL;
+	module->source = g_bytes_ref(*source);
+	return budget_charge(places->budget, size);
+}
+
+/* matches caches the answer for each name of the table, by its address. */
+static bool has_inline_in_focus(const Places *places, GBytes *source, uint64_t offset,
+				GHashTable *matches)
+{
+	struct source_frame frames[INLINE_DEPTH_MAX];
+	unsigned count = source_table_find(span_of_bytes(source), offset, frames);
+	void *match = NULL;
+
+	for (unsigned i = 1; i < count && !match; i++) {
+		if (g_hash_table_lookup_extended(matches, frames[i].function, NULL, &match))
+			continue;
+
+		g_autofree char *name = source_frame_name(&frames[i]);
+		match = GINT_TO_POINTER(selection_focuses_on(places->selection, name));
+		g_hash_table_insert(matches, (char *)frames[i].function, match);
+	}
+	return match;
+}
+
+/* The frames are of one module. As in find_source(), DWARF counts only within a symbol. */
+static struct error *focus_module(FrameNames *names, const struct keyed *frames, size_t count,
+				  bool *focused)
+{
+	struct named_module *module = names->modules[frames->key];
+	g_autoptr(GHashTable) matches = g_hash_table_new(NULL, NULL);
+	g_autoptr(GBytes) source = NULL;
+	bool borrowed = false;
+
+	for (const struct keyed *at = frames; at < frames + count; at++) {
+		const struct frame *frame = dictionary_frame(names->dictionary, at->item);
+		uint32_t naming = 0;
+		uint32_t index = 0;
+
+		if (frame->role == ROLE_MARKER)
+			continue;
+		TRY(naming_of(names, at->item, &naming));
+		focused[at->item] = naming & NAMING_FOCUSED;
+		if (focused[at->item] || frame->module == NO_MODULE ||
+		    gap_of(module, frame, &index))
+			continue;
+		if (!borrowed)
+			TRY(borrow_source(names->places, module, &source));
+		borrowed = true;
+		focused[at->item] = source && has_inline_in_focus(names->places, source,
+								  instruction_of(frame), matches);
+	}
+	return NULL;
+}
+
+/* A frame is in focus by its symbol or by a function inlined there, whatever the answer shows. */
+static struct error *focus_frames(FrameNames *names, bool *focused)
+{
+	uint32_t count = interner_count(&names->dictionary->frames);
+	g_autofree struct keyed *by_module = g_new(struct keyed, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		by_module[i] = (struct keyed){ dictionary_frame(names->dictionary, i)->module, i };
+	sort_keyed(by_module, count);
+	for (uint32_t first = 0, past = 0; first < count; first = past) {
+		while (past < count && by_module[past].key == by_module[first].key)
+			past++;
+		TRY(focus_module(names, &by_module[first], past - first, focused));
+	}
 	return NULL;
 }
 
 static struct error *find_focused(FrameNames *names)
 {
 	const struct dictionary *dictionary = names->dictionary;
+	g_autofree bool *of_frame = g_new0(bool, interner_count(&dictionary->frames));
 
+	TRY(focus_frames(names, of_frame));
 	names->focused = g_new0(bool, interner_count(&dictionary->stacks));
-	for (uint32_t i = 1; i < interner_count(&dictionary->stacks); i++) {
-		uint32_t frame = dictionary_stack(dictionary, i)->frame;
-
-		if (dictionary_frame(dictionary, frame)->role == ROLE_MARKER)
-			continue;
-		names->focused[i] = names->focused[stack_caller(dictionary, i)];
-		if (!names->focused[i])
-			TRY(frame_is_focused(names, frame, &names->focused[i]));
-	}
+	for (uint32_t i = 1; i < interner_count(&dictionary->stacks); i++)
+		names->focused[i] = of_frame[dictionary_stack(dictionary, i)->frame] ||
+				    names->focused[stack_caller(dictionary, i)];
 	return NULL;
 }
 
@@ -530,7 +613,7 @@ struct error *frame_names_new(Places *places, const struct dictionary *dictionar
 {
 	g_autoptr(FrameNames) names = g_new0(FrameNames, 1);
 	size_t frames = interner_count(&dictionary->frames);
-	size_t chain_bytes = uses_source(places) ? frames * sizeof(*names->chain_of_frame) : 0;
+	size_t chain_bytes = shows_source(places) ? frames * sizeof(*names->chain_of_frame) : 0;
 
 	names->places = places;
 	names->dictionary = dictionary;

@@ -92,7 +92,10 @@ struct place_chain {
 
 struct error *frame_names_chain(FrameNames *names, uint32_t frame, struct place_chain *chain);
 
-/* For each stack, whether a frame of it matches the selection's focus; NULL without a focus. */
+/*
+ * For each stack, whether a function in it matches the selection's focus; NULL without a focus.
+ * Inlined functions count, whether the answer shows them or not.
+ */
 const bool *frame_names_focused(const FrameNames *names);
 
 /* The stack of the leaf's caller as people see it: markers and an ip's skid are left out. */

@@ -44,7 +44,7 @@ typedef struct selection {
 	GPtrArray *hosts;       /* patterns; empty for all */
 	GPtrArray *matchers;
 	Pattern *focus; /* or NULL */
-	bool inlines;   /* inline=1: an inlined function is a frame of its own */
+	bool inlines;   /* inline=1 shows inlined functions as frames; it selects nothing */
 	Veto *veto; /* the request's: a regular expression that passes its limits fails the query */
 } Selection;
 

@@ -171,7 +171,8 @@ def test_a_recording_here_and_in_stock_perf(lab, collector, agent, flag):
     assert {stack for stack, _ in ours.most_common(2)} == {
         ("main", "work", "middle", "innermost"), ("main", "work", "middle", "leaf")}
     assert "middle" not in collector.get("export/folded").text
-    assert collector.report(focus="^innermost$")["samples"] == 0
+    assert collector.report(focus="^innermost$")["samples"] == sum(
+        count for stack, count in ours.items() if "innermost" in stack)
     rows = {(row["symbol"], row["srcline"]): row
             for row in collector.report(by="symbol,srcline", inline=1)["rows"]}
     assert rows["middle", f"{source}:11"]["total"] > 0 == rows["middle", f"{source}:10"]["self"]
