@@ -93,6 +93,11 @@ void cutter_free(Cutter *cutter)
 	g_free(cutter);
 }
 
+void cutter_add_unsampled(Cutter *cutter, unsigned event, uint64_t ns)
+{
+	counts_of(cutter, event_table_at(cutter->events, event))->unsampled_ns += ns;
+}
+
 Machine *cutter_machine(Cutter *cutter)
 {
 	return head_machine(cutter->head);
@@ -108,6 +113,7 @@ static struct error *write_chunk(Cutter *cutter, GBytes **file)
 		event->stream.period += event->chunk.period;
 		event->stream.lost_events += event->chunk.lost_events;
 		event->stream.lost_samples += event->chunk.lost_samples;
+		event->stream.unsampled_ns += event->chunk.unsampled_ns;
 	}
 	envelope->foreign_size = cutter->foreign->len;
 	if (cutter->hooks.seal)

@@ -24,4 +24,7 @@ struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last);
 /* The cut due at time, which must end at end because the records in between are still to come. */
 struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time);
 
+/* Adds to the open chunk's unsampled_ns, for the event with this index. */
+void cutter_add_unsampled(Cutter *cutter, unsigned event, uint64_t ns);
+
 Machine *cutter_machine(Cutter *cutter);

@@ -188,6 +188,11 @@ struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, u
 	return sink_take(&pipeline->first, &item);
 }
 
+void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint64_t ns)
+{
+	cutter_add_unsampled(pipeline->cutter, event->index, ns);
+}
+
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time)
 {
 	uint64_t end = time;

@@ -81,6 +81,9 @@ struct error *pipeline_describe(Pipeline *pipeline, const struct record *record,
 struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, uint64_t count,
 				uint64_t time);
 
+/* Counts CPU time that no sample of the source's event stands for, in the open chunk. */
+void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint64_t ns);
+
 /* Cuts a chunk that ends at time, even an empty one, by which an idle host shows it is alive. */
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);
 
