@@ -3,9 +3,8 @@
 #include <errno.h>
 #include <sys/ioctl.h>
 
-#include "agent/capture/kernel_support.h"
+#include "agent/capture/counter_open.h"
 #include "agent/capture/open_error.h"
-#include "agent/capture/pmu.h"
 #include "shared/files.h"
 
 enum {
@@ -36,7 +35,6 @@ static void clear_group(void *data)
 {
 	CounterGroup *group = data;
 	g_array_unref(group->counters);
-	g_clear_pointer(&group->pmu_types, g_array_unref);
 	g_ptr_array_unref(group->specs);
 }
 
@@ -45,54 +43,13 @@ void counter_group_unref(CounterGroup *group)
 	g_rc_box_release_full(group, clear_group);
 }
 
-/* Without it, the kernel offers a generic event only to the first kind of core. */
-static uint64_t pmu_type_bits(CounterGroup *group, unsigned cpu)
+static int open_at_site(const struct event_spec *spec, const struct site *site, int leader_fd)
 {
-	if (!group->pmu_types)
-		group->pmu_types = pmu_types_by_cpu(PMU_ROOT);
-	uint64_t type =
-		cpu < group->pmu_types->len ? g_array_index(group->pmu_types, uint32_t, cpu) : 0;
-	return type << PERF_PMU_TYPE_SHIFT;
-}
-
-static struct perf_event_attr attr_at_site(CounterGroup *group, unsigned member,
-					   const struct site *site)
-{
-	const struct event_spec *spec = group->specs->pdata[member];
-	bool leads = member == 0;
-	struct perf_event_attr attr = spec->attr;
-	attr.disabled = leads;
+	bool leads = leader_fd < 0, cgroup = site->cgroup_fd >= 0;
+	struct perf_event_attr attr = counter_attr(spec, leads);
 	attr.enable_on_exec = leads && site->at_exec;
-	if (!leads && attr.sample_type & PERF_SAMPLE_READ) {
-		attr.freq = false;
-		attr.sample_period = 0;
-	}
-	if (attr.type == PERF_TYPE_HARDWARE || attr.type == PERF_TYPE_HW_CACHE)
-		attr.config |= pmu_type_bits(group, site->ring->cpu);
-	return attr;
-}
-
-/* Gives up what the user did not insist on, until the PMU agrees. */
-static int open_yielding(const struct event_spec *spec, struct perf_event_attr attr,
-			 const struct site *site, int leader_fd)
-{
-	bool cgroup = site->cgroup_fd >= 0;
-	for (;;) {
-		int fd = perf_open(&attr, cgroup ? site->cgroup_fd : site->tid, site->ring->cpu,
-				   leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
-		if (fd >= 0 || (errno != EINVAL && errno != EOPNOTSUPP))
-			return fd;
-		/* The kernel lowers its maximum by itself when sampling takes too long. */
-		uint64_t max_frequency = kernel_max_frequency();
-		if (attr.freq && attr.sample_freq > max_frequency)
-			attr.sample_freq = max_frequency;
-		else if (spec->most_precise && attr.precise_ip)
-			attr.precise_ip--;
-		else if (attr.exclude_guest)
-			attr.exclude_guest = false;
-		else
-			return fd;
-	}
+	return counter_open(spec, attr, cgroup ? site->cgroup_fd : site->tid, site->ring->cpu,
+			    leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
 }
 
 /* Returns 0 or an errno. */
@@ -102,7 +59,7 @@ static int open_member(CounterGroup *group, unsigned member, const struct site *
 	const struct event_spec *spec = group->specs->pdata[member];
 	struct open_counter counter = {
 		.identity = { .idx = site->ring_index, .cpu = site->ring->cpu, .tid = site->tid },
-		.fd = open_yielding(spec, attr_at_site(group, member, site), site, *leader_fd),
+		.fd = open_at_site(spec, site, *leader_fd),
 		.member = member,
 	};
 	if (counter.fd < 0)
@@ -142,7 +99,7 @@ struct error *counter_group_open(CounterGroup *group, const struct site *site)
 	int errnum = open_members(group, site, &failed);
 	for (int i = 1; i < GROUP_ATTEMPTS && errnum == EINVAL && failed > 0; i++)
 		errnum = open_members(group, site, &failed);
-	if (!errnum || errnum == (site->tid < 0 ? ENODEV : ESRCH))
+	if (!errnum || errnum == NOT_ON_THIS_CORE || errnum == (site->tid < 0 ? ENODEV : ESRCH))
 		return NULL;
 	return open_error(errnum, group->specs->pdata[failed], failed > 0, site);
 }

@@ -23,8 +23,7 @@ struct open_counter {
 /* Counted by reference: a group that a reload leaves unchanged goes on counting. */
 typedef struct counter_group {
 	GPtrArray *specs;
-	GArray *counters;  /* struct open_counter */
-	GArray *pmu_types; /* from pmu_types_by_cpu(), once a member needs them */
+	GArray *counters; /* struct open_counter */
 } CounterGroup;
 
 CounterGroup *counter_group_new(GPtrArray *specs);

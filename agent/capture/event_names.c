@@ -23,6 +23,12 @@ static void find_generic(const struct written_event *written, GPtrArray *specs)
 /* A PMU's named event may be written without the PMU. */
 static char *pmu_of_event(const char *root, const char *event)
 {
+	g_autoptr(GPtrArray) cores = pmu_list_cores(root);
+	for (unsigned i = 0; i < cores->len; i++) {
+		const struct core_pmu *core = cores->pdata[i];
+		if (pmu_has_event(root, core->name, event))
+			return g_strdup(core->name);
+	}
 	g_auto(GStrv) pmus = kernel_directory_names("%s", root);
 	for (char **pmu = pmus; *pmu; pmu++)
 		if (pmu_has_event(root, *pmu, event))
@@ -180,14 +186,67 @@ static struct error *apply_suffix(const char *root, const char *pmu,
 	return event_spec_modify(spec, written->modifiers);
 }
 
+/* A named event's encoding, and even its terms' bits, can differ from one PMU to the next. */
+static struct error *encode_named(const char *root, const struct core_pmu *core,
+				  const struct written_event *written, GArray *encodings)
+{
+	g_autoptr(GPtrArray) scratch = event_specs_new();
+	struct event_spec *spec = event_spec_add(scratch, written->name, core->type, 0);
+	TRY(pmu_apply_term(root, core->name, &(struct event_term){ .key = written->name },
+			   &spec->attr));
+	TRY(apply_suffix(root, core->name, written, spec));
+	struct event_encoding encoding = event_encoding_of(&spec->attr);
+	g_array_append_val(encodings, encoding);
+	return NULL;
+}
+
+static bool is_raw_name(const char *name)
+{
+	g_autofree char *lower = g_ascii_strdown(name, -1);
+	uint32_t type;
+	uint64_t config;
+	return generic_event_find(lower, &type, &config) && type == PERF_TYPE_RAW;
+}
+
+/* An event that names no PMU is for every kind of core, and each kind has its own PMU. */
+static struct error *encode_for_cores(const char *root, const char *pmu,
+				      const struct written_event *written, struct event_spec *spec)
+{
+	if (spec->attr.type == PERF_TYPE_SOFTWARE || spec->attr.type == PERF_TYPE_TRACEPOINT)
+		return NULL;
+	g_autoptr(GPtrArray) cores = pmu_list_cores(root);
+	struct event_encoding plain = event_encoding_of(&spec->attr);
+	bool generic = plain.type == PERF_TYPE_HARDWARE || plain.type == PERF_TYPE_HW_CACHE;
+	bool bare_name = pmu && strcmp(pmu, written->name) != 0;
+	for (unsigned i = 0; i < cores->len; i++) {
+		const struct core_pmu *core = cores->pdata[i];
+		struct event_encoding encoding = plain;
+		if (generic)
+			encoding.config |= (uint64_t)core->type << PERF_PMU_TYPE_SHIFT;
+		else if (is_raw_name(written->name))
+			encoding.type = core->type;
+
+		if (bare_name && pmu_has_event(root, core->name, written->name))
+			TRY(encode_named(root, core, written, spec->encodings));
+		else if (generic || encoding.type == core->type)
+			g_array_append_val(spec->encodings, encoding);
+	}
+	/* Before Linux 6.6, arm64 refuses a PMU's type in the config, and goes by the CPU. */
+	if (generic && cores->len)
+		g_array_append_val(spec->encodings, plain);
+	return NULL;
+}
+
 struct error *event_names_resolve(const char *pmu_root, const struct written_event *written,
 				  GPtrArray *specs)
 {
 	g_autoptr(GPtrArray) found = event_specs_new();
 	g_autofree char *pmu = NULL;
 	TRY(find(pmu_root, written, found, &pmu));
-	for (unsigned i = 0; i < found->len; i++)
+	for (unsigned i = 0; i < found->len; i++) {
 		TRY(apply_suffix(pmu_root, pmu, written, found->pdata[i]));
+		TRY(encode_for_cores(pmu_root, pmu, written, found->pdata[i]));
+	}
 	g_ptr_array_extend_and_steal(specs, g_steal_pointer(&found));
 	return NULL;
 }

@@ -2,10 +2,6 @@
 
 #include "agent/capture/cpus.h"
 
-enum {
-	PRECISION_MAX = 3
-};
-
 static void event_spec_free(void *data)
 {
 	struct event_spec *spec = data;
@@ -15,6 +11,7 @@ static void event_spec_free(void *data)
 	g_free(spec->tracepoint.system);
 	g_free(spec->tracepoint.format);
 	g_clear_pointer(&spec->cpus, g_array_unref);
+	g_array_unref(spec->encodings);
 	g_free(spec);
 }
 
@@ -28,6 +25,7 @@ struct event_spec *event_spec_add(GPtrArray *specs, const char *name, uint32_t t
 {
 	struct event_spec *spec = g_new0(struct event_spec, 1);
 	spec->name = g_strdup(name);
+	spec->encodings = g_array_new(false, false, sizeof(struct event_encoding));
 	spec->attr.size = sizeof(spec->attr);
 	spec->attr.type = type;
 	spec->attr.config = config;
@@ -77,6 +75,29 @@ struct error *event_spec_modify(struct event_spec *spec, const char *modifiers)
 bool event_spec_counts_on(const struct event_spec *spec, int cpu)
 {
 	return !spec->cpus || cpus_contain(spec->cpus, cpu);
+}
+
+struct event_encoding event_encoding_of(const struct perf_event_attr *attr)
+{
+	return (struct event_encoding){ attr->type, attr->config, attr->config1, attr->config2 };
+}
+
+void event_encoding_apply(const struct event_encoding *encoding, struct perf_event_attr *attr)
+{
+	attr->type = encoding->type;
+	attr->config = encoding->config;
+	attr->config1 = encoding->config1;
+	attr->config2 = encoding->config2;
+}
+
+bool event_specs_need_pmu(const GPtrArray *specs)
+{
+	for (unsigned i = 0; i < specs->len; i++) {
+		uint32_t type = ((const struct event_spec *)specs->pdata[i])->attr.type;
+		if (type != PERF_TYPE_SOFTWARE && type != PERF_TYPE_TRACEPOINT)
+			return true;
+	}
+	return false;
 }
 
 bool event_specs_equal(const GPtrArray *a, const GPtrArray *b)

@@ -11,6 +11,16 @@ struct speed {
 
 #define FREQUENCY_HIGHEST UINT64_MAX
 
+enum {
+	PRECISION_MAX = 3
+};
+
+/* The fields of an attr that say what to count. */
+struct event_encoding {
+	uint32_t type;
+	uint64_t config, config1, config2;
+};
+
 enum event_role {
 	ROLE_SAMPLED,
 	ROLE_OFFCPU_SWITCH, /* sampled, and the source of offcpu-time */
@@ -23,7 +33,9 @@ typedef struct event_spec {
 	enum event_role role;
 	struct perf_event_attr attr;
 	struct tracepoint tracepoint;
-	GArray *cpus; /* int: where its PMU counts, or NULL for everywhere */
+	GArray *cpus; /* int: where its PMU outside the cores counts, or NULL */
+	/* Where cores are of several kinds: the struct event_encoding to try on a CPU, in turn. */
+	GArray *encodings;
 	struct speed speed;
 	bool renamed;       /* by the term name= */
 	bool modes_given;   /* by :u, :k or :h */
@@ -41,6 +53,12 @@ GPtrArray *event_specs_new(void);
 struct error *event_spec_modify(struct event_spec *spec, const char *modifiers);
 
 bool event_spec_counts_on(const struct event_spec *spec, int cpu);
+
+struct event_encoding event_encoding_of(const struct perf_event_attr *attr);
+void event_encoding_apply(const struct event_encoding *encoding, struct perf_event_attr *attr);
+
+/* Whether any of the events is counted by hardware. */
+bool event_specs_need_pmu(const GPtrArray *specs);
 
 /* Whether two arrays of events would open the same counters under the same names. */
 bool event_specs_equal(const GPtrArray *a, const GPtrArray *b);

@@ -39,6 +39,13 @@ static struct error *out_of_descriptors(const struct event_spec *spec)
 			 spec->name, (uint64_t)limit.rlim_cur);
 }
 
+static bool has_pmu(void)
+{
+	struct kernel_support support;
+	g_autoptr(Error) err = kernel_support_probe(&support);
+	return !err && support.cycles;
+}
+
 static const char *likely_cause(int errnum, const struct event_spec *spec, bool group_member,
 				const struct site *site)
 {
@@ -46,6 +53,10 @@ static const char *likely_cause(int errnum, const struct event_spec *spec, bool 
 	if (site->cgroup_fd >= 0 &&
 	    (errnum == EBADF || (errnum == ENOENT && type == PERF_TYPE_SOFTWARE)))
 		return "the cgroup is gone, or not in the hierarchy that has the perf_event controller";
+	/* AMD answers ENOENT for a precise event that IBS does not have. */
+	if (spec->attr.precise_ip && !spec->most_precise &&
+	    (errnum == EINVAL || errnum == EOPNOTSUPP || (errnum == ENOENT && has_pmu())))
+		return "its PMU may lack this precision; try :P, or no :p";
 	if (errnum == ENOENT &&
 	    (type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE || type == PERF_TYPE_RAW))
 		return "this machine has no hardware counter for it (most virtual machines have "
@@ -54,8 +65,6 @@ static const char *likely_cause(int errnum, const struct event_spec *spec, bool 
 		return "another program has the PMU to itself";
 	if (errnum != EINVAL && errnum != EOPNOTSUPP)
 		return "the kernel refuses it";
-	if (spec->attr.precise_ip && !spec->most_precise)
-		return "its PMU may lack this precision; try :P, or no :p";
 	if (group_member)
 		return "the PMU may not fit the whole group; try it outside the braces";
 	return "its PMU may count but not sample, or not with these terms and modifiers";

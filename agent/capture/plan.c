@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "agent/capture/counter_open.h"
 #include "agent/capture/event_names.h"
 #include "agent/capture/pmu.h"
 #include "agent/delivery/host_clock.h"
@@ -312,6 +313,8 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 	for (unsigned i = 0; i < made->len; i++)
 		finish_group(&planner, made->pdata[i]);
 	TRY(check_names(&planner));
+	for (unsigned i = 0; i < made->len; i++)
+		TRY(counter_negotiate(made->pdata[i]));
 	add_own_events(&planner);
 	*groups = g_steal_pointer(&made);
 	return NULL;

@@ -36,29 +36,41 @@ static struct error *read_cpus(const char *root, const char *pmu, const char *fi
 struct error *pmu_select(const char *root, const char *pmu, struct event_spec *spec)
 {
 	spec->attr.type = read_type(root, pmu);
-	TRY(read_cpus(root, pmu, "cpus", &spec->cpus));
-	return spec->cpus ? NULL : read_cpus(root, pmu, "cpumask", &spec->cpus);
+	return read_cpus(root, pmu, "cpumask", &spec->cpus);
 }
 
-GArray *pmu_types_by_cpu(const char *root)
+static void core_pmu_free(void *data)
 {
-	GArray *types = g_array_new(false, true, sizeof(uint32_t));
-	unsigned kinds = 0;
+	struct core_pmu *core = data;
+	g_free(core->name);
+	g_array_unref(core->cpus);
+	g_free(core);
+}
+
+static int compare_types(const void *a, const void *b)
+{
+	uint32_t left = (*(struct core_pmu *const *)a)->type;
+	uint32_t right = (*(struct core_pmu *const *)b)->type;
+	return (left > right) - (left < right);
+}
+
+GPtrArray *pmu_list_cores(const char *root)
+{
+	GPtrArray *cores = g_ptr_array_new_with_free_func(core_pmu_free);
 	g_auto(GStrv) pmus = kernel_directory_names("%s", root);
 	for (char **pmu = pmus; *pmu; pmu++) {
-		g_autoptr(GArray) cpus = NULL;
+		GArray *cpus = NULL;
 		error_free(read_cpus(root, *pmu, "cpus", &cpus));
 		if (!cpus)
 			continue;
-		kinds++;
-		uint32_t type = read_type(root, *pmu);
-		for (unsigned i = 0; i < cpus->len; i++) {
-			unsigned cpu = g_array_index(cpus, int, i);
-			g_array_set_size(types, MAX(types->len, cpu + 1));
-			g_array_index(types, uint32_t, cpu) = type;
-		}
+		struct core_pmu *core = g_new(struct core_pmu, 1);
+		*core = (struct core_pmu){ g_strdup(*pmu), read_type(root, *pmu), cpus };
+		g_ptr_array_add(cores, core);
 	}
-	return kinds > 1 ? types : g_array_set_size(types, 0);
+	if (cores->len == 1)
+		g_ptr_array_set_size(cores, 0);
+	g_ptr_array_sort(cores, compare_types);
+	return cores;
 }
 
 struct error *event_term_number(const struct event_term *term, uint64_t *number)

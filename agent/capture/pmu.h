@@ -9,15 +9,21 @@
 bool pmu_exists(const char *root, const char *pmu);
 bool pmu_has_event(const char *root, const char *pmu, const char *event);
 
-/* Gives spec the PMU's type and CPUs. */
+/* Gives spec the PMU's type and, for one outside the cores, its CPUs. */
 struct error *pmu_select(const char *root, const char *pmu, struct event_spec *spec);
 
 /* Applies one of the PMU's terms or named events. Any other is an ERROR_USAGE. */
 struct error *pmu_apply_term(const char *root, const char *pmu, const struct event_term *term,
 			     struct perf_event_attr *attr);
 
-/* Where CPUs are of several kinds, each with its own PMU: its uint32_t type, by CPU. Else empty. */
-GArray *pmu_types_by_cpu(const char *root);
+struct core_pmu {
+	char *name;
+	uint32_t type;
+	GArray *cpus; /* int */
+};
+
+/* Where cores are of several kinds: a struct core_pmu for each, by type. Else empty. */
+GPtrArray *pmu_list_cores(const char *root);
 
 /* A decimal or 0x number. A bare word is 1. */
 struct error *event_term_number(const struct event_term *term, uint64_t *number);

@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include "agent/capture/kernel_files.h"
+#include "agent/capture/pmu_trial.h"
 #include "agent/capture/procfs.h"
 #include "agent/capture/tracepoints.h"
 
@@ -22,15 +23,47 @@ static void print_permission(const char *subject, bool available, enum permissio
 	print_line(subject, available, advice);
 }
 
+static struct error *never_counted(const GPtrArray *group)
+{
+	const struct event_spec *leader = group->pdata[0];
+	return error_new(ERROR_FAILED,
+			 "%s %s never gets the PMU, so it would have no samples: %s%s",
+			 group->len > 1 ? "the group of" : "the event", leader->name,
+			 group->len > 1 ? "split the group, or unpin other events (:D, :e)"
+					: "unpin events (:D, :e), here or in other programs",
+			 kernel_setting("nmi_watchdog", 0)
+				 ? ", or free the NMI watchdog's counter with `sysctl "
+				   "kernel.nmi_watchdog=0`"
+				 : "");
+}
+
+/* The kernel accepts any group that would fit an empty PMU. Only the times tell if it runs. */
+static struct error *check_pmu_time(const GPtrArray *plan, bool on_tasks)
+{
+	g_autoptr(GArray) shares = pmu_trial_run(plan, on_tasks);
+	for (unsigned i = 0; i < plan->len; i++) {
+		const GPtrArray *group = plan->pdata[i];
+		double share = g_array_index(shares, double, i);
+		if (share == 0)
+			return never_counted(group);
+		if (share < 0.99)
+			printf("%s%s is multiplexed: it has the PMU for %.0f%% of the time\n",
+			       group->len > 1 ? "the group of " : "",
+			       ((const struct event_spec *)group->pdata[0])->name, 100 * share);
+	}
+	return NULL;
+}
+
 /* Opens the plan's counters on the agent itself, to start at an exec that never comes. */
 static struct error *try_plan(const struct plan_options *options,
-			      const struct kernel_support *support, bool print)
+			      const struct kernel_support *support, bool on_tasks, bool print)
 {
 	g_autoptr(GPtrArray) plan = NULL;
 	g_autoptr(Target) target = NULL;
 	g_autoptr(Buffers) buffers = NULL;
 	g_autoptr(Counters) counters = NULL;
 	TRY(plan_make(options, support, true, &plan));
+	TRY(check_pmu_time(plan, on_tasks));
 	TRY(target_open(&(struct target_options){ TARGET_COMMAND }, getpid(), NULL, support,
 			&target));
 	TRY(buffers_open(1, plan, &buffers));
@@ -50,7 +83,8 @@ static void print_tracepoints(const struct kernel_support *support)
 	g_array_append_val(requests, request);
 	g_autoptr(Error) err = tracepoints_check_access();
 	if (!err)
-		err = try_plan(&(struct plan_options){ .requests = requests }, support, false);
+		err = try_plan(&(struct plan_options){ .requests = requests }, support, true,
+			       false);
 	print_line("tracepoints, --trace-offcpu", !err, err ? err->message : NULL);
 }
 
@@ -108,5 +142,6 @@ struct error *check_run(const struct record_settings *settings)
 	g_autoptr(Cgroups) cgroups = cgroups_new();
 	g_autoptr(Target) target = NULL;
 	TRY(target_open(&settings->target, getpid(), cgroups, &support, &target));
-	return try_plan(&settings->plan, &support, true);
+	return try_plan(&settings->plan, &support, target_kind_is_tasks(settings->target.kind),
+			true);
 }

@@ -109,14 +109,11 @@ static void pmus_count_on_their_own_cpus(void **state)
 	g_autoptr(GPtrArray) specs = event_specs_new();
 	assert_ok(resolve(*state, "big/event=1/", specs));
 	assert_ok(resolve(*state, "memory/config=1/", specs));
-	assert_true(event_spec_counts_on(specs->pdata[0], 4));
-	assert_false(event_spec_counts_on(specs->pdata[0], 2));
+	const GArray *encodings = ((struct event_spec *)specs->pdata[0])->encodings;
+	assert_int_equal(encodings->len, 1);
+	assert_int_equal(g_array_index(encodings, struct event_encoding, 0).type, 4);
 	assert_true(event_spec_counts_on(specs->pdata[1], 0));
 	assert_false(event_spec_counts_on(specs->pdata[1], 1));
-	g_autoptr(GArray) types = pmu_types_by_cpu(*state);
-	static const uint32_t expected[] = { 4, 4, 10, 10, 4 };
-	assert_int_equal(types->len, G_N_ELEMENTS(expected));
-	assert_memory_equal(types->data, expected, sizeof(expected));
 }
 
 static GPtrArray *plan(const char *events, struct plan_options options,

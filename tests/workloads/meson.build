@@ -20,6 +20,7 @@ foreach name : workloads
     dependencies: dependency('threads'), override_options: workload_options)
 endforeach
 
+shared_module('fake_pmu', 'fake_pmu.c', name_prefix: '', override_options: workload_options)
 shared_module('faults', 'faults.c', name_prefix: '', override_options: workload_options)
 
 executable('scenes', 'scenes.c', c_args: ['-fno-optimize-sibling-calls', '-fomit-frame-pointer'],
