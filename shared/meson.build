@@ -15,6 +15,7 @@ shared_sources = files(
   'own_usage.c',
   'perf/alias.c',
   'perf/events.c',
+  'perf/idle.c',
   'perf/ksymbol.c',
   'perf/machine.c',
   'perf/mappings.c',

@@ -14,6 +14,7 @@ agent_sources += files(
   'event_syntax.c',
   'generic_events.c',
   'hotplug.c',
+  'idle_plan.c',
   'kernel_files.c',
   'kernel_support.c',
   'kernel_view.c',

@@ -4,6 +4,7 @@
 
 #include "agent/capture/counter_open.h"
 #include "agent/capture/event_names.h"
+#include "agent/capture/idle_plan.h"
 #include "agent/capture/pmu.h"
 #include "agent/delivery/host_clock.h"
 #include "agent/unwind/architecture.h"
@@ -226,6 +227,8 @@ static void finish_group(const struct planner *planner, GPtrArray *group)
 	}
 	if (group_reads_counts(group))
 		set_group_read(planner, group);
+	if (!planner->inherit)
+		idle_plan_group(group);
 }
 
 /* Reports tell events apart by name alone, so twins would be summed. */

@@ -10,6 +10,7 @@
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
 #include "agent/delivery/host_clock.h"
+#include "agent/symbols/kallsyms.h"
 #include "shared/log.h"
 #include "shared/own_usage.h"
 #include "shared/units.h"
@@ -56,6 +57,8 @@ static void seal(void *context, struct envelope *envelope)
 				     "cpu_seconds", own_cpu_seconds(), "rss_bytes",
 				     json_count(own_resident_bytes()), "missed_timer_ticks",
 				     json_count(ring_loss_missed_ticks(stream->parts.loss)));
+	json_object_set_new(envelope->status, "idle_ticks",
+			    json_count(pipeline_idle_ticks(stream->pipeline)));
 	delivery_add_status(stream->parts.delivery, envelope->status);
 }
 
@@ -128,6 +131,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 		.stream = envelope,
 		.offcpu_switch = options->counters->offcpu_switch,
 		.jit = options->jit,
+		.kallsyms = KALLSYMS_PATH,
 		.hooks = { .context = made,
 			   .deliver = deliver,
 			   .seal = seal,

@@ -70,8 +70,8 @@ static struct error *totals_make_stages(Totals *totals)
 	g_clear_pointer(&totals->group_reads, group_reads_free);
 	g_clear_pointer(&totals->form, normal_form_free);
 	TRY(normal_form_new(&(struct pipeline_options){ .events = totals->events }, &totals->form));
-	totals->group_reads =
-		group_reads_new(totals->events, totals->form, (struct sink){ totals_take, totals });
+	totals->group_reads = group_reads_new(totals->events, totals->form, false,
+					      (struct sink){ totals_take, totals });
 	totals->known_events = event_table_count(totals->events);
 	return NULL;
 }

@@ -1,6 +1,7 @@
 #include "agent/pipeline/cutter.h"
 
 #include "agent/pipeline/head.h"
+#include "shared/perf/idle.h"
 #include "shared/perf/preamble.h"
 
 struct cutter {
@@ -24,7 +25,7 @@ static struct event_counts *counts_of(const Cutter *cutter, const struct event *
 	return &g_array_index(cutter->envelope->events, struct envelope_event, event->index).chunk;
 }
 
-static void list_events(Envelope *envelope, const EventTable *events)
+static void list_events(Envelope *envelope, const EventTable *events, bool without_idle)
 {
 	g_array_set_size(envelope->events, 0);
 	for (unsigned i = 0; i < event_table_count(events); i++) {
@@ -32,6 +33,7 @@ static void list_events(Envelope *envelope, const EventTable *events)
 		struct envelope_event listed = {
 			.name = g_strdup(event->name ?: ""),
 			.internal = event->internal,
+			.without_idle = without_idle && attr_is_clock(&event->attr),
 			.by_frequency = event->attr.freq,
 			.speed = event->attr.sample_period,
 		};
@@ -71,7 +73,7 @@ Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
 	});
 	cutter->envelope = envelope_copy(options->stream);
 	cutter->envelope->sequence = 0;
-	list_events(cutter->envelope, cutter->events);
+	list_events(cutter->envelope, cutter->events, options->kallsyms);
 	cutter->preamble = g_byte_array_new();
 	cutter->body = g_byte_array_new();
 	cutter->foreign = g_byte_array_new();

@@ -1,6 +1,7 @@
 #include "agent/pipeline/group_reads.h"
 
 #include "agent/pipeline/thread_states.h"
+#include "shared/perf/idle.h"
 
 struct last_count {
 	uint64_t id, count;
@@ -15,6 +16,7 @@ struct thread_counts {
 struct group_reads {
 	const EventTable *source;
 	NormalForm *form;
+	bool without_idle;
 	struct sink next;
 	GHashTable *counts; /* a set of struct last_count, by id */
 	ThreadStates *threads;
@@ -27,11 +29,13 @@ static void thread_counts_clear(void *state)
 		g_array_unref(thread->counts);
 }
 
-GroupReads *group_reads_new(const EventTable *source, NormalForm *form, struct sink next)
+GroupReads *group_reads_new(const EventTable *source, NormalForm *form, bool without_idle,
+			    struct sink next)
 {
 	GroupReads *reads = g_new0(GroupReads, 1);
 	reads->source = source;
 	reads->form = form;
+	reads->without_idle = without_idle;
 	reads->next = next;
 	reads->counts = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	reads->threads = thread_states_new(sizeof(struct thread_counts), thread_counts_clear);
@@ -85,6 +89,15 @@ static void move_to_event(struct sample *sample, const struct event *event)
 	sample->event = event;
 }
 
+/* A clock's count goes on through the ticks for which the kernel makes no sample, idle ones too. */
+static bool spans_excluded_ticks(const struct sample *leader, uint64_t elapsed_ns)
+{
+	const struct perf_event_attr *attr = &leader->event->attr;
+	return attr_is_clock(attr) && !attr->inherit &&
+	       (attr->exclude_idle || attr->exclude_kernel) &&
+	       elapsed_ns > leader->period + leader->period / 2;
+}
+
 static struct error *take_count(GroupReads *reads, const struct sample *leader, bool inherited,
 				uint64_t id, uint64_t count)
 {
@@ -100,6 +113,9 @@ static struct error *take_count(GroupReads *reads, const struct sample *leader, 
 	*last = count;
 	if (sample.period == 0)
 		return NULL;
+	if (reads->without_idle && attr_is_clock(&event->attr) &&
+	    spans_excluded_ticks(leader, sample.period))
+		sample.period = leader->period;
 	sample.id = id;
 	sample.read = (struct span){ 0 };
 	move_to_event(&sample, event);

@@ -6,7 +6,9 @@
 
 typedef struct group_reads GroupReads;
 
-GroupReads *group_reads_new(const EventTable *source, NormalForm *form, struct sink next);
+/* With without_idle, a CPU-wide clock's sample does not stand for the ticks that it excludes. */
+GroupReads *group_reads_new(const EventTable *source, NormalForm *form, bool without_idle,
+			    struct sink next);
 void group_reads_free(GroupReads *reads);
 
 /* The stage's struct sink function. */

@@ -4,6 +4,7 @@ agent_sources += files(
   'group_reads.c',
   'head.c',
   'head_tasks.c',
+  'idle_ticks.c',
   'jit_frames.c',
   'normal_events.c',
   'normal_records.c',

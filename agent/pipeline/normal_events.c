@@ -1,3 +1,4 @@
+#include "agent/pipeline/idle_ticks.h"
 #include "agent/pipeline/normal_form_private.h"
 #include "agent/unwind/unwinder.h"
 
@@ -83,8 +84,9 @@ static struct error *make_up_ids(EventTable *events)
 	return NULL;
 }
 
-static struct error *make_events(NormalForm *form, const struct event *offcpu_switch)
+static struct error *make_events(NormalForm *form, const struct pipeline_options *options)
 {
+	const struct event *offcpu_switch = options->offcpu_switch;
 	unsigned count = event_table_count(form->source);
 	bool periods_vary = false;
 	for (unsigned i = 0; i < count; i++) {
@@ -98,6 +100,10 @@ static struct error *make_events(NormalForm *form, const struct event *offcpu_sw
 	for (unsigned i = 0; i < count; i++) {
 		const struct event *event = event_table_at(form->source, i);
 		struct perf_event_attr attr = chunk_attr(form, event, periods_vary);
+		if (options->kallsyms && attr_has_private_callchain(&event->attr)) {
+			attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CALLCHAIN;
+			attr.exclude_callchain_user = false;
+		}
 		TRY(event_table_add_copy(form->events, event, &attr, &added));
 		form->counters_taken[i] = event->counters->len;
 	}
@@ -124,7 +130,7 @@ struct error *normal_form_new(const struct pipeline_options *options, NormalForm
 	form->counters_taken = g_new0(unsigned, count);
 	form->hooks = options->hooks;
 	form->buffer = g_byte_array_new();
-	struct error *err = make_events(form, options->offcpu_switch);
+	struct error *err = make_events(form, options);
 	if (err) {
 		normal_form_free(form);
 		return err;

@@ -1,12 +1,13 @@
 /*
- * Connects the stages: normal form, unwinding, group reads, off-CPU time, deferred stacks, the
- * judging of frame pointers, JIT code, cutter.
+ * Connects the stages: normal form, unwinding, group reads, idle ticks, off-CPU time, deferred
+ * stacks, the judging of frame pointers, JIT code, cutter.
  */
 #include "agent/pipeline/pipeline.h"
 
 #include "agent/pipeline/cutter.h"
 #include "agent/pipeline/deferred.h"
 #include "agent/pipeline/group_reads.h"
+#include "agent/pipeline/idle_ticks.h"
 #include "agent/pipeline/jit_frames.h"
 #include "agent/pipeline/offcpu.h"
 #include "agent/unwind/pointer_chain.h"
@@ -18,6 +19,7 @@ struct pipeline {
 	NormalForm *form;
 	Unwinder *unwinder;      /* NULL unless an event copies stacks */
 	GroupReads *group_reads; /* NULL unless an event reads counters */
+	IdleTicks *idle_ticks;   /* NULL unless they are dropped */
 	Offcpu *offcpu;          /* NULL unless it is derived */
 	Deferred *deferred;
 	PointerChains *chains; /* NULL unless this kernel walks the stacks */
@@ -83,9 +85,14 @@ static void connect_stages(Pipeline *pipeline, const struct pipeline_options *op
 		pipeline->offcpu = offcpu_new(&offcpu, pipeline->first);
 		pipeline->first = (struct sink){ offcpu_take, pipeline->offcpu };
 	}
+	/* Behind group reads, so that the time that an idle tick has read is dropped with it. */
+	if (options->kallsyms) {
+		pipeline->idle_ticks = idle_ticks_new(options->kallsyms, pipeline->first);
+		pipeline->first = (struct sink){ idle_ticks_take, pipeline->idle_ticks };
+	}
 	if (reads) {
-		pipeline->group_reads =
-			group_reads_new(pipeline->source, pipeline->form, pipeline->first);
+		pipeline->group_reads = group_reads_new(pipeline->source, pipeline->form,
+							pipeline->idle_ticks, pipeline->first);
 		pipeline->first = (struct sink){ group_reads_take, pipeline->group_reads };
 	}
 }
@@ -107,6 +114,7 @@ void pipeline_free(Pipeline *pipeline)
 	unwinder_free(pipeline->unwinder);
 	pointer_chains_free(pipeline->chains);
 	group_reads_free(pipeline->group_reads);
+	idle_ticks_free(pipeline->idle_ticks);
 	offcpu_free(pipeline->offcpu);
 	deferred_free(pipeline->deferred);
 	jit_frames_free(pipeline->jit_frames);
@@ -191,6 +199,11 @@ struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, u
 void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint64_t ns)
 {
 	cutter_add_unsampled(pipeline->cutter, event->index, ns);
+}
+
+uint64_t pipeline_idle_ticks(const Pipeline *pipeline)
+{
+	return pipeline->idle_ticks ? idle_ticks_dropped(pipeline->idle_ticks) : 0;
 }
 
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time)

@@ -54,6 +54,9 @@ struct pipeline_options {
 	/* Names JIT code, unless NULL. It outlives the pipeline. */
 	struct jit *jit;
 
+	/* The running kernel's symbols. Unless NULL, ticks that found a CPU idling are dropped. */
+	const char *kallsyms;
+
 	struct pipeline_hooks hooks;
 };
 
@@ -83,6 +86,9 @@ struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, u
 
 /* Counts CPU time that no sample of the source's event stands for, in the open chunk. */
 void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint64_t ns);
+
+/* How many ticks have been dropped because their CPU was idling. They are no loss. */
+uint64_t pipeline_idle_ticks(const Pipeline *pipeline);
 
 /* Cuts a chunk that ends at time, even an empty one, by which an idle host shows it is alive. */
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);

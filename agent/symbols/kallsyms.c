@@ -129,6 +129,23 @@ static struct error *kallsyms_check_read(FILE *file, const char *path)
 	return ferror(file) ? error_errno(errno, "reading %s", path) : NULL;
 }
 
+struct error *kallsyms_visit_image(const char *path,
+				   void (*visit)(void *context, uint64_t address, const char *name),
+				   void *context)
+{
+	g_autoptr(FILE) file = NULL;
+	TRY(kallsyms_open(path, &file));
+	struct kernel_text text = { 0 };
+	struct line line;
+	for (bool more = true; more && line_read(file, &line) && (text.start || !text.anchor);) {
+		more = text_follow(&text, &line);
+		if (line.is_code && !line.owner && line.name[0] != '$')
+			visit(context, line.address, line.name);
+	}
+	TRY(kallsyms_check_read(file, path));
+	return text_check(&text, path);
+}
+
 struct error *kallsyms_write_image(const char *path, const struct module_id *module, int fd)
 {
 	g_autoptr(FILE) file = NULL;

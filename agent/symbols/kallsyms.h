@@ -14,6 +14,11 @@ struct kernel_text {
 /* Sets end only if with_end, which costs a full reading. ERROR_DENIED if addresses are hidden. */
 struct error *kallsyms_find_text(const char *path, bool with_end, struct kernel_text *text);
 
+/* Shows visit each symbol of the image's text, in order of address. Fails like the one above. */
+struct error *kallsyms_visit_image(const char *path,
+				   void (*visit)(void *context, uint64_t address, const char *name),
+				   void *context);
+
 /* The name of the symbol that starts there, or NULL. The caller frees it. */
 char *kallsyms_name_at(const char *path, uint64_t address);
 

@@ -5,6 +5,7 @@ agent_sources += files(
   'debug_file.c',
   'disguises.c',
   'identity.c',
+  'idle_code.c',
   'jit/code.c',
   'jit/code_log.c',
   'jit/code_table.c',

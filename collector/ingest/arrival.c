@@ -20,8 +20,9 @@ static char *events_text(const struct envelope *envelope)
 		struct envelope_event *event =
 			&g_array_index(envelope->events, struct envelope_event, i);
 		json_array_append_new(events,
-				      json_pack("{so sb so}", "name", json_text(event->name),
-						"internal", event->internal,
+				      json_pack("{so sb so* so}", "name", json_text(event->name),
+						"internal", event->internal, "without_idle",
+						event->without_idle ? json_true() : NULL,
 						event->by_frequency ? "frequency" : "period",
 						json_count(event->speed)));
 	}

@@ -28,6 +28,16 @@ static void refuse(struct arrival *arrival, const char *reason)
 			  arrival->envelope->sequence, arrival->envelope->stream_id, reason);
 }
 
+/* A stream that was stored before the catalog kept without_idle must be able to go on. */
+static bool same_events(const char *stored, const char *arrived)
+{
+	if (g_str_equal(stored, arrived))
+		return true;
+	g_autoptr(GString) plain = g_string_new(arrived);
+	g_string_replace(plain, ",\"without_idle\":true", "", 0);
+	return g_str_equal(stored, plain->str);
+}
+
 static const char *difference_from_stream(const struct arrival *arrival,
 					  const struct sql_value *row)
 {
@@ -36,7 +46,7 @@ static const char *difference_from_stream(const struct arrival *arrival,
 		return "the stream belongs to another host";
 	if (strcmp(row[LABELS].text, arrival->labels) != 0)
 		return "the stream has other labels";
-	if (strcmp(row[EVENTS].text, arrival->events) != 0)
+	if (!same_events(row[EVENTS].text, arrival->events))
 		return "the stream has other events or speeds";
 	if (strcmp(row[BOOT_ID].text, envelope->boot_id) != 0)
 		return "the stream comes from another boot";

@@ -35,6 +35,7 @@ struct event_counts {
 struct envelope_event {
 	char *name;
 	bool internal;
+	bool without_idle; /* a clock whose idle ticks the agent has dropped */
 	bool by_frequency;
 	uint64_t speed;             /* Hz, or the period */
 	struct event_counts chunk;  /* this chunk's */

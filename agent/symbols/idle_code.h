@@ -1,0 +1,16 @@
+/* What the running kernel's addresses tell of a sample of pid 0. See shared/perf/idle.h. */
+#pragma once
+
+#include <stdint.h>
+
+#include "shared/error.h"
+#include "shared/perf/idle.h"
+
+typedef struct idle_code IdleCode;
+
+/* Reads a kallsyms file. Fails if that hides its addresses, or lists no idle loop. */
+struct error *idle_code_read(const char *kallsyms, IdleCode **code);
+void idle_code_free(IdleCode *code);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(IdleCode, idle_code_free)
+
+unsigned idle_code_hint(const IdleCode *code, uint64_t address);
