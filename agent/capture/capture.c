@@ -3,8 +3,14 @@
 #include <inttypes.h>
 #include <sys/resource.h>
 
+#include "agent/capture/adoption.h"
+#include "agent/capture/handover.h"
 #include "agent/delivery/host_clock.h"
 #include "shared/log.h"
+
+enum {
+	ENDED_COUNTERS_MAX = 64,
+};
 
 static void raise_to_hard_limit(int resource)
 {
@@ -15,9 +21,14 @@ static void raise_to_hard_limit(int resource)
 	setrlimit(resource, &limit);
 }
 
-static void list_target(void *target, GArray *pids)
+/* Without the filter, tasks have counters of their own, and what those miss is measured. */
+static void try_filter(Capture *capture)
 {
-	target_list_processes(target, pids);
+	if (!target_kind_is_tasks(capture->target->kind))
+		return;
+	error_free(target_start_filter(capture->target, &capture->support));
+	if (capture->target->filter)
+		plan_move_clocks_to_cpus(capture->plan);
 }
 
 static struct error *start_stream(Capture *capture, const struct record_settings *settings,
@@ -34,6 +45,12 @@ static struct error *start_stream(Capture *capture, const struct record_settings
 		.time_conv = capture->time_conv,
 		.origin = origin,
 	};
+	json_decref(capture->stream_settings.labels);
+	capture->stream_settings = (struct stream_settings){
+		.labels = json_deep_copy(settings->stream.labels),
+		.chunk_bytes = settings->stream.chunk_bytes,
+		.chunk_ns = settings->stream.chunk_ns,
+	};
 	TRY(drain_learn_events(capture->buffers->drain, capture->counters->events));
 	TRY(stream_new(&options, &capture->stream));
 	return stream_describe(capture->stream, running);
@@ -46,14 +63,14 @@ static struct error *start_counting(Capture *capture, const struct record_settin
 	struct clock_anchor origin = host_clock_anchor();
 	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
 	TRY(counters_new(capture->plan, target, capture->buffers, NULL, &capture->counters));
-	if (target->kind == TARGET_COMMAND) {
-		TRY(counters_attach_at_exec(capture->counters, command_pid));
-	} else if (target->kind == TARGET_PIDS) {
-		TRY(counters_attach_processes(capture->counters, list_target, target));
-	} else {
+	if (target->filter || !target_kind_is_tasks(target->kind))
 		capture->hotplug = hotplug_new(capture->buffers->rings);
+	if (target->kind == TARGET_COMMAND)
+		TRY(counters_attach_at_exec(capture->counters, command_pid));
+	else if (target->kind == TARGET_PIDS)
+		TRY(counters_attach_processes(capture->counters));
+	else
 		TRY(counters_attach_cpus(capture->counters));
-	}
 	/* Only now: what changes from here on is in the records. */
 	if (target->kind != TARGET_COMMAND)
 		target_list_processes(target, running);
@@ -80,6 +97,7 @@ struct error *capture_open(const struct record_settings *settings, pid_t command
 	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
 	TRY(buffers_check_plan(made->buffers, made->plan));
 	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
+	try_filter(made);
 	TRY(start_counting(made, settings, command_pid));
 	*capture = g_steal_pointer(&made);
 	return NULL;
@@ -100,12 +118,25 @@ void capture_free(Capture *capture)
 	g_clear_pointer(&capture->plan, g_ptr_array_unref);
 	target_free(capture->target);
 	cgroups_free(capture->cgroups);
+	json_decref(capture->stream_settings.labels);
 	g_free(capture);
+}
+
+struct error *capture_adopt(Capture *capture)
+{
+	return adoption_take_detached(capture->counters, capture->stream);
 }
 
 struct error *capture_advance(Capture *capture)
 {
-	return stream_advance(capture->stream, host_clock_now() - HOLD_BACK_NS);
+	uint64_t limit = host_clock_now() - HOLD_BACK_NS;
+	TRY(capture_adopt(capture));
+	TRY(stream_advance(capture->stream, limit));
+	/* Closing takes a reading of all counters, so some may wait. */
+	if (counters_count_ended(capture->counters, limit) < ENDED_COUNTERS_MAX)
+		return NULL;
+	TRY(stream_settle_loss(capture->stream));
+	return counters_close_ended(capture->counters, limit);
 }
 
 struct error *capture_follow_changes(Capture *capture, bool check_cpus)
@@ -126,29 +157,17 @@ static void wait_for_stragglers(void)
 	g_usleep(HOLD_BACK_NS / 1000);
 }
 
-struct listing {
-	Capture *capture;
-	struct error *err;
-};
-
-/* Only the records tell of the target's descendants, so they have to be up to date. */
-static void list_recorded(void *context, GArray *pids)
+static struct error *prepare_counters(Capture *capture, GPtrArray *plan, Counters **counters,
+				      struct error **refusal)
 {
-	struct listing *listing = context;
-	wait_for_stragglers();
-	if (!listing->err)
-		listing->err = capture_advance(listing->capture);
-	stream_list_processes(listing->capture->stream, pids);
-}
-
-static struct error *prepare_counters(struct listing *listing, GPtrArray *plan, Counters **counters)
-{
-	Capture *capture = listing->capture;
 	stream_expect_strangers(capture->stream);
-	TRY(counters_new(plan, capture->target, capture->buffers, capture->counters, counters));
-	if (target_kind_is_tasks(capture->target->kind))
-		return counters_attach_processes(*counters, list_recorded, listing);
-	return counters_attach_cpus(*counters);
+	*refusal =
+		counters_new(plan, capture->target, capture->buffers, capture->counters, counters);
+	if (!*refusal)
+		TRY(handover_attach(*counters, capture->stream, refusal));
+	if (!*refusal)
+		*refusal = counters_attach_cpus(*counters);
+	return NULL;
 }
 
 /*
@@ -174,22 +193,41 @@ static struct error *switch_stream(Capture *capture, const struct record_setting
 	return NULL;
 }
 
+static struct error *plan_anew(Capture *capture, const struct record_settings *settings,
+			       GPtrArray **plan)
+{
+	TRY(kernel_support_probe(&capture->support));
+	TRY(plan_make(&settings->plan, &capture->support,
+		      target_kind_is_tasks(capture->target->kind), plan));
+	if (capture->target->filter)
+		plan_move_clocks_to_cpus(*plan);
+	return buffers_check_plan(capture->buffers, *plan);
+}
+
+static bool changes_nothing(const Capture *capture, const struct stream_settings *settings,
+			    const GPtrArray *plan)
+{
+	const struct stream_settings *present = &capture->stream_settings;
+	bool same = plan->len == capture->plan->len &&
+		    json_equal(settings->labels, present->labels) &&
+		    settings->chunk_bytes == present->chunk_bytes &&
+		    settings->chunk_ns == present->chunk_ns;
+	for (unsigned i = 0; same && i < plan->len; i++)
+		same = event_specs_equal(plan->pdata[i], capture->plan->pdata[i]);
+	return same;
+}
+
 struct error *capture_reload(Capture *capture, const struct record_settings *settings,
 			     struct error **refusal)
 {
 	g_autoptr(GPtrArray) plan = NULL;
 	g_autoptr(Counters) next = NULL;
-	struct listing listing = { capture };
-	*refusal = kernel_support_probe(&capture->support);
-	if (!*refusal)
-		*refusal = plan_make(&settings->plan, &capture->support,
-				     target_kind_is_tasks(capture->target->kind), &plan);
-	if (!*refusal)
-		*refusal = buffers_check_plan(capture->buffers, plan);
-	if (!*refusal)
-		*refusal = prepare_counters(&listing, plan, &next);
-	if (*refusal || listing.err)
-		return listing.err;
+	*refusal = plan_anew(capture, settings, &plan);
+	if (*refusal || changes_nothing(capture, &settings->stream, plan))
+		return NULL;
+	TRY(prepare_counters(capture, plan, &next, refusal));
+	if (*refusal)
+		return NULL;
 	if (!settings->ring_pages)
 		buffers_tell_of_reload(capture->buffers, capture->plan, plan);
 	g_ptr_array_unref(capture->plan);
@@ -211,6 +249,7 @@ static struct error *draw_out_hidden_loss(Capture *capture)
 
 struct error *capture_stop(Capture *capture)
 {
+	TRY(capture_adopt(capture));
 	counters_disable(capture->counters, NULL);
 	if (counters_hide_loss(capture->counters))
 		TRY(draw_out_hidden_loss(capture));

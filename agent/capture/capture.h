@@ -4,10 +4,6 @@
 #include "agent/capture/hotplug.h"
 #include "agent/capture/plan.h"
 #include "agent/capture/stream.h"
-#include "shared/units.h"
-
-/* How long a record may take from its timestamp to the ring. Later ones are stragglers. */
-#define HOLD_BACK_NS (2 * NS_PER_MS)
 
 struct record_settings {
 	struct stream_settings stream;
@@ -25,13 +21,14 @@ typedef struct capture {
 	Target *target;
 	GPtrArray *plan;
 	Buffers *buffers;
-	Hotplug *hotplug; /* NULL where counters follow tasks */
+	Hotplug *hotplug; /* NULL where all counters follow tasks */
 	RingLoss *loss;
 	Counters *counters;
 	Delivery *delivery;
 	Modules *modules;
 	Jit *jit;
 	Stream *stream;
+	struct stream_settings stream_settings; /* the stream's labels and cuts alone */
 } Capture;
 
 /* Starts to record. A command, waiting as command_pid, is recorded from its exec on. */
@@ -39,6 +36,9 @@ struct error *capture_open(const struct record_settings *settings, pid_t command
 			   Capture **capture);
 void capture_free(Capture *capture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)
+
+/* Gives new counters to the tasks that a set-user-id program has cost theirs. */
+struct error *capture_adopt(Capture *capture);
 
 /* Takes in what the rings hold, and cuts a chunk if one is due. */
 struct error *capture_advance(Capture *capture);
@@ -48,7 +48,8 @@ struct error *capture_follow_changes(Capture *capture, bool check_cpus);
 
 /*
  * Ends the stream and starts one with new events, speeds, labels and cuts at the same instant. If
- * those cannot be had, says why in *refusal, and the old stream goes on.
+ * those cannot be had, says why in *refusal, and the old stream goes on. So it does if nothing
+ * has changed.
  */
 struct error *capture_reload(Capture *capture, const struct record_settings *settings,
 			     struct error **refusal);

@@ -52,6 +52,24 @@ static int open_at_site(const struct event_spec *spec, const struct site *site, 
 			    leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
 }
 
+/*
+ * Every chunk lists every id, so an adopted counter goes by that of its first sibling on the ring.
+ * A group read keeps its own, by which its running counts are told apart.
+ */
+static uint64_t listed_id(const CounterGroup *group, const struct open_counter *counter)
+{
+	if (!counter->adopted || counter_group_leader(group)->attr.sample_type & PERF_SAMPLE_READ)
+		return counter->own_id;
+	for (unsigned i = 0; i < group->counters->len; i++) {
+		const struct open_counter *other =
+			&g_array_index(group->counters, struct open_counter, i);
+		if (other->member == counter->member &&
+		    other->identity.idx == counter->identity.idx)
+			return other->identity.id;
+	}
+	return counter->own_id;
+}
+
 /* Returns 0 or an errno. */
 static int open_member(CounterGroup *group, unsigned member, const struct site *site,
 		       int *leader_fd)
@@ -61,14 +79,18 @@ static int open_member(CounterGroup *group, unsigned member, const struct site *
 		.identity = { .idx = site->ring_index, .cpu = site->ring->cpu, .tid = site->tid },
 		.fd = open_at_site(spec, site, *leader_fd),
 		.member = member,
+		.adopted = site->adopted,
 	};
 	if (counter.fd < 0)
 		return errno;
 	if (member == 0)
 		*leader_fd = counter.fd;
-	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.identity.id) == 0 &&
+	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.own_id) == 0 &&
+			 (site->filter_fd < 0 ||
+			  ioctl(counter.fd, PERF_EVENT_IOC_SET_BPF, site->filter_fd) == 0) &&
 			 ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, site->ring->fd) == 0;
 	int errnum = connected ? 0 : errno;
+	counter.identity.id = listed_id(group, &counter);
 	g_array_append_val(group->counters, counter);
 	return errnum;
 }
@@ -112,30 +134,55 @@ void counter_group_close_ring(CounterGroup *group, unsigned ring_index)
 			g_array_remove_index(group->counters, i);
 }
 
-void counter_group_disable(CounterGroup *group)
+void counter_group_close_ended(CounterGroup *group, uint64_t time)
+{
+	for (unsigned i = group->counters->len; i-- > 0;) {
+		uint64_t ended_at = g_array_index(group->counters, struct open_counter, i).ended_at;
+		if (ended_at && ended_at <= time)
+			g_array_remove_index(group->counters, i);
+	}
+}
+
+static void tell_leaders(CounterGroup *group, unsigned long request)
 {
 	for (unsigned i = 0; i < group->counters->len; i++) {
 		const struct open_counter *counter =
 			&g_array_index(group->counters, struct open_counter, i);
 		if (counter->member == 0)
-			ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
+			ioctl(counter->fd, request, 0);
 	}
 }
 
-uint64_t counter_group_read_lost(const CounterGroup *group, const struct open_counter *counter)
+void counter_group_enable(CounterGroup *group)
 {
-	/* A member of a group that is read as one writes no records. */
-	uint64_t format = counter_group_leader(group)->attr.read_format;
-	bool as_one = format & PERF_FORMAT_GROUP;
-	if (!(format & PERF_FORMAT_LOST) || (as_one && counter->member > 0))
-		return 0;
+	tell_leaders(group, PERF_EVENT_IOC_ENABLE);
+}
 
-	/* Value, id and loss; for a group its size first, and then these for every member. */
-	size_t words = as_one ? 1 + 3 * (size_t)group->specs->len : 3;
+void counter_group_disable(CounterGroup *group)
+{
+	tell_leaders(group, PERF_EVENT_IOC_DISABLE);
+}
+
+/*
+ * Alone, a counter gives its value, the time running, its id and perhaps its loss. A group gives
+ * its size and the time running, and then the other three for each member.
+ */
+bool counter_group_read(const CounterGroup *group, const struct open_counter *counter,
+			struct counter_reading *reading)
+{
+	uint64_t format = counter_group_leader(group)->attr.read_format;
+	bool as_one = format & PERF_FORMAT_GROUP, has_lost = format & PERF_FORMAT_LOST;
+	size_t stride = 2 + (size_t)has_lost;
+	size_t words = as_one ? 2 + stride * group->specs->len : 1 + stride;
 	g_autofree uint64_t *values = g_new0(uint64_t, words);
 	if (read(counter->fd, values, words * sizeof(*values)) <= 0)
-		return 0;
-	return values[as_one ? 3 : 2];
+		return false;
+
+	size_t own = as_one ? 2 + stride * counter->member : 0;
+	*reading = (struct counter_reading){ .value = values[own], .running_ns = values[1] };
+	if (has_lost)
+		reading->lost = values[as_one ? own + 2 : 3];
+	return true;
 }
 
 bool counter_group_hides_loss(const CounterGroup *group)

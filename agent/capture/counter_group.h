@@ -8,16 +8,27 @@
 struct site {
 	pid_t tid;     /* or -1 for all that runs on the CPU */
 	int cgroup_fd; /* or -1 */
+	int filter_fd; /* a BPF program that decides which samples are taken, or -1 */
 	const struct ring *ring;
 	unsigned ring_index;
 	bool at_exec; /* they start when the thread execs, and not at once */
+	bool adopted; /* the thread has lost the counters that it inherited */
+};
+
+struct counter_reading {
+	uint64_t value, running_ns;
+	uint64_t lost; /* records that found the ring full, as far as the kernel tells */
 };
 
 struct open_counter {
-	struct counter identity;
+	struct counter identity; /* as chunks list it */
+	uint64_t own_id;         /* in its records; an adopted one may go by another's */
 	int fd;
 	unsigned member;
-	uint64_t lost; /* as last read */
+	bool adopted;
+	uint64_t ended_at;                /* when it was seen to have no task left, or 0 */
+	uint64_t lost;                    /* as last read for ring_loss.h */
+	struct counter_reading accounted; /* as last read for unsampled.h */
 };
 
 /* Counted by reference: a group that a reload leaves unchanged goes on counting. */
@@ -39,11 +50,13 @@ static inline const struct event_spec *counter_group_leader(const CounterGroup *
 struct error *counter_group_open(CounterGroup *group, const struct site *site);
 
 void counter_group_close_ring(CounterGroup *group, unsigned ring_index);
+void counter_group_close_ended(CounterGroup *group, uint64_t time);
+void counter_group_enable(CounterGroup *group);
 void counter_group_disable(CounterGroup *group);
 
-/* How many of the counter's records found the ring full, as far as the kernel tells. */
-uint64_t counter_group_read_lost(const CounterGroup *group, const struct open_counter *counter);
+/* False if the kernel gives nothing, as for a pinned group that has lost the PMU. */
+bool counter_group_read(const CounterGroup *group, const struct open_counter *counter,
+			struct counter_reading *reading);
 
-/* Whether that can be too little: the kernel hides it while an inherited copy of the group lives.
- */
+/* Whether its loss can read too low: the kernel hides it while an inherited copy lives. */
 bool counter_group_hides_loss(const CounterGroup *group);

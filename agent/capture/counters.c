@@ -3,9 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 
 #include "agent/capture/open_error.h"
 #include "agent/capture/procfs.h"
+#include "agent/delivery/host_clock.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
@@ -15,6 +17,10 @@ enum {
 	/* What the spool, the uploads and the symbols need of the limit. */
 	SPARE_DESCRIPTORS = 16,
 	DESCRIBED_EVENTS_MAX = 8,
+};
+
+struct alias {
+	uint64_t own_id, listed_id;
 };
 
 /* A group read stays behind: its running counts would be new to the next stream. */
@@ -53,6 +59,7 @@ struct error *counters_new(GPtrArray *plan, const Target *target, const Buffers 
 	made->groups = g_ptr_array_new_with_free_func((GDestroyNotify)counter_group_unref);
 	made->fresh = g_ptr_array_new();
 	made->events = event_table_new();
+	made->aliases = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	made->target = target;
 	made->buffers = buffers;
 	made->overlapping = previous && previous->overlapping;
@@ -79,12 +86,14 @@ void counters_free(Counters *counters)
 	g_ptr_array_unref(counters->fresh);
 	g_ptr_array_unref(counters->groups);
 	event_table_free(counters->events);
+	g_hash_table_unref(counters->aliases);
 	g_free(counters);
 }
 
 static struct error *list_counters(Counters *counters)
 {
 	unsigned first_event = 0;
+	g_hash_table_remove_all(counters->aliases);
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
 		if (counter_group_leader(group)->role == ROLE_DOORBELL)
@@ -94,7 +103,13 @@ static struct error *list_counters(Counters *counters)
 				&g_array_index(group->counters, struct open_counter, j);
 			struct event *event =
 				event_table_at(counters->events, first_event + counter->member);
-			TRY(event_table_add_counter(counters->events, event, counter->identity));
+			struct alias alias = { counter->own_id, counter->identity.id };
+			if (alias.own_id != alias.listed_id)
+				g_hash_table_add(counters->aliases,
+						 g_memdup2(&alias, sizeof(alias)));
+			else
+				TRY(event_table_add_counter(counters->events, event,
+							    counter->identity));
 		}
 		first_event += group->specs->len;
 	}
@@ -130,16 +145,26 @@ static struct error *finish_attaching(Counters *counters)
 	return NULL;
 }
 
+/* A group that is inherited follows tasks, and any other takes whole CPUs. */
+static bool follows_tasks(const CounterGroup *group)
+{
+	return counter_group_leader(group)->attr.inherit;
+}
+
 static struct error *open_site(Counters *counters, GPtrArray *groups, struct site site,
 			       bool with_doorbell)
 {
-	site.cgroup_fd = counters->target->cgroup_fd;
+	const Target *target = counters->target;
+	site.cgroup_fd = target->cgroup_fd;
+	site.filter_fd =
+		target->filter && site.tid < 0 ? task_filter_program_fd(target->filter) : -1;
 	for (unsigned i = 0; i < groups->len; i++) {
 		CounterGroup *group = groups->pdata[i];
 		bool doorbell = counter_group_leader(group)->role == ROLE_DOORBELL;
 		const GArray *rings =
 			doorbell ? counters->buffers->doorbells : counters->buffers->rings;
-		if (doorbell && (!with_doorbell || rings->len == 0))
+		if (follows_tasks(group) != (site.tid >= 0) ||
+		    (doorbell && (!with_doorbell || rings->len == 0)))
 			continue;
 		site.ring = &g_array_index(rings, struct ring, site.ring_index);
 		TRY(counter_group_open(group, &site));
@@ -147,34 +172,55 @@ static struct error *open_site(Counters *counters, GPtrArray *groups, struct sit
 	return NULL;
 }
 
-static struct error *open_on_every_cpu(Counters *counters, struct site site, bool with_doorbell)
+static struct error *open_on_every_cpu(Counters *counters, GPtrArray *groups, struct site site,
+				       bool with_doorbell)
 {
 	for (; site.ring_index < counters->buffers->rings->len; site.ring_index++)
-		TRY(open_site(counters, counters->fresh, site, with_doorbell));
+		TRY(open_site(counters, groups, site, with_doorbell));
 	return NULL;
 }
 
 struct error *counters_attach_cpus(Counters *counters)
 {
-	TRY(open_on_every_cpu(counters, (struct site){ .tid = -1 }, true));
+	/* A child that was forked just as its parent's group was enabled may have missed that. */
+	for (unsigned i = 0; i < counters->fresh->len; i++)
+		counter_group_enable(counters->fresh->pdata[i]);
+	TRY(open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = -1 }, true));
 	return finish_attaching(counters);
 }
 
 struct error *counters_attach_at_exec(Counters *counters, pid_t pid)
 {
-	TRY(open_on_every_cpu(counters, (struct site){ .tid = pid, .at_exec = true }, true));
+	struct site site = { .tid = pid, .at_exec = true };
+	TRY(open_on_every_cpu(counters, counters->fresh, site, true));
+	TRY(open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = -1 }, true));
 	return finish_attaching(counters);
 }
 
+bool counters_need_threads(const Counters *counters)
+{
+	for (unsigned i = 0; i < counters->fresh->len; i++)
+		if (follows_tasks(counters->fresh->pdata[i]))
+			return true;
+	return false;
+}
+
 /* The doorbell is only a hint, and not worth a descriptor for each thread. */
-static struct error *attach_new_threads(Counters *counters, pid_t pid, GHashTable *attached)
+struct error *counters_attach_thread(Counters *counters, pid_t pid, pid_t tid)
+{
+	return open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = tid },
+				 tid == pid);
+}
+
+static struct error *attach_new_threads(Counters *counters, GPtrArray *groups, struct site site,
+					pid_t pid, GHashTable *attached)
 {
 	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
 	procfs_list_threads(pid, tids);
 	for (unsigned i = 0; i < tids->len; i++) {
-		pid_t tid = g_array_index(tids, pid_t, i);
-		if (g_hash_table_add(attached, GINT_TO_POINTER(tid)))
-			TRY(open_on_every_cpu(counters, (struct site){ .tid = tid }, tid == pid));
+		site.tid = g_array_index(tids, pid_t, i);
+		if (g_hash_table_add(attached, GINT_TO_POINTER(site.tid)))
+			TRY(open_on_every_cpu(counters, groups, site, site.tid == pid));
 	}
 	return NULL;
 }
@@ -183,26 +229,92 @@ static struct error *attach_new_threads(Counters *counters, pid_t pid, GHashTabl
  * A thread that is started meanwhile inherits all, some or none of the counters, and nothing tells
  * which. So it gets its own, and the stream drops the duplicates.
  */
-struct error *counters_attach_processes(Counters *counters, process_lister *list, void *context)
+static struct error *attach_running(Counters *counters, GPtrArray *groups, struct site site,
+				    const GArray *processes)
 {
 	g_autoptr(GHashTable) attached = g_hash_table_new(NULL, NULL);
-	for (int round = 0; round < ATTACH_ROUNDS && counters->fresh->len; round++) {
+	for (int round = 0; round < ATTACH_ROUNDS; round++) {
 		unsigned before = g_hash_table_size(attached);
-		g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
-		list(context, pids);
+		g_autoptr(GArray) pids = g_array_copy((GArray *)processes);
+		if (round > 0)
+			target_add_descendants(counters->target, pids);
 		for (unsigned i = 0; i < pids->len; i++)
-			TRY(attach_new_threads(counters, g_array_index(pids, pid_t, i), attached));
+			TRY(attach_new_threads(counters, groups, site,
+					       g_array_index(pids, pid_t, i), attached));
 		if (g_hash_table_size(attached) == before)
 			break;
 		counters->overlapping |= round > 0;
 	}
-	return finish_attaching(counters);
+	return NULL;
+}
+
+struct error *counters_attach_processes(Counters *counters)
+{
+	TRY(attach_running(counters, counters->fresh, (struct site){ 0 }, counters->target->pids));
+	return counters_attach_cpus(counters);
+}
+
+struct error *counters_adopt(Counters *counters, const GArray *pids)
+{
+	/* The side-band group first, so that a program that is starting shows its libraries. */
+	g_autoptr(GPtrArray) groups = g_ptr_array_new();
+	g_ptr_array_add(groups, counters_sideband(counters));
+	for (unsigned i = 0; i < counters->groups->len; i++)
+		if (counters->groups->pdata[i] != groups->pdata[0])
+			g_ptr_array_add(groups, counters->groups->pdata[i]);
+
+	counters->overlapping = true;
+	g_autoptr(Error) err =
+		attach_running(counters, groups, (struct site){ .adopted = true }, pids);
+	TRY(list_counters(counters));
+	return g_steal_pointer(&err);
+}
+
+/* A descriptor hangs up once its task and all that inherited from it have ended. */
+unsigned counters_count_ended(Counters *counters, uint64_t time)
+{
+	unsigned ended = 0;
+	for (unsigned i = 0; counters->overlapping && i < counters->groups->len; i++) {
+		const GArray *list = ((CounterGroup *)counters->groups->pdata[i])->counters;
+		for (unsigned j = 0; j < list->len; j++) {
+			struct open_counter *counter = &g_array_index(list, struct open_counter, j);
+			struct pollfd end = { counter->fd };
+			if (counter->adopted && !counter->ended_at && poll(&end, 1, 0) > 0)
+				counter->ended_at = host_clock_now();
+			ended += counter->ended_at && counter->ended_at <= time;
+		}
+	}
+	return ended;
+}
+
+struct error *counters_close_ended(Counters *counters, uint64_t time)
+{
+	for (unsigned i = 0; i < counters->groups->len; i++)
+		counter_group_close_ended(counters->groups->pdata[i], time);
+	return list_counters(counters);
+}
+
+const struct event *counters_find_event(const Counters *counters, uint64_t *id)
+{
+	const struct event *event = event_table_find(counters->events, *id);
+	const struct alias *alias = event ? NULL : g_hash_table_lookup(counters->aliases, id);
+	if (!alias)
+		return event;
+	*id = alias->listed_id;
+	return event_table_find(counters->events, *id);
+}
+
+/* The agent's own two groups end the plan. */
+CounterGroup *counters_sideband(const Counters *counters)
+{
+	return counters->groups->pdata[counters->groups->len - 2];
 }
 
 struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index)
 {
 	for (unsigned i = 0; i < counters->groups->len; i++)
-		counter_group_close_ring(counters->groups->pdata[i], ring_index);
+		if (!follows_tasks(counters->groups->pdata[i]))
+			counter_group_close_ring(counters->groups->pdata[i], ring_index);
 	struct error *err = open_site(counters, counters->groups,
 				      (struct site){ .tid = -1, .ring_index = ring_index }, true);
 	log_as_warning(err);

@@ -14,6 +14,9 @@ typedef struct counters {
 	const Buffers *buffers;
 	/* Threads appeared while counters were opened, so some may have two of an event. */
 	bool overlapping;
+	/* From an adopted counter's own id to the listed one that it goes by. */
+	GHashTable *aliases;
+	bool adoption_failed;
 } Counters;
 
 /* Opens nothing yet. Takes over, still counting, each group that previous (or NULL) has too. */
@@ -22,15 +25,28 @@ struct error *counters_new(GPtrArray *plan, const Target *target, const Buffers 
 void counters_free(Counters *counters);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Counters, counters_free)
 
-/* Appends processes to an array of pid_t. */
-typedef void process_lister(void *context, GArray *pids);
-
 /* Each opens the groups that were not taken over, in the way that suits the target. */
 struct error *counters_attach_cpus(Counters *counters);
 struct error *counters_attach_at_exec(Counters *counters, pid_t pid);
-struct error *counters_attach_processes(Counters *counters, process_lister *list, void *context);
+struct error *counters_attach_processes(Counters *counters);
 
-/* Replaces the counters of one CPU, for a target that is not tasks. */
+/* Whether any of those groups has a counter in each thread, and what gives one thread its own. */
+bool counters_need_threads(const Counters *counters);
+struct error *counters_attach_thread(Counters *counters, pid_t pid, pid_t tid);
+
+/* Opens all groups anew on processes (pid_t) that have lost them, and on their descendants. */
+struct error *counters_adopt(Counters *counters, const GArray *pids);
+
+/* Notes the adopted counters whose tasks have all ended, and says how many had by time. */
+unsigned counters_count_ended(Counters *counters, uint64_t time);
+struct error *counters_close_ended(Counters *counters, uint64_t time);
+
+/* The event of a counter's id, or NULL. Replaces an adopted counter's id with the listed one. */
+const struct event *counters_find_event(const Counters *counters, uint64_t *id);
+
+CounterGroup *counters_sideband(const Counters *counters);
+
+/* Replaces the counters of one whole CPU. Those of tasks outlast its going offline. */
 struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index);
 
 /* Stops every group that successor (or NULL) has not taken over. */

@@ -29,3 +29,30 @@ static inline struct origin live_record_origin(const struct record *record)
 		.id = load_u64(sample ? start : end - 8),
 	};
 }
+
+/* No live event asks for a field between the CPU and the period. */
+static inline uint64_t live_sample_period(const struct record *sample,
+					  const struct perf_event_attr *attr)
+{
+	return attr->sample_type & PERF_SAMPLE_PERIOD
+		       ? load_u64(sample->bytes.data + RECORD_HEADER_SIZE + 40)
+		       : attr->sample_period;
+}
+
+/* For a record in the agent's own memory. */
+static inline void live_record_set_id(const struct record *record, uint64_t id)
+{
+	size_t at = record->type == PERF_RECORD_SAMPLE ? RECORD_HEADER_SIZE
+						       : record->bytes.size - sizeof(id);
+	memcpy((uint8_t *)record->bytes.data + at, &id, sizeof(id));
+}
+
+/* The same, for any record but a sample. */
+static inline void live_record_stamp(const struct record *record, uint64_t time, uint32_t cpu,
+				     uint64_t id)
+{
+	uint8_t *trailer = (uint8_t *)record->bytes.data + record->bytes.size - NORMAL_TRAILER_SIZE;
+	memcpy(trailer + 8, &time, sizeof(time));
+	memcpy(trailer + 16, &cpu, sizeof(cpu));
+	live_record_set_id(record, id);
+}

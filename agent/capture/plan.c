@@ -9,6 +9,7 @@
 #include "agent/delivery/host_clock.h"
 #include "agent/unwind/architecture.h"
 #include "shared/log.h"
+#include "shared/perf/idle.h"
 
 /* The same on every host, with a PMU or without, so that a fleet can be summed. */
 #define DEFAULT_EVENT "cpu-clock"
@@ -144,8 +145,8 @@ static void set_normal_form(const struct planner *planner, struct perf_event_att
 	attr->use_clockid = true;
 	attr->clockid = SAMPLE_CLOCK;
 	attr->inherit = planner->inherit;
-	attr->read_format =
-		PERF_FORMAT_ID | (planner->support->lost_counters ? PERF_FORMAT_LOST : 0);
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID |
+			    (planner->support->lost_counters ? PERF_FORMAT_LOST : 0);
 }
 
 static void set_callchain(const struct planner *planner, struct perf_event_attr *attr)
@@ -321,6 +322,27 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 	add_own_events(&planner);
 	*groups = g_steal_pointer(&made);
 	return NULL;
+}
+
+/* A group read is left alone: its counts would take in the other tasks of the CPU. */
+static bool samples_only_clocks(const GPtrArray *group)
+{
+	for (unsigned i = 0; i < group->len; i++) {
+		const struct event_spec *spec = group->pdata[i];
+		if (!attr_is_clock(&spec->attr) || spec->attr.sample_type & PERF_SAMPLE_READ)
+			return false;
+	}
+	return true;
+}
+
+void plan_move_clocks_to_cpus(GPtrArray *groups)
+{
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		bool moves = samples_only_clocks(group);
+		for (unsigned j = 0; moves && j < group->len; j++)
+			((struct event_spec *)group->pdata[j])->attr.inherit = false;
+	}
 }
 
 bool plan_has_unbounded_rate(const GPtrArray *groups)

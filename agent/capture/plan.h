@@ -33,6 +33,9 @@ struct plan_options {
 struct error *plan_make(const struct plan_options *options, const struct kernel_support *support,
 			bool inherit, GPtrArray **groups);
 
+/* Makes the clocks of a plan for tasks count on whole CPUs, for task_filter.h to pick from. */
+void plan_move_clocks_to_cpus(GPtrArray *groups);
+
 /* Whether an event is sampled at every occurrence, which can come at any rate. */
 bool plan_has_unbounded_rate(const GPtrArray *groups);
 

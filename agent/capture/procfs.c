@@ -7,9 +7,14 @@
 #include <unistd.h>
 
 #include "agent/capture/kernel_files.h"
+#include "shared/units.h"
 
 /* The kernel gives the host's own pid namespace this inode number. */
 #define INITIAL_PID_NAMESPACE 0xeffffffcU
+
+enum {
+	STAT_FIRST_TIME = 11, /* utime, counted from the state */
+};
 
 bool procfs_is_own(void)
 {
@@ -42,6 +47,78 @@ void procfs_list_threads(pid_t pid, GArray *tids)
 {
 	g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
 	list_numbers(path, tids);
+}
+
+static void list_children(pid_t pid, GArray *children)
+{
+	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
+	procfs_list_threads(pid, tids);
+	for (unsigned i = 0; i < tids->len; i++) {
+		g_autofree char *text = kernel_file_text("/proc/%d/task/%d/children", pid,
+							 g_array_index(tids, pid_t, i));
+		char *at = text;
+		for (pid_t child; at && (child = (pid_t)g_ascii_strtoll(at, &at, 10)) > 0;)
+			g_array_append_val(children, child);
+	}
+}
+
+void procfs_add_descendants(GArray *pids, pid_predicate *takes, void *context)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+	for (unsigned i = 0; i < pids->len; i++)
+		g_hash_table_add(seen, GINT_TO_POINTER(g_array_index(pids, pid_t, i)));
+	for (unsigned i = 0; i < pids->len; i++) {
+		g_autoptr(GArray) children = g_array_new(false, false, sizeof(pid_t));
+		list_children(g_array_index(pids, pid_t, i), children);
+		for (unsigned j = 0; j < children->len; j++) {
+			pid_t child = g_array_index(children, pid_t, j);
+			if (g_hash_table_add(seen, GINT_TO_POINTER(child)) &&
+			    (!takes || takes(context, child)))
+				g_array_append_val(pids, child);
+		}
+	}
+}
+
+/* PID (NAME) STATE, ten other fields, and four times. The name may hold anything. */
+bool procfs_parse_stat(const char *text, struct task_stat *stat)
+{
+	const char *name_end = text ? strrchr(text, ')') : NULL;
+	if (!name_end || name_end[1] != ' ')
+		return false;
+	g_auto(GStrv) fields = g_strsplit(name_end + 2, " ", STAT_FIRST_TIME + 5);
+	if (g_strv_length(fields) < STAT_FIRST_TIME + 4)
+		return false;
+	uint64_t times[4], tick_ns = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
+	for (size_t i = 0; i < G_N_ELEMENTS(times); i++)
+		times[i] = g_ascii_strtoull(fields[STAT_FIRST_TIME + i], NULL, 10) * tick_ns;
+	*stat = (struct task_stat){ *fields[0], times[0], times[1], times[2] + times[3] };
+	return true;
+}
+
+bool procfs_process_stat(pid_t pid, struct task_stat *stat)
+{
+	g_autofree char *text = kernel_file_text("/proc/%d/stat", pid);
+	return procfs_parse_stat(text, stat);
+}
+
+bool procfs_thread_stat(pid_t pid, pid_t tid, struct task_stat *stat)
+{
+	g_autofree char *text = kernel_file_text("/proc/%d/task/%d/stat", pid, tid);
+	return procfs_parse_stat(text, stat);
+}
+
+/* cpu USER NICE SYSTEM IDLE IOWAIT IRQ SOFTIRQ */
+bool procfs_host_time(struct host_time *time)
+{
+	static const bool is_idle[] = { false, false, false, true, true, false, false };
+	g_autofree char *text = kernel_file_text("/proc/stat");
+	if (!text || !g_str_has_prefix(text, "cpu "))
+		return false;
+	char *at = text + strlen("cpu ");
+	*time = (struct host_time){ 0 };
+	for (size_t i = 0; i < G_N_ELEMENTS(is_idle); i++)
+		*(is_idle[i] ? &time->idle : &time->busy) += g_ascii_strtoull(at, &at, 10);
+	return true;
 }
 
 /* key starts with a newline, which the kernel escapes in the process's name. */

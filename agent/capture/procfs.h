@@ -15,6 +15,29 @@ bool procfs_in_pid_namespace(void);
 void procfs_list_processes(GArray *pids);
 void procfs_list_threads(pid_t pid, GArray *tids);
 
+typedef bool pid_predicate(void *context, pid_t pid);
+
+/* Appends the descendants of pids, parents first. It enters only those that takes (or NULL) does.
+ */
+void procfs_add_descendants(GArray *pids, pid_predicate *takes, void *context);
+
+struct task_stat {
+	char state;
+	uint64_t user_ns, system_ns;
+	uint64_t children_ns; /* of the descendants that have been waited for */
+};
+
+/* False if it is gone. A process's times are those of all its threads, past and present. */
+bool procfs_process_stat(pid_t pid, struct task_stat *stat);
+bool procfs_thread_stat(pid_t pid, pid_t tid, struct task_stat *stat);
+bool procfs_parse_stat(const char *text, struct task_stat *stat);
+
+/* Of all CPUs, in clock ticks. */
+struct host_time {
+	uint64_t busy, idle;
+};
+bool procfs_host_time(struct host_time *time);
+
 /* The process that a thread belongs to, or 0. */
 pid_t procfs_process_of(pid_t tid);
 

@@ -27,6 +27,7 @@ enum {
 	WATCH_DRAIN,
 	WATCH_HOTPLUG,
 	WATCH_TARGET,
+	WATCH_DETACHED,
 	WATCH_FIRST_DOORBELL,
 };
 
@@ -143,6 +144,8 @@ static void list_watches(struct recorder *recorder)
 	watch(recorder, capture->hotplug ? hotplug_fd(capture->hotplug) : -1);
 	/* Any one will do: the recording goes on until the last has ended. */
 	watch(recorder, pidfds->len ? g_array_index(pidfds, int, 0) : -1);
+	const TaskFilter *filter = capture->target->filter;
+	watch(recorder, filter ? task_filter_detached_fd(filter) : -1);
 	for (unsigned i = 0; !recorder->doorbell_paused_until && i < doorbells->len; i++)
 		watch(recorder, g_array_index(doorbells, struct ring, i).fd);
 }
@@ -197,6 +200,10 @@ static struct error *do_work(struct recorder *recorder)
 	if (recorder->stopping)
 		return NULL;
 
+	if (has_fired(recorder, WATCH_DETACHED)) {
+		TRY(capture_adopt(capture));
+		recorder->doorbell_due = MIN(recorder->doorbell_due, now + HOLD_BACK_NS);
+	}
 	answer_doorbell(recorder, now);
 	bool cpu_news = has_fired(recorder, WATCH_HOTPLUG) && hotplug_has_news(capture->hotplug);
 	if (!cpu_news && !has_fired(recorder, WATCH_DRAIN) && now < next_advance(recorder))

@@ -75,11 +75,15 @@ static struct error *report_group(RingLoss *loss, const CounterGroup *group, str
 		struct open_counter *counter =
 			&g_array_index(group->counters, struct open_counter, i);
 		struct ledger *ring = &loss->rings[counter->identity.idx];
-		uint64_t lost = ring->noted ? counter_group_read_lost(group, counter) : 0;
-		if (lost <= counter->lost)
+		/* A member of a group that is read as one writes no records. */
+		bool writes = counter->member == 0 ||
+			      !(counter_group_leader(group)->attr.read_format & PERF_FORMAT_GROUP);
+		struct counter_reading reading;
+		if (!ring->noted || !loss->lost_counters || !writes ||
+		    !counter_group_read(group, counter, &reading) || reading.lost <= counter->lost)
 			continue;
-		uint64_t count = lost - counter->lost;
-		counter->lost = lost;
+		uint64_t count = reading.lost - counter->lost;
+		counter->lost = reading.lost;
 		if (missed_only_ticks(ring, group, counter, report->counters->buffers->drain)) {
 			loss->missed_ticks += count;
 			continue;

@@ -9,6 +9,7 @@
 #include "agent/capture/kernel_view.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
+#include "agent/capture/unsampled.h"
 #include "agent/delivery/host_clock.h"
 #include "agent/symbols/kallsyms.h"
 #include "shared/log.h"
@@ -22,7 +23,10 @@ struct stream {
 	Pipeline *pipeline;
 	Processes *processes;
 	KernelView *kernel;
-	Duplicates *duplicates; /* NULL unless counters overlap */
+	Unsampled *unsampled;
+	Duplicates *duplicates; /* NULL until counters overlap */
+	fork_watcher *fork_watcher;
+	void *fork_context;
 	bool strangers;
 	bool busy;
 	uint64_t chunk_ns;
@@ -120,8 +124,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 	made->time = options->origin.perf_ns;
 	made->chunk_ns = options->settings->chunk_ns;
 	made->next_cut = made->time + made->chunk_ns;
-	if (options->counters->overlapping)
-		made->duplicates = duplicates_new();
+	made->unsampled = unsampled_new(options->counters);
 
 	g_autoptr(Envelope) envelope = envelope_new();
 	TRY(fill_envelope(options, envelope));
@@ -154,6 +157,7 @@ void stream_free(Stream *stream)
 	if (!stream)
 		return;
 	duplicates_free(stream->duplicates);
+	unsampled_free(stream->unsampled);
 	kernel_view_free(stream->kernel);
 	processes_free(stream->processes);
 	pipeline_free(stream->pipeline);
@@ -183,11 +187,38 @@ void stream_expect_strangers(Stream *stream)
 	stream->strangers = true;
 }
 
-static bool is_foreign(Stream *stream, const struct record *record, const struct origin *origin)
+void stream_watch_forks(Stream *stream, fork_watcher *watcher, void *context)
 {
-	const struct event *event = event_table_find(stream->parts.counters->events, origin->id);
-	return !event ||
-	       (stream->duplicates && duplicates_check(stream->duplicates, event, record));
+	stream->fork_watcher = watcher;
+	stream->fork_context = context;
+}
+
+void stream_insert(Stream *stream, GByteArray *records, uint64_t time)
+{
+	const Counters *counters = stream->parts.counters;
+	const GArray *sideband = counters_sideband(counters)->counters;
+	for (size_t at = 0; at < records->len;) {
+		struct record record = live_record_at(records->data + at);
+		at += record.bytes.size;
+		/* With no CPU, it is not taken for the voice of one of its thread's counters. */
+		live_record_stamp(&record, MAX(time, stream->time), PERF_NO_ID,
+				  g_array_index(sideband, struct open_counter, 0).identity.id);
+	}
+	merge_add(counters->buffers->merge, &(struct batch){ span_of_array(records) });
+	merge_hold(counters->buffers->merge);
+}
+
+/* Gives the record of an adopted counter the id that chunks list. */
+static bool is_wanted(Stream *stream, const struct record *record, struct origin *origin)
+{
+	uint64_t own_id = origin->id;
+	const struct event *event = counters_find_event(stream->parts.counters, &origin->id);
+	if (!event || (stream->duplicates && event->attr.inherit &&
+		       duplicates_check(stream->duplicates, event, record)))
+		return false;
+	if (origin->id != own_id)
+		live_record_set_id(record, origin->id);
+	return true;
 }
 
 /* Every process outside the agent's pid namespace has pid 0, where their names would mix. */
@@ -210,8 +241,13 @@ static struct error *take_record(Stream *stream, const struct record *record)
 	}
 	struct origin origin = live_record_origin(record);
 	if (G_UNLIKELY(stream->strangers || stream->duplicates) &&
-	    is_foreign(stream, record, &origin))
+	    !is_wanted(stream, record, &origin))
 		return NULL;
+	if (G_UNLIKELY(stream->fork_watcher) && record->type == PERF_RECORD_FORK) {
+		struct task_record fork;
+		TRY(task_record_parse(record, &fork));
+		stream->fork_watcher(stream->fork_context, &fork);
+	}
 	if (G_UNLIKELY(describes_outsider(record, &origin)))
 		return NULL;
 
@@ -231,6 +267,7 @@ static struct error *report_loss(Stream *stream, bool all)
 
 struct error *stream_settle_loss(Stream *stream)
 {
+	unsampled_read_counters(stream->unsampled);
 	return report_loss(stream, true);
 }
 
@@ -238,15 +275,20 @@ static struct error *take_batch(Stream *stream)
 {
 	const Counters *counters = stream->parts.counters;
 	struct batch batch = drain_take(counters->buffers->drain);
+	if (counters->overlapping && !stream->duplicates)
+		stream->duplicates = duplicates_new();
+	unsampled_see_batch(stream->unsampled, &batch);
 	merge_add(counters->buffers->merge, &batch);
 	stream->busy = !merge_is_empty(counters->buffers->merge);
 
 	GHashTableIter iterator;
 	g_hash_table_iter_init(&iterator, batch.dropped);
-	for (struct dropped *dropped; g_hash_table_iter_next(&iterator, (void **)&dropped, NULL);)
-		if (event_table_find(counters->events, dropped->id))
-			TRY(pipeline_add_loss(stream->pipeline, dropped->id, dropped->cpu,
-					      dropped->count, stream->time));
+	for (struct dropped *dropped; g_hash_table_iter_next(&iterator, (void **)&dropped, NULL);) {
+		uint64_t id = dropped->id;
+		if (counters_find_event(counters, &id))
+			TRY(pipeline_add_loss(stream->pipeline, id, dropped->cpu, dropped->count,
+					      stream->time));
+	}
 	return NULL;
 }
 
@@ -268,6 +310,7 @@ static struct error *cut_if_due(Stream *stream, uint64_t limit)
 	stream->next_cut = end + stream->chunk_ns;
 	TRY(take_records(stream, end));
 	TRY(report_loss(stream, true));
+	unsampled_report(stream->unsampled, stream->pipeline);
 	if (stream->duplicates)
 		duplicates_sweep(stream->duplicates);
 	return pipeline_cut(stream->pipeline, stream->time);
@@ -287,6 +330,8 @@ static struct error *redescribe_if_due(Stream *stream)
 
 struct error *stream_advance(Stream *stream, uint64_t limit)
 {
+	if (limit >= stream->next_cut)
+		unsampled_read_counters(stream->unsampled);
 	TRY(take_batch(stream));
 	TRY(describe_kernel(stream, limit >= stream->next_cut));
 	TRY(cut_if_due(stream, limit));
@@ -311,7 +356,9 @@ bool stream_is_busy(const Stream *stream)
 
 struct error *stream_finish(Stream *stream, uint64_t end)
 {
+	unsampled_read_counters(stream->unsampled);
 	TRY(stream_advance(stream, end));
+	unsampled_report(stream->unsampled, stream->pipeline);
 	TRY(report_loss(stream, true));
 	TRY(pipeline_finish(stream->pipeline, stream->time));
 	if (stream->lost)

@@ -5,6 +5,10 @@
 #include "agent/cli/settings.h"
 #include "agent/symbols/jit/jit.h"
 #include "agent/symbols/modules.h"
+#include "shared/units.h"
+
+/* How long a record may take from its timestamp to the ring. Later ones are stragglers. */
+#define HOLD_BACK_NS (2 * NS_PER_MS)
 
 /* All of it is borrowed, and outlives the stream. */
 struct stream_options {
@@ -34,10 +38,18 @@ struct error *stream_describe(Stream *stream, const GArray *pids);
 /* From now on the rings may hold records of other counters, which are left out. */
 void stream_expect_strangers(Stream *stream);
 
+typedef void fork_watcher(void *context, const struct task_record *fork);
+
+/* Tells watcher (or NULL) of each FORK record that is taken in. */
+void stream_watch_forks(Stream *stream, fork_watcher *watcher, void *context);
+
+/* Stamps side-band records in normal form with time, and takes them in at their turn. */
+void stream_insert(Stream *stream, GByteArray *records, uint64_t time);
+
 /* Takes in all records from before limit, and cuts the chunks that are due by then. */
 struct error *stream_advance(Stream *stream, uint64_t limit);
 
-/* Reads every counter's loss, as is needed before some are closed. */
+/* Reads every counter's loss and times, as is needed before some are closed. */
 struct error *stream_settle_loss(Stream *stream);
 
 uint64_t stream_next_cut(const Stream *stream);

@@ -59,6 +59,7 @@ struct error *target_open(const struct target_options *options, pid_t command_pi
 	opened->pidfds = g_array_new(false, false, sizeof(int));
 	g_array_set_clear_func(opened->pidfds, close_element);
 	opened->cgroup_fd = -1;
+	opened->kernel_samples = support->kernel_samples;
 
 	if (options->kind != TARGET_COMMAND && !procfs_is_own())
 		return error_new(ERROR_FAILED, "/proc is not that of the agent's pid namespace: "
@@ -69,6 +70,10 @@ struct error *target_open(const struct target_options *options, pid_t command_pi
 		TRY(add_process(opened, g_array_index(options->pids, pid_t, i)));
 	if (!target_kind_is_tasks(options->kind))
 		TRY(open_cpu_wide(opened, options, cgroups, support));
+	else if (options->kind == TARGET_PIDS)
+		opened->tree = process_tree_new(opened->pids);
+	else if (procfs_is_own())
+		opened->tree = process_tree_of_command(command_pid);
 	*target = g_steal_pointer(&opened);
 	return NULL;
 }
@@ -79,9 +84,41 @@ void target_free(Target *target)
 		return;
 	g_array_unref(target->pids);
 	g_array_unref(target->pidfds);
+	task_filter_free(target->filter);
+	process_tree_free(target->tree);
 	g_free(target->directory);
 	fd_close(target->cgroup_fd);
 	g_free(target);
+}
+
+struct error *target_start_filter(Target *target, const struct kernel_support *support)
+{
+	if (!support->whole_host)
+		return error_new(ERROR_DENIED, "counters of a whole CPU are not permitted");
+	if (!procfs_is_own())
+		return error_new(ERROR_FAILED, "/proc is not that of the agent's pid namespace");
+	g_autoptr(TaskFilter) filter = NULL;
+	TRY(task_filter_load(&filter));
+	for (unsigned i = 0; i < target->pids->len; i++) {
+		g_auto(Fd) pidfd = pidfd_open(g_array_index(target->pids, pid_t, i), 0);
+		if (pidfd < 0 && errno != ESRCH)
+			return error_errno(errno, "opening a pidfd");
+		if (pidfd >= 0)
+			TRY(task_filter_add(filter, pidfd, target->kind == TARGET_COMMAND));
+	}
+	target->filter = g_steal_pointer(&filter);
+	return NULL;
+}
+
+static bool passes_filter(void *filter, pid_t pid)
+{
+	return task_filter_has(filter, pid);
+}
+
+void target_add_descendants(const Target *target, GArray *pids)
+{
+	if (target->filter)
+		procfs_add_descendants(pids, passes_filter, target->filter);
 }
 
 void target_list_processes(const Target *target, GArray *pids)
@@ -102,6 +139,9 @@ bool target_is_gone(Target *target)
 				: !procfs_is_running(g_array_index(target->pids, pid_t, i))) {
 			g_array_remove_index(target->pids, i);
 			g_array_remove_index(target->pidfds, i);
+		} else if (target->filter) {
+			/* An older thread that execs becomes the first, and has no mark yet. */
+			error_free(task_filter_add(target->filter, end.fd, false));
 		}
 	}
 	return target->kind == TARGET_PIDS && target->pids->len == 0;

@@ -3,6 +3,8 @@
 
 #include "agent/capture/cgroups.h"
 #include "agent/capture/kernel_support.h"
+#include "agent/capture/process_tree.h"
+#include "agent/capture/task_filter.h"
 
 enum target_kind {
 	TARGET_COMMAND,
@@ -23,6 +25,10 @@ typedef struct target {
 	GArray *pidfds;  /* int: for each named process, or -1 where the kernel has none */
 	char *directory; /* the cgroup's */
 	int cgroup_fd;
+	bool kernel_samples; /* whether this user may sample its time in the kernel */
+	/* For tasks alone, and NULL where they cannot be had. */
+	TaskFilter *filter;
+	ProcessTree *tree;
 } Target;
 
 /* command_pid is used by TARGET_COMMAND alone. */
@@ -38,8 +44,14 @@ static inline bool target_kind_is_tasks(enum target_kind kind)
 	return kind == TARGET_COMMAND || kind == TARGET_PIDS;
 }
 
+/* Starts target->filter, for tasks. Fails with the reason, which leaves the target as it was. */
+struct error *target_start_filter(Target *target, const struct kernel_support *support);
+
 /* Appends the processes that are in the target now, without their children, as pid_t. */
 void target_list_processes(const Target *target, GArray *pids);
+
+/* Appends the descendants of pids (pid_t) that the filter knows to be the target's. */
+void target_add_descendants(const Target *target, GArray *pids);
 
 /* Forgets the named processes that have ended, and says whether none is left. */
 bool target_is_gone(Target *target);

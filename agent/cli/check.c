@@ -102,9 +102,26 @@ static bool kernel_addresses_are_visible(void)
 	return visible;
 }
 
+static void print_task_filter(const struct kernel_support *support)
+{
+	g_autoptr(Target) target = NULL;
+	g_autoptr(Error) err = target_open(&(struct target_options){ TARGET_COMMAND }, getpid(),
+					   NULL, support, &target);
+	if (!err)
+		err = target_start_filter(target, support);
+	g_autofree char *advice =
+		err ? g_strdup_printf(
+			      "their time shows as unsampled_ns; needs root, or CAP_BPF and "
+			      "CAP_PERFMON, on Linux 5.13 with BTF (%s)",
+			      err->message)
+		    : NULL;
+	print_line("their short and set-user-id tasks", !err, advice);
+}
+
 static void print_support(const struct kernel_support *support)
 {
 	print_line("own processes (COMMAND, -p)", true, NULL);
+	print_task_filter(support);
 	print_permission("whole host, cgroups (-a, --cgroup)", support->whole_host,
 			 PERMIT_WHOLE_HOST);
 	print_permission("samples in the kernel", support->kernel_samples, PERMIT_KERNEL_SAMPLES);

@@ -21,13 +21,16 @@ static void try_event(const struct written_event *event, const char *group_modif
 					  &spec->attr));
 }
 
-/* The same text also serves as a line of /proc/PID/maps. */
+/* The same text also serves as a line of /proc/PID/maps, and as /proc/PID/stat. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
 	struct mmap_record mmap;
 	if (procfs_parse_mapping(text, &mmap))
 		g_assert_true(mmap.size > 0 && *mmap.path);
+	struct task_stat stat;
+	if (procfs_parse_stat(text, &stat))
+		g_assert_nonnull(strchr(text, ')'));
 
 	g_autoptr(GPtrArray) groups = NULL;
 	g_autoptr(Error) err = event_syntax_parse(text, &groups);

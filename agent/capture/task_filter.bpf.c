@@ -1,0 +1,145 @@
+/*
+ * Marks the descendants of the target's processes, and lets a CPU's counter take samples of marked
+ * tasks alone. Nothing about any other task leaves the kernel.
+ */
+#include <linux/bpf.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "task_filter_abi.h"
+
+enum {
+	PID_NAMESPACE_LEVELS = 33, /* the kernel's limit */
+};
+
+/* The kernel keeps the helpers that read tasks for programs under a GPL-compatible licence. */
+char program_license[] SEC("license") = "Dual MIT/GPL";
+
+/* The fields that are used. libbpf finds their places in the running kernel. */
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+	unsigned inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned level;
+	struct upid numbers[1];
+};
+
+struct task_struct {
+	int exit_state;
+	struct task_struct *group_leader, *real_parent;
+	struct pid *thread_pid;
+	char comm[16];
+	void *perf_event_ctxp;
+};
+
+/* Before Linux 6.2, the second of two contexts holds software events. */
+struct task_struct___two_contexts {
+	void *perf_event_ctxp[2];
+};
+#pragma clang attribute pop
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct task_mark);
+} marks SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 256 << 10);
+} detached SEC(".maps");
+
+/* The agent can mark only a process's first thread, which then stands for the others. */
+static __always_inline struct task_mark *find_mark(struct task_struct *task)
+{
+	struct task_mark *own = bpf_task_storage_get(&marks, task, 0, 0);
+	return own ?: bpf_task_storage_get(&marks, task->group_leader, 0, 0);
+}
+
+static __always_inline int has_counters(struct task_struct *task)
+{
+	struct task_struct___two_contexts *older = (void *)task;
+	if (bpf_core_field_exists(older->perf_event_ctxp))
+		return BPF_CORE_READ(older, perf_event_ctxp[1]) != 0;
+	return BPF_CORE_READ(task, perf_event_ctxp) != 0;
+}
+
+static __always_inline __u32 pid_in_namespace(struct task_struct *task, __u32 namespace)
+{
+	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
+	unsigned level = BPF_CORE_READ(pid, level);
+	char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
+	for (unsigned i = 0; i < PID_NAMESPACE_LEVELS && i <= level; i++) {
+		struct upid *number = (void *)(numbers + i * bpf_core_type_size(struct upid));
+		if (BPF_CORE_READ(number, ns, ns.inum) == namespace)
+			return BPF_CORE_READ(number, nr);
+	}
+	return 0;
+}
+
+static __always_inline void tell_if_detached(struct task_struct *task, struct task_mark *mark,
+					     int at_exec)
+{
+	if (has_counters(task))
+		return;
+	struct detached_task *news = bpf_ringbuf_reserve(&detached, sizeof(*news), 0);
+	if (!news)
+		return;
+	news->time = bpf_ktime_get_ns();
+	news->pid = pid_in_namespace(task, mark->pid_namespace);
+	news->parent_pid = pid_in_namespace(task->real_parent, mark->pid_namespace);
+	news->at_exec = at_exec;
+	bpf_core_read_str(news->comm, sizeof(news->comm), &task->comm);
+	bpf_ringbuf_submit(news, 0);
+}
+
+SEC("tp_btf/sched_process_fork")
+int perfleet_fork(__u64 *arguments)
+{
+	struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+	struct task_mark *mark = find_mark(parent);
+	if (!mark)
+		return 0;
+	struct task_mark copy = *mark;
+	bpf_task_storage_get(&marks, child, &copy, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (child->group_leader == child)
+		tell_if_detached(child, &copy, 0);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int perfleet_exec(__u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	struct task_mark *mark = find_mark(task);
+	if (!mark)
+		return 0;
+	mark->awaits_exec = 0;
+	tell_if_detached(task, mark, 1);
+	return 0;
+}
+
+/* The kernel writes the sample unless this gives 0. */
+SEC("perf_event")
+int perfleet_sample(void *context)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	/* In its last microseconds a task has no pid, and its first thread may be gone. */
+	if (task->exit_state)
+		return 0;
+	struct task_mark *mark = find_mark(task);
+	return mark && !mark->awaits_exec;
+}

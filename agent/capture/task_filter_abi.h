@@ -1,0 +1,18 @@
+/* What the agent and its BPF programs exchange. */
+#pragma once
+
+#include <linux/types.h>
+
+/* The task storage of every task of the target. A child gets its parent's. */
+struct task_mark {
+	__u32 pid_namespace; /* the agent's inode, in which it wants to hear of pids */
+	__u32 awaits_exec;   /* a command, which is still the agent's copy */
+};
+
+/* A process of the target that has no counters: it ran a set-user-id program, or its parent did. */
+struct detached_task {
+	__u64 time; /* CLOCK_MONOTONIC */
+	__u32 pid, parent_pid;
+	__u32 at_exec; /* else at its fork */
+	char comm[16];
+};
