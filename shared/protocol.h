@@ -9,3 +9,6 @@
 /* In a reply: "ARRIVED,DEPARTED" in fleet time. The probe's JSON repeats it under this key. */
 #define CLOCK_REPLY_HEADER "Perfleet-Time"
 #define CLOCK_REPLY_KEY "exchange"
+
+/* How long an agent's lease on the upload of a symbol file lasts, unless it is renewed. */
+#define UPLOAD_LEASE_SECONDS 10

@@ -25,6 +25,7 @@ struct client {
 	CURL *curl;
 	unsigned silences; /* uploads in a row that timed out */
 	atomic_int pace;
+	_Atomic uint64_t bytes_sent;
 };
 
 /* One request in progress. */
@@ -47,6 +48,13 @@ Client *client_new(Collectors *collectors)
 	return client;
 }
 
+Client *client_new_beside(const Client *other)
+{
+	Client *client = client_new(other->collectors);
+	client->current = other->current;
+	return client;
+}
+
 void client_hang_up(Client *client)
 {
 	g_clear_pointer(&client->curl, curl_easy_cleanup);
@@ -64,12 +72,18 @@ void client_set_pace(Client *client, enum client_pace pace)
 	client->pace = pace;
 }
 
+uint64_t client_bytes_sent(const Client *client)
+{
+	return client->bytes_sent;
+}
+
 static size_t read_body(char *out, size_t unit, size_t count, void *context)
 {
 	struct transfer *transfer = context;
 	size_t size = MIN(unit * count, transfer->body->size - transfer->body_offset);
 	g_autoptr(Error) err = payload_read(transfer->body, transfer->body_offset, out, size);
 	transfer->body_offset += size;
+	transfer->client->bytes_sent += size;
 	return err ? CURL_READFUNC_ABORT : size;
 }
 

@@ -8,6 +8,8 @@
 typedef struct client Client;
 
 Client *client_new(Collectors *collectors);
+/* Another connection, which starts with the collector that other is using. */
+Client *client_new_beside(const Client *other);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
@@ -17,8 +19,9 @@ enum client_pace {
 	CLIENT_STOPPED, /* calls end at once */
 };
 
-/* Any thread may call this one. */
+/* Any thread may call these two. The bytes are those of all its calls' bodies so far. */
 void client_set_pace(Client *client, enum client_pace pace);
+uint64_t client_bytes_sent(const Client *client);
 
 struct call {
 	const char *method;

@@ -29,11 +29,11 @@ struct error *delivery_open(const struct delivery_options *options, Delivery **d
 	TRY(spool_open(options, &opened->spool));
 	opened->symbol_sender = symbol_sender_new(opened->spool);
 	opened->symbols = worker_start("symbols", opened->collectors, symbol_sender_step,
-				       opened->symbol_sender);
+				       symbol_sender_timer, opened->symbol_sender);
 	if (opened->collectors) {
 		TRY(chunk_sender_new(opened->spool, opened->symbols, options->never_drop,
 				     &opened->chunk_sender));
-		opened->chunks = worker_start("chunks", opened->collectors, chunk_sender_step,
+		opened->chunks = worker_start("chunks", opened->collectors, chunk_sender_step, NULL,
 					      opened->chunk_sender);
 	}
 	*delivery = g_steal_pointer(&opened);
@@ -100,6 +100,8 @@ void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer
 
 void delivery_await_symbols(Delivery *delivery)
 {
+	symbol_sender_spool_deferred(delivery->symbol_sender);
+	worker_wake(delivery->symbols);
 	worker_wait_for_rest(delivery->symbols);
 }
 
@@ -211,6 +213,7 @@ static struct error *judge_leftovers(Delivery *delivery, const struct error *chu
 struct error *delivery_finish(Delivery *delivery)
 {
 	g_autoptr(Error) chunks_error = NULL;
+	symbol_sender_hurry(delivery->symbol_sender);
 	worker_set_hurry(delivery->symbols, true);
 	if (delivery->chunks) {
 		worker_set_hurry(delivery->chunks, true);

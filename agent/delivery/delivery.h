@@ -49,7 +49,8 @@ struct symbol_offer {
 
 /*
  * Sees to it that the collector gets these symbols unless it has them, through the spool if it is
- * out of reach. Returns at once. Releases the offer in every case.
+ * out of reach. While another agent is sending them, the offer waits for the outcome. Returns at
+ * once. Releases the offer in every case.
  */
 void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer);
 
@@ -71,7 +72,8 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 void delivery_add_status(Delivery *delivery, json_t *status);
 
 /*
- * Delivers what is left, for as long as that makes progress. If chunks remain though there is a
- * collector, the error says how many, where they are kept, why, and how to send them later.
+ * Delivers what is left, for as long as that makes progress, which includes that of another agent
+ * that is sending the same symbols. If chunks remain though there is a collector, the error says
+ * how many, where they are kept, why, and how to send them later.
  */
 struct error *delivery_finish(Delivery *delivery);

@@ -12,5 +12,6 @@ agent_sources += files(
   'spool_room.c',
   'symbol_sender.c',
   'tombstones.c',
+  'upload_lease.c',
   'worker.c',
 )

@@ -223,10 +223,15 @@ char *spool_next(Spool *spool, enum spool_kind kind, bool oldest_first)
 
 void spool_postpone(Spool *spool, const char *name)
 {
+	spool_postpone_from(spool, name, host_clock_now());
+}
+
+void spool_postpone_from(Spool *spool, const char *name, uint64_t time)
+{
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
 	struct spool_entry *entry = spool_index_find(&locked->room.index, name);
 	if (entry)
-		entry->postponed_until = host_clock_now() + POSTPONE_NS;
+		entry->postponed_until = time + POSTPONE_NS;
 }
 
 struct error *spool_read(Spool *spool, const char *name, GBytes **content)

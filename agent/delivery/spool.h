@@ -37,6 +37,9 @@ char *spool_next(Spool *spool, enum spool_kind kind, bool oldest_first);
 /* Lets the other files of its kind go first for a while. */
 void spool_postpone(Spool *spool, const char *name);
 
+/* The same, with the while counted from a later time. Postponed files come in order of that. */
+void spool_postpone_from(Spool *spool, const char *name, uint64_t time);
+
 /* An ERROR_NOT_FOUND if the file has been dropped or sent meanwhile. */
 struct error *spool_read(Spool *spool, const char *name, GBytes **content);
 

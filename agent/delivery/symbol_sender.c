@@ -1,29 +1,64 @@
 #include "agent/delivery/symbol_sender.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
+#include "agent/delivery/host_clock.h"
+#include "agent/delivery/upload_lease.h"
 #include "shared/log.h"
 #include "shared/symbols/elf_file.h"
+#include "shared/units.h"
+
+/* Between two questions about a file that another agent is sending. */
+#define FIRST_POLL_NS (100 * NS_PER_MS)
+#define LONGEST_POLL_NS (2 * NS_PER_SECOND)
+
+/* After uploads that failed in a row: long enough for a waiting agent to take the lease. */
+#define FIRST_YIELD_NS (3 * NS_PER_SECOND)
+#define LONGEST_YIELD_NS (10 * NS_PER_SECOND)
+
+/* After this the agent sends the file itself, whoever holds the lease. */
+#define LONGEST_WAIT_NS (600 * NS_PER_SECOND)
 
 enum {
 	HELD_OFFERS_MAX = 256, /* each may keep a file open */
 };
 
-struct symbol_sender {
-	Spool *spool;
-	GMutex lock;
-	GQueue fresh; /* of struct symbol_offer */
-	GQueue held;  /* those that the spool had no room for */
-	unsigned abandoned;
+/* What the tries so far have shown about a module whose file is not delivered yet. */
+struct tries {
+	uint64_t due; /* of the next one */
+	uint64_t waiting_since, poll_ns;
+	unsigned failed_uploads;
+	bool has_dwarf;
+	bool announced;
 };
 
-typedef struct symbol_offer Offer;
+struct symbol_sender {
+	Spool *spool;
+	char *name; /* in its leases */
+	atomic_bool hurried, spools_deferred;
+
+	GMutex lock;
+	GQueue fresh;    /* of Offer */
+	GQueue deferred; /* those that are due later, the earliest first */
+	GQueue held;     /* those that the spool had no room for */
+	unsigned abandoned;
+
+	/* The worker's own. */
+	GHashTable *tries; /* by module, in hexadecimal */
+	bool saw_hurry;
+};
+
+typedef struct {
+	struct symbol_offer source;
+	uint64_t due; /* while it is deferred */
+} Offer;
 
 static void offer_free(Offer *offer)
 {
-	if (offer->release)
-		offer->release(offer->context);
+	if (offer->source.release)
+		offer->source.release(offer->source.context);
 	g_free(offer);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Offer, offer_free)
@@ -32,6 +67,8 @@ SymbolSender *symbol_sender_new(Spool *spool)
 {
 	SymbolSender *sender = g_new0(SymbolSender, 1);
 	sender->spool = spool;
+	sender->name = g_uuid_string_random();
+	sender->tries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	g_mutex_init(&sender->lock);
 	return sender;
 }
@@ -42,7 +79,10 @@ void symbol_sender_free(SymbolSender *sender)
 		return;
 	g_queue_clear_full(&sender->fresh, (GDestroyNotify)offer_free);
 	g_queue_clear_full(&sender->held, (GDestroyNotify)offer_free);
+	g_queue_clear_full(&sender->deferred, (GDestroyNotify)offer_free);
+	g_hash_table_unref(sender->tries);
 	g_mutex_clear(&sender->lock);
+	g_free(sender->name);
 	g_free(sender);
 }
 
@@ -60,18 +100,29 @@ static Offer *dequeue(SymbolSender *sender, GQueue *queue)
 
 void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer)
 {
-	enqueue(sender, &sender->fresh, g_memdup2(offer, sizeof(*offer)));
+	enqueue(sender, &sender->fresh, g_memdup2(&(Offer){ *offer }, sizeof(Offer)));
+}
+
+void symbol_sender_spool_deferred(SymbolSender *sender)
+{
+	sender->spools_deferred = true;
+}
+
+void symbol_sender_hurry(SymbolSender *sender)
+{
+	sender->hurried = true;
 }
 
 unsigned symbol_sender_unsettled(SymbolSender *sender)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
-	return sender->fresh.length + sender->held.length + sender->abandoned;
+	return sender->fresh.length + sender->deferred.length + sender->held.length +
+	       sender->abandoned;
 }
 
 static int compare_modules(const void *a, const void *b)
 {
-	return memcmp(&((const Offer *)a)->module, &((const Offer *)b)->module,
+	return memcmp(&((const Offer *)a)->source.module, &((const Offer *)b)->source.module,
 		      sizeof(struct module_id));
 }
 
@@ -96,7 +147,7 @@ static struct error *write_scratch(SymbolSender *sender, const Offer *offer, boo
 {
 	g_auto(Fd) fd = -1;
 	TRY(spool_dir_scratch(spool_directory(sender->spool), in_memory, &fd));
-	TRY(offer->write(offer->context, fd));
+	TRY(offer->source.write(offer->source.context, fd));
 	struct stat status;
 	if (fstat(fd, &status) != 0)
 		return error_errno(errno, "writing a symbol file");
@@ -123,7 +174,7 @@ static void spool_offer(SymbolSender *sender, Offer *taken)
 {
 	g_autoptr(Offer) offer = taken;
 	char hex[MODULE_HEX_SIZE];
-	module_id_hex(&offer->module, hex);
+	module_id_hex(&offer->source.module, hex);
 	if (spool_keep_file(sender->spool, SPOOL_SYMBOLS, hex))
 		return;
 	struct payload file;
@@ -171,78 +222,278 @@ static struct error *upload(Client *client, const char *hex, const struct payloa
 			  &(struct call){ .method = "PUT", .path = path, .body = file }, &reply);
 }
 
-static struct error *send_offer(SymbolSender *sender, Client *client, const Offer *offer)
+static struct tries *tries_of(SymbolSender *sender, const char *hex)
 {
-	char hex[MODULE_HEX_SIZE];
-	module_id_hex(&offer->module, hex);
-	bool wanted, wanted_with_dwarf;
-	TRY(ask_if_wanted(client, hex, &wanted, &wanted_with_dwarf));
-	if (!wanted && !(wanted_with_dwarf && offer->has_dwarf && offer->has_dwarf(offer->context)))
-		return NULL;
-	struct payload file;
-	bool written = write_symbols(sender, offer, &file);
-	g_auto(Fd) fd = file.fd;
-	return written ? upload(client, hex, &file) : NULL;
+	struct tries *tries = g_hash_table_lookup(sender->tries, hex);
+	if (!tries) {
+		tries = g_new0(struct tries, 1);
+		g_hash_table_insert(sender->tries, g_strdup(hex), tries);
+	}
+	return tries;
 }
 
-static bool file_has_dwarf(int fd)
+static void note_wait(const SymbolSender *sender, const char *hex, struct tries *tries)
 {
+	uint64_t now = host_clock_now();
+	tries->waiting_since = tries->waiting_since ?: now;
+	tries->poll_ns = CLAMP(2 * tries->poll_ns, FIRST_POLL_NS, LONGEST_POLL_NS);
+	/* The jitter spreads a fleet's questions. */
+	tries->due = now + (uint64_t)(g_random_double_range(0.5, 1) * (double)tries->poll_ns);
+	if (sender->hurried && tries->poll_ns == LONGEST_POLL_NS && !tries->announced) {
+		log_info("waiting for another agent, which is sending the symbols of %s", hex);
+		tries->announced = true;
+	}
+}
+
+/* One failure may be chance. More may lie with this host, so the others get their turn. */
+static void note_failed_upload(const SymbolSender *sender, struct tries *tries)
+{
+	uint64_t pause = MIN(tries->failed_uploads * FIRST_YIELD_NS, LONGEST_YIELD_NS);
+	tries->failed_uploads++;
+	tries->due = sender->hurried ? 0 : host_clock_now() + pause;
+}
+
+/* One try to deliver a module's file: that of an offer, or else one in the spool. */
+struct attempt {
+	SymbolSender *sender;
+	Client *client;
+	const char *hex;
+	const Offer *offer;
+	const char *spooled;
+	struct tries *tries;
+	bool deferred; /* until tries->due */
+};
+
+/* The caller closes file->fd. The size is 0 if there is nothing to send. */
+static struct error *open_file(const struct attempt *attempt, struct payload *file)
+{
+	if (attempt->offer) {
+		write_symbols(attempt->sender, attempt->offer, file);
+		return NULL;
+	}
+	g_autoptr(Error) err = spool_dir_open_file(spool_directory(attempt->sender->spool),
+						   attempt->spooled, file);
+	if (err)
+		*file = (struct payload){ .fd = -1 };
+	return err && err->errnum != ENOENT ? g_steal_pointer(&err) : NULL;
+}
+
+static struct error *look_for_dwarf(const struct attempt *attempt, bool *found)
+{
+	if (attempt->offer) {
+		const struct symbol_offer *source = &attempt->offer->source;
+		*found = source->has_dwarf && source->has_dwarf(source->context);
+		return NULL;
+	}
+	struct payload file;
+	TRY(open_file(attempt, &file));
+	g_auto(Fd) fd = file.fd;
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(fd, &elf);
-	return !err && elf_file_has_dwarf(elf);
+	*found = !err && elf_file_has_dwarf(elf);
+	return NULL;
+}
+
+/* No other host has a JIT module. */
+static bool needs_lease(const struct attempt *attempt)
+{
+	uint64_t since = attempt->tries->waiting_since;
+	return !(attempt->offer && attempt->offer->source.module.kind == MODULE_JIT) &&
+	       !(since && host_clock_now() - since > LONGEST_WAIT_NS);
+}
+
+/* lease may be NULL. */
+static struct error *send_file(const struct attempt *attempt, UploadLease *lease)
+{
+	struct payload file;
+	TRY(open_file(attempt, &file));
+	g_auto(Fd) fd = file.fd;
+	if (!file.size)
+		return NULL;
+	if (lease)
+		upload_lease_start_sending(lease);
+	return upload(attempt->client, attempt->hex, &file);
+}
+
+static struct error *send_if_wanted(struct attempt *attempt)
+{
+	struct tries *tries = attempt->tries;
+	bool wanted, wanted_with_dwarf;
+	TRY(ask_if_wanted(attempt->client, attempt->hex, &wanted, &wanted_with_dwarf));
+	if (!wanted && wanted_with_dwarf && !tries->has_dwarf)
+		TRY(look_for_dwarf(attempt, &tries->has_dwarf));
+	if (!wanted && !(wanted_with_dwarf && tries->has_dwarf))
+		return NULL;
+	if (!needs_lease(attempt))
+		return send_file(attempt, NULL);
+
+	const struct upload_lease_request request = { attempt->hex, attempt->sender->name,
+						      !wanted };
+	g_autoptr(UploadLease) lease = NULL;
+	TRY(upload_lease_take(attempt->client, &request, &lease));
+	if (!lease) {
+		note_wait(attempt->sender, attempt->hex, tries);
+		attempt->deferred = true;
+		return NULL;
+	}
+	struct error *err = send_file(attempt, lease);
+	g_clear_pointer(&lease, upload_lease_release);
+	if (err)
+		note_failed_upload(attempt->sender, tries);
+	return err;
+}
+
+/* attempt->tries is freed unless this fails or defers. */
+static struct error *make_attempt(struct attempt *attempt)
+{
+	attempt->tries = tries_of(attempt->sender, attempt->hex);
+	attempt->deferred = attempt->tries->due > host_clock_now();
+	if (!attempt->deferred)
+		TRY(send_if_wanted(attempt));
+	if (!attempt->deferred)
+		g_hash_table_remove(attempt->sender->tries, attempt->hex);
+	return NULL;
+}
+
+static int compare_due(const void *a, const void *b, void *unused)
+{
+	return ((const Offer *)a)->due < ((const Offer *)b)->due ? -1 : 1;
+}
+
+/* Takes the offer. If it fails it goes to the back of its line, so that it blocks no other file. */
+static struct error *send_offer(SymbolSender *sender, Client *client, Offer *taken, GQueue *line)
+{
+	g_autoptr(Offer) offer = taken;
+	char hex[MODULE_HEX_SIZE];
+	struct attempt attempt = { sender, client, module_id_hex(&offer->source.module, hex),
+				   offer };
+	struct error *err = make_attempt(&attempt);
+	if (err) {
+		enqueue(sender, line, g_steal_pointer(&offer));
+	} else if (attempt.deferred) {
+		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
+		offer->due = attempt.tries->due;
+		g_queue_insert_sorted(&sender->deferred, g_steal_pointer(&offer), compare_due,
+				      NULL);
+	}
+	return err;
+}
+
+static char *module_of_spooled(const char *name)
+{
+	return g_strndup(name, strspn(name, "0123456789abcdef"));
 }
 
 static struct error *send_spooled(SymbolSender *sender, Client *client, const char *name)
 {
-	g_autofree char *hex = g_strndup(name, strspn(name, "0123456789abcdef"));
-	bool wanted, wanted_with_dwarf;
-	TRY(ask_if_wanted(client, hex, &wanted, &wanted_with_dwarf));
-	if (!wanted && !wanted_with_dwarf)
-		return NULL;
-	struct payload file;
-	g_autoptr(Error) err = spool_dir_open_file(spool_directory(sender->spool), name, &file);
-	if (err)
-		return err->errnum == ENOENT ? NULL : g_steal_pointer(&err);
-	g_auto(Fd) fd = file.fd;
-	return wanted || file_has_dwarf(fd) ? upload(client, hex, &file) : NULL;
+	g_autofree char *hex = module_of_spooled(name);
+	struct attempt attempt = { sender, client, hex, .spooled = name };
+	struct error *err = make_attempt(&attempt);
+	if (err || attempt.deferred)
+		spool_postpone_from(sender->spool, name, MAX(attempt.tries->due, host_clock_now()));
+	else
+		spool_remove(sender->spool, name);
+	return err;
 }
 
-/* Whatever fails goes to the back of its line, so that it blocks no other file. */
+static uint64_t due_of_spooled(const SymbolSender *sender, const char *name)
+{
+	g_autofree char *hex = name ? module_of_spooled(name) : NULL;
+	const struct tries *tries = hex ? g_hash_table_lookup(sender->tries, hex) : NULL;
+	return tries ? tries->due : 0;
+}
+
+/* The spool's next file or NULL, and when it is due. */
+static char *next_spooled(SymbolSender *sender, uint64_t *due)
+{
+	for (g_autofree char *before = NULL;;) {
+		char *name = spool_next(sender->spool, SPOOL_SYMBOLS, false);
+		*due = due_of_spooled(sender, name);
+		if (*due <= host_clock_now() || g_strcmp0(name, before) == 0)
+			return name;
+		/* It may be new in the spool, and stand before files that are due earlier. */
+		spool_postpone_from(sender->spool, name, *due);
+		g_free(before);
+		before = name;
+	}
+}
+
+/* The deferred offer that is due first, if that is no later than time. */
+static Offer *take_deferred(SymbolSender *sender, uint64_t time)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
+	const Offer *first = g_queue_peek_head(&sender->deferred);
+	return first && first->due <= time ? g_queue_pop_head(&sender->deferred) : NULL;
+}
+
+uint64_t symbol_sender_timer(void *context)
+{
+	SymbolSender *sender = context;
+	uint64_t due;
+	g_autofree char *name = next_spooled(sender, &due);
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
+	const Offer *first = g_queue_peek_head(&sender->deferred);
+	return first && (!due || first->due < due) ? first->due : due;
+}
+
 static struct error *send_next(SymbolSender *sender, Client *client, bool *more)
 {
+	uint64_t now = host_clock_now();
 	*more = true;
-	g_autoptr(Offer) offer = dequeue(sender, &sender->fresh);
-	g_autofree char *name = offer ? NULL : spool_next(sender->spool, SPOOL_SYMBOLS, false);
-	if (name) {
-		struct error *err = send_spooled(sender, client, name);
-		if (err)
-			spool_postpone(sender->spool, name);
-		else
-			spool_remove(sender->spool, name);
-		return err;
-	}
-	GQueue *line = offer ? &sender->fresh : &sender->held;
-	if (!offer)
-		offer = dequeue(sender, line);
-	if (!offer) {
-		*more = false;
+	Offer *offer = dequeue(sender, &sender->fresh) ?: take_deferred(sender, now);
+	if (offer)
+		return send_offer(sender, client, offer, &sender->fresh);
+	uint64_t due;
+	g_autofree char *name = next_spooled(sender, &due);
+	if (name && due <= now)
+		return send_spooled(sender, client, name);
+	offer = dequeue(sender, &sender->held);
+	if (offer)
+		return send_offer(sender, client, offer, &sender->held);
+	*more = false;
+	if (!symbol_sender_timer(sender)) {
+		g_hash_table_remove_all(sender->tries); /* of files that left in another way */
 		client_hang_up(client); /* a collector has a whole fleet's connections to keep */
-		return NULL;
 	}
-	struct error *err = send_offer(sender, client, offer);
-	if (err)
-		enqueue(sender, line, g_steal_pointer(&offer));
-	return err;
+	return NULL;
+}
+
+static void make_all_due(SymbolSender *sender)
+{
+	GHashTableIter each;
+	struct tries *tries;
+	g_hash_table_iter_init(&each, sender->tries);
+	while (g_hash_table_iter_next(&each, NULL, (void **)&tries))
+		tries->due = 0;
+	for (Offer *offer; (offer = take_deferred(sender, UINT64_MAX));)
+		enqueue(sender, &sender->fresh, offer);
+}
+
+static bool has_fresh(SymbolSender *sender)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
+	return sender->fresh.length > 0;
 }
 
 struct error *symbol_sender_step(void *context, Client *client, bool *more)
 {
 	SymbolSender *sender = context;
-	if (client)
-		return send_next(sender, client, more);
-	Offer *offer = dequeue(sender, &sender->fresh);
-	*more = offer != NULL;
-	if (offer)
-		spool_offer(sender, offer);
-	return NULL;
+	if (sender->hurried && !sender->saw_hurry) {
+		sender->saw_hurry = true;
+		make_all_due(sender);
+	}
+	if (!client) {
+		Offer *offer = dequeue(sender, &sender->fresh) ?: take_deferred(sender, UINT64_MAX);
+		*more = offer != NULL;
+		if (offer)
+			spool_offer(sender, offer);
+		return NULL;
+	}
+	/* Once, when all have had a try: the spool may have no room, and they come back. */
+	if (sender->spools_deferred && !has_fresh(sender)) {
+		sender->spools_deferred = false;
+		for (Offer *offer; (offer = take_deferred(sender, UINT64_MAX));)
+			spool_offer(sender, offer);
+	}
+	return send_next(sender, client, more);
 }

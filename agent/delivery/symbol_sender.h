@@ -1,4 +1,7 @@
-/* Gets symbol files to the collector: at once if it wants them, else by way of the spool. */
+/*
+ * Gets symbol files to the collector: at once if it wants them, else by way of the spool. A file
+ * that another agent is sending is deferred until that agent has succeeded or lost its lease.
+ */
 #pragma once
 
 #include "agent/delivery/spool.h"
@@ -15,5 +18,12 @@ void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer)
 /* Thread-safe. The number of offers that are neither sent nor in the spool. */
 unsigned symbol_sender_unsettled(SymbolSender *sender);
 
-/* Its context is the sender. */
+/* Thread-safe. Those of the offers so far that are deferred will wait in the spool. */
+void symbol_sender_spool_deferred(SymbolSender *sender);
+
+/* Thread-safe. The agent is ending: a file whose upload failed is tried again without a pause. */
+void symbol_sender_hurry(SymbolSender *sender);
+
+/* Their context is the sender. */
 worker_step symbol_sender_step;
+worker_timer symbol_sender_timer;

@@ -15,6 +15,7 @@ struct worker {
 	Collectors *collectors;
 	Client *client;
 	worker_step *step;
+	worker_timer *timer;
 	void *context;
 	GThread *thread;
 
@@ -23,6 +24,7 @@ struct worker {
 	bool stopping;
 	bool woken;      /* a step is due, even in a pause */
 	bool wants_turn; /* a step with the client is due once the pause ends */
+	uint64_t due_at; /* of the work that was put off, or 0 */
 	bool stepping;
 	uint64_t busy_since;
 	struct backoff backoff;
@@ -74,7 +76,9 @@ static void take_step(Worker *worker, Client *client)
 	g_mutex_unlock(&worker->lock);
 	bool more = false;
 	struct error *err = worker->step(worker->context, client, &more);
+	uint64_t due_at = worker->timer ? worker->timer(worker->context) : 0;
 	g_mutex_lock(&worker->lock);
+	worker->due_at = due_at;
 	worker->stepping = false;
 	worker->woken |= more;
 	worker->wants_turn = err || (worker->client && !client);
@@ -90,19 +94,23 @@ static void *worker_run(void *context)
 	Worker *worker = context;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
 	while (!worker->stopping) {
-		bool paused =
-			worker->backoff.given_up || host_clock_now() < worker->backoff.retry_at;
+		uint64_t now = host_clock_now();
+		bool paused = worker->backoff.given_up || now < worker->backoff.retry_at;
+		worker->wants_turn |= worker->due_at && now >= worker->due_at;
 		if (worker->woken || (worker->wants_turn && !paused))
 			take_step(worker, paused ? NULL : worker->client);
 		else if (worker->wants_turn && !worker->backoff.given_up)
 			wait_until(worker, worker->backoff.retry_at);
+		else if (worker->due_at && !worker->backoff.given_up)
+			wait_until(worker, worker->due_at);
 		else
 			g_cond_wait(&worker->changed, &worker->lock);
 	}
 	return NULL;
 }
 
-Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step, void *context)
+Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step,
+		     worker_timer *timer, void *context)
 {
 	Worker *worker = g_new(Worker, 1);
 	*worker = (Worker){
@@ -110,6 +118,7 @@ Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *ste
 		.collectors = collectors,
 		.client = collectors ? client_new(collectors) : NULL,
 		.step = step,
+		.timer = timer,
 		.context = context,
 		.woken = true,
 		.busy_since = host_clock_now(),
@@ -203,7 +212,8 @@ struct error *worker_wait(Worker *worker, bool until_progress)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
 	uint64_t steps_before = worker->steps_done;
-	while (is_at_work(worker) || (worker->wants_turn && !worker->backoff.given_up)) {
+	while (is_at_work(worker) ||
+	       ((worker->wants_turn || worker->due_at) && !worker->backoff.given_up)) {
 		if (until_progress && worker->steps_done != steps_before)
 			return NULL;
 		g_cond_wait(&worker->changed, &worker->lock);

@@ -9,10 +9,14 @@
  */
 typedef struct error *worker_step(void *context, Client *client, bool *more);
 
+/* Asked after each step: the host_clock_now() at which work that it put off is due, or 0. */
+typedef uint64_t worker_timer(void *context);
+
 typedef struct worker Worker;
 
-/* collectors may be NULL. cargo names what it sends, in messages. */
-Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step, void *context);
+/* collectors and timer may be NULL. cargo names what it sends, in messages. */
+Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step,
+		     worker_timer *timer, void *context);
 
 /* Cuts a request short, and waits for the step to return. */
 void worker_free(Worker *worker);
@@ -23,7 +27,7 @@ void worker_wake(Worker *worker);
 /* A collector is known to be back. */
 void worker_retry_now(Worker *worker);
 
-/* Waits until it is idle, or has failed and done what it can without a collector. */
+/* Waits until no work is due, or it has failed and done what it can without a collector. */
 void worker_wait_for_rest(Worker *worker);
 
 /* The same, but only until it has been at work for that long. */
@@ -33,8 +37,8 @@ void worker_give_head_start(Worker *worker, uint64_t ns);
 void worker_set_hurry(Worker *worker, bool hurried);
 
 /*
- * For a worker in a hurry: waits until it has done all its work, or with until_progress some of
- * it. If it gives up instead, this returns its last error.
+ * For a worker in a hurry: waits until it has done all its work, even what it put off, or with
+ * until_progress some of it. If it gives up instead, this returns its last error.
  */
 struct error *worker_wait(Worker *worker, bool until_progress);
 

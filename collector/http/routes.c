@@ -35,6 +35,8 @@ const struct route route_table[] = {
 	{ "GET", API "streams/*", route_stream, ROUTE_INGEST },
 	{ "GET", API "clock", route_clock, ROUTE_INGEST },
 	{ "POST", API "symbols/*/offer", route_symbols_offer, ROUTE_INGEST },
+	{ "POST", API "symbols/*/leases/*", route_lease_take, ROUTE_INGEST, "dwarf" },
+	{ "DELETE", API "symbols/*/leases/*", route_lease_release, ROUTE_INGEST },
 	{ "PUT", API "symbols/*", route_symbols_put, ROUTE_UPLOAD, .max_body = SYMBOL_FILE_MAX },
 
 	{ "POST", API "compact", route_compact, ROUTE_QUERY },

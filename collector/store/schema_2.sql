@@ -29,3 +29,10 @@ INSERT INTO expired_ranges (host, labels, start_ns, end_ns)
 SELECT '', '{}', 0, COALESCE((SELECT MIN(start_ns) FROM runs JOIN objects ON objects.id = object
 		WHERE first_arrival = (SELECT MIN(first_arrival) FROM objects)), MIN(last_arrival)) - 1
 FROM streams HAVING COUNT(*) < MAX(id) AND (MIN(id) > 1 OR MAX(expired_sequence) >= 0);
+
+-- The agent that is uploading a module's symbol file. The others wait for it.
+CREATE TABLE upload_leases (
+	module TEXT PRIMARY KEY,
+	sender TEXT NOT NULL, -- a random name that the agent chose
+	expires BIGINT NOT NULL
+) WITHOUT ROWID;

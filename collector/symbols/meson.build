@@ -19,6 +19,7 @@ collector_sources += files(
   'symbol_table.c',
   'symbols.c',
   'table_cache.c',
+  'upload_lease.c',
   'verify.c',
 )
 

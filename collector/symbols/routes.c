@@ -1,7 +1,11 @@
+#include "collector/query/choice.h"
+#include "collector/symbols/stored_file.h"
 #include "collector/symbols/symbols.h"
+#include "collector/symbols/upload_lease.h"
 
 enum {
-	PIECE_SIZE = 256 << 10
+	PIECE_SIZE = 256 << 10,
+	SENDER_LENGTH_MAX = 64,
 };
 
 static struct error *request_module(const Request *request, struct module_id *module)
@@ -29,6 +33,44 @@ struct error *route_symbols_offer(struct service *service, Request *request)
 	TRY(symbols_offer(service->symbols, &module, &wishes));
 	reply_about(request, &module,
 		    json_pack("{sb sb}", "wanted", wishes.layout, "wants_dwarf", wishes.dwarf));
+	return NULL;
+}
+
+static struct error *request_sender(const Request *request, const char **sender)
+{
+	*sender = request_path_part(request, 1);
+
+	size_t length = strspn(*sender, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "-");
+	if (length && length <= SENDER_LENGTH_MAX && !(*sender)[length])
+		return NULL;
+	return error_new(ERROR_USAGE, "a sender is named by 1 to %d letters, digits and hyphens",
+			 SENDER_LENGTH_MAX);
+}
+
+struct error *route_lease_take(struct service *service, Request *request)
+{
+	struct module_id module;
+	char hex[MODULE_HEX_SIZE];
+	const char *sender;
+	bool for_dwarf, granted;
+	TRY(request_module(request, &module));
+	TRY(request_sender(request, &sender));
+	TRY(request_flag(request, "dwarf", false, &for_dwarf));
+	TRY(upload_lease_take(service->catalog, module_id_hex(&module, hex), sender,
+			      for_dwarf ? CONTENTS_DWARF : CONTENTS_LAYOUT, &granted));
+	reply_about(request, &module, json_pack("{sb}", "granted", granted));
+	return NULL;
+}
+
+struct error *route_lease_release(struct service *service, Request *request)
+{
+	struct module_id module;
+	char hex[MODULE_HEX_SIZE];
+	const char *sender;
+	TRY(request_module(request, &module));
+	TRY(request_sender(request, &sender));
+	TRY(upload_lease_release(service->catalog, module_id_hex(&module, hex), sender));
+	reply_about(request, &module, json_pack("{sb}", "granted", false));
 	return NULL;
 }
 

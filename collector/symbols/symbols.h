@@ -62,3 +62,6 @@ struct error *symbols_verify(Catalog *catalog, Objects *objects);
 
 /* POST symbols/HEX/offer, PUT symbols/HEX, and debuginfod's GET /buildid/HEX/KIND */
 route_handler route_symbols_offer, route_symbols_put, route_buildid;
+
+/* POST and DELETE symbols/HEX/leases/SENDER */
+route_handler route_lease_take, route_lease_release;

@@ -102,7 +102,7 @@ class Handler(BaseHTTPRequestHandler):
             case None:
                 self.send(self.server.forward(request))
 
-    do_GET = do_PUT = do_POST = handle_any
+    do_GET = do_PUT = do_POST = do_DELETE = handle_any
 
     def send(self, answer: Answer) -> None:
         self.send_response_only(answer.status)
