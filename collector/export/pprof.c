@@ -224,7 +224,7 @@ static void enter_place(struct pprof *pprof, uint32_t place)
 	g_array_append_val(pprof->path, step);
 }
 
-/* pprof takes the first mapping for the program: the file that most samples hit. */
+/* pprof takes the first mapping for the program: the file with the most weight. */
 static void put_main_mapping(struct pprof *pprof)
 {
 	const GArray *nodes = pprof->tree->nodes;
@@ -241,8 +241,8 @@ static void put_main_mapping(struct pprof *pprof)
 		if (!place || place->in_kernel)
 			continue;
 
-		size_t count = GPOINTER_TO_SIZE(g_hash_table_lookup(hits, place->dso)) +
-			       node->self.samples;
+		size_t count =
+			GPOINTER_TO_SIZE(g_hash_table_lookup(hits, place->dso)) + node->self.period;
 		g_hash_table_insert(hits, (char *)place->dso, GSIZE_TO_POINTER(count));
 		if (count > most) {
 			most = count;

@@ -283,7 +283,7 @@ def test_random_hosts_read_in_perf_as_in_the_api(fleet, seed):
     assert tagged.rows() == tagged.api_rows()
     download = fleet.download()
     folded = Counter()
-    for line in fleet.collector.get("export/folded").text.splitlines():
+    for line in fleet.collector.get("export/folded", weight="samples").text.splitlines():
         comm, *frames = line.rsplit(" ", 1)[0].split(";")
         names = [frame if re.fullmatch(r"[a-z]+_\d", frame) else "?" for frame in frames]
         folded[";".join([comm, *names])] += int(line.rsplit(" ", 1)[1])

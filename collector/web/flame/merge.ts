@@ -45,17 +45,39 @@ function childPairs(sides: Tree[], places: number[][], pair: Pair): Pair[] {
 	}));
 }
 
+/** Of the node's samples and of all others, as shares of the side. NaN where there are none. */
+function meanWeights(side: Tree, node: number): number[] {
+	const [samples, share] = node < 0 ? [0, 0] : [side.samples[node], side.total[node] / side.total[ROOT]];
+	const others = side.samples[ROOT] - samples;
+	return [samples ? share / samples : NaN, others ? (1 - share) / others : NaN];
+}
+
+/** A node of few heavy samples, as from a host with a low rate, is noisier than its share says. */
+function withinNoise(sides: Tree[], nodes: number[], shares: number[]): boolean {
+	const counts = sides.map((side) => side.samples[ROOT]);
+	const pooled = (shares[0] * counts[0] + shares[1] * counts[1]) / (counts[0] + counts[1]);
+	const [here, there] = sides.map((side, i) => {
+		const [inside, outside] = meanWeights(side, nodes[i]).map((weight) => weight || 1 / counts[i]);
+		return (1 - pooled) * inside + pooled * outside;
+	});
+	const error = Math.sqrt(pooled * (1 - pooled) * (here + there));
+	// Half a sample on each side, as small counts are far from normal.
+	return !(Math.abs(shares[0] - shares[1]) - (here + there) / 2 > 3 * error);
+}
+
 export function mergeTrees(current: Tree, base: Tree): Merged {
 	const sides = [current, base];
 	const { frames, places } = mergeFrames(sides);
 	const nodes: TreeAnswer["nodes"] = [];
 	const [share, baseShare]: number[][] = [[], []];
+	const pairs: number[][] = [];
 	const part = (values: Float64Array, side: Tree, node: number): number =>
 		node < 0 ? 0 : values[node] / side.total[ROOT] || 0;
 
 	const waiting: Pair[] = [{ depth: -1, frame: PRUNED, nodes: [ROOT, ROOT] }];
 	for (let pair; (pair = waiting.pop());) {
 		const [here, there] = pair.nodes;
+		pairs.push(pair.nodes);
 		share.push(here === UNKNOWN ? NaN : part(current.total, current, here));
 		baseShare.push(there === UNKNOWN ? NaN : part(base.total, base, there));
 		if (pair.depth >= 0)
@@ -63,13 +85,6 @@ export function mergeTrees(current: Tree, base: Tree): Merged {
 		for (const child of childPairs(sides, places, pair).reverse()) waiting.push(child);
 	}
 
-	const [count, baseCount] = sides.map((side) => side.samples[ROOT]);
-	function isNoise(node: number): boolean {
-		const pooled = (share[node] * count + baseShare[node] * baseCount) / (count + baseCount);
-		const error = Math.sqrt(pooled * (1 - pooled) * (1 / count + 1 / baseCount));
-		// Half a sample on each side, as small counts are far from normal.
-		const change = Math.abs(share[node] - baseShare[node]) - (1 / count + 1 / baseCount) / 2;
-		return !(change > 3 * error);
-	}
+	const isNoise = (node: number): boolean => withinNoise(sides, pairs[node], [share[node], baseShare[node]]);
 	return { ...buildTree({ frames, nodes }), share, baseShare, isNoise };
 }
