@@ -137,6 +137,24 @@ static uint32_t node_limit(int64_t asked)
 	return asked < 0 ? NODES_MAX : MIN(asked ?: DEFAULT_NODES, NODES_MAX);
 }
 
+static struct error *check_request(const Querier__StacksRequest *asked)
+{
+	const char *filter = asked->n_trace_ids          ? "trace id"
+			     : asked->n_span_ids         ? "span id"
+			     : asked->n_profile_ids      ? "profile id"
+			     : asked->stack_selector.len ? "stack trace"
+							 : NULL;
+
+	if (filter)
+		return error_new(
+			ERROR_USAGE,
+			"perfleet does not select by %s: remove it, and select by labels and time",
+			filter);
+	if (asked->format < 0 || asked->format > FORMAT_FLAME_GRAPH)
+		return error_new(ERROR_USAGE, "perfleet gives only flame graphs");
+	return NULL;
+}
+
 struct error *call_select_stacks(const struct call *call)
 {
 	static const char *const keys[] = { "comm", NULL };
@@ -149,10 +167,7 @@ struct error *call_select_stacks(const struct call *call)
 	g_autoptr(Outline) outline = NULL;
 	g_autoptr(GArray) nodes = NULL;
 
-	if (asked->stack_selector.len || asked->n_profile_ids || asked->format > FORMAT_FLAME_GRAPH)
-		return error_new(ERROR_USAGE,
-				 "perfleet gives only flame graphs, and selects neither"
-				 " by stack trace nor by profile id");
+	TRY(check_request(asked));
 	TRY(scope_query(call, &scope, &query));
 	TRY(call_tree_make(query, keys, PLACE_SYMBOL, &tree));
 	TRY(outline_make(tree, true, &outline));

@@ -32,6 +32,30 @@ static bool header_is(const char *header, const char *expected)
 	return g_ascii_strcasecmp(value, expected) == 0;
 }
 
+/* In proto3, a zero or an empty value says what an absent field says. */
+static bool is_default(const ProtobufCMessageUnknownField *field)
+{
+	for (size_t i = 0; i < field->len; i++) {
+		if (field->data[i])
+			return false;
+	}
+	return true;
+}
+
+/* A newer Grafana's field may be a filter, and an answer without it would pass for filtered. */
+static struct error *check_fields(const struct method *method, const ProtobufCMessage *message)
+{
+	for (unsigned i = 0; i < message->n_unknown_fields; i++) {
+		if (!is_default(&message->unknown_fields[i]))
+			return error_new(
+				ERROR_USAGE,
+				"perfleet does not know field %u of %s, which may be a filter:"
+				" remove the query's newer options, and select by labels",
+				message->unknown_fields[i].tag, method->name);
+	}
+	return NULL;
+}
+
 static struct error *run(const struct method *method, struct service *service, Request *request)
 {
 	struct span body = request_body(request);
@@ -43,7 +67,8 @@ static struct error *run(const struct method *method, struct service *service, R
 				 method->name);
 
 	g_autoptr(GByteArray) answer = g_byte_array_new();
-	struct error *err = method->handler(&(struct call){ service, request, message, answer });
+	struct call call = { service, request, message, answer };
+	struct error *err = check_fields(method, message) ?: method->handler(&call);
 	protobuf_c_message_free_unpacked(message, NULL);
 	TRY(err);
 	request_reply(request, 200, PROTO_TYPE,
