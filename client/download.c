@@ -5,7 +5,9 @@
 #include "client/progress.h"
 #include "client/terminal.h"
 #include "shared/cursor.h"
+#include "shared/json.h"
 #include "shared/log.h"
+#include "shared/units.h"
 
 enum {
 	PERF_HEADER_SIZE = 104,
@@ -193,12 +195,57 @@ static struct error *check_parameters(const struct flags *flags, const GPtrArray
 	return NULL;
 }
 
+static bool is_relative(const char *time)
+{
+	int64_t first = 0;
+	int64_t second = 0;
+	g_autoptr(Error) err = parse_time(time, 0, &first) ?: parse_time(time, 1, &second);
+
+	return !err && first != second;
+}
+
+static struct error *ask_now(Connection *connection, int64_t *now_ns)
+{
+	g_autoptr(GString) body = g_string_new(NULL);
+
+	TRY(connection_get_whole(connection, "span?from=now&to=now", NULL, body));
+
+	g_autoptr(json_t) span = json_loadb(body->str, body->len, 0, NULL);
+	const char *now = json_string_value(json_object_get(span, "now"));
+	return now ? parse_time(now, 0, now_ns)
+		   : error_new(ERROR_INVALID, "the collector's answer does not tell its time");
+}
+
+/* Each file is a request of its own, and would else have a later "now" and other samples. */
+static struct error *pin_times(GArray *parameters, Connection *connection)
+{
+	int64_t now_ns = 0;
+
+	for (unsigned i = 0; i < parameters->len; i++) {
+		struct parameter *parameter = &g_array_index(parameters, struct parameter, i);
+		bool is_time =
+			g_str_equal(parameter->name, "from") || g_str_equal(parameter->name, "to");
+		int64_t ns = 0;
+
+		if (!is_time || !is_relative(parameter->value))
+			continue;
+		if (!now_ns)
+			TRY(ask_now(connection, &now_ns));
+		TRY(parse_time(parameter->value, now_ns, &ns));
+		g_free(parameter->value);
+		parameter->value = format_time(ns);
+	}
+	return NULL;
+}
+
 struct error *command_download(const struct flags *flags, Connection *connection)
 {
 	g_autoptr(GPtrArray) chosen = g_ptr_array_new();
 
 	TRY(choose(flags, chosen));
 	TRY(check_parameters(flags, chosen));
+	if (chosen->len > 1)
+		TRY(pin_times(flags->parameters, connection));
 	for (unsigned i = 0; i < chosen->len; i++)
 		TRY(fetch(flags, connection, chosen->pdata[i]));
 	if (!flags->operands->len && !flags->output && !flags->quiet)

@@ -12,6 +12,9 @@ const FORMATS: [route: string, file: string, purpose: string, query?: Query][] =
 	["report", "report.csv", "the functions, for a spreadsheet", { format: "csv", limit: 0 }],
 ];
 
+/** These show inlined functions if the page does. pprof always has them. */
+const AS_SHOWN = ["export/firefox.json", "export/flamegraph.svg", "export/folded", "report"];
+
 interface Transfer {
 	text: string;
 	abort: AbortController;
@@ -34,7 +37,7 @@ async function save(url: string, file: string, signal: AbortSignal, onProgress: 
 	setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export function Downloads({ selection }: { selection: Query }): JSX.Element {
+export function Downloads({ selection, inline }: { selection: Query; inline: string }): JSX.Element {
 	const [transfer, setTransfer] = useState<Transfer | null>(null);
 
 	function start(click: MouseEvent<HTMLAnchorElement>): void {
@@ -57,7 +60,8 @@ export function Downloads({ selection }: { selection: Query }): JSX.Element {
 		</span>}
 		<Menu label="Download">
 			{FORMATS.map(([route, file, purpose, query]) =>
-				<a key={route} href={apiUrl(route, { ...selection, ...query })} download={file} onClick={start}>
+				<a key={route} download={file} onClick={start}
+					href={apiUrl(route, { ...selection, ...query, inline: AS_SHOWN.includes(route) ? inline : "" })}>
 					<span className="name">{file}</span> <span className="muted">{purpose}</span>
 				</a>)}
 		</Menu>

@@ -17,6 +17,8 @@ interface Props {
 	filter: Filter;
 	/** Completions come from here, given the label that is being completed. */
 	within: (label: string) => Query;
+	/** The API's parameter: whether inlined functions are among the completions. */
+	inline?: string;
 	onChange: (filter: Filter) => void;
 }
 
@@ -29,7 +31,7 @@ interface Suggestion {
 	focus?: string;
 }
 
-interface SuggestionsProps extends Pick<Props, "within"> {
+interface SuggestionsProps extends Pick<Props, "within" | "inline"> {
 	draft: string;
 	withFunctions: boolean;
 	active: boolean;
@@ -45,7 +47,7 @@ function containing(values: string[], typed: string): string[] {
 		.sort((a, b) => starts(b) - starts(a)).slice(0, MOST_SUGGESTIONS);
 }
 
-function useSuggestions({ draft, within, withFunctions, active }: SuggestionsProps): Suggestion[] {
+function useSuggestions({ draft, within, inline, withFunctions, active }: SuggestionsProps): Suggestion[] {
 	const typed = splitTyped(draft);
 	const isWord = active && !typed && draft.trim() !== "";
 	const valuesOf = (label: string, wanted: boolean): string[] => {
@@ -57,7 +59,7 @@ function useSuggestions({ draft, within, withFunctions, active }: SuggestionsPro
 	const values = valuesOf(typed?.label ?? "", active && typed !== null);
 	const [hosts, commands] = [valuesOf("host", isWord), valuesOf("comm", isWord)];
 	const functions = useAnswer<{ rows: { symbol: string }[] }>("report",
-		isWord && withFunctions ? { ...within(""), by: "symbol", limit: MOST_FETCHED } : null).data?.rows ?? [];
+		isWord && withFunctions ? { ...within(""), by: "symbol", inline, limit: MOST_FETCHED } : null).data?.rows ?? [];
 
 	const conditions = (label: string, operator: string, found: string[]): Suggestion[] => found.map((value) => ({
 		text: value,
@@ -75,14 +77,14 @@ function useSuggestions({ draft, within, withFunctions, active }: SuggestionsPro
 	];
 }
 
-export function FilterBox({ label, placeholder, filter, within, onChange }: Props): JSX.Element {
+export function FilterBox({ label, placeholder, filter, within, inline, onChange }: Props): JSX.Element {
 	const id = useId();
 	const input = useRef<HTMLInputElement>(null);
 	const [draft, setDraft] = useState("");
 	const [active, setActive] = useState(false);
 	const [chosen, setChosen] = useState(-1);
 	const withFunctions = filter.focus !== undefined;
-	const suggestions = useSuggestions({ draft, within, withFunctions, active });
+	const suggestions = useSuggestions({ draft, within, inline, withFunctions, active });
 	const expanded = active && suggestions.length > 0;
 	useEffect(() => {
 		document.getElementById(`${id}-${chosen}`)?.scrollIntoView({ block: "nearest" });

@@ -46,6 +46,7 @@ export interface TimelinesAnswer {
 	start: string | null;
 	step_ns: number;
 	loss: Loss;
+	warnings?: string[];
 	hosts: HostTimeline[];
 }
 

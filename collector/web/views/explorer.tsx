@@ -2,7 +2,7 @@
 import { useEffect, useMemo } from "react";
 import { Downloads } from "../controls/downloads";
 import { FilterBox } from "../controls/filter_box";
-import { Await, Badge, both, Failure } from "../controls/status";
+import { Await, Badge, both, Failure, Warnings } from "../controls/status";
 import { RangeControls } from "../controls/time_box";
 import { Choice, CopyButton, Link } from "../controls/widgets";
 import { Host, SpanAnswer, StatsAnswer, TimelinesAnswer } from "../core/answers";
@@ -34,7 +34,7 @@ function Controls({ scope, events, refresh }: { scope: Scope; events: string[]; 
 		<Choice label="Event" value={scope.event} onChange={(chosen) => go({ event: chosen })}
 			options={[...new Set([...events, scope.event])].map((one) => [one, isOffCpu(one) ? `${one} (waiting)` : one || "none"])} />
 		<FilterBox label="Filter" placeholder="Filter by host, label, command or function"
-			filter={{ match: state.match, focus: state.focus }} onChange={go}
+			filter={{ match: state.match, focus: state.focus }} inline={state.inline} onChange={go}
 			within={(label) => ({
 				...isoSpan(scope.range), event: scope.event,
 				match: state.match.filter((condition) => splitTyped(condition)?.label !== label),
@@ -74,7 +74,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	}
 
 	return <>
-		<TopBar actions={<><Downloads selection={selectionQuery(scope)} /><CopyButton label="Copy link" text={link} /></>}>
+		<TopBar actions={<><Downloads selection={selectionQuery(scope)} inline={state.inline} /><CopyButton label="Copy link" text={link} /></>}>
 			<Link to={{ view: "" }} current={view === ""}>Profile</Link>
 			<Link to={{ view: "compare" }} current={view === "compare"}>Compare</Link>
 			<Link to={{ view: "hosts" }} current={view === "hosts"}>
@@ -87,6 +87,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 				<p key={text} className="notice warn" role="alert">The link's {text} is not a span of time, and is ignored.</p>)}
 			{stats.error ? <Failure message={stats.error} retry={refresh} /> : <>
 				<section className="panel" aria-label={view === "hosts" ? "Fleet" : "Activity"}>
+					{view === "hosts" && <Warnings warnings={timelines.data?.warnings} />}
 					<Await answer={overview}>{([, answer]) => view === "hosts"
 						? <Fleet scope={scope} rows={rows} /> : <Activity scope={scope} timelines={answer} />}
 					</Await>

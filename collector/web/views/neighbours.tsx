@@ -67,12 +67,12 @@ function Side({ scope, direction }: { scope: Scope; direction: Direction }): JSX
 }
 
 export function Neighbours({ scope }: { scope: Scope }): JSX.Element {
-	const { function: symbol, dso, inline } = scope.state;
+	const { function: symbol, dso } = scope.state;
 	return <div className="neighbours">
 		<div className="row">
 			<span className="grow"><b className="name">{symbol}</b> <span className="muted">{dso}</span></span>
-			{!inline && <button title="Keep only samples with this function in their stack, also in the timeline and the heat map"
-				onClick={() => go({ focus: exactly(symbol) })}>Filter by it</button>}
+			<button title="Keep only samples with this function in their stack, also in the timeline and the heat map"
+				onClick={() => go({ focus: exactly(symbol) })}>Filter by it</button>
 			<button onClick={() => go(inspection(""))}>Close</button>
 		</div>
 		<Side scope={scope} direction="callers" />
