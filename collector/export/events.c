@@ -4,7 +4,7 @@
 
 #include "collector/export/formats.h"
 #include "collector/export/widen.h"
-#include "collector/query/plan.h"
+#include "collector/query/event_key.h"
 
 struct merged_event {
 	char *name;
@@ -22,9 +22,10 @@ struct merged_counter {
 
 struct merged_events {
 	const char *only;
+	char *only_key;
 	GPtrArray *events;    /* struct merged_event, in order of appearance */
-	GHashTable *by_name;  /* the same, by "RANK NAME" */
-	GHashTable *bindings; /* by "STREAM RANK NAME" */
+	GHashTable *by_name;  /* the same, by their keys */
+	GHashTable *bindings; /* by "STREAM KEY" */
 	GPtrArray *counters;  /* struct merged_counter, in order of appearance */
 	Formats *formats;
 	EventTable *table; /* NULL until settled */
@@ -51,6 +52,7 @@ MergedEvents *merged_events_new(const char *only)
 	MergedEvents *events = g_new0(MergedEvents, 1);
 
 	events->only = only;
+	events->only_key = only ? event_canonical_name(only) : NULL;
 	events->events = g_ptr_array_new_with_free_func(merged_event_free);
 	events->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	events->bindings = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, binding_free);
@@ -69,6 +71,7 @@ void merged_events_free(MergedEvents *events)
 	g_ptr_array_unref(events->counters);
 	formats_free(events->formats);
 	event_table_free(events->table);
+	g_free(events->only_key);
 	g_free(events);
 }
 
@@ -80,7 +83,10 @@ static struct merged_event *merge_event(MergedEvents *events, const char *key,
 
 	if (merged) {
 		attr_widen(&merged->attr, attr);
-		merged->internal = merged->internal && listed->internal;
+		if (!g_str_equal(merged->name, listed->name)) {
+			g_free(merged->name);
+			merged->name = event_canonical_name(listed->name);
+		}
 		return merged;
 	}
 	merged = g_new0(struct merged_event, 1);
@@ -126,11 +132,11 @@ static struct error *add_event(MergedEvents *events, struct binding *binding, co
 	return NULL;
 }
 
-static struct error *bind_event(MergedEvents *events, unsigned stream, unsigned rank,
+static struct error *bind_event(MergedEvents *events, unsigned stream, const char *event_key,
 				const struct envelope_event *listed, const struct event *event,
 				struct binding **bound)
 {
-	g_autofree char *key = g_strdup_printf("%u %u %s", stream, rank, listed->name);
+	g_autofree char *key = g_strdup_printf("%u %s", stream, event_key);
 	struct binding *binding = g_hash_table_lookup(events->bindings, key);
 
 	if (events->table) {
@@ -146,23 +152,36 @@ static struct error *bind_event(MergedEvents *events, unsigned stream, unsigned 
 	return add_event(events, binding, strchr(key, ' ') + 1, listed, event);
 }
 
+static GArray *list_keys(const struct envelope *envelope, const char *asked)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+
+	for (unsigned i = 0; i < envelope->events->len; i++) {
+		const struct envelope_event *listed =
+			&g_array_index(envelope->events, struct envelope_event, i);
+
+		g_ptr_array_add(names, listed->internal ? NULL : listed->name);
+	}
+	return event_keys_of_names(names, asked);
+}
+
 struct error *merged_events_bind(MergedEvents *events, unsigned stream, const struct chunk *chunk,
 				 GPtrArray **bindings)
 {
 	g_autoptr(GPtrArray) bound = g_ptr_array_new();
-	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
-	unsigned namesakes = 0;
+	g_autoptr(GArray) keys = list_keys(chunk->envelope, events->only);
+	unsigned internals = 0;
 
 	for (unsigned i = 0; i < event_table_count(chunk->events); i++) {
 		const struct envelope_event *listed =
 			&g_array_index(chunk->envelope->events, struct envelope_event, i);
-		unsigned rank = GPOINTER_TO_UINT(g_hash_table_lookup(ranks, listed->name));
+		const char *own = event_key_at(keys, i)->key;
+		g_autofree char *key = own ? g_strconcat("+", own, NULL)
+					   : g_strdup_printf("%u %s", internals++, listed->name);
 		struct binding *binding = NULL;
 
-		g_hash_table_insert(ranks, listed->name, GUINT_TO_POINTER(rank + 1));
-		if (!events->only || listed->internal ||
-		    event_is_called(events->only, listed->name, &namesakes))
-			TRY(bind_event(events, stream, rank, listed,
+		if (!events->only || !own || g_str_equal(own, events->only_key))
+			TRY(bind_event(events, stream, key, listed,
 				       event_table_at(chunk->events, i), &binding));
 		g_ptr_array_add(bound, binding);
 	}

@@ -1,7 +1,4 @@
-/*
- * The events of a download. Events of several streams are one if they have the same name, and the
- * same rank among their stream's events of that name.
- */
+/* The events of a download. Events of several streams are one if they have the same event_key. */
 #pragma once
 
 #include "shared/chunk/chunk.h"
@@ -22,7 +19,7 @@ struct binding {
 
 typedef struct merged_events MergedEvents;
 
-/* Takes the event whose unique name is only, or all if that is NULL. */
+/* Takes the event that only names, or all if that is NULL. */
 MergedEvents *merged_events_new(const char *only);
 void merged_events_free(MergedEvents *events);
 

@@ -14,6 +14,7 @@ void attr_widen(struct perf_event_attr *attr, const struct perf_event_attr *othe
 	attr->sample_regs_intr |= other->sample_regs_intr;
 	attr->exclude_kernel &= other->exclude_kernel;
 	attr->exclude_user &= other->exclude_user;
+	attr->precise_ip = MIN((unsigned)attr->precise_ip, (unsigned)other->precise_ip);
 }
 
 static bool has_hardware_index(const struct perf_event_attr *attr)

@@ -2,6 +2,7 @@
 #include "collector/pyroscope/profile_type.h"
 #include "collector/pyroscope/scope.h"
 #include "collector/query/caveats.h"
+#include "collector/query/event_key.h"
 #include "collector/query/labels.h"
 
 static int compare_texts(const void *a, const void *b, void *unused)
@@ -12,19 +13,12 @@ static int compare_texts(const void *a, const void *b, void *unused)
 static struct error *add_types(void *types, const struct sql_value *row)
 {
 	g_autoptr(json_t) events = json_loads(row[0].text, 0, NULL);
-	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
-	size_t index;
-	json_t *event;
+	g_autoptr(GArray) keys = event_keys_of_json(events, NULL);
 
-	json_array_foreach(events, index, event) {
-		const char *name = json_string_value(json_object_get(event, "name"));
-		if (!name || json_is_true(json_object_get(event, "internal")))
-			continue;
-
-		unsigned rank = GPOINTER_TO_UINT(g_hash_table_lookup(ranks, name)) + 1;
-		g_autofree char *unique = event_unique_name(name, rank);
-		g_hash_table_insert(ranks, (char *)name, GUINT_TO_POINTER(rank));
-		g_tree_insert(types, profile_type_of_event(unique), NULL);
+	for (unsigned i = 0; i < keys->len; i++) {
+		if (event_key_at(keys, i)->key)
+			g_tree_insert(types, profile_type_of_event(event_key_at(keys, i)->key),
+				      NULL);
 	}
 	return NULL;
 }

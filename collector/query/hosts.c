@@ -1,6 +1,7 @@
 #include "collector/query/hosts.h"
 
 #include "collector/query/caveats.h"
+#include "collector/query/event_key.h"
 #include "collector/store/catalog.h"
 #include "shared/units.h"
 
@@ -55,13 +56,10 @@ static json_t *parse_once(struct listing *listing, const char *text)
 
 static bool has_event(json_t *events, const char *name)
 {
-	size_t index;
-	json_t *event;
-	unsigned namesakes = 0;
-	json_array_foreach(events, index, event)
-		if (!json_is_true(json_object_get(event, "internal")) &&
-		    event_is_called(name, json_string_value(json_object_get(event, "name")) ?: "",
-				    &namesakes))
+	g_autoptr(GArray) keys = event_keys_of_json(events, name);
+	g_autofree char *wanted = event_canonical_name(name);
+	for (unsigned i = 0; i < keys->len; i++)
+		if (g_strcmp0(event_key_at(keys, i)->key, wanted) == 0)
 			return true;
 	return false;
 }

@@ -8,6 +8,7 @@ collector_sources += files(
   'diff.c',
   'diff_route.c',
   'dso_name.c',
+  'event_key.c',
   'folder.c',
   'groups.c',
   'host_timelines.c',

@@ -116,7 +116,7 @@ static const char *find_stand_in(const struct query_plan *plan, int event, unsig
 	return similar || has_event || plan->selection->event ? similar : any;
 }
 
-/* perf's default is cycles:P or cpu-clock:ppp, and the agent's cycles or cpu-clock. */
+/* perf's default is cycles where there is a PMU, and an unprivileged user's has :u. */
 static void warn_of_other_events(const struct query_plan *plan, int event, GPtrArray *warnings)
 {
 	const char *first_host = NULL;

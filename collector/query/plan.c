@@ -1,6 +1,7 @@
 #include "collector/query/plan.h"
 
 #include "collector/query/absences.h"
+#include "collector/query/event_key.h"
 #include "collector/store/inventory.h"
 
 enum {
@@ -16,6 +17,8 @@ struct planning {
 	GHashTable *event_indices; /* + 1, by a key that tells events apart */
 	GHashTable *documents;     /* parsed JSON by its text: streams mostly repeat theirs */
 	GHashTable *asked;         /* the streams whose runs are being listed, by id */
+	GHashTable *event_keys;    /* of each of the documents that lists events */
+	const char *asked_key;     /* of the selection's event, or NULL */
 	struct plan_stream *stream;
 };
 
@@ -198,45 +201,36 @@ static struct error *list_runs(Transaction *transaction, struct planning *work)
 	return NULL;
 }
 
-char *event_unique_name(const char *name, unsigned rank)
+static void name_event(struct plan_event *event, const char *unique_name, size_t rank_length)
 {
-	return rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name);
+	plan_event_clear(event);
+	event->unique_name = g_strdup(unique_name);
+	event->name =
+		g_strndup(unique_name, strlen(unique_name) - MIN(rank_length, strlen(unique_name)));
 }
 
-bool event_is_called(const char *unique_name, const char *name, unsigned *namesakes)
-{
-	size_t length = strlen(name);
-
-	if (!g_str_has_prefix(unique_name, name) ||
-	    (unique_name[length] && unique_name[length] != '#'))
-		return false;
-
-	g_autofree char *own = event_unique_name(name, ++*namesakes);
-	return g_str_equal(own, unique_name);
-}
-
-static uint32_t find_event(struct planning *work, json_t *described, GHashTable *ranks)
+static uint32_t find_event(struct planning *work, json_t *described, const struct event_key *own)
 {
 	GArray *events = work->plan->events;
 	const char *name = json_string_value(json_object_get(described, "name")) ?: "";
-	bool internal = json_is_true(json_object_get(described, "internal"));
-	unsigned rank = internal ? 0 : GPOINTER_TO_UINT(g_hash_table_lookup(ranks, name)) + 1;
-	g_autofree char *key = g_strdup_printf("%u %s", rank, name);
+	g_autofree char *key = g_strconcat(own->key ? "+" : "-", own->key ?: name, NULL);
 	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
+	bool is_asked = own->key && g_strcmp0(own->key, work->asked_key) == 0;
+	const char *spelling = is_asked ? work->plan->selection->event : own->unique_name ?: name;
+	size_t rank_length = strlen(own->unique_name ?: name) - strlen(name);
 
-	if (!internal)
-		g_hash_table_insert(ranks, (char *)name, GUINT_TO_POINTER(rank));
 	if (!index) {
-		struct plan_event event = {
-			.name = g_strdup(name),
-			.unique_name = event_unique_name(name, rank),
-			.internal = internal,
-			.speed_since_ns = INT64_MIN,
-		};
+		struct plan_event event = { .internal = !own->key, .speed_since_ns = INT64_MIN };
+
+		name_event(&event, spelling, rank_length);
 		index = g_array_append_val(events, event)->len;
 		g_hash_table_insert(work->event_indices, g_steal_pointer(&key),
 				    GUINT_TO_POINTER(index));
+	} else if (!g_str_equal(plan_event_at(work->plan, index - 1)->unique_name, spelling)) {
+		name_event(plan_event_at(work->plan, index - 1), own->key, rank_length);
 	}
+	if (is_asked)
+		work->plan->selected_event = (int)index - 1;
 
 	struct plan_event *event = plan_event_at(work->plan, index - 1);
 	json_t *frequency = json_object_get(described, "frequency");
@@ -252,13 +246,17 @@ static uint32_t find_event(struct planning *work, json_t *described, GHashTable 
 static void number_events(struct planning *work)
 {
 	struct plan_stream *stream = work->stream;
-	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
+	const GArray *keys = g_hash_table_lookup(work->event_keys, stream->described_events);
 
+	if (!keys) {
+		keys = event_keys_of_json(stream->described_events, work->plan->selection->event);
+		g_hash_table_insert(work->event_keys, stream->described_events, (void *)keys);
+	}
 	stream->event_count = json_array_size(stream->described_events);
 	stream->events = g_new(uint32_t, stream->event_count);
 	for (uint32_t i = 0; i < stream->event_count; i++)
-		stream->events[i] =
-			find_event(work, json_array_get(stream->described_events, i), ranks);
+		stream->events[i] = find_event(work, json_array_get(stream->described_events, i),
+					       event_key_at(keys, i));
 }
 
 static void add_dropped(struct query_plan *plan, struct plan_stream *stream, const GArray *dropped)
@@ -271,8 +269,7 @@ static void add_dropped(struct query_plan *plan, struct plan_stream *stream, con
 		event->lost_events += counts->lost_events;
 		event->lost_samples += counts->lost_samples;
 		event->unsampled_ns += counts->unsampled_ns;
-		if (!plan->selection->event ||
-		    g_str_equal(plan->selection->event, event->unique_name))
+		if (!plan->selection->event || plan->selected_event == (int)stream->events[i])
 			stream->dropped_samples += counts->samples;
 	}
 }
@@ -309,7 +306,12 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 	g_autoptr(GHashTable) documents =
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, document_free);
 	g_autoptr(GHashTable) asked = g_hash_table_new(g_int64_hash, g_int64_equal);
-	struct planning work = { plan, objects, event_indices, documents, asked };
+	g_autoptr(GHashTable) event_keys =
+		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+	g_autofree char *asked_key =
+		plan->selection->event ? event_canonical_name(plan->selection->event) : NULL;
+	struct planning work = { plan,  objects,    event_indices, documents,
+				 asked, event_keys, asked_key };
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
 	TRY(list_streams(transaction, &work));
@@ -327,6 +329,7 @@ struct error *query_plan_make(struct service *service, const struct selection *s
 	g_autoptr(QueryPlan) plan = g_new0(struct query_plan, 1);
 
 	plan->selection = selection;
+	plan->selected_event = selection->event ? NO_EVENT : ALL_EVENTS;
 	plan->budget = store_new_budget(service->store);
 	plan->slips = slips_new(selection);
 	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
@@ -344,14 +347,7 @@ struct error *query_plan_make(struct service *service, const struct selection *s
 
 int plan_selected_event(const struct query_plan *plan)
 {
-	if (!plan->selection->event)
-		return ALL_EVENTS;
-	for (unsigned i = 0; i < plan->events->len; i++) {
-		const struct plan_event *event = plan_event_at(plan, i);
-		if (!event->internal && g_str_equal(event->unique_name, plan->selection->event))
-			return (int)i;
-	}
-	return NO_EVENT;
+	return plan->selected_event;
 }
 
 const char *plan_stream_value(const struct plan_stream *stream, const char *key)

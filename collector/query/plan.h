@@ -4,7 +4,10 @@
 #include "collector/query/slips.h"
 #include "collector/store/store.h"
 
-/* The events of different streams are one if they have the same name and the same rank in it. */
+/*
+ * The events of different streams are one if they have the same event_key. It is named as the
+ * selection spells it, else as all streams do, else canonically.
+ */
 struct plan_event {
 	char *name;
 	char *unique_name; /* "NAME#2" for the second of that name in a stream */
@@ -15,12 +18,6 @@ struct plan_event {
 	/* From tombstones. */
 	uint64_t dropped_samples, lost_events, lost_samples, unsampled_ns;
 };
-
-/* Of a stream's rank-th event of this name, from 1. The caller frees it. */
-char *event_unique_name(const char *name, unsigned rank);
-
-/* Call it for each of a stream's own events in turn, with *namesakes at 0 before the first. */
-bool event_is_called(const char *unique_name, const char *name, unsigned *namesakes);
 
 struct plan_object {
 	char *name;
@@ -60,6 +57,7 @@ typedef struct query_plan {
 	GPtrArray *streams; /* by host, then age: the order does not depend on arrival */
 	GPtrArray *objects;
 	GArray *events; /* struct plan_event */
+	int selected_event;
 	uint64_t missing_chunks;
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
 } QueryPlan;

@@ -6,6 +6,7 @@ fuzz_targets = {
   'elf_names': collector_dep,
   'elf_slim': agent_dep,
   'envelope': shared_dep,
+  'event_key': collector_dep,
   'event_syntax': agent_dep,
   'jit_log': agent_dep,
   'options': shared_dep,

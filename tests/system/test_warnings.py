@@ -95,7 +95,7 @@ def test_the_client_passes_warnings_on(lab, fleet, args, words):
 
 
 @pytest.mark.parametrize("live, imported", [
-    ("cpu-clock", "cpu-clock:ppp"), ("cycles:u", "cycles"), ("cycles", "cpu_core/cycles:Pu/"),
+    ("cpu-clock", "cpu-clock:pppu"), ("cycles:u", "cycles"), ("cycles", "cpu_core/cycles:Pu/"),
     ("sched:sched_switch", "sched:sched_switch:k")])
 def test_modifiers_make_another_event_and_the_answer_says_so(collector, live, imported):
     Stream("a", live).send(collector, 0, samples=3)

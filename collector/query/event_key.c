@@ -1,0 +1,173 @@
+#include "collector/query/event_key.h"
+
+#include <stdbool.h>
+
+#define MODIFIERS "ukhIGHpPSDWe"
+
+/* Each letter but p stands once at most, which tells most tracepoints' names from modifiers. */
+static bool is_modifiers(const char *text)
+{
+	for (const char *at = text; *at; at++) {
+		if (!strchr(MODIFIERS, *at) || (*at != 'p' && strchr(at + 1, *at)))
+			return false;
+	}
+	return *text;
+}
+
+/* Moves what follows the last colon to modifiers, if it is modifiers. */
+static void cut_modifiers(char *text, GString *modifiers)
+{
+	char *colon = strrchr(text, ':');
+
+	if (colon && is_modifiers(colon + 1)) {
+		g_string_append(modifiers, colon + 1);
+		*colon = '\0';
+	}
+}
+
+/* perf's default is H in some versions and GH in others. */
+static void append_modifiers(GString *name, const char *given, const char *separator)
+{
+	bool all_modes = strchr(given, 'u') && strchr(given, 'k') && strchr(given, 'h');
+
+	for (const char *letter = all_modes ? "IG" : "ukhIG"; *letter; letter++) {
+		if (!strchr(given, *letter) || (*letter == 'G' && strchr(given, 'H')))
+			continue;
+		g_string_append_printf(name, "%s%c", separator, *letter);
+		separator = "";
+	}
+}
+
+static char *counting_terms(const char *text)
+{
+	static const char *const neutral[] = { "period",     "freq",      "call-graph",
+					       "stack-size", "max-stack", NULL };
+	g_auto(GStrv) terms = g_strsplit(text, ",", -1);
+	GString *kept = g_string_new(NULL);
+
+	for (char **term = terms; *term; term++) {
+		g_autofree char *key = g_strndup(*term, strcspn(*term, "="));
+
+		if (!g_strv_contains(neutral, key))
+			g_string_append_printf(kept, "%s%s", kept->len ? "," : "", *term);
+	}
+	return g_string_free(kept, false);
+}
+
+/* perf writes NAME:MODIFIERS, PMU/TERMS/MODIFIERS, and on hybrid CPUs PMU/NAME:MODIFIERS/. */
+static void append_canonical(GString *name, char *text)
+{
+	g_autoptr(GString) modifiers = g_string_new(NULL);
+	g_autofree char *terms = NULL;
+	char *open = strchr(text, '/');
+	char *close = strrchr(text, '/');
+
+	cut_modifiers(text, modifiers);
+	if (open != close && (!close[1] || is_modifiers(close + 1))) {
+		g_string_append(modifiers, close + 1);
+		*open = *close = '\0';
+		cut_modifiers(open + 1, modifiers);
+		terms = counting_terms(open + 1);
+	}
+
+	/* A PMU called cpu is the only one of its host's cores. */
+	if (terms && *terms && g_str_equal(text, "cpu") && !strpbrk(terms, "=,")) {
+		g_string_append(name, terms);
+		append_modifiers(name, modifiers->str, ":");
+	} else if (terms && *terms) {
+		g_string_append_printf(name, "%s/%s/", text, terms);
+		append_modifiers(name, modifiers->str, "");
+	} else {
+		g_string_append(name, text);
+		append_modifiers(name, modifiers->str, ":");
+	}
+}
+
+char *event_canonical_name(const char *name)
+{
+	const char *rank = strrchr(name, '#');
+
+	if (!rank || rank[1 + strspn(rank + 1, G_CSET_DIGITS)])
+		rank = name + strlen(name);
+
+	g_autofree char *text = g_strndup(name, rank - name);
+	GString *canonical = g_string_new(NULL);
+	append_canonical(canonical, text);
+	return g_string_free(g_string_append(canonical, rank), false);
+}
+
+static void event_key_clear(void *data)
+{
+	struct event_key *key = data;
+
+	g_free(key->unique_name);
+	g_free(key->key);
+}
+
+static GArray *list_canonical_keys(const GPtrArray *names)
+{
+	GArray *keys = g_array_sized_new(false, true, sizeof(struct event_key), names->len);
+	g_autoptr(GHashTable) ranks = g_hash_table_new(g_str_hash, g_str_equal);
+
+	g_array_set_clear_func(g_array_set_size(keys, names->len), event_key_clear);
+	for (unsigned i = 0; i < names->len; i++) {
+		struct event_key *key = &g_array_index(keys, struct event_key, i);
+		char *name = names->pdata[i];
+		if (!name)
+			continue;
+
+		unsigned rank = GPOINTER_TO_UINT(g_hash_table_lookup(ranks, name)) + 1;
+		g_hash_table_insert(ranks, name, GUINT_TO_POINTER(rank));
+		key->unique_name = rank > 1 ? g_strdup_printf("%s#%u", name, rank) : g_strdup(name);
+		key->key = event_canonical_name(key->unique_name);
+	}
+	return keys;
+}
+
+static int precedence(const struct event_key *key, const char *asked)
+{
+	return g_strcmp0(key->unique_name, asked) == 0 ? 2
+						       : g_str_equal(key->unique_name, key->key);
+}
+
+GArray *event_keys_of_names(const GPtrArray *names, const char *asked)
+{
+	GArray *keys = list_canonical_keys(names);
+	g_autoptr(GHashTable) holders = g_hash_table_new(g_str_hash, g_str_equal);
+
+	for (unsigned i = 0; i < keys->len; i++) {
+		struct event_key *key = &g_array_index(keys, struct event_key, i);
+		if (!key->key)
+			continue;
+
+		const struct event_key *holder = g_hash_table_lookup(holders, key->key);
+		if (!holder || precedence(key, asked) > precedence(holder, asked))
+			g_hash_table_replace(holders, key->key, key);
+	}
+	for (unsigned i = 0; i < keys->len; i++) {
+		struct event_key *key = &g_array_index(keys, struct event_key, i);
+		if (!key->key || g_hash_table_lookup(holders, key->key) == key)
+			continue;
+
+		/* The others go by their own names. No event has the rank 0. */
+		bool taken = g_hash_table_contains(holders, key->unique_name);
+		g_free(key->key);
+		key->key = g_strconcat(key->unique_name, taken ? "#0" : "", NULL);
+	}
+	return keys;
+}
+
+GArray *event_keys_of_json(json_t *events, const char *asked)
+{
+	g_autoptr(GPtrArray) names = g_ptr_array_new();
+	size_t index;
+	json_t *event;
+
+	json_array_foreach(events, index, event) {
+		const char *name = json_string_value(json_object_get(event, "name")) ?: "";
+		bool internal = json_is_true(json_object_get(event, "internal"));
+
+		g_ptr_array_add(names, internal ? NULL : (char *)name);
+	}
+	return event_keys_of_names(names, asked);
+}
