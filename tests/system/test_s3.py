@@ -1,6 +1,7 @@
 """Objects in a real S3 server."""
 
 import contextlib
+import sqlite3
 
 from harness import COLLECTOR, wait_until, workload
 from harness.chunks import Stream
@@ -63,3 +64,14 @@ def test_ingest_answers_503_while_the_store_is_frozen_or_stopped(lab, s3):
     collector.args = bucket.args  # the short time-out is only for the outages
     collector.restart()
     assert collector.samples() == 10 * len(outages)
+
+
+def test_a_sweep_sees_every_page_of_a_long_listing(lab, s3):
+    bucket = s3.bucket()
+    collector = lab.collector(*bucket.args, env=bucket.env)
+    names = {f"packs/{number:013x}-a+b =c" for number in range(1010)}
+    for name in names:
+        bucket.put(name, b"")
+    collector.compact()
+    with contextlib.closing(sqlite3.connect(collector.data / "catalog.db")) as catalog:
+        assert catalog.execute("SELECT COUNT(*) FROM strays").fetchone() == (len(names),)

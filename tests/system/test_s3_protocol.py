@@ -10,6 +10,7 @@ import pytest
 
 from harness import COLLECTOR, wait_until
 from harness.chunks import Stream, send_noise
+from harness.machine import require_conda
 from harness.s3 import BUCKET, KEY_ID, SECRET
 from harness.s3_mock import ETAG, Answer, MockS3, error
 
@@ -132,11 +133,12 @@ def test_collector_starts_without_its_store_and_readyz_notices_by_itself(lab, mo
     wait_until(lambda: collector.get("/readyz", status=None).status == 503)
 
 
-def test_listing_follows_every_page_and_stays_in_its_folder(lab, mock):
+def sweep_pages(lab, mock, prefix, ending, **env):
+    """Strays that fill several pages must all be found and deleted, and nothing else."""
     mock.page_size = 3
-    strays = {f"fleet/packs/{number:013x}-a&b" for number in range(10)}
-    others = {"fleet/packs/", "fleet/packs/nested/packs/x", "fleet/packsx", "fleet2/packs/x"}
-    collector = start(lab, mock)
+    strays = {f"{prefix}/packs/{number:013x}-{ending}" for number in range(10)}
+    others = {prefix + rest for rest in ("/packs/", "/packs/nested/packs/x", "/packsx", "2/packs/x")}
+    collector = start(lab, mock, url=f"s3://{BUCKET}/{prefix}", **env)
     mock.objects.update(dict.fromkeys(strays | others, b"x"))
     collector.compact()
     with contextlib.closing(sqlite3.connect(collector.data / "catalog.db")) as catalog, catalog:
@@ -144,7 +146,24 @@ def test_listing_follows_every_page_and_stays_in_its_folder(lab, mock):
     collector.compact()
     wait_until(lambda: not strays & set(mock.objects), "the strays to go")
     assert others <= set(mock.objects)
-    assert sum("continuation-token" in request.query for request in mock.seen("LIST")) >= 3
+
+
+def test_listing_follows_every_page_with_no_plus_in_a_query(lab, mock):
+    mock.rule = lambda request: (error(403, "SignatureDoesNotMatch")
+                                 if "+" in "".join(request.query.values()) else None)
+    sweep_pages(lab, mock, "fleet", "a&b")
+    assert sum("start-after" in request.query for request in mock.seen("LIST")) >= 3
+
+
+@pytest.mark.parametrize("libcurl", [None, "libcurl=8.14.1"])
+def test_listing_signs_any_prefix_key_and_token_and_passes_empty_pages(lab, mock, libcurl):
+    prefix = "c++ a=b&é%2B~*"
+    mock.delete_markers = {f"{prefix}/packs/{4:013x}-z{number}" for number in range(7)}
+    env = {"LD_PRELOAD": require_conda(libcurl) / "lib/libcurl.so.4",
+           "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+           } if libcurl else {}
+    sweep_pages(lab, mock, prefix, "x+y =z", **env)
+    assert any("+" in request.query.get("continuation-token", "") for request in mock.seen("LIST"))
 
 
 def test_connections_are_kept_and_a_closed_one_is_replaced(lab, mock):

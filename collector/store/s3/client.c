@@ -47,17 +47,24 @@ struct attempt {
 	struct error *err;
 };
 
-char *s3_listing_target(const char *prefix, unsigned max_keys, const char *token)
+char *s3_listing_target(const char *prefix, unsigned max_keys, const S3Answer *previous)
 {
-	/* libcurl 7 signs a query as it stands, so it must be in SigV4's canonical form. */
+	const GArray *listed = previous ? previous->objects : NULL;
 	GString *target = g_string_new("?");
-	if (token) {
+	/* A page can be empty and yet not the last, as among a versioned bucket's deleted keys. */
+	if (listed && listed->len == 0) {
 		g_string_append(target, "continuation-token=");
-		g_string_append_uri_escaped(target, token, NULL, false);
+		g_string_append_uri_escaped(target, previous->next_token, NULL, false);
 		g_string_append_c(target, '&');
 	}
 	g_string_append_printf(target, "list-type=2&max-keys=%u&prefix=", max_keys);
 	g_string_append_uri_escaped(target, prefix, NULL, false);
+	if (listed && listed->len) {
+		g_string_append(target, "&start-after=");
+		g_string_append_uri_escaped(
+			target, g_array_index(listed, struct s3_listed, listed->len - 1).key, NULL,
+			false);
+	}
 	return g_string_free(target, false);
 }
 

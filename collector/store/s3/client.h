@@ -30,5 +30,5 @@ struct error *s3_client_check(S3Client *client);
 
 void s3_client_count(S3Client *client, struct objects_counts *counts);
 
-/* The target of a page of the keys that start with prefix. token is NULL for the first. */
-char *s3_listing_target(const char *prefix, unsigned max_keys, const char *token);
+/* The target of a page of the keys that start with prefix. previous is NULL for the first. */
+char *s3_listing_target(const char *prefix, unsigned max_keys, const S3Answer *previous);

@@ -5,6 +5,7 @@ collector_sources += files(
   'credentials.c',
   'location.c',
   'objects_s3.c',
+  'signature.c',
   'transfer.c',
 )
 collector_libraries += [dependency('gnutls'), dependency('libcurl')]

@@ -122,20 +122,19 @@ static struct error *backend_list(Objects *base, const char *folder, object_visi
 {
 	const struct s3_objects *s3 = s3_of(base);
 	g_autofree char *prefix = g_strconcat(s3->location->prefix, folder, "/", NULL);
-	g_autofree char *token = NULL;
-	do {
-		g_autofree char *target = s3_listing_target(prefix, KEYS_PER_PAGE, token);
+	g_autofree char *target = s3_listing_target(prefix, KEYS_PER_PAGE, NULL);
+	while (target) {
 		struct s3_request request = { OBJECT_LIST, target };
 		g_auto(S3Reply) reply = { 0 };
 		g_autoptr(S3Answer) page = NULL;
 		TRY(s3_client_run(s3->client, &request, &reply, &page));
-		if (token && g_strcmp0(token, page->next_token) == 0)
+		g_autofree char *asked = target;
+		target = page->next_token ? s3_listing_target(prefix, KEYS_PER_PAGE, page) : NULL;
+		if (g_strcmp0(asked, target) == 0)
 			return error_new(ERROR_UNAVAILABLE, "the object store %s repeats a page",
 					 s3->location->name);
 		TRY(visit_page(s3, prefix, page, visit, context));
-		g_free(token);
-		token = g_steal_pointer(&page->next_token);
-	} while (token);
+	}
 	return NULL;
 }
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 
+#include "collector/store/s3/signature.h"
 #include "shared/files.h"
 
 enum {
@@ -18,7 +19,6 @@ enum {
 struct s3_link {
 	const S3Location *location;
 	S3Credentials *credentials;
-	char *signing;
 	int64_t timeout_us;
 	atomic_bool cancelled;
 	GMutex lock;
@@ -78,7 +78,6 @@ S3Link *s3_link_new(const S3Location *location, S3Credentials *credentials, int6
 	S3Link *link = g_new0(S3Link, 1);
 	link->location = location;
 	link->credentials = credentials;
-	link->signing = g_strdup_printf("aws:amz:%s:s3", location->region);
 	link->timeout_us = timeout_us;
 	g_mutex_init(&link->lock);
 	return link;
@@ -88,7 +87,6 @@ void s3_link_free(S3Link *link)
 {
 	g_queue_clear_full(&link->idle, curl_easy_cleanup);
 	g_mutex_clear(&link->lock);
-	g_free(link->signing);
 	g_free(link);
 	curl_global_cleanup();
 }
@@ -182,21 +180,24 @@ static int watch_progress(void *data, curl_off_t to_receive, curl_off_t received
 	return transfer->err || transfer->link->cancelled;
 }
 
-static void add_header(struct curl_slist **headers, const char *name, const char *value)
+static struct curl_slist *make_headers(const S3Link *link, const struct s3_request *request,
+				       const char *url)
 {
-	g_autofree char *line = g_strconcat(name, ": ", value, NULL);
-	*headers = curl_slist_append(*headers, line);
-}
-
-/* libcurl signs every header in this list, also one that is there only to be left out. */
-static struct curl_slist *make_headers(const struct s3_request *request, const char *token)
-{
+	const struct s3_signed_request to_sign = {
+		.method = request->kind == OBJECT_PUT      ? "PUT"
+			  : request->kind == OBJECT_DELETE ? "DELETE"
+							   : "GET",
+		.url = url,
+		.body_hash = request->body_hash,
+		.region = link->location->region,
+	};
+	g_auto(S3Keys) keys = s3_credentials_get(link->credentials);
+	g_auto(GStrv) lines = s3_signature_headers(&to_sign, &keys);
 	struct curl_slist *headers = NULL;
-	add_header(&headers, "x-amz-content-sha256", request->body_hash);
-	if (token)
-		add_header(&headers, "x-amz-security-token", token);
+	for (char **line = lines; *line; line++)
+		headers = curl_slist_append(headers, *line);
 	if (request->kind == OBJECT_PUT)
-		add_header(&headers, "Content-Type", "application/octet-stream");
+		headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
 	return headers;
 }
 
@@ -223,15 +224,10 @@ static void set_method(CURL *curl, struct transfer *transfer)
 }
 
 /* Redirects are not followed, so that a signed request goes nowhere but to the endpoint. */
-static void set_connection(CURL *curl, struct transfer *transfer, const struct s3_keys *keys)
+static void set_connection(CURL *curl, struct transfer *transfer, const char *url)
 {
 	const S3Link *link = transfer->link;
-	g_autofree char *url =
-		g_strconcat(link->location->bucket_url, transfer->request->target, NULL);
 	curl_easy_setopt(curl, CURLOPT_URL, url);
-	curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, link->signing);
-	curl_easy_setopt(curl, CURLOPT_USERNAME, keys->id);
-	curl_easy_setopt(curl, CURLOPT_PASSWORD, keys->secret);
 	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-collector/" PERFLEET_VERSION);
 	curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -284,13 +280,13 @@ struct error *s3_link_exchange(S3Link *link, const struct s3_request *request,
 	if (!curl)
 		return error_new(ERROR_FAILED, "libcurl cannot start a request");
 
-	g_auto(S3Keys) keys = s3_credentials_get(link->credentials);
+	g_autofree char *url = g_strconcat(link->location->bucket_url, request->target, NULL);
 	struct transfer transfer = { link, request, reply, .moved_at_us = g_get_monotonic_time() };
-	struct curl_slist *headers = make_headers(request, keys.token);
+	struct curl_slist *headers = make_headers(link, request, url);
 	char reason[CURL_ERROR_SIZE] = "";
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
-	set_connection(curl, &transfer, &keys);
+	set_connection(curl, &transfer, url);
 	set_method(curl, &transfer);
 	CURLcode code = curl_easy_perform(curl);
 	if (code == CURLE_OK)

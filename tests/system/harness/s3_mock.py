@@ -126,6 +126,7 @@ class MockS3(ThreadingHTTPServer):
         self.region = REGION
         self.keys: dict[str, tuple[str, str | None]] = {KEY_ID: (SECRET, None)}
         self.objects: dict[str, bytes] = {}
+        self.delete_markers: set[str] = set()  # they fill pages, but are not listed
         self.requests: list[Request] = []
         self.rule: Callable[[Request], Answer | None] = lambda request: None
         self.page_size = 1000
@@ -167,13 +168,15 @@ class MockS3(ThreadingHTTPServer):
 
     def listing(self, query: dict[str, str]) -> Answer:
         assert query["list-type"] == "2"
-        after = base64.b64decode(query.get("continuation-token", "")[4:]).decode()
+        after = (base64.b64decode(query.get("continuation-token", "")[4:]).decode()
+                 or query.get("start-after", ""))
         objects = dict(self.objects)
-        keys = sorted(key for key in objects if key.startswith(query["prefix"]) and key > after)
+        keys = sorted(key for key in {*objects, *self.delete_markers}
+                      if key.startswith(query["prefix"]) and key > after)
         page = keys[:min(self.page_size, int(query["max-keys"]))]
         parts = [f"<Contents><Key>{escape(key)}</Key><LastModified>{LONG_AGO}</LastModified>"
                  f"<ETag>&quot;0&quot;</ETag><Size>{len(objects[key])}</Size></Contents>"
-                 for key in page]
+                 for key in page if key in objects]
         parts.append(f"<IsTruncated>{str(page != keys).lower()}</IsTruncated>")
         if page != keys:
             token = "1+/=" + base64.b64encode(page[-1].encode()).decode()
