@@ -39,7 +39,8 @@ char *permission_advice(enum permission permission)
 	if (level <= permission || geteuid() == 0)
 		return g_strdup_printf(
 			"kernel.perf_event_paranoid is %" PRId64 "; in a container, add the "
-			"capability CAP_PERFMON and let its seccomp profile pass perf_event_open",
+			"capabilities CAP_SYS_ADMIN and CAP_PERFMON, and let its seccomp profile pass "
+			"perf_event_open",
 			level);
 	/* Levels above 2 are Debian's and Ubuntu's, and yield to CAP_SYS_ADMIN alone. */
 	return g_strdup_printf("kernel.perf_event_paranoid is %" PRId64 ": run as root%s, or set "
@@ -112,6 +113,12 @@ struct error *kernel_support_probe(struct kernel_support *support)
 		g_autofree char *advice = permission_advice(PERMIT_OWN_PROCESSES);
 		return error_new(ERROR_DENIED, "perf events are not permitted: %s", advice);
 	}
+	if (own < 0 && errno == ENOSYS)
+		return error_new(
+			ERROR_FAILED,
+			"this kernel or sandbox offers no perf events; in a container, add "
+			"the capabilities CAP_SYS_ADMIN and CAP_PERFMON, without which its "
+			"seccomp profile may hide perf_event_open");
 	if (own < 0)
 		return error_errno(errno, "this kernel or sandbox offers no perf events");
 

@@ -34,8 +34,9 @@ spec:
             capabilities:
               drop: [ALL]
               # Those of deploy/systemd/perfleet-agent.service, and IPC_LOCK for the rings,
-              # since a pod cannot raise its limit on locked memory.
-              add: [SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
+              # since a pod cannot raise its limit on locked memory. The seccomp profile of
+              # some releases of CRI-O passes perf_event_open only with PERFMON too.
+              add: [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
             seccompProfile:
               type: RuntimeDefault
             # The runtime's profile hides the mappings of processes that have another.
