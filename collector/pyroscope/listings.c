@@ -83,6 +83,7 @@ struct error *call_label_names(const struct call *call)
 	TRY(scope_query(call, &scope, &query));
 
 	g_autoptr(GPtrArray) names = labels_list_names(query);
+	caveats_of_plan_add_to_headers(query->plan, call->request);
 	answer_texts(call, names);
 	return NULL;
 }
@@ -98,6 +99,8 @@ struct error *call_label_values(const struct call *call)
 	TRY(labels_list_values(query, asked->name, &values));
 	if (query->tally)
 		caveats_add_to_headers(query, call->request);
+	else
+		caveats_of_plan_add_to_headers(query->plan, call->request);
 	answer_texts(call, values);
 	return NULL;
 }

@@ -1,6 +1,7 @@
 #include "collector/pyroscope/scope.h"
 
 #include "collector/pyroscope/profile_type.h"
+#include "collector/query/slips.h"
 #include "shared/units.h"
 
 #define TYPE_LABEL "__profile_type__"
@@ -17,11 +18,27 @@ static struct error *select_type(struct selection *selection, const char *type)
 	return NULL;
 }
 
+/* Grafana shows no warnings, so a name that is meant as no host's label is an error. */
+static struct error *check_name(const char *name)
+{
+	if (key_is_of_frames(name))
+		return error_new(
+			ERROR_USAGE,
+			"a selector cannot take '%s', which belongs to frames: search the flame graph",
+			name);
+	if (g_str_has_prefix(name, "__") && g_str_has_suffix(name, "__"))
+		return error_new(
+			ERROR_USAGE,
+			"perfleet does not know '%.100s': of Pyroscope's own labels it has only " TYPE_LABEL,
+			name);
+	return NULL;
+}
+
 /* Grafana's editor puts the type into the selector, an empty one until the user has chosen. */
 static struct error *take_term(void *selection, const struct selector_term *term)
 {
 	if (!g_str_equal(term->name, TYPE_LABEL))
-		return selection_add_term(selection, term);
+		return check_name(term->name) ?: selection_add_term(selection, term);
 	if (term->negated || term->is_regex)
 		return error_new(ERROR_USAGE, TYPE_LABEL " takes only the operator =");
 	return *term->value ? select_type(selection, term->value) : NULL;

@@ -1,7 +1,6 @@
 #include "collector/query/container.h"
 
 #include <glib.h>
-#include <stdbool.h>
 
 #define HEX_DIGITS "0123456789abcdef"
 
@@ -31,7 +30,12 @@ char *container_of_cgroup(const char *path)
 	return found ? g_strndup(found, CONTAINER_ID_SIZE) : g_strdup("");
 }
 
-static bool is_unit(const char *name)
+bool is_container_id(const char *text)
+{
+	return strlen(text) == CONTAINER_ID_SIZE && !text[strspn(text, HEX_DIGITS)];
+}
+
+bool is_unit(const char *name)
 {
 	/* The kinds of unit that have processes. */
 	static const char *const kinds[] = { ".service", ".scope", ".socket",
@@ -55,7 +59,7 @@ char *unit_of_cgroup(const char *path)
 }
 
 /* A UUID, or the hash that the kubelet gives a static pod. */
-static bool is_pod_uid(const char *text)
+bool is_pod_uid(const char *text)
 {
 	return g_uuid_string_is_valid(text) ||
 	       (strlen(text) == STATIC_POD_UID_SIZE && !text[strspn(text, HEX_DIGITS)]);

@@ -34,6 +34,21 @@ def test_every_route_names_a_mistyped_label(fleet, route):
         "no host has the label 'evn' in this time: did you mean 'env'?"]
 
 
+@pytest.mark.parametrize("route", IN_BODY + IN_HEADERS)
+def test_every_route_names_a_label_that_leaves_nothing_out(fleet, route):
+    [warning] = warnings(fleet, route, match='tier!="gold"')
+    assert "no host has the label 'tier'" in warning
+
+
+def test_each_side_of_a_diff_names_its_own(fleet):
+    query = {"match": 'tier!="gold"', "base_match": 'zone!~"a.*"'}
+    diff = fleet.get("diff", **query).json()
+    [own], [base] = diff["warnings"], diff["base"]["warnings"]
+    assert "'tier'" in own and "'zone'" in base
+    assert warnings(fleet, "diff", format="csv", **query) == [own, base]
+    assert base in fleet.get("diff", format="text", **query).text
+
+
 @pytest.mark.parametrize("match, samples, words", [
     ('regoin="north"', 0, "did you mean 'region'"),
     ('Region=~"no.*"', 0, "did you mean 'region'"),
@@ -48,7 +63,26 @@ def test_every_route_names_a_mistyped_label(fleet, route):
     ('env="prod "', 0, "did you mean 'prod'"),
     ('env="prod|test"', 0, "=~"),
     ('host="web-*"', 0, "=~"),
-    ('env="staging"', 0, 'env="staging"')])
+    ('env="staging"', 0, 'env="staging"'),
+    ('canary!="yes"', 8, "label 'canary' in this time, so canary!=\"yes\" leaves nothing out"),
+    ('canary!~"y.*"', 8, 'canary!~"y.*" leaves nothing out'),
+    ('canary=~".*"', 8, "leaves nothing out"),
+    ('canary=~"yes|"', 8, "leaves nothing out"),
+    ('canary=""', 8, "leaves nothing out"),
+    ('canary!=""', 0, "label 'canary' in this time: hosts"),
+    ('env!="Prod"', 8, "leaves nothing out: did you mean 'prod'"),
+    ('env!~"prdo"', 8, "leaves nothing out: did you mean 'prod'"),
+    ('env!="prod|test"', 8, "takes !~"),
+    ('host!="web-*"', 8, "takes !~"),
+    ('host!~"web-*"', 8, "the whole value"),
+    ('host=~"web"', 0, "the whole value"),
+    ('env=~"stag.*"', 0, 'no host has env=~"stag.*"'),
+    ('comm!="kube-controller-manager"', 8, "at 15 bytes"),
+    ('pid!="7,8"', 8, "one number"),
+    ('cgroup!="system.slice"', 8, "starts with /"),
+    ('container!="nginx"', 8, "64 hex digits"),
+    ('unit!="nginx"', 8, "nginx.service"),
+    ('pod!="web-0"', 8, "uid")])
 def test_a_slip_keeps_its_meaning_and_is_named(fleet, match, samples, words):
     report = fleet.report(match=match)
     [warning] = report["warnings"]
@@ -57,7 +91,10 @@ def test_a_slip_keeps_its_meaning_and_is_named(fleet, match, samples, words):
 
 @pytest.mark.parametrize("query, samples", [
     ({"match": 'region=""'}, 5),
-    ({"match": 'canary!="yes"'}, 8),
+    ({"match": 'region!=""'}, 3),
+    ({"match": 'region=~"south|"'}, 5),
+    ({"match": 'env!~"staging|dev"'}, 8),
+    ({"match": 'comm!="cron",pid!="-1",unit!="cron.service",cgroup!="/x",container=""'}, 8),
     ({"match": 'env!="staging"'}, 8),
     ({"match": 'region!="north"', "host": "web-2"}, 5),
     ({"match": 'env="test",region="north"'}, 0)])
@@ -88,6 +125,7 @@ def test_spaces_around_an_event_do_not_count(fleet):
 @pytest.mark.parametrize("args, words", [
     (["download", "perf.data", "--host", "web1"], "no host 'web1'"),
     (["download", "flamegraph.svg", "--event", "cpu-clok"], "did you mean 'cpu-clock'"),
+    (["download", "pprof", "--match", 'tier!="gold"'], "leaves nothing out"),
     (["hosts", "--match", 'env="Prod"'], "no host has env=\"Prod\" in this time")])
 def test_the_client_passes_warnings_on(lab, fleet, args, words):
     result = lab.processes.run([CLIENT, *args, "--collector", fleet.url], cwd=lab.directory)
