@@ -9,6 +9,8 @@
 /* Enough for a collector to restart, and more for one that is there but asks for a pause. */
 #define PATIENCE_NS (4 * NS_PER_SECOND)
 #define BUSY_PATIENCE_NS (15 * NS_PER_SECOND)
+/* After an outage a whole fleet comes back at once, and each agent has to wait for its turn. */
+#define CATCHING_UP_PATIENCE_NS (120 * NS_PER_SECOND)
 
 enum {
 	DOUBLINGS_MAX = 16,
@@ -40,7 +42,10 @@ void backoff_fail(struct backoff *backoff, uint64_t now, uint64_t quiet_until)
 	if (!backoff->hurried)
 		return;
 	if (quiet_until > now)
-		backoff->given_up = quiet_until > backoff->first_failure + BUSY_PATIENCE_NS;
+		backoff->given_up =
+			quiet_until >
+			backoff->first_failure +
+				(backoff->catching_up ? CATCHING_UP_PATIENCE_NS : BUSY_PATIENCE_NS);
 	else if (backoff->failures > backoff->collectors)
 		backoff->given_up = now >= backoff->first_failure + PATIENCE_NS;
 }

@@ -7,7 +7,8 @@
 struct backoff {
 	unsigned collectors; /* a round tries each once, without a pause */
 	bool hurried;        /* someone is waiting: pauses are short, and trying has an end */
-	unsigned failures;   /* in a row */
+	bool catching_up; /* a collector works, and has only too much to do: a hurry lasts longer */
+	unsigned failures; /* in a row */
 	uint64_t first_failure;
 	uint64_t retry_at;
 	bool given_up;

@@ -239,9 +239,11 @@ static void read_reply(Client *client, const struct transfer *transfer, struct r
 
 	curl_off_t pause = 0;
 	curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &pause);
-	if (pause > 0 && reply->status >= 400)
+	if (pause > 0 && reply->status >= 400) {
+		current_address(client)->catching_up = reply->status == 429;
 		current_address(client)->quiet_until =
 			host_clock_now() + MIN(pause, RETRY_AFTER_MAX_SECONDS) * NS_PER_SECOND;
+	}
 }
 
 static struct error *transfer_error(Client *client, const struct transfer *transfer, CURLcode code)

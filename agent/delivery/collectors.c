@@ -67,3 +67,12 @@ uint64_t collectors_quiet_until(const Collectors *collectors)
 	}
 	return earliest;
 }
+
+bool collectors_are_catching_up(const Collectors *collectors)
+{
+	for (unsigned i = 0; i < collectors->count; i++) {
+		if (collectors->addresses[i].catching_up)
+			return true;
+	}
+	return false;
+}

@@ -1,12 +1,15 @@
 /* The collectors that an agent may use, and what it shows them. All calls are thread-safe. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "agent/delivery/delivery.h"
 #include "shared/endpoint.h"
 
 struct collector_address {
 	struct endpoint endpoint;
 	_Atomic uint64_t quiet_until; /* on host_clock_now(), as its Retry-After asked */
+	atomic_bool catching_up;      /* its latest Retry-After came with a 429 */
 };
 
 typedef struct collectors {
@@ -30,3 +33,6 @@ void collectors_reload_token(Collectors *collectors);
 
 /* The time from which one of them takes requests again. */
 uint64_t collectors_quiet_until(const Collectors *collectors);
+
+/* Whether one of them has asked for a pause only because it has too much to do. */
+bool collectors_are_catching_up(const Collectors *collectors);

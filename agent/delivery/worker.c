@@ -45,6 +45,7 @@ static void wait_until(Worker *worker, uint64_t deadline)
 static void note_failure(Worker *worker, struct error *err)
 {
 	uint64_t now = host_clock_now();
+	worker->backoff.catching_up = collectors_are_catching_up(worker->collectors);
 	backoff_fail(&worker->backoff, now, collectors_quiet_until(worker->collectors));
 	worker->failures++;
 	worker->woken = true;

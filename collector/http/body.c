@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collector/http/request_state.h"
+#include "collector/store/store.h"
 #include "shared/files.h"
 
 enum {
@@ -32,6 +33,29 @@ static uint64_t size_limit(const Request *request)
 							  : ROUTE_DEFAULT_MAX_BODY;
 }
 
+struct reservation *body_room(const Request *request)
+{
+	return request->body_room;
+}
+
+void body_put_off(Request *request, const struct error *why)
+{
+	request_refuse_as_busy(request, "%s", why->message);
+}
+
+static void reserve_file(struct body_store *store, Request *request, uint64_t size)
+{
+	if (!request->body_room)
+		request->body_room = g_memdup2(&(Reservation){ store->owner, ROOM_SYMBOLS },
+					       sizeof(Reservation));
+
+	g_autoptr(Error) err = reservation_try_grow(request->body_room, size);
+	if (err && store_is_catching_up(err))
+		body_put_off(request, err);
+	else if (err)
+		request_fail(request, g_steal_pointer(&err));
+}
+
 /* Whether a body of this size, of which more bytes are yet to be kept, may go on. */
 static bool admit(struct body_store *store, Request *request, uint64_t size, uint64_t more)
 {
@@ -45,6 +69,8 @@ static bool admit(struct body_store *store, Request *request, uint64_t size, uin
 		   store->memory + more > (uint64_t)MEMORY_MAX_MIB << 20) {
 		request_refuse_as_busy(request, "the bodies in flight are at their limit of %d MiB",
 				       MEMORY_MAX_MIB);
+	} else if (request->route->kind == ROUTE_UPLOAD && store->owner) {
+		reserve_file(store, request, size);
 	}
 	return request->status == 0;
 }
@@ -107,4 +133,7 @@ void body_release(struct body_store *store, Request *request)
 		request->body_fd = -1;
 		store->files--;
 	}
+	if (request->body_room)
+		reservation_clear(request->body_room);
+	g_clear_pointer(&request->body_room, g_free);
 }

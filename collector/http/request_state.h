@@ -25,6 +25,7 @@ struct request {
 
 	GByteArray *body;
 	int body_fd;
+	struct reservation *body_room; /* of that file, or NULL */
 	uint64_t body_received;
 
 	/* Replying and finishing belong to whoever holds the request; see request_defer(). */

@@ -100,6 +100,7 @@ struct error *server_start(HttpServer *server, struct service *service)
 {
 	const struct server_options *options = &server->options;
 	server->service = service;
+	server->bodies.owner = service->store;
 	struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_provide_certificate },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },

@@ -12,6 +12,7 @@ typedef struct arrival {
 	char *labels, *events; /* in the form that the catalog holds */
 	char *counts;          /* likewise, for a tombstone */
 
+	int64_t queued_us; /* on the monotonic clock */
 	uint64_t position; /* in its pack */
 	bool duplicate;
 	struct error *refusal;

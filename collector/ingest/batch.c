@@ -7,6 +7,7 @@
 #include "shared/log.h"
 
 struct pack {
+	Reservation room;
 	char *name; /* NULL if the batch has only tombstones */
 	uint64_t size;
 	int64_t id;
@@ -39,8 +40,8 @@ static struct error *write_pack(struct service *service, GPtrArray *arrivals, st
 	}
 	if (count == 1)
 		return NULL;
-	g_auto(Reservation) room = { 0 };
-	TRY(store_reserve(service->store, pack->size, &room));
+	const struct arrival *oldest = arrivals->pdata[0];
+	TRY(reservation_grow(&pack->room, pack->size, oldest->queued_us + ROOM_WAIT_US));
 	pack->name = objects_new_name("packs");
 	return objects_put(service->objects, pack->name, parts, count);
 }
@@ -87,7 +88,7 @@ static struct error *commit(Catalog *catalog, GPtrArray *arrivals, struct pack *
 
 struct error *batch_store(struct service *service, GPtrArray *arrivals)
 {
-	struct pack pack = { 0 };
+	struct pack pack = { .room = { service->store, ROOM_PACK } };
 	bool maybe_referenced = false;
 	struct error *err = write_pack(service, arrivals, &pack);
 	if (!err)
@@ -97,6 +98,7 @@ struct error *batch_store(struct service *service, GPtrArray *arrivals)
 		log_as_warning(objects_delete(service->objects, pack.name));
 	else if (pack.name && !err)
 		store_note_pack(service->store, pack.size);
+	reservation_clear(&pack.room);
 	/* An emptied log lets the next commit through on a disk that has little room. */
 	if (err && err->code == ERROR_NO_SPACE)
 		error_free(catalog_trim(service->catalog));

@@ -1,5 +1,6 @@
 #include "collector/ingest/ingest.h"
 
+#include "collector/http/body.h"
 #include "collector/ingest/batch.h"
 #include "collector/ingest/standing.h"
 #include "collector/store/store.h"
@@ -40,10 +41,14 @@ static GPtrArray *take_batch(Ingest *ingest)
 	while (!ingest->hurried && !ingest->stopping &&
 	       g_cond_wait_until(&ingest->changed, &ingest->lock, ingest->next_batch_us))
 		continue;
-	while (ingest->waiting.head && bytes < BATCH_MAX_BYTES && batch->len < BATCH_MAX_CHUNKS) {
-		struct arrival *arrival = g_queue_pop_head(&ingest->waiting);
-		bytes += arrival->file.size;
-		g_ptr_array_add(batch, arrival);
+	/* A pack that does not fit would have old samples removed where a smaller one does not. */
+	size_t bytes_max = MIN(BATCH_MAX_BYTES, store_spare_bytes(ingest->service->store) / 3);
+	while (ingest->waiting.head && batch->len < BATCH_MAX_CHUNKS) {
+		const struct arrival *next = g_queue_peek_head(&ingest->waiting);
+		bytes += next->file.size;
+		if (batch->len && bytes > bytes_max)
+			break;
+		g_ptr_array_add(batch, g_queue_pop_head(&ingest->waiting));
 	}
 	ingest->hurried = ingest->waiting.length > 0;
 	ingest->next_batch_us = g_get_monotonic_time() + ingest->interval_us;
@@ -58,6 +63,16 @@ static struct error *share_of(const struct error *failure)
 			 "the chunk was not stored: %s", failure->message);
 }
 
+static struct error *answer(Ingest *ingest, struct arrival *arrival, const struct error *failure)
+{
+	if (!failure)
+		return arrival_reply(arrival, ingest->service->catalog);
+	if (!store_is_catching_up(failure))
+		return share_of(failure);
+	body_put_off(arrival->request, failure);
+	return NULL;
+}
+
 static void *write_batches(void *data)
 {
 	Ingest *ingest = data;
@@ -68,9 +83,7 @@ static void *write_batches(void *data)
 		g_autoptr(Error) failure = batch_store(ingest->service, batch);
 		for (unsigned i = 0; i < batch->len; i++) {
 			g_autoptr(Arrival) arrival = batch->pdata[i];
-			request_finish(arrival->request,
-				       failure ? share_of(failure)
-					       : arrival_reply(arrival, ingest->service->catalog));
+			request_finish(arrival->request, answer(ingest, arrival, failure));
 		}
 	}
 }
@@ -119,6 +132,7 @@ static struct error *screen(Catalog *catalog, struct arrival *arrival)
 static void enqueue(Ingest *ingest, struct arrival *arrival)
 {
 	bool hurried = request_pause_ns(arrival->request) < UNHURRIED_PAUSE_NS;
+	arrival->queued_us = g_get_monotonic_time();
 	g_mutex_lock(&ingest->lock);
 	g_queue_push_tail(&ingest->waiting, arrival);
 	ingest->hurried |= hurried;

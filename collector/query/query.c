@@ -46,7 +46,7 @@ static struct error *scan_into(struct query *query, const struct query_options *
 	struct scan_options scan = {
 		.scanner = { query->plan, &sieve, options->steps, options->consumer,
 			     options->blocks, query->square_unit },
-		.objects = query->service->objects,
+		.objects = pin_board_objects(store_pins(query->service->store)),
 		.places = query->read_stacks ? query->places : NULL,
 	};
 	TRY(scan_run(&scan, tally, query->damaged));

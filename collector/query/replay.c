@@ -154,7 +154,9 @@ static struct error *refuse_damage(void *context, const struct plan_object *obje
 
 static struct source_options source_options_of(const Replay *replay, bool outline)
 {
-	return (struct source_options){ replay->service->objects, replay->plan->budget,
+	Objects *objects = pin_board_objects(store_pins(replay->service->store));
+
+	return (struct source_options){ objects, replay->plan->budget,
 					outline ? NULL : replay->places, !outline, refuse_damage };
 }
 

@@ -15,6 +15,8 @@ enum {
 
 struct segment_writer {
 	int fd;
+	segment_growth_handler *on_growth; /* or NULL */
+	void *growth_context;
 	const struct dictionary *dictionary;
 	Codec *codec;
 	GByteArray *pending;
@@ -63,6 +65,12 @@ void segment_writer_free(SegmentWriter *writer)
 	g_free(writer);
 }
 
+void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *handler, void *context)
+{
+	writer->on_growth = handler;
+	writer->growth_context = context;
+}
+
 struct block *segment_writer_block(SegmentWriter *writer)
 {
 	return writer->block;
@@ -77,6 +85,8 @@ static struct error *flush(SegmentWriter *writer, size_t at_least)
 {
 	if (writer->pending->len < at_least)
 		return NULL;
+	if (writer->on_growth)
+		TRY(writer->on_growth(writer->growth_context, position_of(writer)));
 	TRY(fd_write_all(writer->fd, span_of_array(writer->pending), "a new segment"));
 	writer->flushed += writer->pending->len;
 	g_byte_array_set_size(writer->pending, 0);

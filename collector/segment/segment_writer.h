@@ -10,6 +10,11 @@ SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary);
 void segment_writer_free(SegmentWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SegmentWriter, segment_writer_free)
 
+/* handler hears of the file's new size before each write, and may refuse it. */
+typedef struct error *segment_growth_handler(void *context, uint64_t size);
+void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *handler,
+			      void *context);
+
 /* The block to add the run's next chunks to. Call segment_writer_added() after each addition. */
 struct block *segment_writer_block(SegmentWriter *writer);
 struct error *segment_writer_added(SegmentWriter *writer);

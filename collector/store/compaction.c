@@ -17,6 +17,13 @@ enum {
 	OTHERS_POLL_US = 100000,
 };
 
+/* One run of compaction. */
+struct goal {
+	bool everything;  /* also merges that gain little */
+	bool all_packs;   /* however few and young */
+	int64_t until_ns; /* packs that come later wait for the next run, so this one ends */
+};
+
 static uint64_t within_grain(const Store *store, uint64_t bytes)
 {
 	return store->options.max_disk ? MIN(bytes, store->sample_room / RETENTION_GRAIN) : bytes;
@@ -35,7 +42,7 @@ static bool arrived_together(const Store *store, const struct stored_object *fir
 }
 
 /* Leaves the oldest batch in packs, or nothing if it is small and young enough to wait. */
-static void choose_packs(Store *store, GArray *packs, bool everything)
+static void choose_packs(Store *store, GArray *packs, bool all)
 {
 	uint64_t bytes = 0;
 	unsigned count = 0;
@@ -45,7 +52,7 @@ static void choose_packs(Store *store, GArray *packs, bool everything)
 					       stored_object_at(packs, count))))
 		bytes += stored_object_at(packs, count++)->size;
 
-	bool due = everything || count < packs->len || count == COMPACTION_BATCH_PACKS ||
+	bool due = all || count < packs->len || count == COMPACTION_BATCH_PACKS ||
 		   bytes >= compaction_batch_bytes(store) ||
 		   (count &&
 		    catalog_now(store->catalog, NULL) - stored_object_at(packs, 0)->first_arrival >=
@@ -55,7 +62,7 @@ static void choose_packs(Store *store, GArray *packs, bool everything)
 
 /* How many segments from first on are worth merging; 0 for none. */
 static unsigned merge_length(const Store *store, const GArray *segments, unsigned first,
-			     bool everything)
+			     uint64_t bytes_max, bool everything)
 {
 	uint64_t bytes = 0;
 	uint64_t largest = 0;
@@ -66,7 +73,7 @@ static unsigned merge_length(const Store *store, const GArray *segments, unsigne
 
 		bytes += last->size;
 		largest = MAX(largest, last->size);
-		if (bytes > within_grain(store, SEGMENT_BYTES_MAX) ||
+		if (bytes > bytes_max ||
 		    !arrived_together(store, stored_object_at(segments, first), last))
 			break;
 
@@ -79,10 +86,15 @@ static unsigned merge_length(const Store *store, const GArray *segments, unsigne
 	return best;
 }
 
-static void choose_segments(const Store *store, GArray *segments, bool everything)
+static void choose_segments(Store *store, GArray *segments, bool everything)
 {
+	/* While ingest waits, no merge may take longer than a batch of packs. */
+	uint64_t bytes_max = store->hurried ? compaction_batch_bytes(store)
+					    : within_grain(store, SEGMENT_BYTES_MAX);
+
+	bytes_max = MIN(bytes_max, room_for_merge(store));
 	for (unsigned first = 0; first < segments->len; first++) {
-		unsigned count = merge_length(store, segments, first, everything);
+		unsigned count = merge_length(store, segments, first, bytes_max, everything);
 		if (count) {
 			g_array_set_size(segments, first + count);
 			g_array_remove_range(segments, 0, first);
@@ -99,24 +111,23 @@ static void choose_segments(const Store *store, GArray *segments, bool everythin
 	SELECT_OBJECTS "WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0" among \
 		       "ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id"
 
-static struct error *choose(Store *store, bool everything, int64_t until_ns, GArray *sources,
-			    bool *others_busy)
+static struct error *choose(Store *store, struct goal goal, GArray *sources, bool *others_busy)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(sharing_begin_choice(store, &transaction));
 	TRY(inventory_objects(
 		transaction, store->lease ? OLDEST_PACKS(UNCLAIMED) : OLDEST_PACKS(" "),
-		SQL_ARGS(SQL_INT(until_ns), SQL_INT(COMPACTION_BATCH_PACKS)), sources));
-	choose_packs(store, sources, everything);
+		SQL_ARGS(SQL_INT(goal.until_ns), SQL_INT(COMPACTION_BATCH_PACKS)), sources));
+	choose_packs(store, sources, goal.all_packs);
 	if (sources->len == 0) {
 		TRY(inventory_objects(transaction,
 				      store->lease ? NEWEST_SEGMENTS(UNCLAIMED)
 						   : NEWEST_SEGMENTS(" "),
 				      SQL_ARGS(SQL_INT(MERGE_CANDIDATES)), sources));
-		choose_segments(store, sources, everything);
+		choose_segments(store, sources, goal.everything);
 	}
-	return sharing_end_choice(store, transaction, sources, until_ns, others_busy);
+	return sharing_end_choice(store, transaction, sources, goal.until_ns, others_busy);
 }
 
 static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
@@ -129,35 +140,35 @@ static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
 			       SQL_NO_ARGS, arrival);
 }
 
-static struct error *rewrite_some(Store *store, bool everything, int64_t until_ns, uint64_t *chunks,
-				  bool *done)
+static struct error *rewrite_some(Store *store, struct goal goal, uint64_t *chunks, bool *done)
 {
 	g_autoptr(GArray) sources = stored_objects_new();
 	bool others_busy = false;
 
-	TRY(choose(store, everything, until_ns, sources, &others_busy));
-	*done = sources->len == 0 && !(everything && others_busy);
+	TRY(choose(store, goal, sources, &others_busy));
+	*done = sources->len == 0 && !(goal.everything && others_busy);
 	if (sources->len == 0) {
 		if (!*done)
 			g_usleep(OTHERS_POLL_US);
 		return NULL;
 	}
 
-	/* A conflict means that a source has been removed; what is left is chosen again. */
+	/* A conflict means that a source has been removed, or that a merge gave way. It chooses
+	 * again. */
 	g_autoptr(Error) err = rewrite_objects(store, sources, chunks);
-	return err && err->code != ERROR_CONFLICT ? g_steal_pointer(&err) : NULL;
+	return err && err->code != ERROR_CONFLICT ? g_steal_pointer(&err)
+						  : room_note_compaction(store);
 }
 
-struct error *compaction_run(Store *store, bool everything, uint64_t *chunks)
+struct error *compaction_run(Store *store, bool everything, bool hurried, uint64_t *chunks)
 {
-	/* Packs that come meanwhile wait for the next run, so this one ends under any load. */
-	int64_t until_ns = INT64_MIN;
-	struct error *err = newest_pack_arrival(store, &until_ns);
+	struct goal goal = { everything, everything || hurried, INT64_MIN };
+	struct error *err = newest_pack_arrival(store, &goal.until_ns);
 
 	for (bool done = false; !err && !done && !store->stopping;) {
 		int64_t ticket = store->lease ? lease_begin_reading(store->lease) : 0;
 
-		err = rewrite_some(store, everything, until_ns, chunks, &done);
+		err = rewrite_some(store, goal, chunks, &done);
 		if (store->lease)
 			lease_end_reading(store->lease, ticket);
 		/* A busy collector's run may last long. */

@@ -7,7 +7,6 @@
 #include "shared/files.h"
 #include "shared/log.h"
 
-#define OBJECTS_FOLDER "objects"
 #define CACHE_FOLDER "cache"
 
 static bool has_entries(const char *path)

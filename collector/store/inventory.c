@@ -5,12 +5,12 @@
 #include "collector/segment/segment.h"
 #include "shared/chunk/chunk.h"
 
+const char *const inventory_folders[] = { "packs", "segments", "symbols", NULL };
+
 struct error *inventory_list_stored(Objects *objects, object_visitor *visit, void *context)
 {
-	static const char *const folders[] = { "packs", "segments", "symbols" };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(folders); i++)
-		TRY(objects_list(objects, folders[i], visit, context));
+	for (const char *const *folder = inventory_folders; *folder; folder++)
+		TRY(objects_list(objects, *folder, visit, context));
 	return NULL;
 }
 

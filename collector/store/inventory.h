@@ -36,6 +36,9 @@ struct stored_run {
 /* Every object that the catalog refers to. */
 #define SELECT_NAMES_IN_USE "SELECT name FROM objects UNION ALL SELECT object FROM symbol_files"
 
+/* Where objects are stored. It ends with NULL. */
+extern const char *const inventory_folders[];
+
 /* Visits every object that is stored, whether the catalog refers to it or not. */
 struct error *inventory_list_stored(Objects *objects, object_visitor *visit, void *context);
 

@@ -1,8 +1,5 @@
 /* What is stored, whether the catalog knows of it or not. */
-#include <errno.h>
-#include <fts.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "collector/store/store_private.h"
 #include "shared/log.h"
@@ -16,8 +13,6 @@
 #define CONDEMN_ALL_BUT(names)                                                                     \
 	"UPDATE strays SET condemned = 1 WHERE last_seen = $1 AND first_seen <= $2 AND NOT EXISTS" \
 	" (SELECT 1 FROM (" names ") AS kept WHERE kept.name = strays.name) RETURNING name"
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(FTS, fts_close)
 
 static struct error *add_found(void *found, const char *name, uint64_t size, int64_t written_ns)
 {
@@ -95,24 +90,5 @@ struct error *leftovers_sweep(Store *store, bool nobody_writes)
 	if (condemned->len)
 		log_info("removed %u files that unfinished writes left (%" PRIu64 " bytes)",
 			 condemned->len, bytes);
-	return NULL;
-}
-
-/* The larger of what du counts and what du --apparent-size does, file by file. */
-struct error *directory_measure(const char *path, uint64_t *bytes)
-{
-	char *roots[] = { (char *)path, NULL };
-	g_autoptr(FTS) walk = fts_open(roots, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
-	const FTSENT *entry;
-
-	if (!walk)
-		return error_errno(errno, "measuring %s", path);
-	*bytes = 0;
-	while ((entry = fts_read(walk))) {
-		if (entry->fts_info != FTS_DP && entry->fts_info != FTS_NS &&
-		    entry->fts_info != FTS_ERR)
-			*bytes += MAX(entry->fts_statp->st_size,
-				      entry->fts_statp->st_blocks * S_BLKSIZE);
-	}
 	return NULL;
 }

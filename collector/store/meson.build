@@ -2,6 +2,7 @@ collector_sources += files(
   'catalog.c',
   'catalog_sqlite.c',
   'data_directory.c',
+  'disk_space.c',
   'object_file.c',
   'objects.c',
   'objects_directory.c',
@@ -29,6 +30,7 @@ configure_file(output: 'schema_text.h', configuration: schemas)
 collector_sources += files(
   'budget.c',
   'compaction.c',
+  'expired_ranges.c',
   'inventory.c',
   'lease.c',
   'leftovers.c',
@@ -37,8 +39,10 @@ collector_sources += files(
   'retention.c',
   'retired.c',
   'rewrite.c',
+  'room.c',
   'sharing.c',
   'store.c',
   'symbol_retention.c',
+  'usage.c',
   'verify.c',
 )

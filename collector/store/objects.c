@@ -35,6 +35,17 @@ struct error *objects_put_file(Objects *objects, const char *name, int fd)
 	return objects->backend->put_file(objects, name, fd);
 }
 
+struct error *objects_move_file(Objects *objects, const char *name, int fd)
+{
+	TRY(check_name(name));
+	return (objects->backend->move_file ?: objects->backend->put_file)(objects, name, fd);
+}
+
+bool objects_are_remote(const Objects *objects)
+{
+	return objects->backend->check != NULL;
+}
+
 struct error *objects_open(Objects *objects, const char *name, int *fd)
 {
 	TRY(check_name(name));

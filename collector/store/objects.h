@@ -4,6 +4,13 @@
 #include "shared/bytes.h"
 #include "shared/error.h"
 
+/* In a data directory. */
+#define OBJECTS_FOLDER "objects"
+
+enum {
+	OBJECT_MOVE_STEP = 64 << 10
+};
+
 typedef struct objects Objects;
 
 struct error *objects_open_directory(const char *path, Objects **objects);
@@ -19,6 +26,11 @@ struct error *objects_put(Objects *objects, const char *name, const struct span 
 
 /* The same from a file, from its start to its end. */
 struct error *objects_put_file(Objects *objects, const char *name, int fd);
+
+/* The same, but it may empty the file as it goes, to need only OBJECT_MOVE_STEP bytes more room. */
+struct error *objects_move_file(Objects *objects, const char *name, int fd);
+
+bool objects_are_remote(const Objects *objects);
 
 /* A descriptor of a local file with the object's bytes, readable even after a delete. */
 struct error *objects_open(Objects *objects, const char *name, int *fd);

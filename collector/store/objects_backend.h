@@ -14,8 +14,11 @@ struct objects_backend {
 	struct error *(*list)(Objects *objects, const char *folder, object_visitor *visit,
 			      void *context);
 
-	/* Only a remote store has these. */
+	/* These may be NULL. */
+	struct error *(*move_file)(Objects *objects, const char *name, int fd);
 	struct error *(*open_file)(Objects *objects, const char *name, ObjectFile **file);
+
+	/* Only a remote store has these. */
 	void (*forget_copy)(Objects *objects, const char *name);
 	struct error *(*check)(Objects *objects);
 	void (*count)(Objects *objects, struct objects_counts *counts);

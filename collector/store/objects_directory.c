@@ -9,10 +9,6 @@
 #include "shared/files.h"
 #include "shared/units.h"
 
-enum {
-	COPY_BUFFER_SIZE = 256 << 10
-};
-
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DIR, closedir)
 
 struct directory_objects {
@@ -58,21 +54,24 @@ static struct error *backend_put(Objects *base, const char *name, const struct s
 	return file_write_durably(path, parts, count);
 }
 
-static struct error *copy_and_sync(int from, int to, const char *path)
+static struct error *copy_and_sync(int from, int to, const char *path, bool move)
 {
 	struct stat status;
 	if (fstat(from, &status) < 0)
 		return error_errno(errno, "reading the source of %s", path);
-	g_autofree uint8_t *buffer = g_malloc(COPY_BUFFER_SIZE);
-	for (off_t offset = 0; offset < status.st_size; offset += COPY_BUFFER_SIZE) {
-		size_t size = (size_t)MIN(COPY_BUFFER_SIZE, status.st_size - offset);
+	g_autofree uint8_t *buffer = g_malloc(OBJECT_MOVE_STEP);
+	for (off_t offset = 0; offset < status.st_size; offset += OBJECT_MOVE_STEP) {
+		size_t size = (size_t)MIN(OBJECT_MOVE_STEP, status.st_size - offset);
 		TRY(fd_read_at(from, (uint64_t)offset, buffer, size, "a new object"));
 		TRY(fd_write_all(to, (struct span){ buffer, size }, path));
+		if (move)
+			(void)fallocate(from, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset,
+					(off_t)size);
 	}
 	return fsync(to) < 0 ? error_errno(errno, "syncing %s", path) : NULL;
 }
 
-static struct error *backend_put_file(Objects *base, const char *name, int fd)
+static struct error *put_from_file(Objects *base, const char *name, int fd, bool move)
 {
 	g_autofree char *path = path_of(base, name);
 	TRY(ensure_folder(base, path));
@@ -81,7 +80,7 @@ static struct error *backend_put_file(Objects *base, const char *name, int fd)
 	if (copy < 0)
 		return error_errno(errno, "creating %s", path);
 
-	struct error *err = copy_and_sync(fd, copy, path);
+	struct error *err = copy_and_sync(fd, copy, path, move);
 	if (!err && rename(temporary, path) < 0)
 		err = error_errno(errno, "renaming %s", temporary);
 	if (err) {
@@ -90,6 +89,16 @@ static struct error *backend_put_file(Objects *base, const char *name, int fd)
 	}
 	g_autofree char *folder = g_path_get_dirname(path);
 	return directory_sync(folder);
+}
+
+static struct error *backend_put_file(Objects *base, const char *name, int fd)
+{
+	return put_from_file(base, name, fd, false);
+}
+
+static struct error *backend_move_file(Objects *base, const char *name, int fd)
+{
+	return put_from_file(base, name, fd, true);
 }
 
 static struct error *backend_open(Objects *base, const char *name, int *fd)
@@ -138,6 +147,7 @@ static const struct objects_backend directory_backend = {
 	.free = backend_free,
 	.put = backend_put,
 	.put_file = backend_put_file,
+	.move_file = backend_move_file,
 	.open = backend_open,
 	.remove = backend_remove,
 	.list = backend_list,

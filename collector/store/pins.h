@@ -1,6 +1,7 @@
 /* Keeps objects that have left the catalog for as long as somebody reads them. */
 #pragma once
 
+#include "collector/store/budget.h"
 #include "collector/store/lease.h"
 #include "collector/store/objects.h"
 
@@ -19,8 +20,18 @@ void pin_board_resume_lookups(PinBoard *board);
 
 bool pin_board_is_pinned(PinBoard *board, const char *name);
 
-/* Of retired objects that are still being read. */
+/* Of the files of retired objects that are still being read. */
 uint64_t pin_board_retired_bytes(PinBoard *board);
+
+/*
+ * Deletes so many bytes of those files, the longest retired first. Their readers go on with a copy
+ * in memory while pool has room for it, and else fail if they come to the object. One that there is
+ * no memory for stays for a moment first, in which most queries end. One thread at a time.
+ */
+void pin_board_reclaim(PinBoard *board, uint64_t bytes, struct memory_pool *pool);
+
+/* Where readers open what they have pinned. It serves objects_open_file() alone. */
+Objects *pin_board_objects(PinBoard *board);
 
 /* How many objects were retired while pinned, and whether one of the first so many still is. */
 int64_t pin_board_retirements(PinBoard *board);

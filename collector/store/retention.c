@@ -1,6 +1,7 @@
 /* Removes the data that arrived first, when it is too old or its room is needed. */
 #include <inttypes.h>
 
+#include "collector/store/disk_space.h"
 #include "collector/store/store_private.h"
 #include "shared/log.h"
 #include "shared/units.h"
@@ -11,19 +12,19 @@ enum {
 	/* Ingest waits for each of these commits, which take as long as the objects have runs. */
 	REMOVAL_BATCH = 256,
 	REMOVAL_BATCH_BYTES = 64 << 20,
-	/* What the commit of one object may add to the catalog and its log. */
-	CATALOG_GROWTH = 48 << 10,
 	REMOVAL_COMMIT_ROOM = 512 << 10,
-	DISK_BLOCK = 4096,
 };
 
 struct removal {
+	bool settled_only; /* for room: removing a pack would lose much and gain little */
+	bool overtaken;
 	uint64_t objects, bytes, samples;
 	int64_t last_arrival;
 };
 
-static struct error *remove_rows(Transaction *transaction, const GArray *objects)
+static struct error *remove_rows(Store *store, Transaction *transaction, const GArray *objects)
 {
+	TRY(expired_ranges_add_objects(store, transaction, objects));
 	for (unsigned i = 0; i < objects->len; i++) {
 		const struct stored_object *object = stored_object_at(objects, i);
 
@@ -44,7 +45,7 @@ static struct error *commit_then_delete(Store *store, const GArray *objects)
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(remove_rows(transaction, objects));
+	TRY(remove_rows(store, transaction, objects));
 	return retired_commit(store, &transaction, objects);
 }
 
@@ -54,7 +55,7 @@ static struct error *delete_then_commit(Store *store, const GArray *objects)
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(remove_rows(transaction, objects));
+	TRY(remove_rows(store, transaction, objects));
 	for (unsigned i = 0; i < objects->len; i++) {
 		const char *name = stored_object_at(objects, i)->name;
 
@@ -95,14 +96,17 @@ static struct error *remove_objects(Store *store, const GArray *objects)
 	return err;
 }
 
-static struct error *list_oldest(Store *store, int64_t before_ns, GArray *objects)
+#define OLDEST(among)                                                                              \
+	SELECT_OBJECTS "WHERE last_arrival < $1" among " ORDER BY last_arrival, id LIMIT $2"
+
+static struct error *list_oldest(Store *store, int64_t before_ns, bool settled_only,
+				 GArray *objects)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
 	return inventory_objects(transaction,
-				 SELECT_OBJECTS
-				 "WHERE last_arrival < $1 ORDER BY last_arrival, id LIMIT $2",
+				 settled_only ? OLDEST(" AND " IS_SETTLED) : OLDEST(""),
 				 SQL_ARGS(SQL_INT(before_ns), SQL_INT(REMOVAL_BATCH)), objects);
 }
 
@@ -115,16 +119,22 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 		uint64_t wanted = MIN(bytes - removal->bytes, REMOVAL_BATCH_BYTES);
 		unsigned count = 0;
 
-		TRY(list_oldest(store, before_ns, objects));
+		TRY(list_oldest(store, before_ns, removal->settled_only, objects));
 		for (uint64_t chosen = 0; count < objects->len && chosen < wanted;)
 			chosen += stored_object_at(objects, count++)->size;
 		if (count == 0)
 			break;
 
-		/* A conflict means that compaction has replaced one of them. */
+		/* A conflict means that compaction or another collector has replaced one of them.
+		 */
 		g_autoptr(Error) err = remove_objects(store, g_array_set_size(objects, count));
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
+		/* The room has to be measured again. */
+		if (err && removal->settled_only) {
+			removal->overtaken = true;
+			break;
+		}
 		for (unsigned i = 0; !err && i < count; i++) {
 			const struct stored_object *object = stored_object_at(objects, i);
 
@@ -187,6 +197,7 @@ static struct error *forget_rows(Store *store, int64_t now_ns, int64_t before_ns
 		"GROUP BY stream) AS gone "
 		"WHERE streams.id = gone.stream AND expired_sequence < gone.sequence",
 		before, NULL, NULL));
+	TRY(expired_ranges_add_tombstones(store, transaction, before_ns));
 	TRY(transaction_run(transaction, "DELETE FROM tombstones WHERE arrival < $1", before, NULL,
 			    NULL));
 	TRY(transaction_run(transaction, "DELETE FROM streams WHERE " STREAM_IS_OVER, times, NULL,
@@ -210,112 +221,13 @@ struct error *retention_expire(Store *store)
 	return removal.objects ? catalog_trim(store->catalog) : NULL;
 }
 
-static struct error *listed_bytes(Store *store, int64_t *bytes)
+struct error *retention_remove_oldest(Store *store, uint64_t bytes, bool *removed)
 {
-	g_autoptr(Transaction) transaction = NULL;
+	struct removal removal = { .settled_only = true };
 
-	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return transaction_get(transaction,
-			       "SELECT (SELECT COALESCE(SUM(size), 0) FROM objects) + "
-			       "(SELECT COALESCE(SUM(size), 0) FROM symbol_files)",
-			       SQL_NO_ARGS, bytes);
-}
-
-/* Nothing waits for room here: the objects may pass the limit until the next round. */
-struct error *retention_limit_objects(Store *store)
-{
-	uint64_t limit = store->options.max_disk;
-	struct removal removal = { 0 };
-	int64_t bytes = 0;
-
-	if (limit)
-		TRY(listed_bytes(store, &bytes));
-	if ((uint64_t)bytes <= limit)
+	TRY(remove_and_tell(store, "--max-disk", INT64_MAX, bytes, &removal));
+	*removed = removal.objects || removal.overtaken;
+	if (removal.overtaken)
 		return NULL;
-	TRY(remove_and_tell(store, "--max-disk", INT64_MAX, (uint64_t)bytes - limit, &removal));
-	return symbol_files_remove_unused(store,
-					  removal.objects ? removal.last_arrival : INT64_MAX);
-}
-
-struct removable {
-	int64_t samples, symbols; /* their bytes */
-};
-
-static struct error *find_removable(Store *store, struct removable *removable)
-{
-	g_autoptr(Transaction) transaction = NULL;
-
-	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	TRY(transaction_get(transaction, "SELECT COALESCE(SUM(size), 0) FROM objects", SQL_NO_ARGS,
-			    &removable->samples));
-	return symbol_files_removable_bytes(store, transaction, &removable->symbols);
-}
-
-static uint64_t minus(uint64_t bytes, uint64_t part)
-{
-	return bytes - MIN(bytes, part);
-}
-
-static struct error *measure(Store *store, uint64_t size, struct removable *removable, bool *fits)
-{
-	/* Read first: a write that ends during the walk may be missed by it. */
-	uint64_t reserved = store->reserved_bytes;
-
-	TRY(find_removable(store, removable));
-	TRY(directory_measure(store->options.directory, &store->used_bytes));
-
-	uint64_t samples = (uint64_t)removable->samples + pin_board_retired_bytes(store->pins);
-	store->sample_room = minus(store->options.max_disk, minus(store->used_bytes, samples));
-	store->used_bytes += reserved;
-	*fits = store->used_bytes + size <= store->options.max_disk;
-	return NULL;
-}
-
-/* Frees a little more than size needs, so that the next object does not come here again. */
-static struct error *free_room(Store *store, uint64_t size, bool *fits)
-{
-	uint64_t limit = store->options.max_disk;
-	struct removable removable = { 0 };
-
-	TRY(catalog_trim(store->catalog));
-	TRY(measure(store, size, &removable, fits));
-	while (!*fits) {
-		/* What queries still read is as good as gone: nothing newer goes in its place. */
-		uint64_t staying = minus(store->used_bytes, pin_board_retired_bytes(store->pins));
-		struct removal removal = { 0 };
-
-		if (staying + size <= limit ||
-		    staying + size > limit + (uint64_t)(removable.samples + removable.symbols))
-			break;
-		TRY(remove_and_tell(store, "--max-disk", INT64_MAX,
-				    staying + size - limit + store->sample_room / 32, &removal));
-		TRY(symbol_files_remove_unused(store,
-					       removal.objects ? removal.last_arrival : INT64_MAX));
-		TRY(catalog_trim(store->catalog));
-		TRY(measure(store, size, &removable, fits));
-		if (removal.objects == 0)
-			break;
-	}
-	return NULL;
-}
-
-struct error *retention_make_room(Store *store, uint64_t size)
-{
-	uint64_t limit = store->options.max_disk;
-	uint64_t needed = size + CATALOG_GROWTH;
-	bool fits = store->used_bytes + needed <= limit;
-
-	if (!limit)
-		return NULL;
-	if (!fits)
-		TRY(measure(store, needed, &(struct removable){ 0 }, &fits));
-	if (!fits)
-		TRY(free_room(store, needed, &fits));
-	if (!fits)
-		return error_new(ERROR_NO_SPACE,
-				 "no room for %" PRIu64 " more bytes: %s holds %" PRIu64
-				 " that cannot be removed now, and --max-disk is %" PRIu64,
-				 size, store->options.directory, store->used_bytes, limit);
-	store->used_bytes += needed;
-	return NULL;
+	return symbol_files_remove_unused(store, *removed ? removal.last_arrival : INT64_MAX);
 }

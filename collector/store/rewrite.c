@@ -20,6 +20,7 @@ typedef struct rewrite {
 	Decoder *decoder;
 	struct segment_reader reader;
 	struct block *old_block;
+	Reservation room;
 	int fd;
 	SegmentWriter *writer;
 } Rewrite;
@@ -28,6 +29,7 @@ static void rewrite_clear(struct rewrite *job)
 {
 	segment_writer_free(job->writer);
 	fd_close(job->fd);
+	reservation_clear(&job->room);
 	block_free(job->old_block);
 	segment_reader_clear(&job->reader);
 	decoder_free(job->decoder);
@@ -184,22 +186,52 @@ static struct error *write_run(struct rewrite *job, unsigned *next)
 	return segment_writer_end_run(job->writer, &run->position, &run->size);
 }
 
+static uint64_t source_bytes(const struct rewrite *job)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < job->sources->len; i++)
+		bytes += source_at(job, i)->size;
+	return bytes;
+}
+
+static struct error *reserve_output(void *job, uint64_t size)
+{
+	return reservation_grow(&((struct rewrite *)job)->room, size, 0);
+}
+
+/* Packs shrink by an unknown factor, so their segment reserves as it grows. A merge does it ahead.
+ */
+static struct error *begin_reserving(struct rewrite *job)
+{
+	if (source_at(job, 0)->level == LEVEL_PACK) {
+		job->room.replaced_bytes = source_bytes(job);
+		return NULL;
+	}
+
+	g_autoptr(Error) err = reservation_try_grow(&job->room, source_bytes(job));
+	return err ? error_new(ERROR_CONFLICT, "the room for a merge has been taken") : NULL;
+}
+
 static struct error *write_segment(struct rewrite *job, struct stored_object *segment)
 {
+	bool gives_way = source_at(job, 0)->level != LEVEL_PACK &&
+			 source_bytes(job) > compaction_batch_bytes(job->store);
+
+	TRY(begin_reserving(job));
 	TRY(file_create_scratch(job->store->options.directory, &job->fd));
 	job->writer = segment_writer_new(job->fd, job->dictionary);
+	segment_writer_on_growth(job->writer, reserve_output, job);
 	for (unsigned next = 0; next < job->old_runs->len;) {
 		if (job->store->stopping)
 			return error_new(ERROR_CONFLICT, "the collector is stopping");
+		if (gives_way && job->store->hurried)
+			return error_new(ERROR_CONFLICT, "ingest waits for compaction");
 		TRY(write_run(job, &next));
 	}
 	job->reading = NULL; /* what fails from here on is not the fault of a source */
 	TRY(segment_writer_finish(job->writer, &segment->size, &segment->samples));
-
-	/* The temporary file and its copy. */
-	g_auto(Reservation) room = { 0 };
-	TRY(store_reserve(job->store, 2 * segment->size, &room));
-	TRY(objects_put_file(job->store->objects, segment->name, job->fd));
+	TRY(objects_move_file(job->store->objects, segment->name, job->fd));
 	/* The commit may need its room. */
 	fd_close(job->fd);
 	job->fd = -1;
@@ -239,6 +271,7 @@ static struct error *swap_in(struct rewrite *job, struct stored_object *segment,
 	TRY(add_module_uses(transaction, job->dictionary, segment->id));
 	TRY(transaction_wait(transaction));
 	*committing = true;
+	reservation_cover_sources(&job->room, source_bytes(job));
 	return retired_commit(job->store, &transaction, job->sources);
 }
 
@@ -286,6 +319,7 @@ static struct error *try_rewrite(Store *store, GArray *sources, uint64_t *chunks
 		.dictionary = dictionary_new(),
 		.reader = segment_reader_new(),
 		.old_block = block_new(),
+		.room = { store, ROOM_SEGMENT },
 		.fd = -1,
 	};
 
@@ -307,11 +341,20 @@ static bool forget_copies(Store *store, const GArray *sources)
 	return forgotten;
 }
 
+/* On a disk that something else has filled, each small segment makes room for a larger one. */
+static bool fewer_may_do(const struct error *err, const GArray *sources)
+{
+	bool packs = stored_object_at(sources, 0)->level == LEVEL_PACK;
+
+	return sources->len > 1 &&
+	       (err->code == ERROR_LIMIT || (packs && err->code == ERROR_NO_SPACE));
+}
+
 struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks)
 {
 	const struct stored_object *damaged;
 	g_autoptr(Error) err = try_rewrite(store, sources, chunks, &damaged);
-	while (err && err->code == ERROR_LIMIT && sources->len > 1) {
+	while (err && fewer_may_do(err, sources)) {
 		error_free(err);
 		err = try_rewrite(store, g_array_set_size(sources, sources->len / 2), chunks,
 				  &damaged);

@@ -11,7 +11,7 @@ CREATE TABLE expired_ranges (
 	start_ns BIGINT NOT NULL,
 	end_ns BIGINT NOT NULL -- inclusive
 );
-CREATE INDEX expired_ranges_by_host ON expired_ranges (host, start_ns);
+CREATE INDEX expired_ranges_by_end ON expired_ranges (end_ns);
 
 -- Version 1 kept only the number of a stream's last removed chunk: all before the next run is gone.
 INSERT INTO expired_ranges (host, labels, start_ns, end_ns)

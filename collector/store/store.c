@@ -23,33 +23,25 @@ static struct error *prepare(Store *store)
 	TRY(store->options.apart ? pairing_check(store->catalog, store->objects, true)
 				 : leftovers_sweep(store, true));
 	store->prepared = true;
-	store->used_bytes = store->options.max_disk; /* not measured yet */
 	return NULL;
 }
 
-struct error *store_reserve(Store *store, uint64_t size, Reservation *reservation)
+struct error *store_prepare(Store *store)
 {
-	bool bounded = store->options.max_disk && !store->options.apart;
-
 	/* Removing old data holds room for long, and then need not hold up ingest. */
-	if (!bounded && store->prepared)
+	if (store->prepared)
 		return NULL;
 
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->room);
-	TRY(prepare(store));
-	if (!bounded)
-		return NULL;
-	TRY(retention_make_room(store, size));
-	store->reserved_bytes += size;
-	*reservation = (Reservation){ store, size };
-	return NULL;
+	return prepare(store);
 }
 
-void reservation_clear(Reservation *reservation)
+void store_hurry(Store *store)
 {
-	if (reservation->store)
-		reservation->store->reserved_bytes -= reservation->size;
-	*reservation = (Reservation){ 0 };
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->mutex);
+
+	store->hurried = true;
+	g_cond_signal(&store->wake);
 }
 
 static int64_t round_interval_ns(const Store *store)
@@ -64,12 +56,9 @@ static struct error *remove_old(Store *store, bool asked)
 
 	TRY(prepare(store));
 	TRY(sharing_take_chore(store, "retention", asked ? 0 : round_interval_ns(store), &taken));
-	if (!taken)
-		return NULL;
-	TRY(retention_expire(store));
-	store->used_bytes = store->options.max_disk;
-	return store->options.apart ? retention_limit_objects(store)
-				    : retention_make_room(store, 0);
+	if (taken)
+		TRY(retention_expire(store));
+	return taken || store->wanted_bytes ? room_enforce(store) : usage_measure(store, false);
 }
 
 static struct error *sweep(Store *store, bool asked)
@@ -85,8 +74,11 @@ static struct error *sweep(Store *store, bool asked)
 static struct error *compact(Store *store, bool everything, uint64_t *chunks)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->compacting);
-	struct error *err = store->prepared ? compaction_run(store, everything, chunks) : NULL;
+	bool hurried = atomic_exchange(&store->hurried, false);
+	struct error *err =
+		store->prepared ? compaction_run(store, everything, hurried, chunks) : NULL;
 
+	store->compaction_failing = err != NULL;
 	/* A dictionary is many small pieces, which the allocator would keep. */
 	if (*chunks)
 		malloc_trim(0);
@@ -104,7 +96,7 @@ static void wait_for_work(Store *store)
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->mutex);
 	int64_t deadline = g_get_monotonic_time() + round_interval_ns(store) / 1000;
 
-	while (!store->stopping && !batch_is_ready(store) &&
+	while (!store->stopping && !store->hurried && !batch_is_ready(store) &&
 	       g_cond_wait_until(&store->wake, &store->mutex, deadline))
 		;
 	store->new_pack_bytes = store->new_packs = 0;
@@ -179,9 +171,12 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->compacting);
 	g_mutex_init(&store->room);
+	g_mutex_init(&store->ledger.lock);
+	g_cond_init(&store->ledger.compacted);
 	g_cond_init(&store->wake);
 	TRY(join(store));
 	store->pins = pin_board_new(objects, store->lease);
+	TRY(usage_measure(store, false));
 	store->thread = g_thread_new("store", work, store);
 	*out = g_steal_pointer(&store);
 	return NULL;
@@ -207,6 +202,8 @@ void store_free(Store *store)
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->compacting);
 	g_mutex_clear(&store->room);
+	g_mutex_clear(&store->ledger.lock);
+	g_cond_clear(&store->ledger.compacted);
 	g_cond_clear(&store->wake);
 	g_free((char *)store->options.directory);
 	g_free(store);

@@ -27,20 +27,47 @@ void store_stop(Store *store);
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
-/* Room that counts as taken while its object is being written. */
+enum room_use {
+	ROOM_PACK,
+	ROOM_SEGMENT,
+	ROOM_SYMBOLS,
+	ROOM_USES,
+};
+
+/* Room for one object, from its first temporary byte to its commit. Start with store and use. */
 typedef struct reservation {
 	Store *store;
-	uint64_t size;
+	enum room_use use;
+	uint64_t replaced_bytes; /* of the packs that a segment is made from */
+	int64_t charged;
 } Reservation;
 
 void reservation_clear(Reservation *reservation);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reservation, reservation_clear)
 
+enum {
+	/* An agent takes 10 s of silence for a failure. */
+	ROOM_WAIT_US = 4 * G_USEC_PER_SEC
+};
+
 /*
- * Before an object of size bytes is written, and outside any transaction: removes the oldest data
- * if max_disk needs it. ERROR_NO_SPACE if that leaves no room.
+ * Makes it cover size bytes in all. Call it before they are written, outside any transaction. It
+ * removes the oldest samples if max_disk needs that, and waits for compaction until deadline_us on
+ * the monotonic clock. ERROR_NO_SPACE if no room is in sight.
  */
-struct error *store_reserve(Store *store, uint64_t size, Reservation *reservation);
+struct error *reservation_grow(Reservation *reservation, uint64_t size, int64_t deadline_us);
+
+/* The same without waiting. The store's thread makes room for another try. */
+struct error *reservation_try_grow(Reservation *reservation, uint64_t size);
+
+/* Whether those two failed only because the room is not there yet. */
+bool store_is_catching_up(const struct error *err);
+
+/* About how much more may be written before anything has to wait. */
+uint64_t store_spare_bytes(Store *store);
+
+/* What the file system has free beyond the collector's reserve. It may be negative. */
+int64_t store_disk_spare_bytes(Store *store);
 
 /* As in store_options. */
 bool store_is_apart(const Store *store);

@@ -10,6 +10,28 @@ struct unused_symbols {
 	int64_t before_ns, mark;
 };
 
+/* Bytes, as --max-disk counts them. Without it, only packs are measured. */
+struct usage {
+	int64_t packs;     /* that wait for compaction */
+	int64_t settled;   /* all else that the catalog lists, and all other files */
+	int64_t removable; /* the part of that which retention could remove */
+};
+
+/* Its lock is held only briefly, and taken after the store's room. */
+struct ledger {
+	GMutex lock;
+	GCond compacted;
+	struct usage usage;
+	int64_t measured_us;
+	int64_t orphans;         /* objects that the catalog does not list, as last seen */
+	int64_t held[ROOM_USES]; /* by reservations */
+	int64_t unmeasured;      /* by those that have ended since the measurement */
+	uint64_t charges;        /* grows whenever a reservation does */
+};
+
+/* Of a row of objects: compaction will not shrink it. */
+#define IS_SETTLED "(level > 0 OR damaged <> 0)"
+
 struct store {
 	Catalog *catalog;
 	Objects *objects;
@@ -26,16 +48,41 @@ struct store {
 
 	GMutex compacting; /* taken before room */
 
-	GMutex room;                     /* held to remove data, and guards the rest */
-	uint64_t used_bytes;             /* as last measured, and all that was reserved since */
-	_Atomic uint64_t reserved_bytes; /* for writes under way; it falls without room */
-	_Atomic uint64_t sample_room;    /* what all else leaves of max_disk, as last measured */
-	atomic_bool prepared;            /* objects may be written */
+	atomic_bool hurried; /* a write has waited for room since compaction last started */
+	atomic_bool compaction_failing;
+
+	struct ledger ledger;
+	_Atomic uint64_t sample_room;  /* what all else leaves of max_disk, as last measured */
+	_Atomic uint64_t wanted_bytes; /* by an upload that was told to come back */
+
+	GMutex room;          /* held to measure and to remove data, and guards the rest */
+	atomic_bool prepared; /* objects may be written */
 	struct unused_symbols unused_symbols;
 };
 
-/* compaction.c. Without everything, only what is worth its cost by now. */
-struct error *compaction_run(Store *store, bool everything, uint64_t *chunks);
+/* store.c. Nothing is written before this has succeeded. */
+struct error *store_prepare(Store *store);
+
+/* Starts compaction at once, and breaks off a long merge. */
+void store_hurry(Store *store);
+
+/* usage.c. The caller holds room. Counting orphans takes a look at every object's file. */
+struct error *usage_measure(Store *store, bool with_orphans);
+
+/* room.c. The caller holds room. Removes what passes max_disk, or what an upload waits for. */
+struct error *room_enforce(Store *store);
+
+/* After a rewrite. It wakes those who wait for room. */
+struct error *room_note_compaction(Store *store);
+
+/* The most that the sources of a merge may take, as a merge never makes room for itself. */
+uint64_t room_for_merge(Store *store);
+
+/* Counts the sources of a segment, whose files outlive their rows for a moment. */
+void reservation_cover_sources(Reservation *reservation, uint64_t bytes);
+
+/* compaction.c. Without everything, only what is worth its cost by now; hurried, all packs. */
+struct error *compaction_run(Store *store, bool everything, bool hurried, uint64_t *chunks);
 uint64_t compaction_batch_bytes(const Store *store);
 
 enum {
@@ -50,8 +97,15 @@ struct error *rewrite_objects(Store *store, GArray *sources, uint64_t *chunks);
 
 /* retention.c. The caller holds room. */
 struct error *retention_expire(Store *store);
-struct error *retention_make_room(Store *store, uint64_t size);
-struct error *retention_limit_objects(Store *store);
+
+/* Removes so many bytes of the oldest segments. *removed is false once none is left. */
+struct error *retention_remove_oldest(Store *store, uint64_t bytes, bool *removed);
+
+/* expired_ranges.c. Both note the times of what the transaction goes on to remove. */
+struct error *expired_ranges_add_objects(Store *store, Transaction *transaction,
+					 const GArray *objects);
+struct error *expired_ranges_add_tombstones(Store *store, Transaction *transaction,
+					    int64_t before_ns);
 
 /*
  * symbol_retention.c. The caller holds room. Removes those not offered since before_ns: at once, or
@@ -89,4 +143,3 @@ struct error *sharing_drop_claims(Store *store);
 
 /* leftovers.c */
 struct error *leftovers_sweep(Store *store, bool nobody_writes);
-struct error *directory_measure(const char *path, uint64_t *bytes);

@@ -44,6 +44,7 @@ struct fetcher {
 struct download {
 	Fetcher *fetcher;
 	int fd;
+	Reservation *room;
 	uint64_t size;
 	struct error *err;
 };
@@ -55,8 +56,11 @@ static size_t download_write(char *data, size_t item_size, size_t size, void *co
 	if (download->size > download->fetcher->options.max_size)
 		download->err = error_new(ERROR_LIMIT, "it is larger than a symbol file may be");
 	else
-		download->err = fd_write_all(download->fd, (struct span){ (uint8_t *)data, size },
-					     "a download");
+		download->err = reservation_grow(download->room, download->size,
+						 g_get_monotonic_time() + ROOM_WAIT_US)
+					?: fd_write_all(download->fd,
+							(struct span){ (uint8_t *)data, size },
+							"a download");
 	return download->err ? 0 : size;
 }
 
@@ -68,12 +72,12 @@ static int download_is_cancelled(void *context, curl_off_t total, curl_off_t don
 }
 
 /* ERROR_NOT_FOUND if the server does not have the file. */
-static struct error *download_run(Fetcher *fetcher, const char *url, int fd)
+static struct error *download_run(Fetcher *fetcher, const char *url, int fd, Reservation *room)
 {
 	g_autoptr(CURL) curl = curl_easy_init();
 	if (!curl)
 		return error_new(ERROR_FAILED, "libcurl does not start");
-	struct download download = { fetcher, fd };
+	struct download download = { fetcher, fd, room };
 	curl_easy_setopt(curl, CURLOPT_URL, url);
 	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
 	curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
@@ -107,12 +111,13 @@ static struct error *fetch_from(Fetcher *fetcher, const char *server,
 				const struct question *question)
 {
 	char hex[MODULE_HEX_SIZE];
+	g_auto(Reservation) room = { fetcher->options.store, ROOM_SYMBOLS };
 	g_auto(Fd) fd = -1;
 	TRY(file_create_scratch(fetcher->scratch, &fd));
 	g_autofree char *url = g_build_path("/", server, "buildid",
 					    module_id_hex(&question->file, hex), "debuginfo", NULL);
-	TRY(download_run(fetcher, url, fd));
-	return fetcher->options.keep(fetcher->options.context, &question->module, fd);
+	TRY(download_run(fetcher, url, fd, &room));
+	return fetcher->options.keep(fetcher->options.context, &question->module, fd, &room);
 }
 
 static void fetcher_answer(void *task, void *context)

@@ -3,15 +3,17 @@
 
 #include <stdbool.h>
 
-#include "shared/error.h"
+#include "collector/store/store.h"
 #include "shared/module_id.h"
 
 struct fetcher_options {
 	const char *const *servers; /* NULL-ended URLs, asked in order */
 	const char *scratch;        /* a directory for files on their way in */
+	Store *store;               /* which grants them their room */
 	uint64_t max_size;
 	/* Takes a download, on the fetcher's thread. The file is untrusted. */
-	struct error *(*keep)(void *context, const struct module_id *module, int fd);
+	struct error *(*keep)(void *context, const struct module_id *module, int fd,
+			      Reservation *room);
 	void *context;
 };
 

@@ -1,3 +1,4 @@
+#include "collector/http/body.h"
 #include "collector/query/choice.h"
 #include "collector/symbols/stored_file.h"
 #include "collector/symbols/symbols.h"
@@ -79,7 +80,7 @@ struct error *route_symbols_put(struct service *service, Request *request)
 	struct module_id module;
 	bool stored;
 	TRY(request_module(request, &module));
-	TRY(symbols_put(service->symbols, service->store, &module, request_body_fd(request),
+	TRY(symbols_put(service->symbols, body_room(request), &module, request_body_fd(request),
 			&stored));
 	reply_about(request, &module, json_pack("{sb}", "stored", stored));
 	return NULL;

@@ -25,7 +25,6 @@ struct symbols {
 	uint64_t cache_bytes;
 	GMutex reading_dwarf; /* one process at a time */
 	Fetcher *fetcher;     /* may be NULL */
-	Store *store;         /* for what it fetches */
 };
 
 Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes)
@@ -46,19 +45,19 @@ void symbols_free(Symbols *symbols)
 	g_free(symbols);
 }
 
-static struct error *keep_fetched(void *context, const struct module_id *module, int fd)
+static struct error *keep_fetched(void *context, const struct module_id *module, int fd,
+				  Reservation *room)
 {
 	Symbols *symbols = context;
 	bool stored;
-	return symbols_put(symbols, symbols->store, module, fd, &stored);
+	return symbols_put(symbols, room, module, fd, &stored);
 }
 
 void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls,
 			 const char *scratch_directory)
 {
-	symbols->store = store;
 	symbols->fetcher = fetcher_new(&(struct fetcher_options){
-		urls, scratch_directory, SYMBOL_FILE_MAX, keep_fetched, symbols });
+		urls, scratch_directory, store, SYMBOL_FILE_MAX, keep_fetched, symbols });
 }
 
 static struct error *symbols_list(Symbols *symbols, const char *module, struct stored_files *stored)
@@ -357,7 +356,7 @@ static struct error *upload_store(Symbols *symbols, const char *module, int fd,
 {
 	g_autofree char *object = objects_new_name("symbols");
 	g_strlcpy(file->object, object, sizeof(file->object));
-	TRY(objects_put_file(symbols->objects, object, fd));
+	TRY(objects_move_file(symbols->objects, object, fd));
 	struct error *err = upload_commit(symbols, module, file, stored);
 	if (!*stored)
 		log_as_warning(objects_delete(symbols->objects, object));
@@ -373,8 +372,8 @@ static struct error *symbols_preload(Symbols *symbols, const char *hex)
 	return symbols_load(symbols, hex, &stored, &table);
 }
 
-struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
-			  bool *stored)
+struct error *symbols_put(Symbols *symbols, Reservation *room, const struct module_id *module,
+			  int fd, bool *stored)
 {
 	*stored = false;
 	char hex[MODULE_HEX_SIZE];
@@ -405,10 +404,11 @@ struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id
 	struct layout layout = layout_read(image.elf);
 	g_autoptr(SymbolTable) table = NULL;
 	TRY(error_wrap(elf_names_read(image.elf, &layout, &table), "the symbol file for %s", hex));
-	g_auto(Reservation) room = { 0 };
-	if (store)
-		TRY(store_reserve(store, file.size, &room));
+	if (room)
+		TRY(reservation_grow(room, file.size, g_get_monotonic_time() + ROOM_WAIT_US));
 	TRY(upload_store(symbols, hex, fd, &file, stored));
+	if (room)
+		reservation_clear(room);
 	log_as_warning(symbols_preload(symbols, hex));
 	return NULL;
 }

@@ -48,10 +48,10 @@ struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
 
 /*
  * Checks the ELF file in fd, and keeps it durably if it has what module's stored files lack. It
- * replaces nothing. store, which may be NULL, is asked for the room.
+ * replaces nothing, and may empty the file. room is the file's reservation, or NULL.
  */
-struct error *symbols_put(Symbols *symbols, Store *store, const struct module_id *module, int fd,
-			  bool *stored);
+struct error *symbols_put(Symbols *symbols, Reservation *room, const struct module_id *module,
+			  int fd, bool *stored);
 
 /* The stored file that serves a debugger best, or with code the program itself if there is one. */
 struct error *symbols_get_file(Symbols *symbols, const struct module_id *module, bool code,

@@ -65,7 +65,7 @@ class Ordeal:
             for _ in range(ROUND_CHUNKS):
                 status = send_noise(self.collector, self.stream, self.acknowledged, SAMPLES,
                                     expect=None).status
-                assert status in (200, 503, 507)
+                assert status in (200, 429, 503, 507)
                 self.acknowledged += status == 200
                 if self.random.random() < 0.2:
                     self.collector.post("compact")
@@ -132,6 +132,12 @@ def test_nothing_is_lost_or_doubled(lab, agent, tracefs, data_directory):
 def test_retention_takes_only_the_oldest(lab, data_directory):
     ordeal = Ordeal(lab, "--max-disk", "600K")
     oldest = [0]
+    while "--max-disk: removed" not in ordeal.collector.process.stderr:
+        status = send_noise(ordeal.collector, ordeal.stream, ordeal.acknowledged, SAMPLES,
+                            expect=None).status
+        assert status in (200, 429) and ordeal.acknowledged < ROUND_CHUNKS
+        ordeal.acknowledged += status == 200
+    at_first = ordeal.stored()[0]
 
     def check(stored):
         assert stored[-1] in (ordeal.acknowledged - 1, ordeal.acknowledged)
@@ -139,7 +145,7 @@ def test_retention_takes_only_the_oldest(lab, data_directory):
         oldest.append(stored[0])
 
     ordeal.run(RETENTION, check)
-    assert oldest[-1] > 0
+    assert oldest[-1] > at_first
     ordeal.check_directory()
 
 

@@ -14,7 +14,7 @@
 static uint64_t time_to_give_up(struct backoff *backoff, uint64_t pause)
 {
 	uint64_t now = START;
-	for (; now < 2 * START; now = backoff->retry_at) {
+	for (; now < 3 * START; now = backoff->retry_at) {
 		backoff_fail(backoff, now, pause ? now + pause : 0);
 		assert_true(backoff->retry_at >= now + pause);
 		if (backoff->given_up)
@@ -57,6 +57,10 @@ static void a_hurry_ends_within_seconds(void **state)
 			16 * NS_PER_SECOND);
 	backoff_reset(&backoff);
 	assert_int_equal(time_to_give_up(&backoff, 60 * NS_PER_SECOND), 0);
+	backoff_reset(&backoff);
+	backoff.catching_up = true;
+	assert_in_range(time_to_give_up(&backoff, NS_PER_SECOND), 118 * NS_PER_SECOND,
+			121 * NS_PER_SECOND);
 }
 
 int main(void)

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sys/sendfile.h>
 
+#include "collector/store/disk_space.h"
 #include "collector/store/objects_backend.h"
 #include "shared/files.h"
 
@@ -14,7 +15,6 @@
 enum {
 	PAGE = 1 << 20,
 	PAGES_PER_FETCH = 8,
-	DISK_BLOCK = 4096,
 	ENTRIES_MAX = 65536, /* bounds the memory that many small objects take */
 };
 
@@ -90,12 +90,21 @@ static void entry_drop(Cache *cache, struct entry *entry)
 	entry_free(cache, entry);
 }
 
+/* On a small disk the cache leaves the reserve, and half of the rest for temporary files. */
+static uint64_t capacity(const Cache *cache)
+{
+	struct disk_space disk = disk_space_of(cache->options.directory);
+	int64_t room = disk.available - disk.reserve + (int64_t)cache->charged;
+	return MIN(cache->options.max_bytes, (uint64_t)MAX(0, room / 2));
+}
+
 /* Drops nothing unless that makes enough room. */
 static bool charge(Cache *cache, struct entry *entry, uint64_t size)
 {
-	if (cache->charged - cache->idle_charged + size > cache->options.max_bytes)
+	uint64_t max_bytes = capacity(cache);
+	if (cache->charged - cache->idle_charged + size > max_bytes)
 		return false;
-	while (cache->charged + size > cache->options.max_bytes)
+	while (cache->charged + size > max_bytes)
 		entry_drop(cache, g_queue_peek_head(&cache->idle));
 	cache->charged += size;
 	entry->charged += size;
