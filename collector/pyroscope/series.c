@@ -1,4 +1,4 @@
-/* SelectSeries: the sum of periods in each step, for each group. */
+/* SelectSeries: the sum of periods in each step, for each group. Idling is left out. */
 #include <math.h>
 
 #include "collector/pyroscope/scope.h"
@@ -34,25 +34,35 @@ static struct error *check_request(const Querier__SeriesRequest *asked)
 	return NULL;
 }
 
+struct ranking {
+	const Groups *groups;
+	uint64_t *periods; /* for each group, of its cells */
+};
+
 static int compare_groups(const void *a, const void *b, void *context)
 {
-	const struct query *query = context;
-	uint64_t first = tally_group(query->tally, load_u32(a))->period;
-	uint64_t second = tally_group(query->tally, load_u32(b))->period;
+	const struct ranking *ranking = context;
+	uint64_t first = ranking->periods[load_u32(a)];
+	uint64_t second = ranking->periods[load_u32(b)];
 
 	return first != second ? (first > second ? -1 : 1)
-			       : groups_compare(query->groups, load_u32(a), load_u32(b));
+			       : groups_compare(ranking->groups, load_u32(a), load_u32(b));
 }
 
 static GArray *heaviest_groups(struct query *query, int64_t limit)
 {
 	GArray *groups = g_array_new(false, false, sizeof(uint32_t));
+	const struct tally *tally = query->tally;
+	g_autofree uint64_t *periods = g_new0(uint64_t, tally->groups->len);
 
+	for (uint32_t i = 0; i < interner_count(&tally->cells); i++)
+		periods[interner_at(&tally->cells, struct cell, i)->group] +=
+			g_array_index(tally->cell_periods, uint64_t, i);
 	for (uint32_t group = 0; group < query->tally->groups->len; group++) {
 		if (tally_group(query->tally, group)->samples)
 			g_array_append_val(groups, group);
 	}
-	g_array_sort_with_data(groups, compare_groups, query);
+	g_array_sort_with_data(groups, compare_groups, &(struct ranking){ query->groups, periods });
 	return limit > 0 && limit < groups->len ? g_array_set_size(groups, limit) : groups;
 }
 

@@ -25,15 +25,28 @@ static bool stands_for(const Scanner *scanner, const struct bundle *bundle,
 	return scanner_can_use_rollup(scanner, whole->start_ns, whole->end_ns);
 }
 
-struct error *bundles_substitute(Scanner *scanner, const struct sieve *sieve,
-				 const struct plan_object *segment, ObjectFile *file, GArray *runs)
+static bool tells_hosts_apart(const struct scanner_options *options)
+{
+	return groups_use_host(options->sieve->groups) || (options->steps && options->steps->rows);
+}
+
+/* Telling idling from load may take a run's blocks, and a bundle has none. */
+static bool may_idle(const struct scanner_options *options, const struct run_source *source,
+		     const struct plan_run *run)
+{
+	return source->idling && stream_may_idle(run->stream, options->sieve->event);
+}
+
+struct error *bundles_substitute(Scanner *scanner, const struct scanner_options *options,
+				 const struct plan_object *segment, const struct run_source *source,
+				 GArray *runs)
 {
 	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
 	unsigned next_bundle = 0;
 	unsigned kept = 0;
 
-	if (segment->runs->len > 1 && !groups_use_host(sieve->groups)) {
-		scanner_reader(scanner)->file = file;
+	if (segment->runs->len > 1 && !tells_hosts_apart(options)) {
+		scanner_reader(scanner)->file = source->file;
 		TRY(segment_read_bundles(scanner_reader(scanner), bundles));
 	}
 	for (unsigned i = 0; i < segment->runs->len; i++)
@@ -50,6 +63,7 @@ struct error *bundles_substitute(Scanner *scanner, const struct sieve *sieve,
 			next_bundle++;
 		if (next_bundle < bundles->len &&
 		    listed[next_bundle].first_run == all[i].position &&
+		    !may_idle(options, source, &all[i]) &&
 		    stands_for(scanner, &listed[next_bundle], &all[i], runs->len - i, &whole)) {
 			i += listed[next_bundle].runs;
 			all[kept] = whole;

@@ -119,26 +119,42 @@ static json_t *host_loss_json(const struct host_row *host, const struct event_ta
 	return object;
 }
 
+static void add_columns(json_t *object, const char *samples_key, const char *period_key,
+			const struct sum *points, size_t count)
+{
+	json_t *samples = json_array();
+	json_t *periods = json_array();
+
+	for (size_t step = 0; step < count; step++) {
+		json_array_append_new(samples, json_count(points[step].samples));
+		json_array_append_new(periods, json_count(points[step].period));
+	}
+	json_object_set_new(object, samples_key, samples);
+	json_object_set_new(object, period_key, periods);
+}
+
 static json_t *host_json(void *context, size_t row)
 {
 	const struct host_timelines *timelines = context;
 	const struct host_row *host = &g_array_index(timelines->hosts, struct host_row, row);
 	const struct tally *tally = timelines->query->tally;
 	const struct event_tally *sums = &tally->rows[row];
-	json_t *samples = json_array();
-	json_t *periods = json_array();
+	size_t count = timelines->steps.count;
+	struct sum idling = tally_idling(tally, row * count, count);
+	json_t *points = json_object();
 
-	for (size_t step = 0; step < timelines->steps.count; step++) {
-		const struct sum *point = &tally->points[row * timelines->steps.count + step];
+	add_columns(points, "samples", "period", &tally->points[row * count], count);
+	if (idling.samples)
+		add_columns(points, "idle_samples", "idle_period", &tally->idle_points[row * count],
+			    count);
 
-		json_array_append_new(samples, json_count(point->samples));
-		json_array_append_new(periods, json_count(point->period));
-	}
-	return json_pack("{so so so so so s{so so}}", "name", json_text(host->name), "samples",
-			 json_count(sums->taken.samples), "period", json_count(sums->taken.period),
-			 "cut_stacks", json_count(sums->cut_stacks), "loss",
-			 host_loss_json(host, sums), "points", "samples", samples, "period",
-			 periods);
+	json_t *object =
+		json_pack("{so so so so so so}", "name", json_text(host->name), "samples",
+			  json_count(sums->taken.samples), "period", json_count(sums->taken.period),
+			  "cut_stacks", json_count(sums->cut_stacks), "loss",
+			  host_loss_json(host, sums), "points", points);
+	idling_add_to_json(idling, object);
+	return object;
 }
 
 struct error *route_host_timelines(struct service *service, Request *request)

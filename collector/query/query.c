@@ -47,6 +47,7 @@ static struct error *scan_into(struct query *query, const struct query_options *
 		.scanner = { query->plan, &sieve, options->steps, options->consumer,
 			     options->blocks, query->square_unit },
 		.objects = pin_board_objects(store_pins(query->service->store)),
+		.symbols = query->service->symbols,
 		.places = query->read_stacks ? query->places : NULL,
 	};
 	TRY(scan_run(&scan, tally, query->damaged));

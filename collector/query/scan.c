@@ -23,6 +23,7 @@ struct job {
 struct scan {
 	struct scanner_options scanner;
 	struct source_options source;
+	Symbols *symbols;
 	struct tally *tally;
 	GHashTable *damaged;
 
@@ -140,6 +141,20 @@ static void leave_job(struct scan *scan, struct job *job)
 		finished = g_steal_pointer(&job->source);
 }
 
+static struct error *find_idling(const struct scan *scan, const struct job *job, Scanner *scanner)
+{
+	for (unsigned i = 0; scan->scanner.steps && i < job->run_count; i++) {
+		const struct plan_run *run =
+			job->segment ? g_ptr_array_index(job->segment->runs, i)
+				     : &g_array_index(job->runs, struct plan_run, i);
+
+		if (stream_may_idle(run->stream, scan->scanner.sieve->event))
+			return run_source_find_idling(job->source, scan->symbols,
+						      scanner_reader(scanner));
+	}
+	return NULL;
+}
+
 static struct error *open_job(struct scan *scan, struct job *job, Scanner *scanner)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&job->opening);
@@ -147,16 +162,20 @@ static struct error *open_job(struct scan *scan, struct job *job, Scanner *scann
 	if (job->opened)
 		return NULL;
 	job->opened = true;
-	if (!job->segment)
-		return run_source_open_chunks(&scan->source,
-					      &g_array_index(job->runs, struct plan_run, 0),
-					      job->runs->len, &job->source);
+	if (!job->segment) {
+		TRY(run_source_open_chunks(&scan->source,
+					   &g_array_index(job->runs, struct plan_run, 0),
+					   job->runs->len, &job->source));
+		return find_idling(scan, job, scanner);
+	}
 
 	struct error *err = run_source_open_segment(&scan->source, job->segment,
 						    scanner_reader(scanner), &job->source);
 	if (!err)
-		err = bundles_substitute(scanner, scan->scanner.sieve, job->segment,
-					 job->source->file, job->runs);
+		err = find_idling(scan, job, scanner);
+	if (!err)
+		err = bundles_substitute(scanner, &scan->scanner, job->segment, job->source,
+					 job->runs);
 	job->run_count = job->runs->len;
 	return note_damage(scan, job->segment, err);
 }
@@ -203,6 +222,7 @@ struct error *scan_run(const struct scan_options *options, struct tally *tally, 
 		.scanner = options->scanner,
 		.source = { options->objects, budget, options->places,
 			    sieve_needs_strings(options->scanner.sieve), note_damage, &scan },
+		.symbols = options->symbols,
 		.tally = tally,
 		.damaged = damaged,
 		.jobs = jobs,

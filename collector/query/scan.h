@@ -6,7 +6,8 @@
 struct scan_options {
 	struct scanner_options scanner; /* fold_bytes is set here */
 	Objects *objects;
-	Places *places; /* needed for a focus and for a consumer */
+	Places *places;   /* needed for a focus and for a consumer */
+	Symbols *symbols; /* needed for steps, in which idling is told from load */
 };
 
 /*

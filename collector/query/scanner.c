@@ -11,6 +11,7 @@ struct scanner {
 	Folder *folder;     /* NULL unless stacks are wanted */
 	const struct run_source *source;
 	struct sifted sifted;
+	Idling *idling; /* the source's, if the run being read may hold any */
 
 	struct segment_reader reader;
 	struct run_index *index;
@@ -125,13 +126,18 @@ bool scanner_can_use_rollup(const Scanner *scanner, int64_t start_ns, int64_t en
 	       !sieve_needs_samples(scanner->options.sieve) && scanner->options.square_unit == 0;
 }
 
-static inline void add_point(Scanner *scanner, int64_t time, uint32_t group, struct sum sum)
+static inline void add_point(Scanner *scanner, int64_t time, uint32_t group, struct sum sum,
+			     struct sum idling)
 {
 	size_t step = steps_index(scanner->options.steps, time);
 
 	sum_add(&scanner->points[step], sum.samples, sum.period);
+	if (idling.samples)
+		tally_add_idling(scanner->tally, &scanner->points[step] - scanner->tally->points,
+				 idling);
 	if (scanner->options.steps->by_group && sum.samples)
-		tally_add_cell(scanner->tally, (struct cell){ group, step }, sum.period);
+		tally_add_cell(scanner->tally, (struct cell){ group, step },
+			       sum.period - idling.period);
 }
 
 static void add_points(Scanner *scanner, const struct block *block, const uint32_t *verdicts)
@@ -147,7 +153,11 @@ static void add_points(Scanner *scanner, const struct block *block, const uint32
 
 			int64_t time =
 				settled ? map->fleet_start : time_map_apply(map, sample->time);
-			add_point(scanner, time, verdicts[i], (struct sum){ 1, sample->period });
+			struct sum sum = { 1, sample->period };
+			bool idling =
+				scanner->idling && idling_in_sample(scanner->idling, block, sample);
+			add_point(scanner, time, verdicts[i], sum,
+				  idling ? sum : (struct sum){ 0 });
 		}
 	}
 }
@@ -213,7 +223,8 @@ static struct error *add_block(Scanner *scanner, const struct block *block)
 
 static bool needs_stacks(const Scanner *scanner)
 {
-	return scanner->folder || scanner->options.blocks || scanner->sifted.focused;
+	return scanner->folder || scanner->options.blocks || scanner->sifted.focused ||
+	       scanner->idling;
 }
 
 static struct error *read_blocks(Scanner *scanner, const struct block_bounds *bounds)
@@ -273,21 +284,20 @@ static struct error *add_rollup_group(Scanner *scanner, const struct plan_run *r
 	sum_add(tally_group(scanner->tally, verdict), group.samples, group.period);
 	if (scanner->options.steps)
 		add_point(scanner, run->start_ns, verdict,
-			  (struct sum){ group.samples, group.period });
+			  (struct sum){ group.samples, group.period },
+			  scanner->idling ? idling_in_group(scanner->idling, &group, rows)
+					  : (struct sum){ 0 });
 	if (scanner->folder && group.rows)
 		memcpy(folder_add(scanner->folder, verdict, group.rows), rows,
 		       group.rows * sizeof(*rows));
 	return NULL;
 }
 
-static struct error *read_rollup(Scanner *scanner, const struct plan_run *run,
-				 const struct block_bounds *bounds)
+static struct error *add_rollup(Scanner *scanner, const struct plan_run *run)
 {
 	const struct run_index *index = scanner->index;
 	size_t first_row = 0;
 
-	if (needs_stacks(scanner))
-		TRY(segment_read_rows(&scanner->reader, index, bounds, scanner->rows));
 	for (unsigned i = 0; i < index->note_sums->len; i++)
 		add_notes(scanner, &g_array_index(index->note_sums, struct note_sum, i));
 	for (unsigned i = 0; i < index->groups->len; i++) {
@@ -307,10 +317,18 @@ static struct error *read_segment_run(Scanner *scanner, const struct plan_run *r
 
 	TRY(segment_read_index(&scanner->reader, run->position, run->size, &bounds,
 			       scanner->index));
-	if (scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) &&
-	    (scanner->index->rows_size || !needs_stacks(scanner)))
-		return read_rollup(scanner, run, &bounds);
-	return read_blocks(scanner, &bounds);
+	if (scanner->idling && !idling_may_be_in_groups(scanner->idling, scanner->index->groups))
+		scanner->idling = NULL;
+	if (!scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) ||
+	    (!scanner->index->rows_size && needs_stacks(scanner)))
+		return read_blocks(scanner, &bounds);
+
+	if (needs_stacks(scanner))
+		TRY(segment_read_rows(&scanner->reader, scanner->index, &bounds, scanner->rows));
+	if (scanner->idling &&
+	    idling_needs_samples(scanner->idling, scanner->index->groups, scanner->rows))
+		return read_blocks(scanner, &bounds);
+	return add_rollup(scanner, run);
 }
 
 static struct error *read_run(Scanner *scanner, const struct plan_run *run, size_t index)
@@ -319,6 +337,9 @@ static struct error *read_run(Scanner *scanner, const struct plan_run *run, size
 		run->object->is_pack ? g_ptr_array_index(scanner->source->blocks, index) : NULL;
 
 	scanner->sifted.stream = run->stream;
+	scanner->idling = scanner->source->idling;
+	if (scanner->idling && !stream_may_idle(run->stream, scanner->options.sieve->event))
+		scanner->idling = NULL;
 	if (chunk)
 		TRY(add_block(scanner, chunk));
 	else if (!run->object->is_pack)

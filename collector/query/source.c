@@ -2,6 +2,7 @@
 
 #include "collector/segment/decoder.h"
 #include "collector/store/inventory.h"
+#include "shared/perf/idle.h"
 
 static struct run_source *run_source_new(Budget *budget)
 {
@@ -17,6 +18,7 @@ void run_source_free(struct run_source *source)
 	if (!source)
 		return;
 	budget_release(source->budget, (int64_t)source->charged);
+	idling_free(source->idling);
 	frame_names_free(source->names);
 	dictionary_free(source->dictionary);
 	g_ptr_array_unref(source->blocks);
@@ -87,6 +89,20 @@ struct error *run_source_open_chunks(const struct source_options *options,
 	TRY(name_frames(options, source));
 	*out = g_steal_pointer(&source);
 	return NULL;
+}
+
+struct error *run_source_find_idling(struct run_source *source, Symbols *symbols,
+				     struct segment_reader *reader)
+{
+	if (!source->dictionary) {
+		reader->file = source->file;
+		TRY(segment_read_dictionary_with(reader, IDLE_TASK_NAME, &source->dictionary));
+		if (!source->dictionary)
+			return NULL;
+		TRY(budget_track(source->budget, &source->charged,
+				 dictionary_memory(source->dictionary)));
+	}
+	return idling_new(symbols, source->dictionary, source->budget, &source->idling);
 }
 
 struct block_bounds run_source_bounds(const struct run_source *source,

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "collector/query/idling.h"
 #include "collector/query/places.h"
 #include "collector/query/plan.h"
 #include "collector/segment/segment.h"
@@ -11,8 +12,9 @@
 typedef struct run_source {
 	struct dictionary *dictionary; /* NULL if nobody needs it */
 	FrameNames *names;             /* NULL without places */
-	ObjectFile *file;              /* of a segment */
-	GPtrArray *blocks;             /* for each chunk, its block, or NULL if it is damaged */
+	Idling *idling;    /* NULL unless run_source_find_idling() has found the idle task */
+	ObjectFile *file;  /* of a segment */
+	GPtrArray *blocks; /* for each chunk, its block, or NULL if it is damaged */
 	Budget *budget;
 	size_t charged;
 } RunSource;
@@ -36,6 +38,10 @@ struct error *run_source_open_chunks(const struct source_options *options,
 				     struct run_source **source);
 void run_source_free(struct run_source *source);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunSource, run_source_free)
+
+/* For a source that has just been opened. It reads a segment's dictionary only if that may help. */
+struct error *run_source_find_idling(struct run_source *source, Symbols *symbols,
+				     struct segment_reader *reader);
 
 struct block_bounds run_source_bounds(const struct run_source *source,
 				      const struct plan_stream *stream);

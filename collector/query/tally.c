@@ -32,11 +32,28 @@ void tally_free(struct tally *tally)
 	g_free(tally->events);
 	g_array_unref(tally->groups);
 	g_free(tally->points);
+	g_free(tally->idle_points);
 	g_free(tally->rows);
 	interner_clear(&tally->cells);
 	g_array_unref(tally->cell_periods);
 	g_hash_table_unref(tally->records);
 	g_free(tally);
+}
+
+void tally_add_idling(struct tally *tally, size_t point, struct sum idling)
+{
+	if (G_UNLIKELY(!tally->idle_points))
+		tally->idle_points = g_new0(struct sum, tally->point_count);
+	sum_add(&tally->idle_points[point], idling.samples, idling.period);
+}
+
+struct sum tally_idling(const struct tally *tally, size_t first, size_t count)
+{
+	struct sum total = { 0 };
+
+	for (size_t i = first; tally->idle_points && i < first + count; i++)
+		sum_add(&total, tally->idle_points[i].samples, tally->idle_points[i].period);
+	return total;
 }
 
 void tally_add_cell(struct tally *tally, struct cell cell, uint64_t period)
@@ -61,8 +78,10 @@ void tally_find_span(const struct tally *tally, size_t *first, size_t *count)
 
 size_t tally_memory(const struct tally *tally)
 {
-	return (tally->point_count + tally->groups->len) * sizeof(struct sum) +
-	       interner_memory(&tally->cells) + tally->cell_periods->len * sizeof(uint64_t);
+	size_t points = tally->point_count * (tally->idle_points ? 2 : 1);
+
+	return (points + tally->groups->len) * sizeof(struct sum) + interner_memory(&tally->cells) +
+	       tally->cell_periods->len * sizeof(uint64_t);
 }
 
 void tally_count_records(struct tally *tally, uint32_t type, uint64_t count)
@@ -117,6 +136,8 @@ void tally_add(struct tally *tally, const struct tally *other)
 	}
 	for (size_t i = 0; i < other->point_count; i++)
 		sum_add(&tally->points[i], other->points[i].samples, other->points[i].period);
+	for (size_t i = 0; other->idle_points && i < other->point_count; i++)
+		tally_add_idling(tally, i, other->idle_points[i]);
 	for (size_t i = 0; i < other->row_count; i++)
 		event_tally_add(&tally->rows[i], &other->rows[i]);
 	for (uint32_t i = 0; i < other->cell_periods->len; i++)

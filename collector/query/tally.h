@@ -45,13 +45,14 @@ static inline size_t steps_index(const struct steps *steps, int64_t time_ns)
 typedef struct tally {
 	struct event_tally *events; /* for each of the plan's */
 	size_t event_count;
-	GArray *groups;     /* struct sum, for as many as have samples */
-	struct sum *points; /* for each step, row after row */
+	GArray *groups;          /* struct sum, for as many as have samples */
+	struct sum *points;      /* for each step, row after row */
+	struct sum *idle_points; /* the part of each that is idling; NULL while there is none */
 	size_t point_count;
 	struct event_tally *rows; /* if the steps have rows */
 	size_t row_count;
 	struct interner cells;
-	GArray *cell_periods; /* uint64_t, for each of cells */
+	GArray *cell_periods; /* uint64_t, for each of cells, without idling */
 	GHashTable *records;  /* uint64_t counts by type, of all but samples */
 } Tally;
 
@@ -66,6 +67,11 @@ static inline struct sum *tally_group(struct tally *tally, uint32_t group)
 		g_array_set_size(tally->groups, group + 1);
 	return &g_array_index(tally->groups, struct sum, group);
 }
+
+void tally_add_idling(struct tally *tally, size_t point, struct sum idling);
+
+/* The idling in count points, from first on. */
+struct sum tally_idling(const struct tally *tally, size_t first, size_t count);
 
 void tally_add_cell(struct tally *tally, struct cell cell, uint64_t period);
 

@@ -37,8 +37,12 @@ static json_t *point_json(void *context, size_t shown)
 	g_autofree char *time = format_time((int64_t)((uint64_t)timeline->steps.start_ns +
 						      index * (uint64_t)timeline->steps.step_ns));
 
-	return json_pack("{ss so so}", "time", time, "samples", json_count(point->samples),
-			 "period", json_count(point->period));
+	json_t *object = json_pack("{ss so so}", "time", time, "samples",
+				   json_count(point->samples), "period", json_count(point->period));
+
+	if (timeline->query->tally->idle_points)
+		idling_add_to_json(timeline->query->tally->idle_points[index], object);
+	return object;
 }
 
 struct error *route_timeline(struct service *service, Request *request)
@@ -60,6 +64,8 @@ struct error *route_timeline(struct service *service, Request *request)
 		.item = point_json,
 		.release = timeline_free,
 	};
+	const struct tally *tally = timeline->query->tally;
+	idling_add_to_json(tally_idling(tally, 0, tally->point_count), points.head);
 	caveats_add_to_json(timeline->query, points.head);
 	points.context = g_steal_pointer(&timeline);
 	json_list_reply(request, &points);

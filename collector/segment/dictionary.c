@@ -56,6 +56,11 @@ uint32_t dictionary_add_string(struct dictionary *dictionary, const char *text)
 	return dictionary->strings->len - 1;
 }
 
+uint32_t dictionary_find_string(const struct dictionary *dictionary, const char *text)
+{
+	return GPOINTER_TO_UINT(g_hash_table_lookup(dictionary->string_numbers, text));
+}
+
 size_t dictionary_memory(const struct dictionary *dictionary)
 {
 	return dictionary->string_bytes + interner_memory(&dictionary->modules) +

@@ -73,6 +73,10 @@ void dictionary_free(struct dictionary *dictionary);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dictionary, dictionary_free)
 
 uint32_t dictionary_add_string(struct dictionary *dictionary, const char *text);
+
+/* NO_STRING if it has none. */
+uint32_t dictionary_find_string(const struct dictionary *dictionary, const char *text);
+
 size_t dictionary_memory(const struct dictionary *dictionary);
 
 static inline const char *dictionary_string(const struct dictionary *dictionary, uint32_t number)
@@ -128,3 +132,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Renumbering, renumbering_free)
 /* All numbers but those of frames, which nothing outside refers to, stay as they are. */
 void dictionary_write(Codec *codec, GByteArray *out, const struct dictionary *dictionary);
 struct error *dictionary_read(Codec *codec, struct cursor *input, struct dictionary **dictionary);
+
+/* Tells whether a written dictionary has this string, without decoding its frames and stacks. */
+struct error *dictionary_peek(Codec *codec, struct cursor input, const char *text, bool *found);

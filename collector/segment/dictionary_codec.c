@@ -138,6 +138,18 @@ static struct error *read_strings(Codec *codec, struct cursor *input, struct dic
 	return NULL;
 }
 
+struct error *dictionary_peek(Codec *codec, struct cursor input, const char *text, bool *found)
+{
+	g_autoptr(GByteArray) all = g_byte_array_new();
+
+	*found = false;
+	TRY(blob_take(codec, &input, all));
+	for (struct cursor strings = cursor_over(span_of_array(all));
+	     !*found && cursor_left(&strings);)
+		*found = g_str_equal(cursor_string(&strings), text);
+	return NULL;
+}
+
 static struct error *read_modules(Codec *codec, struct cursor *input, struct dictionary *dictionary)
 {
 	g_autoptr(GByteArray) bytes = g_byte_array_new();

@@ -110,6 +110,17 @@ struct error *segment_read_dictionary(struct segment_reader *reader, struct dict
 	return dictionary_read(reader->codec, &content, dictionary);
 }
 
+struct error *segment_read_dictionary_with(struct segment_reader *reader, const char *text,
+					   struct dictionary **dictionary)
+{
+	struct cursor content;
+	bool found = false;
+
+	TRY(read_last_section(reader, true, &content));
+	TRY(dictionary_peek(reader->codec, content, text, &found));
+	return found ? dictionary_read(reader->codec, &content, dictionary) : NULL;
+}
+
 struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles)
 {
 	struct cursor content;

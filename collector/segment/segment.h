@@ -62,6 +62,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SegmentReader, segment_reader_clear)
 /* All of these give ERROR_DAMAGED for bytes that are not as they were written. */
 struct error *segment_read_dictionary(struct segment_reader *reader,
 				      struct dictionary **dictionary);
+/* Leaves *dictionary alone unless it has this string. */
+struct error *segment_read_dictionary_with(struct segment_reader *reader, const char *text,
+					   struct dictionary **dictionary);
 struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles);
 struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,
 				 const struct block_bounds *bounds, struct run_index *index);

@@ -121,7 +121,7 @@ class Machine:
 class Guest(Machine):
     """Busybox, the programs under test, and a collector at URL."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, parameters: str = "") -> None:
         require_kernel()
-        super().__init__(lab, ["-initrd", build_initramfs(lab)])
+        super().__init__(lab, ["-initrd", build_initramfs(lab)], parameters)
         self.start_collector()
