@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from datetime import datetime, timezone
 
@@ -195,5 +196,8 @@ def test_page_shows_load_and_a_lull_beside_an_idle_cpu(lab, collector):
         for scene in [(HALT, 0), (HALT, 0) if ms in lull else ("user", 8)]], step_ms=5)
     page = Browser(lab)
     page.open(collector)
-    assert "0.495 CPUs" in page.text(".lane-label")
+    labels = page.text(".lane-label")
+    assert "50.50% idle" in labels
+    mean, peak, lane = map(float, re.findall(r"(\S+) CPUs", labels))
+    assert 0.45 < mean == lane < peak == 0.5
     assert "lull" in page.text(".standouts button")

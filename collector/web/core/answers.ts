@@ -38,7 +38,9 @@ export interface StatsAnswer {
 
 export interface HostTimeline extends Totals {
 	name: string;
-	points: { samples: number[]; period: number[] };
+	idle_samples: number;
+	idle_period: number;
+	points: { samples: number[]; period: number[]; idle_samples?: number[]; idle_period?: number[] };
 }
 
 export interface TimelinesAnswer {

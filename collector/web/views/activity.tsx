@@ -4,10 +4,10 @@ import { Axis } from "../charts/axis";
 import { Grid, Mark } from "../charts/grid";
 import { bars } from "../charts/painters";
 import { fleetSeries, largest, spanOf, sum } from "../charts/series";
-import { LossBadges } from "../controls/status";
+import { Badge, LossBadges } from "../controls/status";
 import { Choice, Link } from "../controls/widgets";
 import { TimelinesAnswer } from "../core/answers";
-import { counted } from "../core/format";
+import { counted, percent } from "../core/format";
 import { baseChanges, pickSpan, pinned, Scope, showRange } from "../core/scope";
 import { go, NO_PICK } from "../core/state";
 import { around, formatSpan, Span } from "../core/time";
@@ -20,6 +20,12 @@ function Nothing({ scope }: { scope: Scope }): JSX.Element {
 		{(state.from || state.to) && <Link to={{ from: "", to: "", ...NO_PICK }}>Show the latest</Link>}{" "}
 		{(state.match.length > 0 || state.focus) && <Link to={{ match: [], focus: "" }}>Remove the filters</Link>}
 	</p>;
+}
+
+function IdleBadge({ hosts }: TimelinesAnswer): JSX.Element | null {
+	const idling = sum(hosts.map((host) => host.idle_period));
+	const title = "Samples of idle CPUs are no load. The profile and the downloads still have them.";
+	return idling ? <Badge kind="" title={title}>{percent(idling / sum(hosts.map((host) => host.period)))} idle</Badge> : null;
 }
 
 function Charts({ scope, timelines }: { scope: Scope; timelines: TimelinesAnswer }): JSX.Element {
@@ -47,6 +53,7 @@ function Charts({ scope, timelines }: { scope: Scope; timelines: TimelinesAnswer
 				<b>{counted(timelines.hosts.length, "host")}</b>
 				<span className="muted">mean {scope.unit.rate(sum(series.period), whole.to - whole.from)}</span>
 				<span className="muted">peak {scope.unit.rate(largest(series.period), series.step)}</span>
+				<IdleBadge {...timelines} />
 				<LossBadges loss={timelines.loss} />
 			</div>
 			<div>

@@ -1,6 +1,6 @@
 import { useMemo } from "react";
 import { bars } from "../charts/painters";
-import { Series, seriesOf, spanOf } from "../charts/series";
+import { loadOf, Series, seriesOf, spanOf } from "../charts/series";
 import { useCanvas } from "../charts/use_canvas";
 import { Badge, CutBadge, isLossy, LossBadges } from "../controls/status";
 import { Column, Table } from "../controls/table";
@@ -57,7 +57,7 @@ function Clock({ clock: { offset_ns: offset, error_ns: error } }: Host): JSX.Ele
 
 function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[] {
 	const narrowed = (label: string, value: string): string[] => override(state.match, [equals(label, value)]);
-	const period = (row: HostRow): number => row.timeline?.period ?? 0;
+	const period = (row: HostRow): number => row.timeline ? loadOf(row.timeline) : 0;
 	const labels = (row: HostRow): [string, string][] => Object.entries(row.labels ?? {});
 	const moment = (time: number): string => `${formatDate(time, utc)} ${formatClock(time, utc, SECOND)}`;
 	return [
@@ -68,7 +68,7 @@ function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[
 		{ key: "seen", heading: "Last seen", className: "number", value: (row) => row.quietMs,
 			cell: (row) => <span title={moment(Date.parse(row.last_seen))}>{ago(row.quietMs)}</span> },
 		{ key: "load", heading: "Load", title: "The mean over the time range", className: "number", value: period,
-			cell: (row) => row.series && row.timeline?.samples ? <span className="load" title={counted(row.timeline.samples, "sample")}>
+			cell: (row) => row.series && row.timeline?.samples ? <span className="load" title={counted(row.timeline.samples - row.timeline.idle_samples, "sample")}>
 				{unit.rate(period(row), spanOf(row.series).to - row.series.start)} <Sparkline series={row.series} />
 			</span> : <span className="muted">no samples</span> },
 		{ key: "loss", heading: "Loss", value: (row) => row.timeline?.loss.share ?? 0,

@@ -4,7 +4,7 @@ import { Axis } from "../charts/axis";
 import { Grid, Mark } from "../charts/grid";
 import { findOutliers, Outlier } from "../charts/outliers";
 import { heat } from "../charts/painters";
-import { Series, seriesOf, spanOf } from "../charts/series";
+import { loadOf, Series, seriesOf, spanOf } from "../charts/series";
 import { Await, LossBadges } from "../controls/status";
 import { Choice, Link } from "../controls/widgets";
 import { HostTimeline, TimelinesAnswer } from "../core/answers";
@@ -37,7 +37,7 @@ function lanesOf(timelines: TimelinesAnswer): Lane[] {
 
 /** Those that are shown, in order of name, so that they keep their places as the time changes. */
 function choose(lanes: Lane[], order: string, most: number, picked: string): Lane[] {
-	const load = (lane: Lane): number => lane.host.period;
+	const load = (lane: Lane): number => loadOf(lane.host);
 	const oddness = (lane: Lane): number => lane.outliers[0]?.score ?? 0;
 	const isPicked = (lane: Lane): number => Number(lane.host.name === picked);
 	const ranked = [...lanes].sort((a, b) => isPicked(b) - isPicked(a) ||
@@ -93,7 +93,7 @@ function LaneList({ scope, lanes, rows }: { scope: Scope; lanes: Lane[]; rows: n
 			<div className="lane-label">
 				<Link className="name" title={`Show only ${lane.host.name}`}
 					to={{ match: override(state.match, [equals("host", lane.host.name)]), pick_host: "" }}>{lane.host.name}</Link>
-				<span className="muted">{scope.unit.rate(lane.host.period, whole.to - whole.from)}</span>
+				<span className="muted">{scope.unit.rate(loadOf(lane.host), whole.to - whole.from)}</span>
 				<LossBadges loss={lane.host.loss} />
 				{rows > 1 && <div className="scale" aria-hidden><span>1000</span><span>ms</span><span>0</span></div>}
 			</div>
