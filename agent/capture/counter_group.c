@@ -164,8 +164,8 @@ void counter_group_disable(CounterGroup *group)
 }
 
 /*
- * Alone, a counter gives its value, the time running, its id and perhaps its loss. A group gives
- * its size and the time running, and then the other three for each member.
+ * Alone, a counter gives its value, its two times, its id and perhaps its loss. A group gives
+ * its size and the two times, and then the other three for each member.
  */
 bool counter_group_read(const CounterGroup *group, const struct open_counter *counter,
 			struct counter_reading *reading)
@@ -173,15 +173,15 @@ bool counter_group_read(const CounterGroup *group, const struct open_counter *co
 	uint64_t format = counter_group_leader(group)->attr.read_format;
 	bool as_one = format & PERF_FORMAT_GROUP, has_lost = format & PERF_FORMAT_LOST;
 	size_t stride = 2 + (size_t)has_lost;
-	size_t words = as_one ? 2 + stride * group->specs->len : 1 + stride;
+	size_t words = as_one ? 3 + stride * group->specs->len : 2 + stride;
 	g_autofree uint64_t *values = g_new0(uint64_t, words);
 	if (read(counter->fd, values, words * sizeof(*values)) <= 0)
 		return false;
 
-	size_t own = as_one ? 2 + stride * counter->member : 0;
-	*reading = (struct counter_reading){ .value = values[own], .running_ns = values[1] };
+	size_t own = as_one ? 3 + stride * counter->member : 0;
+	*reading = (struct counter_reading){ values[own], values[1], values[2] };
 	if (has_lost)
-		reading->lost = values[as_one ? own + 2 : 3];
+		reading->lost = values[as_one ? own + 2 : 4];
 	return true;
 }
 

@@ -16,7 +16,7 @@ struct site {
 };
 
 struct counter_reading {
-	uint64_t value, running_ns;
+	uint64_t value, enabled_ns, running_ns;
 	uint64_t lost; /* records that found the ring full, as far as the kernel tells */
 };
 

@@ -145,7 +145,8 @@ static void set_normal_form(const struct planner *planner, struct perf_event_att
 	attr->use_clockid = true;
 	attr->clockid = SAMPLE_CLOCK;
 	attr->inherit = planner->inherit;
-	attr->read_format = PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID |
+	attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING |
+			    PERF_FORMAT_ID |
 			    (planner->support->lost_counters ? PERF_FORMAT_LOST : 0);
 }
 
@@ -324,12 +325,21 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 	return NULL;
 }
 
+bool attr_measures_cpu_time(const struct perf_event_attr *attr)
+{
+	uint32_t event = (uint32_t)attr->config; /* the upper half may name a PMU */
+	return attr_is_clock(attr) ||
+	       (attr->type == PERF_TYPE_HARDWARE &&
+		(event == PERF_COUNT_HW_CPU_CYCLES || event == PERF_COUNT_HW_REF_CPU_CYCLES));
+}
+
 /* A group read is left alone: its counts would take in the other tasks of the CPU. */
-static bool samples_only_clocks(const GPtrArray *group)
+static bool samples_only_cpu_time(const GPtrArray *group)
 {
 	for (unsigned i = 0; i < group->len; i++) {
 		const struct event_spec *spec = group->pdata[i];
-		if (!attr_is_clock(&spec->attr) || spec->attr.sample_type & PERF_SAMPLE_READ)
+		if (!attr_measures_cpu_time(&spec->attr) ||
+		    spec->attr.sample_type & PERF_SAMPLE_READ)
 			return false;
 	}
 	return true;
@@ -339,7 +349,7 @@ void plan_move_clocks_to_cpus(GPtrArray *groups)
 {
 	for (unsigned i = 0; i < groups->len; i++) {
 		const GPtrArray *group = groups->pdata[i];
-		bool moves = samples_only_clocks(group);
+		bool moves = samples_only_cpu_time(group);
 		for (unsigned j = 0; moves && j < group->len; j++)
 			((struct event_spec *)group->pdata[j])->attr.inherit = false;
 	}

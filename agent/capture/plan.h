@@ -33,7 +33,10 @@ struct plan_options {
 struct error *plan_make(const struct plan_options *options, const struct kernel_support *support,
 			bool inherit, GPtrArray **groups);
 
-/* Makes the clocks of a plan for tasks count on whole CPUs, for task_filter.h to pick from. */
+/* cpu-clock, task-clock, or the cycles of the CPU's own clock. */
+bool attr_measures_cpu_time(const struct perf_event_attr *attr);
+
+/* Makes those events of a plan for tasks count on whole CPUs, for task_filter.h to pick from. */
 void plan_move_clocks_to_cpus(GPtrArray *groups);
 
 /* Whether an event is sampled at every occurrence, which can come at any rate. */

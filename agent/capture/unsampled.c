@@ -1,6 +1,7 @@
 #include "agent/capture/unsampled.h"
 
 #include "agent/capture/live_record.h"
+#include "agent/capture/plan.h"
 #include "agent/capture/procfs.h"
 #include "shared/perf/idle.h"
 #include "shared/units.h"
@@ -32,11 +33,9 @@ struct unsampled {
 
 static bool advances_with_time(const struct perf_event_attr *attr)
 {
-	uint32_t event = (uint32_t)attr->config; /* the upper half may name a PMU */
-	return attr_is_clock(attr) ||
+	return attr_measures_cpu_time(attr) ||
 	       (attr->type == PERF_TYPE_HARDWARE &&
-		(event == PERF_COUNT_HW_CPU_CYCLES || event == PERF_COUNT_HW_REF_CPU_CYCLES ||
-		 event == PERF_COUNT_HW_INSTRUCTIONS));
+		(uint32_t)attr->config == PERF_COUNT_HW_INSTRUCTIONS);
 }
 
 /*
@@ -75,6 +74,7 @@ static struct counter_reading read_gain(const CounterGroup *group, struct open_c
 		return (struct counter_reading){ 0 };
 	counter->accounted = now;
 	return (struct counter_reading){ now.value - MIN(now.value, before.value),
+					 now.enabled_ns - MIN(now.enabled_ns, before.enabled_ns),
 					 now.running_ns - MIN(now.running_ns, before.running_ns),
 					 now.lost - MIN(now.lost, before.lost) };
 }
@@ -111,6 +111,16 @@ static double busy_share(Unsampled *unsampled)
 	return all > 0 ? CLAMP(busy / all, 0, 1) : 0;
 }
 
+/* A whole CPU's counter also runs for other tasks. The target has had the same share of it. */
+static double running_for_target(const Unsampled *unsampled, const struct open_counter *counter,
+				 struct counter_reading gain)
+{
+	if (!unsampled->counters->target->filter || counter->identity.tid >= 0)
+		return (double)gain.running_ns;
+	double share = gain.enabled_ns ? (double)gain.running_ns / (double)gain.enabled_ns : 0;
+	return share * (double)unsampled->on_cpu_ns[counter->identity.idx];
+}
+
 static void read_group(Unsampled *unsampled, const CounterGroup *group, struct account *accounts,
 		       double share)
 {
@@ -123,7 +133,8 @@ static void read_group(Unsampled *unsampled, const CounterGroup *group, struct a
 			continue;
 		struct counter_reading gain = read_gain(group, counter);
 		account->counted.value += gain.value;
-		account->counted.running_ns += (uint64_t)((double)gain.running_ns * share);
+		account->counted.running_ns +=
+			(uint64_t)(running_for_target(unsampled, counter, gain) * share);
 		account->counted.lost += gain.lost;
 		counts_on[counter->identity.idx] = true;
 	}

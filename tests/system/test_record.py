@@ -33,15 +33,19 @@ def test_every_chunk_opens_alone_with_its_symbols(agent, perf):
     assert envelopes[-1]["status"]["cpu_seconds"] > 0 and envelopes[-1]["status"]["rss_bytes"] > 0
 
 
-def test_id_index_tells_each_counters_cpu_and_thread(agent, perf):
-    agent.record(*CLOCK, command=workload("split", 0.1, 2))
+@pytest.mark.parametrize("event", ["page-faults:u", "cpu-clock:u"])
+def test_id_index_tells_each_counters_cpu_and_thread(agent, perf, event):
+    agent.record("-e", event, "-F", 999, command=workload("split", 0.1, 2))
     chunk = agent.chunks()[0]
     raw = perf.read("report", chunk, "-D").stdout
     assert "PERF_RECORD_TIME_CONV" in raw
     index = {id: (cpu, tid) for id, cpu, tid
-             in re.findall(r"id: (\d+) +idx: \d+ +cpu: (\d+) +tid: (\d+)", raw)}
+             in re.findall(r"id: (\d+) +idx: \d+ +cpu: (\d+) +tid: (-?\d+)", raw)}
     samples = spooled.records(agent, "SAMPLE")
-    assert samples and all(index[s["id"]] == (s["cpu"], s["pid"]) for s in samples)
+    filters = re.search(r"set-user-id tasks +yes", agent.run("check").stdout)
+    whole_cpu = filters and event == "cpu-clock:u"
+    assert samples and all(index[s["id"]] == (s["cpu"], "-1" if whole_cpu else s["pid"])
+                           for s in samples)
 
 
 ATTR_FIELD = re.compile(r"(\w+|\{[^}]*\}): ([^,:]*)(?=,|$)")

@@ -45,7 +45,7 @@ def test_a_reload_that_changes_nothing_starts_no_stream(agent, processes, tmp_pa
     config.write_text("frequency = 199\n[labels]\nv = 1\n")
     recorder = agent.start_recording("--config", config, command=["sleep", "600"])
     for text in ("frequency = 199\n[labels]\nv = 1\n",
-                 "# the same in other words\nlabel = v=1\n[cpu]\nevent = cpu-clock\nfrequency = 199\n",
+                 "# the same\nlabel = v=1\n[cpu]\nevent = cpu-clock\nfrequency = 199\n",
                  "frequency = 199\n[labels]\nv = 2\n",
                  "frequency = 199\nchunk-seconds = 5\n[labels]\nv = 2\n",
                  "frequency = 199\nchunk-seconds = 5\n[labels]\nv = 2\n"):

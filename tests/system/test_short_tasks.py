@@ -84,6 +84,13 @@ def test_tasks_shorter_than_a_period_have_their_share(agent, collector, processe
     assert set(collector.samples_by("comm")) <= {"short_tasks", "sh"}
 
 
+def test_short_tasks_have_their_cycles(agent, collector, tmp_path, filtering):
+    argv = ["env", "-u", "LD_PRELOAD", *workload("short_tasks", 200, 0.003)]
+    done = agent.record("-e", "cycles", "-c", 5_000_000, to=collector, command=argv,
+                        env=FakePmu(tmp_path, "intel").env)
+    assert seconds(collector.report()) == (chance(float(done.stdout), 200), 0)
+
+
 def test_no_record_tells_of_another_process(agent, processes, filtering):
     bystander = processes.start(["sh", "-c", "while :; do /bin/true; done"])
     agent.record("-F", 5000, command=workload("split", 0.5))
