@@ -18,6 +18,7 @@ shared_sources = files(
   'perf/idle.c',
   'perf/ksymbol.c',
   'perf/machine.c',
+  'perf/mapping_tree.c',
   'perf/mappings.c',
   'perf/preamble.c',
   'perf/record.c',

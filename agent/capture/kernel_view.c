@@ -47,8 +47,7 @@ static bool replaces_code(const struct process *kernel, const struct mmap_record
 	const struct mapping *first = process_find_mapping(kernel, mmap->start);
 	if (first && first->start == mmap->start && is_same_code(first, mmap))
 		return false;
-	for (unsigned i = 0; kernel->mappings && i < kernel->mappings->len; i++) {
-		const struct mapping *known = kernel->mappings->pdata[i];
+	for (const struct mapping *known = NULL; (known = process_next_mapping(kernel, known));) {
 		if (known->module.size && known->start < mmap->start + mmap->size &&
 		    mmap->start < known->end)
 			return true;

@@ -11,7 +11,8 @@ struct cutter {
 	struct pipeline_hooks hooks;
 	Head *head;
 	Envelope *envelope; /* the open chunk's, but for its span */
-	GByteArray *preamble, *body, *foreign;
+	Body *body;
+	GByteArray *preamble, *foreign;
 	size_t preamble_counters;
 
 	/* Whether the open chunk has a start. It counts cut_ns from there. */
@@ -66,16 +67,18 @@ Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
 	cutter->events = normal_form_events(form);
 	cutter->time_conv = options->time_conv;
 	cutter->hooks = options->hooks;
+	cutter->body = body_new();
 	cutter->head = head_new(&(struct head_options){
 		.id = event_first_id(event_table_at(cutter->events, 0)),
 		.keep_exited = normal_form_imports_offcpu(form),
+		.whole = options->whole_heads,
+		.body = cutter->body,
 		.hooks = options->hooks,
 	});
 	cutter->envelope = envelope_copy(options->stream);
 	cutter->envelope->sequence = 0;
 	list_events(cutter->envelope, cutter->events, options->kallsyms);
 	cutter->preamble = g_byte_array_new();
-	cutter->body = g_byte_array_new();
 	cutter->foreign = g_byte_array_new();
 	update_preamble(cutter);
 	if (!options->stream->imported && options->stream->origin.perf_ns)
@@ -90,7 +93,7 @@ void cutter_free(Cutter *cutter)
 	head_free(cutter->head);
 	envelope_free(cutter->envelope);
 	g_byte_array_unref(cutter->preamble);
-	g_byte_array_unref(cutter->body);
+	body_free(cutter->body);
 	g_byte_array_unref(cutter->foreign);
 	g_free(cutter);
 }
@@ -126,7 +129,7 @@ static struct error *write_chunk(Cutter *cutter, GBytes **file)
 	struct chunk_parts parts = {
 		.preamble = span_of_array(cutter->preamble),
 		.head = head_finish(cutter->head),
-		.body = span_of_array(cutter->body),
+		.body = body_finish(cutter->body),
 		.foreign = span_of_array(cutter->foreign),
 	};
 	g_autoptr(GByteArray) out = g_byte_array_new();
@@ -142,7 +145,7 @@ static void open_next(Cutter *cutter)
 		g_array_index(envelope->events, struct envelope_event, i).chunk =
 			(struct event_counts){ 0 };
 	envelope->sequence++;
-	g_byte_array_set_size(cutter->body, 0);
+	body_reset(cutter->body);
 	g_byte_array_set_size(cutter->foreign, 0);
 	head_reset(cutter->head, envelope->end_ns);
 
@@ -170,7 +173,7 @@ struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last)
 
 static size_t records_size(const Cutter *cutter)
 {
-	return (size_t)cutter->body->len + cutter->foreign->len;
+	return (size_t)cutter->body->records->len + cutter->foreign->len;
 }
 
 struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
@@ -185,11 +188,13 @@ struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
 
 static bool is_full(const Cutter *cutter)
 {
-	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
+	uint64_t cut_bytes = cutter->envelope->cut_bytes & ~CUT_BYTES_SAMPLED_HEADS;
+	uint64_t limit = MIN(cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
 	/* However large the head, half of the room stays for records. */
 	size_t repeated = MIN(cutter->preamble->len + head_size(cutter->head), limit / 2);
-	return records_size(cutter) + repeated >= limit ||
-	       head_held_size(cutter->head) >= CUTTER_HEAD_MAX;
+	size_t unneeded = cutter->body->unneeded_size;
+	return records_size(cutter) - unneeded + repeated >= limit ||
+	       head_held_size(cutter->head) + unneeded >= CUTTER_HEAD_MAX;
 }
 
 /* Cuts if a record at time belongs in the next chunk. */
@@ -233,17 +238,22 @@ static struct error *count_loss(Cutter *cutter, const struct record *record)
 
 static struct error *add_record(Cutter *cutter, const struct record *record, uint64_t time)
 {
-	bool fits;
+	struct followed followed;
 	TRY(make_room(cutter, time));
-	TRY(head_follow_record(cutter->head, record, &fits));
-	if (!fits) {
+	TRY(head_follow_record(cutter->head, record, &followed));
+	if (!followed.fits) {
 		TRY(cutter_cut(cutter, 0, false));
-		TRY(head_follow_record(cutter->head, record, &fits));
+		TRY(head_follow_record(cutter->head, record, &followed));
 	}
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
 		TRY(count_loss(cutter, record));
 	extend_span(cutter, time);
-	put_span(cutter->body, record->bytes);
+	/* An import keeps each record of its file, and the statistics count them all. */
+	if (followed.birth)
+		body_add_mapping(cutter->body, record->bytes, followed.birth,
+				 cutter->envelope->imported || !followed.only_maps);
+	else
+		put_span(cutter->body->records, record->bytes);
 	return NULL;
 }
 
@@ -263,12 +273,12 @@ static struct error *add_sample(Cutter *cutter, const struct sample *sample, str
 		head_follow_sample(cutter->head, sample);
 	}
 	if (G_LIKELY(encoded.size)) {
-		uint8_t *copy =
-			memcpy(put_space(cutter->body, encoded.size), encoded.data, encoded.size);
+		uint8_t *copy = memcpy(put_space(cutter->body->records, encoded.size), encoded.data,
+				       encoded.size);
 		memcpy(copy + offsetof(struct perf_event_header, misc), &sample->misc,
 		       sizeof(sample->misc));
 	} else {
-		g_autoptr(Error) too_large = sample_write(cutter->body, sample);
+		g_autoptr(Error) too_large = sample_write(cutter->body->records, sample);
 		if (too_large)
 			return add_oversized(cutter, sample);
 	}

@@ -1,11 +1,22 @@
 #include "agent/pipeline/head.h"
 
 #include "agent/pipeline/head_tasks.h"
+#include "agent/pipeline/mapping_sweeper.h"
 #include "agent/pipeline/sweeper.h"
 
-/* A mapping's mark: the last chunk that sampled it, and above that the last that knew it. */
+/* A mapping's mark: the last chunk that sampled it, and for the kernel's the last that knew it. */
 #define MARK_SAMPLED UINT64_C(0xffffffff)
 #define MARK_KNOWN_SHIFT 32
+
+enum {
+	TOLD_MAPPINGS = 1024,
+	WHOLE_HEADS_MAPPINGS_MAX = 1 << 16, /* part of the definition of whole heads */
+};
+
+/* A mapping that the reader has while the process's mappings have this version. */
+struct told_mapping {
+	uint64_t version, start;
+};
 
 /* Addresses that need no second look while the process's mappings have this version. */
 struct known_range {
@@ -17,12 +28,14 @@ struct head {
 	Machine *machine;
 	HeadTasks *tasks;
 	Sweeper *sweeper;
+	MappingSweeper *mapping_sweeper;
 	uint64_t chunk;
 	GByteArray *records;
-	GByteArray *image;  /* the kernel's own mapping, which perf wants before its modules' */
-	bool kernel_told;   /* the reader has all of the kernel's mappings */
-	bool kernel_missed; /* a frame fell between them */
+	GByteArray *image;   /* the kernel's own mapping, which perf wants before its modules' */
+	bool kernel_told;    /* the reader has all of the kernel's mappings */
+	bool kernel_touched; /* a frame fell between them, or a record replaced one */
 	struct known_range kernel_range, user_range;
+	struct told_mapping told[TOLD_MAPPINGS];
 	GHashTable *cgroups; /* the ids that the reader knows, or cannot */
 	uint64_t last_cgroup;
 };
@@ -35,7 +48,10 @@ Head *head_new(const struct head_options *options)
 	head->chunk = 1;
 	head->records = g_byte_array_new();
 	head->image = g_byte_array_new();
-	head->tasks = head_tasks_new(head->machine, head->records, options->id);
+	head->tasks = head_tasks_new(head->machine, head->records, options->id, options->whole);
+	head->mapping_sweeper = mapping_sweeper_new(head->machine, &options->hooks);
+	if (options->whole)
+		machine_limit_mappings(head->machine, WHOLE_HEADS_MAPPINGS_MAX);
 	head->sweeper = sweeper_new(head->machine, &options->hooks);
 	head->cgroups = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return head;
@@ -47,6 +63,7 @@ void head_free(Head *head)
 		return;
 	head_tasks_free(head->tasks);
 	sweeper_free(head->sweeper);
+	mapping_sweeper_free(head->mapping_sweeper);
 	machine_free(head->machine);
 	g_byte_array_unref(head->records);
 	g_byte_array_unref(head->image);
@@ -84,7 +101,7 @@ static bool mark_known(const Head *head, struct mapping *mapping)
 
 static void tell_kernel_mapping(Head *head, struct mapping *mapping)
 {
-	if (mark_known(head, mapping))
+	if (!mapping || mark_known(head, mapping))
 		return;
 	struct mmap_record mmap = mapping_record(mapping, PERF_NO_ID);
 	struct origin origin = head_origin(head);
@@ -94,13 +111,24 @@ static void tell_kernel_mapping(Head *head, struct mapping *mapping)
 
 static void tell_kernel(Head *head, bool modules)
 {
-	const GPtrArray *mappings = machine_kernel(head->machine)->mappings;
-	for (unsigned i = 0; mappings && i < mappings->len; i++) {
-		struct mapping *mapping = g_ptr_array_index(mappings, i);
+	const struct process *kernel = machine_kernel(head->machine);
+	for (struct mapping *mapping = NULL; (mapping = process_next_mapping(kernel, mapping));) {
 		if (modules || mapping_is_kernel_image(mapping))
 			tell_kernel_mapping(head, mapping);
 	}
 	head->kernel_told |= modules;
+}
+
+static void tell_user_mapping(Head *head, const struct process *process,
+			      const struct mapping *mapping)
+{
+	struct told_mapping *told =
+		&head->told[(process->version * 61 + mapping->birth) % TOLD_MAPPINGS];
+	if (G_LIKELY(told->version == process->version && told->start == mapping->start))
+		return;
+	*told = (struct told_mapping){ process->version, mapping->start };
+	if (!body_need_mapping(head->options.body, mapping->birth))
+		head_tasks_tell_mapping(head->tasks, process, mapping);
 }
 
 static void look_up_frame(Head *head, struct process *process, struct known_range *range,
@@ -109,13 +137,15 @@ static void look_up_frame(Head *head, struct process *process, struct known_rang
 	bool kernel = range == &head->kernel_range;
 	struct mapping *mapping = process_find_mapping(process, address);
 	if (!mapping) {
-		head->kernel_missed |= kernel;
+		head->kernel_touched |= kernel;
 		return;
 	}
 	*range = (struct known_range){ process->version, mapping->start,
 				       mapping->end - mapping->start };
 	if (kernel)
 		tell_kernel_mapping(head, mapping);
+	else
+		tell_user_mapping(head, process, mapping);
 	if ((mapping->mark & MARK_SAMPLED) == head->chunk)
 		return;
 	mapping->mark = (mapping->mark & ~MARK_SAMPLED) | head->chunk;
@@ -150,6 +180,24 @@ static void follow_frames(Head *head, struct process *user, const struct sample 
 		look_up_frame(head, in_kernel ? kernel : user, range, entry);
 		if (entry - range->start - 1 >= range->size)
 			look_up_frame(head, in_kernel ? kernel : user, range, entry - 1);
+	}
+}
+
+static void follow_address(Head *head, struct process *user, uint64_t address)
+{
+	if (address - head->user_range.start >= head->user_range.size)
+		look_up_frame(head, user, &head->user_range, address);
+}
+
+/* Readers name a sample's data address and the ends of its branches too. */
+static void follow_other_addresses(Head *head, struct process *user, const struct sample *sample)
+{
+	if (sample->addr)
+		follow_address(head, user, sample->addr);
+	struct span entries = sample_branch_entries(sample);
+	for (size_t at = 0; at < entries.size; at += BRANCH_ENTRY_SIZE) {
+		follow_address(head, user, load_u64(entries.data + at));
+		follow_address(head, user, load_u64(entries.data + at + sizeof(uint64_t)));
 	}
 }
 
@@ -190,26 +238,47 @@ bool head_follow_sample(Head *head, const struct sample *sample)
 		thread = head_tasks_sample(head->tasks, sample->pid, sample->tid);
 	}
 	follow_frames(head, thread->process, sample);
+	if (G_UNLIKELY(sample->addr || sample->branches.size))
+		follow_other_addresses(head, thread->process, sample);
 	if (sample->cgroup != head->last_cgroup)
 		follow_cgroup(head, sample->cgroup, sample->pid);
 	return true;
+}
+
+/* The mapping that lies on both sides of the boundary, or NULL. */
+static struct mapping *find_split(const struct process *process, uint64_t boundary)
+{
+	struct mapping *mapping = process_find_mapping(process, boundary);
+	return mapping && mapping->start < boundary ? mapping : NULL;
 }
 
 static struct error *follow_kernel_mmap(Head *head, const struct record *record,
 					const struct mmap_record *mmap)
 {
 	struct process *kernel = machine_kernel(head->machine);
-	/* The reader needs what is replaced, to be left with the same rests. */
-	if (!head->kernel_told && process_overlaps(kernel, mmap->start, mmap->size))
+	uint64_t start = mmap->start, end = start + MIN(mmap->size, UINT64_MAX - start);
+	bool overlaps = process_overlaps(kernel, start, mmap->size);
+	head->kernel_touched |= overlaps;
+	if (overlaps && head->options.whole && !head->kernel_told)
 		tell_kernel(head, true);
+
+	/* The reader needs the mappings that the record splits, to be left with the same rests. */
+	struct mapping *below = start < end ? find_split(kernel, start) : NULL;
+	struct mapping *above = start < end ? find_split(kernel, end) : NULL;
+	tell_kernel_mapping(head, below);
+	tell_kernel_mapping(head, above);
+	bool made[] = { below, start < end, above };
+	uint64_t addresses[] = { start - 1, start, end };
 	TRY(machine_apply(head->machine, record));
-	struct mapping *added = mmap->size ? process_find_mapping(kernel, mmap->start) : NULL;
-	if (added)
-		mark_known(head, added);
+	for (size_t i = 0; i < G_N_ELEMENTS(made); i++) {
+		struct mapping *piece = made[i] ? process_find_mapping(kernel, addresses[i]) : NULL;
+		if (piece)
+			mark_known(head, piece);
+	}
 	return NULL;
 }
 
-static struct error *follow_mmap(Head *head, const struct record *record, bool *fits)
+static struct error *follow_mmap(Head *head, const struct record *record, struct followed *out)
 {
 	struct mmap_record mmap;
 	TRY(mmap_record_parse(record, &mmap));
@@ -217,11 +286,20 @@ static struct error *follow_mmap(Head *head, const struct record *record, bool *
 		return NULL;
 	if (mmap_is_kernel(&mmap))
 		return follow_kernel_mmap(head, record, &mmap);
-	*fits = !head_tasks_differ(head->tasks, mmap.pid, mmap.tid);
-	if (!*fits)
+	out->fits = !head_tasks_differ(head->tasks, mmap.pid, mmap.tid);
+	if (!out->fits)
 		return NULL;
+
+	const struct thread *known = machine_find_thread(head->machine, mmap.tid);
+	out->only_maps = known && !known->process->superseded && known->process->pid == mmap.pid;
 	head_tasks_mmap(head->tasks, mmap.pid, mmap.tid);
-	return machine_apply(head->machine, record);
+	TRY(machine_apply(head->machine, record));
+
+	const struct process *process = machine_find_process(head->machine, mmap.pid);
+	out->birth = process->version;
+	if (!head->options.whole)
+		mapping_sweeper_note_growth(head->mapping_sweeper, process);
+	return NULL;
 }
 
 static struct error *follow_comm(Head *head, const struct record *record, bool *fits)
@@ -266,20 +344,20 @@ static struct error *follow_exit(Head *head, const struct record *record, bool *
 	return NULL;
 }
 
-struct error *head_follow_record(Head *head, const struct record *record, bool *fits)
+struct error *head_follow_record(Head *head, const struct record *record, struct followed *out)
 {
 	struct cgroup_record cgroup;
 
-	*fits = true;
+	*out = (struct followed){ .fits = true };
 	switch (record->type) {
 	case PERF_RECORD_MMAP2:
-		return follow_mmap(head, record, fits);
+		return follow_mmap(head, record, out);
 	case PERF_RECORD_COMM:
-		return follow_comm(head, record, fits);
+		return follow_comm(head, record, &out->fits);
 	case PERF_RECORD_FORK:
-		return follow_fork(head, record, fits);
+		return follow_fork(head, record, &out->fits);
 	case PERF_RECORD_EXIT:
-		return follow_exit(head, record, fits);
+		return follow_exit(head, record, &out->fits);
 	case PERF_RECORD_CGROUP:
 		TRY(cgroup_record_parse(record, &cgroup));
 		touch_cgroup(head, cgroup.id);
@@ -311,9 +389,9 @@ static struct error *weigh_mmap(Head *head, const struct record *record, struct 
 			(mmap.module.kind == MODULE_UNIDENTIFIED
 				 ? strcmp(old->path, mmap.path) != 0
 				 : memcmp(&old->module, &mmap.module, sizeof(mmap.module)) != 0);
-	news->touched = kernel ? head->kernel_told || head->kernel_missed ||
-					 process_overlaps(process, mmap.start, mmap.size)
-			       : head_tasks_touched(head->tasks, mmap.pid, mmap.tid);
+	news->touched =
+		kernel ? head->kernel_touched || process_overlaps(process, mmap.start, mmap.size)
+		       : head_tasks_touched(head->tasks, mmap.pid, mmap.tid);
 	return NULL;
 }
 
@@ -361,12 +439,14 @@ struct span head_finish(Head *head)
 void head_reset(Head *head, uint64_t time)
 {
 	sweeper_run(head->sweeper, head_tasks_count(head->tasks), time);
+	mapping_sweeper_run(head->mapping_sweeper, time);
 	head_tasks_reset(head->tasks);
+	memset(head->told, 0, sizeof(head->told));
 	g_byte_array_set_size(head->records, 0);
 	g_byte_array_set_size(head->image, 0);
 	g_hash_table_remove_all(head->cgroups);
 	head->last_cgroup = 0;
-	head->kernel_told = head->kernel_missed = false;
+	head->kernel_told = head->kernel_touched = false;
 	head->kernel_range.size = 0;
 	head->user_range.size = 0;
 	head->chunk++;

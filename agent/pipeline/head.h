@@ -1,6 +1,7 @@
 /* Follows a stream's records, and gathers for each chunk the state that its samples start from. */
 #pragma once
 
+#include "agent/pipeline/body.h"
 #include "agent/pipeline/item.h"
 #include "agent/pipeline/pipeline.h"
 
@@ -8,7 +9,15 @@ struct head_options {
 	uint64_t id; /* for the trailers */
 	/* The totals at the end of `perf record --off-cpu` name threads that are long gone. */
 	bool keep_exited;
+	bool whole; /* see whole_heads in pipeline.h */
+	Body *body; /* is told which of its mappings are sampled */
 	struct pipeline_hooks hooks;
+};
+
+struct followed {
+	bool fits;
+	uint64_t birth; /* of the mapping that the record made in a user's process, or 0 */
+	bool only_maps; /* it made no thread too */
 };
 
 typedef struct head Head;
@@ -23,7 +32,7 @@ Machine *head_machine(Head *head);
  * head can make this chunk's reader understand it; in a new chunk, it fits.
  */
 bool head_follow_sample(Head *head, const struct sample *sample);
-struct error *head_follow_record(Head *head, const struct record *record, bool *fits);
+struct error *head_follow_record(Head *head, const struct record *record, struct followed *out);
 
 /* Takes on a description, unless it changes what the chunk has told: then the body needs it. */
 struct error *head_describe(Head *head, const struct record *record, bool *for_body);

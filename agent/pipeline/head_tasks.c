@@ -1,11 +1,12 @@
 #include "agent/pipeline/head_tasks.h"
 
+#include <xxhash.h>
+
 #include "agent/pipeline/item.h"
 
 enum {
-	/* Past this a process's mappings go unnamed, so that its chunk stays within the limits. */
-	NOTE_MAX_SIZE = 12 << 20,
-	NOTHING = 0, /* the index of the empty note */
+	WHOLE_NOTE_MAX_SIZE = 12 << 20, /* part of the definition of whole heads */
+	NOTHING = 0,                    /* the index of the empty note */
 };
 
 #define NO_ANCHOR PERF_NO_ID
@@ -13,6 +14,12 @@ enum {
 struct note {
 	size_t offset, size;
 	bool in_head;
+	uint32_t pid, tid; /* under which the head tells its mappings */
+};
+
+/* A mapping that the head holds for a note. */
+struct told {
+	uint64_t note, start, end;
 };
 
 /* A thread or a process, as the chunk's reader has it. */
@@ -29,19 +36,33 @@ struct head_tasks {
 	Machine *machine;
 	GByteArray *head;
 	uint64_t id;
+	bool whole;
 	uint64_t chunk; /* counts from 1; a mark is twice this, plus 1 if it is in the head */
 	GHashTable *threads, *processes; /* struct task by tid and pid */
 	GArray *notes;
+	GHashTable *told;   /* a set of struct told */
 	GByteArray *text;   /* of the notes */
 	uint64_t task_time; /* the latest in a FORK or EXIT, by which threads expire */
 };
 
-HeadTasks *head_tasks_new(Machine *machine, GByteArray *head, uint64_t id)
+static guint told_hash(const void *told)
+{
+	return XXH3_64bits(told, sizeof(struct told));
+}
+
+static gboolean told_equal(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct told)) == 0;
+}
+
+HeadTasks *head_tasks_new(Machine *machine, GByteArray *head, uint64_t id, bool whole)
 {
 	HeadTasks *tasks = g_new0(HeadTasks, 1);
 	tasks->machine = machine;
 	tasks->head = head;
 	tasks->id = id;
+	tasks->whole = whole;
+	tasks->told = g_hash_table_new_full(told_hash, told_equal, g_free, NULL);
 	tasks->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	tasks->processes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	tasks->notes = g_array_new(false, true, sizeof(struct note));
@@ -56,6 +77,7 @@ void head_tasks_free(HeadTasks *tasks)
 		return;
 	g_hash_table_unref(tasks->threads);
 	g_hash_table_unref(tasks->processes);
+	g_hash_table_unref(tasks->told);
 	g_array_unref(tasks->notes);
 	g_byte_array_unref(tasks->text);
 	g_free(tasks);
@@ -65,6 +87,7 @@ void head_tasks_reset(HeadTasks *tasks)
 {
 	g_hash_table_remove_all(tasks->threads);
 	g_hash_table_remove_all(tasks->processes);
+	g_hash_table_remove_all(tasks->told);
 	g_array_set_size(tasks->notes, NOTHING + 1);
 	g_byte_array_set_size(tasks->text, 0);
 	tasks->task_time = 0;
@@ -130,25 +153,41 @@ bool head_tasks_touched(const HeadTasks *tasks, uint32_t pid, uint32_t tid)
 	return find_task(tasks->processes, pid) || find_task(tasks->threads, tid);
 }
 
-/* Notes the thread's name, and with whole its process's mappings. */
-static unsigned take_note(HeadTasks *tasks, const struct thread *thread, bool whole)
+static void write_mapping(const HeadTasks *tasks, const struct note *note,
+			  const struct mapping *mapping, GByteArray *out)
+{
+	struct origin origin = { .pid = note->pid, .tid = note->tid, .id = tasks->id };
+	struct mmap_record mmap = mapping_record(mapping, note->pid);
+	mmap.tid = note->tid;
+	mmap_record_write(out, &mmap, &origin);
+}
+
+static void note_mappings(HeadTasks *tasks, const struct note *note, const struct thread *thread)
+{
+	const struct mapping *mapping = process_next_mapping(thread->process, NULL);
+	if (tasks->whole) {
+		for (; mapping && tasks->text->len - note->offset < WHOLE_NOTE_MAX_SIZE;
+		     mapping = process_next_mapping(thread->process, mapping))
+			write_mapping(tasks, note, mapping, tasks->text);
+	} else if (mapping && !thread->named) {
+		/* Without a COMM, it takes an MMAP2 to make the thread for the reader. */
+		write_mapping(tasks, note, mapping, tasks->text);
+	}
+}
+
+/* Notes the thread's name, and with for_process whatever makes its process. */
+static unsigned take_note(HeadTasks *tasks, const struct thread *thread, bool for_process)
 {
 	const struct process *process = thread->process;
 	struct origin origin = { .pid = process->pid, .tid = thread->tid, .id = tasks->id };
-	struct note note = { .offset = tasks->text->len };
+	struct note note = { .offset = tasks->text->len, .pid = process->pid, .tid = thread->tid };
 
 	if (thread->named) {
 		struct comm_record comm = { process->pid, thread->tid, false, thread->comm };
 		comm_record_write(tasks->text, &comm, &origin);
 	}
-	for (unsigned i = 0; whole && process->mappings && i < process->mappings->len &&
-			     tasks->text->len - note.offset < NOTE_MAX_SIZE;
-	     i++) {
-		struct mmap_record mmap =
-			mapping_record(g_ptr_array_index(process->mappings, i), process->pid);
-		mmap.tid = thread->tid;
-		mmap_record_write(tasks->text, &mmap, &origin);
-	}
+	if (for_process)
+		note_mappings(tasks, &note, thread);
 	note.size = tasks->text->len - note.offset;
 	if (note.size == 0)
 		return NOTHING;
@@ -225,6 +264,18 @@ struct thread *head_tasks_sample(HeadTasks *tasks, uint32_t pid, uint32_t tid)
 	thread->mark = mark(tasks, !touched.thread->exited);
 	thread->process->mark = mark(tasks, !touched.process->exited);
 	return thread;
+}
+
+void head_tasks_tell_mapping(HeadTasks *tasks, const struct process *process,
+			     const struct mapping *mapping)
+{
+	struct told told = { find_task(tasks->processes, process->pid)->note, mapping->start,
+			     mapping->end };
+	if (tasks->whole || told.note == NOTHING || g_hash_table_contains(tasks->told, &told))
+		return;
+	g_hash_table_add(tasks->told, g_memdup2(&told, sizeof(told)));
+	write_mapping(tasks, &g_array_index(tasks->notes, struct note, told.note), mapping,
+		      tasks->head);
 }
 
 void head_tasks_mmap(HeadTasks *tasks, uint32_t pid, uint32_t tid)

@@ -6,10 +6,12 @@
 #include "agent/symbols/jit/runtime.h"
 
 enum {
-	VERDICTS = 1024
+	VERDICTS = 1024,
+	/* In a process with more, looking up each frame is cheaper than a search for JIT memory. */
+	SEARCHED_MAPPINGS_MAX = 512,
 };
 
-/* Whether a process has JIT memory while its mappings have this version. */
+/* Whether a process may have JIT memory while its mappings have this version. */
 struct verdict {
 	uint64_t version;
 	bool has_jit;
@@ -55,10 +57,11 @@ static bool has_jit_memory(JitFrames *frames, const struct process *process)
 	struct verdict *verdict = &frames->verdicts[process->version % VERDICTS];
 	if (G_LIKELY(verdict->version == process->version))
 		return verdict->has_jit;
-	*verdict = (struct verdict){ process->version };
-	for (unsigned i = 0; process->mappings && i < process->mappings->len && !verdict->has_jit;
-	     i++)
-		verdict->has_jit = jit_covers(frames->jit, process->mappings->pdata[i]);
+	*verdict = (struct verdict){ process->version,
+				     process->mappings.count > SEARCHED_MAPPINGS_MAX };
+	for (const struct mapping *at = NULL;
+	     !verdict->has_jit && (at = process_next_mapping(process, at));)
+		verdict->has_jit = jit_covers(frames->jit, at);
 	return verdict->has_jit;
 }
 

@@ -1,4 +1,5 @@
 agent_sources += files(
+  'body.c',
   'cutter.c',
   'deferred.c',
   'group_reads.c',
@@ -6,6 +7,7 @@ agent_sources += files(
   'head_tasks.c',
   'idle_ticks.c',
   'jit_frames.c',
+  'mapping_sweeper.c',
   'normal_events.c',
   'normal_records.c',
   'offcpu.c',

@@ -14,6 +14,10 @@ enum {
 	PIPELINE_RECORD_MAX_SIZE = 48 << 20, /* with its payload */
 };
 
+struct address_range {
+	uint64_t start, end;
+};
+
 /* All but deliver may be NULL. */
 struct pipeline_hooks {
 	void *context;
@@ -38,6 +42,13 @@ struct pipeline_hooks {
 
 	/* Whether the thread exists now. Lets the pipeline forget one whose EXIT was lost. */
 	bool (*thread_exists)(void *context, uint32_t tid);
+
+	/*
+	 * Appends the process's executable memory as it is now: struct address_range, in order, or
+	 * none if that cannot be seen. Returns the time after the look, on the records' clock. Lets
+	 * the pipeline forget what was unmapped.
+	 */
+	uint64_t (*list_code)(void *context, uint32_t pid, GArray *ranges);
 };
 
 struct pipeline_options {
@@ -56,6 +67,12 @@ struct pipeline_options {
 
 	/* The running kernel's symbols. Unless NULL, ticks that found a CPU idling are dropped. */
 	const char *kallsyms;
+
+	/*
+	 * Heads hold all the mappings of a sampled process, up to 65,536. This is for an import
+	 * that began so: it must go on with the very same chunks.
+	 */
+	bool whole_heads;
 
 	struct pipeline_hooks hooks;
 };

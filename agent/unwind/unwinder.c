@@ -75,9 +75,10 @@ static bool read_registers(struct frame *frame, uint64_t mask, const uint8_t *va
 static uint64_t find_address_mask(const struct architecture *architecture,
 				  const struct process *process)
 {
-	if (architecture != &architecture_arm64 || !process->mappings || !process->mappings->len)
+	const struct mapping *highest =
+		architecture == &architecture_arm64 ? mapping_tree_last(&process->mappings) : NULL;
+	if (!highest)
 		return UINT64_MAX;
-	const struct mapping *highest = process->mappings->pdata[process->mappings->len - 1];
 	return UINT64_MAX >> __builtin_clzll((highest->end - 1) | UINT32_MAX);
 }
 

@@ -7,7 +7,6 @@
 
 enum {
 	WORD = sizeof(uint64_t),
-	BRANCH_SIZE = 3 * WORD, /* from, to, flags */
 	CPUS_MAX = 1 << 13,
 };
 
@@ -132,20 +131,11 @@ static bool in_kernel(const struct sample *sample)
 	return (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
 }
 
-static struct span branch_entries(const struct sample *sample)
-{
-	if (sample->branches.size == 0)
-		return sample->branches;
-
-	size_t size = load_u64(sample->branches.data) * BRANCH_SIZE;
-	return (struct span){ sample->branches.data + sample->branches.size - size, size };
-}
-
 /* False if the reader holds a stale mapping where one of the sample's addresses lies. */
 static bool tell_frames(struct passage *passage)
 {
 	const struct sample *sample = &passage->sample;
-	const struct span branches = branch_entries(sample);
+	const struct span branches = sample_branch_entries(sample);
 	bool kernel = false;
 
 	if (!in_kernel(sample) && !tell_frame(passage, sample->ip))
@@ -158,7 +148,7 @@ static bool tell_frames(struct passage *passage)
 		else if (!kernel && !tell_frame(passage, entry))
 			return false;
 	}
-	for (size_t at = 0; at < branches.size; at += BRANCH_SIZE) {
+	for (size_t at = 0; at < branches.size; at += BRANCH_ENTRY_SIZE) {
 		if (!tell_frame(passage, load_u64(branches.data + at)) ||
 		    !tell_frame(passage, load_u64(branches.data + at + WORD)))
 			return false;
@@ -205,7 +195,7 @@ static uint8_t *field_in(uint8_t *copy, const struct passage *passage, struct sp
 static void move_kernel_frames(const struct passage *passage, uint8_t *copy)
 {
 	const struct sample *sample = &passage->sample;
-	const struct span entries = branch_entries(sample);
+	const struct span entries = sample_branch_entries(sample);
 	uint8_t *chain = field_in(copy, passage, sample->callchain);
 	uint8_t *branches = field_in(copy, passage, entries);
 	bool kernel = in_kernel(sample);
@@ -221,7 +211,7 @@ static void move_kernel_frames(const struct passage *passage, uint8_t *copy)
 			move_address(passage, chain + i * WORD);
 	}
 	for (size_t at = 0; at < entries.size; at += WORD) {
-		if (at % BRANCH_SIZE < 2 * WORD &&
+		if (at % BRANCH_ENTRY_SIZE < 2 * WORD &&
 		    !process_find_mapping(passage->thread->process, load_u64(branches + at)))
 			move_address(passage, branches + at);
 	}

@@ -17,6 +17,12 @@ enum {
 
 #define SEQUENCE_MAX (INT64_C(1) << 40)
 
+/*
+ * A bit of an import's cut_bytes: its heads hold only sampled mappings, which moves its cuts. Every
+ * collector stores and compares cut_bytes, so none mixes the chunks of the two kinds of head.
+ */
+#define CUT_BYTES_SAMPLED_HEADS (UINT64_C(1) << 52)
+
 /* The host's clocks at one instant, as the root time namespace sees them. */
 struct clock_anchor {
 	uint64_t perf_ns; /* the clock of the records */

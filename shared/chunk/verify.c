@@ -6,9 +6,10 @@
 #include "shared/perf/sample.h"
 #include "shared/perf/sideband.h"
 
-/* Forks share their mappings until they map more, so a small chunk could cost gigabytes. */
+/* A fork shares its parent's tree of mappings, and copies a path of it for each one that it adds.
+ */
 enum {
-	MAPPING_WORK_MAX = 8000000
+	MAPPING_WORK_MAX = 4000000
 };
 
 static struct error *misplaced(const struct record *record, const char *part)

@@ -15,6 +15,7 @@ struct machine {
 	GHashTable *cgroups;   /* paths by id */
 	GQueue exits;          /* struct exit, oldest first */
 	struct process kernel;
+	size_t mappings_max; /* of one process */
 	uint64_t work;
 	uint64_t last_number; /* of serials and versions */
 };
@@ -26,6 +27,7 @@ Machine *machine_new(void)
 	machine->threads = g_hash_table_new(NULL, NULL);
 	machine->processes = g_hash_table_new(NULL, NULL);
 	machine->cgroups = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
+	machine->mappings_max = SIZE_MAX;
 	machine->kernel.pid = PERF_NO_ID;
 	machine->kernel.serial = machine->kernel.version = ++machine->last_number;
 	return machine;
@@ -95,7 +97,7 @@ void machine_forget_thread(Machine *machine, uint32_t tid)
 		return;
 	if (machine_find_process(machine, process->pid) == process)
 		g_hash_table_remove(machine->processes, GUINT_TO_POINTER(process->pid));
-	process_drop_mappings(process);
+	mapping_tree_clear(&process->mappings);
 	g_free(process);
 }
 
@@ -109,6 +111,18 @@ void machine_forget_cgroup(Machine *machine, uint64_t id)
 	g_hash_table_remove(machine->cgroups, &id);
 }
 
+void machine_forget_mapping(Machine *machine, struct process *process,
+			    const struct mapping *mapping)
+{
+	process->version = ++machine->last_number;
+	machine->work += mapping_tree_remove(&process->mappings, mapping);
+}
+
+void machine_limit_mappings(Machine *machine, size_t limit)
+{
+	machine->mappings_max = limit;
+}
+
 void machine_free(Machine *machine)
 {
 	if (!machine)
@@ -118,7 +132,7 @@ void machine_free(Machine *machine)
 	for (unsigned i = 0; i < threads->len; i++)
 		machine_forget_thread(machine,
 				      ((struct thread *)g_ptr_array_index(threads, i))->tid);
-	process_drop_mappings(&machine->kernel);
+	mapping_tree_clear(&machine->kernel.mappings);
 	g_queue_clear_full(&machine->exits, g_free);
 	g_hash_table_unref(machine->threads);
 	g_hash_table_unref(machine->processes);
@@ -201,8 +215,8 @@ static struct error *apply_mmap(Machine *machine, const struct record *record)
 	struct process *process = &machine->kernel;
 	if (!mmap_is_kernel(&mmap))
 		process = machine_thread(machine, mmap.pid, mmap.tid)->process;
-	machine->work += process_map(process, &mmap);
 	process->version = ++machine->last_number;
+	machine->work += process_map(process, &mmap, machine->mappings_max);
 	return NULL;
 }
 
@@ -217,7 +231,8 @@ static struct error *apply_comm(Machine *machine, const struct record *record)
 	if (comm.exec) {
 		/* Another thread's exec ends the leader, and then takes its tid. */
 		thread->exited = false;
-		process_drop_mappings(thread->process);
+		mapping_tree_clear(&thread->process->mappings);
+		thread->process->swept_mappings = 0;
 		thread->process->serial = thread->process->version = ++machine->last_number;
 	}
 	return NULL;
@@ -235,8 +250,10 @@ static void apply_fork(Machine *machine, const struct task_record *fork)
 	g_strlcpy(comm, named ? parent_thread->comm : "", sizeof(comm));
 	if (!process || (fork->pid == fork->tid && fork->pid != fork->parent_pid)) {
 		process = start_process(machine, fork->pid);
-		if (parent && !(fork->misc & PERF_RECORD_MISC_FORK_EXEC))
-			process_inherit_mappings(process, parent);
+		if (parent && !(fork->misc & PERF_RECORD_MISC_FORK_EXEC)) {
+			process->mappings = mapping_tree_copy(&parent->mappings);
+			process->swept_mappings = parent->swept_mappings;
+		}
 	}
 
 	struct thread *thread = start_thread(machine, process, fork->tid);

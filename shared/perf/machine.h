@@ -4,11 +4,11 @@
  */
 #pragma once
 
+#include "shared/perf/mapping_tree.h"
 #include "shared/perf/sideband.h"
 
 enum {
 	COMM_SIZE = 64, /* simpleperf's names pass the kernel's 16 */
-	PROCESS_MAPPINGS_MAX = 1 << 16,
 };
 
 /* How long a thread outlives its EXIT, since samples can follow it. */
@@ -23,18 +23,19 @@ struct mapping {
 	uint32_t major, minor;
 	uint64_t inode, inode_generation;
 	char *path;
-	uint64_t mark; /* the machine's user's own; 0 at first */
+	uint64_t birth; /* the version that its record gave the process; its rests keep it */
+	uint64_t mark;  /* the machine's user's own; 0 at first */
 };
 
 struct process {
 	uint32_t pid;
-	uint64_t serial;     /* unique in the machine; new at every fork and exec */
-	uint64_t version;    /* unique in the machine; new whenever the mappings change */
-	GPtrArray *mappings; /* struct mapping, by address; shared after a fork; may be NULL */
-	bool mappings_shared;
+	uint64_t serial;  /* unique in the machine; new at every fork and exec */
+	uint64_t version; /* unique in the machine; new whenever the mappings change */
+	struct mapping_tree mappings;
 	bool superseded; /* a FORK gave its pid to another; its threads are as good as unknown */
 	unsigned threads;
-	uint64_t mark; /* the machine's user's own; 0 at first */
+	size_t swept_mappings; /* the machine's user's own; passes and goes with the mappings */
+	uint64_t mark;         /* the machine's user's own; 0 at first */
 };
 
 struct thread {
@@ -70,6 +71,9 @@ struct process *machine_find_process(const Machine *machine, uint32_t pid);
 const char *machine_cgroup_path(const Machine *machine, uint64_t id);
 struct mapping *process_find_mapping(const struct process *process, uint64_t address);
 
+/* In the order of addresses: the mapping after previous, or with NULL the first. */
+struct mapping *process_next_mapping(const struct process *process, const struct mapping *previous);
+
 bool process_overlaps(const struct process *process, uint64_t start, uint64_t size);
 
 /* As a CGROUP record does. */
@@ -79,7 +83,7 @@ void machine_set_cgroup(Machine *machine, uint64_t id, const char *path);
 bool mmap_is_host_code(const struct mmap_record *mmap);
 bool mmap_is_kernel(const struct mmap_record *mmap);
 
-/* The cost of the records so far beyond their number, in mappings copied. */
+/* The cost of the records so far beyond their number, in shared tree nodes copied. */
 uint64_t machine_work(const Machine *machine);
 
 /* The kernel and its modules, as a process with pid PERF_NO_ID. */
@@ -91,6 +95,13 @@ GPtrArray *machine_threads(const Machine *machine);
 /* For a thread whose EXIT was lost, and a cgroup that is gone. */
 void machine_forget_thread(Machine *machine, uint32_t tid);
 void machine_forget_cgroup(Machine *machine, uint64_t id);
+
+/* For a mapping of the process that was unmapped, which no record tells. It may free it. */
+void machine_forget_mapping(Machine *machine, struct process *process,
+			    const struct mapping *mapping);
+
+/* From now on, a process with this many mappings takes no more. */
+void machine_limit_mappings(Machine *machine, size_t limit);
 
 /* The record that would make this mapping in pid. It borrows the path. */
 struct mmap_record mapping_record(const struct mapping *mapping, uint32_t pid);

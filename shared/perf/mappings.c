@@ -1,29 +1,10 @@
 #include "shared/perf/mappings.h"
 
-enum {
-	MOVES_IN_A_COPY = 64
-};
-
-static void mapping_clear(void *data)
+/* The path lies behind the mapping, in the same box. */
+static struct mapping *mapping_new(const struct mmap_record *mmap, uint64_t birth)
 {
-	struct mapping *mapping = data;
-
-	g_free(mapping->path);
-}
-
-static void mapping_release(void *mapping)
-{
-	g_rc_box_release_full(mapping, mapping_clear);
-}
-
-static void *mapping_acquire(const void *mapping, void *unused)
-{
-	return g_rc_box_acquire((void *)mapping);
-}
-
-static struct mapping *mapping_new(const struct mmap_record *mmap)
-{
-	struct mapping *mapping = g_rc_box_new(struct mapping);
+	size_t path_size = strlen(mmap->path) + 1;
+	struct mapping *mapping = g_rc_box_alloc(sizeof(*mapping) + path_size);
 
 	*mapping = (struct mapping){
 		.start = mmap->start,
@@ -37,7 +18,8 @@ static struct mapping *mapping_new(const struct mmap_record *mmap)
 		.minor = mmap->minor,
 		.inode = mmap->inode,
 		.inode_generation = mmap->inode_generation,
-		.path = g_strdup(mmap->path),
+		.path = memcpy(mapping + 1, mmap->path, path_size),
+		.birth = birth,
 	};
 	return mapping;
 }
@@ -94,45 +76,23 @@ uint64_t mapping_bias(const struct mapping *mapping)
 		       : mapping->start - mapping->pgoff;
 }
 
-/* The index of the first mapping that ends past address. */
-static unsigned first_ending_after(const GPtrArray *mappings, uint64_t address)
+struct mapping *process_next_mapping(const struct process *process, const struct mapping *previous)
 {
-	unsigned low = 0;
-	unsigned high = mappings->len;
-
-	while (low < high) {
-		unsigned middle = low + (high - low) / 2;
-		const struct mapping *mapping = g_ptr_array_index(mappings, middle);
-		if (mapping->end > address)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low;
+	return mapping_tree_next(&process->mappings, previous ? previous->end : 0);
 }
 
 struct mapping *process_find_mapping(const struct process *process, uint64_t address)
 {
-	if (!process->mappings)
-		return NULL;
+	struct mapping *mapping = mapping_tree_next(&process->mappings, address);
 
-	unsigned index = first_ending_after(process->mappings, address);
-	if (index == process->mappings->len)
-		return NULL;
-
-	struct mapping *mapping = g_ptr_array_index(process->mappings, index);
-	return mapping->start <= address ? mapping : NULL;
+	return mapping && mapping->start <= address ? mapping : NULL;
 }
 
 bool process_overlaps(const struct process *process, uint64_t start, uint64_t size)
 {
-	unsigned index = process->mappings ? first_ending_after(process->mappings, start) : 0;
+	const struct mapping *mapping = mapping_tree_next(&process->mappings, start);
 
-	if (!process->mappings || index == process->mappings->len)
-		return false;
-
-	const struct mapping *mapping = g_ptr_array_index(process->mappings, index);
-	return mapping->start <= start || mapping->start - start < size;
+	return mapping && (mapping->start <= start || mapping->start - start < size);
 }
 
 /* What is left of whole between start and end, or NULL. */
@@ -149,63 +109,31 @@ static struct mapping *mapping_rest(const struct mapping *whole, uint64_t start,
 		return NULL;
 	rest.start = start;
 	rest.size = end - start;
-	return mapping_new(&rest);
+	return mapping_new(&rest, whole->birth);
 }
 
-static GPtrArray *own_mappings(struct process *process)
-{
-	if (!process->mappings) {
-		process->mappings = g_ptr_array_new_with_free_func(mapping_release);
-	} else if (process->mappings_shared) {
-		g_autoptr(GPtrArray) shared = process->mappings;
-		process->mappings = g_ptr_array_copy(shared, mapping_acquire, NULL);
-	}
-	process->mappings_shared = false;
-	return process->mappings;
-}
-
-size_t process_map(struct process *process, const struct mmap_record *mmap)
+size_t process_map(struct process *process, const struct mmap_record *mmap, size_t limit)
 {
 	if (mmap->size == 0 || mmap->start == UINT64_MAX)
 		return 0;
 
-	size_t copied = process->mappings && process->mappings_shared ? process->mappings->len : 0;
-	GPtrArray *mappings = own_mappings(process);
-	struct mapping *added = mapping_new(mmap);
+	struct mapping_tree *mappings = &process->mappings;
+	struct mapping *added = mapping_new(mmap, process->version);
 	struct mapping *pieces[] = { NULL, added, NULL };
-	unsigned first = first_ending_after(mappings, added->start);
-	unsigned past = first;
+	size_t work = 0;
 
-	for (; past < mappings->len; past++) {
-		const struct mapping *old = g_ptr_array_index(mappings, past);
-		if (old->start >= added->end)
-			break;
+	for (const struct mapping *old;
+	     (old = mapping_tree_next(mappings, added->start)) && old->start < added->end;) {
 		if (old->start < added->start)
 			pieces[0] = mapping_rest(old, old->start, added->start);
 		pieces[2] = mapping_rest(old, added->end, old->end);
+		work += mapping_tree_remove(mappings, old);
 	}
-	if (past > first)
-		g_ptr_array_remove_range(mappings, first, past - first);
-
-	/* Past the limit code goes unnamed, but never misnamed. */
 	for (size_t i = 0; i < G_N_ELEMENTS(pieces); i++) {
-		if (pieces[i] && mappings->len < PROCESS_MAPPINGS_MAX)
-			g_ptr_array_insert(mappings, (int)first++, pieces[i]);
+		if (pieces[i] && mappings->count < limit)
+			work += mapping_tree_insert(mappings, pieces[i]);
 		else if (pieces[i])
-			mapping_release(pieces[i]);
+			g_rc_box_release(pieces[i]);
 	}
-	return copied + (mappings->len - first) / MOVES_IN_A_COPY;
-}
-
-void process_inherit_mappings(struct process *child, struct process *parent)
-{
-	if (!parent->mappings)
-		return;
-	child->mappings = g_ptr_array_ref(parent->mappings);
-	child->mappings_shared = parent->mappings_shared = true;
-}
-
-void process_drop_mappings(struct process *process)
-{
-	g_clear_pointer(&process->mappings, g_ptr_array_unref);
+	return work;
 }

@@ -1,8 +1,7 @@
 #include "shared/perf/sample.h"
 
 enum {
-	WORD = sizeof(uint64_t),
-	BRANCH_ENTRY_SIZE = 3 * WORD
+	WORD = sizeof(uint64_t)
 };
 
 #define WEIGHT_FIELDS (PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)

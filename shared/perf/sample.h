@@ -16,6 +16,10 @@ enum {
 	STACK_DEPTH_MAX = 8000
 }; /* entries of a callchain in a chunk */
 
+enum {
+	BRANCH_ENTRY_SIZE = 3 * sizeof(uint64_t) /* from, to, flags */
+};
+
 /* Spans borrow from the record. Absent numbers are 0; absent pid, tid and cpu are PERF_NO_ID. */
 struct sample {
 	const struct event *event;
@@ -53,6 +57,16 @@ static inline size_t sample_depth(const struct sample *sample)
 static inline uint64_t sample_entry(const struct sample *sample, size_t index)
 {
 	return load_u64(sample->callchain.data + index * sizeof(uint64_t));
+}
+
+/* The branches without their count, each of BRANCH_ENTRY_SIZE bytes. */
+static inline struct span sample_branch_entries(const struct sample *sample)
+{
+	if (sample->branches.size == 0)
+		return sample->branches;
+
+	size_t size = load_u64(sample->branches.data) * BRANCH_ENTRY_SIZE;
+	return (struct span){ sample->branches.data + sample->branches.size - size, size };
 }
 
 static inline bool callchain_is_marker(uint64_t entry)

@@ -6,6 +6,7 @@
 
 #include "agent/unwind/unwinder.h"
 #include "shared/files.h"
+#include "shared/perf/mappings.h"
 
 enum {
 	SAMPLES = 64,
@@ -48,18 +49,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_autoptr(Error) err = fd_write_all(fd, input, "the input");
 	g_assert(!err);
 
-	struct mapping mapping = { .end = size,
-				   .module = module_id_make(MODULE_BUILD_ID, "id", 2),
-				   .path = "/input" };
-	g_autoptr(GPtrArray) mappings = g_ptr_array_new();
-	g_ptr_array_add(mappings, &mapping);
+	struct mmap_record mmap = { .size = size,
+				    .module = module_id_make(MODULE_BUILD_ID, "id", 2),
+				    .path = "/input" };
+	struct process process = { 0 };
+	process_map(&process, &mmap, 1);
 	for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++) {
 		const struct architecture *architecture = architecture_named(hosts[i]);
 		g_autoptr(Unwinder) unwinder =
 			unwinder_new(architecture, (struct code_opener){ open_input, &fd });
 		for (size_t pc = 0; pc < size; pc += size / SAMPLES + 1)
-			unwind_from(unwinder, architecture,
-				    &(struct process){ .mappings = mappings }, input, pc);
+			unwind_from(unwinder, architecture, &process, input, pc);
 	}
+	mapping_tree_clear(&process.mappings);
 	return 0;
 }

@@ -42,14 +42,14 @@ def deep_stack(depth):
 
 
 def forking_mappings():
-    """Unchecked, 30,000 children would each copy their parent's 30,000 mappings: 7 GB."""
+    """Each of 320,000 children copies a path of its parent's tree of 30,000 mappings."""
     def mapping(pid, page):
         return record(MMAP2, struct.pack("<IIQQQ24xII8s", pid, pid, page << 12, 4096, 0, 5, 2, b"x")
                       + TRAILER, misc=2)
 
     return perf_stream(0, 0) + b"".join(mapping(1, page) for page in range(30000)) + b"".join(
         record(FORK, struct.pack("<IIIIQ", pid, 1, pid, 1, 0) + TRAILER) + mapping(pid, 0)
-        for pid in range(2, 30000))
+        for pid in range(2, 320000))
 
 
 @pytest.mark.parametrize("words, make", [

@@ -23,6 +23,7 @@ unit_tests = {
   'server': [collector_dep, dependency('libcurl')],
   'spool': agent_dep,
   'machine': pipeline_rig,
+  'mappings': pipeline_rig,
   'perf_records': pipeline_rig,
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,

@@ -77,7 +77,7 @@ static void test_old_kernel_mapping_keeps_one_piece(void **state)
 	rig_mmap(rig, PERF_NO_ID, KERNEL_TEXT, UINT64_MAX - KERNEL_TEXT, KERNEL_MAP_NAME "_text");
 	rig_mmap(rig, PERF_NO_ID, KERNEL_TEXT + 0x5000, 0x1000, "[module]");
 	const struct process *kernel = machine_kernel(rig->uncut);
-	assert_int_equal(kernel->mappings->len, 2);
+	assert_int_equal(kernel->mappings.count, 2);
 	assert_int_equal(mapping_bias(process_find_mapping(kernel, KERNEL_TEXT + 1)), KERNEL_TEXT);
 }
 

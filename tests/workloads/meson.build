@@ -11,10 +11,12 @@ workloads = [
   'jit',
   'late',
   'short_tasks',
+  'mappings',
   'sleeper',
   'split',
   'stall',
   'syscalls',
+  'throwaway',
 ]
 
 foreach name : workloads

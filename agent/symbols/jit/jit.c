@@ -357,8 +357,8 @@ static void find_dump(Jit *jit, struct tracked *tracked, const struct mmap_recor
 static void find_earlier_dump(Jit *jit, struct tracked *tracked, const struct process *process)
 {
 	g_autofree char *name = g_strdup_printf("/jit-%u.dump", tracked->owner.inner_pid);
-	for (unsigned i = 0; process->mappings && i < process->mappings->len; i++) {
-		struct mmap_record mmap = mapping_record(process->mappings->pdata[i], process->pid);
+	for (const struct mapping *at = NULL; (at = process_next_mapping(process, at));) {
+		struct mmap_record mmap = mapping_record(at, process->pid);
 		if (g_str_has_suffix(mmap.path, name))
 			find_dump(jit, tracked, &mmap);
 	}
