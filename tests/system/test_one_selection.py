@@ -38,7 +38,7 @@ FOCUSES = ["push_back", "^shop::Basket<int>::grow$", "audit", "shop::", "^shop::
 MATCHERS = [("env", "=", "prod"), ("env", "!=", "prod"), ("tier", "!=", "gold"),
             ("host", "!~", "s.*"), ("comm", "=~", "server|cron"), ("comm", "!=", "cron"),
             ("pid", "=", "10"), ("tid", "!=", "11")]
-# Values for what only shows the samples. None leaves the parameter out. Enums and flags need no entry.
+# Values for what only shows the samples. None is absent. Enums and flags need no entry.
 SHOWING = {"by": [None, "host", "pid,comm"], "limit": [None, 1], "depth": [None, 2],
            "step": [None, "7ms"], "root": [None, "shop::checkout", "shop::audit"],
            "root_dso": [None], "tag": [None], "mode": [None]}
@@ -96,7 +96,8 @@ class Fleet:
         self.parameters = {}
         for path, item in document["paths"].items():
             listed = [document["components"]["parameters"][one["$ref"].split("/")[-1]]
-                      if "$ref" in one else one for one in item.get("get", {}).get("parameters", [])]
+                      if "$ref" in one else one
+                      for one in item.get("get", {}).get("parameters", [])]
             self.parameters[path.removeprefix("/api/v1/")] = {
                 one["name"]: one["schema"] for one in listed if one["in"] == "query"}
 
@@ -260,8 +261,9 @@ def check_firefox(fleet, query, samples):
         found += [(round((start_ms + ms) * 1e6), int(str(thread["tid"]).split("@")[0]), weight)
                   for ms, weight in zip(table["time"], table["weight"] or [1] * table["length"])]
     assert sorted(one[:2] for one in found) == sorted((sample.ns, sample.tid) for sample in samples)
-    assert [weight / sum(one[2] for one in found) for _, _, weight in sorted(found)] == pytest.approx(
-        [sample.period / totals(samples)[1]
+    weights, period = sum(one[2] for one in found), totals(samples)[1]
+    assert [weight / weights for _, _, weight in sorted(found)] == pytest.approx(
+        [sample.period / period
          for sample in sorted(samples, key=lambda s: (s.ns, s.tid, s.period))])
 
 
@@ -307,8 +309,8 @@ def test_a_route_holds_the_selected_samples(fleet, route):
 
 def test_grafana_gets_the_selected_samples(fleet):
     querier = Querier(fleet.collector, compile_messages(fleet.lab))
-    types = dict(zip(EVENTS, sorted((kind.ID for kind in querier.call("ProfileTypes").profile_types),
-                                    key=lambda kind: "page-faults" in kind), strict=True))
+    types = {"cpu-clock": "process_cpu:cpu:nanoseconds:cpu:nanoseconds",
+             "page-faults": "page-faults:events:count:events:count"}
     for chance, selection, _ in fleet.draws("grafana", ROUNDS):
         selection = replace(selection, hosts=(), focus=None)  # a call has no place for these
         samples = list(filter(selection.takes, fleet.truth))

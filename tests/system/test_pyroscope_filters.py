@@ -1,4 +1,4 @@
-"""Grafana's calls refuse a filter that they cannot apply, and take the fields that select nothing."""
+"""Grafana's calls refuse a filter that they cannot apply, and take fields that select nothing."""
 
 import pytest
 

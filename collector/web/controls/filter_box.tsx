@@ -47,7 +47,7 @@ function containing(values: string[], typed: string): string[] {
 		.sort((a, b) => starts(b) - starts(a)).slice(0, MOST_SUGGESTIONS);
 }
 
-function useSuggestions({ draft, within, inline, withFunctions, active }: SuggestionsProps): Suggestion[] {
+function useSuggestions({ draft, within, inline = "", withFunctions, active }: SuggestionsProps): Suggestion[] {
 	const typed = splitTyped(draft);
 	const isWord = active && !typed && draft.trim() !== "";
 	const valuesOf = (label: string, wanted: boolean): string[] => {

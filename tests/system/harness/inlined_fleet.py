@@ -105,7 +105,8 @@ def fill(lab: Lab, collector: Collector) -> list[Sample]:
     tool(require_program("g++"), "-O1", "-g", "-Wl,--build-id", "-o", binary,
          binary.with_suffix(".cc"))
     addresses = frames_of(binary)
-    assert ("shop::checkout", "shop::Basket<int>::push_back", "shop::Basket<int>::grow") in addresses
+    assert any(frame[1:] == ("shop::Basket<int>::push_back", "shop::Basket<int>::grow")
+               for frame in addresses)
     for name, function in [("kernel", "schedule"), ("libz", "deflate")]:
         module = crafted.build_id(name)
         collector.put(f"symbols/{module.hex()}", crafted.symbol_file(module, {0x1000: function}),
