@@ -2,6 +2,7 @@ shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
   'chunk/frames.c',
+  'chunk/stream_target.c',
   'chunk/verify.c',
   'config.c',
   'clock_exchange.c',

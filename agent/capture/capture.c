@@ -250,6 +250,7 @@ static struct error *draw_out_hidden_loss(Capture *capture)
 struct error *capture_stop(Capture *capture)
 {
 	TRY(capture_adopt(capture));
+	stream_expect_stop(capture->stream);
 	counters_disable(capture->counters, NULL);
 	if (counters_hide_loss(capture->counters))
 		TRY(draw_out_hidden_loss(capture));

@@ -10,6 +10,7 @@
 #include "agent/delivery/host_clock.h"
 
 enum {
+	TOP_CGROUP_ID = 1,
 	PATHS_MAX = 1 << 15,
 	/* Directories that may be read in search of an id. Each takes about 20 microseconds. */
 	WALKED_AT_ONCE = 1 << 15,
@@ -146,6 +147,24 @@ void cgroups_list_processes(const char *directory, GArray *pids)
 	}
 }
 
+char *cgroups_path_of_directory(const Cgroups *cgroups, const char *directory)
+{
+	if (!cgroups->mount || !g_str_has_prefix(directory, cgroups->mount))
+		return NULL;
+	g_autofree char *joined =
+		g_strconcat(cgroups->root, directory + strlen(cgroups->mount), NULL);
+	return g_canonicalize_filename(joined, "/");
+}
+
+uint64_t cgroups_root_id(const Cgroups *cgroups)
+{
+	struct stat status;
+	if (!cgroups->mount || stat(cgroups->mount, &status) != 0)
+		return 0;
+	/* A part of the hierarchy is mounted for a container that has no cgroup namespace. */
+	return *cgroups->root ? TOP_CGROUP_ID : status.st_ino;
+}
+
 static void note_directory(Cgroups *cgroups, const char *directory)
 {
 	struct stat status;
@@ -154,14 +173,12 @@ static void note_directory(Cgroups *cgroups, const char *directory)
 	if (g_hash_table_size(cgroups->paths) >= PATHS_MAX)
 		g_hash_table_remove_all(cgroups->paths);
 	uint64_t id = status.st_ino;
-	g_autofree char *joined =
-		g_strconcat(cgroups->root, directory + strlen(cgroups->mount), NULL);
-	char *path = g_canonicalize_filename(joined, "/");
+	char *path = cgroups_path_of_directory(cgroups, directory);
 	g_hash_table_replace(cgroups->paths, g_memdup2(&id, sizeof(id)), path);
 }
 
 /* Each line is NUMBER:CONTROLLERS:PATH. */
-void cgroups_note_process(Cgroups *cgroups, pid_t pid)
+char *cgroups_directory_of(const Cgroups *cgroups, pid_t pid)
 {
 	g_autofree char *lines = cgroups->mount ? kernel_file_text("/proc/%d/cgroup", pid) : NULL;
 	char *rest = lines;
@@ -174,9 +191,16 @@ void cgroups_note_process(Cgroups *cgroups, pid_t pid)
 		 */
 		if (g_str_has_prefix(fields[2], "/.."))
 			continue;
-		g_autofree char *directory = directory_of_path(cgroups, fields[2]);
-		note_directory(cgroups, directory);
+		return directory_of_path(cgroups, fields[2]);
 	}
+	return NULL;
+}
+
+void cgroups_note_process(Cgroups *cgroups, pid_t pid)
+{
+	g_autofree char *directory = cgroups_directory_of(cgroups, pid);
+	if (directory)
+		note_directory(cgroups, directory);
 }
 
 static void note_all(Cgroups *cgroups)

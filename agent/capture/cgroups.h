@@ -19,6 +19,15 @@ struct error *cgroups_locate(const Cgroups *cgroups, const char *name, char **di
 /* Appends the processes in a cgroup and below it to an array of pid_t. */
 void cgroups_list_processes(const char *directory, GArray *pids);
 
+/* The directory of the process's cgroup, or NULL. The caller frees it. */
+char *cgroups_directory_of(const Cgroups *cgroups, pid_t pid);
+
+/* A directory's path in the hierarchy, or NULL if it lies outside. The caller frees it. */
+char *cgroups_path_of_directory(const Cgroups *cgroups, const char *directory);
+
+/* The id of the cgroup that those paths start from, or 0. */
+uint64_t cgroups_root_id(const Cgroups *cgroups);
+
 /* Remembers the process's cgroup, which may be gone by the time a sample asks for it. */
 void cgroups_note_process(Cgroups *cgroups, pid_t pid);
 

@@ -34,6 +34,7 @@ agent_sources += files(
   'stack_trim.c',
   'stream.c',
   'target.c',
+  'target_statement.c',
   'task_filter.c',
   'tracepoints.c',
   'unsampled.c',

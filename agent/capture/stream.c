@@ -9,6 +9,7 @@
 #include "agent/capture/kernel_view.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
+#include "agent/capture/target_statement.h"
 #include "agent/capture/unsampled.h"
 #include "agent/delivery/host_clock.h"
 #include "agent/symbols/kallsyms.h"
@@ -31,7 +32,8 @@ struct stream {
 	bool busy;
 	uint64_t chunk_ns;
 	uint64_t next_cut;
-	uint64_t time; /* all records up to here have been taken in */
+	uint64_t time;     /* all records up to here have been taken in */
+	uint64_t until_ns; /* when its counters began to stop, or 0 */
 	bool sideband_lost;
 	uint64_t next_redescribe;
 	uint64_t samples, lost;
@@ -56,6 +58,11 @@ static void seal(void *context, struct envelope *envelope)
 {
 	Stream *stream = context;
 	envelope->anchor = host_clock_anchor();
+	envelope->until_ns = stream->until_ns;
+	g_clear_pointer(&envelope->processes, g_array_unref);
+	if (target_kind_is_tasks(stream->parts.counters->target->kind))
+		envelope->processes =
+			target_statement_processes(pipeline_machine(stream->pipeline));
 	json_decref(envelope->status);
 	envelope->status = json_pack("{s:s, s:f, s:o, s:o}", "version", PERFLEET_VERSION,
 				     "cpu_seconds", own_cpu_seconds(), "rss_bytes",
@@ -110,6 +117,7 @@ static struct error *fill_envelope(const struct stream_options *options, Envelop
 	json_object_update(envelope->labels, options->settings->labels);
 	g_snprintf(envelope->stream_id, sizeof(envelope->stream_id), "%08x%08x%08x%08x",
 		   g_random_int(), g_random_int(), g_random_int(), g_random_int());
+	envelope->target = target_statement_make(options->counters, options->cgroups);
 	envelope->origin = options->origin;
 	envelope->cut_bytes = options->settings->chunk_bytes;
 	envelope->cut_ns = options->settings->chunk_ns;
@@ -352,6 +360,11 @@ uint64_t stream_next_cut(const Stream *stream)
 bool stream_is_busy(const Stream *stream)
 {
 	return stream->busy || stream->sideband_lost;
+}
+
+void stream_expect_stop(Stream *stream)
+{
+	stream->until_ns = host_clock_now();
 }
 
 struct error *stream_finish(Stream *stream, uint64_t end)

@@ -57,5 +57,8 @@ uint64_t stream_next_cut(const Stream *stream);
 /* Whether the last stream_advance() found any record. */
 bool stream_is_busy(const Stream *stream);
 
+/* Call it before counters stop ahead of the stream's end. */
+void stream_expect_stop(Stream *stream);
+
 /* Takes in all records from before end, and cuts the last chunk. */
 struct error *stream_finish(Stream *stream, uint64_t end);

@@ -64,3 +64,53 @@ struct error *absences_sum_dropped(Transaction *transaction, const struct select
 		SQL_ARGS(SQL_INT(stream), SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)),
 		add_tombstone, counts);
 }
+
+struct tombstone_listing {
+	GArray *tombstones;
+	Budget *budget;
+};
+
+static void tombstone_clear(void *tombstone)
+{
+	g_array_unref(((struct tombstone *)tombstone)->counts);
+}
+
+static struct error *list_tombstone(void *context, const struct sql_value *row)
+{
+	struct tombstone_listing *listing = context;
+	struct tombstone tombstone = { row[1].integer, row[2].integer,
+				       g_array_new(false, true, sizeof(struct event_counts)) };
+
+	g_array_append_val(listing->tombstones, tombstone);
+	TRY(add_tombstone(tombstone.counts, row));
+	return budget_charge(listing->budget, (int64_t)(2 * (tombstone.counts->len + 2UL) *
+							sizeof(struct event_counts)));
+}
+
+struct error *absences_list_dropped(Transaction *transaction, const struct selection *selection,
+				    int64_t stream, Budget *budget, GArray **tombstones)
+{
+	*tombstones = g_array_new(false, false, sizeof(struct tombstone));
+	g_array_set_clear_func(*tombstones, tombstone_clear);
+	return transaction_run(
+		transaction,
+		"SELECT counts, start_ns, end_ns FROM tombstones WHERE stream = $1 AND end_ns >= $2 "
+		"AND start_ns < $3 ORDER BY end_ns, sequence",
+		SQL_ARGS(SQL_INT(stream), SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)),
+		list_tombstone, &(struct tombstone_listing){ *tombstones, budget });
+}
+
+unsigned tombstones_seek(const GArray *tombstones, int64_t time_ns)
+{
+	unsigned low = 0;
+
+	for (unsigned high = tombstones->len; low < high;) {
+		unsigned middle = low + (high - low) / 2;
+
+		if (g_array_index(tombstones, struct tombstone, middle).end_ns < time_ns)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/query/selection.h"
+#include "collector/store/budget.h"
 #include "collector/store/catalog.h"
 #include "shared/chunk/envelope.h"
 
@@ -15,3 +16,15 @@ struct error *absences_count_missing(Transaction *transaction, const struct sele
  */
 struct error *absences_sum_dropped(Transaction *transaction, const struct selection *selection,
 				   int64_t stream, GArray *counts);
+
+struct tombstone {
+	int64_t start_ns, end_ns;
+	GArray *counts; /* struct event_counts, for each event */
+};
+
+/* The tombstones (struct tombstone) that touch the selection's time, in order of their ends. */
+struct error *absences_list_dropped(Transaction *transaction, const struct selection *selection,
+				    int64_t stream, Budget *budget, GArray **tombstones);
+
+/* The index of the first that ends at this time or later, or their number. */
+unsigned tombstones_seek(const GArray *tombstones, int64_t time_ns);

@@ -67,7 +67,8 @@ bool groups_use(const Groups *groups, enum sample_key key)
 bool groups_use_host(const Groups *groups)
 {
 	for (unsigned i = 0; i < groups->key_count; i++) {
-		if (g_str_equal(groups->keys[i].name, "host"))
+		if (g_str_equal(groups->keys[i].name, "host") ||
+		    g_str_equal(groups->keys[i].name, STREAM_ID_KEY))
 			return true;
 	}
 	return false;

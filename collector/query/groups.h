@@ -14,6 +14,7 @@ Groups *groups_new(const char *const *keys, Budget *budget);
 void groups_free(Groups *groups);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
 
+/* Or the stream's id: either tells apart the runs of a bundle. */
 bool groups_use_host(const Groups *groups);
 bool groups_use(const Groups *groups, enum sample_key key);
 

@@ -1,9 +1,9 @@
 /* GET timeline/hosts: each host's sums and loss, and its timeline, all on the same steps. */
-#include "collector/query/absences.h"
 #include "collector/query/caveats.h"
 #include "collector/query/json_list.h"
 #include "collector/query/routes.h"
 #include "collector/query/steps.h"
+#include "shared/chunk/envelope.h"
 #include "shared/units.h"
 
 enum {
@@ -58,16 +58,12 @@ static struct error *list_hosts(struct host_timelines *timelines)
 	return budget_charge(plan->budget, (int64_t)(points * sizeof(struct sum)));
 }
 
-static struct error *add_absences(Transaction *transaction, const struct query *query,
-				  const struct plan_stream *stream, struct host_row *host)
+static void add_absences(const struct query *query, const struct plan_stream *stream,
+			 struct host_row *host)
 {
-	g_autoptr(GArray) dropped = g_array_new(false, true, sizeof(struct event_counts));
+	const GArray *dropped = stream->dropped;
 
-	if (stream->has_gaps)
-		TRY(absences_count_missing(transaction, query->selection, stream->id,
-					   stream->expired_sequence, &host->missing_chunks));
-	if (stream->has_tombstones)
-		TRY(absences_sum_dropped(transaction, query->selection, stream->id, dropped));
+	host->missing_chunks += stream->missing_chunks;
 	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
 		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
 
@@ -78,26 +74,21 @@ static struct error *add_absences(Transaction *transaction, const struct query *
 		host->dropped.lost_samples += counts->lost_samples;
 		host->dropped.unsampled_ns += counts->unsampled_ns;
 	}
-	return NULL;
 }
 
-/* The plan has these only for all hosts together. */
-static struct error *count_absences(struct host_timelines *timelines)
+static void count_absences(struct host_timelines *timelines)
 {
 	const struct query *query = timelines->query;
-	g_autoptr(Transaction) transaction = NULL;
 
-	TRY(transaction_begin(query->service->catalog, TRANSACTION_READ, &transaction));
 	for (unsigned i = 0; i < query->plan->streams->len; i++) {
 		const struct plan_stream *stream = g_ptr_array_index(query->plan->streams, i);
 		void *row = NULL;
 
 		if (g_hash_table_lookup_extended(timelines->steps.rows, stream->host, NULL, &row))
-			TRY(add_absences(transaction, query, stream,
-					 &g_array_index(timelines->hosts, struct host_row,
-							GPOINTER_TO_SIZE(row))));
+			add_absences(query, stream,
+				     &g_array_index(timelines->hosts, struct host_row,
+						    GPOINTER_TO_SIZE(row)));
 	}
-	return NULL;
 }
 
 static json_t *host_loss_json(const struct host_row *host, const struct event_tally *tally)
@@ -169,7 +160,7 @@ struct error *route_host_timelines(struct service *service, Request *request)
 	TRY(steps_lay(timelines->query->plan, steps));
 	TRY(list_hosts(timelines));
 	TRY(query_sum(timelines->query, &(struct query_options){ .steps = steps }));
-	TRY(count_absences(timelines));
+	count_absences(timelines);
 
 	const char *event = query_event_name(timelines->query);
 	g_autofree char *start = steps->count ? format_time(steps->start_ns) : NULL;

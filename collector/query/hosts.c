@@ -8,7 +8,8 @@
 /* A host's streams come together, the newest first. */
 static const char streams_sql[] =
 	"SELECT h.id, h.name, h.last_seen, h.clock_offset_ns, h.clock_error_ns, h.status,"
-	" s.id, s.labels, s.events, s.chunks, s.dropped_chunks, s.highest_sequence, s.last_sequence"
+	" s.id, s.labels, s.events, s.chunks, s.dropped_chunks, s.highest_sequence, s.last_sequence,"
+	" s.name"
 	" FROM hosts h JOIN streams s ON s.host = h.id ORDER BY h.name, s.latest_ns DESC, s.id DESC";
 
 enum column {
@@ -25,6 +26,7 @@ enum column {
 	STREAM_DROPPED,
 	STREAM_HIGHEST,
 	STREAM_LAST,
+	STREAM_NAME,
 };
 
 struct host_totals {
@@ -70,10 +72,12 @@ static bool takes_stream(struct listing *listing, const struct sql_value *row, j
 	if (listing->streams_in_time &&
 	    !g_hash_table_contains(listing->streams_in_time, &row[STREAM_ID].integer))
 		return false;
-	slips_see_stream(listing->slips, row[HOST_NAME].text, labels);
+	g_autoptr(json_t) matched =
+		stream_labels_for(listing->selection, labels, row[STREAM_NAME].text);
+	slips_see_stream(listing->slips, row[HOST_NAME].text, matched);
 	if (event && !has_event(parse_once(listing, row[STREAM_EVENTS].text), event))
 		return false;
-	return selection_takes_stream(listing->selection, row[HOST_NAME].text, labels);
+	return selection_takes_stream(listing->selection, row[HOST_NAME].text, matched);
 }
 
 static json_t *integer_or_null(const struct sql_value *value)

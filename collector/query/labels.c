@@ -51,6 +51,7 @@ GPtrArray *labels_list_names(const struct query *query)
 	int event = plan_selected_event(query->plan);
 
 	g_hash_table_add(names, "host");
+	g_hash_table_add(names, STREAM_ID_KEY);
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++)
 		g_hash_table_add(names, (char *)sample_key_name(key));
 	for (unsigned i = 0; i < query->plan->streams->len; i++) {

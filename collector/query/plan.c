@@ -2,6 +2,7 @@
 
 #include "collector/query/absences.h"
 #include "collector/query/event_key.h"
+#include "collector/query/overlap.h"
 #include "collector/store/inventory.h"
 
 enum {
@@ -26,6 +27,11 @@ static void plan_stream_free(void *data)
 {
 	struct plan_stream *stream = data;
 
+	overlap_free(stream->overlap);
+	g_clear_pointer(&stream->tombstones, g_array_unref);
+	g_array_unref(stream->dropped);
+	json_decref(stream->described_target);
+	g_free(stream->boot_id);
 	g_free(stream->name);
 	g_free(stream->host);
 	json_decref(stream->labels);
@@ -79,13 +85,29 @@ static json_t *parse_document(struct planning *work, const char *text)
 	return document;
 }
 
+json_t *stream_labels_for(const struct selection *selection, json_t *labels, const char *stream_id)
+{
+	for (unsigned i = 0; json_is_object(labels) && i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection->matchers->pdata[i];
+
+		if (g_str_equal(matcher->name, STREAM_ID_KEY)) {
+			json_t *copy = json_pack("{so}", STREAM_ID_KEY, json_text(stream_id));
+
+			json_object_update(copy, labels);
+			return copy;
+		}
+	}
+	return json_incref(labels);
+}
+
 static struct error *take_stream(void *context, const struct sql_value *row)
 {
 	struct planning *work = context;
 	json_t *labels = parse_document(work, row[3].text);
+	g_autoptr(json_t) matched = stream_labels_for(work->plan->selection, labels, row[1].text);
 
-	slips_see_stream(work->plan->slips, row[2].text, labels);
-	if (!selection_takes_stream(work->plan->selection, row[2].text, labels))
+	slips_see_stream(work->plan->slips, row[2].text, matched);
+	if (!selection_takes_stream(work->plan->selection, row[2].text, matched))
 		return NULL;
 
 	struct plan_stream stream = {
@@ -99,10 +121,17 @@ static struct error *take_stream(void *context, const struct sql_value *row)
 		.has_tombstones = row[7].integer > 0,
 		.tail_unknown = row[8].type == SQL_TYPE_NULL,
 		.expired_sequence = row[9].integer,
+		.boot_id = g_strdup(row[10].text),
+		.start_perf_ns = row[11].integer,
+		.end_perf_ns = row[12].integer,
+		.dropped = g_array_new(false, true, sizeof(struct event_counts)),
 		.runs = g_array_new(false, false, sizeof(struct plan_run)),
 		.start_ns = INT64_MAX,
 		.end_ns = INT64_MIN,
 	};
+	if (row[13].text && *row[13].text)
+		stream.described_target = json_loads(row[13].text, 0, NULL);
+	stream.target = stream_target_unpack(stream.described_target);
 	g_ptr_array_add(work->plan->streams, g_memdup2(&stream, sizeof(stream)));
 	return budget_charge(work->plan->budget, STREAM_MEMORY);
 }
@@ -115,7 +144,12 @@ static struct error *list_streams(Transaction *transaction, struct planning *wor
 		transaction,
 		"SELECT streams.id, streams.name, hosts.name, labels, events, origin_wall_ns, "
 		"highest_sequence + 1 - chunks - dropped_chunks, dropped_chunks, last_sequence, "
-		"expired_sequence FROM streams JOIN hosts ON hosts.id = host "
+		"expired_sequence, boot_id, origin_perf_ns, (SELECT COALESCE(MAX(end_perf_ns), 0) "
+		"FROM placed_stretches WHERE stream = streams.id), "
+		/* Most hosts have one stream, whose target is then not worth parsing. */
+		"CASE WHEN EXISTS (SELECT 1 FROM streams AS other WHERE other.host = streams.host "
+		"AND other.id <> streams.id) THEN target ELSE '' END "
+		"FROM streams JOIN hosts ON hosts.id = host "
 		"WHERE highest_sequence + 1 > chunks OR EXISTS "
 		"(SELECT 1 FROM runs WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2) "
 		"ORDER BY hosts.name, origin_wall_ns, streams.name",
@@ -130,7 +164,7 @@ static struct plan_object *find_object(struct planning *work, const char *name, 
 	if (object)
 		return object;
 	object = g_new(struct plan_object, 1);
-	*object = (struct plan_object){ g_strdup(name), is_pack, g_ptr_array_new() };
+	*object = (struct plan_object){ g_strdup(name), is_pack, .runs = g_ptr_array_new() };
 	pins_add(work->plan->pins, name);
 	g_ptr_array_add(work->plan->objects, object);
 	g_hash_table_insert(work->objects, object->name, object);
@@ -259,8 +293,11 @@ static void number_events(struct planning *work)
 					       event_key_at(keys, i));
 }
 
-static void add_dropped(struct query_plan *plan, struct plan_stream *stream, const GArray *dropped)
+static void add_dropped(struct query_plan *plan, struct plan_stream *stream)
 {
+	const GArray *dropped = stream->dropped;
+
+	stream->dropped_samples = 0;
 	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
 		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
 		struct plan_event *event = plan_event_at(plan, stream->events[i]);
@@ -274,11 +311,34 @@ static void add_dropped(struct query_plan *plan, struct plan_stream *stream, con
 	}
 }
 
+void plan_sum_dropped(struct query_plan *plan)
+{
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		struct plan_event *event = plan_event_at(plan, i);
+
+		event->dropped_samples = event->lost_events = event->lost_samples = 0;
+		event->unsampled_ns = 0;
+	}
+	for (unsigned i = 0; i < plan->streams->len; i++)
+		add_dropped(plan, plan->streams->pdata[i]);
+}
+
+static struct error *list_tombstones(Transaction *transaction, const struct query_plan *plan)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		struct plan_stream *stream = plan->streams->pdata[i];
+
+		if (stream->overlap && stream->has_tombstones)
+			TRY(absences_list_dropped(transaction, plan->selection, stream->id,
+						  plan->budget, &stream->tombstones));
+	}
+	return NULL;
+}
+
 static struct error *plan_stream(Transaction *transaction, struct planning *work)
 {
 	struct query_plan *plan = work->plan;
 	struct plan_stream *stream = work->stream;
-	g_autoptr(GArray) dropped = g_array_new(false, true, sizeof(struct event_counts));
 
 	for (unsigned i = 0; i < stream->runs->len; i++) {
 		struct plan_run *run = &g_array_index(stream->runs, struct plan_run, i);
@@ -286,13 +346,14 @@ static struct error *plan_stream(Transaction *transaction, struct planning *work
 	}
 	if (stream->has_gaps)
 		TRY(absences_count_missing(transaction, plan->selection, stream->id,
-					   stream->expired_sequence, &plan->missing_chunks));
+					   stream->expired_sequence, &stream->missing_chunks));
+	plan->missing_chunks += stream->missing_chunks;
 	if (stream->has_tombstones)
-		TRY(absences_sum_dropped(transaction, plan->selection, stream->id, dropped));
-	if (stream->runs->len == 0 && dropped->len == 0)
+		TRY(absences_sum_dropped(transaction, plan->selection, stream->id,
+					 stream->dropped));
+	if (stream->runs->len == 0 && stream->dropped->len == 0)
 		return NULL;
 	number_events(work);
-	add_dropped(plan, stream, dropped);
 	plan->unknown_tails += stream->tail_unknown;
 	return NULL;
 }
@@ -320,7 +381,9 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 		work.stream = g_ptr_array_index(plan->streams, i);
 		TRY(plan_stream(transaction, &work));
 	}
-	return NULL;
+	plan_sum_dropped(plan);
+	TRY(overlaps_find(plan));
+	return list_tombstones(transaction, plan);
 }
 
 struct error *query_plan_make(struct service *service, const struct selection *selection,
@@ -352,5 +415,7 @@ int plan_selected_event(const struct query_plan *plan)
 
 const char *plan_stream_value(const struct plan_stream *stream, const char *key)
 {
-	return stream_label(stream->host, stream->labels, key) ?: "";
+	return stream_label(stream->host, stream->labels, key)
+		       ?: g_str_equal(key, STREAM_ID_KEY) ? stream->name
+							  : "";
 }

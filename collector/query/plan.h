@@ -3,6 +3,10 @@
 
 #include "collector/query/slips.h"
 #include "collector/store/store.h"
+#include "shared/chunk/stream_target.h"
+
+/* The name under which match and by know a stream's id, unless it has a label of that name. */
+#define STREAM_ID_KEY "stream_id"
 
 /*
  * The events of different streams are one if they have the same event_key. It is named as the
@@ -22,7 +26,8 @@ struct plan_event {
 struct plan_object {
 	char *name;
 	bool is_pack;
-	GPtrArray *runs; /* struct plan_run */
+	bool needs_strings; /* another stream may stand for the samples of some cgroups in it */
+	GPtrArray *runs;    /* struct plan_run */
 };
 
 struct plan_run {
@@ -31,6 +36,7 @@ struct plan_run {
 	uint64_t position, size;
 	int64_t start_ns, end_ns;
 	uint64_t digest; /* in a pack */
+	bool contested;  /* another stream may stand for some of its samples: no rollup will do */
 };
 
 struct plan_stream {
@@ -41,12 +47,20 @@ struct plan_stream {
 	int64_t origin_ns;
 	bool has_gaps, has_tombstones, tail_unknown;
 	int64_t expired_sequence;
+	char *boot_id; /* "" for an import */
+	json_t *described_target;
+	struct stream_target target;
+	uint64_t start_perf_ns, end_perf_ns; /* of all that has arrived of a live stream */
 
 	uint32_t *events; /* for each of its own, the plan's */
 	uint32_t event_count;
 	GArray *runs; /* struct plan_run, in order of sequence */
 	int64_t start_ns, end_ns;
-	uint64_t dropped_samples;
+	uint64_t missing_chunks;
+	GArray *dropped; /* struct event_counts of its tombstones, for each of its events */
+	uint64_t dropped_samples; /* of the selection's events */
+	struct overlap *overlap;  /* NULL unless another stream may have recorded the same */
+	GArray *tombstones;       /* with an overlap, those that touch the selection; or NULL */
 };
 
 typedef struct query_plan {
@@ -58,6 +72,7 @@ typedef struct query_plan {
 	GPtrArray *objects;
 	GArray *events; /* struct plan_event */
 	int selected_event;
+	bool overlaps_resolved;
 	uint64_t missing_chunks;
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
 } QueryPlan;
@@ -76,7 +91,13 @@ enum {
 /* The selection's event: ALL_EVENTS if it names none, NO_EVENT if no stream has it. */
 int plan_selected_event(const struct query_plan *plan);
 
-/* The stream's host if key is "host", and else its label, or "". */
+/* Sums the streams' dropped counts into the events, and into their own dropped_samples. */
+void plan_sum_dropped(struct query_plan *plan);
+
+/* A new reference to labels, or to a copy with STREAM_ID_KEY if the selection asks about that. */
+json_t *stream_labels_for(const struct selection *selection, json_t *labels, const char *stream_id);
+
+/* The stream's host if key is "host", its id, or else its label, or "". */
 const char *plan_stream_value(const struct plan_stream *stream, const char *key);
 
 static inline struct plan_event *plan_event_at(const struct query_plan *plan, unsigned index)

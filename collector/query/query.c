@@ -1,5 +1,7 @@
 #include "collector/query/query.h"
 
+#include "collector/query/overlap.h"
+
 struct error *query_open(struct service *service, struct selection *selection, struct query **out)
 {
 	g_autoptr(Query) query = g_new0(struct query, 1);
@@ -82,6 +84,7 @@ struct error *query_sum(struct query *query, const struct query_options *options
 {
 	int event = plan_selected_event(query->plan);
 
+	TRY(overlaps_resolve(query->plan, query->service->objects));
 	if (event != ALL_EVENTS || options->all_events)
 		return sum_event(query, options, event);
 

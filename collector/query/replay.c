@@ -1,6 +1,7 @@
 #include "collector/query/replay.h"
 
 #include "collector/query/caveats.h"
+#include "collector/query/overlap.h"
 #include "collector/query/sieve.h"
 #include "collector/query/source.h"
 #include "collector/segment/rebuilder.h"
@@ -26,6 +27,7 @@ struct position {
 	struct block *read_block;
 	const struct block *block;
 	uint32_t *verdicts;
+	bool *omitted_notes;
 	Rebuilder *rebuilder;
 	size_t charged;
 };
@@ -58,6 +60,7 @@ static void leave_block(Replay *replay, struct position *position)
 {
 	g_clear_pointer(&position->rebuilder, rebuilder_free);
 	g_clear_pointer(&position->verdicts, g_free);
+	g_clear_pointer(&position->omitted_notes, g_free);
 	g_clear_pointer(&position->read_block, block_free);
 	position->block = NULL;
 	budget_release(replay->plan->budget, (int64_t)position->charged);
@@ -97,10 +100,12 @@ void replay_free(Replay *replay)
 
 struct error *replay_open(struct service *service, const struct selection *selection, Replay **out)
 {
-	struct query_plan *plan = NULL;
+	g_autoptr(QueryPlan) made = NULL;
 
-	TRY(query_plan_make(service, selection, &plan));
+	TRY(query_plan_make(service, selection, &made));
+	TRY(overlaps_resolve(made, service->objects));
 
+	struct query_plan *plan = g_steal_pointer(&made);
 	Replay *replay = g_new0(Replay, 1);
 	replay->service = service;
 	replay->plan = plan;
@@ -186,12 +191,30 @@ static struct error *join_segment(Replay *replay, struct position *position)
 	return NULL;
 }
 
+/* Leaves out the loss that another stream makes up for, or tells of itself. */
+static void omit_covered_loss(struct position *position, const struct block *block)
+{
+	position->omitted_notes = g_new(bool, block->notes->len);
+	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
+		const struct block_chunk *chunk = block_chunk_at(block, c);
+
+		for (uint32_t past = i + chunk->notes; i < past; i++)
+			position->omitted_notes[i] =
+				overlap_note_share(position->stream->overlap, chunk,
+						   &g_array_index(block->notes, struct note, i)) ==
+				0;
+	}
+	rebuilder_omit_notes(position->rebuilder, position->omitted_notes);
+}
+
 static struct error *enter_block(Replay *replay, struct position *position,
 				 const struct run_source *source, const struct block *block)
 {
 	position->block = block;
 	position->next_chunk = 0;
 	position->rebuilder = rebuilder_new(position->outline ? NULL : source->dictionary, block);
+	if (position->stream->overlap)
+		omit_covered_loss(position, block);
 	if (position->outline)
 		return NULL;
 

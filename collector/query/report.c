@@ -3,9 +3,9 @@
 #include "collector/query/dso_name.h"
 #include "shared/options.h"
 
-static const char *const known_keys[] = { "dso",       "symbol", "srcline", "srcfile", "host",
-					  "comm",      "pid",    "tid",     "cpu",     "cgroup",
-					  "container", "unit",   "pod",     NULL };
+static const char *const known_keys[] = { "dso",       "symbol", "srcline", "srcfile",     "host",
+					  "comm",      "pid",    "tid",     "cpu",         "cgroup",
+					  "container", "unit",   "pod",     STREAM_ID_KEY, NULL };
 
 void report_free(struct report *report)
 {

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "collector/query/overlap.h"
 #include "shared/perf/abi.h"
 
 struct scanner {
@@ -93,6 +94,8 @@ static void add_notes(Scanner *scanner, const struct note_sum *notes)
 
 static void add_block_notes(Scanner *scanner, const struct block *block)
 {
+	const Overlap *overlap = scanner->sifted.stream->overlap;
+
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
 
@@ -100,9 +103,14 @@ static void add_block_notes(Scanner *scanner, const struct block *block)
 			const struct note *note = &g_array_index(block->notes, struct note, i);
 			int64_t time = time_map_apply(&chunk->map, note->time);
 
-			if (selection_covers(scanner->options.plan->selection, time, time))
-				add_notes(scanner, &(struct note_sum){ note->type, note->event, 1,
-								       note->lost });
+			if (!selection_covers(scanner->options.plan->selection, time, time))
+				continue;
+
+			double share = overlap ? overlap_note_share(overlap, chunk, note) : 1;
+			if (share > 0)
+				add_notes(scanner,
+					  &(struct note_sum){ note->type, note->event, 1,
+							      share_of_count(note->lost, share) });
 		}
 	}
 }
@@ -227,7 +235,8 @@ static bool needs_stacks(const Scanner *scanner)
 	       scanner->idling;
 }
 
-static struct error *read_blocks(Scanner *scanner, const struct block_bounds *bounds)
+static struct error *read_blocks(Scanner *scanner, const struct plan_run *run,
+				 const struct block_bounds *bounds)
 {
 	for (unsigned i = 0; i < scanner->index->blocks->len; i++) {
 		const struct block_place *place =
@@ -237,7 +246,7 @@ static struct error *read_blocks(Scanner *scanner, const struct block_bounds *bo
 		if (!selection_touches(scanner->options.plan->selection, place->start_ns,
 				       place->end_ns))
 			continue;
-		if (!time_is_settled(scanner, place->start_ns, place->end_ns))
+		if (run->contested || !time_is_settled(scanner, place->start_ns, place->end_ns))
 			parts |= BLOCK_TIMES;
 		TRY(segment_read_block(&scanner->reader, place, parts, bounds, scanner->block));
 		TRY(add_block(scanner, scanner->block));
@@ -319,15 +328,15 @@ static struct error *read_segment_run(Scanner *scanner, const struct plan_run *r
 			       scanner->index));
 	if (scanner->idling && !idling_may_be_in_groups(scanner->idling, scanner->index->groups))
 		scanner->idling = NULL;
-	if (!scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) ||
+	if (run->contested || !scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) ||
 	    (!scanner->index->rows_size && needs_stacks(scanner)))
-		return read_blocks(scanner, &bounds);
+		return read_blocks(scanner, run, &bounds);
 
 	if (needs_stacks(scanner))
 		TRY(segment_read_rows(&scanner->reader, scanner->index, &bounds, scanner->rows));
 	if (scanner->idling &&
 	    idling_needs_samples(scanner->idling, scanner->index->groups, scanner->rows))
-		return read_blocks(scanner, &bounds);
+		return read_blocks(scanner, run, &bounds);
 	return add_rollup(scanner, run);
 }
 

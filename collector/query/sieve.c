@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "collector/query/container.h"
+#include "collector/query/overlap.h"
 
 enum {
 	NUMBER_SIZE = 12
@@ -153,6 +154,9 @@ struct error *sieve_block(const struct sieve *sieve, const struct sifted *source
 	};
 
 	sift_times(sieve->selection, block, verdicts);
+	if (source->stream->overlap)
+		overlap_mark_samples(source->stream->overlap, source->dictionary, block,
+				     VERDICT_OUTSIDE, verdicts);
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
 		const struct lane *lane = interner_at(&block->lanes, struct lane, sample->lane);

@@ -40,7 +40,7 @@ struct error *run_source_open_segment(const struct source_options *options,
 	g_autoptr(RunSource) source = run_source_new(options->budget);
 
 	TRY(stored_object_open(options->objects, object->name, &source->file));
-	if (options->with_dictionary || options->places) {
+	if (object->needs_strings || options->with_dictionary || options->places) {
 		reader->file = source->file;
 		TRY(segment_read_dictionary(reader, &source->dictionary));
 		TRY(budget_track(source->budget, &source->charged,

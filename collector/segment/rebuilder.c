@@ -23,6 +23,7 @@ struct rebuilder {
 	const struct block *block;
 	uint32_t chunk, sample, note, binding; /* the next of each */
 	struct cursor records, extras, strays;
+	const bool *omitted_notes; /* or NULL */
 
 	struct interner bound; /* struct process_module */
 	GArray *biases;        /* for each of bound */
@@ -59,6 +60,11 @@ void rebuilder_free(Rebuilder *rebuilder)
 	interner_clear(&rebuilder->bound);
 	g_array_unref(rebuilder->biases);
 	g_free(rebuilder);
+}
+
+void rebuilder_omit_notes(Rebuilder *rebuilder, const bool *omitted)
+{
+	rebuilder->omitted_notes = omitted;
 }
 
 static uint64_t *stored_bias(Rebuilder *rebuilder, struct process_module key)
@@ -191,6 +197,8 @@ static struct error *write_body(Rebuilder *rebuilder, struct rebuilding *work,
 		TRY(write_samples(rebuilder, work,
 				  rebuilder->sample + MIN(note->gap, past - rebuilder->sample)));
 		TRY(record_next(&work->others, &record));
+		if (rebuilder->omitted_notes && rebuilder->omitted_notes[rebuilder->note + i])
+			continue;
 		put_span(work->out, record.bytes);
 		record_toggle_time(work->out->data + work->out->len - record.bytes.size,
 				   record.bytes.size, note->time);

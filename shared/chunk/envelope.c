@@ -9,7 +9,8 @@
 
 enum {
 	PLATFORM_NAME_MAX = 255,
-	STATUS_MAX_SIZE = 16 << 10
+	STATUS_MAX_SIZE = 16 << 10,
+	TARGET_MAX_SIZE = 32 << 10,
 };
 
 /* A selector would read these as the host or as a sample's own, and a report as its columns. */
@@ -56,6 +57,8 @@ struct envelope *envelope_copy(const struct envelope *envelope)
 	copy->kernel_release = g_strdup(envelope->kernel_release);
 	copy->labels = json_deep_copy(envelope->labels);
 	copy->status = json_deep_copy(envelope->status);
+	copy->target = json_deep_copy(envelope->target);
+	copy->processes = envelope->processes ? g_array_copy(envelope->processes) : NULL;
 	copy->events = envelope_events_new();
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		struct envelope_event event =
@@ -76,6 +79,8 @@ void envelope_free(struct envelope *envelope)
 	g_free(envelope->kernel_release);
 	json_decref(envelope->labels);
 	json_decref(envelope->status);
+	json_decref(envelope->target);
+	g_clear_pointer(&envelope->processes, g_array_unref);
 	g_array_unref(envelope->events);
 	g_free(envelope);
 }
@@ -166,6 +171,22 @@ static json_t *pack_events(const GArray *events)
 	return list;
 }
 
+static void add_coverage(json_t *object, const struct envelope *envelope)
+{
+	if (envelope->target)
+		json_object_set(object, "target", envelope->target);
+	if (envelope->until_ns)
+		json_object_set_new(object, "until_ns", json_integer(WORD(envelope->until_ns)));
+	if (!envelope->processes || envelope->dropped)
+		return;
+
+	json_t *pids = json_array();
+	for (unsigned i = 0; i < envelope->processes->len; i++)
+		json_array_append_new(
+			pids, json_integer(g_array_index(envelope->processes, uint32_t, i)));
+	json_object_set_new(object, "processes", pids);
+}
+
 void envelope_write(GByteArray *out, const struct envelope *envelope)
 {
 	g_autoptr(json_t) object = json_pack(
@@ -179,6 +200,8 @@ void envelope_write(GByteArray *out, const struct envelope *envelope)
 		pack_anchor(&envelope->anchor), "cut_bytes", WORD(envelope->cut_bytes), "cut_ns",
 		WORD(envelope->cut_ns), "foreign_size", WORD(envelope->foreign_size), "events",
 		pack_events(envelope->events), "status", envelope->status);
+	add_coverage(object, envelope);
+
 	g_autofree char *text = json_dumps(object, JSON_COMPACT | JSON_SORT_KEYS);
 	g_assert(text);
 
@@ -283,6 +306,35 @@ static struct error *unpack_text(json_t *object, const char *key, size_t max_siz
 	return NULL;
 }
 
+static struct error *unpack_coverage(json_t *object, struct envelope *envelope)
+{
+	json_t *target = json_object_get(object, "target");
+	json_t *pids = json_object_get(object, "processes");
+
+	TRY(unpack(object, "{s?I}", "until_ns", WORD_AT(envelope->until_ns)));
+	if (json_is_object(target)) {
+		if (json_dumpb(target, NULL, 0, JSON_COMPACT) > TARGET_MAX_SIZE)
+			return error_new(ERROR_LIMIT, "its target is larger than %d bytes",
+					 TARGET_MAX_SIZE);
+		envelope->target = json_incref(target);
+	}
+	if (!json_is_array(pids))
+		return NULL;
+	if (json_array_size(pids) > ENVELOPE_PROCESSES_MAX)
+		return error_new(ERROR_LIMIT, "it lists more than %d processes",
+				 ENVELOPE_PROCESSES_MAX);
+	envelope->processes = g_array_new(false, false, sizeof(uint32_t));
+	for (size_t i = 0; i < json_array_size(pids); i++) {
+		json_int_t number = json_integer_value(json_array_get(pids, i));
+		uint32_t pid = number;
+
+		if (number <= 0 || number > INT32_MAX)
+			return error_new(ERROR_INVALID, "one of its processes is no pid");
+		g_array_append_val(envelope->processes, pid);
+	}
+	return NULL;
+}
+
 static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 {
 	const char *stream_id = "";
@@ -320,6 +372,7 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 					 STATUS_MAX_SIZE);
 		envelope->status = json_incref(status);
 	}
+	TRY(unpack_coverage(object, envelope));
 	return unpack_events(json_object_get(object, "events"), envelope->events);
 }
 

@@ -13,6 +13,7 @@ enum {
 	LABEL_VALUE_MAX = 1024,
 	STREAM_ID_SIZE = 32, /* lower-case hex digits */
 	BOOT_ID_MAX = 64,
+	ENVELOPE_PROCESSES_MAX = 1 << 17,
 };
 
 #define SEQUENCE_MAX (INT64_C(1) << 40)
@@ -72,6 +73,11 @@ typedef struct envelope {
 	uint64_t cut_bytes, cut_ns;
 
 	uint64_t foreign_size; /* of the foreign part, decompressed; chunk_write() sets it */
+
+	/* Of a live stream. The target is the same in every chunk: see stream_target.h. */
+	json_t *target;    /* an object, or NULL */
+	GArray *processes; /* uint32_t: the pids that a command or -p follows at end_ns; or NULL */
+	uint64_t until_ns; /* when counters began to stop, or 0 */
 
 	GArray *events; /* struct envelope_event; frees their names */
 	json_t *status; /* the agent's figures about itself: an object, or NULL */
