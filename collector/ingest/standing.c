@@ -4,7 +4,8 @@
 
 static const char stream_sql[] =
 	"SELECT h.name, s.id, s.labels, s.events, s.boot_id, s.origin_perf_ns,"
-	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence"
+	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence,"
+	" s.chunks"
 	" FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1";
 
 enum column {
@@ -19,6 +20,7 @@ enum column {
 	CUT_NS,
 	HIGHEST,
 	LAST,
+	CHUNKS,
 };
 
 static void refuse(struct arrival *arrival, const char *reason)
@@ -36,6 +38,13 @@ static bool same_events(const char *stored, const char *arrived)
 	g_autoptr(GString) plain = g_string_new(arrived);
 	g_string_replace(plain, ",\"without_idle\":true", "", 0);
 	return g_str_equal(stored, plain->str);
+}
+
+/* Such chunks hold the same file as the stream's, but are cut elsewhere. */
+static bool has_other_heads(const struct envelope *envelope, const struct sql_value *row)
+{
+	return envelope->imported && strcmp(row[HOST_NAME].text, envelope->host) == 0 &&
+	       ((uint64_t)row[CUT_BYTES].integer ^ envelope->cut_bytes) & CUT_BYTES_SAMPLED_HEADS;
 }
 
 static const char *difference_from_stream(const struct arrival *arrival,
@@ -74,6 +83,14 @@ static struct error *compare_with_stream(void *context, const struct sql_value *
 	struct standing *standing = context;
 	standing->stream = row[STREAM_ID].integer;
 	standing->highest_sequence = row[HIGHEST].integer;
+	if (has_other_heads(standing->arrival->envelope, row)) {
+		if (row[LAST].type != SQL_TYPE_NULL && row[CHUNKS].integer > row[LAST].integer)
+			standing->arrival->duplicate = true;
+		else
+			refuse(standing->arrival,
+			       "another release began this import, and cut it elsewhere: import the file again with --collector");
+		return NULL;
+	}
 	const char *reason = difference_from_stream(standing->arrival, row);
 	if (!reason)
 		reason = conflict_with_tail(standing->arrival->envelope, row);
@@ -133,7 +150,7 @@ struct error *standing_settle(Transaction *transaction, struct standing *standin
 {
 	struct arrival *arrival = standing->arrival;
 	int64_t sequence = (int64_t)arrival->envelope->sequence;
-	if (arrival->refusal || sequence > standing->highest_sequence)
+	if (!arrival_is_new(arrival) || sequence > standing->highest_sequence)
 		return NULL;
 
 	TRY(transaction_run(transaction,
