@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/capture/kernel_files.h"
+#include "agent/pipeline/pipeline.h"
 #include "shared/units.h"
 
 /* The kernel gives the host's own pid namespace this inode number. */
@@ -187,11 +188,34 @@ bool procfs_parse_mapping(const char *line, struct mmap_record *mmap)
 	return true;
 }
 
-/* False if the thread shows no memory, as when it has ended ahead of the others. */
+/* NULL if the thread shows no memory, as when it has ended ahead of the others. */
+static char *read_maps(pid_t pid, pid_t tid)
+{
+	g_autofree char *maps = kernel_file_text("/proc/%d/task/%d/maps", pid, tid);
+	return maps && *maps ? g_steal_pointer(&maps) : NULL;
+}
+
+void procfs_list_code(pid_t pid, GArray *ranges)
+{
+	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
+	g_autofree char *maps = NULL;
+	procfs_list_threads(pid, tids);
+	for (unsigned i = 0; !maps && i < tids->len; i++)
+		maps = read_maps(pid, g_array_index(tids, pid_t, i));
+	char *rest = maps;
+	for (const char *line; (line = strsep(&rest, "\n"));) {
+		struct mmap_record mmap;
+		if (!procfs_parse_mapping(line, &mmap))
+			continue;
+		struct address_range range = { mmap.start, mmap.start + mmap.size };
+		g_array_append_val(ranges, range);
+	}
+}
+
+/* False if the thread shows no memory. */
 static bool describe_mappings(const struct origin *origin, GByteArray *out)
 {
-	g_autofree char *maps = kernel_file_text("/proc/%u/task/%u/maps", origin->pid, origin->tid);
-	bool any = maps && *maps;
+	g_autofree char *maps = read_maps((pid_t)origin->pid, (pid_t)origin->tid);
 	char *rest = maps;
 	for (const char *line; (line = strsep(&rest, "\n"));) {
 		struct mmap_record mmap;
@@ -201,7 +225,7 @@ static bool describe_mappings(const struct origin *origin, GByteArray *out)
 		mmap.tid = origin->tid;
 		mmap_record_write(out, &mmap, origin);
 	}
-	return any;
+	return maps;
 }
 
 void procfs_describe(pid_t pid, GByteArray *out)

@@ -47,5 +47,8 @@ bool procfs_is_running(pid_t pid);
 /* Appends a COMM record for each thread and an MMAP2 for each executable mapping. */
 void procfs_describe(pid_t pid, GByteArray *out);
 
+/* Appends a struct address_range for each executable mapping. */
+void procfs_list_code(pid_t pid, GArray *ranges);
+
 /* Reads a line of /proc/PID/maps, if it is executable. The record borrows its path. */
 bool procfs_parse_mapping(const char *line, struct mmap_record *mmap);

@@ -7,6 +7,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include "agent/symbols/containers.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 
@@ -14,7 +15,6 @@
 
 enum {
 	VDSO_MAX = 1 << 20,
-	CONTAINERS_MAX = 1024,
 };
 
 char *sighting_plain_path(const struct sighting *sighting)
@@ -145,30 +145,16 @@ bool binary_find_cached(const struct module_id *module, const struct file_test *
 	       binary_try(binary, test, access_open_regular(vdso));
 }
 
-/* The inode of pid's mount namespace, or 0. */
-static guint mount_namespace(const char *pid)
-{
-	g_autofree char *path = g_strdup_printf("/proc/%s/ns/mnt", pid);
-	struct stat namespace;
-	return stat(path, &namespace) == 0 ? namespace.st_ino : 0;
-}
-
 bool binary_search_containers(const struct sighting *sighting, const struct file_test *test,
 			      struct binary *binary)
 {
 	*binary = (struct binary){ .fd = -1 };
-	g_autoptr(GDir) processes = sighting->path[0] == '/' ? g_dir_open("/proc", 0, NULL) : NULL;
-	if (!processes)
+	if (sighting->path[0] != '/')
 		return false;
 	g_autofree char *path = sighting_plain_path(sighting);
-	g_autoptr(GHashTable) tried = g_hash_table_new(NULL, NULL);
-	g_hash_table_add(tried, GUINT_TO_POINTER(mount_namespace("self")));
-	const char *name;
-	while ((name = g_dir_read_name(processes)) && g_hash_table_size(tried) < CONTAINERS_MAX) {
-		guint namespace = g_ascii_isdigit(name[0]) ? mount_namespace(name) : 0;
-		if (!namespace || !g_hash_table_add(tried, GUINT_TO_POINTER(namespace)))
-			continue;
-		g_auto(Fd) root = access_open_root(g_ascii_strtoull(name, NULL, 10));
+	g_autoptr(GArray) pids = containers_list(sighting->recurring);
+	for (unsigned i = 0; i < pids->len; i++) {
+		g_auto(Fd) root = access_open_root(g_array_index(pids, uint32_t, i));
 		if (binary_try(binary, test, access_open_path(&reader_anybody, root, path)))
 			return true;
 	}

@@ -11,8 +11,10 @@ struct sighting {
 	uint32_t pid;
 	uint64_t start, end;
 	const char *path;
-	bool imported; /* pid and addresses are another host's */
-	bool suspect;  /* the path may be a disguise: see disguises.h */
+	bool imported;  /* pid and addresses are another host's */
+	bool suspect;   /* the path may be a disguise: see disguises.h */
+	bool recurring; /* it was missed before and keeps running, so it is worth a thorough search
+			 */
 };
 
 /* Tells the right file from others. */
@@ -34,7 +36,7 @@ bool binary_find(const struct sighting *sighting, const struct file_test *test,
 bool binary_find_cached(const struct module_id *module, const struct file_test *test,
 			struct binary *binary);
 
-/* Tries the root of every other process: one that has ended may have left its container behind. */
+/* Tries the roots of containers.h. */
 bool binary_search_containers(const struct sighting *sighting, const struct file_test *test,
 			      struct binary *binary);
 

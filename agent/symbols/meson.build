@@ -2,6 +2,7 @@ agent_sources += files(
   'access.c',
   'binary.c',
   'bpf_programs.c',
+  'containers.c',
   'debug_file.c',
   'disguises.c',
   'identity.c',

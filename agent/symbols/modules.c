@@ -11,6 +11,7 @@
 /* The collector keeps a symbol file for as long as it is offered or in use. */
 #define OFFER_AGAIN_US (4 * G_TIME_SPAN_HOUR)
 #define RETRY_STEP_US G_TIME_SPAN_MINUTE
+#define HURRY_US (10 * G_TIME_SPAN_SECOND)
 
 enum {
 	OFFERED_MAX = 16384,
@@ -34,6 +35,7 @@ struct modules {
 	struct kernel_text text;
 	struct error *text_error; /* why text is unknown */
 	bool told_of_kernel;
+	int64_t hurry_until_us;
 	uint64_t kernel_modules_version; /* both as last described */
 	uint32_t newest_bpf_program;
 	uint64_t uevents;
@@ -107,6 +109,11 @@ bool modules_sweep(Modules *modules)
 	return newcomers_sweep(modules->newcomers);
 }
 
+bool modules_race_deletions(const Modules *modules)
+{
+	return g_get_monotonic_time() < modules->hurry_until_us;
+}
+
 static void modules_tell_of_kernel(Modules *modules)
 {
 	if (!modules->text_error || modules->told_of_kernel)
@@ -131,13 +138,18 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 {
 	if (mapping_is_kernel_image(mapping))
 		modules_tell_of_kernel(modules);
+	int64_t now_us = g_get_monotonic_time();
+	/* Without a build-id from the kernel, a file that was gone too soon has no id at all. */
+	if (mapping->module.kind == MODULE_UNIDENTIFIED && mapping->inode)
+		modules->hurry_until_us = now_us + HURRY_US;
 	if (mapping->module.kind == MODULE_UNIDENTIFIED || mapping->module.kind == MODULE_JIT)
 		return;
-	int64_t now_us = g_get_monotonic_time();
 	const struct offered *before = g_hash_table_lookup(modules->offered, &mapping->module);
 	if (before && !offered_is_due(before, now_us))
 		return;
 
+	if (!before && newcomers_came_late(modules->newcomers, &mapping->module))
+		modules->hurry_until_us = now_us + HURRY_US;
 	struct offered *offered = g_new(struct offered, 1);
 	*offered = (struct offered){
 		.module = mapping->module,
@@ -157,6 +169,7 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 		.mapping = mapping,
 		.imported = modules->imported,
 		.suspect = disguises_suspect(modules->disguises, pid),
+		.recurring = offered->failures >= RETRIES_PER_STEP,
 		.binary = newcomers_take(modules->newcomers, &mapping->module),
 		.identities = modules->identities,
 		.outcome = offered->outcome,

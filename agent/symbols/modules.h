@@ -22,6 +22,9 @@ int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, 
 /* Closes files that were held in case of a sample. While it returns true, call it every second. */
 bool modules_sweep(Modules *modules);
 
+/* Whether a sampled program has lately been deleted before the agent read its mapping. */
+bool modules_race_deletions(const Modules *modules);
+
 /* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
 void modules_describe_kernel(Modules *modules, GByteArray *out);
 

@@ -8,25 +8,28 @@
 #define HOLD_US (2 * G_TIME_SPAN_SECOND)
 
 enum {
-	NEWCOMERS_MAX = 128
+	NEWCOMERS_MAX = 4096
 };
 
 struct newcomer {
 	struct module_id module;
-	struct binary
-		binary; /* also one that was not found, so that it is not sought at each exec */
+	/* Also one that was not found, so that it is not sought at each exec. */
+	struct binary binary;
 	int64_t time_us;
 };
 
 struct newcomers {
 	Identities *identities;
-	GArray *held; /* struct newcomer, the oldest first */
+	GHashTable *held; /* struct newcomer, as a set by module */
+	GQueue by_age;    /* the same, the oldest first */
 	unsigned room;
 };
 
-static void newcomer_clear(void *data)
+static void newcomer_free(void *data)
 {
-	fd_close(((struct newcomer *)data)->binary.fd);
+	struct newcomer *newcomer = data;
+	fd_close(newcomer->binary.fd);
+	g_free(newcomer);
 }
 
 Newcomers *newcomers_new(Identities *identities)
@@ -34,38 +37,52 @@ Newcomers *newcomers_new(Identities *identities)
 	struct rlimit limit = { 0 };
 	getrlimit(RLIMIT_NOFILE, &limit);
 	Newcomers *newcomers = g_new(Newcomers, 1);
-	*newcomers = (Newcomers){ identities, g_array_new(FALSE, FALSE, sizeof(struct newcomer)),
-				  MIN(limit.rlim_cur / 16, NEWCOMERS_MAX) };
-	g_array_set_clear_func(newcomers->held, newcomer_clear);
+	*newcomers = (Newcomers){
+		.identities = identities,
+		.held = g_hash_table_new_full(module_id_hash, module_id_equal, newcomer_free, NULL),
+		.room = CLAMP(limit.rlim_cur / 16, 1, NEWCOMERS_MAX),
+	};
 	return newcomers;
 }
 
 void newcomers_free(Newcomers *newcomers)
 {
-	g_array_unref(newcomers->held);
+	g_queue_clear(&newcomers->by_age);
+	g_hash_table_unref(newcomers->held);
 	g_free(newcomers);
 }
 
 static struct newcomer *newcomers_find(Newcomers *newcomers, const struct module_id *module)
 {
-	for (guint i = 0; i < newcomers->held->len; i++) {
-		struct newcomer *newcomer = &g_array_index(newcomers->held, struct newcomer, i);
-		if (memcmp(&newcomer->module, module, sizeof(*module)) == 0)
-			return newcomer;
-	}
-	return NULL;
+	return g_hash_table_lookup(newcomers->held, module);
+}
+
+static void drop_oldest(Newcomers *newcomers)
+{
+	g_hash_table_remove(newcomers->held, g_queue_pop_head(&newcomers->by_age));
 }
 
 void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap, bool suspect)
 {
-	if (newcomers->held->len >= newcomers->room || newcomers_find(newcomers, &mmap->module))
+	if (newcomers_find(newcomers, &mmap->module))
 		return;
-	struct newcomer newcomer = { .module = mmap->module, .time_us = g_get_monotonic_time() };
+	if (newcomers->by_age.length >= newcomers->room)
+		drop_oldest(newcomers);
+	struct newcomer *newcomer = g_new(struct newcomer, 1);
+	*newcomer = (struct newcomer){ .module = mmap->module, .time_us = g_get_monotonic_time() };
 	struct sighting sighting = { mmap->pid, mmap->start, mmap->start + mmap->size, mmap->path,
 				     .suspect = suspect };
 	struct wanted_module wanted = { &mmap->module, newcomers->identities };
-	binary_find(&sighting, &(struct file_test){ file_holds_module, &wanted }, &newcomer.binary);
-	g_array_append_val(newcomers->held, newcomer);
+	binary_find(&sighting, &(struct file_test){ file_holds_module, &wanted },
+		    &newcomer->binary);
+	g_hash_table_add(newcomers->held, newcomer);
+	g_queue_push_tail(&newcomers->by_age, newcomer);
+}
+
+bool newcomers_came_late(Newcomers *newcomers, const struct module_id *module)
+{
+	const struct newcomer *newcomer = newcomers_find(newcomers, module);
+	return newcomer && newcomer->binary.fd < 0;
 }
 
 struct binary newcomers_take(Newcomers *newcomers, const struct module_id *module)
@@ -93,8 +110,8 @@ bool newcomers_lend(Newcomers *newcomers, const struct module_id *module,
 bool newcomers_sweep(Newcomers *newcomers)
 {
 	int64_t oldest_us = g_get_monotonic_time() - HOLD_US;
-	GArray *held = newcomers->held;
-	while (held->len && g_array_index(held, struct newcomer, 0).time_us < oldest_us)
-		g_array_remove_index(held, 0);
-	return held->len;
+	const struct newcomer *oldest;
+	while ((oldest = g_queue_peek_head(&newcomers->by_age)) && oldest->time_us < oldest_us)
+		drop_oldest(newcomers);
+	return oldest;
 }

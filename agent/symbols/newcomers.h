@@ -12,8 +12,11 @@ typedef struct newcomers Newcomers;
 Newcomers *newcomers_new(Identities *identities);
 void newcomers_free(Newcomers *newcomers);
 
-/* Does nothing if the module is held already, or too many are. */
+/* Does nothing if the module is held already. If too many are, the oldest gives way. */
 void newcomers_add(Newcomers *newcomers, const struct mmap_record *mmap, bool suspect);
+
+/* Whether the module was mapped a moment ago, and yet its file is not held. */
+bool newcomers_came_late(Newcomers *newcomers, const struct module_id *module);
 
 /* The caller closes its fd, which is -1 if the module is not held. */
 struct binary newcomers_take(Newcomers *newcomers, const struct module_id *module);

@@ -12,7 +12,7 @@
 #include "shared/symbols/elf_file.h"
 
 enum {
-	HELD_FILES_MAX = 512
+	HELD_FILES_MAX = 4096
 };
 
 enum source {
@@ -170,7 +170,7 @@ bool offer_prepare(const struct offer_request *request, struct symbol_offer *pre
 	*offer = (struct offer){
 		.module = mapping->module,
 		.sighting = { request->pid, mapping->start, mapping->end, path, request->imported,
-			      request->suspect },
+			      request->suspect, request->recurring },
 		.path = path,
 		.binary = request->binary,
 		.outcome = g_atomic_rc_box_acquire(request->outcome),

@@ -15,7 +15,7 @@ struct offer_outcome {
 struct offer_request {
 	uint32_t pid;
 	const struct mapping *mapping;
-	bool imported, suspect;
+	bool imported, suspect, recurring; /* as in struct sighting */
 	struct binary binary; /* if it is open already; the offer takes its fd, which may be -1 */
 	Identities *identities;
 	struct offer_outcome *outcome;

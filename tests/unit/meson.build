@@ -24,6 +24,7 @@ unit_tests = {
   'spool': agent_dep,
   'machine': pipeline_rig,
   'mappings': pipeline_rig,
+  'newcomers': agent_dep,
   'perf_records': pipeline_rig,
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,
