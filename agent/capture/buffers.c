@@ -110,6 +110,16 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 	return NULL;
 }
 
+void buffers_skip(Buffers *buffers, uint64_t time)
+{
+	struct batch batch = drain_take(buffers->drain);
+	merge_add(buffers->merge, &batch);
+	for (struct record record; merge_next(buffers->merge, time, &record);)
+		continue;
+	merge_hold(buffers->merge);
+	drain_give_back(buffers->drain);
+}
+
 void buffers_free(Buffers *buffers)
 {
 	if (!buffers)

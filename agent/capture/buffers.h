@@ -22,3 +22,6 @@ void buffers_tell_of_reload(const Buffers *buffers, const GPtrArray *before, con
 
 void buffers_free(Buffers *buffers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Buffers, buffers_free)
+
+/* Drops the records from before time. */
+void buffers_skip(Buffers *buffers, uint64_t time);

@@ -47,6 +47,7 @@ static struct error *start_stream(Capture *capture, const struct record_settings
 	};
 	json_decref(capture->stream_settings.labels);
 	capture->stream_settings = (struct stream_settings){
+		.delivery = settings->stream.delivery,
 		.labels = json_deep_copy(settings->stream.labels),
 		.chunk_bytes = settings->stream.chunk_bytes,
 		.chunk_ns = settings->stream.chunk_ns,
@@ -94,6 +95,7 @@ struct error *capture_open(const struct record_settings *settings, pid_t command
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_disguises(made->modules), NULL);
 	made->time_conv = kernel_time_conv();
+	made->ring_pages = settings->ring_pages;
 	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
 	TRY(buffers_check_plan(made->buffers, made->plan));
 	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
@@ -139,19 +141,6 @@ struct error *capture_advance(Capture *capture)
 	return counters_close_ended(capture->counters, limit);
 }
 
-struct error *capture_follow_changes(Capture *capture, bool check_cpus)
-{
-	bool new_cgroup = target_follow_cgroup(capture->target);
-	for (unsigned i = 0; capture->hotplug && i < capture->buffers->rings->len; i++) {
-		if ((check_cpus && hotplug_cpu_returned(capture->hotplug, i)) || new_cgroup) {
-			TRY(stream_settle_loss(capture->stream));
-			TRY(counters_reopen_cpu(capture->counters, i));
-			TRY(drain_learn_events(capture->buffers->drain, capture->counters->events));
-		}
-	}
-	return NULL;
-}
-
 static void wait_for_stragglers(void)
 {
 	g_usleep(HOLD_BACK_NS / 1000);
@@ -185,11 +174,66 @@ static struct error *switch_stream(Capture *capture, const struct record_setting
 	counters_disable(previous, next);
 	wait_for_stragglers();
 	TRY(stream_finish(ending, origin.perf_ns));
+	if (next->buffers != previous->buffers)
+		buffers_skip(capture->buffers, origin.perf_ns);
 
 	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
 	stream_list_processes(ending, running);
 	TRY(start_stream(capture, settings, origin, running));
 	stream_expect_strangers(capture->stream);
+	return NULL;
+}
+
+static struct error *open_on_all_cpus(const Capture *capture, Buffers **buffers, Hotplug **hotplug,
+				      Counters **counters)
+{
+	if (target_kind_is_tasks(capture->target->kind))
+		return error_new(ERROR_FAILED, "a command or -p keeps the CPUs of its start");
+	TRY(buffers_open(capture->ring_pages, capture->plan, buffers));
+	TRY(buffers_check_plan(*buffers, capture->plan));
+	*hotplug = hotplug_new((*buffers)->rings);
+	TRY(counters_new(capture->plan, capture->target, *buffers, NULL, counters));
+	return counters_attach_cpus(*counters);
+}
+
+/* Rings are a fixed set, so a new stream takes over with its own, as at a reload. */
+static struct error *cover_added_cpus(Capture *capture)
+{
+	g_autoptr(Buffers) buffers = NULL;
+	g_autoptr(Counters) next = NULL;
+	Hotplug *hotplug = NULL;
+	struct error *refusal = open_on_all_cpus(capture, &buffers, &hotplug, &next);
+	if (refusal) {
+		hotplug_free(hotplug);
+		log_as_warning(error_wrap(refusal, "a CPU was added, and is not recorded"));
+		return NULL;
+	}
+	hotplug_free(capture->hotplug);
+	capture->hotplug = hotplug;
+	g_autoptr(Buffers) old_buffers = capture->buffers;
+	RingLoss *old_loss = capture->loss;
+	capture->buffers = g_steal_pointer(&buffers);
+	capture->loss = ring_loss_new(capture->buffers->rings->len, capture->support.lost_counters);
+
+	g_autoptr(json_t) labels = json_incref(capture->stream_settings.labels);
+	struct record_settings settings = { .stream = capture->stream_settings };
+	struct error *err = switch_stream(capture, &settings, g_steal_pointer(&next));
+	ring_loss_free(old_loss);
+	return err;
+}
+
+struct error *capture_follow_changes(Capture *capture, bool check_cpus)
+{
+	bool new_cgroup = target_follow_cgroup(capture->target);
+	if (check_cpus && capture->hotplug && hotplug_cpus_added(capture->hotplug))
+		TRY(cover_added_cpus(capture));
+	for (unsigned i = 0; capture->hotplug && i < capture->buffers->rings->len; i++) {
+		if ((check_cpus && hotplug_cpu_returned(capture->hotplug, i)) || new_cgroup) {
+			TRY(stream_settle_loss(capture->stream));
+			TRY(counters_reopen_cpu(capture->counters, i));
+			TRY(drain_learn_events(capture->buffers->drain, capture->counters->events));
+		}
+	}
 	return NULL;
 }
 
@@ -252,7 +296,7 @@ struct error *capture_stop(Capture *capture)
 	TRY(capture_adopt(capture));
 	stream_expect_stop(capture->stream);
 	counters_disable(capture->counters, NULL);
-	if (counters_hide_loss(capture->counters))
+	if (!capture->support.lost_counters || counters_hide_loss(capture->counters))
 		TRY(draw_out_hidden_loss(capture));
 	TRY(stream_finish(capture->stream, host_clock_now()));
 	if (ring_loss_missed_ticks(capture->loss))

@@ -20,6 +20,7 @@ typedef struct capture {
 	Cgroups *cgroups;
 	Target *target;
 	GPtrArray *plan;
+	size_t ring_pages; /* as in the settings */
 	Buffers *buffers;
 	Hotplug *hotplug; /* NULL where all counters follow tasks */
 	RingLoss *loss;
@@ -43,7 +44,7 @@ struct error *capture_adopt(Capture *capture);
 /* Takes in what the rings hold, and cuts a chunk if one is due. */
 struct error *capture_advance(Capture *capture);
 
-/* Opens counters again on CPUs that have come online, and in a cgroup that was made again. */
+/* Opens counters on CPUs that have come online or were added, and in a cgroup made again. */
 struct error *capture_follow_changes(Capture *capture, bool check_cpus);
 
 /*

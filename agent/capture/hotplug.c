@@ -4,6 +4,7 @@
 #include <linux/netlink.h>
 #include <sys/socket.h>
 
+#include "agent/capture/cpus.h"
 #include "agent/capture/kernel_support.h"
 #include "shared/files.h"
 
@@ -13,6 +14,7 @@ enum {
 
 struct hotplug {
 	const GArray *rings;
+	GArray *known; /* int: the CPUs that have been present */
 	int news_fd;
 	int *sentinels; /* for each ring: a counter whose time stops when its CPU does, or -1 */
 };
@@ -42,8 +44,11 @@ Hotplug *hotplug_new(const GArray *rings)
 	hotplug->rings = rings;
 	hotplug->news_fd = open_news();
 	hotplug->sentinels = g_new(int, rings->len);
-	for (unsigned i = 0; i < rings->len; i++)
+	hotplug->known = g_array_new(false, false, sizeof(int));
+	for (unsigned i = 0; i < rings->len; i++) {
 		hotplug->sentinels[i] = open_sentinel(hotplug, i);
+		g_array_append_val(hotplug->known, g_array_index(rings, struct ring, i).cpu);
+	}
 	return hotplug;
 }
 
@@ -53,6 +58,7 @@ void hotplug_free(Hotplug *hotplug)
 		return;
 	for (unsigned i = 0; i < hotplug->rings->len; i++)
 		fd_close(hotplug->sentinels[i]);
+	g_array_unref(hotplug->known);
 	g_free(hotplug->sentinels);
 	fd_close(hotplug->news_fd);
 	g_free(hotplug);
@@ -73,6 +79,17 @@ bool hotplug_has_news(Hotplug *hotplug)
 		changed |= strstr(head, "@/devices/system/cpu/") != NULL;
 	}
 	return changed || errno == ENOBUFS;
+}
+
+bool hotplug_cpus_added(Hotplug *hotplug)
+{
+	g_autoptr(GArray) present = NULL;
+	error_free(cpus_present(&present));
+	unsigned before = hotplug->known->len;
+	for (unsigned i = 0; present && i < present->len; i++)
+		if (!cpus_contain(hotplug->known, g_array_index(present, int, i)))
+			g_array_append_val(hotplug->known, g_array_index(present, int, i));
+	return hotplug->known->len > before;
 }
 
 static uint64_t time_enabled(int sentinel)

@@ -18,5 +18,8 @@ int hotplug_fd(const Hotplug *hotplug);
 /* Takes the news, and says whether any was of a CPU. */
 bool hotplug_has_news(Hotplug *hotplug);
 
+/* Whether a CPU that has no ring has been added to the machine since the last call. */
+bool hotplug_cpus_added(Hotplug *hotplug);
+
 /* Whether the ring's CPU is online, and has been offline since the last call or hotplug_new(). */
 bool hotplug_cpu_returned(Hotplug *hotplug, unsigned ring_index);

@@ -17,7 +17,7 @@
 /* While records come, they wait no longer than this: their processes may not stay. */
 #define BUSY_INTERVAL_NS NS_PER_SECOND
 
-/* No record tells that a process has moved into a cgroup, or that the cgroup was made again. */
+/* No record tells that a process has moved into a cgroup. */
 #define CGROUP_INTERVAL_NS (500 * NS_PER_MS)
 
 #define NEVER UINT64_MAX
@@ -28,6 +28,8 @@ enum {
 	WATCH_HOTPLUG,
 	WATCH_TARGET,
 	WATCH_DETACHED,
+	WATCH_CGROUP,
+	WATCH_RESUME,
 	WATCH_FIRST_DOORBELL,
 };
 
@@ -37,6 +39,7 @@ struct recorder {
 	settings_reloader *reload;
 	void *context;
 	int signal_fd;
+	int resume_fd;
 	GArray *watches; /* struct pollfd */
 	uint64_t end;
 	uint64_t advanced_at;
@@ -146,6 +149,8 @@ static void list_watches(struct recorder *recorder)
 	watch(recorder, pidfds->len ? g_array_index(pidfds, int, 0) : -1);
 	const TaskFilter *filter = capture->target->filter;
 	watch(recorder, filter ? task_filter_detached_fd(filter) : -1);
+	watch(recorder, capture->target->cgroup_news_fd);
+	watch(recorder, recorder->resume_fd);
 	for (unsigned i = 0; !recorder->doorbell_paused_until && i < doorbells->len; i++)
 		watch(recorder, g_array_index(doorbells, struct ring, i).fd);
 }
@@ -206,7 +211,13 @@ static struct error *do_work(struct recorder *recorder)
 	}
 	answer_doorbell(recorder, now);
 	bool cpu_news = has_fired(recorder, WATCH_HOTPLUG) && hotplug_has_news(capture->hotplug);
-	if (!cpu_news && !has_fired(recorder, WATCH_DRAIN) && now < next_advance(recorder))
+	bool new_cgroup =
+		has_fired(recorder, WATCH_CGROUP) && target_has_cgroup_news(capture->target);
+	bool resumed = has_fired(recorder, WATCH_RESUME);
+	if (resumed)
+		host_clock_await_jump(recorder->resume_fd);
+	if (!cpu_news && !new_cgroup && !resumed && !has_fired(recorder, WATCH_DRAIN) &&
+	    now < next_advance(recorder))
 		return NULL;
 
 	recorder->advanced_at = now;
@@ -246,6 +257,7 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 	g_autoptr(Capture) capture = NULL;
 	TRY(capture_open(settings, command ? command_pid(command) : 0, &capture));
 
+	g_auto(Fd) resume_fd = host_clock_watch_jumps();
 	g_autoptr(GArray) watches = g_array_new(false, false, sizeof(struct pollfd));
 	struct recorder recorder = {
 		.capture = capture,
@@ -253,6 +265,7 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 		.reload = reload,
 		.context = context,
 		.signal_fd = signal_fd,
+		.resume_fd = resume_fd,
 		.watches = watches,
 	};
 	TRY(record_until_stopped(&recorder, settings->duration_ns));

@@ -32,8 +32,9 @@ struct stream {
 	bool busy;
 	uint64_t chunk_ns;
 	uint64_t next_cut;
-	uint64_t time;     /* all records up to here have been taken in */
-	uint64_t until_ns; /* when its counters began to stop, or 0 */
+	int64_t suspended_ns; /* host_clock_suspended() for the chunk that is being filled */
+	uint64_t time;        /* all records up to here have been taken in */
+	uint64_t until_ns;    /* when its counters began to stop, or 0 */
 	bool sideband_lost;
 	uint64_t next_redescribe;
 	uint64_t samples, lost;
@@ -58,6 +59,8 @@ static void seal(void *context, struct envelope *envelope)
 {
 	Stream *stream = context;
 	envelope->anchor = host_clock_anchor();
+	/* The chunk's samples are placed by this, so it leaves out a suspend that follows them. */
+	envelope->anchor.boot_ns = envelope->anchor.perf_ns + stream->suspended_ns;
 	envelope->until_ns = stream->until_ns;
 	g_clear_pointer(&envelope->processes, g_array_unref);
 	if (target_kind_is_tasks(stream->parts.counters->target->kind))
@@ -130,6 +133,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 	made->parts = *options;
 	made->parts.settings = NULL;
 	made->time = options->origin.perf_ns;
+	made->suspended_ns = (int64_t)(options->origin.boot_ns - options->origin.perf_ns);
 	made->chunk_ns = options->settings->chunk_ns;
 	made->next_cut = made->time + made->chunk_ns;
 	made->unsampled = unsampled_new(options->counters);
@@ -338,11 +342,16 @@ static struct error *redescribe_if_due(Stream *stream)
 
 struct error *stream_advance(Stream *stream, uint64_t limit)
 {
+	/* The records' clock stands still in a suspend, so no chunk may span one. */
+	int64_t suspended_ns = host_clock_suspended();
+	if (suspended_ns != stream->suspended_ns)
+		stream->next_cut = limit = MAX(limit, stream->time + 1);
 	if (limit >= stream->next_cut)
 		unsampled_read_counters(stream->unsampled);
 	TRY(take_batch(stream));
 	TRY(describe_kernel(stream, limit >= stream->next_cut));
 	TRY(cut_if_due(stream, limit));
+	stream->suspended_ns = suspended_ns;
 	TRY(take_records(stream, limit));
 	merge_hold(stream->parts.counters->buffers->merge);
 	drain_give_back(stream->parts.counters->buffers->drain);

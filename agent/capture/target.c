@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/inotify.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 
@@ -29,6 +30,13 @@ static struct error *add_process(Target *target, pid_t named)
 	return NULL;
 }
 
+/* If this fails, as when the parent is gone too, the recorder's regular looks remain. */
+static void watch_parent(const Target *target)
+{
+	g_autofree char *parent = g_path_get_dirname(target->directory);
+	inotify_add_watch(target->cgroup_news_fd, parent, IN_CREATE);
+}
+
 static struct error *open_cpu_wide(Target *target, const struct target_options *options,
 				   const Cgroups *cgroups, const struct kernel_support *support)
 {
@@ -45,6 +53,8 @@ static struct error *open_cpu_wide(Target *target, const struct target_options *
 		return NULL;
 	}
 	TRY(cgroups_locate(cgroups, options->cgroup, &target->directory));
+	target->cgroup_news_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+	watch_parent(target);
 	target->cgroup_fd = open(target->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return target->cgroup_fd < 0 ? error_errno(errno, "opening %s", target->directory) : NULL;
 }
@@ -58,7 +68,7 @@ struct error *target_open(const struct target_options *options, pid_t command_pi
 	opened->pids = g_array_new(false, false, sizeof(pid_t));
 	opened->pidfds = g_array_new(false, false, sizeof(int));
 	g_array_set_clear_func(opened->pidfds, close_element);
-	opened->cgroup_fd = -1;
+	opened->cgroup_fd = opened->cgroup_news_fd = -1;
 	opened->kernel_samples = support->kernel_samples;
 
 	if (options->kind != TARGET_COMMAND && !procfs_is_own())
@@ -88,6 +98,7 @@ void target_free(Target *target)
 	process_tree_free(target->tree);
 	g_free(target->directory);
 	fd_close(target->cgroup_fd);
+	fd_close(target->cgroup_news_fd);
 	g_free(target);
 }
 
@@ -147,12 +158,26 @@ bool target_is_gone(Target *target)
 	return target->kind == TARGET_PIDS && target->pids->len == 0;
 }
 
-bool target_follow_cgroup(Target *target)
+static bool cgroup_is_new(const Target *target)
 {
 	struct stat held, named;
-	if (target->kind != TARGET_CGROUP || fstat(target->cgroup_fd, &held) != 0 ||
-	    stat(target->directory, &named) != 0 || held.st_ino == named.st_ino)
+	return target->kind == TARGET_CGROUP && fstat(target->cgroup_fd, &held) == 0 &&
+	       stat(target->directory, &named) == 0 && held.st_ino != named.st_ino;
+}
+
+bool target_has_cgroup_news(Target *target)
+{
+	char news[sizeof(struct inotify_event) + NAME_MAX + 1];
+	while (read(target->cgroup_news_fd, news, sizeof(news)) > 0)
+		continue;
+	return cgroup_is_new(target);
+}
+
+bool target_follow_cgroup(Target *target)
+{
+	if (!cgroup_is_new(target))
 		return false;
+	watch_parent(target);
 	int fd = open(target->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return false;

@@ -25,6 +25,7 @@ typedef struct target {
 	GArray *pidfds;  /* int: for each named process, or -1 where the kernel has none */
 	char *directory; /* the cgroup's */
 	int cgroup_fd;
+	int cgroup_news_fd;  /* readable when a cgroup is made beside it; or -1 */
 	bool kernel_samples; /* whether this user may sample its time in the kernel */
 	/* For tasks alone, and NULL where they cannot be had. */
 	TaskFilter *filter;
@@ -55,6 +56,9 @@ void target_add_descendants(const Target *target, GArray *pids);
 
 /* Forgets the named processes that have ended, and says whether none is left. */
 bool target_is_gone(Target *target);
+
+/* Takes the news, and says whether target_follow_cgroup() has something to do. */
+bool target_has_cgroup_news(Target *target);
 
 /* If the cgroup was removed and made again, as a restart of its service does, takes the new one. */
 bool target_follow_cgroup(Target *target);

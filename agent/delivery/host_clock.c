@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <stdatomic.h>
+#include <sys/timerfd.h>
 
 #include "shared/files.h"
 #include "shared/units.h"
@@ -127,6 +128,26 @@ struct clock_anchor host_clock_anchor(void)
 	best.perf_ns = best.monotonic_ns;
 	best.boot_ns = best.perf_ns + steady_suspend_time((int64_t)(best.boot_ns - best.perf_ns));
 	return best;
+}
+
+int64_t host_clock_suspended(void)
+{
+	struct clock_anchor anchor = host_clock_anchor();
+	return (int64_t)(anchor.boot_ns - anchor.perf_ns);
+}
+
+void host_clock_await_jump(int fd)
+{
+	/* Setting the timer again also takes the news. */
+	const struct itimerspec never = { .it_value.tv_sec = INT64_MAX / NS_PER_SECOND };
+	timerfd_settime(fd, TFD_TIMER_ABSTIME | TFD_TIMER_CANCEL_ON_SET, &never, NULL);
+}
+
+int host_clock_watch_jumps(void)
+{
+	int fd = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC | TFD_NONBLOCK);
+	host_clock_await_jump(fd);
+	return fd;
 }
 
 struct error *host_boot_id(char **boot_id)

@@ -128,6 +128,37 @@ def test_cpus_go_offline_and_come_online(host):
     assert {int(cpu): row["samples"] for (cpu,), row in rows.items()} == {0: 200, 1: 60}
 
 
+def test_a_cpu_that_is_added_is_recorded_and_the_others_go_on_exactly(host):
+    """The agent starts on a machine that seems to have CPU 0 alone."""
+    present = "/sys/devices/system/cpu/present"
+    host.run(f"echo 0 >{CPU1}; echo 0 >/tmp/present; mount -o bind /tmp/present {present}")
+    hosts = f"{URL}/api/v1/hosts?host={host.name}"
+    host.record_during(f"-a --chunk-seconds 0.3 -e {SYSCALL_EVENT}", f"""
+        taskset 1 syscalls 1500 1 0.001 &
+        steady=$!
+        umount {present}; echo 1 >{CPU1}
+        await 'wget -q -O - {hosts} | grep -q "streams.: *2"'
+        cp /usr/bin/syscalls /tmp/probe
+        probe="taskset 2 /tmp/probe 1; wget -q -O - '{URL}/api/v1/report?host={host.name}&by=cpu'"
+        await '(eval "$probe") | grep -q "cpu.: *1"'
+        taskset 2 syscalls 20
+        wait $steady""")
+    rows = host.rows("cpu", match='{comm="syscalls"}')
+    assert {int(cpu): row["samples"] for (cpu,), row in rows.items()} == {0: 1500, 1: 20}
+
+
+def test_samples_on_both_sides_of_a_suspend_keep_their_times(host):
+    marks = host.record_during(f"-a --chunk-seconds 600 -e {SYSCALL_EVENT}", """
+        date +%s; syscalls 30; date +%s
+        echo +4 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state
+        sleep 0.5
+        date +%s; taskset 2 syscalls 50; date +%s""").stdout.split()
+    start, asleep, awake, end = map(int, marks)
+    assert awake > asleep + 1
+    for first, last, calls in ((start, asleep, 30), (awake, end, 50)):
+        assert host.get("report", **{"from": first, "to": last + 1})["samples"] == calls
+
+
 @pytest.mark.parametrize("level, kernel", [(-1, True), (0, True), (1, True), (2, False)])
 def test_user_records_a_command(host, level, kernel):
     host.run(f"echo {level} >{PARANOID}")

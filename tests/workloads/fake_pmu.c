@@ -10,6 +10,7 @@
  *   PMU_COUNTERS  how many counters a CPU has (6). A larger group is refused
  *   PMU_HELD      how many of them others have pinned, as the NMI watchdog does (0)
  *   PMU_RUNNING   the percentage of the time for which a hardware group has the PMU (100)
+ *   PMU_NO_LOST   1 refuses PERF_FORMAT_LOST for any event, as Linux does before 6.0
  *
  * Multiplexing shows in what read() returns, for any read_format: the counts and time_running
  * shrink. That follows PMU_RUNNING, and the groups that compete for a CPU's counters. Under
@@ -138,6 +139,10 @@ static long open_event(const struct perf_event_attr *asked, int pid, int cpu, in
 	struct perf_event_attr attr = *asked;
 	int pmu = 0;
 
+	if (attr.read_format & PERF_FORMAT_LOST && setting("PMU_NO_LOST", 0)) {
+		errno = EINVAL;
+		return -1;
+	}
 	if (attr.type != PERF_TYPE_SOFTWARE && attr.type != PERF_TYPE_TRACEPOINT) {
 		pmu = choose_pmu(&attr, cpu);
 		if (pmu < 0 || !fits_group(pmu, leader)) {

@@ -31,7 +31,7 @@ MACHINES: dict[str, dict[str, dict[str, object]]] = {
 
 
 class FakePmu:
-    """settings are the library's, in lower case and without PMU_: counters, held, running."""
+    """settings are the library's, in lower case and without PMU_, such as running=25."""
 
     def __init__(self, directory: Path, machine: str, **settings: int) -> None:
         self.sysfs = directory / f"sysfs-{machine}"
