@@ -136,6 +136,7 @@ static struct error *count_for_host(const struct entry *entry)
 		sum.samples += event->chunk.samples;
 		sum.lost_events += recovered ? 0 : event->chunk.lost_events;
 		sum.lost_samples += recovered ? 0 : event->chunk.lost_samples;
+		sum.unsampled_ns = recovered ? 0 : MAX(sum.unsampled_ns, event->chunk.unsampled_ns);
 	}
 	uint64_t samples = sum.samples & COUNTER_MASK;
 	return change(
@@ -143,13 +144,14 @@ static struct error *count_for_host(const struct entry *entry)
 		"UPDATE hosts SET last_seen = $2, samples = (samples + $3) & $8,"
 		" lost_events = (lost_events + $4) & $8, lost_samples = (lost_samples + $5) & $8,"
 		" dropped_samples = (dropped_samples + $6) & $8,"
-		" recovered_samples = (recovered_samples + $7) & $8 WHERE id = $1",
+		" recovered_samples = (recovered_samples + $7) & $8,"
+		" unsampled_ns = (unsampled_ns + $9) & $8 WHERE id = $1",
 		SQL_ARGS(SQL_INT(entry->host), SQL_INT(entry->now_ns),
 			 SQL_INT(envelope->dropped ? 0 : samples),
 			 SQL_INT(sum.lost_events & COUNTER_MASK),
 			 SQL_INT(sum.lost_samples & COUNTER_MASK),
 			 SQL_INT(envelope->dropped ? samples : 0), SQL_INT(recovered ? samples : 0),
-			 SQL_INT(COUNTER_MASK)));
+			 SQL_INT(COUNTER_MASK), SQL_INT(sum.unsampled_ns & COUNTER_MASK)));
 }
 
 /* After an outage the newest chunk comes first, and older figures must not replace its own. */

@@ -12,7 +12,8 @@ static const char agents_sql[] =
 	"SELECT h.name, s.labels, h.status, live.last_arrival,"
 	" CASE WHEN s.last_sequence IS NULL THEN 1 ELSE 0 END, s.cut_ns, h.samples, h.lost_events,"
 	" h.lost_samples, h.dropped_samples, h.recovered_samples, live.missing, h.clock_offset_ns,"
-	" h.clock_error_ns FROM (SELECT host, MAX(last_arrival) AS last_arrival,"
+	" h.clock_error_ns, h.unsampled_ns"
+	" FROM (SELECT host, MAX(last_arrival) AS last_arrival,"
 	" CAST(SUM(highest_sequence + 1 - chunks - dropped_chunks) AS BIGINT) AS missing"
 	" FROM streams WHERE boot_id <> '' GROUP BY host) AS live JOIN hosts h ON h.id = live.host"
 	" JOIN streams s ON s.id = (SELECT id FROM streams WHERE host = h.id AND boot_id <> ''"
@@ -33,6 +34,7 @@ enum column {
 	MISSING_CHUNKS,
 	CLOCK_OFFSET,
 	CLOCK_ERROR,
+	UNSAMPLED,
 };
 
 static const struct family {
@@ -51,6 +53,7 @@ static const struct family {
 	  DROPPED_SAMPLES },
 	{ AGENT "recovered_samples_total", "Dropped samples that were delivered after all.",
 	  RECOVERED_SAMPLES },
+	{ AGENT "unsampled_seconds_total", "CPU time that no sample stands for.", UNSAMPLED },
 	{ AGENT "missing_chunks", "Chunks of which nothing has arrived.", MISSING_CHUNKS },
 	{ AGENT "clock_offset_seconds", "The host's wall clock minus fleet time.", CLOCK_OFFSET },
 	{ AGENT "clock_error_seconds", "The bound on the error of its samples' times.",
@@ -98,7 +101,7 @@ static double value_of(const struct family *family, const struct sql_value *row,
 	}
 	if (value->type == SQL_TYPE_NULL)
 		return NAN;
-	return (double)value->integer / (g_str_has_suffix(family->name, "_seconds") ? 1e9 : 1);
+	return (double)value->integer / (strstr(family->name, "_seconds") ? 1e9 : 1);
 }
 
 /* The prefix keeps a user's label from posing as job, instance or version. */

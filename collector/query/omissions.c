@@ -142,6 +142,43 @@ static void warn_of_other_events(const struct query_plan *plan, int event, GPtrA
 					hosts == 1 ? "" : "s", first_host, first_event));
 }
 
+static bool share_time_and_event(const struct query_plan *plan, const struct plan_stream *a,
+				 const struct plan_stream *b, int event)
+{
+	int64_t start_ns = MAX(a->start_ns, b->start_ns);
+	int64_t end_ns = MIN(a->end_ns, b->end_ns);
+
+	return start_ns < end_ns && selection_touches(plan->selection, start_ns, end_ns) &&
+	       stream_has_event(a, event) && stream_has_event(b, event);
+}
+
+/* An import states no boot and no target, and its place in time may be a guess. */
+static void warn_of_import_beside_agent(const struct query_plan *plan, int event,
+					GPtrArray *warnings)
+{
+	struct plan_stream *const *streams = (struct plan_stream *const *)plan->streams->pdata;
+
+	for (unsigned i = 0, first = 0; i < plan->streams->len; i++) {
+		if (!g_str_equal(streams[i]->host, streams[first]->host))
+			first = i;
+		for (unsigned j = first; !*streams[i]->boot_id && j < plan->streams->len &&
+					 g_str_equal(streams[j]->host, streams[i]->host);
+		     j++) {
+			if (!*streams[j]->boot_id ||
+			    !share_time_and_event(plan, streams[i], streams[j], event))
+				continue;
+			g_ptr_array_add(
+				warnings,
+				g_strdup_printf(
+					"an import and an agent have recorded '%s' at the same time, and "
+					"tasks that both have count twice: " STREAM_ID_KEY
+					"!=\"%s\" in match leaves the import out",
+					streams[i]->host, streams[i]->name));
+			return;
+		}
+	}
+}
+
 void omissions_describe(const struct query_plan *plan, int event, GPtrArray *warnings)
 {
 	/* The event and the hosts are then absent through no fault of their own. */
@@ -149,7 +186,9 @@ void omissions_describe(const struct query_plan *plan, int event, GPtrArray *war
 		return;
 	if (event == NO_EVENT && plan->selection->event)
 		g_ptr_array_add(warnings, describe_absent_event(plan));
-	if (event >= 0)
+	if (event >= 0) {
 		warn_of_other_events(plan, event, warnings);
+		warn_of_import_beside_agent(plan, event, warnings);
+	}
 	warn_of_absent_hosts(plan, warnings);
 }

@@ -2,6 +2,7 @@
 -- transaction, in SQLite and in PostgreSQL.
 
 ALTER TABLE streams ADD COLUMN target TEXT NOT NULL DEFAULT ''; -- what it records; empty if unknown
+ALTER TABLE hosts ADD COLUMN unsampled_ns BIGINT NOT NULL DEFAULT 0; -- a counter for /metrics
 
 -- The times from which retention has removed samples. The rows outlive their streams and hosts.
 CREATE TABLE expired_ranges (

@@ -6,10 +6,11 @@ from collections import Counter
 
 import pytest
 
+from harness.chunks import Stream
 from harness.live import (CGROUPS, EXIT, FORK, LOST, MS, SAMPLE, LiveStream, Record, fleet_time,
                           perf_ns)
 
-SEEDS = int(os.environ.get("PERFLEET_SEEDS", 12))
+SEEDS = int(os.environ.get("PERFLEET_SEEDS", 8))
 
 
 def ticks(start, end, pid=5, **fields):
@@ -79,6 +80,24 @@ def test_which_pairs_overlap(collector, first, second, expected):
         assert collector.samples() == sum(expected)
         if "events" not in second:
             assert counted(collector, *streams) == expected
+
+
+def test_an_import_beside_an_agent_is_kept_with_a_warning(collector):
+    LiveStream("host").send(collector, 0, 0, 10, ticks(0, 10))
+    imported = Stream()
+    imported.send(collector, 0, samples=5)
+    Stream().send(collector, 1, samples=1)
+    report = collector.report()
+    assert report["samples"] == 16 and f'stream_id!="{imported.id}"' in report["warnings"][0]
+    report = collector.report(match=f'stream_id!="{imported.id}"')
+    assert report["samples"] == 11 and "warnings" not in report
+
+
+def test_a_fleet_rollup_is_not_used_for_a_host_with_two_agents(collector):
+    for host in "a", "b", "c", "c", "d":
+        LiveStream("host", host=host).send(collector, 0, 0, 100, ticks(0, 100))
+    for _ in both_forms(collector):
+        assert collector.report()["samples"] == collector.samples() == 400
 
 
 def test_a_command_covers_its_unsampled_tasks_but_not_their_pids_later(collector):

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream
+from harness.prometheus import Scrape
 
 MS = 10**6
 
@@ -51,6 +52,13 @@ def test_a_chunk_replaces_the_time_of_its_tombstone(collector):
     for dropped in True, True, False:
         send(collector, stream, 0, 7 * MS, dropped=dropped)
         assert collector.stats()["loss"]["unsampled_ns"] == 7 * MS
+
+
+def test_the_metric_counts_each_chunk_once(collector):
+    stream = Stream(boot_id="boot", imported=False)
+    for number, dropped in (0, True), (0, False), (1, False), (1, False):
+        send(collector, stream, number, 250 * MS, dropped=dropped)
+    assert Scrape(collector).agent("alpha")["unsampled_seconds_total"] == 0.5
 
 
 # The samples are 1,000 ns apart.
