@@ -35,6 +35,9 @@ static void put_load(GString *out, const struct server_figures *server, Store *s
 			  (double)budget->pool->used);
 	metric_put_single(out, OWN "query_memory_limit_bytes", "The most that queries may hold.",
 			  (double)budget->pool->size);
+	metric_put_single(out, OWN "disk_spare_bytes",
+			  "What the file system has free beyond the collector's reserve.",
+			  (double)store_disk_spare_bytes(store));
 }
 
 /* Only the table's own words become labels, so no client can add a series. */

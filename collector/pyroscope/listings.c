@@ -57,7 +57,7 @@ struct error *call_profile_types(const struct call *call)
 			    SQL_ARGS(SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)),
 			    add_types, types));
 	g_tree_foreach(types, answer_type, (void *)call);
-	return NULL;
+	return expiry_add_to_headers(transaction, selection, call->request);
 }
 
 /* A protobuf string must be UTF-8, or Grafana refuses the whole answer. */

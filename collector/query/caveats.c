@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collector/export/quantity.h"
+#include "collector/query/expiry.h"
 #include "collector/query/omissions.h"
 #include "shared/units.h"
 
@@ -158,6 +159,13 @@ static int compare_texts(const void *a, const void *b)
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+/* It comes first, as the headers hold only a few. */
+static void warn_of_expiry(const struct query_plan *plan, GPtrArray *warnings)
+{
+	if (plan->expiry)
+		g_ptr_array_insert(warnings, 0, g_strdup(plan->expiry));
+}
+
 GPtrArray *query_warnings(const struct query *query)
 {
 	GPtrArray *warnings = g_ptr_array_new_with_free_func(g_free);
@@ -178,6 +186,7 @@ GPtrArray *query_warnings(const struct query *query)
 	warn_of_cut_stacks(query, warnings);
 	warn_of_unsampled_time(query, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
+	warn_of_expiry(query->plan, warnings);
 	return warnings;
 }
 
@@ -223,10 +232,24 @@ void caveats_add_to_headers(const struct query *query, Request *request)
 	warnings_add_to_headers(warnings, request);
 }
 
+struct error *expiry_add_to_headers(Transaction *transaction, const struct selection *selection,
+				    Request *request)
+{
+	g_autoptr(GPtrArray) warnings = g_ptr_array_new();
+	g_autofree char *warning = NULL;
+
+	TRY(expiry_describe(transaction, selection, &warning));
+	if (warning)
+		g_ptr_array_add(warnings, warning);
+	warnings_add_to_headers(warnings, request);
+	return NULL;
+}
+
 void caveats_of_plan_add_to_headers(const struct query_plan *plan, Request *request)
 {
 	g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
 
 	omissions_describe(plan, plan_selected_event(plan), warnings);
+	warn_of_expiry(plan, warnings);
 	warnings_add_to_headers(warnings, request);
 }

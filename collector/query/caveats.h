@@ -30,3 +30,7 @@ void warnings_add_to_headers(const GPtrArray *warnings, Request *request);
 
 /* The same for an answer that sums nothing. */
 void caveats_of_plan_add_to_headers(const struct query_plan *plan, Request *request);
+
+/* For an answer without a plan: only what retention has removed. */
+struct error *expiry_add_to_headers(Transaction *transaction, const struct selection *selection,
+				    Request *request);

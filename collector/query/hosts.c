@@ -170,6 +170,7 @@ struct error *route_hosts(struct service *service, Request *request)
 	TRY(selection_from_request(request, catalog_now(service->catalog, NULL), &selection));
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
+	TRY(expiry_add_to_headers(transaction, selection, request));
 	g_autoptr(GHashTable) streams_in_time = NULL;
 	TRY(find_streams_in_time(transaction, selection, &streams_in_time));
 

@@ -10,6 +10,7 @@ collector_sources += files(
   'diff_route.c',
   'dso_name.c',
   'event_key.c',
+  'expiry.c',
   'folder.c',
   'groups.c',
   'host_timelines.c',

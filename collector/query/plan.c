@@ -2,6 +2,7 @@
 
 #include "collector/query/absences.h"
 #include "collector/query/event_key.h"
+#include "collector/query/expiry.h"
 #include "collector/query/overlap.h"
 #include "collector/store/inventory.h"
 
@@ -66,6 +67,7 @@ void query_plan_free(struct query_plan *plan)
 	g_ptr_array_unref(plan->streams);
 	g_array_unref(plan->events);
 	budget_free(plan->budget);
+	g_free(plan->expiry);
 	g_free(plan);
 }
 
@@ -375,6 +377,7 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 				 asked, event_keys, asked_key };
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	TRY(expiry_describe(transaction, plan->selection, &plan->expiry));
 	TRY(list_streams(transaction, &work));
 	TRY(list_runs(transaction, &work));
 	for (unsigned i = 0; i < plan->streams->len; i++) {

@@ -75,6 +75,7 @@ typedef struct query_plan {
 	bool overlaps_resolved;
 	uint64_t missing_chunks;
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
+	char *expiry; /* the warning of what retention has removed from the selection, or NULL */
 } QueryPlan;
 
 struct error *query_plan_make(struct service *service, const struct selection *selection,

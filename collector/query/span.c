@@ -19,8 +19,12 @@ struct error *route_span(struct service *service, Request *request)
 	g_autofree char *from = empty ? NULL : format_time(MAX(first, selection->from_ns));
 	g_autofree char *to = empty ? NULL : format_time(MIN(last, selection->to_ns - 1) + 1);
 
+	json_t *answer = json_pack("{ss ss? ss?}", "now", now, "from", from, "to", to);
+
+	if (query->plan->expiry)
+		json_object_set_new(answer, "warnings",
+				    json_pack("[o]", json_text(query->plan->expiry)));
 	caveats_of_plan_add_to_headers(query->plan, request);
-	request_reply_json(request, 200,
-			   json_pack("{ss ss? ss?}", "now", now, "from", from, "to", to));
+	request_reply_json(request, 200, answer);
 	return NULL;
 }

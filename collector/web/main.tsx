@@ -1,6 +1,6 @@
 import { Component, ReactNode, useEffect } from "react";
 import { createRoot } from "react-dom/client";
-import { Await } from "./controls/status";
+import { Await, Warnings } from "./controls/status";
 import { SpanAnswer } from "./core/answers";
 import { token, tokenDemand } from "./core/api";
 import { useUrlState } from "./core/state";
@@ -31,7 +31,10 @@ function Collector(): JSX.Element {
 
 	if (span.data?.from)
 		return <Generation.Provider value={span.data.now}><Explorer span={span.data} refresh={span.retry} /></Generation.Provider>;
-	return <><TopBar /><main>{span.data ? <Welcome /> : <Await answer={span}>{() => null}</Await>}</main></>;
+	return <><TopBar /><main>
+		<Warnings warnings={span.data?.warnings} />
+		{span.data ? <Welcome /> : <Await answer={span}>{() => null}</Await>}
+	</main></>;
 }
 
 function Page(): JSX.Element {

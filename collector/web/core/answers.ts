@@ -22,6 +22,7 @@ export interface SpanAnswer {
 	now: string;
 	from: string | null;
 	to: string | null;
+	warnings?: string[];
 }
 
 export interface Host {

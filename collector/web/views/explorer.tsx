@@ -65,6 +65,8 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const troubled = rows.filter(isTroubled).length;
 
 	const view = ["compare", "hosts"].includes(state.view) ? state.view : "";
+	// A profile of the whole range has this warning among its own.
+	const expired = times.pick || state.pick_host ? timelines.data?.warnings?.filter((text) => text.startsWith("retention")) : [];
 	const title = [state.pick_host, ...state.match, formatSpan(times.pick ?? times.range, times.calendar.utc), "perfleet"];
 	useEffect(() => { document.title = title.filter(Boolean).join(" · "); });
 
@@ -87,7 +89,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 				<p key={text} className="notice warn" role="alert">The link's {text} is not a span of time, and is ignored.</p>)}
 			{stats.error ? <Failure message={stats.error} retry={refresh} /> : <>
 				<section className="panel" aria-label={view === "hosts" ? "Fleet" : "Activity"}>
-					{view === "hosts" && <Warnings warnings={timelines.data?.warnings} />}
+					<Warnings warnings={view === "hosts" ? timelines.data?.warnings : expired} />
 					<Await answer={overview}>{([, answer]) => view === "hosts"
 						? <Fleet scope={scope} rows={rows} /> : <Activity scope={scope} timelines={answer} />}
 					</Await>
