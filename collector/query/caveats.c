@@ -118,8 +118,9 @@ static void warn_of_unsampled_time(const struct query *query, GPtrArray *warning
 		g_ptr_array_add(
 			warnings,
 			g_strdup_printf("%.3f s of CPU time has no samples of '%s': for short "
-					"tasks and set-user-id programs, run the agent as root or "
-					"with CAP_BPF and CAP_PERFMON; for counters that take "
+					"tasks, set-user-id programs and time in the kernel, "
+					"record cpu-clock as root or with CAP_BPF and "
+					"CAP_PERFMON; for counters that take "
 					"turns on the PMU, record fewer hardware events at once",
 					(double)unsampled_ns_of(query, i) / NS_PER_SECOND,
 					plan_event_at(query->plan, i)->unique_name));

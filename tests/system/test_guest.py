@@ -231,3 +231,23 @@ def test_frequency_is_lowered_to_the_kernels_maximum(host):
 def test_deferred_callchains_fall_back_to_ordinary_ones(host):
     assert "defer" in host.record("--defer-callchains -- split 0.3").stderr
     assert ("run_split",) in host.rows("symbol")
+
+
+def test_short_and_set_user_id_tasks_on_a_cpu_that_came_online(host):
+    """Debian's kernel keeps a task's counters in other fields than later ones do."""
+    assert re.search(r"set-user-id tasks +yes", host.run("perfleet-agent check").stdout)
+    host.run(f"""
+        echo 3 >{PARANOID}; echo 0 >{CPU1}
+        cp /usr/bin/split /tmp/other-user; chown 12345 /tmp/other-user; chmod 4755 /tmp/other-user
+        mkfifo /tmp/go""")
+    loop = "for i in $(seq 60); do split 0.02; done; /tmp/other-user 1; times >/tmp/times"
+    host.record_during(f"-F 19 --chunk-seconds 0.5 -- sh -c 'read go </tmp/go; taskset 2 sh -c "
+                       f"\"$0\"; exec sleep 600' '{loop}'", f"""
+        echo 1 >{CPU1}; sleep 1; echo >/tmp/go
+        await 'test -s /tmp/times'""")
+    times = re.findall(r"(\d+)m\s*([\d.]+)s", host.run("cat /tmp/times").stdout)
+    truth = sum(60 * int(minutes) + float(seconds) for minutes, seconds in times)
+    report = host.get("report")
+    assert report["period"] / 1e9 == pytest.approx(truth, rel=0.35)
+    assert report["loss"]["unsampled_ns"] == 0
+    assert {("split", "heavy_work"), ("other-user", "heavy_work")} <= set(host.rows("comm,symbol"))
