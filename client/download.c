@@ -18,13 +18,13 @@ struct export_format {
 	const char *name; /* its route, under export/ */
 	const char *file;
 	const char *endings[4];    /* of an --output that implies it */
-	const char *parameters[3]; /* beside the selection */
+	const char *parameters[5]; /* beside the selection */
 	bool is_text;
 };
 
 static const struct export_format exports[] = {
-	{ "perf.data", "perf.data", { NULL }, { "tag" } },
-	{ "symbols.tar", "symbols.tar", { ".tar" }, { "tag", "dwarf" } },
+	{ "perf.data", "perf.data", { NULL }, { "tag", "stacks", "cgroups" } },
+	{ "symbols.tar", "symbols.tar", { ".tar" }, { "tag", "stacks", "cgroups", "dwarf" } },
 	{ "folded", "stacks.folded", { ".folded", ".txt" }, { "inline", "weight" }, true },
 	{ "pprof", "profile.pb.gz", { ".pb.gz", ".pprof", ".pgo" }, { "inline", "by" } },
 	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline" }, true },
@@ -34,11 +34,11 @@ static const struct export_format *const perf_data = &exports[0];
 static const struct export_format *const symbols_tar = &exports[1];
 
 /* The parameters that only some exports take, and their flags. */
-static const char *const own_parameters[][2] = { { "tag", "--tag" },
-						 { "by", "--by" },
-						 { "dwarf", "--no-dwarf" },
-						 { "inline", "--inline" },
-						 { "weight", "--weight" } };
+static const char *const own_parameters[][2] = {
+	{ "tag", "--tag" },          { "by", "--by" },           { "dwarf", "--no-dwarf" },
+	{ "stacks", "--no-stacks" }, { "cgroups", "--cgroups" }, { "inline", "--inline" },
+	{ "weight", "--weight" }
+};
 
 struct download {
 	const struct output_file *file;

@@ -12,7 +12,7 @@ enum flag {
 	FLAG_SWITCH,    /* the same, with the value 1 */
 	FLAG_LAST,
 	FLAG_SORT,
-	FLAG_NO_DWARF,
+	FLAG_NO_SWITCH, /* --no-NAME: the parameter NAME, with the value 0 */
 	FLAG_FORMAT,
 	FLAG_DELAY,
 	FLAG_ITERATIONS,
@@ -57,7 +57,9 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_DOWNLOAD, { "weight", NULL, "scaled|samples|period",
 	  "what folded stacks count (default: periods, scaled so that equal ones count 1)" } },
 	{ SCOPE_DOWNLOAD, { "by", NULL, "KEYS", "the labels of pprof's samples (default: comm)" } },
-	{ SCOPE_DOWNLOAD, { "no-dwarf", NULL, NULL, "leave source lines out of symbols.tar", FLAG_NO_DWARF } },
+	{ SCOPE_DOWNLOAD, { "no-dwarf", NULL, NULL, "leave source lines out of symbols.tar", FLAG_NO_SWITCH } },
+	{ SCOPE_DOWNLOAD, { "no-stacks", NULL, NULL, "leave stacks out of perf.data, as perf2bolt needs", FLAG_NO_SWITCH } },
+	{ SCOPE_DOWNLOAD, { "cgroups", NULL, NULL, "put each sample's cgroup in perf.data, which AutoFDO then refuses", FLAG_SWITCH } },
 	{ SCOPE_DOWNLOAD, { "quiet", "q", NULL, "print only warnings and errors", FLAG_QUIET } },
 	{ SCOPE_ANY, { "collector", NULL, "URL",
 	  "whom to ask (default: $PERFLEET_COLLECTOR, or " DEFAULT_COLLECTOR ")", FLAG_COLLECTOR } },
@@ -208,8 +210,8 @@ struct error *flags_set(void *context, const struct option_spec *option, const c
 		return add_last(flags, value);
 	case FLAG_SORT:
 		return add_parameter(flags, "by", value);
-	case FLAG_NO_DWARF:
-		return add_parameter(flags, "dwarf", "0");
+	case FLAG_NO_SWITCH:
+		return add_parameter(flags, option->name + strlen("no-"), "0");
 	case FLAG_FORMAT:
 		return read_choice(option, value, formats, &flags->format);
 	case FLAG_COLOUR:

@@ -23,6 +23,7 @@ struct merged_counter {
 struct merged_events {
 	const char *only;
 	char *only_key;
+	uint64_t omitted_fields;
 	GPtrArray *events;    /* struct merged_event, in order of appearance */
 	GHashTable *by_name;  /* the same, by their keys */
 	GHashTable *bindings; /* by "STREAM KEY" */
@@ -47,11 +48,12 @@ static void binding_free(void *data)
 	g_free(binding);
 }
 
-MergedEvents *merged_events_new(const char *only)
+MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields)
 {
 	MergedEvents *events = g_new0(MergedEvents, 1);
 
 	events->only = only;
+	events->omitted_fields = omitted_fields;
 	events->only_key = only ? event_canonical_name(only) : NULL;
 	events->events = g_ptr_array_new_with_free_func(merged_event_free);
 	events->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -119,6 +121,8 @@ static struct error *add_event(MergedEvents *events, struct binding *binding, co
 {
 	struct perf_event_attr attr = event->attr;
 
+	attr.sample_type &= ~events->omitted_fields;
+	attr.cgroup &= !(events->omitted_fields & PERF_SAMPLE_CGROUP);
 	if (attr.type == PERF_TYPE_TRACEPOINT) {
 		if (!binding->format_id)
 			TRY(formats_add(events->formats, event, &binding->format_id));

@@ -19,8 +19,8 @@ struct binding {
 
 typedef struct merged_events MergedEvents;
 
-/* Takes the event that only names, or all if that is NULL. */
-MergedEvents *merged_events_new(const char *only);
+/* Takes the event that only names, or all if that is NULL. omitted_fields are PERF_SAMPLE_*. */
+MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields);
 void merged_events_free(MergedEvents *events);
 
 /*

@@ -19,6 +19,7 @@ struct passage {
 	struct sample sample;
 	struct origin origin; /* with the download's pid and tid */
 	struct recent_thread *thread;
+	bool drops_cgroup; /* the record has one, and the download's event has not */
 	GByteArray *out;
 };
 
@@ -68,6 +69,7 @@ static bool tell_mapping(struct passage *passage, const struct mapping *mapping)
 	struct mmap_record mmap = mapping_record(mapping, passage->origin.pid);
 	const char *path = mapping_shown_path(mapping);
 	g_autofree char *alias = NULL;
+	bool clashes = false;
 
 	mmap.tid = passage->origin.tid;
 	mmap.misc = PERF_RECORD_MISC_USER;
@@ -80,14 +82,15 @@ static bool tell_mapping(struct passage *passage, const struct mapping *mapping)
 		/* perf finds symbols.tar's files by nothing but a build-id. */
 		mmap.module.kind = MODULE_BUILD_ID;
 		mmap.flags &= ~(uint32_t)MAP_HUGETLB;
-		if (namesakes_clash(passage->translator->namesakes, &mapping->module, path))
+		clashes = namesakes_clash(passage->translator->namesakes, &mapping->module, path);
+		if (clashes)
 			mmap.pgoff += offset_alias(&mapping->module);
 	} else if (!mmap.inode) {
 		/* Or perf takes it for any other file of that path. */
 		mmap.inode = 1;
 	}
 	if (options->hit)
-		options->hit(options->context, &mapping->module, path, false);
+		options->hit(options->context, &mapping->module, path, clashes);
 	return viewer_map(passage->translator->viewer, &passage->origin, &mmap, passage->out);
 }
 
@@ -229,19 +232,33 @@ static void set_format_id(const struct passage *passage, uint8_t *copy)
 	memcpy(field_in(copy, passage, passage->sample.raw), &id, sizeof(id));
 }
 
+static size_t written_size(const struct passage *passage)
+{
+	return passage->record.bytes.size - (passage->drops_cgroup ? WORD : 0);
+}
+
 static void write_sample(const struct passage *passage, uint64_t id, uint64_t cgroup)
 {
 	const struct sample *sample = &passage->sample;
-	const struct span bytes = passage->record.bytes;
+	const struct span bytes = { passage->record.bytes.data, written_size(passage) };
 	uint8_t *copy = put_space(passage->out, bytes.size);
 
 	memcpy(copy, bytes.data, bytes.size);
+	if (passage->drops_cgroup) {
+		const uint16_t size = bytes.size;
+
+		memcpy(copy + offsetof(struct perf_event_header, size), &size, sizeof(size));
+		/* Only they follow the cgroup. */
+		if (sample->page_sizes.size)
+			memcpy(copy + size - sample->page_sizes.size, sample->page_sizes.data,
+			       sample->page_sizes.size);
+	}
 	store_u64(copy + NORMAL_SAMPLE_ID, id);
 	store_u32(copy + NORMAL_SAMPLE_PID,
 		  sample->pid == PERF_NO_ID ? PERF_NO_ID : passage->origin.pid);
 	store_u32(copy + NORMAL_SAMPLE_TID, passage->origin.tid);
 	store_u64(copy + NORMAL_SAMPLE_TIME, passage->origin.time);
-	if (sample->cgroup)
+	if (sample->cgroup && !passage->drops_cgroup)
 		store_u64(copy + bytes.size - sample->page_sizes.size - WORD, cgroup);
 	if (passage->binding->format_id && sample->raw.size >= sizeof(uint16_t))
 		set_format_id(passage, copy);
@@ -285,18 +302,21 @@ struct error *translate_sample(Translator *translator, Feed *feed, const struct 
 	uint64_t id = binding_id(passage.binding, passage.sample.id);
 	if (!attr_same_layout(&passage.sample.event->attr, &passage.binding->event->attr))
 		TRY(widen(&passage, id));
+	passage.drops_cgroup = passage.sample.event->attr.sample_type &
+			       ~passage.binding->event->attr.sample_type & PERF_SAMPLE_CGROUP;
 
 	passage.origin = (struct origin){ .cpu = passage.sample.cpu, .time = time };
 	introduce_thread(&passage);
 	while (!tell_frames(&passage)) {
+		viewer_unmap_all(&passage.origin, out);
 		viewer_restart(translator->viewer, passage.origin.pid);
 		introduce_thread(&passage);
 	}
 
-	uint64_t cgroup = tell_cgroup(&passage);
+	uint64_t cgroup = passage.drops_cgroup ? 0 : tell_cgroup(&passage);
 	summary_add(&translator->summary, &passage.origin);
 	if (translator->only_measures)
-		translator->summary.unwritten_bytes += passage.record.bytes.size;
+		translator->summary.unwritten_bytes += written_size(&passage);
 	else
 		write_sample(&passage, id, cgroup);
 	return NULL;

@@ -1,6 +1,7 @@
 #include "collector/export/survey.h"
 
 #include "collector/export/feed.h"
+#include "collector/query/choice.h"
 #include "collector/store/catalog.h"
 
 struct surveyor {
@@ -120,16 +121,29 @@ static void list_streams(Survey *survey)
 	}
 }
 
+/* AutoFDO reads no recording that has cgroups, and perf2bolt none that has stacks. */
+static struct error *read_omitted_fields(const Request *request, uint64_t *fields)
+{
+	bool stacks, cgroups;
+
+	TRY(request_flag(request, "stacks", true, &stacks));
+	TRY(request_flag(request, "cgroups", false, &cgroups));
+	*fields = (stacks ? 0 : PERF_SAMPLE_CALLCHAIN) | (cgroups ? 0 : PERF_SAMPLE_CGROUP);
+	return NULL;
+}
+
 struct error *survey_new(struct service *service, Request *request, Survey **made)
 {
 	g_autoptr(Survey) survey = g_new0(Survey, 1);
 	g_autoptr(GHashTable) spaces = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	struct surveyor surveyor = { .survey = survey, .pid_spaces = spaces };
+	uint64_t omitted_fields;
 
+	TRY(read_omitted_fields(request, &omitted_fields));
 	TRY(selection_from_request(request, catalog_now(service->catalog, NULL),
 				   &survey->selection));
 	survey->service = service;
-	survey->events = merged_events_new(survey->selection->event);
+	survey->events = merged_events_new(survey->selection->event, omitted_fields);
 	survey->kernels = kernel_space_new();
 	TRY(replay_open(service, survey->selection, &survey->replay));
 	list_streams(survey);

@@ -23,6 +23,7 @@ struct member {
 	char *path;
 	bool image;
 	bool has_namesake; /* see namesakes.h */
+	bool is_aliased;   /* in the perf.data of this very selection */
 };
 
 /* A part of the archive that is still to be written. */
@@ -104,6 +105,19 @@ static void bundle_add(void *context, const struct module_id *module, const char
 	g_hash_table_replace(bundle->names, name, first);
 	if (first != member)
 		first->has_namesake = member->has_namesake = true;
+}
+
+static void bundle_add_user_file(void *context, const struct module_id *module, const char *path,
+				 bool is_aliased)
+{
+	Bundle *bundle = context;
+	char id[MODULE_HEX_SIZE];
+
+	bundle_add(bundle, module, path, false);
+
+	struct member *member = g_hash_table_lookup(bundle->ids, module_id_hex(module, id));
+	if (member)
+		member->is_aliased |= is_aliased;
 }
 
 static la_ssize_t tar_output(struct archive *tar, void *context, const void *data, size_t size)
@@ -237,14 +251,12 @@ static void put_elf(GByteArray *out, const struct symbol_file *file)
 }
 
 /*
- * perf reads a download's main kernel from "kallsyms", and any other as a module, from "debug".
- * An "elf" would serve both, but perf script would then show its path for [kernel.kallsyms].
+ * perf takes "elf" for the program itself: annotate would look for code there, and not at the
+ * program's path. It reads a download's main kernel from "kallsyms", and any other from "debug".
  */
 static const char *elf_name(const struct member *member)
 {
-	if (member->image)
-		return "debug";
-	return g_str_equal(member->path, "[vdso]") ? "vdso" : "elf";
+	return g_str_equal(member->path, "[vdso]") ? "vdso" : "debug";
 }
 
 static struct error *add_member(Bundle *bundle, const struct member *member)
@@ -265,6 +277,10 @@ static struct error *add_member(Bundle *bundle, const struct member *member)
 		repeat_symbols(symbols, offset_alias(&member->module));
 
 	struct symbol_file file = { .module = member->module,
+				    .base = member->image ? 0 : symbol_table_base(table),
+				    .offset_alias =
+					    member->is_aliased ? offset_alias(&member->module) : 0,
+				    .spare_sections = !member->image,
 				    .symbols = (const struct symbol *)symbols->data,
 				    .count = symbols->len };
 	g_autofree char *directory = cache_directory(member->path, member->id, bundle->ids);
@@ -272,7 +288,6 @@ static struct error *add_member(Bundle *bundle, const struct member *member)
 	g_autofree char *target = g_strconcat("../../", directory, NULL);
 
 	if (dwarf) {
-		file.base = dwarf->base;
 		file.extras = (const struct symbol_file_section *)(void *)dwarf->sections->data;
 		file.extra_count = dwarf->sections->len;
 	}
@@ -312,7 +327,8 @@ static struct error *bundle_next(void *context, GByteArray *out)
 
 static struct error *find_members(Bundle *bundle, struct service *service, Request *request)
 {
-	const struct translator_options options = { .hit = bundle_add, .context = bundle };
+	const struct translator_options options = { .hit = bundle_add_user_file,
+						    .context = bundle };
 	struct summary summary;
 	uint64_t size;
 

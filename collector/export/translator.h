@@ -9,7 +9,8 @@
 struct translator_options {
 	bool tag_hosts; /* commands read COMM@HOST */
 	/* Unless NULL, called now and then for each user's file that a frame falls into. */
-	void (*hit)(void *context, const struct module_id *module, const char *path, bool image);
+	void (*hit)(void *context, const struct module_id *module, const char *path,
+		    bool has_offset_alias);
 	void *context;
 };
 

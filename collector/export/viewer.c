@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#define USER_SPACE_END (UINT64_C(1) << 57)
+
 enum {
 	THREAD_BYTES = 256,
 	CGROUP_BYTES = 256,
@@ -215,6 +217,21 @@ bool viewer_is_unmapped(const Viewer *viewer, const struct origin *origin, uint6
 void viewer_restart(Viewer *viewer, uint32_t pid)
 {
 	forget_thread(viewer, pid);
+}
+
+/* One mapping replaces them all. A second, where no code can be, overlaps its end and evicts it. */
+void viewer_unmap_all(const struct origin *origin, GByteArray *out)
+{
+	struct mmap_record mmap = { .misc = PERF_RECORD_MISC_USER,
+				    .pid = origin->pid,
+				    .tid = origin->tid,
+				    .size = USER_SPACE_END + 1,
+				    .path = "//anon" };
+
+	mmap_record_write(out, &mmap, origin);
+	mmap.start = USER_SPACE_END;
+	mmap.size = 2;
+	mmap_record_write(out, &mmap, origin);
 }
 
 void viewer_fork(Viewer *viewer, const struct origin *origin, uint32_t parent_pid,

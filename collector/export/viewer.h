@@ -37,6 +37,12 @@ bool viewer_is_unmapped(const Viewer *viewer, const struct origin *origin, uint6
 /* Has the next viewer_name() start the process afresh. perf can drop mappings in no other way. */
 void viewer_restart(Viewer *viewer, uint32_t pid);
 
+/*
+ * For readers that keep a process's mappings across a restart. AutoFDO's does, and aborts on a new
+ * mapping that splits an old one inside a page, as those of JIT code do.
+ */
+void viewer_unmap_all(const struct origin *origin, GByteArray *out);
+
 /* A real FORK or EXIT. */
 void viewer_fork(Viewer *viewer, const struct origin *origin, uint32_t parent_pid,
 		 uint32_t parent_tid, GByteArray *out);

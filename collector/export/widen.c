@@ -24,7 +24,10 @@ static bool has_hardware_index(const struct perf_event_attr *attr)
 
 bool attr_same_layout(const struct perf_event_attr *a, const struct perf_event_attr *b)
 {
-	return a->sample_type == b->sample_type && a->sample_regs_intr == b->sample_regs_intr &&
+	uint64_t spare = ~b->sample_type & PERF_SAMPLE_CGROUP;
+
+	return (a->sample_type & ~spare) == b->sample_type &&
+	       a->sample_regs_intr == b->sample_regs_intr &&
 	       has_hardware_index(a) == has_hardware_index(b);
 }
 
@@ -117,6 +120,8 @@ struct error *sample_write_wide(GByteArray *out, const struct sample *sample,
 	};
 
 	widened.event = wide;
+	if (!(wide->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
+		widened.misc &= ~MISC_STACK_CUT;
 	if (!(field.narrow->sample_type & PERF_SAMPLE_CALLCHAIN))
 		widened.callchain = (struct span){ (const uint8_t *)own_frame, sizeof(own_frame) };
 

@@ -54,8 +54,8 @@ const struct route route_table[] = {
 	{ "GET", API "export/pprof", route_pprof, ROUTE_QUERY, SELECTION "by inline" },
 	{ "GET", API "export/flamegraph.svg", route_flame_graph, ROUTE_QUERY, SELECTION "inline" },
 	{ "GET", API "export/firefox.json", route_firefox, ROUTE_QUERY, SELECTION "inline" },
-	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode" },
-	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode dwarf" },
+	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode stacks cgroups" },
+	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode stacks cgroups dwarf" },
 	{ "GET", "/buildid/*/**", route_buildid, ROUTE_QUERY },
 	{ "POST", CONNECT_PREFIX "*", route_querier, ROUTE_QUERY },
 

@@ -63,6 +63,16 @@ struct layout layout_read(Elf *elf)
 	return layout;
 }
 
+uint64_t layout_base(const struct layout *layout)
+{
+	unsigned largest = 0;
+	for (unsigned i = 1; i < layout->count; i++) {
+		if (layout->segments[i].size > layout->segments[largest].size)
+			largest = i;
+	}
+	return layout->segments[largest].address - layout->segments[largest].offset;
+}
+
 bool layout_translate(const struct layout *layout, struct symbol *symbol)
 {
 	for (unsigned i = 0; i < layout->count; i++) {

@@ -19,6 +19,9 @@ struct layout {
 
 struct layout layout_read(Elf *elf);
 
+/* The address of offset 0, as most of the code has it. perf knows only one such distance. */
+uint64_t layout_base(const struct layout *layout);
+
 /* Turns symbol's addresses into offsets. False if it lies outside the code. */
 bool layout_translate(const struct layout *layout, struct symbol *symbol);
 

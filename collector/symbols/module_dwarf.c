@@ -80,30 +80,16 @@ static struct error *add_supplement(struct module_dwarf *dwarf, Objects *objects
 	return NULL;
 }
 
-/* perf knows one distance between a file's offsets and addresses: that of most of the code. */
-static uint64_t base_of(const struct layout *layout)
-{
-	unsigned largest = 0;
-
-	for (unsigned i = 1; i < layout->count; i++) {
-		if (layout->segments[i].size > layout->segments[largest].size)
-			largest = i;
-	}
-	return layout->segments[largest].address - layout->segments[largest].offset;
-}
-
 struct error *module_dwarf_read(Objects *objects, const struct stored_files *stored,
 				struct module_dwarf **out)
 {
 	const struct stored_file *own = stored_files_find(stored, CONTENTS_DWARF);
 	const struct stored_file *supplement = stored_files_find(stored, CONTENTS_SUPPLEMENT);
 	g_auto(ElfImage) image = { 0 };
-	struct layout layout;
 
 	*out = NULL;
 	if (!own)
 		return NULL;
-	TRY(stored_files_layout(objects, stored, &layout));
 	TRY(stored_file_open(objects, own, &image));
 
 	/* binutils would complain of every name that is missing. */
@@ -113,7 +99,6 @@ struct error *module_dwarf_read(Objects *objects, const struct stored_files *sto
 
 	g_autoptr(ModuleDwarf) dwarf = g_new(struct module_dwarf, 1);
 	*dwarf = (struct module_dwarf){
-		.base = base_of(&layout),
 		.sections = g_array_new(false, false, sizeof(struct symbol_file_section)),
 		.content = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref),
 	};

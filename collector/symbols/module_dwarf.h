@@ -8,7 +8,6 @@
 #define SUPPLEMENT_FILE_NAME "dwz"
 
 typedef struct module_dwarf {
-	uint64_t base;      /* the address that offset 0 has in the DWARF */
 	GArray *sections;   /* struct symbol_file_section */
 	GPtrArray *content; /* GBytes: that of all sections, in order */
 	GBytes *supplement; /* a whole file, or NULL */

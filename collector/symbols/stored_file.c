@@ -168,6 +168,7 @@ static struct error *images_read(const struct elf_image *images, const struct st
 		TRY(elf_names_read(images[i].elf, &layout, &more));
 		all = symbol_table_merge(before, more);
 	}
+	symbol_table_set_base(all, layout_base(&layout));
 	*table = g_steal_pointer(&all);
 	return NULL;
 }

@@ -9,6 +9,7 @@ struct entry {
 /* One block: the entries, then their names. */
 struct symbol_table {
 	size_t bytes;
+	uint64_t base;
 	uint32_t count;
 	char *names;
 	struct entry entries[];
@@ -22,6 +23,7 @@ SymbolTable *symbol_table_new(const struct symbol *symbols, uint32_t count)
 
 	SymbolTable *table = g_atomic_rc_box_alloc(bytes);
 	table->bytes = bytes;
+	table->base = 0;
 	table->count = count;
 	table->names = (char *)&table->entries[count];
 	char *name = table->names;
@@ -58,6 +60,16 @@ SymbolTable *symbol_table_merge(const SymbolTable *first, const SymbolTable *sec
 	while (next < first->count)
 		merged[count++] = symbol_table_at(first, next++);
 	return symbol_table_new(merged, count);
+}
+
+uint64_t symbol_table_base(const SymbolTable *table)
+{
+	return table->base;
+}
+
+void symbol_table_set_base(SymbolTable *table, uint64_t base)
+{
+	table->base = base;
 }
 
 size_t symbol_table_bytes(const SymbolTable *table)

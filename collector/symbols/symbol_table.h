@@ -14,6 +14,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SymbolTable, symbol_table_unref)
 /* All of first, and those of second that overlap none of them. */
 SymbolTable *symbol_table_merge(const SymbolTable *first, const SymbolTable *second);
 
+/* The address that offset 0 has in the module's file; 0 unless its maker sets it before sharing. */
+uint64_t symbol_table_base(const SymbolTable *table);
+void symbol_table_set_base(SymbolTable *table, uint64_t base);
+
 /* The memory that it takes. */
 size_t symbol_table_bytes(const SymbolTable *table);
 

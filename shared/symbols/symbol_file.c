@@ -13,7 +13,8 @@
 #endif
 
 enum {
-	FLUSH_BYTES = 64 << 10
+	FLUSH_BYTES = 64 << 10,
+	SPARE_SECTIONS = 56, /* with its own, more than linkers put before the debug sections */
 };
 
 enum section {
@@ -62,13 +63,15 @@ static struct error *writer_flush(struct writer *writer, size_t at_least)
 
 static size_t section_count(const struct symbol_file *file)
 {
-	return SECTION_COUNT + file->extra_count;
+	return SECTION_COUNT + file->extra_count + (file->spare_sections ? SPARE_SECTIONS : 0);
 }
 
 static const char *section_name(const struct symbol_file *file, size_t index)
 {
-	return index < SECTION_COUNT ? section_names[index]
-				     : file->extras[index - SECTION_COUNT].name;
+	if (index < SECTION_COUNT)
+		return section_names[index];
+	return index - SECTION_COUNT < file->extra_count ? file->extras[index - SECTION_COUNT].name
+							 : "";
 }
 
 static void writer_lay_out(const struct writer *writer, size_t note_size, Elf64_Shdr *sections)
@@ -86,6 +89,7 @@ static void writer_lay_out(const struct writer *writer, size_t note_size, Elf64_
 	sections[SECTION_TEXT] = (Elf64_Shdr){ .sh_type = SHT_NOBITS,
 					       .sh_flags = SHF_ALLOC | SHF_EXECINSTR,
 					       .sh_addr = writer->base,
+					       .sh_offset = file->offset_alias,
 					       .sh_size = text_size };
 	sections[SECTION_NOTE] =
 		(Elf64_Shdr){ .sh_type = SHT_NOTE, .sh_size = note_size, .sh_addralign = 4 };
@@ -110,13 +114,15 @@ static void writer_lay_out(const struct writer *writer, size_t note_size, Elf64_
 							    .sh_flags = file->extras[i].flags,
 							    .sh_size = file->extras[i].size,
 							    .sh_addralign = 1 };
+	for (size_t i = SECTION_COUNT + file->extra_count; i < count; i++)
+		sections[i] = (Elf64_Shdr){ .sh_type = SHT_NOBITS, .sh_addr = writer->base };
 
 	for (size_t i = 0; i < count; i++) {
 		sections[i].sh_name = sections[SECTION_SHSTRTAB].sh_size;
 		sections[SECTION_SHSTRTAB].sh_size += strlen(section_name(file, i)) + 1;
 	}
 	uint64_t offset = sizeof(Elf64_Ehdr) + sizeof(Elf64_Phdr) + count * sizeof(Elf64_Shdr);
-	for (size_t i = SECTION_NOTE; i < count; i++) {
+	for (size_t i = SECTION_NOTE; i < SECTION_COUNT + file->extra_count; i++) {
 		sections[i].sh_offset = offset;
 		offset += sections[i].sh_size + (i == SECTION_NOTE ? -note_size % 8 : 0);
 	}

@@ -25,13 +25,20 @@ struct symbol_file {
 	 * takes address 0 for "unknown", such a file's addresses are its offsets plus a constant.
 	 */
 	bool kernel_image;
-	uint64_t base; /* that constant, in any other file */
+	uint64_t base;         /* that constant, in any other file */
+	uint64_t offset_alias; /* what the recording adds to offsets, and perf is to take off again
+				*/
+	/*
+	 * Where the program's .gnu_debuglink leads to a file, perf takes the symbols from there,
+	 * and gives up on all of them if this file lacks a section with the number of theirs.
+	 */
+	bool spare_sections;
 	/* The caller appends their content to the file, in order and without gaps. */
 	const struct symbol_file_section *extras;
 	size_t extra_count;
 };
 
-/* Appends the file, which stock perf reads as .build-id/XX/REST/elf in its build-id cache. */
+/* Appends the file, which stock perf reads as .build-id/XX/REST/debug in its build-id cache. */
 void symbol_file_encode(const struct symbol_file *file, GByteArray *out);
 
 /* The same to a descriptor, without holding it in memory. */

@@ -150,7 +150,8 @@ def test_downloads_never_change(fleet):
 def test_an_empty_selection_is_an_empty_file(lab, fleet, query):
     download = Download(lab, fleet, **query)
     assert download.perf.script(download.file) == []
-    assert not list(download.perf.buildid_dir.rglob("elf"))
+    assert {path.name for path in download.perf.buildid_dir.iterdir()} <= \
+        {".build-id", "[kernel.kallsyms]"}
 
 
 @pytest.mark.parametrize("name", ["tag", "mode", "from"])

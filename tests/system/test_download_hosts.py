@@ -83,7 +83,7 @@ def test_equal_pids_paths_and_addresses_keep_their_own_names(fleet):
 
     alone = fleet.download(host="c")
     assert {sample.tid for sample in alone.perf.script(alone.file)} == {0, 100, 101}
-    assert {path.parent.name for path in alone.perf.buildid_dir.rglob("elf")} == \
+    assert {path.parent.name for path in alone.perf.buildid_dir.rglob("debug")} == \
         {build_id("main_c").hex()}
 
 
@@ -208,7 +208,7 @@ def test_cgroups_and_cut_stacks_survive(fleet):
         recording.cgroup(9, f"/{host}.slice")
         recording.sample(100, [CODE + 0x1010], cgroup=9, misc=crafted.STACK_CUT)
         fleet.add(host, recording)
-    download = fleet.download()
+    download = fleet.download(cgroups=1)
     assert download.perf.samples_by(download.file, "cgroup") == {"/a.slice": 1, "/b.slice": 1}
     copy = download.imported()
     assert copy.samples_by("cgroup") == {"/a.slice": 1, "/b.slice": 1}
@@ -218,7 +218,7 @@ def test_cgroups_and_cut_stacks_survive(fleet):
 
 def test_no_path_leads_out_of_the_archive(fleet):
     paths = ["/../../../escaped", "../up", "/.build-id/ab/cd", "/a/./b//c", "/" + "x" * 4000,
-             "/deep" * 800, "/new\nline\udcff", "/a", f"/a/{build_id('m7').hex()}/elf", "//anon"]
+             "/deep" * 800, "/new\nline\udcff", "/a", f"/a/{build_id('m7').hex()}/debug", "//anon"]
     recording = Recording()
     for index, path in enumerate(paths):
         start = 0 if path == "//anon" else CODE * (index + 1)

@@ -213,7 +213,7 @@ def test_debug_file_installed_later_and_its_dwz_file(lab, collector, agent):
         file.unlink()
     download = Download(lab, collector, event="task-clock:u")
     assert "program.c:6" in download.perf.samples_by(download.file, "srcline")
-    [archived] = download.perf.buildid_dir.glob("**/program/*/elf")
+    [archived] = download.perf.buildid_dir.glob("**/program/*/debug")
     inlined = [(offset, chain) for offset, chain in zip(offsets, chains) if len(chain) > 1]
     assert addr2line(archived, [offset for offset, _ in inlined]) == [each for _, each in inlined]
 

@@ -161,7 +161,8 @@ def test_the_dwarf_follows_if_the_sender_had_none(lab, collector, agent):
 
 def test_an_upload_needs_no_lease(lab, collector, agent):
     binary = program(lab)
-    proxy = lab.proxy(collector, lambda request: Answer(404) if "/leases/" in request.path else None)
+    proxy = lab.proxy(collector)
+    proxy.rule = lambda request: Answer(404) if "/leases/" in request.path else None
     with leased(collector, binary):
         agent.record(*FAST, to=proxy.url, command=[binary, 50])
     assert collector.samples_by("symbol")["own_work"]

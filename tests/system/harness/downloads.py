@@ -14,7 +14,8 @@ KERNEL_ALIAS = re.compile(r"-([0-9a-f]{16,}|none)\]$")
 class Download:
     """A selection's perf.data, and a perf whose cache holds its symbols.tar and nothing else."""
 
-    def __init__(self, lab: Lab, collector: Collector, symbols: bool = True, **query: Any) -> None:
+    def __init__(self, lab: Lab, collector: Collector, symbols: bool = True, dwarf: int = 1,
+                 **query: Any) -> None:
         directory = lab.new_directory("download")
         self.lab = lab
         self.collector = collector
@@ -22,7 +23,8 @@ class Download:
         self.perf = lab.perf()
         self.file = collector.download(directory / "perf.data", **query)
         if symbols:
-            self.tar = collector.download(directory / "symbols.tar", "export/symbols.tar", **query)
+            self.tar = collector.download(directory / "symbols.tar", "export/symbols.tar",
+                                          dwarf=dwarf, **query)
             unpacked = lab.processes.run(["tar", "xf", self.tar, "-C", self.perf.buildid_dir])
             assert not unpacked.stderr
 
