@@ -14,6 +14,9 @@
 /* After the doorbell it is not heard for this long, so that a storm of execs costs little. */
 #define DOORBELL_PAUSE_NS (20 * NS_PER_MS)
 
+/* The same while programs are deleted so soon after they start that they lose their names. */
+#define HURRIED_DOORBELL_PAUSE_NS HOLD_BACK_NS
+
 /* While records come, they wait no longer than this: their processes may not stay. */
 #define BUSY_INTERVAL_NS NS_PER_SECOND
 
@@ -190,7 +193,10 @@ static void answer_doorbell(struct recorder *recorder, uint64_t now)
 	for (unsigned i = WATCH_FIRST_DOORBELL; i < recorder->watches->len; i++) {
 		if (has_fired(recorder, i)) {
 			recorder->doorbell_due = MIN(recorder->doorbell_due, now + HOLD_BACK_NS);
-			recorder->doorbell_paused_until = now + DOORBELL_PAUSE_NS;
+			recorder->doorbell_paused_until =
+				now + (modules_race_deletions(recorder->capture->modules)
+					       ? HURRIED_DOORBELL_PAUSE_NS
+					       : DOORBELL_PAUSE_NS);
 		}
 	}
 }

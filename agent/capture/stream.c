@@ -9,6 +9,7 @@
 #include "agent/capture/kernel_view.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/processes.h"
+#include "agent/capture/procfs.h"
 #include "agent/capture/target_statement.h"
 #include "agent/capture/unsampled.h"
 #include "agent/delivery/host_clock.h"
@@ -101,6 +102,13 @@ static bool thread_exists(void *context, uint32_t tid)
 	return (pid_t)tid <= 0 || kill((pid_t)tid, 0) == 0 || errno != ESRCH;
 }
 
+static uint64_t list_code(void *context, uint32_t pid, GArray *ranges)
+{
+	if (procfs_is_own())
+		procfs_list_code((pid_t)pid, ranges);
+	return host_clock_now();
+}
+
 static void replace_text(char **field, const char *text)
 {
 	g_free(*field);
@@ -154,7 +162,8 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 			   .sampled = sampled,
 			   .open = open_code,
 			   .cgroup_path = cgroup_path,
-			   .thread_exists = thread_exists },
+			   .thread_exists = thread_exists,
+			   .list_code = list_code },
 	};
 	TRY(pipeline_new(&pipeline, &made->pipeline));
 	made->processes =
