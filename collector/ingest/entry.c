@@ -154,17 +154,25 @@ static struct error *count_for_host(const struct entry *entry)
 			 SQL_INT(COUNTER_MASK), SQL_INT(sum.unsampled_ns & COUNTER_MASK)));
 }
 
-/* After an outage the newest chunk comes first, and older figures must not replace its own. */
+/*
+ * After an outage the newest chunk comes first, and older figures must not replace its own. Of
+ * agents that run side by side the oldest speaks, or their counters would seem to jump.
+ */
 static struct error *update_host(const struct entry *entry)
 {
 	TRY(count_for_host(entry));
-	if (!entry->arrival->envelope->status)
+	const struct envelope *envelope = entry->arrival->envelope;
+	if (!envelope->status)
 		return NULL;
-	g_autofree char *status = json_dumps(entry->arrival->envelope->status, JSON_COMPACT);
+	g_autofree char *status = json_dumps(envelope->status, JSON_COMPACT);
 	return change(
 		entry,
-		"UPDATE hosts SET status = $2, status_ns = $3 WHERE id = $1 AND status_ns <= $3",
-		SQL_ARGS(SQL_INT(entry->host), SQL_TEXT(status), SQL_INT(recorded_ns(entry))));
+		"UPDATE hosts SET status = $2, status_ns = $3 WHERE id = $1 AND status_ns <= $3"
+		" AND NOT EXISTS (SELECT 1 FROM streams WHERE host = $1 AND boot_id = $4"
+		" AND origin_perf_ns < $5 AND last_sequence IS NULL"
+		" AND $3 / 2 - latest_ns / 2 < cut_ns)",
+		SQL_ARGS(SQL_INT(entry->host), SQL_TEXT(status), SQL_INT(recorded_ns(entry)),
+			 SQL_TEXT(envelope->boot_id), SQL_INT(envelope->origin.perf_ns)));
 }
 
 /* The host's row is this transaction's from now on, and with it all rows of the host's streams. */

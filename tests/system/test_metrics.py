@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, SYSCALL_EVENT, machine, wait_until, workload
-from harness.chunks import SECOND, Stream, send_noise
+from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream, anchor, send_noise
 from harness.prometheus import Prometheus, Scrape
 from harness.s3 import BUCKET
 from harness.s3_mock import MockS3
@@ -98,6 +98,20 @@ def test_absurd_counts_and_figures_do_no_harm(lab, collector):
     assert scrape.agent("alpha")["samples_total"] == 10
     assert 0 <= scrape.agent("alpha")["dropped_samples_total"] <= 2**62
     assert scrape.value("perfleet_agent_info", version="1\n2") == 1
+
+
+def test_a_second_agent_does_not_disturb_the_figures_of_the_first(collector):
+    def shown_after(stream, number, cpu_seconds, **fields):
+        stream.send(collector, number, status={"cpu_seconds": cpu_seconds}, **fields)
+        return Scrape(collector).agent("alpha")["cpu_seconds_total"]
+
+    later = {**anchor(ORIGIN_WALL_NS + 1), "perf_ns": 1, "boot_ns": 1}
+    service, visitor, successor = live(), live(origin=later), live(origin=later)
+    assert [shown_after(service, 0, 100), shown_after(visitor, 1, 1), shown_after(service, 1, 101),
+            shown_after(visitor, 2, 2, last=True), shown_after(service, 2, 102)] == [
+        100, 100, 101, 101, 102]
+    # The service was killed, and is given up after two chunk intervals.
+    assert shown_after(successor, 5, 3) == 3
 
 
 def test_only_the_newest_recording_says_whether_a_host_records(collector):

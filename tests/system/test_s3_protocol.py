@@ -137,7 +137,8 @@ def sweep_pages(lab, mock, prefix, ending, **env):
     """Strays that fill several pages must all be found and deleted, and nothing else."""
     mock.page_size = 3
     strays = {f"{prefix}/packs/{number:013x}-{ending}" for number in range(10)}
-    others = {prefix + rest for rest in ("/packs/", "/packs/nested/packs/x", "/packsx", "2/packs/x")}
+    others = {prefix + rest
+              for rest in ("/packs/", "/packs/nested/packs/x", "/packsx", "2/packs/x")}
     collector = start(lab, mock, url=f"s3://{BUCKET}/{prefix}", **env)
     mock.objects.update(dict.fromkeys(strays | others, b"x"))
     collector.compact()
