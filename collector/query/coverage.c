@@ -16,6 +16,12 @@ struct lifetime {
 	uint64_t start_ns, end_ns;
 };
 
+/* One chunk's, among those of its block. */
+struct notes {
+	const GArray *all;
+	uint32_t first, past;
+};
+
 struct reading {
 	struct coverage *coverage;
 	const struct query_plan *plan;
@@ -53,13 +59,15 @@ void coverage_free(struct coverage *coverage)
 }
 
 /* Loss counts against the chunk's samples, and unsampled time against one CPU's time. */
-static GArray *find_lossy_events(const struct block_chunk *stored, const struct note *notes,
+static GArray *find_lossy_events(const struct block_chunk *stored, struct notes notes,
 				 uint32_t event_count)
 {
 	g_autofree struct event_counts *counts = NULL;
 	GArray *lossy = NULL;
 
-	for (const struct note *note = notes; note < notes + stored->notes; note++) {
+	for (uint32_t i = notes.first; i < notes.past; i++) {
+		const struct note *note = &g_array_index(notes.all, struct note, i);
+
 		if (!note->lost || note->event >= event_count)
 			continue;
 		counts = counts ?: g_new0(struct event_counts, event_count);
@@ -118,23 +126,24 @@ static struct error *follow_task(struct covered_chunk *covered, GHashTable *curr
 
 /* The envelope lists the processes that are left at the end, and the body tells of the others. */
 static struct error *list_processes(struct covered_chunk *covered, const struct chunk *chunk,
-				    const struct note *notes, uint32_t note_count, bool awaits_exec)
+				    struct notes notes, bool awaits_exec)
 {
 	g_autoptr(GHashTable) current = g_hash_table_new(NULL, NULL);
 	const GArray *left = chunk->envelope->processes;
 	struct cursor body = cursor_over(chunk->parts.body);
 
 	covered->processes = g_array_new(false, false, sizeof(struct lifetime));
-	for (uint32_t i = 0; left && i < note_count && cursor_left(&body); i++) {
+	for (uint32_t i = notes.first; left && i < notes.past && cursor_left(&body); i++) {
+		uint64_t time = g_array_index(notes.all, struct note, i).time;
 		struct record record;
 
 		TRY(record_next(&body, &record));
 		if (record.type == PERF_RECORD_FORK || record.type == PERF_RECORD_EXIT) {
-			TRY(follow_task(covered, current, &record, notes[i].time));
+			TRY(follow_task(covered, current, &record, time));
 			awaits_exec = false;
 		} else if (awaits_exec && record.type == PERF_RECORD_COMM &&
 			   record.misc & PERF_RECORD_MISC_COMM_EXEC) {
-			covered->since_ns = MAX(covered->since_ns, notes[i].time);
+			covered->since_ns = MAX(covered->since_ns, time);
 			awaits_exec = false;
 		}
 	}
@@ -146,8 +155,7 @@ static struct error *list_processes(struct covered_chunk *covered, const struct 
 }
 
 static struct error *read_records(struct coverage *coverage, struct covered_chunk *covered,
-				  Rebuilder *rebuilder, const struct note *notes,
-				  uint32_t note_count)
+				  Rebuilder *rebuilder, struct notes notes)
 {
 	const struct stream_target *target = &coverage->stream->target;
 	g_autoptr(Chunk) chunk = NULL;
@@ -157,7 +165,7 @@ static struct error *read_records(struct coverage *coverage, struct covered_chun
 	covered->until_ns = MIN(covered->until_ns, chunk->envelope->until_ns ?: UINT64_MAX);
 	if (!stream_target_is_tasks(target))
 		return NULL;
-	TRY(list_processes(covered, chunk, notes, note_count,
+	TRY(list_processes(covered, chunk, notes,
 			   target->kind == STREAM_TARGET_COMMAND &&
 				   chunk->envelope->sequence == 0));
 	for (unsigned i = 0; i < covered->processes->len; i++)
@@ -176,8 +184,7 @@ static struct error *add_block(struct reading *work, const struct block *block, 
 	for (uint32_t i = 0, note = 0; i < block->chunks->len;
 	     note += block_chunk_at(block, i++)->notes) {
 		const struct block_chunk *stored = block_chunk_at(block, i);
-		const struct note *notes =
-			stored->notes ? &g_array_index(block->notes, struct note, note) : NULL;
+		struct notes notes = { block->notes, note, note + stored->notes };
 
 		if (!selection_touches(work->plan->selection, stored->map.fleet_start,
 				       stored->map.fleet_end)) {
@@ -190,14 +197,13 @@ static struct error *add_block(struct reading *work, const struct block *block, 
 			.since_ns = coverage->stream->target.since_ns,
 			.until_ns = stored->map.perf_end,
 			.run = work->run,
-			.lossy_events = notes ? find_lossy_events(stored, notes,
-								  coverage->stream->event_count)
-					      : NULL,
+			.lossy_events =
+				find_lossy_events(stored, notes, coverage->stream->event_count),
 		};
 		struct covered_chunk *covered = coverage_chunk_at(
 			coverage, g_array_append_val(coverage->chunks, added)->len - 1);
 		if (has_records)
-			TRY(read_records(coverage, covered, rebuilder, notes, stored->notes));
+			TRY(read_records(coverage, covered, rebuilder, notes));
 
 		size_t processes = covered->processes ? covered->processes->len : 0;
 		TRY(budget_charge(work->plan->budget,

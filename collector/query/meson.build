@@ -21,6 +21,7 @@ collector_sources += files(
   'omissions.c',
   'outline.c',
   'overlap.c',
+  'overlap_filter.c',
   'pattern.c',
   'places.c',
   'plan.c',

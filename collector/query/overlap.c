@@ -1,35 +1,11 @@
 #include "collector/query/overlap.h"
 
-#include "collector/query/absences.h"
-#include "collector/query/coverage.h"
+#include "collector/query/overlap_private.h"
 #include "collector/query/target_order.h"
-#include "shared/perf/abi.h"
 #include "shared/units.h"
 
 /* Streams of one boot share the perf clock, but each is placed in fleet time by itself. */
 #define FLEET_TIME_SLACK_NS (60 * NS_PER_SECOND)
-
-/* Chunks that follow one another may leave nanoseconds of fleet time between them. */
-#define NEGLIGIBLE_SHARE 0.001
-
-/* Another stream's record of one of a stream's events. */
-struct rival {
-	const struct overlap *other;
-	uint32_t event; /* the other's */
-	bool outranks;
-	bool contains;  /* it has all of this stream's tasks, so its samples make up for any loss */
-	bool by_cgroup; /* it has those tasks alone whose samples name a cgroup in its own */
-};
-
-struct overlap {
-	struct plan_stream *stream;
-	const struct query_plan *plan;
-	GPtrArray *peers; /* struct overlap, of the streams that may overlap with it */
-	bool demoted;     /* see target_compare() */
-	bool has_cgroup_rival;
-	struct coverage *coverage;
-	GArray **rivals; /* for each of its events: struct rival, or NULL */
-};
 
 void overlap_free(Overlap *overlap)
 {
@@ -207,7 +183,6 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 	};
 	rival.by_cgroup = target->kind == STREAM_TARGET_CGROUP &&
 			  !(own->kind == STREAM_TARGET_CGROUP && rival.contains);
-	overlap->has_cgroup_rival |= rival.by_cgroup;
 	for (uint32_t i = 0; i < overlap->stream->event_count; i++) {
 		int event = find_shared_event(overlap->plan, overlap->stream, i, other->stream);
 		if (event < 0)
@@ -222,183 +197,72 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 	return NULL;
 }
 
-static unsigned rival_count(const struct overlap *overlap, uint32_t event)
+/* Whether it covers all of its samples of the event fully, and so yields only to a higher rank. */
+static bool is_full(const struct overlap *overlap, const struct covered_chunk *chunk,
+		    uint32_t event)
 {
-	return event < overlap->stream->event_count && overlap->rivals[event]
-		       ? overlap->rivals[event]->len
-		       : 0;
+	return !chunk->processes && !chunk->last && chunk->since_ns <= chunk->map.perf_start &&
+	       coverage_of_event(chunk, event) == COVERAGE_FULL && !is_sleep_event(overlap, event);
 }
 
-static const struct rival *rival_at(const struct overlap *overlap, uint32_t event, unsigned index)
-{
-	return &g_array_index(overlap->rivals[event], struct rival, index);
-}
-
-/* The rival's first chunk that touches this time on the perf clock, or NULL. */
-static const struct covered_chunk *rival_chunk(const struct rival *rival, uint64_t start_ns,
-					       uint64_t end_ns)
+/* Whether the rival covers this time on the perf clock without a break, and whole cgroups of it. */
+static bool covers_throughout(const struct rival *rival, uint64_t start_ns, uint64_t end_ns)
 {
 	const struct coverage *coverage = rival->other->coverage;
-	unsigned at = coverage_seek(coverage, start_ns);
 
-	return at < coverage->chunks->len &&
-			       coverage_chunk_at(coverage, at)->map.perf_start <= end_ns
-		       ? coverage_chunk_at(coverage, at)
-		       : NULL;
-}
+	for (unsigned i = coverage_seek(coverage, start_ns); i < coverage->chunks->len; i++) {
+		const struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
 
-static bool is_sleep_event(const struct overlap *overlap, uint32_t event)
-{
-	return g_str_equal(plan_event_at(overlap->plan, overlap->stream->events[event])->name,
-			   OFFCPU_EVENT_NAME);
-}
-
-/* A chunk that covers all of its samples fully yields only to a higher rank. */
-static bool is_contested(const struct overlap *overlap, const struct covered_chunk *chunk)
-{
-	for (uint32_t event = 0; event < overlap->stream->event_count; event++) {
-		bool is_full = !chunk->processes && !chunk->last &&
-			       chunk->since_ns <= chunk->map.perf_start &&
-			       coverage_of_event(chunk, event) == COVERAGE_FULL &&
-			       !is_sleep_event(overlap, event);
-
-		for (unsigned i = 0; i < rival_count(overlap, event); i++) {
-			const struct rival *rival = rival_at(overlap, event, i);
-
-			if ((rival->outranks || !is_full) &&
-			    rival_chunk(rival, chunk->map.perf_start, chunk->map.perf_end))
-				return true;
-		}
+		if (chunk->map.perf_start > start_ns || !is_full(rival->other, chunk, rival->event))
+			return false;
+		if (chunk->map.perf_end >= end_ns)
+			return true;
+		start_ns = chunk->map.perf_end + 1;
 	}
 	return false;
 }
 
+/* A run is contested evenly if each rival that takes any of it takes the same cgroups throughout.
+ */
+static void mark_contested(const struct overlap *overlap, struct covered_chunk *chunk,
+			   struct plan_run *run)
+{
+	for (uint32_t event = 0; event < overlap->stream->event_count; event++) {
+		bool full = is_full(overlap, chunk, event);
+
+		for (unsigned i = 0; i < rival_count(overlap, event); i++) {
+			const struct rival *rival = rival_at(overlap, event, i);
+
+			if ((full && !rival->outranks) ||
+			    !rival_chunk(rival, chunk->map.perf_start, chunk->map.perf_end))
+				continue;
+			chunk->contested = run->contested = true;
+			run->object->needs_strings |= rival->by_cgroup;
+			run->contested_unevenly =
+				run->contested_unevenly || !full ||
+				!covers_throughout(rival, run->start_perf_ns, run->end_perf_ns);
+		}
+	}
+}
+
 static void mark_contested_runs(struct overlap *overlap)
 {
-	for (unsigned i = 0; i < overlap->coverage->chunks->len; i++) {
-		struct covered_chunk *chunk = coverage_chunk_at(overlap->coverage, i);
-		struct plan_run *run =
-			&g_array_index(overlap->stream->runs, struct plan_run, chunk->run);
+	const struct coverage *coverage = overlap->coverage;
+	GArray *runs = overlap->stream->runs;
 
-		chunk->contested = is_contested(overlap, chunk);
-		run->contested |= chunk->contested;
-		run->object->needs_strings |= chunk->contested && overlap->has_cgroup_rival;
-	}
-}
-
-static bool wins(const struct rival *rival, enum coverage_level level, enum coverage_level own)
-{
-	return level > own || (level == own && rival->outranks);
-}
-
-struct time_range {
-	int64_t start_ns, end_ns; /* both included */
-};
-
-static int compare_ranges(const void *first, const void *second)
-{
-	const struct time_range *a = first;
-	const struct time_range *b = second;
-
-	return (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
-}
-
-static void add_range(GArray *ranges, struct time_range within, int64_t start_ns, int64_t end_ns)
-{
-	struct time_range range = { MAX(start_ns, within.start_ns), MIN(end_ns, within.end_ns) };
-
-	if (range.start_ns <= range.end_ns)
-		g_array_append_val(ranges, range);
-}
-
-static void list_won_ranges(const struct rival *rival, struct time_range within,
-			    enum coverage_level own, GArray *ranges)
-{
-	const struct coverage *coverage = rival->other->coverage;
-	const GArray *tombstones = rival->other->stream->tombstones;
-
-	for (unsigned i = coverage_seek_fleet(coverage, within.start_ns); i < coverage->chunks->len;
-	     i++) {
+	for (unsigned i = 0; i < runs->len; i++)
+		g_array_index(runs, struct plan_run, i).start_perf_ns = UINT64_MAX;
+	for (unsigned i = 0; i < coverage->chunks->len; i++) {
 		const struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
+		struct plan_run *run = &g_array_index(runs, struct plan_run, chunk->run);
 
-		if (chunk->map.fleet_start > within.end_ns)
-			break;
-		if (wins(rival, coverage_of_event(chunk, rival->event), own))
-			add_range(ranges, within, chunk->map.fleet_start, chunk->map.fleet_end);
+		run->start_perf_ns = MIN(run->start_perf_ns, chunk->map.perf_start);
+		run->end_perf_ns = chunk->map.perf_end;
 	}
-	if (!tombstones || !wins(rival, COVERAGE_DROPPED, own))
-		return;
-	for (unsigned i = tombstones_seek(tombstones, within.start_ns); i < tombstones->len; i++) {
-		const struct tombstone *tombstone = &g_array_index(tombstones, struct tombstone, i);
+	for (unsigned i = 0; i < coverage->chunks->len; i++) {
+		struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
 
-		if (tombstone->start_ns > within.end_ns)
-			break;
-		add_range(ranges, within, tombstone->start_ns, tombstone->end_ns);
-	}
-}
-
-static double range_length(struct time_range range)
-{
-	return (double)((uint64_t)range.end_ns - (uint64_t)range.start_ns) + 1;
-}
-
-/*
- * Loss names no task, so only a rival that has all of the stream's tasks takes it over. This is the
- * share of the fleet time that none does. Nothing is known of rivals outside the selection's time.
- */
-static double share_of_loss(const struct overlap *overlap, uint32_t event, struct time_range within,
-			    enum coverage_level own)
-{
-	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct time_range));
-	double won = 0;
-
-	within.start_ns =
-		MIN(MAX(within.start_ns, overlap->plan->selection->from_ns), within.end_ns);
-	for (unsigned i = 0; i < rival_count(overlap, event); i++) {
-		if (rival_at(overlap, event, i)->contains)
-			list_won_ranges(rival_at(overlap, event, i), within, own, ranges);
-	}
-	g_array_sort(ranges, compare_ranges);
-	for (unsigned i = 0; i < ranges->len;) {
-		struct time_range joined = g_array_index(ranges, struct time_range, i);
-
-		while (++i < ranges->len &&
-		       g_array_index(ranges, struct time_range, i).start_ns <= joined.end_ns)
-			joined.end_ns = MAX(joined.end_ns,
-					    g_array_index(ranges, struct time_range, i).end_ns);
-		won += range_length(joined);
-	}
-
-	double share = 1 - won / range_length(within);
-	return share < NEGLIGIBLE_SHARE ? 0 : share;
-}
-
-static void sum_tombstones(struct overlap *overlap)
-{
-	struct plan_stream *stream = overlap->stream;
-
-	g_array_set_size(g_array_set_size(stream->dropped, 0), stream->event_count);
-	for (unsigned i = 0; i < stream->tombstones->len; i++) {
-		const struct tombstone *tombstone =
-			&g_array_index(stream->tombstones, struct tombstone, i);
-		struct time_range range = { tombstone->start_ns, tombstone->end_ns };
-
-		if (!selection_covers(overlap->plan->selection, range.end_ns, range.end_ns))
-			continue;
-		for (uint32_t event = 0; event < MIN(tombstone->counts->len, stream->event_count);
-		     event++) {
-			const struct event_counts *counts =
-				&g_array_index(tombstone->counts, struct event_counts, event);
-			struct event_counts *sum =
-				&g_array_index(stream->dropped, struct event_counts, event);
-			double share = share_of_loss(overlap, event, range, COVERAGE_DROPPED);
-
-			sum->samples += share_of_count(counts->samples, share);
-			sum->period += share_of_count(counts->period, share);
-			sum->lost_events += share_of_count(counts->lost_events, share);
-			sum->lost_samples += share_of_count(counts->lost_samples, share);
-			sum->unsampled_ns += share_of_count(counts->unsampled_ns, share);
-		}
+		mark_contested(overlap, chunk, &g_array_index(runs, struct plan_run, chunk->run));
 	}
 }
 
@@ -422,124 +286,9 @@ struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
 			TRY(add_rival(overlap, overlap->peers->pdata[peer]));
 		mark_contested_runs(overlap);
 		if (overlap->stream->tombstones)
-			sum_tombstones(overlap);
+			overlap_sum_tombstones(overlap);
 	}
 	if (overlaps->len)
 		plan_sum_dropped(plan);
 	return NULL;
-}
-
-/* The stream's own chunk with this map, if it is contested. */
-static const struct covered_chunk *find_contested(const struct overlap *overlap,
-						  const struct time_map *map)
-{
-	const struct coverage *coverage = overlap->coverage;
-
-	for (unsigned i = coverage_seek(coverage, map->perf_end); i < coverage->chunks->len; i++) {
-		const struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
-
-		if (chunk->map.perf_end != map->perf_end)
-			break;
-		if (chunk->map.perf_start == map->perf_start)
-			return chunk->contested ? chunk : NULL;
-	}
-	return NULL;
-}
-
-double overlap_note_share(const Overlap *overlap, const struct block_chunk *stored,
-			  const struct note *note)
-{
-	bool is_loss = note->type == PERF_RECORD_LOST || note->type == PERF_RECORD_LOST_SAMPLES ||
-		       note->type == PERF_RECORD_THROTTLE || note->type == PERF_RECORD_UNTHROTTLE ||
-		       note->type == NOTE_UNSAMPLED;
-	const struct covered_chunk *chunk = is_loss ? find_contested(overlap, &stored->map) : NULL;
-	int64_t time = time_map_apply(&stored->map, note->time);
-
-	if (!chunk)
-		return 1;
-
-	struct time_range range = { note->type == NOTE_UNSAMPLED ? stored->map.fleet_start : time,
-				    time };
-	return share_of_loss(overlap, note->event, range, coverage_of_event(chunk, note->event));
-}
-
-/* The work on the samples of one chunk and event. */
-struct contest {
-	const struct overlap *overlap;
-	const struct covered_chunk *chunk;
-	const struct dictionary *dictionary;
-	uint32_t event;
-	bool is_sleep;
-	GPtrArray *rivals; /* those that touch the chunk's time */
-};
-
-static bool is_covered(const struct contest *contest, const struct block_sample *sample,
-		       const struct task *task)
-{
-	uint64_t slept_ns = contest->is_sleep ? MIN(sample->period, sample->time) : 0;
-	struct sampled_work work = { sample->time - slept_ns, sample->time, task->pid,
-				     contest->is_sleep };
-
-	/* The sample shows that its stream has some of it. */
-	enum coverage_level own =
-		coverage_of_work(contest->overlap->coverage, contest->chunk, contest->event, &work);
-	own = own ?: contest->is_sleep ? COVERAGE_CUT_SHORT : COVERAGE_PARTIAL;
-
-	for (unsigned i = 0; i < contest->rivals->len; i++) {
-		const struct rival *rival = contest->rivals->pdata[i];
-		const struct covered_chunk *chunk = rival_chunk(rival, sample->time, sample->time);
-
-		if (chunk &&
-		    wins(rival,
-			 coverage_of_work(rival->other->coverage, chunk, rival->event, &work),
-			 own) &&
-		    (!rival->by_cgroup ||
-		     target_has_cgroup(&rival->other->stream->target, task->cgroup_id,
-				       dictionary_string(contest->dictionary, task->cgroup))))
-			return true;
-	}
-	return false;
-}
-
-static void list_present_rivals(struct contest *contest)
-{
-	const struct time_map *map = &contest->chunk->map;
-
-	g_ptr_array_set_size(contest->rivals, 0);
-	for (unsigned i = 0; i < rival_count(contest->overlap, contest->event); i++) {
-		const struct rival *rival = rival_at(contest->overlap, contest->event, i);
-
-		if (rival_chunk(rival, map->perf_start, map->perf_end))
-			g_ptr_array_add(contest->rivals, (void *)rival);
-	}
-}
-
-void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
-			  const struct block *block, uint32_t covered, uint32_t *verdicts)
-{
-	g_autoptr(GPtrArray) rivals = g_ptr_array_new();
-	struct contest contest = { overlap, .dictionary = dictionary, .rivals = rivals };
-
-	for (uint32_t c = 0, first = 0; c < block->chunks->len;
-	     first += block_chunk_at(block, c++)->samples) {
-		contest.chunk = find_contested(overlap, &block_chunk_at(block, c)->map);
-		for (contest.event = 0;
-		     contest.chunk && contest.event < overlap->stream->event_count;
-		     contest.event++) {
-			contest.is_sleep = is_sleep_event(overlap, contest.event);
-			list_present_rivals(&contest);
-			for (uint32_t i = first;
-			     rivals->len && i < first + block_chunk_at(block, c)->samples; i++) {
-				const struct block_sample *sample = &block_samples(block)[i];
-
-				if (verdicts[i] != covered &&
-				    interner_at(&block->lanes, struct lane, sample->lane)->event ==
-					    contest.event &&
-				    is_covered(
-					    &contest, sample,
-					    interner_at(&block->tasks, struct task, sample->task)))
-					verdicts[i] = covered;
-			}
-		}
-	}
 }

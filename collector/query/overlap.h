@@ -6,7 +6,7 @@
 #pragma once
 
 #include "collector/query/plan.h"
-#include "collector/segment/block.h"
+#include "collector/segment/rollup.h"
 
 typedef struct overlap Overlap;
 
@@ -35,6 +35,11 @@ void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dicti
  */
 double overlap_note_share(const Overlap *overlap, const struct block_chunk *chunk,
 			  const struct note *note);
+
+/* Whether the run's rollup, less the groups that another stream covers, has just what counts. */
+bool overlap_allows_rollup(const struct plan_run *run, const GArray *note_sums);
+bool overlap_covers_group(const struct plan_run *run, const struct dictionary *dictionary,
+			  const struct rollup_group *group);
 
 static inline uint64_t share_of_count(uint64_t count, double share)
 {

@@ -36,7 +36,10 @@ struct plan_run {
 	uint64_t position, size;
 	int64_t start_ns, end_ns;
 	uint64_t digest; /* in a pack */
-	bool contested;  /* another stream may stand for some of its samples: no rollup will do */
+
+	/* Once overlaps are resolved: whether another stream may stand for some of its samples. */
+	bool contested, contested_unevenly;
+	uint64_t start_perf_ns, end_perf_ns; /* if contested */
 };
 
 struct plan_stream {

@@ -313,7 +313,8 @@ static struct error *add_rollup(Scanner *scanner, const struct plan_run *run)
 		const struct rollup_group *group =
 			&g_array_index(index->groups, struct rollup_group, i);
 
-		if (sieve_takes_event(scanner->options.sieve, run->stream, group->event))
+		if (sieve_takes_event(scanner->options.sieve, run->stream, group->event) &&
+		    !overlap_covers_group(run, scanner->source->dictionary, group))
 			TRY(add_rollup_group(scanner, run, *group, first_row));
 		first_row += group->rows;
 	}
@@ -328,7 +329,8 @@ static struct error *read_segment_run(Scanner *scanner, const struct plan_run *r
 			       scanner->index));
 	if (scanner->idling && !idling_may_be_in_groups(scanner->idling, scanner->index->groups))
 		scanner->idling = NULL;
-	if (run->contested || !scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) ||
+	if (!overlap_allows_rollup(run, scanner->index->note_sums) ||
+	    !scanner_can_use_rollup(scanner, run->start_ns, run->end_ns) ||
 	    (!scanner->index->rows_size && needs_stacks(scanner)))
 		return read_blocks(scanner, run, &bounds);
 

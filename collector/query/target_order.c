@@ -1,29 +1,24 @@
 #include "collector/query/target_order.h"
 
-static bool path_is_within(const char *path, const char *top)
-{
-	size_t length = strlen(top);
-
-	return length && g_str_has_prefix(path, top) &&
-	       (!path[length] || path[length] == '/' || top[length - 1] == '/');
-}
-
 static bool share_cgroup_root(const struct stream_target *a, const struct stream_target *b)
 {
 	return a->cgroup_root && a->cgroup_root == b->cgroup_root;
 }
 
-bool target_has_cgroup(const struct stream_target *target, uint64_t id, const char *path)
+bool target_has_cgroup(const struct stream_target *target, const char *path)
 {
-	return (id && id == target->cgroup_id) || path_is_within(path, target->cgroup);
+	size_t length = strlen(target->cgroup);
+
+	return length && g_str_has_prefix(path, target->cgroup) &&
+	       (!path[length] || path[length] == '/' || target->cgroup[length - 1] == '/');
 }
 
 bool target_contains(const struct stream_target *outer, const struct stream_target *inner)
 {
-	return outer->kind == STREAM_TARGET_HOST ||
-	       (outer->kind == STREAM_TARGET_CGROUP && inner->kind != STREAM_TARGET_HOST &&
-		target_has_cgroup(outer, inner->cgroup_id,
-				  share_cgroup_root(outer, inner) ? inner->cgroup : ""));
+	if (outer->kind != STREAM_TARGET_CGROUP || inner->kind == STREAM_TARGET_HOST)
+		return outer->kind == STREAM_TARGET_HOST;
+	return (outer->cgroup_id && outer->cgroup_id == inner->cgroup_id) ||
+	       (share_cgroup_root(outer, inner) && target_has_cgroup(outer, inner->cgroup));
 }
 
 bool target_recognises(const struct stream_target *target, const struct stream_target *other)
@@ -32,7 +27,8 @@ bool target_recognises(const struct stream_target *target, const struct stream_t
 		return target->pid_namespace && target->pid_namespace == other->pid_namespace;
 	if (target->kind == STREAM_TARGET_CGROUP)
 		return (other->kind == STREAM_TARGET_CGROUP && target_contains(target, other)) ||
-		       (other->sample_cgroups && share_cgroup_root(target, other));
+		       (*target->cgroup && other->sample_cgroups &&
+			share_cgroup_root(target, other));
 	return target->kind == STREAM_TARGET_HOST;
 }
 

@@ -13,7 +13,7 @@ bool targets_are_disjoint(const struct stream_target *a, const struct stream_tar
 bool target_contains(const struct stream_target *outer, const struct stream_target *inner);
 
 /* Whether a cgroup that a recognised stream names is the target's, or lies below it. */
-bool target_has_cgroup(const struct stream_target *target, uint64_t id, const char *path);
+bool target_has_cgroup(const struct stream_target *target, const char *path);
 
 /*
  * Positive if a ranks above b. The narrower target does, being recorded for a closer look. A target

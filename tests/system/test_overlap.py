@@ -100,6 +100,21 @@ def test_a_fleet_rollup_is_not_used_for_a_host_with_two_agents(collector):
         assert collector.report()["samples"] == collector.samples() == 400
 
 
+@pytest.mark.parametrize("missing", [None, 2])
+def test_a_rollup_yields_a_cgroup_that_another_recording_has_throughout(collector, missing):
+    host, cgroup = LiveStream("host", 10), LiveStream("cgroup", cgroup="/a")
+    for number in range(5):
+        start, end = 10 * number, 10 * number + 10
+        inside = ticks(start, end, 5, cgroup="/a/b")
+        if 0 < number < 4:
+            host.send(collector, number - 1, start, end, inside + ticks(start, end, 6, cgroup="/ab"))
+        if number != missing:
+            cgroup.send(collector, number, start, end, inside)
+    for _ in both_forms(collector):
+        assert counted(collector, host, cgroup) == ([40, 40] if missing else [30, 50])
+        assert collector.samples_by("cgroup") == {"/a/b": 50, "/ab": 30}
+
+
 def test_a_command_covers_its_unsampled_tasks_but_not_their_pids_later(collector):
     host, command = LiveStream("host"), LiveStream("command")
     host.send(collector, 0, 0, 100, ticks(0, 100, 6))
