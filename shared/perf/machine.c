@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "shared/perf/idle.h"
 #include "shared/perf/mappings.h"
 
 struct exit {
@@ -151,7 +152,7 @@ static struct thread *start_thread(Machine *machine, struct process *process, ui
 	thread->process = process;
 	thread->named = tid == 0;
 	if (tid == 0)
-		g_strlcpy(thread->comm, "swapper", sizeof(thread->comm));
+		g_strlcpy(thread->comm, IDLE_TASK_NAME, sizeof(thread->comm));
 	else
 		(void)snprintf(thread->comm, sizeof(thread->comm), ":%d", (int32_t)tid);
 	g_hash_table_insert(machine->threads, GUINT_TO_POINTER(tid), thread);
@@ -172,6 +173,9 @@ struct thread *machine_thread(Machine *machine, uint32_t pid, uint32_t tid)
 
 static void name_thread(struct thread *thread, const char *comm)
 {
+	/* Every task outside a pid namespace has tid 0, and none may rename the idle task. */
+	if (thread->tid == 0)
+		return;
 	g_strlcpy(thread->comm, comm, sizeof(thread->comm));
 	thread->named = true;
 	thread->mark = 0;

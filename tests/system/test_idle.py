@@ -72,6 +72,7 @@ def send(lab, collector, host, scenes, names=True, callchains=True, event="cpu-c
         collector.put(f"symbols/{kernel.hex()}", crafted.symbol_file(kernel, functions))
     recording.kernel(KERNEL_TEXT, kernel)
     recording.mmap(crafted.NOBODY, DRIVER, "/lib/modules/virtio_net.ko")
+    recording.comm(0, "outsider")
     recording.comm(7, "swapper")
     recording.comm(8, "program")
     recording.mmap(8, PROGRAM, "/bin/program")

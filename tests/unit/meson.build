@@ -12,6 +12,7 @@ unit_tests = {
   'event_names': agent_dep,
   'export': collector_dep,
   'files': shared_dep,
+  'idle_ticks': pipeline_rig,
   'jit': [agent_dep, collector_dep],
   'objects': collector_dep,
   'openapi': collector_dep,
