@@ -5,6 +5,7 @@
 
 #include "agent/capture/adoption.h"
 #include "agent/capture/handover.h"
+#include "agent/capture/seam.h"
 #include "agent/delivery/host_clock.h"
 #include "shared/log.h"
 
@@ -173,7 +174,7 @@ static struct error *switch_stream(Capture *capture, const struct record_setting
 	struct clock_anchor origin = host_clock_anchor();
 	counters_disable(previous, next);
 	wait_for_stragglers();
-	TRY(stream_finish(ending, origin.perf_ns));
+	TRY(seam_finish_stream(ending, previous, next, origin.perf_ns));
 	if (next->buffers != previous->buffers)
 		buffers_skip(capture->buffers, origin.perf_ns);
 

@@ -42,9 +42,8 @@ static void add_holder(struct handover *handover, struct holder holder)
 			    g_memdup2(&holder, sizeof(holder)));
 }
 
-static void follow_fork(void *context, const struct task_record *fork)
+static void follow_fork(struct handover *handover, const struct task_record *fork)
 {
-	struct handover *handover = context;
 	struct holder *parent = find_holder(handover, (pid_t)fork->parent_tid);
 	const struct holder *child = find_holder(handover, (pid_t)fork->tid);
 	bool inherits = parent && parent->inherited_from < fork->time;
@@ -56,6 +55,16 @@ static void follow_fork(void *context, const struct task_record *fork)
 		add_holder(handover, (struct holder){ (pid_t)fork->pid, (pid_t)fork->tid });
 	else if (child && child->attached_at < fork->time) /* the tid's former owner */
 		g_hash_table_remove(handover->holders, GUINT_TO_POINTER(fork->tid));
+}
+
+static void watch(void *handover, const struct record *record, bool taken)
+{
+	if (!taken || record->type != PERF_RECORD_FORK)
+		return;
+	struct task_record fork;
+	g_autoptr(Error) err = task_record_parse(record, &fork);
+	if (!err)
+		follow_fork(handover, &fork);
 }
 
 static struct error *catch_up(struct handover *handover)
@@ -142,8 +151,8 @@ struct error *handover_attach(Counters *next, Stream *stream, struct error **ref
 	struct handover handover = { next, stream, holders };
 	if (!counters_need_threads(next))
 		return NULL;
-	stream_watch_forks(stream, follow_fork, &handover);
+	stream_watch(stream, watch, &handover);
 	struct error *err = attach_in_rounds(&handover, refusal);
-	stream_watch_forks(stream, NULL, NULL);
+	stream_watch(stream, NULL, NULL);
 	return err;
 }

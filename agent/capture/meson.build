@@ -31,6 +31,7 @@ agent_sources += files(
   'recorder.c',
   'ring.c',
   'ring_loss.c',
+  'seam.c',
   'stack_trim.c',
   'stream.c',
   'target.c',

@@ -27,8 +27,8 @@ struct stream {
 	KernelView *kernel;
 	Unsampled *unsampled;
 	Duplicates *duplicates; /* NULL until counters overlap */
-	fork_watcher *fork_watcher;
-	void *fork_context;
+	record_watcher *watcher;
+	void *watcher_context;
 	bool strangers;
 	bool busy;
 	uint64_t chunk_ns;
@@ -208,10 +208,10 @@ void stream_expect_strangers(Stream *stream)
 	stream->strangers = true;
 }
 
-void stream_watch_forks(Stream *stream, fork_watcher *watcher, void *context)
+void stream_watch(Stream *stream, record_watcher *watcher, void *context)
 {
-	stream->fork_watcher = watcher;
-	stream->fork_context = context;
+	stream->watcher = watcher;
+	stream->watcher_context = context;
 }
 
 void stream_insert(Stream *stream, GByteArray *records, uint64_t time)
@@ -261,14 +261,12 @@ static struct error *take_record(Stream *stream, const struct record *record)
 		return NULL;
 	}
 	struct origin origin = live_record_origin(record);
-	if (G_UNLIKELY(stream->strangers || stream->duplicates) &&
-	    !is_wanted(stream, record, &origin))
+	bool wanted = G_LIKELY(!stream->strangers && !stream->duplicates) ||
+		      is_wanted(stream, record, &origin);
+	if (G_UNLIKELY(stream->watcher))
+		stream->watcher(stream->watcher_context, record, wanted);
+	if (!wanted)
 		return NULL;
-	if (G_UNLIKELY(stream->fork_watcher) && record->type == PERF_RECORD_FORK) {
-		struct task_record fork;
-		TRY(task_record_parse(record, &fork));
-		stream->fork_watcher(stream->fork_context, &fork);
-	}
 	if (G_UNLIKELY(describes_outsider(record, &origin)))
 		return NULL;
 

@@ -38,10 +38,11 @@ struct error *stream_describe(Stream *stream, const GArray *pids);
 /* From now on the rings may hold records of other counters, which are left out. */
 void stream_expect_strangers(Stream *stream);
 
-typedef void fork_watcher(void *context, const struct task_record *fork);
+/* A record that is not taken is a duplicate, or belongs to the counters of another stream. */
+typedef void record_watcher(void *context, const struct record *record, bool taken);
 
-/* Tells watcher (or NULL) of each FORK record that is taken in. */
-void stream_watch_forks(Stream *stream, fork_watcher *watcher, void *context);
+/* Shows watcher (or NULL) each record at its turn. */
+void stream_watch(Stream *stream, record_watcher *watcher, void *context);
 
 /* Stamps side-band records in normal form with time, and takes them in at their turn. */
 void stream_insert(Stream *stream, GByteArray *records, uint64_t time);

@@ -2,7 +2,6 @@
 
 import itertools
 import signal
-import time
 from subprocess import PIPE
 
 import pytest
@@ -16,28 +15,29 @@ def hang_up(recorder):
     wait_until(lambda: recorder.stderr.count("reloaded") > before, "a reload")
 
 
-@pytest.mark.parametrize("children", [1, 30])
-def test_reloads_lose_no_sample_of_short_lived_children(agent, processes, tracefs, tmp_path,
-                                                        children):
-    config = tmp_path / "agent.ini"
+def produced_under_reloads(agent, config, argv):
+    """Each reload changes the group of the calls."""
     settings = itertools.cycle(f"event = {SYSCALL_EVENT}\ncall-graph = {mode}\n"
                                for mode in ("fp", "none"))
     config.write_text(next(settings))
-    calls = processes.start(["sh", "-c", 'echo ready; read line; "$@"; echo done; read line', "sh",
-                             *workload("forked_calls", 100, children, 20)], stdin=PIPE)
-    calls.wait_for("ready", "stdout")
-    recorder = agent.start_recording("--config", config, "-p", calls.pid)
-    calls.open_gate()
-    while True:
+    shell = agent.processes.start(["sh", "-c", 'echo ready; read line; "$@"; echo done; read line',
+                                   "sh", *argv], stdin=PIPE)
+    shell.wait_for("ready", "stdout")
+    recorder = agent.start_recording("--config", config, "-m", 4096, "-p", shell.pid)
+    shell.open_gate()
+    while "done" not in shell.stdout:
         config.write_text(next(settings))
         hang_up(recorder)
-        if "done" in calls.stdout:
-            break
-        time.sleep(0.01)
     recorder.stop()
+    return (spooled.totals(agent) + spooled.totals(agent, "lost_events"))[SYSCALL_EVENT]
 
-    produced = spooled.totals(agent) + spooled.totals(agent, "lost_events")
-    assert produced[SYSCALL_EVENT] == 100 * children * 20
+
+# With many calls in a row, the instant of some reloads falls inside one.
+@pytest.mark.parametrize("rounds, children, calls", [(100, 30, 20), (100, 1, 20), (60, 1, 4000)])
+def test_reloads_count_each_call_of_short_lived_children_once(agent, tracefs, tmp_path, rounds,
+                                                              children, calls):
+    argv = workload("forked_calls", rounds, children, calls)
+    assert produced_under_reloads(agent, tmp_path / "agent.ini", argv) == rounds * children * calls
 
 
 def test_a_reload_that_changes_nothing_starts_no_stream(agent, processes, tmp_path):
