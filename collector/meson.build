@@ -1,4 +1,4 @@
-collector_sources = files('backup.c', 'migrate.c', 'query/idling.c', 'serve.c', 'settings.c', 'verify.c')
+collector_sources = files('backup.c', 'migrate.c', 'serve.c', 'settings.c', 'verify.c')
 collector_libraries = [shared_dep, dependency('libprotobuf-c')]
 
 # For a custom_target() that makes NAME.pb-c.c and NAME.pb-c.h of NAME.proto.

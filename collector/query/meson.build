@@ -15,6 +15,7 @@ collector_sources += files(
   'groups.c',
   'host_timelines.c',
   'hosts.c',
+  'idling.c',
   'json_list.c',
   'labels.c',
   'noise.c',
