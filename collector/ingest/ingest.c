@@ -56,7 +56,31 @@ static GPtrArray *take_batch(Ingest *ingest)
 	return batch;
 }
 
-/* Never a 4xx: the chunks of a failed batch are good, and their agents must send them again. */
+/*
+ * Batches are small where room is short, and a whole fleet may be waiting. Those that would fail in
+ * the same way join the failed batch, and are spared a measurement each.
+ */
+static void add_hopeless(Ingest *ingest, GPtrArray *batch, const struct error *failure)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&ingest->lock);
+	int64_t queued_before_us =
+		failure->code == ERROR_NO_SPACE ? INT64_MAX : g_get_monotonic_time() - ROOM_WAIT_US;
+	size_t bytes = 0;
+
+	for (unsigned i = 0; i < batch->len; i++)
+		bytes += ((struct arrival *)batch->pdata[i])->file.size;
+	for (GList *link = ingest->waiting.head, *next; link; link = next) {
+		struct arrival *arrival = link->data;
+
+		next = link->next;
+		if (arrival->file.size >= bytes && arrival->queued_us < queued_before_us) {
+			g_ptr_array_add(batch, arrival);
+			g_queue_delete_link(&ingest->waiting, link);
+		}
+	}
+}
+
+/* The chunks of a failed batch are good, so the status must make their agents send them again. */
 static struct error *share_of(const struct error *failure)
 {
 	return error_new(failure->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
@@ -81,6 +105,8 @@ static void *write_batches(void *data)
 		if (batch->len == 0)
 			return NULL;
 		g_autoptr(Error) failure = batch_store(ingest->service, batch);
+		if (failure && (failure->code == ERROR_NO_SPACE || store_is_catching_up(failure)))
+			add_hopeless(ingest, batch, failure);
 		for (unsigned i = 0; i < batch->len; i++) {
 			g_autoptr(Arrival) arrival = batch->pdata[i];
 			request_finish(arrival->request, answer(ingest, arrival, failure));

@@ -18,7 +18,7 @@ void catalog_append_steps(GString *script, int64_t from, int64_t to)
 {
 	static const char *const steps[SCHEMA_VERSION] = { SCHEMA_1_TEXT, SCHEMA_2_TEXT };
 
-	for (int64_t version = MAX(from, 0); version < to; version++)
+	for (int64_t version = MAX(from, 0); version < MIN(to, SCHEMA_VERSION); version++)
 		g_string_append(script, steps[version]);
 }
 

@@ -59,6 +59,14 @@ groups:
           summary: '{{ $labels.instance }} cannot store chunks.'
           description: Agents keep them until their spools are full. The collector's log names the cause.
 
+      - alert: PerfleetDiskFillingUp
+        expr: predict_linear(perfleet_collector_disk_spare_bytes[6h], 86400) < 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} will run out of disk space within a day.'
+          description: It then refuses chunks. Free some space, or lower --max-disk or --retain.
+
       - alert: PerfleetCompactionBehind
         expr: perfleet_compaction_lag_seconds > 900
         for: 10m

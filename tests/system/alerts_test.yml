@@ -109,3 +109,17 @@ tests:
             exp_annotations:
               summary: Chunks wait 30m 0s for compaction.
               description: Queries slow down and storage grows. The collector lacks CPU time or disk space.
+
+  - name: a disk that fills within a day, and one that lasts
+    interval: 1m
+    input_series:
+      - {series: 'perfleet_collector_disk_spare_bytes{instance="a"}', values: 1000-1x120}
+      - {series: 'perfleet_collector_disk_spare_bytes{instance="b"}', values: 2000-1x120}
+    alert_rule_test:
+      - alertname: PerfleetDiskFillingUp
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: a will run out of disk space within a day.
+              description: It then refuses chunks. Free some space, or lower --max-disk or --retain.

@@ -89,7 +89,8 @@ def test_grafana_is_sent_it(module_lab, collector):
     times = {"start": START * 1000, "end": (START + 20) * 1000}
     [kind] = querier.call("ProfileTypes", **times).profile_types
     profile = {"profile_typeID": kind.ID, "label_selector": "{}"}
-    for method, fields in [("ProfileTypes", {}), ("LabelNames", {}), ("LabelValues", {"name": "rack"}),
+    for method, fields in [("ProfileTypes", {}), ("LabelNames", {}),
+                           ("LabelValues", {"name": "rack"}),
                            ("SelectSeries", {**profile, "step": 1}),
                            ("SelectMergeStacktraces", profile)]:
         assert REMOVED in querier.send(method, **times, **fields).headers["Perfleet-Warning"]

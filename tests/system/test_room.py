@@ -4,6 +4,7 @@ import http.client
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from harness import backlog, machine, wait_until
 from harness.chunks import Stream, send_noise
 from harness.crafted import build_id, symbol_file
+from harness.prometheus import Scrape
 
 MIB = 1 << 20
 SAMPLES = 5000  # in a chunk, which then takes 125 KB, and a seventh of that once compacted
@@ -35,8 +37,8 @@ def deliver(collector, path, body):
     wait_until(stored, "the acknowledgement")
 
 
-def send(collector, host, seconds):
-    for stream, chunk in backlog.chunks(host, seconds, SAMPLES):
+def send(collector, host, seconds, samples=SAMPLES):
+    for stream, chunk in backlog.chunks(host, seconds, samples):
         deliver(collector, stream.path(0), chunk)
 
 
@@ -111,6 +113,17 @@ def test_an_agent_is_told_to_wait_while_compaction_cannot_keep_up(lab, servers):
     assert_nothing_removed(collector, sent + 1)
 
 
+def test_many_chunks_that_cannot_fit_are_all_refused(lab, data_directory):
+    collector = lab.collector("--max-disk", "2M")
+    (collector.data / "core").write_bytes(bytes(3 * MIB))
+    collector.restart()
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda n: Stream().send(collector, 0, expect=507, samples=1 + n), range(64)))
+    (collector.data / "core").unlink()
+    Stream().send(collector, 0)
+    assert collector.samples() == 10
+
+
 def start_download(collector):
     connection = collector.connect()
     connection.request("GET", "/api/v1/export/perf.data?mode=pipe")
@@ -121,15 +134,14 @@ def start_download(collector):
 def test_a_stalled_download_does_not_stop_ingest(lab, data_directory, memory, limit, whole):
     """What retention takes from it waits in memory, or else its connection breaks."""
     collector = lab.collector("--max-disk", limit, "--memory", memory)
-    send(collector, "history", range(limit // 27000))
+    send(collector, "history", range(limit // 108000), 4 * SAMPLES)
     collector.compact()
     expected = collector.get("export/perf.data", mode="pipe").body if whole else None
     download = start_download(collector)
-    other = Stream("other")
-    for number in range(200):
-        wait_until(lambda: send_noise(collector, other, number, 20000, expect=None).status == 200)
+    for second in range(0, 200, 4):
+        send(collector, "other", range(second, second + 4), 4 * SAMPLES)
         assert disk_use(collector) <= limit
-        if not collector.samples(host="history") and collector.samples(host="other") < number * 20000:
+        if not collector.samples(host="history"):
             break
     assert collector.samples(host="history") == 0
     if whole:
@@ -206,6 +218,7 @@ def test_the_collector_stops_short_of_filling_its_file_system(lab, disk, args):
     assert "--max-disk" in answer.error
     collector.compact()
     assert MIB <= shutil.disk_usage(disk).free < 2 * MIB
+    assert 0 <= Scrape(collector).value("perfleet_collector_disk_spare_bytes") < MIB
     assert collector.samples() == number * 20000
     collector.put(*large_symbol_file("large", MIB), status=507)
 

@@ -30,8 +30,8 @@ def version(collector):
 
 
 def columns_in_sqlite(catalog):
-    return set(catalog.execute("SELECT t.name, c.name FROM sqlite_schema t, pragma_table_info(t.name) c"
-                               " WHERE t.type = 'table'"))
+    return set(catalog.execute("SELECT t.name, c.name FROM sqlite_schema t,"
+                               " pragma_table_info(t.name) c WHERE t.type = 'table'"))
 
 
 def downgrade(collector):
@@ -123,7 +123,8 @@ def test_what_version_1_had_removed_is_told(collector):
     downgrade(collector)
     for sql in ["DELETE FROM runs WHERE first_sequence < 2",
                 "DELETE FROM objects WHERE id NOT IN (SELECT object FROM runs)",
-                "DELETE FROM streams WHERE last_sequence = 0", "DELETE FROM hosts WHERE name = 'gone'",
+                "DELETE FROM streams WHERE last_sequence = 0",
+                "DELETE FROM hosts WHERE name = 'gone'",
                 "UPDATE streams SET expired_sequence = 1"]:
         run(collector, sql)
     collector.start()
