@@ -141,8 +141,10 @@ bool binary_find_cached(const struct module_id *module, const struct file_test *
 {
 	g_autofree char *file = perf_cache_path(module, "elf");
 	g_autofree char *vdso = perf_cache_path(module, "vdso");
+	g_autofree char *debug = perf_cache_path(module, "debug"); /* as in a symbols.tar */
 	return binary_try(binary, test, access_open_regular(file)) ||
-	       binary_try(binary, test, access_open_regular(vdso));
+	       binary_try(binary, test, access_open_regular(vdso)) ||
+	       binary_try(binary, test, access_open_regular(debug));
 }
 
 bool binary_search_containers(const struct sighting *sighting, const struct file_test *test,

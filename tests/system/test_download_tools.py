@@ -1,6 +1,7 @@
 """Downloads in AutoFDO, perf2bolt and perf annotate, beside perf's own recordings."""
 
 import re
+import struct
 from collections import Counter
 from pathlib import Path
 
@@ -155,11 +156,26 @@ def test_every_sample_of_a_fleet_reaches_the_tools(lab, fleet, kind):
         {at: count for at, count in offsets(one_event, binary).items() if start <= at < end} != {}
 
 
+def blank_bpf_records(recording):
+    """perf 6.1 describes every BPF program on the machine, and AutoFDO stops at the first."""
+    ksymbol, bpf_event, finished_init = 17, 18, 82
+    data = bytearray(recording.read_bytes())
+    at, size = struct.unpack_from("<QQ", data, 40)
+    end = at + size
+    while at < end:
+        kind, _, size = struct.unpack_from("<IHH", data, at)
+        if kind in (ksymbol, bpf_event):
+            struct.pack_into("<I", data, at, finished_init)
+        at += size
+    recording.write_bytes(data)
+
+
 @pytest.mark.parametrize("kind", ["pie", "fixed", "library"])
 def test_the_tools_make_the_same_of_an_import_as_of_its_original(lab, collector, agent, perf, kind):
     binary, command = build(lab, kind)
     original = perf.record(lab.directory / "own.data", "-e", "cpu-clock", *FAST, command=command)
     agent.import_file(original, to=collector)
+    blank_bpf_records(original)
     download = Download(lab, collector)
     for profile in (llvm_profile, gcov_profile, bolt_profile):
         made = profile(lab, binary, download.file)
@@ -255,3 +271,13 @@ def test_the_way_in_the_manual(lab, collector, agent):
     rare, usual = re.search(rf'^{node} = !{{!"branch_weights", i32 (\d+), i32 (\d+)', code,
                             re.MULTILINE).groups()
     assert int(usual) > int(rare)
+
+
+def test_an_import_finds_the_names_of_an_archive_in_perfs_cache(lab, collector, agent):
+    binary, command = build(lab, "fixed")
+    agent.record(*FAST, to=collector, command=command)
+    download = Download(lab, collector)
+    binary.unlink()
+    copy = lab.collector()
+    lab.agent("copy").import_file(download.file, to=copy, env={"HOME": download.perf.home})
+    assert copy.samples_by("symbol")["checksum"] == collector.samples_by("symbol")["checksum"]
