@@ -154,7 +154,9 @@ static void an_old_kernel_gets_only_what_it_knows(void **state)
 		assert_int_equal(attr->sample_freq, 500);
 		assert_int_equal(attr->sample_type,
 				 NORMAL_SAMPLE_FIELDS | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_PERIOD);
-		assert_int_equal(attr->read_format, PERF_FORMAT_ID);
+		assert_int_equal(attr->read_format, PERF_FORMAT_ID |
+							    PERF_FORMAT_TOTAL_TIME_ENABLED |
+							    PERF_FORMAT_TOTAL_TIME_RUNNING);
 		assert_false(attr_flags(attr) & ATTR_FLAG_DEFER_CALLCHAIN);
 	}
 	const struct perf_event_attr *sideband = &member(groups, 1, 0)->attr;
