@@ -163,9 +163,12 @@ def test_other_events_have_no_idling(lab, collector):
 
 def test_hosts_that_share_a_rollup_keep_their_own_load(lab, collector):
     """Hosts with the same stacks get a rollup in common, which tells neither hosts nor pids."""
-    for count, host in enumerate("abc", 1):
-        send(lab, collector, host, [("user", 8)] * 100 * count, event="cycles")
-        send(lab, collector, host * 2, [(HALT, 0), (HALT, 7)] * 100 * count, names=False,
+    busy = {f"busy{i}": 100 * i for i in range(1, 6)}
+    idle = {f"idle{i}": 100 * i for i in range(1, 6)}
+    for host, count in busy.items():
+        send(lab, collector, host, [("user", 8)] * count, event="cycles")
+    for host, count in idle.items():
+        send(lab, collector, host, [(HALT, 0), (HALT, 7)] * count, names=False,
              event="cpu-clock:pppH")
     collector.compact()
 
@@ -173,10 +176,9 @@ def test_hosts_that_share_a_rollup_keep_their_own_load(lab, collector):
         hosts = collector.get("timeline/hosts", event=event, step="1h").json()["hosts"]
         return +Counter({host["name"]: host[key] for host in hosts})
 
-    assert by_host("cycles", "samples") == {"a": 100, "b": 200, "c": 300}
-    assert by_host("cpu-clock:pppH", "idle_samples") == {"aa": 100, "bb": 200, "cc": 300}
-    assert collector.get("timeline", event="cpu-clock:pppH", step="1h").json()[
-        "idle_samples"] == 600
+    assert by_host("cycles", "samples") == busy
+    assert by_host("cpu-clock", "idle_samples") == idle
+    assert collector.get("timeline", event="cpu-clock", step="1h").json()["idle_samples"] == 1500
 
 
 def test_corpus_has_idling_only_in_the_idle_tasks_clock_ticks(lab, collector, corpus):
@@ -202,3 +204,5 @@ def test_page_shows_load_and_a_lull_beside_an_idle_cpu(lab, collector):
     mean, peak, lane = map(float, re.findall(r"(\S+) CPUs", labels))
     assert 0.45 < mean == lane < peak == 0.5
     assert "lull" in page.text(".standouts button")
+    page.open(collector, view="hosts")
+    assert f"{mean} CPUs" in page.table("Hosts")[0][3]
