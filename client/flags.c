@@ -44,7 +44,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_DIFF, { "base-match", NULL, "SELECTOR", "the base's selector; repeatable" } },
 	{ SCOPE_ROWS, { "by", NULL, "KEYS",
 	  "what makes a row: labels, and host, comm, pid, tid, cpu, cgroup, container, unit, pod, "
-	  "dso, symbol, srcfile, srcline (default: comm,dso,symbol)" } },
+	  "stream_id, dso, symbol, srcfile, srcline (default: comm,dso,symbol)" } },
 	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
 	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
 	{ SCOPE_INLINE, { "inline", NULL, NULL, "count inlined functions as frames", FLAG_SWITCH } },

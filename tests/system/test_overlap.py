@@ -107,7 +107,8 @@ def test_a_rollup_yields_a_cgroup_that_another_recording_has_throughout(collecto
         start, end = 10 * number, 10 * number + 10
         inside = ticks(start, end, 5, cgroup="/a/b")
         if 0 < number < 4:
-            host.send(collector, number - 1, start, end, inside + ticks(start, end, 6, cgroup="/ab"))
+            beside = ticks(start, end, 6, cgroup="/ab")
+            host.send(collector, number - 1, start, end, inside + beside)
         if number != missing:
             cgroup.send(collector, number, start, end, inside)
     for _ in both_forms(collector):
@@ -259,8 +260,8 @@ def test_every_route_has_the_union_of_the_selected_recordings(collector, perf, t
         for _ in range(3):
             first, last = rng.choice([(0, 200), sorted(rng.sample(range(201), 2))])
             sides, event = rng.choice(["x|y", "x|y", "x"]), rng.randrange(2)
-            query = {"from_": fleet_time(first), "to": fleet_time(last), "match": f'side=~"{sides}"',
-                     "event": ["cpu-clock", "page-faults"][event]}
+            query = {"from_": fleet_time(first), "to": fleet_time(last),
+                     "match": f'side=~"{sides}"', "event": ["cpu-clock", "page-faults"][event]}
             union = {(host, sample) for host, side, sample in delivered
                      if side in sides and first < sample.ms < last and sample.event == event}
             periods = sorted(sample.period for _, sample in union)
@@ -271,7 +272,8 @@ def test_every_route_has_the_union_of_the_selected_recordings(collector, perf, t
                 assert (answer["samples"], answer["period"]) == (len(union), sum(periods))
             points = collector.get("timeline", step="1ms", **query).json()["points"]
             steps = Counter(int(sample.ms) for _, sample in union)
-            assert [point["samples"] for point in points] == [steps[ms] for ms in range(first, last)]
+            assert [point["samples"] for point in points] \
+                == [steps[ms] for ms in range(first, last)]
             folded = collector.get("export/folded", weight="period", **query).text.splitlines()
             assert sum(int(line.rsplit(" ", 1)[1]) for line in folded) == sum(periods)
         if union:

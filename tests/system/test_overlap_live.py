@@ -72,7 +72,7 @@ def test_nested_targets_count_every_call_once(lab, collector, cgroup, tracefs, p
 def test_recordings_that_start_reload_and_stop_amid_the_work(lab, collector, cgroup, tracefs):
     """The process calls all the time, so the whole recording's count is the truth."""
     whole, = start_agents(lab, collector, ["--cgroup", cgroup.path])
-    busy = lab.processes.start(cgroup.command(workload("syscalls", 10**9, 1, 0.0001)))
+    busy = lab.processes.start(cgroup.command(workload("syscalls", 10**9, 1, 0.0005)))
     config = lab.directory / "agent.conf"
     config.write_text("[labels]\nturn = 0\n")
     for target in ["-p", busy.pid], ["--cgroup", cgroup.path]:
@@ -121,8 +121,8 @@ def test_equal_pids_of_two_namespaces_add_up(lab, collector, cgroup, tracefs):
 def test_a_sleep_that_outlasts_one_recording_counts_once(lab, collector, cgroup, tracefs):
     options = "--trace-offcpu", "-e", "cpu-clock"
     whole, = start_agents(lab, collector, ["--cgroup", cgroup.path], options=options)
-    shell = lab.processes.start(cgroup.command(["sh", "-c", "for i in 1 2 3; do echo at $i; read l; done"]),
-                                stdin=PIPE)
+    script = "for i in 1 2 3; do echo at $i; read line; done"
+    shell = lab.processes.start(cgroup.command(["sh", "-c", script]), stdin=PIPE)
     shell.wait_for("at 1", "stdout")
     part = lab.agent("alpha").start_recording(*options, "-p", shell.pid, to=collector)
     shell.open_gate().wait_for("at 2", "stdout")

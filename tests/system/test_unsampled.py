@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.browser import Browser
 from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream
 from harness.prometheus import Scrape
 
@@ -52,6 +53,14 @@ def test_a_chunk_replaces_the_time_of_its_tombstone(collector):
     for dropped in True, True, False:
         send(collector, stream, 0, 7 * MS, dropped=dropped)
         assert collector.stats()["loss"]["unsampled_ns"] == 7 * MS
+
+
+def test_the_page_shows_it_even_without_samples(lab, collector):
+    send(collector, Stream(), 0, 750 * MS, samples=0)
+    page = Browser(lab)
+    page.open(collector)
+    assert set(page.texts("main .badge")) == {"750 ms unsampled"}
+    assert page.complaints() == []
 
 
 def test_the_metric_counts_each_chunk_once(collector):
