@@ -99,7 +99,11 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 		disguises_look_at(modules->disguises, mmap->pid);
 	if (!mmap->module.size)
 		mmap->module = identities_find(modules->identities, mmap);
-	if (just_mapped && modules_lack(modules, &mmap->module))
+	/* The vDSO of a 32-bit process is in no file, and goes with the process. */
+	struct sighting sighting = { .start = mmap->start, .path = mmap->path };
+	bool foreign_vdso =
+		g_str_equal(mmap->path, VDSO_PATH) && !sighting_is_native_vdso(&sighting);
+	if ((just_mapped || foreign_vdso) && modules_lack(modules, &mmap->module))
 		newcomers_add(modules->newcomers, mmap,
 			      disguises_suspect(modules->disguises, mmap->pid));
 }

@@ -81,6 +81,7 @@ static struct mapping_node *unshare_node(struct path *path, struct mapping_node 
 {
 	struct mapping_node *shared = *link;
 
+	g_assert(shared); /* a rotation lifts the taller side, which has a node */
 	if (shared->references == 1)
 		return shared;
 	shared->references--;

@@ -38,6 +38,7 @@ class Download:
         for event, found in report.items():
             for (comm, dso, symbol), row in found.items():
                 dso = KERNEL_ALIAS.sub("]", dso).replace("[kernel]", "[kernel.kallsyms]")
+                dso = dso.replace("[vdso32]", "[vdso]")  # once perf has read a 32-bit program
                 add_row(rows, (event, comm, dso, symbol), row.samples, row.period)
         return rows
 
