@@ -32,18 +32,16 @@ static struct error *change(const struct entry *entry, const char *sql,
 static struct error *add_stream(struct entry *entry)
 {
 	const struct envelope *envelope = entry->arrival->envelope;
-	g_autofree char *target = json_dumps(envelope->target, JSON_COMPACT);
 	return transaction_queue(
 		entry->transaction,
 		"INSERT INTO streams (name, host, labels, events, boot_id, origin_perf_ns,"
 		" origin_wall_ns, cut_bytes, cut_ns, chunks, dropped_chunks, highest_sequence,"
-		" last_arrival, target) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0, $10)"
-		" RETURNING id",
+		" last_arrival) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0) RETURNING id",
 		SQL_ARGS(SQL_TEXT(envelope->stream_id), SQL_INT(entry->host),
 			 SQL_TEXT(entry->arrival->labels), SQL_TEXT(entry->arrival->events),
 			 SQL_TEXT(envelope->boot_id), SQL_INT(envelope->origin.perf_ns),
 			 SQL_INT(envelope->origin.wall_ns), SQL_INT(envelope->cut_bytes),
-			 SQL_INT(envelope->cut_ns), SQL_TEXT(target ?: "")),
+			 SQL_INT(envelope->cut_ns)),
 		sql_take_integer, &entry->standing.stream);
 }
 
@@ -105,21 +103,25 @@ static int64_t recorded_ns(const struct entry *entry)
 	return MIN(entry->map.fleet_end, entry->now_ns);
 }
 
+/* Any chunk may supply the target: a stream may have begun in a catalog that kept none. */
 static struct error *update_stream(const struct entry *entry)
 {
 	const struct envelope *envelope = entry->arrival->envelope;
 	int dropped = envelope->dropped ? 1 : -(int)entry->standing.has_tombstone;
 	int64_t highest = MAX(entry->standing.highest_sequence, (int64_t)envelope->sequence);
+	g_autofree char *target = json_dumps(envelope->target, JSON_COMPACT);
 	return change(
 		entry,
 		"UPDATE streams SET chunks = chunks + $2, dropped_chunks = dropped_chunks + $3,"
 		" highest_sequence = $4, last_sequence = coalesce($5, last_sequence),"
 		" latest_ns = CASE WHEN latest_ns < $6 THEN $6 ELSE latest_ns END,"
-		" last_arrival = $7 WHERE id = $1",
+		" last_arrival = $7, target = CASE WHEN target = '' THEN $8 ELSE target END"
+		" WHERE id = $1",
 		SQL_ARGS(SQL_INT(entry->standing.stream), SQL_INT(!envelope->dropped),
 			 SQL_INT(dropped), SQL_INT(highest),
 			 envelope->last ? SQL_INT(envelope->sequence) : SQL_NULL,
-			 SQL_INT(recorded_ns(entry)), SQL_INT(entry->now_ns)));
+			 SQL_INT(recorded_ns(entry)), SQL_INT(entry->now_ns),
+			 SQL_TEXT(target ?: "")));
 }
 
 /* An import's loss is none of the agent's, and a tombstone has told its chunk's already. */

@@ -10,6 +10,7 @@ import pytest
 from harness import ROOT, machine
 from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream
 from harness.collector import Collector
+from harness.live import SAMPLE, LiveStream, Record
 from harness.random_recording import RandomRecording
 
 START = ORIGIN_WALL_NS // SECOND
@@ -147,3 +148,15 @@ def test_an_upgrade_on_a_full_disk_names_the_way_out(lab):
     assert "version 1" in message and "free a few MiB" in message
     (disk / "ballast").unlink()
     assert version(collector) == 1 and collector.start().samples() == 10
+
+
+def test_a_recording_that_outlasts_the_upgrade_gets_its_target(collector):
+    first, second = LiveStream("host"), LiveStream("host")
+    for number in 0, 1:
+        for stream in first, second:
+            stream.send(collector, number, 10 * number, 10 * number + 10,
+                        [Record(10 * number + 5, SAMPLE, 5)])
+        if number == 0:
+            downgrade(collector)
+            collector.start()
+    assert collector.samples() == 2
