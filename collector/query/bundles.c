@@ -19,7 +19,7 @@ static bool stands_for(const Scanner *scanner, const struct bundle *bundle,
 	whole->position = bundle->position;
 	whole->size = bundle->size;
 	for (uint32_t i = 0; i < bundle->runs; i++) {
-		if (first[i].contested)
+		if (first[i].rivals)
 			return false;
 		whole->start_ns = MIN(whole->start_ns, first[i].start_ns);
 		whole->end_ns = MAX(whole->end_ns, first[i].end_ns);

@@ -34,6 +34,7 @@ static void covered_chunk_clear(void *data)
 {
 	struct covered_chunk *chunk = data;
 
+	g_clear_pointer(&chunk->rivals, g_ptr_array_unref);
 	g_clear_pointer(&chunk->lossy_events, g_array_unref);
 	g_clear_pointer(&chunk->processes, g_array_unref);
 }

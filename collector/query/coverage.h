@@ -18,7 +18,7 @@ struct covered_chunk {
 	uint64_t since_ns, until_ns; /* on the perf clock: the part in which all counters ran */
 	unsigned run;                /* among the stream's */
 	bool last;
-	bool contested;       /* the user's own; false at first */
+	GPtrArray *rivals;    /* the user's own, freed with the chunk; NULL at first */
 	GArray *lossy_events; /* uint32_t, or NULL */
 	GArray *processes;    /* for a command or -p */
 };

@@ -1,6 +1,16 @@
 #include "collector/query/expiry.h"
 
+#include "collector/query/plan.h"
 #include "shared/units.h"
+
+#define IN_TIME " WHERE end_ns >= $1 AND start_ns < $2"
+#define RANGES "SELECT host, labels, start_ns, end_ns, '' FROM expired_ranges" IN_TIME
+
+/* A range names no stream. It may be of any that has its host and labels, and has lost chunks. */
+#define RANGES_OF_STREAMS                                                                          \
+	"SELECT r.host, r.labels, start_ns, end_ns, streams.name FROM expired_ranges AS r"         \
+	" JOIN hosts ON hosts.name = r.host JOIN streams ON streams.host = hosts.id"               \
+	" AND streams.labels = r.labels AND expired_sequence >= 0" IN_TIME
 
 struct search {
 	const struct selection *selection;
@@ -23,7 +33,10 @@ static struct error *take_range(void *context, const struct sql_value *row)
 		search->labels_text = g_strdup(row[1].text);
 		search->labels = json_loads(row[1].text, 0, NULL);
 	}
-	if (*host && !selection_takes_stream(search->selection, host, search->labels))
+
+	g_autoptr(json_t) matched =
+		stream_labels_for(search->selection, search->labels, row[4].text);
+	if (*host && !selection_takes_stream(search->selection, host, matched))
 		return NULL;
 	search->start_ns = MIN(search->start_ns, row[2].integer);
 	search->end_ns = MAX(search->end_ns, row[3].integer);
@@ -64,8 +77,9 @@ struct error *expiry_describe(Transaction *transaction, const struct selection *
 	struct search search = { selection, .start_ns = INT64_MAX, .end_ns = INT64_MIN };
 	struct error *err =
 		transaction_run(transaction,
-				"SELECT host, labels, start_ns, end_ns FROM expired_ranges"
-				" WHERE end_ns >= $1 AND start_ns < $2 ORDER BY host",
+				selection_asks_stream_id(selection) ? RANGES
+					" UNION ALL " RANGES_OF_STREAMS " ORDER BY 1"
+								    : RANGES " ORDER BY 1",
 				SQL_ARGS(SQL_INT(selection->from_ns), SQL_INT(selection->to_ns)),
 				take_range, &search);
 

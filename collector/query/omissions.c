@@ -142,41 +142,57 @@ static void warn_of_other_events(const struct query_plan *plan, int event, GPtrA
 					hosts == 1 ? "" : "s", first_host, first_event));
 }
 
-static bool share_time_and_event(const struct query_plan *plan, const struct plan_stream *a,
-				 const struct plan_stream *b, int event)
+static int compare_starts(const void *first, const void *second)
 {
-	int64_t start_ns = MAX(a->start_ns, b->start_ns);
-	int64_t end_ns = MIN(a->end_ns, b->end_ns);
+	const struct plan_stream *a = *(struct plan_stream *const *)first;
+	const struct plan_stream *b = *(struct plan_stream *const *)second;
 
-	return start_ns < end_ns && selection_touches(plan->selection, start_ns, end_ns) &&
-	       stream_has_event(a, event) && stream_has_event(b, event);
+	return strcmp(a->host, b->host)
+		       ?: (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
+}
+
+/* An import that has the event at the same time as an agent's stream of its host, or NULL. */
+static const struct plan_stream *find_import_beside_agent(const struct query_plan *plan, int event)
+{
+	g_autoptr(GPtrArray) streams = g_ptr_array_new();
+	const struct plan_stream *last_to_end[2] = { NULL }; /* an agent's, and an import */
+
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		struct plan_stream *stream = plan->streams->pdata[i];
+
+		if (stream->start_ns < stream->end_ns && stream_has_event(stream, event))
+			g_ptr_array_add(streams, stream);
+	}
+	g_ptr_array_sort(streams, compare_starts);
+	for (unsigned i = 0; i < streams->len; i++) {
+		const struct plan_stream *stream = streams->pdata[i];
+		bool imported = !*stream->boot_id;
+		const struct plan_stream *own = last_to_end[imported];
+		const struct plan_stream *other = last_to_end[!imported];
+
+		if (other && other->end_ns > stream->start_ns &&
+		    g_str_equal(other->host, stream->host))
+			return imported ? stream : other;
+		if (!own || own->end_ns < stream->end_ns || !g_str_equal(own->host, stream->host))
+			last_to_end[imported] = stream;
+	}
+	return NULL;
 }
 
 /* An import states no boot and no target, and its place in time may be a guess. */
 static void warn_of_import_beside_agent(const struct query_plan *plan, int event,
 					GPtrArray *warnings)
 {
-	struct plan_stream *const *streams = (struct plan_stream *const *)plan->streams->pdata;
+	const struct plan_stream *import = find_import_beside_agent(plan, event);
 
-	for (unsigned i = 0, first = 0; i < plan->streams->len; i++) {
-		if (!g_str_equal(streams[i]->host, streams[first]->host))
-			first = i;
-		for (unsigned j = first; !*streams[i]->boot_id && j < plan->streams->len &&
-					 g_str_equal(streams[j]->host, streams[i]->host);
-		     j++) {
-			if (!*streams[j]->boot_id ||
-			    !share_time_and_event(plan, streams[i], streams[j], event))
-				continue;
-			g_ptr_array_add(
-				warnings,
-				g_strdup_printf(
-					"an import and an agent have recorded '%s' at the same time, and "
-					"tasks that both have count twice: " STREAM_ID_KEY
-					"!=\"%s\" in match leaves the import out",
-					streams[i]->host, streams[i]->name));
-			return;
-		}
-	}
+	if (import)
+		g_ptr_array_add(
+			warnings,
+			g_strdup_printf(
+				"an import and an agent have recorded '%s' at the same time, "
+				"and tasks that both have count twice: " STREAM_ID_KEY
+				"!=\"%s\" in match leaves the import out",
+				import->host, import->name));
 }
 
 void omissions_describe(const struct query_plan *plan, int event, GPtrArray *warnings)

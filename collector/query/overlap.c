@@ -11,9 +11,8 @@ void overlap_free(Overlap *overlap)
 {
 	if (!overlap)
 		return;
-	for (uint32_t i = 0; i < overlap->stream->event_count; i++)
-		g_clear_pointer(&overlap->rivals[i], g_array_unref);
-	g_free(overlap->rivals);
+	g_ptr_array_unref(overlap->containers);
+	g_ptr_array_unref(overlap->rivals);
 	coverage_free(overlap->coverage);
 	g_ptr_array_unref(overlap->peers);
 	g_free(overlap);
@@ -28,7 +27,8 @@ static struct overlap *overlap_of(const struct query_plan *plan, struct plan_str
 			.plan = plan,
 			.peers = g_ptr_array_new(),
 			.coverage = coverage_new(stream),
-			.rivals = g_new0(GArray *, stream->event_count),
+			.rivals = g_ptr_array_new_with_free_func(g_free),
+			.containers = g_ptr_array_new(),
 		};
 	}
 	return stream->overlap;
@@ -111,28 +111,44 @@ struct error *overlaps_find(struct query_plan *plan)
 	return NULL;
 }
 
-/* Whether the run lies near a peer's chunks or tombstones. */
-static bool may_overlap(const struct overlap *overlap, const struct plan_run *run)
+/* Marks the runs that lie near the peer's chunks. */
+static void want_runs_near(const GArray *runs, const struct plan_stream *peer, bool *wanted)
 {
-	for (unsigned i = 0; i < overlap->peers->len; i++) {
-		const struct plan_stream *peer =
-			((struct overlap *)overlap->peers->pdata[i])->stream;
+	const struct plan_run *all = &g_array_index(runs, struct plan_run, 0);
+	__int128 start_ns = (__int128)peer->start_ns - FLEET_TIME_SLACK_NS;
+	__int128 end_ns = (__int128)peer->end_ns + FLEET_TIME_SLACK_NS;
+	unsigned at = 0;
 
-		if ((peer->tombstones && peer->tombstones->len) ||
-		    ((__int128)run->end_ns + FLEET_TIME_SLACK_NS >= peer->start_ns &&
-		     (__int128)run->start_ns - FLEET_TIME_SLACK_NS <= peer->end_ns))
-			return true;
+	for (unsigned high = runs->len; at < high;) {
+		unsigned middle = at + (high - at) / 2;
+
+		if (all[middle].end_ns < start_ns)
+			at = middle + 1;
+		else
+			high = middle;
 	}
-	return false;
+	for (; at < runs->len && all[at].start_ns <= end_ns; at++)
+		wanted[at] = true;
 }
 
 static struct error *read_coverage(struct overlap *overlap, Objects *objects)
 {
 	const GArray *runs = overlap->stream->runs;
-	g_autofree bool *wanted = g_new(bool, runs->len);
+	if (!runs->len)
+		return NULL;
 
-	for (unsigned i = 0; i < runs->len; i++)
-		wanted[i] = may_overlap(overlap, &g_array_index(runs, struct plan_run, i));
+	g_autofree bool *wanted = g_new0(bool, runs->len);
+	for (unsigned i = 0; i < overlap->peers->len; i++) {
+		const struct plan_stream *peer =
+			((struct overlap *)overlap->peers->pdata[i])->stream;
+
+		/* Its tombstones may lie anywhere. */
+		if (peer->tombstones && peer->tombstones->len) {
+			memset(wanted, true, runs->len);
+			break;
+		}
+		want_runs_near(runs, peer, wanted);
+	}
 	return coverage_read(overlap->coverage, overlap->plan, objects, wanted);
 }
 
@@ -188,11 +204,15 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 		if (event < 0)
 			continue;
 
+		rival.own_event = i;
 		rival.event = event;
 		rival.outranks = outranks(other, event, overlap, i);
-		overlap->rivals[i] = overlap->rivals[i] ?: g_array_new(false, false, sizeof(rival));
-		g_array_append_val(overlap->rivals[i], rival);
-		TRY(budget_charge(overlap->plan->budget, 2 * sizeof(rival)));
+
+		struct rival *added = g_memdup2(&rival, sizeof(rival));
+		g_ptr_array_add(overlap->rivals, added);
+		if (rival.contains)
+			g_ptr_array_add(overlap->containers, added);
+		TRY(budget_charge(overlap->plan->budget, 3 * sizeof(rival)));
 	}
 	return NULL;
 }
@@ -202,6 +222,7 @@ static bool is_full(const struct overlap *overlap, const struct covered_chunk *c
 		    uint32_t event)
 {
 	return !chunk->processes && !chunk->last && chunk->since_ns <= chunk->map.perf_start &&
+	       chunk->until_ns >= chunk->map.perf_end &&
 	       coverage_of_event(chunk, event) == COVERAGE_FULL && !is_sleep_event(overlap, event);
 }
 
@@ -222,30 +243,45 @@ static bool covers_throughout(const struct rival *rival, uint64_t start_ns, uint
 	return false;
 }
 
-/* A run is contested evenly if each rival that takes any of it takes the same cgroups throughout.
+/*
+ * Lists the rival in the chunks of which it may take samples. It looks only at those in the rival's
+ * time: a host's recording has a rival for each command that ran beside it.
  */
-static void mark_contested(const struct overlap *overlap, struct covered_chunk *chunk,
-			   struct plan_run *run)
+static struct error *mark_contested(const struct overlap *overlap, struct rival *rival)
 {
-	for (uint32_t event = 0; event < overlap->stream->event_count; event++) {
-		bool full = is_full(overlap, chunk, event);
+	const struct coverage *own = overlap->coverage;
+	const struct coverage *other = rival->other->coverage;
+	const struct plan_run *checked = NULL;
 
-		for (unsigned i = 0; i < rival_count(overlap, event); i++) {
-			const struct rival *rival = rival_at(overlap, event, i);
+	if (!other->chunks->len)
+		return NULL;
 
-			if ((full && !rival->outranks) ||
-			    !rival_chunk(rival, chunk->map.perf_start, chunk->map.perf_end))
-				continue;
-			chunk->contested = run->contested = true;
-			run->object->needs_strings |= rival->by_cgroup;
-			run->contested_unevenly =
-				run->contested_unevenly || !full ||
-				!covers_throughout(rival, run->start_perf_ns, run->end_perf_ns);
-		}
+	uint64_t end_ns = coverage_chunk_at(other, other->chunks->len - 1)->map.perf_end;
+	for (unsigned i = coverage_seek(own, coverage_chunk_at(other, 0)->map.perf_start);
+	     i < own->chunks->len && coverage_chunk_at(own, i)->map.perf_start <= end_ns; i++) {
+		struct covered_chunk *chunk = coverage_chunk_at(own, i);
+		struct plan_run *run =
+			&g_array_index(overlap->stream->runs, struct plan_run, chunk->run);
+		bool full = is_full(overlap, chunk, rival->own_event);
+
+		if ((full && !rival->outranks) ||
+		    !rival_chunk(rival, chunk->map.perf_start, chunk->map.perf_end))
+			continue;
+		run->rivals = chunk->rivals = chunk->rivals ?: g_ptr_array_new();
+		g_ptr_array_add(chunk->rivals, rival);
+		run->object->needs_strings |= rival->by_cgroup;
+
+		/* It is even if each rival that takes any of it takes whole cgroups throughout. */
+		run->contested_unevenly |=
+			!full || (run != checked &&
+				  !covers_throughout(rival, run->start_perf_ns, run->end_perf_ns));
+		checked = run;
+		TRY(budget_charge(overlap->plan->budget, 2 * sizeof(void *)));
 	}
+	return NULL;
 }
 
-static void mark_contested_runs(struct overlap *overlap)
+static struct error *mark_contested_runs(struct overlap *overlap)
 {
 	const struct coverage *coverage = overlap->coverage;
 	GArray *runs = overlap->stream->runs;
@@ -259,11 +295,9 @@ static void mark_contested_runs(struct overlap *overlap)
 		run->start_perf_ns = MIN(run->start_perf_ns, chunk->map.perf_start);
 		run->end_perf_ns = chunk->map.perf_end;
 	}
-	for (unsigned i = 0; i < coverage->chunks->len; i++) {
-		struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
-
-		mark_contested(overlap, chunk, &g_array_index(runs, struct plan_run, chunk->run));
-	}
+	for (unsigned i = 0; i < overlap->rivals->len; i++)
+		TRY(mark_contested(overlap, overlap->rivals->pdata[i]));
+	return NULL;
 }
 
 struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
@@ -284,7 +318,7 @@ struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
 
 		for (unsigned peer = 0; peer < overlap->peers->len; peer++)
 			TRY(add_rival(overlap, overlap->peers->pdata[peer]));
-		mark_contested_runs(overlap);
+		TRY(mark_contested_runs(overlap));
 		if (overlap->stream->tombstones)
 			overlap_sum_tombstones(overlap);
 	}

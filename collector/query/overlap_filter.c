@@ -75,9 +75,11 @@ static double share_of_loss(const struct overlap *overlap, uint32_t event, struc
 
 	within.start_ns =
 		MIN(MAX(within.start_ns, overlap->plan->selection->from_ns), within.end_ns);
-	for (unsigned i = 0; i < rival_count(overlap, event); i++) {
-		if (rival_at(overlap, event, i)->contains)
-			list_won_ranges(rival_at(overlap, event, i), within, own, ranges);
+	for (unsigned i = 0; i < overlap->containers->len; i++) {
+		const struct rival *rival = overlap->containers->pdata[i];
+
+		if (rival->own_event == event)
+			list_won_ranges(rival, within, own, ranges);
 	}
 	g_array_sort(ranges, compare_ranges);
 	for (unsigned i = 0; i < ranges->len;) {
@@ -135,7 +137,7 @@ static const struct covered_chunk *find_contested(const struct overlap *overlap,
 		if (chunk->map.perf_end != map->perf_end)
 			break;
 		if (chunk->map.perf_start == map->perf_start)
-			return chunk->contested ? chunk : NULL;
+			return chunk->rivals ? chunk : NULL;
 	}
 	return NULL;
 }
@@ -162,16 +164,6 @@ double overlap_note_share(const Overlap *overlap, const struct block_chunk *stor
 	return share_of_loss(overlap, note->event, range, coverage_of_event(chunk, note->event));
 }
 
-/* The work on the samples of one chunk and event. */
-struct contest {
-	const struct overlap *overlap;
-	const struct covered_chunk *chunk;
-	const struct dictionary *dictionary;
-	uint32_t event;
-	bool is_sleep;
-	GPtrArray *rivals; /* those that touch the chunk's time */
-};
-
 static bool has_cgroup(const struct rival *rival, const struct dictionary *dictionary,
 		       uint32_t path)
 {
@@ -179,21 +171,33 @@ static bool has_cgroup(const struct rival *rival, const struct dictionary *dicti
 						      dictionary_string(dictionary, path));
 }
 
-static bool is_covered(const struct contest *contest, const struct block_sample *sample,
-		       const struct task *task)
+/* The work on the samples of one chunk. */
+struct contest {
+	const struct overlap *overlap;
+	const struct covered_chunk *chunk;
+	const struct dictionary *dictionary;
+	bool *is_sleep; /* for each event */
+};
+
+static bool is_covered(const struct contest *contest, const struct block *block,
+		       const struct block_sample *sample)
 {
-	uint64_t slept_ns = contest->is_sleep ? MIN(sample->period, sample->time) : 0;
-	struct sampled_work work = { sample->time - slept_ns, sample->time, task->pid,
-				     contest->is_sleep };
+	const struct task *task = interner_at(&block->tasks, struct task, sample->task);
+	uint32_t event = interner_at(&block->lanes, struct lane, sample->lane)->event;
+	bool is_sleep = contest->is_sleep[event];
+	uint64_t slept_ns = is_sleep ? MIN(sample->period, sample->time) : 0;
+	struct sampled_work work = { sample->time - slept_ns, sample->time, task->pid, is_sleep };
 
 	/* The sample shows that its stream has some of it. */
 	enum coverage_level own =
-		coverage_of_work(contest->overlap->coverage, contest->chunk, contest->event, &work);
-	own = own ?: contest->is_sleep ? COVERAGE_CUT_SHORT : COVERAGE_PARTIAL;
+		coverage_of_work(contest->overlap->coverage, contest->chunk, event, &work);
+	own = own ?: is_sleep ? COVERAGE_CUT_SHORT : COVERAGE_PARTIAL;
 
-	for (unsigned i = 0; i < contest->rivals->len; i++) {
-		const struct rival *rival = contest->rivals->pdata[i];
-		const struct covered_chunk *chunk = rival_chunk(rival, sample->time, sample->time);
+	for (unsigned i = 0; i < contest->chunk->rivals->len; i++) {
+		const struct rival *rival = contest->chunk->rivals->pdata[i];
+		const struct covered_chunk *chunk =
+			rival->own_event == event ? rival_chunk(rival, sample->time, sample->time)
+						  : NULL;
 
 		if (chunk &&
 		    wins(rival,
@@ -205,52 +209,30 @@ static bool is_covered(const struct contest *contest, const struct block_sample 
 	return false;
 }
 
-static void list_present_rivals(struct contest *contest)
-{
-	const struct time_map *map = &contest->chunk->map;
-
-	g_ptr_array_set_size(contest->rivals, 0);
-	for (unsigned i = 0; i < rival_count(contest->overlap, contest->event); i++) {
-		const struct rival *rival = rival_at(contest->overlap, contest->event, i);
-
-		if (rival_chunk(rival, map->perf_start, map->perf_end))
-			g_ptr_array_add(contest->rivals, (void *)rival);
-	}
-}
-
 void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
 			  const struct block *block, uint32_t covered, uint32_t *verdicts)
 {
-	g_autoptr(GPtrArray) rivals = g_ptr_array_new();
-	struct contest contest = { overlap, .dictionary = dictionary, .rivals = rivals };
+	g_autofree bool *is_sleep = g_new(bool, overlap->stream->event_count);
+	struct contest contest = { overlap, NULL, dictionary, is_sleep };
 
+	for (uint32_t event = 0; event < overlap->stream->event_count; event++)
+		is_sleep[event] = is_sleep_event(overlap, event);
 	for (uint32_t c = 0, first = 0; c < block->chunks->len;
 	     first += block_chunk_at(block, c++)->samples) {
-		contest.chunk = find_contested(overlap, &block_chunk_at(block, c)->map);
-		for (contest.event = 0;
-		     contest.chunk && contest.event < overlap->stream->event_count;
-		     contest.event++) {
-			contest.is_sleep = is_sleep_event(overlap, contest.event);
-			list_present_rivals(&contest);
-			for (uint32_t i = first;
-			     rivals->len && i < first + block_chunk_at(block, c)->samples; i++) {
-				const struct block_sample *sample = &block_samples(block)[i];
+		const struct block_chunk *stored = block_chunk_at(block, c);
 
-				if (verdicts[i] != covered &&
-				    interner_at(&block->lanes, struct lane, sample->lane)->event ==
-					    contest.event &&
-				    is_covered(
-					    &contest, sample,
-					    interner_at(&block->tasks, struct task, sample->task)))
-					verdicts[i] = covered;
-			}
+		contest.chunk = find_contested(overlap, &stored->map);
+		for (uint32_t i = first; contest.chunk && i < first + stored->samples; i++) {
+			if (verdicts[i] != covered &&
+			    is_covered(&contest, block, &block_samples(block)[i]))
+				verdicts[i] = covered;
 		}
 	}
 }
 
 bool overlap_allows_rollup(const struct plan_run *run, const GArray *note_sums)
 {
-	for (unsigned i = 0; run->contested && i < note_sums->len; i++) {
+	for (unsigned i = 0; run->rivals && i < note_sums->len; i++) {
 		if (tells_of_loss(g_array_index(note_sums, struct note_sum, i).type))
 			return false;
 	}
@@ -260,12 +242,10 @@ bool overlap_allows_rollup(const struct plan_run *run, const GArray *note_sums)
 bool overlap_covers_group(const struct plan_run *run, const struct dictionary *dictionary,
 			  const struct rollup_group *group)
 {
-	const struct overlap *overlap = run->stream->overlap;
+	for (unsigned i = 0; run->rivals && i < run->rivals->len; i++) {
+		const struct rival *rival = run->rivals->pdata[i];
 
-	for (unsigned i = 0; run->contested && i < rival_count(overlap, group->event); i++) {
-		const struct rival *rival = rival_at(overlap, group->event, i);
-
-		if (rival->outranks && rival_chunk(rival, run->start_perf_ns, run->end_perf_ns) &&
+		if (rival->own_event == group->event &&
 		    has_cgroup(rival, dictionary, group->cgroup))
 			return true;
 	}

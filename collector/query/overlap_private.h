@@ -7,7 +7,7 @@
 /* Another stream's record of one of a stream's events. */
 struct rival {
 	const struct overlap *other;
-	uint32_t event; /* the other's */
+	uint32_t own_event, event; /* the latter is the other's */
 	bool outranks;
 	bool contains;  /* it has all of this stream's tasks, so its samples make up for any loss */
 	bool by_cgroup; /* it has those tasks alone whose samples name a cgroup in its own */
@@ -19,21 +19,9 @@ struct overlap {
 	GPtrArray *peers; /* struct overlap, of the streams that may overlap with it */
 	bool demoted;     /* see target_compare() */
 	struct coverage *coverage;
-	GArray **rivals; /* for each of its events: struct rival, or NULL */
+	GPtrArray *rivals;     /* a chunk lists those of them that may take some of its samples */
+	GPtrArray *containers; /* those of them that have all of its tasks */
 };
-
-static inline unsigned rival_count(const struct overlap *overlap, uint32_t event)
-{
-	return event < overlap->stream->event_count && overlap->rivals[event]
-		       ? overlap->rivals[event]->len
-		       : 0;
-}
-
-static inline const struct rival *rival_at(const struct overlap *overlap, uint32_t event,
-					   unsigned index)
-{
-	return &g_array_index(overlap->rivals[event], struct rival, index);
-}
 
 /* The rival's first chunk that touches this time on the perf clock, or NULL. */
 static inline const struct covered_chunk *rival_chunk(const struct rival *rival, uint64_t start_ns,

@@ -87,19 +87,24 @@ static json_t *parse_document(struct planning *work, const char *text)
 	return document;
 }
 
+bool selection_asks_stream_id(const struct selection *selection)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		if (g_str_equal(((struct matcher *)selection->matchers->pdata[i])->name,
+				STREAM_ID_KEY))
+			return true;
+	}
+	return false;
+}
+
 json_t *stream_labels_for(const struct selection *selection, json_t *labels, const char *stream_id)
 {
-	for (unsigned i = 0; json_is_object(labels) && i < selection->matchers->len; i++) {
-		const struct matcher *matcher = selection->matchers->pdata[i];
+	if (!json_is_object(labels) || !selection_asks_stream_id(selection))
+		return json_incref(labels);
 
-		if (g_str_equal(matcher->name, STREAM_ID_KEY)) {
-			json_t *copy = json_pack("{so}", STREAM_ID_KEY, json_text(stream_id));
-
-			json_object_update(copy, labels);
-			return copy;
-		}
-	}
-	return json_incref(labels);
+	json_t *copy = json_pack("{so}", STREAM_ID_KEY, json_text(stream_id));
+	json_object_update(copy, labels);
+	return copy;
 }
 
 static struct error *take_stream(void *context, const struct sql_value *row)

@@ -37,8 +37,10 @@ struct plan_run {
 	int64_t start_ns, end_ns;
 	uint64_t digest; /* in a pack */
 
-	/* Once overlaps are resolved: whether another stream may stand for some of its samples. */
-	bool contested, contested_unevenly;
+	/* Once overlaps are resolved. It is contested if another stream may stand for some of it.
+	 */
+	const GPtrArray *rivals; /* of one of its chunks, or NULL if it is not contested */
+	bool contested_unevenly; /* else all its chunks have those rivals, for whole cgroups */
 	uint64_t start_perf_ns, end_perf_ns; /* if contested */
 };
 
@@ -97,6 +99,8 @@ int plan_selected_event(const struct query_plan *plan);
 
 /* Sums the streams' dropped counts into the events, and into their own dropped_samples. */
 void plan_sum_dropped(struct query_plan *plan);
+
+bool selection_asks_stream_id(const struct selection *selection);
 
 /* A new reference to labels, or to a copy with STREAM_ID_KEY if the selection asks about that. */
 json_t *stream_labels_for(const struct selection *selection, json_t *labels, const char *stream_id);

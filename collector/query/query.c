@@ -84,7 +84,7 @@ struct error *query_sum(struct query *query, const struct query_options *options
 {
 	int event = plan_selected_event(query->plan);
 
-	TRY(overlaps_resolve(query->plan, query->service->objects));
+	TRY(overlaps_resolve(query->plan, pin_board_objects(store_pins(query->service->store))));
 	if (event != ALL_EVENTS || options->all_events)
 		return sum_event(query, options, event);
 

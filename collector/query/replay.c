@@ -103,7 +103,7 @@ struct error *replay_open(struct service *service, const struct selection *selec
 	g_autoptr(QueryPlan) made = NULL;
 
 	TRY(query_plan_make(service, selection, &made));
-	TRY(overlaps_resolve(made, service->objects));
+	TRY(overlaps_resolve(made, pin_board_objects(store_pins(service->store))));
 
 	struct query_plan *plan = g_steal_pointer(&made);
 	Replay *replay = g_new0(Replay, 1);

@@ -246,7 +246,7 @@ static struct error *read_blocks(Scanner *scanner, const struct plan_run *run,
 		if (!selection_touches(scanner->options.plan->selection, place->start_ns,
 				       place->end_ns))
 			continue;
-		if (run->contested || !time_is_settled(scanner, place->start_ns, place->end_ns))
+		if (run->rivals || !time_is_settled(scanner, place->start_ns, place->end_ns))
 			parts |= BLOCK_TIMES;
 		TRY(segment_read_block(&scanner->reader, place, parts, bounds, scanner->block));
 		TRY(add_block(scanner, scanner->block));

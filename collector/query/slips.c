@@ -1,6 +1,7 @@
 #include "collector/query/slips.h"
 
 #include "collector/query/container.h"
+#include "collector/query/plan.h"
 #include "shared/options.h"
 #include "shared/units.h"
 
@@ -58,6 +59,7 @@ Slips *slips_new(const struct selection *selection)
 	g_array_set_clear_func(slips->suspects, suspect_clear);
 	slips->names = candidates_new();
 	candidates_add(slips->names, "host");
+	candidates_add(slips->names, STREAM_ID_KEY);
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++)
 		candidates_add(slips->names, sample_key_name(key));
 	for (unsigned i = 0; i < selection->matchers->len; i++) {

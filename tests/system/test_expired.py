@@ -129,6 +129,17 @@ def test_under_max_disk_the_warning_ends_where_the_samples_begin(lab):
     assert told(collector, from_=first - 0.001) and not told(collector, from_=first)
 
 
+def test_a_selection_by_stream_id_says_it(lab):
+    collector = lab.collector("--max-disk", "1M")
+    stream, later = Stream(), Stream()
+    for number in range(80):
+        wait_until(lambda: send_noise(collector, stream, number, expect=None).status == 200)
+    collector.compact()
+    wait_until(lambda: later.send(collector, 0, expect=None).status == 200)
+    assert told(collector, match=f'stream_id="{stream.id}"') == told(collector) is not None
+    assert not told(collector, match=f'stream_id="{later.id}"')
+
+
 def test_dropped_chunks_that_are_forgotten_count_as_removed(lab):
     collector = lab.collector()
     Stream().send(collector, 0, dropped=True, last=True)

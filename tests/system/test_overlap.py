@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from harness.chunks import Stream
+from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream, anchor
 from harness.live import (CGROUPS, EXIT, FORK, LOST, MS, SAMPLE, LiveStream, Record, fleet_time,
                           perf_ns)
 
@@ -91,6 +91,30 @@ def test_an_import_beside_an_agent_is_kept_with_a_warning(collector):
     assert report["samples"] == 16 and f'stream_id!="{imported.id}"' in report["warnings"][0]
     report = collector.report(match=f'stream_id!="{imported.id}"')
     assert report["samples"] == 11 and "warnings" not in report
+
+
+@pytest.mark.parametrize("agents, warns", [
+    ([("alpha", 1000, 1500)], False), ([("alpha", 1000, 2500)], True), ([("beta", 0, 3000)], False),
+    ([("alpha", -500, 500), ("alpha", -400, -300)], True), ([("a", -500, 9000)], False),
+    ([("a", -500, 9000), ("alpha", 1500, 2500)], True)], ids=str)
+def test_the_warning_needs_an_agent_on_the_same_host_at_the_same_time(collector, agents, warns):
+    for second in 0, 2:
+        Stream(origin=anchor(ORIGIN_WALL_NS + second * SECOND)).send(collector, 0)
+    for host, start, end in agents:
+        LiveStream("host", start, host=host).send(collector, 0, start, end, ticks(start, start + 1))
+    assert ("count twice" in str(collector.report().get("warnings"))) == warns
+
+
+def test_each_of_many_commands_takes_only_its_own_time_from_the_host(collector):
+    host, commands = LiveStream("host"), []
+    for number in range(30):
+        start = 10 * number
+        host.send(collector, number, start, start + 10, ticks(start, start + 10))
+    for start in range(5, 280, 25):
+        commands.append(LiveStream("command", start))
+        commands[-1].send(collector, 0, start, start + 17, ticks(start, start + 17), processes=[5])
+    for _ in both_forms(collector):
+        assert counted(collector, host, *commands) == [300 - 11 * 17] + [17] * 11
 
 
 def test_a_fleet_rollup_is_not_used_for_a_host_with_two_agents(collector):
