@@ -11,6 +11,7 @@ struct open_segment {
 	const struct plan_object *object;
 	struct run_source *source;
 	unsigned readers;
+	bool outline; /* then it cannot tell what is in focus, though it may have a dictionary */
 };
 
 /* Where one stream is. */
@@ -174,7 +175,7 @@ static struct error *join_segment(Replay *replay, struct position *position)
 	for (unsigned i = 0; i < replay->segments->len; i++) {
 		struct open_segment *segment = g_ptr_array_index(replay->segments, i);
 		if (segment->object == position->object &&
-		    (position->outline || segment->source->dictionary)) {
+		    (position->outline || !segment->outline)) {
 			position->segment = segment;
 			segment->readers++;
 			return NULL;
@@ -185,8 +186,9 @@ static struct error *join_segment(Replay *replay, struct position *position)
 			g_ptr_array_remove_index_fast(replay->segments, i);
 	}
 	TRY(run_source_open_segment(&options, position->object, &replay->reader, &source));
-	position->segment = g_memdup2(&(struct open_segment){ position->object, source, 1 },
-				      sizeof(struct open_segment));
+	position->segment =
+		g_memdup2(&(struct open_segment){ position->object, source, 1, position->outline },
+			  sizeof(struct open_segment));
 	g_ptr_array_add(replay->segments, position->segment);
 	return NULL;
 }

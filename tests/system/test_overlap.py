@@ -82,6 +82,16 @@ def test_which_pairs_overlap(collector, first, second, expected):
             assert counted(collector, *streams) == expected
 
 
+def test_a_download_of_overlapping_recordings_keeps_the_focus(collector, tmp_path):
+    for stream in LiveStream("host"), LiveStream("cgroup", cgroup="/a"):
+        stream.send(collector, 0, 0, 10, ticks(0, 10, cgroup="/a"))
+    for _ in both_forms(collector):
+        for focus, expected in (".", 10), ("nowhere", 0):
+            data = collector.download(tmp_path / "perf.data", focus=focus)
+            shown = collector.processes.run(["perf", "report", "-D", "-i", data]).stdout
+            assert shown.count("PERF_RECORD_SAMPLE") == collector.samples(focus=focus) == expected
+
+
 def test_an_import_beside_an_agent_is_kept_with_a_warning(collector):
     LiveStream("host").send(collector, 0, 0, 10, ticks(0, 10))
     imported = Stream()
