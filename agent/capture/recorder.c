@@ -49,6 +49,7 @@ struct recorder {
 	uint64_t doorbell_due;          /* when what rang the doorbell is ripe, or NEVER */
 	uint64_t doorbell_paused_until; /* or 0 */
 	bool stopping;
+	bool signalled;      /* by SIGINT or SIGTERM */
 	int terminal_signal; /* which the command has got too */
 };
 
@@ -73,16 +74,36 @@ static struct error *catch_signals(int *fd)
 	return *fd < 0 ? error_errno(errno, "creating a signalfd") : NULL;
 }
 
-/* Once everything is in the spool, another Ctrl-C need not wait for the collector. */
-static void release_interrupt(int signal_fd)
+static Delivery *finishing;
+
+static void stop_waiting(int signal_number)
 {
-	struct signalfd_siginfo earlier;
-	while (read(signal_fd, &earlier, sizeof(earlier)) > 0)
-		continue;
+	delivery_stop_waiting(finishing);
+}
+
+/*
+ * Everything is in the spool by now, so another Ctrl-C need not wait for the collector. SIGTERM,
+ * which often comes twice, only ends the wait for other agents.
+ */
+static struct error *finish_delivery(const struct recorder *recorder)
+{
+	finishing = recorder->capture->delivery;
+	bool signalled = recorder->signalled;
+	for (struct signalfd_siginfo info; read(recorder->signal_fd, &info, sizeof(info)) > 0;)
+		signalled |= info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM;
+	if (signalled)
+		delivery_stop_waiting(finishing);
+
+	sigaction(SIGTERM,
+		  &(struct sigaction){ .sa_handler = stop_waiting, .sa_flags = SA_RESTART }, NULL);
 	sigset_t signals;
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
 	pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+	struct error *err = delivery_finish(finishing);
+	(void)signal(SIGTERM, SIG_IGN);
+	return err;
 }
 
 /* A service that is started through the agent says itself when it is ready. */
@@ -121,7 +142,7 @@ static struct error *handle_signals(struct recorder *recorder)
 			recorder->stopping |=
 				recorder->command && command_has_ended(recorder->command);
 		} else {
-			recorder->stopping = true;
+			recorder->stopping = recorder->signalled = true;
 			if (info.ssi_code == SI_KERNEL)
 				recorder->terminal_signal = (int)info.ssi_signo;
 		}
@@ -278,14 +299,13 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 
 	if (command)
 		command_stop(command, recorder.terminal_signal);
-	release_interrupt(signal_fd);
 	if (!settings->stream.delivery.collectors) {
 		g_autofree char *spool = g_shell_quote(delivery_spool_path(capture->delivery));
 		log_info("the chunks stay in the spool, to send later with:"
 			 " perfleet-agent flush --spool %s --collector URL",
 			 spool);
 	}
-	struct error *err = delivery_finish(capture->delivery);
+	struct error *err = finish_delivery(&recorder);
 	*status = command ? command_finish(command) : 0;
 	return err;
 }

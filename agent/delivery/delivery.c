@@ -100,9 +100,14 @@ void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer
 
 void delivery_await_symbols(Delivery *delivery)
 {
-	symbol_sender_spool_deferred(delivery->symbol_sender);
+	symbol_sender_hurry(delivery->symbol_sender);
 	worker_wake(delivery->symbols);
 	worker_wait_for_rest(delivery->symbols);
+}
+
+void delivery_stop_waiting(Delivery *delivery)
+{
+	symbol_sender_stop_waiting(delivery->symbol_sender);
 }
 
 /* Leaves the state alone if the collector does not know the stream. */
@@ -201,6 +206,11 @@ static struct error *judge_leftovers(Delivery *delivery, const struct error *chu
 		if (delivery->take_all)
 			return err;
 		log_as_warning(err);
+	} else if (symbols && delivery->collectors) {
+		log_info(
+			"other agents are sending %u symbol file%s. In case they fail, a copy stays in"
+			" %s for the next recording or flush",
+			symbols, plural(symbols), delivery_spool_path(delivery));
 	}
 	if (spool.own_refused_chunks)
 		return error_new(ERROR_FAILED,

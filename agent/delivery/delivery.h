@@ -54,8 +54,12 @@ struct symbol_offer {
  */
 void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer);
 
-/* Waits until the offers so far are sent, or are in the spool as far as that has room. */
+/* For an agent that is ending. Waits until the offers so far are sent, or are in the spool as far
+ * as that has room. */
 void delivery_await_symbols(Delivery *delivery);
+
+/* Safe in a signal handler. delivery_finish() leaves in the spool what other agents are sending. */
+void delivery_stop_waiting(Delivery *delivery);
 
 /* What the collector, or else the spool, holds of a stream. */
 struct stream_state {
@@ -72,8 +76,8 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 void delivery_add_status(Delivery *delivery, json_t *status);
 
 /*
- * Delivers what is left, for as long as that makes progress, which includes that of another agent
- * that is sending the same symbols. If chunks remain though there is a collector, the error says
+ * Delivers what is left, for as long as that makes progress, and waits up to 30 s for agents
+ * that are sending the same symbols. If chunks remain though there is a collector, the error says
  * how many, where they are kept, why, and how to send them later.
  */
 struct error *delivery_finish(Delivery *delivery);

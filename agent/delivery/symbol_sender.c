@@ -13,6 +13,7 @@
 /* Between two questions about a file that another agent is sending. */
 #define FIRST_POLL_NS (100 * NS_PER_MS)
 #define LONGEST_POLL_NS (2 * NS_PER_SECOND)
+#define LONGEST_HURRIED_POLL_NS (500 * NS_PER_MS)
 
 /* After uploads that failed in a row: long enough for a waiting agent to take the lease. */
 #define FIRST_YIELD_NS (3 * NS_PER_SECOND)
@@ -20,6 +21,7 @@
 
 /* After this the agent sends the file itself, whoever holds the lease. */
 #define LONGEST_WAIT_NS (600 * NS_PER_SECOND)
+#define LONGEST_HURRIED_WAIT_NS (30 * NS_PER_SECOND)
 
 enum {
 	HELD_OFFERS_MAX = 256, /* each may keep a file open */
@@ -31,13 +33,12 @@ struct tries {
 	uint64_t waiting_since, poll_ns;
 	unsigned failed_uploads;
 	bool has_dwarf;
-	bool announced;
 };
 
 struct symbol_sender {
 	Spool *spool;
 	char *name; /* in its leases */
-	atomic_bool hurried, spools_deferred;
+	atomic_bool hurried, impatient;
 
 	GMutex lock;
 	GQueue fresh;    /* of Offer */
@@ -46,13 +47,15 @@ struct symbol_sender {
 	unsigned abandoned;
 
 	/* The worker's own. */
-	GHashTable *tries; /* by module, in hexadecimal */
-	bool saw_hurry;
+	GHashTable *tries;      /* by module, in hexadecimal */
+	uint64_t hurried_since; /* or 0 */
+	bool announced_wait;
 };
 
 typedef struct {
 	struct symbol_offer source;
 	uint64_t due; /* while it is deferred */
+	bool found_no_room;
 } Offer;
 
 static void offer_free(Offer *offer)
@@ -103,9 +106,9 @@ void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer)
 	enqueue(sender, &sender->fresh, g_memdup2(&(Offer){ *offer }, sizeof(Offer)));
 }
 
-void symbol_sender_spool_deferred(SymbolSender *sender)
+void symbol_sender_stop_waiting(SymbolSender *sender)
 {
-	sender->spools_deferred = true;
+	sender->impatient = true;
 }
 
 void symbol_sender_hurry(SymbolSender *sender)
@@ -130,6 +133,7 @@ static int compare_modules(const void *a, const void *b)
 static void hold(SymbolSender *sender, Offer *offer)
 {
 	g_autoptr(Offer) surplus = NULL;
+	offer->found_no_room = true;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 	if (g_queue_find_custom(&sender->held, offer, compare_modules)) {
 		surplus = offer;
@@ -232,16 +236,22 @@ static struct tries *tries_of(SymbolSender *sender, const char *hex)
 	return tries;
 }
 
-static void note_wait(const SymbolSender *sender, const char *hex, struct tries *tries)
+static bool has_passed(uint64_t since, uint64_t ns)
+{
+	return since && host_clock_now() - since > ns;
+}
+
+static void note_wait(SymbolSender *sender, const char *hex, struct tries *tries)
 {
 	uint64_t now = host_clock_now();
+	uint64_t longest = sender->hurried_since ? LONGEST_HURRIED_POLL_NS : LONGEST_POLL_NS;
 	tries->waiting_since = tries->waiting_since ?: now;
-	tries->poll_ns = CLAMP(2 * tries->poll_ns, FIRST_POLL_NS, LONGEST_POLL_NS);
+	tries->poll_ns = CLAMP(2 * tries->poll_ns, FIRST_POLL_NS, longest);
 	/* The jitter spreads a fleet's questions. */
 	tries->due = now + (uint64_t)(g_random_double_range(0.5, 1) * (double)tries->poll_ns);
-	if (sender->hurried && tries->poll_ns == LONGEST_POLL_NS && !tries->announced) {
+	if (has_passed(sender->hurried_since, LONGEST_POLL_NS) && !sender->announced_wait) {
 		log_info("waiting for another agent, which is sending the symbols of %s", hex);
-		tries->announced = true;
+		sender->announced_wait = true;
 	}
 }
 
@@ -294,12 +304,19 @@ static struct error *look_for_dwarf(const struct attempt *attempt, bool *found)
 	return NULL;
 }
 
-/* No other host has a JIT module. */
 static bool needs_lease(const struct attempt *attempt)
 {
+	const Offer *offer = attempt->offer;
+	/* No other host has a JIT module. */
+	if (offer && offer->source.module.kind == MODULE_JIT)
+		return false;
+	if (offer && offer->found_no_room && attempt->sender->impatient)
+		return false;
 	uint64_t since = attempt->tries->waiting_since;
-	return !(attempt->offer && attempt->offer->source.module.kind == MODULE_JIT) &&
-	       !(since && host_clock_now() - since > LONGEST_WAIT_NS);
+	uint64_t hurried_since = attempt->sender->hurried_since;
+	return !has_passed(since, LONGEST_WAIT_NS) &&
+	       !(has_passed(since, LONGEST_HURRIED_WAIT_NS) &&
+		 has_passed(hurried_since, LONGEST_HURRIED_WAIT_NS));
 }
 
 /* lease may be NULL. */
@@ -370,6 +387,9 @@ static struct error *send_offer(SymbolSender *sender, Client *client, Offer *tak
 	struct error *err = make_attempt(&attempt);
 	if (err) {
 		enqueue(sender, line, g_steal_pointer(&offer));
+	} else if (attempt.deferred && sender->hurried_since && !offer->found_no_room) {
+		/* A signal may end the wait at any time. */
+		spool_offer(sender, g_steal_pointer(&offer));
 	} else if (attempt.deferred) {
 		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 		offer->due = attempt.tries->due;
@@ -403,13 +423,18 @@ static uint64_t due_of_spooled(const SymbolSender *sender, const char *name)
 	return tries ? tries->due : 0;
 }
 
+static bool is_due(const SymbolSender *sender, uint64_t due)
+{
+	return !due || (!sender->impatient && due <= host_clock_now());
+}
+
 /* The spool's next file or NULL, and when it is due. */
 static char *next_spooled(SymbolSender *sender, uint64_t *due)
 {
 	for (g_autofree char *before = NULL;;) {
 		char *name = spool_next(sender->spool, SPOOL_SYMBOLS, false);
 		*due = due_of_spooled(sender, name);
-		if (*due <= host_clock_now() || g_strcmp0(name, before) == 0)
+		if (is_due(sender, *due) || g_strcmp0(name, before) == 0)
 			return name;
 		/* It may be new in the spool, and stand before files that are due earlier. */
 		spool_postpone_from(sender->spool, name, *due);
@@ -431,6 +456,8 @@ uint64_t symbol_sender_timer(void *context)
 	SymbolSender *sender = context;
 	uint64_t due;
 	g_autofree char *name = next_spooled(sender, &due);
+	if (sender->impatient)
+		due = 0;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 	const Offer *first = g_queue_peek_head(&sender->deferred);
 	return first && (!due || first->due < due) ? first->due : due;
@@ -438,14 +465,13 @@ uint64_t symbol_sender_timer(void *context)
 
 static struct error *send_next(SymbolSender *sender, Client *client, bool *more)
 {
-	uint64_t now = host_clock_now();
 	*more = true;
-	Offer *offer = dequeue(sender, &sender->fresh) ?: take_deferred(sender, now);
+	Offer *offer = dequeue(sender, &sender->fresh) ?: take_deferred(sender, host_clock_now());
 	if (offer)
 		return send_offer(sender, client, offer, &sender->fresh);
 	uint64_t due;
 	g_autofree char *name = next_spooled(sender, &due);
-	if (name && due <= now)
+	if (name && is_due(sender, due))
 		return send_spooled(sender, client, name);
 	offer = dequeue(sender, &sender->held);
 	if (offer)
@@ -469,17 +495,11 @@ static void make_all_due(SymbolSender *sender)
 		enqueue(sender, &sender->fresh, offer);
 }
 
-static bool has_fresh(SymbolSender *sender)
-{
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
-	return sender->fresh.length > 0;
-}
-
 struct error *symbol_sender_step(void *context, Client *client, bool *more)
 {
 	SymbolSender *sender = context;
-	if (sender->hurried && !sender->saw_hurry) {
-		sender->saw_hurry = true;
+	if (sender->hurried && !sender->hurried_since) {
+		sender->hurried_since = host_clock_now();
 		make_all_due(sender);
 	}
 	if (!client) {
@@ -488,12 +508,6 @@ struct error *symbol_sender_step(void *context, Client *client, bool *more)
 		if (offer)
 			spool_offer(sender, offer);
 		return NULL;
-	}
-	/* Once, when all have had a try: the spool may have no room, and they come back. */
-	if (sender->spools_deferred && !has_fresh(sender)) {
-		sender->spools_deferred = false;
-		for (Offer *offer; (offer = take_deferred(sender, UINT64_MAX));)
-			spool_offer(sender, offer);
 	}
 	return send_next(sender, client, more);
 }

@@ -18,11 +18,14 @@ void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer)
 /* Thread-safe. The number of offers that are neither sent nor in the spool. */
 unsigned symbol_sender_unsettled(SymbolSender *sender);
 
-/* Thread-safe. Those of the offers so far that are deferred will wait in the spool. */
-void symbol_sender_spool_deferred(SymbolSender *sender);
-
-/* Thread-safe. The agent is ending: a file whose upload failed is tried again without a pause. */
+/*
+ * Thread-safe. The agent is ending: a file whose upload failed is tried again without a pause, and
+ * one that another agent is sending waits in the spool, and not for long.
+ */
 void symbol_sender_hurry(SymbolSender *sender);
+
+/* Safe in a signal handler. Files that other agents are sending stay in the spool. */
+void symbol_sender_stop_waiting(SymbolSender *sender);
 
 /* Their context is the sender. */
 worker_step symbol_sender_step;

@@ -24,11 +24,17 @@ struct upload_lease {
 	uint64_t first_byte, seen_bytes; /* as client_bytes_sent() counts */
 };
 
+/* A proxy may pass uploads and not this route. Nobody can be waited for then. */
+static bool lacks_leases(const struct reply *reply)
+{
+	return reply->status == 403 || reply->status == 404 || reply->status == 405;
+}
+
 static struct error *ask(const UploadLease *lease, Client *client, struct reply *reply)
 {
 	TRY(client_call(client, &(struct call){ .method = "POST", .path = lease->path }, reply));
 	const char *module = json_string_value(json_object_get(reply->json, "module"));
-	if (reply->status == 404 || (reply->status == 200 && g_strcmp0(module, lease->module) == 0))
+	if (lacks_leases(reply) || (reply->status == 200 && g_strcmp0(module, lease->module) == 0))
 		return NULL;
 	return client_reject(client, reply);
 }
@@ -89,8 +95,7 @@ struct error *upload_lease_take(Client *client, const struct upload_lease_reques
 	g_auto(Reply) reply = { 0 };
 
 	TRY(ask(lease, client, &reply));
-	/* Where the route is missing, nobody can be waited for. */
-	if (reply.status != 404) {
+	if (!lacks_leases(&reply)) {
 		if (!json_is_true(json_object_get(reply.json, "granted")))
 			return NULL;
 		lease->renew_until = g_get_monotonic_time() + PREPARATION_US;

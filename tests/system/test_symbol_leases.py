@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import signal
 import socket
 import threading
 import time
@@ -124,13 +125,32 @@ def test_an_agent_that_ends_sees_the_symbols_arrive(lab, collector, agent, perf,
         wait_until(lambda: len(lease_requests(proxy, binary)) > asked + 1)
         assert process.returncode is None and not uploads(proxy, binary)
         # A repeated import does nothing, so its symbols must outlast a kill.
-        assert (agent.spool / f"{build_id(binary)}.symbols").exists() == (verb != "record")
+        assert verb == "record" or (agent.spool / f"{build_id(binary)}.symbols").exists()
         if other == "succeeds":
             collector.put(f"symbols/{build_id(binary)}", binary.read_bytes(), status=200)
     process.wait()
     assert len(uploads(proxy, binary)) == (other == "gives up")
     assert collector.samples_by("symbol")["own_work"]
     assert not list(agent.spool.glob("*.symbols"))
+
+
+@pytest.mark.parametrize("while_it", ["records", "waits"])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
+def test_a_signal_ends_the_wait_and_the_symbols_stay(lab, collector, agent, stop, while_it):
+    binary = program(lab)
+    proxy = lab.proxy(collector)
+    script = f"{binary} 50; rm {binary}" + ("; exec sleep 600" if while_it == "records" else "")
+    with leased(collector, binary):
+        process = agent.start("record", *FAST, "--chunk-seconds", 1, to=proxy.url,
+                              command=["sh", "-c", script])
+        wait_until(lambda: lease_requests(proxy, binary) and collector.samples())
+        if while_it == "waits":
+            wait_until((agent.spool / f"{build_id(binary)}.symbols").exists)
+        process.signal(stop)
+        process.wait(status=None)
+        assert process.returncode != -signal.SIGTERM and not uploads(proxy, binary)
+    agent.flush(collector)
+    assert collector.samples_by("symbol")["own_work"]
 
 
 def test_a_waiting_agent_spools_the_symbols_if_the_collector_goes(lab, collector, agent):
@@ -159,12 +179,14 @@ def test_the_dwarf_follows_if_the_sender_had_none(lab, collector, agent):
     assert any("spin.c:" in line for line in collector.samples_by("srcline"))
 
 
-def test_an_upload_needs_no_lease(lab, collector, agent):
+@pytest.mark.parametrize("status", [403, 404, 405])
+def test_an_upload_needs_no_lease(lab, collector, agent, status):
     binary = program(lab)
     proxy = lab.proxy(collector)
-    proxy.rule = lambda request: Answer(404) if "/leases/" in request.path else None
+    proxy.rule = lambda request: Answer(status) if "/leases/" in request.path else None
     with leased(collector, binary):
         agent.record(*FAST, to=proxy.url, command=[binary, 50])
+    assert len(lease_requests(proxy, binary)) == 1
     assert collector.samples_by("symbol")["own_work"]
 
 
@@ -212,12 +234,21 @@ def waits_for_a_slow_sender(lab, collector):
     sender.wait()
 
 
+def outwaits_an_endless_sender(lab, collector):
+    binary = program(lab, "endless")
+    with leased(collector, binary):
+        lab.agent("endless").record(*FAST, to=collector, command=[binary, 50])
+    assert collector.samples_by("symbol", host="endless")["endless"]
+
+
 def test_a_lease_lasts_as_long_as_its_upload_makes_progress(lab, collector):
     """The cases run side by side, since most have to outlast a lease."""
     failures = {"killed": (Stall(), Process.kill), "frozen": (Stall(), Process.freeze),
                 "stalled": (Stall(), id), "reset": (Reset(), id), "rejected": (Answer(500), id)}
-    with ThreadPoolExecutor(len(failures) + 1) as pool:
+    with ThreadPoolExecutor(len(failures) + 2) as pool:
         cases = [pool.submit(takes_over, lab, collector, name, *failure)
                  for name, failure in failures.items()]
-        for case in [pool.submit(waits_for_a_slow_sender, lab, collector), *cases]:
+        cases += [pool.submit(case, lab, collector)
+                  for case in (waits_for_a_slow_sender, outwaits_an_endless_sender)]
+        for case in cases:
             case.result()
