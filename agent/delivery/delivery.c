@@ -130,6 +130,7 @@ static struct error *ask_for_stream(Client *client, const char *stream_id,
 		.complete = complete,
 		.cut_bytes = cut_bytes,
 		.cut_ns = cut_ns,
+		.whole_heads = !json_is_false(json_object_get(reply.json, "whole_heads")),
 		.origin = { .perf_ns = perf_ns, .wall_ns = wall_ns },
 	};
 	return NULL;

@@ -66,6 +66,7 @@ struct stream_state {
 	bool known;
 	bool complete; /* every chunk up to the last */
 	uint64_t cut_bytes, cut_ns;
+	bool whole_heads;
 	struct clock_anchor origin;
 };
 

@@ -332,6 +332,7 @@ void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state 
 						.complete = found == expected,
 						.cut_bytes = envelope->cut_bytes,
 						.cut_ns = envelope->cut_ns,
+						.whole_heads = envelope->whole_heads,
 						.origin = envelope->origin };
 	}
 }

@@ -98,10 +98,8 @@ static void import_describe(const struct import *import, const Timeline *timelin
 		json_object_update(stream->labels, settings->labels);
 	stream->imported = true;
 	stream->origin = earlier->known ? earlier->origin : import_place(import, timeline);
-	stream->cut_bytes = earlier->known
-				    ? earlier->cut_bytes
-				    : MIN(settings->chunk_bytes, CUT_BYTES_SAMPLED_HEADS - 1) |
-					      CUT_BYTES_SAMPLED_HEADS;
+	stream->whole_heads = earlier->whole_heads;
+	stream->cut_bytes = earlier->known ? earlier->cut_bytes : settings->chunk_bytes;
 	stream->cut_ns = earlier->known ? earlier->cut_ns : settings->chunk_ns;
 }
 
@@ -194,7 +192,6 @@ static struct error *import_cut(struct import *import, Timeline *timeline, const
 		.stream = stream,
 		.offcpu_switch = find_offcpu_switch(metadata),
 		.jit = jit,
-		.whole_heads = !(stream->cut_bytes & CUT_BYTES_SAMPLED_HEADS),
 		.hooks = { .context = import,
 			   .deliver = hook_deliver,
 			   .identify = hook_identify,

@@ -71,7 +71,7 @@ Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
 	cutter->head = head_new(&(struct head_options){
 		.id = event_first_id(event_table_at(cutter->events, 0)),
 		.keep_exited = normal_form_imports_offcpu(form),
-		.whole = options->whole_heads,
+		.whole = options->stream->whole_heads,
 		.body = cutter->body,
 		.hooks = options->hooks,
 	});
@@ -188,8 +188,7 @@ struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
 
 static bool is_full(const Cutter *cutter)
 {
-	uint64_t cut_bytes = cutter->envelope->cut_bytes & ~CUT_BYTES_SAMPLED_HEADS;
-	uint64_t limit = MIN(cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
+	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
 	/* However large the head, half of the room stays for records. */
 	size_t repeated = MIN(cutter->preamble->len + head_size(cutter->head), limit / 2);
 	size_t unneeded = cutter->body->unneeded_size;

@@ -9,7 +9,7 @@ struct head_options {
 	uint64_t id; /* for the trailers */
 	/* The totals at the end of `perf record --off-cpu` name threads that are long gone. */
 	bool keep_exited;
-	bool whole; /* see whole_heads in pipeline.h */
+	bool whole; /* see whole_heads in envelope.h */
 	Body *body; /* is told which of its mappings are sampled */
 	struct pipeline_hooks hooks;
 };

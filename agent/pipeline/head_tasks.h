@@ -10,7 +10,7 @@
 
 typedef struct head_tasks HeadTasks;
 
-/* Appends to head, with id in the trailers. For whole, see whole_heads in pipeline.h. */
+/* Appends to head, with id in the trailers. For whole, see whole_heads in envelope.h. */
 HeadTasks *head_tasks_new(Machine *machine, GByteArray *head, uint64_t id, bool whole);
 void head_tasks_free(HeadTasks *tasks);
 

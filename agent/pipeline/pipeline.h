@@ -56,7 +56,7 @@ struct pipeline_options {
 	const EventTable *events;
 	struct time_conv time_conv;
 
-	/* Host, labels, ids, origin, cut_bytes and cut_ns of every chunk. Copied. */
+	/* Host, labels, ids, origin and the rules for the cuts of every chunk. Copied. */
 	const struct envelope *stream;
 
 	/* Derive offcpu-time from this event's samples (sched_switch) and SWITCH records. */
@@ -67,12 +67,6 @@ struct pipeline_options {
 
 	/* The running kernel's symbols. Unless NULL, ticks that found a CPU idling are dropped. */
 	const char *kallsyms;
-
-	/*
-	 * Heads hold all the mappings of a sampled process, up to 65,536. This is for an import
-	 * that began so: it must go on with the very same chunks.
-	 */
-	bool whole_heads;
 
 	struct pipeline_hooks hooks;
 };

@@ -36,12 +36,13 @@ static struct error *add_stream(struct entry *entry)
 		entry->transaction,
 		"INSERT INTO streams (name, host, labels, events, boot_id, origin_perf_ns,"
 		" origin_wall_ns, cut_bytes, cut_ns, chunks, dropped_chunks, highest_sequence,"
-		" last_arrival) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0) RETURNING id",
+		" last_arrival, whole_heads)"
+		" VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, 0, 0, -1, 0, $10) RETURNING id",
 		SQL_ARGS(SQL_TEXT(envelope->stream_id), SQL_INT(entry->host),
 			 SQL_TEXT(entry->arrival->labels), SQL_TEXT(entry->arrival->events),
 			 SQL_TEXT(envelope->boot_id), SQL_INT(envelope->origin.perf_ns),
 			 SQL_INT(envelope->origin.wall_ns), SQL_INT(envelope->cut_bytes),
-			 SQL_INT(envelope->cut_ns)),
+			 SQL_INT(envelope->cut_ns), SQL_INT(envelope->whole_heads)),
 		sql_take_integer, &entry->standing.stream);
 }
 

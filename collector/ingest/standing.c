@@ -5,7 +5,7 @@
 static const char stream_sql[] =
 	"SELECT h.name, s.id, s.labels, s.events, s.boot_id, s.origin_perf_ns,"
 	" s.origin_wall_ns, s.cut_bytes, s.cut_ns, s.highest_sequence, s.last_sequence,"
-	" s.chunks"
+	" s.chunks, s.whole_heads"
 	" FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1";
 
 enum column {
@@ -21,6 +21,7 @@ enum column {
 	HIGHEST,
 	LAST,
 	CHUNKS,
+	WHOLE_HEADS,
 };
 
 static void refuse(struct arrival *arrival, const char *reason)
@@ -44,7 +45,7 @@ static bool same_events(const char *stored, const char *arrived)
 static bool has_other_heads(const struct envelope *envelope, const struct sql_value *row)
 {
 	return envelope->imported && strcmp(row[HOST_NAME].text, envelope->host) == 0 &&
-	       ((uint64_t)row[CUT_BYTES].integer ^ envelope->cut_bytes) & CUT_BYTES_SAMPLED_HEADS;
+	       row[WHOLE_HEADS].integer != envelope->whole_heads;
 }
 
 static const char *difference_from_stream(const struct arrival *arrival,
@@ -88,7 +89,7 @@ static struct error *compare_with_stream(void *context, const struct sql_value *
 			standing->arrival->duplicate = true;
 		else
 			refuse(standing->arrival,
-			       "another release began this import, and cut it elsewhere: import the file again with --collector");
+			       "another release began this import, and cut it elsewhere: import the file again with --collector, with an agent of the collector's release");
 		return NULL;
 	}
 	const char *reason = difference_from_stream(standing->arrival, row);

@@ -11,6 +11,7 @@ enum column {
 	ORIGIN_PERF,
 	ORIGIN_WALL,
 	LABELS,
+	WHOLE_HEADS,
 };
 
 static struct error *describe_stream(void *description, const struct sql_value *row)
@@ -18,11 +19,12 @@ static struct error *describe_stream(void *description, const struct sql_value *
 	bool complete = row[LAST_SEQUENCE].type != SQL_TYPE_NULL &&
 			row[CHUNKS].integer == row[LAST_SEQUENCE].integer + 1;
 	*(json_t **)description = json_pack(
-		"{so so? sb so so so s{soso}}", "host", json_text(row[HOST].text), "labels",
+		"{so so? sb so so so sb s{soso}}", "host", json_text(row[HOST].text), "labels",
 		json_loads(row[LABELS].text, 0, NULL), "complete", complete, "chunks",
 		json_integer(row[CHUNKS].integer), "cut_bytes",
 		json_integer(row[CUT_BYTES].integer), "cut_ns", json_integer(row[CUT_NS].integer),
-		"origin", "perf_ns", json_integer(row[ORIGIN_PERF].integer), "wall_ns",
+		"whole_heads", row[WHOLE_HEADS].integer != 0, "origin", "perf_ns",
+		json_integer(row[ORIGIN_PERF].integer), "wall_ns",
 		json_integer(row[ORIGIN_WALL].integer));
 	return NULL;
 }
@@ -37,8 +39,8 @@ struct error *route_stream(struct service *service, Request *request)
 	TRY(transaction_run(
 		transaction,
 		"SELECT h.name, chunks, last_sequence, cut_bytes, cut_ns, origin_perf_ns,"
-		" origin_wall_ns, labels FROM streams s JOIN hosts h ON h.id = s.host"
-		" WHERE s.name = $1",
+		" origin_wall_ns, labels, whole_heads FROM streams s"
+		" JOIN hosts h ON h.id = s.host WHERE s.name = $1",
 		SQL_ARGS(SQL_TEXT(id)), describe_stream, &description));
 	if (!description)
 		return error_new(ERROR_NOT_FOUND, "no chunk of stream %s has arrived", id);

@@ -2,6 +2,8 @@
 -- transaction, in SQLite and in PostgreSQL.
 
 ALTER TABLE streams ADD COLUMN target TEXT NOT NULL DEFAULT ''; -- what it records; empty if unknown
+ALTER TABLE streams ADD COLUMN whole_heads INTEGER NOT NULL DEFAULT 0; -- as in the envelope
+UPDATE streams SET whole_heads = 1 WHERE boot_id = ''; -- version 1 knew no other imports
 ALTER TABLE hosts ADD COLUMN unsampled_ns BIGINT NOT NULL DEFAULT 0; -- a counter for /metrics
 
 -- The times from which retention has removed samples. The rows outlive their streams and hosts.

@@ -201,6 +201,9 @@ void envelope_write(GByteArray *out, const struct envelope *envelope)
 		WORD(envelope->cut_ns), "foreign_size", WORD(envelope->foreign_size), "events",
 		pack_events(envelope->events), "status", envelope->status);
 	add_coverage(object, envelope);
+	/* Where it is true it is left out: a resumed import must repeat its chunks to the byte. */
+	if (envelope->imported && !envelope->whole_heads)
+		json_object_set_new(object, "whole_heads", json_false());
 
 	g_autofree char *text = json_dumps(object, JSON_COMPACT | JSON_SORT_KEYS);
 	g_assert(text);
@@ -351,6 +354,7 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 	envelope->last = last;
 	envelope->imported = imported;
 	envelope->dropped = dropped;
+	envelope->whole_heads = imported && !json_is_false(json_object_get(object, "whole_heads"));
 	TRY(stream_id_check(stream_id));
 	g_strlcpy(envelope->stream_id, stream_id, sizeof(envelope->stream_id));
 	if (envelope->sequence > SEQUENCE_MAX)

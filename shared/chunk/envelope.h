@@ -18,12 +18,6 @@ enum {
 
 #define SEQUENCE_MAX (INT64_C(1) << 40)
 
-/*
- * A bit of an import's cut_bytes: its heads hold only sampled mappings, which moves its cuts. Every
- * collector stores and compares cut_bytes, so none mixes the chunks of the two kinds of head.
- */
-#define CUT_BYTES_SAMPLED_HEADS (UINT64_C(1) << 52)
-
 /* The host's clocks at one instant, as the root time namespace sees them. */
 struct clock_anchor {
 	uint64_t perf_ns; /* the clock of the records */
@@ -71,6 +65,11 @@ typedef struct envelope {
 
 	/* How the stream is cut, so that an interrupted import can go on with the same cuts. */
 	uint64_t cut_bytes, cut_ns;
+	/*
+	 * Of an import that release 0.1.0 began: its heads hold all the mappings of a sampled
+	 * process, up to 65,536, which moves its cuts.
+	 */
+	bool whole_heads;
 
 	uint64_t foreign_size; /* of the foreign part, decompressed; chunk_write() sets it */
 

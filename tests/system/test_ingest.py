@@ -58,6 +58,7 @@ def test_gaps_show_until_they_are_filled(collector):
     assert counts(collector) == (4, 0, 0)
     assert collector.get(f"streams/{stream.id}").json() == {
         "host": "alpha", "labels": {}, "complete": True, "chunks": 4, "cut_bytes": 1 << 20,
+        "whole_heads": True,
         "cut_ns": SECOND, "origin": {"perf_ns": 0, "wall_ns": ORIGIN_WALL_NS}}
 
 

@@ -9,8 +9,8 @@ import xxhash
 
 from harness import spooled, workload
 from harness.random_recording import RandomRecording
+from test_upgrade import downgrade
 
-SAMPLED_HEADS = 1 << 52
 FAST = ("-e", "cpu-clock", "-F", 999)
 
 # Of the perf streams that release 0.1.0 cuts RandomRecording(7, 1500) into, as import_random does.
@@ -76,7 +76,7 @@ def begin_with_whole_heads(agent, path):
         chunk.unlink()
     data = first.read_bytes()
     size, = struct.unpack_from("<I", data, 4)
-    content = data[8:size].replace(b"%d" % (SAMPLED_HEADS + 8192), b"8192")
+    content = data[8:size].replace(b',"whole_heads":false', b"")
     content += struct.pack("<Q", xxhash.xxh3_64_intdigest(content))
     first.write_bytes(data[:4] + struct.pack("<I", len(content)) + content + data[8 + size:])
 
@@ -95,10 +95,29 @@ def test_an_import_that_began_with_whole_heads_makes_the_same_chunks(agent, rand
     assert hashlib.sha256(streams).hexdigest() == WHOLE_HEADS_DIGEST
 
 
-def test_the_two_kinds_of_head_never_mix_in_a_stream(agent, collector, random_file):
+def test_a_new_import_goes_on_with_sampled_heads(agent, collector, random_file):
+    path, samples = random_file
+    import_random(agent, path)
+    first, *others = agent.chunks()
+    stream = spooled.envelope_of(first)["stream"]
+    for chunk in others:
+        chunk.unlink()
+    agent.flush(collector)
+    assert "resuming" in import_random(agent, path, to=collector).stderr
+    state = collector.get(f"streams/{stream}").json()
+    assert (state["cut_bytes"], state["whole_heads"]) == (8192, False)
+    assert state["complete"] and state["chunks"] == 1 + len(others)
+    assert collector.stats()["records"]["SAMPLE"] == samples
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_the_two_kinds_of_head_never_mix_in_a_stream(agent, collector, random_file, upgraded):
     path, samples = random_file
     begin_with_whole_heads(agent, path)
     agent.flush(collector)
+    if upgraded:
+        downgrade(collector)
+        collector.start()
 
     import_random(agent, path)
     assert "import the file again" in agent.flush(collector, status=None).stderr
