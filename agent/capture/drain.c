@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "agent/capture/ksymbol_trim.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/stack_trim.h"
 #include "shared/files.h"
@@ -80,7 +81,8 @@ static void append(Drain *drain, const struct record *record)
 
 	if (start != (count ? queue->run_ends[count - 1] : 0) || count == RUNS_MAX)
 		return;
-	uint64_t time = live_record_origin(record).time;
+	struct record trimmed = ksymbol_trimmed(*record);
+	uint64_t time = live_record_origin(&trimmed).time;
 	queue->run_count += count == 0 || time < queue->last_time;
 	queue->run_ends[queue->run_count - 1] = queue->used;
 	queue->last_time = time;

@@ -1,6 +1,7 @@
 """Real agents that record the same tasks at the same time."""
 
 import signal
+import time
 from subprocess import PIPE
 
 import pytest
@@ -37,6 +38,25 @@ def test_one_cgroup_at_two_speeds_has_its_cpu_time_once(lab, collector, cgroup):
     assert 0 < slow["samples"] < fast["samples"]
     assert collector.report()["period"] == pytest.approx(fast["period"], rel=0.2)
     assert collector.report()["period"] < 0.75 * (slow["period"] + fast["period"])
+
+
+@pytest.mark.parametrize("call_graph", ["fp", "dwarf"])
+def test_a_bpf_program_that_loads_beside_two_recordings_has_its_time(lab, collector, cgroup,
+                                                                     call_graph):
+    """The kernel makes the KSYMBOL records too long for all recordings but one."""
+    began = f"{time.time() - 1:.3f}"
+    recorders = start_agents(lab, collector, *[["--cgroup", cgroup.path]] * 2,
+                             options=("--call-graph", call_graph))
+    loader = lab.agent("beta")
+    lab.processes.run(cgroup.command([loader.program, "record", "--spool", loader.spool, "--", "true"]))
+    stop_all(recorders)
+    counts = [collector.stats(match=f'agent="{index}"')["records"].get("KSYMBOL")
+              for index in (0, 1)]
+    if not any(counts):
+        pytest.skip("needs a kernel on which the agent loads BPF programs")
+    assert counts[0] == counts[1]
+    assert "KSYMBOL" not in collector.stats(to=began)["records"]
+    assert delivered(collector) == collector.samples(from_=began)
 
 
 def test_nested_targets_count_every_call_once(lab, collector, cgroup, tracefs, perf):
