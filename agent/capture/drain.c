@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "agent/capture/ksymbol_trim.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/stack_trim.h"
 #include "shared/files.h"
+#include "shared/perf/surplus.h"
 
 enum {
 	/* Memory past this, or two large batches, goes back to the system after a burst. */
@@ -81,7 +81,7 @@ static void append(Drain *drain, const struct record *record)
 
 	if (start != (count ? queue->run_ends[count - 1] : 0) || count == RUNS_MAX)
 		return;
-	struct record trimmed = ksymbol_trimmed(*record);
+	struct record trimmed = record_without_surplus(*record, NORMAL_TRAILER_SIZE);
 	uint64_t time = live_record_origin(&trimmed).time;
 	queue->run_count += count == 0 || time < queue->last_time;
 	queue->run_ends[queue->run_count - 1] = queue->used;

@@ -1,8 +1,8 @@
 #include "agent/capture/merge.h"
 
-#include "agent/capture/ksymbol_trim.h"
 #include "agent/capture/live_record.h"
 #include "agent/prefetch.h"
+#include "shared/perf/surplus.h"
 
 enum {
 	LARGE_RECORD = 512
@@ -42,7 +42,7 @@ void merge_free(Merge *merge)
 
 static uint64_t time_at(const uint8_t *bytes)
 {
-	struct record record = ksymbol_trimmed(live_record_at(bytes));
+	struct record record = record_without_surplus(live_record_at(bytes), NORMAL_TRAILER_SIZE);
 	return live_record_origin(&record).time;
 }
 
@@ -121,11 +121,9 @@ bool merge_next(Merge *merge, uint64_t limit, struct record *record)
 
 	*record = live_record_at(run.next);
 	run.next += record->bytes.size;
-	if (G_UNLIKELY(record->type == PERF_RECORD_KSYMBOL)) {
-		*record = ksymbol_trimmed(*record);
-		uint16_t size = record->bytes.size;
-		memcpy((uint8_t *)record->bytes.data + offsetof(struct perf_event_header, size),
-		       &size, sizeof(size));
+	if (record_may_have_surplus(record)) {
+		*record = record_without_surplus(*record, NORMAL_TRAILER_SIZE);
+		record_restate_size(record);
 	}
 	if (run.next < run.end) {
 		run.time = time_at(run.next);

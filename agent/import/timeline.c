@@ -1,6 +1,7 @@
 #include "agent/import/timeline.h"
 
 #include "agent/import/progress.h"
+#include "shared/perf/surplus.h"
 
 /* From here up lie the times of `perf record --off-cpu`'s totals, and perf's "no time". */
 #define FIRST_MADE_UP_TIME (~UINT64_C(0) << 32)
@@ -119,9 +120,8 @@ static bool reading_withholds(struct reading *reading, const struct record *reco
 	return true;
 }
 
-static struct error *reading_visit(void *context, const struct record *record)
+static struct error *reading_take(struct reading *reading, const struct record *record)
 {
-	struct reading *reading = context;
 	Timeline *timeline = reading->timeline;
 	progress_update(reading->progress, recording_position(reading->recording));
 	if (record_is_structural(record->type) || reading_withholds(reading, record))
@@ -145,6 +145,27 @@ static struct error *reading_visit(void *context, const struct record *record)
 	}
 	timeline->records++;
 	return sorter_add(timeline->sorter, time, record->bytes);
+}
+
+static struct error *reading_visit(void *context, const struct record *record)
+{
+	struct reading *reading = context;
+	const EventTable *events = reading->recording->metadata.events;
+
+	/* Its id cannot be found before its end is, so its event is the one that asks for it. */
+	for (unsigned i = 0; record_may_have_surplus(record) && i < event_table_count(events);
+	     i++) {
+		const struct event *event = event_table_at(events, i);
+		if (!event->attr.ksymbol && !event->attr.bpf_event && !event->attr.text_poke)
+			continue;
+
+		struct record trimmed = record_without_surplus(*record, record_trailer_size(event));
+		g_autofree uint8_t *copy = g_memdup2(trimmed.bytes.data, trimmed.bytes.size);
+		trimmed.bytes.data = copy;
+		record_restate_size(&trimmed);
+		return reading_take(reading, &trimmed);
+	}
+	return reading_take(reading, record);
 }
 
 struct error *timeline_read(Recording *recording, const char *scratch_directory, Timeline **out)

@@ -48,7 +48,8 @@ def test_a_bpf_program_that_loads_beside_two_recordings_has_its_time(lab, collec
     recorders = start_agents(lab, collector, *[["--cgroup", cgroup.path]] * 2,
                              options=("--call-graph", call_graph))
     loader = lab.agent("beta")
-    lab.processes.run(cgroup.command([loader.program, "record", "--spool", loader.spool, "--", "true"]))
+    command = [loader.program, "record", "--spool", loader.spool, "--", "true"]
+    lab.processes.run(cgroup.command(command))
     stop_all(recorders)
     counts = [collector.stats(match=f'agent="{index}"')["records"].get("KSYMBOL")
               for index in (0, 1)]
