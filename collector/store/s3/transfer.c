@@ -196,9 +196,8 @@ static struct curl_slist *make_headers(const S3Link *link, const struct s3_reque
 	struct curl_slist *headers = NULL;
 	for (char **line = lines; *line; line++)
 		headers = curl_slist_append(headers, *line);
-	if (request->kind == OBJECT_PUT)
-		headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
-	return headers;
+	/* S3 wants a Content-Type signed. This leaves out the one that libcurl would add. */
+	return curl_slist_append(headers, "Content-Type:");
 }
 
 static void set_method(CURL *curl, struct transfer *transfer)

@@ -81,7 +81,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("x-amz-security-token") != token:
             return error(400, "ExpiredToken", str(self.headers))
         names = match[2].split(";")
-        needed = {"host", *(n.lower() for n in self.headers if n.lower().startswith("x-amz-"))}
+        needed = {name for name in map(str.lower, self.headers)
+                  if name in ("host", "content-type", "content-md5") or name.startswith("x-amz-")}
         # The target is encoded anew, as S3 does it.
         query = "&".join(f"{k}={quote(v, safe='')}" for k, v in request.query.items())
         path = quote(unquote(urlsplit(self.path).path))
