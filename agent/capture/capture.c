@@ -1,6 +1,7 @@
 #include "agent/capture/capture.h"
 
 #include <inttypes.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "agent/capture/adoption.h"
@@ -30,6 +31,8 @@ static void try_filter(Capture *capture)
 	error_free(target_start_filter(capture->target, &capture->support));
 	if (capture->target->filter)
 		plan_move_clocks_to_cpus(capture->plan);
+	else if (capture->target->kind == TARGET_COMMAND)
+		prctl(PR_SET_CHILD_SUBREAPER, 1); /* so that orphans stay in the process tree */
 }
 
 static struct error *start_stream(Capture *capture, const struct record_settings *settings,
@@ -171,6 +174,7 @@ static struct error *switch_stream(Capture *capture, const struct record_setting
 	g_autoptr(Stream) ending = g_steal_pointer(&capture->stream);
 	capture->counters = next;
 
+	counters_reset_reads(next);
 	struct clock_anchor origin = host_clock_anchor();
 	counters_disable(previous, next);
 	wait_for_stragglers();

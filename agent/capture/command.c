@@ -82,10 +82,18 @@ struct error *command_start(Command *command)
 	return NULL;
 }
 
+/* Also waits for the command's orphans, which may have fallen to the agent. */
 bool command_has_ended(Command *command)
 {
-	if (!command->ended)
-		command->ended = waitpid(command->pid, &command->wait_status, WNOHANG) != 0;
+	int status;
+	pid_t pid;
+	while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+		if (pid == command->pid && !command->ended) {
+			command->wait_status = status;
+			command->ended = true;
+		}
+	}
+	command->ended |= pid < 0;
 	return command->ended;
 }
 

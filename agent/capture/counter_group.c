@@ -52,13 +52,10 @@ static int open_at_site(const struct event_spec *spec, const struct site *site, 
 			    leader_fd, cgroup ? PERF_FLAG_PID_CGROUP : 0);
 }
 
-/*
- * Every chunk lists every id, so an adopted counter goes by that of its first sibling on the ring.
- * A group read keeps its own, by which its running counts are told apart.
- */
+/* Every chunk lists every id, so an adopted counter goes by its first sibling's on the ring. */
 static uint64_t listed_id(const CounterGroup *group, const struct open_counter *counter)
 {
-	if (!counter->adopted || counter_group_leader(group)->attr.sample_type & PERF_SAMPLE_READ)
+	if (!counter->adopted)
 		return counter->own_id;
 	for (unsigned i = 0; i < group->counters->len; i++) {
 		const struct open_counter *other =
@@ -143,24 +140,29 @@ void counter_group_close_ended(CounterGroup *group, uint64_t time)
 	}
 }
 
-static void tell_leaders(CounterGroup *group, unsigned long request)
+static void tell_leaders(CounterGroup *group, unsigned long request, unsigned long flags)
 {
 	for (unsigned i = 0; i < group->counters->len; i++) {
 		const struct open_counter *counter =
 			&g_array_index(group->counters, struct open_counter, i);
 		if (counter->member == 0)
-			ioctl(counter->fd, request, 0);
+			ioctl(counter->fd, request, flags);
 	}
 }
 
 void counter_group_enable(CounterGroup *group)
 {
-	tell_leaders(group, PERF_EVENT_IOC_ENABLE);
+	tell_leaders(group, PERF_EVENT_IOC_ENABLE, 0);
 }
 
 void counter_group_disable(CounterGroup *group)
 {
-	tell_leaders(group, PERF_EVENT_IOC_DISABLE);
+	tell_leaders(group, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void counter_group_reset(CounterGroup *group)
+{
+	tell_leaders(group, PERF_EVENT_IOC_RESET, PERF_IOC_FLAG_GROUP);
 }
 
 /*

@@ -53,6 +53,7 @@ void counter_group_close_ring(CounterGroup *group, unsigned ring_index);
 void counter_group_close_ended(CounterGroup *group, uint64_t time);
 void counter_group_enable(CounterGroup *group);
 void counter_group_disable(CounterGroup *group);
+void counter_group_reset(CounterGroup *group);
 
 /* False if the kernel gives nothing, as for a pinned group that has lost the PMU. */
 bool counter_group_read(const CounterGroup *group, const struct open_counter *counter,

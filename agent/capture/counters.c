@@ -321,6 +321,15 @@ struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index)
 	return list_counters(counters);
 }
 
+void counters_reset_reads(Counters *counters)
+{
+	for (unsigned i = 0; i < counters->groups->len; i++) {
+		CounterGroup *group = counters->groups->pdata[i];
+		if (counter_group_leader(group)->attr.sample_type & PERF_SAMPLE_READ)
+			counter_group_reset(group);
+	}
+}
+
 void counters_disable(Counters *counters, const Counters *successor)
 {
 	for (unsigned i = 0; i < counters->groups->len; i++) {

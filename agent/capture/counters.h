@@ -49,6 +49,9 @@ CounterGroup *counters_sideband(const Counters *counters);
 /* Replaces the counters of one whole CPU. Those of tasks outlast its going offline. */
 struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index);
 
+/* Zeroes the counts of group reads, so that their next samples reach no further back. */
+void counters_reset_reads(Counters *counters);
+
 /* Stops every group that successor (or NULL) has not taken over. */
 void counters_disable(Counters *counters, const Counters *successor);
 

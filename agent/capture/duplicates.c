@@ -50,6 +50,13 @@ static uint64_t find_speaker(Duplicates *duplicates, uint32_t tid, struct speake
 }
 
 /* A tid that is used again has other counters. */
+static void forget_thread(Duplicates *duplicates, void *tid)
+{
+	g_hash_table_remove(duplicates->threads, tid);
+	g_hash_table_remove(duplicates->ended, tid);
+	g_hash_table_remove(duplicates->ended_before, tid);
+}
+
 static void follow_task(Duplicates *duplicates, const struct record *record)
 {
 	struct task_record task;
@@ -57,19 +64,26 @@ static void follow_task(Duplicates *duplicates, const struct record *record)
 	if (err)
 		return;
 	void *tid = GUINT_TO_POINTER(task.tid);
-	if (record->type == PERF_RECORD_EXIT) {
+	if (record->type == PERF_RECORD_EXIT)
 		g_hash_table_add(duplicates->ended, tid);
-		return;
-	}
-	g_hash_table_remove(duplicates->threads, tid);
-	g_hash_table_remove(duplicates->ended, tid);
-	g_hash_table_remove(duplicates->ended_before, tid);
+	else
+		forget_thread(duplicates, tid);
+}
+
+/* Another thread's exec ends the first thread, and takes its tid with no FORK. */
+static void follow_exec(Duplicates *duplicates, void *tid)
+{
+	if (g_hash_table_contains(duplicates->ended, tid) ||
+	    g_hash_table_contains(duplicates->ended_before, tid))
+		forget_thread(duplicates, tid);
 }
 
 bool duplicates_check(Duplicates *duplicates, const struct event *event,
 		      const struct record *record)
 {
 	struct origin origin = live_record_origin(record);
+	if (record->type == PERF_RECORD_COMM && record->misc & PERF_RECORD_MISC_COMM_EXEC)
+		follow_exec(duplicates, GUINT_TO_POINTER(origin.tid));
 	struct speaker candidate = { event->index, origin.cpu, origin.id };
 	if (find_speaker(duplicates, origin.tid, candidate) != origin.id)
 		return true;

@@ -1,19 +1,13 @@
 #include "agent/capture/idle_plan.h"
 
-#include <sys/stat.h>
-
+#include "agent/capture/procfs.h"
 #include "agent/symbols/kallsyms.h"
 #include "shared/perf/idle.h"
 
-/* The kernel gives its first pid namespace this inode. */
-#define HOST_PID_NAMESPACE 0xeffffffcU
-
-/* In a pid namespace, kernel threads have pid 0 too, and only names tell the idle task from them.
- */
+/* In a pid namespace, kernel threads have pid 0 too, and only names tell idling from them. */
 static bool can_find_idle_task(void)
 {
-	struct stat namespace;
-	if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino == HOST_PID_NAMESPACE)
+	if (!procfs_in_pid_namespace())
 		return true;
 
 	struct kernel_text text;

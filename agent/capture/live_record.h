@@ -39,6 +39,21 @@ static inline uint64_t live_sample_period(const struct record *sample,
 		       : attr->sample_period;
 }
 
+/*
+ * Where a sample with PERF_SAMPLE_READ has a member's id, or NULL past the last. The counts follow
+ * the period, laid out as for counter_group_read().
+ */
+static inline uint8_t *live_sample_read_id(const struct record *sample,
+					   const struct perf_event_attr *attr, uint64_t member)
+{
+	uint8_t *counts = (uint8_t *)sample->bytes.data + RECORD_HEADER_SIZE +
+			  (attr->sample_type & PERF_SAMPLE_PERIOD ? 48 : 40);
+	if (!(attr->read_format & PERF_FORMAT_GROUP))
+		return member == 0 ? counts + 3 * sizeof(uint64_t) : NULL;
+	size_t stride = attr->read_format & PERF_FORMAT_LOST ? 3 : 2;
+	return member < load_u64(counts) ? counts + (4 + stride * member) * sizeof(uint64_t) : NULL;
+}
+
 /* For a record in the agent's own memory. */
 static inline void live_record_set_id(const struct record *record, uint64_t id)
 {

@@ -98,6 +98,11 @@ static bool is_stranger(const Processes *processes, uint32_t pid)
 	       !g_hash_table_contains(processes->recent, GUINT_TO_POINTER(pid));
 }
 
+bool processes_know(const Processes *processes, uint32_t pid)
+{
+	return pid != 0 && pid != PERF_NO_ID && !is_stranger(processes, pid);
+}
+
 struct error *processes_meet(Processes *processes, const struct record *record,
 			     const struct origin *origin)
 {

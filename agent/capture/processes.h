@@ -15,6 +15,9 @@ void processes_list(const Processes *processes, GArray *pids);
 /* Describes each of pids as it is now. */
 struct error *processes_describe(Processes *processes, const GArray *pids, uint64_t time);
 
+/* Whether a record or a description has shown the process. */
+bool processes_know(const Processes *processes, uint32_t pid);
+
 /* Before a live record goes to the pipeline: describes its process, if that is a stranger. */
 struct error *processes_meet(Processes *processes, const struct record *record,
 			     const struct origin *origin);

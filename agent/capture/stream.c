@@ -229,6 +229,17 @@ void stream_insert(Stream *stream, GByteArray *records, uint64_t time)
 	merge_hold(counters->buffers->merge);
 }
 
+static void list_read_ids(const Counters *counters, const struct record *sample,
+			  const struct perf_event_attr *attr)
+{
+	uint8_t *at;
+	for (uint64_t member = 0; (at = live_sample_read_id(sample, attr, member)); member++) {
+		uint64_t id = load_u64(at);
+		counters_find_event(counters, &id);
+		memcpy(at, &id, sizeof(id));
+	}
+}
+
 /* Gives the record of an adopted counter the id that chunks list. */
 static bool is_wanted(Stream *stream, const struct record *record, struct origin *origin)
 {
@@ -237,14 +248,23 @@ static bool is_wanted(Stream *stream, const struct record *record, struct origin
 	if (!event || (stream->duplicates && event->attr.inherit &&
 		       duplicates_check(stream->duplicates, event, record)))
 		return false;
-	if (origin->id != own_id)
-		live_record_set_id(record, origin->id);
+	if (origin->id == own_id)
+		return true;
+	live_record_set_id(record, origin->id);
+	if (record->type == PERF_RECORD_SAMPLE && event->attr.sample_type & PERF_SAMPLE_READ)
+		list_read_ids(stream->parts.counters, record, &event->attr);
 	return true;
 }
 
-/* Every process outside the agent's pid namespace has pid 0, where their names would mix. */
-static bool describes_outsider(const struct record *record, const struct origin *origin)
+static bool describes_outsider(const Stream *stream, const struct record *record,
+			       const struct origin *origin)
 {
+	/* The filter holds back samples alone. A CPU's counter is throttled in any task. */
+	if (record->type == PERF_RECORD_THROTTLE || record->type == PERF_RECORD_UNTHROTTLE)
+		return stream->parts.counters->target->filter &&
+		       !processes_know(stream->processes, origin->pid);
+	/* Every process outside the agent's pid namespace has pid 0, where their names would mix.
+	 */
 	return origin->pid == 0 &&
 	       (record->type == PERF_RECORD_MMAP2 || record->type == PERF_RECORD_COMM ||
 		record->type == PERF_RECORD_EXIT);
@@ -267,7 +287,7 @@ static struct error *take_record(Stream *stream, const struct record *record)
 		stream->watcher(stream->watcher_context, record, wanted);
 	if (!wanted)
 		return NULL;
-	if (G_UNLIKELY(describes_outsider(record, &origin)))
+	if (G_UNLIKELY(describes_outsider(stream, record, &origin)))
 		return NULL;
 
 	TRY(processes_meet(stream->processes, record, &origin));

@@ -117,6 +117,8 @@ struct error *target_start_filter(Target *target, const struct kernel_support *s
 		if (pidfd >= 0)
 			TRY(task_filter_add(filter, pidfd, target->kind == TARGET_COMMAND));
 	}
+	if (target->kind == TARGET_PIDS)
+		TRY(task_filter_mark_threads(filter));
 	target->filter = g_steal_pointer(&filter);
 	return NULL;
 }
@@ -150,9 +152,6 @@ bool target_is_gone(Target *target)
 				: !procfs_is_running(g_array_index(target->pids, pid_t, i))) {
 			g_array_remove_index(target->pids, i);
 			g_array_remove_index(target->pidfds, i);
-		} else if (target->filter) {
-			/* An older thread that execs becomes the first, and has no mark yet. */
-			error_free(task_filter_add(target->filter, end.fd, false));
 		}
 	}
 	return target->kind == TARGET_PIDS && target->pids->len == 0;

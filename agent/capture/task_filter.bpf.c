@@ -44,6 +44,10 @@ struct task_struct {
 	void *perf_event_ctxp;
 };
 
+struct bpf_iter__task {
+	struct task_struct *task;
+};
+
 /* Before Linux 6.2, the second of two contexts holds software events. */
 struct task_struct___two_contexts {
 	void *perf_event_ctxp[2];
@@ -62,11 +66,17 @@ struct {
 	__uint(max_entries, 256 << 10);
 } detached SEC(".maps");
 
-/* The agent can mark only a process's first thread, which then stands for the others. */
+/* The first thread stands for those without a mark, such as io_uring's, which no fork makes. */
 static __always_inline struct task_mark *find_mark(struct task_struct *task)
 {
 	struct task_mark *own = bpf_task_storage_get(&marks, task, 0, 0);
 	return own ?: bpf_task_storage_get(&marks, task->group_leader, 0, 0);
+}
+
+static __always_inline void copy_mark(struct task_struct *task, const struct task_mark *mark)
+{
+	struct task_mark copy = *mark;
+	bpf_task_storage_get(&marks, task, &copy, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
 static __always_inline int has_counters(struct task_struct *task)
@@ -91,7 +101,7 @@ static __always_inline __u32 pid_in_namespace(struct task_struct *task, __u32 na
 }
 
 static __always_inline void tell_if_detached(struct task_struct *task, struct task_mark *mark,
-					     int at_exec)
+					     enum detached_moment moment)
 {
 	if (has_counters(task))
 		return;
@@ -101,7 +111,7 @@ static __always_inline void tell_if_detached(struct task_struct *task, struct ta
 	news->time = bpf_ktime_get_ns();
 	news->pid = pid_in_namespace(task, mark->pid_namespace);
 	news->parent_pid = pid_in_namespace(task->real_parent, mark->pid_namespace);
-	news->at_exec = at_exec;
+	news->moment = moment;
 	bpf_core_read_str(news->comm, sizeof(news->comm), &task->comm);
 	bpf_ringbuf_submit(news, 0);
 }
@@ -113,10 +123,9 @@ int perfleet_fork(__u64 *arguments)
 	struct task_mark *mark = find_mark(parent);
 	if (!mark)
 		return 0;
-	struct task_mark copy = *mark;
-	bpf_task_storage_get(&marks, child, &copy, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	copy_mark(child, mark);
 	if (child->group_leader == child)
-		tell_if_detached(child, &copy, 0);
+		tell_if_detached(child, mark, DETACHED_AT_FORK);
 	return 0;
 }
 
@@ -128,7 +137,28 @@ int perfleet_exec(__u64 *arguments)
 	if (!mark)
 		return 0;
 	mark->awaits_exec = 0;
-	tell_if_detached(task, mark, 1);
+	tell_if_detached(task, mark, DETACHED_AT_EXEC);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int perfleet_exit(__u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+	struct task_mark *mark = task->group_leader == task ? find_mark(task) : 0;
+	if (mark)
+		tell_if_detached(task, mark, DETACHED_AT_EXIT);
+	return 0;
+}
+
+/* A thread needs a mark of its own, because its exec does away with the first thread. */
+SEC("iter/task")
+int perfleet_thread(struct bpf_iter__task *context)
+{
+	struct task_struct *task = context->task;
+	struct task_mark *mark = task ? find_mark(task) : 0;
+	if (mark)
+		copy_mark(task, mark);
 	return 0;
 }
 

@@ -13,9 +13,11 @@ static const unsigned char programs[] __attribute__((aligned(8))) = {
 #include "agent/capture/task_filter.bpf.inc"
 };
 
+static const char *const hooks[] = { "perfleet_fork", "perfleet_exec", "perfleet_exit" };
+
 struct task_filter {
 	struct bpf_object *object;
-	struct bpf_link *at_fork, *at_exec;
+	struct bpf_link *links[G_N_ELEMENTS(hooks)];
 	struct ring_buffer *ring;
 	GArray *detached;
 	int marks_fd;
@@ -42,11 +44,12 @@ static bool start(TaskFilter *filter)
 	filter->marks_fd = bpf_object__find_map_fd_by_name(filter->object, "marks");
 	filter->ring = ring_buffer__new(bpf_object__find_map_fd_by_name(filter->object, "detached"),
 					keep_detached, filter->detached, NULL);
-	if (filter->ring)
-		filter->at_fork = bpf_program__attach(program_named(filter, "perfleet_fork"));
-	if (filter->at_fork)
-		filter->at_exec = bpf_program__attach(program_named(filter, "perfleet_exec"));
-	return filter->at_exec != NULL;
+	bool started = filter->ring;
+	for (size_t i = 0; started && i < G_N_ELEMENTS(hooks); i++) {
+		filter->links[i] = bpf_program__attach(program_named(filter, hooks[i]));
+		started = filter->links[i];
+	}
+	return started;
 }
 
 struct error *task_filter_load(TaskFilter **filter)
@@ -71,8 +74,8 @@ void task_filter_free(TaskFilter *filter)
 	if (!filter)
 		return;
 	ring_buffer__free(filter->ring);
-	bpf_link__destroy(filter->at_exec);
-	bpf_link__destroy(filter->at_fork);
+	for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++)
+		bpf_link__destroy(filter->links[i]);
 	bpf_object__close(filter->object);
 	g_array_unref(filter->detached);
 	g_free(filter);
@@ -85,6 +88,21 @@ struct error *task_filter_add(TaskFilter *filter, int pidfd, bool from_exec)
 	if (status == 0 || status == -EEXIST || status == -ENOENT) /* the last: it has ended */
 		return NULL;
 	return error_errno(-status, "marking a process for the BPF filter");
+}
+
+struct error *task_filter_mark_threads(TaskFilter *filter)
+{
+	struct bpf_link *link = bpf_program__attach(program_named(filter, "perfleet_thread"));
+	g_auto(Fd) walk = link ? bpf_iter_create(bpf_link__fd(link)) : -1;
+	/* The program writes nothing. The kernel pauses a long walk with EAGAIN. */
+	char byte;
+	ssize_t size = -1;
+	while (walk >= 0 && (size = read(walk, &byte, 1)) < 0 && errno == EAGAIN)
+		continue;
+	struct error *err =
+		size < 0 ? error_errno(errno, "marking threads for the BPF filter") : NULL;
+	bpf_link__destroy(link);
+	return err;
 }
 
 bool task_filter_has(const TaskFilter *filter, pid_t pid)

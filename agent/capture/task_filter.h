@@ -21,6 +21,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TaskFilter, task_filter_free)
 /* Lets the process and its later descendants pass: at once, or from its next exec on. */
 struct error *task_filter_add(TaskFilter *filter, int pidfd, bool from_exec);
 
+/* Follows task_filter_add() for processes that have several threads already. */
+struct error *task_filter_mark_threads(TaskFilter *filter);
+
 bool task_filter_has(const TaskFilter *filter, pid_t pid);
 
 /* For PERF_EVENT_IOC_SET_BPF. */

@@ -9,10 +9,16 @@ struct task_mark {
 	__u32 awaits_exec;   /* a command, which is still the agent's copy */
 };
 
+enum detached_moment {
+	DETACHED_AT_FORK,
+	DETACHED_AT_EXEC,
+	DETACHED_AT_EXIT,
+};
+
 /* A process of the target that has no counters: it ran a set-user-id program, or its parent did. */
 struct detached_task {
 	__u64 time; /* CLOCK_MONOTONIC */
 	__u32 pid, parent_pid;
-	__u32 at_exec; /* else at its fork */
+	__u32 moment; /* enum detached_moment */
 	char comm[16];
 };

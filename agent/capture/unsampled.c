@@ -9,6 +9,9 @@
 /* Counters are read and stopped one after the other, which makes differences below this. */
 #define SKEW_PER_CPU_NS NS_PER_MS
 
+/* /proc rounds each process's times down to 10 ms. */
+#define TREE_ROUNDING_NS (100 * (int64_t)NS_PER_MS)
+
 /* One event's sums since the stream began. */
 struct account {
 	bool measured;
@@ -25,9 +28,9 @@ struct unsampled {
 	struct account *accounts; /* by the event's index */
 	bool any, checks_samples;
 	uint64_t *on_cpu_ns; /* for each ring, in the last reading alone */
-	/* CPU time in /proc beyond the counters': its highest figure, and where that counts from.
-	 */
+	/* CPU time in /proc beyond the counters': its highest figure, and its origin. */
 	int64_t uncounted_ns, tree_origin_ns;
+	int64_t shortfall_ns; /* how far the last reading was below that figure */
 	struct host_time host;
 };
 
@@ -147,10 +150,9 @@ static void read_group(Unsampled *unsampled, const CounterGroup *group, struct a
 }
 
 /* Each source is read before the one that is taken from it, so that haste gives too little. */
-static void read_all(Unsampled *unsampled, bool first)
+static void read_tree(Unsampled *unsampled, bool first)
 {
-	const Counters *counters = unsampled->counters;
-	ProcessTree *tree = unsampled->checks_samples ? counters->target->tree : NULL;
+	ProcessTree *tree = unsampled->checks_samples ? unsampled->counters->target->tree : NULL;
 	bool jumped = false;
 	int64_t tree_ns = tree ? (int64_t)process_tree_cpu_time(tree, &jumped) : 0;
 	unsampled->tree_origin_ns += (int64_t)read_time_on_cpus(unsampled);
@@ -158,6 +160,22 @@ static void read_all(Unsampled *unsampled, bool first)
 		unsampled->tree_origin_ns = tree_ns - unsampled->uncounted_ns;
 	unsampled->uncounted_ns = MAX(unsampled->uncounted_ns, tree_ns - unsampled->tree_origin_ns);
 
+	/*
+	 * A shortfall that lasts is time that /proc will never show, such as an orphan's. It must
+	 * not hide later set-user-id programs. One reading alone can miss a child that is just
+	 * ending.
+	 */
+	int64_t shortfall_ns = unsampled->uncounted_ns - (tree_ns - unsampled->tree_origin_ns);
+	int64_t lasting_ns = MIN(shortfall_ns, unsampled->shortfall_ns);
+	lasting_ns = MAX(0, lasting_ns - TREE_ROUNDING_NS);
+	unsampled->tree_origin_ns -= lasting_ns;
+	unsampled->shortfall_ns = shortfall_ns - lasting_ns;
+}
+
+static void read_all(Unsampled *unsampled, bool first)
+{
+	const Counters *counters = unsampled->counters;
+	read_tree(unsampled, first);
 	double share = busy_share(unsampled);
 	struct account *accounts = unsampled->accounts;
 	for (unsigned i = 0; i < counters->groups->len; i++) {

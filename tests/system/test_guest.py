@@ -251,3 +251,22 @@ def test_short_and_set_user_id_tasks_on_a_cpu_that_came_online(host):
     assert report["period"] / 1e9 == pytest.approx(truth, rel=0.35)
     assert report["loss"]["unsampled_ns"] == 0
     assert {("split", "heavy_work"), ("other-user", "heavy_work")} <= set(host.rows("comm,symbol"))
+
+
+def test_throttling_in_another_process_tells_nothing_of_it(host):
+    """A CPU's counter is throttled whoever runs, and the filter has no say in that."""
+    quiet, busy = host.run(f"""
+        cp /usr/bin/split /tmp/bystander; /tmp/bystander 600 >/dev/null 2>&1 & busy=$!
+        sleep 600 >/dev/null 2>&1 & quiet=$!
+        trap "echo $(cat {MAX_RATE}) >{MAX_RATE}; kill $busy $quiet" EXIT
+        echo 250 >{MAX_RATE}
+        for pid in $quiet $busy; do
+            perfleet-agent record --spool /tmp/throttled-$pid -c 500000 --duration 1 -p $pid
+            for chunk in $(find /tmp/throttled-$pid -name '*.lz4'); do
+                perfleet-agent dump $chunk | grep -E '^(COMM|MMAP2|THROTTLE) '
+            done
+            echo ===
+        done""").stdout.split("===")[:2]
+    assert "bystander" not in quiet
+    assert "THROTTLE" not in quiet
+    assert "THROTTLE" in busy

@@ -5,6 +5,7 @@ import signal
 from subprocess import PIPE
 
 import pytest
+from pytest import approx
 
 from harness import SYSCALL_EVENT, spooled, wait_until, workload
 
@@ -38,6 +39,24 @@ def test_reloads_count_each_call_of_short_lived_children_once(agent, tracefs, tm
                                                               children, calls):
     argv = workload("forked_calls", rounds, children, calls)
     assert produced_under_reloads(agent, tmp_path / "agent.ini", argv) == rounds * children * calls
+
+
+def test_a_group_read_starts_counting_at_the_reload(agent, tmp_path):
+    """The new counters run for 20 ms or more of a busy thread's time before they take over."""
+    config = tmp_path / "agent.ini"
+    config.write_text("[labels]\nv = 0\n")
+    recorder = agent.start_recording("--config", config, "-c", 500_000, "-e",
+                                     "{cpu-clock,task-clock}:S", command=workload("split", 600))
+    if "before Linux 6.12" in recorder.stderr:
+        pytest.skip("needs inherited group reads: Linux 6.12")
+    for version in range(1, 13):
+        config.write_text(f"[labels]\nv = {version}\n")
+        hang_up(recorder)
+    recorder.stop()
+    expected = spooled.totals(agent)["cpu-clock"] * 500_000
+    periods = spooled.totals(agent, "period")
+    assert periods["cpu-clock"] == approx(expected, rel=0.2)
+    assert periods["task-clock"] == approx(expected, rel=0.2)
 
 
 def test_a_reload_that_changes_nothing_starts_no_stream(agent, processes, tmp_path):

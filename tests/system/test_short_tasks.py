@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import signal
 from subprocess import PIPE
@@ -147,9 +148,11 @@ def test_other_events_follow_a_set_user_id_program_and_its_children(agent, filte
     assert spooled.totals(agent)[SYSCALL_EVENT] == 600
 
 
-def test_many_set_user_id_programs_leave_no_descriptors_and_no_ids(agent, filtering, set_user_id):
+@pytest.mark.parametrize("events", ["cpu-clock", "{cpu-clock,page-faults}:S"])
+def test_many_set_user_id_programs_leave_no_descriptors_and_no_ids(agent, filtering, set_user_id,
+                                                                   events):
     script = 'for i in $(seq 150); do "$@"; done; echo done; read line'
-    recorder = agent.start_recording("--chunk-seconds", 0.2, stdin=PIPE, command=[
+    recorder = agent.start_recording("--chunk-seconds", 0.2, "-e", events, stdin=PIPE, command=[
         "sh", "-c", script, "sh", *set_user_id(workload("split", 0.005))])
     descriptors = f"/proc/{recorder.pid}/fd"
     at_first = len(os.listdir(descriptors))
@@ -158,6 +161,61 @@ def test_many_set_user_id_programs_leave_no_descriptors_and_no_ids(agent, filter
     recorder.open_gate().wait()
     ids = [agent.dump(chunk).count(" ... id:") for chunk in agent.chunks()]
     assert min(ids) == max(ids) > 0
+
+
+@pytest.mark.parametrize("events", ["cpu-clock:S", "{cpu-clock,page-faults}:S"])
+def test_a_group_read_follows_set_user_id_programs(agent, collector, filtering, set_user_id,
+                                                   events):
+    output = record(agent, collector, "command", [
+        "sh", "-c", '"$@"; "$@"; "$@"; times', "sh", *set_user_id(workload("split", 0.4))],
+        "-F", 999, "-e", events)
+    sampled, unsampled = seconds(collector.report(event="cpu-clock"))
+    assert sampled + unsampled == approx(seconds_of_times(output), rel=0.15)
+    assert sampled > unsampled
+
+
+def test_set_user_id_programs_that_end_before_the_agent_looks_have_an_exit(agent, filtering,
+                                                                           set_user_id):
+    recorder = agent.start_recording(stdin=PIPE, command=[
+        "sh", "-c", 'read line; "$@"; "$@"; echo done', "sh",
+        *set_user_id(workload("short_tasks", 3, 0.001))])
+    recorder.signal(signal.SIGSTOP)
+    recorder.open_gate().wait_for("done", "stdout")
+    recorder.signal(signal.SIGCONT)
+    recorder.wait()
+    assert len({record["pid"] for record in spooled.records(agent, "FORK")}) == 8
+    assert spooled.envelopes(agent)[-1]["processes"] == []
+
+
+def start_thread_exec(processes, first, second):
+    """On one CPU, where the two threads' counters meet."""
+    process = processes.start(
+        ["taskset", "-c", min(os.sched_getaffinity(0)),
+         *workload("thread_exec", "--gate", shlex.join(first), f"{shlex.join(second)}; :")],
+        stdin=PIPE)
+    process.wait_for("ready", "stdout")
+    return process
+
+
+def test_an_older_thread_that_execs_stays_in_the_target(agent, collector, processes, filtering):
+    process = start_thread_exec(processes, ["true"], workload("split", 0.5))
+    recorder = agent.start_recording("-F", 999, "-p", process.pid, to=collector)
+    recorder.signal(signal.SIGSTOP)  # so that only the kernel can follow it
+    process.open_gate().wait()
+    recorder.signal(signal.SIGCONT)
+    recorder.wait()
+    assert seconds(collector.report()) == (chance(0.5, 999), 0)
+
+
+def test_a_thread_that_execs_is_no_duplicate_of_the_first(agent, processes, filtering, set_user_id,
+                                                          tracefs):
+    """A set-user-id program makes the agent look for duplicates."""
+    process = start_thread_exec(processes, set_user_id(workload("split", 0.01)),
+                                ["exec", *workload("syscalls", 100)])
+    recorder = agent.start_recording("-e", SYSCALL_EVENT, "-p", process.pid)
+    process.open_gate().wait()
+    recorder.wait()
+    assert spooled.totals(agent)[SYSCALL_EVENT] == 101
 
 
 @pytest.mark.parametrize("target", ["command", "pid"])
@@ -186,6 +244,17 @@ def test_without_the_rights_a_set_user_id_program_is_unsampled_time(user_agent, 
     truth = float(record(user_agent, collector, target,
                          set_user_id(workload("short_tasks", 3, 0.25))))
     assert sum(seconds(collector.report())) == approx(truth, rel=0.1)
+
+
+@pytest.mark.parametrize("target, pause, options", [("command", 0, []),
+                                                    ("pid", 1.5, ["--chunk-seconds", 0.2])])
+def test_without_the_rights_an_orphan_hides_no_set_user_id_program(
+        user_agent, user, collector, set_user_id, target, pause, options):
+    orphan = shlex.join(user.command(workload("split", 1)))
+    record(user_agent, collector, target,
+           ["sh", "-c", f'({orphan} &) | cat; sleep {pause}; "$@"; echo 0', "sh",
+            *set_user_id(workload("split", 1))], *options)
+    assert sum(seconds(collector.report())) == approx(2, abs=0.35)
 
 
 @pytest.mark.parametrize("target", ["command", "cgroup"])

@@ -16,6 +16,7 @@ workloads = [
   'split',
   'stall',
   'syscalls',
+  'thread_exec',
   'throwaway',
 ]
 
