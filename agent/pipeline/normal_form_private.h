@@ -11,4 +11,5 @@ struct normal_form {
 	const struct event *imported_offcpu; /* the source's */
 	struct pipeline_hooks hooks;
 	GByteArray *buffer;
+	bool describing; /* during normal_form_description() */
 };

@@ -74,6 +74,7 @@ static struct error *rewrite_mmap(NormalForm *form, const struct record *record,
 	struct mmap_record mmap;
 	TRY(mmap_record_parse(record, &mmap));
 	mmap.time = origin->time;
+	mmap.described = form->describing;
 	if (mmap_is_host_code(&mmap) && form->hooks.identify)
 		form->hooks.identify(form->hooks.context, &mmap);
 	mmap_record_write(form->buffer, &mmap, origin);
@@ -194,7 +195,10 @@ struct error *normal_form_description(NormalForm *form, const struct record *rec
 	if (!normal_form_find(form, origin.id))
 		origin.id = event_first_id(event_table_at(form->events, 0));
 	origin.time = time;
-	return rewrite(form, record, NORMAL_TRAILER_SIZE, origin, out);
+	form->describing = true;
+	struct error *err = rewrite(form, record, NORMAL_TRAILER_SIZE, origin, out);
+	form->describing = false;
+	return err;
 }
 
 struct record normal_form_loss(NormalForm *form, uint64_t id, uint32_t cpu, uint64_t count,

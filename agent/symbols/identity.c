@@ -9,6 +9,7 @@
 
 #include "agent/delivery/host_clock.h"
 #include "agent/symbols/binary.h"
+#include "agent/symbols/mapped_files.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 
@@ -27,10 +28,12 @@ struct file_version {
 struct known_file {
 	struct file_version version;
 	struct module_id module;
+	uint64_t generation; /* of its inode, as a record has named it */
 };
 
 struct identities {
 	GHashTable *files; /* struct known_file, as a set by version */
+	MappedFiles *elsewhere;
 	struct module_id native_vdso;
 };
 
@@ -91,16 +94,23 @@ Identities *identities_new(void)
 {
 	Identities *identities = g_new0(Identities, 1);
 	identities->files = g_hash_table_new_full(version_hash, version_equal, g_free, NULL);
+	identities->elsewhere = mapped_files_new();
 	return identities;
 }
 
 void identities_free(Identities *identities)
 {
 	g_hash_table_unref(identities->files);
+	mapped_files_free(identities->elsewhere);
 	g_free(identities);
 }
 
-static const struct known_file *identities_recall(Identities *identities, const struct stat *file)
+bool identities_sweep(Identities *identities)
+{
+	return mapped_files_sweep(identities->elsewhere);
+}
+
+static struct known_file *identities_recall(Identities *identities, const struct stat *file)
 {
 	struct file_version version = version_of(file);
 	return g_hash_table_lookup(identities->files, &version);
@@ -179,19 +189,40 @@ static struct module_id identities_read_mapped(Identities *identities, int fd,
 	if (changed_after_record(fd, mmap, &file))
 		return (struct module_id){ 0 };
 	struct module_id id = identities_read(identities, fd, &file);
+	if (mmap->inode_generation)
+		identities_recall(identities, &file)->generation = mmap->inode_generation;
 	return changed_after_record(fd, mmap, &file) ? (struct module_id){ 0 } : id;
 }
 
-/* The usual case, in one system call. A record with a generation needs a closer look. */
-static const struct known_file *identities_recall_path(Identities *identities,
-						       const struct mmap_record *mmap)
+static bool lies_at_its_path(const struct mmap_record *mmap, struct stat *file)
 {
+	return mmap->path[0] == '/' && lstat(mmap->path, file) == 0 && is_same_inode(file, mmap);
+}
+
+static struct module_id identities_search(Identities *identities, const struct sighting *sighting,
+					  const struct mmap_record *mmap)
+{
+	/* The usual case, in one system call. */
 	struct stat file;
-	if (mmap->inode_generation || mmap->path[0] != '/' || lstat(mmap->path, &file) != 0)
-		return NULL;
-	if (!is_same_inode(&file, mmap) || is_after_record(&file.st_ctim, mmap))
-		return NULL;
-	return identities_recall(identities, &file);
+	bool at_path = lies_at_its_path(mmap, &file);
+	const struct known_file *known = at_path && !is_after_record(&file.st_ctim, mmap)
+						 ? identities_recall(identities, &file)
+						 : NULL;
+	if (known && (!mmap->inode_generation || mmap->inode_generation == known->generation))
+		return known->module;
+	int held = at_path ? -1 : mapped_files_find(identities->elsewhere, mmap);
+	if (held >= 0)
+		return identities_read_mapped(identities, held, mmap);
+
+	struct file_test test = { file_is_mapped, (void *)mmap };
+	struct binary binary;
+	if (!binary_find(sighting, &test, &binary) &&
+	    (at_path || !binary_search_containers(sighting, &test, &binary)))
+		return (struct module_id){ 0 };
+	g_auto(Fd) fd = binary.fd;
+	if (!at_path && !mmap->described)
+		mapped_files_add(identities->elsewhere, mmap, fd);
+	return identities_read_mapped(identities, fd, mmap);
 }
 
 struct module_id identities_find(Identities *identities, const struct mmap_record *mmap)
@@ -200,19 +231,14 @@ struct module_id identities_find(Identities *identities, const struct mmap_recor
 	bool native_vdso = sighting_is_native_vdso(&sighting);
 	if (native_vdso && identities->native_vdso.size)
 		return identities->native_vdso;
-	bool vdso = strcmp(mmap->path, VDSO_PATH) == 0;
-	if (!vdso && !mmap->inode)
-		return (struct module_id){ 0 };
-	const struct known_file *known = identities_recall_path(identities, mmap);
-	if (known)
-		return known->module;
+	if (strcmp(mmap->path, VDSO_PATH) != 0)
+		return mmap->inode ? identities_search(identities, &sighting, mmap)
+				   : (struct module_id){ 0 };
 
 	struct binary binary;
 	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, (void *)mmap }, &binary))
 		return (struct module_id){ 0 };
 	g_auto(Fd) fd = binary.fd;
-	if (!vdso)
-		return identities_read_mapped(identities, fd, mmap);
 	struct module_id id = identity_of_file(fd);
 	if (native_vdso)
 		identities->native_vdso = id;

@@ -14,6 +14,9 @@ void identities_free(Identities *identities);
 /* The id of what a record without one maps, in a process of this host. */
 struct module_id identities_find(Identities *identities, const struct mmap_record *mmap);
 
+/* Lets go of the files that were not used lately. True if it still holds some. */
+bool identities_sweep(Identities *identities);
+
 struct wanted_module {
 	const struct module_id *module;
 	Identities *identities; /* spares hashing a file again; NULL on other threads */

@@ -19,6 +19,7 @@ agent_sources += files(
   'jit/runtime.c',
   'kallsyms.c',
   'kernel.c',
+  'mapped_files.c',
   'modules.c',
   'newcomers.c',
   'offer.c',

@@ -93,9 +93,8 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 {
 	if (modules->imported || mmap->pid == PERF_NO_ID)
 		return;
-	/* /proc, which tells of programs that were running already, gives neither. */
-	bool just_mapped = mmap->module.size || mmap->inode_generation;
-	if (!just_mapped)
+	/* What is read from /proc has neither, and no NAMESPACES record has told of its process. */
+	if (!mmap->module.size && !mmap->inode_generation)
 		disguises_look_at(modules->disguises, mmap->pid);
 	if (!mmap->module.size)
 		mmap->module = identities_find(modules->identities, mmap);
@@ -103,14 +102,15 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 	struct sighting sighting = { .start = mmap->start, .path = mmap->path };
 	bool foreign_vdso =
 		g_str_equal(mmap->path, VDSO_PATH) && !sighting_is_native_vdso(&sighting);
-	if ((just_mapped || foreign_vdso) && modules_lack(modules, &mmap->module))
+	if ((!mmap->described || foreign_vdso) && modules_lack(modules, &mmap->module))
 		newcomers_add(modules->newcomers, mmap,
 			      disguises_suspect(modules->disguises, mmap->pid));
 }
 
 bool modules_sweep(Modules *modules)
 {
-	return newcomers_sweep(modules->newcomers);
+	bool holding = identities_sweep(modules->identities);
+	return newcomers_sweep(modules->newcomers) || holding;
 }
 
 bool modules_race_deletions(const Modules *modules)

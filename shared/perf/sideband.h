@@ -18,7 +18,9 @@ struct mmap_record {
 	uint32_t major, minor;
 	uint64_t inode, inode_generation;
 	const char *path;
-	uint64_t time; /* only for the pipeline's identify hook: the record's */
+	/* Only for the pipeline's identify hook. */
+	uint64_t time;  /* the record's */
+	bool described; /* it tells of a mapping that was there already */
 };
 
 struct comm_record {
