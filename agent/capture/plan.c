@@ -271,8 +271,8 @@ static void add_own_events(struct planner *planner)
 	struct perf_event_attr *attr = add_dummy(planner, ROLE_SIDEBAND);
 	attr->mmap2 = attr->comm = attr->comm_exec = attr->task = true;
 	/*
-	 * The kernel leaves a record's flag for build-ids set for the listeners that it serves next,
-	 * and stock perf crashes on that. It serves whole CPUs first, and tasks newest first.
+	 * The kernel leaves a record's flag for build-ids set for the listeners that it serves
+	 * next, and stock perf crashes on that. It serves whole CPUs first, and tasks newest first.
 	 */
 	attr->build_id = planner->support->build_ids && planner->inherit;
 	attr->ksymbol = planner->support->ksymbols;

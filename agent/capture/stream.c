@@ -290,8 +290,14 @@ static struct error *take_record(Stream *stream, const struct record *record)
 	if (G_UNLIKELY(describes_outsider(stream, record, &origin)))
 		return NULL;
 
+	/* The kernel leaves this flag set from a listener before the agent that asked for it. */
+	struct record own = *record;
+	if (G_UNLIKELY(own.type == PERF_RECORD_MMAP2) &&
+	    !counter_group_leader(counters_sideband(stream->parts.counters))->attr.build_id)
+		own.misc &= ~PERF_RECORD_MISC_MMAP_BUILD_ID;
+
 	TRY(processes_meet(stream->processes, record, &origin));
-	struct error *err = pipeline_push(stream->pipeline, record, origin.time);
+	struct error *err = pipeline_push(stream->pipeline, &own, origin.time);
 	if (G_LIKELY(!err) || (err->code != ERROR_INVALID && err->code != ERROR_LIMIT))
 		return err;
 	error_free(err);

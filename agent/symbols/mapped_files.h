@@ -1,6 +1,7 @@
 /*
- * Holds, for a few seconds after each use, the mapped files that no path of the agent's leads to, as
- * in containers. Then a look at such a file costs one fstat(), and works when its process is gone.
+ * Holds, for a few seconds after each use, the mapped files that no path of the agent's leads to,
+ * as in containers. Then a look at such a file costs one fstat(), and works when its process is
+ * gone.
  */
 #pragma once
 
