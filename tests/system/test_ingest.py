@@ -249,7 +249,8 @@ def test_a_full_disk_stops_only_ingest_and_only_for_a_while(lab, small_disk):
 def test_retention_frees_a_disk_that_has_no_room_for_its_commit(lab, small_disk, data_directory):
     collector = lab.collector(data=small_disk / "data")
     stream = Stream()
-    for number in range(3):
+    # Even when compacted, they take more than the reserve that ingest needs to see free.
+    for number in range(6):
         send_noise(collector, stream, number, 40000)
     collector.stop()
     fill(small_disk)
@@ -258,7 +259,7 @@ def test_retention_frees_a_disk_that_has_no_room_for_its_commit(lab, small_disk,
     wait_until(lambda: not collector.samples(), "the removal")
     wait_until(lambda: not collector.objects("packs") + collector.objects("segments"))
     assert "damaged" not in collector.report()
-    stream.send(collector, 3)
+    stream.send(collector, 6)
 
 
 def test_hosts_show_their_newest_labels_and_status(collector):

@@ -91,7 +91,7 @@ def test_processes_that_have_ended(lab, agent, collector, cgroup, tracefs, made,
     recorder.wait() if target == "pid" else recorder.stop()
 
     assert collector.samples_by("container") == {str(n) * 64: 10 * n for n in (1, 2, 3)}
-    download = Download(lab, collector, symbols=False)
+    download = Download(lab, collector, symbols=False, cgroups=1)
     assert download.perf.samples_by(download.file, "cgroup") == {
         f"{cgroup.name}/{place.name}": count for place, count in places.items()}
 

@@ -149,7 +149,7 @@ static void move(uint64_t from, uint64_t to)
 
 NAMED void called_back(void)
 {
-	for (volatile int i = 0; i < 10000; i++)
+	for (volatile int i = 0; i < 30000; i++)
 		continue;
 }
 
