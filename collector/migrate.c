@@ -2,6 +2,8 @@
  * Copies a data directory to PostgreSQL and S3. The objects go first, and then the whole catalog in
  * one commit: until that, the target is empty, and the command can be run again.
  */
+#include <sys/stat.h>
+
 #include "collector/commands.h"
 #include "collector/store/data_directory.h"
 #include "collector/store/inventory.h"
@@ -45,19 +47,31 @@ static struct error *claim_target(Catalog *target)
 	return transaction_commit(transaction);
 }
 
-static struct error *note_present(void *names, const char *name, uint64_t size, int64_t written_ns)
+static struct error *note_present(void *sizes, const char *name, uint64_t size, int64_t written_ns)
 {
-	g_hash_table_add(names, g_strdup(name));
+	g_hash_table_insert(sizes, g_strdup(name), GSIZE_TO_POINTER(size));
 	return NULL;
 }
 
-static struct error *copy_object(Objects *source, Objects *target, const char *name)
+/* Some stores keep the part of an object that an interrupted run had sent. */
+static bool is_there_whole(GHashTable *present, const char *name, int fd)
+{
+	struct stat file;
+	void *size = NULL;
+
+	return g_hash_table_lookup_extended(present, name, NULL, &size) && fstat(fd, &file) == 0 &&
+	       GPOINTER_TO_SIZE(size) == (size_t)file.st_size;
+}
+
+static struct error *copy_object(Objects *source, Objects *target, GHashTable *present,
+				 const char *name)
 {
 	g_auto(Fd) fd = -1;
 	g_autoptr(Error) err = objects_open(source, name, &fd);
 
 	if (!err)
-		return objects_put_file(target, name, fd);
+		return is_there_whole(present, name, fd) ? NULL
+							 : objects_put_file(target, name, fd);
 	if (err->code != ERROR_NOT_FOUND)
 		return g_steal_pointer(&err);
 	log_warning("%s is missing from the source; answers will go on naming it as damaged", name);
@@ -76,8 +90,7 @@ static struct error *copy_objects(DataDirectory *source, Objects *target)
 	TRY(transaction_begin(source->catalog, TRANSACTION_READ, &transaction));
 	TRY(transaction_run(transaction, SELECT_NAMES_IN_USE, SQL_NO_ARGS, sql_take_text, names));
 	for (unsigned i = 0; i < names->len; i++) {
-		if (!g_hash_table_contains(present, names->pdata[i]))
-			TRY(copy_object(source->objects, target, names->pdata[i]));
+		TRY(copy_object(source->objects, target, present, names->pdata[i]));
 		if (g_get_monotonic_time() - told_us > PROGRESS_INTERVAL_US) {
 			log_info("copied %u of %u objects", i + 1, names->len);
 			told_us = g_get_monotonic_time();

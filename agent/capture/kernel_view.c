@@ -14,6 +14,7 @@ enum {
 struct kernel_view {
 	Modules *modules;
 	Machine *machine;
+	bool has_image;
 	bool complete; /* the last description holds, and left nothing blank */
 	struct allowance describing;
 };
@@ -66,6 +67,12 @@ static struct error *describe(KernelView *view, GByteArray *out)
 		struct mmap_record mmap;
 		TRY(record_next(&cursor, &record));
 		TRY(mmap_record_parse(&record, &mmap));
+		/* It never moves. Where its bounds are unknown, it would cover all other code
+		 * again. */
+		bool is_image = g_str_has_prefix(mmap.path, KERNEL_MAP_NAME);
+		if (is_image && view->has_image)
+			continue;
+		view->has_image |= is_image;
 		if (replaces_code(machine_kernel(view->machine), &mmap)) {
 			mmap.module = (struct module_id){ 0 };
 			mmap.path = "[unknown]";

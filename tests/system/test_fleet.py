@@ -173,6 +173,8 @@ def test_a_data_directory_moves_there_and_back_with_identical_answers(lab, serve
     wait_for_hang(cable)
     interrupted.kill()
     assert fleet.objects("segments") and not fleet.database.run("SELECT * FROM hosts")
+    half_sent = fleet.objects("segments")[0]
+    half_sent.write_bytes(half_sent.read_bytes()[:100])
     migrate()
     assert "holds data already" in migrate(status=1).stderr
 
