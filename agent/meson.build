@@ -1,13 +1,17 @@
 agent_sources = []
 agent_libraries = [shared_dep]
 
-subdir('capture')
 subdir('cli')
-subdir('delivery')
+subdir('record')
 subdir('import')
+subdir('capture')
+subdir('events')
 subdir('pipeline')
-subdir('symbols')
 subdir('unwind')
+subdir('runtimes/jit')
+subdir('symbols')
+subdir('delivery')
+subdir('host')
 
 agent_dep = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: agent_libraries),

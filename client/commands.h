@@ -1,3 +1,4 @@
+/* Declares the client's subcommands, which main.c dispatches to. */
 #pragma once
 
 #include "client/connection.h"

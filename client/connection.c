@@ -13,7 +13,7 @@
 
 enum {
 	CONNECT_SECONDS = 10,
-	REFUSAL_MAX = 64 << 10,
+	ERROR_BODY_MAX = 64 << 10,
 	WHOLE_ANSWER_MAX = 256 << 20,
 };
 
@@ -30,8 +30,8 @@ struct transfer {
 	Connection *connection;
 	const struct receiver *receiver;
 	GString *whole; /* takes the receiver's place, unless NULL */
-	GString *refusal;
-	int64_t heard_at_us;
+	GString *error_body;
+	int64_t last_data_us;
 	struct error *err;
 };
 
@@ -75,18 +75,18 @@ static size_t take_piece(const char *data, size_t unit, size_t count, void *cont
 	struct span piece = { (const uint8_t *)data, unit * count };
 
 	if (!answer_is_good(transfer->connection))
-		transfer->err = append_within(transfer->refusal, piece, REFUSAL_MAX);
+		transfer->err = append_within(transfer->error_body, piece, ERROR_BODY_MAX);
 	else if (transfer->whole)
 		transfer->err = append_within(transfer->whole, piece, WHOLE_ANSWER_MAX);
 	else
 		transfer->err = transfer->receiver->take(transfer->receiver->context, piece);
-	/* Only now, since the time that a pager takes is not the collector's. */
-	transfer->heard_at_us = g_get_monotonic_time();
+	/* Set after the output, so that a slow pager does not count towards the timeout. */
+	transfer->last_data_us = g_get_monotonic_time();
 	return transfer->err ? 0 : piece.size;
 }
 
-static int watch(void *context, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
-		 curl_off_t sent)
+static int check_transfer(void *context, curl_off_t to_receive, curl_off_t received,
+			  curl_off_t to_send, curl_off_t sent)
 {
 	struct transfer *transfer = context;
 	const struct receiver *receiver = transfer->receiver;
@@ -98,7 +98,7 @@ static int watch(void *context, curl_off_t to_receive, curl_off_t received, curl
 	    (receiver && receiver->gives_up && receiver->gives_up(receiver->context)))
 		transfer->err = error_new(ERROR_FAILED, "interrupted");
 	else if (connection->timeout_ns &&
-		 g_get_monotonic_time() - transfer->heard_at_us > connection->timeout_ns / 1000)
+		 g_get_monotonic_time() - transfer->last_data_us > connection->timeout_ns / 1000)
 		transfer->err = error_new(ERROR_UNAVAILABLE,
 					  "%s: no answer in time (--timeout allows more)",
 					  connection->endpoint.display);
@@ -137,7 +137,7 @@ struct error *connection_new(const struct flags *flags, Connection **out)
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, connection->detail);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_piece);
-	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch);
+	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 	/* On one machine, compressing takes longer than it saves. */
 	if (!connection->endpoint.loopback)
@@ -159,7 +159,7 @@ const char *connection_address(const Connection *connection)
 	return connection->endpoint.display;
 }
 
-static struct error *refusal_error(const Connection *connection, const GString *body)
+static struct error *error_from_body(const Connection *connection, const GString *body)
 {
 	g_autoptr(json_t) answer = json_loadb(body->str, body->len, 0, NULL);
 	const char *message =
@@ -194,12 +194,13 @@ static struct error *network_error(const Connection *connection, CURLcode code)
 			 advice);
 }
 
-static struct error *perform(Connection *connection, const char *target,
+static struct error *perform(Connection *connection, const char *uri,
 			     const struct receiver *receiver, GString *whole)
 {
-	g_autofree char *url = g_strconcat(connection->endpoint.url, API_PREFIX, target, NULL);
-	g_autoptr(GString) refusal = g_string_new(NULL);
-	struct transfer transfer = { connection, receiver, whole, refusal, g_get_monotonic_time() };
+	g_autofree char *url = g_strconcat(connection->endpoint.url, API_PREFIX, uri, NULL);
+	g_autoptr(GString) error_body = g_string_new(NULL);
+	struct transfer transfer = { connection, receiver, whole, error_body,
+				     g_get_monotonic_time() };
 
 	curl_easy_setopt(connection->curl, CURLOPT_URL, url);
 	curl_easy_setopt(connection->curl, CURLOPT_WRITEDATA, &transfer);
@@ -207,23 +208,23 @@ static struct error *perform(Connection *connection, const char *target,
 
 	CURLcode code = curl_easy_perform(connection->curl);
 	g_autoptr(Error) err = transfer.err;
-	if ((code == CURLE_OK || refusal->len) && !answer_is_good(connection))
-		return refusal_error(connection, refusal);
+	if ((code == CURLE_OK || error_body->len) && !answer_is_good(connection))
+		return error_from_body(connection, error_body);
 	if (err)
 		return g_steal_pointer(&err);
 	return code == CURLE_OK ? NULL : network_error(connection, code);
 }
 
-struct error *connection_get(Connection *connection, const char *target,
+struct error *connection_get(Connection *connection, const char *uri,
 			     const struct receiver *receiver)
 {
-	return perform(connection, target, receiver, NULL);
+	return perform(connection, uri, receiver, NULL);
 }
 
-struct error *connection_get_whole(Connection *connection, const char *target,
+struct error *connection_get_whole(Connection *connection, const char *uri,
 				   const struct receiver *receiver, GString *body)
 {
-	return perform(connection, target, receiver, body);
+	return perform(connection, uri, receiver, body);
 }
 
 void connection_log_warnings(const Connection *connection)

@@ -1,4 +1,4 @@
-/* Asks one collector. */
+/* Sends GET requests to one collector's API with libcurl, and turns failures into errors. */
 #pragma once
 
 #include "client/flags.h"
@@ -10,7 +10,7 @@ struct error *connection_new(const struct flags *flags, Connection **connection)
 void connection_free(Connection *connection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Connection, connection_free)
 
-/* Without any password. */
+/* The collector's URL for messages, without any password. */
 const char *connection_address(const Connection *connection);
 
 struct receiver {
@@ -19,16 +19,16 @@ struct receiver {
 	void *context;
 };
 
-/* target is a route of the API with its parameters. The collector's 400 is an ERROR_USAGE. */
-struct error *connection_get(Connection *connection, const char *target,
+/* uri is a route of the API with its parameters. The collector's 400 is an ERROR_USAGE. */
+struct error *connection_get(Connection *connection, const char *uri,
 			     const struct receiver *receiver);
 
 /* The same, but appends the answer to body. receiver's take is not used; it may be NULL. */
-struct error *connection_get_whole(Connection *connection, const char *target,
+struct error *connection_get_whole(Connection *connection, const char *uri,
 				   const struct receiver *receiver, GString *body);
 
 /* When the collector sent its latest answer, in Unix seconds by its own clock. */
 int64_t connection_answer_time(const Connection *connection);
 
-/* Those in the latest answer's headers, where formats that have no place for them carry them. */
+/* Logs the warnings in the latest answer's headers, which serve formats with no field for them. */
 void connection_log_warnings(const Connection *connection);

@@ -1,10 +1,15 @@
-/* perfleet download */
+/* `perfleet download` saves exports to files or standard output, and shows their progress. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
 #include "client/commands.h"
 #include "client/interrupt.h"
-#include "client/output_file.h"
-#include "client/progress.h"
 #include "client/terminal.h"
 #include "shared/cursor.h"
+#include "shared/files.h"
 #include "shared/json.h"
 #include "shared/log.h"
 #include "shared/units.h"
@@ -39,6 +44,137 @@ static const char *const own_parameters[][2] = {
 	{ "stacks", "--no-stacks" }, { "cgroups", "--cgroups" }, { "inline", "--inline" },
 	{ "weight", "--weight" }
 };
+
+/* A file that appears under its name only once it is whole. */
+typedef struct output_file {
+	int fd;
+	char *path;
+	char *temporary; /* NULL where fd is a pipe or a device, which is written as it is */
+} OutputFile;
+
+#define OUTPUT_FILE_INIT ((struct output_file){ .fd = -1 })
+
+/* "-" is standard output. A new file is private to its owner, as perf record makes them. */
+static struct error *output_file_open(const char *path, struct output_file *file)
+{
+	struct stat status;
+
+	if (g_str_equal(path, "-") || g_str_equal(path, "/dev/stdout")) {
+		file->path = g_strdup("standard output");
+		file->fd = dup(STDOUT_FILENO);
+	} else if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+		file->path = g_strdup(path);
+		file->fd = open(path, O_WRONLY | O_NOCTTY);
+	} else {
+		/* A symbolic link stays one. */
+		file->path = realpath(path, NULL) ?: g_strdup(path);
+
+		g_autofree char *temporary = g_strconcat(file->path, ".XXXXXX", NULL);
+		file->fd = g_mkstemp(temporary);
+		if (file->fd >= 0)
+			file->temporary = g_steal_pointer(&temporary);
+	}
+	return file->fd < 0 ? error_errno(errno, "writing %s", path) : NULL;
+}
+
+/* A file that had the name becomes PATH.old, as with perf record. */
+static struct error *output_file_commit(struct output_file *file)
+{
+	g_autofree char *old = g_strconcat(file->path, ".old", NULL);
+
+	if (close(g_steal_fd(&file->fd)) != 0)
+		return error_errno(errno, "writing %s", file->path);
+	if (!file->temporary)
+		return NULL;
+	if (rename(file->path, old) != 0 && errno != ENOENT)
+		return error_errno(errno, "moving %s to %s", file->path, old);
+	if (rename(file->temporary, file->path) != 0)
+		return error_errno(errno, "writing %s", file->path);
+	g_clear_pointer(&file->temporary, g_free);
+	return NULL;
+}
+
+/* Removes what was not committed. */
+static void output_file_clear(struct output_file *file)
+{
+	fd_close(file->fd);
+	if (file->temporary)
+		unlink(file->temporary);
+	g_free(file->temporary);
+	g_free(file->path);
+}
+
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OutputFile, output_file_clear)
+
+#define WIPE_LINE "\r\033[K"
+
+enum {
+	TERMINAL_STEP_US = 250 * 1000,
+	LOG_STEP_US = 10 * 1000 * 1000,
+};
+
+/* The progress of a download, which is shown on standard error once it takes long. */
+struct progress {
+	const char *name;
+	uint64_t bytes;
+	uint64_t expected; /* 0 if unknown */
+	int64_t start_us, next_us;
+	bool on_terminal, line_is_open;
+};
+
+static void progress_schedule(struct progress *progress, int64_t now_us)
+{
+	progress->next_us = now_us + (progress->on_terminal ? TERMINAL_STEP_US : LOG_STEP_US);
+}
+
+static struct progress progress_start(const char *name)
+{
+	struct progress progress = { name, .start_us = g_get_monotonic_time(),
+				     .on_terminal = terminal_is_capable(STDERR_FILENO) };
+
+	progress_schedule(&progress, progress.start_us);
+	return progress;
+}
+
+static char *progress_text(const struct progress *progress, int64_t now_us)
+{
+	double seconds = (double)(now_us - progress->start_us) / G_USEC_PER_SEC;
+	g_autofree char *done = g_format_size(progress->bytes);
+	g_autofree char *all = g_format_size(progress->expected);
+	g_autofree char *speed = g_format_size((uint64_t)((double)progress->bytes / seconds));
+
+	if (!progress->bytes)
+		return g_strdup_printf("waiting for the collector, %.0f s", seconds);
+	if (progress->bytes >= progress->expected)
+		return g_strdup_printf("%s, %s/s", done, speed);
+	return g_strdup_printf("%s of %s (%" PRIu64 "%%), %s/s", done, all,
+			       100 * progress->bytes / progress->expected, speed);
+}
+
+/* Call it often. On a terminal it rewrites one line; elsewhere it logs a line now and then. */
+static void progress_show(struct progress *progress)
+{
+	int64_t now_us = g_get_monotonic_time();
+
+	if (now_us < progress->next_us)
+		return;
+	progress_schedule(progress, now_us);
+
+	g_autofree char *text = progress_text(progress, now_us);
+	progress->line_is_open = progress->on_terminal;
+	if (progress->on_terminal)
+		(void)fprintf(stderr, WIPE_LINE "%s: %s", progress->name, text);
+	else
+		log_info("%s: %s", progress->name, text);
+}
+
+/* Erases the line on a terminal. */
+static void progress_end(struct progress *progress)
+{
+	if (progress->line_is_open)
+		(void)fputs(WIPE_LINE, stderr);
+	progress->line_is_open = false;
+}
 
 struct download {
 	const struct output_file *file;
@@ -82,7 +218,7 @@ static bool show_progress(void *context)
 	return false;
 }
 
-static GString *export_target(const struct flags *flags, const struct export_format *format)
+static GString *export_uri(const struct flags *flags, const struct export_format *format)
 {
 	const char *left_out[G_N_ELEMENTS(own_parameters) + 1] = { 0 };
 	g_autofree char *route = g_strconcat("export/", format->name, NULL);
@@ -91,14 +227,14 @@ static GString *export_target(const struct flags *flags, const struct export_for
 		if (!g_strv_contains(format->parameters, own_parameters[i][0]))
 			left_out[count++] = own_parameters[i][0];
 	}
-	return flags_target(flags, route, left_out);
+	return flags_make_uri(flags, route, left_out);
 }
 
 static struct error *fetch(const struct flags *flags, Connection *connection,
 			   const struct export_format *format)
 {
 	const char *path = flags->output ?: format->file;
-	g_autoptr(GString) target = export_target(flags, format);
+	g_autoptr(GString) uri = export_uri(flags, format);
 	g_auto(OutputFile) file = OUTPUT_FILE_INIT;
 	g_auto(Printer) printer = { 0 };
 
@@ -109,7 +245,7 @@ static struct error *fetch(const struct flags *flags, Connection *connection,
 		return error_new(ERROR_USAGE, "%s is no text: send it to a file or a pipe",
 				 format->name);
 	if (format == perf_data && lseek(file.fd, 0, SEEK_CUR) < 0)
-		target_add(target, "mode", "pipe");
+		uri_add_parameter(uri, "mode", "pipe");
 	if (file.temporary)
 		interrupt_defer();
 
@@ -117,9 +253,8 @@ static struct error *fetch(const struct flags *flags, Connection *connection,
 	struct download download = { &file, on_terminal ? &printer : NULL,
 				     progress_start(format->name),
 				     flags->quiet || lseek(file.fd, 0, SEEK_CUR) < 0 };
-	struct error *err =
-		connection_get(connection, target->str,
-			       &(struct receiver){ take_piece, show_progress, &download });
+	struct error *err = connection_get(
+		connection, uri->str, &(struct receiver){ take_piece, show_progress, &download });
 	progress_end(&download.progress);
 	TRY(err);
 	connection_log_warnings(connection);
@@ -204,7 +339,7 @@ static bool is_relative(const char *time)
 	return !err && first != second;
 }
 
-static struct error *ask_now(Connection *connection, int64_t *now_ns)
+static struct error *get_collector_time(Connection *connection, int64_t *now_ns)
 {
 	g_autoptr(GString) body = g_string_new(NULL);
 
@@ -216,7 +351,10 @@ static struct error *ask_now(Connection *connection, int64_t *now_ns)
 		   : error_new(ERROR_INVALID, "the collector's answer does not tell its time");
 }
 
-/* Each file is a request of its own, and would else have a later "now" and other samples. */
+/*
+ * Makes relative times absolute. Each file is a request of its own, and would otherwise have a
+ * later "now" and other samples.
+ */
 static struct error *pin_times(GArray *parameters, Connection *connection)
 {
 	int64_t now_ns = 0;
@@ -230,7 +368,7 @@ static struct error *pin_times(GArray *parameters, Connection *connection)
 		if (!is_time || !is_relative(parameter->value))
 			continue;
 		if (!now_ns)
-			TRY(ask_now(connection, &now_ns));
+			TRY(get_collector_time(connection, &now_ns));
 		TRY(parse_time(parameter->value, now_ns, &ns));
 		g_free(parameter->value);
 		parameter->value = format_time(ns);

@@ -1,5 +1,6 @@
 #include "client/flags.h"
 
+#include "shared/sample_keys.h"
 #include "shared/units.h"
 
 #define DEFAULT_COLLECTOR "http://127.0.0.1:7171"
@@ -27,6 +28,9 @@ enum flag {
 	FLAG_VERSION,
 };
 
+/* flags_options() fills it in. The shell's completion reads the keys from it. */
+static char by_help[512];
+
 /* clang-format off */
 static const struct scoped_option all_options[] = {
 	{ SCOPE_ANY, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
@@ -42,9 +46,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },
 	{ SCOPE_DIFF, { "base-to", NULL, "TIME", "the base's end" } },
 	{ SCOPE_DIFF, { "base-match", NULL, "SELECTOR", "the base's selector; repeatable" } },
-	{ SCOPE_ROWS, { "by", NULL, "KEYS",
-	  "what makes a row: labels, and host, comm, pid, tid, cpu, cgroup, container, unit, pod, "
-	  "stream_id, dso, symbol, srcfile, srcline (default: comm,dso,symbol)" } },
+	{ SCOPE_ROWS, { "by", NULL, "KEYS", by_help } },
 	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
 	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
 	{ SCOPE_INLINE, { "inline", NULL, NULL, "count inlined functions as frames", FLAG_SWITCH } },
@@ -78,6 +80,13 @@ static const struct scoped_option all_options[] = {
 
 struct option_spec *flags_options(unsigned scopes)
 {
+	struct sample_key_list keys = { 0 };
+
+	sample_key_list_add_scopes(&keys, KEY_OF_ANY);
+
+	g_autofree char *names = sample_key_list_join(&keys, ", ");
+	g_snprintf(by_help, sizeof(by_help),
+		   "what makes a row: labels, and %s (default: comm,dso,symbol)", names);
 	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
 
@@ -132,23 +141,23 @@ const char *flags_parameter(const struct flags *flags, const char *name)
 	return NULL;
 }
 
-void target_add(GString *target, const char *name, const char *value)
+void uri_add_parameter(GString *uri, const char *name, const char *value)
 {
-	g_string_append_printf(target, "%c%s=", strchr(target->str, '?') ? '&' : '?', name);
-	g_string_append_uri_escaped(target, value, NULL, false);
+	g_string_append_printf(uri, "%c%s=", strchr(uri->str, '?') ? '&' : '?', name);
+	g_string_append_uri_escaped(uri, value, NULL, false);
 }
 
-GString *flags_target(const struct flags *flags, const char *route, const char *const *left_out)
+GString *flags_make_uri(const struct flags *flags, const char *route, const char *const *left_out)
 {
-	GString *target = g_string_new(route);
+	GString *uri = g_string_new(route);
 
 	for (unsigned i = 0; i < flags->parameters->len; i++) {
 		const struct parameter *parameter = parameter_at(flags, i);
 
 		if (!left_out || !g_strv_contains(left_out, parameter->name))
-			target_add(target, parameter->name, parameter->value);
+			uri_add_parameter(uri, parameter->name, parameter->value);
 	}
-	return target;
+	return uri;
 }
 
 static struct error *add_parameter(struct flags *flags, const char *name, const char *value)
@@ -197,8 +206,7 @@ struct error *flags_set(void *context, const struct option_spec *option, const c
 	static const char *const colours[] = { "auto", "always", "never", NULL };
 	struct flags *flags = context;
 
-	/* The API takes it for absent, so a shell variable that is unset would select everything.
-	 */
+	/* The API ignores an empty value, so an unset shell variable would select everything. */
 	if (!*value)
 		return error_new(ERROR_USAGE, "the value is empty");
 	switch ((enum flag)option->id) {

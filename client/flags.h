@@ -1,4 +1,7 @@
-/* The client's command line. Most flags are parameters of the API, which the collector checks. */
+/*
+ * Parses the client's command line. Most flags are parameters of the API, which the collector
+ * checks.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -35,7 +38,7 @@ struct parameter {
 	char *name, *value;
 };
 
-/* Texts are those of argv or the environment. */
+/* Its strings are borrowed from argv or the environment. */
 typedef struct flags {
 	const char *collector, *token_file, *ca_file, *output;
 	GArray *parameters;
@@ -59,7 +62,7 @@ option_handler flags_set;
 const char *flags_parameter(const struct flags *flags, const char *name);
 
 /* Adds ?NAME=VALUE or &NAME=VALUE. */
-void target_add(GString *target, const char *name, const char *value);
+void uri_add_parameter(GString *uri, const char *name, const char *value);
 
-/* route with the parameters, but for those in left_out, which is NULL-ended or NULL. */
-GString *flags_target(const struct flags *flags, const char *route, const char *const *left_out);
+/* Gives route with all parameters except those in left_out, which is NULL-terminated or NULL. */
+GString *flags_make_uri(const struct flags *flags, const char *route, const char *const *left_out);

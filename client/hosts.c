@@ -1,4 +1,4 @@
-/* perfleet hosts */
+/* `perfleet hosts` prints the collector's list of hosts as a table, or as names or JSON. */
 #include <inttypes.h>
 
 #include "client/commands.h"
@@ -147,11 +147,11 @@ static void add_names(GString *out, json_t *hosts)
 
 struct error *command_hosts(const struct flags *flags, Connection *connection)
 {
-	g_autoptr(GString) target = flags_target(flags, "hosts", NULL);
+	g_autoptr(GString) uri = flags_make_uri(flags, "hosts", NULL);
 	g_autoptr(GString) body = g_string_new(NULL);
 	g_autoptr(GString) out = g_string_new(NULL);
 
-	TRY(connection_get_whole(connection, target->str, NULL, body));
+	TRY(connection_get_whole(connection, uri->str, NULL, body));
 	connection_log_warnings(connection);
 
 	g_autoptr(json_t) answer = json_loadb(body->str, body->len, 0, NULL);

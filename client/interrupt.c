@@ -5,7 +5,7 @@
 
 static volatile sig_atomic_t pending;
 
-static void note_signal(int number)
+static void remember_signal(int number)
 {
 	pending = number;
 }
@@ -14,7 +14,7 @@ void interrupt_defer(void)
 {
 	static const int numbers[] = { SIGINT, SIGTERM, SIGHUP };
 	/* A second one ends the client at once. */
-	const struct sigaction action = { .sa_handler = note_signal, .sa_flags = SA_RESETHAND };
+	const struct sigaction action = { .sa_handler = remember_signal, .sa_flags = SA_RESETHAND };
 	struct sigaction before;
 
 	for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) {

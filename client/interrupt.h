@@ -1,4 +1,4 @@
-/* Lets the client tidy up before SIGINT, SIGTERM or SIGHUP ends it. */
+/* Defers SIGINT, SIGTERM and SIGHUP, so that the client can clean up before they end it. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-/* perfleet: asks a collector from the terminal. */
+/* perfleet, the terminal client: parses the command line and runs one subcommand. */
 #include <errno.h>
 
 #include "client/commands.h"

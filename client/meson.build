@@ -4,8 +4,6 @@ client_sources = files(
   'flags.c',
   'hosts.c',
   'interrupt.c',
-  'output_file.c',
-  'progress.c',
   'report.c',
   'terminal.c',
   'top.c',

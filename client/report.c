@@ -1,4 +1,4 @@
-/* perfleet report and perfleet diff: the collector lays out the table. */
+/* `perfleet report` and `perfleet diff` print the table that the collector lays out. */
 #include <unistd.h>
 
 #include "client/commands.h"
@@ -10,15 +10,15 @@ static struct error *print_table(const struct flags *flags, Connection *connecti
 	static const char *const formats[] = {
 		[FORMAT_TEXT] = "text", [FORMAT_JSON] = "json", [FORMAT_CSV] = "csv"
 	};
-	g_autoptr(GString) target = flags_target(flags, route, NULL);
+	g_autoptr(GString) uri = flags_make_uri(flags, route, NULL);
 	bool is_text = flags->format == FORMAT_TEXT;
 	g_auto(Printer) printer = {
 		.styler = is_text && terminal_uses_colour(flags->colour) ? styler : NULL,
 		.exact = !is_text && !isatty(STDOUT_FILENO),
 	};
 
-	target_add(target, "format", formats[flags->format]);
-	TRY(connection_get(connection, target->str,
+	uri_add_parameter(uri, "format", formats[flags->format]);
+	TRY(connection_get(connection, uri->str,
 			   &(struct receiver){ printer_take, .context = &printer }));
 	connection_log_warnings(connection);
 	return NULL;

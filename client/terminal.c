@@ -55,11 +55,11 @@ void terminal_append(GString *out, const char *style, struct span text, size_t w
 
 static const char *comment_style(const char *line)
 {
-	static const char *const caveats[] = { "# Lost", "# Missing", "# Throttled", "# Unsampled",
-					       "# Warning" };
+	static const char *const warnings[] = { "# Lost", "# Missing", "# Throttled", "# Unsampled",
+						"# Warning" };
 
-	for (size_t i = 0; i < G_N_ELEMENTS(caveats); i++) {
-		if (g_str_has_prefix(line, caveats[i]))
+	for (size_t i = 0; i < G_N_ELEMENTS(warnings); i++) {
+		if (g_str_has_prefix(line, warnings[i]))
 			return STYLE_YELLOW;
 	}
 	return STYLE_DIM;

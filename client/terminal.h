@@ -1,4 +1,7 @@
-/* Shows the collector's text to people. No byte of it reaches a terminal as a control. */
+/*
+ * Prints the collector's text with colours, and replaces its control characters so that none
+ * reaches a terminal.
+ */
 #pragma once
 
 #include "client/flags.h"

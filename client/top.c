@@ -1,4 +1,4 @@
-/* perfleet top: a report of the latest samples, again and again. */
+/* `perfleet top` keeps a report of the latest samples on the screen, and refreshes it. */
 #include <poll.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -29,7 +29,7 @@ enum {
 struct top {
 	const struct flags *flags;
 	Connection *connection;
-	const char *target;
+	const char *uri;
 	bool on_screen, has_keys, paused, quits;
 	struct termios keys_before;
 	struct winsize size;
@@ -125,7 +125,7 @@ static void take_key(struct top *top)
 }
 
 /* Waits up to wait_ms for a key. Returns whether it is time to end. */
-static bool attend(struct top *top, int wait_ms)
+static bool wait_for_key(struct top *top, int wait_ms)
 {
 	struct pollfd keys = { STDIN_FILENO, POLLIN };
 
@@ -140,7 +140,7 @@ static bool attend(struct top *top, int wait_ms)
 
 static bool gives_up(void *top)
 {
-	return attend(top, 0);
+	return wait_for_key(top, 0);
 }
 
 static struct error *print_plain(const struct top *top)
@@ -157,13 +157,13 @@ static struct error *print_plain(const struct top *top)
 	return printer_take(&printer, (struct span){ (const uint8_t *)"\n", 1 });
 }
 
-/* Once it has worked, it waits for a collector that is away. */
+/* After the first good answer, an unavailable collector is retried and does not end the command. */
 static struct error *refresh(struct top *top)
 {
 	g_autoptr(GString) report = g_string_new(NULL);
 
 	g_clear_pointer(&top->failure, error_free);
-	top->failure = connection_get_whole(top->connection, top->target,
+	top->failure = connection_get_whole(top->connection, top->uri,
 					    &(struct receiver){ NULL, gives_up, top }, report);
 	if (top->quits || interrupted()) {
 		g_clear_pointer(&top->failure, error_free);
@@ -188,7 +188,7 @@ static struct error *run(struct top *top)
 
 		int64_t next_us = g_get_monotonic_time() + top->flags->delay_ns / 1000;
 		do {
-			if (attend(top, POLL_MS))
+			if (wait_for_key(top, POLL_MS))
 				return NULL;
 		} while (top->paused || g_get_monotonic_time() < next_us);
 	}
@@ -196,18 +196,18 @@ static struct error *run(struct top *top)
 
 struct error *command_top(const struct flags *flags, Connection *connection)
 {
-	g_autoptr(GString) target = flags_target(flags, "report?format=text", NULL);
+	g_autoptr(GString) uri = flags_make_uri(flags, "report?format=text", NULL);
 	g_autoptr(GString) report = g_string_new(NULL);
-	/* What has an end is meant to be read afterwards. */
+	/* A run with --iterations is meant to be read afterwards. */
 	struct top top = { flags, connection, .report = report,
 			   .on_screen = terminal_is_capable(STDOUT_FILENO) && !flags->iterations };
 
 	if (!flags_parameter(flags, "from"))
-		target_add(target, "from", DEFAULT_FROM);
+		uri_add_parameter(uri, "from", DEFAULT_FROM);
 	if (!flags_parameter(flags, "limit"))
-		g_string_append_printf(target, "&limit=%d",
+		g_string_append_printf(uri, "&limit=%d",
 				       top.on_screen ? SCREEN_ROWS_ASKED : PLAIN_ROWS_ASKED);
-	top.target = target->str;
+	top.uri = uri->str;
 	if (top.on_screen) {
 		interrupt_defer();
 		screen_enter(&top);

@@ -1,3 +1,4 @@
+/* perfleet-collector: reads the settings, and runs the command that they choose. */
 #include "collector/commands.h"
 #include "collector/symbols/dwarf_process.h"
 #include "shared/log.h"
@@ -8,13 +9,13 @@ static struct error *run(int argc, char **argv)
 	TRY(collector_settings_read(argc, argv, &settings));
 	switch (settings->command) {
 	case COMMAND_SERVE:
-		return collector_serve(settings);
+		return command_serve(settings);
 	case COMMAND_VERIFY:
-		return collector_verify(settings);
-	case COMMAND_MIGRATE:
-		return collector_migrate(settings);
+		return command_verify(settings);
+	case COMMAND_COPY_TO_REMOTE:
+		return command_copy_to_remote(settings);
 	case COMMAND_BACKUP:
-		return collector_backup(settings);
+		return command_backup(settings);
 	case COMMAND_HELP:
 		collector_print_help(stdout);
 		break;

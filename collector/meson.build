@@ -1,4 +1,10 @@
-collector_sources = files('backup.c', 'migrate.c', 'serve.c', 'settings.c', 'verify.c')
+collector_sources = files(
+  'command_backup.c',
+  'command_copy_to_remote.c',
+  'command_serve.c',
+  'command_verify.c',
+  'settings.c',
+)
 collector_libraries = [shared_dep, dependency('libprotobuf-c')]
 
 # For a custom_target() that makes NAME.pb-c.c and NAME.pb-c.h of NAME.proto.
@@ -9,17 +15,17 @@ protoc = [
   '@INPUT@',
 ]
 
-subdir('clock')
-subdir('export')
+subdir('api')
 subdir('http')
-subdir('ingest')
-subdir('metrics')
-subdir('pyroscope')
+subdir('export')
 subdir('query')
-subdir('segment')
-subdir('store')
+subdir('ingest')
 subdir('symbols')
-subdir('web')
+subdir('clock')
+subdir('store')
+subdir('segment')
+subdir('catalog')
+subdir('objects')
 
 collector_dep = declare_dependency(
   link_with: static_library('collector', collector_sources, dependencies: collector_libraries),

@@ -37,7 +37,7 @@ enum option_id {
 	OPTION_MAX_CONNECTIONS,
 	OPTION_CLIENT_TIMEOUT,
 	OPTION_DEBUGINFOD,
-	/* Those from here on have no place in a file. */
+	/* The options from here on work only on the command line. */
 	OPTION_CONFIG,
 	OPTION_VERIFY,
 	OPTION_BACKUP,
@@ -159,7 +159,7 @@ static struct error *add_urls(GStrv *field, const char *list)
 	return NULL;
 }
 
-static struct error *choose(CollectorSettings *settings, enum command command)
+static struct error *set_command(CollectorSettings *settings, enum command command)
 {
 	if (settings->command != COMMAND_SERVE && settings->command != command &&
 	    MAX(settings->command, command) < COMMAND_HELP)
@@ -215,16 +215,16 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 	case OPTION_CONFIG:
 		return set_path(&settings->config_path, value);
 	case OPTION_VERIFY:
-		return choose(settings, COMMAND_VERIFY);
+		return set_command(settings, COMMAND_VERIFY);
 	case OPTION_BACKUP:
 		TRY(set_path(&settings->backup_path, value));
-		return choose(settings, COMMAND_BACKUP);
+		return set_command(settings, COMMAND_BACKUP);
 	case OPTION_MIGRATE:
-		return choose(settings, COMMAND_MIGRATE);
+		return set_command(settings, COMMAND_COPY_TO_REMOTE);
 	case OPTION_HELP:
-		return choose(settings, COMMAND_HELP);
+		return set_command(settings, COMMAND_HELP);
 	case OPTION_VERSION:
-		return choose(settings, COMMAND_VERSION);
+		return set_command(settings, COMMAND_VERSION);
 	}
 	return NULL;
 }
@@ -255,11 +255,11 @@ static struct error *apply_flags(CollectorSettings *settings, int argc, char **a
 	return NULL;
 }
 
-static struct error *check_together(const CollectorSettings *settings)
+static struct error *check_combination(const CollectorSettings *settings)
 {
 	if (!settings->data)
 		return error_new(ERROR_USAGE, "--data DIR is needed; see --help");
-	if (settings->command == COMMAND_MIGRATE &&
+	if (settings->command == COMMAND_COPY_TO_REMOTE &&
 	    !(settings->remote.catalog_url && settings->remote.s3.url))
 		return error_new(ERROR_USAGE, "--migrate needs both --catalog and --objects");
 	if (settings->command != COMMAND_SERVE)
@@ -296,7 +296,7 @@ struct error *collector_settings_read(int argc, char **argv, CollectorSettings *
 			TRY(config_read(parsed->config_path, apply_key, parsed));
 			TRY(apply_flags(parsed, argc, argv));
 		}
-		TRY(check_together(parsed));
+		TRY(check_combination(parsed));
 	}
 	*settings = g_steal_pointer(&parsed);
 	return NULL;

@@ -1,4 +1,4 @@
-/* What the collector's flags and its --config file ask for. */
+/* Reads the collector's flags and its --config file. */
 #pragma once
 
 #include <stdint.h>
@@ -11,7 +11,7 @@ enum command {
 	COMMAND_SERVE,
 	COMMAND_VERIFY,
 	COMMAND_BACKUP,
-	COMMAND_MIGRATE,
+	COMMAND_COPY_TO_REMOTE, /* --migrate */
 	COMMAND_HELP,
 	COMMAND_VERSION,
 };

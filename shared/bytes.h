@@ -1,4 +1,6 @@
-/* Borrowed byte ranges, and appending little-endian values to a GByteArray. */
+/*
+ * Defines spans, which are borrowed byte ranges, and appends little-endian values to a GByteArray.
+ */
 #pragma once
 
 #include <glib.h>

@@ -1,4 +1,7 @@
-/* Requests as measurements of a host's boot clock against fleet time, and their text in headers. */
+/*
+ * A clock exchange is a request that also measures a host's boot clock against fleet time. This
+ * module keeps their history, and formats and parses their HTTP headers.
+ */
 #pragma once
 
 #include "shared/chunk/envelope.h"

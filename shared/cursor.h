@@ -1,6 +1,6 @@
 /*
- * The one bounds-checked reader. A read past the end gives zeros and marks the cursor, so a
- * parser reads a group of fields and then calls cursor_check() once.
+ * The cursor is the bounds-checked reader that every parser uses. A read past the end gives zeros
+ * and marks the cursor, so a parser reads a group of fields and then calls cursor_check() once.
  */
 #pragma once
 

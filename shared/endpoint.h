@@ -1,4 +1,7 @@
-/* --collector, --token-file and --ca-file, as the agent and the client take them. */
+/*
+ * Parses --collector, --token-file and --ca-file for the agent and the client, and configures
+ * libcurl with them.
+ */
 #pragma once
 
 #include <curl/curl.h>

@@ -1,4 +1,4 @@
-/* Errors that say what failed, on what, and why. NULL is success. */
+/* Defines errors, which carry a code and say what failed, on what, and why. NULL is success. */
 #pragma once
 
 #include <glib.h>

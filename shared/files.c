@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #define READ_STEP 16384
-#define SCRATCH_PREFIX "perfleet-scratch-"
+#define OPEN_DIRECTORIES_MAX 8
 
 struct error *fd_write_all(int fd, struct span data, const char *name)
 {
@@ -54,13 +55,24 @@ struct error *file_create_scratch(const char *directory, int *fd)
 	return NULL;
 }
 
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *where)
+{
+	(void)remove(path);
+	return 0;
+}
+
+void directory_remove_tree(const char *path)
+{
+	nftw(path, remove_entry, OPEN_DIRECTORIES_MAX, FTW_DEPTH | FTW_PHYS);
+}
+
 void directory_remove_scratch(const char *path)
 {
 	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
 	for (const char *name; directory && (name = g_dir_read_name(directory));) {
 		g_autofree char *file = g_build_filename(path, name, NULL);
 		if (g_str_has_prefix(name, SCRATCH_PREFIX))
-			unlink(file);
+			directory_remove_tree(file);
 	}
 }
 

@@ -1,4 +1,4 @@
-/* Files and directories that survive a crash, private to their owner. */
+/* Reads and writes files. What it creates survives a crash, and is private to its owner. */
 #pragma once
 
 #include <unistd.h>
@@ -27,7 +27,13 @@ struct error *fd_read_at(int fd, uint64_t offset, void *out, size_t size, const 
  * system with older kernels. A crash may leave an empty file, for directory_remove_scratch().
  */
 struct error *file_create_scratch(const char *directory, int *fd);
+
+/* Removes the files and directories in path whose names start with SCRATCH_PREFIX. */
+#define SCRATCH_PREFIX "perfleet-scratch-"
 void directory_remove_scratch(const char *path);
+
+/* Removes path and all below it, as far as it can. It follows no symbolic link. */
+void directory_remove_tree(const char *path);
 
 /* Creates path and its parents, durably, with mode 0700. */
 struct error *directory_create(const char *path);

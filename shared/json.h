@@ -1,4 +1,4 @@
-/* jansson, with scoped cleanup and strings made from any bytes. */
+/* Adds scoped cleanup to jansson, and makes its strings and integers from any input. */
 #pragma once
 
 #include <glib.h>

@@ -1,4 +1,6 @@
-/* One line per message on standard error, led by the program's name. Thread-safe. */
+/*
+ * Logs one line for each message on standard error, led by the program's name. It is thread-safe.
+ */
 #pragma once
 
 #include "shared/error.h"

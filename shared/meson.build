@@ -1,15 +1,18 @@
 shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
-  'chunk/frames.c',
+  'chunk/lz4_frames.c',
   'chunk/stream_target.c',
   'chunk/verify.c',
-  'config.c',
+  'clock_estimate.c',
   'clock_exchange.c',
   'cursor.c',
+  'deferred_error.c',
   'endpoint.c',
   'error.c',
   'files.c',
+  'gzip.c',
+  'json_writer.c',
   'log.c',
   'module_id.c',
   'options.c',
@@ -27,7 +30,9 @@ shared_sources = files(
   'perf/sideband.c',
   'perf/time_conv.c',
   'perf/tracing_data.c',
+  'periodic.c',
   'printable.c',
+  'sample_keys.c',
   'supervisor.c',
   'symbols/elf_file.c',
   'symbols/go_table.c',
@@ -49,6 +54,7 @@ shared_libraries = [
   dependency('libsystemd'),
   dependency('libxxhash'),
   dependency('threads'),
+  dependency('zlib'),
 ]
 
 shared_dep = declare_dependency(

@@ -1,4 +1,6 @@
-/* What names a piece of code on every host: a frame is a module and an offset into it. */
+/*
+ * A module id identifies a piece of code on every host. A frame is a module and an offset into it.
+ */
 #pragma once
 
 #include <stdbool.h>

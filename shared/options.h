@@ -1,4 +1,4 @@
-/* One table of a program's options serves its flags, its INI file and its --help. */
+/* Parses flags and INI files, and prints --help, all from one table of a program's options. */
 #pragma once
 
 #include <stdbool.h>
@@ -55,7 +55,7 @@ typedef struct error *config_handler(void *context, const char *section, const c
  */
 struct error *config_read(const char *path, config_handler *handler, void *context);
 
-/* The one of names (NULL-ended) that word is most likely a slip for, or NULL if none is near. */
+/* The one of names (NULL-ended) that word is most likely a typo of, or NULL if none is near. */
 const char *nearest_name(const char *word, const char *const *names);
 
 /* The ERROR_USAGE for a word that is none of commands (NULL-ended). */

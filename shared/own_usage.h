@@ -1,4 +1,4 @@
-/* What this process costs. */
+/* Reads this process's CPU time and resident memory. */
 #pragma once
 
 #include <stdint.h>

@@ -24,3 +24,10 @@ char *printable_text(const char *text, gssize size, char stand_in)
 	*out = '\0';
 	return valid;
 }
+
+void printable_append(GString *text, const char *value)
+{
+	g_autofree char *shown = printable_text(value, -1, '?');
+
+	g_string_append(text, shown);
+}

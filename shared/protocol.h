@@ -1,4 +1,7 @@
-/* Names that the agent and the collector agree on. docs/delivery.md describes their use. */
+/*
+ * Defines the names that the agent and the collector agree on. docs/internals/delivery.md describes
+ * their use.
+ */
 #pragma once
 
 #define API_PREFIX "/api/v1/"

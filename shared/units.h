@@ -1,6 +1,6 @@
 /*
- * Numbers, sizes, durations and times as people type them. Parsers ignore letter case and
- * surrounding spaces, and fail with an ERROR_USAGE that quotes the text and shows a good value.
+ * Parses numbers, sizes, durations and times as people type them. The parsers ignore letter case
+ * and surrounding spaces, and fail with an ERROR_USAGE that quotes the text and shows a good value.
  */
 #pragma once
 

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "agent/capture/cpus.h"
-#include "agent/capture/plan.h"
+#include "agent/events/plan.h"
+#include "agent/host/cpus.h"
 #include "shared/log.h"
 
 enum {
@@ -14,14 +14,16 @@ enum {
 
 struct sizes {
 	size_t ring, queue;
-	/* Waking the reader costs more than a hundred samples do, and a busy one comes by itself.
+	/*
+	 * The bytes that wait before a busy reader is woken. A wake-up costs more than a hundred
+	 * samples, and a busy reader also comes on its own timer.
 	 */
 	size_t batch;
 };
 
 static struct sizes default_sizes(const GPtrArray *plan)
 {
-	/* The unwinding rules need their share of the memory too. */
+	/* The queue is small here, since the unwind tables need memory too. */
 	if (plan_stack_copy(plan))
 		return (struct sizes){ 8 << 20, 20 << 20, 4 << 20 };
 	if (plan_has_unbounded_rate(plan))
@@ -75,7 +77,7 @@ struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan)
 			 ring >> 10, plan_stack_copy(plan));
 }
 
-void buffers_tell_of_reload(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan)
+void buffers_warn_if_small(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan)
 {
 	unsigned cpus = buffers->rings->len;
 	size_t ring = g_array_index(buffers->rings, struct ring, 0).size;
@@ -96,12 +98,12 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 	g_autoptr(Buffers) made = g_new0(Buffers, 1);
 	TRY(explain_limit(pages ? rings_open(cpus, pages, kind, &made->rings)
 				: open_default_rings(cpus, sizes.ring, kind, &made->rings)));
-	g_autoptr(Error) no_doorbells = rings_open(cpus, 1, RING_DOORBELL, &made->doorbells);
-	if (no_doorbells)
-		made->doorbells = g_array_new(false, false, sizeof(struct ring));
+	g_autoptr(Error) no_wakeup_rings = rings_open(cpus, 1, RING_WAKEUP, &made->wakeup_rings);
+	if (no_wakeup_rings)
+		made->wakeup_rings = g_array_new(false, false, sizeof(struct ring));
 
 	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
-	/* Stacks shrink on their way, so for them it is enough that the rings' content fits. */
+	/* Stacks are trimmed as they are drained, so it is enough that the rings' content fits. */
 	size_t least = kind == RING_STACKS ? all_rings + all_rings / 4 : 2 * all_rings;
 	TRY(explain_limit(
 		drain_start(made->rings, MAX(sizes.queue, least), sizes.batch, &made->drain)));
@@ -112,7 +114,7 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 
 void buffers_skip(Buffers *buffers, uint64_t time)
 {
-	struct batch batch = drain_take(buffers->drain);
+	struct drain_batch batch = drain_take(buffers->drain);
 	merge_add(buffers->merge, &batch);
 	for (struct record record; merge_next(buffers->merge, time, &record);)
 		continue;
@@ -126,7 +128,7 @@ void buffers_free(Buffers *buffers)
 		return;
 	merge_free(buffers->merge);
 	drain_free(buffers->drain);
-	g_clear_pointer(&buffers->doorbells, g_array_unref);
+	g_clear_pointer(&buffers->wakeup_rings, g_array_unref);
 	g_clear_pointer(&buffers->rings, g_array_unref);
 	g_free(buffers);
 }

@@ -1,12 +1,15 @@
-/* The memory that records pass through: every CPU's rings, the drain's queue and the merge. */
+/*
+ * Sizes and opens the buffers that records pass through: every CPU's rings, the drain's queue and
+ * the merge.
+ */
 #pragma once
 
 #include "agent/capture/drain.h"
 #include "agent/capture/merge.h"
 
 typedef struct buffers {
-	GArray *rings;     /* struct ring, for each CPU that is present */
-	GArray *doorbells; /* the same, or none where locked memory is short */
+	GArray *rings;        /* struct ring, for each CPU that is present */
+	GArray *wakeup_rings; /* the same; empty if locked memory is short */
 	Drain *drain;
 	Merge *merge;
 } Buffers;
@@ -18,7 +21,7 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan);
 
 /* Rings keep their size over a reload. Warns if the new plan would have got larger ones. */
-void buffers_tell_of_reload(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan);
+void buffers_warn_if_small(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan);
 
 void buffers_free(Buffers *buffers);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Buffers, buffers_free)

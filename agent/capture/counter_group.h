@@ -1,18 +1,21 @@
-/* The kernel's counters for one group of events: one for each member, CPU and thread. */
+/*
+ * Opens, reads and closes the kernel's counters for one group of events: one perf event descriptor
+ * for each member, CPU and thread.
+ */
 #pragma once
 
-#include "agent/capture/event_spec.h"
 #include "agent/capture/ring.h"
+#include "agent/events/spec.h"
 
-/* Where counters count. */
-struct site {
+/* The task or cgroup, and the CPU, that a group is opened on. */
+struct counter_scope {
 	pid_t tid;     /* or -1 for all that runs on the CPU */
 	int cgroup_fd; /* or -1 */
 	int filter_fd; /* a BPF program that decides which samples are taken, or -1 */
 	const struct ring *ring;
 	unsigned ring_index;
-	bool at_exec; /* they start when the thread execs, and not at once */
-	bool adopted; /* the thread has lost the counters that it inherited */
+	bool at_exec;    /* they start when the thread execs, and not at once */
+	bool reattached; /* the thread has lost its inherited counters to a set-user-id program */
 };
 
 struct counter_reading {
@@ -22,10 +25,10 @@ struct counter_reading {
 
 struct open_counter {
 	struct counter identity; /* as chunks list it */
-	uint64_t own_id;         /* in its records; an adopted one may go by another's */
+	uint64_t own_id;         /* in its records; differs from identity.id if reattached */
 	int fd;
 	unsigned member;
-	bool adopted;
+	bool reattached;
 	uint64_t ended_at;                /* when it was seen to have no task left, or 0 */
 	uint64_t lost;                    /* as last read for ring_loss.h */
 	struct counter_reading accounted; /* as last read for unsampled.h */
@@ -47,7 +50,10 @@ static inline const struct event_spec *counter_group_leader(const CounterGroup *
 }
 
 /* Opens all members or none. A thread that has ended, or a CPU that is offline, is no failure. */
-struct error *counter_group_open(CounterGroup *group, const struct site *site);
+struct error *counter_group_open(CounterGroup *group, const struct counter_scope *scope);
+
+/* The error that counter_group_open() gives when the agent has run out of descriptors. */
+struct error *counter_group_descriptor_error(const CounterGroup *group);
 
 void counter_group_close_ring(CounterGroup *group, unsigned ring_index);
 void counter_group_close_ended(CounterGroup *group, uint64_t time);

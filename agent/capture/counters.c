@@ -1,29 +1,27 @@
 #include "agent/capture/counters.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 
-#include "agent/capture/open_error.h"
-#include "agent/capture/procfs.h"
-#include "agent/delivery/host_clock.h"
+#include "agent/host/host_clock.h"
+#include "agent/host/procfs.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
 enum {
 	/* How often to look for threads that were started by one that had no counters yet. */
 	ATTACH_ROUNDS = 5,
-	/* What the spool, the uploads and the symbols need of the limit. */
+	/* The descriptors that must stay free for the spool, the uploads and the symbols. */
 	SPARE_DESCRIPTORS = 16,
 	DESCRIBED_EVENTS_MAX = 8,
 };
 
-struct alias {
+struct id_pair {
 	uint64_t own_id, listed_id;
 };
 
-/* A group read stays behind: its running counts would be new to the next stream. */
+/* A group read is not taken over, since the next stream would take its totals for increments. */
 static CounterGroup *find_equal_group(const Counters *previous, const GPtrArray *specs)
 {
 	for (unsigned i = 0; previous && i < previous->groups->len; i++) {
@@ -39,7 +37,7 @@ static struct error *list_events(Counters *counters, const GPtrArray *specs)
 {
 	for (unsigned i = 0; i < specs->len; i++) {
 		const struct event_spec *spec = specs->pdata[i];
-		if (spec->role == ROLE_DOORBELL)
+		if (spec->role == ROLE_WAKEUP)
 			continue;
 		struct event *event;
 		TRY(event_table_add(counters->events, &spec->attr, spec->name, &event));
@@ -59,7 +57,7 @@ struct error *counters_new(GPtrArray *plan, const Target *target, const Buffers 
 	made->groups = g_ptr_array_new_with_free_func((GDestroyNotify)counter_group_unref);
 	made->fresh = g_ptr_array_new();
 	made->events = event_table_new();
-	made->aliases = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	made->listed_ids = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	made->target = target;
 	made->buffers = buffers;
 	made->overlapping = previous && previous->overlapping;
@@ -68,7 +66,7 @@ struct error *counters_new(GPtrArray *plan, const Target *target, const Buffers 
 		CounterGroup *group =
 			kept ? counter_group_ref(kept) : counter_group_new(plan->pdata[i]);
 		g_ptr_array_add(made->groups, group);
-		/* The agent's own come last in the plan, but must count before any sample. */
+		/* The side-band group comes late in the plan, but must count before any sample. */
 		if (!kept)
 			g_ptr_array_insert(
 				made->fresh,
@@ -86,27 +84,27 @@ void counters_free(Counters *counters)
 	g_ptr_array_unref(counters->fresh);
 	g_ptr_array_unref(counters->groups);
 	event_table_free(counters->events);
-	g_hash_table_unref(counters->aliases);
+	g_hash_table_unref(counters->listed_ids);
 	g_free(counters);
 }
 
 static struct error *list_counters(Counters *counters)
 {
 	unsigned first_event = 0;
-	g_hash_table_remove_all(counters->aliases);
+	g_hash_table_remove_all(counters->listed_ids);
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
-		if (counter_group_leader(group)->role == ROLE_DOORBELL)
+		if (counter_group_leader(group)->role == ROLE_WAKEUP)
 			continue;
 		for (unsigned j = 0; j < group->counters->len; j++) {
 			const struct open_counter *counter =
 				&g_array_index(group->counters, struct open_counter, j);
 			struct event *event =
 				event_table_at(counters->events, first_event + counter->member);
-			struct alias alias = { counter->own_id, counter->identity.id };
-			if (alias.own_id != alias.listed_id)
-				g_hash_table_add(counters->aliases,
-						 g_memdup2(&alias, sizeof(alias)));
+			struct id_pair id_pair = { counter->own_id, counter->identity.id };
+			if (id_pair.own_id != id_pair.listed_id)
+				g_hash_table_add(counters->listed_ids,
+						 g_memdup2(&id_pair, sizeof(id_pair)));
 			else
 				TRY(event_table_add_counter(counters->events, event,
 							    counter->identity));
@@ -126,11 +124,48 @@ static struct error *check_spare_descriptors(const Counters *counters)
 		close(fds[i]);
 	if (count == SPARE_DESCRIPTORS)
 		return NULL;
-	return open_error(EMFILE, counter_group_leader(counters->groups->pdata[0]), false, NULL);
+	return counter_group_descriptor_error(counters->groups->pdata[0]);
 }
 
-static struct error *finish_attaching(Counters *counters)
+/* A group that is inherited follows tasks, and any other takes whole CPUs. */
+static bool follows_tasks(const CounterGroup *group)
 {
+	return counter_group_leader(group)->attr.inherit;
+}
+
+static struct error *open_in_scope(Counters *counters, GPtrArray *groups,
+				   struct counter_scope scope, bool with_wakeup)
+{
+	const Target *target = counters->target;
+	scope.cgroup_fd = target->cgroup_fd;
+	scope.filter_fd =
+		target->filter && scope.tid < 0 ? task_filter_program_fd(target->filter) : -1;
+	for (unsigned i = 0; i < groups->len; i++) {
+		CounterGroup *group = groups->pdata[i];
+		bool wakeup = counter_group_leader(group)->role == ROLE_WAKEUP;
+		const GArray *rings =
+			wakeup ? counters->buffers->wakeup_rings : counters->buffers->rings;
+		if (follows_tasks(group) != (scope.tid >= 0) ||
+		    (wakeup && (!with_wakeup || rings->len == 0)))
+			continue;
+		scope.ring = &g_array_index(rings, struct ring, scope.ring_index);
+		TRY(counter_group_open(group, &scope));
+	}
+	return NULL;
+}
+
+static struct error *open_on_every_cpu(Counters *counters, GPtrArray *groups,
+				       struct counter_scope scope, bool with_wakeup)
+{
+	for (; scope.ring_index < counters->buffers->rings->len; scope.ring_index++)
+		TRY(open_in_scope(counters, groups, scope, with_wakeup));
+	return NULL;
+}
+
+static struct error *open_cpus_and_list_ids(Counters *counters)
+{
+	TRY(open_on_every_cpu(counters, counters->fresh, (struct counter_scope){ .tid = -1 },
+			      true));
 	TRY(check_spare_descriptors(counters));
 	TRY(list_counters(counters));
 	for (unsigned i = 0; i < event_table_count(counters->events); i++) {
@@ -145,56 +180,19 @@ static struct error *finish_attaching(Counters *counters)
 	return NULL;
 }
 
-/* A group that is inherited follows tasks, and any other takes whole CPUs. */
-static bool follows_tasks(const CounterGroup *group)
-{
-	return counter_group_leader(group)->attr.inherit;
-}
-
-static struct error *open_site(Counters *counters, GPtrArray *groups, struct site site,
-			       bool with_doorbell)
-{
-	const Target *target = counters->target;
-	site.cgroup_fd = target->cgroup_fd;
-	site.filter_fd =
-		target->filter && site.tid < 0 ? task_filter_program_fd(target->filter) : -1;
-	for (unsigned i = 0; i < groups->len; i++) {
-		CounterGroup *group = groups->pdata[i];
-		bool doorbell = counter_group_leader(group)->role == ROLE_DOORBELL;
-		const GArray *rings =
-			doorbell ? counters->buffers->doorbells : counters->buffers->rings;
-		if (follows_tasks(group) != (site.tid >= 0) ||
-		    (doorbell && (!with_doorbell || rings->len == 0)))
-			continue;
-		site.ring = &g_array_index(rings, struct ring, site.ring_index);
-		TRY(counter_group_open(group, &site));
-	}
-	return NULL;
-}
-
-static struct error *open_on_every_cpu(Counters *counters, GPtrArray *groups, struct site site,
-				       bool with_doorbell)
-{
-	for (; site.ring_index < counters->buffers->rings->len; site.ring_index++)
-		TRY(open_site(counters, groups, site, with_doorbell));
-	return NULL;
-}
-
-struct error *counters_attach_cpus(Counters *counters)
+struct error *counters_start(Counters *counters)
 {
 	/* A child that was forked just as its parent's group was enabled may have missed that. */
 	for (unsigned i = 0; i < counters->fresh->len; i++)
 		counter_group_enable(counters->fresh->pdata[i]);
-	TRY(open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = -1 }, true));
-	return finish_attaching(counters);
+	return open_cpus_and_list_ids(counters);
 }
 
-struct error *counters_attach_at_exec(Counters *counters, pid_t pid)
+struct error *counters_start_at_exec(Counters *counters, pid_t pid)
 {
-	struct site site = { .tid = pid, .at_exec = true };
-	TRY(open_on_every_cpu(counters, counters->fresh, site, true));
-	TRY(open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = -1 }, true));
-	return finish_attaching(counters);
+	struct counter_scope scope = { .tid = pid, .at_exec = true };
+	TRY(open_on_every_cpu(counters, counters->fresh, scope, true));
+	return open_cpus_and_list_ids(counters);
 }
 
 bool counters_need_threads(const Counters *counters)
@@ -205,32 +203,32 @@ bool counters_need_threads(const Counters *counters)
 	return false;
 }
 
-/* The doorbell is only a hint, and not worth a descriptor for each thread. */
+/* A wake-up is only a hint, so only the main thread spends a descriptor on it. */
 struct error *counters_attach_thread(Counters *counters, pid_t pid, pid_t tid)
 {
-	return open_on_every_cpu(counters, counters->fresh, (struct site){ .tid = tid },
+	return open_on_every_cpu(counters, counters->fresh, (struct counter_scope){ .tid = tid },
 				 tid == pid);
 }
 
-static struct error *attach_new_threads(Counters *counters, GPtrArray *groups, struct site site,
-					pid_t pid, GHashTable *attached)
+static struct error *attach_new_threads(Counters *counters, GPtrArray *groups,
+					struct counter_scope scope, pid_t pid, GHashTable *attached)
 {
 	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
 	procfs_list_threads(pid, tids);
 	for (unsigned i = 0; i < tids->len; i++) {
-		site.tid = g_array_index(tids, pid_t, i);
-		if (g_hash_table_add(attached, GINT_TO_POINTER(site.tid)))
-			TRY(open_on_every_cpu(counters, groups, site, site.tid == pid));
+		scope.tid = g_array_index(tids, pid_t, i);
+		if (g_hash_table_add(attached, GINT_TO_POINTER(scope.tid)))
+			TRY(open_on_every_cpu(counters, groups, scope, scope.tid == pid));
 	}
 	return NULL;
 }
 
 /*
  * A thread that is started meanwhile inherits all, some or none of the counters, and nothing tells
- * which. So it gets its own, and the stream drops the duplicates.
+ * which. So it gets its own, and the stream drops the duplicate records.
  */
-static struct error *attach_running(Counters *counters, GPtrArray *groups, struct site site,
-				    const GArray *processes)
+static struct error *attach_running(Counters *counters, GPtrArray *groups,
+				    struct counter_scope scope, const GArray *processes)
 {
 	g_autoptr(GHashTable) attached = g_hash_table_new(NULL, NULL);
 	for (int round = 0; round < ATTACH_ROUNDS; round++) {
@@ -239,7 +237,7 @@ static struct error *attach_running(Counters *counters, GPtrArray *groups, struc
 		if (round > 0)
 			target_add_descendants(counters->target, pids);
 		for (unsigned i = 0; i < pids->len; i++)
-			TRY(attach_new_threads(counters, groups, site,
+			TRY(attach_new_threads(counters, groups, scope,
 					       g_array_index(pids, pid_t, i), attached));
 		if (g_hash_table_size(attached) == before)
 			break;
@@ -250,11 +248,11 @@ static struct error *attach_running(Counters *counters, GPtrArray *groups, struc
 
 struct error *counters_attach_processes(Counters *counters)
 {
-	TRY(attach_running(counters, counters->fresh, (struct site){ 0 }, counters->target->pids));
-	return counters_attach_cpus(counters);
+	return attach_running(counters, counters->fresh, (struct counter_scope){ 0 },
+			      counters->target->pids);
 }
 
-struct error *counters_adopt(Counters *counters, const GArray *pids)
+struct error *counters_reattach(Counters *counters, const GArray *pids)
 {
 	/* The side-band group first, so that a program that is starting shows its libraries. */
 	g_autoptr(GPtrArray) groups = g_ptr_array_new();
@@ -264,8 +262,8 @@ struct error *counters_adopt(Counters *counters, const GArray *pids)
 			g_ptr_array_add(groups, counters->groups->pdata[i]);
 
 	counters->overlapping = true;
-	g_autoptr(Error) err =
-		attach_running(counters, groups, (struct site){ .adopted = true }, pids);
+	g_autoptr(Error) err = attach_running(counters, groups,
+					      (struct counter_scope){ .reattached = true }, pids);
 	TRY(list_counters(counters));
 	return g_steal_pointer(&err);
 }
@@ -279,7 +277,7 @@ unsigned counters_count_ended(Counters *counters, uint64_t time)
 		for (unsigned j = 0; j < list->len; j++) {
 			struct open_counter *counter = &g_array_index(list, struct open_counter, j);
 			struct pollfd end = { counter->fd };
-			if (counter->adopted && !counter->ended_at && poll(&end, 1, 0) > 0)
+			if (counter->reattached && !counter->ended_at && poll(&end, 1, 0) > 0)
 				counter->ended_at = host_clock_now();
 			ended += counter->ended_at && counter->ended_at <= time;
 		}
@@ -297,14 +295,15 @@ struct error *counters_close_ended(Counters *counters, uint64_t time)
 const struct event *counters_find_event(const Counters *counters, uint64_t *id)
 {
 	const struct event *event = event_table_find(counters->events, *id);
-	const struct alias *alias = event ? NULL : g_hash_table_lookup(counters->aliases, id);
-	if (!alias)
+	const struct id_pair *id_pair =
+		event ? NULL : g_hash_table_lookup(counters->listed_ids, id);
+	if (!id_pair)
 		return event;
-	*id = alias->listed_id;
+	*id = id_pair->listed_id;
 	return event_table_find(counters->events, *id);
 }
 
-/* The agent's own two groups end the plan. */
+/* The side-band group and the wake-up group are the plan's last two. */
 CounterGroup *counters_sideband(const Counters *counters)
 {
 	return counters->groups->pdata[counters->groups->len - 2];
@@ -315,8 +314,9 @@ struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index)
 	for (unsigned i = 0; i < counters->groups->len; i++)
 		if (!follows_tasks(counters->groups->pdata[i]))
 			counter_group_close_ring(counters->groups->pdata[i], ring_index);
-	struct error *err = open_site(counters, counters->groups,
-				      (struct site){ .tid = -1, .ring_index = ring_index }, true);
+	struct error *err =
+		open_in_scope(counters, counters->groups,
+			      (struct counter_scope){ .tid = -1, .ring_index = ring_index }, true);
 	log_as_warning(err);
 	return list_counters(counters);
 }

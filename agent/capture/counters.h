@@ -1,4 +1,7 @@
-/* All counters of one plan on the target, and the table of events that describes them. */
+/*
+ * Opens all counters of one plan on the target, and keeps the event table that maps their ids to
+ * events.
+ */
 #pragma once
 
 #include "agent/capture/buffers.h"
@@ -7,16 +10,16 @@
 
 typedef struct counters {
 	GPtrArray *groups; /* CounterGroup, in the plan's order */
-	GPtrArray *fresh;  /* those of them that were not taken over */
+	GPtrArray *fresh;  /* those that were not taken over from the previous counters */
 	EventTable *events;
 	const struct event *offcpu_switch;
 	const Target *target;
 	const Buffers *buffers;
 	/* Threads appeared while counters were opened, so some may have two of an event. */
 	bool overlapping;
-	/* From an adopted counter's own id to the listed one that it goes by. */
-	GHashTable *aliases;
-	bool adoption_failed;
+	/* Maps a reattached counter's own id to the id that chunks list. */
+	GHashTable *listed_ids;
+	bool reattach_failed;
 } Counters;
 
 /* Opens nothing yet. Takes over, still counting, each group that previous (or NULL) has too. */
@@ -25,23 +28,35 @@ struct error *counters_new(GPtrArray *plan, const Target *target, const Buffers 
 void counters_free(Counters *counters);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Counters, counters_free)
 
-/* Each opens the groups that were not taken over, in the way that suits the target. */
-struct error *counters_attach_cpus(Counters *counters);
-struct error *counters_attach_at_exec(Counters *counters, pid_t pid);
+/*
+ * The next five functions work on the fresh groups. A group either follows tasks, and has counters
+ * in each thread, or has counters on whole CPUs.
+ */
+
+/* Whether any group follows tasks. */
+bool counters_need_threads(const Counters *counters);
+
+/* Opens those groups in one thread, or in all threads of the target's processes. */
+struct error *counters_attach_thread(Counters *counters, pid_t pid, pid_t tid);
 struct error *counters_attach_processes(Counters *counters);
 
-/* Whether any of those groups has a counter in each thread, and what gives one thread its own. */
-bool counters_need_threads(const Counters *counters);
-struct error *counters_attach_thread(Counters *counters, pid_t pid, pid_t tid);
+/*
+ * The last step of opening: enables the threads' counters, opens the whole-CPU groups, and lists
+ * all ids in the event table. Fails if an event has no counter at all.
+ */
+struct error *counters_start(Counters *counters);
 
-/* Opens all groups anew on processes (pid_t) that have lost them, and on their descendants. */
-struct error *counters_adopt(Counters *counters, const GArray *pids);
+/* Does all steps for a command that waits as pid. Its own counters start at its exec. */
+struct error *counters_start_at_exec(Counters *counters, pid_t pid);
 
-/* Notes the adopted counters whose tasks have all ended, and says how many had by time. */
+/* Reopens all groups on processes (pid_t) that have lost them, and on their descendants. */
+struct error *counters_reattach(Counters *counters, const GArray *pids);
+
+/* Marks the reattached counters whose tasks have all ended, and counts those that had by time. */
 unsigned counters_count_ended(Counters *counters, uint64_t time);
 struct error *counters_close_ended(Counters *counters, uint64_t time);
 
-/* The event of a counter's id, or NULL. Replaces an adopted counter's id with the listed one. */
+/* The event of a counter's id, or NULL. Replaces a reattached counter's id with the listed one. */
 const struct event *counters_find_event(const Counters *counters, uint64_t *id);
 
 CounterGroup *counters_sideband(const Counters *counters);

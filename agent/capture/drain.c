@@ -9,7 +9,7 @@
 #include "agent/capture/live_record.h"
 #include "agent/capture/stack_trim.h"
 #include "shared/files.h"
-#include "shared/perf/surplus.h"
+#include "shared/perf/stale_tail.h"
 
 enum {
 	/* Memory past this, or two large batches, goes back to the system after a burst. */
@@ -23,7 +23,7 @@ struct queue {
 	size_t used;
 	size_t touched;
 	GHashTable *dropped;
-	size_t *run_ends, run_count; /* see struct batch */
+	size_t *run_ends, run_count; /* see struct drain_batch */
 	uint64_t last_time;          /* in the last run */
 };
 
@@ -44,25 +44,25 @@ struct drain {
 	uint8_t scratch[UINT16_MAX];
 };
 
-static void count_dropped(struct queue *queue, const struct origin *origin)
+static void count_dropped(struct queue *queue, const struct sample_id *sample_id)
 {
-	struct dropped *dropped = g_hash_table_lookup(queue->dropped, &origin->id);
+	struct dropped_samples *dropped = g_hash_table_lookup(queue->dropped, &sample_id->id);
 	if (!dropped) {
-		dropped = g_new(struct dropped, 1);
-		*dropped = (struct dropped){ .id = origin->id, .cpu = origin->cpu };
+		dropped = g_new(struct dropped_samples, 1);
+		*dropped = (struct dropped_samples){ .id = sample_id->id, .cpu = sample_id->cpu };
 		g_hash_table_add(queue->dropped, dropped);
 	}
 	dropped->count++;
 }
 
 /* The last eighth is kept for records that are not samples: later samples depend on them. */
-static size_t room_for_samples(const Drain *drain)
+static size_t capacity_for_samples(const Drain *drain)
 {
 	size_t limit = drain->capacity - drain->capacity / 8;
 	return limit - MIN(limit, drain->filling.used);
 }
 
-/* The record at offset bytes into what waits: in the ring itself, unless it wraps there. */
+/* The record at offset bytes past the tail. It stays in the ring unless it wraps there. */
 static struct record peek(Drain *drain, const struct ring *ring, size_t offset)
 {
 	struct span ahead = ring_ahead(ring, offset);
@@ -81,8 +81,8 @@ static void append(Drain *drain, const struct record *record)
 
 	if (start != (count ? queue->run_ends[count - 1] : 0) || count == RUNS_MAX)
 		return;
-	struct record trimmed = record_without_surplus(*record, NORMAL_TRAILER_SIZE);
-	uint64_t time = live_record_origin(&trimmed).time;
+	struct record trimmed = record_without_stale_tail(*record, NORMAL_TRAILER_SIZE);
+	uint64_t time = live_record_sample_id(&trimmed).time;
 	queue->run_count += count == 0 || time < queue->last_time;
 	queue->run_ends[queue->run_count - 1] = queue->used;
 	queue->last_time = time;
@@ -97,11 +97,12 @@ static size_t copy_selectively(Drain *drain, const struct ring *ring, size_t wai
 		struct record record = peek(drain, ring, offset);
 		size_t size = record.bytes.size;
 		bool sample = record.type == PERF_RECORD_SAMPLE;
-		if (size <= (sample ? room_for_samples(drain) : drain->capacity - queue->used)) {
+		if (size <=
+		    (sample ? capacity_for_samples(drain) : drain->capacity - queue->used)) {
 			append(drain, &record);
 		} else if (sample) {
-			struct origin origin = live_record_origin(&record);
-			count_dropped(queue, &origin);
+			struct sample_id sample_id = live_record_sample_id(&record);
+			count_dropped(queue, &sample_id);
 		} else {
 			break; /* the ring fills up, and the kernel counts what it loses */
 		}
@@ -123,7 +124,7 @@ static void empty_rings(Drain *drain)
 	for (unsigned i = 0; i < drain->rings->len; i++) {
 		struct ring *ring = &g_array_index(drain->rings, struct ring, i);
 		size_t size = ring_waiting(ring);
-		if (!drain->copying && size <= room_for_samples(drain)) {
+		if (!drain->copying && size <= capacity_for_samples(drain)) {
 			ring_copy(ring, 0, queue->data + queue->used, size);
 			queue->used += size;
 		} else {
@@ -267,7 +268,7 @@ uint64_t drain_count_fills(Drain *drain, unsigned ring_index)
 	return fills;
 }
 
-struct batch drain_take(Drain *drain)
+struct drain_batch drain_take(Drain *drain)
 {
 	eventfd_t ignored;
 	eventfd_read(drain->ready_fd, &ignored);
@@ -282,7 +283,7 @@ struct batch drain_take(Drain *drain)
 	drain->reader_busy = drain->taken.used > 0;
 	g_mutex_unlock(&drain->lock);
 	const struct queue *taken = &drain->taken;
-	return (struct batch){
+	return (struct drain_batch){
 		{ taken->data, taken->used }, taken->dropped, taken->run_ends, taken->run_count
 	};
 }

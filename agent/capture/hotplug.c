@@ -4,8 +4,8 @@
 #include <linux/netlink.h>
 #include <sys/socket.h>
 
-#include "agent/capture/cpus.h"
-#include "agent/capture/kernel_support.h"
+#include "agent/events/kernel_support.h"
+#include "agent/host/cpus.h"
 #include "shared/files.h"
 
 enum {
@@ -15,11 +15,11 @@ enum {
 struct hotplug {
 	const GArray *rings;
 	GArray *known; /* int: the CPUs that have been present */
-	int news_fd;
+	int uevent_fd;
 	int *sentinels; /* for each ring: a counter whose time stops when its CPU does, or -1 */
 };
 
-static int open_news(void)
+static int open_uevent_socket(void)
 {
 	struct sockaddr_nl address = { .nl_family = AF_NETLINK, .nl_groups = KERNEL_UEVENT_GROUP };
 	g_auto(Fd) fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
@@ -34,15 +34,15 @@ static int open_sentinel(const Hotplug *hotplug, unsigned ring_index)
 	struct perf_event_attr attr = dummy_attr();
 	attr.disabled = false;
 	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED;
-	return perf_open(&attr, -1, g_array_index(hotplug->rings, struct ring, ring_index).cpu, -1,
-			 0);
+	return sys_perf_event_open(
+		&attr, -1, g_array_index(hotplug->rings, struct ring, ring_index).cpu, -1, 0);
 }
 
 Hotplug *hotplug_new(const GArray *rings)
 {
 	Hotplug *hotplug = g_new0(Hotplug, 1);
 	hotplug->rings = rings;
-	hotplug->news_fd = open_news();
+	hotplug->uevent_fd = open_uevent_socket();
 	hotplug->sentinels = g_new(int, rings->len);
 	hotplug->known = g_array_new(false, false, sizeof(int));
 	for (unsigned i = 0; i < rings->len; i++) {
@@ -60,21 +60,21 @@ void hotplug_free(Hotplug *hotplug)
 		fd_close(hotplug->sentinels[i]);
 	g_array_unref(hotplug->known);
 	g_free(hotplug->sentinels);
-	fd_close(hotplug->news_fd);
+	fd_close(hotplug->uevent_fd);
 	g_free(hotplug);
 }
 
 int hotplug_fd(const Hotplug *hotplug)
 {
-	return hotplug->news_fd;
+	return hotplug->uevent_fd;
 }
 
-bool hotplug_has_news(Hotplug *hotplug)
+bool hotplug_read_uevents(Hotplug *hotplug)
 {
 	char head[128]; /* a message starts with ACTION@PATH */
 	bool changed = false;
 	ssize_t size;
-	while ((size = recv(hotplug->news_fd, head, sizeof(head) - 1, 0)) > 0) {
+	while ((size = recv(hotplug->uevent_fd, head, sizeof(head) - 1, 0)) > 0) {
 		head[size] = '\0';
 		changed |= strstr(head, "@/devices/system/cpu/") != NULL;
 	}

@@ -1,6 +1,6 @@
 /*
- * Notices CPUs that have come online. The kernel ends the counters of a CPU that goes offline for
- * good, unless they follow a task, so those must be opened again.
+ * Detects CPU hotplug. When a CPU goes offline, the kernel ends its counters for good unless they
+ * follow a task, so they must be reopened when it comes back.
  */
 #pragma once
 
@@ -12,11 +12,11 @@ typedef struct hotplug Hotplug;
 Hotplug *hotplug_new(const GArray *rings);
 void hotplug_free(Hotplug *hotplug);
 
-/* Readable when a device has changed; -1 where the kernel's news does not reach the agent. */
+/* Readable when a device has changed; -1 where uevents do not reach the agent. */
 int hotplug_fd(const Hotplug *hotplug);
 
-/* Takes the news, and says whether any was of a CPU. */
-bool hotplug_has_news(Hotplug *hotplug);
+/* Reads the waiting uevents, and says whether any may have been about a CPU. */
+bool hotplug_read_uevents(Hotplug *hotplug);
 
 /* Whether a CPU that has no ring has been added to the machine since the last call. */
 bool hotplug_cpus_added(Hotplug *hotplug);

@@ -1,4 +1,7 @@
-/* Quick reads of what every record in the agent's rings has in a fixed place. */
+/*
+ * Reads the fields that every record in the agent's rings has at a fixed offset, without parsing
+ * the record.
+ */
 #pragma once
 
 #include "shared/perf/record.h"
@@ -15,13 +18,13 @@ static inline struct record live_record_at(const uint8_t *bytes)
  * A sample starts with id, ip, pid, tid, time and cpu; any other record ends with pid, tid, time,
  * cpu and id.
  */
-static inline struct origin live_record_origin(const struct record *record)
+static inline struct sample_id live_record_sample_id(const struct record *record)
 {
 	const uint8_t *start = record->bytes.data + RECORD_HEADER_SIZE;
 	const uint8_t *end = record->bytes.data + record->bytes.size;
 	bool sample = record->type == PERF_RECORD_SAMPLE;
 	const uint8_t *task = sample ? start + 16 : end - NORMAL_TRAILER_SIZE;
-	return (struct origin){
+	return (struct sample_id){
 		.pid = load_u32(task),
 		.tid = load_u32(task + 4),
 		.time = load_u64(task + 8),
@@ -54,7 +57,7 @@ static inline uint8_t *live_sample_read_id(const struct record *sample,
 	return member < load_u64(counts) ? counts + (4 + stride * member) * sizeof(uint64_t) : NULL;
 }
 
-/* For a record in the agent's own memory. */
+/* The record must be in the agent's own memory, not in a ring. */
 static inline void live_record_set_id(const struct record *record, uint64_t id)
 {
 	size_t at = record->type == PERF_RECORD_SAMPLE ? RECORD_HEADER_SIZE

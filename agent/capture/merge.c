@@ -1,30 +1,29 @@
 #include "agent/capture/merge.h"
 
 #include "agent/capture/live_record.h"
-#include "agent/prefetch.h"
-#include "shared/perf/surplus.h"
+#include "shared/heap.h"
+#include "shared/perf/stale_tail.h"
+#include "shared/prefetch.h"
 
 enum {
 	LARGE_RECORD = 512
 };
 
-/* Consecutive records whose times do not fall: mostly, one visit to one ring. */
-struct run {
-	uint64_t time; /* of the record at next */
-	uint64_t order;
-	const uint8_t *next, *end;
-};
-
+/*
+ * A run is a sequence of records in time order: mostly, what one pass took from one ring. Its entry
+ * in the heap has its next record as the item, that record's time as the key, and its index in
+ * run_ends as the tie-break.
+ */
 struct merge {
-	GArray *heap; /* struct run, the earliest first */
-	uint64_t runs_added;
+	Heap heap;
+	GPtrArray *run_ends;
 	GByteArray *held, *spare;
 };
 
 Merge *merge_new(void)
 {
 	Merge *merge = g_new0(Merge, 1);
-	merge->heap = g_array_new(false, false, sizeof(struct run));
+	merge->run_ends = g_ptr_array_new();
 	merge->held = g_byte_array_new();
 	merge->spare = g_byte_array_new();
 	return merge;
@@ -34,7 +33,8 @@ void merge_free(Merge *merge)
 {
 	if (!merge)
 		return;
-	g_array_unref(merge->heap);
+	heap_clear(&merge->heap);
+	g_ptr_array_unref(merge->run_ends);
 	g_byte_array_unref(merge->held);
 	g_byte_array_unref(merge->spare);
 	g_free(merge);
@@ -42,37 +42,18 @@ void merge_free(Merge *merge)
 
 static uint64_t time_at(const uint8_t *bytes)
 {
-	struct record record = record_without_surplus(live_record_at(bytes), NORMAL_TRAILER_SIZE);
-	return live_record_origin(&record).time;
-}
-
-static bool precedes(const struct run *a, const struct run *b)
-{
-	return a->time != b->time ? a->time < b->time : a->order < b->order;
+	struct record record =
+		record_without_stale_tail(live_record_at(bytes), NORMAL_TRAILER_SIZE);
+	return live_record_sample_id(&record).time;
 }
 
 static void add_run(Merge *merge, const uint8_t *start, const uint8_t *end)
 {
-	struct run run = { time_at(start), merge->runs_added++, start, end };
-	unsigned at = merge->heap->len;
-	g_array_set_size(merge->heap, at + 1);
-	struct run *heap = &g_array_index(merge->heap, struct run, 0);
-	for (; at > 0 && precedes(&run, &heap[(at - 1) / 2]); at = (at - 1) / 2)
-		heap[at] = heap[(at - 1) / 2];
-	heap[at] = run;
-}
-
-static void replace_first_run(Merge *merge, struct run run)
-{
-	struct run *heap = &g_array_index(merge->heap, struct run, 0);
-	unsigned count = merge->heap->len, at = 0;
-	for (unsigned child = 1; child < count; at = child, child = 2 * at + 1) {
-		child += child + 1 < count && precedes(&heap[child + 1], &heap[child]);
-		if (!precedes(&heap[child], &run))
-			break;
-		heap[at] = heap[child];
-	}
-	heap[at] = run;
+	if (merge_is_empty(merge))
+		g_ptr_array_set_size(merge->run_ends, 0);
+	heap_push(&merge->heap,
+		  (struct heap_entry){ time_at(start), merge->run_ends->len, (void *)start });
+	g_ptr_array_add(merge->run_ends, (void *)end);
 }
 
 static void find_runs(Merge *merge, const uint8_t *start, const uint8_t *end)
@@ -89,7 +70,7 @@ static void find_runs(Merge *merge, const uint8_t *start, const uint8_t *end)
 	add_run(merge, start, end);
 }
 
-void merge_add(Merge *merge, const struct batch *batch)
+void merge_add(Merge *merge, const struct drain_batch *batch)
 {
 	const uint8_t *data = batch->records.data;
 	size_t start = 0;
@@ -99,7 +80,7 @@ void merge_add(Merge *merge, const struct batch *batch)
 		find_runs(merge, data + start, data + batch->records.size);
 }
 
-/* Fetches it, and the start of the next, while the caller works on the one before. */
+/* Prefetches a large record and the start of the next, while the caller works on the one before. */
 static void prefetch_record(const uint8_t *bytes)
 {
 	size_t size = live_record_at(bytes).bytes.size;
@@ -115,24 +96,23 @@ bool merge_next(Merge *merge, uint64_t limit, struct record *record)
 {
 	if (merge_is_empty(merge))
 		return false;
-	struct run run = g_array_index(merge->heap, struct run, 0);
-	if (run.time >= limit)
+	struct heap_entry run = heap_top(&merge->heap);
+	if (run.key >= limit)
 		return false;
 
-	*record = live_record_at(run.next);
-	run.next += record->bytes.size;
-	if (record_may_have_surplus(record)) {
-		*record = record_without_surplus(*record, NORMAL_TRAILER_SIZE);
+	*record = live_record_at(run.item);
+	uint8_t *next = (uint8_t *)run.item + record->bytes.size;
+	if (record_may_have_stale_tail(record)) {
+		*record = record_without_stale_tail(*record, NORMAL_TRAILER_SIZE);
 		record_restate_size(record);
 	}
-	if (run.next < run.end) {
-		run.time = time_at(run.next);
-		prefetch_record(run.next);
+	if (next < (uint8_t *)merge->run_ends->pdata[run.tie_break]) {
+		prefetch_record(next);
+		heap_replace_top(&merge->heap,
+				 (struct heap_entry){ time_at(next), run.tie_break, next });
 	} else {
-		run = g_array_index(merge->heap, struct run, merge->heap->len - 1);
-		g_array_set_size(merge->heap, merge->heap->len - 1);
+		heap_pop(&merge->heap);
 	}
-	replace_first_run(merge, run);
 	return true;
 }
 
@@ -150,5 +130,5 @@ void merge_hold(Merge *merge)
 
 bool merge_is_empty(const Merge *merge)
 {
-	return merge->heap->len == 0;
+	return merge->heap.count == 0;
 }

@@ -1,4 +1,7 @@
-/* Brings the rings' records into time order, and holds back those that may yet be overtaken. */
+/*
+ * Merges the rings' records into time order, and holds back those that an earlier record may yet
+ * overtake.
+ */
 #pragma once
 
 #include "agent/capture/drain.h"
@@ -11,7 +14,7 @@ void merge_free(Merge *merge);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merge, merge_free)
 
 /* Borrows the batch's records until merge_hold(). */
-void merge_add(Merge *merge, const struct batch *batch);
+void merge_add(Merge *merge, const struct drain_batch *batch);
 
 /* Takes the earliest record, if it is from before limit. Equal times keep their order. */
 bool merge_next(Merge *merge, uint64_t limit, struct record *record);

@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#include "agent/capture/kernel_support.h"
-#include "agent/delivery/host_clock.h"
+#include "agent/events/kernel_support.h"
+#include "agent/host/host_clock.h"
 #include "shared/files.h"
 
 enum {
-	STACKS_IN_A_VISIT = 4 << 20
+	STACKS_WATERMARK = 4 << 20
 };
 
 static void ring_clear(void *data)
@@ -21,13 +21,13 @@ static void ring_clear(void *data)
 	close(ring->fd);
 }
 
-/* Waking costs as much as copying thirty stacks, and a mebibyte holds only sixty. */
+/* A wake-up costs as much as copying thirty stacks, and a mebibyte holds only sixty. */
 static size_t watermark(size_t size, enum ring_kind kind)
 {
-	if (kind == RING_DOORBELL)
+	if (kind == RING_WAKEUP)
 		return 1;
-	bool roomy = kind == RING_STACKS && size / 2 >= STACKS_IN_A_VISIT;
-	return MAX(size / 4, roomy ? STACKS_IN_A_VISIT : 0);
+	bool large = kind == RING_STACKS && size / 2 >= STACKS_WATERMARK;
+	return MAX(size / 4, large ? STACKS_WATERMARK : 0);
 }
 
 static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct ring *ring)
@@ -37,12 +37,12 @@ static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct
 	attr.clockid = SAMPLE_CLOCK;
 	attr.watermark = true;
 	attr.wakeup_watermark = watermark(size, kind);
-	g_auto(Fd) fd = perf_open(&attr, 0, cpu, -1, 0);
+	g_auto(Fd) fd = sys_perf_event_open(&attr, 0, cpu, -1, 0);
 	if (fd < 0)
 		return error_errno(errno, "opening the ring of CPU %d", cpu);
 
 	/* The kernel overwrites a ring whose reader cannot say how far it has read. */
-	int protection = kind == RING_DOORBELL ? PROT_READ : PROT_READ | PROT_WRITE;
+	int protection = kind == RING_WAKEUP ? PROT_READ : PROT_READ | PROT_WRITE;
 	uint8_t *memory = mmap(NULL, getpagesize() + size, protection, MAP_SHARED, fd, 0);
 	if (memory == MAP_FAILED)
 		return error_errno(errno, "mapping a ring of %zu KiB for CPU %d", size >> 10, cpu);
@@ -96,7 +96,7 @@ void ring_provoke_lost(const struct ring *ring)
 	attr.comm = attr.sample_id_all = attr.use_clockid = true;
 	attr.clockid = SAMPLE_CLOCK;
 	attr.sample_type = NORMAL_SAMPLE_FIELDS;
-	g_auto(Fd) fd = perf_open(&attr, 0, ring->cpu, -1, 0);
+	g_auto(Fd) fd = sys_perf_event_open(&attr, 0, ring->cpu, -1, 0);
 
 	cpu_set_t before, there;
 	CPU_ZERO(&there);

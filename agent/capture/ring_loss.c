@@ -2,19 +2,19 @@
 
 #include "agent/capture/live_record.h"
 
-struct ledger {
-	bool noted;
+struct ring_account {
+	bool needs_check;
 	uint64_t next_writer; /* the id in the latest LOST record */
 	uint64_t announced;   /* by LOST records */
 	uint64_t reported;
 	uint64_t fills, earlier_fills; /* drain_count_fills() ahead of this reading and the last */
-	uint64_t advanced; /* reported on the word of LOST records, and not yet seen in a counter */
+	uint64_t advanced; /* reported from LOST records, and not yet seen in a counter */
 };
 
 struct ring_loss {
 	bool lost_counters;
 	unsigned ring_count;
-	struct ledger *rings;
+	struct ring_account *rings;
 	uint64_t missed_ticks;
 };
 
@@ -28,7 +28,7 @@ struct report {
 RingLoss *ring_loss_new(unsigned ring_count, bool lost_counters)
 {
 	RingLoss *loss = g_new0(RingLoss, 1);
-	*loss = (RingLoss){ lost_counters, ring_count, g_new0(struct ledger, ring_count) };
+	*loss = (RingLoss){ lost_counters, ring_count, g_new0(struct ring_account, ring_count) };
 	return loss;
 }
 
@@ -45,14 +45,15 @@ static int ring_cpu(const Counters *counters, unsigned index)
 	return g_array_index(counters->buffers->rings, struct ring, index).cpu;
 }
 
-struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const struct record *record)
+struct error *ring_loss_add_record(RingLoss *loss, const Counters *counters,
+				   const struct record *record)
 {
 	struct lost_record lost;
 	TRY(lost_record_parse(record, &lost));
-	uint32_t cpu = live_record_origin(record).cpu;
+	uint32_t cpu = live_record_sample_id(record).cpu;
 	for (unsigned i = 0; i < loss->ring_count; i++) {
 		if (ring_cpu(counters, i) == (int)cpu) {
-			loss->rings[i].noted = true;
+			loss->rings[i].needs_check = true;
 			loss->rings[i].next_writer = lost.id;
 			loss->rings[i].announced += lost.count;
 		}
@@ -60,7 +61,7 @@ struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const str
 	return NULL;
 }
 
-static bool missed_only_ticks(const struct ledger *ring, const CounterGroup *group,
+static bool missed_only_ticks(const struct ring_account *ring, const CounterGroup *group,
 			      const struct open_counter *counter, Drain *drain)
 {
 	const struct event_spec *spec = group->specs->pdata[counter->member];
@@ -74,12 +75,12 @@ static struct error *report_group(RingLoss *loss, const CounterGroup *group, str
 	for (unsigned i = 0; i < group->counters->len; i++) {
 		struct open_counter *counter =
 			&g_array_index(group->counters, struct open_counter, i);
-		struct ledger *ring = &loss->rings[counter->identity.idx];
+		struct ring_account *ring = &loss->rings[counter->identity.idx];
 		/* A member of a group that is read as one writes no records. */
 		bool writes = counter->member == 0 ||
 			      !(counter_group_leader(group)->attr.read_format & PERF_FORMAT_GROUP);
 		struct counter_reading reading;
-		if (!ring->noted || !loss->lost_counters || !writes ||
+		if (!ring->needs_check || !loss->lost_counters || !writes ||
 		    !counter_group_read(group, counter, &reading) || reading.lost <= counter->lost)
 			continue;
 		uint64_t count = reading.lost - counter->lost;
@@ -102,8 +103,9 @@ static struct error *report_group(RingLoss *loss, const CounterGroup *group, str
 	return NULL;
 }
 
-/* The counter to charge with loss that none has shown, or 0 if all are known to show theirs. */
-static uint64_t likely_loser(const RingLoss *loss, const Counters *counters, unsigned ring_index)
+/* The counter to charge with loss that no counter reports, or 0 if all of them report theirs. */
+static uint64_t counter_to_charge(const RingLoss *loss, const Counters *counters,
+				  unsigned ring_index)
 {
 	uint64_t writer = loss->rings[ring_index].next_writer;
 	const struct event *event = event_table_find(counters->events, writer);
@@ -126,15 +128,15 @@ static uint64_t likely_loser(const RingLoss *loss, const Counters *counters, uns
 
 static struct error *report_unexplained(RingLoss *loss, unsigned ring_index, struct report *report)
 {
-	struct ledger *ring = &loss->rings[ring_index];
-	ring->noted = false;
+	struct ring_account *ring = &loss->rings[ring_index];
+	ring->needs_check = false;
 	if (ring->announced <= ring->reported)
 		return NULL;
 	uint64_t count = ring->announced - ring->reported;
 	ring->reported += count;
-	uint64_t id = likely_loser(loss, report->counters, ring_index);
+	uint64_t id = counter_to_charge(loss, report->counters, ring_index);
 	if (!id)
-		return NULL; /* of counters that belong to no stream, in a reload */
+		return NULL; /* during a reload: the loss of counters that belong to no stream */
 	ring->advanced += count;
 	report->sideband |= !loss->lost_counters;
 	return pipeline_add_loss(report->pipeline, id, ring_cpu(report->counters, ring_index),
@@ -146,9 +148,9 @@ struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pip
 {
 	bool any = false;
 	for (unsigned i = 0; i < loss->ring_count; i++) {
-		struct ledger *ring = &loss->rings[i];
-		ring->noted |= all;
-		if (!ring->noted)
+		struct ring_account *ring = &loss->rings[i];
+		ring->needs_check |= all;
+		if (!ring->needs_check)
 			continue;
 		any = true;
 		ring->earlier_fills = ring->fills;
@@ -160,7 +162,7 @@ struct error *ring_loss_report(RingLoss *loss, Counters *counters, bool all, Pip
 	struct report report = { counters, pipeline, time };
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
-		if (counter_group_leader(group)->role != ROLE_DOORBELL)
+		if (counter_group_leader(group)->role != ROLE_WAKEUP)
 			TRY(report_group(loss, group, &report));
 	}
 	for (unsigned i = 0; i < loss->ring_count; i++)

@@ -1,7 +1,7 @@
 /*
- * Gives each record that found a ring full to its event, once. A LOST record has the sum of a ring
- * and comes late or never, so where the kernel has counters of loss, it only prompts a look at
- * them.
+ * Counts each record that the kernel lost to a full ring once, for its event. A LOST record has
+ * only a ring's total and comes late or never. So where the kernel counts the loss of each counter
+ * (PERF_FORMAT_LOST), a LOST record only triggers a read of those counts.
  */
 #pragma once
 
@@ -14,7 +14,8 @@ RingLoss *ring_loss_new(unsigned ring_count, bool lost_counters);
 void ring_loss_free(RingLoss *loss);
 
 /* Takes a LOST record of the kernel. */
-struct error *ring_loss_note(RingLoss *loss, const Counters *counters, const struct record *record);
+struct error *ring_loss_add_record(RingLoss *loss, const Counters *counters,
+				   const struct record *record);
 
 /*
  * Adds to the pipeline what has been lost since the last call: on the rings that had a LOST record,

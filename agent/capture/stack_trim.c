@@ -1,8 +1,8 @@
 #include "agent/capture/stack_trim.h"
 
 #include "agent/capture/live_record.h"
-#include "agent/prefetch.h"
 #include "shared/perf/sample.h"
+#include "shared/prefetch.h"
 
 enum {
 	WORD = sizeof(uint64_t),
@@ -26,7 +26,7 @@ struct error *stack_trim_events(const EventTable *events, EventTable **copying)
 static struct span find_stack(const EventTable *copying, const struct record *record)
 {
 	if (record->type != PERF_RECORD_SAMPLE || !copying ||
-	    !event_table_find(copying, live_record_origin(record).id))
+	    !event_table_find(copying, live_record_sample_id(record).id))
 		return (struct span){ 0 };
 	struct sample sample;
 	g_autoptr(Error) err = sample_parse(copying, record, &sample);
@@ -34,8 +34,8 @@ static struct span find_stack(const EventTable *copying, const struct record *re
 }
 
 /*
- * Neither side is in the cache, and the CPU cannot foresee the jump to the next record. That is
- * most likely a sample like this one, stride bytes on.
+ * Neither source nor destination is in the cache, and the CPU cannot predict the jump to the next
+ * record. That is most likely a sample like this one, stride bytes on.
  */
 static void copy_reading_ahead(uint8_t *out, struct span in, size_t stride)
 {
@@ -57,12 +57,12 @@ size_t stack_trim_copy(const EventTable *copying, const struct record *record, u
 		memcpy(out, whole.data, whole.size);
 		return whole.size;
 	}
-	/* The word ahead of the stack gives its room. The word after that room gives the fill. */
-	size_t start = stack.data - whole.data, room = load_u64(stack.data - WORD);
-	size_t kept = MIN((stack.size + WORD - 1) / WORD * WORD, room);
-	uint16_t size = whole.size - (room - kept);
+	/* The word before the stack is its reserved size, and the word after it the used size. */
+	size_t start = stack.data - whole.data, reserved = load_u64(stack.data - WORD);
+	size_t kept = MIN((stack.size + WORD - 1) / WORD * WORD, reserved);
+	uint16_t size = whole.size - (reserved - kept);
 	copy_reading_ahead(out, (struct span){ whole.data, start + kept }, whole.size);
-	memcpy(out + start + kept, stack.data + room, whole.size - start - room);
+	memcpy(out + start + kept, stack.data + reserved, whole.size - start - reserved);
 	memcpy(out + offsetof(struct perf_event_header, size), &size, sizeof(size));
 	store_u64(out + start - WORD, kept);
 	return size;

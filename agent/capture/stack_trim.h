@@ -1,4 +1,7 @@
-/* The kernel gives each copy of a stack its full size in a ring, and most stacks fill a third. */
+/*
+ * Trims the unused part off the stack copies in samples. The kernel reserves the full size for
+ * each, and most stacks fill a third of it.
+ */
 #pragma once
 
 #include "shared/perf/record.h"
@@ -8,6 +11,6 @@ struct error *stack_trim_events(const EventTable *events, EventTable **copying);
 
 /*
  * Copies a record that the kernel wrote, and returns the size of the copy. A sample of one of
- * copying's events (it may be NULL) comes out as if its stack had only the room that it fills.
+ * copying's events (it may be NULL) is copied without the unused part of its stack.
  */
 size_t stack_trim_copy(const EventTable *copying, const struct record *record, uint8_t *out);

@@ -7,7 +7,7 @@
 #include <sys/pidfd.h>
 #include <sys/stat.h>
 
-#include "agent/capture/procfs.h"
+#include "agent/host/procfs.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
@@ -30,11 +30,11 @@ static struct error *add_process(Target *target, pid_t named)
 	return NULL;
 }
 
-/* If this fails, as when the parent is gone too, the recorder's regular looks remain. */
+/* If this fails, as when the parent is gone too, the recorder's polling still finds the cgroup. */
 static void watch_parent(const Target *target)
 {
 	g_autofree char *parent = g_path_get_dirname(target->directory);
-	inotify_add_watch(target->cgroup_news_fd, parent, IN_CREATE);
+	inotify_add_watch(target->inotify_fd, parent, IN_CREATE);
 }
 
 static struct error *open_cpu_wide(Target *target, const struct target_options *options,
@@ -53,7 +53,7 @@ static struct error *open_cpu_wide(Target *target, const struct target_options *
 		return NULL;
 	}
 	TRY(cgroups_locate(cgroups, options->cgroup, &target->directory));
-	target->cgroup_news_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+	target->inotify_fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
 	watch_parent(target);
 	target->cgroup_fd = open(target->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	return target->cgroup_fd < 0 ? error_errno(errno, "opening %s", target->directory) : NULL;
@@ -68,7 +68,7 @@ struct error *target_open(const struct target_options *options, pid_t command_pi
 	opened->pids = g_array_new(false, false, sizeof(pid_t));
 	opened->pidfds = g_array_new(false, false, sizeof(int));
 	g_array_set_clear_func(opened->pidfds, close_element);
-	opened->cgroup_fd = opened->cgroup_news_fd = -1;
+	opened->cgroup_fd = opened->inotify_fd = -1;
 	opened->kernel_samples = support->kernel_samples;
 
 	if (options->kind != TARGET_COMMAND && !procfs_is_own())
@@ -98,7 +98,7 @@ void target_free(Target *target)
 	process_tree_free(target->tree);
 	g_free(target->directory);
 	fd_close(target->cgroup_fd);
-	fd_close(target->cgroup_news_fd);
+	fd_close(target->inotify_fd);
 	g_free(target);
 }
 
@@ -164,10 +164,10 @@ static bool cgroup_is_new(const Target *target)
 	       stat(target->directory, &named) == 0 && held.st_ino != named.st_ino;
 }
 
-bool target_has_cgroup_news(Target *target)
+bool target_read_inotify(Target *target)
 {
-	char news[sizeof(struct inotify_event) + NAME_MAX + 1];
-	while (read(target->cgroup_news_fd, news, sizeof(news)) > 0)
+	char event[sizeof(struct inotify_event) + NAME_MAX + 1];
+	while (read(target->inotify_fd, event, sizeof(event)) > 0)
 		continue;
 	return cgroup_is_new(target);
 }

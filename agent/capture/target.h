@@ -1,10 +1,10 @@
-/* What is recorded: a command, processes, a cgroup or the whole host. */
+/* Opens and tracks the target of a recording: a command, processes, a cgroup or the whole host. */
 #pragma once
 
-#include "agent/capture/cgroups.h"
-#include "agent/capture/kernel_support.h"
-#include "agent/capture/process_tree.h"
 #include "agent/capture/task_filter.h"
+#include "agent/events/kernel_support.h"
+#include "agent/host/cgroups.h"
+#include "agent/host/process_tree.h"
 
 enum target_kind {
 	TARGET_COMMAND,
@@ -25,9 +25,9 @@ typedef struct target {
 	GArray *pidfds;  /* int: for each named process, or -1 where the kernel has none */
 	char *directory; /* the cgroup's */
 	int cgroup_fd;
-	int cgroup_news_fd;  /* readable when a cgroup is made beside it; or -1 */
+	int inotify_fd;      /* readable when a cgroup is made beside it; or -1 */
 	bool kernel_samples; /* whether this user may sample its time in the kernel */
-	/* For tasks alone, and NULL where they cannot be had. */
+	/* Only for a command and -p, and NULL where they are not available. */
 	TaskFilter *filter;
 	ProcessTree *tree;
 } Target;
@@ -57,8 +57,8 @@ void target_add_descendants(const Target *target, GArray *pids);
 /* Forgets the named processes that have ended, and says whether none is left. */
 bool target_is_gone(Target *target);
 
-/* Takes the news, and says whether target_follow_cgroup() has something to do. */
-bool target_has_cgroup_news(Target *target);
+/* Reads the waiting inotify events, and says whether the cgroup has been recreated. */
+bool target_read_inotify(Target *target);
 
 /* If the cgroup was removed and made again, as a restart of its service does, takes the new one. */
 bool target_follow_cgroup(Target *target);

@@ -66,7 +66,7 @@ struct {
 	__uint(max_entries, 256 << 10);
 } detached SEC(".maps");
 
-/* The first thread stands for those without a mark, such as io_uring's, which no fork makes. */
+/* A thread without a mark, such as io_uring's, which no fork makes, has its group leader's. */
 static __always_inline struct task_mark *find_mark(struct task_struct *task)
 {
 	struct task_mark *own = bpf_task_storage_get(&marks, task, 0, 0);
@@ -100,20 +100,20 @@ static __always_inline __u32 pid_in_namespace(struct task_struct *task, __u32 na
 	return 0;
 }
 
-static __always_inline void tell_if_detached(struct task_struct *task, struct task_mark *mark,
-					     enum detached_moment moment)
+static __always_inline void report_if_detached(struct task_struct *task, struct task_mark *mark,
+					       enum detached_moment moment)
 {
 	if (has_counters(task))
 		return;
-	struct detached_task *news = bpf_ringbuf_reserve(&detached, sizeof(*news), 0);
-	if (!news)
+	struct detached_task *event = bpf_ringbuf_reserve(&detached, sizeof(*event), 0);
+	if (!event)
 		return;
-	news->time = bpf_ktime_get_ns();
-	news->pid = pid_in_namespace(task, mark->pid_namespace);
-	news->parent_pid = pid_in_namespace(task->real_parent, mark->pid_namespace);
-	news->moment = moment;
-	bpf_core_read_str(news->comm, sizeof(news->comm), &task->comm);
-	bpf_ringbuf_submit(news, 0);
+	event->time = bpf_ktime_get_ns();
+	event->pid = pid_in_namespace(task, mark->pid_namespace);
+	event->parent_pid = pid_in_namespace(task->real_parent, mark->pid_namespace);
+	event->moment = moment;
+	bpf_core_read_str(event->comm, sizeof(event->comm), &task->comm);
+	bpf_ringbuf_submit(event, 0);
 }
 
 SEC("tp_btf/sched_process_fork")
@@ -125,7 +125,7 @@ int perfleet_fork(__u64 *arguments)
 		return 0;
 	copy_mark(child, mark);
 	if (child->group_leader == child)
-		tell_if_detached(child, mark, DETACHED_AT_FORK);
+		report_if_detached(child, mark, DETACHED_AT_FORK);
 	return 0;
 }
 
@@ -137,7 +137,7 @@ int perfleet_exec(__u64 *arguments)
 	if (!mark)
 		return 0;
 	mark->awaits_exec = 0;
-	tell_if_detached(task, mark, DETACHED_AT_EXEC);
+	report_if_detached(task, mark, DETACHED_AT_EXEC);
 	return 0;
 }
 
@@ -147,11 +147,11 @@ int perfleet_exit(__u64 *arguments)
 	struct task_struct *task = (void *)arguments[0];
 	struct task_mark *mark = task->group_leader == task ? find_mark(task) : 0;
 	if (mark)
-		tell_if_detached(task, mark, DETACHED_AT_EXIT);
+		report_if_detached(task, mark, DETACHED_AT_EXIT);
 	return 0;
 }
 
-/* A thread needs a mark of its own, because its exec does away with the first thread. */
+/* A thread needs its own mark, because an exec in it ends the group leader. */
 SEC("iter/task")
 int perfleet_thread(struct bpf_iter__task *context)
 {

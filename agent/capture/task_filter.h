@@ -1,7 +1,7 @@
 /*
- * Follows a command's or some processes' descendants in the kernel, with BPF, so that a counter of
- * a whole CPU samples them alone. Unlike a task's own counter, that one keeps its phase from task
- * to task, so it misses no short ones, and a set-user-id program cannot shed it.
+ * Loads a BPF filter that tracks the target's processes and their descendants, so that a counter of
+ * a whole CPU samples only them. Unlike a task's own counter, that one carries its period over from
+ * task to task, so it misses no short tasks, and a set-user-id program does not lose it.
  */
 #pragma once
 

@@ -1,12 +1,12 @@
-/* What the agent and its BPF programs exchange. */
+/* Defines the structs that the agent and its BPF programs share. */
 #pragma once
 
 #include <linux/types.h>
 
 /* The task storage of every task of the target. A child gets its parent's. */
 struct task_mark {
-	__u32 pid_namespace; /* the agent's inode, in which it wants to hear of pids */
-	__u32 awaits_exec;   /* a command, which is still the agent's copy */
+	__u32 pid_namespace; /* the inode of the agent's; pids are reported in it */
+	__u32 awaits_exec;   /* the command has been forked, and has not run exec yet */
 };
 
 enum detached_moment {

@@ -1,8 +1,8 @@
 #include "agent/capture/unsampled.h"
 
 #include "agent/capture/live_record.h"
-#include "agent/capture/plan.h"
-#include "agent/capture/procfs.h"
+#include "agent/events/plan.h"
+#include "agent/host/procfs.h"
 #include "shared/perf/idle.h"
 #include "shared/units.h"
 
@@ -28,9 +28,9 @@ struct unsampled {
 	struct account *accounts; /* by the event's index */
 	bool any, checks_samples;
 	uint64_t *on_cpu_ns; /* for each ring, in the last reading alone */
-	/* CPU time in /proc beyond the counters': its highest figure, and its origin. */
-	int64_t uncounted_ns, tree_origin_ns;
-	int64_t shortfall_ns; /* how far the last reading was below that figure */
+	/* The CPU time that /proc shows and the counters do not: its peak, and its zero point. */
+	int64_t uncounted_ns, tree_baseline_ns;
+	int64_t shortfall_ns; /* how far the last reading was below that peak */
 	struct host_time host;
 };
 
@@ -102,7 +102,7 @@ static uint64_t read_time_on_cpus(Unsampled *unsampled)
 	return sum;
 }
 
-/* Of the time since the last call. A whole CPU's counters also run while it is idle. */
+/* The host's busy share of the time since the last call. A CPU's counters also run when idle. */
 static double busy_share(Unsampled *unsampled)
 {
 	struct host_time now, before = unsampled->host;
@@ -149,27 +149,28 @@ static void read_group(Unsampled *unsampled, const CounterGroup *group, struct a
 		accounts[i].on_cpu_ns += (uint64_t)((double)on_cpu_ns * share);
 }
 
-/* Each source is read before the one that is taken from it, so that haste gives too little. */
+/* /proc is read before the counters, whose time is subtracted, so a delay cannot add time. */
 static void read_tree(Unsampled *unsampled, bool first)
 {
 	ProcessTree *tree = unsampled->checks_samples ? unsampled->counters->target->tree : NULL;
 	bool jumped = false;
 	int64_t tree_ns = tree ? (int64_t)process_tree_cpu_time(tree, &jumped) : 0;
-	unsampled->tree_origin_ns += (int64_t)read_time_on_cpus(unsampled);
+	unsampled->tree_baseline_ns += (int64_t)read_time_on_cpus(unsampled);
 	if (first || jumped)
-		unsampled->tree_origin_ns = tree_ns - unsampled->uncounted_ns;
-	unsampled->uncounted_ns = MAX(unsampled->uncounted_ns, tree_ns - unsampled->tree_origin_ns);
+		unsampled->tree_baseline_ns = tree_ns - unsampled->uncounted_ns;
+	unsampled->uncounted_ns =
+		MAX(unsampled->uncounted_ns, tree_ns - unsampled->tree_baseline_ns);
 
 	/*
 	 * A shortfall that lasts is time that /proc will never show, such as an orphan's. It must
 	 * not hide later set-user-id programs. One reading alone can miss a child that is just
 	 * ending.
 	 */
-	int64_t shortfall_ns = unsampled->uncounted_ns - (tree_ns - unsampled->tree_origin_ns);
-	int64_t lasting_ns = MIN(shortfall_ns, unsampled->shortfall_ns);
-	lasting_ns = MAX(0, lasting_ns - TREE_ROUNDING_NS);
-	unsampled->tree_origin_ns -= lasting_ns;
-	unsampled->shortfall_ns = shortfall_ns - lasting_ns;
+	int64_t shortfall_ns = unsampled->uncounted_ns - (tree_ns - unsampled->tree_baseline_ns);
+	int64_t persistent_ns = MIN(shortfall_ns, unsampled->shortfall_ns);
+	persistent_ns = MAX(0, persistent_ns - TREE_ROUNDING_NS);
+	unsampled->tree_baseline_ns -= persistent_ns;
+	unsampled->shortfall_ns = shortfall_ns - persistent_ns;
 }
 
 static void read_all(Unsampled *unsampled, bool first)
@@ -233,7 +234,7 @@ static const struct event *checked_event(const Unsampled *unsampled, uint64_t id
 	return event && unsampled->accounts[event->index].checks_samples ? event : NULL;
 }
 
-void unsampled_see_batch(Unsampled *unsampled, const struct batch *batch)
+void unsampled_see_batch(Unsampled *unsampled, const struct drain_batch *batch)
 {
 	if (!unsampled->checks_samples)
 		return;
@@ -242,7 +243,7 @@ void unsampled_see_batch(Unsampled *unsampled, const struct batch *batch)
 		at += record.bytes.size;
 		const struct event *event =
 			record.type == PERF_RECORD_SAMPLE
-				? checked_event(unsampled, live_record_origin(&record).id)
+				? checked_event(unsampled, live_record_sample_id(&record).id)
 				: NULL;
 		if (!event)
 			continue;
@@ -253,7 +254,8 @@ void unsampled_see_batch(Unsampled *unsampled, const struct batch *batch)
 
 	GHashTableIter iterator;
 	g_hash_table_iter_init(&iterator, batch->dropped);
-	for (struct dropped *dropped; g_hash_table_iter_next(&iterator, (void **)&dropped, NULL);) {
+	for (struct dropped_samples *dropped;
+	     g_hash_table_iter_next(&iterator, (void **)&dropped, NULL);) {
 		const struct event *event = checked_event(unsampled, dropped->id);
 		if (event)
 			unsampled->accounts[event->index].dropped += dropped->count;
@@ -282,7 +284,7 @@ static uint64_t missing_ns(const Unsampled *unsampled, const struct account *acc
 	       (account->checks_samples ? (uint64_t)unsampled->uncounted_ns : 0);
 }
 
-/* A task that still runs may yet get a sample for its rest, so only a new peak is news. */
+/* A task that still runs may yet get a sample for its remainder, so only a new peak is reported. */
 void unsampled_report(Unsampled *unsampled, Pipeline *pipeline)
 {
 	const EventTable *events = unsampled->counters->events;

@@ -19,7 +19,7 @@ void unsampled_free(Unsampled *unsampled);
 void unsampled_read_counters(Unsampled *unsampled);
 
 /* Takes every batch that is drained, to learn how much of the counts has samples. */
-void unsampled_see_batch(Unsampled *unsampled, const struct batch *batch);
+void unsampled_see_batch(Unsampled *unsampled, const struct drain_batch *batch);
 
 /* Adds what is new to the open chunk. A batch must have been drained since the last reading. */
 void unsampled_report(Unsampled *unsampled, Pipeline *pipeline);

@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <sys/utsname.h>
 
-#include "agent/capture/kernel_files.h"
-#include "agent/capture/pmu_trial.h"
-#include "agent/capture/procfs.h"
-#include "agent/capture/tracepoints.h"
+#include "agent/capture/counters.h"
+#include "agent/events/multiplexing.h"
+#include "agent/events/tracepoints.h"
+#include "agent/host/kernel_files.h"
+#include "agent/host/procfs.h"
 
 static void print_line(const char *subject, bool available, const char *otherwise)
 {
@@ -40,7 +41,7 @@ static struct error *never_counted(const GPtrArray *group)
 /* The kernel accepts any group that would fit an empty PMU. Only the times tell if it runs. */
 static struct error *check_pmu_time(const GPtrArray *plan, bool on_tasks)
 {
-	g_autoptr(GArray) shares = pmu_trial_run(plan, on_tasks);
+	g_autoptr(GArray) shares = multiplexing_measure(plan, on_tasks);
 	for (unsigned i = 0; i < plan->len; i++) {
 		const GPtrArray *group = plan->pdata[i];
 		double share = g_array_index(shares, double, i);
@@ -68,7 +69,7 @@ static struct error *try_plan(const struct plan_options *options,
 			&target));
 	TRY(buffers_open(1, plan, &buffers));
 	TRY(counters_new(plan, target, buffers, NULL, &counters));
-	TRY(counters_attach_at_exec(counters, getpid()));
+	TRY(counters_start_at_exec(counters, getpid()));
 
 	g_autofree char *events = counters_describe(counters);
 	if (print)

@@ -1,4 +1,7 @@
-/* The settings that hold: those of the command line, else of its --config file, else defaults. */
+/*
+ * Reads the --config file and combines it with the command line into the settings. The command line
+ * wins over the file, and the file over the defaults.
+ */
 #pragma once
 
 #include "agent/cli/flags.h"
@@ -14,5 +17,5 @@ struct error *configuration_load(const Flags *line, char **command, Configuratio
 void configuration_free(Configuration *configuration);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Configuration, configuration_free)
 
-/* The name of a setting that differs though only a restart can change it, or NULL. */
+/* The name of a setting that differs and that a reload cannot change, or NULL. */
 const char *configuration_fixed_difference(const Configuration *a, const Configuration *b);

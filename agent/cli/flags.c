@@ -1,5 +1,7 @@
 #include "agent/cli/flags.h"
 
+#include "shared/units.h"
+
 enum {
 	RING_SIZE_MAX = 1 << 30,
 };
@@ -235,7 +237,7 @@ static struct error *set_call_graph(Flags *flags, const char *value)
 			 value);
 }
 
-/* Spaces too, as pidof and pgrep give them. */
+/* Spaces also separate pids, as in the output of pidof and pgrep. */
 static struct error *add_pids(Flags *flags, const char *value)
 {
 	unsigned before = flags->pids->len;

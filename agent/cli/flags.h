@@ -1,7 +1,10 @@
-/* The agent's options, and what one source of them, the command line or a file, has said. */
+/*
+ * Defines the agent's options, and parses their values from one source: the command line or a
+ * configuration file.
+ */
 #pragma once
 
-#include "agent/capture/capture.h"
+#include "agent/record/settings.h"
 #include "shared/options.h"
 
 /* Which options a command takes. */
@@ -18,7 +21,7 @@ enum choice {
 	CHOICE_YES,
 };
 
-/* Zero, NULL and empty mean that nothing was said. */
+/* Zero, NULL and empty mean that the option was not given. */
 typedef struct flags {
 	bool help, version;
 	char *config;

@@ -6,11 +6,14 @@
 #define LONGEST_PAUSE_NS (10 * NS_PER_SECOND)
 #define LONGEST_HURRIED_PAUSE_NS (400 * NS_PER_MS)
 
-/* Enough for a collector to restart, and more for one that is there but asks for a pause. */
-#define PATIENCE_NS (4 * NS_PER_SECOND)
-#define BUSY_PATIENCE_NS (15 * NS_PER_SECOND)
+/*
+ * A hurried sender gives up after this long, which lets a collector restart. It waits longer for
+ * one that answers and asks for a pause.
+ */
+#define GIVE_UP_NS (4 * NS_PER_SECOND)
+#define BUSY_GIVE_UP_NS (15 * NS_PER_SECOND)
 /* After an outage a whole fleet comes back at once, and each agent has to wait for its turn. */
-#define CATCHING_UP_PATIENCE_NS (120 * NS_PER_SECOND)
+#define CATCHING_UP_GIVE_UP_NS (120 * NS_PER_SECOND)
 
 enum {
 	DOUBLINGS_MAX = 16,
@@ -45,9 +48,9 @@ void backoff_fail(struct backoff *backoff, uint64_t now, uint64_t quiet_until)
 		backoff->given_up =
 			quiet_until >
 			backoff->first_failure +
-				(backoff->catching_up ? CATCHING_UP_PATIENCE_NS : BUSY_PATIENCE_NS);
+				(backoff->catching_up ? CATCHING_UP_GIVE_UP_NS : BUSY_GIVE_UP_NS);
 	else if (backoff->failures > backoff->collectors)
-		backoff->given_up = now >= backoff->first_failure + PATIENCE_NS;
+		backoff->given_up = now >= backoff->first_failure + GIVE_UP_NS;
 }
 
 void backoff_reset(struct backoff *backoff)

@@ -1,4 +1,7 @@
-/* When to try again after failures, and when to give up. Times are in nanoseconds. */
+/*
+ * Computes the exponential backoff after failed requests: when to retry, and when to give up. Times
+ * are in nanoseconds.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -20,8 +20,8 @@ struct chunk_sender {
 	bool had_failure; /* in the last step */
 	bool tombstones_turn;
 
-	/* The bundle that is being sent, one tombstone at a time. */
-	char *bundle_name;
+	/* The batch that is being sent, one tombstone at a time. */
+	char *batch_name;
 	GByteArray *tombstones;
 	size_t tombstones_sent; /* in bytes */
 };
@@ -38,9 +38,9 @@ struct error *chunk_sender_new(Spool *spool, Worker *symbols, bool oldest_first,
 	return NULL;
 }
 
-static void close_bundle(ChunkSender *sender)
+static void close_batch(ChunkSender *sender)
 {
-	g_clear_pointer(&sender->bundle_name, g_free);
+	g_clear_pointer(&sender->batch_name, g_free);
 	g_clear_pointer(&sender->tombstones, g_byte_array_unref);
 	sender->tombstones_sent = 0;
 }
@@ -49,7 +49,7 @@ void chunk_sender_free(ChunkSender *sender)
 {
 	if (!sender)
 		return;
-	close_bundle(sender);
+	close_batch(sender);
 	clock_sync_free(sender->clock);
 	g_free(sender);
 }
@@ -80,7 +80,7 @@ static struct error *upload(ChunkSender *sender, Client *client, const char *nam
 	struct call call = { "PUT", path, &body, statement };
 	g_auto(Reply) reply = { 0 };
 	TRY(client_call(client, &call, &reply));
-	clock_sync_note(sender->clock, &reply);
+	clock_sync_add_reply(sender->clock, &reply);
 	if (acknowledges(&reply, envelope, file))
 		return NULL;
 	if (reply_is_refusal(&reply)) {
@@ -93,13 +93,13 @@ static struct error *upload(ChunkSender *sender, Client *client, const char *nam
 }
 
 /* Whether reading the file would fail again in the same way. */
-static bool is_lasting(const struct error *err)
+static bool is_permanent(const struct error *err)
 {
 	return err->errnum == 0 || err->errnum == EIO || err->errnum == ELOOP;
 }
 
 /* Takes err. A file that is gone is no failure, and one that may be readable later waits. */
-static struct error *put_off(ChunkSender *sender, const char *name, struct error *err)
+static struct error *postpone(ChunkSender *sender, const char *name, struct error *err)
 {
 	if (err->code == ERROR_NOT_FOUND) {
 		error_free(err);
@@ -114,8 +114,8 @@ static struct error *send_chunk(ChunkSender *sender, Client *client, const char 
 	g_autoptr(GBytes) file = NULL;
 	g_autoptr(Envelope) envelope = NULL;
 	g_autoptr(Error) refusal = spool_read(sender->spool, name, &file);
-	if (refusal && (refusal->code == ERROR_NOT_FOUND || !is_lasting(refusal)))
-		return put_off(sender, name, g_steal_pointer(&refusal));
+	if (refusal && (refusal->code == ERROR_NOT_FOUND || !is_permanent(refusal)))
+		return postpone(sender, name, g_steal_pointer(&refusal));
 	if (!refusal) {
 		struct cursor input = cursor_over(span_of_bytes(file));
 		refusal = envelope_read(&input, &envelope);
@@ -133,22 +133,22 @@ static struct error *send_chunk(ChunkSender *sender, Client *client, const char 
 	return NULL;
 }
 
-static struct error *open_bundle(ChunkSender *sender, const char *name)
+static struct error *open_batch(ChunkSender *sender, const char *name)
 {
-	if (g_strcmp0(sender->bundle_name, name) == 0)
+	if (g_strcmp0(sender->batch_name, name) == 0)
 		return NULL;
-	close_bundle(sender);
-	g_autoptr(GBytes) bundle = NULL;
-	TRY(spool_read(sender->spool, name, &bundle));
-	TRY(tombstones_unpack(span_of_bytes(bundle), &sender->tombstones));
-	sender->bundle_name = g_strdup(name);
+	close_batch(sender);
+	g_autoptr(GBytes) batch = NULL;
+	TRY(spool_read(sender->spool, name, &batch));
+	TRY(tombstones_unpack(span_of_bytes(batch), &sender->tombstones));
+	sender->batch_name = g_strdup(name);
 	return NULL;
 }
 
 static struct error *next_tombstone(ChunkSender *sender, const char *name,
 				    struct envelope **envelope, struct span *tombstone)
 {
-	TRY(open_bundle(sender, name));
+	TRY(open_batch(sender, name));
 	struct span rest = { sender->tombstones->data + sender->tombstones_sent,
 			     sender->tombstones->len - sender->tombstones_sent };
 	struct cursor input = cursor_over(rest);
@@ -162,8 +162,8 @@ static struct error *send_tombstone(ChunkSender *sender, Client *client, const c
 	g_autoptr(Envelope) envelope = NULL;
 	struct span tombstone = { 0 };
 	g_autoptr(Error) refusal = next_tombstone(sender, name, &envelope, &tombstone);
-	if (refusal && (refusal->code == ERROR_NOT_FOUND || !is_lasting(refusal)))
-		return put_off(sender, name, g_steal_pointer(&refusal));
+	if (refusal && (refusal->code == ERROR_NOT_FOUND || !is_permanent(refusal)))
+		return postpone(sender, name, g_steal_pointer(&refusal));
 	bool readable = !refusal;
 	if (readable)
 		TRY(upload(sender, client, name, envelope, tombstone, &refusal));
@@ -172,7 +172,7 @@ static struct error *send_tombstone(ChunkSender *sender, Client *client, const c
 	sender->tombstones_sent += tombstone.size;
 	if (!readable || sender->tombstones_sent == sender->tombstones->len) {
 		spool_remove(sender->spool, name);
-		close_bundle(sender);
+		close_batch(sender);
 	}
 	return NULL;
 }
@@ -181,14 +181,14 @@ static struct error *send_tombstone(ChunkSender *sender, Client *client, const c
 static struct error *send_next(ChunkSender *sender, Client *client)
 {
 	g_autofree char *chunk = spool_next(sender->spool, SPOOL_CHUNK, sender->oldest_first);
-	g_autofree char *bundle = spool_next(sender->spool, SPOOL_TOMBSTONES, true);
-	if (chunk && !(bundle && sender->tombstones_turn)) {
+	g_autofree char *batch = spool_next(sender->spool, SPOOL_TOMBSTONES, true);
+	if (chunk && !(batch && sender->tombstones_turn)) {
 		TRY(send_chunk(sender, client, chunk));
 		sender->tombstones_turn = true;
 		return NULL;
 	}
 	sender->tombstones_turn = false;
-	return bundle ? send_tombstone(sender, client, bundle) : NULL;
+	return batch ? send_tombstone(sender, client, batch) : NULL;
 }
 
 static struct error *make_contact_and_send(ChunkSender *sender, Client *client)
@@ -207,7 +207,7 @@ struct error *chunk_sender_step(void *context, Client *client, bool *more)
 	ChunkSender *sender = context;
 	if (!client)
 		return NULL;
-	struct spool_figures spool = spool_figures(sender->spool);
+	struct spool_stats spool = spool_stats(sender->spool);
 	bool has_work = spool.waiting[SPOOL_CHUNK] || spool.waiting[SPOOL_TOMBSTONES];
 	if (sender->started && !has_work) {
 		if (spool.waiting[SPOOL_CLOCK] && !sender->had_failure)

@@ -11,5 +11,5 @@ struct error *chunk_sender_new(Spool *spool, Worker *symbols, bool oldest_first,
 			       ChunkSender **sender);
 void chunk_sender_free(ChunkSender *sender);
 
-/* Its context is the sender. */
+/* The worker's step. Its context is the sender. */
 worker_step chunk_sender_step;

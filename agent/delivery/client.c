@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
-#include "agent/delivery/host_clock.h"
+#include "agent/host/host_clock.h"
 #include "shared/printable.h"
 #include "shared/protocol.h"
 #include "shared/units.h"
@@ -103,15 +103,15 @@ static size_t keep_answer(const char *data, size_t unit, size_t count, void *con
 }
 
 /* Called once the connection stands, so that handshakes are no part of an exchange. */
-static int note_sending(void *context, const char *remote, const char *local, int remote_port,
-			int local_port)
+static int on_sending(void *context, const char *remote, const char *local, int remote_port,
+		      int local_port)
 {
 	struct transfer *transfer = context;
 	transfer->exchange->sent = host_clock_boot();
 	return CURL_PREREQFUNC_OK;
 }
 
-static size_t note_answer(const char *line, size_t unit, size_t count, void *context)
+static size_t on_answer(const char *line, size_t unit, size_t count, void *context)
 {
 	static const char status_line[] = "HTTP/";
 	struct transfer *transfer = context;
@@ -135,7 +135,7 @@ static int watch_progress(void *context, curl_off_t to_receive, curl_off_t recei
 {
 	struct transfer *transfer = context;
 	uint64_t now = host_clock_now();
-	/* An answer that trickles in is no progress: a collector's is one short piece. */
+	/* Received bytes do not count as progress, since a collector's answer is short. */
 	if (sent != transfer->moved) {
 		transfer->moved = sent;
 		transfer->moved_at = now;
@@ -165,9 +165,9 @@ static void set_transfer(CURL *curl, struct transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_answer);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-	curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, note_sending);
+	curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_sending);
 	curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
-	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, note_answer);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_answer);
 	curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
 	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch_progress);

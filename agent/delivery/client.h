@@ -1,4 +1,7 @@
-/* One kept-alive connection to the first collector that works. One thread makes its calls. */
+/*
+ * The agent's HTTP client keeps one connection alive, to the first collector that works, and fails
+ * over to the next. One thread makes its calls.
+ */
 #pragma once
 
 #include "agent/delivery/collectors.h"

@@ -1,6 +1,6 @@
 #include "agent/delivery/clock_sync.h"
 
-#include "agent/delivery/host_clock.h"
+#include "agent/host/host_clock.h"
 #include "shared/units.h"
 
 /* Probes come often at first, while the drift is unknown. */
@@ -60,14 +60,14 @@ void clock_sync_free(ClockSync *sync)
 	g_free(sync);
 }
 
-void clock_sync_note(ClockSync *sync, const struct reply *reply)
+void clock_sync_add_reply(ClockSync *sync, const struct reply *reply)
 {
 	if (reply->timed)
 		clock_history_add(&sync->own.history, &reply->exchange, STATED_EXCHANGES);
 }
 
 /* Whether an upload would meet the same answer. Otherwise a proxy may just not pass the probe. */
-static bool bars_uploads(const struct reply *reply)
+static bool also_fails_uploads(const struct reply *reply)
 {
 	return reply->status == 401 || reply->status == 403 || reply->status == 429 ||
 	       (reply->status >= 500 && reply->status != 501);
@@ -81,7 +81,7 @@ static struct error *probe_burst(ClockSync *sync, Client *client)
 	for (int timed = 0; timed < BURST_PROBES && untimed < UNTIMED_PROBES;) {
 		g_auto(Reply) reply = { 0 };
 		g_autoptr(Error) err = client_call(client, &probe, &reply);
-		if (!err && bars_uploads(&reply))
+		if (!err && also_fails_uploads(&reply))
 			err = client_reject(client, &reply);
 		if (err)
 			return timed ? NULL : g_steal_pointer(&err);
@@ -90,7 +90,7 @@ static struct error *probe_burst(ClockSync *sync, Client *client)
 			continue;
 		}
 		timed++;
-		clock_sync_note(sync, &reply);
+		clock_sync_add_reply(sync, &reply);
 		if (clock_exchange_delay(&reply.exchange) < QUICK_DELAY_NS ||
 		    (timed > 1 && reply.exchange.answered > deadline))
 			break;

@@ -1,4 +1,7 @@
-/* The agent's half of the clock exchange. One thread makes its calls. */
+/*
+ * Measures the host's clock against the collector's, and reports those exchanges with each upload.
+ * One thread makes its calls.
+ */
 #pragma once
 
 #include "agent/delivery/client.h"
@@ -13,16 +16,16 @@ void clock_sync_free(ClockSync *sync);
 struct error *clock_sync_probe(ClockSync *sync, Client *client);
 
 /* Keeps the exchange of any reply that has one. */
-void clock_sync_note(ClockSync *sync, const struct reply *reply);
+void clock_sync_add_reply(ClockSync *sync, const struct reply *reply);
 
 /* The header for a chunk or tombstone, or NULL if nothing is known of its boot. */
 char *clock_sync_statement(ClockSync *sync, const struct envelope *envelope);
 
 /*
- * After a failure. The next upload is preceded by a probe, and the exchanges go into the spool, for
- * a run that sends its chunks after a restart or a reboot.
+ * Call this after a failure. The next upload is preceded by a probe, and the exchanges go into the
+ * spool, for a run that sends its chunks after a restart or a reboot.
  */
 void clock_sync_lose_contact(ClockSync *sync);
 
-/* Once no chunk is left that could need the exchanges in the spool. */
+/* Removes the exchanges from the spool, once no chunk is left that could need them. */
 void clock_sync_forget_saved(ClockSync *sync);

@@ -1,4 +1,7 @@
-/* The collectors that an agent may use, and what it shows them. All calls are thread-safe. */
+/*
+ * Holds the addresses of the collectors, the token, and the pauses that they have asked for. All
+ * calls are thread-safe.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -28,7 +31,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Collectors, collectors_free)
 /* The whole header line, or NULL without a token. The caller frees it. */
 char *collectors_authorization(Collectors *collectors);
 
-/* After a refusal: the file may hold a new token by now. */
+/* Reads the token file again after a refusal, since it may hold a new token. */
 void collectors_reload_token(Collectors *collectors);
 
 /* The time from which one of them takes requests again. */

@@ -4,8 +4,8 @@
 
 #include "agent/delivery/backoff.h"
 #include "agent/delivery/chunk_sender.h"
-#include "agent/delivery/host_clock.h"
 #include "agent/delivery/symbol_sender.h"
+#include "agent/host/host_clock.h"
 #include "shared/log.h"
 
 struct delivery {
@@ -62,7 +62,7 @@ static struct error *submit_without_loss(Delivery *delivery, const struct envelo
 					 GBytes *file)
 {
 	for (;;) {
-		bool others_wait = spool_figures(delivery->spool).waiting[SPOOL_CHUNK] > 0;
+		bool others_wait = spool_stats(delivery->spool).waiting[SPOOL_CHUNK] > 0;
 		g_autoptr(Error) full =
 			spool_add_chunk(delivery->spool, envelope, file, SPOOL_FAIL);
 		if (!full || full->code != ERROR_NO_SPACE || !delivery->chunks || !others_wait)
@@ -86,7 +86,7 @@ struct error *delivery_submit(Delivery *delivery, const struct envelope *envelop
 	if (!delivery->chunks)
 		return NULL;
 	/* The spool may have adopted the files of an agent that died. */
-	if (spool_figures(delivery->spool).waiting[SPOOL_SYMBOLS])
+	if (spool_stats(delivery->spool).waiting[SPOOL_SYMBOLS])
 		worker_wake(delivery->symbols);
 	worker_wake(delivery->chunks);
 	return NULL;
@@ -102,7 +102,7 @@ void delivery_await_symbols(Delivery *delivery)
 {
 	symbol_sender_hurry(delivery->symbol_sender);
 	worker_wake(delivery->symbols);
-	worker_wait_for_rest(delivery->symbols);
+	worker_wait_until_idle(delivery->symbols);
 }
 
 void delivery_stop_waiting(Delivery *delivery)
@@ -159,7 +159,7 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 
 void delivery_add_status(Delivery *delivery, json_t *status)
 {
-	struct spool_figures spool = spool_figures(delivery->spool);
+	struct spool_stats spool = spool_stats(delivery->spool);
 	uint64_t failures = delivery->chunks ? worker_health(delivery->chunks).failures : 0;
 	json_object_set_new(status, "spool_bytes", json_count(spool.bytes));
 	json_object_set_new(status, "spool_chunks", json_count(spool.waiting[SPOOL_CHUNK]));
@@ -188,10 +188,10 @@ static struct error *undelivered(Delivery *delivery, const char *what, const str
 }
 
 /* The errors are those that the two workers gave up on. */
-static struct error *judge_leftovers(Delivery *delivery, const struct error *chunks_error,
-				     const struct error *symbols_error)
+static struct error *report_unsent(Delivery *delivery, const struct error *chunks_error,
+				   const struct error *symbols_error)
 {
-	struct spool_figures spool = spool_figures(delivery->spool);
+	struct spool_stats spool = spool_stats(delivery->spool);
 	unsigned chunks = spool.waiting[SPOOL_CHUNK];
 	unsigned symbols = spool.waiting[SPOOL_SYMBOLS];
 	if (chunks_error && (chunks || spool.waiting[SPOOL_TOMBSTONES])) {
@@ -231,17 +231,17 @@ struct error *delivery_finish(Delivery *delivery)
 		chunks_error = worker_wait(delivery->chunks, false);
 	}
 	g_autoptr(Error) symbols_error = worker_wait(delivery->symbols, false);
-	spool_settle(delivery->spool);
+	spool_flush_memory(delivery->spool);
 
-	uint64_t dropped = spool_figures(delivery->spool).dropped_chunks;
+	uint64_t dropped = spool_stats(delivery->spool).dropped_chunks;
 	if (dropped)
 		log_warning("%" PRIu64 " chunk%s dropped for lack of room in the spool", dropped,
 			    plural(dropped));
-	unsigned unsettled = symbol_sender_unsettled(delivery->symbol_sender);
-	if (unsettled)
+	unsigned pending = symbol_sender_pending(delivery->symbol_sender);
+	if (pending)
 		log_warning(
 			"the spool had no room for the symbols of %u file%s: their functions have"
 			" no names until a later recording sends them",
-			unsettled, plural(unsettled));
-	return judge_leftovers(delivery, chunks_error, symbols_error);
+			pending, plural(pending));
+	return report_unsent(delivery, chunks_error, symbols_error);
 }

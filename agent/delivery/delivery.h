@@ -1,6 +1,6 @@
 /*
- * The way from a finished chunk to its acknowledgement: the spool, and a thread that uploads from
- * it. All calls are thread-safe.
+ * Delivery stores finished chunks and symbol files in the spool, and uploads them on two threads
+ * until a collector acknowledges them. All calls are thread-safe.
  */
 #pragma once
 
@@ -29,8 +29,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Delivery, delivery_free)
 const char *delivery_spool_path(const Delivery *delivery);
 
 /*
- * Makes the chunk durable in the spool. Waits for the disk, and for no network but to never_drop.
- * Only then can it fail: otherwise a chunk without room is sent from memory or counted as dropped.
+ * Makes the chunk durable in the spool, and waits for the disk. Only with never_drop can it wait
+ * for the network, or fail. Otherwise a chunk without room is sent from memory or counted as
+ * dropped.
  */
 struct error *delivery_submit(Delivery *delivery, const struct envelope *envelope, GBytes *file);
 
@@ -48,14 +49,16 @@ struct symbol_offer {
 };
 
 /*
- * Sees to it that the collector gets these symbols unless it has them, through the spool if it is
- * out of reach. While another agent is sending them, the offer waits for the outcome. Returns at
- * once. Releases the offer in every case.
+ * Sends these symbols unless the collector has them, through the spool if it is out of reach. While
+ * another agent is sending them, the offer waits for the outcome. Returns at once. Releases the
+ * offer in every case.
  */
 void delivery_offer_symbols(Delivery *delivery, const struct symbol_offer *offer);
 
-/* For an agent that is ending. Waits until the offers so far are sent, or are in the spool as far
- * as that has room. */
+/*
+ * For an agent that is ending. Waits until the offers so far are sent, or are in the spool as far
+ * as that has room.
+ */
 void delivery_await_symbols(Delivery *delivery);
 
 /* Safe in a signal handler. delivery_finish() leaves in the spool what other agents are sending. */
@@ -73,7 +76,7 @@ struct stream_state {
 struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 				   struct stream_state *state);
 
-/* Adds the spool's figures to an envelope's status. */
+/* Adds the spool's statistics to an envelope's status. */
 void delivery_add_status(Delivery *delivery, json_t *status);
 
 /*

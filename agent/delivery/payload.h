@@ -1,4 +1,7 @@
-/* Bytes to store or to send: in memory, or in a file when they may be many. */
+/*
+ * A payload refers to bytes that are to be stored or sent. They are in memory, or in a file when
+ * they may be many.
+ */
 #pragma once
 
 #include "shared/files.h"

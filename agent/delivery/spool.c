@@ -3,31 +3,39 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "agent/delivery/host_clock.h"
-#include "agent/delivery/spool_room.h"
+#include "agent/delivery/tombstones.h"
+#include "agent/host/host_clock.h"
+#include "shared/chunk/chunk.h"
+#include "shared/log.h"
 #include "shared/units.h"
 
 #define POSTPONE_NS (60 * NS_PER_SECOND)
+#define WARNING_INTERVAL_NS (60 * NS_PER_SECOND)
 
 enum {
 	DEFAULT_MAX_BYTES = 1 << 30,
 	MEMORY_MAX_BYTES = 8 << 20,
-	SCAN_REST_FACTOR = 100, /* watching other agents takes at most 1% of the time */
+	SCAN_REST_FACTOR = 100,     /* watching other agents takes at most 1% of the time */
+	BATCH_FULL_SIZE = 64 << 10, /* unpacked */
+	BATCHES_SEARCHED = 8,
+	TOMBSTONES_RESERVE = 1 << 20, /* they may take this much, however small the bound */
 };
 
 struct spool {
 	SpoolDir *dir;
 
 	GMutex lock;
-	struct spool_room room;
+	struct spool_index index;
+	uint64_t max_bytes;
+	uint64_t quiet_until; /* no warning before then */
 	uint64_t next_scan;
-	uint64_t refused_chunks, own_refused_chunks;
+	uint64_t dropped_chunks, refused_chunks, own_refused_chunks;
 
-	GMutex figures_lock;
-	struct spool_figures figures;
+	GMutex stats_lock;
+	struct spool_stats stats;
 };
 
-/* g_autoptr(LockedSpool) locked = spool_lock(spool); the figures are current once it ends. */
+/* g_autoptr(LockedSpool) locked = spool_lock(spool); the statistics are current once it ends. */
 typedef Spool LockedSpool;
 
 static LockedSpool *spool_lock(Spool *spool)
@@ -38,26 +46,26 @@ static LockedSpool *spool_lock(Spool *spool)
 
 static void spool_unlock(LockedSpool *spool)
 {
-	const struct spool_index *index = &spool->room.index;
-	struct spool_figures figures = {
+	const struct spool_index *index = &spool->index;
+	struct spool_stats stats = {
 		.bytes = spool_index_disk_bytes(index),
-		.dropped_chunks = spool->room.dropped_chunks,
+		.dropped_chunks = spool->dropped_chunks,
 		.refused_chunks = spool->refused_chunks,
 		.own_refused_chunks = spool->own_refused_chunks,
 	};
 	for (int kind = 0; kind < SPOOL_KIND_COUNT; kind++)
-		figures.waiting[kind] = index->queues[kind].length - index->foreign[kind];
-	g_mutex_lock(&spool->figures_lock);
-	spool->figures = figures;
-	g_mutex_unlock(&spool->figures_lock);
+		stats.waiting[kind] = index->queues[kind].length - index->external[kind];
+	g_mutex_lock(&spool->stats_lock);
+	spool->stats = stats;
+	g_mutex_unlock(&spool->stats_lock);
 	g_mutex_unlock(&spool->lock);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LockedSpool, spool_unlock)
 
-struct spool_figures spool_figures(Spool *spool)
+struct spool_stats spool_stats(Spool *spool)
 {
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->figures_lock);
-	return spool->figures;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&spool->stats_lock);
+	return spool->stats;
 }
 
 struct error *spool_open(const struct delivery_options *options, Spool **spool)
@@ -66,13 +74,13 @@ struct error *spool_open(const struct delivery_options *options, Spool **spool)
 	TRY(spool_dir_open(options->spool, &dir));
 	g_autoptr(Spool) opened = g_new0(Spool, 1);
 	opened->dir = dir;
-	opened->room.max_bytes = options->spool_max ? options->spool_max : DEFAULT_MAX_BYTES;
+	opened->max_bytes = options->spool_max ? options->spool_max : DEFAULT_MAX_BYTES;
 	g_mutex_init(&opened->lock);
-	g_mutex_init(&opened->figures_lock);
-	spool_index_init(&opened->room.index, dir, options->take_all);
+	g_mutex_init(&opened->stats_lock);
+	spool_index_init(&opened->index, dir, options->take_all);
 
 	g_autoptr(LockedSpool) locked = spool_lock(opened);
-	TRY(spool_index_scan(&locked->room.index));
+	TRY(spool_index_scan(&locked->index));
 	*spool = g_steal_pointer(&opened);
 	return NULL;
 }
@@ -81,10 +89,10 @@ void spool_free(Spool *spool)
 {
 	if (!spool)
 		return;
-	spool_index_clear(&spool->room.index);
+	spool_index_clear(&spool->index);
 	spool_dir_free(spool->dir);
 	g_mutex_clear(&spool->lock);
-	g_mutex_clear(&spool->figures_lock);
+	g_mutex_clear(&spool->stats_lock);
 	g_free(spool);
 }
 
@@ -93,46 +101,201 @@ SpoolDir *spool_directory(const Spool *spool)
 	return spool->dir;
 }
 
+/* Logs and frees err, but at most one a minute. */
+static void warn_sparingly(LockedSpool *spool, struct error *err)
+{
+	uint64_t now = host_clock_now();
+	if (!err || now < spool->quiet_until) {
+		error_free(err);
+		return;
+	}
+	spool->quiet_until = now + WARNING_INTERVAL_NS;
+	log_as_warning(err);
+}
+
+static bool fits(const LockedSpool *spool, uint64_t size)
+{
+	return spool_index_disk_bytes(&spool->index) + spool_footprint(size) <= spool->max_bytes;
+}
+
+/* Writes the file and adds it to the index. */
+static struct error *store_file(LockedSpool *spool, const char *name, enum spool_kind kind,
+				GBytes *content)
+{
+	struct payload payload = payload_of_span(span_of_bytes(content));
+	/* The claim comes before the file, or another agent could adopt it in between. */
+	spool_index_claim(&spool->index, name, 1);
+	struct error *err = spool_dir_write(spool->index.dir, name, &payload);
+	if (!err)
+		spool_index_add(&spool->index, name, kind, payload.size, NULL);
+	spool_index_claim(&spool->index, name, -1);
+	return err;
+}
+
+/* Removes the entry and its file. */
+static void delete_entry(LockedSpool *spool, struct spool_entry *entry)
+{
+	if (!entry->memory)
+		warn_sparingly(spool, spool_dir_remove(spool->index.dir, entry->name));
+	spool_index_forget(&spool->index, entry);
+}
+
+/* The stream's latest batch and its tombstones, if that has room for one more. */
+static struct spool_entry *find_open_batch(LockedSpool *spool, const char *stream_id,
+					   GByteArray **tombstones)
+{
+	GList *link = spool->index.queues[SPOOL_TOMBSTONES].tail;
+	for (int i = 0; link && i < BATCHES_SEARCHED; i++, link = link->prev) {
+		struct spool_entry *entry = link->data;
+		if (!g_str_has_prefix(entry->name, stream_id))
+			continue;
+		g_autoptr(GBytes) batch = NULL;
+		g_autoptr(GByteArray) unpacked = NULL;
+		g_autoptr(Error) err = spool_index_read(&spool->index, entry, &batch);
+		if (!err)
+			err = tombstones_unpack(span_of_bytes(batch), &unpacked);
+		if (err || unpacked->len >= BATCH_FULL_SIZE)
+			return NULL;
+		*tombstones = g_steal_pointer(&unpacked);
+		return entry;
+	}
+	return NULL;
+}
+
+/* Keeps a tombstone of the chunk: on disk if it can, else in memory. */
+static void add_tombstone(LockedSpool *spool, const struct envelope *chunk)
+{
+	g_autoptr(GByteArray) earlier = NULL;
+	const struct spool_entry *open = find_open_batch(spool, chunk->stream_id, &earlier);
+	g_autofree char *open_name = open ? g_strdup(open->name) : NULL;
+	g_autoptr(GBytes) batch = tombstones_pack(earlier, chunk);
+
+	/* The name changes with the content: whoever is sending the old batch removes only that. */
+	g_autofree char *name = g_strdup_printf("%s-%016" PRIx64 "%s", chunk->stream_id,
+						chunk_digest(span_of_bytes(batch)),
+						spool_kind_ending(SPOOL_TOMBSTONES));
+	g_autoptr(Error) unwritten = store_file(spool, name, SPOOL_TOMBSTONES, batch);
+	if (unwritten)
+		spool_index_add(&spool->index, name, SPOOL_TOMBSTONES, g_bytes_get_size(batch),
+				batch);
+	struct spool_entry *replaced =
+		open_name ? spool_index_find(&spool->index, open_name) : NULL;
+	if (replaced && (!unwritten || replaced->memory))
+		delete_entry(spool, replaced);
+}
+
+static void drop_chunk(LockedSpool *spool, struct spool_entry *entry)
+{
+	g_autoptr(Envelope) envelope = NULL;
+	g_autoptr(Error) unreadable = spool_index_read_envelope(&spool->index, entry, &envelope);
+	if (!unreadable)
+		add_tombstone(spool, envelope);
+	delete_entry(spool, entry);
+	if (unreadable && unreadable->errnum == ENOENT)
+		return;
+	spool->dropped_chunks++;
+	warn_sparingly(spool, error_new(ERROR_NO_SPACE,
+					"the spool %s is full: its oldest chunks are dropped, and"
+					" counted as dropped_samples (--spool-max sets its size)",
+					spool_dir_path(spool->index.dir)));
+}
+
+static struct spool_entry *oldest_on_disk(const LockedSpool *spool, enum spool_kind kind)
+{
+	for (GList *link = spool->index.queues[kind].head; link; link = link->next) {
+		struct spool_entry *entry = link->data;
+		if (!entry->memory)
+			return entry;
+	}
+	return NULL;
+}
+
+/* Removes chunks that were set aside, the oldest first, until size more bytes fit. */
+static void evict_refused(LockedSpool *spool, uint64_t size)
+{
+	struct spool_entry *entry;
+	while (!fits(spool, size) && (entry = oldest_on_disk(spool, SPOOL_REFUSED)))
+		delete_entry(spool, entry);
+}
+
+/* Removes refused chunks and then drops the oldest others, until size more bytes fit. */
+static void evict_oldest(LockedSpool *spool, uint64_t size)
+{
+	evict_refused(spool, size);
+	/* Without their tombstones, dropped chunks still show: as missing ones. */
+	while (spool->index.bytes[SPOOL_TOMBSTONES] > MAX(spool->max_bytes / 3, TOMBSTONES_RESERVE))
+		delete_entry(spool, oldest_on_disk(spool, SPOOL_TOMBSTONES));
+	struct spool_entry *entry;
+	while (!fits(spool, size) && (entry = oldest_on_disk(spool, SPOOL_CHUNK)))
+		drop_chunk(spool, entry);
+	while (!fits(spool, size) && (entry = oldest_on_disk(spool, SPOOL_SYMBOLS)))
+		delete_entry(spool, entry);
+}
+
+/* Drops the oldest chunks on disk until they have freed size bytes. False if there are none. */
+static bool evict_for_full_disk(LockedSpool *spool, uint64_t size)
+{
+	uint64_t freed = 0;
+	struct spool_entry *entry;
+	while (freed < size && (entry = oldest_on_disk(spool, SPOOL_CHUNK))) {
+		freed += spool_footprint(entry->size);
+		drop_chunk(spool, entry);
+	}
+	return freed > 0;
+}
+
+/* Drops the oldest chunks that are only in memory, except keep, until they take at most max. */
+static void evict_from_memory(LockedSpool *spool, uint64_t max, const struct spool_entry *keep)
+{
+	GList *link = spool->index.queues[SPOOL_CHUNK].head;
+	while (link && spool->index.memory_bytes > max) {
+		struct spool_entry *entry = link->data;
+		link = link->next;
+		if (entry->memory && entry != keep)
+			drop_chunk(spool, entry);
+	}
+}
+
 /* An agent that has the spool to itself never lists it again. */
 static void watch_other_agents(LockedSpool *spool)
 {
-	const struct spool_index *index = &spool->room.index;
-	bool may_be_orphaned = index->foreign[SPOOL_CHUNK] || index->foreign[SPOOL_TOMBSTONES] ||
-			       index->foreign[SPOOL_SYMBOLS];
+	const struct spool_index *index = &spool->index;
+	bool may_be_orphaned = index->external[SPOOL_CHUNK] || index->external[SPOOL_TOMBSTONES] ||
+			       index->external[SPOOL_SYMBOLS];
 	uint64_t start = host_clock_now();
 	if (start < spool->next_scan || !(may_be_orphaned || spool_dir_changed(spool->dir)))
 		return;
-	spool_room_warn(&spool->room, spool_index_scan(&spool->room.index));
+	warn_sparingly(spool, spool_index_scan(&spool->index));
 	spool->next_scan = start + (host_clock_now() - start) * SCAN_REST_FACTOR;
 }
 
-static struct error *store_without_loss(struct spool_room *room, const char *name, GBytes *file)
+static struct error *store_without_loss(LockedSpool *spool, const char *name, GBytes *file)
 {
 	uint64_t size = g_bytes_get_size(file);
-	spool_room_clear_refused(room, size);
+	evict_refused(spool, size);
 	bool others_wait =
-		room->index.queues[SPOOL_CHUNK].length > room->index.foreign[SPOOL_CHUNK];
-	if (!spool_room_fits(room, size) && others_wait)
+		spool->index.queues[SPOOL_CHUNK].length > spool->index.external[SPOOL_CHUNK];
+	if (!fits(spool, size) && others_wait)
 		return error_new(ERROR_NO_SPACE, "the spool %s is full (--spool-max sets its size)",
-				 spool_dir_path(room->index.dir));
-	return spool_room_store(room, name, SPOOL_CHUNK, file);
+				 spool_dir_path(spool->index.dir));
+	return store_file(spool, name, SPOOL_CHUNK, file);
 }
 
-static struct error *store_over_oldest(struct spool_room *room, const char *name, GBytes *file,
+static struct error *store_over_oldest(LockedSpool *spool, const char *name, GBytes *file,
 				       enum spool_overflow overflow)
 {
 	uint64_t size = g_bytes_get_size(file);
-	if (spool_footprint(size) <= room->max_bytes)
-		spool_room_make(room, size);
-	if (!spool_room_fits(room, size))
+	if (spool_footprint(size) <= spool->max_bytes)
+		evict_oldest(spool, size);
+	if (!fits(spool, size))
 		return error_new(ERROR_LIMIT,
 				 "a chunk of %" PRIu64 " bytes does not fit into the spool %s:"
 				 " raise --spool-max or lower --chunk-bytes",
-				 size, spool_dir_path(room->index.dir));
-	g_autoptr(Error) err = spool_room_store(room, name, SPOOL_CHUNK, file);
+				 size, spool_dir_path(spool->index.dir));
+	g_autoptr(Error) err = store_file(spool, name, SPOOL_CHUNK, file);
 	bool disk_full = err && err->code == ERROR_NO_SPACE;
-	if (disk_full && overflow == SPOOL_DROP && spool_room_free_disk(room, size))
-		return spool_room_store(room, name, SPOOL_CHUNK, file);
+	if (disk_full && overflow == SPOOL_DROP && evict_for_full_disk(spool, size))
+		return store_file(spool, name, SPOOL_CHUNK, file);
 	return g_steal_pointer(&err);
 }
 
@@ -142,24 +305,23 @@ struct error *spool_add_chunk(Spool *spool, const struct envelope *envelope, GBy
 	g_autofree char *name = g_strdup_printf("%s-%010" PRIu64 "%s", envelope->stream_id,
 						envelope->sequence, spool_kind_ending(SPOOL_CHUNK));
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	struct spool_room *room = &locked->room;
 	watch_other_agents(locked);
 	if (overflow == SPOOL_FAIL)
-		return store_without_loss(room, name, file);
+		return store_without_loss(locked, name, file);
 
 	const struct spool_entry *held = NULL;
-	struct error *err = store_over_oldest(room, name, file, overflow);
+	struct error *err = store_over_oldest(locked, name, file, overflow);
 	if (err) {
-		spool_room_warn(room, err);
-		held = spool_index_add(&room->index, name, SPOOL_CHUNK, g_bytes_get_size(file),
+		warn_sparingly(locked, err);
+		held = spool_index_add(&locked->index, name, SPOOL_CHUNK, g_bytes_get_size(file),
 				       file);
 	}
 	if (overflow == SPOOL_HOLD)
-		spool_room_trim_memory(room, MEMORY_MAX_BYTES, held);
+		evict_from_memory(locked, MEMORY_MAX_BYTES, held);
 	else
-		spool_room_trim_memory(room, 0, NULL);
+		evict_from_memory(locked, 0, NULL);
 	if (held)
-		spool_room_make(room, 0);
+		evict_oldest(locked, 0);
 	return NULL;
 }
 
@@ -171,10 +333,9 @@ char *spool_file_name(enum spool_kind kind, const char *key)
 static struct error *check_share(Spool *spool, enum spool_kind kind, uint64_t size)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	const struct spool_room *room = &locked->room;
 	watch_other_agents(locked);
-	if (spool_room_fits(room, size) &&
-	    room->index.bytes[kind] + spool_footprint(size) <= room->max_bytes / 2)
+	if (fits(locked, size) &&
+	    locked->index.bytes[kind] + spool_footprint(size) <= locked->max_bytes / 2)
 		return NULL;
 	return error_new(ERROR_NO_SPACE, "no room in the spool (--spool-max sets its size)");
 }
@@ -187,7 +348,7 @@ struct error *spool_add_file(Spool *spool, enum spool_kind kind, const char *key
 	g_autofree char *name = spool_file_name(kind, key);
 	TRY(spool_dir_write(spool->dir, name, content));
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	spool_index_add(&locked->room.index, name, kind, content->size, NULL);
+	spool_index_add(&locked->index, name, kind, content->size, NULL);
 	return NULL;
 }
 
@@ -196,22 +357,22 @@ bool spool_keep_file(Spool *spool, enum spool_kind kind, const char *key)
 	g_autofree char *name = spool_file_name(kind, key);
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
 	watch_other_agents(locked);
-	struct spool_entry *entry = spool_index_find(&locked->room.index, name);
+	struct spool_entry *entry = spool_index_find(&locked->index, name);
 	if (entry)
-		spool_index_set_foreign(&locked->room.index, entry, false);
+		spool_index_set_external(&locked->index, entry, false);
 	return entry != NULL;
 }
 
 char *spool_next(Spool *spool, enum spool_kind kind, bool oldest_first)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	const GQueue *queue = &locked->room.index.queues[kind];
+	const GQueue *queue = &locked->index.queues[kind];
 	const struct spool_entry *best = NULL;
 	uint64_t now = host_clock_now();
 	for (const GList *link = oldest_first ? queue->head : queue->tail; link;
 	     link = oldest_first ? link->next : link->prev) {
 		const struct spool_entry *entry = link->data;
-		if (entry->foreign)
+		if (entry->external)
 			continue;
 		if (entry->postponed_until <= now)
 			return g_strdup(entry->name);
@@ -229,7 +390,7 @@ void spool_postpone(Spool *spool, const char *name)
 void spool_postpone_from(Spool *spool, const char *name, uint64_t time)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	struct spool_entry *entry = spool_index_find(&locked->room.index, name);
+	struct spool_entry *entry = spool_index_find(&locked->index, name);
 	if (entry)
 		entry->postponed_until = time + POSTPONE_NS;
 }
@@ -237,83 +398,82 @@ void spool_postpone_from(Spool *spool, const char *name, uint64_t time)
 struct error *spool_read(Spool *spool, const char *name, GBytes **content)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	struct spool_entry *entry = spool_index_find(&locked->room.index, name);
+	struct spool_entry *entry = spool_index_find(&locked->index, name);
 	if (!entry)
 		return error_new(ERROR_NOT_FOUND, "%s is not in the spool", name);
-	struct error *err = spool_index_read(&locked->room.index, entry, content);
+	struct error *err = spool_index_read(&locked->index, entry, content);
 	if (err && err->errnum == ENOENT)
-		spool_index_forget(&locked->room.index, entry);
+		spool_index_forget(&locked->index, entry);
 	return err;
 }
 
 void spool_remove(Spool *spool, const char *name)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	struct spool_index *index = &locked->room.index;
+	struct spool_index *index = &locked->index;
 	struct spool_entry *entry = spool_index_find(index, name);
 	if (!entry)
 		return;
 	/* Another agent may need these for chunks that go to another collector. */
 	bool shared = entry->kind == SPOOL_SYMBOLS || entry->kind == SPOOL_CLOCK;
 	if (shared && spool_index_claimed_by_other(index, name))
-		spool_index_set_foreign(index, entry, true);
+		spool_index_set_external(index, entry, true);
 	else
-		spool_room_delete(&locked->room, entry);
+		delete_entry(locked, entry);
 }
 
 void spool_set_aside(Spool *spool, const char *name, const struct envelope *envelope)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	struct spool_room *room = &locked->room;
-	struct spool_entry *entry = spool_index_find(&room->index, name);
+	struct spool_entry *entry = spool_index_find(&locked->index, name);
 	if (!entry)
 		return;
 	locked->refused_chunks++;
 	locked->own_refused_chunks += entry->own;
 	/* An import keeps its gap, so that importing the file again fills it. */
 	if (envelope && !envelope->imported)
-		spool_room_bury(room, envelope);
+		add_tombstone(locked, envelope);
 
 	g_autofree char *stem = g_strndup(name, strrchr(name, '.') - name);
 	g_autofree char *new_name = spool_file_name(SPOOL_REFUSED, stem);
 	uint64_t size = entry->size;
 	bool on_disk = !entry->memory;
-	spool_index_forget(&room->index, entry);
+	spool_index_forget(&locked->index, entry);
 	if (!on_disk)
 		return;
 	struct error *err = spool_dir_rename(spool->dir, name, new_name);
 	if (!err)
-		spool_index_add(&room->index, new_name, SPOOL_REFUSED, size, NULL);
-	spool_room_warn(room, err);
+		spool_index_add(&locked->index, new_name, SPOOL_REFUSED, size, NULL);
+	warn_sparingly(locked, err);
 }
 
-static void write_held(struct spool_room *room, enum spool_kind kind)
+static void write_held(LockedSpool *spool, enum spool_kind kind)
 {
 	/* Storing moves an entry to the end, so the walk goes the other way. */
-	for (const GList *link = room->index.queues[kind].tail; link;) {
+	for (const GList *link = spool->index.queues[kind].tail; link;) {
 		const struct spool_entry *entry = link->data;
 		link = link->prev;
-		if (!entry->memory || (kind == SPOOL_CHUNK && !spool_room_fits(room, entry->size)))
+		if (!entry->memory || (kind == SPOOL_CHUNK && !fits(spool, entry->size)))
 			continue;
 		g_autofree char *name = g_strdup(entry->name);
-		spool_room_warn(room, spool_room_store(room, name, kind, entry->memory));
+		warn_sparingly(spool, store_file(spool, name, kind, entry->memory));
 	}
 }
 
-void spool_settle(Spool *spool)
+void spool_flush_memory(Spool *spool)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	if (locked->room.index.memory_bytes == 0)
+	if (locked->index.memory_bytes == 0)
 		return;
-	write_held(&locked->room, SPOOL_CHUNK);
-	spool_room_trim_memory(&locked->room, 0, NULL);
-	write_held(&locked->room, SPOOL_TOMBSTONES);
+	write_held(locked, SPOOL_CHUNK);
+	evict_from_memory(locked, 0, NULL);
+	write_held(locked, SPOOL_TOMBSTONES);
 }
 
 void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state *state)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);
-	const struct spool_index *index = &locked->room.index;
+	const struct spool_index *index = &locked->index;
 	*state = (struct stream_state){ 0 };
 	uint64_t found = 0;
 	uint64_t expected = UINT64_MAX;
@@ -325,7 +485,7 @@ void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state 
 		g_autoptr(Error) unreadable = spool_index_read_envelope(index, entry, &envelope);
 		if (unreadable)
 			continue;
-		found += !entry->foreign;
+		found += !entry->external;
 		if (envelope->last)
 			expected = envelope->sequence + 1;
 		*state = (struct stream_state){ .known = true,

@@ -1,4 +1,7 @@
-/* What waits for a collector, on disk and within a bound. All calls are thread-safe. */
+/*
+ * The spool queues chunks and symbol files on disk until a collector has them. When it is full, it
+ * drops its oldest chunks and keeps tombstones of them. All calls are thread-safe.
+ */
 #pragma once
 
 #include "agent/delivery/delivery.h"
@@ -34,10 +37,13 @@ char *spool_file_name(enum spool_kind kind, const char *key);
 /* The name of a file that this agent has to send, or NULL. The caller frees it. */
 char *spool_next(Spool *spool, enum spool_kind kind, bool oldest_first);
 
-/* Lets the other files of its kind go first for a while. */
+/* Lets the other files of its kind go first for a minute. */
 void spool_postpone(Spool *spool, const char *name);
 
-/* The same, with the while counted from a later time. Postponed files come in order of that. */
+/*
+ * Does the same with the minute counted from time. Postponed files come in the order of their
+ * times.
+ */
 void spool_postpone_from(Spool *spool, const char *name, uint64_t time);
 
 /* An ERROR_NOT_FOUND if the file has been dropped or sent meanwhile. */
@@ -49,11 +55,11 @@ void spool_remove(Spool *spool, const char *name);
 void spool_set_aside(Spool *spool, const char *name, const struct envelope *envelope);
 
 /* Writes what is only in memory to disk, or else counts it as dropped. */
-void spool_settle(Spool *spool);
+void spool_flush_memory(Spool *spool);
 
 void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state *state);
 
-struct spool_figures {
+struct spool_stats {
 	uint64_t bytes;
 	unsigned waiting[SPOOL_KIND_COUNT]; /* files that are this agent's to send */
 	uint64_t dropped_chunks, refused_chunks;
@@ -61,4 +67,4 @@ struct spool_figures {
 };
 
 /* Never waits for the disk. */
-struct spool_figures spool_figures(Spool *spool);
+struct spool_stats spool_stats(Spool *spool);

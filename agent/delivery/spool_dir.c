@@ -213,7 +213,7 @@ struct error *spool_dir_scan(SpoolDir *dir, spool_file_handler *handler, void *c
 	return NULL;
 }
 
-/* A directory that holds something else, such as /tmp, is not ours to close. */
+/* A directory with other content, such as /tmp, keeps its permissions. */
 static void make_private_if_empty(SpoolDir *dir)
 {
 	g_autoptr(GDir) listing = g_dir_open(dir->path, 0, NULL);

@@ -1,4 +1,7 @@
-/* The spool's directory on disk, which several agents may use at once. No call waits for a lock. */
+/*
+ * Reads, writes and locks the files of the spool's directory, which several agents may use at once.
+ * No call waits for a lock.
+ */
 #pragma once
 
 #include "agent/delivery/payload.h"

@@ -50,13 +50,13 @@ bool spool_index_claimed_by_other(const struct spool_index *index, const char *n
 	return spool_dir_claimed_by_other(index->dir, key);
 }
 
-void spool_index_set_foreign(struct spool_index *index, struct spool_entry *entry, bool foreign)
+void spool_index_set_external(struct spool_index *index, struct spool_entry *entry, bool external)
 {
-	if (entry->foreign == foreign)
+	if (entry->external == external)
 		return;
-	entry->foreign = foreign;
-	index->foreign[entry->kind] += foreign ? 1 : -1;
-	spool_index_claim(index, entry->name, foreign ? -1 : 1);
+	entry->external = external;
+	index->external[entry->kind] += external ? 1 : -1;
+	spool_index_claim(index, entry->name, external ? -1 : 1);
 }
 
 static void entry_free(void *pointer)
@@ -67,13 +67,13 @@ static void entry_free(void *pointer)
 	g_free(entry);
 }
 
-/* It starts out foreign. */
+/* It starts out external. */
 static struct spool_entry *insert(struct spool_index *index, const struct spool_entry *values)
 {
 	struct spool_entry *entry = g_memdup2(values, sizeof(*values));
 	entry->link = (GList){ .data = entry };
-	entry->foreign = true;
-	index->foreign[entry->kind]++;
+	entry->external = true;
+	index->external[entry->kind]++;
 	g_hash_table_insert(index->entries, entry->name, entry);
 	g_queue_push_tail_link(&index->queues[entry->kind], &entry->link);
 	if (entry->memory)
@@ -85,8 +85,8 @@ static struct spool_entry *insert(struct spool_index *index, const struct spool_
 
 void spool_index_forget(struct spool_index *index, struct spool_entry *entry)
 {
-	spool_index_set_foreign(index, entry, true);
-	index->foreign[entry->kind]--;
+	spool_index_set_external(index, entry, true);
+	index->external[entry->kind]--;
 	if (entry->memory)
 		index->memory_bytes -= entry->size;
 	else
@@ -112,7 +112,7 @@ struct spool_entry *spool_index_add(struct spool_index *index, const char *name,
 	if (replaced)
 		spool_index_forget(index, replaced);
 	struct spool_entry *entry = insert(index, &values);
-	spool_index_set_foreign(index, entry, false);
+	spool_index_set_external(index, entry, false);
 	return entry;
 }
 
@@ -191,7 +191,7 @@ static bool belongs_to_spool(const struct spool_index *index, struct spool_entry
 	return !err;
 }
 
-static void note_file(void *context, const char *name, uint64_t size, int64_t mtime_ns)
+static void index_file(void *context, const char *name, uint64_t size, int64_t mtime_ns)
 {
 	struct spool_index *index = context;
 	struct spool_entry *entry = spool_index_find(index, name);
@@ -219,7 +219,7 @@ static int compare_age(const void *a, const void *b, void *unused)
 
 struct error *spool_index_scan(struct spool_index *index)
 {
-	TRY(spool_dir_scan(index->dir, note_file, index));
+	TRY(spool_dir_scan(index->dir, index_file, index));
 	for (int kind = 0; kind < SPOOL_KIND_COUNT; kind++) {
 		for (GList *link = index->queues[kind].head; link;) {
 			struct spool_entry *entry = link->data;
@@ -229,9 +229,9 @@ struct error *spool_index_scan(struct spool_index *index)
 				continue;
 			}
 			entry->seen = false;
-			if (entry->foreign &&
+			if (entry->external &&
 			    (index->take_all || !spool_index_claimed_by_other(index, entry->name)))
-				spool_index_set_foreign(index, entry, false);
+				spool_index_set_external(index, entry, false);
 		}
 		g_queue_sort(&index->queues[kind], compare_age, NULL);
 	}

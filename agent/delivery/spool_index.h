@@ -1,4 +1,7 @@
-/* What the spool holds, in memory, so that adding a chunk needs no listing. Not thread-safe. */
+/*
+ * Lists the spool's files in memory, so that adding a chunk needs no directory listing. It is not
+ * thread-safe.
+ */
 #pragma once
 
 #include "agent/delivery/spool_dir.h"
@@ -23,7 +26,7 @@ struct spool_entry {
 	int64_t made_ns;
 	GBytes *memory; /* the content, if it is not on disk */
 	bool own;       /* this run made it */
-	bool foreign;   /* another agent that is still running looks after it */
+	bool external;  /* another agent that is still running looks after it */
 	bool seen;      /* by the scan in progress */
 	uint64_t postponed_until;
 	GList link;
@@ -31,12 +34,12 @@ struct spool_entry {
 
 struct spool_index {
 	SpoolDir *dir;
-	bool take_all;                    /* nothing is foreign */
+	bool take_all;                    /* nothing is external */
 	GHashTable *entries;              /* by name */
 	GQueue queues[SPOOL_KIND_COUNT];  /* oldest first */
 	uint64_t bytes[SPOOL_KIND_COUNT]; /* on disk, in whole blocks */
 	uint64_t memory_bytes;
-	unsigned foreign[SPOOL_KIND_COUNT];
+	unsigned external[SPOOL_KIND_COUNT];
 	GHashTable *claims; /* from a key to the number of entries that need it */
 };
 
@@ -59,10 +62,10 @@ struct spool_entry *spool_index_add(struct spool_index *index, const char *name,
 /* Leaves the file alone. */
 void spool_index_forget(struct spool_index *index, struct spool_entry *entry);
 
-void spool_index_set_foreign(struct spool_index *index, struct spool_entry *entry, bool foreign);
+void spool_index_set_external(struct spool_index *index, struct spool_entry *entry, bool external);
 bool spool_index_claimed_by_other(const struct spool_index *index, const char *name);
 
-/* Counts a claim on the name's key up or down. An entry holds one unless it is foreign. */
+/* Counts a claim on the name's key up or down. An entry holds one unless it is external. */
 void spool_index_claim(struct spool_index *index, const char *name, int change);
 
 struct error *spool_index_read(const struct spool_index *index, const struct spool_entry *entry,

@@ -4,13 +4,13 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-#include "agent/delivery/host_clock.h"
 #include "agent/delivery/upload_lease.h"
+#include "agent/host/host_clock.h"
 #include "shared/log.h"
 #include "shared/symbols/elf_file.h"
 #include "shared/units.h"
 
-/* Between two questions about a file that another agent is sending. */
+/* The interval at which to poll for a file that another agent is sending. */
 #define FIRST_POLL_NS (100 * NS_PER_MS)
 #define LONGEST_POLL_NS (2 * NS_PER_SECOND)
 #define LONGEST_HURRIED_POLL_NS (500 * NS_PER_MS)
@@ -27,8 +27,8 @@ enum {
 	HELD_OFFERS_MAX = 256, /* each may keep a file open */
 };
 
-/* What the tries so far have shown about a module whose file is not delivered yet. */
-struct tries {
+/* The state of the attempts to deliver one module's file. */
+struct retry_state {
 	uint64_t due; /* of the next one */
 	uint64_t waiting_since, poll_ns;
 	unsigned failed_uploads;
@@ -38,7 +38,7 @@ struct tries {
 struct symbol_sender {
 	Spool *spool;
 	char *name; /* in its leases */
-	atomic_bool hurried, impatient;
+	atomic_bool hurried, stop_waiting;
 
 	GMutex lock;
 	GQueue fresh;    /* of Offer */
@@ -47,7 +47,7 @@ struct symbol_sender {
 	unsigned abandoned;
 
 	/* The worker's own. */
-	GHashTable *tries;      /* by module, in hexadecimal */
+	GHashTable *retries;    /* by module, in hexadecimal */
 	uint64_t hurried_since; /* or 0 */
 	bool announced_wait;
 };
@@ -55,7 +55,7 @@ struct symbol_sender {
 typedef struct {
 	struct symbol_offer source;
 	uint64_t due; /* while it is deferred */
-	bool found_no_room;
+	bool spool_was_full;
 } Offer;
 
 static void offer_free(Offer *offer)
@@ -71,7 +71,7 @@ SymbolSender *symbol_sender_new(Spool *spool)
 	SymbolSender *sender = g_new0(SymbolSender, 1);
 	sender->spool = spool;
 	sender->name = g_uuid_string_random();
-	sender->tries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	sender->retries = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	g_mutex_init(&sender->lock);
 	return sender;
 }
@@ -83,7 +83,7 @@ void symbol_sender_free(SymbolSender *sender)
 	g_queue_clear_full(&sender->fresh, (GDestroyNotify)offer_free);
 	g_queue_clear_full(&sender->held, (GDestroyNotify)offer_free);
 	g_queue_clear_full(&sender->deferred, (GDestroyNotify)offer_free);
-	g_hash_table_unref(sender->tries);
+	g_hash_table_unref(sender->retries);
 	g_mutex_clear(&sender->lock);
 	g_free(sender->name);
 	g_free(sender);
@@ -108,7 +108,7 @@ void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer)
 
 void symbol_sender_stop_waiting(SymbolSender *sender)
 {
-	sender->impatient = true;
+	sender->stop_waiting = true;
 }
 
 void symbol_sender_hurry(SymbolSender *sender)
@@ -116,7 +116,7 @@ void symbol_sender_hurry(SymbolSender *sender)
 	sender->hurried = true;
 }
 
-unsigned symbol_sender_unsettled(SymbolSender *sender)
+unsigned symbol_sender_pending(SymbolSender *sender)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 	return sender->fresh.length + sender->deferred.length + sender->held.length +
@@ -132,16 +132,16 @@ static int compare_modules(const void *a, const void *b)
 /* Takes the offer. */
 static void hold(SymbolSender *sender, Offer *offer)
 {
-	g_autoptr(Offer) surplus = NULL;
-	offer->found_no_room = true;
+	g_autoptr(Offer) evicted = NULL;
+	offer->spool_was_full = true;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 	if (g_queue_find_custom(&sender->held, offer, compare_modules)) {
-		surplus = offer;
+		evicted = offer;
 		return;
 	}
 	g_queue_push_tail(&sender->held, offer);
 	if (sender->held.length > HELD_OFFERS_MAX) {
-		surplus = g_queue_pop_head(&sender->held);
+		evicted = g_queue_pop_head(&sender->held);
 		sender->abandoned++;
 	}
 }
@@ -164,7 +164,7 @@ static bool write_symbols(SymbolSender *sender, const Offer *offer, struct paylo
 {
 	*file = (struct payload){ .fd = -1 };
 	struct error *err = write_scratch(sender, offer, false, file);
-	/* Not every writer can tell that the disk is to blame. */
+	/* Not every writer reports a full disk as such. */
 	if (err && err->code != ERROR_NOT_FOUND) {
 		error_free(err);
 		err = write_scratch(sender, offer, true, file);
@@ -226,14 +226,14 @@ static struct error *upload(Client *client, const char *hex, const struct payloa
 			  &(struct call){ .method = "PUT", .path = path, .body = file }, &reply);
 }
 
-static struct tries *tries_of(SymbolSender *sender, const char *hex)
+static struct retry_state *retry_of(SymbolSender *sender, const char *hex)
 {
-	struct tries *tries = g_hash_table_lookup(sender->tries, hex);
-	if (!tries) {
-		tries = g_new0(struct tries, 1);
-		g_hash_table_insert(sender->tries, g_strdup(hex), tries);
+	struct retry_state *retry = g_hash_table_lookup(sender->retries, hex);
+	if (!retry) {
+		retry = g_new0(struct retry_state, 1);
+		g_hash_table_insert(sender->retries, g_strdup(hex), retry);
 	}
-	return tries;
+	return retry;
 }
 
 static bool has_passed(uint64_t since, uint64_t ns)
@@ -241,26 +241,26 @@ static bool has_passed(uint64_t since, uint64_t ns)
 	return since && host_clock_now() - since > ns;
 }
 
-static void note_wait(SymbolSender *sender, const char *hex, struct tries *tries)
+static void schedule_poll(SymbolSender *sender, const char *hex, struct retry_state *retry)
 {
 	uint64_t now = host_clock_now();
 	uint64_t longest = sender->hurried_since ? LONGEST_HURRIED_POLL_NS : LONGEST_POLL_NS;
-	tries->waiting_since = tries->waiting_since ?: now;
-	tries->poll_ns = CLAMP(2 * tries->poll_ns, FIRST_POLL_NS, longest);
+	retry->waiting_since = retry->waiting_since ?: now;
+	retry->poll_ns = CLAMP(2 * retry->poll_ns, FIRST_POLL_NS, longest);
 	/* The jitter spreads a fleet's questions. */
-	tries->due = now + (uint64_t)(g_random_double_range(0.5, 1) * (double)tries->poll_ns);
+	retry->due = now + (uint64_t)(g_random_double_range(0.5, 1) * (double)retry->poll_ns);
 	if (has_passed(sender->hurried_since, LONGEST_POLL_NS) && !sender->announced_wait) {
 		log_info("waiting for another agent, which is sending the symbols of %s", hex);
 		sender->announced_wait = true;
 	}
 }
 
-/* One failure may be chance. More may lie with this host, so the others get their turn. */
-static void note_failed_upload(const SymbolSender *sender, struct tries *tries)
+/* Repeated failures may be this host's fault, so it pauses and lets other agents take the lease. */
+static void on_failed_upload(const SymbolSender *sender, struct retry_state *retry)
 {
-	uint64_t pause = MIN(tries->failed_uploads * FIRST_YIELD_NS, LONGEST_YIELD_NS);
-	tries->failed_uploads++;
-	tries->due = sender->hurried ? 0 : host_clock_now() + pause;
+	uint64_t pause = MIN(retry->failed_uploads * FIRST_YIELD_NS, LONGEST_YIELD_NS);
+	retry->failed_uploads++;
+	retry->due = sender->hurried ? 0 : host_clock_now() + pause;
 }
 
 /* One try to deliver a module's file: that of an offer, or else one in the spool. */
@@ -270,8 +270,8 @@ struct attempt {
 	const char *hex;
 	const Offer *offer;
 	const char *spooled;
-	struct tries *tries;
-	bool deferred; /* until tries->due */
+	struct retry_state *retry;
+	bool deferred; /* until retry->due */
 };
 
 /* The caller closes file->fd. The size is 0 if there is nothing to send. */
@@ -310,9 +310,9 @@ static bool needs_lease(const struct attempt *attempt)
 	/* No other host has a JIT module. */
 	if (offer && offer->source.module.kind == MODULE_JIT)
 		return false;
-	if (offer && offer->found_no_room && attempt->sender->impatient)
+	if (offer && offer->spool_was_full && attempt->sender->stop_waiting)
 		return false;
-	uint64_t since = attempt->tries->waiting_since;
+	uint64_t since = attempt->retry->waiting_since;
 	uint64_t hurried_since = attempt->sender->hurried_since;
 	return !has_passed(since, LONGEST_WAIT_NS) &&
 	       !(has_passed(since, LONGEST_HURRIED_WAIT_NS) &&
@@ -334,12 +334,12 @@ static struct error *send_file(const struct attempt *attempt, UploadLease *lease
 
 static struct error *send_if_wanted(struct attempt *attempt)
 {
-	struct tries *tries = attempt->tries;
+	struct retry_state *retry = attempt->retry;
 	bool wanted, wanted_with_dwarf;
 	TRY(ask_if_wanted(attempt->client, attempt->hex, &wanted, &wanted_with_dwarf));
-	if (!wanted && wanted_with_dwarf && !tries->has_dwarf)
-		TRY(look_for_dwarf(attempt, &tries->has_dwarf));
-	if (!wanted && !(wanted_with_dwarf && tries->has_dwarf))
+	if (!wanted && wanted_with_dwarf && !retry->has_dwarf)
+		TRY(look_for_dwarf(attempt, &retry->has_dwarf));
+	if (!wanted && !(wanted_with_dwarf && retry->has_dwarf))
 		return NULL;
 	if (!needs_lease(attempt))
 		return send_file(attempt, NULL);
@@ -349,26 +349,26 @@ static struct error *send_if_wanted(struct attempt *attempt)
 	g_autoptr(UploadLease) lease = NULL;
 	TRY(upload_lease_take(attempt->client, &request, &lease));
 	if (!lease) {
-		note_wait(attempt->sender, attempt->hex, tries);
+		schedule_poll(attempt->sender, attempt->hex, retry);
 		attempt->deferred = true;
 		return NULL;
 	}
 	struct error *err = send_file(attempt, lease);
 	g_clear_pointer(&lease, upload_lease_release);
 	if (err)
-		note_failed_upload(attempt->sender, tries);
+		on_failed_upload(attempt->sender, retry);
 	return err;
 }
 
-/* attempt->tries is freed unless this fails or defers. */
+/* attempt->retry is freed unless this fails or defers. */
 static struct error *make_attempt(struct attempt *attempt)
 {
-	attempt->tries = tries_of(attempt->sender, attempt->hex);
-	attempt->deferred = attempt->tries->due > host_clock_now();
+	attempt->retry = retry_of(attempt->sender, attempt->hex);
+	attempt->deferred = attempt->retry->due > host_clock_now();
 	if (!attempt->deferred)
 		TRY(send_if_wanted(attempt));
 	if (!attempt->deferred)
-		g_hash_table_remove(attempt->sender->tries, attempt->hex);
+		g_hash_table_remove(attempt->sender->retries, attempt->hex);
 	return NULL;
 }
 
@@ -377,8 +377,10 @@ static int compare_due(const void *a, const void *b, void *unused)
 	return ((const Offer *)a)->due < ((const Offer *)b)->due ? -1 : 1;
 }
 
-/* Takes the offer. If it fails it goes to the back of its line, so that it blocks no other file. */
-static struct error *send_offer(SymbolSender *sender, Client *client, Offer *taken, GQueue *line)
+/*
+ * Takes the offer. If it fails it goes to the back of its queue, so that it blocks no other file.
+ */
+static struct error *send_offer(SymbolSender *sender, Client *client, Offer *taken, GQueue *queue)
 {
 	g_autoptr(Offer) offer = taken;
 	char hex[MODULE_HEX_SIZE];
@@ -386,13 +388,13 @@ static struct error *send_offer(SymbolSender *sender, Client *client, Offer *tak
 				   offer };
 	struct error *err = make_attempt(&attempt);
 	if (err) {
-		enqueue(sender, line, g_steal_pointer(&offer));
-	} else if (attempt.deferred && sender->hurried_since && !offer->found_no_room) {
+		enqueue(sender, queue, g_steal_pointer(&offer));
+	} else if (attempt.deferred && sender->hurried_since && !offer->spool_was_full) {
 		/* A signal may end the wait at any time. */
 		spool_offer(sender, g_steal_pointer(&offer));
 	} else if (attempt.deferred) {
 		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
-		offer->due = attempt.tries->due;
+		offer->due = attempt.retry->due;
 		g_queue_insert_sorted(&sender->deferred, g_steal_pointer(&offer), compare_due,
 				      NULL);
 	}
@@ -410,7 +412,7 @@ static struct error *send_spooled(SymbolSender *sender, Client *client, const ch
 	struct attempt attempt = { sender, client, hex, .spooled = name };
 	struct error *err = make_attempt(&attempt);
 	if (err || attempt.deferred)
-		spool_postpone_from(sender->spool, name, MAX(attempt.tries->due, host_clock_now()));
+		spool_postpone_from(sender->spool, name, MAX(attempt.retry->due, host_clock_now()));
 	else
 		spool_remove(sender->spool, name);
 	return err;
@@ -419,13 +421,13 @@ static struct error *send_spooled(SymbolSender *sender, Client *client, const ch
 static uint64_t due_of_spooled(const SymbolSender *sender, const char *name)
 {
 	g_autofree char *hex = name ? module_of_spooled(name) : NULL;
-	const struct tries *tries = hex ? g_hash_table_lookup(sender->tries, hex) : NULL;
-	return tries ? tries->due : 0;
+	const struct retry_state *retry = hex ? g_hash_table_lookup(sender->retries, hex) : NULL;
+	return retry ? retry->due : 0;
 }
 
 static bool is_due(const SymbolSender *sender, uint64_t due)
 {
-	return !due || (!sender->impatient && due <= host_clock_now());
+	return !due || (!sender->stop_waiting && due <= host_clock_now());
 }
 
 /* The spool's next file or NULL, and when it is due. */
@@ -456,7 +458,7 @@ uint64_t symbol_sender_timer(void *context)
 	SymbolSender *sender = context;
 	uint64_t due;
 	g_autofree char *name = next_spooled(sender, &due);
-	if (sender->impatient)
+	if (sender->stop_waiting)
 		due = 0;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&sender->lock);
 	const Offer *first = g_queue_peek_head(&sender->deferred);
@@ -478,7 +480,7 @@ static struct error *send_next(SymbolSender *sender, Client *client, bool *more)
 		return send_offer(sender, client, offer, &sender->held);
 	*more = false;
 	if (!symbol_sender_timer(sender)) {
-		g_hash_table_remove_all(sender->tries); /* of files that left in another way */
+		g_hash_table_remove_all(sender->retries); /* of files that left in another way */
 		client_hang_up(client); /* a collector has a whole fleet's connections to keep */
 	}
 	return NULL;
@@ -487,10 +489,10 @@ static struct error *send_next(SymbolSender *sender, Client *client, bool *more)
 static void make_all_due(SymbolSender *sender)
 {
 	GHashTableIter each;
-	struct tries *tries;
-	g_hash_table_iter_init(&each, sender->tries);
-	while (g_hash_table_iter_next(&each, NULL, (void **)&tries))
-		tries->due = 0;
+	struct retry_state *retry;
+	g_hash_table_iter_init(&each, sender->retries);
+	while (g_hash_table_iter_next(&each, NULL, (void **)&retry))
+		retry->due = 0;
 	for (Offer *offer; (offer = take_deferred(sender, UINT64_MAX));)
 		enqueue(sender, &sender->fresh, offer);
 }

@@ -1,6 +1,7 @@
 /*
- * Gets symbol files to the collector: at once if it wants them, else by way of the spool. A file
- * that another agent is sending is deferred until that agent has succeeded or lost its lease.
+ * Uploads the symbol files that the collector wants: at once if it is in reach, else through the
+ * spool. A file that another agent is sending is deferred until that agent has succeeded or lost
+ * its lease.
  */
 #pragma once
 
@@ -16,7 +17,7 @@ void symbol_sender_free(SymbolSender *sender);
 void symbol_sender_offer(SymbolSender *sender, const struct symbol_offer *offer);
 
 /* Thread-safe. The number of offers that are neither sent nor in the spool. */
-unsigned symbol_sender_unsettled(SymbolSender *sender);
+unsigned symbol_sender_pending(SymbolSender *sender);
 
 /*
  * Thread-safe. The agent is ending: a file whose upload failed is tried again without a pause, and

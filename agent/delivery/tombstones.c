@@ -16,18 +16,19 @@ GBytes *tombstones_pack(const GByteArray *earlier, const struct envelope *chunk)
 	tombstone.status = NULL;
 	envelope_write(plain, &tombstone);
 
-	GByteArray *bundle = g_byte_array_new();
-	put_u32(bundle, plain->len);
-	int room = LZ4_compressBound((int)plain->len);
-	int size = LZ4_compress_default((const char *)plain->data, (char *)put_space(bundle, room),
-					(int)plain->len, room);
-	g_byte_array_set_size(bundle, sizeof(uint32_t) + size);
-	return g_byte_array_free_to_bytes(bundle);
+	GByteArray *batch = g_byte_array_new();
+	put_u32(batch, plain->len);
+	int capacity = LZ4_compressBound((int)plain->len);
+	int size =
+		LZ4_compress_default((const char *)plain->data, (char *)put_space(batch, capacity),
+				     (int)plain->len, capacity);
+	g_byte_array_set_size(batch, sizeof(uint32_t) + size);
+	return g_byte_array_free_to_bytes(batch);
 }
 
-struct error *tombstones_unpack(struct span bundle, GByteArray **tombstones)
+struct error *tombstones_unpack(struct span batch, GByteArray **tombstones)
 {
-	struct cursor input = cursor_over(bundle);
+	struct cursor input = cursor_over(batch);
 	uint32_t size = cursor_u32(&input);
 	struct span block = cursor_rest(&input);
 	if (size == 0 || size > UNPACKED_MAX || block.size == 0 || block.size > UNPACKED_MAX)

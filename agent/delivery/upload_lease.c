@@ -1,5 +1,6 @@
 #include "agent/delivery/upload_lease.h"
 
+#include "shared/periodic.h"
 #include "shared/protocol.h"
 
 #define RENEWAL_US (UPLOAD_LEASE_SECONDS * G_TIME_SPAN_SECOND / 4)
@@ -13,18 +14,16 @@ enum {
 
 struct upload_lease {
 	char *module, *path;
-	Client *client;  /* the upload's */
-	Client *renewer; /* the thread's */
-	GThread *thread; /* NULL if the collector keeps no leases */
+	Client *client;   /* the upload's */
+	Client *renewer;  /* the thread's */
+	Periodic *thread; /* NULL if the collector keeps no leases */
 
 	GMutex lock;
-	GCond changed;
-	bool released;
 	int64_t renew_until;
 	uint64_t first_byte, seen_bytes; /* as client_bytes_sent() counts */
 };
 
-/* A proxy may pass uploads and not this route. Nobody can be waited for then. */
+/* A proxy may pass uploads and not this route. The agent then uploads without a lease. */
 static bool lacks_leases(const struct reply *reply)
 {
 	return reply->status == 403 || reply->status == 404 || reply->status == 405;
@@ -41,6 +40,7 @@ static struct error *ask(const UploadLease *lease, Client *client, struct reply 
 
 static bool makes_progress(UploadLease *lease)
 {
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
 	uint64_t bytes = client_bytes_sent(lease->client);
 	int64_t now = g_get_monotonic_time();
 
@@ -51,24 +51,16 @@ static bool makes_progress(UploadLease *lease)
 	return now <= lease->renew_until;
 }
 
-/* A renewal that fails or comes late costs at worst a second upload, so this one goes on. */
-static void *keep_renewing(void *context)
+/* A renewal that fails or comes late costs at worst a second upload, so errors are ignored. */
+static int64_t renew(void *context)
 {
 	UploadLease *lease = context;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lease->lock);
+	int64_t next_us = g_get_monotonic_time() + RENEWAL_US;
+	g_auto(Reply) reply = { 0 };
 
-	for (int64_t due = g_get_monotonic_time() + RENEWAL_US; !lease->released;) {
-		if (g_cond_wait_until(&lease->changed, &lease->lock, due))
-			continue;
-		due = g_get_monotonic_time() + RENEWAL_US;
-		if (!makes_progress(lease))
-			continue;
-		g_mutex_unlock(&lease->lock);
-		g_auto(Reply) reply = { 0 };
+	if (makes_progress(lease))
 		error_free(ask(lease, lease->renewer, &reply));
-		g_mutex_lock(&lease->lock);
-	}
-	return NULL;
+	return next_us - g_get_monotonic_time();
 }
 
 static UploadLease *lease_new(Client *client, const struct upload_lease_request *request)
@@ -84,7 +76,6 @@ static UploadLease *lease_new(Client *client, const struct upload_lease_request 
 		.seen_bytes = client_bytes_sent(client),
 	};
 	g_mutex_init(&lease->lock);
-	g_cond_init(&lease->changed);
 	return lease;
 }
 
@@ -101,7 +92,9 @@ struct error *upload_lease_take(Client *client, const struct upload_lease_reques
 		lease->renew_until = g_get_monotonic_time() + PREPARATION_US;
 		lease->renewer = client_new_beside(client);
 		client_set_pace(lease->renewer, CLIENT_HURRIED);
-		lease->thread = g_thread_new("upload lease", keep_renewing, lease);
+		periodic_start(
+			&(struct periodic_options){ "upload lease", renew, lease, RENEWAL_US },
+			&lease->thread);
 	}
 	*taken = g_steal_pointer(&lease);
 	return NULL;
@@ -118,12 +111,9 @@ static void give_back(UploadLease *lease)
 {
 	g_auto(Reply) reply = { 0 };
 
-	g_mutex_lock(&lease->lock);
-	lease->released = true;
-	g_cond_signal(&lease->changed);
-	g_mutex_unlock(&lease->lock);
+	periodic_stop(lease->thread);
 	client_set_pace(lease->renewer, CLIENT_STOPPED);
-	g_thread_join(lease->thread);
+	periodic_free(lease->thread);
 
 	g_autofree char *path = g_strndup(lease->path, strcspn(lease->path, "?"));
 	/* If this fails the lease runs out. */
@@ -138,7 +128,6 @@ void upload_lease_release(UploadLease *lease)
 	if (lease->thread)
 		give_back(lease);
 	client_free(lease->renewer);
-	g_cond_clear(&lease->changed);
 	g_mutex_clear(&lease->lock);
 	g_free(lease->module);
 	g_free(lease->path);

@@ -1,6 +1,6 @@
 /*
- * The right to upload one module's symbols while other agents wait. A thread renews it for as long
- * as the upload makes progress, so a sender that stalls or dies loses it.
+ * An upload lease lets one agent upload a module's symbols while the others wait. A thread renews
+ * it for as long as the upload makes progress, so a sender that stalls or dies loses it.
  */
 #pragma once
 
@@ -21,7 +21,7 @@ struct upload_lease_request {
 struct error *upload_lease_take(Client *client, const struct upload_lease_request *request,
 				UploadLease **lease);
 
-/* From now on only bytes that leave keep the lease. */
+/* From this call on, the lease is renewed only while bytes are being sent. */
 void upload_lease_start_sending(UploadLease *lease);
 
 /* Lets the next agent in at once, if a collector can be told. */

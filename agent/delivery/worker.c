@@ -4,23 +4,24 @@
 #include <signal.h>
 
 #include "agent/delivery/backoff.h"
-#include "agent/delivery/host_clock.h"
+#include "agent/host/host_clock.h"
 #include "shared/log.h"
+#include "shared/periodic.h"
 #include "shared/units.h"
 
 #define WARNING_INTERVAL_NS (300 * NS_PER_SECOND)
 
 struct worker {
-	const char *cargo;
+	const char *name;
 	Collectors *collectors;
 	Client *client;
 	worker_step *step;
 	worker_timer *timer;
 	void *context;
-	GThread *thread;
+	Periodic *thread;
 
 	GMutex lock;
-	GCond changed;
+	GCond stepped;
 	bool stopping;
 	bool woken;      /* a step is due, even in a pause */
 	bool wants_turn; /* a step with the client is due once the pause ends */
@@ -34,15 +35,13 @@ struct worker {
 	uint64_t next_warning;
 };
 
-static void wait_until(Worker *worker, uint64_t deadline)
+static int64_t us_until(uint64_t deadline)
 {
 	uint64_t now = host_clock_now();
-	if (deadline > now)
-		g_cond_wait_until(&worker->changed, &worker->lock,
-				  g_get_monotonic_time() + (int64_t)(deadline - now) / 1000 + 1);
+	return deadline > now ? (int64_t)(deadline - now) / 1000 + 1 : 0;
 }
 
-static void note_failure(Worker *worker, struct error *err)
+static void on_failure(Worker *worker, struct error *err)
 {
 	uint64_t now = host_clock_now();
 	worker->backoff.catching_up = collectors_are_catching_up(worker->collectors);
@@ -51,7 +50,7 @@ static void note_failure(Worker *worker, struct error *err)
 	worker->woken = true;
 	/* Whoever waits for a worker in a hurry reports its failure. */
 	if (now >= worker->next_warning && !worker->backoff.hurried && !worker->stopping) {
-		log_warning("%s wait in the spool: %s", worker->cargo, err->message);
+		log_warning("%s wait in the spool: %s", worker->name, err->message);
 		worker->warned = true;
 		worker->next_warning = now + WARNING_INTERVAL_NS;
 	}
@@ -59,13 +58,13 @@ static void note_failure(Worker *worker, struct error *err)
 	worker->last_error = err;
 }
 
-static void note_success(Worker *worker, bool more)
+static void on_success(Worker *worker, bool more)
 {
 	backoff_reset(&worker->backoff);
 	g_clear_pointer(&worker->last_error, error_free);
 	worker->steps_done += more;
 	if (more && worker->warned) {
-		log_info("sending %s again", worker->cargo);
+		log_info("sending %s again", worker->name);
 		worker->warned = false;
 	}
 }
@@ -84,38 +83,37 @@ static void take_step(Worker *worker, Client *client)
 	worker->woken |= more;
 	worker->wants_turn = err || (worker->client && !client);
 	if (err)
-		note_failure(worker, err);
+		on_failure(worker, err);
 	else if (client)
-		note_success(worker, more);
-	g_cond_broadcast(&worker->changed);
+		on_success(worker, more);
+	g_cond_broadcast(&worker->stepped);
 }
 
-static void *worker_run(void *context)
+static int64_t step_if_due(void *context)
 {
 	Worker *worker = context;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
-	while (!worker->stopping) {
-		uint64_t now = host_clock_now();
-		bool paused = worker->backoff.given_up || now < worker->backoff.retry_at;
-		worker->wants_turn |= worker->due_at && now >= worker->due_at;
-		if (worker->woken || (worker->wants_turn && !paused))
-			take_step(worker, paused ? NULL : worker->client);
-		else if (worker->wants_turn && !worker->backoff.given_up)
-			wait_until(worker, worker->backoff.retry_at);
-		else if (worker->due_at && !worker->backoff.given_up)
-			wait_until(worker, worker->due_at);
-		else
-			g_cond_wait(&worker->changed, &worker->lock);
+	uint64_t now = host_clock_now();
+	bool paused = worker->backoff.given_up || now < worker->backoff.retry_at;
+
+	if (worker->stopping)
+		return PERIODIC_UNTIL_WOKEN;
+	worker->wants_turn |= worker->due_at && now >= worker->due_at;
+	if (worker->woken || (worker->wants_turn && !paused)) {
+		take_step(worker, paused ? NULL : worker->client);
+		return 0;
 	}
-	return NULL;
+	if (worker->backoff.given_up || (!worker->wants_turn && !worker->due_at))
+		return PERIODIC_UNTIL_WOKEN;
+	return us_until(worker->wants_turn ? worker->backoff.retry_at : worker->due_at);
 }
 
-Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step,
+Worker *worker_start(const char *name, Collectors *collectors, worker_step *step,
 		     worker_timer *timer, void *context)
 {
 	Worker *worker = g_new(Worker, 1);
 	*worker = (Worker){
-		.cargo = cargo,
+		.name = name,
 		.collectors = collectors,
 		.client = collectors ? client_new(collectors) : NULL,
 		.step = step,
@@ -126,7 +124,7 @@ Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *ste
 		.backoff.collectors = collectors ? collectors->count : 1,
 	};
 	g_mutex_init(&worker->lock);
-	g_cond_init(&worker->changed);
+	g_cond_init(&worker->stepped);
 
 	/* Signals are for the program's own threads, whenever it sets them up. */
 	sigset_t all, before;
@@ -134,7 +132,7 @@ Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *ste
 	sigdelset(&all, SIGBUS);
 	sigdelset(&all, SIGSEGV);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	worker->thread = g_thread_new(cargo, worker_run, worker);
+	periodic_start(&(struct periodic_options){ name, step_if_due, worker }, &worker->thread);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return worker;
 }
@@ -147,12 +145,11 @@ void worker_free(Worker *worker)
 	worker->stopping = true;
 	if (worker->client)
 		client_set_pace(worker->client, CLIENT_STOPPED);
-	g_cond_broadcast(&worker->changed);
 	g_mutex_unlock(&worker->lock);
-	g_thread_join(worker->thread);
+	periodic_free(worker->thread);
 	client_free(worker->client);
 	error_free(worker->last_error);
-	g_cond_clear(&worker->changed);
+	g_cond_clear(&worker->stepped);
 	g_mutex_clear(&worker->lock);
 	g_free(worker);
 }
@@ -167,7 +164,7 @@ static void wake_locked(Worker *worker)
 	if (!is_at_work(worker))
 		worker->busy_since = host_clock_now();
 	worker->woken = true;
-	g_cond_broadcast(&worker->changed);
+	periodic_wake(worker->thread);
 }
 
 void worker_wake(Worker *worker)
@@ -184,11 +181,11 @@ void worker_retry_now(Worker *worker)
 	wake_locked(worker);
 }
 
-void worker_wait_for_rest(Worker *worker)
+void worker_wait_until_idle(Worker *worker)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
 	while (is_at_work(worker))
-		g_cond_wait(&worker->changed, &worker->lock);
+		g_cond_wait(&worker->stepped, &worker->lock);
 }
 
 void worker_give_head_start(Worker *worker, uint64_t ns)
@@ -196,7 +193,8 @@ void worker_give_head_start(Worker *worker, uint64_t ns)
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
 	uint64_t deadline = worker->busy_since + ns;
 	while (is_at_work(worker) && host_clock_now() < deadline)
-		wait_until(worker, deadline);
+		g_cond_wait_until(&worker->stepped, &worker->lock,
+				  g_get_monotonic_time() + us_until(deadline));
 }
 
 void worker_set_hurry(Worker *worker, bool hurried)
@@ -217,7 +215,7 @@ struct error *worker_wait(Worker *worker, bool until_progress)
 	       ((worker->wants_turn || worker->due_at) && !worker->backoff.given_up)) {
 		if (until_progress && worker->steps_done != steps_before)
 			return NULL;
-		g_cond_wait(&worker->changed, &worker->lock);
+		g_cond_wait(&worker->stepped, &worker->lock);
 	}
 	const struct error *err = worker->last_error;
 	return err ? error_new(err->code, "%s", err->message) : NULL;

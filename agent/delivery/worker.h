@@ -1,4 +1,7 @@
-/* A thread with a connection of its own, that repeats a step for as long as there is work. */
+/*
+ * A worker is an upload thread with a connection of its own. It repeats a step for as long as there
+ * is work, and backs off after a failure.
+ */
 #pragma once
 
 #include "agent/delivery/client.h"
@@ -14,26 +17,29 @@ typedef uint64_t worker_timer(void *context);
 
 typedef struct worker Worker;
 
-/* collectors and timer may be NULL. cargo names what it sends, in messages. */
-Worker *worker_start(const char *cargo, Collectors *collectors, worker_step *step,
+/* collectors and timer may be NULL. name says what it sends, in messages. */
+Worker *worker_start(const char *name, Collectors *collectors, worker_step *step,
 		     worker_timer *timer, void *context);
 
 /* Cuts a request short, and waits for the step to return. */
 void worker_free(Worker *worker);
 
-/* There is new work. */
+/* Tells the worker that there is new work. */
 void worker_wake(Worker *worker);
 
-/* A collector is known to be back. */
+/* Ends the backoff, because a collector is known to be back. */
 void worker_retry_now(Worker *worker);
 
 /* Waits until no work is due, or it has failed and done what it can without a collector. */
-void worker_wait_for_rest(Worker *worker);
+void worker_wait_until_idle(Worker *worker);
 
-/* The same, but only until it has been at work for that long. */
+/* Waits in the same way, but only until the worker has been busy for ns. */
 void worker_give_head_start(Worker *worker, uint64_t ns);
 
-/* In a hurry it pauses only briefly, and gives up after some seconds without progress. */
+/*
+ * Hurried means that the agent waits for the worker. Its backoff is then short, and it gives up
+ * after some seconds without progress.
+ */
 void worker_set_hurry(Worker *worker, bool hurried);
 
 /*

@@ -5,32 +5,32 @@
 enum {
 	BUILD_ID_FIELD_SIZE = 24,
 	BUILD_IDS_MAX = 1 << 20,
-	PLACES_MAX = 1 << 18,
+	PATHS_MAX = 1 << 18,
 };
 
 /* The file that was mapped last from one path on one device. */
-struct place {
+struct last_mapped {
 	uint64_t key;
 	uint64_t time, inode, generation;
 };
 
 struct build_ids {
-	GHashTable *by_name; /* to struct module_id, unidentified where entries disagree */
-	GHashTable *places;  /* struct place, as a set by key */
+	GHashTable *by_name;     /* to struct module_id, unidentified where entries disagree */
+	GHashTable *last_mapped; /* struct last_mapped, as a set by key */
 };
 
 BuildIds *build_ids_new(void)
 {
 	BuildIds *ids = g_new(BuildIds, 1);
 	ids->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	ids->places = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	ids->last_mapped = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return ids;
 }
 
 void build_ids_free(BuildIds *ids)
 {
 	g_hash_table_unref(ids->by_name);
-	g_hash_table_unref(ids->places);
+	g_hash_table_unref(ids->last_mapped);
 	g_free(ids);
 }
 
@@ -99,29 +99,31 @@ struct error *build_ids_read(BuildIds *ids, struct cursor *entries)
 	return NULL;
 }
 
-static uint64_t place_key(const struct mmap_record *mmap)
+static uint64_t path_key(const struct mmap_record *mmap)
 {
 	return XXH3_64bits_withSeed(mmap->path, strlen(mmap->path),
 				    (uint64_t)mmap->major << 32 | mmap->minor);
 }
 
-void build_ids_note_mapping(BuildIds *ids, const struct mmap_record *mmap)
+void build_ids_add_mapping(BuildIds *ids, const struct mmap_record *mmap)
 {
 	/* Without a time it comes from /proc, where one path stands for many containers' files. */
 	if (!mmap->time || !mmap->inode)
 		return;
-	struct place fresh = { place_key(mmap), mmap->time, mmap->inode, mmap->inode_generation };
-	struct place *place = g_hash_table_lookup(ids->places, &fresh.key);
-	if (!place && g_hash_table_size(ids->places) < PLACES_MAX)
-		g_hash_table_add(ids->places, g_memdup2(&fresh, sizeof(fresh)));
-	else if (place && place->time <= fresh.time)
-		*place = fresh;
+	struct last_mapped fresh = { path_key(mmap), mmap->time, mmap->inode,
+				     mmap->inode_generation };
+	struct last_mapped *last_mapped = g_hash_table_lookup(ids->last_mapped, &fresh.key);
+	if (!last_mapped && g_hash_table_size(ids->last_mapped) < PATHS_MAX)
+		g_hash_table_add(ids->last_mapped, g_memdup2(&fresh, sizeof(fresh)));
+	else if (last_mapped && last_mapped->time <= fresh.time)
+		*last_mapped = fresh;
 }
 
 static bool is_superseded(const BuildIds *ids, const struct mmap_record *mmap)
 {
-	uint64_t key = place_key(mmap);
-	const struct place *last = mmap->inode ? g_hash_table_lookup(ids->places, &key) : NULL;
+	uint64_t key = path_key(mmap);
+	const struct last_mapped *last =
+		mmap->inode ? g_hash_table_lookup(ids->last_mapped, &key) : NULL;
 	return last && (last->inode != mmap->inode || (last->generation && mmap->inode_generation &&
 						       last->generation != mmap->inode_generation));
 }

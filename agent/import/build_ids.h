@@ -1,4 +1,7 @@
-/* The build-ids that a recording lists by file name, for mappings that carry none themselves. */
+/*
+ * Looks up the build-ids that a recording lists by file name, for mappings that carry none
+ * themselves.
+ */
 #pragma once
 
 #include "shared/perf/sideband.h"
@@ -13,8 +16,8 @@ bool build_ids_is_empty(const BuildIds *ids);
 /* Reads BUILD_ID records, headers included, to the end of entries. */
 struct error *build_ids_read(BuildIds *ids, struct cursor *entries);
 
-/* Every mapping of the recording, with its time, in any order. */
-void build_ids_note_mapping(BuildIds *ids, const struct mmap_record *mmap);
+/* Call this for every mapping of the recording, with its time, in any order. */
+void build_ids_add_mapping(BuildIds *ids, const struct mmap_record *mmap);
 
 /*
  * The id of a mapping's file. Unidentified if that is listed with none or several, or if another

@@ -1,4 +1,4 @@
-/* Turns what a big-endian machine recorded into little-endian, in place. */
+/* Converts the records of a big-endian machine to little-endian, in place. */
 #pragma once
 
 #include "shared/perf/record.h"

@@ -1,3 +1,4 @@
+/* The `dump` command prints a perf.data, a chunk or a batch of tombstones as text. */
 #include <errno.h>
 #include <inttypes.h>
 
@@ -5,7 +6,6 @@
 #include "agent/import/import.h"
 #include "agent/import/print.h"
 #include "agent/import/recording.h"
-#include "agent/import/totals.h"
 #include "shared/chunk/chunk.h"
 #include "shared/files.h"
 #include "shared/units.h"
@@ -13,14 +13,14 @@
 struct dump {
 	FILE *out;
 	const EventTable *events;
-	Totals *totals; /* NULL while records do not count */
+	DumpTotals *totals; /* NULL while records do not count */
 };
 
 static struct error *dump_record(void *context, const struct record *record)
 {
 	struct dump *dump = context;
 	TRY(print_record(dump->out, dump->events, record));
-	return dump->totals ? totals_add(dump->totals, record) : NULL;
+	return dump->totals ? dump_totals_add(dump->totals, record) : NULL;
 }
 
 static void print_fact(FILE *out, const char *key, const char *value)
@@ -61,14 +61,14 @@ static struct error *dump_recording(FILE *out, Input *input, const char *name)
 {
 	g_autoptr(Recording) recording = NULL;
 	TRY(recording_open(input, &recording));
-	g_autoptr(Totals) totals = totals_new(recording->metadata.events);
+	g_autoptr(DumpTotals) totals = dump_totals_new(recording->metadata.events);
 	struct dump dump = { out, recording->metadata.events, totals };
 	fputs("# records\n", out);
 	TRY(recording_read(recording, dump_record, &dump));
 	print_header(out, recording);
-	totals_print(totals, out);
-	if (recording->leftovers.trailing_bytes)
-		fprintf(out, "trailing_bytes: %" PRIu64 "\n", recording->leftovers.trailing_bytes);
+	dump_totals_print(totals, out);
+	if (recording->skipped.trailing_bytes)
+		fprintf(out, "trailing_bytes: %" PRIu64 "\n", recording->skipped.trailing_bytes);
 	fflush(out);
 	recording_warn(recording, name);
 	return NULL;
@@ -157,7 +157,7 @@ static struct error *dump_foreign(struct dump *dump, struct span part)
 		fprintf(dump->out, "%s size=%zu time=%" PRIu64 ".%09" PRIu64 "\n",
 			record_type_name(record.type, buffer), record.bytes.size,
 			time / NS_PER_SECOND, time % NS_PER_SECOND);
-		TRY(totals_add(dump->totals, &record));
+		TRY(dump_totals_add(dump->totals, &record));
 	}
 	return NULL;
 }
@@ -174,7 +174,7 @@ static struct error *dump_chunk(FILE *out, const struct input_file *file)
 	print_envelope(out, chunk->envelope);
 	print_events(out, chunk->events);
 
-	g_autoptr(Totals) totals = totals_new(chunk->events);
+	g_autoptr(DumpTotals) totals = dump_totals_new(chunk->events);
 	struct dump counted = { out, chunk->events, totals };
 	struct dump uncounted = { out, chunk->events };
 	if (chunk->envelope->dropped) {
@@ -186,17 +186,17 @@ static struct error *dump_chunk(FILE *out, const struct input_file *file)
 		TRY(dump_part(&counted, "records", chunk->parts.body, 0));
 		TRY(dump_foreign(&counted, chunk->parts.foreign));
 	}
-	totals_print(totals, out);
+	dump_totals_print(totals, out);
 	return NULL;
 }
 
 /* A spool keeps the tombstones of a stream in one file, which only its name tells. */
 static struct error *dump_tombstones(FILE *out, const char *path)
 {
-	g_autoptr(GBytes) bundle = NULL;
+	g_autoptr(GBytes) batch = NULL;
 	g_autoptr(GByteArray) tombstones = NULL;
-	TRY(file_read(path, CHUNK_MAX_SIZE, &bundle));
-	TRY(tombstones_unpack(span_of_bytes(bundle), &tombstones));
+	TRY(file_read(path, CHUNK_MAX_SIZE, &batch));
+	TRY(tombstones_unpack(span_of_bytes(batch), &tombstones));
 	for (struct cursor rest = cursor_over(span_of_array(tombstones)); cursor_left(&rest);) {
 		g_autoptr(Envelope) envelope = NULL;
 		TRY(envelope_read(&rest, &envelope));

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "agent/import/byte_order.h"
-#include "agent/import/file_kind.h"
 #include "shared/files.h"
 
 enum {

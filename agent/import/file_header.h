@@ -1,4 +1,4 @@
-/* The header of a perf.data, and the sections that it points to. */
+/* Parses the header of a perf.data, and the sections that it points to. */
 #pragma once
 
 #include "agent/import/metadata.h"

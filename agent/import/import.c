@@ -5,9 +5,9 @@
 #include <xxhash.h>
 
 #include "agent/import/local_code.h"
+#include "agent/import/ordered_records.h"
 #include "agent/import/progress.h"
-#include "agent/import/timeline.h"
-#include "agent/symbols/jit/jit.h"
+#include "agent/runtimes/jit/jit.h"
 #include "agent/symbols/modules.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -59,24 +59,25 @@ static struct error *import_hash(const struct import *import, char id[STREAM_ID_
 	return NULL;
 }
 
-static struct clock_anchor recording_anchor(const Recording *recording, const Timeline *timeline)
+static struct clock_anchor recording_anchor(const Recording *recording,
+					    const OrderedRecords *ordered)
 {
 	const struct metadata *metadata = &recording->metadata;
 	const struct perf_event_attr *attr = &event_table_at(metadata->events, 0)->attr;
-	if (metadata->has_clock_data && timeline->end)
+	if (metadata->has_clock_data && ordered->end)
 		return (struct clock_anchor){ metadata->clock_perf_ns,
 					      .wall_ns = (int64_t)metadata->clock_wall_ns };
 	/* simpleperf stores no clock data, but can record on the wall clock itself. */
-	if (attr->use_clockid && attr->clockid == CLOCK_REALTIME && timeline->end)
-		return (struct clock_anchor){ timeline->end, .wall_ns = (int64_t)timeline->end };
-	return (struct clock_anchor){ timeline->end, .wall_ns = recording->input->modified_ns };
+	if (attr->use_clockid && attr->clockid == CLOCK_REALTIME && ordered->end)
+		return (struct clock_anchor){ ordered->end, .wall_ns = (int64_t)ordered->end };
+	return (struct clock_anchor){ ordered->end, .wall_ns = recording->input->modified_ns };
 }
 
-static struct clock_anchor import_place(const struct import *import, const Timeline *timeline)
+static struct clock_anchor import_anchor(const struct import *import, const OrderedRecords *ordered)
 {
 	if (import->at_ns)
-		return (struct clock_anchor){ timeline->first_sample, .wall_ns = *import->at_ns };
-	return recording_anchor(import->recording, timeline);
+		return (struct clock_anchor){ ordered->first_sample, .wall_ns = *import->at_ns };
+	return recording_anchor(import->recording, ordered);
 }
 
 static void set_text(char **field, const char *text)
@@ -86,8 +87,8 @@ static void set_text(char **field, const char *text)
 }
 
 /* Nothing here may vary from run to run: a resumed import must make the very same chunks. */
-static void import_describe(const struct import *import, const Timeline *timeline,
-			    const struct stream_state *earlier, Envelope *stream)
+static void import_fill_envelope(const struct import *import, const OrderedRecords *ordered,
+				 const struct stream_state *earlier, Envelope *stream)
 {
 	const struct stream_settings *settings = import->settings;
 	const struct metadata *metadata = &import->recording->metadata;
@@ -97,7 +98,7 @@ static void import_describe(const struct import *import, const Timeline *timelin
 	if (settings->labels)
 		json_object_update(stream->labels, settings->labels);
 	stream->imported = true;
-	stream->origin = earlier->known ? earlier->origin : import_place(import, timeline);
+	stream->origin = earlier->known ? earlier->origin : import_anchor(import, ordered);
 	stream->whole_heads = earlier->whole_heads;
 	stream->cut_bytes = earlier->known ? earlier->cut_bytes : settings->chunk_bytes;
 	stream->cut_ns = earlier->known ? earlier->cut_ns : settings->chunk_ns;
@@ -158,34 +159,35 @@ static const struct event *find_offcpu_switch(const struct metadata *metadata)
 	return NULL;
 }
 
-/* The recording's files are judged by when it was really made, whatever --at says. */
-static uint64_t offset_to_wall(const struct import *import, const Timeline *timeline)
+/* The recording's files are checked against when it was really made, whatever --at says. */
+static uint64_t offset_to_wall(const struct import *import, const OrderedRecords *ordered)
 {
-	struct clock_anchor anchor = recording_anchor(import->recording, timeline);
+	struct clock_anchor anchor = recording_anchor(import->recording, ordered);
 	return (uint64_t)anchor.wall_ns - anchor.perf_ns;
 }
 
-static Jit *import_open_jit(const struct import *import, const Timeline *timeline,
+static Jit *import_open_jit(const struct import *import, const OrderedRecords *ordered,
 			    const Envelope *stream)
 {
 	const struct metadata *metadata = &import->recording->metadata;
-	uint64_t to_wall = offset_to_wall(import, timeline);
+	uint64_t to_wall = offset_to_wall(import, ordered);
 	struct jit_recording recording = {
 		.stream_id = stream->stream_id,
 		.hostname = metadata->hostname,
 		.attr = &event_table_at(metadata->events, 0)->attr,
-		.start_wall_ns = (int64_t)(timeline->start + to_wall),
-		.end_wall_ns = (int64_t)(timeline->end + to_wall),
+		.start_wall_ns = (int64_t)(ordered->start + to_wall),
+		.end_wall_ns = (int64_t)(ordered->end + to_wall),
 	};
-	return jit_new(import->delivery, modules_disguises(import->modules), &recording);
+	return jit_new(import->delivery, modules_untrusted_pids(import->modules), &recording);
 }
 
-static struct error *import_cut(struct import *import, Timeline *timeline, const Envelope *stream)
+static struct error *import_cut(struct import *import, OrderedRecords *ordered,
+				const Envelope *stream)
 {
 	const struct metadata *metadata = &import->recording->metadata;
-	g_autoptr(Jit) jit = import->jit = import_open_jit(import, timeline, stream);
-	g_autoptr(LocalCode) local_code = import->local_code = local_code_new(
-		import->recording, timeline->start, offset_to_wall(import, timeline));
+	g_autoptr(Jit) jit = import->jit = import_open_jit(import, ordered, stream);
+	g_autoptr(LocalCode) local_code = import->local_code =
+		local_code_new(import->recording, ordered->start, offset_to_wall(import, ordered));
 	struct pipeline_options options = {
 		.events = metadata->events,
 		.time_conv = metadata->time_conv,
@@ -200,7 +202,7 @@ static struct error *import_cut(struct import *import, Timeline *timeline, const
 	};
 	g_autoptr(Pipeline) pipeline = NULL;
 	TRY(pipeline_new(&options, &pipeline));
-	return timeline_replay(timeline, pipeline);
+	return ordered_records_replay(ordered, pipeline);
 }
 
 static char *import_format_time(const Envelope *stream, uint64_t time)
@@ -209,13 +211,13 @@ static char *import_format_time(const Envelope *stream, uint64_t time)
 		(int64_t)((uint64_t)stream->origin.wall_ns + time - stream->origin.perf_ns));
 }
 
-static void import_summarize(const struct import *import, const Timeline *timeline,
+static void import_summarize(const struct import *import, const OrderedRecords *ordered,
 			     const Envelope *stream)
 {
 	const char *const *collectors = import->settings->delivery.collectors;
 	bool sent = collectors && collectors[0];
-	g_autofree char *from = import_format_time(stream, timeline->first_sample);
-	g_autofree char *to = import_format_time(stream, timeline->end);
+	g_autofree char *from = import_format_time(stream, ordered->first_sample);
+	g_autofree char *to = import_format_time(stream, ordered->end);
 	log_info("imported %s as host %s: %" PRIu64 " samples, %" PRIu64 " lost, from %s to %s, in "
 		 "%" PRIu64 " chunk%s%s%s",
 		 import->name, stream->host, import->samples, import->lost, from, to,
@@ -238,22 +240,23 @@ static struct error *import_send(struct import *import)
 		log_info("resuming an earlier import of %s, with its place in time and its cuts",
 			 import->name);
 
-	g_autoptr(Timeline) timeline = NULL;
-	TRY(timeline_read(import->recording, delivery_spool_path(import->delivery), &timeline));
+	g_autoptr(OrderedRecords) ordered = NULL;
+	TRY(ordered_records_read(import->recording, delivery_spool_path(import->delivery),
+				 &ordered));
 	recording_warn(import->recording, import->name);
-	if (timeline->withheld)
+	if (ordered->stack_dumps)
 		log_info("%s: %" PRIu64 " of simpleperf's unwinding results were left out, "
 			 "since they hold stack memory",
-			 import->name, timeline->withheld);
-	import_describe(import, timeline, &earlier, stream);
-	TRY(import_cut(import, timeline, stream));
+			 import->name, ordered->stack_dumps);
+	import_fill_envelope(import, ordered, &earlier, stream);
+	TRY(import_cut(import, ordered, stream));
 	if (import->sampled_unidentified_file &&
 	    build_ids_is_empty(import->recording->metadata.build_ids))
 		log_warning(
 			"%s: some functions get no names: the recording lists no build-ids, and their files are not here or have changed; with -z, -B or a pipe, give `perf record` --buildid-mmap",
 			import->name);
 	TRY(delivery_finish(import->delivery));
-	import_summarize(import, timeline, stream);
+	import_summarize(import, ordered, stream);
 	return NULL;
 }
 

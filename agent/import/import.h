@@ -1,7 +1,10 @@
-/* The commands that read a perf.data. A path of "-" is standard input. */
+/*
+ * Runs the two commands that read a perf.data, `import` and `dump`. A path of "-" is standard
+ * input.
+ */
 #pragma once
 
-#include "agent/cli/settings.h"
+#include "agent/pipeline/stream_settings.h"
 
 /* at_ns, unless NULL, is the fleet time of the first sample. */
 struct error *import_run(const char *path, const int64_t *at_ns,

@@ -5,28 +5,81 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-#include "agent/import/file_kind.h"
 #include "shared/chunk/chunk.h"
 #include "shared/files.h"
 #include "shared/units.h"
 
 enum {
-	COPY_BUFFER_SIZE = 256 << 10
+	COPY_BUFFER_SIZE = 256 << 10,
+	FILE_KIND_PREFIX_SIZE = 512,
 };
+
+struct signature {
+	size_t offset;
+	const char *magic;
+	const char *description;
+};
+
+#define OLD_FORMAT                                                                                 \
+	"in the PERFFILE format of perf before 3.4; convert it with `perf inject -i OLD -o NEW`"
+
+static const struct signature signatures[] = {
+	{ 0, "PERFFILE", OLD_FORMAT },
+	{ 0, "ELIFFREP", OLD_FORMAT },
+	{ 0, "\177ELF", "an ELF file (a program, a library or a core dump)" },
+	{ 0, "\x1f\x8b", "compressed with gzip; pipe it through `gzip -dc`" },
+	{ 0, "\x28\xb5\x2f\xfd", "compressed with zstd; pipe it through `zstd -dc`" },
+	{ 0, "\3757zXZ", "compressed with xz; pipe it through `xz -dc`" },
+	{ 0, "BZh", "compressed with bzip2; pipe it through `bzip2 -dc`" },
+	{ 0, "\x04\x22\x4d\x18", "compressed with LZ4; pipe it through `lz4 -dc`" },
+	{ 0, "PK\3\4", "a zip archive; unpack it first" },
+	{ 257, "ustar", "a tar archive; unpack it first" },
+	{ 0, "DTiJ", "a jitdump file" },
+	{ 0, "SIMPLEPERF", "the output of `simpleperf report-sample`; use the recording itself" },
+	{ 0, "\x17\x08\x44tracing", "a trace.dat of trace-cmd" },
+};
+
+static bool has_magic(struct span prefix, size_t offset, const char *magic)
+{
+	size_t size = strlen(magic);
+	return prefix.size >= offset + size && memcmp(prefix.data + offset, magic, size) == 0;
+}
+
+bool bytes_are_text(struct span bytes)
+{
+	for (size_t i = 0; i < bytes.size; i++) {
+		uint8_t byte = bytes.data[i];
+		if (byte < ' ' && !g_ascii_isspace(byte) && byte != '\033')
+			return false;
+	}
+	return true;
+}
+
+static const char *file_kind_describe(struct span prefix)
+{
+	if (prefix.size == 0)
+		return "empty";
+	for (size_t i = 0; i < G_N_ELEMENTS(signatures); i++) {
+		if (has_magic(prefix, signatures[i].offset, signatures[i].magic))
+			return signatures[i].description;
+	}
+	if (bytes_are_text(prefix))
+		return "text; use the file that `perf record` wrote, not what perf printed";
+	return "of an unknown format, without the magic " PERF_MAGIC " at its start";
+}
+
+/* Accepts a perf.data of either byte order and a chunk. The error says what else it is. */
+static struct error *file_kind_check(struct span prefix)
+{
+	if (has_magic(prefix, 0, PERF_MAGIC) || has_magic(prefix, 0, PERF_MAGIC_SWAPPED) ||
+	    chunk_has_magic(prefix))
+		return NULL;
+	return error_new(ERROR_INVALID, "not a perf.data: it is %s", file_kind_describe(prefix));
+}
 
 const char *input_name(const char *path)
 {
 	return strcmp(path, "-") == 0 ? "standard input" : path;
-}
-
-struct error *scratch_file_open(const char *directory, int *fd)
-{
-	g_autofree char *path = g_build_filename(directory, "import-XXXXXX" TEMPORARY_SUFFIX, NULL);
-	*fd = g_mkstemp_full(path, O_RDWR | O_CLOEXEC, 0600);
-	if (*fd < 0)
-		return error_errno(errno, "creating a temporary file in %s", directory);
-	unlink(path);
-	return NULL;
 }
 
 /* Takes fd. */
@@ -152,7 +205,7 @@ static struct error *input_add_pipe(Input *input, int from, const char *scratch_
 	TRY(file_kind_check(prefix));
 
 	g_auto(Fd) copy = -1;
-	TRY(scratch_file_open(scratch_directory, &copy));
+	TRY(file_create_scratch(scratch_directory, &copy));
 	TRY(fd_write_all(copy, prefix, "a temporary copy"));
 	bool live = prefix.size >= PERF_PIPE_HEADER_SIZE &&
 		    load_u64(bytes + strlen(PERF_MAGIC)) == PERF_PIPE_HEADER_SIZE;

@@ -1,4 +1,7 @@
-/* The bytes of a recording: a file, standard input, or a directory of `perf record --threads`. */
+/*
+ * Opens the files of a recording, and checks their format. The input may be a file, standard input,
+ * or a directory of `perf record --threads`.
+ */
 #pragma once
 
 #include "shared/bytes.h"
@@ -38,5 +41,7 @@ static inline const struct input_file *input_file_at(const Input *input, unsigne
 /* What to call path in a message. */
 const char *input_name(const char *path);
 
-/* Opens a private file in directory that has no name, so that nothing is left of it. */
-struct error *scratch_file_open(const char *directory, int *fd);
+#define PERF_MAGIC_SWAPPED "2ELIFREP"
+
+/* Whether bytes could be lines that a program printed. */
+bool bytes_are_text(struct span bytes);

@@ -4,9 +4,9 @@
 #include <sys/sysmacros.h>
 #include <sys/utsname.h>
 
-#include "agent/delivery/host_clock.h"
+#include "agent/host/host_clock.h"
 #include "agent/symbols/binary.h"
-#include "agent/symbols/identity.h"
+#include "agent/symbols/file_id.h"
 #include "agent/symbols/kernel.h"
 #include "shared/files.h"
 #include "shared/units.h"
@@ -102,15 +102,15 @@ bool local_code_was_replaced(const LocalCode *code, const struct mmap_record *mm
 
 static struct local_file read_file(struct mmap_record *mmap)
 {
-	struct sighting sighting = { .path = mmap->path, .imported = true };
+	struct binary_lookup lookup = { .path = mmap->path, .imported = true };
 	struct binary binary;
 	struct stat file;
 
-	if (!binary_find(&sighting, &(struct file_test){ file_is_mapped, mmap }, &binary))
+	if (!binary_find(&lookup, &(struct file_test){ file_is_mapped, mmap }, &binary))
 		return (struct local_file){ 0 };
 
 	g_auto(Fd) fd = binary.fd;
-	struct module_id module = identity_of_file(fd);
+	struct module_id module = file_id_read(fd);
 	/* Afterwards, so that a change during the reading shows. */
 	if (fstat(fd, &file) != 0)
 		return (struct local_file){ 0 };
@@ -147,7 +147,7 @@ static bool is_running_kernel(const LocalCode *code, const struct mmap_record *m
 
 	g_autoptr(Error) err = kallsyms_find_text(KALLSYMS_PATH, false, &text);
 	return !err && mmap->pgoff == text.start &&
-	       g_str_equal(mmap->path + strlen(KERNEL_MAP_NAME), text.anchor);
+	       g_str_equal(mmap->path + strlen(KERNEL_MAP_NAME), text.start_symbol);
 }
 
 void local_code_identify(LocalCode *code, struct mmap_record *mmap)
@@ -159,7 +159,7 @@ void local_code_identify(LocalCode *code, struct mmap_record *mmap)
 		if (code->same_boot)
 			mmap->module = kernel_id();
 	} else if (g_str_equal(mmap->path, VDSO_PATH)) {
-		if (code->same_boot && sighting_is_native_vdso(&(struct sighting){
+		if (code->same_boot && binary_lookup_is_native_vdso(&(struct binary_lookup){
 					       .start = mmap->start, .path = mmap->path }))
 			identify_file(code, mmap);
 	} else if (mmap->inode) {

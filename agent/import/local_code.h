@@ -1,6 +1,6 @@
 /*
- * Build-ids for the mappings of a recording that lists none, as after `perf record -z` or into a
- * pipe. They come from this machine, and only for the very code that was recorded.
+ * Reads build-ids from this machine's files, for a recording that lists none, as after `perf record
+ * -z` or into a pipe. It does so only where the file is the very one that was recorded.
  */
 #pragma once
 

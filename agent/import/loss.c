@@ -23,11 +23,11 @@ static struct event_loss *loss_of_event(Loss *loss, const struct event *event)
 }
 
 /* Where no record has a time, it is perf's if the counter that perf would have read is there. */
-static bool is_restatement(const struct event *event, const struct origin *origin)
+static bool is_restatement(const struct event *event, const struct sample_id *sample_id)
 {
 	const struct perf_event_attr *attr = &event->attr;
 	if (attr->sample_id_all && (attr->sample_type & PERF_SAMPLE_TIME))
-		return origin->time == 0;
+		return sample_id->time == 0;
 	return attr->read_format & PERF_FORMAT_LOST;
 }
 
@@ -36,10 +36,10 @@ struct error *loss_add(Loss *loss, const EventTable *events, const struct record
 {
 	struct lost_record lost;
 	const struct event *event = NULL;
-	struct origin origin;
+	struct sample_id sample_id;
 	TRY(lost_record_parse(record, &lost));
 	TRY(record_event(events, record, &event));
-	TRY(record_origin(event, record, &origin));
+	TRY(record_sample_id(event, record, &sample_id));
 
 	*restates = false;
 	if (record->type == PERF_RECORD_LOST) {
@@ -49,11 +49,11 @@ struct error *loss_add(Loss *loss, const EventTable *events, const struct record
 			lost.count;
 	} else if (record->misc & MISC_LOST_SAMPLES_BPF) {
 		return NULL;
-	} else if (is_restatement(event, &origin)) {
+	} else if (is_restatement(event, &sample_id)) {
 		*restates = true;
 		loss->restated += lost.count;
 		loss_of_event(loss, event)->restated += lost.count;
-		loss_of_event(loss, event)->id = origin.id;
+		loss_of_event(loss, event)->id = sample_id.id;
 	} else {
 		loss->lost_samples += lost.count;
 	}

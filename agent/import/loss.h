@@ -1,5 +1,5 @@
 /*
- * A recording's loss, with each lost event counted once. At its end, perf 6.1 and later restate
+ * Sums a recording's loss, and counts each lost event once. At its end, perf 6.1 and later restate
  * what full rings cost each counter as LOST_SAMPLES at time 0, beside the kernel's LOST records.
  */
 #pragma once

@@ -157,7 +157,7 @@ static struct error *read_feature(struct metadata *metadata, uint64_t feature, s
 }
 
 /* The samples are worth having without their names, so this damage is no failure. */
-static void note_damage(struct metadata *metadata, struct error *err)
+static void keep_first_damage(struct metadata *metadata, struct error *err)
 {
 	if (metadata->damage)
 		error_free(err);
@@ -167,7 +167,7 @@ static void note_damage(struct metadata *metadata, struct error *err)
 
 void metadata_read_feature(struct metadata *metadata, uint64_t feature, struct span content)
 {
-	note_damage(metadata, read_feature(metadata, feature, content));
+	keep_first_damage(metadata, read_feature(metadata, feature, content));
 }
 
 void metadata_read_event_type(struct metadata *metadata, struct cursor *entry)
@@ -228,8 +228,8 @@ struct error *metadata_read_record(struct metadata *metadata, const struct recor
 				      cursor_span(&fields, cursor_u32(&fields)));
 		return NULL;
 	case RECORD_TRACING_DATA:
-		note_damage(metadata,
-			    preamble_read(record, metadata->events, &metadata->time_conv));
+		keep_first_damage(metadata,
+				  preamble_read(record, metadata->events, &metadata->time_conv));
 		return NULL;
 	default:
 		return preamble_read(record, metadata->events, &metadata->time_conv);

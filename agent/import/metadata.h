@@ -1,4 +1,6 @@
-/* What a recording says about itself, in its header's features or in records that stand for them.
+/*
+ * Parses a recording's metadata (events, host, clocks and build-ids) from the features of its
+ * header, or in pipe mode from records.
  */
 #pragma once
 

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
-#include "agent/import/generic_names.h"
+#include "agent/events/generic.h"
+#include "agent/import/loss.h"
 #include "agent/import/metadata.h"
+#include "agent/pipeline/stage.h"
 #include "shared/perf/preamble.h"
 #include "shared/perf/sample.h"
 #include "shared/units.h"
@@ -25,7 +27,7 @@ void print_escaped(FILE *out, const char *text)
 
 void print_event_name(FILE *out, const struct event *event)
 {
-	g_autofree char *name = event_display_name(event);
+	g_autofree char *name = generic_event_display_name(event);
 	print_escaped(out, name);
 }
 
@@ -154,11 +156,12 @@ static struct error *print_cgroup(FILE *out, const struct record *record)
 	return NULL;
 }
 
-static struct error *print_lost(FILE *out, const struct record *record, const struct origin *origin)
+static struct error *print_lost(FILE *out, const struct record *record,
+				const struct sample_id *sample_id)
 {
 	struct lost_record lost;
 	TRY(lost_record_parse(record, &lost));
-	print_count(out, "id", lost.id ?: origin->id);
+	print_count(out, "id", lost.id ?: sample_id->id);
 	print_count(out, "lost", lost.count);
 	return NULL;
 }
@@ -167,10 +170,10 @@ static struct error *print_sideband(FILE *out, const EventTable *events,
 				    const struct record *record)
 {
 	const struct event *event = NULL;
-	struct origin origin;
+	struct sample_id sample_id;
 	TRY(record_event(events, record, &event));
-	TRY(record_origin(event, record, &origin));
-	print_moment(out, origin.time, origin.cpu);
+	TRY(record_sample_id(event, record, &sample_id));
+	print_moment(out, sample_id.time, sample_id.cpu);
 
 	switch (record->type) {
 	case PERF_RECORD_MMAP:
@@ -185,7 +188,7 @@ static struct error *print_sideband(FILE *out, const EventTable *events,
 		return print_cgroup(out, record);
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
-		return print_lost(out, record, &origin);
+		return print_lost(out, record, &sample_id);
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:
 		print_text(out, "direction",
@@ -194,7 +197,7 @@ static struct error *print_sideband(FILE *out, const EventTable *events,
 	default:
 		break;
 	}
-	print_task(out, origin.pid, origin.tid);
+	print_task(out, sample_id.pid, sample_id.tid);
 	return NULL;
 }
 
@@ -264,4 +267,133 @@ struct error *print_record(FILE *out, const EventTable *events, const struct rec
 	struct error *err = print_fields(out, events, record);
 	fputc('\n', out);
 	return err;
+}
+
+struct event_total {
+	uint64_t samples, period;
+};
+
+struct dump_totals {
+	struct stage stage; /* counts the samples that reach it */
+	const EventTable *events;
+	GTree *records;  /* type to count */
+	GArray *samples; /* struct event_total, by event */
+	Loss loss;
+
+	/*
+	 * As in a pipeline. They are made at the first sample, when a pipe has listed its events.
+	 */
+	NormalForm *form;
+	struct stage *group_reads; /* NULL if no event reads counters */
+	unsigned known_events;
+};
+
+static int type_compare(const void *a, const void *b)
+{
+	return (a > b) - (a < b);
+}
+
+static struct error *dump_totals_take(struct stage *stage, const struct item *item)
+{
+	const struct sample *sample = item->sample;
+	GArray *samples = ((DumpTotals *)stage)->samples;
+	if (sample->event->index >= samples->len)
+		g_array_set_size(samples, sample->event->index + 1);
+	struct event_total *total =
+		&g_array_index(samples, struct event_total, sample->event->index);
+	total->samples++;
+	total->period += sample->period;
+	return NULL;
+}
+
+static void dump_totals_free_stages(DumpTotals *totals)
+{
+	if (totals->group_reads)
+		totals->group_reads->free(totals->group_reads);
+	totals->group_reads = NULL;
+	g_clear_pointer(&totals->form, normal_form_free);
+}
+
+DumpTotals *dump_totals_new(const EventTable *events)
+{
+	DumpTotals *totals = g_new(DumpTotals, 1);
+	*totals = (DumpTotals){
+		.stage.take = dump_totals_take,
+		.events = events,
+		.records = g_tree_new(type_compare),
+		.samples = g_array_new(false, true, sizeof(struct event_total)),
+		.loss = loss_new(),
+	};
+	return totals;
+}
+
+void dump_totals_free(DumpTotals *totals)
+{
+	if (!totals)
+		return;
+	g_tree_unref(totals->records);
+	g_array_unref(totals->samples);
+	loss_clear(&totals->loss);
+	dump_totals_free_stages(totals);
+	g_free(totals);
+}
+
+static struct error *dump_totals_make_stages(DumpTotals *totals)
+{
+	struct pipeline_options options = { .events = totals->events };
+	dump_totals_free_stages(totals);
+	TRY(normal_form_new(&options, &totals->form));
+	totals->group_reads = group_reads_new(&(struct stage_setup){ &options, totals->form });
+	if (totals->group_reads)
+		totals->group_reads->next = &totals->stage;
+	totals->known_events = event_table_count(totals->events);
+	return NULL;
+}
+
+static struct error *dump_totals_add_sample(DumpTotals *totals, const struct record *record)
+{
+	struct sample sample;
+	TRY(sample_parse(totals->events, record, &sample));
+	if (totals->known_events != event_table_count(totals->events))
+		TRY(dump_totals_make_stages(totals));
+	TRY(normal_form_sample(totals->form, &sample, sample.time, &(bool){ false }));
+	return stage_pass_sample(&(struct stage){ .next = totals->group_reads ?: &totals->stage },
+				 &sample);
+}
+
+struct error *dump_totals_add(DumpTotals *totals, const struct record *record)
+{
+	void *type = GUINT_TO_POINTER(record->type);
+	size_t count = GPOINTER_TO_SIZE(g_tree_lookup(totals->records, type));
+	g_tree_insert(totals->records, type, GSIZE_TO_POINTER(count + 1));
+
+	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
+		return loss_add(&totals->loss, totals->events, record, &(bool){ false });
+	return record->type == PERF_RECORD_SAMPLE ? dump_totals_add_sample(totals, record) : NULL;
+}
+
+static gboolean print_record_count(void *type, void *count, void *out)
+{
+	char buffer[RECORD_NAME_SIZE];
+	fprintf(out, "%s: %zu\n", record_type_name(GPOINTER_TO_UINT(type), buffer),
+		GPOINTER_TO_SIZE(count));
+	return false;
+}
+
+void dump_totals_print(const DumpTotals *totals, FILE *out)
+{
+	fputs("\n# totals\n", out);
+	g_tree_foreach(totals->records, print_record_count, out);
+	for (unsigned i = 0; i < event_table_count(totals->events); i++) {
+		struct event_total total = { 0 };
+		if (i < totals->samples->len)
+			total = g_array_index(totals->samples, struct event_total, i);
+		fputs("event ", out);
+		print_event_name(out, event_table_at(totals->events, i));
+		fprintf(out, ": samples=%" PRIu64 " period=%" PRIu64 "\n", total.samples,
+			total.period);
+	}
+	fprintf(out, "lost_records: %" PRIu64 "\n", totals->loss.lost_records);
+	fprintf(out, "lost_events: %" PRIu64 "\n", loss_lost_events(&totals->loss));
+	fprintf(out, "lost_samples: %" PRIu64 "\n", totals->loss.lost_samples);
 }

@@ -1,4 +1,4 @@
-/* Records as lines of text for `dump`. */
+/* Prints records, events and their totals as lines of text, for `dump`. */
 #pragma once
 
 #include <stdio.h>
@@ -13,3 +13,13 @@ void print_event(FILE *out, const struct event *event);
 
 /* One line, and one more for each entry of an ID_INDEX. */
 struct error *print_record(FILE *out, const EventTable *events, const struct record *record);
+
+/* Sums up records by type, samples and periods by event, and loss. */
+typedef struct dump_totals DumpTotals;
+
+DumpTotals *dump_totals_new(const EventTable *events);
+void dump_totals_free(DumpTotals *totals);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DumpTotals, dump_totals_free)
+
+struct error *dump_totals_add(DumpTotals *totals, const struct record *record);
+void dump_totals_print(const DumpTotals *totals, FILE *out);

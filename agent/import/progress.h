@@ -1,4 +1,4 @@
-/* A line on standard error that says how far a long step is, if that is a terminal. */
+/* Shows a progress line on standard error, if that is a terminal. */
 #pragma once
 
 #include <glib.h>

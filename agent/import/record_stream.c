@@ -3,7 +3,6 @@
 #include <zstd.h>
 
 #include "agent/import/byte_order.h"
-#include "agent/import/file_kind.h"
 #include "shared/files.h"
 
 enum {
@@ -20,7 +19,7 @@ struct window {
 struct record_stream {
 	struct stream_extent extent;
 	const EventTable *events;
-	struct stream_leftovers *leftovers;
+	struct skipped_bytes *skipped;
 
 	struct window plain;
 	uint64_t read_to; /* the file offset of the end of plain */
@@ -48,13 +47,13 @@ static uint8_t *window_grow(struct window *window, size_t size)
 }
 
 RecordStream *record_stream_new(const struct stream_extent *extent, const EventTable *events,
-				struct stream_leftovers *leftovers)
+				struct skipped_bytes *skipped)
 {
 	RecordStream *stream = g_new(RecordStream, 1);
 	*stream = (RecordStream){
 		.extent = *extent,
 		.events = events,
-		.leftovers = leftovers,
+		.skipped = skipped,
 		.plain.bytes = g_byte_array_sized_new(FRAMING_SIZE),
 		.unpacked.bytes = g_byte_array_sized_new(FRAMING_SIZE),
 		.read_to = extent->start,
@@ -102,25 +101,25 @@ static void stream_seek(RecordStream *stream, uint64_t offset)
 	stream->read_to = offset;
 }
 
-struct frame {
+struct framing {
 	uint32_t type;
 	uint64_t size; /* 0 if the bytes start no record, or too little of one */
 };
 
-static struct frame stream_peek(const RecordStream *stream, struct span rest)
+static struct framing stream_peek(const RecordStream *stream, struct span rest)
 {
 	uint8_t bytes[FRAMING_SIZE];
 	struct span prefix = { bytes, MIN(rest.size, sizeof(bytes)) };
 	if (prefix.size < RECORD_HEADER_SIZE ||
 	    bytes_are_text((struct span){ rest.data, RECORD_HEADER_SIZE }))
-		return (struct frame){ 0 };
+		return (struct framing){ 0 };
 	memcpy(bytes, rest.data, prefix.size);
 	if (stream->extent.big_endian)
 		byte_order_swap_framing(bytes, prefix.size);
 
-	struct frame frame = { .type = load_u32(bytes) };
-	g_autoptr(Error) err = record_full_size(prefix, &frame.size);
-	return err ? (struct frame){ 0 } : frame;
+	struct framing framing = { .type = load_u32(bytes) };
+	g_autoptr(Error) err = record_full_size(prefix, &framing.size);
+	return err ? (struct framing){ 0 } : framing;
 }
 
 static struct error *stream_take(RecordStream *stream, struct window *window, size_t size,
@@ -175,13 +174,13 @@ static struct error *stream_next_unpacked(RecordStream *stream, struct record *r
 {
 	for (;;) {
 		struct span rest = window_rest(&stream->unpacked);
-		struct frame frame = stream_peek(stream, rest);
-		if ((frame.size == 0 && rest.size >= FRAMING_SIZE) ||
-		    frame.size > STREAM_RECORD_MAX_SIZE || is_compressed(frame.type))
+		struct framing framing = stream_peek(stream, rest);
+		if ((framing.size == 0 && rest.size >= FRAMING_SIZE) ||
+		    framing.size > STREAM_RECORD_MAX_SIZE || is_compressed(framing.type))
 			return error_new(ERROR_INVALID,
 					 "the compressed data holds no valid record");
-		if (frame.size && frame.size <= rest.size)
-			return stream_take(stream, &stream->unpacked, frame.size, record);
+		if (framing.size && framing.size <= rest.size)
+			return stream_take(stream, &stream->unpacked, framing.size, record);
 		if (!stream->unpacking)
 			return NULL;
 		TRY(stream_unpack_more(stream));
@@ -193,7 +192,7 @@ static bool bytes_are_zero(struct span bytes)
 	return bytes.data[0] == 0 && memcmp(bytes.data, bytes.data + 1, bytes.size - 1) == 0;
 }
 
-/* A stream may end in a scrap, in perf's messages, or in the zeros that a crash leaves. */
+/* A stream may end in part of a record, in perf's messages, or in the zeros that a crash leaves. */
 static struct error *stream_check_tail(RecordStream *stream)
 {
 	if (stream->extent.end - stream_position(stream) <= RECORD_MAX_SIZE)
@@ -210,8 +209,8 @@ static struct error *stream_check_tail(RecordStream *stream)
 	return NULL;
 }
 
-/* frame is what stands where the next record should. */
-static struct error *stream_end(RecordStream *stream, struct frame frame)
+/* framing is what stands where the next record should. */
+static struct error *stream_end(RecordStream *stream, struct framing framing)
 {
 	uint64_t left = stream->extent.end - stream_position(stream);
 	struct span rest = window_rest(&stream->plain);
@@ -221,16 +220,16 @@ static struct error *stream_end(RecordStream *stream, struct frame frame)
 				 "a second recording starts here: give one at a time");
 	if (left && !stream->extent.open_ended)
 		return error_new(ERROR_INVALID, "no whole record starts here: the file is damaged");
-	if (frame.size == 0)
+	if (framing.size == 0)
 		TRY(stream_check_tail(stream));
 
-	stream->leftovers->trailing_bytes += left + window_rest(&stream->unpacked).size;
+	stream->skipped->trailing_bytes += left + window_rest(&stream->unpacked).size;
 	stream->unpacked.taken = stream->unpacked.bytes->len;
 	stream_seek(stream, stream->extent.end);
 	return NULL;
 }
 
-static struct error *stream_take_without_payload(RecordStream *stream, struct frame frame,
+static struct error *stream_take_without_payload(RecordStream *stream, struct framing framing,
 						 struct record *record)
 {
 	TRY(stream_fill(stream, UINT16_MAX));
@@ -238,8 +237,8 @@ static struct error *stream_take_without_payload(RecordStream *stream, struct fr
 	store_u64(bytes + RECORD_HEADER_SIZE, 0);
 	uint64_t size = stream_peek(stream, window_rest(&stream->plain)).size;
 	TRY(stream_take(stream, &stream->plain, size, record));
-	stream->leftovers->aux_bytes += frame.size - size;
-	stream_seek(stream, stream->record_offset + frame.size);
+	stream->skipped->aux_bytes += framing.size - size;
+	stream_seek(stream, stream->record_offset + framing.size);
 	return NULL;
 }
 
@@ -254,16 +253,16 @@ struct error *record_stream_next(RecordStream *stream, struct record *record)
 
 	stream->record_offset = stream_position(stream);
 	TRY(stream_fill(stream, FRAMING_SIZE));
-	struct frame frame = stream_peek(stream, window_rest(&stream->plain));
-	if (frame.size == 0 || frame.size > stream->extent.end - stream->record_offset)
-		return stream_end(stream, frame);
-	if (frame.size > STREAM_RECORD_MAX_SIZE && frame.type == RECORD_AUXTRACE)
-		return stream_take_without_payload(stream, frame, record);
-	if (frame.size > STREAM_RECORD_MAX_SIZE)
+	struct framing framing = stream_peek(stream, window_rest(&stream->plain));
+	if (framing.size == 0 || framing.size > stream->extent.end - stream->record_offset)
+		return stream_end(stream, framing);
+	if (framing.size > STREAM_RECORD_MAX_SIZE && framing.type == RECORD_AUXTRACE)
+		return stream_take_without_payload(stream, framing, record);
+	if (framing.size > STREAM_RECORD_MAX_SIZE)
 		return error_new(ERROR_LIMIT, "a record is larger than the limit of %d MiB",
 				 STREAM_RECORD_MAX_SIZE >> 20);
 
-	TRY(stream_fill(stream, frame.size));
-	TRY(stream_take(stream, &stream->plain, frame.size, record));
+	TRY(stream_fill(stream, framing.size));
+	TRY(stream_take(stream, &stream->plain, framing.size, record));
 	return is_compressed(record->type) ? stream_start_unpacking(stream, record) : NULL;
 }

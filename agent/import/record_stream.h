@@ -1,4 +1,6 @@
-/* The records in one stretch of one file, in file order, with those that `perf record -z` packed.
+/*
+ * Reads the records in one range of a file, in file order, and decompresses those of `perf record
+ * -z`.
  */
 #pragma once
 
@@ -14,20 +16,20 @@ struct stream_extent {
 	const struct input_file *file;
 	uint64_t start, end;
 	bool big_endian;
-	bool open_ended; /* no header vouches for the end, so it may be no whole record */
+	bool open_ended; /* no header states the end, so the last record may be cut */
 };
 
-/* What a stream could not give. */
-struct stream_leftovers {
+/* The bytes that a stream could not return as records. */
+struct skipped_bytes {
 	uint64_t trailing_bytes; /* at the end, and no whole record */
 	uint64_t aux_bytes;      /* in AUXTRACE records past the limit */
 };
 
 typedef struct record_stream RecordStream;
 
-/* Adds to leftovers as it goes. events must know each event before its first record. */
+/* Adds to skipped as it goes. events must know each event before its first record. */
 RecordStream *record_stream_new(const struct stream_extent *extent, const EventTable *events,
-				struct stream_leftovers *leftovers);
+				struct skipped_bytes *skipped);
 void record_stream_free(RecordStream *stream);
 
 /*

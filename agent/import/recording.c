@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "agent/import/generic_names.h"
+#include "agent/events/generic.h"
 #include "shared/log.h"
 
 struct error *recording_open(Input *input, Recording **out)
@@ -62,7 +62,7 @@ static struct error *recording_read_file(Recording *recording, unsigned index,
 	}
 	record_stream_free(recording->stream);
 	recording->stream =
-		record_stream_new(&extent, recording->metadata.events, &recording->leftovers);
+		record_stream_new(&extent, recording->metadata.events, &recording->skipped);
 
 	struct error *err = recording_read_stream(recording, visit, context);
 	err = error_wrap(err, "at byte %" PRIu64, record_stream_offset(recording->stream));
@@ -81,7 +81,7 @@ struct error *recording_read(Recording *recording, record_visitor *visit, void *
 				 "not a whole perf.data: it ends before it describes any event");
 	for (unsigned i = 0; i < event_table_count(events); i++) {
 		struct event *event = event_table_at(events, i);
-		g_autofree char *name = event_display_name(event);
+		g_autofree char *name = generic_event_display_name(event);
 		event_set_name(event, name);
 	}
 	return NULL;
@@ -90,7 +90,7 @@ struct error *recording_read(Recording *recording, record_visitor *visit, void *
 void recording_warn(const Recording *recording, const char *name)
 {
 	const struct file_layout *layout = &recording->layout;
-	uint64_t trailing = recording->leftovers.trailing_bytes;
+	uint64_t trailing = recording->skipped.trailing_bytes;
 	if (layout->unfinished)
 		log_warning("%s: the recording was not finished (was perf killed?): %" PRIu64
 			    " bytes after its last whole record were cut, and its event names and "
@@ -113,8 +113,8 @@ void recording_warn(const Recording *recording, const char *name)
 		log_warning(
 			"%s: event names or build-ids may be missing, as part of its header is damaged: %s",
 			name, recording->metadata.damage->message);
-	if (recording->leftovers.aux_bytes)
+	if (recording->skipped.aux_bytes)
 		log_warning("%s: %" PRIu64 " bytes of hardware trace were left out, from AUXTRACE "
 			    "records of more than %d MiB",
-			    name, recording->leftovers.aux_bytes, STREAM_RECORD_MAX_SIZE >> 20);
+			    name, recording->skipped.aux_bytes, STREAM_RECORD_MAX_SIZE >> 20);
 }

@@ -1,4 +1,6 @@
-/* Any recording of perf or simpleperf, as metadata and little-endian records in file order. */
+/*
+ * Reads any recording of perf or simpleperf, as metadata and little-endian records in file order.
+ */
 #pragma once
 
 #include "agent/import/file_header.h"
@@ -7,7 +9,7 @@ typedef struct recording {
 	const Input *input;
 	struct file_layout layout;
 	struct metadata metadata; /* grows while records are read */
-	struct stream_leftovers leftovers;
+	struct skipped_bytes skipped;
 
 	RecordStream *stream;
 	uint64_t earlier_files_size;

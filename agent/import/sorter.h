@@ -1,7 +1,11 @@
-/* A stable sort by time of any amount of entries, in bounded memory. */
+/* Sorts any number of entries by time in bounded memory, with a stable external merge sort. */
 #pragma once
 
-#include "agent/import/sorted_run.h"
+#include "shared/bytes.h"
+#include "shared/error.h"
+
+/* The bytes last for the call. */
+typedef struct error *entry_visitor(void *context, uint64_t time, struct span bytes);
 
 /* Zero means the default. */
 struct sorter_options {

@@ -1,7 +1,7 @@
 #include "agent/pipeline/body.h"
 
 struct body_mapping {
-	uint64_t birth;
+	uint64_t mmap_version;
 	uint32_t offset;
 	uint16_t size;
 	bool needed;
@@ -22,25 +22,25 @@ void body_free(Body *body)
 	g_free(body);
 }
 
-void body_add_mapping(Body *body, struct span record, uint64_t birth, bool needed)
+void body_add_mapping(Body *body, struct span record, uint64_t mmap_version, bool needed)
 {
-	struct body_mapping mapping = { birth, body->records->len, record.size, needed };
+	struct body_mapping mapping = { mmap_version, body->records->len, record.size, needed };
 	g_array_append_val(body->mappings, mapping);
 	put_span(body->records, record);
 	body->unneeded_size += needed ? 0 : record.size;
 }
 
-static int compare_births(const void *left, const void *right)
+static int compare_versions(const void *left, const void *right)
 {
 	const struct body_mapping *a = left, *b = right;
-	return (a->birth > b->birth) - (a->birth < b->birth);
+	return (a->mmap_version > b->mmap_version) - (a->mmap_version < b->mmap_version);
 }
 
-bool body_need_mapping(Body *body, uint64_t birth)
+bool body_need_mapping(Body *body, uint64_t mmap_version)
 {
 	unsigned index;
-	if (!g_array_binary_search(body->mappings, &(struct body_mapping){ birth }, compare_births,
-				   &index))
+	if (!g_array_binary_search(body->mappings, &(struct body_mapping){ mmap_version },
+				   compare_versions, &index))
 		return false;
 	struct body_mapping *mapping = &g_array_index(body->mappings, struct body_mapping, index);
 	body->unneeded_size -= mapping->needed ? 0 : mapping->size;

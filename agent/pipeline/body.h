@@ -1,4 +1,7 @@
-/* The open chunk's records. An MMAP2 among them can be held in case a sample falls into it. */
+/*
+ * Buffers the records of the open chunk. An MMAP2 record can be added on condition: it stays only
+ * if a sample falls into its mapping.
+ */
 #pragma once
 
 #include "shared/bytes.h"
@@ -12,11 +15,11 @@ typedef struct body {
 Body *body_new(void);
 void body_free(Body *body);
 
-/* The record has made the mapping with this birth. Births come in rising order. */
-void body_add_mapping(Body *body, struct span record, uint64_t birth, bool needed);
+/* Adds the MMAP2 record of the mapping with this mmap_version. The versions must rise. */
+void body_add_mapping(Body *body, struct span record, uint64_t mmap_version, bool needed);
 
-/* Keeps the record that made the mapping with this birth. False if that is none of the body's. */
-bool body_need_mapping(Body *body, uint64_t birth);
+/* Keeps the MMAP2 record with this mmap_version. False if the body has no such record. */
+bool body_need_mapping(Body *body, uint64_t mmap_version);
 
 /* The records without the unneeded ones, valid until body_reset() starts the next chunk. */
 struct span body_finish(Body *body);

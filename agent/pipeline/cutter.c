@@ -5,6 +5,7 @@
 #include "shared/perf/preamble.h"
 
 struct cutter {
+	struct stage stage;
 	NormalForm *form;
 	const EventTable *events;
 	struct time_conv time_conv;
@@ -18,7 +19,7 @@ struct cutter {
 	/* Whether the open chunk has a start. It counts cut_ns from there. */
 	bool started;
 	uint64_t start_ns;
-	uint64_t earliest_ns, latest_ns; /* stragglers included */
+	uint64_t earliest_ns, latest_ns; /* late records included */
 };
 
 static struct event_counts *counts_of(const Cutter *cutter, const struct event *event)
@@ -58,44 +59,6 @@ static void start_at(Cutter *cutter, uint64_t time)
 {
 	cutter->started = true;
 	cutter->start_ns = cutter->earliest_ns = cutter->latest_ns = time;
-}
-
-Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
-{
-	Cutter *cutter = g_new0(Cutter, 1);
-	cutter->form = form;
-	cutter->events = normal_form_events(form);
-	cutter->time_conv = options->time_conv;
-	cutter->hooks = options->hooks;
-	cutter->body = body_new();
-	cutter->head = head_new(&(struct head_options){
-		.id = event_first_id(event_table_at(cutter->events, 0)),
-		.keep_exited = normal_form_imports_offcpu(form),
-		.whole = options->stream->whole_heads,
-		.body = cutter->body,
-		.hooks = options->hooks,
-	});
-	cutter->envelope = envelope_copy(options->stream);
-	cutter->envelope->sequence = 0;
-	list_events(cutter->envelope, cutter->events, options->kallsyms);
-	cutter->preamble = g_byte_array_new();
-	cutter->foreign = g_byte_array_new();
-	update_preamble(cutter);
-	if (!options->stream->imported && options->stream->origin.perf_ns)
-		start_at(cutter, options->stream->origin.perf_ns);
-	return cutter;
-}
-
-void cutter_free(Cutter *cutter)
-{
-	if (!cutter)
-		return;
-	head_free(cutter->head);
-	envelope_free(cutter->envelope);
-	g_byte_array_unref(cutter->preamble);
-	body_free(cutter->body);
-	g_byte_array_unref(cutter->foreign);
-	g_free(cutter);
 }
 
 void cutter_add_unsampled(Cutter *cutter, unsigned event, uint64_t ns)
@@ -154,7 +117,7 @@ static void open_next(Cutter *cutter)
 	cutter->started = !envelope->imported;
 }
 
-struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last)
+static struct error *cut(Cutter *cutter, uint64_t time, bool last)
 {
 	if (!cutter->started)
 		start_at(cutter, MAX(time, cutter->start_ns));
@@ -171,6 +134,11 @@ struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last)
 	return err;
 }
 
+struct error *cutter_cut(Cutter *cutter, uint64_t time)
+{
+	return cut(cutter, time, false);
+}
+
 static size_t records_size(const Cutter *cutter)
 {
 	return (size_t)cutter->body->records->len + cutter->foreign->len;
@@ -179,8 +147,8 @@ static size_t records_size(const Cutter *cutter)
 struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
 {
 	if (records_size(cutter) || end >= cutter->earliest_ns)
-		TRY(cutter_cut(cutter, end, false));
-	/* Else cut_ns would run out just before the next cut, and leave that a sliver. */
+		TRY(cutter_cut(cutter, end));
+	/* Else cut_ns would run out just before the next cut, and leave that chunk nearly empty. */
 	if (cutter->started)
 		cutter->start_ns = MAX(cutter->start_ns, time + 1);
 	return NULL;
@@ -189,7 +157,7 @@ struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
 static bool is_full(const Cutter *cutter)
 {
 	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
-	/* However large the head, half of the room stays for records. */
+	/* However large the head is, half of the limit stays for records. */
 	size_t repeated = MIN(cutter->preamble->len + head_size(cutter->head), limit / 2);
 	size_t unneeded = cutter->body->unneeded_size;
 	return records_size(cutter) - unneeded + repeated >= limit ||
@@ -197,7 +165,7 @@ static bool is_full(const Cutter *cutter)
 }
 
 /* Cuts if a record at time belongs in the next chunk. */
-static struct error *make_room(Cutter *cutter, uint64_t time)
+static struct error *cut_if_due(Cutter *cutter, uint64_t time)
 {
 	uint64_t cut_ns = cutter->envelope->cut_ns;
 	bool overdue = cut_ns && time_between(cutter->start_ns, time) >= cut_ns;
@@ -206,7 +174,7 @@ static struct error *make_room(Cutter *cutter, uint64_t time)
 
 	if (records_size(cutter)) {
 		bool live = !cutter->envelope->imported;
-		TRY(cutter_cut(cutter, overdue && live ? cutter->start_ns + cut_ns - 1 : 0, false));
+		TRY(cutter_cut(cutter, overdue && live ? cutter->start_ns + cut_ns - 1 : 0));
 	}
 	/* A long gap makes no empty chunks: it joins the span of the next. */
 	if (cutter->started && cut_ns && time_between(cutter->start_ns, time) >= cut_ns)
@@ -230,27 +198,28 @@ static struct error *count_loss(Cutter *cutter, const struct record *record)
 		counts_of(cutter, event_table_find(cutter->events, lost.id))->lost_events +=
 			lost.count;
 	else if (!(record->misc & MISC_LOST_SAMPLES_BPF))
-		counts_of(cutter, event_table_find(cutter->events, normal_origin(record).id))
+		counts_of(cutter,
+			  event_table_find(cutter->events, normal_record_sample_id(record).id))
 			->lost_samples += lost.count;
 	return NULL;
 }
 
 static struct error *add_record(Cutter *cutter, const struct record *record, uint64_t time)
 {
-	struct followed followed;
-	TRY(make_room(cutter, time));
-	TRY(head_follow_record(cutter->head, record, &followed));
-	if (!followed.fits) {
-		TRY(cutter_cut(cutter, 0, false));
-		TRY(head_follow_record(cutter->head, record, &followed));
+	struct head_effect effect;
+	TRY(cut_if_due(cutter, time));
+	TRY(head_follow_record(cutter->head, record, &effect));
+	if (!effect.fits) {
+		TRY(cutter_cut(cutter, 0));
+		TRY(head_follow_record(cutter->head, record, &effect));
 	}
 	if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_LOST_SAMPLES)
 		TRY(count_loss(cutter, record));
 	extend_span(cutter, time);
 	/* An import keeps each record of its file, and the statistics count them all. */
-	if (followed.birth)
-		body_add_mapping(cutter->body, record->bytes, followed.birth,
-				 cutter->envelope->imported || !followed.only_maps);
+	if (effect.mmap_version)
+		body_add_mapping(cutter->body, record->bytes, effect.mmap_version,
+				 cutter->envelope->imported || !effect.only_maps);
 	else
 		put_span(cutter->body->records, record->bytes);
 	return NULL;
@@ -266,9 +235,9 @@ static struct error *add_oversized(Cutter *cutter, const struct sample *sample)
 
 static struct error *add_sample(Cutter *cutter, const struct sample *sample, struct span encoded)
 {
-	TRY(make_room(cutter, sample->time));
+	TRY(cut_if_due(cutter, sample->time));
 	if (G_UNLIKELY(!head_follow_sample(cutter->head, sample))) {
-		TRY(cutter_cut(cutter, 0, false));
+		TRY(cutter_cut(cutter, 0));
 		head_follow_sample(cutter->head, sample);
 	}
 	if (G_LIKELY(encoded.size)) {
@@ -288,35 +257,84 @@ static struct error *add_sample(Cutter *cutter, const struct sample *sample, str
 	return NULL;
 }
 
-static struct error *add_description(Cutter *cutter, const struct record *record, uint64_t time)
+static struct error *add_synthesized(Cutter *cutter, const struct record *record, uint64_t time)
 {
 	bool for_body;
-	TRY(head_describe(cutter->head, record, &for_body));
+	TRY(head_apply_synthesized(cutter->head, record, &for_body));
 	return for_body ? add_record(cutter, record, time) : NULL;
 }
 
 static struct error *add_foreign(Cutter *cutter, const struct record *record, uint64_t time)
 {
-	TRY(make_room(cutter, time));
+	TRY(cut_if_due(cutter, time));
 	if (record->bytes.size > CUTTER_BODY_MAX && records_size(cutter))
-		TRY(cutter_cut(cutter, 0, false));
+		TRY(cutter_cut(cutter, 0));
 	extend_span(cutter, time);
 	put_u64(cutter->foreign, time);
 	put_span(cutter->foreign, record->bytes);
 	return NULL;
 }
 
-struct error *cutter_take(void *stage, const struct item *item)
+static struct error *cutter_take(struct stage *stage, const struct item *item)
 {
-	Cutter *cutter = stage;
+	Cutter *cutter = (Cutter *)stage;
 	switch (item->kind) {
 	case ITEM_SAMPLE:
 		return add_sample(cutter, item->sample, item->record.bytes);
-	case ITEM_DESCRIPTION:
-		return add_description(cutter, &item->record, item->time);
+	case ITEM_SYNTHESIZED:
+		return add_synthesized(cutter, &item->record, item->time);
 	case ITEM_FOREIGN:
 		return add_foreign(cutter, &item->record, item->time);
 	default:
 		return add_record(cutter, &item->record, item->time);
 	}
+}
+
+static struct error *cutter_finish(struct stage *stage, uint64_t time)
+{
+	return cut((Cutter *)stage, time, true);
+}
+
+static void cutter_free(struct stage *stage)
+{
+	Cutter *cutter = (Cutter *)stage;
+	head_free(cutter->head);
+	envelope_free(cutter->envelope);
+	g_byte_array_unref(cutter->preamble);
+	body_free(cutter->body);
+	g_byte_array_unref(cutter->foreign);
+	g_free(cutter);
+}
+
+Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
+{
+	Cutter *cutter = g_new0(Cutter, 1);
+	cutter->stage =
+		(struct stage){ .take = cutter_take, .finish = cutter_finish, .free = cutter_free };
+	cutter->form = form;
+	cutter->events = normal_form_events(form);
+	cutter->time_conv = options->time_conv;
+	cutter->hooks = options->hooks;
+	cutter->body = body_new();
+	cutter->head = head_new(&(struct head_options){
+		.id = event_first_id(event_table_at(cutter->events, 0)),
+		.keep_exited = normal_form_imports_offcpu(form),
+		.whole = options->stream->whole_heads,
+		.body = cutter->body,
+		.hooks = options->hooks,
+	});
+	cutter->envelope = envelope_copy(options->stream);
+	cutter->envelope->sequence = 0;
+	list_events(cutter->envelope, cutter->events, options->kallsyms);
+	cutter->preamble = g_byte_array_new();
+	cutter->foreign = g_byte_array_new();
+	update_preamble(cutter);
+	if (!options->stream->imported && options->stream->origin.perf_ns)
+		start_at(cutter, options->stream->origin.perf_ns);
+	return cutter;
+}
+
+struct stage *cutter_stage(Cutter *cutter)
+{
+	return &cutter->stage;
 }

@@ -1,8 +1,9 @@
-/* The last stage: gathers records into chunks, and counts them for the envelope. */
+/*
+ * The cutter is the last stage. It gathers records into chunks, and counts them for the envelope.
+ */
 #pragma once
 
-#include "agent/pipeline/item.h"
-#include "agent/pipeline/normal_form.h"
+#include "agent/pipeline/stage.h"
 
 enum {
 	/* Whatever cut_bytes says, so that a chunk and its head stay within their limits. */
@@ -13,15 +14,14 @@ enum {
 typedef struct cutter Cutter;
 
 Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form);
-void cutter_free(Cutter *cutter);
 
-/* The stage's struct sink function. */
-struct error *cutter_take(void *stage, const struct item *item);
+/* The cutter is freed as a stage. Finishing it cuts the last chunk of the stream. */
+struct stage *cutter_stage(Cutter *cutter);
 
 /* Ends the open chunk at time, or at its last record if that is later. */
-struct error *cutter_cut(Cutter *cutter, uint64_t time, bool last);
+struct error *cutter_cut(Cutter *cutter, uint64_t time);
 
-/* The cut due at time, which must end at end because the records in between are still to come. */
+/* Makes the cut that is due at time, but at end, since a stage holds back the items after that. */
 struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time);
 
 /* Adds to the open chunk's unsampled_ns, for the event with this index. */

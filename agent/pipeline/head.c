@@ -1,24 +1,23 @@
 #include "agent/pipeline/head.h"
 
+#include "agent/pipeline/evictor.h"
 #include "agent/pipeline/head_tasks.h"
-#include "agent/pipeline/mapping_sweeper.h"
-#include "agent/pipeline/sweeper.h"
 
 /* A mapping's mark: the last chunk that sampled it, and for the kernel's the last that knew it. */
 #define MARK_SAMPLED UINT64_C(0xffffffff)
 #define MARK_KNOWN_SHIFT 32
 
 enum {
-	TOLD_MAPPINGS = 1024,
+	EMITTED_MAPPINGS = 1024,
 	WHOLE_HEADS_MAPPINGS_MAX = 1 << 16, /* part of the definition of whole heads */
 };
 
 /* A mapping that the reader has while the process's mappings have this version. */
-struct told_mapping {
+struct emitted_mapping {
 	uint64_t version, start;
 };
 
-/* Addresses that need no second look while the process's mappings have this version. */
+/* Addresses that need no second lookup while the process's mappings have this version. */
 struct known_range {
 	uint64_t version, start, size;
 };
@@ -27,16 +26,15 @@ struct head {
 	struct head_options options;
 	Machine *machine;
 	HeadTasks *tasks;
-	Sweeper *sweeper;
-	MappingSweeper *mapping_sweeper;
+	Evictor *evictor;
 	uint64_t chunk;
 	GByteArray *records;
 	GByteArray *image;   /* the kernel's own mapping, which perf wants before its modules' */
-	bool kernel_told;    /* the reader has all of the kernel's mappings */
+	bool kernel_emitted; /* the reader has all of the kernel's mappings */
 	bool kernel_touched; /* a frame fell between them, or a record replaced one */
 	struct known_range kernel_range, user_range;
-	struct told_mapping told[TOLD_MAPPINGS];
-	GHashTable *cgroups; /* the ids that the reader knows, or cannot */
+	struct emitted_mapping emitted[EMITTED_MAPPINGS];
+	GHashTable *cgroups; /* the ids that the reader has, or whose path is unknown */
 	uint64_t last_cgroup;
 };
 
@@ -49,10 +47,9 @@ Head *head_new(const struct head_options *options)
 	head->records = g_byte_array_new();
 	head->image = g_byte_array_new();
 	head->tasks = head_tasks_new(head->machine, head->records, options->id, options->whole);
-	head->mapping_sweeper = mapping_sweeper_new(head->machine, &options->hooks);
 	if (options->whole)
 		machine_limit_mappings(head->machine, WHOLE_HEADS_MAPPINGS_MAX);
-	head->sweeper = sweeper_new(head->machine, &options->hooks);
+	head->evictor = evictor_new(head->machine, &options->hooks);
 	head->cgroups = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return head;
 }
@@ -62,8 +59,7 @@ void head_free(Head *head)
 	if (!head)
 		return;
 	head_tasks_free(head->tasks);
-	sweeper_free(head->sweeper);
-	mapping_sweeper_free(head->mapping_sweeper);
+	evictor_free(head->evictor);
 	machine_free(head->machine);
 	g_byte_array_unref(head->records);
 	g_byte_array_unref(head->image);
@@ -86,49 +82,49 @@ size_t head_held_size(const Head *head)
 	return head_size(head) + head_tasks_size(head->tasks);
 }
 
-static struct origin head_origin(const Head *head)
+static struct sample_id head_sample_id(const Head *head)
 {
-	return (struct origin){ .pid = PERF_NO_ID, .tid = PERF_NO_ID, .id = head->options.id };
+	return (struct sample_id){ .pid = PERF_NO_ID, .tid = PERF_NO_ID, .id = head->options.id };
 }
 
 /* Whether the reader had it already. */
 static bool mark_known(const Head *head, struct mapping *mapping)
 {
-	bool known = head->kernel_told || mapping->mark >> MARK_KNOWN_SHIFT == head->chunk;
+	bool known = head->kernel_emitted || mapping->mark >> MARK_KNOWN_SHIFT == head->chunk;
 	mapping->mark = head->chunk << MARK_KNOWN_SHIFT | (mapping->mark & MARK_SAMPLED);
 	return known;
 }
 
-static void tell_kernel_mapping(Head *head, struct mapping *mapping)
+static void emit_kernel_mapping(Head *head, struct mapping *mapping)
 {
 	if (!mapping || mark_known(head, mapping))
 		return;
 	struct mmap_record mmap = mapping_record(mapping, PERF_NO_ID);
-	struct origin origin = head_origin(head);
+	struct sample_id sample_id = head_sample_id(head);
 	mmap_record_write(mapping_is_kernel_image(mapping) ? head->image : head->records, &mmap,
-			  &origin);
+			  &sample_id);
 }
 
-static void tell_kernel(Head *head, bool modules)
+static void emit_kernel(Head *head, bool modules)
 {
 	const struct process *kernel = machine_kernel(head->machine);
 	for (struct mapping *mapping = NULL; (mapping = process_next_mapping(kernel, mapping));) {
 		if (modules || mapping_is_kernel_image(mapping))
-			tell_kernel_mapping(head, mapping);
+			emit_kernel_mapping(head, mapping);
 	}
-	head->kernel_told |= modules;
+	head->kernel_emitted |= modules;
 }
 
-static void tell_user_mapping(Head *head, const struct process *process,
+static void emit_user_mapping(Head *head, const struct process *process,
 			      const struct mapping *mapping)
 {
-	struct told_mapping *told =
-		&head->told[(process->version * 61 + mapping->birth) % TOLD_MAPPINGS];
-	if (G_LIKELY(told->version == process->version && told->start == mapping->start))
+	struct emitted_mapping *emitted =
+		&head->emitted[(process->version * 61 + mapping->mmap_version) % EMITTED_MAPPINGS];
+	if (G_LIKELY(emitted->version == process->version && emitted->start == mapping->start))
 		return;
-	*told = (struct told_mapping){ process->version, mapping->start };
-	if (!body_need_mapping(head->options.body, mapping->birth))
-		head_tasks_tell_mapping(head->tasks, process, mapping);
+	*emitted = (struct emitted_mapping){ process->version, mapping->start };
+	if (!body_need_mapping(head->options.body, mapping->mmap_version))
+		head_tasks_emit_mapping(head->tasks, process, mapping);
 }
 
 static void look_up_frame(Head *head, struct process *process, struct known_range *range,
@@ -143,9 +139,9 @@ static void look_up_frame(Head *head, struct process *process, struct known_rang
 	*range = (struct known_range){ process->version, mapping->start,
 				       mapping->end - mapping->start };
 	if (kernel)
-		tell_kernel_mapping(head, mapping);
+		emit_kernel_mapping(head, mapping);
 	else
-		tell_user_mapping(head, process, mapping);
+		emit_user_mapping(head, process, mapping);
 	if ((mapping->mark & MARK_SAMPLED) == head->chunk)
 		return;
 	mapping->mark = (mapping->mark & ~MARK_SAMPLED) | head->chunk;
@@ -207,7 +203,7 @@ static bool touch_cgroup(Head *head, uint64_t id)
 	if (g_hash_table_contains(head->cgroups, &id))
 		return false;
 	g_hash_table_add(head->cgroups, g_memdup2(&id, sizeof(id)));
-	sweeper_use_cgroup(head->sweeper, id);
+	evictor_use_cgroup(head->evictor, id);
 	return true;
 }
 
@@ -224,14 +220,14 @@ static void follow_cgroup(Head *head, uint64_t id, uint32_t pid)
 	if (found)
 		machine_set_cgroup(head->machine, id, found);
 	struct cgroup_record cgroup = { id, known ?: found };
-	struct origin origin = head_origin(head);
+	struct sample_id sample_id = head_sample_id(head);
 	if (cgroup.path)
-		cgroup_record_write(head->records, &cgroup, &origin);
+		cgroup_record_write(head->records, &cgroup, &sample_id);
 }
 
 bool head_follow_sample(Head *head, const struct sample *sample)
 {
-	struct thread *thread = head_tasks_find_told(head->tasks, sample->pid, sample->tid);
+	struct thread *thread = head_tasks_find_emitted(head->tasks, sample->pid, sample->tid);
 	if (G_UNLIKELY(!thread)) {
 		if (head_tasks_differ(head->tasks, sample->pid, sample->tid))
 			return false;
@@ -259,14 +255,17 @@ static struct error *follow_kernel_mmap(Head *head, const struct record *record,
 	uint64_t start = mmap->start, end = start + MIN(mmap->size, UINT64_MAX - start);
 	bool overlaps = process_overlaps(kernel, start, mmap->size);
 	head->kernel_touched |= overlaps;
-	if (overlaps && head->options.whole && !head->kernel_told)
-		tell_kernel(head, true);
+	if (overlaps && head->options.whole && !head->kernel_emitted)
+		emit_kernel(head, true);
 
-	/* The reader needs the mappings that the record splits, to be left with the same rests. */
+	/*
+	 * The reader needs the mappings that the record splits, to be left with the same
+	 * remainders.
+	 */
 	struct mapping *below = start < end ? find_split(kernel, start) : NULL;
 	struct mapping *above = start < end ? find_split(kernel, end) : NULL;
-	tell_kernel_mapping(head, below);
-	tell_kernel_mapping(head, above);
+	emit_kernel_mapping(head, below);
+	emit_kernel_mapping(head, above);
 	bool made[] = { below, start < end, above };
 	uint64_t addresses[] = { start - 1, start, end };
 	TRY(machine_apply(head->machine, record));
@@ -278,7 +277,7 @@ static struct error *follow_kernel_mmap(Head *head, const struct record *record,
 	return NULL;
 }
 
-static struct error *follow_mmap(Head *head, const struct record *record, struct followed *out)
+static struct error *follow_mmap(Head *head, const struct record *record, struct head_effect *out)
 {
 	struct mmap_record mmap;
 	TRY(mmap_record_parse(record, &mmap));
@@ -296,9 +295,9 @@ static struct error *follow_mmap(Head *head, const struct record *record, struct
 	TRY(machine_apply(head->machine, record));
 
 	const struct process *process = machine_find_process(head->machine, mmap.pid);
-	out->birth = process->version;
+	out->mmap_version = process->version;
 	if (!head->options.whole)
-		mapping_sweeper_note_growth(head->mapping_sweeper, process);
+		evictor_watch_process(head->evictor, process);
 	return NULL;
 }
 
@@ -317,8 +316,7 @@ static struct error *follow_fork(Head *head, const struct record *record, bool *
 {
 	struct task_record fork;
 	TRY(task_record_parse(record, &fork));
-	/* The reader may still have a thread with the child's tid, and a process that hangs on it.
-	 */
+	/* The reader may still have a thread with the child's tid, which keeps a process alive. */
 	*fits = !head_tasks_differ(head->tasks, fork.parent_pid, fork.parent_tid) &&
 		!head_tasks_differ(head->tasks, PERF_NO_ID, fork.tid);
 	if (!*fits)
@@ -344,11 +342,11 @@ static struct error *follow_exit(Head *head, const struct record *record, bool *
 	return NULL;
 }
 
-struct error *head_follow_record(Head *head, const struct record *record, struct followed *out)
+struct error *head_follow_record(Head *head, const struct record *record, struct head_effect *out)
 {
 	struct cgroup_record cgroup;
 
-	*out = (struct followed){ .fits = true };
+	*out = (struct head_effect){ .fits = true };
 	switch (record->type) {
 	case PERF_RECORD_MMAP2:
 		return follow_mmap(head, record, out);
@@ -367,12 +365,13 @@ struct error *head_follow_record(Head *head, const struct record *record, struct
 	}
 }
 
-/* How a description relates to the stream so far. */
-struct news {
+/* Whether a synthesized record changes the model, and whether the open chunk used that part. */
+struct synthesized_effect {
 	bool changes, touched;
 };
 
-static struct error *weigh_mmap(Head *head, const struct record *record, struct news *news)
+static struct error *find_mmap_effect(Head *head, const struct record *record,
+				      struct synthesized_effect *effect)
 {
 	struct mmap_record mmap;
 	TRY(mmap_record_parse(record, &mmap));
@@ -384,69 +383,71 @@ static struct error *weigh_mmap(Head *head, const struct record *record, struct 
 					       : machine_find_process(head->machine, mmap.pid);
 	const struct mapping *old = process ? process_find_mapping(process, mmap.start) : NULL;
 	/* /proc shows a deleted file under another path, and may show no id for it. */
-	news->changes = !old || old->end - mmap.start < mmap.size ||
-			old->pgoff - old->start != mmap.pgoff - mmap.start ||
-			(mmap.module.kind == MODULE_UNIDENTIFIED
-				 ? strcmp(old->path, mmap.path) != 0
-				 : memcmp(&old->module, &mmap.module, sizeof(mmap.module)) != 0);
-	news->touched =
+	effect->changes = !old || old->end - mmap.start < mmap.size ||
+			  old->pgoff - old->start != mmap.pgoff - mmap.start ||
+			  (mmap.module.kind == MODULE_UNIDENTIFIED
+				   ? strcmp(old->path, mmap.path) != 0
+				   : memcmp(&old->module, &mmap.module, sizeof(mmap.module)) != 0);
+	effect->touched =
 		kernel ? head->kernel_touched || process_overlaps(process, mmap.start, mmap.size)
 		       : head_tasks_touched(head->tasks, mmap.pid, mmap.tid);
 	return NULL;
 }
 
-static struct error *weigh_comm(Head *head, const struct record *record, struct news *news)
+static struct error *find_comm_effect(Head *head, const struct record *record,
+				      struct synthesized_effect *effect)
 {
 	struct comm_record comm;
 	TRY(comm_record_parse(record, &comm));
 	const struct thread *old = machine_find_thread(head->machine, comm.tid);
-	news->changes = comm.exec || !old || !old->named || old->process->superseded ||
-			old->process->pid != comm.pid || strcmp(old->comm, comm.comm) != 0;
-	news->touched = head_tasks_touched(head->tasks, comm.pid, comm.tid);
+	effect->changes = comm.exec || !old || !old->named || old->process->superseded ||
+			  old->process->pid != comm.pid || strcmp(old->comm, comm.comm) != 0;
+	effect->touched = head_tasks_touched(head->tasks, comm.pid, comm.tid);
 	return NULL;
 }
 
-static struct error *weigh_cgroup(Head *head, const struct record *record, struct news *news)
+static struct error *find_cgroup_effect(Head *head, const struct record *record,
+					struct synthesized_effect *effect)
 {
 	struct cgroup_record cgroup;
 	TRY(cgroup_record_parse(record, &cgroup));
-	news->changes = g_strcmp0(machine_cgroup_path(head->machine, cgroup.id), cgroup.path) != 0;
-	news->touched = g_hash_table_contains(head->cgroups, &cgroup.id);
-	sweeper_use_cgroup(head->sweeper, cgroup.id);
+	effect->changes =
+		g_strcmp0(machine_cgroup_path(head->machine, cgroup.id), cgroup.path) != 0;
+	effect->touched = g_hash_table_contains(head->cgroups, &cgroup.id);
+	evictor_use_cgroup(head->evictor, cgroup.id);
 	return NULL;
 }
 
-struct error *head_describe(Head *head, const struct record *record, bool *for_body)
+struct error *head_apply_synthesized(Head *head, const struct record *record, bool *for_body)
 {
-	struct news news = { 0 };
+	struct synthesized_effect effect = { 0 };
 	if (record->type == PERF_RECORD_MMAP2)
-		TRY(weigh_mmap(head, record, &news));
+		TRY(find_mmap_effect(head, record, &effect));
 	else if (record->type == PERF_RECORD_COMM)
-		TRY(weigh_comm(head, record, &news));
+		TRY(find_comm_effect(head, record, &effect));
 	else if (record->type == PERF_RECORD_CGROUP)
-		TRY(weigh_cgroup(head, record, &news));
-	*for_body = news.changes && news.touched;
-	return news.changes && !news.touched ? machine_apply(head->machine, record) : NULL;
+		TRY(find_cgroup_effect(head, record, &effect));
+	*for_body = effect.changes && effect.touched;
+	return effect.changes && !effect.touched ? machine_apply(head->machine, record) : NULL;
 }
 
 struct span head_finish(Head *head)
 {
-	tell_kernel(head, false);
+	emit_kernel(head, false);
 	put_span(head->image, span_of_array(head->records));
 	return span_of_array(head->image);
 }
 
 void head_reset(Head *head, uint64_t time)
 {
-	sweeper_run(head->sweeper, head_tasks_count(head->tasks), time);
-	mapping_sweeper_run(head->mapping_sweeper, time);
+	evictor_run(head->evictor, head_tasks_count(head->tasks), time);
 	head_tasks_reset(head->tasks);
-	memset(head->told, 0, sizeof(head->told));
+	memset(head->emitted, 0, sizeof(head->emitted));
 	g_byte_array_set_size(head->records, 0);
 	g_byte_array_set_size(head->image, 0);
 	g_hash_table_remove_all(head->cgroups);
 	head->last_cgroup = 0;
-	head->kernel_told = head->kernel_touched = false;
+	head->kernel_emitted = head->kernel_touched = false;
 	head->kernel_range.size = 0;
 	head->user_range.size = 0;
 	head->chunk++;

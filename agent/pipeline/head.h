@@ -1,9 +1,13 @@
-/* Follows a stream's records, and gathers for each chunk the state that its samples start from. */
+/*
+ * Builds each chunk's head: the COMM, MMAP2 and CGROUP records from before the chunk that its
+ * samples need. For that it applies the stream's records to the process model. "The reader" is
+ * whoever later reads the chunk alone.
+ */
 #pragma once
 
 #include "agent/pipeline/body.h"
-#include "agent/pipeline/item.h"
 #include "agent/pipeline/pipeline.h"
+#include "agent/pipeline/stage.h"
 
 struct head_options {
 	uint64_t id; /* for the trailers */
@@ -14,10 +18,10 @@ struct head_options {
 	struct pipeline_hooks hooks;
 };
 
-struct followed {
+struct head_effect {
 	bool fits;
-	uint64_t birth; /* of the mapping that the record made in a user's process, or 0 */
-	bool only_maps; /* it made no thread too */
+	uint64_t mmap_version; /* of the mapping that the record made in a user's process, or 0 */
+	bool only_maps;        /* the record did not also create a thread */
 };
 
 typedef struct head Head;
@@ -28,16 +32,20 @@ void head_free(Head *head);
 Machine *head_machine(Head *head);
 
 /*
- * Each takes the body's next record. False (in fits) means that nothing was done, because no
- * head can make this chunk's reader understand it; in a new chunk, it fits.
+ * Each takes the body's next record. False (as the result, or in out->fits) means that nothing was
+ * done, because no head could give the reader the state that the record needs. The caller then
+ * cuts, and the record fits into the new chunk.
  */
 bool head_follow_sample(Head *head, const struct sample *sample);
-struct error *head_follow_record(Head *head, const struct record *record, struct followed *out);
+struct error *head_follow_record(Head *head, const struct record *record, struct head_effect *out);
 
-/* Takes on a description, unless it changes what the chunk has told: then the body needs it. */
-struct error *head_describe(Head *head, const struct record *record, bool *for_body);
+/*
+ * Applies a synthesized record to the model. If it changes something that the open chunk has used,
+ * this sets *for_body instead, and the record must go into the body.
+ */
+struct error *head_apply_synthesized(Head *head, const struct record *record, bool *for_body);
 
-/* The head so far, and what is held in case it is needed. */
+/* The size of the head so far, without and with the snapshots that it may yet need. */
 size_t head_size(const Head *head);
 size_t head_held_size(const Head *head);
 

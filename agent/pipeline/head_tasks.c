@@ -2,34 +2,34 @@
 
 #include <xxhash.h>
 
-#include "agent/pipeline/item.h"
+#include "agent/pipeline/stage.h"
 
 enum {
-	WHOLE_NOTE_MAX_SIZE = 12 << 20, /* part of the definition of whole heads */
-	NOTHING = 0,                    /* the index of the empty note */
+	WHOLE_SNAPSHOT_MAX_SIZE = 12 << 20, /* part of the definition of whole heads */
+	NO_SNAPSHOT = 0,                    /* the index of the empty snapshot */
 };
 
-#define NO_ANCHOR PERF_NO_ID
+#define NO_KEEPER PERF_NO_ID
 
-struct note {
+struct snapshot {
 	size_t offset, size;
 	bool in_head;
-	uint32_t pid, tid; /* under which the head tells its mappings */
+	uint32_t pid, tid; /* under which the head lists its mappings */
 };
 
-/* A mapping that the head holds for a note. */
-struct told {
-	uint64_t note, start, end;
+/* A mapping that the head holds for a snapshot. */
+struct emitted {
+	uint64_t snapshot, start, end;
 };
 
 /* A thread or a process, as the chunk's reader has it. */
 struct task {
-	unsigned note; /* what the head must hold for it */
+	unsigned snapshot; /* what the head must hold for it */
 	bool present;
-	bool irregular; /* made by a record whose effect depends on more than the note */
+	bool irregular; /* made by a record whose effect depends on more than the snapshot */
 	bool exited;
 	uint64_t exit_time;
-	uint32_t anchor; /* of a process: the thread that keeps it alive for the reader */
+	uint32_t keeper; /* of a process: the thread that keeps it alive for the reader */
 };
 
 struct head_tasks {
@@ -39,20 +39,20 @@ struct head_tasks {
 	bool whole;
 	uint64_t chunk; /* counts from 1; a mark is twice this, plus 1 if it is in the head */
 	GHashTable *threads, *processes; /* struct task by tid and pid */
-	GArray *notes;
-	GHashTable *told;   /* a set of struct told */
-	GByteArray *text;   /* of the notes */
-	uint64_t task_time; /* the latest in a FORK or EXIT, by which threads expire */
+	GArray *snapshots;
+	GHashTable *emitted;          /* a set of struct emitted */
+	GByteArray *snapshot_records; /* of the snapshots */
+	uint64_t task_time;           /* the latest in a FORK or EXIT, by which threads expire */
 };
 
-static guint told_hash(const void *told)
+static guint emitted_hash(const void *emitted)
 {
-	return XXH3_64bits(told, sizeof(struct told));
+	return XXH3_64bits(emitted, sizeof(struct emitted));
 }
 
-static gboolean told_equal(const void *a, const void *b)
+static gboolean emitted_equal(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct told)) == 0;
+	return memcmp(a, b, sizeof(struct emitted)) == 0;
 }
 
 HeadTasks *head_tasks_new(Machine *machine, GByteArray *head, uint64_t id, bool whole)
@@ -62,11 +62,11 @@ HeadTasks *head_tasks_new(Machine *machine, GByteArray *head, uint64_t id, bool 
 	tasks->head = head;
 	tasks->id = id;
 	tasks->whole = whole;
-	tasks->told = g_hash_table_new_full(told_hash, told_equal, g_free, NULL);
+	tasks->emitted = g_hash_table_new_full(emitted_hash, emitted_equal, g_free, NULL);
 	tasks->threads = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 	tasks->processes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-	tasks->notes = g_array_new(false, true, sizeof(struct note));
-	tasks->text = g_byte_array_new();
+	tasks->snapshots = g_array_new(false, true, sizeof(struct snapshot));
+	tasks->snapshot_records = g_byte_array_new();
 	head_tasks_reset(tasks);
 	return tasks;
 }
@@ -77,9 +77,9 @@ void head_tasks_free(HeadTasks *tasks)
 		return;
 	g_hash_table_unref(tasks->threads);
 	g_hash_table_unref(tasks->processes);
-	g_hash_table_unref(tasks->told);
-	g_array_unref(tasks->notes);
-	g_byte_array_unref(tasks->text);
+	g_hash_table_unref(tasks->emitted);
+	g_array_unref(tasks->snapshots);
+	g_byte_array_unref(tasks->snapshot_records);
 	g_free(tasks);
 }
 
@@ -87,16 +87,16 @@ void head_tasks_reset(HeadTasks *tasks)
 {
 	g_hash_table_remove_all(tasks->threads);
 	g_hash_table_remove_all(tasks->processes);
-	g_hash_table_remove_all(tasks->told);
-	g_array_set_size(tasks->notes, NOTHING + 1);
-	g_byte_array_set_size(tasks->text, 0);
+	g_hash_table_remove_all(tasks->emitted);
+	g_array_set_size(tasks->snapshots, NO_SNAPSHOT + 1);
+	g_byte_array_set_size(tasks->snapshot_records, 0);
 	tasks->task_time = 0;
 	tasks->chunk++;
 }
 
 size_t head_tasks_size(const HeadTasks *tasks)
 {
-	return tasks->text->len;
+	return tasks->snapshot_records->len;
 }
 
 size_t head_tasks_count(const HeadTasks *tasks)
@@ -153,46 +153,55 @@ bool head_tasks_touched(const HeadTasks *tasks, uint32_t pid, uint32_t tid)
 	return find_task(tasks->processes, pid) || find_task(tasks->threads, tid);
 }
 
-static void write_mapping(const HeadTasks *tasks, const struct note *note,
+static void write_mapping(const HeadTasks *tasks, const struct snapshot *snapshot,
 			  const struct mapping *mapping, GByteArray *out)
 {
-	struct origin origin = { .pid = note->pid, .tid = note->tid, .id = tasks->id };
-	struct mmap_record mmap = mapping_record(mapping, note->pid);
-	mmap.tid = note->tid;
-	mmap_record_write(out, &mmap, &origin);
+	struct sample_id sample_id = { .pid = snapshot->pid,
+				       .tid = snapshot->tid,
+				       .id = tasks->id };
+	struct mmap_record mmap = mapping_record(mapping, snapshot->pid);
+	mmap.tid = snapshot->tid;
+	mmap_record_write(out, &mmap, &sample_id);
 }
 
-static void note_mappings(HeadTasks *tasks, const struct note *note, const struct thread *thread)
+static void snapshot_mappings(HeadTasks *tasks, const struct snapshot *snapshot,
+			      const struct thread *thread)
 {
 	const struct mapping *mapping = process_next_mapping(thread->process, NULL);
 	if (tasks->whole) {
-		for (; mapping && tasks->text->len - note->offset < WHOLE_NOTE_MAX_SIZE;
+		for (; mapping &&
+		       tasks->snapshot_records->len - snapshot->offset < WHOLE_SNAPSHOT_MAX_SIZE;
 		     mapping = process_next_mapping(thread->process, mapping))
-			write_mapping(tasks, note, mapping, tasks->text);
+			write_mapping(tasks, snapshot, mapping, tasks->snapshot_records);
 	} else if (mapping && !thread->named) {
 		/* Without a COMM, it takes an MMAP2 to make the thread for the reader. */
-		write_mapping(tasks, note, mapping, tasks->text);
+		write_mapping(tasks, snapshot, mapping, tasks->snapshot_records);
 	}
 }
 
-/* Notes the thread's name, and with for_process whatever makes its process. */
-static unsigned take_note(HeadTasks *tasks, const struct thread *thread, bool for_process)
+/*
+ * Takes a snapshot of the thread's name, and with for_process of the records that create its
+ * process.
+ */
+static unsigned take_snapshot(HeadTasks *tasks, const struct thread *thread, bool for_process)
 {
 	const struct process *process = thread->process;
-	struct origin origin = { .pid = process->pid, .tid = thread->tid, .id = tasks->id };
-	struct note note = { .offset = tasks->text->len, .pid = process->pid, .tid = thread->tid };
+	struct sample_id sample_id = { .pid = process->pid, .tid = thread->tid, .id = tasks->id };
+	struct snapshot snapshot = { .offset = tasks->snapshot_records->len,
+				     .pid = process->pid,
+				     .tid = thread->tid };
 
 	if (thread->named) {
 		struct comm_record comm = { process->pid, thread->tid, false, thread->comm };
-		comm_record_write(tasks->text, &comm, &origin);
+		comm_record_write(tasks->snapshot_records, &comm, &sample_id);
 	}
 	if (for_process)
-		note_mappings(tasks, &note, thread);
-	note.size = tasks->text->len - note.offset;
-	if (note.size == 0)
-		return NOTHING;
-	g_array_append_val(tasks->notes, note);
-	return tasks->notes->len - 1;
+		snapshot_mappings(tasks, &snapshot, thread);
+	snapshot.size = tasks->snapshot_records->len - snapshot.offset;
+	if (snapshot.size == 0)
+		return NO_SNAPSHOT;
+	g_array_append_val(tasks->snapshots, snapshot);
+	return tasks->snapshots->len - 1;
 }
 
 /* member is one of the process's threads, or NULL if none is known. */
@@ -203,22 +212,22 @@ static struct task *touch_process(HeadTasks *tasks, uint32_t pid, const struct t
 		return task;
 
 	const struct process *process = machine_find_process(tasks->machine, pid);
-	const struct thread *anchor = find_thread(tasks, pid);
-	if (!anchor || anchor->process != process)
-		anchor = member;
-	struct task noted = { .present = process, .irregular = process && !anchor };
-	if (anchor)
-		noted.note = take_note(tasks, anchor, true);
-	noted.anchor = anchor && noted.note != NOTHING ? anchor->tid : NO_ANCHOR;
+	const struct thread *keeper = find_thread(tasks, pid);
+	if (!keeper || keeper->process != process)
+		keeper = member;
+	struct task added = { .present = process, .irregular = process && !keeper };
+	if (keeper)
+		added.snapshot = take_snapshot(tasks, keeper, true);
+	added.keeper = keeper && added.snapshot != NO_SNAPSHOT ? keeper->tid : NO_KEEPER;
 
-	const struct task *known = anchor ? find_task(tasks->threads, anchor->tid) : NULL;
-	noted.exited = known && known->exited;
-	noted.exit_time = known ? known->exit_time : 0;
-	if (anchor && !known)
-		set_task(tasks->threads, anchor->tid,
-			 (struct task){ .note = anchor->named ? noted.note : NOTHING,
+	const struct task *known = keeper ? find_task(tasks->threads, keeper->tid) : NULL;
+	added.exited = known && known->exited;
+	added.exit_time = known ? known->exit_time : 0;
+	if (keeper && !known)
+		set_task(tasks->threads, keeper->tid,
+			 (struct task){ .snapshot = keeper->named ? added.snapshot : NO_SNAPSHOT,
 					.present = true });
-	return set_task(tasks->processes, pid, noted);
+	return set_task(tasks->processes, pid, added);
 }
 
 struct touched {
@@ -230,26 +239,29 @@ static struct touched touch(HeadTasks *tasks, struct thread *thread)
 	struct touched touched = { .process = touch_process(tasks, thread->process->pid, thread) };
 	touched.thread = find_task(tasks->threads, thread->tid);
 	if (!touched.thread)
-		touched.thread = set_task(tasks->threads, thread->tid,
-					  (struct task){ .note = take_note(tasks, thread, false) });
+		touched.thread =
+			set_task(tasks->threads, thread->tid,
+				 (struct task){ .snapshot = take_snapshot(tasks, thread, false) });
 	touched.thread->present = touched.process->present = true;
 	thread->mark = MAX(thread->mark, mark(tasks, false));
 	return touched;
 }
 
-static void put_in_head(HeadTasks *tasks, const struct task *task)
+static void emit_snapshot(HeadTasks *tasks, const struct task *task)
 {
-	struct note *note = &g_array_index(tasks->notes, struct note, task->note);
-	if (task->note != NOTHING && !note->in_head)
-		put_bytes(tasks->head, tasks->text->data + note->offset, note->size);
-	note->in_head = true;
+	struct snapshot *snapshot =
+		&g_array_index(tasks->snapshots, struct snapshot, task->snapshot);
+	if (task->snapshot != NO_SNAPSHOT && !snapshot->in_head)
+		put_bytes(tasks->head, tasks->snapshot_records->data + snapshot->offset,
+			  snapshot->size);
+	snapshot->in_head = true;
 }
 
-struct thread *head_tasks_find_told(const HeadTasks *tasks, uint32_t pid, uint32_t tid)
+struct thread *head_tasks_find_emitted(const HeadTasks *tasks, uint32_t pid, uint32_t tid)
 {
 	struct thread *thread = find_thread(tasks, tid);
-	uint64_t told = mark(tasks, true);
-	bool found = thread && thread->mark == told && thread->process->mark == told &&
+	uint64_t emitted = mark(tasks, true);
+	bool found = thread && thread->mark == emitted && thread->process->mark == emitted &&
 		     thread->process->pid == pid;
 	return found ? thread : NULL;
 }
@@ -258,24 +270,25 @@ struct thread *head_tasks_sample(HeadTasks *tasks, uint32_t pid, uint32_t tid)
 {
 	struct thread *thread = machine_thread(tasks->machine, pid, tid);
 	struct touched touched = touch(tasks, thread);
-	put_in_head(tasks, touched.process);
-	put_in_head(tasks, touched.thread);
+	emit_snapshot(tasks, touched.process);
+	emit_snapshot(tasks, touched.thread);
 	/* What has exited is checked at every sample, until it expires. */
 	thread->mark = mark(tasks, !touched.thread->exited);
 	thread->process->mark = mark(tasks, !touched.process->exited);
 	return thread;
 }
 
-void head_tasks_tell_mapping(HeadTasks *tasks, const struct process *process,
+void head_tasks_emit_mapping(HeadTasks *tasks, const struct process *process,
 			     const struct mapping *mapping)
 {
-	struct told told = { find_task(tasks->processes, process->pid)->note, mapping->start,
-			     mapping->end };
-	if (tasks->whole || told.note == NOTHING || g_hash_table_contains(tasks->told, &told))
+	struct emitted emitted = { find_task(tasks->processes, process->pid)->snapshot,
+				   mapping->start, mapping->end };
+	if (tasks->whole || emitted.snapshot == NO_SNAPSHOT ||
+	    g_hash_table_contains(tasks->emitted, &emitted))
 		return;
-	g_hash_table_add(tasks->told, g_memdup2(&told, sizeof(told)));
-	write_mapping(tasks, &g_array_index(tasks->notes, struct note, told.note), mapping,
-		      tasks->head);
+	g_hash_table_add(tasks->emitted, g_memdup2(&emitted, sizeof(emitted)));
+	write_mapping(tasks, &g_array_index(tasks->snapshots, struct snapshot, emitted.snapshot),
+		      mapping, tasks->head);
 }
 
 void head_tasks_mmap(HeadTasks *tasks, uint32_t pid, uint32_t tid)
@@ -286,18 +299,21 @@ void head_tasks_mmap(HeadTasks *tasks, uint32_t pid, uint32_t tid)
 void head_tasks_comm(HeadTasks *tasks, const struct comm_record *comm)
 {
 	struct touched touched = touch(tasks, machine_thread(tasks->machine, comm->pid, comm->tid));
-	touched.thread->note = NOTHING;
+	touched.thread->snapshot = NO_SNAPSHOT;
 	if (comm->exec) {
 		*touched.thread = (struct task){ .present = true };
-		*touched.process = (struct task){ .present = true, .anchor = comm->tid };
+		*touched.process = (struct task){ .present = true, .keeper = comm->tid };
 	}
 }
 
-/* The process of a thread that ends, or loses its tid, if the reader's process hangs on it. */
-static struct task *anchored_process(const HeadTasks *tasks, const struct thread *thread)
+/*
+ * For a thread that ends or loses its tid: its process, if the thread keeps that alive for the
+ * reader.
+ */
+static struct task *process_kept_by(const HeadTasks *tasks, const struct thread *thread)
 {
 	struct task *process = find_task(tasks->processes, thread->process->pid);
-	if (!process || (process->anchor != thread->tid && process->anchor != NO_ANCHOR))
+	if (!process || (process->keeper != thread->tid && process->keeper != NO_KEEPER))
 		return NULL;
 	thread->process->mark = 0;
 	return process;
@@ -325,16 +341,16 @@ void head_tasks_fork(HeadTasks *tasks, const struct task_record *fork)
 	/* No kernel makes a thread in another process, or a leader in its own. */
 	bool irregular = new_process != (fork->pid == fork->tid) || parent.process->irregular ||
 			 fork->parent_pid == PERF_NO_ID || fork->parent_tid == PERF_NO_ID;
-	struct task thread = { .note = parent.thread ? parent.thread->note : NOTHING,
+	struct task thread = { .snapshot = parent.thread ? parent.thread->snapshot : NO_SNAPSHOT,
 			       .present = true,
 			       .irregular = irregular };
-	struct task process = { .present = true, .irregular = irregular, .anchor = fork->tid };
+	struct task process = { .present = true, .irregular = irregular, .keeper = fork->tid };
 	if (!(fork->misc & PERF_RECORD_MISC_FORK_EXEC))
-		process.note = parent.process->note;
+		process.snapshot = parent.process->snapshot;
 
 	const struct thread *replaced = find_thread(tasks, fork->tid);
 	struct task *orphaned = replaced && replaced->process->pid != fork->pid
-					? anchored_process(tasks, replaced)
+					? process_kept_by(tasks, replaced)
 					: NULL;
 	if (orphaned)
 		orphaned->irregular = true;
@@ -350,7 +366,7 @@ void head_tasks_fork(HeadTasks *tasks, const struct task_record *fork)
 	tasks->task_time = MAX(tasks->task_time, fork->time);
 }
 
-static void note_exit(struct task *task, uint64_t time)
+static void mark_exited(struct task *task, uint64_t time)
 {
 	task->exit_time = task->exited ? MIN(task->exit_time, time) : time;
 	task->exited = true;
@@ -362,15 +378,15 @@ void head_tasks_exit(HeadTasks *tasks, const struct task_record *exit)
 	tasks->task_time = MAX(tasks->task_time, exit->time);
 	if (!thread) {
 		/* If the tid comes up later and gets into the head, the reader heeds this EXIT. */
-		note_exit(find_task(tasks->threads, exit->tid)
-				  ?: set_task(tasks->threads, exit->tid, (struct task){ 0 }),
-			  exit->time);
+		mark_exited(find_task(tasks->threads, exit->tid)
+				    ?: set_task(tasks->threads, exit->tid, (struct task){ 0 }),
+			    exit->time);
 		return;
 	}
-	note_exit(touch(tasks, thread).thread, exit->time);
+	mark_exited(touch(tasks, thread).thread, exit->time);
 	thread->mark = mark(tasks, false);
 
-	struct task *process = anchored_process(tasks, thread);
+	struct task *process = process_kept_by(tasks, thread);
 	if (process)
-		note_exit(process, exit->time);
+		mark_exited(process, exit->time);
 }

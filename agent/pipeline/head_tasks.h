@@ -1,8 +1,8 @@
 /*
- * The threads and processes in a chunk's head. Each is noted as it is when a record of the chunk
- * first touches it, which is as it was at the chunk's start. A FORK hands the parent's note on to
- * the child, and a sample puts the notes of its thread and process into the head. The mappings
- * that it falls into join the note of its process.
+ * Tracks which threads and processes a chunk's head must hold. When a record of the chunk first
+ * touches one, it takes a snapshot, which is the state at the chunk's start. A FORK hands the
+ * parent's snapshot on to the child. A sample emits the snapshots of its thread and process into
+ * the head, with the mappings that it falls into.
  */
 #pragma once
 
@@ -27,11 +27,11 @@ bool head_tasks_differ(const HeadTasks *tasks, uint32_t pid, uint32_t tid);
 bool head_tasks_touched(const HeadTasks *tasks, uint32_t pid, uint32_t tid);
 
 /* The thread, if it is in the head already. Else NULL: ask head_tasks_differ(), then sample it. */
-struct thread *head_tasks_find_told(const HeadTasks *tasks, uint32_t pid, uint32_t tid);
+struct thread *head_tasks_find_emitted(const HeadTasks *tasks, uint32_t pid, uint32_t tid);
 struct thread *head_tasks_sample(HeadTasks *tasks, uint32_t pid, uint32_t tid);
 
 /* For a sampled process, and a mapping that no record of this chunk's body has made. */
-void head_tasks_tell_mapping(HeadTasks *tasks, const struct process *process,
+void head_tasks_emit_mapping(HeadTasks *tasks, const struct process *process,
 			     const struct mapping *mapping);
 
 /* Each comes just before the machine gets the record. */
@@ -40,6 +40,6 @@ void head_tasks_comm(HeadTasks *tasks, const struct comm_record *comm);
 void head_tasks_fork(HeadTasks *tasks, const struct task_record *fork);
 void head_tasks_exit(HeadTasks *tasks, const struct task_record *exit);
 
-/* The bytes of all notes, and how many threads came up. */
+/* The bytes of all snapshots, and how many threads came up. */
 size_t head_tasks_size(const HeadTasks *tasks);
 size_t head_tasks_count(const HeadTasks *tasks);

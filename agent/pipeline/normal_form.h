@@ -1,4 +1,7 @@
-/* The events that chunks describe, and how a source's records become theirs. */
+/*
+ * Converts a source's events and records, whatever their layout, to the one normal form that chunks
+ * hold. docs/internals/chunk-format.md defines it.
+ */
 #pragma once
 
 #include "agent/pipeline/pipeline.h"
@@ -17,25 +20,25 @@ const struct event *normal_form_derived_offcpu(const NormalForm *form);
 /* Whether the source has an offcpu-time of its own. */
 bool normal_form_imports_offcpu(const NormalForm *form);
 
-/* Takes on the counters that the source has gained. */
+/* Copies the counters that the source has gained. */
 struct error *normal_form_refresh(NormalForm *form);
 
 /* The chunk's event that lists id, or NULL. */
 const struct event *normal_form_find(NormalForm *form, uint64_t id);
 
 /*
- * Moves a source's sample to the chunk's event and to time. as_it_was tells whether its record
+ * Moves a source's sample to the chunk's event and to time. unchanged tells whether its record
  * needs no change but for its misc.
  */
 struct error *normal_form_sample(NormalForm *form, struct sample *sample, uint64_t time,
-				 bool *as_it_was);
+				 bool *unchanged);
 
-/* Any other record of the kernel. out is valid until the next call, and empty if too large. */
+/* Converts another kernel record. out is valid until the next call, and empty if too large. */
 struct error *normal_form_record(NormalForm *form, const struct record *record, uint64_t time,
 				 struct record *out);
 
-/* A description, with an id and a time that a body can hold. Valid until the next call. */
-struct error *normal_form_description(NormalForm *form, const struct record *record, uint64_t time,
+/* Gives a synthesized record an id and a time that a body can hold. Valid until the next call. */
+struct error *normal_form_synthesized(NormalForm *form, const struct record *record, uint64_t time,
 				      struct record *out);
 
 /* A LOST record, valid until the next call. */
@@ -54,7 +57,7 @@ static inline size_t event_max_stack(const struct event *event)
 }
 
 /* The trailer of a record in normal form. */
-struct origin normal_origin(const struct record *record);
+struct sample_id normal_record_sample_id(const struct record *record);
 
 /* The one record that buffer holds. */
 struct record record_in(const GByteArray *buffer);

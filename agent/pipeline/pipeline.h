@@ -1,8 +1,7 @@
 /*
- * From a recording's records, live or imported, to chunks that stand alone: brings them to normal
- * form, turns copied stacks, group reads, deferred callchains and off-CPU time into plain samples,
- * and cuts.
- * One thread uses a pipeline, and its hooks run on that thread.
+ * The pipeline turns a recording's records, live or imported, into chunks that stand alone. It
+ * brings each record to normal form and passes it through the stages, of which the last cuts
+ * chunks. One thread uses a pipeline, and its hooks run on that thread.
  */
 #pragma once
 
@@ -12,10 +11,6 @@
 
 enum {
 	PIPELINE_RECORD_MAX_SIZE = 48 << 20, /* with its payload */
-};
-
-struct address_range {
-	uint64_t start, end;
 };
 
 /* All but deliver may be NULL. */
@@ -34,7 +29,7 @@ struct pipeline_hooks {
 	/* A frame fell into this mapping for the first time in the open chunk. */
 	void (*sampled)(void *context, uint32_t pid, const struct mapping *mapping);
 
-	/* As in struct code_opener. Without it, stacks are neither unwound nor judged. */
+	/* As in struct code_opener. Without it, stacks are neither unwound nor checked. */
 	int (*open)(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 
 	/* The path (the caller frees it) of a cgroup that no record has named, or NULL. */
@@ -71,6 +66,11 @@ struct pipeline_options {
 	struct pipeline_hooks hooks;
 };
 
+/* What the stages count for the agent's status. */
+struct pipeline_counts {
+	uint64_t idle_ticks; /* dropped because their CPU was idling; they are no loss */
+};
+
 typedef struct pipeline Pipeline;
 
 struct error *pipeline_new(const struct pipeline_options *options, Pipeline **out);
@@ -78,18 +78,20 @@ void pipeline_free(Pipeline *pipeline);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pipeline, pipeline_free)
 
 /*
- * The next record in time order: little-endian, in the layout of the source's events. time is
- * the record's own, or what the source gives to one that has none. A type that no body may hold
- * is kept as a foreign record. After an ERROR_INVALID or ERROR_LIMIT the record is left out, and
- * the pipeline can go on.
+ * Takes the next record in time order: little-endian, in the layout of the source's events. time is
+ * the record's own, or what the source gives to one that has none. A type that no body may hold is
+ * kept as a foreign record. After an ERROR_INVALID or ERROR_LIMIT the record is left out, and the
+ * pipeline can go on.
  */
 struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uint64_t time);
 
 /*
- * An MMAP2, COMM or CGROUP record in normal form that tells what was so before now, as read
- * from /proc. It counts in no statistic unless it changes what the open chunk has told already.
+ * Takes a synthesized MMAP2, COMM or CGROUP record in normal form, which gives state from before
+ * now, as read from /proc. It counts in no statistic unless it changes something that the open
+ * chunk has used.
  */
-struct error *pipeline_describe(Pipeline *pipeline, const struct record *record, uint64_t time);
+struct error *pipeline_push_synthesized(Pipeline *pipeline, const struct record *record,
+					uint64_t time);
 
 /* Adds a LOST record: count events of the counter id found the ring of cpu full. */
 struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, uint64_t count,
@@ -104,8 +106,11 @@ uint64_t pipeline_idle_ticks(const Pipeline *pipeline);
 /* Cuts a chunk that ends at time, even an empty one, by which an idle host shows it is alive. */
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);
 
-/* Gives up what still waits, ends every sleep at time, and cuts the stream's last chunk. */
+/* Flushes what the stages hold, ends every off-CPU interval at time, and cuts the last chunk. */
 struct error *pipeline_finish(Pipeline *pipeline, uint64_t time);
 
-/* What the records have told so far, but for those held back behind a deferred callchain. */
+/*
+ * The process model as of the last record, except for records held back behind a deferred
+ * callchain.
+ */
 Machine *pipeline_machine(Pipeline *pipeline);

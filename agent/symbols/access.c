@@ -14,7 +14,7 @@ enum {
 	PROC_PATH_SIZE = 64,
 };
 
-const struct reader reader_anybody = { .known = true, .uid = (uid_t)-1 };
+const struct credentials credentials_anybody = { .known = true, .uid = (uid_t)-1 };
 
 /* The index-th number after label in a status file; false if its line has fewer. */
 static bool status_number(const char *status, const char *label, unsigned index, unsigned base,
@@ -45,14 +45,14 @@ static bool shares_user_namespace(uint32_t pid)
 	return stat(path, &theirs) == 0 && theirs.st_ino == ours.st_ino;
 }
 
-struct reader reader_of_process(uint32_t pid)
+struct credentials credentials_of_process(uint32_t pid)
 {
 	char path[PROC_PATH_SIZE];
 	snprintf(path, sizeof(path), "/proc/%u/status", pid);
 	g_autoptr(GBytes) bytes = NULL;
 	g_autoptr(Error) err = file_read(path, STATUS_MAX, &bytes);
 	if (err || !g_bytes_get_size(bytes))
-		return (struct reader){ 0 };
+		return (struct credentials){ 0 };
 	g_autofree char *status = g_strndup(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
 
 	/* The fourth of each kind of id is the one that files are checked against. */
@@ -60,25 +60,29 @@ struct reader reader_of_process(uint32_t pid)
 	if (!status_number(status, "\nUid:", 3, 10, &uid) ||
 	    !status_number(status, "\nGid:", 3, 10, &gid) ||
 	    !status_number(status, "\nCapEff:", 0, 16, &capabilities))
-		return (struct reader){ 0 };
-	struct reader reader = { .known = true, .uid = uid, .groups = { gid }, .group_count = 1 };
-	while (reader.group_count < READER_GROUPS_MAX &&
-	       status_number(status, "\nGroups:", reader.group_count - 1, 10, &gid))
-		reader.groups[reader.group_count++] = gid;
-	reader.privileged = capabilities & (1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH) &&
-			    shares_user_namespace(pid);
-	return reader;
+		return (struct credentials){ 0 };
+	struct credentials credentials = {
+		.known = true, .uid = uid, .groups = { gid }, .group_count = 1
+	};
+	while (credentials.group_count < CREDENTIALS_GROUPS_MAX &&
+	       status_number(status, "\nGroups:", credentials.group_count - 1, 10, &gid))
+		credentials.groups[credentials.group_count++] = gid;
+	credentials.privileged =
+		capabilities & (1U << CAP_DAC_OVERRIDE | 1U << CAP_DAC_READ_SEARCH) &&
+		shares_user_namespace(pid);
+	return credentials;
 }
 
 /* right is S_IROTH or S_IXOTH. */
-static bool reader_may(const struct reader *reader, const struct stat *file, mode_t right)
+static bool credentials_may(const struct credentials *credentials, const struct stat *file,
+			    mode_t right)
 {
-	if (reader->privileged)
+	if (credentials->privileged)
 		return true;
-	if (file->st_uid == reader->uid)
+	if (file->st_uid == credentials->uid)
 		return file->st_mode & right << 6;
-	for (unsigned i = 0; i < reader->group_count; i++)
-		if (file->st_gid == reader->groups[i])
+	for (unsigned i = 0; i < credentials->group_count; i++)
+		if (file->st_gid == credentials->groups[i])
 			return file->st_mode & right << 3;
 	return file->st_mode & right;
 }
@@ -88,7 +92,9 @@ static bool everybody_may(const struct stat *file, mode_t right)
 	return file->st_mode & right && file->st_mode & right << 3;
 }
 
-/* Opening a FIFO waits and opening a device acts, so a file is only a handle until it is judged. */
+/*
+ * Opening a FIFO waits and opening a device acts, so a file is only a handle until it is checked.
+ */
 static int handle_open(int directory, const char *path, int flags, struct stat *file)
 {
 	g_auto(Fd) handle = openat(directory, path, O_PATH | O_CLOEXEC | flags);
@@ -119,22 +125,22 @@ int access_open_regular(const char *path)
 	return handle < 0 ? -1 : handle_read(handle, &file);
 }
 
-int access_open_mapped(const struct reader *reader, const char *link)
+int access_open_mapped(const struct credentials *credentials, const char *link)
 {
 	struct stat file;
-	g_auto(Fd) handle = reader->known ? handle_open(AT_FDCWD, link, 0, &file) : -1;
+	g_auto(Fd) handle = credentials->known ? handle_open(AT_FDCWD, link, 0, &file) : -1;
 	/* A process can run a file that it may not read. */
-	if (handle < 0 || !reader_may(reader, &file, S_IROTH))
+	if (handle < 0 || !credentials_may(credentials, &file, S_IROTH))
 		return -1;
 	return handle_read(handle, &file);
 }
 
-/* What the way to a file has shown so far. */
+/* What the directories on the path to a file have shown so far. */
 struct walk {
-	const struct reader *reader;
+	const struct credentials *credentials;
 	int root;
 	unsigned links;
-	bool hidden;         /* a directory is closed to somebody */
+	bool hidden;         /* some user may not enter one of them */
 	bool shared;         /* the last directory takes everybody's files, as /tmp does */
 	GArray *directories; /* struct stat */
 };
@@ -146,7 +152,7 @@ static bool walk_enter(struct walk *walk, const struct stat *directory)
 	walk->hidden |= !everybody_may(directory, S_IXOTH);
 	walk->shared = directory->st_mode & S_IWOTH;
 	g_array_append_val(walk->directories, *directory);
-	return !walk->reader->known || reader_may(walk->reader, directory, S_IXOTH);
+	return !walk->credentials->known || credentials_may(walk->credentials, directory, S_IXOTH);
 }
 
 /* Whether all who can rename the entries of directory can read file too. */
@@ -164,8 +170,8 @@ static bool directory_guards(const struct stat *directory, const struct stat *fi
 
 static bool runs_without_reading(const struct stat *file)
 {
-	mode_t runners = file->st_mode & (S_IXGRP | S_IXOTH);
-	return (file->st_mode & runners << 2) != runners << 2;
+	mode_t execute_bits = file->st_mode & (S_IXGRP | S_IXOTH);
+	return (file->st_mode & execute_bits << 2) != execute_bits << 2;
 }
 
 /*
@@ -175,7 +181,7 @@ static bool runs_without_reading(const struct stat *file)
  */
 static bool walk_permits(const struct walk *walk, const struct stat *file)
 {
-	if (walk->reader->known && !reader_may(walk->reader, file, S_IROTH))
+	if (walk->credentials->known && !credentials_may(walk->credentials, file, S_IROTH))
 		return false;
 	if (everybody_may(file, S_IROTH))
 		return !walk->hidden || !walk->links;
@@ -188,9 +194,10 @@ static bool walk_permits(const struct walk *walk, const struct stat *file)
 }
 
 /* An access list may deny what the mode grants. */
-static bool access_list_may_deny(const struct reader *reader, int fd, const struct stat *file)
+static bool access_list_may_deny(const struct credentials *credentials, int fd,
+				 const struct stat *file)
 {
-	if (reader->privileged || (reader->known && reader->uid == file->st_uid))
+	if (credentials->privileged || (credentials->known && credentials->uid == file->st_uid))
 		return false;
 	return fgetxattr(fd, "system.posix_acl_access", NULL, 0) > 0;
 }
@@ -231,13 +238,13 @@ static int walk_path(struct walk *walk, const char *path, char **next)
 		}
 	}
 	g_auto(Fd) fd = at >= 0 && walk_permits(walk, &file) ? handle_read(at, &file) : -1;
-	return fd < 0 || access_list_may_deny(walk->reader, fd, &file) ? -1 : g_steal_fd(&fd);
+	return fd < 0 || access_list_may_deny(walk->credentials, fd, &file) ? -1 : g_steal_fd(&fd);
 }
 
-int access_open_path(const struct reader *reader, int root, const char *path)
+int access_open_path(const struct credentials *credentials, int root, const char *path)
 {
 	g_autoptr(GArray) directories = g_array_new(FALSE, FALSE, sizeof(struct stat));
-	struct walk walk = { .reader = reader, .root = root, .directories = directories };
+	struct walk walk = { .credentials = credentials, .root = root, .directories = directories };
 	g_autofree char *next = root < 0 ? NULL : g_strdup(path);
 	int fd = -1;
 	for (; next && walk.links <= LINKS_MAX; walk.links++) {
@@ -247,13 +254,14 @@ int access_open_path(const struct reader *reader, int root, const char *path)
 	return fd;
 }
 
-int access_open_own(const struct reader *reader, int directory, const char *name)
+int access_open_own(const struct credentials *credentials, int directory, const char *name)
 {
 	struct stat file;
-	g_auto(Fd) handle = reader->known ? handle_open(directory, name, O_NOFOLLOW, &file) : -1;
-	if (handle < 0 || (file.st_uid != reader->uid && file.st_uid != 0) || file.st_nlink > 1 ||
-	    !reader_may(reader, &file, S_IROTH))
+	g_auto(Fd) handle =
+		credentials->known ? handle_open(directory, name, O_NOFOLLOW, &file) : -1;
+	if (handle < 0 || (file.st_uid != credentials->uid && file.st_uid != 0) ||
+	    file.st_nlink > 1 || !credentials_may(credentials, &file, S_IROTH))
 		return -1;
 	g_auto(Fd) fd = handle_read(handle, &file);
-	return fd < 0 || access_list_may_deny(reader, fd, &file) ? -1 : g_steal_fd(&fd);
+	return fd < 0 || access_list_may_deny(credentials, fd, &file) ? -1 : g_steal_fd(&fd);
 }

@@ -1,4 +1,4 @@
-/* Finding the file behind a user mapping, wherever its path leads by now. */
+/* Finds and opens the file behind a user mapping, even if it was deleted or lies in a container. */
 #pragma once
 
 #include "agent/symbols/access.h"
@@ -6,15 +6,14 @@
 
 #define VDSO_PATH "[vdso]"
 
-/* Where a module was seen. */
-struct sighting {
+/* The mapping whose file is looked for. */
+struct binary_lookup {
 	uint32_t pid;
 	uint64_t start, end;
 	const char *path;
 	bool imported;  /* pid and addresses are another host's */
-	bool suspect;   /* the path may be a disguise: see disguises.h */
-	bool recurring; /* it was missed before and keeps running, so it is worth a thorough search
-			 */
+	bool untrusted; /* its path may be forged: see untrusted_pids.h */
+	bool recurring; /* it was missed before and still runs, so search thoroughly */
 };
 
 /* Tells the right file from others. */
@@ -25,26 +24,29 @@ struct file_test {
 
 struct binary {
 	int fd;
-	struct reader reader; /* the process, as far as its rights are certain */
+	struct credentials credentials; /* the process's, as far as they are certain */
 };
 
 /* Tries the mapping itself, the process's root, then the agent's. False if no file passes. */
-bool binary_find(const struct sighting *sighting, const struct file_test *test,
+bool binary_find(const struct binary_lookup *lookup, const struct file_test *test,
 		 struct binary *binary);
 
 /* Tries perf's build-id cache, which holds the files of earlier recordings. */
 bool binary_find_cached(const struct module_id *module, const struct file_test *test,
 			struct binary *binary);
 
-/* Tries the roots of containers.h. */
-bool binary_search_containers(const struct sighting *sighting, const struct file_test *test,
+/*
+ * Tries the roots of other mount namespaces, since a process that has ended may have left its
+ * container behind. Any thread may call this.
+ */
+bool binary_search_containers(const struct binary_lookup *lookup, const struct file_test *test,
 			      struct binary *binary);
 
 /* The path without the mark that the kernel gives a deleted file. The caller frees it. */
-char *sighting_plain_path(const struct sighting *sighting);
+char *binary_lookup_plain_path(const struct binary_lookup *lookup);
 
 /* Whether it is the vDSO that the agent itself has, and not that of a 32-bit process. */
-bool sighting_is_native_vdso(const struct sighting *sighting);
+bool binary_lookup_is_native_vdso(const struct binary_lookup *lookup);
 
 /* An entry of perf's build-id cache, such as "elf" or "kallsyms". The caller frees it. */
 char *perf_cache_path(const struct module_id *module, const char *entry);

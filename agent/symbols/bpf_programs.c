@@ -26,7 +26,7 @@ static int bpf_call(enum bpf_cmd command, union bpf_attr *attr)
 	return (int)syscall(SYS_bpf, command, attr, sizeof(*attr));
 }
 
-static void program_describe(uint32_t id, GByteArray *out)
+static void program_synthesize(uint32_t id, GByteArray *out)
 {
 	union bpf_attr attr;
 	attr_clear(&attr)->prog_id = id;
@@ -53,7 +53,7 @@ static void program_describe(uint32_t id, GByteArray *out)
 		g_autofree char *name = g_strdup_printf(
 			PROGRAM_PREFIX "%016" PRIx64 "%s%.*s", (uint64_t)GUINT64_FROM_BE(tags[i]),
 			*own ? "_" : "", (int)sizeof(info.name), own);
-		ksymbol_describe(out, &(struct ksymbol){ addresses[i], sizes[i], name });
+		ksymbol_synthesize_mmap(out, &(struct ksymbol){ addresses[i], sizes[i], name });
 	}
 }
 
@@ -65,11 +65,11 @@ static uint32_t program_after(uint32_t id)
 	return bpf_call(BPF_PROG_GET_NEXT_ID, &attr) == 0 ? attr.next_id : 0;
 }
 
-uint32_t bpf_programs_describe(GByteArray *out)
+uint32_t bpf_programs_synthesize_mmaps(GByteArray *out)
 {
 	uint32_t newest = 0;
 	for (uint32_t id; (id = program_after(newest)); newest = id)
-		program_describe(id, out);
+		program_synthesize(id, out);
 	return newest;
 }
 
@@ -79,24 +79,24 @@ bool bpf_programs_added(uint32_t newest)
 }
 
 /* The list of programs cuts names short and gives none for subprograms. kallsyms has them whole. */
-static char *program_full_name(const struct sighting *sighting, const char *name)
+static char *program_full_name(const struct binary_lookup *lookup, const char *name)
 {
 	size_t through_tag = strlen(PROGRAM_PREFIX) + (size_t)2 * BPF_TAG_SIZE;
 	bool partial =
 		strlen(name) == through_tag || strlen(name) == through_tag + BPF_OBJ_NAME_LEN;
-	if (sighting->imported || !partial || !g_str_has_prefix(name, PROGRAM_PREFIX))
+	if (lookup->imported || !partial || !g_str_has_prefix(name, PROGRAM_PREFIX))
 		return NULL;
 	/* By now the same code may lie there under another name. */
-	g_autofree char *listed = kallsyms_name_at(KALLSYMS_PATH, sighting->start);
+	g_autofree char *listed = kallsyms_name_at(KALLSYMS_PATH, lookup->start);
 	return listed && g_str_has_prefix(listed, name) ? g_steal_pointer(&listed) : NULL;
 }
 
-struct error *bpf_program_write(const struct sighting *sighting, const struct module_id *module,
+struct error *bpf_program_write(const struct binary_lookup *lookup, const struct module_id *module,
 				int fd)
 {
-	const char *inside = sighting->path + strspn(sighting->path, "[");
+	const char *inside = lookup->path + strspn(lookup->path, "[");
 	g_autofree char *name = g_strndup(inside, strcspn(inside, "]"));
-	g_autofree char *full_name = program_full_name(sighting, name);
+	g_autofree char *full_name = program_full_name(lookup, name);
 	/* The function is the whole module, however much of its mapping is left. */
 	struct symbol symbol = { 0, INT32_MAX, full_name ? full_name : name };
 	return symbol_file_write(&(struct symbol_file){ *module, &symbol, 1 }, fd);

@@ -94,14 +94,14 @@ static char *build_id_path(const struct module_id *module)
 	return g_strdup_printf(DEBUG_DIRECTORY "/.build-id/%.2s/%s.debug", hex, hex + 2);
 }
 
-static GPtrArray *debug_paths(const struct sighting *sighting, const struct debug_link *link)
+static GPtrArray *debug_paths(const struct binary_lookup *lookup, const struct debug_link *link)
 {
 	GPtrArray *paths = g_ptr_array_new_with_free_func(g_free);
 	g_ptr_array_add(paths, build_id_path(link->module));
-	if (sighting->path[0] != '/')
+	if (lookup->path[0] != '/')
 		return paths;
 
-	g_autofree char *path = sighting_plain_path(sighting);
+	g_autofree char *path = binary_lookup_plain_path(lookup);
 	g_autofree char *directory = g_path_get_dirname(path);
 	if (link->name) {
 		g_ptr_array_add(paths, g_build_filename(directory, link->name, NULL));
@@ -129,24 +129,24 @@ static bool has_same_readers(int binary_fd, int debug_fd)
 /* The binary chose this path, and the process never opened it: unknown rights grant little. */
 static int debug_file_open(const struct binary *binary, int root, const char *path)
 {
-	if (binary->reader.known)
-		return access_open_path(&binary->reader, root, path);
+	if (binary->credentials.known)
+		return access_open_path(&binary->credentials, root, path);
 	if (g_str_has_prefix(path, DEBUG_DIRECTORY "/"))
-		return access_open_path(&reader_anybody, root, path);
-	g_auto(Fd) fd = access_open_path(&binary->reader, root, path);
+		return access_open_path(&credentials_anybody, root, path);
+	g_auto(Fd) fd = access_open_path(&binary->credentials, root, path);
 	return fd >= 0 && has_same_readers(binary->fd, fd) ? g_steal_fd(&fd) : -1;
 }
 
-static int first_right_file(const struct sighting *sighting, const struct binary *binary,
+static int first_right_file(const struct binary_lookup *lookup, const struct binary *binary,
 			    const GPtrArray *paths, const struct debug_link *link)
 {
 	int fd = -1;
-	if (sighting->imported) {
+	if (lookup->imported) {
 		for (guint i = 0; fd < 0 && i < paths->len; i++)
 			fd = debug_file_check(access_open_regular(paths->pdata[i]), link);
 		return fd;
 	}
-	g_auto(Fd) their_root = access_open_root(sighting->pid);
+	g_auto(Fd) their_root = access_open_root(lookup->pid);
 	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
 	for (guint i = 0; fd < 0 && i < paths->len; i++) {
 		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), link);
@@ -157,7 +157,7 @@ static int first_right_file(const struct sighting *sighting, const struct binary
 	return fd;
 }
 
-int debug_file_find(const struct sighting *sighting, const struct binary *binary,
+int debug_file_find(const struct binary_lookup *lookup, const struct binary *binary,
 		    const struct module_id *module)
 {
 	g_autoptr(Elf) elf = NULL;
@@ -167,10 +167,10 @@ int debug_file_find(const struct sighting *sighting, const struct binary *binary
 		return -1;
 
 	g_auto(DebugLink) link = debug_link_read(elf, module);
-	g_autoptr(GPtrArray) paths = debug_paths(sighting, &link);
-	if (sighting->imported)
+	g_autoptr(GPtrArray) paths = debug_paths(lookup, &link);
+	if (lookup->imported)
 		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
-	return first_right_file(sighting, binary, paths, &link);
+	return first_right_file(lookup, binary, paths, &link);
 }
 
 bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_id *module)
@@ -183,7 +183,7 @@ bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_i
 	return debug_file_matches(debug_fd, &link);
 }
 
-int debug_file_find_supplement(const struct sighting *sighting, const struct binary *binary,
+int debug_file_find_supplement(const struct binary_lookup *lookup, const struct binary *binary,
 			       int dwarf_fd)
 {
 	g_autoptr(Elf) elf = NULL;
@@ -195,10 +195,10 @@ int debug_file_find_supplement(const struct sighting *sighting, const struct bin
 
 	g_autoptr(GPtrArray) paths = g_ptr_array_new_with_free_func(g_free);
 	g_ptr_array_add(paths, build_id_path(&id));
-	if (sighting->path[0] == '/') {
-		g_autofree char *directory = g_path_get_dirname(sighting->path);
+	if (lookup->path[0] == '/') {
+		g_autofree char *directory = g_path_get_dirname(lookup->path);
 		g_ptr_array_add(paths, g_canonicalize_filename(name, directory));
 	}
-	return first_right_file(sighting, binary, paths,
+	return first_right_file(lookup, binary, paths,
 				&(struct debug_link){ &id, .to_supplement = true });
 }

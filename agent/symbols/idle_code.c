@@ -18,13 +18,12 @@ struct range {
 };
 
 struct idle_code {
-	GArray *functions; /* struct range, in order, of those that have more than IDLE_HINT_OTHER
-			    */
+	GArray *functions; /* struct range, in order; none has IDLE_HINT_OTHER */
 	struct range sections[G_N_ELEMENTS(sections)];
 	bool has_loop;
 };
 
-static bool note_marker(IdleCode *code, uint64_t address, const char *name)
+static bool add_marker(IdleCode *code, uint64_t address, const char *name)
 {
 	for (size_t i = 0; i < G_N_ELEMENTS(sections) && name[0] == '_'; i++) {
 		if (g_str_equal(name, sections[i].start))
@@ -38,7 +37,7 @@ static bool note_marker(IdleCode *code, uint64_t address, const char *name)
 	return false;
 }
 
-static void note_symbol(void *context, uint64_t address, const char *name)
+static void add_symbol(void *context, uint64_t address, const char *name)
 {
 	IdleCode *code = context;
 	GArray *functions = code->functions;
@@ -49,7 +48,7 @@ static void note_symbol(void *context, uint64_t address, const char *name)
 		last->end = address;
 	/* The marker of an empty section would lend its meaning to the function that follows. */
 	unsigned hint =
-		note_marker(code, address, name) ? IDLE_HINT_OTHER : idle_hint_of_function(name);
+		add_marker(code, address, name) ? IDLE_HINT_OTHER : idle_hint_of_function(name);
 	code->has_loop |= hint == IDLE_HINT_LOOP;
 	if (hint == IDLE_HINT_OTHER)
 		return;
@@ -64,7 +63,7 @@ struct error *idle_code_read(const char *kallsyms, IdleCode **out)
 	g_autoptr(IdleCode) code = g_new0(IdleCode, 1);
 
 	code->functions = g_array_new(false, false, sizeof(struct range));
-	TRY(kallsyms_visit_image(kallsyms, note_symbol, code));
+	TRY(kallsyms_visit_image(kallsyms, add_symbol, code));
 	if (!code->has_loop)
 		return error_new(ERROR_NOT_FOUND, "%s lists no idle loop", kallsyms);
 	*out = g_steal_pointer(&code);

@@ -1,4 +1,7 @@
-/* What the running kernel's addresses tell of a sample of pid 0. See shared/perf/idle.h. */
+/*
+ * Classifies the running kernel's addresses as idle loop, interrupt entry or other code. See
+ * shared/perf/idle.h.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -53,14 +53,14 @@ static bool line_read(FILE *file, struct line *line)
 	return false;
 }
 
-/* Notes what line says about the image's text; false once that has ended. */
+/* Records what line says about the image's text; false once that has ended. */
 static bool text_follow(struct kernel_text *text, const struct line *line)
 {
 	if (line->owner)
 		return false;
 	if (strcmp(line->name, "_text") == 0)
 		*text = (struct kernel_text){ "_text", line->address };
-	else if (!text->anchor && strcmp(line->name, "_stext") == 0)
+	else if (!text->start_symbol && strcmp(line->name, "_stext") == 0)
 		*text = (struct kernel_text){ "_stext", line->address };
 	text->end = line->address;
 	return strcmp(line->name, "_etext") != 0;
@@ -68,7 +68,7 @@ static bool text_follow(struct kernel_text *text, const struct line *line)
 
 static struct error *text_check(const struct kernel_text *text, const char *path)
 {
-	if (!text->anchor)
+	if (!text->start_symbol)
 		return error_new(ERROR_NOT_FOUND, "%s does not say where the kernel starts", path);
 	if (!text->start)
 		return error_new(ERROR_DENIED, "%s hides its addresses", path);
@@ -82,7 +82,8 @@ struct error *kallsyms_find_text(const char *path, bool with_end, struct kernel_
 	*text = (struct kernel_text){ 0 };
 	struct line line;
 	while (line_read(file, &line) && text_follow(text, &line))
-		if (text->anchor && (!text->start || (!with_end && line.address > text->start)))
+		if (text->start_symbol &&
+		    (!text->start || (!with_end && line.address > text->start)))
 			break;
 	return text_check(text, path);
 }
@@ -137,7 +138,8 @@ struct error *kallsyms_visit_image(const char *path,
 	TRY(kallsyms_open(path, &file));
 	struct kernel_text text = { 0 };
 	struct line line;
-	for (bool more = true; more && line_read(file, &line) && (text.start || !text.anchor);) {
+	for (bool more = true;
+	     more && line_read(file, &line) && (text.start || !text.start_symbol);) {
 		more = text_follow(&text, &line);
 		if (line.is_code && !line.owner && line.name[0] != '$')
 			visit(context, line.address, line.name);

@@ -1,4 +1,7 @@
-/* Reading /proc/kallsyms, or a copy of it. The kernel formats each line anew, so stop early. */
+/*
+ * Reads /proc/kallsyms, or a copy of it. The kernel formats each line anew, so reading stops as
+ * early as it can.
+ */
 #pragma once
 
 #include "shared/error.h"
@@ -7,7 +10,8 @@
 #define KALLSYMS_PATH "/proc/kallsyms"
 
 struct kernel_text {
-	const char *anchor; /* the symbol at start: "_text", or "_stext" where there is none */
+	const char
+		*start_symbol; /* the symbol at start: "_text", or "_stext" where there is none */
 	uint64_t start, end;
 };
 

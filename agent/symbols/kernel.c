@@ -134,14 +134,14 @@ uint64_t kernel_uevent_count(int fd)
 
 static void mapping_write(GByteArray *out, struct mmap_record mmap)
 {
-	static const struct origin nobody = { PERF_NO_ID, PERF_NO_ID, PERF_NO_ID };
+	static const struct sample_id nobody = { PERF_NO_ID, PERF_NO_ID, PERF_NO_ID };
 	mmap.misc = PERF_RECORD_MISC_KERNEL;
 	mmap.pid = PERF_NO_ID;
 	mmap.prot = PROT_READ | PROT_EXEC;
 	mmap_record_write(out, &mmap, &nobody);
 }
 
-void kernel_describe(const struct kernel_text *text, GByteArray *out)
+void kernel_synthesize_mmaps(const struct kernel_text *text, GByteArray *out)
 {
 	if (!text) {
 		mapping_write(out, (struct mmap_record){ .start = KERNEL_HALF,
@@ -149,7 +149,7 @@ void kernel_describe(const struct kernel_text *text, GByteArray *out)
 							 .path = KERNEL_MAP_NAME "_text" });
 		return;
 	}
-	g_autofree char *image = g_strconcat(KERNEL_MAP_NAME, text->anchor, NULL);
+	g_autofree char *image = g_strconcat(KERNEL_MAP_NAME, text->start_symbol, NULL);
 	mapping_write(out, (struct mmap_record){ .start = text->start,
 						 .size = text->end - text->start,
 						 .pgoff = text->start,

@@ -1,4 +1,4 @@
-/* The running kernel and its modules. */
+/* Identifies the running kernel and its modules, and synthesizes MMAP2 records for them. */
 #pragma once
 
 #include "agent/symbols/kallsyms.h"
@@ -10,7 +10,7 @@ struct module_id kernel_id(void);
 struct error *kernel_find_text(struct kernel_text *text);
 
 /* Appends MMAP2 records. With no text, the kernel is one unidentified mapping. */
-void kernel_describe(const struct kernel_text *text, GByteArray *out);
+void kernel_synthesize_mmaps(const struct kernel_text *text, GByteArray *out);
 
 /* Changes when a module is loaded or unloaded. */
 uint64_t kernel_modules_version(void);

@@ -3,15 +3,15 @@
 #include "agent/symbols/bpf_programs.h"
 #include "agent/symbols/debug_file.h"
 #include "agent/symbols/kernel.h"
-#include "agent/symbols/newcomers.h"
 #include "agent/symbols/offer.h"
+#include "agent/symbols/open_binaries.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
 /* The collector keeps a symbol file for as long as it is offered or in use. */
 #define OFFER_AGAIN_US (4 * G_TIME_SPAN_HOUR)
 #define RETRY_STEP_US G_TIME_SPAN_MINUTE
-#define HURRY_US (10 * G_TIME_SPAN_SECOND)
+#define MISSED_US (10 * G_TIME_SPAN_SECOND)
 
 enum {
 	OFFERED_MAX = 16384,
@@ -28,15 +28,15 @@ struct offered {
 struct modules {
 	Delivery *delivery;
 	bool imported;
-	Identities *identities;
-	Newcomers *newcomers;
-	Disguises *disguises;
+	FileIdCache *id_cache;
+	OpenBinaries *open_binaries;
+	UntrustedPids *untrusted_pids;
 	GHashTable *offered; /* struct offered, as a set by module */
 	struct kernel_text text;
 	struct error *text_error; /* why text is unknown */
-	bool told_of_kernel;
-	int64_t hurry_until_us;
-	uint64_t kernel_modules_version; /* both as last described */
+	bool warned_of_kernel;
+	int64_t missed_until_us;
+	uint64_t kernel_modules_version; /* both as of the last MMAP2 records */
 	uint32_t newest_bpf_program;
 	uint64_t uevents;
 	int uevents_fd;
@@ -56,12 +56,12 @@ Modules *modules_new(Delivery *delivery, bool imported)
 		.delivery = delivery,
 		.imported = imported,
 		.uevents_fd = imported ? -1 : kernel_uevents_open(),
-		.identities = identities_new(),
-		.disguises = disguises_new(),
+		.id_cache = file_id_cache_new(),
+		.untrusted_pids = untrusted_pids_new(),
 		.offered =
 			g_hash_table_new_full(module_id_hash, module_id_equal, offered_free, NULL),
 	};
-	modules->newcomers = newcomers_new(modules->identities);
+	modules->open_binaries = open_binaries_new(modules->id_cache);
 	return modules;
 }
 
@@ -69,18 +69,18 @@ void modules_free(Modules *modules)
 {
 	if (!modules)
 		return;
-	newcomers_free(modules->newcomers);
-	identities_free(modules->identities);
-	disguises_free(modules->disguises);
+	open_binaries_free(modules->open_binaries);
+	file_id_cache_free(modules->id_cache);
+	untrusted_pids_free(modules->untrusted_pids);
 	g_hash_table_unref(modules->offered);
 	g_clear_pointer(&modules->text_error, error_free);
 	fd_close(modules->uevents_fd);
 	g_free(modules);
 }
 
-Disguises *modules_disguises(Modules *modules)
+UntrustedPids *modules_untrusted_pids(Modules *modules)
 {
-	return modules->disguises;
+	return modules->untrusted_pids;
 }
 
 static bool modules_lack(const Modules *modules, const struct module_id *module)
@@ -95,34 +95,34 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 		return;
 	/* What is read from /proc has neither, and no NAMESPACES record has told of its process. */
 	if (!mmap->module.size && !mmap->inode_generation)
-		disguises_look_at(modules->disguises, mmap->pid);
+		untrusted_pids_check(modules->untrusted_pids, mmap->pid);
 	if (!mmap->module.size)
-		mmap->module = identities_find(modules->identities, mmap);
+		mmap->module = file_id_cache_find(modules->id_cache, mmap);
 	/* The vDSO of a 32-bit process is in no file, and goes with the process. */
-	struct sighting sighting = { .start = mmap->start, .path = mmap->path };
+	struct binary_lookup lookup = { .start = mmap->start, .path = mmap->path };
 	bool foreign_vdso =
-		g_str_equal(mmap->path, VDSO_PATH) && !sighting_is_native_vdso(&sighting);
-	if ((!mmap->described || foreign_vdso) && modules_lack(modules, &mmap->module))
-		newcomers_add(modules->newcomers, mmap,
-			      disguises_suspect(modules->disguises, mmap->pid));
+		g_str_equal(mmap->path, VDSO_PATH) && !binary_lookup_is_native_vdso(&lookup);
+	if ((!mmap->synthesized || foreign_vdso) && modules_lack(modules, &mmap->module))
+		open_binaries_add(modules->open_binaries, mmap,
+				  untrusted_pids_contain(modules->untrusted_pids, mmap->pid));
 }
 
-bool modules_sweep(Modules *modules)
+bool modules_close_idle_files(Modules *modules)
 {
-	bool holding = identities_sweep(modules->identities);
-	return newcomers_sweep(modules->newcomers) || holding;
+	bool holding = file_id_cache_close_idle(modules->id_cache);
+	return open_binaries_close_old(modules->open_binaries) || holding;
 }
 
-bool modules_race_deletions(const Modules *modules)
+bool modules_missed_deleted_binary(const Modules *modules)
 {
-	return g_get_monotonic_time() < modules->hurry_until_us;
+	return g_get_monotonic_time() < modules->missed_until_us;
 }
 
-static void modules_tell_of_kernel(Modules *modules)
+static void modules_warn_of_kernel(Modules *modules)
 {
-	if (!modules->text_error || modules->told_of_kernel)
+	if (!modules->text_error || modules->warned_of_kernel)
 		return;
-	modules->told_of_kernel = true;
+	modules->warned_of_kernel = true;
 	log_warning("kernel functions will have no names: %s%s", modules->text_error->message,
 		    modules->text_error->code == ERROR_DENIED
 			    ? "; give the agent CAP_SYSLOG, and set kernel.kptr_restrict below 2"
@@ -141,19 +141,19 @@ static bool offered_is_due(const struct offered *offered, int64_t now_us)
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping)
 {
 	if (mapping_is_kernel_image(mapping))
-		modules_tell_of_kernel(modules);
+		modules_warn_of_kernel(modules);
 	int64_t now_us = g_get_monotonic_time();
 	/* Without a build-id from the kernel, a file that was gone too soon has no id at all. */
 	if (mapping->module.kind == MODULE_UNIDENTIFIED && mapping->inode)
-		modules->hurry_until_us = now_us + HURRY_US;
+		modules->missed_until_us = now_us + MISSED_US;
 	if (mapping->module.kind == MODULE_UNIDENTIFIED || mapping->module.kind == MODULE_JIT)
 		return;
 	const struct offered *before = g_hash_table_lookup(modules->offered, &mapping->module);
 	if (before && !offered_is_due(before, now_us))
 		return;
 
-	if (!before && newcomers_came_late(modules->newcomers, &mapping->module))
-		modules->hurry_until_us = now_us + HURRY_US;
+	if (!before && open_binaries_missed(modules->open_binaries, &mapping->module))
+		modules->missed_until_us = now_us + MISSED_US;
 	struct offered *offered = g_new(struct offered, 1);
 	*offered = (struct offered){
 		.module = mapping->module,
@@ -172,10 +172,10 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 		.pid = pid,
 		.mapping = mapping,
 		.imported = modules->imported,
-		.suspect = disguises_suspect(modules->disguises, pid),
+		.untrusted = untrusted_pids_contain(modules->untrusted_pids, pid),
 		.recurring = offered->failures >= RETRIES_PER_STEP,
-		.binary = newcomers_take(modules->newcomers, &mapping->module),
-		.identities = modules->identities,
+		.binary = open_binaries_take(modules->open_binaries, &mapping->module),
+		.id_cache = modules->id_cache,
 		.outcome = offered->outcome,
 	};
 	struct symbol_offer offer;
@@ -189,30 +189,32 @@ int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, 
 {
 	if (mapping->module.kind == MODULE_UNIDENTIFIED)
 		return -1;
-	struct sighting sighting = {
-		pid,           mapping->start,    mapping->end,
-		mapping->path, modules->imported, disguises_suspect(modules->disguises, pid)
-	};
-	struct wanted_module wanted = { &mapping->module, modules->identities };
+	struct binary_lookup lookup = { pid,
+					mapping->start,
+					mapping->end,
+					mapping->path,
+					modules->imported,
+					untrusted_pids_contain(modules->untrusted_pids, pid) };
+	struct wanted_module wanted = { &mapping->module, modules->id_cache };
 	struct file_test test = { file_holds_module, &wanted };
 	struct binary binary;
-	bool found = newcomers_lend(modules->newcomers, &mapping->module, &test, &binary) ||
-		     binary_find(&sighting, &test, &binary) ||
+	bool found = open_binaries_dup(modules->open_binaries, &mapping->module, &test, &binary) ||
+		     binary_find(&lookup, &test, &binary) ||
 		     (modules->imported ? binary_find_cached(&mapping->module, &test, &binary)
-					: binary_search_containers(&sighting, &test, &binary));
+					: binary_search_containers(&lookup, &test, &binary));
 	/* Without a build-id, each candidate would have to be read whole. */
 	if (found && debug_fd && mapping->module.kind == MODULE_BUILD_ID)
-		*debug_fd = debug_file_find(&sighting, &binary, &mapping->module);
+		*debug_fd = debug_file_find(&lookup, &binary, &mapping->module);
 	return found ? binary.fd : -1;
 }
 
-void modules_describe_kernel(Modules *modules, GByteArray *out)
+void modules_synthesize_kernel_mmaps(Modules *modules, GByteArray *out)
 {
-	if (!modules->text.anchor && !modules->text_error)
+	if (!modules->text.start_symbol && !modules->text_error)
 		modules->text_error = kernel_find_text(&modules->text);
 	modules->kernel_modules_version = kernel_modules_version();
-	kernel_describe(modules->text_error ? NULL : &modules->text, out);
-	modules->newest_bpf_program = bpf_programs_describe(out);
+	kernel_synthesize_mmaps(modules->text_error ? NULL : &modules->text, out);
+	modules->newest_bpf_program = bpf_programs_synthesize_mmaps(out);
 }
 
 bool modules_kernel_changed(Modules *modules, bool thorough)

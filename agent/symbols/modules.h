@@ -1,8 +1,11 @@
-/* Identifies the code that processes map, and offers the symbols of what is sampled, once each. */
+/*
+ * Identifies the code that processes map, and offers the collector the symbols of each sampled
+ * module once.
+ */
 #pragma once
 
 #include "agent/delivery/delivery.h"
-#include "agent/symbols/disguises.h"
+#include "agent/symbols/untrusted_pids.h"
 #include "shared/perf/machine.h"
 
 typedef struct modules Modules;
@@ -12,7 +15,7 @@ Modules *modules_new(Delivery *delivery, bool imported);
 void modules_free(Modules *modules);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Modules, modules_free)
 
-Disguises *modules_disguises(Modules *modules);
+UntrustedPids *modules_untrusted_pids(Modules *modules);
 
 /* The pipeline's hooks of the same names. */
 void modules_identify(Modules *modules, struct mmap_record *mmap);
@@ -20,13 +23,13 @@ void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mappi
 int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 
 /* Closes files that were held in case of a sample. While it returns true, call it every second. */
-bool modules_sweep(Modules *modules);
+bool modules_close_idle_files(Modules *modules);
 
 /* Whether a sampled program has lately been deleted before the agent read its mapping. */
-bool modules_race_deletions(const Modules *modules);
+bool modules_missed_deleted_binary(const Modules *modules);
 
 /* Appends MMAP2 records in normal form for the running kernel, its modules and BPF programs. */
-void modules_describe_kernel(Modules *modules, GByteArray *out);
+void modules_synthesize_kernel_mmaps(Modules *modules, GByteArray *out);
 
 /*
  * Whether modules or BPF programs have been loaded since then. Unless thorough, it trusts that a

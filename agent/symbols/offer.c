@@ -4,9 +4,9 @@
 #include <sys/resource.h>
 
 #include "agent/symbols/bpf_programs.h"
+#include "agent/symbols/debug_extract.h"
 #include "agent/symbols/debug_file.h"
 #include "agent/symbols/kernel.h"
-#include "agent/symbols/slim.h"
 #include "shared/files.h"
 #include "shared/log.h"
 #include "shared/symbols/elf_file.h"
@@ -25,8 +25,8 @@ enum source {
 struct offer {
 	enum source source;
 	struct module_id module;
-	struct sighting sighting;
-	char *path;     /* the sighting's */
+	struct binary_lookup lookup;
+	char *path;     /* the lookup's */
 	char *kallsyms; /* for the kernel's image */
 	struct binary binary;
 	bool held; /* binary.fd counts in held_files */
@@ -47,35 +47,35 @@ static bool may_hold_file(void)
 
 static bool offer_find_binary(struct offer *offer)
 {
-	if (binary_find(&offer->sighting, &offer->test, &offer->binary))
+	if (binary_find(&offer->lookup, &offer->test, &offer->binary))
 		return true;
-	return offer->sighting.imported &&
+	return offer->lookup.imported &&
 	       binary_find_cached(&offer->module, &offer->test, &offer->binary);
 }
 
 static struct error *offer_write_binary(struct offer *offer, int fd)
 {
 	if (offer->binary.fd < 0 && !offer_find_binary(offer) &&
-	    !binary_search_containers(&offer->sighting, &offer->test, &offer->binary))
+	    !binary_search_containers(&offer->lookup, &offer->test, &offer->binary))
 		return error_new(ERROR_NOT_FOUND,
 				 "the file is gone, has changed, or is closed to its process");
 	/* An open file can still be overwritten in place. */
 	if (!file_holds_module(&offer->wanted, offer->binary.fd))
 		return error_new(ERROR_NOT_FOUND, "the file has changed since it ran");
-	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
+	g_auto(Fd) debug = debug_file_find(&offer->lookup, &offer->binary, &offer->module);
 	int dwarf = debug >= 0 ? debug : offer->binary.fd;
-	uint64_t size = slim_dwarf_size(dwarf);
-	bool fits = size <= SLIM_DWARF_MAX;
+	uint64_t size = debug_extract_dwarf_size(dwarf);
+	bool fits = size <= DEBUG_EXTRACT_DWARF_MAX;
 	g_auto(Fd) supplement =
-		size && fits ? debug_file_find_supplement(&offer->sighting, &offer->binary, dwarf)
+		size && fits ? debug_file_find_supplement(&offer->lookup, &offer->binary, dwarf)
 			     : -1;
 	if (!fits) {
 		g_autofree char *printable = g_strescape(offer->path, NULL);
 		log_warning(
 			"no source lines for %s: its DWARF takes more than %d MiB; upload its debug file to the collector",
-			printable, SLIM_DWARF_MAX >> 20);
+			printable, DEBUG_EXTRACT_DWARF_MAX >> 20);
 	}
-	TRY(slim_write(offer->binary.fd, debug, supplement, &offer->module, fd));
+	TRY(debug_extract_write(offer->binary.fd, debug, supplement, &offer->module, fd));
 	/* The collector would keep another build's names for good. */
 	if (!file_holds_module(&offer->wanted, offer->binary.fd) ||
 	    (debug >= 0 && !debug_file_still_matches(debug, offer->binary.fd, &offer->module)))
@@ -88,9 +88,9 @@ static bool offer_has_dwarf(void *context)
 	struct offer *offer = context;
 	if (offer->source != SOURCE_BINARY || (offer->binary.fd < 0 && !offer_find_binary(offer)))
 		return false;
-	g_auto(Fd) debug = debug_file_find(&offer->sighting, &offer->binary, &offer->module);
-	uint64_t size = slim_dwarf_size(debug >= 0 ? debug : offer->binary.fd);
-	return size && size <= SLIM_DWARF_MAX;
+	g_auto(Fd) debug = debug_file_find(&offer->lookup, &offer->binary, &offer->module);
+	uint64_t size = debug_extract_dwarf_size(debug >= 0 ? debug : offer->binary.fd);
+	return size && size <= DEBUG_EXTRACT_DWARF_MAX;
 }
 
 static struct error *offer_write(void *context, int fd)
@@ -102,7 +102,7 @@ static struct error *offer_write(void *context, int fd)
 	else if (offer->source == SOURCE_KERNEL_MODULE)
 		err = kernel_write_module(&offer->module, fd);
 	else if (offer->source == SOURCE_BPF_PROGRAM)
-		err = bpf_program_write(&offer->sighting, &offer->module, fd);
+		err = bpf_program_write(&offer->lookup, &offer->module, fd);
 	else
 		err = offer_write_binary(offer, fd);
 	g_atomic_int_set(&offer->outcome->failed, err != NULL);
@@ -145,7 +145,7 @@ static bool offer_prepare_binary(struct offer *offer)
 	else
 		fd_close(g_steal_fd(&offer->binary.fd));
 	/* Without a descriptor the search is repeated, and widened, if the symbols are wanted. */
-	return found || !offer->sighting.imported;
+	return found || !offer->lookup.imported;
 }
 
 static bool offer_prepare_source(struct offer *offer, const struct mapping *mapping)
@@ -159,7 +159,7 @@ static bool offer_prepare_source(struct offer *offer, const struct mapping *mapp
 	if ((mapping->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_KERNEL)
 		return offer_prepare_binary(offer);
 	offer->source = SOURCE_KERNEL_MODULE;
-	return !offer->sighting.imported || kernel_has_module(&offer->module);
+	return !offer->lookup.imported || kernel_has_module(&offer->module);
 }
 
 bool offer_prepare(const struct offer_request *request, struct symbol_offer *prepared)
@@ -169,19 +169,19 @@ bool offer_prepare(const struct offer_request *request, struct symbol_offer *pre
 	char *path = g_strdup(mapping->path);
 	*offer = (struct offer){
 		.module = mapping->module,
-		.sighting = { request->pid, mapping->start, mapping->end, path, request->imported,
-			      request->suspect, request->recurring },
+		.lookup = { request->pid, mapping->start, mapping->end, path, request->imported,
+			    request->untrusted, request->recurring },
 		.path = path,
 		.binary = request->binary,
 		.outcome = g_atomic_rc_box_acquire(request->outcome),
-		.wanted = { &offer->module, request->identities },
+		.wanted = { &offer->module, request->id_cache },
 		.test = { file_holds_module, &offer->wanted },
 	};
 	if (!offer_prepare_source(offer, mapping)) {
 		offer_release(offer);
 		return false;
 	}
-	offer->wanted.identities = NULL;
+	offer->wanted.id_cache = NULL;
 	*prepared = (struct symbol_offer){ mapping->module, offer_write, offer_release, offer,
 					   offer_has_dwarf };
 	return true;

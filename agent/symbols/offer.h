@@ -1,9 +1,12 @@
-/* One offer of a module's symbols: what is held from the moment of sampling until it is written. */
+/*
+ * Prepares the offer of a module's symbols to the collector. The offer holds the binary open from
+ * the sample on, and writes the symbol file if the collector wants it.
+ */
 #pragma once
 
 #include "agent/delivery/delivery.h"
 #include "agent/symbols/binary.h"
-#include "agent/symbols/identity.h"
+#include "agent/symbols/file_id.h"
 #include "shared/perf/machine.h"
 
 /* Outlives its offer, in a g_atomic_rc_box. */
@@ -15,9 +18,9 @@ struct offer_outcome {
 struct offer_request {
 	uint32_t pid;
 	const struct mapping *mapping;
-	bool imported, suspect, recurring; /* as in struct sighting */
+	bool imported, untrusted, recurring; /* as in struct binary_lookup */
 	struct binary binary; /* if it is open already; the offer takes its fd, which may be -1 */
-	Identities *identities;
+	FileIdCache *id_cache;
 	struct offer_outcome *outcome;
 };
 

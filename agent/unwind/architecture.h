@@ -1,4 +1,7 @@
-/* What unwinding needs to know of a processor. Registers go by their DWARF numbers. */
+/*
+ * Describes the registers of each processor that stacks can be unwound on. Registers go by their
+ * DWARF numbers.
+ */
 #pragma once
 
 #include <stdbool.h>

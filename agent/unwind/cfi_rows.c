@@ -2,8 +2,6 @@
 
 #include <dwarf.h>
 
-#include "agent/unwind/leb128.h"
-
 enum {
 	REMEMBERED_MAX = 16,
 	/* Three instructions have their first operand in the opcode's low bits. */
@@ -29,11 +27,11 @@ struct program {
 	unsigned depth;
 };
 
-static struct place place_with(enum place_kind kind, uint64_t reg, uint64_t offset)
+static struct reg_rule reg_rule_with(enum reg_rule_kind kind, uint64_t reg, uint64_t offset)
 {
 	if (reg >= REGISTERS_MAX || (int64_t)offset != (int32_t)offset)
-		return (struct place){ PLACE_UNKNOWN };
-	return (struct place){ kind, reg, .offset = (int32_t)offset };
+		return (struct reg_rule){ REG_RULE_UNKNOWN };
+	return (struct reg_rule){ kind, reg, .offset = (int32_t)offset };
 }
 
 /* SAVED_COUNT for a register that is not restored. */
@@ -47,21 +45,22 @@ static enum saved_register saved_as(const struct program *program, uint64_t reg)
 	return reg == architecture->base ? SAVED_BASE : SAVED_COUNT;
 }
 
-static void set_place(struct program *program, uint64_t reg, struct place place)
+static void set_reg_rule(struct program *program, uint64_t reg, struct reg_rule reg_rule)
 {
 	enum saved_register saved = saved_as(program, reg);
-	if (saved == SAVED_RETURN && place.kind == PLACE_UNCHANGED)
-		place = place_with(PLACE_REGISTER, reg, 0);
+	if (saved == SAVED_RETURN && reg_rule.kind == REG_RULE_SAME_VALUE)
+		reg_rule = reg_rule_with(REG_RULE_REGISTER, reg, 0);
 	if (saved != SAVED_COUNT)
-		program->state.rule.saved[saved] = place;
+		program->state.rule.saved[saved] = reg_rule;
 }
 
-static void set_offset(struct program *program, uint64_t reg, enum place_kind kind, uint64_t units)
+static void set_offset(struct program *program, uint64_t reg, enum reg_rule_kind kind,
+		       uint64_t units)
 {
-	set_place(program, reg, place_with(kind, 0, units * program->cie->data_factor));
+	set_reg_rule(program, reg, reg_rule_with(kind, 0, units * program->cie->data_factor));
 }
 
-static void restore_place(struct program *program, uint64_t reg)
+static void restore_reg_rule(struct program *program, uint64_t reg)
 {
 	enum saved_register saved = saved_as(program, reg);
 	if (saved != SAVED_COUNT)
@@ -73,18 +72,19 @@ static struct span read_block(struct program *program)
 	return cursor_span(&program->code, cursor_uleb128(&program->code));
 }
 
-static void set_expression(struct program *program, uint64_t reg, enum place_kind kind)
+static void set_expression(struct program *program, uint64_t reg, enum reg_rule_kind kind)
 {
 	struct span expression = read_block(program);
 	if (saved_as(program, reg) != SAVED_COUNT)
-		set_place(program, reg, table_builder_keep(program->builder, kind, expression));
+		set_reg_rule(program, reg,
+			     table_builder_add_expression(program->builder, kind, expression));
 }
 
 static void set_cfa(struct program *program, uint64_t reg, uint64_t offset)
 {
 	program->state.cfa_register = reg;
 	program->state.cfa_offset = offset;
-	program->state.rule.cfa = place_with(PLACE_REGISTER, reg, offset);
+	program->state.rule.cfa = reg_rule_with(REG_RULE_REGISTER, reg, offset);
 }
 
 /* The state so far holds up to location. */
@@ -111,37 +111,38 @@ static bool run_on_register(struct program *program, uint8_t opcode, uint64_t re
 	struct cursor *code = &program->code;
 	switch (opcode) {
 	case DW_CFA_offset_extended:
-		set_offset(program, reg, PLACE_AT_CFA, cursor_uleb128(code));
+		set_offset(program, reg, REG_RULE_OFFSET, cursor_uleb128(code));
 		return true;
 	case DW_CFA_offset_extended_sf:
-		set_offset(program, reg, PLACE_AT_CFA, cursor_sleb128(code));
+		set_offset(program, reg, REG_RULE_OFFSET, cursor_sleb128(code));
 		return true;
 	case DW_CFA_GNU_negative_offset_extended:
-		set_offset(program, reg, PLACE_AT_CFA, -cursor_uleb128(code));
+		set_offset(program, reg, REG_RULE_OFFSET, -cursor_uleb128(code));
 		return true;
 	case DW_CFA_val_offset:
-		set_offset(program, reg, PLACE_CFA, cursor_uleb128(code));
+		set_offset(program, reg, REG_RULE_VAL_OFFSET, cursor_uleb128(code));
 		return true;
 	case DW_CFA_val_offset_sf:
-		set_offset(program, reg, PLACE_CFA, cursor_sleb128(code));
+		set_offset(program, reg, REG_RULE_VAL_OFFSET, cursor_sleb128(code));
 		return true;
 	case DW_CFA_restore_extended:
-		restore_place(program, reg);
+		restore_reg_rule(program, reg);
 		return true;
 	case DW_CFA_undefined:
-		set_place(program, reg, (struct place){ PLACE_UNDEFINED });
+		set_reg_rule(program, reg, (struct reg_rule){ REG_RULE_UNDEFINED });
 		return true;
 	case DW_CFA_same_value:
-		set_place(program, reg, (struct place){ PLACE_UNCHANGED });
+		set_reg_rule(program, reg, (struct reg_rule){ REG_RULE_SAME_VALUE });
 		return true;
 	case DW_CFA_register:
-		set_place(program, reg, place_with(PLACE_REGISTER, cursor_uleb128(code), 0));
+		set_reg_rule(program, reg,
+			     reg_rule_with(REG_RULE_REGISTER, cursor_uleb128(code), 0));
 		return true;
 	case DW_CFA_expression:
-		set_expression(program, reg, PLACE_AT_EXPRESSION);
+		set_expression(program, reg, REG_RULE_EXPRESSION);
 		return true;
 	case DW_CFA_val_expression:
-		set_expression(program, reg, PLACE_EXPRESSION);
+		set_expression(program, reg, REG_RULE_VAL_EXPRESSION);
 		return true;
 	case DW_CFA_def_cfa:
 		set_cfa(program, reg, cursor_uleb128(code));
@@ -186,8 +187,8 @@ static bool run_instruction(struct program *program, uint8_t opcode)
 		set_cfa(program, state->cfa_register, cursor_sleb128(code) * cie->data_factor);
 		return true;
 	case DW_CFA_def_cfa_expression:
-		state->rule.cfa =
-			table_builder_keep(program->builder, PLACE_EXPRESSION, read_block(program));
+		state->rule.cfa = table_builder_add_expression(
+			program->builder, REG_RULE_VAL_EXPRESSION, read_block(program));
 		return true;
 	case DW_CFA_remember_state:
 		if (program->depth == REMEMBERED_MAX)
@@ -228,11 +229,11 @@ void cfi_add_rows(TableBuilder *builder, const struct cie *cie, const struct fde
 		.cie = cie,
 		.fde = fde,
 		.code_offset = code_offset,
-		.state.rule = { cie->signal_frame ? RULE_SIGNAL : RULE_CALL, { PLACE_UNKNOWN } },
+		.state.rule = { cie->signal_frame ? RULE_SIGNAL : RULE_CALL, { REG_RULE_UNKNOWN } },
 		.state.cfa_register = NO_REGISTER,
 		.remembered = remembered,
 	};
-	set_place(&program, cie->return_register, (struct place){ PLACE_UNCHANGED });
+	set_reg_rule(&program, cie->return_register, (struct reg_rule){ REG_RULE_SAME_VALUE });
 	if (!run(&program, cie->instructions))
 		return;
 	program.initial = program.state.rule;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/unwind/cfi_entries.h"
+#include "agent/unwind/cfi.h"
 #include "agent/unwind/table_builder.h"
 
 /* Adds the rows of the code at this offset in the file. From a bad instruction on it has none. */

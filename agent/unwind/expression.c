@@ -2,7 +2,7 @@
 
 #include <dwarf.h>
 
-#include "agent/unwind/leb128.h"
+#include "agent/unwind/cfi.h"
 
 enum {
 	OPERANDS_MAX = 16

@@ -1,4 +1,7 @@
-/* The DWARF expressions of PLTs, signal frames, realigned stacks and hand-written assembly. */
+/*
+ * Evaluates the DWARF expressions of PLTs, signal frames, realigned stacks and hand-written
+ * assembly.
+ */
 #pragma once
 
 #include "agent/unwind/registers.h"

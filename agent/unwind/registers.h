@@ -1,4 +1,4 @@
-/* What a sample shows of a thread: some registers, and the top of its stack. */
+/* Gives checked access to the registers and the copy of the stack that a sample holds. */
 #pragma once
 
 #include "agent/unwind/architecture.h"

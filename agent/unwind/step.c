@@ -7,10 +7,10 @@ enum {
 	ARM64_SIGNAL_REGISTERS = 312
 };
 
-static bool evaluate(const struct frame *frame, const Table *table, struct place place,
+static bool evaluate(const struct frame *frame, const Table *table, struct reg_rule reg_rule,
 		     const uint64_t *cfa, uint64_t *value)
 {
-	return expression_evaluate(table_expression(table, place), cfa, &frame->registers,
+	return expression_evaluate(table_expression(table, reg_rule), cfa, &frame->registers,
 				   &frame->stack, value);
 }
 
@@ -27,42 +27,43 @@ static bool find_cfa(const struct frame *frame, const Table *table, const struct
 		     uint64_t *cfa)
 {
 	const struct architecture *architecture = frame->architecture;
-	struct place fp = rule->saved[SAVED_FP];
+	struct reg_rule fp = rule->saved[SAVED_FP];
 	/*
 	 * On arm64, fp points to where it is saved, and that may be anywhere in the frame. So sp is
 	 * unknown after it, and only a function with a frame pointer of its own can be found.
 	 */
 	if (frame->from_pointer && architecture->link != NO_REGISTER)
-		return fp.kind == PLACE_AT_CFA &&
+		return fp.kind == REG_RULE_OFFSET &&
 		       add_to_register(frame, architecture->fp, -(int64_t)fp.offset, cfa);
-	if (rule->cfa.kind == PLACE_REGISTER)
+	if (rule->cfa.kind == REG_RULE_REGISTER)
 		return add_to_register(frame, rule->cfa.reg, rule->cfa.offset, cfa);
-	return rule->cfa.kind == PLACE_EXPRESSION && evaluate(frame, table, rule->cfa, NULL, cfa);
+	return rule->cfa.kind == REG_RULE_VAL_EXPRESSION &&
+	       evaluate(frame, table, rule->cfa, NULL, cfa);
 }
 
 /* reg's value in the caller. */
-static inline bool recover(const struct frame *frame, const Table *table, struct place place,
+static inline bool recover(const struct frame *frame, const Table *table, struct reg_rule reg_rule,
 			   uint64_t cfa, unsigned reg, uint64_t *value)
 {
-	uint64_t address = cfa + place.offset;
-	switch (place.kind) {
-	case PLACE_UNCHANGED:
+	uint64_t address = cfa + reg_rule.offset;
+	switch (reg_rule.kind) {
+	case REG_RULE_SAME_VALUE:
 		return registers_get(&frame->registers, reg, value);
-	case PLACE_AT_CFA:
+	case REG_RULE_OFFSET:
 		/* Compilers keep this rule after an epilogue has popped the register. */
 		if (address < frame_sp(frame) && frame->interrupted)
 			return registers_get(&frame->registers, reg, value);
 		return stack_copy_read(&frame->stack, address, value);
-	case PLACE_CFA:
+	case REG_RULE_VAL_OFFSET:
 		*value = address;
 		return true;
-	case PLACE_REGISTER:
-		return registers_get(&frame->registers, place.reg, value);
-	case PLACE_AT_EXPRESSION:
-		return evaluate(frame, table, place, &cfa, &address) &&
+	case REG_RULE_REGISTER:
+		return registers_get(&frame->registers, reg_rule.reg, value);
+	case REG_RULE_EXPRESSION:
+		return evaluate(frame, table, reg_rule, &cfa, &address) &&
 		       stack_copy_read(&frame->stack, address, value);
-	case PLACE_EXPRESSION:
-		return evaluate(frame, table, place, &cfa, value);
+	case REG_RULE_VAL_EXPRESSION:
+		return evaluate(frame, table, reg_rule, &cfa, value);
 	default:
 		return false;
 	}
@@ -100,7 +101,7 @@ enum step_result step_by_rule(struct frame *frame, const Table *table, const str
 	const struct architecture *architecture = frame->architecture;
 	if (rule->kind == RULE_ARM64_SIGNAL)
 		return step_over_arm64_signal(frame);
-	if (rule->saved[SAVED_RETURN].kind == PLACE_UNDEFINED)
+	if (rule->saved[SAVED_RETURN].kind == REG_RULE_UNDEFINED)
 		return STEP_OUTERMOST;
 
 	uint64_t cfa, pc, fp, base;
@@ -137,7 +138,8 @@ static struct kept restore(struct kept kept, const uint8_t *cfa, uint32_t slot)
 	return (struct kept){ (saved & choice) | (kept.value & ~choice), kept.known | (slot != 0) };
 }
 
-size_t step_while_plain(struct frame *frame, const struct code *code, uint64_t *frames, size_t room)
+size_t step_while_packed(struct frame *frame, const struct mapped_code *code, uint64_t *frames,
+			 size_t capacity)
 {
 	const struct architecture architecture = *frame->architecture;
 	const struct stack_copy stack = frame->stack;
@@ -150,17 +152,17 @@ size_t step_while_plain(struct frame *frame, const struct code *code, uint64_t *
 	base.known = registers_get(&frame->registers, architecture.base, &base.value);
 
 	size_t count = 0;
-	while (count < room && code_holds(code, pc - 1)) {
+	while (count < capacity && mapped_code_holds(code, pc - 1)) {
 		uint32_t rule = table_search_call(code->table, pc - 1 - code->bias);
-		unsigned anchor = plain_rule_register(rule);
-		if (!(rule & PLAIN_RULE_MARK) ||
+		unsigned anchor = packed_rule_register(rule);
+		if (!(rule & PACKED_RULE_MARK) ||
 		    !(anchor == architecture.sp || (anchor == architecture.fp && fp.known)))
 			break;
 		uint64_t cfa =
-			(anchor == architecture.sp ? sp : fp.value) + plain_rule_offset(rule);
-		uint32_t pc_slot = plain_rule_slot(rule, SAVED_RETURN),
-			 fp_slot = plain_rule_slot(rule, SAVED_FP),
-			 base_slot = plain_rule_slot(rule, SAVED_BASE);
+			(anchor == architecture.sp ? sp : fp.value) + packed_rule_offset(rule);
+		uint32_t pc_slot = packed_rule_slot(rule, SAVED_RETURN),
+			 fp_slot = packed_rule_slot(rule, SAVED_FP),
+			 base_slot = packed_rule_slot(rule, SAVED_BASE);
 		uint64_t into = cfa - stack.address;
 		if (cfa <= sp || into > stack.bytes.size ||
 		    into < MAX(pc_slot, MAX(fp_slot, base_slot)))

@@ -1,4 +1,4 @@
-/* One step from a frame to its caller's. */
+/* Unwinds one frame to its caller: by an unwind rule, the frame pointer or the link register. */
 #pragma once
 
 #include "agent/unwind/registers.h"
@@ -11,13 +11,13 @@ enum step_result {
 };
 
 /* A mapping's addresses and rules. */
-struct code {
+struct mapped_code {
 	uint64_t start, size;
 	uint64_t bias;      /* an address less its offset in the file */
 	const Table *table; /* or NULL */
 };
 
-static inline bool code_holds(const struct code *code, uint64_t address)
+static inline bool mapped_code_holds(const struct mapped_code *code, uint64_t address)
 {
 	return address - code->start < code->size;
 }
@@ -42,11 +42,12 @@ static inline uint64_t frame_sp(const struct frame *frame)
 }
 
 /*
- * Steps on, as step_by_rule() would, for as long as the callers lie in code, have plain rules and
- * go well. Lists the frames that it leaves, and returns their number, which is at most room.
+ * Steps on, as step_by_rule() would, for as long as the callers lie in code, have packed rules and
+ * unwind without failure. Lists the frames that it leaves, and returns their number, which is at
+ * most capacity.
  */
-size_t step_while_plain(struct frame *frame, const struct code *code, uint64_t *frames,
-			size_t room);
+size_t step_while_packed(struct frame *frame, const struct mapped_code *code, uint64_t *frames,
+			 size_t capacity);
 
 enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule);
 enum step_result step_by_frame_pointer(struct frame *frame);

@@ -57,12 +57,13 @@ static void add_jumps(TableBuilder *builder, uint32_t start, uint32_t end, int p
 {
 	int word = architecture->word_size;
 	struct rule rule = { RULE_CALL,
-			     { PLACE_REGISTER, architecture->sp, .offset = pushed * word } };
+			     { REG_RULE_REGISTER, architecture->sp, .offset = pushed * word } };
 	if (architecture->link != NO_REGISTER) {
-		rule.saved[SAVED_RETURN] = (struct place){ PLACE_REGISTER, architecture->link };
+		rule.saved[SAVED_RETURN] =
+			(struct reg_rule){ REG_RULE_REGISTER, architecture->link };
 	} else {
 		rule.cfa.offset += word;
-		rule.saved[SAVED_RETURN] = (struct place){ PLACE_AT_CFA, .offset = -word };
+		rule.saved[SAVED_RETURN] = (struct reg_rule){ REG_RULE_OFFSET, .offset = -word };
 	}
 	table_builder_add(builder, start, end, &rule);
 }

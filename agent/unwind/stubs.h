@@ -1,4 +1,7 @@
-/* Rules for the code that linkers and the kernel make without CFI. */
+/*
+ * Makes unwind rules for the code that linkers and the kernel generate without CFI: PLTs and
+ * arm64's signal trampoline.
+ */
 #pragma once
 
 #include "agent/unwind/table_builder.h"

@@ -1,12 +1,14 @@
-/* One binary's rules, by offset in its file. */
+/* An unwind table holds one binary's rules, and finds the rule for an offset in the file. */
 #pragma once
 
-#include "agent/prefetch.h"
 #include "agent/unwind/architecture.h"
-#include "agent/unwind/plain_rule.h"
+#include "agent/unwind/rule.h"
 #include "shared/bytes.h"
+#include "shared/prefetch.h"
 
-/* A rule holds from its row's offset to the next row's. It is plain, or a number, or 0 for none. */
+/*
+ * A rule holds from its row's offset to the next row's. It is packed, or an index, or 0 for none.
+ */
 struct row {
 	uint32_t offset, rule;
 };
@@ -77,10 +79,10 @@ static inline uint32_t table_search_call(const Table *table, uint64_t offset)
 /* What a search has found, in full. RULE_NONE if the code has no rule. */
 static inline struct rule table_rule(const Table *table, uint32_t found)
 {
-	return found & PLAIN_RULE_MARK ? plain_rule_unpack(found) : table->rules[found];
+	return found & PACKED_RULE_MARK ? rule_unpack(found) : table->rules[found];
 }
 
-static inline struct span table_expression(const Table *table, struct place place)
+static inline struct span table_expression(const Table *table, struct reg_rule reg_rule)
 {
-	return (struct span){ table->expressions + place.offset, place.size };
+	return (struct span){ table->expressions + reg_rule.offset, reg_rule.size };
 }

@@ -15,7 +15,7 @@ struct numbered_rule {
 
 struct table_builder {
 	struct row *rows;
-	uint32_t row_count, row_room;
+	uint32_t row_count, row_capacity;
 	GHashTable *rules; /* struct numbered_rule, as a set by rule. Number 0 is no rule. */
 	GByteArray *expressions;
 };
@@ -36,7 +36,7 @@ TableBuilder *table_builder_new(void)
 	*builder = (TableBuilder){
 		.rows = g_new0(struct row, 1),
 		.row_count = 1,
-		.row_room = 1,
+		.row_capacity = 1,
 		.rules = g_hash_table_new_full(rule_hash, rule_equal, g_free, NULL),
 		.expressions = g_byte_array_new(),
 	};
@@ -45,9 +45,9 @@ TableBuilder *table_builder_new(void)
 
 static uint32_t number_rule(TableBuilder *builder, const struct rule *rule)
 {
-	uint32_t plain = plain_rule_pack(rule);
-	if (plain)
-		return plain;
+	uint32_t packed = rule_pack(rule);
+	if (packed)
+		return packed;
 	const struct numbered_rule *known = g_hash_table_lookup(builder->rules, rule);
 	if (known)
 		return known->number;
@@ -64,9 +64,9 @@ static void add_row(TableBuilder *builder, uint32_t offset, uint32_t rule)
 		builder->row_count--;
 	if (builder->row_count && builder->rows[builder->row_count - 1].rule == rule)
 		return;
-	if (builder->row_count == builder->row_room) {
-		builder->row_room = MAX(2 * builder->row_room, ROWS_IN_A_BLOCK);
-		builder->rows = g_renew(struct row, builder->rows, builder->row_room);
+	if (builder->row_count == builder->row_capacity) {
+		builder->row_capacity = MAX(2 * builder->row_capacity, ROWS_IN_A_BLOCK);
+		builder->rows = g_renew(struct row, builder->rows, builder->row_capacity);
 	}
 	builder->rows[builder->row_count++] = (struct row){ offset, rule };
 }
@@ -80,14 +80,15 @@ void table_builder_add(TableBuilder *builder, uint32_t start, uint32_t end, cons
 	add_row(builder, end, 0);
 }
 
-struct place table_builder_keep(TableBuilder *builder, enum place_kind kind, struct span expression)
+struct reg_rule table_builder_add_expression(TableBuilder *builder, enum reg_rule_kind kind,
+					     struct span expression)
 {
 	size_t offset = builder->expressions->len;
 	if (expression.size == 0 || expression.size > EXPRESSION_SIZE_MAX ||
 	    offset > TABLE_EXPRESSIONS_SIZE_MAX)
-		return (struct place){ PLACE_UNKNOWN };
+		return (struct reg_rule){ REG_RULE_UNKNOWN };
 	put_span(builder->expressions, expression);
-	return (struct place){ kind, .size = expression.size, .offset = (int32_t)offset };
+	return (struct reg_rule){ kind, .size = expression.size, .offset = (int32_t)offset };
 }
 
 static void index_rows(Table *table, uint32_t row_count)

@@ -1,4 +1,4 @@
-/* Gathers the rows of a table, and keeps each distinct rule once. */
+/* Builds an unwind table from its rows, and stores each distinct rule once. */
 #pragma once
 
 #include "agent/unwind/table.h"
@@ -21,6 +21,6 @@ Table *table_builder_finish(TableBuilder *builder);
 void table_builder_add(TableBuilder *builder, uint32_t start, uint32_t end,
 		       const struct rule *rule);
 
-/* A place of this kind that refers to a copy of expression. */
-struct place table_builder_keep(TableBuilder *builder, enum place_kind kind,
-				struct span expression);
+/* Returns a register rule of this kind that refers to a copy of expression. */
+struct reg_rule table_builder_add_expression(TableBuilder *builder, enum reg_rule_kind kind,
+					     struct span expression);

@@ -1,29 +1,29 @@
 #include "agent/unwind/unwinder.h"
 
 #include "agent/unwind/step.h"
-#include "agent/unwind/table_cache.h"
+#include "agent/unwind/unwind_cache.h"
 
 /* A table outlasts a look-up by TABLE_IN_USE_NS, so what was found stays valid for this long. */
-#define CODE_KEPT_NS (TABLE_IN_USE_NS / 2)
+#define CODE_CACHE_NS (TABLE_IN_USE_NS / 2)
 
 enum {
-	KEPT_PROCESSES = 64,
-	KEPT_CODES = 6,
+	CACHED_PROCESSES = 64,
+	CACHED_CODE_RANGES = 6,
 	GUESSED_WORDS = 48,
 };
 
 /* The code that a process has run lately, while its mappings have this version. */
-struct kept_codes {
+struct code_cache {
 	uint64_t version;
 	unsigned added;
-	struct code codes[KEPT_CODES];
+	struct mapped_code codes[CACHED_CODE_RANGES];
 };
 
 struct unwinder {
 	const struct architecture *host;
-	TableCache *tables;
-	uint64_t kept_since;
-	struct kept_codes kept[KEPT_PROCESSES];
+	UnwindCache *tables;
+	uint64_t cached_since;
+	struct code_cache cache[CACHED_PROCESSES];
 	GByteArray *callchain;
 	uint64_t frames[UNWOUND_FRAMES_MAX];
 };
@@ -31,8 +31,8 @@ struct unwinder {
 struct walk {
 	Unwinder *unwinder;
 	struct table_request request;
-	struct kept_codes *kept;
-	struct code code; /* which holds the frame's instruction */
+	struct code_cache *cache;
+	struct mapped_code code; /* which holds the frame's instruction */
 	struct frame frame;
 	size_t depth;
 };
@@ -41,7 +41,7 @@ Unwinder *unwinder_new(const struct architecture *host, struct code_opener opene
 {
 	Unwinder *unwinder = g_new0(Unwinder, 1);
 	unwinder->host = host;
-	unwinder->tables = table_cache_new(opener, TABLE_CACHE_SIZE);
+	unwinder->tables = unwind_cache_new(opener, UNWIND_CACHE_SIZE);
 	unwinder->callchain = g_byte_array_new();
 	return unwinder;
 }
@@ -50,7 +50,7 @@ void unwinder_free(Unwinder *unwinder)
 {
 	if (!unwinder)
 		return;
-	table_cache_free(unwinder->tables);
+	unwind_cache_free(unwinder->tables);
 	g_byte_array_unref(unwinder->callchain);
 	g_free(unwinder);
 }
@@ -82,27 +82,27 @@ static uint64_t find_address_mask(const struct architecture *architecture,
 	return UINT64_MAX >> __builtin_clzll((highest->end - 1) | UINT32_MAX);
 }
 
-static struct kept_codes *find_kept_codes(Unwinder *unwinder, const struct process *process,
+static struct code_cache *find_code_cache(Unwinder *unwinder, const struct process *process,
 					  uint64_t time)
 {
-	if (time - unwinder->kept_since >= CODE_KEPT_NS) {
-		memset(unwinder->kept, 0, sizeof(unwinder->kept));
-		unwinder->kept_since = time - MIN(time, CODE_KEPT_NS / 2); /* for stragglers */
+	if (time - unwinder->cached_since >= CODE_CACHE_NS) {
+		memset(unwinder->cache, 0, sizeof(unwinder->cache));
+		unwinder->cached_since = time - MIN(time, CODE_CACHE_NS / 2); /* for late records */
 	}
-	struct kept_codes *kept = &unwinder->kept[process->version % KEPT_PROCESSES];
-	if (kept->version != process->version)
-		*kept = (struct kept_codes){ process->version };
-	return kept;
+	struct code_cache *cache = &unwinder->cache[process->version % CACHED_PROCESSES];
+	if (cache->version != process->version)
+		*cache = (struct code_cache){ process->version };
+	return cache;
 }
 
 static bool enter_code(struct walk *walk, uint64_t address)
 {
-	if (code_holds(&walk->code, address))
+	if (mapped_code_holds(&walk->code, address))
 		return true;
-	struct kept_codes *kept = walk->kept;
-	for (unsigned i = 0; i < KEPT_CODES; i++) {
-		if (code_holds(&kept->codes[i], address)) {
-			walk->code = kept->codes[i];
+	struct code_cache *cache = walk->cache;
+	for (unsigned i = 0; i < CACHED_CODE_RANGES; i++) {
+		if (mapped_code_holds(&cache->codes[i], address)) {
+			walk->code = cache->codes[i];
 			return true;
 		}
 	}
@@ -110,11 +110,12 @@ static bool enter_code(struct walk *walk, uint64_t address)
 	if (!mapping)
 		return false;
 	walk->request.mapping = mapping;
-	walk->code = (struct code){ mapping->start, mapping->end - mapping->start,
-				    mapping->start - mapping->pgoff,
-				    table_cache_find(walk->unwinder->tables, &walk->request) };
+	walk->code =
+		(struct mapped_code){ mapping->start, mapping->end - mapping->start,
+				      mapping->start - mapping->pgoff,
+				      unwind_cache_find(walk->unwinder->tables, &walk->request) };
 	if (walk->code.table)
-		kept->codes[kept->added++ % KEPT_CODES] = walk->code;
+		cache->codes[cache->added++ % CACHED_CODE_RANGES] = walk->code;
 	return true;
 }
 
@@ -125,7 +126,7 @@ static enum step_result step_without_rule(struct walk *walk)
 	uint64_t link;
 	if (registers_get(&frame->registers, frame->architecture->link, &link)) {
 		link &= frame->address_mask;
-		if (!code_holds(&walk->code, link) &&
+		if (!mapped_code_holds(&walk->code, link) &&
 		    process_find_mapping(walk->request.process, link))
 			return step_by_link(frame, link);
 	}
@@ -156,14 +157,14 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
  */
 static void prefetch_rules(struct walk *walk)
 {
-	const struct code *code = &walk->code;
+	const struct mapped_code *code = &walk->code;
 	struct span stack = walk->frame.stack.bytes;
 	if (!enter_code(walk, frame_pc(&walk->frame)) || !code->table)
 		return;
 	table_prefetch(code->table, frame_pc(&walk->frame) - code->bias);
 	for (size_t i = 0; i < MIN(stack.size / sizeof(uint64_t), GUESSED_WORDS); i++) {
 		uint64_t word = load_u64(stack.data + i * sizeof(uint64_t));
-		if (code_holds(code, word)) {
+		if (mapped_code_holds(code, word)) {
 			table_prefetch(code->table, word - 1 - code->bias);
 			prefetch(table_recent(code->table, word - 1 - code->bias), 0);
 		}
@@ -175,7 +176,7 @@ static bool walk_stack(struct walk *walk)
 {
 	struct frame *frame = &walk->frame;
 	enum step_result result = STEP_DONE;
-	walk->kept = find_kept_codes(walk->unwinder, walk->request.process, walk->request.time);
+	walk->cache = find_code_cache(walk->unwinder, walk->request.process, walk->request.time);
 	prefetch_rules(walk);
 	while (result == STEP_DONE && walk->depth < UNWOUND_FRAMES_MAX) {
 		/* A call may be a function's last instruction. */
@@ -183,8 +184,8 @@ static bool walk_stack(struct walk *walk)
 		if (!enter_code(walk, instruction))
 			return false;
 		size_t steps =
-			step_while_plain(frame, &walk->code, walk->unwinder->frames + walk->depth,
-					 UNWOUND_FRAMES_MAX - walk->depth);
+			step_while_packed(frame, &walk->code, walk->unwinder->frames + walk->depth,
+					  UNWOUND_FRAMES_MAX - walk->depth);
 		walk->depth += steps;
 		if (steps == 0)
 			result = step(walk, instruction);

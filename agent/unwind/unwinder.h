@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/unwind/architecture.h"
-#include "agent/unwind/code_opener.h"
+#include "agent/unwind/unwind_cache.h"
 #include "shared/perf/sample.h"
 
 enum {
@@ -15,13 +15,6 @@ typedef struct unwinder Unwinder;
 Unwinder *unwinder_new(const struct architecture *host, struct code_opener opener);
 void unwinder_free(Unwinder *unwinder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unwinder, unwinder_free)
-
-/* Whether the event's samples bring what it takes. */
-static inline bool event_copies_stacks(const struct perf_event_attr *attr)
-{
-	uint64_t fields = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-	return (attr->sample_type & fields) == fields;
-}
 
 /*
  * Adds the user frames to the sample's callchain, which is then valid until the next call, and

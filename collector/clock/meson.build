@@ -1,1 +1,4 @@
-collector_sources += files('clock.c', 'estimate.c', 'neighbours.c', 'placement.c', 'placing.c')
+collector_sources += files(
+  'map_fit.c',
+  'retime.c',
+)

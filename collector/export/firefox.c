@@ -1,21 +1,20 @@
 /*
- * GET export/firefox.json: the Firefox Profiler's processed format, whose tables are objects of
- * equally long lists. The answer is laid out as text and lists in turn, and lists are written late.
+ * Exports samples in the Firefox Profiler's processed format. Its tables are objects of equally
+ * long arrays, which are written only while the client reads them.
  */
 #include <inttypes.h>
 
-#include "collector/export/quantity.h"
-#include "collector/export/routes.h"
-#include "collector/query/caveats.h"
-#include "collector/query/report_text.h"
-#include "collector/query/tracks.h"
+#include "collector/export/export.h"
+#include "collector/query/events.h"
+#include "collector/query/results/summary.h"
+#include "collector/query/results/tracks.h"
+#include "shared/json_writer.h"
 #include "shared/units.h"
 
 enum {
 	/* The first in which threads share their tables. The profiler upgrades older versions. */
 	FORMAT_VERSION = 60,
 	GECKO_VERSION = 32,
-	PIECE_SIZE = 256 << 10,
 };
 
 enum category {
@@ -24,53 +23,42 @@ enum category {
 	CATEGORY_KERNEL,
 };
 
-struct firefox;
-struct part;
-typedef void item_writer(struct firefox *profile, const struct part *part, size_t index);
-
-struct part {
-	char *text; /* before the list */
-	size_t count;
-	item_writer *item;
-	const void *context;
+struct thread {
+	const struct track *track;
+	int64_t start_ns; /* of the profile */
 };
 
 struct firefox {
 	struct tracks *tracks;
-	GArray *functions;           /* places, in the order in which the stacks have them */
-	uint32_t *function_of_place; /* + 1 */
+	GArray *functions;              /* locations, in the order in which the stacks have them */
+	uint32_t *function_of_location; /* + 1 */
 	GPtrArray *files;
 	GHashTable *file_numbers; /* + 1 */
 	int64_t start_ns;         /* a whole millisecond */
 	enum quantity quantity;
 	bool weighted, many_hosts;
-
-	GArray *parts;
-	size_t next_part, next_item;
-	GString *text, *scratch;
+	struct thread *threads; /* one for each track */
+	GString *scratch;
 };
 
 static void release(void *context)
 {
 	struct firefox *profile = context;
 
-	for (unsigned i = 0; i < profile->parts->len; i++)
-		g_free(g_array_index(profile->parts, struct part, i).text);
-	g_array_unref(profile->parts);
 	tracks_free(profile->tracks);
 	g_array_unref(profile->functions);
-	g_free(profile->function_of_place);
+	g_free(profile->function_of_location);
 	g_ptr_array_unref(profile->files);
 	g_hash_table_unref(profile->file_numbers);
-	g_string_free(profile->text, true);
+	g_free(profile->threads);
 	g_string_free(profile->scratch, true);
 	g_free(profile);
 }
 
-static const struct place *function_at(const struct firefox *profile, size_t index)
+static const struct location *function_at(const struct firefox *profile, size_t index)
 {
-	return place_at(profile->tracks->query->places,
-			g_array_index(profile->functions, uint32_t, index));
+	return location_at(profile->tracks->query->symbolizer,
+			   g_array_index(profile->functions, uint32_t, index));
 }
 
 /* The format has no entry for the empty stack. */
@@ -79,199 +67,174 @@ static const struct track_stack *stack_at(const struct firefox *profile, size_t 
 	return &g_array_index(profile->tracks->stacks, struct track_stack, index + 1);
 }
 
-static const struct track_sample *sample_at(const struct part *part, size_t index)
+static const struct track_sample *sample_at(const struct thread *thread, size_t index)
 {
-	return &((const struct track *)part->context)->samples[index];
+	return &thread->track->samples[index];
 }
 
-/* Takes value. */
-static void add_json(GString *text, json_t *value)
-{
-	g_autofree char *dumped = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-
-	g_string_append(text, dumped);
-	json_decref(value);
-}
-
-/* Takes object, and leaves it open for more members. */
-static void open_object(GString *text, json_t *object)
-{
-	add_json(text, object);
-	text->str[text->len - 1] = ',';
-}
-
-static void add_number(struct firefox *profile, uint64_t number)
-{
-	char digits[sizeof("18446744073709551615")];
-
-	g_string_append_len(profile->text, digits,
-			    g_snprintf(digits, sizeof(digits), "%" PRIu64, number));
-}
-
-static void add_milliseconds(struct firefox *profile, uint64_t ns)
+static void write_milliseconds(JsonWriter *out, uint64_t ns)
 {
 	char digits[sizeof("18446744073709.551615")];
 
-	g_string_append_len(profile->text, digits,
-			    g_snprintf(digits, sizeof(digits), "%" PRIu64 ".%06" PRIu64,
-				       ns / NS_PER_MS, ns % NS_PER_MS));
+	g_snprintf(digits, sizeof(digits), "%" PRIu64 ".%06" PRIu64, ns / NS_PER_MS,
+		   ns % NS_PER_MS);
+	json_writer_literal(out, NULL, digits);
 }
 
-static void add_stack(struct firefox *profile, uint32_t stack)
+static void write_stack(JsonWriter *out, uint32_t stack)
 {
 	if (stack)
-		add_number(profile, stack - 1);
+		json_writer_unsigned(out, NULL, stack - 1);
 	else
-		g_string_append(profile->text, "null");
+		json_writer_literal(out, NULL, "null");
 }
 
-static void put_constant(struct firefox *profile, const struct part *part, size_t index)
+static void write_constant(JsonWriter *out, const void *literal, size_t index)
 {
-	g_string_append(profile->text, part->context);
+	json_writer_literal(out, NULL, literal);
 }
 
-static void put_index(struct firefox *profile, const struct part *part, size_t index)
+static void write_index(JsonWriter *out, const void *context, size_t index)
 {
-	add_number(profile, index);
+	json_writer_unsigned(out, NULL, index);
 }
 
 /* The strings are the files' names, and then the functions'. */
-static void put_name(struct firefox *profile, const struct part *part, size_t index)
+static void write_name(JsonWriter *out, const void *context, size_t index)
 {
+	const struct firefox *profile = context;
 	size_t files = profile->files->len;
 
-	add_json(profile->text,
-		 json_text(index < files ? g_ptr_array_index(profile->files, index)
-					 : place_symbol(function_at(profile, index - files),
-							profile->scratch)));
+	json_writer_value(out, NULL,
+			  json_text(index < files
+					    ? g_ptr_array_index(profile->files, index)
+					    : location_symbol(function_at(profile, index - files),
+							      profile->scratch)));
 }
 
-static void put_library(struct firefox *profile, const struct part *part, size_t index)
+static void write_library(JsonWriter *out, const void *context, size_t index)
 {
+	const struct firefox *profile = context;
 	const char *name = g_ptr_array_index(profile->files, index);
 
-	add_json(profile->text,
-		 json_pack("{ss ss ss ss ss ss sn}", "name", name, "path", name, "debugName", name,
-			   "debugPath", name, "breakpadId", "", "arch", "", "codeId"));
+	json_writer_value(out, NULL,
+			  json_pack("{ss ss ss ss ss ss sn}", "name", name, "path", name,
+				    "debugName", name, "debugPath", name, "breakpadId", "", "arch",
+				    "", "codeId"));
 }
 
-static void put_function_name(struct firefox *profile, const struct part *part, size_t index)
+static void write_function_name(JsonWriter *out, const void *context, size_t index)
 {
-	add_number(profile, profile->files->len + index);
+	const struct firefox *profile = context;
+
+	json_writer_unsigned(out, NULL, profile->files->len + index);
 }
 
-static void put_function_file(struct firefox *profile, const struct part *part, size_t index)
+static void write_function_file(JsonWriter *out, const void *context, size_t index)
 {
+	const struct firefox *profile = context;
 	const char *dso = function_at(profile, index)->dso;
 
-	add_number(profile, GPOINTER_TO_UINT(g_hash_table_lookup(profile->file_numbers, dso)) - 1);
+	json_writer_unsigned(out, NULL,
+			     GPOINTER_TO_UINT(g_hash_table_lookup(profile->file_numbers, dso)) - 1);
 }
 
-static void put_category(struct firefox *profile, const struct part *part, size_t index)
+static void write_category(JsonWriter *out, const void *profile, size_t index)
 {
-	add_number(profile,
-		   function_at(profile, index)->in_kernel ? CATEGORY_KERNEL : CATEGORY_USER);
+	json_writer_unsigned(out, NULL,
+			     function_at(profile, index)->in_kernel ? CATEGORY_KERNEL
+								    : CATEGORY_USER);
 }
 
-static void put_stack_frame(struct firefox *profile, const struct part *part, size_t index)
+static void write_stack_frame(JsonWriter *out, const void *context, size_t index)
 {
-	add_number(profile, profile->function_of_place[stack_at(profile, index)->place] - 1);
+	const struct firefox *profile = context;
+
+	json_writer_unsigned(out, NULL,
+			     profile->function_of_location[stack_at(profile, index)->location] - 1);
 }
 
-static void put_stack_parent(struct firefox *profile, const struct part *part, size_t index)
+static void write_stack_parent(JsonWriter *out, const void *profile, size_t index)
 {
-	add_stack(profile, stack_at(profile, index)->parent);
+	write_stack(out, stack_at(profile, index)->parent);
 }
 
-static void put_sample_stack(struct firefox *profile, const struct part *part, size_t index)
+static void write_sample_stack(JsonWriter *out, const void *thread, size_t index)
 {
-	add_stack(profile, sample_at(part, index)->stack);
+	write_stack(out, sample_at(thread, index)->stack);
 }
 
-static void put_sample_time(struct firefox *profile, const struct part *part, size_t index)
+static void write_sample_time(JsonWriter *out, const void *context, size_t index)
 {
-	add_milliseconds(profile,
-			 (uint64_t)sample_at(part, index)->time_ns - (uint64_t)profile->start_ns);
+	const struct thread *thread = context;
+
+	write_milliseconds(out, (uint64_t)sample_at(thread, index)->time_ns -
+					(uint64_t)thread->start_ns);
 }
 
-static void put_sample_period(struct firefox *profile, const struct part *part, size_t index)
+static void write_sample_period(JsonWriter *out, const void *thread, size_t index)
 {
-	add_number(profile, sample_at(part, index)->period);
+	json_writer_unsigned(out, NULL, sample_at(thread, index)->period);
 }
 
-static void put_sample_duration(struct firefox *profile, const struct part *part, size_t index)
+static void write_sample_duration(JsonWriter *out, const void *thread, size_t index)
 {
-	add_milliseconds(profile, sample_at(part, index)->period);
-}
-
-/* Ends a part with the text so far. */
-static void lay_part(struct firefox *profile, size_t count, item_writer *item, const void *context)
-{
-	struct part part = { g_strdup(profile->text->str), count, item, context };
-
-	g_array_append_val(profile->parts, part);
-	g_string_truncate(profile->text, 0);
-}
-
-static void lay_list(struct firefox *profile, const char *name, size_t count, item_writer *item,
-		     const void *context)
-{
-	g_string_append_printf(profile->text, "\"%s\":[", name);
-	lay_part(profile, count, item, context);
-	g_string_append(profile->text, "],");
+	write_milliseconds(out, sample_at(thread, index)->period);
 }
 
 struct column {
 	const char *name;
-	item_writer *item;
-	const void *context;
+	json_item_writer *write_item;
+	const char *constant; /* of a column without write_item; NULL means null */
 };
 
-static void lay_table(struct firefox *profile, const char *name, size_t count,
-		      const struct column *columns)
-{
-	g_string_append_printf(profile->text, "\"%s\":{", name);
-	for (; columns->name; columns++)
-		lay_list(profile, columns->name, count, columns->item ?: put_constant,
-			 columns->context ?: "null");
-	g_string_append_printf(profile->text, "\"length\":%zu},", count);
-}
 #define COLUMNS(...) ((const struct column[]){ __VA_ARGS__, { 0 } })
 
-static void close_with(struct firefox *profile, const char *text)
+static void write_table(JsonWriter *out, const struct firefox *profile, const char *name,
+			size_t count, const struct column *columns)
 {
-	if (g_str_has_suffix(profile->text->str, ","))
-		g_string_truncate(profile->text, profile->text->len - 1);
-	g_string_append(profile->text, text);
+	json_writer_begin_object(out, name, NULL);
+	for (const struct column *column = columns; column->name; column++) {
+		if (column->write_item)
+			json_writer_lazy_array(out, column->name, count, column->write_item,
+					       profile);
+		else
+			json_writer_lazy_array(out, column->name, count, write_constant,
+					       column->constant ?: "null");
+	}
+	json_writer_unsigned(out, "length", count);
+	json_writer_end_object(out);
 }
 
 /* A frame is a function, and has the same index. */
-static void lay_shared_tables(struct firefox *profile)
+static void write_shared_tables(JsonWriter *out, const struct firefox *profile)
 {
 	size_t files = profile->files->len;
 	size_t functions = profile->functions->len;
 
-	lay_list(profile, "libs", files, put_library, NULL);
-	g_string_append(profile->text, "\"shared\":{");
-	lay_list(profile, "stringArray", files + functions, put_name, NULL);
-	lay_table(profile, "stackTable", profile->tracks->stacks->len - 1,
-		  COLUMNS({ "frame", put_stack_frame }, { "prefix", put_stack_parent }));
-	lay_table(profile, "frameTable", functions,
-		  COLUMNS({ "func", put_index }, { "category", put_category },
-			  { "subcategory", .context = "0" }, { "address", .context = "-1" },
-			  { "inlineDepth", .context = "0" }, { "innerWindowID", .context = "0" },
-			  { "nativeSymbol" }, { "line" }, { "column" }));
-	lay_table(profile, "funcTable", functions,
-		  COLUMNS({ "name", put_function_name }, { "resource", put_function_file },
-			  { "isJS", .context = "false" }, { "relevantForJS", .context = "false" },
-			  { "source" }, { "lineNumber" }, { "columnNumber" }));
-	lay_table(profile, "resourceTable", files,
-		  COLUMNS({ "name", put_index }, { "lib", put_index }, { "type", .context = "1" },
-			  { "host" }));
-	lay_table(profile, "nativeSymbols", 0,
-		  COLUMNS({ "libIndex" }, { "address" }, { "name" }, { "functionSize" }));
-	lay_table(profile, "sources", 0, COLUMNS({ "uuid" }, { "filename" }));
-	close_with(profile, "},");
+	json_writer_lazy_array(out, "libs", files, write_library, profile);
+	json_writer_begin_object(out, "shared", NULL);
+	json_writer_lazy_array(out, "stringArray", files + functions, write_name, profile);
+	write_table(out, profile, "stackTable", profile->tracks->stacks->len - 1,
+		    COLUMNS({ "frame", write_stack_frame }, { "prefix", write_stack_parent }));
+	write_table(out, profile, "frameTable", functions,
+		    COLUMNS({ "func", write_index }, { "category", write_category },
+			    { "subcategory", .constant = "0" }, { "address", .constant = "-1" },
+			    { "inlineDepth", .constant = "0" },
+			    { "innerWindowID", .constant = "0" }, { "nativeSymbol" }, { "line" },
+			    { "column" }));
+	write_table(out, profile, "funcTable", functions,
+		    COLUMNS({ "name", write_function_name }, { "resource", write_function_file },
+			    { "isJS", .constant = "false" },
+			    { "relevantForJS", .constant = "false" }, { "source" },
+			    { "lineNumber" }, { "columnNumber" }));
+	write_table(out, profile, "resourceTable", files,
+		    COLUMNS({ "name", write_index }, { "lib", write_index },
+			    { "type", .constant = "1" }, { "host" }));
+	write_table(out, profile, "nativeSymbols", 0,
+		    COLUMNS({ "libIndex" }, { "address" }, { "name" }, { "functionSize" }));
+	write_table(out, profile, "sources", 0, COLUMNS({ "uuid" }, { "filename" }));
+	json_writer_end_object(out);
 }
 
 /* Hosts have pids in common, and the profiler tells processes and threads apart by nothing else. */
@@ -287,55 +250,62 @@ static bool measures_cpu(const struct firefox *profile)
 	return profile->quantity == QUANTITY_CPU_NS || profile->quantity == QUANTITY_CYCLES;
 }
 
-static void lay_thread(struct firefox *profile, const struct track *track,
-		       const struct track *first)
+static void write_thread(JsonWriter *out, const struct firefox *profile,
+			 const struct thread *thread, const struct track *first)
 {
+	const struct track *track = thread->track;
 	bool in_ms = profile->weighted && quantity_is_time(profile->quantity);
 	g_autofree char *pid = g_strdup_printf("%d", track->pid);
 	g_autofree char *tid = g_strdup_printf("%d", track->tid);
 
-	open_object(profile->text,
-		    json_pack("{so so so so sb ss si sn si sn s[]}", "name",
-			      qualified(profile, track->comm, track), "processName",
-			      qualified(profile, first->comm, track), "pid",
-			      qualified(profile, pid, track), "tid",
-			      profile->many_hosts ? qualified(profile, tid, track)
-						  : json_integer(track->tid),
-			      "isMainThread", track->pid == track->tid, "processType", "default",
-			      "processStartupTime", 0, "processShutdownTime", "registerTime", 0,
-			      "unregisterTime", "pausedRanges"));
-	lay_table(profile, "markers", 0,
-		  COLUMNS({ "data" }, { "name" }, { "startTime" }, { "endTime" }, { "phase" },
-			  { "category" }));
-	g_string_append_printf(profile->text, "\"samples\":{\"length\":%zu,\"weightType\":\"%s\",",
-			       track->count, in_ms ? "tracing-ms" : "samples");
-	lay_list(profile, "stack", track->count, put_sample_stack, track);
-	lay_list(profile, "time", track->count, put_sample_time, track);
+	json_writer_begin_object(out, NULL,
+				 json_pack("{so so so so sb ss si sn si sn s[]}", "name",
+					   qualified(profile, track->comm, track), "processName",
+					   qualified(profile, first->comm, track), "pid",
+					   qualified(profile, pid, track), "tid",
+					   profile->many_hosts ? qualified(profile, tid, track)
+							       : json_integer(track->tid),
+					   "isMainThread", track->pid == track->tid, "processType",
+					   "default", "processStartupTime", 0,
+					   "processShutdownTime", "registerTime", 0,
+					   "unregisterTime", "pausedRanges"));
+	write_table(out, profile, "markers", 0,
+		    COLUMNS({ "data" }, { "name" }, { "startTime" }, { "endTime" }, { "phase" },
+			    { "category" }));
+	json_writer_begin_object(out, "samples", NULL);
+	json_writer_unsigned(out, "length", track->count);
+	json_writer_value(out, "weightType", json_string(in_ms ? "tracing-ms" : "samples"));
+	json_writer_lazy_array(out, "stack", track->count, write_sample_stack, thread);
+	json_writer_lazy_array(out, "time", track->count, write_sample_time, thread);
 	if (profile->weighted)
-		lay_list(profile, "weight", track->count,
-			 in_ms ? put_sample_duration : put_sample_period, track);
+		json_writer_lazy_array(out, "weight", track->count,
+				       in_ms ? write_sample_duration : write_sample_period, thread);
 	else
-		g_string_append(profile->text, "\"weight\":null,");
+		json_writer_literal(out, "weight", "null");
 	/* Without it, a track would look busy while its thread sleeps. */
 	if (measures_cpu(profile))
-		lay_list(profile, "threadCPUDelta", track->count, put_sample_period, track);
-	close_with(profile, "}},");
+		json_writer_lazy_array(out, "threadCPUDelta", track->count, write_sample_period,
+				       thread);
+	json_writer_end_object(out);
+	json_writer_end_object(out);
 }
 
-static void lay_threads(struct firefox *profile)
+static void write_threads(JsonWriter *out, struct firefox *profile)
 {
 	const GArray *tracks = profile->tracks->tracks;
 	const struct track *first = NULL; /* of the process */
 
-	g_string_append(profile->text, "\"threads\":[");
+	profile->threads = g_new(struct thread, tracks->len);
+	json_writer_begin_array(out, "threads");
 	for (unsigned i = 0; i < tracks->len; i++) {
 		const struct track *track = &g_array_index(tracks, struct track, i);
 
 		if (!first || first->pid != track->pid || first->host != track->host)
 			first = track;
-		lay_thread(profile, track, first);
+		profile->threads[i] = (struct thread){ track, profile->start_ns };
+		write_thread(out, profile, &profile->threads[i], first);
 	}
-	close_with(profile, "]}\n");
+	json_writer_end_array(out);
 }
 
 static double interval_ms(const struct firefox *profile)
@@ -360,7 +330,7 @@ static json_t *category_json(const char *name, const char *colour)
 
 static json_t *meta_json(const struct firefox *profile)
 {
-	g_auto(GStrv) summary = report_summary_lines(profile->tracks->query);
+	g_auto(GStrv) summary = summary_lines(profile->tracks->query);
 	json_t *entries = json_array();
 
 	for (char **line = summary; *line; line++) {
@@ -384,17 +354,17 @@ static json_t *meta_json(const struct firefox *profile)
 
 static void number_functions(struct firefox *profile)
 {
-	const Places *places = profile->tracks->query->places;
+	const Symbolizer *symbolizer = profile->tracks->query->symbolizer;
 
-	profile->function_of_place = g_new0(uint32_t, places_count(places));
+	profile->function_of_location = g_new0(uint32_t, symbolizer_count(symbolizer));
 	for (size_t i = 0; i + 1 < profile->tracks->stacks->len; i++) {
-		uint32_t place = stack_at(profile, i)->place;
-		char *dso = (char *)place_at(places, place)->dso;
+		uint32_t location = stack_at(profile, i)->location;
+		char *dso = (char *)location_at(symbolizer, location)->dso;
 
-		if (profile->function_of_place[place])
+		if (profile->function_of_location[location])
 			continue;
-		profile->function_of_place[place] =
-			g_array_append_val(profile->functions, place)->len;
+		profile->function_of_location[location] =
+			g_array_append_val(profile->functions, location)->len;
 		if (!g_hash_table_contains(profile->file_numbers, dso)) {
 			g_ptr_array_add(profile->files, dso);
 			g_hash_table_insert(profile->file_numbers, dso,
@@ -403,7 +373,7 @@ static void number_functions(struct firefox *profile)
 	}
 }
 
-static void survey_samples(struct firefox *profile)
+static void measure_samples(struct firefox *profile)
 {
 	const GArray *tracks = profile->tracks->tracks;
 	const GArray *samples = profile->tracks->samples;
@@ -421,34 +391,11 @@ static void survey_samples(struct firefox *profile)
 			      g_array_index(tracks, struct track, tracks->len - 1).host;
 }
 
-static struct error *next_piece(void *context, GByteArray *out)
+struct error *export_firefox(struct query *query, struct export_result *result)
 {
-	struct firefox *profile = context;
-
-	while (profile->next_part < profile->parts->len && profile->text->len < PIECE_SIZE) {
-		const struct part *part =
-			&g_array_index(profile->parts, struct part, profile->next_part);
-
-		g_string_append(profile->text, profile->next_item ? "," : part->text);
-		if (part->count)
-			part->item(profile, part, profile->next_item);
-		if (++profile->next_item >= part->count) {
-			profile->next_item = 0;
-			profile->next_part++;
-		}
-	}
-	put_bytes(out, profile->text->str, profile->text->len);
-	g_string_truncate(profile->text, 0);
-	return NULL;
-}
-
-struct error *route_firefox(struct service *service, Request *request)
-{
-	struct query *query = NULL;
 	struct tracks *tracks = NULL;
 
-	TRY(query_from_request(service, request, &query));
-	TRY(tracks_make(query, PLACE_DSO | PLACE_SYMBOL, &tracks));
+	TRY(tracks_make(query, LOCATION_DSO | LOCATION_SYMBOL, &tracks));
 
 	struct firefox *profile = g_new(struct firefox, 1);
 	*profile = (struct firefox){
@@ -456,19 +403,19 @@ struct error *route_firefox(struct service *service, Request *request)
 		.functions = g_array_new(false, false, sizeof(uint32_t)),
 		.files = g_ptr_array_new(),
 		.file_numbers = g_hash_table_new(g_str_hash, g_str_equal),
-		.quantity = quantity_of_event(query_event_name(query)),
-		.parts = g_array_new(false, false, sizeof(struct part)),
-		.text = g_string_new(NULL),
+		.quantity = event_quantity(query_event_name(query)),
 		.scratch = g_string_new(NULL),
 	};
 	number_functions(profile);
-	survey_samples(profile);
-	open_object(profile->text, json_pack("{so}", "meta", meta_json(profile)));
-	lay_shared_tables(profile);
-	lay_threads(profile);
-	lay_part(profile, 0, NULL, NULL);
-	caveats_add_to_headers(query, request);
-	request_reply_stream(request, &(struct reply_stream){ "application/json", "firefox.json",
-							      next_piece, release, profile });
+	measure_samples(profile);
+
+	JsonWriter *out = json_writer_new(profile, release);
+	json_writer_begin_object(out, NULL, NULL);
+	json_writer_value(out, "meta", meta_json(profile));
+	write_shared_tables(out, profile);
+	write_threads(out, profile);
+	json_writer_end_object(out);
+	result->warnings = query_warnings(query);
+	result->stream = json_writer_to_stream(out, "firefox.json");
 	return NULL;
 }

@@ -1,11 +1,10 @@
-/* GET export/flamegraph.svg: a picture without scripts or links, so it is safe to show anywhere. */
+/* Draws a flame graph as SVG. It has no scripts or links, so it is safe to show anywhere. */
 #include <inttypes.h>
 
-#include "collector/export/routes.h"
-#include "collector/query/call_tree.h"
-#include "collector/query/caveats.h"
-#include "collector/query/report_text.h"
-#include "collector/query/table.h"
+#include "collector/export/export.h"
+#include "collector/query/results/call_tree.h"
+#include "collector/query/results/summary.h"
+#include "shared/printable.h"
 
 /* In pixels. */
 enum {
@@ -17,7 +16,7 @@ enum {
 };
 #define CHARACTER_WIDTH 6.7 /* of an 11px monospace font */
 #define NARROWEST_BOX 0.1
-#define NARROWEST_OUTLINED 4 /* an outline parts neighbours of one colour */
+#define NARROWEST_OUTLINED 4 /* an outline separates neighbours of one colour */
 
 enum {
 	BOXES_MAX = 100000,
@@ -51,9 +50,9 @@ static void release(void *context)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FlameGraph, release)
 
-static const struct visit *node_at(const struct flame_graph *graph, size_t index)
+static const struct tree_node *node_at(const struct flame_graph *graph, size_t index)
 {
-	return &g_array_index(graph->tree->nodes, struct visit, index);
+	return &g_array_index(graph->tree->nodes, struct tree_node, index);
 }
 
 static void sum_totals(struct flame_graph *graph)
@@ -62,7 +61,7 @@ static void sum_totals(struct flame_graph *graph)
 
 	graph->totals = g_new(struct sum, graph->tree->nodes->len);
 	for (size_t i = graph->tree->nodes->len; i-- > 0;) {
-		const struct visit *node = node_at(graph, i);
+		const struct tree_node *node = node_at(graph, i);
 		struct sum *siblings = &g_array_index(
 			g_array_set_size(of_depth, MAX(of_depth->len, node->depth + 2)), struct sum,
 			node->depth);
@@ -99,7 +98,7 @@ static void add_text(GString *svg, const char *text, size_t length_max)
 {
 	g_autoptr(GString) shown = g_string_new(NULL);
 
-	table_add_printable(shown, text);
+	printable_append(shown, text);
 	g_string_replace(shown, "\uFFFE", "?", 0);
 	g_string_replace(shown, "\uFFFF", "?", 0);
 	if ((size_t)g_utf8_strlen(shown->str, -1) > length_max) {
@@ -161,22 +160,22 @@ static void add_box(struct flame_graph *graph, const char *name, enum box_kind k
 static void add_node(struct flame_graph *graph, size_t index)
 {
 	const struct query *query = graph->tree->query;
-	const struct visit *node = node_at(graph, index);
+	const struct tree_node *node = node_at(graph, index);
 
 	if (node->depth == 0) {
-		add_box(graph, group_value(query->groups, node->place, 0), BOX_GROUP, 1,
+		add_box(graph, group_value(query->groups, node->location, 0), BOX_GROUP, 1,
 			graph->totals[index]);
 		return;
 	}
 
-	const struct place *place = place_at(query->places, node->place);
-	add_box(graph, place_symbol(place, graph->scratch),
-		place->in_kernel ? BOX_KERNEL : BOX_USER, node->depth + 1, graph->totals[index]);
+	const struct location *location = location_at(query->symbolizer, node->location);
+	add_box(graph, location_symbol(location, graph->scratch),
+		location->in_kernel ? BOX_KERNEL : BOX_USER, node->depth + 1, graph->totals[index]);
 }
 
 static void add_head(struct flame_graph *graph)
 {
-	g_auto(GStrv) summary = report_summary_lines(graph->tree->query);
+	g_auto(GStrv) summary = summary_lines(graph->tree->query);
 	unsigned rows = g_strv_length(summary) + 1 + choose_boxes(graph);
 	unsigned height = 2 * MARGIN + rows * ROW_HEIGHT;
 
@@ -216,22 +215,19 @@ static struct error *next_piece(void *context, GByteArray *out)
 	return NULL;
 }
 
-struct error *route_flame_graph(struct service *service, Request *request)
+struct error *export_flame_graph(struct query *query, struct export_result *result)
 {
 	static const char *const keys[] = { "comm", NULL };
 	g_autoptr(FlameGraph) graph = g_new0(struct flame_graph, 1);
-	struct query *query = NULL;
 
 	graph->text = g_string_new(NULL);
 	graph->scratch = g_string_new(NULL);
-	TRY(query_from_request(service, request, &query));
-	TRY(call_tree_make(query, keys, PLACE_DSO | PLACE_SYMBOL, &graph->tree));
+	TRY(call_tree_make(query, keys, LOCATION_DSO | LOCATION_SYMBOL, &graph->tree));
 	graph->all = query_total(query).taken;
 	sum_totals(graph);
 	add_head(graph);
-	caveats_add_to_headers(query, request);
-	request_add_reply_header(request, "Content-Security-Policy", "default-src 'none'; sandbox");
-	request_reply_stream(request, &(struct reply_stream){ "image/svg+xml", NULL, next_piece,
-							      release, g_steal_pointer(&graph) });
+	result->warnings = query_warnings(query);
+	result->stream = (struct byte_stream){ "image/svg+xml", NULL, next_piece, release,
+					       g_steal_pointer(&graph) };
 	return NULL;
 }

@@ -1,11 +1,9 @@
-/* GET export/folded: a line for each stack, as flame graph tools read it. */
+/* Writes folded stacks: a line for each stack, as flame graph tools read it. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "collector/query/call_tree.h"
-#include "collector/query/caveats.h"
-#include "collector/query/choice.h"
-#include "collector/query/routes.h"
+#include "collector/export/export.h"
+#include "collector/query/results/call_tree.h"
 
 enum {
 	PIECE_SIZE = 256 << 10,
@@ -13,20 +11,14 @@ enum {
 	ROUNDING_PARTS = 20000,
 };
 
-enum weight {
-	WEIGHT_SCALED,
-	WEIGHT_SAMPLES,
-	WEIGHT_PERIOD,
-};
-
-/* So much weight stands for so much period. */
+/* The ratio of weight to period. */
 struct scale {
 	uint64_t weight, period;
 };
 
-struct folding {
+struct folded_writer {
 	struct call_tree *tree;
-	enum weight weight;
+	enum folded_weight weight;
 	struct scale scale;
 	size_t next;
 	GString *line, *scratch;
@@ -48,7 +40,7 @@ static bool keeps_shares(const GArray *nodes, struct scale scale)
 	double allowed = (double)scale.weight / ROUNDING_PARTS;
 
 	for (size_t i = 0; i < nodes->len && allowed >= 0; i++) {
-		struct sum self = g_array_index(nodes, struct visit, i).self;
+		struct sum self = g_array_index(nodes, struct tree_node, i).self;
 
 		if (self.samples)
 			allowed -= fabs((double)scale_period(scale, self.period) -
@@ -76,11 +68,11 @@ static struct scale choose_scale(const struct call_tree *tree)
 	return (struct scale){ 1, 1 };
 }
 
-static uint64_t weight_of(const struct folding *folding, struct sum sum)
+static uint64_t weight_of(const struct folded_writer *writer, struct sum sum)
 {
-	if (folding->weight == WEIGHT_SCALED)
-		return scale_period(folding->scale, sum.period);
-	return folding->weight == WEIGHT_PERIOD ? sum.period : sum.samples;
+	if (writer->weight == FOLDED_SCALED)
+		return scale_period(writer->scale, sum.period);
+	return writer->weight == FOLDED_PERIOD ? sum.period : sum.samples;
 }
 
 /* A name must not pass for two frames or two lines. */
@@ -97,80 +89,78 @@ static void add_name(GString *line, const char *name)
 	}
 }
 
-static void enter(struct folding *folding, const struct visit *node)
+static void enter(struct folded_writer *writer, const struct tree_node *node)
 {
-	const struct query *query = folding->tree->query;
+	const struct query *query = writer->tree->query;
 
 	if (node->depth == 0) {
-		add_name(g_string_truncate(folding->line, 0),
-			 group_value(query->groups, node->place, 0));
+		add_name(g_string_truncate(writer->line, 0),
+			 group_value(query->groups, node->location, 0));
 	} else {
-		g_string_truncate(folding->line,
-				  g_array_index(folding->ends, size_t, node->depth - 1));
-		add_name(g_string_append_c(folding->line, ';'),
-			 place_symbol(place_at(query->places, node->place), folding->scratch));
+		g_string_truncate(writer->line,
+				  g_array_index(writer->ends, size_t, node->depth - 1));
+		add_name(g_string_append_c(writer->line, ';'),
+			 location_symbol(location_at(query->symbolizer, node->location),
+					 writer->scratch));
 	}
-	g_array_index(g_array_set_size(folding->ends, node->depth + 1), size_t, node->depth) =
-		folding->line->len;
+	g_array_index(g_array_set_size(writer->ends, node->depth + 1), size_t, node->depth) =
+		writer->line->len;
 }
 
 static struct error *next_piece(void *context, GByteArray *out)
 {
-	struct folding *folding = context;
-	const GArray *nodes = folding->tree->nodes;
+	struct folded_writer *writer = context;
+	const GArray *nodes = writer->tree->nodes;
 
-	while (folding->next < nodes->len && out->len < PIECE_SIZE) {
-		const struct visit *node = &g_array_index(nodes, struct visit, folding->next++);
+	while (writer->next < nodes->len && out->len < PIECE_SIZE) {
+		const struct tree_node *node =
+			&g_array_index(nodes, struct tree_node, writer->next++);
 		char weight[sizeof(" 18446744073709551615\n")];
 
-		enter(folding, node);
+		enter(writer, node);
 		if (node->self.samples == 0)
 			continue;
-		put_bytes(out, folding->line->str, folding->line->len);
+		put_bytes(out, writer->line->str, writer->line->len);
 		put_bytes(out, weight,
 			  g_snprintf(weight, sizeof(weight), " %" PRIu64 "\n",
-				     weight_of(folding, node->self)));
+				     weight_of(writer, node->self)));
 	}
 	return NULL;
 }
 
 static void release(void *context)
 {
-	struct folding *folding = context;
+	struct folded_writer *writer = context;
 
-	call_tree_free(folding->tree);
-	g_string_free(folding->line, true);
-	g_string_free(folding->scratch, true);
-	g_array_unref(folding->ends);
-	g_free(folding);
+	call_tree_free(writer->tree);
+	g_string_free(writer->line, true);
+	g_string_free(writer->scratch, true);
+	g_array_unref(writer->ends);
+	g_free(writer);
 }
 
-struct error *route_folded(struct service *service, Request *request)
+struct error *export_folded(struct query *query, enum folded_weight weight,
+			    struct export_result *result)
 {
-	static const char *const weights[] = { "scaled", "samples", "period", NULL };
 	static const char *const keys[] = { "comm", NULL };
-	struct query *query = NULL;
 	struct call_tree *tree = NULL;
-	unsigned weight = 0;
 
-	TRY(request_choice(request, "weight", weights, &weight));
-	TRY(query_from_request(service, request, &query));
-	TRY(call_tree_make(query, keys, PLACE_SYMBOL, &tree));
+	TRY(call_tree_make(query, keys, LOCATION_SYMBOL, &tree));
 	/* Periods of 0 are equal too. */
-	if (weight == WEIGHT_SCALED && query_total(query).taken.period == 0)
-		weight = WEIGHT_SAMPLES;
+	if (weight == FOLDED_SCALED && query_total(query).taken.period == 0)
+		weight = FOLDED_SAMPLES;
 
-	struct folding *folding = g_new(struct folding, 1);
-	*folding = (struct folding){ tree,
-				     weight,
-				     weight == WEIGHT_SCALED ? choose_scale(tree)
-							     : (struct scale){ 0 },
-				     0,
-				     g_string_new(NULL),
-				     g_string_new(NULL),
-				     g_array_new(false, false, sizeof(size_t)) };
-	caveats_add_to_headers(query, request);
-	request_reply_stream(request, &(struct reply_stream){ "text/plain; charset=utf-8", NULL,
-							      next_piece, release, folding });
+	struct folded_writer *writer = g_new(struct folded_writer, 1);
+	*writer = (struct folded_writer){ tree,
+					  weight,
+					  weight == FOLDED_SCALED ? choose_scale(tree)
+								  : (struct scale){ 0 },
+					  0,
+					  g_string_new(NULL),
+					  g_string_new(NULL),
+					  g_array_new(false, false, sizeof(size_t)) };
+	result->warnings = query_warnings(query);
+	result->stream = (struct byte_stream){ "text/plain; charset=utf-8", NULL, next_piece,
+					       release, writer };
 	return NULL;
 }

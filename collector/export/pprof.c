@@ -1,36 +1,35 @@
 /*
- * GET export/pprof. Protocol buffers that follow each other read as one, so each string, function,
+ * Writes a pprof profile. Concatenated protocol buffers read as one, so each string, function,
  * location and sample is written as a profile of its own when the walk over the tree first meets
  * it.
  */
+#include "collector/export/export.h"
 #include "collector/export/pprof.pb-c.h"
-#include "collector/export/quantity.h"
-#include "collector/export/routes.h"
-#include "collector/http/gzip.h"
-#include "collector/query/call_tree.h"
-#include "collector/query/caveats.h"
-#include "collector/query/report_text.h"
-#include "collector/query/steps.h"
+#include "collector/query/events.h"
+#include "collector/query/results/call_tree.h"
+#include "collector/query/results/report.h"
+#include "collector/query/results/summary.h"
+#include "shared/gzip.h"
 
 enum {
 	PIECE_SIZE = 512 << 10,
-	PLACE_MEMORY = 128,
+	LOCATION_MEMORY = 128,
 };
 
 struct function_key {
 	uint32_t name, file, start_line;
 };
 
-/* A machine frame's places, from the compiled function inwards. */
+/* A pprof location is one machine frame: a chain of ours, from the compiled function inwards. */
 struct location_key {
-	uint32_t outer; /* the location without the innermost place, or 0 */
-	uint32_t place;
+	uint32_t outer;     /* the id of the chain without its innermost link, or 0 */
+	uint32_t innermost; /* see location_at() */
 };
 
 /* A node on the path to the current one. */
-struct step {
+struct path_entry {
 	uint32_t location;
-	bool inlined; /* its location takes the place of the one before it */
+	bool inlined; /* its location replaces the one before it */
 };
 
 typedef struct pprof {
@@ -88,7 +87,7 @@ static struct pprof *pprof_new(void)
 		.functions = interner_new(sizeof(struct function_key)),
 		.locations = interner_new(sizeof(struct location_key)),
 		.location_written = g_byte_array_new(),
-		.path = g_array_new(false, false, sizeof(struct step)),
+		.path = g_array_new(false, false, sizeof(struct path_entry)),
 		.stack = g_array_new(false, false, sizeof(uint64_t)),
 	};
 	return pprof;
@@ -126,12 +125,12 @@ static uint32_t mapping_id(struct pprof *pprof, const char *dso)
 	return id;
 }
 
-static uint32_t function_id(struct pprof *pprof, const struct place *place)
+static uint32_t function_id(struct pprof *pprof, const struct location *frame)
 {
-	struct function_key key = { .start_line = place->start_line };
+	struct function_key key = { .start_line = frame->start_line };
 
-	key.name = string_index(pprof, place_symbol(place, pprof->scratch));
-	key.file = string_index(pprof, place->file);
+	key.name = string_index(pprof, location_symbol(frame, pprof->scratch));
+	key.file = string_index(pprof, frame->file);
 
 	uint32_t known = interner_count(&pprof->functions);
 	uint32_t id = interner_add(&pprof->functions, &key) + 1;
@@ -151,12 +150,13 @@ static void put_location(struct pprof *pprof, uint32_t id)
 	for (uint32_t at = id; at && location->n_lines < INLINE_DEPTH_MAX; location->n_lines++) {
 		const struct location_key *key =
 			interner_at(&pprof->locations, struct location_key, at - 1);
-		const struct place *place = place_at(pprof->tree->query->places, key->place);
+		const struct location *frame =
+			location_at(pprof->tree->query->symbolizer, key->innermost);
 
 		list[location->n_lines] = &lines[location->n_lines];
 		lines[location->n_lines] =
-			(Pprof__Line){ MESSAGE(line), function_id(pprof, place), place->line };
-		location->mapping = mapping_id(pprof, place->dso);
+			(Pprof__Line){ MESSAGE(line), function_id(pprof, frame), frame->line };
+		location->mapping = mapping_id(pprof, frame->dso);
 		at = key->outer;
 	}
 	put_profile(pprof, PROFILE(.n_locations = 1, .locations = &location));
@@ -170,8 +170,9 @@ static void put_sample(struct pprof *pprof, struct sum sum)
 
 	g_array_set_size(pprof->stack, 0);
 	for (unsigned depth = pprof->path->len; depth > 0; depth--) {
-		const struct step *step = &g_array_index(pprof->path, struct step, depth - 1);
-		uint64_t id = step->location;
+		const struct path_entry *entry =
+			&g_array_index(pprof->path, struct path_entry, depth - 1);
+		uint64_t id = entry->location;
 
 		if (!covered) {
 			if (!pprof->location_written->data[id - 1])
@@ -179,7 +180,7 @@ static void put_sample(struct pprof *pprof, struct sum sum)
 			pprof->location_written->data[id - 1] = true;
 			g_array_append_val(pprof->stack, id);
 		}
-		covered = step->inlined;
+		covered = entry->inlined;
 	}
 
 	Pprof__Sample *sample = &(Pprof__Sample){
@@ -209,19 +210,21 @@ static void enter_group(struct pprof *pprof, uint32_t group)
 	}
 }
 
-static void enter_place(struct pprof *pprof, uint32_t place)
+static void enter_frame(struct pprof *pprof, uint32_t number)
 {
 	const GArray *path = pprof->path;
-	struct step step = { .inlined = place_at(pprof->tree->query->places, place)->inlined &&
-					path->len };
+	struct path_entry entry = {
+		.inlined = location_at(pprof->tree->query->symbolizer, number)->inlined && path->len
+	};
 	struct location_key key = {
-		step.inlined ? g_array_index(path, struct step, path->len - 1).location : 0, place
+		entry.inlined ? g_array_index(path, struct path_entry, path->len - 1).location : 0,
+		number
 	};
 
-	step.location = interner_add(&pprof->locations, &key) + 1;
-	if (step.location > pprof->location_written->len)
+	entry.location = interner_add(&pprof->locations, &key) + 1;
+	if (entry.location > pprof->location_written->len)
 		put_u8(pprof->location_written, false);
-	g_array_append_val(pprof->path, step);
+	g_array_append_val(pprof->path, entry);
 }
 
 /* pprof takes the first mapping for the program: the file with the most weight. */
@@ -233,20 +236,21 @@ static void put_main_mapping(struct pprof *pprof)
 	size_t most = 0;
 
 	for (size_t i = 0; i < nodes->len; i++) {
-		const struct visit *node = &g_array_index(nodes, struct visit, i);
-		const struct place *place =
-			node->self.samples ? place_at(pprof->tree->query->places, node->place)
-					   : NULL;
+		const struct tree_node *node = &g_array_index(nodes, struct tree_node, i);
+		const struct location *frame =
+			node->self.samples
+				? location_at(pprof->tree->query->symbolizer, node->location)
+				: NULL;
 
-		if (!place || place->in_kernel)
+		if (!frame || frame->in_kernel)
 			continue;
 
 		size_t count =
-			GPOINTER_TO_SIZE(g_hash_table_lookup(hits, place->dso)) + node->self.period;
-		g_hash_table_insert(hits, (char *)place->dso, GSIZE_TO_POINTER(count));
+			GPOINTER_TO_SIZE(g_hash_table_lookup(hits, frame->dso)) + node->self.period;
+		g_hash_table_insert(hits, (char *)frame->dso, GSIZE_TO_POINTER(count));
 		if (count > most) {
 			most = count;
-			best = place->dso;
+			best = frame->dso;
 		}
 	}
 	if (best)
@@ -257,9 +261,9 @@ static void put_main_mapping(struct pprof *pprof)
 static void put_head(struct pprof *pprof)
 {
 	const struct query *query = pprof->tree->query;
-	enum quantity quantity = quantity_of_event(query_event_name(query));
+	enum quantity quantity = event_quantity(query_event_name(query));
 	struct sum total = query_total(query).taken;
-	g_auto(GStrv) summary = report_summary_lines(query);
+	g_auto(GStrv) summary = summary_lines(query);
 	Pprof__Measure count = PPROF__MEASURE__INIT;
 	Pprof__Measure period = PPROF__MEASURE__INIT;
 	int64_t start_ns = 0;
@@ -297,15 +301,15 @@ static struct error *next_piece(void *context, GByteArray *out)
 
 	while (out->len == 0 && !pprof->ended) {
 		while (pprof->next < nodes->len && pprof->plain->len < PIECE_SIZE) {
-			const struct visit *node =
-				&g_array_index(nodes, struct visit, pprof->next++);
+			const struct tree_node *node =
+				&g_array_index(nodes, struct tree_node, pprof->next++);
 
 			if (node->depth == 0) {
-				enter_group(pprof, node->place);
+				enter_group(pprof, node->location);
 				continue;
 			}
 			g_array_set_size(pprof->path, node->depth - 1);
-			enter_place(pprof, node->place);
+			enter_frame(pprof, node->location);
 			if (node->self.samples)
 				put_sample(pprof, node->self);
 		}
@@ -316,22 +320,21 @@ static struct error *next_piece(void *context, GByteArray *out)
 	return NULL;
 }
 
-struct error *route_pprof(struct service *service, Request *request)
+struct error *export_pprof(struct query *taken, const char *by, struct export_result *result)
 {
 	g_autoptr(PprofWriter) pprof = pprof_new();
-	g_autoptr(Query) query = NULL;
+	g_autoptr(Query) query = taken;
 
-	TRY(query_from_request(service, request, &query));
-	query->selection->inlines |= !request_argument(request, "inline");
-	TRY(report_read_group_keys(query, request_argument(request, "by") ?: "comm", &pprof->keys));
+	TRY(report_read_group_keys(query, by, &pprof->keys));
 	TRY(call_tree_make(g_steal_pointer(&query), (const char *const *)pprof->keys,
-			   PLACE_DSO | PLACE_SYMBOL | PLACE_LINE | PLACE_FUNCTION, &pprof->tree));
+			   LOCATION_DSO | LOCATION_SYMBOL | LOCATION_LINE | LOCATION_FUNCTION,
+			   &pprof->tree));
 	TRY(budget_charge(pprof->tree->query->plan->budget,
-			  (int64_t)places_count(pprof->tree->query->places) * PLACE_MEMORY));
+			  (int64_t)symbolizer_count(pprof->tree->query->symbolizer) *
+				  LOCATION_MEMORY));
 	put_head(pprof);
-	caveats_add_to_headers(pprof->tree->query, request);
-	request_reply_stream(request, &(struct reply_stream){ "application/octet-stream",
-							      "profile.pb.gz", next_piece, release,
-							      g_steal_pointer(&pprof) });
+	result->warnings = query_warnings(pprof->tree->query);
+	result->stream = (struct byte_stream){ "application/octet-stream", "profile.pb.gz",
+					       next_piece, release, g_steal_pointer(&pprof) };
 	return NULL;
 }

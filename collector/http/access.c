@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-#include "collector/http/request_state.h"
+#include "collector/http/request_private.h"
 #include "collector/http/tokens.h"
 
 struct access {
@@ -60,13 +60,13 @@ static char *presented_token(const Request *request)
 	return colon ? g_strndup(colon + 1, size - (size_t)(colon + 1 - pair)) : NULL;
 }
 
-/* 0 for an unknown token. */
+/* Returns the token's roles, which are 0 for an unknown token. */
 static unsigned apply_token(Access *access, const char *token, Request *request)
 {
 	g_mutex_lock(&access->lock);
 	const struct grant *grant = tokens_find(access->tokens, token);
 	unsigned roles = grant ? grant->roles : 0;
-	request->bound_hosts = grant ? g_strdupv(grant->hosts) : NULL;
+	request->token_hosts = grant ? g_strdupv(grant->hosts) : NULL;
 	g_mutex_unlock(&access->lock);
 	return roles;
 }
@@ -78,8 +78,8 @@ static void check_token(Access *access, Request *request)
 		return;
 	g_autofree char *token = presented_token(request);
 	unsigned roles = token ? apply_token(access, token, request) : 0;
-	if (route_is_open(route)) {
-		request->from_stranger = !(roles & ROLE_READ);
+	if (!route_needs_token(route)) {
+		request->hide_causes = !(roles & ROLE_READ);
 		return;
 	}
 	enum role needed = route_role(route);
@@ -95,7 +95,7 @@ static void check_token(Access *access, Request *request)
 }
 
 /* A Host header without its port, brackets and final dot, in lower case. The caller frees it. */
-static char *name_in(const char *header)
+static char *host_name_of(const char *header)
 {
 	bool bracketed = header[0] == '[';
 	size_t size = strcspn(header + bracketed, bracketed ? "]" : ":");
@@ -106,13 +106,13 @@ static char *name_in(const char *header)
 
 static bool names_this_machine(const Access *access, const char *header)
 {
-	g_autofree char *name = name_in(header);
+	g_autofree char *name = host_name_of(header);
 	struct in_addr address;
 	if (strcmp(name, "localhost") == 0 || strcmp(name, "::1") == 0 ||
 	    (g_str_has_prefix(name, "127.") && inet_pton(AF_INET, name, &address) == 1))
 		return true;
 	for (const char *const *host = access->options.allowed_hosts; host && *host; host++) {
-		g_autofree char *allowed = name_in(*host);
+		g_autofree char *allowed = host_name_of(*host);
 		if (strcmp(name, allowed) == 0)
 			return true;
 	}
@@ -139,7 +139,7 @@ void access_check(Access *access, Request *request)
 	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
 	if (access->options.tokens_path)
 		check_token(access, request);
-	/* A page can point its own name at 127.0.0.1, but cannot hide that name. */
+	/* Against DNS rebinding: a page can point its name at 127.0.0.1, but Host shows it. */
 	else if (access->options.on_loopback && host && !names_this_machine(access, host))
 		request_fail(request,
 			     error_new(ERROR_DENIED,

@@ -2,14 +2,14 @@
 
 #include <inttypes.h>
 
-#include "collector/http/request_state.h"
-#include "collector/store/store.h"
+#include "collector/http/request_private.h"
+#include "collector/http/server_private.h"
 #include "shared/files.h"
 
 enum {
 	MEMORY_MAX_MIB = 128,
 	FILES_MAX = 64,
-	/* Memory follows the bytes that have come, not those that are claimed. */
+	/* The buffer grows with the bytes that arrive, because Content-Length may lie. */
 	FIRST_ALLOCATION_MAX = 64 << 10,
 	/* libmicrohttpd cannot reply in mid-body, so a body of unknown size is read to its end. */
 	EXCESS_MAX = 1 << 30,
@@ -33,31 +33,8 @@ static uint64_t size_limit(const Request *request)
 							  : ROUTE_DEFAULT_MAX_BODY;
 }
 
-struct reservation *body_room(const Request *request)
-{
-	return request->body_room;
-}
-
-void body_put_off(Request *request, const struct error *why)
-{
-	request_refuse_as_busy(request, "%s", why->message);
-}
-
-static void reserve_file(struct body_store *store, Request *request, uint64_t size)
-{
-	if (!request->body_room)
-		request->body_room = g_memdup2(&(Reservation){ store->owner, ROOM_SYMBOLS },
-					       sizeof(Reservation));
-
-	g_autoptr(Error) err = reservation_try_grow(request->body_room, size);
-	if (err && store_is_catching_up(err))
-		body_put_off(request, err);
-	else if (err)
-		request_fail(request, g_steal_pointer(&err));
-}
-
-/* Whether a body of this size, of which more bytes are yet to be kept, may go on. */
-static bool admit(struct body_store *store, Request *request, uint64_t size, uint64_t more)
+/* Whether the body may grow by more bytes, to size. If not, the request is refused. */
+static bool admit(struct body_buffers *buffers, Request *request, uint64_t size, uint64_t more)
 {
 	if (size > size_limit(request)) {
 		g_autofree char *limit =
@@ -66,45 +43,46 @@ static bool admit(struct body_store *store, Request *request, uint64_t size, uin
 			       "the body size is over this route's limit of %" PRIu64 " bytes (%s)",
 			       size_limit(request), limit);
 	} else if (request->route->kind != ROUTE_UPLOAD &&
-		   store->memory + more > (uint64_t)MEMORY_MAX_MIB << 20) {
+		   buffers->memory + more > (uint64_t)MEMORY_MAX_MIB << 20) {
 		request_refuse_as_busy(request, "the bodies in flight are at their limit of %d MiB",
 				       MEMORY_MAX_MIB);
-	} else if (request->route->kind == ROUTE_UPLOAD && store->owner) {
-		reserve_file(store, request, size);
+	} else if (request->route->quota) {
+		request->route->quota->reserve(request->server->service, request, size,
+					       &request->body_reservation);
 	}
 	return request->status == 0;
 }
 
-static void open_file(struct body_store *store, Request *request)
+static void open_file(struct body_buffers *buffers, Request *request)
 {
-	if (store->files >= FILES_MAX) {
+	if (buffers->files >= FILES_MAX) {
 		request_refuse_as_busy(request, "the uploads in flight are at their limit of %d",
 				       FILES_MAX);
 		return;
 	}
-	struct error *err = file_create_scratch(store->directory, &request->body_fd);
+	struct error *err = file_create_scratch(buffers->directory, &request->body_fd);
 	if (err)
 		request_fail(request, error_wrap(err, "making room for the upload"));
 	else
-		store->files++;
+		buffers->files++;
 }
 
-void body_begin(struct body_store *store, Request *request)
+void body_begin(struct body_buffers *buffers, Request *request)
 {
 	uint64_t size = announced_size(request);
-	if (!admit(store, request, size, size))
+	if (!admit(buffers, request, size, size))
 		return;
 	if (request->route->kind == ROUTE_UPLOAD)
-		open_file(store, request);
+		open_file(buffers, request);
 	else
 		request->body = g_byte_array_sized_new((unsigned)MIN(size, FIRST_ALLOCATION_MAX));
 }
 
-static void keep(struct body_store *store, Request *request, struct span data)
+static void keep(struct body_buffers *buffers, Request *request, struct span data)
 {
 	if (request->body) {
 		put_span(request->body, data);
-		store->memory += data.size;
+		buffers->memory += data.size;
 		return;
 	}
 	struct error *err = fd_write_all(request->body_fd, data, "the upload");
@@ -112,28 +90,27 @@ static void keep(struct body_store *store, Request *request, struct span data)
 		request_fail(request, err);
 }
 
-bool body_append(struct body_store *store, Request *request, struct span data)
+bool body_append(struct body_buffers *buffers, Request *request, struct span data)
 {
 	request->body_received += data.size;
-	if (!request->status && admit(store, request, request->body_received, data.size))
-		keep(store, request, data);
+	if (!request->status && admit(buffers, request, request->body_received, data.size))
+		keep(buffers, request, data);
 	if (request->status)
-		body_release(store, request);
+		body_release(buffers, request);
 	return request->body_received <= size_limit(request) + EXCESS_MAX;
 }
 
-void body_release(struct body_store *store, Request *request)
+void body_release(struct body_buffers *buffers, Request *request)
 {
 	if (request->body) {
-		store->memory -= request->body->len;
+		buffers->memory -= request->body->len;
 		g_clear_pointer(&request->body, g_byte_array_unref);
 	}
 	if (request->body_fd >= 0) {
 		close(request->body_fd);
 		request->body_fd = -1;
-		store->files--;
+		buffers->files--;
 	}
-	if (request->body_room)
-		reservation_clear(request->body_room);
-	g_clear_pointer(&request->body_room, g_free);
+	if (request->body_reservation)
+		request->route->quota->release(g_steal_pointer(&request->body_reservation));
 }

@@ -1,12 +1,11 @@
-/* Receiving the bodies of requests, within bounds. Each call may refuse the request. */
+/* Receives the bodies of requests into memory or a file, within limits on size and number. */
 #pragma once
 
 #include "collector/http/request.h"
 
-/* What the bodies of all requests hold. */
-struct body_store {
-	const char *directory; /* for those that go to a file */
-	struct store *owner;   /* who grants those their room, or NULL */
+/* The memory and the files that all bodies in flight take together. */
+struct body_buffers {
+	const char *directory; /* of the files */
 	_Atomic uint64_t memory;
 	_Atomic unsigned files;
 };
@@ -14,16 +13,12 @@ struct body_store {
 /* Whether the headers announce a body. */
 bool body_is_expected(const Request *request);
 
-void body_begin(struct body_store *store, Request *request);
+/*
+ * Both may refuse the request, and the rest of its body is then dropped. body_append() returns
+ * false once that rest is too long to wait for.
+ */
+void body_begin(struct body_buffers *buffers, Request *request);
+bool body_append(struct body_buffers *buffers, Request *request, struct span data);
 
-/* What a refused request goes on to send is dropped. False once even that is too much. */
-bool body_append(struct body_store *store, Request *request, struct span data);
-
-/* The room that an upload's file holds. */
-struct reservation *body_room(const Request *request);
-
-/* Answers 429, for a body that the store will soon have room for. */
-void body_put_off(Request *request, const struct error *why);
-
-/* Safe to repeat, and on any thread. */
-void body_release(struct body_store *store, Request *request);
+/* May be called repeatedly, and on any thread. */
+void body_release(struct body_buffers *buffers, Request *request);

@@ -1,8 +1,10 @@
-/* The way of a request: headers, body, a worker, and back to the network thread. */
-#include "collector/clock/clock.h"
-#include "collector/http/request_state.h"
+/*
+ * Takes a request through its steps: the headers are checked, the body is received, a worker runs
+ * the handler, and the network thread sends the reply.
+ */
+#include "collector/http/request_private.h"
 #include "collector/http/response.h"
-#include "collector/http/server_state.h"
+#include "collector/http/server_private.h"
 
 enum {
 	WAITING_QUERIES_MAX = 256,
@@ -13,21 +15,21 @@ enum {
 	PARAMETER_ENTRY_SIZE = 64,
 };
 
-/* An answer outlives its query's budget for as long as the client takes to read it. */
-static const unsigned unsent_max_mib[LANE_COUNT] = {
-	[LANE_QUERY] = 256,
-	[LANE_SCRAPE] = 32,
-	[LANE_PUBLIC] = 64,
+/* Limits the memory of replies that clients have not read yet, which no handler accounts for. */
+static const unsigned unsent_max_mib[POOL_COUNT] = {
+	[POOL_QUERY] = 256,
+	[POOL_SCRAPE] = 32,
+	[POOL_PUBLIC] = 64,
 };
 
-static enum lane lane_of(const struct route *route)
+static enum pool pool_of(const struct route *route)
 {
-	static const enum lane lanes[] = {
-		[ROUTE_INSTANT] = LANE_PUBLIC, [ROUTE_PUBLIC] = LANE_PUBLIC,
-		[ROUTE_QUERY] = LANE_QUERY,    [ROUTE_SCRAPE] = LANE_SCRAPE,
-		[ROUTE_INGEST] = LANE_INGEST,  [ROUTE_UPLOAD] = LANE_UPLOAD,
+	static const enum pool pools[] = {
+		[ROUTE_INSTANT] = POOL_PUBLIC, [ROUTE_PUBLIC] = POOL_PUBLIC,
+		[ROUTE_QUERY] = POOL_QUERY,    [ROUTE_SCRAPE] = POOL_SCRAPE,
+		[ROUTE_INGEST] = POOL_INGEST,  [ROUTE_UPLOAD] = POOL_UPLOAD,
 	};
-	return lanes[route->kind];
+	return pools[route->kind];
 }
 
 static struct client *client_of(struct MHD_Connection *connection)
@@ -47,7 +49,7 @@ static enum MHD_Result send_reply(HttpServer *server, Request *request)
 	client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
 	if (!request->response)
 		response_prepare(server->workers, request);
-	traffic_count(server->traffic, request);
+	request_stats_count(server->stats, request);
 	return MHD_queue_response(request->connection, request->status, request->response);
 }
 
@@ -78,12 +80,13 @@ static void admit(HttpServer *server, Request *request)
 		return;
 	}
 	if (client_of(request->connection)->url_too_long)
-		request_refuse(request, MHD_HTTP_URI_TOO_LONG, "limit",
-			       "the URL is over the limit of %d bytes, with %d for each parameter;"
-			       " select many hosts with * or a label",
-			       URL_MAX_SIZE, PARAMETER_ENTRY_SIZE);
+		request_refuse(
+			request, MHD_HTTP_URI_TOO_LONG, "limit",
+			"the URL is over the limit of %d bytes, with %d for each parameter%s",
+			URL_MAX_SIZE, PARAMETER_ENTRY_SIZE,
+			server->options.api->long_url_advice ?: "");
 	if (!request->status)
-		router_resolve(server->options.routes, request);
+		route_resolve(server->options.api->routes, request);
 	access_check(server->access, request);
 	if (!request->status)
 		body_begin(&server->bodies, request);
@@ -94,20 +97,20 @@ static enum MHD_Result take_headers(HttpServer *server, Request *request)
 	struct client *client = client_of(request->connection);
 	int64_t now_us = g_get_monotonic_time();
 	client->socket.deadline_us = now_us + server_timeout_us(server);
-	client->socket.owes_request = true;
-	request->pause_ns = (now_us - client->quiet_since_us) * 1000;
-	request->server = server;
-	request->received_ns = clock_latest_now(server->service->catalog);
+	client->socket.awaits_request = true;
+	request->idle_ns = (now_us - client->idle_since_us) * 1000;
+	if (server->options.api->now_ns)
+		request->received_ns = server->options.api->now_ns(server->service);
 	admit(server, request);
 
-	/* A reply at this point closes the connection, which pays only if it saves a body. */
+	/* A reply at this point closes the connection, so it is sent early only to skip a body. */
 	if (!request->status || !body_is_expected(request))
 		return MHD_YES;
 	client->lingers = true;
 	return send_reply(server, request);
 }
 
-/* Each byte buys time, but no more than one time-out can be saved up. */
+/* Each byte extends the deadline, to at most one time-out from now. */
 static enum MHD_Result take_body(HttpServer *server, Request *request, struct span data)
 {
 	struct watched_socket *socket = &client_of(request->connection)->socket;
@@ -118,28 +121,28 @@ static enum MHD_Result take_body(HttpServer *server, Request *request, struct sp
 }
 
 /* Small answers always pass, so that no stalled reader can fail a probe or an acknowledgement. */
-static void refuse_if_too_much_is_unread(HttpServer *server, Request *request, enum lane lane)
+static void refuse_if_too_much_is_unread(HttpServer *server, Request *request, enum pool pool)
 {
 	bool is_small = !request->stream.next &&
 			(!request->reply_body ||
 			 g_bytes_get_size(request->reply_body) <= SMALL_ANSWER_SIZE);
-	if (!is_small && unsent_max_mib[lane] &&
-	    server->unsent_memory[lane] >> 20 >= unsent_max_mib[lane])
+	if (!is_small && unsent_max_mib[pool] &&
+	    server->unsent_memory[pool] >> 20 >= unsent_max_mib[pool])
 		request_refuse_as_busy(request,
 				       "the answers that clients have yet to read are at"
 				       " their limit of %u MiB",
-				       unsent_max_mib[lane]);
+				       unsent_max_mib[pool]);
 }
 
-static void hand_back(Request *request)
+static void finish_on_worker(Request *request)
 {
 	HttpServer *server = request->server;
-	enum lane lane = lane_of(request->route);
-	if (request->fault)
-		request_fail(request, g_steal_pointer(&request->fault));
-	refuse_if_too_much_is_unread(server, request, lane);
+	enum pool pool = pool_of(request->route);
+	if (request->finish_error)
+		request_fail(request, g_steal_pointer(&request->finish_error));
+	refuse_if_too_much_is_unread(server, request, pool);
 	response_prepare(server->workers, request);
-	server->unsent_memory[lane] += request->reply_memory;
+	server->unsent_memory[pool] += request->reply_memory;
 	body_release(&server->bodies, request);
 	workers_resume(server->workers, request->connection);
 }
@@ -151,33 +154,33 @@ static void call_handler(Request *request)
 		request_fail(request, err);
 }
 
-static void work_on(void *data)
+static void run_on_worker(void *data)
 {
 	Request *request = data;
 	if (workers_are_stopping(request->server->workers))
 		refuse_as_stopping(request);
 	else
 		call_handler(request);
-	request_let_go(request);
+	request_drop_holder(request);
 }
 
 static enum MHD_Result run_route(HttpServer *server, Request *request)
 {
-	enum lane lane = lane_of(request->route);
+	enum pool pool = pool_of(request->route);
 	request->complete_us = g_get_monotonic_time();
 	if (request->route->kind == ROUTE_INSTANT) {
 		call_handler(request);
-	} else if ((lane == LANE_QUERY || lane == LANE_SCRAPE) &&
-		   workers_backlog(server->workers, lane) >= WAITING_QUERIES_MAX) {
+	} else if ((pool == POOL_QUERY || pool == POOL_SCRAPE) &&
+		   workers_backlog(server->workers, pool) >= WAITING_QUERIES_MAX) {
 		request_refuse_as_busy(request, "the waiting queries are at their limit of %d",
 				       WAITING_QUERIES_MAX);
 	} else if (!workers_suspend(server->workers, request->connection)) {
 		refuse_as_stopping(request);
 	} else {
 		client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
-		request->on_finished = hand_back;
+		request->on_finished = finish_on_worker;
 		g_atomic_int_inc(&server->unsent_replies);
-		workers_run(server->workers, lane, work_on, request);
+		workers_run(server->workers, pool, run_on_worker, request);
 		return MHD_YES;
 	}
 	return send_reply(server, request);
@@ -189,7 +192,7 @@ enum MHD_Result dispatch_step(void *data, struct MHD_Connection *connection, con
 {
 	HttpServer *server = data;
 	if (!*slot) {
-		*slot = request_new(connection, method, path);
+		*slot = request_new(server, connection, method, path);
 		return take_headers(server, *slot);
 	}
 	Request *request = *slot;
@@ -209,12 +212,12 @@ void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,
 	if (!request)
 		return;
 	struct client *client = client_of(connection);
-	client->quiet_since_us = g_get_monotonic_time();
-	client->socket.owes_request = false;
+	client->idle_since_us = g_get_monotonic_time();
+	client->socket.awaits_request = false;
 	client->socket.deadline_us =
-		client->quiet_since_us + IDLE_TIMEOUTS * server_timeout_us(server);
+		client->idle_since_us + IDLE_TIMEOUTS * server_timeout_us(server);
 	if (request->on_finished) {
-		server->unsent_memory[lane_of(request->route)] -= request->reply_memory;
+		server->unsent_memory[pool_of(request->route)] -= request->reply_memory;
 		g_atomic_int_add(&server->unsent_replies, -1);
 	}
 	body_release(&server->bodies, request);

@@ -17,9 +17,10 @@ static struct error *resolve(const char *host, uint64_t port, struct listen_addr
 	g_autofree char *service = g_strdup_printf("%" PRIu64, port);
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV };
 	struct addrinfo *found;
-	int fault = getaddrinfo(host, service, &hints, &found);
-	if (fault)
-		return error_new(ERROR_USAGE, "cannot resolve '%s': %s", host, gai_strerror(fault));
+	int status = getaddrinfo(host, service, &hints, &found);
+	if (status)
+		return error_new(ERROR_USAGE, "cannot resolve '%s': %s", host,
+				 gai_strerror(status));
 
 	/* Of localhost's two addresses, more clients try the IPv4 one. */
 	const struct addrinfo *chosen = found;

@@ -1,4 +1,4 @@
-/* The socket that the collector listens on. */
+/* Parses the address of --listen, and opens the listening socket. */
 #pragma once
 
 #include <stdbool.h>

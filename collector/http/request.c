@@ -1,16 +1,37 @@
-#include "collector/http/request_state.h"
+#include "collector/http/request_private.h"
 
-#include "collector/query/pattern.h"
+#include "collector/http/server_private.h"
+#include "shared/log.h"
 
-static void argument_clear(void *data)
+enum {
+	LOG_INTERVAL_SECONDS = 10
+};
+
+static const struct error_status {
+	unsigned status;
+	const char *code;
+} error_statuses[] = {
+	[ERROR_FAILED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "internal" },
+	[ERROR_USAGE] = { MHD_HTTP_BAD_REQUEST, "bad_request" },
+	[ERROR_INVALID] = { MHD_HTTP_BAD_REQUEST, "invalid" },
+	[ERROR_LIMIT] = { MHD_HTTP_UNPROCESSABLE_CONTENT, "limit" },
+	[ERROR_NOT_FOUND] = { MHD_HTTP_NOT_FOUND, "not_found" },
+	[ERROR_CONFLICT] = { MHD_HTTP_CONFLICT, "conflict" },
+	[ERROR_DENIED] = { MHD_HTTP_FORBIDDEN, "forbidden" },
+	[ERROR_NO_SPACE] = { MHD_HTTP_INSUFFICIENT_STORAGE, "no_space" },
+	[ERROR_UNAVAILABLE] = { MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable" },
+	[ERROR_DAMAGED] = { MHD_HTTP_INTERNAL_SERVER_ERROR, "damaged" },
+};
+
+static void parameter_clear(void *data)
 {
-	struct argument *argument = data;
-	g_free(argument->name);
-	g_free(argument->value);
+	struct parameter *parameter = data;
+	g_free(parameter->name);
+	g_free(parameter->value);
 }
 
-static enum MHD_Result add_argument(void *context, enum MHD_ValueKind kind, const char *name,
-				    size_t name_size, const char *value, size_t value_size)
+static enum MHD_Result add_parameter(void *context, enum MHD_ValueKind kind, const char *name,
+				     size_t name_size, const char *value, size_t value_size)
 {
 	Request *request = context;
 	if (strlen(name) != name_size || (value && strlen(value) != value_size)) {
@@ -18,28 +39,30 @@ static enum MHD_Result add_argument(void *context, enum MHD_ValueKind kind, cons
 		return MHD_NO;
 	}
 	if (name_size || value_size) {
-		struct argument argument = { g_strdup(name), g_strdup(value ? value : "") };
-		g_array_append_val(request->arguments, argument);
+		struct parameter parameter = { g_strdup(name), g_strdup(value ? value : "") };
+		g_array_append_val(request->parameters, parameter);
 	}
 	return MHD_YES;
 }
 
-Request *request_new(struct MHD_Connection *connection, const char *method, const char *path)
+Request *request_new(HttpServer *server, struct MHD_Connection *connection, const char *method,
+		     const char *path)
 {
 	Request *request = g_new(Request, 1);
 	*request = (Request){
+		.server = server,
 		.connection = connection,
 		.method = method,
 		.path = path,
-		.arguments = g_array_new(false, false, sizeof(struct argument)),
-		.veto = veto_new(),
+		.parameters = g_array_new(false, false, sizeof(struct parameter)),
+		.deferred_error = deferred_error_new(),
 		.path_parts = g_ptr_array_new_with_free_func(g_free),
 		.body_fd = -1,
 		.reply_headers = g_ptr_array_new_with_free_func(g_free),
 		.holders = 1,
 	};
-	g_array_set_clear_func(request->arguments, argument_clear);
-	MHD_get_connection_values_n(connection, MHD_GET_ARGUMENT_KIND, add_argument, request);
+	g_array_set_clear_func(request->parameters, parameter_clear);
+	MHD_get_connection_values_n(connection, MHD_GET_ARGUMENT_KIND, add_parameter, request);
 	return request;
 }
 
@@ -49,7 +72,7 @@ static void drop_reply(Request *request)
 	g_clear_pointer(&request->reply_body, g_bytes_unref);
 	if (request->stream.release)
 		request->stream.release(request->stream.context);
-	request->stream = (struct reply_stream){ 0 };
+	request->stream = (struct byte_stream){ 0 };
 }
 
 void request_free(Request *request)
@@ -57,35 +80,37 @@ void request_free(Request *request)
 	drop_reply(request);
 	g_clear_pointer(&request->response, MHD_destroy_response);
 	g_ptr_array_unref(request->reply_headers);
-	g_strfreev(request->bound_hosts);
+	g_strfreev(request->token_hosts);
 	g_ptr_array_unref(request->path_parts);
-	veto_unref(request->veto);
-	g_array_unref(request->arguments);
+	deferred_error_unref(request->deferred_error);
+	g_array_unref(request->parameters);
 	g_free(request);
 }
 
-static bool gives(const struct argument *argument, const char *name)
+static bool has_value_for(const struct parameter *parameter, const char *name)
 {
-	return *argument->value && strcmp(argument->name, name) == 0;
+	return *parameter->value && strcmp(parameter->name, name) == 0;
 }
 
-const char *request_argument(const Request *request, const char *name)
+const char *request_parameter(const Request *request, const char *name)
 {
-	for (unsigned i = 0; i < request->arguments->len; i++) {
-		struct argument *argument = &g_array_index(request->arguments, struct argument, i);
-		if (gives(argument, name))
-			return argument->value;
+	for (unsigned i = 0; i < request->parameters->len; i++) {
+		struct parameter *parameter =
+			&g_array_index(request->parameters, struct parameter, i);
+		if (has_value_for(parameter, name))
+			return parameter->value;
 	}
 	return NULL;
 }
 
-GPtrArray *request_arguments(const Request *request, const char *name)
+GPtrArray *request_parameters(const Request *request, const char *name)
 {
 	GPtrArray *values = g_ptr_array_new();
-	for (unsigned i = 0; i < request->arguments->len; i++) {
-		struct argument *argument = &g_array_index(request->arguments, struct argument, i);
-		if (gives(argument, name))
-			g_ptr_array_add(values, argument->value);
+	for (unsigned i = 0; i < request->parameters->len; i++) {
+		struct parameter *parameter =
+			&g_array_index(request->parameters, struct parameter, i);
+		if (has_value_for(parameter, name))
+			g_ptr_array_add(values, parameter->value);
 	}
 	return values;
 }
@@ -110,29 +135,29 @@ int request_body_fd(const Request *request)
 	return request->body_fd;
 }
 
+void *request_body_reservation(const Request *request)
+{
+	return request->body_reservation;
+}
+
 int64_t request_received_ns(const Request *request)
 {
 	return request->received_ns;
 }
 
-int64_t request_pause_ns(const Request *request)
+int64_t request_idle_ns(const Request *request)
 {
-	return request->pause_ns;
+	return request->idle_ns;
 }
 
-Veto *request_veto(const Request *request)
+DeferredError *request_deferred_error(const Request *request)
 {
-	return request->veto;
+	return request->deferred_error;
 }
 
-struct error *request_check_host(const Request *request, const char *host)
+const char *const *request_token_hosts(const Request *request)
 {
-	if (!request->bound_hosts)
-		return NULL;
-	for (char **glob = request->bound_hosts; *glob; glob++)
-		if (glob_matches(*glob, host))
-			return NULL;
-	return error_new(ERROR_DENIED, "this token is tied to other hosts than '%s'", host);
+	return (const char *const *)request->token_hosts;
 }
 
 void request_add_reply_header(Request *request, const char *name, const char *value)
@@ -159,13 +184,78 @@ void request_reply_json(Request *request, unsigned status, json_t *body)
 {
 	GString *text = g_string_new(NULL);
 	if (json_dump_callback(body, append_json, text, JSON_COMPACT) < 0)
-		veto_cast(request->veto, error_new(ERROR_FAILED, "the answer is not valid JSON"));
+		deferred_error_set(request->deferred_error,
+				   error_new(ERROR_FAILED, "the answer is not valid JSON"));
 	json_decref(body);
 	g_string_append_c(text, '\n');
 	request_reply(request, status, "application/json", g_string_free_to_bytes(text));
 }
 
-void request_reply_stream(Request *request, const struct reply_stream *stream)
+static json_t *error_body(const Request *request, struct error_status kind, const char *message)
+{
+	const struct http_api *api = request->server->options.api;
+	json_t *body =
+		api->error_body ? api->error_body(request->path, kind.status, message) : NULL;
+
+	return body
+		       ?: json_pack("{s{ssso}}", "error", "code", kind.code, "message",
+				    json_text(message));
+}
+
+static void reply_error(Request *request, struct error_status kind, const char *message)
+{
+	g_ptr_array_set_size(request->reply_headers, 0);
+	request_reply_json(request, kind.status, error_body(request, kind, message));
+	if (kind.status == MHD_HTTP_INSUFFICIENT_STORAGE)
+		request_add_reply_header(request, "Retry-After", "5");
+	else if (kind.status == MHD_HTTP_TOO_MANY_REQUESTS ||
+		 kind.status == MHD_HTTP_SERVICE_UNAVAILABLE)
+		request_add_reply_header(request, "Retry-After", "1");
+}
+
+void request_refuse(Request *request, unsigned status, const char *code, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	g_autofree char *message = g_strdup_vprintf(format, arguments);
+	va_end(arguments);
+	reply_error(request, (struct error_status){ status, code }, message);
+}
+
+/* A full disk fails every upload of a fleet, so the log is rate-limited for each error code. */
+static void log_failure(const Request *request, const struct error *err)
+{
+	static int quiet_until[G_N_ELEMENTS(error_statuses)];
+	int now = (int)(g_get_monotonic_time() / G_USEC_PER_SEC);
+	int until = g_atomic_int_get(&quiet_until[err->code]);
+	if (now >= until && g_atomic_int_compare_and_exchange(&quiet_until[err->code], until,
+							      now + LOG_INTERVAL_SECONDS))
+		log_warning("%s %s: %s", request->method,
+			    request->route ? request->route->path : "", err->message);
+}
+
+void request_fail(Request *request, struct error *err)
+{
+	struct error_status kind = error_statuses[err->code];
+	/* A failed system call is not the client's fault, and a 4xx stops an agent's retries. */
+	if (err->errnum && kind.status < MHD_HTTP_INTERNAL_SERVER_ERROR)
+		kind = error_statuses[ERROR_FAILED];
+	else if (err->code == ERROR_LIMIT && strcmp(request->method, "PUT") == 0)
+		kind.status = MHD_HTTP_CONTENT_TOO_LARGE;
+
+	/* The cause of our own failure may name a path, a database or a bucket. */
+	bool is_ours = kind.status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
+	if (is_ours)
+		log_failure(request, err);
+	reply_error(
+		request, kind,
+		is_ours && request->hide_causes
+			? "the collector is failing; its log has the cause, and so has the answer to a read token"
+			: err->message);
+	error_free(err);
+}
+
+void request_reply_stream(Request *request, const struct byte_stream *stream)
 {
 	drop_reply(request);
 	request->status = MHD_HTTP_OK;
@@ -180,6 +270,13 @@ void request_reply_stream(Request *request, const struct reply_stream *stream)
 	}
 }
 
+void request_reply_json_stream(Request *request, JsonWriter *writer)
+{
+	const struct byte_stream stream = json_writer_to_stream(writer, NULL);
+
+	request_reply_stream(request, &stream);
+}
+
 void request_defer(Request *request)
 {
 	g_atomic_int_inc(&request->holders);
@@ -187,11 +284,11 @@ void request_defer(Request *request)
 
 void request_finish(Request *request, struct error *err)
 {
-	request->fault = err;
-	request_let_go(request);
+	request->finish_error = err;
+	request_drop_holder(request);
 }
 
-void request_let_go(Request *request)
+void request_drop_holder(Request *request)
 {
 	if (g_atomic_int_dec_and_test(&request->holders))
 		request->on_finished(request);

@@ -1,25 +1,27 @@
 /*
- * A request, as its handler sees it. Handlers run on worker threads and may block. One either
- * replies or returns an error, which becomes the API's error answer with the status that its code
- * implies.
+ * Lets a handler read its HTTP request and reply to it. Handlers run on worker threads and may
+ * block. A handler either replies or returns an error, which the server turns into an error reply
+ * with the status that the error's code implies.
  */
 #pragma once
 
-#include "collector/http/veto.h"
-#include "collector/service.h"
-#include "shared/bytes.h"
+#include "shared/byte_stream.h"
+#include "shared/deferred_error.h"
 #include "shared/error.h"
-#include "shared/json.h"
+#include "shared/json_writer.h"
+
+/* The context of all handlers. Whoever starts the server defines it; the server only passes it. */
+struct service;
 
 typedef struct request Request;
 typedef struct error *route_handler(struct service *service, Request *request);
 
-/* These give NULL for what is absent. An argument with an empty value is absent. */
-const char *request_argument(const Request *request, const char *name);
+/* Both return NULL if there is none. A query parameter with an empty value counts as absent. */
+const char *request_parameter(const Request *request, const char *name);
 const char *request_header(const Request *request, const char *name);
 
-/* Every value of a repeatable argument: borrowed strings, in an array that the caller frees. */
-GPtrArray *request_arguments(const Request *request, const char *name);
+/* Every value of a repeatable parameter: borrowed strings, in an array that the caller frees. */
+GPtrArray *request_parameters(const Request *request, const char *name);
 
 /* What the route's index-th wildcard matched. */
 const char *request_path_part(const Request *request, unsigned index);
@@ -27,45 +29,51 @@ const char *request_path_part(const Request *request, unsigned index);
 struct span request_body(const Request *request);
 
 /*
- * Where the route table asks for it, the body is in an unlinked file instead, which the request
- * closes. Its position is unspecified.
+ * The body of a ROUTE_UPLOAD is in an unlinked file instead, which the request closes. The file's
+ * position is unspecified.
  */
 int request_body_fd(const Request *request);
 
-/* The fleet time at which the request's headers arrived. */
+/* What the route's body_quota has reserved for that file. */
+void *request_body_reservation(const Request *request);
+
+/* When the request's headers arrived, on the clock of struct http_api. */
 int64_t request_received_ns(const Request *request);
 
-/* How long its connection had been quiet before it. */
-int64_t request_pause_ns(const Request *request);
+/* How long the connection had been idle before this request. */
+int64_t request_idle_ns(const Request *request);
 
-/* ERROR_DENIED if the request's token is tied to other hosts than this one. */
-struct error *request_check_host(const Request *request, const char *host);
+/* The host patterns that the request's token is tied to (NULL-ended), or NULL if it is not tied. */
+const char *const *request_token_hosts(const Request *request);
 
-/* Borrowed. It also covers a streamed reply. */
-Veto *request_veto(const Request *request);
+/* Borrowed. Once it is set, it replaces the reply, or aborts a streamed one. */
+DeferredError *request_deferred_error(const Request *request);
 
-/* An error answer carries none of these. */
+/* An error reply drops the headers that were added before it. */
 void request_add_reply_header(Request *request, const char *name, const char *value);
 
 /* Both take the body. */
 void request_reply(Request *request, unsigned status, const char *content_type, GBytes *body);
 void request_reply_json(Request *request, unsigned status, json_t *body);
 
-struct reply_stream {
-	const char *content_type;
-	const char *file_name; /* offered as a download, unless NULL */
-	/*
-	 * Appends the next piece, of roughly 64 KiB to 1 MiB, on a worker thread. Appending nothing
-	 * ends the answer. An error cuts the connection, so that no client takes a part for the
-	 * whole.
-	 */
-	struct error *(*next)(void *context, GByteArray *out);
-	void (*release)(void *context);
-	void *context;
-	uint64_t size; /* of all pieces together, or 0 if that is not known */
-};
+/* Replaces any reply with an error reply, for a status that no error code implies. */
+void request_refuse(Request *request, unsigned status, const char *code, const char *format, ...)
+	G_GNUC_PRINTF(4, 5);
 
-void request_reply_stream(Request *request, const struct reply_stream *stream);
+/* Replies with a 429, which asks the client to try again. */
+#define request_refuse_as_busy(request, ...) request_refuse(request, 429, "busy", __VA_ARGS__)
+
+/* Replaces any reply with the one that a handler's error would get. Takes err. */
+void request_fail(Request *request, struct error *err);
+
+/*
+ * Takes the stream, and reads it on worker threads. An error in it cuts the connection, so that no
+ * client takes a part for the whole.
+ */
+void request_reply_stream(Request *request, const struct byte_stream *stream);
+
+/* Takes writer, and streams its finished document. */
+void request_reply_json_stream(Request *request, JsonWriter *writer);
 
 /*
  * Lets a handler return NULL without a reply. Any thread then replies, or has an error, and calls

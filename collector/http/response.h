@@ -1,7 +1,8 @@
+/* Turns a request's reply into libmicrohttpd's response: whole or streamed, plain or gzipped. */
 #pragma once
 
 #include "collector/http/request.h"
 #include "collector/http/workers.h"
 
-/* Turns the request's reply, or its veto, into libmicrohttpd's form. May compress, or block. */
+/* A deferred error of the request replaces the reply. May block, to make the first piece. */
 void response_prepare(Workers *workers, Request *request);

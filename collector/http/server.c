@@ -1,7 +1,9 @@
+#include "collector/http/server.h"
+
 #include <inttypes.h>
 #include <sys/ioctl.h>
 
-#include "collector/http/server_state.h"
+#include "collector/http/server_private.h"
 #include "collector/http/tls.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -10,9 +12,9 @@
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
 enum {
-	/* It holds a request's URL and headers. Every open connection pays for it. */
+	/* The buffer for a request's URL and headers, which every open connection has. */
 	CONNECTION_MEMORY = 24 << 10,
-	/* Accepted beyond max_connections, to be told of that limit. */
+	/* So many connections are accepted beyond max_connections, only to be answered with 429. */
 	SPARE_CONNECTIONS = 64,
 	OTHER_DESCRIPTORS = 1024,
 	LAST_REPLIES_WAIT_MS = 1000,
@@ -44,7 +46,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 	opened->bodies.directory = options->scratch_directory;
 	opened->workers = workers_new();
 	opened->watchdog = watchdog_new();
-	opened->traffic = traffic_new();
+	opened->stats = request_stats_new();
 
 	const struct access_options access = {
 		.tokens_path = options->tokens_path,
@@ -64,9 +66,9 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 	struct client *client = g_new0(struct client, 1);
 	client->socket.fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-	client->quiet_since_us = g_get_monotonic_time();
-	client->socket.deadline_us = client->quiet_since_us + server_timeout_us(server);
-	client->socket.owes_request = true;
+	client->idle_since_us = g_get_monotonic_time();
+	client->socket.deadline_us = client->idle_since_us + server_timeout_us(server);
+	client->socket.awaits_request = true;
 	client->socket.encrypted =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
 	client->admitted = server->admitted_clients < server->options.max_connections;
@@ -100,7 +102,6 @@ struct error *server_start(HttpServer *server, struct service *service)
 {
 	const struct server_options *options = &server->options;
 	server->service = service;
-	server->bodies.owner = service->store;
 	struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_provide_certificate },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
@@ -140,7 +141,7 @@ void server_free(HttpServer *server)
 	fd_close(server->listener);
 	workers_free(server->workers);
 	watchdog_free(server->watchdog);
-	traffic_free(server->traffic);
+	request_stats_free(server->stats);
 	access_free(server->access);
 	tls_unload();
 	g_free(server);

@@ -1,13 +1,27 @@
-/* The HTTP server: one thread for the network, and workers for the handlers. */
+/*
+ * The HTTP server: one thread does the network I/O, and pools of workers run the handlers. The
+ * caller supplies the routes.
+ */
 #pragma once
 
 #include "collector/http/listener.h"
-#include "collector/http/routes.h"
+#include "collector/http/route.h"
 
-/* What these point to outlives the server. */
+/* All that the server knows of the API that it serves. Only routes is required. */
+struct http_api {
+	const struct route *routes;
+	/* Reads the clock of request_received_ns(), on the network thread. */
+	int64_t (*now_ns)(struct service *service);
+	/* Returns an error's body for a path of another protocol, or NULL for the usual body. */
+	json_t *(*error_body)(const char *path, unsigned status, const char *message);
+	/* Ends the message that refuses an oversized URL. */
+	const char *long_url_advice;
+};
+
+/* Whatever the options point to must outlive the server. */
 struct server_options {
 	struct listen_address address;
-	const struct route *routes;
+	const struct http_api *api;
 	const char *scratch_directory;
 	const char *tokens_path;
 	const char *const *allowed_hosts;
@@ -18,11 +32,11 @@ struct server_options {
 
 typedef struct http_server HttpServer;
 
-/* Reads the tokens and the certificate, and takes the port. Clients wait until it starts. */
+/* Reads the tokens and the certificate, and binds the port. Clients wait for server_start(). */
 struct error *server_open(const struct server_options *options, HttpServer **server);
 struct error *server_start(HttpServer *server, struct service *service);
 
-/* Answers the requests that are with a handler, and cuts downloads. */
+/* Lets running handlers answer, aborts streamed replies, and closes all connections. */
 void server_free(HttpServer *server);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpServer, server_free)
 

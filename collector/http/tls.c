@@ -45,12 +45,12 @@ static struct error *read_chain(Identity *identity, const char *path)
 	TRY(file_read(path, PEM_MAX_SIZE, &identity->chain_pem));
 	gnutls_datum_t pem = datum_of(identity->chain_pem);
 	unsigned length = CHAIN_MAX;
-	int fault = gnutls_pcert_list_import_x509_raw(identity->chain, &length, &pem,
-						      GNUTLS_X509_FMT_PEM,
-						      GNUTLS_X509_CRT_LIST_IMPORT_FAIL_IF_EXCEED);
-	if (fault < 0)
+	int status = gnutls_pcert_list_import_x509_raw(identity->chain, &length, &pem,
+						       GNUTLS_X509_FMT_PEM,
+						       GNUTLS_X509_CRT_LIST_IMPORT_FAIL_IF_EXCEED);
+	if (status < 0)
 		return error_new(ERROR_USAGE, "%s is not a certificate chain in PEM form: %s", path,
-				 gnutls_strerror(fault));
+				 gnutls_strerror(status));
 	identity->chain_length = length;
 	return NULL;
 }
@@ -60,14 +60,14 @@ static struct error *read_key(Identity *identity, const char *path)
 	g_autoptr(GBytes) content = NULL;
 	TRY(file_read(path, PEM_MAX_SIZE, &content));
 	gnutls_datum_t pem = datum_of(content);
-	int fault = gnutls_privkey_init(&identity->key);
-	if (fault >= 0)
-		fault = gnutls_privkey_import_x509_raw(identity->key, &pem, GNUTLS_X509_FMT_PEM,
-						       NULL, 0);
-	if (fault < 0)
+	int status = gnutls_privkey_init(&identity->key);
+	if (status >= 0)
+		status = gnutls_privkey_import_x509_raw(identity->key, &pem, GNUTLS_X509_FMT_PEM,
+							NULL, 0);
+	if (status < 0)
 		return error_new(ERROR_USAGE,
 				 "%s is not an unencrypted private key in PEM form: %s", path,
-				 gnutls_strerror(fault));
+				 gnutls_strerror(status));
 	return NULL;
 }
 

@@ -60,7 +60,7 @@ static unsigned role_named(const char *word)
 	return g_ascii_strcasecmp(word, "read") == 0 ? ROLE_READ : 0;
 }
 
-static struct error *check_token(const char *token)
+static struct error *check_token_syntax(const char *token)
 {
 	if (strlen(token) > TOKEN_MAX_SIZE)
 		return error_new(ERROR_USAGE, "the token is over the limit of %d bytes",
@@ -82,7 +82,7 @@ static struct error *add_line(Tokens *tokens, const char *line)
 		roles |= role_named(*word);
 	if (!roles || !*word)
 		return error_new(ERROR_USAGE, "no %s; " LINE_FORM, roles ? "token" : "role");
-	TRY(check_token(*word));
+	TRY(check_token_syntax(*word));
 	char **hosts = word + 1;
 	if (*hosts && (roles & ROLE_READ))
 		return error_new(ERROR_USAGE,

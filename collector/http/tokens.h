@@ -1,4 +1,4 @@
-/* The tokens of a --tokens file, and what each may do. */
+/* Parses a --tokens file, and looks up the roles and hosts that a token grants. */
 #pragma once
 
 #include "shared/bytes.h"

@@ -5,6 +5,8 @@
 #include <glib-unix.h>
 #include <sys/socket.h>
 
+#include "shared/periodic.h"
+
 enum {
 	ROUND_SECONDS = 1,
 	LINGER_SECONDS = 5,
@@ -14,14 +16,13 @@ enum {
 
 struct watchdog {
 	GMainContext *context;
-	GThread *thread;
-	int stopping;
+	Periodic *thread;
 	int lingering;
 	GMutex lock;
 	GQueue sockets;
 };
 
-struct lingerer {
+struct lingering_socket {
 	Watchdog *watchdog;
 	struct watched_socket socket;
 };
@@ -52,7 +53,7 @@ static gboolean end_overdue_sockets(void *data)
 		struct watched_socket *socket = link->data;
 		if (socket->deadline_us >= now)
 			continue;
-		if (socket->owes_request && !socket->encrypted)
+		if (socket->awaits_request && !socket->encrypted)
 			say_too_slow(socket->fd);
 		shutdown(socket->fd, SHUT_RDWR);
 	}
@@ -60,12 +61,12 @@ static gboolean end_overdue_sockets(void *data)
 	return G_SOURCE_CONTINUE;
 }
 
-static void *watch(void *data)
+/* The wait is in the main context, which also polls the lingering sockets. */
+static int64_t watch(void *data)
 {
 	Watchdog *watchdog = data;
-	while (!g_atomic_int_get(&watchdog->stopping))
-		g_main_context_iteration(watchdog->context, true);
-	return NULL;
+	g_main_context_iteration(watchdog->context, true);
+	return 0;
 }
 
 Watchdog *watchdog_new(void)
@@ -76,15 +77,16 @@ Watchdog *watchdog_new(void)
 	g_autoptr(GSource) rounds = g_timeout_source_new_seconds(ROUND_SECONDS);
 	g_source_set_callback(rounds, end_overdue_sockets, watchdog, NULL);
 	g_source_attach(rounds, watchdog->context);
-	watchdog->thread = g_thread_new("watchdog", watch, watchdog);
+	periodic_start(&(struct periodic_options){ "watchdog", watch, watchdog },
+		       &watchdog->thread);
 	return watchdog;
 }
 
 void watchdog_free(Watchdog *watchdog)
 {
-	g_atomic_int_set(&watchdog->stopping, true);
+	periodic_stop(watchdog->thread);
 	g_main_context_wakeup(watchdog->context);
-	g_thread_join(watchdog->thread);
+	periodic_free(watchdog->thread);
 	g_main_context_unref(watchdog->context);
 	g_mutex_clear(&watchdog->lock);
 	g_free(watchdog);
@@ -112,12 +114,12 @@ static gboolean discard_input(int fd, GIOCondition condition, void *data)
 	return size > 0 || (size < 0 && errno == EAGAIN);
 }
 
-static void lingerer_free(void *data)
+static void lingering_free(void *data)
 {
-	g_autofree struct lingerer *lingerer = data;
-	watchdog_remove(lingerer->watchdog, &lingerer->socket);
-	close(lingerer->socket.fd);
-	g_atomic_int_add(&lingerer->watchdog->lingering, -1);
+	g_autofree struct lingering_socket *lingering = data;
+	watchdog_remove(lingering->watchdog, &lingering->socket);
+	close(lingering->socket.fd);
+	g_atomic_int_add(&lingering->watchdog->lingering, -1);
 }
 
 void watchdog_linger(Watchdog *watchdog, int fd)
@@ -129,13 +131,14 @@ void watchdog_linger(Watchdog *watchdog, int fd)
 		return;
 	g_atomic_int_inc(&watchdog->lingering);
 
-	struct lingerer *lingerer = g_new0(struct lingerer, 1);
-	lingerer->watchdog = watchdog;
-	lingerer->socket.fd = copy;
-	lingerer->socket.deadline_us = g_get_monotonic_time() + LINGER_SECONDS * G_TIME_SPAN_SECOND;
-	watchdog_add(watchdog, &lingerer->socket);
+	struct lingering_socket *lingering = g_new0(struct lingering_socket, 1);
+	lingering->watchdog = watchdog;
+	lingering->socket.fd = copy;
+	lingering->socket.deadline_us =
+		g_get_monotonic_time() + LINGER_SECONDS * G_TIME_SPAN_SECOND;
+	watchdog_add(watchdog, &lingering->socket);
 
 	g_autoptr(GSource) input = g_unix_fd_source_new(copy, G_IO_IN);
-	g_source_set_callback(input, G_SOURCE_FUNC(discard_input), lingerer, lingerer_free);
+	g_source_set_callback(input, G_SOURCE_FUNC(discard_input), lingering, lingering_free);
 	g_source_attach(input, watchdog->context);
 }

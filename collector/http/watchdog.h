@@ -14,7 +14,7 @@ typedef struct watchdog Watchdog;
 
 struct watched_socket {
 	_Atomic int64_t deadline_us; /* on the clock of g_get_monotonic_time() */
-	_Atomic bool owes_request;   /* as opposed to being idle between two */
+	_Atomic bool awaits_request; /* false while it is idle between two requests */
 	bool encrypted;
 	int fd;
 	GList link;
@@ -23,7 +23,7 @@ struct watched_socket {
 Watchdog *watchdog_new(void);
 void watchdog_free(Watchdog *watchdog);
 
-/* The socket is shut down if its deadline passes; with a 408, if it owes a request. */
+/* The socket is shut down if its deadline passes; with a 408, if a request is incomplete. */
 void watchdog_add(Watchdog *watchdog, struct watched_socket *socket);
 void watchdog_remove(Watchdog *watchdog, struct watched_socket *socket);
 

@@ -1,7 +1,7 @@
 #include "collector/http/workers.h"
 
 struct workers {
-	GThreadPool *pools[LANE_COUNT];
+	GThreadPool *pools[POOL_COUNT];
 	GMutex lock;
 	GCond resumed;
 	unsigned suspended;
@@ -22,41 +22,41 @@ static void run_job(void *data, void *unused)
 Workers *workers_new(void)
 {
 	int cores = (int)g_get_num_processors();
-	const int threads[LANE_COUNT] = {
-		[LANE_INGEST] = CLAMP(cores, 2, 8), /* each may hold a decompressed chunk */
-		[LANE_UPLOAD] = 2,
-		[LANE_QUERY] = 8,
-		[LANE_SCRAPE] = 2,
-		[LANE_PUBLIC] = 4,
-		[LANE_DOWNLOAD] = CLAMP(cores, 2, 8),
+	const int threads[POOL_COUNT] = {
+		[POOL_INGEST] = CLAMP(cores, 2, 8), /* each may hold a decompressed chunk */
+		[POOL_UPLOAD] = 2,
+		[POOL_QUERY] = 8,
+		[POOL_SCRAPE] = 2,
+		[POOL_PUBLIC] = 4,
+		[POOL_DOWNLOAD] = CLAMP(cores, 2, 8),
 	};
 	Workers *workers = g_new0(Workers, 1);
 	g_mutex_init(&workers->lock);
 	g_cond_init(&workers->resumed);
-	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-		workers->pools[lane] = g_thread_pool_new(run_job, NULL, threads[lane], false, NULL);
+	for (enum pool pool = 0; pool < POOL_COUNT; pool++)
+		workers->pools[pool] = g_thread_pool_new(run_job, NULL, threads[pool], false, NULL);
 	return workers;
 }
 
 void workers_free(Workers *workers)
 {
-	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-		g_thread_pool_free(workers->pools[lane], false, true);
+	for (enum pool pool = 0; pool < POOL_COUNT; pool++)
+		g_thread_pool_free(workers->pools[pool], false, true);
 	g_cond_clear(&workers->resumed);
 	g_mutex_clear(&workers->lock);
 	g_free(workers);
 }
 
-void workers_run(Workers *workers, enum lane lane, job_function *run, void *data)
+void workers_run(Workers *workers, enum pool pool, job_function *run, void *data)
 {
 	struct job *job = g_new(struct job, 1);
 	*job = (struct job){ run, data };
-	g_thread_pool_push(workers->pools[lane], job, NULL);
+	g_thread_pool_push(workers->pools[pool], job, NULL);
 }
 
-unsigned workers_backlog(Workers *workers, enum lane lane)
+unsigned workers_backlog(Workers *workers, enum pool pool)
 {
-	return g_thread_pool_unprocessed(workers->pools[lane]);
+	return g_thread_pool_unprocessed(workers->pools[pool]);
 }
 
 bool workers_suspend(Workers *workers, struct MHD_Connection *connection)

@@ -1,19 +1,19 @@
-/* The threads that work for suspended connections. Thread-safe. */
+/* Runs handlers in thread pools, while their connections are suspended. Thread-safe. */
 #pragma once
 
 #include <glib.h>
 #include <microhttpd.h>
 #include <stdbool.h>
 
-/* Each lane has threads of its own, so that no kind of work waits behind another. */
-enum lane {
-	LANE_INGEST,
-	LANE_UPLOAD,
-	LANE_QUERY,
-	LANE_SCRAPE,
-	LANE_PUBLIC,
-	LANE_DOWNLOAD,
-	LANE_COUNT,
+/* Each pool has its own threads, so that no kind of work waits behind another. */
+enum pool {
+	POOL_INGEST,
+	POOL_UPLOAD,
+	POOL_QUERY,
+	POOL_SCRAPE,
+	POOL_PUBLIC,
+	POOL_DOWNLOAD,
+	POOL_COUNT,
 };
 
 typedef struct workers Workers;
@@ -24,8 +24,8 @@ Workers *workers_new(void);
 /* Runs what is still queued. */
 void workers_free(Workers *workers);
 
-void workers_run(Workers *workers, enum lane lane, job_function *run, void *data);
-unsigned workers_backlog(Workers *workers, enum lane lane);
+void workers_run(Workers *workers, enum pool pool, job_function *run, void *data);
+unsigned workers_backlog(Workers *workers, enum pool pool);
 
 /* Call it on the network thread. False, and nothing is suspended, once the workers are stopping. */
 bool workers_suspend(Workers *workers, struct MHD_Connection *connection);

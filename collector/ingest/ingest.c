@@ -1,9 +1,8 @@
 #include "collector/ingest/ingest.h"
 
-#include "collector/http/body.h"
-#include "collector/ingest/batch.h"
-#include "collector/ingest/standing.h"
-#include "collector/store/store.h"
+#include "collector/ingest/commit.h"
+#include "collector/ingest/dedup.h"
+#include "shared/log.h"
 #include "shared/units.h"
 
 enum {
@@ -17,20 +16,30 @@ enum {
 	BATCH_INTERVAL_US = 50000,
 	/* An object store charges for each pack, and a query of recent samples fetches each. */
 	REMOTE_BATCH_INTERVAL_US = 200000,
-	UNHURRIED_PAUSE_NS = 500 * NS_PER_MS,
+	URGENT_PAUSE_NS = 500 * NS_PER_MS,
+};
+
+struct submission {
+	Upload *upload;
+	ingest_completion *complete;
+	void *context;
+	int64_t queued_us; /* on the monotonic clock */
 };
 
 struct ingest {
-	struct service *service;
+	Catalog *catalog;
+	Objects *objects;
+	Store *store;
 	GThread *writer;
 	GMutex lock;
 	GCond changed;
-	GQueue waiting; /* struct arrival */
+	GQueue waiting; /* struct submission */
 	int64_t interval_us, next_batch_us;
-	bool hurried, stopping;
+	bool urgent; /* the next batch does not wait for next_batch_us */
+	bool stopping;
 };
 
-/* Empty only when it is time to stop. */
+/* Waits for the next batch of submissions. It is empty only when it is time to stop. */
 static GPtrArray *take_batch(Ingest *ingest)
 {
 	GPtrArray *batch = g_ptr_array_new();
@@ -38,63 +47,103 @@ static GPtrArray *take_batch(Ingest *ingest)
 	g_mutex_lock(&ingest->lock);
 	while (!ingest->waiting.head && !ingest->stopping)
 		g_cond_wait(&ingest->changed, &ingest->lock);
-	while (!ingest->hurried && !ingest->stopping &&
+	while (!ingest->urgent && !ingest->stopping &&
 	       g_cond_wait_until(&ingest->changed, &ingest->lock, ingest->next_batch_us))
 		continue;
-	/* A pack that does not fit would have old samples removed where a smaller one does not. */
-	size_t bytes_max = MIN(BATCH_MAX_BYTES, store_spare_bytes(ingest->service->store) / 3);
+	/* A pack that does not fit makes retention remove samples, so keep it small enough. */
+	size_t bytes_max = MIN(BATCH_MAX_BYTES, store_spare_bytes(ingest->store) / 3);
 	while (ingest->waiting.head && batch->len < BATCH_MAX_CHUNKS) {
-		const struct arrival *next = g_queue_peek_head(&ingest->waiting);
-		bytes += next->file.size;
+		const struct submission *next = g_queue_peek_head(&ingest->waiting);
+		bytes += next->upload->file.size;
 		if (batch->len && bytes > bytes_max)
 			break;
 		g_ptr_array_add(batch, g_queue_pop_head(&ingest->waiting));
 	}
-	ingest->hurried = ingest->waiting.length > 0;
+	ingest->urgent = ingest->waiting.length > 0;
 	ingest->next_batch_us = g_get_monotonic_time() + ingest->interval_us;
 	g_mutex_unlock(&ingest->lock);
 	return batch;
 }
 
 /*
- * Batches are small where room is short, and a whole fleet may be waiting. Those that would fail in
- * the same way join the failed batch, and are spared a measurement each.
+ * Moves to a batch that found no disk space the waiting uploads that would fail in the same way.
+ * Batches are small when space is short and a whole fleet may be waiting, so this saves many
+ * measurements of the disk.
  */
-static void add_hopeless(Ingest *ingest, GPtrArray *batch, const struct error *failure)
+static void take_oversized(Ingest *ingest, GPtrArray *batch, const struct error *failure)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&ingest->lock);
-	int64_t queued_before_us =
-		failure->code == ERROR_NO_SPACE ? INT64_MAX : g_get_monotonic_time() - ROOM_WAIT_US;
+	int64_t queued_before_us = failure->code == ERROR_NO_SPACE
+					   ? INT64_MAX
+					   : g_get_monotonic_time() - SPACE_WAIT_US;
 	size_t bytes = 0;
 
 	for (unsigned i = 0; i < batch->len; i++)
-		bytes += ((struct arrival *)batch->pdata[i])->file.size;
+		bytes += ((struct submission *)batch->pdata[i])->upload->file.size;
 	for (GList *link = ingest->waiting.head, *next; link; link = next) {
-		struct arrival *arrival = link->data;
+		struct submission *submission = link->data;
 
 		next = link->next;
-		if (arrival->file.size >= bytes && arrival->queued_us < queued_before_us) {
-			g_ptr_array_add(batch, arrival);
+		if (submission->upload->file.size >= bytes &&
+		    submission->queued_us < queued_before_us) {
+			g_ptr_array_add(batch, submission);
 			g_queue_delete_link(&ingest->waiting, link);
 		}
 	}
 }
 
-/* The chunks of a failed batch are good, so the status must make their agents send them again. */
-static struct error *share_of(const struct error *failure)
+static struct error *store_batch(Ingest *ingest, const GPtrArray *batch)
 {
-	return error_new(failure->code == ERROR_NO_SPACE ? ERROR_NO_SPACE : ERROR_UNAVAILABLE,
-			 "the chunk was not stored: %s", failure->message);
+	g_autoptr(GPtrArray) uploads = g_ptr_array_sized_new(batch->len);
+	for (unsigned i = 0; i < batch->len; i++)
+		g_ptr_array_add(uploads, ((struct submission *)batch->pdata[i])->upload);
+	const struct submission *oldest = batch->pdata[0];
+
+	Pack pack;
+	bool pack_in_use = false;
+	struct error *err = pack_write(ingest->store, ingest->objects, uploads,
+				       oldest->queued_us + SPACE_WAIT_US, &pack);
+	if (!err)
+		err = commit_batch(ingest->catalog, uploads, &pack, &pack_in_use);
+
+	if (pack.name && !pack_in_use)
+		log_as_warning(objects_delete(ingest->objects, pack.name));
+	else if (pack.name && !err)
+		store_pack_committed(ingest->store, pack.size);
+	pack_clear(&pack);
+	/* An emptied write-ahead log lets the next commit through on a nearly full disk. */
+	if (err && err->code == ERROR_NO_SPACE)
+		error_free(catalog_vacuum(ingest->catalog));
+	return err;
 }
 
-static struct error *answer(Ingest *ingest, struct arrival *arrival, const struct error *failure)
+/* Takes err, and frees the submission. */
+static void finish(struct submission *submission, enum ingest_outcome outcome, struct error *err)
 {
-	if (!failure)
-		return arrival_reply(arrival, ingest->service->catalog);
-	if (!store_is_catching_up(failure))
-		return share_of(failure);
-	body_put_off(arrival->request, failure);
-	return NULL;
+	submission->complete(submission->context, submission->upload, outcome, err);
+	upload_free(submission->upload);
+	g_free(submission);
+}
+
+static void finish_classified(struct submission *submission)
+{
+	Upload *upload = submission->upload;
+	if (upload->conflict)
+		finish(submission, INGEST_CONFLICT, g_steal_pointer(&upload->conflict));
+	else
+		finish(submission, upload->duplicate ? INGEST_DUPLICATE : INGEST_STORED, NULL);
+}
+
+/* The chunks of a failed batch are good, so the error must make their agents send them again. */
+static void finish_failed(struct submission *submission, const struct error *failure)
+{
+	if (store_is_catching_up(failure))
+		finish(submission, INGEST_BUSY, error_new(failure->code, "%s", failure->message));
+	else
+		finish(submission, INGEST_FAILED,
+		       error_new(failure->code == ERROR_NO_SPACE ? ERROR_NO_SPACE
+								 : ERROR_UNAVAILABLE,
+				 "the chunk was not stored: %s", failure->message));
 }
 
 static void *write_batches(void *data)
@@ -104,22 +153,24 @@ static void *write_batches(void *data)
 		g_autoptr(GPtrArray) batch = take_batch(ingest);
 		if (batch->len == 0)
 			return NULL;
-		g_autoptr(Error) failure = batch_store(ingest->service, batch);
+		g_autoptr(Error) failure = store_batch(ingest, batch);
 		if (failure && (failure->code == ERROR_NO_SPACE || store_is_catching_up(failure)))
-			add_hopeless(ingest, batch, failure);
+			take_oversized(ingest, batch, failure);
 		for (unsigned i = 0; i < batch->len; i++) {
-			g_autoptr(Arrival) arrival = batch->pdata[i];
-			request_finish(arrival->request, answer(ingest, arrival, failure));
+			if (failure)
+				finish_failed(batch->pdata[i], failure);
+			else
+				finish_classified(batch->pdata[i]);
 		}
 	}
 }
 
-Ingest *ingest_new(struct service *service)
+Ingest *ingest_new(Catalog *catalog, Objects *objects, Store *store)
 {
-	Ingest *ingest = g_new0(Ingest, 1);
-	ingest->service = service;
+	Ingest *ingest = g_new(Ingest, 1);
+	*ingest = (Ingest){ catalog, objects, store };
 	ingest->interval_us =
-		store_is_apart(service->store) ? REMOTE_BATCH_INTERVAL_US : BATCH_INTERVAL_US;
+		store_has_remote(store) ? REMOTE_BATCH_INTERVAL_US : BATCH_INTERVAL_US;
 	g_mutex_init(&ingest->lock);
 	g_cond_init(&ingest->changed);
 	ingest->writer = g_thread_new("ingest", write_batches, ingest);
@@ -141,41 +192,43 @@ void ingest_free(Ingest *ingest)
 }
 
 /*
- * Repeats and conflicts are answered without a write, and so on a full disk too. A shared catalog
+ * Duplicates and conflicts are found before any write, and so on a full disk too. A shared catalog
  * leaves them to the commit: this would be its only transaction for each chunk, and would wait for
  * a connection behind queries.
  */
-static struct error *screen(Catalog *catalog, struct arrival *arrival)
+static struct error *dedup_early(Catalog *catalog, Upload *upload)
 {
 	if (catalog_is_shared(catalog))
 		return NULL;
+	g_auto(Dedup) dedup = { 0 };
 	g_autoptr(Transaction) transaction = NULL;
-	struct standing standing;
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	return standing_read(transaction, arrival, &standing);
+	TRY(dedup_prefetch(&dedup, transaction, upload));
+	TRY(transaction_wait(transaction));
+	return dedup_classify(&dedup, transaction, upload);
 }
 
-static void enqueue(Ingest *ingest, struct arrival *arrival)
+static void enqueue(Ingest *ingest, struct submission *submission, bool urgent)
 {
-	bool hurried = request_pause_ns(arrival->request) < UNHURRIED_PAUSE_NS;
-	arrival->queued_us = g_get_monotonic_time();
+	submission->queued_us = g_get_monotonic_time();
 	g_mutex_lock(&ingest->lock);
-	g_queue_push_tail(&ingest->waiting, arrival);
-	ingest->hurried |= hurried;
-	if (hurried || ingest->waiting.length == 1)
+	g_queue_push_tail(&ingest->waiting, submission);
+	ingest->urgent |= urgent;
+	if (urgent || ingest->waiting.length == 1)
 		g_cond_signal(&ingest->changed);
 	g_mutex_unlock(&ingest->lock);
 }
 
-struct error *route_put_chunk(struct service *service, Request *request)
+void ingest_submit(Ingest *ingest, Upload *upload, int64_t pause_ns, ingest_completion *complete,
+		   void *context)
 {
-	g_autoptr(Arrival) arrival = NULL;
-	TRY(arrival_read(request, &arrival));
-	TRY(screen(service->catalog, arrival));
-	if (!arrival_is_new(arrival))
-		return arrival_reply(arrival, service->catalog);
-
-	request_defer(request);
-	enqueue(service->ingest, g_steal_pointer(&arrival));
-	return NULL;
+	struct submission *submission = g_new(struct submission, 1);
+	*submission = (struct submission){ upload, complete, context };
+	struct error *err = dedup_early(ingest->catalog, upload);
+	if (err)
+		finish(submission, INGEST_FAILED, err);
+	else if (!upload_is_new(upload))
+		finish_classified(submission);
+	else
+		enqueue(ingest, submission, pause_ns < URGENT_PAUSE_NS);
 }

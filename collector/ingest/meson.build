@@ -1,8 +1,7 @@
 collector_sources += files(
-  'arrival.c',
-  'batch.c',
-  'entry.c',
+  'check.c',
+  'commit.c',
+  'dedup.c',
   'ingest.c',
-  'standing.c',
-  'stream_route.c',
+  'pack.c',
 )

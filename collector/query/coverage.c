@@ -1,8 +1,9 @@
 #include "collector/query/coverage.h"
 
-#include "collector/query/source.h"
 #include "collector/segment/rebuilder.h"
-#include "collector/store/inventory.h"
+#include "collector/segment/segment.h"
+#include "collector/store/stored_object.h"
+#include "shared/lower_bound.h"
 #include "shared/perf/sideband.h"
 
 enum {
@@ -16,16 +17,16 @@ struct lifetime {
 	uint64_t start_ns, end_ns;
 };
 
-/* One chunk's, among those of its block. */
-struct notes {
+/* The side-band records of one chunk, as a range of its block's. */
+struct sidebands {
 	const GArray *all;
 	uint32_t first, past;
 };
 
-struct reading {
+struct coverage_reader {
 	struct coverage *coverage;
 	const struct query_plan *plan;
-	struct source_options source;
+	Objects *objects;
 	struct segment_reader reader;
 	unsigned run;
 };
@@ -60,22 +61,22 @@ void coverage_free(struct coverage *coverage)
 }
 
 /* Loss counts against the chunk's samples, and unsampled time against one CPU's time. */
-static GArray *find_lossy_events(const struct block_chunk *stored, struct notes notes,
+static GArray *find_lossy_events(const struct block_chunk *stored, struct sidebands sidebands,
 				 uint32_t event_count)
 {
 	g_autofree struct event_counts *counts = NULL;
 	GArray *lossy = NULL;
 
-	for (uint32_t i = notes.first; i < notes.past; i++) {
-		const struct note *note = &g_array_index(notes.all, struct note, i);
+	for (uint32_t i = sidebands.first; i < sidebands.past; i++) {
+		const struct sideband *sideband = &g_array_index(sidebands.all, struct sideband, i);
 
-		if (!note->lost || note->event >= event_count)
+		if (!sideband->lost || sideband->event >= event_count)
 			continue;
 		counts = counts ?: g_new0(struct event_counts, event_count);
-		if (note->type == NOTE_UNSAMPLED)
-			counts[note->event].unsampled_ns += note->lost;
+		if (sideband->type == SIDEBAND_UNSAMPLED)
+			counts[sideband->event].unsampled_ns += sideband->lost;
 		else
-			counts[note->event].lost_events += note->lost;
+			counts[sideband->event].lost_events += sideband->lost;
 	}
 	for (uint32_t i = 0; counts && i < event_count; i++) {
 		uint64_t span_ns = stored->map.perf_end - stored->map.perf_start;
@@ -125,17 +126,17 @@ static struct error *follow_task(struct covered_chunk *covered, GHashTable *curr
 	return NULL;
 }
 
-/* The envelope lists the processes that are left at the end, and the body tells of the others. */
+/* The envelope lists the processes that live at the chunk's end. FORK and EXIT give the others. */
 static struct error *list_processes(struct covered_chunk *covered, const struct chunk *chunk,
-				    struct notes notes, bool awaits_exec)
+				    struct sidebands sidebands, bool awaits_exec)
 {
 	g_autoptr(GHashTable) current = g_hash_table_new(NULL, NULL);
 	const GArray *left = chunk->envelope->processes;
 	struct cursor body = cursor_over(chunk->parts.body);
 
 	covered->processes = g_array_new(false, false, sizeof(struct lifetime));
-	for (uint32_t i = notes.first; left && i < notes.past && cursor_left(&body); i++) {
-		uint64_t time = g_array_index(notes.all, struct note, i).time;
+	for (uint32_t i = sidebands.first; left && i < sidebands.past && cursor_left(&body); i++) {
+		uint64_t time = g_array_index(sidebands.all, struct sideband, i).time;
 		struct record record;
 
 		TRY(record_next(&body, &record));
@@ -156,7 +157,7 @@ static struct error *list_processes(struct covered_chunk *covered, const struct 
 }
 
 static struct error *read_records(struct coverage *coverage, struct covered_chunk *covered,
-				  Rebuilder *rebuilder, struct notes notes)
+				  Rebuilder *rebuilder, struct sidebands sidebands)
 {
 	const struct stream_target *target = &coverage->stream->target;
 	g_autoptr(Chunk) chunk = NULL;
@@ -166,7 +167,7 @@ static struct error *read_records(struct coverage *coverage, struct covered_chun
 	covered->until_ns = MIN(covered->until_ns, chunk->envelope->until_ns ?: UINT64_MAX);
 	if (!stream_target_is_tasks(target))
 		return NULL;
-	TRY(list_processes(covered, chunk, notes,
+	TRY(list_processes(covered, chunk, sidebands,
 			   target->kind == STREAM_TARGET_COMMAND &&
 				   chunk->envelope->sequence == 0));
 	for (unsigned i = 0; i < covered->processes->len; i++)
@@ -177,15 +178,17 @@ static struct error *read_records(struct coverage *coverage, struct covered_chun
 	return NULL;
 }
 
-static struct error *add_block(struct reading *work, const struct block *block, bool has_records)
+static struct error *add_block(struct coverage_reader *work, const struct block *block,
+			       bool has_records)
 {
 	struct coverage *coverage = work->coverage;
 	g_autoptr(Rebuilder) rebuilder = rebuilder_new(NULL, block);
 
-	for (uint32_t i = 0, note = 0; i < block->chunks->len;
-	     note += block_chunk_at(block, i++)->notes) {
+	for (uint32_t i = 0, sideband = 0; i < block->chunks->len;
+	     sideband += block_chunk_at(block, i++)->sidebands) {
 		const struct block_chunk *stored = block_chunk_at(block, i);
-		struct notes notes = { block->notes, note, note + stored->notes };
+		struct sidebands sidebands = { block->sidebands, sideband,
+					       sideband + stored->sidebands };
 
 		if (!selection_touches(work->plan->selection, stored->map.fleet_start,
 				       stored->map.fleet_end)) {
@@ -199,12 +202,12 @@ static struct error *add_block(struct reading *work, const struct block *block, 
 			.until_ns = stored->map.perf_end,
 			.run = work->run,
 			.lossy_events =
-				find_lossy_events(stored, notes, coverage->stream->event_count),
+				find_lossy_events(stored, sidebands, coverage->stream->event_count),
 		};
 		struct covered_chunk *covered = coverage_chunk_at(
 			coverage, g_array_append_val(coverage->chunks, added)->len - 1);
 		if (has_records)
-			TRY(read_records(coverage, covered, rebuilder, notes));
+			TRY(read_records(coverage, covered, rebuilder, sidebands));
 
 		size_t processes = covered->processes ? covered->processes->len : 0;
 		TRY(budget_charge(work->plan->budget,
@@ -213,16 +216,24 @@ static struct error *add_block(struct reading *work, const struct block *block, 
 	return NULL;
 }
 
-static struct error *read_pack_run(struct reading *work, const struct plan_run *run)
+static struct error *read_pack_run(struct coverage_reader *work, const struct plan_run *run)
 {
-	g_autoptr(RunSource) source = NULL;
+	g_autoptr(Dictionary) dictionary = dictionary_new();
+	g_autoptr(Decoder) decoder = decoder_new(dictionary);
+	g_autoptr(Block) block = NULL;
+	size_t charged = 0;
 
-	TRY(run_source_open_chunks(&work->source, run, 1, &source));
-	return add_block(work, g_ptr_array_index(source->blocks, 0), true);
+	TRY(plan_run_decode(run, work->objects, decoder, &block));
+
+	struct error *err = budget_track(work->plan->budget, &charged,
+					 block_memory(block) + dictionary_memory(dictionary))
+				    ?: add_block(work, block, true);
+	budget_release(work->plan->budget, (int64_t)charged);
+	return err;
 }
 
-/* Only a command's or -p's chunks, and a stream's last, have more to say than their columns. */
-static struct error *read_segment_run(struct reading *work, const struct plan_run *run)
+/* Records are decoded only for chunks of a command or -p, and for a stream's last chunk. */
+static struct error *read_segment_run(struct coverage_reader *work, const struct plan_run *run)
 {
 	const struct plan_stream *stream = run->stream;
 	struct block_bounds bounds = { stream->event_count, UINT32_MAX, UINT32_MAX, UINT32_MAX };
@@ -230,28 +241,22 @@ static struct error *read_segment_run(struct reading *work, const struct plan_ru
 	g_autoptr(RunIndex) index = run_index_new();
 	g_autoptr(Block) block = block_new();
 
-	TRY(stored_object_open(work->source.objects, run->object->name, &file));
+	TRY(stored_object_open(work->objects, run->object->name, &file));
 	work->reader.file = file;
 	TRY(segment_read_index(&work->reader, run->position, run->size, &bounds, index));
 	for (unsigned i = 0; i < index->blocks->len; i++) {
-		const struct block_place *place =
-			&g_array_index(index->blocks, struct block_place, i);
-		bool may_be_last = !stream->tail_unknown && place->end_ns == stream->end_ns;
+		const struct block_extent *extent =
+			&g_array_index(index->blocks, struct block_extent, i);
+		bool may_be_last = !stream->tail_unknown && extent->end_ns == stream->end_ns;
 		bool with_records = may_be_last || stream_target_is_tasks(&stream->target);
 
-		if (!selection_touches(work->plan->selection, place->start_ns, place->end_ns))
+		if (!selection_touches(work->plan->selection, extent->start_ns, extent->end_ns))
 			continue;
-		TRY(segment_read_block(&work->reader, place, with_records ? BLOCK_RECORDS : 0,
+		TRY(segment_read_block(&work->reader, extent, with_records ? BLOCK_RECORDS : 0,
 				       &bounds, block));
 		TRY(add_block(work, block, with_records));
 	}
 	return NULL;
-}
-
-static struct error *pass_damage_on(void *context, const struct plan_object *object,
-				    struct error *err)
-{
-	return err;
 }
 
 static int compare_chunks(const void *first, const void *second)
@@ -267,9 +272,7 @@ struct error *coverage_read(struct coverage *coverage, const struct query_plan *
 {
 	const GArray *runs = coverage->stream->runs;
 	g_auto(SegmentReader) reader = segment_reader_new();
-	struct reading work = {
-		coverage, plan, { objects, plan->budget, .damaged = pass_damage_on }, reader
-	};
+	struct coverage_reader work = { coverage, plan, objects, reader };
 
 	for (; work.run < runs->len; work.run++) {
 		const struct plan_run *run = &g_array_index(runs, struct plan_run, work.run);
@@ -287,30 +290,26 @@ struct error *coverage_read(struct coverage *coverage, const struct query_plan *
 	return NULL;
 }
 
-static unsigned seek(const struct coverage *coverage, bool in_fleet_time, uint64_t time)
+static bool ends_before_perf_time(const void *chunk, const void *perf_ns)
 {
-	unsigned low = 0;
-
-	for (unsigned high = coverage->chunks->len; low < high;) {
-		unsigned middle = low + (high - low) / 2;
-		const struct time_map *map = &coverage_chunk_at(coverage, middle)->map;
-
-		if (in_fleet_time ? map->fleet_end < (int64_t)time : map->perf_end < time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return ((const struct covered_chunk *)chunk)->map.perf_end < *(const uint64_t *)perf_ns;
 }
 
 unsigned coverage_seek(const struct coverage *coverage, uint64_t perf_ns)
 {
-	return seek(coverage, false, perf_ns);
+	return lower_bound(coverage->chunks, sizeof(struct covered_chunk), &perf_ns,
+			   ends_before_perf_time);
+}
+
+static bool ends_before_fleet_time(const void *chunk, const void *fleet_ns)
+{
+	return ((const struct covered_chunk *)chunk)->map.fleet_end < *(const int64_t *)fleet_ns;
 }
 
 unsigned coverage_seek_fleet(const struct coverage *coverage, int64_t fleet_ns)
 {
-	return seek(coverage, true, fleet_ns);
+	return lower_bound(coverage->chunks, sizeof(struct covered_chunk), &fleet_ns,
+			   ends_before_fleet_time);
 }
 
 enum coverage_level coverage_of_event(const struct covered_chunk *chunk, uint32_t event)
@@ -322,22 +321,17 @@ enum coverage_level coverage_of_event(const struct covered_chunk *chunk, uint32_
 	return COVERAGE_FULL;
 }
 
-/* Depending on the kernel and the agent's rights, a process is sampled for a while after its EXIT.
- */
+static bool has_lower_pid(const void *lifetime, const void *pid)
+{
+	return ((const struct lifetime *)lifetime)->pid < *(const uint32_t *)pid;
+}
+
+/* Some kernels and privileges let a process be sampled for a while after its EXIT. */
 static enum coverage_level coverage_of_process(GArray *processes, uint32_t pid, uint64_t time)
 {
 	enum coverage_level level = COVERAGE_NONE;
-	unsigned at = 0;
+	unsigned at = lower_bound(processes, sizeof(struct lifetime), &pid, has_lower_pid);
 
-	/* This finds the first of equal items. */
-	for (unsigned high = processes->len; at < high;) {
-		unsigned middle = at + (high - at) / 2;
-
-		if (g_array_index(processes, struct lifetime, middle).pid < pid)
-			at = middle + 1;
-		else
-			high = middle;
-	}
 	for (; at < processes->len; at++) {
 		const struct lifetime *lifetime = &g_array_index(processes, struct lifetime, at);
 
@@ -350,26 +344,27 @@ static enum coverage_level coverage_of_process(GArray *processes, uint32_t pid, 
 	return level;
 }
 
-enum coverage_level coverage_of_work(const struct coverage *coverage,
-				     const struct covered_chunk *chunk, uint32_t event,
-				     const struct sampled_work *work)
+enum coverage_level coverage_of_interval(const struct coverage *coverage,
+					 const struct covered_chunk *chunk, uint32_t event,
+					 const struct sampled_interval *interval)
 {
 	enum coverage_level level = coverage_of_event(chunk, event);
 
 	/* A sleep is recorded only if its start is. */
-	if (work->is_sleep &&
-	    (work->start_ns < chunk->since_ns || work->start_ns > chunk->until_ns))
+	if (interval->is_sleep &&
+	    (interval->start_ns < chunk->since_ns || interval->start_ns > chunk->until_ns))
 		return COVERAGE_NONE;
-	if (work->end_ns < chunk->since_ns || work->end_ns > chunk->until_ns)
+	if (interval->end_ns < chunk->since_ns || interval->end_ns > chunk->until_ns)
 		level = COVERAGE_PARTIAL;
-	if (work->is_sleep && chunk->last && work->end_ns == chunk->map.perf_end)
+	if (interval->is_sleep && chunk->last && interval->end_ns == chunk->map.perf_end)
 		level = COVERAGE_CUT_SHORT;
 	if (!stream_target_is_tasks(&coverage->stream->target))
 		return level;
 
 	enum coverage_level of_process =
-		chunk->processes ? coverage_of_process(chunk->processes, work->pid, work->end_ns)
-				 : COVERAGE_NONE;
+		chunk->processes
+			? coverage_of_process(chunk->processes, interval->pid, interval->end_ns)
+			: COVERAGE_NONE;
 	return MIN(level, of_process);
 }
 
@@ -396,11 +391,11 @@ bool coverage_has_processes_of(const struct coverage *outer, const struct covera
 			const struct lifetime *lifetime =
 				&g_array_index(processes, struct lifetime, p);
 			unsigned at = coverage_seek(outer, lifetime->start_ns);
-			const struct covered_chunk *chunk =
-				at < outer->chunks->len ? coverage_chunk_at(outer, at) : NULL;
+			if (at == outer->chunks->len)
+				continue;
 
-			if (chunk &&
-			    MAX(chunk->map.perf_start, chunk->since_ns) <= lifetime->end_ns &&
+			const struct covered_chunk *chunk = coverage_chunk_at(outer, at);
+			if (MAX(chunk->map.perf_start, chunk->since_ns) <= lifetime->end_ns &&
 			    lifetime->start_ns <= chunk->until_ns &&
 			    !g_hash_table_contains(outer->pids, GUINT_TO_POINTER(lifetime->pid)))
 				return false;

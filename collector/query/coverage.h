@@ -1,10 +1,10 @@
-/* Which times and processes the stored chunks of one stream have recorded. */
+/* Finds out which times and processes a stream's stored chunks have recorded, for overlap.c. */
 #pragma once
 
 #include "collector/query/plan.h"
-#include "collector/store/time_map.h"
+#include "collector/segment/time_map.h"
 
-/* How well a stream has recorded a task at some time. The better record of it counts. */
+/* How well a stream has recorded a task at some time. The highest level wins. */
 enum coverage_level {
 	COVERAGE_NONE,
 	COVERAGE_DROPPED,   /* only a tombstone is left */
@@ -16,11 +16,11 @@ enum coverage_level {
 struct covered_chunk {
 	struct time_map map;
 	uint64_t since_ns, until_ns; /* on the perf clock: the part in which all counters ran */
-	unsigned run;                /* among the stream's */
+	unsigned run;                /* an index into the stream's runs */
 	bool last;
-	GPtrArray *rivals;    /* the user's own, freed with the chunk; NULL at first */
+	GPtrArray *rivals;    /* the streams that may count instead; overlap.c fills it */
 	GArray *lossy_events; /* uint32_t, or NULL */
-	GArray *processes;    /* for a command or -p */
+	GArray *processes;    /* their lifetimes, if the target is a command or -p */
 };
 
 typedef struct coverage {
@@ -34,7 +34,7 @@ void coverage_free(struct coverage *coverage);
 
 /*
  * Reads the chunks of the stream's runs for which wanted is set, as far as they touch the
- * selection's time. What is damaged covers nothing.
+ * selection's time. A damaged run covers nothing.
  */
 struct error *coverage_read(struct coverage *coverage, const struct query_plan *plan,
 			    Objects *objects, const bool *wanted);
@@ -50,16 +50,16 @@ unsigned coverage_seek(const struct coverage *coverage, uint64_t perf_ns);
 unsigned coverage_seek_fleet(const struct coverage *coverage, int64_t fleet_ns);
 
 /* What a sample stands for. A sleep lasts from start_ns to end_ns; other samples are instants. */
-struct sampled_work {
+struct sampled_interval {
 	uint64_t start_ns, end_ns;
 	uint32_t pid;
 	bool is_sleep;
 };
 
-/* For work that ends within the chunk. It does not ask whether the task is in a target's cgroup. */
-enum coverage_level coverage_of_work(const struct coverage *coverage,
-				     const struct covered_chunk *chunk, uint32_t event,
-				     const struct sampled_work *work);
+/* The interval ends within the chunk. The caller checks that the task is in the target's cgroup. */
+enum coverage_level coverage_of_interval(const struct coverage *coverage,
+					 const struct covered_chunk *chunk, uint32_t event,
+					 const struct sampled_interval *interval);
 
 /* COVERAGE_FULL, or COVERAGE_PARTIAL where the chunk has lost much of the event. */
 enum coverage_level coverage_of_event(const struct covered_chunk *chunk, uint32_t event);

@@ -1,17 +1,60 @@
 #include "collector/query/overlap.h"
 
-#include "collector/query/overlap_private.h"
-#include "collector/query/target_order.h"
+#include "collector/query/coverage.h"
+#include "collector/query/gaps.h"
+#include "shared/lower_bound.h"
+#include "shared/perf/abi.h"
 #include "shared/units.h"
 
 /* Streams of one boot share the perf clock, but each is placed in fleet time by itself. */
 #define FLEET_TIME_SLACK_NS (60 * NS_PER_SECOND)
 
+/* Chunks that follow one another may leave nanoseconds of fleet time between them. */
+#define NEGLIGIBLE_SHARE 0.001
+
+/* Another stream that has recorded one of this stream's events, and may count in its place. */
+struct rival {
+	const struct overlap *other;
+	uint32_t own_event, event; /* the event's index in this stream, and in the other */
+	bool outranks;
+	bool contains;  /* it has all of this stream's tasks, so it makes up for any loss */
+	bool by_cgroup; /* it has only the tasks whose samples name a cgroup within its target */
+};
+
+struct overlap {
+	struct plan_stream *stream;
+	const struct query_plan *plan;
+	GPtrArray *peers; /* struct overlap, of the streams that may overlap with it */
+	bool demoted;     /* see stream_target_compare() */
+	struct coverage *coverage;
+	GPtrArray *rivals;            /* struct rival; each chunk lists those that contest it */
+	GPtrArray *containing_rivals; /* the rivals that have all of this stream's tasks */
+};
+
+/* The rival's first chunk that touches this time on the perf clock, or NULL. */
+static const struct covered_chunk *rival_chunk(const struct rival *rival, uint64_t start_ns,
+					       uint64_t end_ns)
+{
+	const struct coverage *coverage = rival->other->coverage;
+	unsigned at = coverage_seek(coverage, start_ns);
+
+	return at < coverage->chunks->len &&
+			       coverage_chunk_at(coverage, at)->map.perf_start <= end_ns
+		       ? coverage_chunk_at(coverage, at)
+		       : NULL;
+}
+
+static bool is_sleep_event(const struct overlap *overlap, uint32_t event)
+{
+	return g_str_equal(plan_event_at(overlap->plan, overlap->stream->events[event])->name,
+			   OFFCPU_EVENT_NAME);
+}
+
 void overlap_free(Overlap *overlap)
 {
 	if (!overlap)
 		return;
-	g_ptr_array_unref(overlap->containers);
+	g_ptr_array_unref(overlap->containing_rivals);
 	g_ptr_array_unref(overlap->rivals);
 	coverage_free(overlap->coverage);
 	g_ptr_array_unref(overlap->peers);
@@ -28,7 +71,7 @@ static struct overlap *overlap_of(const struct query_plan *plan, struct plan_str
 			.peers = g_ptr_array_new(),
 			.coverage = coverage_new(stream),
 			.rivals = g_ptr_array_new_with_free_func(g_free),
-			.containers = g_ptr_array_new(),
+			.containing_rivals = g_ptr_array_new(),
 		};
 	}
 	return stream->overlap;
@@ -53,11 +96,11 @@ static int find_shared_event(const struct query_plan *plan, const struct plan_st
 static struct error *consider_pair(struct query_plan *plan, struct plan_stream *a,
 				   struct plan_stream *b)
 {
-	bool a_knows_b = target_recognises(&a->target, &b->target);
-	bool b_knows_a = target_recognises(&b->target, &a->target);
+	bool a_knows_b = stream_target_recognises(&a->target, &b->target);
+	bool b_knows_a = stream_target_recognises(&b->target, &a->target);
 	bool shares_event = false;
 
-	if ((!a_knows_b && !b_knows_a) || targets_are_disjoint(&a->target, &b->target))
+	if ((!a_knows_b && !b_knows_a) || stream_target_is_disjoint(&a->target, &b->target))
 		return NULL;
 	for (uint32_t i = 0; i < a->event_count && !shares_event; i++)
 		shares_event = find_shared_event(plan, a, i, b) >= 0;
@@ -111,22 +154,19 @@ struct error *overlaps_find(struct query_plan *plan)
 	return NULL;
 }
 
+static bool run_ends_before(const void *run, const void *time_ns)
+{
+	return ((const struct plan_run *)run)->end_ns < *(const __int128 *)time_ns;
+}
+
 /* Marks the runs that lie near the peer's chunks. */
 static void want_runs_near(const GArray *runs, const struct plan_stream *peer, bool *wanted)
 {
 	const struct plan_run *all = &g_array_index(runs, struct plan_run, 0);
 	__int128 start_ns = (__int128)peer->start_ns - FLEET_TIME_SLACK_NS;
 	__int128 end_ns = (__int128)peer->end_ns + FLEET_TIME_SLACK_NS;
-	unsigned at = 0;
+	unsigned at = lower_bound(runs, sizeof(*all), &start_ns, run_ends_before);
 
-	for (unsigned high = runs->len; at < high;) {
-		unsigned middle = at + (high - at) / 2;
-
-		if (all[middle].end_ns < start_ns)
-			at = middle + 1;
-		else
-			high = middle;
-	}
 	for (; at < runs->len && all[at].start_ns <= end_ns; at++)
 		wanted[at] = true;
 }
@@ -152,7 +192,7 @@ static struct error *read_coverage(struct overlap *overlap, Objects *objects)
 	return coverage_read(overlap->coverage, overlap->plan, objects, wanted);
 }
 
-/* Samples for each second of a clock. Any other event's speeds are in the same order by it. */
+/* Samples per second if the event is a clock. For other events it only serves to rank streams. */
 static double rate_of(const struct plan_stream *stream, uint32_t event)
 {
 	json_t *described = json_array_get(stream->described_events, event);
@@ -167,8 +207,8 @@ static double rate_of(const struct plan_stream *stream, uint32_t event)
 static bool outranks(const struct overlap *a, uint32_t a_event, const struct overlap *b,
 		     uint32_t b_event)
 {
-	int by_target =
-		target_compare(&a->stream->target, a->demoted, &b->stream->target, b->demoted);
+	int by_target = stream_target_compare(&a->stream->target, a->demoted, &b->stream->target,
+					      b->demoted);
 	double a_rate = rate_of(a->stream, a_event);
 	double b_rate = rate_of(b->stream, b_event);
 
@@ -187,7 +227,7 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 	const struct stream_target *target = &other->stream->target;
 	bool both_tasks = stream_target_is_tasks(own) && stream_target_is_tasks(target);
 
-	if (!target_recognises(target, own) ||
+	if (!stream_target_recognises(target, own) ||
 	    (both_tasks && !coverage_shares_processes(overlap->coverage, other->coverage)))
 		return NULL;
 
@@ -195,7 +235,7 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 		.other = other,
 		.contains = both_tasks
 				    ? coverage_has_processes_of(other->coverage, overlap->coverage)
-				    : target_contains(target, own),
+				    : stream_target_contains(target, own),
 	};
 	rival.by_cgroup = target->kind == STREAM_TARGET_CGROUP &&
 			  !(own->kind == STREAM_TARGET_CGROUP && rival.contains);
@@ -211,13 +251,13 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 		struct rival *added = g_memdup2(&rival, sizeof(rival));
 		g_ptr_array_add(overlap->rivals, added);
 		if (rival.contains)
-			g_ptr_array_add(overlap->containers, added);
+			g_ptr_array_add(overlap->containing_rivals, added);
 		TRY(budget_charge(overlap->plan->budget, 3 * sizeof(rival)));
 	}
 	return NULL;
 }
 
-/* Whether it covers all of its samples of the event fully, and so yields only to a higher rank. */
+/* Whether the chunk has COVERAGE_FULL throughout, and so yields only to a higher rank. */
 static bool is_full(const struct overlap *overlap, const struct covered_chunk *chunk,
 		    uint32_t event)
 {
@@ -226,7 +266,7 @@ static bool is_full(const struct overlap *overlap, const struct covered_chunk *c
 	       coverage_of_event(chunk, event) == COVERAGE_FULL && !is_sleep_event(overlap, event);
 }
 
-/* Whether the rival covers this time on the perf clock without a break, and whole cgroups of it. */
+/* Whether full chunks of the rival cover this time on the perf clock without a break. */
 static bool covers_throughout(const struct rival *rival, uint64_t start_ns, uint64_t end_ns)
 {
 	const struct coverage *coverage = rival->other->coverage;
@@ -244,8 +284,8 @@ static bool covers_throughout(const struct rival *rival, uint64_t start_ns, uint
 }
 
 /*
- * Lists the rival in the chunks of which it may take samples. It looks only at those in the rival's
- * time: a host's recording has a rival for each command that ran beside it.
+ * Lists the rival in each chunk of which it may take samples. Only the chunks in the rival's time
+ * are visited, since a host's recording has a rival for each command that ran beside it.
  */
 static struct error *mark_contested(const struct overlap *overlap, struct rival *rival)
 {
@@ -271,7 +311,7 @@ static struct error *mark_contested(const struct overlap *overlap, struct rival 
 		g_ptr_array_add(chunk->rivals, rival);
 		run->object->needs_strings |= rival->by_cgroup;
 
-		/* It is even if each rival that takes any of it takes whole cgroups throughout. */
+		/* A run is contested evenly if each rival takes whole cgroups throughout it. */
 		run->contested_unevenly |=
 			!full || (run != checked &&
 				  !covers_throughout(rival, run->start_perf_ns, run->end_perf_ns));
@@ -300,6 +340,127 @@ static struct error *mark_contested_runs(struct overlap *overlap)
 	return NULL;
 }
 
+static bool wins(const struct rival *rival, enum coverage_level level, enum coverage_level own)
+{
+	return level > own || (level == own && rival->outranks);
+}
+
+struct time_range {
+	int64_t start_ns, end_ns; /* both included */
+};
+
+static int compare_ranges(const void *first, const void *second)
+{
+	const struct time_range *a = first;
+	const struct time_range *b = second;
+
+	return (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
+}
+
+static void add_range(GArray *ranges, struct time_range within, int64_t start_ns, int64_t end_ns)
+{
+	struct time_range range = { MAX(start_ns, within.start_ns), MIN(end_ns, within.end_ns) };
+
+	if (range.start_ns <= range.end_ns)
+		g_array_append_val(ranges, range);
+}
+
+static void list_won_ranges(const struct rival *rival, struct time_range within,
+			    enum coverage_level own, GArray *ranges)
+{
+	const struct coverage *coverage = rival->other->coverage;
+	const GArray *tombstones = rival->other->stream->tombstones;
+
+	for (unsigned i = coverage_seek_fleet(coverage, within.start_ns); i < coverage->chunks->len;
+	     i++) {
+		const struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
+
+		if (chunk->map.fleet_start > within.end_ns)
+			break;
+		if (wins(rival, coverage_of_event(chunk, rival->event), own))
+			add_range(ranges, within, chunk->map.fleet_start, chunk->map.fleet_end);
+	}
+	if (!tombstones || !wins(rival, COVERAGE_DROPPED, own))
+		return;
+	for (unsigned i = gaps_seek_tombstone(tombstones, within.start_ns); i < tombstones->len;
+	     i++) {
+		const struct tombstone *tombstone = &g_array_index(tombstones, struct tombstone, i);
+
+		if (tombstone->start_ns > within.end_ns)
+			break;
+		add_range(ranges, within, tombstone->start_ns, tombstone->end_ns);
+	}
+}
+
+static double range_length(struct time_range range)
+{
+	return (double)((uint64_t)range.end_ns - (uint64_t)range.start_ns) + 1;
+}
+
+/*
+ * The share of a range of fleet time in which loss is this stream's to count. Loss names no task,
+ * so only a rival that has all of the stream's tasks takes it over. Nothing is known of rivals
+ * outside the selection's time.
+ */
+static double share_of_loss(const struct overlap *overlap, uint32_t event, struct time_range within,
+			    enum coverage_level own)
+{
+	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct time_range));
+	double won = 0;
+
+	within.start_ns =
+		MIN(MAX(within.start_ns, overlap->plan->selection->from_ns), within.end_ns);
+	for (unsigned i = 0; i < overlap->containing_rivals->len; i++) {
+		const struct rival *rival = overlap->containing_rivals->pdata[i];
+
+		if (rival->own_event == event)
+			list_won_ranges(rival, within, own, ranges);
+	}
+	g_array_sort(ranges, compare_ranges);
+	for (unsigned i = 0; i < ranges->len;) {
+		struct time_range joined = g_array_index(ranges, struct time_range, i);
+
+		while (++i < ranges->len &&
+		       g_array_index(ranges, struct time_range, i).start_ns <= joined.end_ns)
+			joined.end_ns = MAX(joined.end_ns,
+					    g_array_index(ranges, struct time_range, i).end_ns);
+		won += range_length(joined);
+	}
+
+	double share = 1 - won / range_length(within);
+	return share < NEGLIGIBLE_SHARE ? 0 : share;
+}
+
+/* Replaces the sums of the stream's tombstones with the part that no rival makes up for. */
+static void sum_tombstones(struct overlap *overlap)
+{
+	struct plan_stream *stream = overlap->stream;
+
+	g_array_set_size(g_array_set_size(stream->dropped, 0), stream->event_count);
+	for (unsigned i = 0; i < stream->tombstones->len; i++) {
+		const struct tombstone *tombstone =
+			&g_array_index(stream->tombstones, struct tombstone, i);
+		struct time_range range = { tombstone->start_ns, tombstone->end_ns };
+
+		if (!selection_covers(overlap->plan->selection, range.end_ns, range.end_ns))
+			continue;
+		for (uint32_t event = 0; event < MIN(tombstone->counts->len, stream->event_count);
+		     event++) {
+			const struct event_counts *counts =
+				&g_array_index(tombstone->counts, struct event_counts, event);
+			struct event_counts *sum =
+				&g_array_index(stream->dropped, struct event_counts, event);
+			double share = share_of_loss(overlap, event, range, COVERAGE_DROPPED);
+
+			sum->samples += share_of_count(counts->samples, share);
+			sum->period += share_of_count(counts->period, share);
+			sum->lost_events += share_of_count(counts->lost_events, share);
+			sum->lost_samples += share_of_count(counts->lost_samples, share);
+			sum->unsampled_ns += share_of_count(counts->unsampled_ns, share);
+		}
+	}
+}
+
 struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
 {
 	g_autoptr(GPtrArray) overlaps = g_ptr_array_new();
@@ -320,9 +481,141 @@ struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
 			TRY(add_rival(overlap, overlap->peers->pdata[peer]));
 		TRY(mark_contested_runs(overlap));
 		if (overlap->stream->tombstones)
-			overlap_sum_tombstones(overlap);
+			sum_tombstones(overlap);
 	}
 	if (overlaps->len)
 		plan_sum_dropped(plan);
 	return NULL;
+}
+
+/* The stream's own chunk with this map, if it is contested. */
+static const struct covered_chunk *find_contested(const struct overlap *overlap,
+						  const struct time_map *map)
+{
+	const struct coverage *coverage = overlap->coverage;
+
+	for (unsigned i = coverage_seek(coverage, map->perf_end); i < coverage->chunks->len; i++) {
+		const struct covered_chunk *chunk = coverage_chunk_at(coverage, i);
+
+		if (chunk->map.perf_end != map->perf_end)
+			break;
+		if (chunk->map.perf_start == map->perf_start)
+			return chunk->rivals ? chunk : NULL;
+	}
+	return NULL;
+}
+
+static bool is_loss_record(uint32_t type)
+{
+	return type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
+	       type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE ||
+	       type == SIDEBAND_UNSAMPLED;
+}
+
+double overlap_sideband_share(const Overlap *overlap, const struct block_chunk *stored,
+			      const struct sideband *sideband)
+{
+	const struct covered_chunk *chunk =
+		is_loss_record(sideband->type) ? find_contested(overlap, &stored->map) : NULL;
+	int64_t time = time_map_apply(&stored->map, sideband->time);
+
+	if (!chunk)
+		return 1;
+
+	struct time_range range = { sideband->type == SIDEBAND_UNSAMPLED ? stored->map.fleet_start
+									 : time,
+				    time };
+	return share_of_loss(overlap, sideband->event, range,
+			     coverage_of_event(chunk, sideband->event));
+}
+
+static bool has_cgroup(const struct rival *rival, const struct dictionary *dictionary,
+		       uint32_t path)
+{
+	return !rival->by_cgroup || stream_target_has_cgroup(&rival->other->stream->target,
+							     dictionary_string(dictionary, path));
+}
+
+/* What is needed to decide about the samples of one contested chunk. */
+struct contest {
+	const struct overlap *overlap;
+	const struct covered_chunk *chunk;
+	const struct dictionary *dictionary;
+	bool *is_sleep; /* for each event */
+};
+
+static bool is_covered(const struct contest *contest, const struct block *block,
+		       const struct block_sample *sample)
+{
+	const struct task *task = interner_at(&block->tasks, struct task, sample->task);
+	uint32_t event =
+		interner_at(&block->counters, struct block_counter, sample->counter)->event;
+	bool is_sleep = contest->is_sleep[event];
+	uint64_t slept_ns = is_sleep ? MIN(sample->period, sample->time) : 0;
+	struct sampled_interval interval = { sample->time - slept_ns, sample->time, task->pid,
+					     is_sleep };
+
+	/* The sample proves that its own stream covers the task at least in part. */
+	enum coverage_level own =
+		coverage_of_interval(contest->overlap->coverage, contest->chunk, event, &interval);
+	own = own ?: is_sleep ? COVERAGE_CUT_SHORT : COVERAGE_PARTIAL;
+
+	for (unsigned i = 0; i < contest->chunk->rivals->len; i++) {
+		const struct rival *rival = contest->chunk->rivals->pdata[i];
+		const struct covered_chunk *chunk =
+			rival->own_event == event ? rival_chunk(rival, sample->time, sample->time)
+						  : NULL;
+
+		if (chunk &&
+		    wins(rival,
+			 coverage_of_interval(rival->other->coverage, chunk, rival->event,
+					      &interval),
+			 own) &&
+		    has_cgroup(rival, contest->dictionary, task->cgroup))
+			return true;
+	}
+	return false;
+}
+
+void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
+			  const struct block *block, uint32_t covered, uint32_t *group_ids)
+{
+	g_autofree bool *is_sleep = g_new(bool, overlap->stream->event_count);
+	struct contest contest = { overlap, NULL, dictionary, is_sleep };
+
+	for (uint32_t event = 0; event < overlap->stream->event_count; event++)
+		is_sleep[event] = is_sleep_event(overlap, event);
+	for (uint32_t c = 0, first = 0; c < block->chunks->len;
+	     first += block_chunk_at(block, c++)->samples) {
+		const struct block_chunk *stored = block_chunk_at(block, c);
+
+		contest.chunk = find_contested(overlap, &stored->map);
+		for (uint32_t i = first; contest.chunk && i < first + stored->samples; i++) {
+			if (group_ids[i] != covered &&
+			    is_covered(&contest, block, &block_samples(block)[i]))
+				group_ids[i] = covered;
+		}
+	}
+}
+
+bool overlap_allows_rollup(const struct plan_run *run, const GArray *sideband_sums)
+{
+	for (unsigned i = 0; run->rivals && i < sideband_sums->len; i++) {
+		if (is_loss_record(g_array_index(sideband_sums, struct sideband_sum, i).type))
+			return false;
+	}
+	return !run->contested_unevenly;
+}
+
+bool overlap_covers_group(const struct plan_run *run, const struct dictionary *dictionary,
+			  const struct rollup_group *group)
+{
+	for (unsigned i = 0; run->rivals && i < run->rivals->len; i++) {
+		const struct rival *rival = run->rivals->pdata[i];
+
+		if (rival->own_event == group->event &&
+		    has_cgroup(rival, dictionary, group->cgroup))
+			return true;
+	}
+	return false;
 }

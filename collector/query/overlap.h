@@ -1,7 +1,8 @@
 /*
- * Streams of one host and boot that record the same event of the same tasks at the same time. Of
- * those that a selection picks, one counts for each task and time: the one that covers it best, and
- * among equals the one of higher rank. docs/exactness.md has the rules.
+ * Keeps samples from counting twice where streams of one host and boot have recorded the same event
+ * of the same tasks at the same time. For each task and time, one of the selected streams counts:
+ * the one that covers it best, and among equals the one of higher rank. docs/internals/exactness.md
+ * has the rules.
  */
 #pragma once
 
@@ -12,32 +13,31 @@ typedef struct overlap Overlap;
 
 void overlap_free(Overlap *overlap);
 
-/* From the catalog's rows alone: gives an overlap to each of the plan's streams that may have one.
- */
+/* Gives an overlap to each stream that may have one, judging by the catalog's rows alone. */
 struct error *overlaps_find(struct query_plan *plan);
 
 /*
- * Reads what those streams cover, marks their contested runs, and takes from their tombstones'
- * sums what another stream stands in for. A second call does nothing.
+ * Reads the coverage of those streams and marks their contested runs. It also subtracts from their
+ * dropped counts what another stream has recorded. A second call does nothing.
  */
 struct error *overlaps_resolve(struct query_plan *plan, Objects *objects);
 
 /*
- * Sets the verdict of each sample that another stream stands for to covered, and passes over those
- * that have it already. The block needs its times.
+ * Sets the group id to covered for each sample that another stream counts instead. It skips the
+ * samples that have that id already. The block needs its times.
  */
 void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
-			  const struct block *block, uint32_t covered, uint32_t *verdicts);
+			  const struct block *block, uint32_t covered, uint32_t *group_ids);
 
 /*
- * How much of what a note of this chunk tells is its stream's to count, from 0 to 1. That is less
+ * How much of a side-band record of this chunk is its stream's to count, from 0 to 1. That is less
  * than 1 only for loss that another stream makes up for, or counts itself.
  */
-double overlap_note_share(const Overlap *overlap, const struct block_chunk *chunk,
-			  const struct note *note);
+double overlap_sideband_share(const Overlap *overlap, const struct block_chunk *chunk,
+			      const struct sideband *sideband);
 
-/* Whether the run's rollup, less the groups that another stream covers, has just what counts. */
-bool overlap_allows_rollup(const struct plan_run *run, const GArray *note_sums);
+/* Whether the run's rollup is exact once the groups that another stream covers are left out. */
+bool overlap_allows_rollup(const struct plan_run *run, const GArray *sideband_sums);
 bool overlap_covers_group(const struct plan_run *run, const struct dictionary *dictionary,
 			  const struct rollup_group *group);
 

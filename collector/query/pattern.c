@@ -24,6 +24,21 @@ struct pattern {
 	_Atomic int64_t slow_us;
 };
 
+/* Takes code. */
+static Pattern *pattern_new(const char *text, pcre2_code *code)
+{
+	Pattern *pattern = g_new0(Pattern, 1);
+
+	/* Where executable memory is forbidden this fails, and PCRE2 interprets instead. */
+	pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+	pattern->text = g_strdup(text);
+	pattern->code = code;
+	pattern->limits = pcre2_match_context_create(NULL);
+	pcre2_set_match_limit(pattern->limits, MATCH_STEPS_MAX);
+	pcre2_set_heap_limit(pattern->limits, MATCH_HEAP_MAX_KIB);
+	return pattern;
+}
+
 struct error *pattern_compile(const char *text, enum pattern_extent extent, Pattern **pattern)
 {
 	if (strlen(text) > PATTERN_MAX_SIZE)
@@ -45,17 +60,13 @@ struct error *pattern_compile(const char *text, enum pattern_extent extent, Patt
 				 "'%s' is not a valid regular expression: %s, at offset %zu", text,
 				 reason, offset);
 	}
-	/* Where executable memory is forbidden this fails, and PCRE2 interprets instead. */
-	pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
-
-	Pattern *compiled = g_new0(Pattern, 1);
-	compiled->text = g_strdup(text);
-	compiled->code = code;
-	compiled->limits = pcre2_match_context_create(NULL);
-	pcre2_set_match_limit(compiled->limits, MATCH_STEPS_MAX);
-	pcre2_set_heap_limit(compiled->limits, MATCH_HEAP_MAX_KIB);
-	*pattern = compiled;
+	*pattern = pattern_new(text, code);
 	return NULL;
+}
+
+Pattern *pattern_copy(const Pattern *pattern)
+{
+	return pattern ? pattern_new(pattern->text, pcre2_code_copy(pattern->code)) : NULL;
 }
 
 void pattern_free(Pattern *pattern)

@@ -1,4 +1,4 @@
-/* Regular expressions and host patterns that come from a client. Thread-safe. */
+/* Matches host globs, and regular expressions within limits on their cost. Thread-safe. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,10 +18,13 @@ typedef struct pattern Pattern;
 
 /* Errors are ERROR_USAGE or ERROR_LIMIT. */
 struct error *pattern_compile(const char *text, enum pattern_extent extent, Pattern **pattern);
+
+/* The copy has a time limit of its own. NULL gives NULL. */
+Pattern *pattern_copy(const Pattern *pattern);
 void pattern_free(Pattern *pattern);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pattern, pattern_free)
 
-/* subject is UTF-8. An ERROR_LIMIT once the pattern has cost too much, here or in all. */
+/* subject is UTF-8. ERROR_LIMIT if this match, or all of them together, took too long. */
 struct error *pattern_match(Pattern *pattern, const char *subject, bool *matches);
 
 /* In glob, * stands for any run of characters, and all else for itself. */

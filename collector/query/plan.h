@@ -1,16 +1,19 @@
-/* What the catalog holds for a selection at one instant. Its objects stay readable until freed. */
+/*
+ * Plans a query: lists from one snapshot of the catalog the streams, events, objects and runs that
+ * a selection needs. This is where hosts and labels are matched. The plan pins its objects, so they
+ * stay readable until it is freed.
+ */
 #pragma once
 
-#include "collector/query/slips.h"
+#include "collector/query/context.h"
+#include "collector/query/selection.h"
+#include "collector/segment/decoder.h"
 #include "collector/store/store.h"
 #include "shared/chunk/stream_target.h"
 
-/* The name under which match and by know a stream's id, unless it has a label of that name. */
-#define STREAM_ID_KEY "stream_id"
-
 /*
- * The events of different streams are one if they have the same event_key. It is named as the
- * selection spells it, else as all streams do, else canonically.
+ * An event across streams: all that have the same key in their event_identity. Its name is spelt as
+ * in the selection, else as in all streams, else canonically.
  */
 struct plan_event {
 	char *name;
@@ -26,7 +29,7 @@ struct plan_event {
 struct plan_object {
 	char *name;
 	bool is_pack;
-	bool needs_strings; /* another stream may stand for the samples of some cgroups in it */
+	bool needs_strings; /* another stream may count instead for some cgroups in it */
 	GPtrArray *runs;    /* struct plan_run */
 };
 
@@ -37,8 +40,7 @@ struct plan_run {
 	int64_t start_ns, end_ns;
 	uint64_t digest; /* in a pack */
 
-	/* Once overlaps are resolved. It is contested if another stream may stand for some of it.
-	 */
+	/* overlaps_resolve() sets these. A run is contested if another stream may count instead. */
 	const GPtrArray *rivals; /* of one of its chunks, or NULL if it is not contested */
 	bool contested_unevenly; /* else all its chunks have those rivals, for whole cgroups */
 	uint64_t start_perf_ns, end_perf_ns; /* if contested */
@@ -55,27 +57,29 @@ struct plan_stream {
 	char *boot_id; /* "" for an import */
 	json_t *described_target;
 	struct stream_target target;
-	uint64_t start_perf_ns, end_perf_ns; /* of all that has arrived of a live stream */
+	uint64_t start_perf_ns, end_perf_ns; /* of an agent's stream, as far as it has come */
 
-	uint32_t *events; /* for each of its own, the plan's */
+	uint32_t *events; /* the plan's index for each of the stream's events */
 	uint32_t event_count;
 	GArray *runs; /* struct plan_run, in order of sequence */
 	int64_t start_ns, end_ns;
 	uint64_t missing_chunks;
-	GArray *dropped; /* struct event_counts of its tombstones, for each of its events */
+	GArray *dropped;          /* the struct event_counts of its tombstones, by event */
 	uint64_t dropped_samples; /* of the selection's events */
 	struct overlap *overlap;  /* NULL unless another stream may have recorded the same */
 	GArray *tombstones;       /* with an overlap, those that touch the selection; or NULL */
 };
 
 typedef struct query_plan {
+	struct query_context context;
 	const struct selection *selection;
 	Pins *pins;
 	Budget *budget;
-	Slips *slips;
+	struct warning_checker *checker;
 	GPtrArray *streams; /* by host, then age: the order does not depend on arrival */
 	GPtrArray *objects;
 	GArray *events; /* struct plan_event */
+	/* An index, or ALL_EVENTS if the selection names none, or NO_EVENT if no stream has it. */
 	int selected_event;
 	bool overlaps_resolved;
 	uint64_t missing_chunks;
@@ -83,44 +87,31 @@ typedef struct query_plan {
 	char *expiry; /* the warning of what retention has removed from the selection, or NULL */
 } QueryPlan;
 
-struct error *query_plan_make(struct service *service, const struct selection *selection,
+struct error *query_plan_make(struct query_context context, const struct selection *selection,
 			      struct query_plan **plan);
 void query_plan_free(struct query_plan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QueryPlan, query_plan_free)
 
-/* In place of an event's index. */
+/* These stand in for an event's index. */
 enum {
 	ALL_EVENTS = -1,
 	NO_EVENT = -2
 };
 
-/* The selection's event: ALL_EVENTS if it names none, NO_EVENT if no stream has it. */
-int plan_selected_event(const struct query_plan *plan);
-
 /* Sums the streams' dropped counts into the events, and into their own dropped_samples. */
 void plan_sum_dropped(struct query_plan *plan);
 
-bool selection_asks_stream_id(const struct selection *selection);
-
-/* A new reference to labels, or to a copy with STREAM_ID_KEY if the selection asks about that. */
-json_t *stream_labels_for(const struct selection *selection, json_t *labels, const char *stream_id);
-
-/* The stream's host if key is "host", its id, or else its label, or "". */
+/* As key_value_of_stream(), but "" for what is absent. */
 const char *plan_stream_value(const struct plan_stream *stream, const char *key);
+
+/* Reads the one chunk of a run in a pack, and decodes it as compaction would. */
+struct error *plan_run_decode(const struct plan_run *run, Objects *objects, Decoder *decoder,
+			      struct block **block);
+
+/* Where the plan's chunks start and end. If it has none, first_ns is after last_ns. */
+void plan_span(const struct query_plan *plan, int64_t *first_ns, int64_t *last_ns);
 
 static inline struct plan_event *plan_event_at(const struct query_plan *plan, unsigned index)
 {
 	return &g_array_index(plan->events, struct plan_event, index);
-}
-
-static inline bool selection_touches(const struct selection *selection, int64_t start_ns,
-				     int64_t end_ns)
-{
-	return end_ns >= selection->from_ns && start_ns < selection->to_ns;
-}
-
-static inline bool selection_covers(const struct selection *selection, int64_t start_ns,
-				    int64_t end_ns)
-{
-	return start_ns >= selection->from_ns && end_ns < selection->to_ns;
 }

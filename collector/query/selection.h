@@ -1,33 +1,18 @@
-/* The part of the fleet's samples that a query asks about: host, event, from, to, match, focus. */
+/*
+ * Holds a query's selection (host, event, from, to, match and focus), and tests streams and values
+ * against it. plan.c applies it to streams, and exec/filter.c to samples.
+ */
 #pragma once
 
-#include "collector/http/request.h"
+#include "collector/query/key_values.h"
 #include "collector/query/pattern.h"
-#include "collector/query/selector.h"
+#include "collector/query/selector_parser.h"
+#include "shared/deferred_error.h"
 
-/* What a sample has of its own. Every other name in a selector is the host, or a label. */
-enum sample_key {
-	SAMPLE_KEY_COMM,
-	SAMPLE_KEY_PID,
-	SAMPLE_KEY_TID,
-	SAMPLE_KEY_CPU,
-	SAMPLE_KEY_CGROUP,
-	SAMPLE_KEY_CONTAINER,
-	SAMPLE_KEY_UNIT,
-	SAMPLE_KEY_POD,
-	SAMPLE_KEY_COUNT,
-};
-
-/* False if name is none of them. */
-bool sample_key_find(const char *name, enum sample_key *key);
-const char *sample_key_name(enum sample_key key);
-
-/* Whether the values of the key with this name are numbers: pid, tid and cpu. */
-bool key_is_number(const char *name);
-
+/* One term of a selector. */
 struct matcher {
 	char *name;
-	enum sample_key key; /* SAMPLE_KEY_COUNT for the host and for labels */
+	enum sample_key key; /* a key of tasks; SAMPLE_KEY_NONE for labels and keys of streams */
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */
@@ -45,20 +30,12 @@ typedef struct selection {
 	GPtrArray *matchers;
 	Pattern *focus; /* or NULL */
 	bool inlines;   /* inline=1 shows inlined functions as frames; it selects nothing */
-	Veto *veto; /* the request's: a regular expression that passes its limits fails the query */
+	DeferredError *deferred_error; /* set when a regular expression exceeds its limits */
 } Selection;
 
-/* Errors are ERROR_USAGE or ERROR_LIMIT, and name the parameter. */
-struct error *selection_from_request(const Request *request, int64_t now_ns,
-				     struct selection **selection);
-
-/* The same, but base_host, base_match, base_event, and base_from with base_to take their namesakes'
- * place. */
-struct error *selection_of_base(const Request *request, int64_t now_ns,
-				struct selection **selection);
-
-/* Everything. */
+/* A new selection takes everything. */
 struct selection *selection_new(void);
+struct selection *selection_copy(const struct selection *selection);
 void selection_free(struct selection *selection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 
@@ -66,19 +43,42 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selection, selection_free)
 struct error *selection_add_match(struct selection *selection, const char *selector);
 struct error *selection_add_term(struct selection *selection, const struct selector_term *term);
 
-/* The host if name is "host", and else that label, or NULL. */
-const char *stream_label(const char *host, json_t *labels, const char *name);
+static inline const struct matcher *selection_matcher_at(const struct selection *selection,
+							 unsigned index)
+{
+	return selection->matchers->pdata[index];
+}
 
 /* The tests below are thread-safe. A label that is absent matches as "". */
 bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
 		   const char *text);
-bool selection_takes_stream(const struct selection *selection, const char *host, json_t *labels);
+bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream);
 
 /* Whether any matcher asks about key. */
 bool selection_uses(const struct selection *selection, enum sample_key key);
+
+/* Whether it has a focus or a matcher of a task's key, and so may take only part of a stream. */
+bool selection_filters_samples(const struct selection *selection);
 
 /* Whether value (numbers in decimal) passes every matcher of key. */
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
 
 /* Whether focus, which must be set, matches somewhere in a frame's name. */
 bool selection_focuses_on(const struct selection *selection, const char *name);
+
+static inline bool selection_touches(const struct selection *selection, int64_t start_ns,
+				     int64_t end_ns)
+{
+	return end_ns >= selection->from_ns && start_ns < selection->to_ns;
+}
+
+static inline bool selection_covers(const struct selection *selection, int64_t start_ns,
+				    int64_t end_ns)
+{
+	return start_ns >= selection->from_ns && end_ns < selection->to_ns;
+}
+
+static inline bool selection_is_bounded(const struct selection *selection)
+{
+	return selection->from_ns != INT64_MIN && selection->to_ns != INT64_MAX;
+}

@@ -1,16 +1,21 @@
 #include "collector/segment/block.h"
 
+enum {
+	TRAILER_TIME_FROM_END = 24,
+	TASK_TIME_OFFSET = 24
+};
+
 struct block *block_new(void)
 {
 	struct block *block = g_new0(struct block, 1);
 
 	block->chunks = g_array_new(false, false, sizeof(struct block_chunk));
-	block->lanes = interner_new(sizeof(struct lane));
+	block->counters = interner_new(sizeof(struct block_counter));
 	block->tasks = interner_new(sizeof(struct task));
 	block->samples = g_array_new(false, false, sizeof(struct block_sample));
-	block->notes = g_array_new(false, false, sizeof(struct note));
-	block->bindings = g_array_new(false, false, sizeof(struct binding));
-	block->strays = g_byte_array_new();
+	block->sidebands = g_array_new(false, false, sizeof(struct sideband));
+	block->module_loads = g_array_new(false, false, sizeof(struct module_load));
+	block->unmapped = g_byte_array_new();
 	block->records = g_byte_array_new();
 	block->extras = g_byte_array_new();
 	return block;
@@ -21,12 +26,12 @@ void block_free(struct block *block)
 	if (!block)
 		return;
 	g_array_unref(block->chunks);
-	interner_clear(&block->lanes);
+	interner_clear(&block->counters);
 	interner_clear(&block->tasks);
 	g_array_unref(block->samples);
-	g_array_unref(block->notes);
-	g_array_unref(block->bindings);
-	g_byte_array_unref(block->strays);
+	g_array_unref(block->sidebands);
+	g_array_unref(block->module_loads);
+	g_byte_array_unref(block->unmapped);
 	g_byte_array_unref(block->records);
 	g_byte_array_unref(block->extras);
 	g_free(block);
@@ -35,26 +40,26 @@ void block_free(struct block *block)
 void block_reset(struct block *block)
 {
 	g_array_set_size(block->chunks, 0);
-	interner_reset(&block->lanes);
+	interner_reset(&block->counters);
 	interner_reset(&block->tasks);
 	g_array_set_size(block->samples, 0);
-	g_array_set_size(block->notes, 0);
-	g_array_set_size(block->bindings, 0);
-	g_byte_array_set_size(block->strays, 0);
+	g_array_set_size(block->sidebands, 0);
+	g_array_set_size(block->module_loads, 0);
+	g_byte_array_set_size(block->unmapped, 0);
 	g_byte_array_set_size(block->records, 0);
 	g_byte_array_set_size(block->extras, 0);
 }
 
 size_t block_memory(const struct block *block)
 {
-	return block->chunks->len * sizeof(struct block_chunk) + interner_memory(&block->lanes) +
+	return block->chunks->len * sizeof(struct block_chunk) + interner_memory(&block->counters) +
 	       interner_memory(&block->tasks) + block->samples->len * sizeof(struct block_sample) +
-	       block->notes->len * sizeof(struct note) +
-	       block->bindings->len * sizeof(struct binding) + block->strays->len +
+	       block->sidebands->len * sizeof(struct sideband) +
+	       block->module_loads->len * sizeof(struct module_load) + block->unmapped->len +
 	       block->records->len + block->extras->len;
 }
 
-void block_span(const struct block *block, int64_t *start_ns, int64_t *end_ns)
+void block_time_range(const struct block *block, int64_t *start_ns, int64_t *end_ns)
 {
 	*start_ns = INT64_MAX;
 	*end_ns = INT64_MIN;
@@ -74,12 +79,13 @@ struct block_bounds block_bounds_of(const struct dictionary *dictionary, uint32_
 void block_append(struct block *block, const struct block *source,
 		  const struct renumbering *renumbering)
 {
-	g_autofree uint32_t *lanes = g_new(uint32_t, interner_count(&source->lanes));
+	g_autofree uint32_t *counters = g_new(uint32_t, interner_count(&source->counters));
 	g_autofree uint32_t *tasks = g_new(uint32_t, interner_count(&source->tasks));
 	uint32_t first = block->samples->len;
 
-	for (uint32_t i = 0; i < interner_count(&source->lanes); i++)
-		lanes[i] = interner_add(&block->lanes, interner_at(&source->lanes, struct lane, i));
+	for (uint32_t i = 0; i < interner_count(&source->counters); i++)
+		counters[i] = interner_add(&block->counters,
+					   interner_at(&source->counters, struct block_counter, i));
 	for (uint32_t i = 0; i < interner_count(&source->tasks); i++) {
 		struct task task = *interner_at(&source->tasks, struct task, i);
 		task.comm = renumbering->strings[task.comm];
@@ -91,18 +97,59 @@ void block_append(struct block *block, const struct block *source,
 	for (uint32_t i = 0; i < source->samples->len; i++) {
 		const struct block_sample *old = &block_samples(source)[i];
 		block_samples(block)[first + i] =
-			(struct block_sample){ old->time, old->period, lanes[old->lane],
+			(struct block_sample){ old->time, old->period, counters[old->counter],
 					       tasks[old->task], renumbering->stacks[old->stack] };
 	}
-	for (uint32_t i = 0; i < source->bindings->len; i++) {
-		struct binding binding = g_array_index(source->bindings, struct binding, i);
-		binding.sample += first;
-		binding.module = renumbering->modules[binding.module];
-		g_array_append_val(block->bindings, binding);
+	for (uint32_t i = 0; i < source->module_loads->len; i++) {
+		struct module_load module_load =
+			g_array_index(source->module_loads, struct module_load, i);
+		module_load.sample += first;
+		module_load.module = renumbering->modules[module_load.module];
+		g_array_append_val(block->module_loads, module_load);
 	}
 	g_array_append_vals(block->chunks, source->chunks->data, source->chunks->len);
-	g_array_append_vals(block->notes, source->notes->data, source->notes->len);
-	put_span(block->strays, span_of_array(source->strays));
+	g_array_append_vals(block->sidebands, source->sidebands->data, source->sidebands->len);
+	put_span(block->unmapped, span_of_array(source->unmapped));
 	put_span(block->records, span_of_array(source->records));
 	put_span(block->extras, span_of_array(source->extras));
+}
+
+void block_put_extras(GByteArray *out, const struct sample *sample)
+{
+	const struct span spans[] = { sample->raw, sample->branches, sample->details,
+				      sample->page_sizes };
+
+	if (sample->event->attr.sample_type & PERF_SAMPLE_ADDR)
+		put_u64(out, sample->addr);
+	for (size_t i = 0; i < G_N_ELEMENTS(spans); i++) {
+		put_varint(out, spans[i].size);
+		put_span(out, spans[i]);
+	}
+}
+
+void block_take_extras(struct cursor *input, struct sample *sample)
+{
+	struct span *spans[] = { &sample->raw, &sample->branches, &sample->details,
+				 &sample->page_sizes };
+
+	if (sample->event->attr.sample_type & PERF_SAMPLE_ADDR)
+		sample->addr = cursor_u64(input);
+	for (size_t i = 0; i < G_N_ELEMENTS(spans); i++)
+		*spans[i] = cursor_span(input, cursor_varint(input));
+}
+
+static void toggle(uint8_t *at, uint64_t time)
+{
+	store_u64(at, load_u64(at) ^ time);
+}
+
+void block_toggle_record_time(uint8_t *record, size_t size, uint64_t time)
+{
+	uint32_t type = load_u32(record);
+
+	if (size < RECORD_HEADER_SIZE + NORMAL_TRAILER_SIZE)
+		return;
+	toggle(record + size - TRAILER_TIME_FROM_END, time);
+	if (type == PERF_RECORD_FORK || type == PERF_RECORD_EXIT)
+		toggle(record + TASK_TIME_OFFSET, time);
 }

@@ -1,31 +1,32 @@
 /*
- * Consecutive chunks of one stream, taken apart: all that is needed to sum their samples, and to
- * put the chunks together again. Stacks, strings and modules are numbers in a dictionary.
+ * Holds consecutive chunks of one stream in decoded form: all that is needed to sum their samples,
+ * and to rebuild the chunks. Stacks, strings and modules are numbers in a dictionary.
  */
 #pragma once
 
 #include <linux/perf_event.h>
 
 #include "collector/segment/dictionary.h"
-#include "collector/store/time_map.h"
+#include "collector/segment/time_map.h"
+#include "shared/perf/sample.h"
 
-/* A chunk has the next so many of each of the block's lists. */
+/* The block's lists hold its chunks' entries one chunk after the other. These are the counts. */
 struct block_chunk {
 	struct time_map map;
-	uint32_t samples, notes;
-	uint32_t envelope_size, preamble_size, head_size, others_size, foreign_size;
-	uint32_t strays_size, extras_size;
+	uint32_t samples, sidebands;
+	uint32_t envelope_size, preamble_size, head_size, sidebands_size, foreign_size;
+	uint32_t unmapped_size, extras_size;
 };
 
-/* Where samples come from: a counter, and what the CPU was doing. */
-struct lane {
+/* The counter that took a sample, with the sample's misc flags, such as the CPU mode. */
+struct block_counter {
 	uint64_t id;
 	uint32_t event, cpu;
 	uint32_t misc;
 	uint32_t unused;
 };
 
-/* Whose they are. */
+/* The thread that a sample belongs to. */
 struct task {
 	uint64_t cgroup_id;
 	uint32_t pid, tid;
@@ -35,23 +36,26 @@ struct task {
 struct block_sample {
 	uint64_t time; /* on the perf clock */
 	uint64_t period;
-	uint32_t lane, task, stack;
+	uint32_t counter, task, stack;
 };
 
-/* The type of a note that holds an event's unsampled_ns. No record's note has it. Stored. */
-#define NOTE_UNSAMPLED PERF_RECORD_SAMPLE
+/* The type of a side-band entry that holds an event's unsampled_ns. No real one has it. Stored. */
+#define SIDEBAND_UNSAMPLED PERF_RECORD_SAMPLE
 
-/* A record that is no sample. A chunk has its body's, its foreign ones, and then NOTE_UNSAMPLED. */
-struct note {
+/*
+ * A side-band record: any record but a sample. A chunk lists those of its body, then its foreign
+ * records, and then SIDEBAND_UNSAMPLED.
+ */
+struct sideband {
 	uint64_t time;
 	uint64_t lost; /* what a LOST or LOST_SAMPLES record counts */
 	uint32_t type;
 	uint32_t event;
-	uint32_t gap; /* the samples between the chunk's note before and this one */
+	uint32_t samples_before; /* since the chunk's previous side-band record */
 };
 
-/* From this sample of the block on, the process has the module's offsets at this distance. */
-struct binding {
+/* From this sample of the block on, the process has the module loaded at this bias. */
+struct module_load {
 	uint64_t bias;
 	uint32_t sample;
 	uint32_t pid, module;
@@ -59,11 +63,11 @@ struct binding {
 
 typedef struct block {
 	GArray *chunks;
-	struct interner lanes, tasks;
-	GArray *samples, *notes, *bindings;
-	/* For each sample: the addresses of its stray frames, leaf first. */
-	GByteArray *strays;
-	/* For each chunk: envelope, preamble, head, other records (times zeroed), foreign ones. */
+	struct interner counters, tasks;
+	GArray *samples, *sidebands, *module_loads;
+	/* For each sample: the addresses of its frames that no mapping holds, leaf first. */
+	GByteArray *unmapped;
+	/* For each chunk: envelope, preamble, head, side-band records (times zeroed), foreign. */
 	GByteArray *records;
 	/* For each sample: the fields that no column holds. */
 	GByteArray *extras;
@@ -76,12 +80,12 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Block, block_free)
 void block_reset(struct block *block);
 size_t block_memory(const struct block *block);
 
-/* Appends source, whose dictionary the block's has absorbed. */
+/* Appends source, whose dictionary has been merged into the block's. */
 void block_append(struct block *block, const struct block *source,
 		  const struct renumbering *renumbering);
 
 /* The fleet time from the start of its first chunk to the end of its last. */
-void block_span(const struct block *block, int64_t *start_ns, int64_t *end_ns);
+void block_time_range(const struct block *block, int64_t *start_ns, int64_t *end_ns);
 
 static inline const struct block_chunk *block_chunk_at(const struct block *block, unsigned index)
 {
@@ -93,13 +97,29 @@ static inline struct block_sample *block_samples(const struct block *block)
 	return (struct block_sample *)(void *)block->samples->data;
 }
 
+/* The fields of a sample that no column holds, and that go to the block's extras. */
+#define EXTRA_FIELDS                                                                               \
+	(~(uint64_t)(NORMAL_SAMPLE_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN |           \
+		     PERF_SAMPLE_CGROUP))
+
+static inline bool sample_has_extras(const struct sample *sample)
+{
+	return sample->event->attr.sample_type & EXTRA_FIELDS;
+}
+
+void block_put_extras(GByteArray *out, const struct sample *sample);
+void block_take_extras(struct cursor *input, struct sample *sample);
+
+/* Zeroes the time in a side-band record's bytes, or restores it from the record's entry. */
+void block_toggle_record_time(uint8_t *record, size_t size, uint64_t time);
+
 /* A stored block is two sections: columns, which queries read, and records. */
 void block_write_columns(Codec *codec, GByteArray *out, const struct block *block);
 void block_write_records(Codec *codec, GByteArray *out, const struct block *block);
 
-/* What to read beside chunks and notes. The rest is left unset. */
+/* The parts to read besides chunks and side-band entries. The rest is left unset. */
 enum block_parts {
-	BLOCK_SAMPLES = 1 << 0, /* lanes, tasks and periods */
+	BLOCK_SAMPLES = 1 << 0, /* counters, tasks and periods */
 	BLOCK_TIMES = 1 << 1,
 	BLOCK_STACKS = 1 << 2,
 	BLOCK_RECORDS = 1 << 3, /* the second section */

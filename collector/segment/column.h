@@ -1,4 +1,7 @@
-/* What segments are made of: columns of integers or bytes, in sections that have a checksum. */
+/*
+ * Encodes and decodes the parts of a segment: compressed columns of integers or bytes, tables of
+ * such columns, and sections that end with a checksum.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -12,10 +15,10 @@ Codec *codec_new(void);
 void codec_free(Codec *codec);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Codec, codec_free)
 
-/* Room for count values, valid until the next call with this codec. */
+/* A buffer for count values, valid until the next call with this codec. */
 uint64_t *codec_values(Codec *codec, size_t count);
 
-/* Appends the first count of codec_values(). Small numbers take little room. */
+/* Appends the first count of codec_values() as a column. Small numbers take few bytes. */
 void column_put(Codec *codec, GByteArray *out, size_t count);
 
 /* Reads a column that must have count values into codec_values(). */
@@ -86,7 +89,7 @@ void section_seal(GByteArray *out, size_t start);
 /* ERROR_DAMAGED unless the checksum holds. */
 struct error *section_open(struct span section, struct cursor *content);
 
-/* For what a checksum passed but no writer would write. */
+/* The error for content that passes its checksum but that no writer produces. */
 struct error *segment_malformed(const char *what) __attribute__((returns_nonnull));
 
 static inline uint64_t zigzag(uint64_t difference)

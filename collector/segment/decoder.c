@@ -1,7 +1,6 @@
 #include "collector/segment/decoder.h"
 
-#include "collector/segment/extras.h"
-#include "collector/segment/framer.h"
+#include "collector/segment/stack_encoder.h"
 #include "shared/chunk/chunk.h"
 
 enum {
@@ -10,11 +9,11 @@ enum {
 
 struct decoder {
 	struct dictionary *dictionary;
-	Framer *framer;
+	StackEncoder *encoder;
 };
 
 struct recent_thread {
-	uint64_t changes; /* of the machine when this was true */
+	uint64_t changes; /* the machine's count of changes when this was cached */
 	struct task task;
 	uint32_t number; /* of the task in the block */
 	struct process *process;
@@ -27,7 +26,7 @@ struct decoding {
 	Machine *machine;
 	struct block *block;
 	uint64_t changes;
-	uint32_t gap;
+	uint32_t samples_before;
 	struct recent_thread recent[RECENT_THREADS];
 };
 
@@ -36,7 +35,7 @@ Decoder *decoder_new(struct dictionary *dictionary)
 	Decoder *decoder = g_new0(Decoder, 1);
 
 	decoder->dictionary = dictionary;
-	decoder->framer = framer_new(dictionary);
+	decoder->encoder = stack_encoder_new(dictionary);
 	return decoder;
 }
 
@@ -44,7 +43,7 @@ void decoder_free(Decoder *decoder)
 {
 	if (!decoder)
 		return;
-	framer_free(decoder->framer);
+	stack_encoder_free(decoder->encoder);
 	g_free(decoder);
 }
 
@@ -57,8 +56,7 @@ static const struct recent_thread *find_thread(struct decoding *work, const stru
 	    recent->task.pid == sample->pid && recent->task.cgroup_id == sample->cgroup)
 		return recent;
 
-	/* This may end an earlier thread with the same tid, but only this entry can know of that
-	 * one. */
+	/* This may end an earlier thread with the same tid, which only this entry caches. */
 	const struct thread *thread = machine_thread(work->machine, sample->pid, sample->tid);
 	recent->changes = work->changes;
 	recent->process = thread->process;
@@ -82,33 +80,33 @@ static struct error *add_sample(struct decoding *work, const struct record *reco
 	TRY(sample_parse(work->chunk->events, record, &sample));
 
 	const struct recent_thread *thread = find_thread(work, &sample);
-	struct lane lane = { .id = sample.id,
-			     .event = sample.event->index,
-			     .cpu = sample.cpu,
-			     .misc = sample.misc };
+	struct block_counter counter = { .id = sample.id,
+					 .event = sample.event->index,
+					 .cpu = sample.cpu,
+					 .misc = sample.misc };
 	struct block_sample row = {
 		.time = sample.time,
 		.period = sample.period,
-		.lane = interner_add(&block->lanes, &lane),
+		.counter = interner_add(&block->counters, &counter),
 		.task = thread->number,
-		.stack = framer_stack(work->decoder->framer, thread->process, &sample),
+		.stack = stack_encoder_add(work->decoder->encoder, thread->process, &sample),
 	};
 	g_array_append_val(block->samples, row);
 	if (sample_has_extras(&sample))
-		extras_put(block->extras, &sample);
-	work->gap++;
+		block_put_extras(block->extras, &sample);
+	work->samples_before++;
 	return NULL;
 }
 
-static struct error *add_other(struct decoding *work, const struct record *record)
+static struct error *add_sideband(struct decoding *work, const struct record *record)
 {
 	const EventTable *events = work->chunk->events;
 	const struct event *event = NULL;
-	struct origin origin;
+	struct sample_id sample_id;
 	struct lost_record lost = { 0 };
 
 	TRY(record_event(events, record, &event));
-	TRY(record_origin(event, record, &origin));
+	TRY(record_sample_id(event, record, &sample_id));
 	if (record->type == PERF_RECORD_LOST) {
 		TRY(lost_record_parse(record, &lost));
 		event = event_table_find(events, lost.id) ?: event;
@@ -117,13 +115,14 @@ static struct error *add_other(struct decoding *work, const struct record *recor
 		TRY(lost_record_parse(record, &lost));
 	}
 
-	struct note note = { origin.time, lost.count, record->type, event->index, work->gap };
-	g_array_append_val(work->block->notes, note);
-	work->gap = 0;
+	struct sideband sideband = { sample_id.time, lost.count, record->type, event->index,
+				     work->samples_before };
+	g_array_append_val(work->block->sidebands, sideband);
+	work->samples_before = 0;
 
 	uint8_t *copy = put_space(work->block->records, record->bytes.size);
 	memcpy(copy, record->bytes.data, record->bytes.size);
-	record_toggle_time(copy, record->bytes.size, origin.time);
+	block_toggle_record_time(copy, record->bytes.size, sample_id.time);
 	if (record->type != PERF_RECORD_SWITCH && record->type != PERF_RECORD_SWITCH_CPU_WIDE)
 		work->changes++;
 	return machine_apply(work->machine, record);
@@ -140,15 +139,15 @@ static struct error *add_records(struct decoding *work)
 	for (struct cursor body = cursor_over(work->chunk->parts.body); cursor_left(&body);) {
 		TRY(record_next(&body, &record));
 		TRY(record.type == PERF_RECORD_SAMPLE ? add_sample(work, &record)
-						      : add_other(work, &record));
+						      : add_sideband(work, &record));
 	}
 	for (struct cursor foreign = cursor_over(work->chunk->parts.foreign);
 	     cursor_left(&foreign);) {
-		struct note note = { 0 };
+		struct sideband sideband = { 0 };
 
-		TRY(chunk_next_foreign(&foreign, &note.time, &record));
-		note.type = record.type;
-		g_array_append_val(work->block->notes, note);
+		TRY(chunk_next_foreign(&foreign, &sideband.time, &record));
+		sideband.type = record.type;
+		g_array_append_val(work->block->sidebands, sideband);
 	}
 	return NULL;
 }
@@ -158,10 +157,11 @@ static void add_unsampled(const struct envelope *envelope, struct block *block)
 	for (uint32_t i = 0; i < envelope->events->len; i++) {
 		uint64_t unsampled_ns = g_array_index(envelope->events, struct envelope_event, i)
 						.chunk.unsampled_ns;
-		struct note note = { envelope->end_ns, unsampled_ns, NOTE_UNSAMPLED, i };
+		struct sideband sideband = { envelope->end_ns, unsampled_ns, SIDEBAND_UNSAMPLED,
+					     i };
 
 		if (unsampled_ns)
-			g_array_append_val(block->notes, note);
+			g_array_append_val(block->sidebands, sideband);
 	}
 }
 
@@ -183,23 +183,23 @@ struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, 
 	put_span(block->records, parts->head);
 
 	uint32_t samples = block->samples->len;
-	uint32_t notes = block->notes->len;
-	uint32_t strays = block->strays->len;
+	uint32_t sidebands = block->sidebands->len;
+	uint32_t unmapped = block->unmapped->len;
 	uint32_t records = block->records->len;
 	uint32_t extras = block->extras->len;
-	framer_start(decoder->framer, machine, block);
+	stack_encoder_start(decoder->encoder, machine, block);
 	TRY(add_records(&work));
 	add_unsampled(chunk->envelope, block);
 
 	struct block_chunk added = {
 		.map = { chunk->envelope->start_ns, chunk->envelope->end_ns, start_ns, end_ns },
 		.samples = block->samples->len - samples,
-		.notes = block->notes->len - notes,
-		.strays_size = block->strays->len - strays,
+		.sidebands = block->sidebands->len - sidebands,
+		.unmapped_size = block->unmapped->len - unmapped,
 		.envelope_size = envelope.size,
 		.preamble_size = parts->preamble.size,
 		.head_size = parts->head.size,
-		.others_size = block->records->len - records,
+		.sidebands_size = block->records->len - records,
 		.foreign_size = parts->foreign.size,
 		.extras_size = block->extras->len - extras,
 	};

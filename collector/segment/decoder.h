@@ -1,11 +1,11 @@
-/* Takes chunks apart into blocks. */
+/* Decodes chunks into a block: samples become rows, and callchains become dictionary stacks. */
 #pragma once
 
 #include "collector/segment/block.h"
 
 typedef struct decoder Decoder;
 
-/* Adds what it meets to dictionary, which outlives it. */
+/* Adds the chunks' strings, modules and stacks to dictionary, which outlives it. */
 Decoder *decoder_new(struct dictionary *dictionary);
 void decoder_free(Decoder *decoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)

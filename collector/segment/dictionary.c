@@ -67,8 +67,7 @@ size_t dictionary_memory(const struct dictionary *dictionary)
 	       interner_memory(&dictionary->frames) + interner_memory(&dictionary->stacks);
 }
 
-struct renumbering *dictionary_absorb(struct dictionary *dictionary,
-				      const struct dictionary *source)
+struct renumbering *dictionary_merge(struct dictionary *dictionary, const struct dictionary *source)
 {
 	struct renumbering *new = g_new0(struct renumbering, 1);
 	g_autofree uint32_t *frames = g_new(uint32_t, interner_count(&source->frames));

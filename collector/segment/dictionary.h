@@ -1,4 +1,7 @@
-/* What the samples of one segment share, whichever host took them: names, frames and stacks. */
+/*
+ * Numbers the strings, modules, frames and stacks that all samples of one segment share, whichever
+ * host took them.
+ */
 #pragma once
 
 #include "collector/segment/column.h"
@@ -26,7 +29,7 @@ struct module {
 	uint8_t unused;
 };
 
-/* How an address stood in its sample. Stored: never renumber. */
+/* The part that an address has in its sample's callchain. Stored: never renumber. */
 enum frame_role {
 	ROLE_CALLER = 0,       /* a return address */
 	ROLE_USER_ENTRY = 1,   /* the first after PERF_CONTEXT_USER */
@@ -49,12 +52,12 @@ struct frame {
  * A walk through code without frame pointers yields addresses that no mapping holds, few of them
  * twice. They would swamp the dictionary, so all are one frame, and the block keeps their values.
  */
-static inline bool frame_is_stray(const struct frame *frame)
+static inline bool frame_is_unmapped(const struct frame *frame)
 {
 	return frame->module == NO_MODULE && frame->role != ROLE_MARKER;
 }
 
-/* Its leaf, on the stack of the leaf's callers, which has a lower number. */
+/* A stack is a leaf frame on top of its callers' stack, the parent, which has a lower number. */
 struct stack {
 	uint32_t parent;
 	uint32_t frame;
@@ -103,8 +106,8 @@ static inline const struct stack *dictionary_stack(const struct dictionary *dict
 }
 
 /*
- * A new stack mostly brings a chain of new ones, each on top of the one before. Those are found by
- * looking at their parent's neighbour, which is in the cache already, and not through the table.
+ * A new stack mostly brings a chain of new ones, each the child of the one before. Such a child is
+ * found right after its parent, which is in the CPU's cache, and takes no slot in the hash table.
  */
 static inline uint32_t dictionary_add_stack(struct dictionary *dictionary, struct stack stack)
 {
@@ -117,19 +120,19 @@ static inline uint32_t dictionary_add_stack(struct dictionary *dictionary, struc
 	return interner_add(&dictionary->stacks, &stack);
 }
 
-/* From the numbers of one dictionary to those of another. */
+/* Maps the numbers of one dictionary to those of another. */
 typedef struct renumbering {
 	uint32_t *strings, *modules, *stacks;
 	uint32_t string_count, module_count, stack_count;
 } Renumbering;
 
 /* Adds all of source to dictionary. */
-struct renumbering *dictionary_absorb(struct dictionary *dictionary,
-				      const struct dictionary *source);
+struct renumbering *dictionary_merge(struct dictionary *dictionary,
+				     const struct dictionary *source);
 void renumbering_free(struct renumbering *renumbering);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Renumbering, renumbering_free)
 
-/* All numbers but those of frames, which nothing outside refers to, stay as they are. */
+/* Keeps all numbers but those of frames, to which nothing outside the dictionary refers. */
 void dictionary_write(Codec *codec, GByteArray *out, const struct dictionary *dictionary);
 struct error *dictionary_read(Codec *codec, struct cursor *input, struct dictionary **dictionary);
 

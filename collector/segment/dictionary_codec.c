@@ -1,10 +1,10 @@
 /*
- * Frames are stored in order of address. A stack names its leaf by its rank among the callees
- * seen after its parent's leaf: a call site has few, so that takes a few bits, not a frame's
- * number.
+ * Writes a dictionary to a segment, and reads it back. Frames are stored in order of address. A
+ * stack names its leaf by its rank among the callees seen after its parent's leaf: a call site has
+ * few, so the rank takes a few bits.
  */
 #include "collector/segment/dictionary.h"
-#include "collector/segment/sort.h"
+#include "collector/segment/radix_sort.h"
 
 struct call {
 	uint32_t caller, callee; /* frames, as numbered in the file */
@@ -47,16 +47,16 @@ static void write_modules(Codec *codec, GByteArray *out, const struct dictionary
 static uint32_t *write_frames(Codec *codec, GByteArray *out, const struct dictionary *dictionary)
 {
 	uint32_t count = interner_count(&dictionary->frames);
-	g_autofree struct keyed *order = g_new(struct keyed, count);
+	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
 	g_autoptr(GArray) sorted = g_array_sized_new(false, false, sizeof(struct frame), count);
 	uint32_t *numbers = g_new(uint32_t, count);
 
 	for (uint32_t i = 0; i < count; i++)
-		order[i] = (struct keyed){ dictionary_frame(dictionary, i)->offset, i };
-	sort_keyed(order, count);
+		order[i] = (struct sort_entry){ dictionary_frame(dictionary, i)->offset, i };
+	radix_sort(order, count);
 	for (uint32_t i = 0; i < count; i++)
 		order[i].key = dictionary_frame(dictionary, order[i].item)->module;
-	sort_keyed(order, count);
+	radix_sort(order, count);
 
 	g_array_set_size(sorted, count);
 	for (uint32_t i = 0; i < count; i++) {
@@ -73,14 +73,14 @@ static uint32_t *write_calls(Codec *codec, GByteArray *out, const struct interne
 			     uint32_t frame_count)
 {
 	uint32_t count = interner_count(calls);
-	g_autofree struct keyed *order = g_new(struct keyed, count);
+	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
 	uint32_t *ranks = g_new(uint32_t, count);
 
 	for (uint32_t i = 0; i < count; i++) {
 		const struct call *call = interner_at(calls, struct call, i);
-		order[i] = (struct keyed){ (uint64_t)call->caller << 32 | call->callee, i };
+		order[i] = (struct sort_entry){ (uint64_t)call->caller << 32 | call->callee, i };
 	}
-	sort_keyed(order, count);
+	radix_sort(order, count);
 
 	uint64_t *values = codec_values(codec, frame_count);
 	memset(values, 0, frame_count * sizeof(*values));

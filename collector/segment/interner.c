@@ -23,7 +23,7 @@ void interner_reset(struct interner *interner)
 {
 	g_array_set_size(interner->items, 0);
 	g_clear_pointer(&interner->slots, g_free);
-	interner->mask = interner->room = 0;
+	interner->mask = interner->free_slots = 0;
 }
 
 size_t interner_memory(const struct interner *interner)
@@ -54,10 +54,10 @@ void interner_grow(struct interner *interner)
 	g_free(interner->slots);
 	interner->slots = g_new0(uint32_t, slots);
 	interner->mask = slots - 1;
-	interner->room = slots / 4 * 3 - count;
+	interner->free_slots = slots / 4 * 3 - count;
 	prefer_huge_pages((char *)interner->slots, slots * sizeof(uint32_t));
-	g_array_set_size(g_array_set_size(items, count + interner->room), count);
-	prefer_huge_pages(items->data, (count + interner->room) * size);
+	g_array_set_size(g_array_set_size(items, count + interner->free_slots), count);
+	prefer_huge_pages(items->data, (count + interner->free_slots) * size);
 
 	for (uint32_t i = 0; i < count; i++) {
 		if (i + PREFETCH_DISTANCE < count)

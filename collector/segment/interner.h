@@ -12,11 +12,10 @@
 
 struct interner {
 	GArray *items; /* may also be filled directly, before the first interner_add() */
-	/* 0, or an item's number + 1 under mask and its hash above, which spares most comparisons.
-	 */
+	/* 0, or an item's number + 1 under mask and, to spare comparisons, its hash above. */
 	uint32_t *slots;
 	uint32_t mask;
-	uint32_t room; /* how many more slots may be taken */
+	uint32_t free_slots; /* how many more slots may be taken */
 	/* Unless NULL, tells the items that the owner finds by itself: they take no slot. */
 	bool (*is_unlisted)(const void *item, uint32_t number);
 };
@@ -53,14 +52,14 @@ interner_add_sized(struct interner *interner, const void *item, size_t size)
 {
 	uint32_t hash = interner_hash(item, size);
 
-	if (G_UNLIKELY(interner->room == 0))
+	if (G_UNLIKELY(interner->free_slots == 0))
 		interner_grow(interner);
 	for (uint32_t mask = interner->mask, at = hash;; at++) {
 		uint32_t slot = interner->slots[at & mask];
 		if (!slot) {
 			g_array_append_vals(interner->items, item, 1);
 			interner->slots[at & mask] = (hash & ~mask) | interner->items->len;
-			interner->room--;
+			interner->free_slots--;
 			return interner->items->len - 1;
 		}
 
@@ -75,7 +74,7 @@ interner_add_sized(struct interner *interner, const void *item, size_t size)
 static inline uint32_t interner_add_unlisted(struct interner *interner, const void *item)
 {
 	/* Its number must fit under the mask all the same. */
-	interner->room -= interner->room > 0;
+	interner->free_slots -= interner->free_slots > 0;
 	return g_array_append_vals(interner->items, item, 1)->len - 1;
 }
 

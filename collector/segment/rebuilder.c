@@ -1,7 +1,5 @@
 #include "collector/segment/rebuilder.h"
 
-#include "collector/segment/extras.h"
-
 enum {
 	PREFETCH_DISTANCE = 4,
 	RECENT_BIASES = 256,
@@ -21,20 +19,20 @@ struct recent_bias {
 struct rebuilder {
 	const struct dictionary *dictionary;
 	const struct block *block;
-	uint32_t chunk, sample, note, binding; /* the next of each */
-	struct cursor records, extras, strays;
-	const bool *omitted_notes; /* or NULL */
+	uint32_t chunk, sample, sideband, module_load; /* the next of each */
+	struct cursor records, extras, unmapped;
+	const bool *omitted_sidebands; /* or NULL */
 
-	struct interner bound; /* struct process_module */
-	GArray *biases;        /* for each of bound */
+	struct interner bias_keys; /* struct process_module */
+	GArray *biases;            /* for each of bias_keys */
 	struct recent_bias recent[RECENT_BIASES];
 };
 
 /* The work on one chunk. */
 struct rebuilding {
 	const EventTable *events;
-	const uint32_t *verdicts;
-	struct cursor others, extras, strays;
+	const uint32_t *group_ids;
+	struct cursor sideband_records, extras, unmapped;
 	GByteArray *out;
 	uint64_t chain[CHAIN_MAX + 2];
 };
@@ -47,8 +45,8 @@ Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block
 	rebuilder->block = block;
 	rebuilder->records = cursor_over(span_of_array(block->records));
 	rebuilder->extras = cursor_over(span_of_array(block->extras));
-	rebuilder->strays = cursor_over(span_of_array(block->strays));
-	rebuilder->bound = interner_new(sizeof(struct process_module));
+	rebuilder->unmapped = cursor_over(span_of_array(block->unmapped));
+	rebuilder->bias_keys = interner_new(sizeof(struct process_module));
 	rebuilder->biases = g_array_new(false, true, sizeof(uint64_t));
 	return rebuilder;
 }
@@ -57,19 +55,19 @@ void rebuilder_free(Rebuilder *rebuilder)
 {
 	if (!rebuilder)
 		return;
-	interner_clear(&rebuilder->bound);
+	interner_clear(&rebuilder->bias_keys);
 	g_array_unref(rebuilder->biases);
 	g_free(rebuilder);
 }
 
-void rebuilder_omit_notes(Rebuilder *rebuilder, const bool *omitted)
+void rebuilder_omit_sidebands(Rebuilder *rebuilder, const bool *omitted)
 {
-	rebuilder->omitted_notes = omitted;
+	rebuilder->omitted_sidebands = omitted;
 }
 
 static uint64_t *stored_bias(Rebuilder *rebuilder, struct process_module key)
 {
-	uint32_t index = interner_add(&rebuilder->bound, &key);
+	uint32_t index = interner_add(&rebuilder->bias_keys, &key);
 
 	if (index == rebuilder->biases->len)
 		g_array_set_size(rebuilder->biases, index + 1);
@@ -81,18 +79,18 @@ static struct recent_bias *recent_bias(Rebuilder *rebuilder, struct process_modu
 	return &rebuilder->recent[(key.pid * 13 + key.module) % RECENT_BIASES];
 }
 
-static void apply_bindings(Rebuilder *rebuilder)
+static void apply_module_loads(Rebuilder *rebuilder)
 {
-	const GArray *bindings = rebuilder->block->bindings;
+	const GArray *module_loads = rebuilder->block->module_loads;
 
-	for (; rebuilder->binding < bindings->len; rebuilder->binding++) {
-		const struct binding *binding =
-			&g_array_index(bindings, struct binding, rebuilder->binding);
-		struct process_module key = { binding->pid, binding->module };
-		if (binding->sample > rebuilder->sample)
+	for (; rebuilder->module_load < module_loads->len; rebuilder->module_load++) {
+		const struct module_load *module_load =
+			&g_array_index(module_loads, struct module_load, rebuilder->module_load);
+		struct process_module key = { module_load->pid, module_load->module };
+		if (module_load->sample > rebuilder->sample)
 			break;
-		*stored_bias(rebuilder, key) = binding->bias;
-		*recent_bias(rebuilder, key) = (struct recent_bias){ key, binding->bias };
+		*stored_bias(rebuilder, key) = module_load->bias;
+		*recent_bias(rebuilder, key) = (struct recent_bias){ key, module_load->bias };
 	}
 }
 
@@ -106,8 +104,8 @@ static uint64_t address_of(Rebuilder *rebuilder, uint32_t pid, const struct fram
 	return frame->offset + recent->bias;
 }
 
-static void unwind(Rebuilder *rebuilder, struct rebuilding *work, uint32_t leaf,
-		   struct sample *sample)
+static void rebuild_callchain(Rebuilder *rebuilder, struct rebuilding *work, uint32_t leaf,
+			      struct sample *sample)
 {
 	const struct stack *stacks = dictionary_stack(rebuilder->dictionary, 0);
 	const struct frame *frames = dictionary_frame(rebuilder->dictionary, 0);
@@ -116,8 +114,8 @@ static void unwind(Rebuilder *rebuilder, struct rebuilding *work, uint32_t leaf,
 
 	for (uint32_t at = leaf; at != EMPTY_STACK && depth < CHAIN_MAX; at = stacks[at].parent) {
 		const struct frame *frame = &frames[stacks[at].frame];
-		uint64_t address = frame_is_stray(frame)
-					   ? cursor_u64(&work->strays)
+		uint64_t address = frame_is_unmapped(frame)
+					   ? cursor_u64(&work->unmapped)
 					   : address_of(rebuilder, sample->pid, frame);
 
 		if (frame->role != ROLE_CALLER) {
@@ -158,27 +156,28 @@ static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work
 	for (struct sample sample = { 0 }; rebuilder->dictionary && rebuilder->sample < past;
 	     rebuilder->sample++) {
 		const struct block_sample *row = &block_samples(block)[rebuilder->sample];
-		const struct lane *lane = interner_at(&block->lanes, struct lane, row->lane);
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, row->counter);
 		const struct task *task = interner_at(&block->tasks, struct task, row->task);
 
-		if (lane->event >= event_table_count(work->events))
+		if (counter->event >= event_table_count(work->events))
 			return segment_malformed("a sample's event");
-		sample.event = event_table_at(work->events, lane->event);
+		sample.event = event_table_at(work->events, counter->event);
 		if (sample_has_extras(&sample))
-			extras_take(&work->extras, &sample);
+			block_take_extras(&work->extras, &sample);
 
-		sample.misc = lane->misc;
-		sample.id = lane->id;
-		sample.cpu = lane->cpu;
+		sample.misc = counter->misc;
+		sample.id = counter->id;
+		sample.cpu = counter->cpu;
 		sample.pid = task->pid;
 		sample.tid = task->tid;
 		sample.cgroup = task->cgroup_id;
 		sample.time = row->time;
 		sample.period = row->period;
 		prefetch_ahead(rebuilder);
-		apply_bindings(rebuilder);
-		unwind(rebuilder, work, row->stack, &sample);
-		if (!work->verdicts || work->verdicts[rebuilder->sample] != SAMPLE_REJECTED)
+		apply_module_loads(rebuilder);
+		rebuild_callchain(rebuilder, work, row->stack, &sample);
+		if (!work->group_ids || work->group_ids[rebuilder->sample] != SAMPLE_REJECTED)
 			TRY(sample_write(work->out, &sample));
 	}
 	return NULL;
@@ -189,19 +188,21 @@ static struct error *write_body(Rebuilder *rebuilder, struct rebuilding *work,
 {
 	uint32_t past = rebuilder->sample + stored->samples;
 
-	for (uint32_t i = 0; i < stored->notes && cursor_left(&work->others); i++) {
-		const struct note *note =
-			&g_array_index(rebuilder->block->notes, struct note, rebuilder->note + i);
+	for (uint32_t i = 0; i < stored->sidebands && cursor_left(&work->sideband_records); i++) {
+		const struct sideband *sideband = &g_array_index(
+			rebuilder->block->sidebands, struct sideband, rebuilder->sideband + i);
 		struct record record;
 
 		TRY(write_samples(rebuilder, work,
-				  rebuilder->sample + MIN(note->gap, past - rebuilder->sample)));
-		TRY(record_next(&work->others, &record));
-		if (rebuilder->omitted_notes && rebuilder->omitted_notes[rebuilder->note + i])
+				  rebuilder->sample +
+					  MIN(sideband->samples_before, past - rebuilder->sample)));
+		TRY(record_next(&work->sideband_records, &record));
+		if (rebuilder->omitted_sidebands &&
+		    rebuilder->omitted_sidebands[rebuilder->sideband + i])
 			continue;
 		put_span(work->out, record.bytes);
-		record_toggle_time(work->out->data + work->out->len - record.bytes.size,
-				   record.bytes.size, note->time);
+		block_toggle_record_time(work->out->data + work->out->len - record.bytes.size,
+					 record.bytes.size, sideband->time);
 	}
 	return write_samples(rebuilder, work, past);
 }
@@ -211,12 +212,12 @@ void rebuilder_skip(Rebuilder *rebuilder)
 	const struct block_chunk *stored = block_chunk_at(rebuilder->block, rebuilder->chunk++);
 
 	cursor_span(&rebuilder->records, (uint64_t)stored->envelope_size + stored->preamble_size +
-						 stored->head_size + stored->others_size +
+						 stored->head_size + stored->sidebands_size +
 						 stored->foreign_size);
 	cursor_span(&rebuilder->extras, stored->extras_size);
-	cursor_span(&rebuilder->strays, stored->strays_size);
+	cursor_span(&rebuilder->unmapped, stored->unmapped_size);
 	rebuilder->sample += stored->samples;
-	rebuilder->note += stored->notes;
+	rebuilder->sideband += stored->sidebands;
 }
 
 /* The chunk's storage holds its parts one after the other, the body last. */
@@ -231,7 +232,7 @@ static void point_into_storage(struct chunk *chunk)
 	parts->body = cursor_rest(&storage);
 }
 
-struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, struct chunk **chunk)
+struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *group_ids, struct chunk **chunk)
 {
 	const struct block_chunk *stored = block_chunk_at(rebuilder->block, rebuilder->chunk++);
 	struct cursor *records = &rebuilder->records;
@@ -243,10 +244,10 @@ struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, str
 
 	parts.preamble = cursor_span(records, stored->preamble_size);
 	parts.head = cursor_span(records, stored->head_size);
-	work->others = cursor_over(cursor_span(records, stored->others_size));
+	work->sideband_records = cursor_over(cursor_span(records, stored->sidebands_size));
 	parts.foreign = cursor_span(records, stored->foreign_size);
 	work->extras = cursor_over(cursor_span(&rebuilder->extras, stored->extras_size));
-	work->strays = cursor_over(cursor_span(&rebuilder->strays, stored->strays_size));
+	work->unmapped = cursor_over(cursor_span(&rebuilder->unmapped, stored->unmapped_size));
 	if (records->overrun || rebuilder->extras.overrun)
 		return segment_malformed("a block's records");
 	TRY(envelope_read(&frame, &envelope));
@@ -258,9 +259,9 @@ struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, str
 	put_span(work->out, parts.head);
 	put_span(work->out, parts.foreign);
 	work->events = made->events;
-	work->verdicts = verdicts;
+	work->group_ids = group_ids;
 	TRY(write_body(rebuilder, work, stored));
-	rebuilder->note += stored->notes;
+	rebuilder->sideband += stored->sidebands;
 	point_into_storage(made);
 	*chunk = g_steal_pointer(&made);
 	return NULL;

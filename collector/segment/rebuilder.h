@@ -1,4 +1,4 @@
-/* Puts the chunks of a block together again, one after the other. */
+/* Rebuilds the chunks of a block, record for record. It is the inverse of decoder.h. */
 #pragma once
 
 #include "collector/segment/block.h"
@@ -11,15 +11,14 @@ Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block
 void rebuilder_free(Rebuilder *rebuilder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rebuilder, rebuilder_free)
 
-/* In an array with a number for each sample of a block: leave this one out. */
+/* In the group ids of a block's samples: the filter has rejected this one. */
 #define SAMPLE_REJECTED UINT32_MAX
 
-/* Leaves out the records of those of the block's notes for which omitted, which is borrowed, is
- * set. */
-void rebuilder_omit_notes(Rebuilder *rebuilder, const bool *omitted);
+/* Leaves out each side-band record of the block for which omitted, which is borrowed, is set. */
+void rebuilder_omit_sidebands(Rebuilder *rebuilder, const bool *omitted);
 
-/* The block's next chunk, which it must have. verdicts may be NULL, for all samples. */
-struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *verdicts, struct chunk **chunk);
+/* Rebuilds the block's next chunk, which must exist. group_ids may be NULL, for all samples. */
+struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *group_ids, struct chunk **chunk);
 
 /* Passes over the next chunk. */
 void rebuilder_skip(Rebuilder *rebuilder);

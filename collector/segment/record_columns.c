@@ -18,18 +18,19 @@ enum {
 	/* The bits above tell programs from libraries, and stay in the record. */
 	AREA_SHIFT = 42,
 	AREAS = 64,
-	KINDS_OF_FILE = 251,
+	SIZE_BUCKETS = 251,
 };
 
-/* One walk serves both ways, so that they cannot disagree. */
+/* Encoding and decoding share one walk over the records, so that they cannot disagree. */
 typedef struct walk {
 	bool storing;
 	GArray *columns[COLUMN_COUNT];
 	size_t used[COLUMN_COUNT];
 
 	uint64_t pid, parent;
-	uint64_t pages[AREAS];         /* where the area's latest mapping starts */
-	uint64_t steps[KINDS_OF_FILE]; /* how far the latest of that size lay from the one before */
+	uint64_t pages[AREAS];        /* where the area's latest mapping starts */
+	uint64_t steps[SIZE_BUCKETS]; /* for each size of mapping, the last one's distance from its
+					 predecessor */
 } Walk;
 
 static const struct field whole_value[] = { { 0, sizeof(uint64_t), false }, { 0 } };
@@ -52,7 +53,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Walk, walk_clear)
 
 /* Moves some bits of the word at into a column, or back. Returns their value. */
 static uint64_t move(struct walk *walk, enum column column, uint8_t *at, unsigned shift,
-		     unsigned bits, uint64_t guess)
+		     unsigned bits, uint64_t predicted)
 {
 	GArray *codes = walk->columns[column];
 	size_t index = walk->used[column]++;
@@ -62,10 +63,10 @@ static uint64_t move(struct walk *walk, enum column column, uint8_t *at, unsigne
 	if (walk->storing) {
 		value = load_u64(at) >> shift & mask;
 
-		uint64_t code = zigzag(value - guess);
+		uint64_t code = zigzag(value - predicted);
 		g_array_append_val(codes, code);
 	} else if (index < codes->len) {
-		value = (guess + unzigzag(g_array_index(codes, uint64_t, index))) & mask;
+		value = (predicted + unzigzag(g_array_index(codes, uint64_t, index))) & mask;
 	}
 	store_u64(at, load_u64(at) ^ value << shift);
 	return value;
@@ -99,11 +100,11 @@ static void move_task(struct walk *walk, uint32_t type, uint8_t *pids, uint8_t *
 	move(walk, TIMES, tids + WORD, 0, ID_BITS, 0);
 }
 
-/* A process's first library lies anywhere, and the others as far from it as they did last time. */
+/* A process's first library lies at a random address. The others keep their distances from it. */
 static void move_address(struct walk *walk, uint8_t *address)
 {
 	uint64_t *before = &walk->pages[(load_u64(address) >> AREA_SHIFT) % AREAS];
-	uint64_t *step = &walk->steps[load_u64(address + WORD) % KINDS_OF_FILE];
+	uint64_t *step = &walk->steps[load_u64(address + WORD) % SIZE_BUCKETS];
 	uint64_t page =
 		move(walk, PAGES, address, PAGE_SHIFT, AREA_SHIFT - PAGE_SHIFT, *before + *step);
 
@@ -131,7 +132,7 @@ static void move_fields(struct walk *walk, uint8_t *record, size_t size)
 	}
 }
 
-/* Sizes are never moved, so where this fails it does both ways, and the rest stays as it is. */
+/* Sizes stay in the records, so this fails at the same record in both directions. */
 static struct error *walk_records(struct walk *walk, const struct block *block, GByteArray *records)
 {
 	struct cursor all = cursor_over(span_of_array(records));
@@ -142,7 +143,7 @@ static struct error *walk_records(struct walk *walk, const struct block *block, 
 		cursor_span(&all, (uint64_t)chunk->envelope_size + chunk->preamble_size);
 
 		struct cursor own = cursor_over(
-			cursor_span(&all, (uint64_t)chunk->head_size + chunk->others_size));
+			cursor_span(&all, (uint64_t)chunk->head_size + chunk->sidebands_size));
 		for (struct record record; cursor_left(&own);) {
 			TRY(record_next(&own, &record));
 			move_fields(walk, records->data + (record.bytes.data - records->data),

@@ -1,6 +1,7 @@
 /*
- * A block's records that are no samples. Every run of a program gives the same ones, but for pids,
- * addresses and times. With those taken out into columns, the rest compresses to almost nothing.
+ * Encodes the bytes of a block's side-band records. Every execution of a program gives the same
+ * records, but for pids, addresses and times. Those move into columns, and the rest compresses to
+ * almost nothing.
  */
 #pragma once
 

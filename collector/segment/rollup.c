@@ -1,6 +1,6 @@
 #include "collector/segment/rollup.h"
 
-#include "collector/segment/sort.h"
+#include "collector/segment/radix_sort.h"
 #include "shared/perf/abi.h"
 
 enum {
@@ -13,8 +13,8 @@ struct group_key {
 
 /* Each interner has an array of sums beside it. */
 struct rollup {
-	struct interner group_keys, row_keys, note_keys;
-	GArray *groups, *rows, *note_sums;
+	struct interner group_keys, row_keys, sideband_keys;
+	GArray *groups, *rows, *sideband_sums;
 	uint64_t samples;
 };
 
@@ -25,11 +25,11 @@ static const struct field group_fields[] = {
 	FIELD(struct rollup_group, rows),    { 0 },
 };
 
-static const struct field note_sum_fields[] = {
-	FIELD(struct note_sum, type),
-	FIELD(struct note_sum, event),
-	FIELD(struct note_sum, records),
-	FIELD(struct note_sum, lost),
+static const struct field sideband_sum_fields[] = {
+	FIELD(struct sideband_sum, type),
+	FIELD(struct sideband_sum, event),
+	FIELD(struct sideband_sum, records),
+	FIELD(struct sideband_sum, lost),
 	{ 0 },
 };
 
@@ -39,10 +39,10 @@ Rollup *rollup_new(void)
 
 	rollup->group_keys = interner_new(sizeof(struct group_key));
 	rollup->row_keys = interner_new(sizeof(uint64_t));
-	rollup->note_keys = interner_new(sizeof(uint64_t));
+	rollup->sideband_keys = interner_new(sizeof(uint64_t));
 	rollup->groups = g_array_new(false, true, sizeof(struct rollup_group));
 	rollup->rows = g_array_new(false, true, sizeof(struct stack_sum));
-	rollup->note_sums = g_array_new(false, true, sizeof(struct note_sum));
+	rollup->sideband_sums = g_array_new(false, true, sizeof(struct sideband_sum));
 	return rollup;
 }
 
@@ -52,10 +52,10 @@ void rollup_free(Rollup *rollup)
 		return;
 	interner_clear(&rollup->group_keys);
 	interner_clear(&rollup->row_keys);
-	interner_clear(&rollup->note_keys);
+	interner_clear(&rollup->sideband_keys);
 	g_array_unref(rollup->groups);
 	g_array_unref(rollup->rows);
-	g_array_unref(rollup->note_sums);
+	g_array_unref(rollup->sideband_sums);
 	g_free(rollup);
 }
 
@@ -100,16 +100,18 @@ static void prefetch_row(const Rollup *rollup, uint32_t likely_group, uint32_t s
 	interner_prefetch(&rollup->row_keys, &key, sizeof(key));
 }
 
-static void add_notes(Rollup *rollup, struct note_sum notes)
+static void add_sidebands(Rollup *rollup, struct sideband_sum sidebands)
 {
-	uint64_t key = (uint64_t)notes.type << 32 | notes.event;
-	uint32_t index = interner_add(&rollup->note_keys, &key);
+	uint64_t key = (uint64_t)sidebands.type << 32 | sidebands.event;
+	uint32_t index = interner_add(&rollup->sideband_keys, &key);
 
-	if (index == rollup->note_sums->len) {
-		g_array_append_val(rollup->note_sums, notes);
+	if (index == rollup->sideband_sums->len) {
+		g_array_append_val(rollup->sideband_sums, sidebands);
 	} else {
-		g_array_index(rollup->note_sums, struct note_sum, index).records += notes.records;
-		g_array_index(rollup->note_sums, struct note_sum, index).lost += notes.lost;
+		g_array_index(rollup->sideband_sums, struct sideband_sum, index).records +=
+			sidebands.records;
+		g_array_index(rollup->sideband_sums, struct sideband_sum, index).lost +=
+			sidebands.lost;
 	}
 }
 
@@ -118,10 +120,11 @@ void rollup_add(Rollup *rollup, const struct block *block)
 	const struct block_sample *samples = block_samples(block);
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
-		const struct lane *lane = interner_at(&block->lanes, struct lane, samples[i].lane);
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, samples[i].counter);
 		const struct task *task = interner_at(&block->tasks, struct task, samples[i].task);
-		struct group_key key = { lane->event, task->comm, task->cgroup,
-					 !!(lane->misc & MISC_STACK_CUT) };
+		struct group_key key = { counter->event, task->comm, task->cgroup,
+					 !!(counter->misc & MISC_STACK_CUT) };
 		uint32_t group = find_group(rollup, &key);
 
 		if (i + PREFETCH_DISTANCE < block->samples->len)
@@ -129,9 +132,11 @@ void rollup_add(Rollup *rollup, const struct block *block)
 		add_row(rollup, group,
 			(struct stack_sum){ samples[i].stack, 1, samples[i].period });
 	}
-	for (uint32_t i = 0; i < block->notes->len; i++) {
-		const struct note *note = &g_array_index(block->notes, struct note, i);
-		add_notes(rollup, (struct note_sum){ note->type, note->event, 1, note->lost });
+	for (uint32_t i = 0; i < block->sidebands->len; i++) {
+		const struct sideband *sideband =
+			&g_array_index(block->sidebands, struct sideband, i);
+		add_sidebands(rollup, (struct sideband_sum){ sideband->type, sideband->event, 1,
+							     sideband->lost });
 	}
 }
 
@@ -150,8 +155,8 @@ void rollup_merge(Rollup *rollup, const Rollup *other)
 			prefetch_row(rollup, group, row[PREFETCH_DISTANCE].stack);
 		add_row(rollup, group, *row);
 	}
-	for (uint32_t i = 0; i < other->note_sums->len; i++)
-		add_notes(rollup, g_array_index(other->note_sums, struct note_sum, i));
+	for (uint32_t i = 0; i < other->sideband_sums->len; i++)
+		add_sidebands(rollup, g_array_index(other->sideband_sums, struct sideband_sum, i));
 }
 
 uint64_t rollup_samples(const Rollup *rollup)
@@ -164,7 +169,7 @@ uint32_t rollup_row_count(const Rollup *rollup)
 	return rollup->rows->len;
 }
 
-/* A row's period is stored as its difference from so many of these, which a timer makes 0. */
+/* A row's period is stored as its difference from samples * mean, which is 0 for a timer. */
 static uint64_t mean_period(const struct rollup_group *group)
 {
 	return group->samples ? group->period / group->samples : 0;
@@ -173,13 +178,13 @@ static uint64_t mean_period(const struct rollup_group *group)
 static void write_rows(Rollup *rollup, Codec *codec, GByteArray *out)
 {
 	uint32_t count = rollup->rows->len;
-	g_autofree struct keyed *order = g_new(struct keyed, count);
+	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
 	const struct stack_sum *rows = &g_array_index(rollup->rows, struct stack_sum, 0);
 	uint64_t *values = codec_values(codec, count);
 
 	for (uint32_t i = 0; i < count; i++)
-		order[i] = (struct keyed){ *interner_at(&rollup->row_keys, uint64_t, i), i };
-	sort_keyed(order, count);
+		order[i] = (struct sort_entry){ *interner_at(&rollup->row_keys, uint64_t, i), i };
+	radix_sort(order, count);
 
 	for (uint32_t i = 0; i < count; i++) {
 		bool same_group = i && order[i].key >> 32 == order[i - 1].key >> 32;
@@ -202,25 +207,25 @@ static void write_rows(Rollup *rollup, Codec *codec, GByteArray *out)
 void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows)
 {
 	table_put(codec, totals, rollup->groups, group_fields);
-	table_put(codec, totals, rollup->note_sums, note_sum_fields);
+	table_put(codec, totals, rollup->sideband_sums, sideband_sum_fields);
 	if (rollup->rows->len < rollup->samples / 2)
 		write_rows(rollup, codec, rows);
 }
 
 struct error *rollup_read_totals(Codec *codec, struct cursor *input,
 				 const struct block_bounds *bounds, GArray *groups,
-				 GArray *note_sums)
+				 GArray *sideband_sums)
 {
 	TRY(table_take(codec, input, groups, group_fields));
-	TRY(table_take(codec, input, note_sums, note_sum_fields));
+	TRY(table_take(codec, input, sideband_sums, sideband_sum_fields));
 	for (uint32_t i = 0; i < groups->len; i++) {
 		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
 		if (group->event >= bounds->events || group->comm >= bounds->strings ||
 		    group->cgroup >= bounds->strings)
 			return segment_malformed("a rollup's group");
 	}
-	for (uint32_t i = 0; i < note_sums->len; i++) {
-		if (g_array_index(note_sums, struct note_sum, i).event >= bounds->events)
+	for (uint32_t i = 0; i < sideband_sums->len; i++) {
+		if (g_array_index(sideband_sums, struct sideband_sum, i).event >= bounds->events)
 			return segment_malformed("a rollup's event");
 	}
 	return NULL;

@@ -1,4 +1,7 @@
-/* The sums of a run: what a query that covers all of its time reads in place of its samples. */
+/*
+ * Sums samples by event, command, cgroup and stack. A query that covers all of a run's time reads
+ * this rollup instead of the run's samples.
+ */
 #pragma once
 
 #include "collector/segment/block.h"
@@ -9,7 +12,7 @@ struct rollup_group {
 	uint32_t comm, cgroup; /* strings */
 	uint32_t stacks_cut;   /* whether they have MISC_STACK_CUT */
 	uint64_t samples, period;
-	uint32_t rows; /* how many of the rows are its */
+	uint32_t rows; /* how many of the rows belong to this group */
 };
 
 struct stack_sum {
@@ -18,8 +21,8 @@ struct stack_sum {
 	uint64_t period;
 };
 
-/* The notes of one type and event. */
-struct note_sum {
+/* The side-band records of one type and event. */
+struct sideband_sum {
 	uint32_t type, event;
 	uint64_t records, lost;
 };
@@ -32,21 +35,22 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rollup, rollup_free)
 
 void rollup_add(Rollup *rollup, const struct block *block);
 
-/* For a rollup of several runs, whose streams number their events alike. */
+/* Adds other to a fleet rollup. Their streams must number their events alike. */
 void rollup_merge(Rollup *rollup, const Rollup *other);
 
 uint64_t rollup_samples(const Rollup *rollup);
 uint32_t rollup_row_count(const Rollup *rollup);
 
 /*
- * Appends the groups and note sums to totals, and their sums by stack to rows. Where few stacks
- * repeat, rows would be no quicker to read than the samples, and nothing is appended to them.
+ * Appends the groups and the side-band sums to totals, and the sums by stack to rows. Where few
+ * stacks repeat, rows would be no quicker to read than the samples, and nothing is appended to
+ * them.
  */
 void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows);
 
 struct error *rollup_read_totals(Codec *codec, struct cursor *input,
 				 const struct block_bounds *bounds, GArray *groups,
-				 GArray *note_sums);
+				 GArray *sideband_sums);
 
 /* The rows (struct stack_sum) of all groups, one group after the other. */
 struct error *rollup_read_rows(Codec *codec, struct cursor *input,

@@ -15,42 +15,43 @@ enum {
 	FIRST_OLD_STACK
 };
 
-/* A sample is best guessed from the one before it of the same counter. */
-struct history {
+/* A sample is predicted from the previous one of the same counter. */
+struct predictor {
 	uint64_t time, step, period;
 	uint32_t task;
 	bool started;
 };
 
-typedef struct histories {
-	struct history *all;
-	struct history **of_lane;
+typedef struct predictors {
+	struct predictor *all;
+	struct predictor **of_counter;
 	uint32_t count;
-} Histories;
+} Predictors;
 
-static void histories_clear(struct histories *histories)
+static void predictors_clear(struct predictors *predictors)
 {
-	g_free(histories->all);
-	g_free(histories->of_lane);
+	g_free(predictors->all);
+	g_free(predictors->of_counter);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Histories, histories_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Predictors, predictors_clear)
 
-static struct histories histories_new(const struct block *block)
+static struct predictors predictors_new(const struct block *block)
 {
-	uint32_t lanes = interner_count(&block->lanes);
-	struct histories histories = { g_new0(struct history, lanes),
-				       g_new(struct history *, lanes), 0 };
+	uint32_t counters = interner_count(&block->counters);
+	struct predictors predictors = { g_new0(struct predictor, counters),
+					 g_new(struct predictor *, counters), 0 };
 	g_auto(Interner) ids = interner_new(sizeof(uint64_t[2]));
 
 	/* An import of one event has made up one id for all CPUs. */
-	for (uint32_t i = 0; i < lanes; i++) {
-		const struct lane *lane = interner_at(&block->lanes, struct lane, i);
-		uint64_t counter[2] = { lane->id, lane->cpu };
+	for (uint32_t i = 0; i < counters; i++) {
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, i);
+		uint64_t key[2] = { counter->id, counter->cpu };
 
-		histories.of_lane[i] = &histories.all[interner_add(&ids, &counter)];
+		predictors.of_counter[i] = &predictors.all[interner_add(&ids, &key)];
 	}
-	histories.count = interner_count(&ids);
-	return histories;
+	predictors.count = interner_count(&ids);
+	return predictors;
 }
 
 static int compare_words(const void *a, const void *b)
@@ -59,107 +60,108 @@ static int compare_words(const void *a, const void *b)
 }
 
 /* A timer's samples come a fixed step apart, give or take jitter: the median of the first ones. */
-static void find_steps(const struct block *block, struct histories *histories)
+static void find_steps(const struct block *block, struct predictors *predictors)
 {
 	struct probes {
 		uint64_t time, steps[STEP_PROBES];
 		unsigned seen;
 	};
-	g_autofree struct probes *all = g_new0(struct probes, histories->count);
+	g_autofree struct probes *all = g_new0(struct probes, predictors->count);
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		struct probes *probes = &all[histories->of_lane[sample->lane] - histories->all];
+		struct probes *probes =
+			&all[predictors->of_counter[sample->counter] - predictors->all];
 		if (probes->seen > STEP_PROBES)
 			continue;
 		if (probes->seen++)
 			probes->steps[probes->seen - 2] = sample->time - probes->time;
 		probes->time = sample->time;
 	}
-	for (uint32_t i = 0; i < histories->count; i++) {
+	for (uint32_t i = 0; i < predictors->count; i++) {
 		unsigned steps = MAX(all[i].seen, 1) - 1;
 		qsort(all[i].steps, steps, sizeof(uint64_t), compare_words);
-		histories->all[i].step = all[i].steps[steps / 2];
+		predictors->all[i].step = all[i].steps[steps / 2];
 	}
 }
 
-static uint64_t guess_time(const struct history *history, uint64_t time_before)
+static uint64_t predict_time(const struct predictor *predictor, uint64_t time_before)
 {
-	return history->started ? history->time + history->step : time_before;
+	return predictor->started ? predictor->time + predictor->step : time_before;
 }
 
 static void write_times(Codec *codec, GByteArray *out, const struct block *block,
-			struct histories *histories)
+			struct predictors *predictors)
 {
-	uint64_t *values = codec_values(codec, histories->count);
+	uint64_t *values = codec_values(codec, predictors->count);
 	uint64_t before = 0;
 
-	find_steps(block, histories);
-	for (uint32_t i = 0; i < histories->count; i++)
-		values[i] = histories->all[i].step;
-	column_put(codec, out, histories->count);
+	find_steps(block, predictors);
+	for (uint32_t i = 0; i < predictors->count; i++)
+		values[i] = predictors->all[i].step;
+	column_put(codec, out, predictors->count);
 
 	values = codec_values(codec, block->samples->len);
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		struct history *history = histories->of_lane[sample->lane];
+		struct predictor *predictor = predictors->of_counter[sample->counter];
 
-		values[i] = zigzag(sample->time - guess_time(history, before));
-		history->time = before = sample->time;
-		history->started = true;
+		values[i] = zigzag(sample->time - predict_time(predictor, before));
+		predictor->time = before = sample->time;
+		predictor->started = true;
 	}
 	column_put(codec, out, block->samples->len);
 }
 
 static struct error *read_times(Codec *codec, struct cursor *input, struct block *block,
-				struct histories *histories)
+				struct predictors *predictors)
 {
 	struct block_sample *samples = block_samples(block);
 	uint64_t *values = NULL;
 	uint64_t before = 0;
 
-	TRY(column_take(codec, input, histories->count, &values));
-	for (uint32_t i = 0; i < histories->count; i++)
-		histories->all[i].step = values[i];
+	TRY(column_take(codec, input, predictors->count, &values));
+	for (uint32_t i = 0; i < predictors->count; i++)
+		predictors->all[i].step = values[i];
 
 	TRY(column_take(codec, input, block->samples->len, &values));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
-		struct history *history = histories->of_lane[samples[i].lane];
+		struct predictor *predictor = predictors->of_counter[samples[i].counter];
 
-		before = guess_time(history, before) + unzigzag(values[i]);
-		samples[i].time = history->time = before;
-		history->started = true;
+		before = predict_time(predictor, before) + unzigzag(values[i]);
+		samples[i].time = predictor->time = before;
+		predictor->started = true;
 	}
 	return NULL;
 }
 
 /* Tasks are numbered as they appear, so one is the counter's last, the next new one, or recent. */
 static void write_tasks(Codec *codec, GByteArray *out, const struct block *block,
-			struct histories *histories)
+			struct predictors *predictors)
 {
 	uint64_t *values = codec_values(codec, block->samples->len);
 	uint32_t seen = 0;
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		struct history *history = histories->of_lane[sample->lane];
+		struct predictor *predictor = predictors->of_counter[sample->counter];
 
 		g_assert(sample->task <= seen);
 		if (sample->task == seen) {
 			values[i] = NEW_TASK;
 			seen++;
 		} else {
-			values[i] = sample->task == history->task
+			values[i] = sample->task == predictor->task
 					    ? SAME_TASK
 					    : FIRST_OLD_TASK + (seen - 1 - sample->task);
 		}
-		history->task = sample->task;
+		predictor->task = sample->task;
 	}
 	column_put(codec, out, block->samples->len);
 }
 
 static struct error *read_tasks(Codec *codec, struct cursor *input, struct block *block,
-				struct histories *histories)
+				struct predictors *predictors)
 {
 	struct block_sample *samples = block_samples(block);
 	uint32_t count = interner_count(&block->tasks);
@@ -168,43 +170,43 @@ static struct error *read_tasks(Codec *codec, struct cursor *input, struct block
 
 	TRY(column_take(codec, input, block->samples->len, &values));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
-		struct history *history = histories->of_lane[samples[i].lane];
+		struct predictor *predictor = predictors->of_counter[samples[i].counter];
 
 		if (values[i] != SAME_TASK)
-			history->task = values[i] == NEW_TASK
-						? seen++
-						: seen - 1 - (values[i] - FIRST_OLD_TASK);
-		if (G_UNLIKELY(history->task >= MIN(seen, count)))
+			predictor->task = values[i] == NEW_TASK
+						  ? seen++
+						  : seen - 1 - (values[i] - FIRST_OLD_TASK);
+		if (G_UNLIKELY(predictor->task >= MIN(seen, count)))
 			return segment_malformed("a sample's task");
-		samples[i].task = history->task;
+		samples[i].task = predictor->task;
 	}
 	return NULL;
 }
 
 static void write_periods(Codec *codec, GByteArray *out, const struct block *block,
-			  struct histories *histories)
+			  struct predictors *predictors)
 {
 	uint64_t *values = codec_values(codec, block->samples->len);
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		struct history *history = histories->of_lane[sample->lane];
+		struct predictor *predictor = predictors->of_counter[sample->counter];
 
-		values[i] = zigzag(sample->period - history->period);
-		history->period = sample->period;
+		values[i] = zigzag(sample->period - predictor->period);
+		predictor->period = sample->period;
 	}
 	column_put(codec, out, block->samples->len);
 }
 
 static struct error *read_periods(Codec *codec, struct cursor *input, struct block *block,
-				  struct histories *histories)
+				  struct predictors *predictors)
 {
 	struct block_sample *samples = block_samples(block);
 	uint64_t *values = NULL;
 
 	TRY(column_take(codec, input, block->samples->len, &values));
 	for (uint32_t i = 0; i < block->samples->len; i++)
-		samples[i].period = histories->of_lane[samples[i].lane]->period +=
+		samples[i].period = predictors->of_counter[samples[i].counter]->period +=
 			unzigzag(values[i]);
 	return NULL;
 }
@@ -255,35 +257,35 @@ static struct error *read_stacks(Codec *codec, struct cursor *input, struct bloc
 
 void sample_columns_write(Codec *codec, GByteArray *out, const struct block *block)
 {
-	g_auto(Histories) histories = histories_new(block);
+	g_auto(Predictors) predictors = predictors_new(block);
 	uint64_t *values = codec_values(codec, block->samples->len);
 
 	for (uint32_t i = 0; i < block->samples->len; i++)
-		values[i] = block_samples(block)[i].lane;
+		values[i] = block_samples(block)[i].counter;
 	column_put(codec, out, block->samples->len);
-	write_tasks(codec, out, block, &histories);
-	write_periods(codec, out, block, &histories);
-	write_times(codec, out, block, &histories);
+	write_tasks(codec, out, block, &predictors);
+	write_periods(codec, out, block, &predictors);
+	write_times(codec, out, block, &predictors);
 	write_stacks(codec, out, block);
 }
 
 struct error *sample_columns_read(Codec *codec, struct cursor *input, size_t count, unsigned parts,
 				  uint32_t stack_count, struct block *block)
 {
-	g_auto(Histories) histories = histories_new(block);
+	g_auto(Predictors) predictors = predictors_new(block);
 	uint64_t *values = NULL;
 
 	TRY(column_take(codec, input, count, &values));
 	g_array_set_size(block->samples, count);
 	for (uint32_t i = 0; i < count; i++) {
-		if (G_UNLIKELY(values[i] >= interner_count(&block->lanes)))
+		if (G_UNLIKELY(values[i] >= interner_count(&block->counters)))
 			return segment_malformed("a sample's lane");
-		block_samples(block)[i] = (struct block_sample){ .lane = values[i] };
+		block_samples(block)[i] = (struct block_sample){ .counter = values[i] };
 	}
-	TRY(read_tasks(codec, input, block, &histories));
-	TRY(read_periods(codec, input, block, &histories));
+	TRY(read_tasks(codec, input, block, &predictors));
+	TRY(read_periods(codec, input, block, &predictors));
 	if (parts & BLOCK_TIMES) {
-		TRY(read_times(codec, input, block, &histories));
+		TRY(read_times(codec, input, block, &predictors));
 	} else {
 		column_skip(input);
 		column_skip(input);

@@ -1,10 +1,10 @@
-/* The columns of a block's samples, for block_codec.c. Each value is coded against a guess. */
+/* Encodes a block's samples as columns, each value as its difference from a prediction. */
 #pragma once
 
 #include "collector/segment/block.h"
 
 void sample_columns_write(Codec *codec, GByteArray *out, const struct block *block);
 
-/* The block has its lanes and tasks already. */
+/* The block has its counters and tasks already. */
 struct error *sample_columns_read(Codec *codec, struct cursor *input, size_t count, unsigned parts,
 				  uint32_t stack_count, struct block *block);

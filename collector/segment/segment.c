@@ -6,17 +6,17 @@ enum {
 	SECTION_MAX_SIZE = 1 << 29
 };
 
-const struct field block_place_fields[] = {
-	RELATIVE_FIELD(struct block_place, start_ns), RELATIVE_FIELD(struct block_place, end_ns),
-	RELATIVE_FIELD(struct block_place, position), FIELD(struct block_place, columns_size),
-	FIELD(struct block_place, records_size),      { 0 },
+const struct field block_extent_fields[] = {
+	RELATIVE_FIELD(struct block_extent, start_ns), RELATIVE_FIELD(struct block_extent, end_ns),
+	RELATIVE_FIELD(struct block_extent, position), FIELD(struct block_extent, columns_size),
+	FIELD(struct block_extent, records_size),      { 0 },
 };
 
-const struct field bundle_fields[] = {
-	RELATIVE_FIELD(struct bundle, first_run),
-	RELATIVE_FIELD(struct bundle, position),
-	FIELD(struct bundle, size),
-	FIELD(struct bundle, runs),
+const struct field fleet_rollup_fields[] = {
+	RELATIVE_FIELD(struct fleet_rollup, first_run),
+	RELATIVE_FIELD(struct fleet_rollup, position),
+	FIELD(struct fleet_rollup, size),
+	FIELD(struct fleet_rollup, runs),
 	{ 0 },
 };
 
@@ -24,9 +24,9 @@ struct run_index *run_index_new(void)
 {
 	struct run_index *index = g_new0(struct run_index, 1);
 
-	index->blocks = g_array_new(false, false, sizeof(struct block_place));
+	index->blocks = g_array_new(false, false, sizeof(struct block_extent));
 	index->groups = g_array_new(false, false, sizeof(struct rollup_group));
-	index->note_sums = g_array_new(false, false, sizeof(struct note_sum));
+	index->sideband_sums = g_array_new(false, false, sizeof(struct sideband_sum));
 	return index;
 }
 
@@ -36,7 +36,7 @@ void run_index_free(struct run_index *index)
 		return;
 	g_array_unref(index->blocks);
 	g_array_unref(index->groups);
-	g_array_unref(index->note_sums);
+	g_array_unref(index->sideband_sums);
 	g_free(index);
 }
 
@@ -51,7 +51,8 @@ void segment_reader_clear(struct segment_reader *reader)
 	g_clear_pointer(&reader->section, g_byte_array_unref);
 }
 
-struct error *stored_bytes_read(ObjectFile *file, uint64_t position, uint64_t size, GByteArray *out)
+struct error *segment_read_bytes(ObjectFile *file, uint64_t position, uint64_t size,
+				 GByteArray *out)
 {
 	if (size > SECTION_MAX_SIZE || position > INT64_MAX - size)
 		return segment_malformed("the place of a section");
@@ -67,13 +68,13 @@ struct error *stored_bytes_read(ObjectFile *file, uint64_t position, uint64_t si
 static struct error *read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
 				  struct cursor *content)
 {
-	TRY(stored_bytes_read(reader->file, position, size, reader->section));
+	TRY(segment_read_bytes(reader->file, position, size, reader->section));
 	return section_open(span_of_array(reader->section), content);
 }
 
 static struct error *check_header(struct segment_reader *reader)
 {
-	TRY(stored_bytes_read(reader->file, 0, SEGMENT_HEADER_SIZE, reader->section));
+	TRY(segment_read_bytes(reader->file, 0, SEGMENT_HEADER_SIZE, reader->section));
 
 	struct cursor header = cursor_over(span_of_array(reader->section));
 	struct span magic = { (const uint8_t *)SEGMENT_MAGIC, strlen(SEGMENT_MAGIC) };
@@ -92,14 +93,15 @@ static struct error *read_last_section(struct segment_reader *reader, bool dicti
 	TRY(check_header(reader));
 
 	uint64_t end = object_file_size(reader->file) - footer_size;
-	TRY(stored_bytes_read(reader->file, end, footer_size, reader->section));
+	TRY(segment_read_bytes(reader->file, end, footer_size, reader->section));
 
 	struct cursor footer = cursor_over(span_of_array(reader->section));
-	uint64_t bundles_size = cursor_u64(&footer);
+	uint64_t fleet_rollups_size = cursor_u64(&footer);
 	uint64_t dictionary_size = cursor_u64(&footer);
 	if (dictionary)
 		return read_section(reader, end - dictionary_size, dictionary_size, content);
-	return read_section(reader, end - dictionary_size - bundles_size, bundles_size, content);
+	return read_section(reader, end - dictionary_size - fleet_rollups_size, fleet_rollups_size,
+			    content);
 }
 
 struct error *segment_read_dictionary(struct segment_reader *reader, struct dictionary **dictionary)
@@ -121,12 +123,12 @@ struct error *segment_read_dictionary_with(struct segment_reader *reader, const 
 	return found ? dictionary_read(reader->codec, &content, dictionary) : NULL;
 }
 
-struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles)
+struct error *segment_read_fleet_rollups(struct segment_reader *reader, GArray *fleet_rollups)
 {
 	struct cursor content;
 
 	TRY(read_last_section(reader, false, &content));
-	return table_take(reader->codec, &content, bundles, bundle_fields);
+	return table_take(reader->codec, &content, fleet_rollups, fleet_rollup_fields);
 }
 
 struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,
@@ -137,8 +139,9 @@ struct error *segment_read_index(struct segment_reader *reader, uint64_t positio
 	TRY(read_section(reader, position, size, &content));
 	index->rows_size = cursor_varint(&content);
 	index->rows_position = position - index->rows_size;
-	TRY(table_take(reader->codec, &content, index->blocks, block_place_fields));
-	return rollup_read_totals(reader->codec, &content, bounds, index->groups, index->note_sums);
+	TRY(table_take(reader->codec, &content, index->blocks, block_extent_fields));
+	return rollup_read_totals(reader->codec, &content, bounds, index->groups,
+				  index->sideband_sums);
 }
 
 struct error *segment_read_rows(struct segment_reader *reader, const struct run_index *index,
@@ -150,17 +153,17 @@ struct error *segment_read_rows(struct segment_reader *reader, const struct run_
 	return rollup_read_rows(reader->codec, &content, bounds, index->groups, rows);
 }
 
-struct error *segment_read_block(struct segment_reader *reader, const struct block_place *place,
+struct error *segment_read_block(struct segment_reader *reader, const struct block_extent *extent,
 				 unsigned parts, const struct block_bounds *bounds,
 				 struct block *block)
 {
 	struct cursor content;
 
-	TRY(read_section(reader, place->position, place->columns_size, &content));
+	TRY(read_section(reader, extent->position, extent->columns_size, &content));
 	TRY(block_read_columns(reader->codec, &content, parts, bounds, block));
 	if (!(parts & BLOCK_RECORDS))
 		return NULL;
-	TRY(read_section(reader, place->position + place->columns_size, place->records_size,
+	TRY(read_section(reader, extent->position + extent->columns_size, extent->records_size,
 			 &content));
 	return block_read_records(reader->codec, &content, bounds, block);
 }

@@ -1,12 +1,12 @@
 /*
- * A segment's file; docs/storage.md has the layout. After its header come runs, each as blocks,
- * rollup rows and an index, and here and there a bundle's rows and index. Then the list of bundles,
- * the dictionary that all share, and the sizes of those two.
+ * Reads a segment's file; docs/internals/storage.md has the layout. After its header come runs,
+ * each as blocks, rollup rows and an index, and between them the rows and indexes of fleet rollups.
+ * Then follow the list of fleet rollups, the dictionary that all share, and the sizes of those two.
  */
 #pragma once
 
+#include "collector/objects/objects.h"
 #include "collector/segment/rollup.h"
-#include "collector/store/objects.h"
 
 #define SEGMENT_MAGIC "PFLTSEGM"
 
@@ -15,32 +15,32 @@ enum {
 	SEGMENT_HEADER_SIZE = 12
 };
 
-/* Positions count from the start of the file. */
-struct block_place {
+/* A block's time range and its bytes in the file. Positions count from the start of the file. */
+struct block_extent {
 	int64_t start_ns, end_ns;
 	uint64_t position;
 	uint32_t columns_size, records_size;
 };
 
-extern const struct field block_place_fields[];
+extern const struct field block_extent_fields[];
 
 /*
- * Runs of different hosts that have the same labels and events, with one rollup for them all. Its
+ * One rollup over consecutive runs of different hosts that have the same labels and events. Its
  * index, which has no blocks, follows the last of them.
  */
-struct bundle {
+struct fleet_rollup {
 	uint64_t first_run; /* the position of its index */
 	uint64_t position;
 	uint32_t size, runs;
 };
 
-extern const struct field bundle_fields[];
+extern const struct field fleet_rollup_fields[];
 
-/* What the catalog's row of a run points to. */
+/* A run's table of contents, to which its row in the catalog points. */
 typedef struct run_index {
-	GArray *blocks;                    /* struct block_place */
+	GArray *blocks;                    /* struct block_extent */
 	GArray *groups;                    /* struct rollup_group */
-	GArray *note_sums;                 /* struct note_sum */
+	GArray *sideband_sums;             /* struct sideband_sum */
 	uint64_t rows_position, rows_size; /* the size is 0 if the rollup has no rows */
 } RunIndex;
 
@@ -65,15 +65,15 @@ struct error *segment_read_dictionary(struct segment_reader *reader,
 /* Leaves *dictionary alone unless it has this string. */
 struct error *segment_read_dictionary_with(struct segment_reader *reader, const char *text,
 					   struct dictionary **dictionary);
-struct error *segment_read_bundles(struct segment_reader *reader, GArray *bundles);
+struct error *segment_read_fleet_rollups(struct segment_reader *reader, GArray *fleet_rollups);
 struct error *segment_read_index(struct segment_reader *reader, uint64_t position, uint64_t size,
 				 const struct block_bounds *bounds, struct run_index *index);
 struct error *segment_read_rows(struct segment_reader *reader, const struct run_index *index,
 				const struct block_bounds *bounds, GArray *rows);
-struct error *segment_read_block(struct segment_reader *reader, const struct block_place *place,
+struct error *segment_read_block(struct segment_reader *reader, const struct block_extent *extent,
 				 unsigned parts, const struct block_bounds *bounds,
 				 struct block *block);
 
 /* Reads bytes of a stored object into out; a file that is too short is damaged. */
-struct error *stored_bytes_read(ObjectFile *file, uint64_t position, uint64_t size,
-				GByteArray *out);
+struct error *segment_read_bytes(ObjectFile *file, uint64_t position, uint64_t size,
+				 GByteArray *out);

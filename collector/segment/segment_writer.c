@@ -8,8 +8,8 @@ enum {
 	BLOCK_MEMORY_MAX = 2 << 20,
 	RUN_SAMPLES_MAX = 1 << 19,
 	RUN_CHUNKS_MAX = 4096,
-	BUNDLE_ROWS_MAX = 3 << 18,
-	BUNDLE_SAMPLES_MAX = 1 << 30, /* a row counts its samples in 32 bits */
+	FLEET_ROLLUP_ROWS_MAX = 3 << 18,
+	FLEET_ROLLUP_SAMPLES_MAX = 1 << 30, /* a row counts its samples in 32 bits */
 	FLUSH_SIZE = 256 << 10,
 };
 
@@ -25,13 +25,13 @@ struct segment_writer {
 
 	struct block *block;
 	Rollup *rollup;
-	GArray *places;
+	GArray *extents;
 	uint64_t run_samples, run_chunks;
 
-	struct bundle bundle;
-	Rollup *bundle_rollup; /* NULL between bundles */
-	uint64_t bundle_rows;  /* of its runs, each for itself */
-	GArray *bundles;
+	struct fleet_rollup fleet_rollup;
+	Rollup *fleet_sums;     /* NULL between fleet rollups */
+	uint64_t separate_rows; /* the rows of its runs' own rollups */
+	GArray *fleet_rollups;
 };
 
 SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
@@ -44,8 +44,8 @@ SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
 	writer->pending = g_byte_array_new();
 	writer->block = block_new();
 	writer->rollup = rollup_new();
-	writer->places = g_array_new(false, false, sizeof(struct block_place));
-	writer->bundles = g_array_new(false, false, sizeof(struct bundle));
+	writer->extents = g_array_new(false, false, sizeof(struct block_extent));
+	writer->fleet_rollups = g_array_new(false, false, sizeof(struct fleet_rollup));
 	put_bytes(writer->pending, SEGMENT_MAGIC, strlen(SEGMENT_MAGIC));
 	put_u32(writer->pending, SEGMENT_VERSION);
 	return writer;
@@ -59,9 +59,9 @@ void segment_writer_free(SegmentWriter *writer)
 	g_byte_array_unref(writer->pending);
 	block_free(writer->block);
 	rollup_free(writer->rollup);
-	g_array_unref(writer->places);
-	rollup_free(writer->bundle_rollup);
-	g_array_unref(writer->bundles);
+	g_array_unref(writer->extents);
+	rollup_free(writer->fleet_sums);
+	g_array_unref(writer->fleet_rollups);
 	g_free(writer);
 }
 
@@ -103,20 +103,20 @@ static size_t seal(SegmentWriter *writer, size_t start)
 static struct error *end_block(SegmentWriter *writer)
 {
 	struct block *block = writer->block;
-	struct block_place place = { .position = position_of(writer) };
+	struct block_extent extent = { .position = position_of(writer) };
 
 	if (block->chunks->len == 0)
 		return NULL;
-	block_span(block, &place.start_ns, &place.end_ns);
+	block_time_range(block, &extent.start_ns, &extent.end_ns);
 
 	size_t start = writer->pending->len;
 	block_write_columns(writer->codec, writer->pending, block);
-	place.columns_size = seal(writer, start);
+	extent.columns_size = seal(writer, start);
 	start = writer->pending->len;
 	block_write_records(writer->codec, writer->pending, block);
-	place.records_size = seal(writer, start);
+	extent.records_size = seal(writer, start);
 
-	g_array_append_val(writer->places, place);
+	g_array_append_val(writer->extents, extent);
 	rollup_add(writer->rollup, block);
 	writer->run_samples += block->samples->len;
 	writer->run_chunks += block->chunks->len;
@@ -149,47 +149,47 @@ static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *posit
 	*position = position_of(writer);
 	start = writer->pending->len;
 	put_varint(writer->pending, rows_size);
-	table_put(writer->codec, writer->pending, writer->places, block_place_fields);
+	table_put(writer->codec, writer->pending, writer->extents, block_extent_fields);
 	put_span(writer->pending, span_of_array(totals));
-	g_array_set_size(writer->places, 0);
+	g_array_set_size(writer->extents, 0);
 	return seal(writer, start);
 }
 
-void segment_writer_end_bundle(SegmentWriter *writer)
+void segment_writer_end_fleet_rollup(SegmentWriter *writer)
 {
-	g_autoptr(Rollup) rollup = g_steal_pointer(&writer->bundle_rollup);
+	g_autoptr(Rollup) rollup = g_steal_pointer(&writer->fleet_sums);
 
-	/* It is worth its room only if the runs share most of their stacks. */
-	if (!rollup || rollup_row_count(rollup) >= writer->bundle_rows / 2)
+	/* A fleet rollup is worth its bytes only if the runs share most of their stacks. */
+	if (!rollup || rollup_row_count(rollup) >= writer->separate_rows / 2)
 		return;
-	writer->bundle.size = write_index(writer, rollup, &writer->bundle.position);
-	g_array_append_val(writer->bundles, writer->bundle);
+	writer->fleet_rollup.size = write_index(writer, rollup, &writer->fleet_rollup.position);
+	g_array_append_val(writer->fleet_rollups, writer->fleet_rollup);
 }
 
 /* Takes the rollup of the run whose index is at position. */
-static void add_to_bundle(SegmentWriter *writer, Rollup *taken, uint64_t position)
+static void add_to_fleet_rollup(SegmentWriter *writer, Rollup *taken, uint64_t position)
 {
 	g_autoptr(Rollup) rollup = taken;
 
-	if (writer->bundle_rollup) {
-		writer->bundle_rows += rollup_row_count(rollup);
-		writer->bundle.runs++;
-		rollup_merge(writer->bundle_rollup, rollup);
+	if (writer->fleet_sums) {
+		writer->separate_rows += rollup_row_count(rollup);
+		writer->fleet_rollup.runs++;
+		rollup_merge(writer->fleet_sums, rollup);
 	} else {
-		writer->bundle_rows = rollup_row_count(rollup);
-		writer->bundle = (struct bundle){ .first_run = position, .runs = 1 };
-		writer->bundle_rollup = g_steal_pointer(&rollup);
+		writer->separate_rows = rollup_row_count(rollup);
+		writer->fleet_rollup = (struct fleet_rollup){ .first_run = position, .runs = 1 };
+		writer->fleet_sums = g_steal_pointer(&rollup);
 	}
-	if (rollup_row_count(writer->bundle_rollup) >= BUNDLE_ROWS_MAX ||
-	    rollup_samples(writer->bundle_rollup) >= BUNDLE_SAMPLES_MAX)
-		segment_writer_end_bundle(writer);
+	if (rollup_row_count(writer->fleet_sums) >= FLEET_ROLLUP_ROWS_MAX ||
+	    rollup_samples(writer->fleet_sums) >= FLEET_ROLLUP_SAMPLES_MAX)
+		segment_writer_end_fleet_rollup(writer);
 }
 
 struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size)
 {
 	TRY(end_block(writer));
 	*size = write_index(writer, writer->rollup, position);
-	add_to_bundle(writer, writer->rollup, *position);
+	add_to_fleet_rollup(writer, writer->rollup, *position);
 	writer->rollup = rollup_new();
 	writer->samples += writer->run_samples;
 	writer->run_samples = writer->run_chunks = 0;
@@ -198,17 +198,17 @@ struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, 
 
 struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples)
 {
-	segment_writer_end_bundle(writer);
+	segment_writer_end_fleet_rollup(writer);
 
 	size_t start = writer->pending->len;
-	table_put(writer->codec, writer->pending, writer->bundles, bundle_fields);
-	size_t bundles_size = seal(writer, start);
+	table_put(writer->codec, writer->pending, writer->fleet_rollups, fleet_rollup_fields);
+	size_t fleet_rollups_size = seal(writer, start);
 
 	start = writer->pending->len;
 	dictionary_write(writer->codec, writer->pending, writer->dictionary);
 	size_t dictionary_size = seal(writer, start);
 
-	put_u64(writer->pending, bundles_size);
+	put_u64(writer->pending, fleet_rollups_size);
 	put_u64(writer->pending, dictionary_size);
 	*size = position_of(writer);
 	*samples = writer->samples;

@@ -10,7 +10,7 @@ SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary);
 void segment_writer_free(SegmentWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SegmentWriter, segment_writer_free)
 
-/* handler hears of the file's new size before each write, and may refuse it. */
+/* handler gets the file's new size before each write, and may refuse it. */
 typedef struct error *segment_growth_handler(void *context, uint64_t size);
 void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *handler,
 			      void *context);
@@ -26,7 +26,7 @@ bool segment_writer_run_is_full(const SegmentWriter *writer);
 struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size);
 
 /* Call it before a run whose stream has other labels or events than the one before. */
-void segment_writer_end_bundle(SegmentWriter *writer);
+void segment_writer_end_fleet_rollup(SegmentWriter *writer);
 
 /* Writes the dictionary, and tells the file's size and how many samples it holds. */
 struct error *segment_writer_finish(SegmentWriter *writer, uint64_t *size, uint64_t *samples);

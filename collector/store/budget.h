@@ -1,4 +1,4 @@
-/* The memory that one query may hold, out of a pool that all queries share. Thread-safe. */
+/* Limits the memory that one query holds, out of a pool that all queries share. Thread-safe. */
 #pragma once
 
 #include <stdatomic.h>

@@ -1,4 +1,10 @@
-/* Chooses what to compact: packs in batches, and segments in tiers of like size. */
+/*
+ * Chooses what to compact: packs in batches, and segments in tiers of similar size.
+ *
+ * Collectors that share a catalog claim the objects that they choose. A claim only saves work: if
+ * two compact the same objects after all, the second commit finds them gone.
+ */
+#include "collector/catalog/leases.h"
 #include "collector/store/store_private.h"
 #include "shared/units.h"
 
@@ -12,33 +18,34 @@ enum {
 	MERGE_SOURCES_MAX = 64,
 	/* A merge must grow its largest source this many times, so a sample is rewritten seldom. */
 	TIER_RATIO = 6,
-	/* Retention removes whole objects, so none may be a large part of the time or the room. */
-	RETENTION_GRAIN = 16,
+	/* Retention removes whole objects, so none may be a large part of the time or the space. */
+	RETENTION_PARTS = 16,
 	OTHERS_POLL_US = 100000,
 };
 
-/* One run of compaction. */
+/* What one call of compaction_run() aims for. */
 struct goal {
 	bool everything;  /* also merges that gain little */
 	bool all_packs;   /* however few and young */
 	int64_t until_ns; /* packs that come later wait for the next run, so this one ends */
 };
 
-static uint64_t within_grain(const Store *store, uint64_t bytes)
+static uint64_t limit_for_retention(const Store *store, uint64_t bytes)
 {
-	return store->options.max_disk ? MIN(bytes, store->sample_room / RETENTION_GRAIN) : bytes;
+	return store->options.max_disk ? MIN(bytes, store->sample_capacity / RETENTION_PARTS)
+				       : bytes;
 }
 
 uint64_t compaction_batch_bytes(const Store *store)
 {
-	return MAX(1, within_grain(store, MIN(BATCH_BYTES_MAX, store->options.memory / 10)));
+	return MAX(1, limit_for_retention(store, MIN(BATCH_BYTES_MAX, store->options.memory / 10)));
 }
 
 static bool arrived_together(const Store *store, const struct stored_object *first,
 			     const struct stored_object *last)
 {
 	return last->last_arrival - first->first_arrival <=
-	       store->options.retain_ns / RETENTION_GRAIN;
+	       store->options.retain_ns / RETENTION_PARTS;
 }
 
 /* Leaves the oldest batch in packs, or nothing if it is small and young enough to wait. */
@@ -77,9 +84,10 @@ static unsigned merge_length(const Store *store, const GArray *segments, unsigne
 		    !arrived_together(store, stored_object_at(segments, first), last))
 			break;
 
-		bool worth_asking = bytes <= SMALL_SEGMENT_BYTES || bytes >= largest + largest / 4;
+		bool gains_something =
+			bytes <= SMALL_SEGMENT_BYTES || bytes >= largest + largest / 4;
 		if (count > 1 &&
-		    (everything ? worth_asking
+		    (everything ? gains_something
 				: bytes >= largest * TIER_RATIO || count == MERGE_SOURCES_MAX))
 			best = count;
 	}
@@ -89,10 +97,10 @@ static unsigned merge_length(const Store *store, const GArray *segments, unsigne
 static void choose_segments(Store *store, GArray *segments, bool everything)
 {
 	/* While ingest waits, no merge may take longer than a batch of packs. */
-	uint64_t bytes_max = store->hurried ? compaction_batch_bytes(store)
-					    : within_grain(store, SEGMENT_BYTES_MAX);
+	uint64_t bytes_max = store->urgent ? compaction_batch_bytes(store)
+					   : limit_for_retention(store, SEGMENT_BYTES_MAX);
 
-	bytes_max = MIN(bytes_max, room_for_merge(store));
+	bytes_max = MIN(bytes_max, space_for_merge(store));
 	for (unsigned first = 0; first < segments->len; first++) {
 		unsigned count = merge_length(store, segments, first, bytes_max, everything);
 		if (count) {
@@ -104,30 +112,42 @@ static void choose_segments(Store *store, GArray *segments, bool everything)
 	g_array_set_size(segments, 0);
 }
 
-#define OLDEST_PACKS(among)                                                                        \
-	SELECT_OBJECTS "WHERE level = 0 AND damaged = 0 AND first_arrival <= $1" among             \
-		       "ORDER BY first_arrival, id LIMIT $2"
-#define NEWEST_SEGMENTS(among)                                                                     \
-	SELECT_OBJECTS "WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0" among \
-		       "ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id"
+/* A claim lasts until its collector chooses again, fails, or stops renewing its lease. */
+static struct error *begin_choosing(Store *store, Transaction **transaction)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+
+	if (!store->lease)
+		return transaction_begin(store->catalog, TRANSACTION_READ, transaction);
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE_ROWS, transaction));
+	return catalog_release_claims(*transaction, lease_id(store->lease), now_ns,
+				      now_ns - LEASE_SILENCE_NS);
+}
+
+static struct error *release_claims(Store *store)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(begin_choosing(store, &transaction));
+	return transaction_commit(transaction);
+}
 
 static struct error *choose(Store *store, struct goal goal, GArray *sources, bool *others_busy)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
-	TRY(sharing_begin_choice(store, &transaction));
-	TRY(inventory_objects(
-		transaction, store->lease ? OLDEST_PACKS(UNCLAIMED) : OLDEST_PACKS(" "),
-		SQL_ARGS(SQL_INT(goal.until_ns), SQL_INT(COMPACTION_BATCH_PACKS)), sources));
+	TRY(begin_choosing(store, &transaction));
+	TRY(catalog_list_oldest_packs(transaction, goal.until_ns, COMPACTION_BATCH_PACKS, sources));
 	choose_packs(store, sources, goal.all_packs);
 	if (sources->len == 0) {
-		TRY(inventory_objects(transaction,
-				      store->lease ? NEWEST_SEGMENTS(UNCLAIMED)
-						   : NEWEST_SEGMENTS(" "),
-				      SQL_ARGS(SQL_INT(MERGE_CANDIDATES)), sources));
+		TRY(catalog_list_newest_segments(transaction, MERGE_CANDIDATES, sources));
 		choose_segments(store, sources, goal.everything);
 	}
-	return sharing_end_choice(store, transaction, sources, goal.until_ns, others_busy);
+	if (!store->lease)
+		return NULL;
+	TRY(catalog_claim_objects(transaction, lease_id(store->lease), sources, goal.until_ns,
+				  others_busy));
+	return transaction_commit(transaction);
 }
 
 static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
@@ -135,12 +155,10 @@ static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return transaction_get(transaction,
-			       "SELECT MAX(first_arrival) FROM objects WHERE level = 0",
-			       SQL_NO_ARGS, arrival);
+	return catalog_get_newest_pack_arrival(transaction, arrival);
 }
 
-static struct error *rewrite_some(Store *store, struct goal goal, uint64_t *chunks, bool *done)
+static struct error *compact_once(Store *store, struct goal goal, uint64_t *chunks, bool *done)
 {
 	g_autoptr(GArray) sources = stored_objects_new();
 	bool others_busy = false;
@@ -153,29 +171,28 @@ static struct error *rewrite_some(Store *store, struct goal goal, uint64_t *chun
 		return NULL;
 	}
 
-	/* A conflict means that a source has been removed, or that a merge gave way. It chooses
-	 * again. */
-	g_autoptr(Error) err = rewrite_objects(store, sources, chunks);
+	/* On a conflict, a source has been removed or a merge has yielded: choose again. */
+	g_autoptr(Error) err = compaction_job_run(store, sources, chunks);
 	return err && err->code != ERROR_CONFLICT ? g_steal_pointer(&err)
-						  : room_note_compaction(store);
+						  : space_after_compaction(store);
 }
 
-struct error *compaction_run(Store *store, bool everything, bool hurried, uint64_t *chunks)
+struct error *compaction_run(Store *store, bool everything, bool urgent, uint64_t *chunks)
 {
-	struct goal goal = { everything, everything || hurried, INT64_MIN };
+	struct goal goal = { everything, everything || urgent, INT64_MIN };
 	struct error *err = newest_pack_arrival(store, &goal.until_ns);
 
 	for (bool done = false; !err && !done && !store->stopping;) {
-		int64_t ticket = store->lease ? lease_begin_reading(store->lease) : 0;
+		int64_t epoch = store->lease ? lease_begin_reading(store->lease) : 0;
 
-		err = rewrite_some(store, goal, chunks, &done);
+		err = compact_once(store, goal, chunks, &done);
 		if (store->lease)
-			lease_end_reading(store->lease, ticket);
-		/* A busy collector's run may last long. */
+			lease_end_reading(store->lease, epoch);
+		/* A busy collector may stay in this loop for long, so it deletes as it goes. */
 		if (!err && !done)
 			error_free(retired_delete(store));
 	}
-	if (err)
-		error_free(sharing_drop_claims(store));
+	if (err && store->lease)
+		error_free(release_claims(store));
 	return err;
 }

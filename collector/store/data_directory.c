@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "collector/store/pairing.h"
+#include "collector/store/catalog_pairing.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
@@ -48,7 +48,7 @@ struct error *data_directory_open_s3(const char *path, enum data_access access,
 				     struct s3_options options, Objects **objects)
 {
 	g_autofree char *cache = g_build_filename(path, CACHE_FOLDER, NULL);
-	if (access == DATA_SHARED)
+	if (access == DATA_READ)
 		options.cache_size = 0;
 	return objects_open_s3(&options, cache, objects);
 }
@@ -58,7 +58,7 @@ static struct error *check_own_catalog(const char *path, enum data_access access
 {
 	if (has_content(catalog))
 		return NULL;
-	/* With a new catalog, every object would count as a leftover and be swept away. */
+	/* With a new catalog, every object would count as an orphan and be swept away. */
 	if (has_entries(objects))
 		return error_new(ERROR_DAMAGED,
 				 "%s is missing or empty; restore it, give the --catalog that was"
@@ -70,7 +70,19 @@ static struct error *check_own_catalog(const char *path, enum data_access access
 			 path);
 }
 
-/* A collector's store does both itself, and can wait for an object store that is down. */
+static struct error *open_catalog(const char *path, const char *url, enum data_access access,
+				  Catalog **catalog)
+{
+	/* A back-up or a check leaves the schema as the release that wrote it needs it. */
+	bool migrate = access == DATA_CREATE || access == DATA_MIGRATE_SCHEMA;
+
+	if (url)
+		return catalog_open_postgres(url, migrate, catalog);
+	return migrate ? catalog_open_sqlite(path, catalog)
+		       : catalog_open_sqlite_unmigrated(path, catalog);
+}
+
+/* A serving collector pairs and takes its lease in store_open(), which can wait out an outage. */
 static struct error *begin_reading_remote(DataDirectory *data)
 {
 	TRY(pairing_check(data->catalog, data->objects, false));
@@ -91,7 +103,7 @@ struct error *data_directory_open(const char *path, enum data_access access,
 	if (!remote->catalog_url)
 		TRY(check_own_catalog(path, access, catalog, objects));
 	else if (access != DATA_CREATE)
-		access = DATA_SHARED;
+		access = DATA_READ;
 	else if (has_content(catalog))
 		log_warning("%s is not used with --catalog; --migrate copies its data there",
 			    catalog);
@@ -102,17 +114,11 @@ struct error *data_directory_open(const char *path, enum data_access access,
 
 	g_autoptr(DataDirectory) opened = g_new0(DataDirectory, 1);
 	opened->lock = -1;
-	if (access != DATA_SHARED)
+	if (access != DATA_READ)
 		TRY(take_lock(path, &opened->lock));
 	if (access == DATA_CREATE)
 		directory_remove_scratch(path);
-	/* A back-up or a check leaves the catalog to the release that wrote it. */
-	bool upgrade = access == DATA_CREATE || access == DATA_UPGRADE;
-	TRY(remote->catalog_url
-		    ? catalog_open_postgres(remote->catalog_url, upgrade, &opened->catalog)
-		    : catalog_open_sqlite_at(catalog,
-					     upgrade ? SCHEMA_VERSION : SCHEMA_VERSION_FIRST,
-					     &opened->catalog));
+	TRY(open_catalog(catalog, remote->catalog_url, access, &opened->catalog));
 	if (!remote_is_used(remote))
 		TRY(pairing_check_none(opened->catalog));
 	TRY(remote->s3.url ? data_directory_open_s3(path, access, remote->s3, &opened->objects)

@@ -1,10 +1,10 @@
 /*
- * A process's row in a shared catalog, which it renews while it lives. The row tells the others
- * which objects it may still be reading. Thread-safe.
+ * A lease is a process's row in a shared catalog, which a thread renews. It tells other collectors
+ * that the process lives, and which objects it may still be reading. Thread-safe.
  */
 #pragma once
 
-#include "collector/store/catalog.h"
+#include "collector/catalog/catalog.h"
 #include "shared/units.h"
 
 /* Work that a lease has claimed falls to others once it has not been renewed for this long. */
@@ -22,9 +22,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lease, lease_free)
 
 int64_t lease_id(const Lease *lease);
 
-/* Now, and not when the thread next does. */
+/* Renews it now, without waiting for the thread. */
 struct error *lease_renew(Lease *lease);
 
 /* No collector deletes an object that the catalog lists at any moment between these two. */
 int64_t lease_begin_reading(Lease *lease);
-void lease_end_reading(Lease *lease, int64_t ticket);
+void lease_end_reading(Lease *lease, int64_t epoch);

@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "collector/store/objects_backend.h"
+#include "collector/objects/backend.h"
 #include "shared/log.h"
 
 enum {
@@ -13,7 +13,7 @@ enum {
 struct pin {
 	char *name;
 	unsigned readers;
-	int64_t retired; /* as which one, counting from 1; or 0 */
+	int64_t retired; /* its number among the retirements, from 1; or 0 */
 	int64_t retired_us;
 	uint64_t size;
 
@@ -31,7 +31,7 @@ struct pinned_file {
 	struct pin *pin;
 };
 
-struct pin_board {
+struct pin_table {
 	Objects pinned; /* for readers */
 	Objects *objects;
 	Lease *lease; /* may be NULL */
@@ -45,8 +45,8 @@ struct pin_board {
 };
 
 struct pins {
-	PinBoard *board;
-	int64_t ticket; /* the lease's */
+	PinTable *table;
+	int64_t epoch; /* from lease_begin_reading() */
 	GPtrArray *held;
 };
 
@@ -82,16 +82,16 @@ static void pinned_close(ObjectFile *file)
 
 static struct error *pinned_open(Objects *base, const char *name, ObjectFile **file)
 {
-	PinBoard *board = (PinBoard *)base;
+	PinTable *table = (PinTable *)base;
 
-	g_mutex_lock(&board->mutex);
-	struct pin *pin = g_hash_table_lookup(board->by_name, name);
-	g_mutex_unlock(&board->mutex);
+	g_mutex_lock(&table->mutex);
+	struct pin *pin = g_hash_table_lookup(table->by_name, name);
+	g_mutex_unlock(&table->mutex);
 	g_assert(pin);
 
 	g_autoptr(GRWLockWriterLocker) lock = g_rw_lock_writer_locker_new(&pin->lock);
 	if (!pin->file && !pin->reclaimed)
-		TRY(objects_open_file(board->objects, name, &pin->file));
+		TRY(objects_open_file(table->objects, name, &pin->file));
 	pin->opened++;
 
 	struct pinned_file opened = { { pin->file ? object_file_size(pin->file) : pin->size,
@@ -101,82 +101,82 @@ static struct error *pinned_open(Objects *base, const char *name, ObjectFile **f
 	return NULL;
 }
 
-Objects *pin_board_objects(PinBoard *board)
+Objects *pin_table_objects(PinTable *table)
 {
 	/* Nothing is reclaimed from a remote store, whose opens are slow. */
-	return objects_are_remote(board->objects) ? board->objects : &board->pinned;
+	return objects_are_remote(table->objects) ? table->objects : &table->pinned;
 }
 
-PinBoard *pin_board_new(Objects *objects, Lease *lease)
+PinTable *pin_table_new(Objects *objects, Lease *lease)
 {
 	static const struct objects_backend for_readers = { .open_file = pinned_open };
-	PinBoard *board = g_new0(PinBoard, 1);
+	PinTable *table = g_new0(PinTable, 1);
 
-	board->pinned.backend = &for_readers;
-	board->objects = objects;
-	board->lease = lease;
-	board->lookups = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
-	g_mutex_init(&board->mutex);
-	board->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-	return board;
+	table->pinned.backend = &for_readers;
+	table->objects = objects;
+	table->lease = lease;
+	table->lookups = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	g_mutex_init(&table->mutex);
+	table->by_name = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+	return table;
 }
 
-void pin_board_free(PinBoard *board)
+void pin_table_free(PinTable *table)
 {
-	pthread_rwlock_destroy(&board->lookups);
-	g_mutex_clear(&board->mutex);
-	g_hash_table_unref(board->by_name);
-	g_free(board);
+	pthread_rwlock_destroy(&table->lookups);
+	g_mutex_clear(&table->mutex);
+	g_hash_table_unref(table->by_name);
+	g_free(table);
 }
 
-void pin_board_pause_lookups(PinBoard *board)
+void pin_table_pause_lookups(PinTable *table)
 {
-	pthread_rwlock_wrlock(&board->lookups);
+	pthread_rwlock_wrlock(&table->lookups);
 }
 
-void pin_board_resume_lookups(PinBoard *board)
+void pin_table_resume_lookups(PinTable *table)
 {
-	pthread_rwlock_unlock(&board->lookups);
+	pthread_rwlock_unlock(&table->lookups);
 }
 
-bool pin_board_is_pinned(PinBoard *board, const char *name)
+bool pin_table_is_pinned(PinTable *table, const char *name)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
 
-	return g_hash_table_contains(board->by_name, name);
+	return g_hash_table_contains(table->by_name, name);
 }
 
-void pin_board_retire(PinBoard *board, const char *name, uint64_t size)
+void pin_table_retire(PinTable *table, const char *name, uint64_t size)
 {
 	/* Once the lookups under way have ended, nobody can learn this name any more. */
-	pin_board_pause_lookups(board);
-	pin_board_resume_lookups(board);
+	pin_table_pause_lookups(table);
+	pin_table_resume_lookups(table);
 
-	g_mutex_lock(&board->mutex);
-	struct pin *pin = g_hash_table_lookup(board->by_name, name);
+	g_mutex_lock(&table->mutex);
+	struct pin *pin = g_hash_table_lookup(table->by_name, name);
 	if (pin && !pin->retired) {
-		pin->retired = ++board->retirements;
+		pin->retired = ++table->retirements;
 		pin->retired_us = g_get_monotonic_time();
 		pin->size = size;
-		board->retired_bytes += size;
+		table->retired_bytes += size;
 	}
-	g_mutex_unlock(&board->mutex);
+	g_mutex_unlock(&table->mutex);
 	if (!pin)
-		log_as_warning(objects_delete(board->objects, name));
+		log_as_warning(objects_delete(table->objects, name));
 }
 
-uint64_t pin_board_retired_bytes(PinBoard *board)
+uint64_t pin_table_retired_bytes(PinTable *table)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
 
-	return board->retired_bytes;
+	return table->retired_bytes;
 }
 
-int64_t pin_board_retirements(PinBoard *board)
+int64_t pin_table_retirements(PinTable *table)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
 
-	return board->retirements;
+	return table->retirements;
 }
 
 static gboolean is_among_first_retired(void *name G_GNUC_UNUSED, void *value, void *count)
@@ -186,67 +186,67 @@ static gboolean is_among_first_retired(void *name G_GNUC_UNUSED, void *value, vo
 	return pin->retired && pin->retired <= *(int64_t *)count;
 }
 
-bool pin_board_holds_retired(PinBoard *board, int64_t retirements)
+bool pin_table_holds_retired(PinTable *table, int64_t retirements)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
 
-	return g_hash_table_find(board->by_name, is_among_first_retired, &retirements);
+	return g_hash_table_find(table->by_name, is_among_first_retired, &retirements);
 }
 
-Pins *pins_begin_lookup(PinBoard *board)
+Pins *pins_begin_lookup(PinTable *table)
 {
 	Pins *pins = g_new(Pins, 1);
 
-	*pins = (Pins){ board, board->lease ? lease_begin_reading(board->lease) : 0,
+	*pins = (Pins){ table, table->lease ? lease_begin_reading(table->lease) : 0,
 			g_ptr_array_new() };
-	pthread_rwlock_rdlock(&board->lookups);
+	pthread_rwlock_rdlock(&table->lookups);
 	return pins;
 }
 
 void pins_end_lookup(Pins *pins)
 {
-	pthread_rwlock_unlock(&pins->board->lookups);
+	pthread_rwlock_unlock(&pins->table->lookups);
 }
 
 void pins_add(Pins *pins, const char *name)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->board->mutex);
-	struct pin *pin = g_hash_table_lookup(pins->board->by_name, name);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&pins->table->mutex);
+	struct pin *pin = g_hash_table_lookup(pins->table->by_name, name);
 
 	if (!pin) {
 		pin = g_new0(struct pin, 1);
 		pin->name = g_strdup(name);
 		g_rw_lock_init(&pin->lock);
-		g_hash_table_insert(pins->board->by_name, pin->name, pin);
+		g_hash_table_insert(pins->table->by_name, pin->name, pin);
 	}
 	pin->readers++;
 	g_ptr_array_add(pins->held, pin);
 }
 
-static void delete_retired(PinBoard *board, const struct pin *pin)
+static void delete_retired(PinTable *table, const struct pin *pin)
 {
-	log_as_warning(objects_delete(board->objects, pin->name));
+	log_as_warning(objects_delete(table->objects, pin->name));
 
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
-	board->retired_bytes -= pin->size;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
+	table->retired_bytes -= pin->size;
 }
 
 /* The deletion, which may be slow, holds up no other reader. */
-static void drop(PinBoard *board, struct pin *pin)
+static void drop(PinTable *table, struct pin *pin)
 {
-	g_mutex_lock(&board->mutex);
+	g_mutex_lock(&table->mutex);
 	bool last = --pin->readers == 0;
 	if (last)
-		g_hash_table_steal(board->by_name, pin->name);
-	g_mutex_unlock(&board->mutex);
+		g_hash_table_steal(table->by_name, pin->name);
+	g_mutex_unlock(&table->mutex);
 	if (!last)
 		return;
 
 	if (pin->retired && !pin->reclaimed)
-		delete_retired(board, pin);
+		delete_retired(table, pin);
 	if (pin->copy) {
 		pin->pool->used -= (int64_t)pin->size;
-		board->copied_bytes -= pin->size;
+		table->copied_bytes -= pin->size;
 	}
 	g_rw_lock_clear(&pin->lock);
 	g_free(pin->copy);
@@ -254,16 +254,16 @@ static void drop(PinBoard *board, struct pin *pin)
 	g_free(pin);
 }
 
-static bool copy_to_memory(PinBoard *board, struct pin *pin, struct memory_pool *pool)
+static bool copy_to_memory(PinTable *table, struct pin *pin, struct memory_pool *pool)
 {
 	g_autoptr(ObjectFile) file = NULL;
 
-	if (board->copied_bytes + pin->size > (uint64_t)pool->size / COPIES_SHARE_OF_MEMORY ||
+	if (table->copied_bytes + pin->size > (uint64_t)pool->size / COPIES_SHARE_OF_MEMORY ||
 	    pool->used + (int64_t)pin->size > pool->size)
 		return false;
 
 	g_autofree uint8_t *copy = g_malloc(pin->size + 1);
-	g_autoptr(Error) err = objects_open_file(board->objects, pin->name, &file)
+	g_autoptr(Error) err = objects_open_file(table->objects, pin->name, &file)
 				       ?: object_file_read(file, 0, copy, pin->size);
 	if (err)
 		return false;
@@ -272,20 +272,20 @@ static bool copy_to_memory(PinBoard *board, struct pin *pin, struct memory_pool 
 	pin->copy = g_steal_pointer(&copy);
 	pin->pool = pool;
 	pool->used += (int64_t)pin->size;
-	board->copied_bytes += pin->size;
+	table->copied_bytes += pin->size;
 	return true;
 }
 
-static bool reclaim(PinBoard *board, struct pin *pin, struct memory_pool *pool)
+static bool reclaim(PinTable *table, struct pin *pin, struct memory_pool *pool)
 {
-	if (!copy_to_memory(board, pin, pool) &&
+	if (!copy_to_memory(table, pin, pool) &&
 	    g_get_monotonic_time() - pin->retired_us < GRACE_US)
 		return false;
 	g_rw_lock_writer_lock(&pin->lock);
 	pin->reclaimed = true;
 	g_clear_pointer(&pin->file, object_file_close);
 	g_rw_lock_writer_unlock(&pin->lock);
-	delete_retired(board, pin);
+	delete_retired(table, pin);
 	return true;
 }
 
@@ -298,14 +298,14 @@ static int compare_by_retirement(const void *first, const void *second)
 }
 
 /* The caller drops each. */
-static GPtrArray *pin_retired_files(PinBoard *board)
+static GPtrArray *pin_retired_files(PinTable *table)
 {
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&board->mutex);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
 	GPtrArray *pins = g_ptr_array_new();
 	GHashTableIter all;
 	struct pin *pin;
 
-	g_hash_table_iter_init(&all, board->by_name);
+	g_hash_table_iter_init(&all, table->by_name);
 	while (g_hash_table_iter_next(&all, NULL, (void **)&pin)) {
 		if (pin->retired && !pin->reclaimed) {
 			pin->readers++;
@@ -316,16 +316,16 @@ static GPtrArray *pin_retired_files(PinBoard *board)
 	return pins;
 }
 
-void pin_board_reclaim(PinBoard *board, uint64_t bytes, struct memory_pool *pool)
+void pin_table_reclaim(PinTable *table, uint64_t bytes, struct memory_pool *pool)
 {
-	g_autoptr(GPtrArray) pins = pin_retired_files(board);
+	g_autoptr(GPtrArray) pins = pin_retired_files(table);
 
 	for (unsigned i = 0; i < pins->len; i++) {
 		struct pin *pin = pins->pdata[i];
 
-		if (bytes && reclaim(board, pin, pool))
+		if (bytes && reclaim(table, pin, pool))
 			bytes -= MIN(bytes, pin->size);
-		drop(board, pin);
+		drop(table, pin);
 	}
 }
 
@@ -334,9 +334,9 @@ void pins_free(Pins *pins)
 	if (!pins)
 		return;
 	for (unsigned i = 0; i < pins->held->len; i++)
-		drop(pins->board, pins->held->pdata[i]);
-	if (pins->board->lease)
-		lease_end_reading(pins->board->lease, pins->ticket);
+		drop(pins->table, pins->held->pdata[i]);
+	if (pins->table->lease)
+		lease_end_reading(pins->table->lease, pins->epoch);
 	g_ptr_array_unref(pins->held);
 	g_free(pins);
 }

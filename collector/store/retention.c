@@ -1,12 +1,20 @@
-/* Removes the data that arrived first, when it is too old or its room is needed. */
+/*
+ * Removes the data that arrived first, when it is too old or its space is needed, and then the
+ * symbol files that no segment refers to.
+ */
 #include <inttypes.h>
 
-#include "collector/store/disk_space.h"
+#include "collector/catalog/retention.h"
+#include "collector/objects/disk_space.h"
 #include "collector/store/store_private.h"
 #include "shared/log.h"
 #include "shared/units.h"
 
-#define DAY_NS (NS_PER_SECOND * 24 * 3600)
+/* A stream that may go on keeps its row for longer: without it, its past would read as missing. */
+#define UNFINISHED_STREAM_LASTS_NS (NS_PER_SECOND * 7 * 24 * 3600)
+
+/* An agent offers a module again after some hours, for as long as it is sampled. */
+#define OFFER_LASTS_NS (NS_PER_SECOND * 24 * 3600)
 
 enum {
 	/* Ingest waits for each of these commits, which take as long as the objects have runs. */
@@ -16,8 +24,8 @@ enum {
 };
 
 struct removal {
-	bool settled_only; /* for room: removing a pack would lose much and gain little */
-	bool overtaken;
+	bool settled_only; /* for --max-disk: removing a pack would lose much and gain little */
+	bool conflicted;
 	uint64_t objects, bytes, samples;
 	int64_t last_arrival;
 };
@@ -25,18 +33,8 @@ struct removal {
 static struct error *remove_rows(Store *store, Transaction *transaction, const GArray *objects)
 {
 	TRY(expired_ranges_add_objects(store, transaction, objects));
-	for (unsigned i = 0; i < objects->len; i++) {
-		const struct stored_object *object = stored_object_at(objects, i);
-
-		TRY(transaction_run(
-			transaction,
-			"UPDATE streams SET expired_sequence = gone.sequence FROM "
-			"(SELECT stream, MAX(last_sequence) AS sequence FROM runs WHERE object = $1 "
-			"GROUP BY stream) AS gone "
-			"WHERE streams.id = gone.stream AND expired_sequence < gone.sequence",
-			SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
-		TRY(inventory_remove(transaction, object));
-	}
+	for (unsigned i = 0; i < objects->len; i++)
+		TRY(catalog_expire_object(transaction, stored_object_at(objects, i)));
 	return NULL;
 }
 
@@ -49,7 +47,7 @@ static struct error *commit_then_delete(Store *store, const GArray *objects)
 	return retired_commit(store, &transaction, objects);
 }
 
-/* After a crash in between, they read as damaged until the next removal, which starts with them. */
+/* After a crash in between, the objects read as damaged until the next removal takes them. */
 static struct error *delete_then_commit(Store *store, const GArray *objects)
 {
 	g_autoptr(Transaction) transaction = NULL;
@@ -59,7 +57,7 @@ static struct error *delete_then_commit(Store *store, const GArray *objects)
 	for (unsigned i = 0; i < objects->len; i++) {
 		const char *name = stored_object_at(objects, i)->name;
 
-		if (!pin_board_is_pinned(store->pins, name))
+		if (!pin_table_is_pinned(store->pins, name))
 			TRY(objects_delete(store->objects, name));
 	}
 	return transaction_commit(transaction);
@@ -72,10 +70,10 @@ static bool would_free_room_to_commit(Store *store, const GArray *objects)
 	for (unsigned i = 0; i < objects->len; i++) {
 		const struct stored_object *object = stored_object_at(objects, i);
 
-		if (!pin_board_is_pinned(store->pins, object->name))
+		if (!pin_table_is_pinned(store->pins, object->name))
 			bytes += MAX(object->size, DISK_BLOCK);
 	}
-	return !store->options.apart && bytes >= REMOVAL_COMMIT_ROOM;
+	return !store->options.has_remote && bytes >= REMOVAL_COMMIT_ROOM;
 }
 
 static struct error *remove_objects(Store *store, const GArray *objects)
@@ -87,17 +85,14 @@ static struct error *remove_objects(Store *store, const GArray *objects)
 	error_free(err);
 
 	/* A full disk has no room for the commit until the files are gone, and would stay full. */
-	pin_board_pause_lookups(store->pins);
+	pin_table_pause_lookups(store->pins);
 	err = delete_then_commit(store, objects);
-	pin_board_resume_lookups(store->pins);
+	pin_table_resume_lookups(store->pins);
 	for (unsigned i = 0; !err && i < objects->len; i++)
-		pin_board_retire(store->pins, stored_object_at(objects, i)->name,
+		pin_table_retire(store->pins, stored_object_at(objects, i)->name,
 				 stored_object_at(objects, i)->size);
 	return err;
 }
-
-#define OLDEST(among)                                                                              \
-	SELECT_OBJECTS "WHERE last_arrival < $1" among " ORDER BY last_arrival, id LIMIT $2"
 
 static struct error *list_oldest(Store *store, int64_t before_ns, bool settled_only,
 				 GArray *objects)
@@ -105,9 +100,8 @@ static struct error *list_oldest(Store *store, int64_t before_ns, bool settled_o
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return inventory_objects(transaction,
-				 settled_only ? OLDEST(" AND " IS_SETTLED) : OLDEST(""),
-				 SQL_ARGS(SQL_INT(before_ns), SQL_INT(REMOVAL_BATCH)), objects);
+	return catalog_list_oldest_objects(transaction, before_ns, settled_only, REMOVAL_BATCH,
+					   objects);
 }
 
 /* Removes what arrived before before_ns, oldest first, until bytes are gone. */
@@ -125,14 +119,13 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 		if (count == 0)
 			break;
 
-		/* A conflict means that compaction or another collector has replaced one of them.
-		 */
+		/* On a conflict, compaction or another collector has replaced one of them. */
 		g_autoptr(Error) err = remove_objects(store, g_array_set_size(objects, count));
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
-		/* The room has to be measured again. */
+		/* The caller has to measure the space again. */
 		if (err && removal->settled_only) {
-			removal->overtaken = true;
+			removal->conflicted = true;
 			break;
 		}
 		for (unsigned i = 0; !err && i < count; i++) {
@@ -147,8 +140,8 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 	return NULL;
 }
 
-static struct error *remove_and_tell(Store *store, const char *reason, int64_t before_ns,
-				     uint64_t bytes, struct removal *removal)
+static struct error *remove_and_log(Store *store, const char *reason, int64_t before_ns,
+				    uint64_t bytes, struct removal *removal)
 {
 	struct error *err = remove_oldest(store, before_ns, bytes, removal);
 
@@ -161,52 +154,119 @@ static struct error *remove_and_tell(Store *store, const char *reason, int64_t b
 	return err;
 }
 
-/* A stream that may go on keeps its row for longer: without it, its past would read as missing. */
-#define STREAM_IS_OVER                                                                             \
-	"last_arrival < $1 AND (last_sequence IS NOT NULL OR last_arrival < $2) AND "              \
-	"NOT EXISTS (SELECT 1 FROM runs WHERE stream = streams.id) AND NOT EXISTS "                \
-	"(SELECT 1 FROM tombstones WHERE stream = streams.id AND arrival >= $1)"
-
-static struct error *any_rows_to_forget(Store *store, struct sql_arguments times, int64_t *any)
+static struct error *has_streams_to_expire(Store *store, struct stream_cutoffs cutoffs, bool *found)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return transaction_get(
-		transaction,
-		"SELECT 1 WHERE EXISTS (SELECT 1 FROM tombstones WHERE arrival < $1) OR "
-		"EXISTS (SELECT 1 FROM streams WHERE " STREAM_IS_OVER ")",
-		times, any);
+	return catalog_has_streams_to_expire(transaction, cutoffs, found);
 }
 
-static struct error *forget_rows(Store *store, int64_t now_ns, int64_t before_ns)
+static struct error *expire_streams(Store *store, int64_t now_ns, int64_t before_ns)
 {
-	struct sql_arguments times = SQL_ARGS(SQL_INT(before_ns), SQL_INT(now_ns - 7 * DAY_NS));
-	struct sql_arguments before = { times.values, 1 };
+	struct stream_cutoffs cutoffs = { before_ns, now_ns - UNFINISHED_STREAM_LASTS_NS };
 	g_autoptr(Transaction) transaction = NULL;
-	int64_t any = 0;
+	bool found = false;
 
-	TRY(any_rows_to_forget(store, times, &any));
-	if (!any)
+	/* A reader looks first, because a writing transaction holds up ingest. */
+	TRY(has_streams_to_expire(store, cutoffs, &found));
+	if (!found)
 		return NULL;
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(transaction_run(
-		transaction,
-		"UPDATE streams SET expired_sequence = gone.sequence FROM "
-		"(SELECT stream, MAX(sequence) AS sequence FROM tombstones WHERE arrival < $1 "
-		"GROUP BY stream) AS gone "
-		"WHERE streams.id = gone.stream AND expired_sequence < gone.sequence",
-		before, NULL, NULL));
 	TRY(expired_ranges_add_tombstones(store, transaction, before_ns));
-	TRY(transaction_run(transaction, "DELETE FROM tombstones WHERE arrival < $1", before, NULL,
-			    NULL));
-	TRY(transaction_run(transaction, "DELETE FROM streams WHERE " STREAM_IS_OVER, times, NULL,
-			    NULL));
-	TRY(transaction_run(transaction,
-			    "DELETE FROM hosts WHERE last_seen < $1 AND "
-			    "NOT EXISTS (SELECT 1 FROM streams WHERE host = hosts.id)",
-			    before, NULL, NULL));
+	TRY(catalog_expire_streams(transaction, cutoffs));
 	return transaction_commit(transaction);
+}
+
+struct error *retention_removable_symbol_bytes(Store *store, Transaction *transaction,
+					       int64_t *bytes)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+	bool recording;
+
+	TRY(catalog_has_active_stream(transaction, now_ns, &recording));
+	return catalog_sum_old_symbol_files(transaction,
+					    recording ? now_ns - OFFER_LASTS_NS : INT64_MAX, bytes);
+}
+
+/*
+ * Symbols arrive ahead of their samples, so a file stays while chunks that may need it are still in
+ * packs or still being recorded.
+ */
+static struct error *lower_cutoff(Store *store, Transaction *transaction, int64_t *before_ns)
+{
+	int64_t now_ns = catalog_now(store->catalog, NULL);
+	int64_t oldest_pack = INT64_MAX;
+	bool recording;
+
+	TRY(catalog_get_oldest_pack_arrival(transaction, &oldest_pack));
+	TRY(catalog_has_active_stream(transaction, now_ns, &recording));
+	if (recording || oldest_pack != INT64_MAX)
+		*before_ns = MIN(*before_ns, MIN(now_ns, oldest_pack) - OFFER_LASTS_NS);
+	return NULL;
+}
+
+static struct error *find_unused_symbols(Store *store, int64_t before_ns,
+					 struct unused_symbols *unused)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	g_autoptr(GPtrArray) modules = g_ptr_array_new_with_free_func(g_free);
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(lower_cutoff(store, transaction, &before_ns));
+	TRY(catalog_list_unused_modules(transaction, before_ns, modules));
+	TRY(retired_get_epoch(store, transaction, &unused->epoch));
+	unused->before_ns = before_ns;
+	unused->modules = modules->len ? g_steal_pointer(&modules) : NULL;
+	return NULL;
+}
+
+/* A module may have been offered or sampled since it was found. */
+static struct error *remove_symbol_rows(Store *store, struct unused_symbols *unused, GArray *files)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+	TRY(lower_cutoff(store, transaction, &unused->before_ns));
+	TRY(catalog_delete_unused_modules(transaction, unused->before_ns, unused->modules, files));
+	return retired_commit(store, &transaction, files);
+}
+
+static struct error *remove_symbols_unless_read(Store *store, struct unused_symbols *unused)
+{
+	g_autoptr(GArray) files = stored_objects_new();
+	uint64_t bytes = 0;
+	bool in_use = false;
+
+	if (!unused->modules)
+		return NULL;
+	TRY(retired_in_use(store, unused->epoch, &in_use));
+	if (in_use)
+		return NULL;
+	TRY(remove_symbol_rows(store, unused, files));
+	g_clear_pointer(&unused->modules, g_ptr_array_unref);
+	for (unsigned i = 0; i < files->len; i++)
+		bytes += stored_object_at(files, i)->size;
+	if (files->len)
+		log_info("removed %u symbol files that no sample refers to (%" PRIu64 " bytes)",
+			 files->len, bytes);
+	return NULL;
+}
+
+/*
+ * Removes the unused symbol files not offered since before_ns: at once, or in a later call if a
+ * query may still need them. Those that wait keep their epoch, or a steady flow of queries would
+ * keep them for ever.
+ */
+static struct error *remove_unused_symbols(Store *store, int64_t before_ns)
+{
+	struct unused_symbols *unused = &store->unused_symbols;
+
+	TRY(remove_symbols_unless_read(store, unused));
+	if (unused->modules)
+		return NULL;
+	TRY(find_unused_symbols(store, before_ns, unused));
+	return remove_symbols_unless_read(store, unused);
 }
 
 struct error *retention_expire(Store *store)
@@ -215,19 +275,19 @@ struct error *retention_expire(Store *store)
 	int64_t before_ns = now_ns - store->options.retain_ns;
 	struct removal removal = { 0 };
 
-	TRY(remove_and_tell(store, "--retain", before_ns, UINT64_MAX, &removal));
-	TRY(forget_rows(store, now_ns, before_ns));
-	TRY(symbol_files_remove_unused(store, before_ns));
-	return removal.objects ? catalog_trim(store->catalog) : NULL;
+	TRY(remove_and_log(store, "--retain", before_ns, UINT64_MAX, &removal));
+	TRY(expire_streams(store, now_ns, before_ns));
+	TRY(remove_unused_symbols(store, before_ns));
+	return removal.objects ? catalog_vacuum(store->catalog) : NULL;
 }
 
 struct error *retention_remove_oldest(Store *store, uint64_t bytes, bool *removed)
 {
 	struct removal removal = { .settled_only = true };
 
-	TRY(remove_and_tell(store, "--max-disk", INT64_MAX, bytes, &removal));
-	*removed = removal.objects || removal.overtaken;
-	if (removal.overtaken)
+	TRY(remove_and_log(store, "--max-disk", INT64_MAX, bytes, &removal));
+	*removed = removal.objects || removal.conflicted;
+	if (removal.conflicted)
 		return NULL;
-	return symbol_files_remove_unused(store, *removed ? removal.last_arrival : INT64_MAX);
+	return remove_unused_symbols(store, *removed ? removal.last_arrival : INT64_MAX);
 }

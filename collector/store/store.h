@@ -1,15 +1,18 @@
-/* The samples of a collector: what may be read now, compaction and retention. Thread-safe. */
+/*
+ * The store manages what lies in the object store: it reserves disk space for writers, and runs
+ * compaction, retention and the sweep for orphans on a thread of its own. Thread-safe.
+ */
 #pragma once
 
-#include "collector/http/request.h"
+#include "collector/catalog/catalog.h"
 #include "collector/store/budget.h"
-#include "collector/store/catalog.h"
 #include "collector/store/pins.h"
 
 /* Zero means the default. */
 struct store_options {
-	const char *directory; /* the data directory, all of which max_disk counts, unless: */
-	bool apart;            /* catalog or objects are elsewhere; max_disk then counts objects */
+	const char *directory; /* the data directory */
+	/* --catalog or --objects is given. max_disk then counts objects, and not the directory. */
+	bool has_remote;
 	int64_t retain_ns;
 	uint64_t max_disk;
 	uint64_t memory; /* for queries and compaction together */
@@ -21,23 +24,23 @@ typedef struct store Store;
 struct error *store_open(Catalog *catalog, Objects *objects, const struct store_options *options,
 			 Store **store);
 
-/* Breaks off compaction, which a request may be waiting for. */
+/* Interrupts compaction, which a request may be waiting for. */
 void store_stop(Store *store);
 
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
-enum room_use {
-	ROOM_PACK,
-	ROOM_SEGMENT,
-	ROOM_SYMBOLS,
-	ROOM_USES,
+enum space_use {
+	SPACE_PACK,
+	SPACE_SEGMENT,
+	SPACE_SYMBOLS,
+	SPACE_USES,
 };
 
-/* Room for one object, from its first temporary byte to its commit. Start with store and use. */
+/* Disk space for one object, from its first temporary byte to its commit. Set store and use. */
 typedef struct reservation {
 	Store *store;
-	enum room_use use;
+	enum space_use use;
 	uint64_t replaced_bytes; /* of the packs that a segment is made from */
 	int64_t charged;
 } Reservation;
@@ -47,11 +50,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reservation, reservation_clear)
 
 enum {
 	/* An agent takes 10 s of silence for a failure. */
-	ROOM_WAIT_US = 4 * G_USEC_PER_SEC
+	SPACE_WAIT_US = 4 * G_USEC_PER_SEC
 };
 
 /*
- * Makes it cover size bytes in all. Call it before they are written, outside any transaction. It
+ * Reserves size bytes in all. Call it before they are written, outside any transaction. It
  * removes the oldest samples if max_disk needs that, and waits for compaction until deadline_us on
  * the monotonic clock. ERROR_NO_SPACE if no room is in sight.
  */
@@ -60,7 +63,7 @@ struct error *reservation_grow(Reservation *reservation, uint64_t size, int64_t 
 /* The same without waiting. The store's thread makes room for another try. */
 struct error *reservation_try_grow(Reservation *reservation, uint64_t size);
 
-/* Whether those two failed only because the room is not there yet. */
+/* Whether a reservation failed only because the space has not been freed yet. */
 bool store_is_catching_up(const struct error *err);
 
 /* About how much more may be written before anything has to wait. */
@@ -70,13 +73,13 @@ uint64_t store_spare_bytes(Store *store);
 int64_t store_disk_spare_bytes(Store *store);
 
 /* As in store_options. */
-bool store_is_apart(const Store *store);
+bool store_has_remote(const Store *store);
 
-/* After a pack is committed. */
-void store_note_pack(Store *store, uint64_t size);
+/* Call it after a pack is committed. It starts compaction once a batch is ready. */
+void store_pack_committed(Store *store, uint64_t size);
 
-/* For readers. */
-PinBoard *store_pins(Store *store);
+/* For queries. */
+PinTable *store_pins(Store *store);
 Budget *store_new_budget(Store *store);
 
 /*
@@ -88,5 +91,5 @@ struct error *store_confirm_damage(Store *store, GHashTable *damaged);
 /* Checks every pack and segment, and prints each damaged one. ERROR_DAMAGED if there is any. */
 struct error *store_verify(Catalog *catalog, Objects *objects);
 
-/* POST compact */
-route_handler route_compact;
+/* Runs retention, all compaction and a sweep now. *chunks counts those that left packs. */
+struct error *store_compact(Store *store, uint64_t *chunks);

@@ -1,8 +1,9 @@
-/* Reads every stored byte of every pack and segment. */
+/* Checks every checksum of every pack and segment, for --verify. */
 #include <stdio.h>
 
 #include "collector/segment/segment.h"
 #include "collector/store/store_private.h"
+#include "collector/store/stored_object.h"
 #include "shared/perf/events.h"
 
 static struct error *verify_pack(Objects *objects, const char *name, const GArray *runs)
@@ -11,8 +12,8 @@ static struct error *verify_pack(Objects *objects, const char *name, const GArra
 
 	for (unsigned i = 0; i < runs->len; i++) {
 		const struct stored_run *run = &g_array_index(runs, struct stored_run, i);
-		TRY(pack_read_chunk(objects, name, run->position, run->size,
-				    first_digest(span_of_array(run->digests)), file));
+		TRY(stored_object_read_chunk(objects, name, run->position, run->size,
+					     run_first_digest(span_of_array(run->digests)), file));
 	}
 	return NULL;
 }
@@ -27,7 +28,8 @@ static struct error *verify_indexed(struct segment_reader *reader,
 
 	TRY(segment_read_index(reader, position, size, bounds, index));
 	for (unsigned i = 0; i < index->blocks->len; i++)
-		TRY(segment_read_block(reader, &g_array_index(index->blocks, struct block_place, i),
+		TRY(segment_read_block(reader,
+				       &g_array_index(index->blocks, struct block_extent, i),
 				       BLOCK_WHOLE, bounds, block));
 	return index->rows_size ? segment_read_rows(reader, index, bounds, rows) : NULL;
 }
@@ -48,11 +50,12 @@ static struct error *verify_segment(Objects *objects, const char *name, const GA
 		TRY(verify_indexed(&reader, &bounds, run->position, run->size));
 	}
 
-	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
-	TRY(segment_read_bundles(&reader, bundles));
-	for (unsigned i = 0; i < bundles->len; i++) {
-		const struct bundle *bundle = &g_array_index(bundles, struct bundle, i);
-		TRY(verify_indexed(&reader, &bounds, bundle->position, bundle->size));
+	g_autoptr(GArray) fleet_rollups = g_array_new(false, false, sizeof(struct fleet_rollup));
+	TRY(segment_read_fleet_rollups(&reader, fleet_rollups));
+	for (unsigned i = 0; i < fleet_rollups->len; i++) {
+		const struct fleet_rollup *fleet_rollup =
+			&g_array_index(fleet_rollups, struct fleet_rollup, i);
+		TRY(verify_indexed(&reader, &bounds, fleet_rollup->position, fleet_rollup->size));
 	}
 	return NULL;
 }
@@ -64,12 +67,12 @@ struct error *store_verify(Catalog *catalog, Objects *objects)
 	unsigned damaged = 0;
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	TRY(inventory_objects(transaction, SELECT_OBJECTS "ORDER BY name", SQL_NO_ARGS, all));
+	TRY(catalog_list_objects(transaction, all));
 	for (unsigned i = 0; i < all->len; i++) {
 		const struct stored_object *object = &g_array_index(all, struct stored_object, i);
 		g_autoptr(GArray) runs = stored_runs_new();
 
-		TRY(inventory_runs(transaction, object->id, 0, runs));
+		TRY(catalog_list_runs(transaction, object->id, 0, runs));
 
 		g_autoptr(Error) err = object->level == LEVEL_PACK
 					       ? verify_pack(objects, object->name, runs)

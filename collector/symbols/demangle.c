@@ -36,7 +36,7 @@ static bool demangle_with(demangler *demangle, const char *name, GString *text)
 	return demangle(name, DMGL_NO_OPTS, output_append, &output);
 }
 
-char *symbol_display_name(const char *name)
+char *demangle_symbol(const char *name)
 {
 	if (name[0] != '_' || (name[1] != 'Z' && name[1] != 'R' && name[1] != 'G'))
 		return g_strdup(name);

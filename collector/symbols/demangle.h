@@ -1,4 +1,5 @@
+/* Demangles C++ and Rust symbol names. */
 #pragma once
 
 /* A name as stock perf shows it: demangled, without parameters. The caller frees it. */
-char *symbol_display_name(const char *name);
+char *demangle_symbol(const char *name);

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "collector/symbols/dwarf_file.h"
+#include "collector/symbols/dwarf_lines.h"
 #include "collector/symbols/stored_file.h"
 #include "shared/cursor.h"
 #include "shared/files.h"
@@ -29,7 +29,7 @@ enum {
 	SUPPLEMENT_FD
 };
 
-static void put_verdict(GByteArray *out, const struct error *err)
+static void put_status(GByteArray *out, const struct error *err)
 {
 	put_u8(out, err ? err->code : 0);
 	put_string(out, err ? err->message : "");
@@ -91,12 +91,12 @@ static struct error *do_job(GByteArray *table)
 	TRY(confine(&job));
 
 	struct module_id needed = elf_file_supplement(image.elf, NULL);
-	uint64_t unpacked = dwarf_file_unpacked_size(image.elf);
-	if (unpacked > job.memory_max)
+	uint64_t uncompressed = dwarf_lines_uncompressed_size(image.elf);
+	if (uncompressed > job.memory_max)
 		return error_new(ERROR_LIMIT, "its DWARF unpacks to %" PRIu64 " MiB: " MORE_MEMORY,
-				 unpacked >> 20);
+				 uncompressed >> 20);
 
-	g_autoptr(Error) err = dwarf_file_convert(image.elf, supplement.elf, &job.layout, table);
+	g_autoptr(Error) err = dwarf_lines_convert(image.elf, supplement.elf, &job.layout, table);
 	if (table->len > job.table_max) {
 		unsigned size = table->len;
 
@@ -124,10 +124,10 @@ void dwarf_process_enter(int argc, char **argv)
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 
-	GByteArray *verdict = g_byte_array_new();
+	GByteArray *status_bytes = g_byte_array_new();
 	GByteArray *table = g_byte_array_new();
-	put_verdict(verdict, do_job(table));
-	_exit(fd_write_all(OUTCOME_FD, span_of_array(verdict), "the outcome") ||
+	put_status(status_bytes, do_job(table));
+	_exit(fd_write_all(OUTCOME_FD, span_of_array(status_bytes), "the outcome") ||
 	      fd_write_all(OUTCOME_FD, span_of_array(table), "the outcome"));
 }
 
@@ -168,7 +168,7 @@ static GBytes *outcome_of_failure(const struct dwarf_job *job, int status)
 				    job->memory_max >> 20);
 	GByteArray *out = g_byte_array_new();
 
-	put_verdict(out, err);
+	put_status(out, err);
 	return g_byte_array_free_to_bytes(out);
 }
 

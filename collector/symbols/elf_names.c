@@ -2,6 +2,8 @@
 
 #include <lzma.h>
 
+#include "shared/symbols/go_table.h"
+
 enum {
 	CODE_SECTIONS_MAX = 256,
 	DEBUGDATA_MAX = 128 << 20,
@@ -109,29 +111,30 @@ static struct error *section_names_read(Elf *elf, uint32_t type, const struct la
 	for (size_t i = 0; (name = symbol_section_get(&symbols, i, &entry)); i++) {
 		bool function = entry_is_function(&entry);
 		uint64_t start = entry.st_value & ~(uint64_t)(function && code.thumb);
-		const struct code_section *home = code_find(&code, start);
-		if (!home || (!function && !entry_is_label(&entry, name, home)))
+		const struct code_section *containing = code_find(&code, start);
+		if (!containing || (!function && !entry_is_label(&entry, name, containing)))
 			continue;
 		/* Among exported symbols alone, the next one may lie many functions away. */
 		if (!entry.st_size && type == SHT_DYNSYM)
 			continue;
-		uint64_t end = entry.st_size ? start + entry.st_size : home->address + home->size;
+		uint64_t end = entry.st_size ? start + entry.st_size
+					     : containing->address + containing->size;
 		struct candidate candidate = { { start, end, name },
 					       entry_binding(&entry),
 					       .unsized = !entry.st_size };
-		TRY(layout_place(layout, candidate, list));
+		TRY(layout_add_symbol(layout, candidate, list));
 	}
 	return NULL;
 }
 
-/* NULL if packed is damaged or too large. */
-static GByteArray *xz_unpack(struct span packed)
+/* NULL if the input is damaged or too large. */
+static GByteArray *xz_decompress(struct span compressed)
 {
 	g_auto(lzma_stream) stream = LZMA_STREAM_INIT;
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	lzma_ret status = lzma_stream_decoder(&stream, XZ_MEMORY_MAX, 0);
-	stream.next_in = packed.data;
-	stream.avail_in = packed.size;
+	stream.next_in = compressed.data;
+	stream.avail_in = compressed.size;
 	while (status == LZMA_OK && out->len < DEBUGDATA_MAX) {
 		stream.next_out = put_space(out, DEBUGDATA_STEP);
 		stream.avail_out = DEBUGDATA_STEP;
@@ -141,17 +144,35 @@ static GByteArray *xz_unpack(struct span packed)
 	return status == LZMA_STREAM_END ? g_steal_pointer(&out) : NULL;
 }
 
-/* MiniDebugInfo: a packed ELF file with the symbols that .dynsym lacks. It is a mere extra. */
+/*
+ * MiniDebugInfo is a compressed ELF file with the symbols that .dynsym lacks. Damage is no error.
+ */
 static struct error *debugdata_names_read(Elf *elf, const struct layout *layout, SymbolList *list)
 {
 	GElf_Shdr header;
-	struct span packed = elf_section_bytes(elf_section_named(elf, ".gnu_debugdata", &header));
-	g_autoptr(GByteArray) image = packed.size ? xz_unpack(packed) : NULL;
+	struct span compressed =
+		elf_section_bytes(elf_section_named(elf, ".gnu_debugdata", &header));
+	g_autoptr(GByteArray) image = compressed.size ? xz_decompress(compressed) : NULL;
 	if (!image)
 		return NULL;
 	g_autoptr(Elf) inner = NULL;
 	g_autoptr(Error) err = elf_file_open_memory(image->data, image->len, &inner);
 	return err ? NULL : section_names_read(inner, SHT_SYMTAB, layout, list);
+}
+
+/* From the table that Go's runtime keeps even in a stripped binary. */
+static struct error *go_names_read(Elf *elf, const struct layout *layout, SymbolList *list)
+{
+	struct go_table table;
+	struct go_function function;
+
+	if (!go_table_open(elf, &table))
+		return NULL;
+	for (uint64_t i = 0; go_table_function(&table, i, &function); i++) {
+		struct symbol symbol = { function.start, function.end, function.name };
+		TRY(layout_add_symbol(layout, (struct candidate){ symbol, BINDING_GLOBAL }, list));
+	}
+	return NULL;
 }
 
 static bool elf_has_symtab(Elf *elf)

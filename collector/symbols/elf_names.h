@@ -1,9 +1,9 @@
-/* The function names in an ELF file, which is untrusted. */
+/* Reads the function names of an untrusted ELF file into a symbol table. */
 #pragma once
 
 #include "collector/symbols/layout.h"
 
-/* What a symbol file has. Stored in the catalog: never renumber. */
+/* The kinds of content that a symbol file can have. Stored in the catalog: never renumber. */
 enum contents {
 	CONTENTS_LAYOUT = 1, /* the offsets of the binary that runs, which a debug file may lack */
 	CONTENTS_SYMTAB = 2, /* all names, not only those that a stripped binary keeps */
@@ -31,6 +31,3 @@ const char *symbol_section_get(const struct symbol_section *symbols, size_t inde
 
 /* "NAME@plt" for the stubs through which it calls other files. */
 struct error *plt_names_read(Elf *elf, const struct layout *layout, SymbolList *list);
-
-/* From the table that Go's runtime keeps even in a stripped binary. */
-struct error *go_names_read(Elf *elf, const struct layout *layout, SymbolList *list);

@@ -1,6 +1,9 @@
 #include "collector/symbols/fetcher.h"
 
-#include <curl/curl.h>
+#include <elfutils/debuginfod.h>
+#include <errno.h>
+#include <glib/gstdio.h>
+#include <stdlib.h>
 
 #include "shared/files.h"
 #include "shared/log.h"
@@ -9,20 +12,18 @@
 /* Queries wait for downloads during the first WAIT_US of each WAIT_PERIOD_US in which they ask. */
 #define WAIT_US (3 * G_TIME_SPAN_SECOND)
 #define WAIT_PERIOD_US (30 * G_TIME_SPAN_SECOND)
+/* A download that is slower for this long ends. A server may first have to unpack a package. */
+#define STALL_US (90 * G_TIME_SPAN_SECOND)
+#define STALL_BYTES (90 << 10)
 
 enum {
-	QUESTIONS_MAX = 65536,
+	LOOKUPS_MAX = 65536,
 	DOWNLOADS_AT_ONCE = 4,
-	CONNECT_SECONDS = 10,
-	STALL_SECONDS = 90, /* a server may first have to unpack a large package */
-	REDIRECTS_MAX = 5,
-	HTTP_OK = 200,
-	HTTP_NOT_FOUND = 404,
 };
 
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURL, curl_easy_cleanup)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(debuginfod_client, debuginfod_end)
 
-struct question {
+struct lookup {
 	char key[2 * MODULE_HEX_SIZE];
 	struct module_id file, module;
 	int64_t answered_us; /* 0 while it is open */
@@ -30,128 +31,199 @@ struct question {
 
 struct fetcher {
 	struct fetcher_options options;
-	GStrv servers;
-	char *scratch;
+	char *cache; /* libdebuginfod's */
 	GThreadPool *pool;
 	int stopping; /* atomic */
 
 	GMutex lock;
 	GCond answered;
-	GHashTable *questions; /* by key */
+	GHashTable *lookups;     /* by key */
+	GHashTable *downloading; /* build-ids in hex */
 	int64_t period_start_us;
 };
 
+/*
+ * libdebuginfod asks all servers in its variable at once, which would tell a public server the
+ * build-ids that a private one before it has. So the variable names one server at a time. setenv()
+ * is unsafe among threads, and the value is overwritten in a string that putenv() was given.
+ */
+static struct {
+	char **urls;
+	char *entry; /* NAME=URL, with room for any of urls */
+	GMutex lock;
+	GCond released;
+	unsigned current, holders; /* the URL in entry, and the downloads that may yet read it */
+} servers;
+
+#define URLS_PREFIX DEBUGINFOD_URLS_ENV_VAR "="
+
 struct download {
 	Fetcher *fetcher;
-	int fd;
-	Reservation *room;
-	uint64_t size;
-	struct error *err;
+	bool holds_server;
+	const char *directory; /* where libdebuginfod writes it */
+	Reservation *reservation;
+	int64_t progress_us;    /* when it last had grown by STALL_BYTES, */
+	uint64_t progress_size; /* and to which size */
+	struct error *err;      /* why it was cancelled */
 };
 
-static size_t download_write(char *data, size_t item_size, size_t size, void *context)
+void fetcher_configure(const char *const *urls, const char *data_directory)
 {
-	struct download *download = context;
-	download->size += size;
-	if (download->size > download->fetcher->options.max_size)
-		download->err = error_new(ERROR_LIMIT, "it is larger than a symbol file may be");
-	else
-		download->err = reservation_grow(download->room, download->size,
-						 g_get_monotonic_time() + ROOM_WAIT_US)
-					?: fd_write_all(download->fd,
-							(struct span){ (uint8_t *)data, size },
-							"a download");
-	return download->err ? 0 : size;
+	g_auto(GStrv) names = g_listenv();
+	for (char **name = names; *name; name++) {
+		if (g_str_has_prefix(*name, "DEBUGINFOD_"))
+			g_unsetenv(*name);
+	}
+	g_autofree char *all = g_strjoinv("", (char **)urls);
+	g_autofree char *cache =
+		g_build_filename(data_directory, SCRATCH_PREFIX "debuginfod", NULL);
+	servers.urls = g_strdupv((char **)urls);
+	servers.entry = g_strconcat(URLS_PREFIX, all, NULL);
+	servers.entry[strlen(URLS_PREFIX) + strlen(urls[0])] = '\0';
+	putenv(servers.entry);
+	g_setenv(DEBUGINFOD_CACHE_PATH_ENV_VAR, cache, true);
+	/* Its timeout would end any download below 100 KiB/s. Its retries append to one file. */
+	g_setenv(DEBUGINFOD_TIMEOUT_ENV_VAR, "0", true);
+	g_setenv(DEBUGINFOD_RETRY_LIMIT_ENV_VAR, "0", true);
 }
 
-static int download_is_cancelled(void *context, curl_off_t total, curl_off_t done,
-				 curl_off_t upload_total, curl_off_t uploaded)
+static void hold_server(struct download *download, unsigned server)
 {
-	Fetcher *fetcher = context;
-	return g_atomic_int_get(&fetcher->stopping);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&servers.lock);
+
+	while (servers.holders && servers.current != server)
+		g_cond_wait(&servers.released, &servers.lock);
+	if (servers.current != server)
+		g_stpcpy(servers.entry + strlen(URLS_PREFIX), servers.urls[server]);
+	servers.current = server;
+	servers.holders++;
+	download->holds_server = true;
 }
 
-/* ERROR_NOT_FOUND if the server does not have the file. */
-static struct error *download_run(Fetcher *fetcher, const char *url, int fd, Reservation *room)
+static void release_server(struct download *download)
 {
-	g_autoptr(CURL) curl = curl_easy_init();
-	if (!curl)
-		return error_new(ERROR_FAILED, "libcurl does not start");
-	struct download download = { fetcher, fd, room };
-	curl_easy_setopt(curl, CURLOPT_URL, url);
-	curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-	curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-	curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)REDIRECTS_MAX);
-	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-collector/" PERFLEET_VERSION);
-	curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "");
-	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
-	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
-	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1024L);
-	curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_SECONDS);
-	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, download_write);
-	curl_easy_setopt(curl, CURLOPT_WRITEDATA, &download);
-	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, download_is_cancelled);
-	curl_easy_setopt(curl, CURLOPT_XFERINFODATA, fetcher);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&servers.lock);
 
-	CURLcode code = curl_easy_perform(curl);
+	if (download->holds_server && --servers.holders == 0)
+		g_cond_broadcast(&servers.released);
+	download->holds_server = false;
+}
+
+static uint64_t size_of_files(const char *path)
+{
+	g_autoptr(GDir) directory = g_dir_open(path, 0, NULL);
+	uint64_t size = 0;
+	for (const char *name; directory && (name = g_dir_read_name(directory));) {
+		g_autofree char *file = g_build_filename(path, name, NULL);
+		GStatBuf status;
+		if (g_stat(file, &status) == 0)
+			size += status.st_size;
+	}
+	return size;
+}
+
+/* libdebuginfod counts the bytes before decompression, so the file on disk is measured as well. */
+static struct error *check_download(struct download *download, long received, long announced)
+{
+	if (g_atomic_int_get(&download->fetcher->stopping))
+		return error_new(ERROR_NOT_FOUND, "the collector is stopping");
+	uint64_t size = size_of_files(download->directory);
+	if (MAX(size, (uint64_t)MAX(received, announced)) > download->fetcher->options.max_size)
+		return error_new(ERROR_LIMIT, "it is larger than a symbol file may be");
+
+	int64_t now_us = g_get_monotonic_time();
+	if (size >= download->progress_size + STALL_BYTES) {
+		download->progress_size = size;
+		download->progress_us = now_us;
+	} else if (now_us - download->progress_us >= STALL_US) {
+		return error_new(ERROR_UNAVAILABLE, "the download has stalled");
+	}
+	return size ? reservation_grow(download->reservation, size, now_us + SPACE_WAIT_US) : NULL;
+}
+
+/* libdebuginfod calls it after each read from the network, and at least once a second. */
+static int on_progress(debuginfod_client *client, long received, long announced)
+{
+	struct download *download = debuginfod_get_user_data(client);
+	/* The server has begun to answer, so the library is done with the variable. */
+	if (debuginfod_get_url(client))
+		release_server(download);
+	download->err = download->err ?: check_download(download, received, announced);
+	return download->err != NULL;
+}
+
+/* ERROR_NOT_FOUND if the server lacks the file. libdebuginfod takes most HTTP errors for that. */
+static struct error *fetch(Fetcher *fetcher, unsigned server, const struct lookup *lookup,
+			   const char *hex)
+{
+	g_autoptr(debuginfod_client) client = debuginfod_begin();
+	if (!client)
+		return error_new(ERROR_FAILED, "libdebuginfod does not start");
+	g_auto(Reservation) reservation = { fetcher->options.store, SPACE_SYMBOLS };
+	g_autofree char *directory = g_build_filename(fetcher->cache, hex, NULL);
+	struct download download = { .fetcher = fetcher,
+				     .directory = directory,
+				     .reservation = &reservation };
+	debuginfod_set_user_data(client, &download);
+	debuginfod_set_progressfn(client, on_progress);
+	/* The default names the host's distribution and machine. */
+	debuginfod_add_http_header(client, "User-Agent: perfleet-collector/" PERFLEET_VERSION);
+
+	hold_server(&download, server);
+	download.progress_us = g_get_monotonic_time();
+	g_auto(Fd) fd = debuginfod_find_debuginfo(client, (const unsigned char *)hex, 0, NULL);
+	release_server(&download);
+	/* The cache keeps nothing: neither a second copy of the file, nor the memory of a miss. */
+	directory_remove_tree(directory);
 	TRY(download.err);
-	long status = 0;
-	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-	if (status == HTTP_NOT_FOUND || code == CURLE_ABORTED_BY_CALLBACK)
-		return error_new(ERROR_NOT_FOUND, "no such file");
-	if (status && status != HTTP_OK)
-		return error_new(ERROR_UNAVAILABLE, "it answers with status %ld", status);
-	return code == CURLE_OK ? NULL
-				: error_new(ERROR_UNAVAILABLE, "%s", curl_easy_strerror(code));
+	if (fd < 0)
+		return error_new(fd == -ENOENT ? ERROR_NOT_FOUND : ERROR_UNAVAILABLE, "%s",
+				 g_strerror(-fd));
+	return fetcher->options.keep(fetcher->options.context, &lookup->module, fd, &reservation);
 }
 
-static struct error *fetch_from(Fetcher *fetcher, const char *server,
-				const struct question *question)
-{
-	char hex[MODULE_HEX_SIZE];
-	g_auto(Reservation) room = { fetcher->options.store, ROOM_SYMBOLS };
-	g_auto(Fd) fd = -1;
-	TRY(file_create_scratch(fetcher->scratch, &fd));
-	g_autofree char *url = g_build_path("/", server, "buildid",
-					    module_id_hex(&question->file, hex), "debuginfo", NULL);
-	TRY(download_run(fetcher, url, fd, &room));
-	return fetcher->options.keep(fetcher->options.context, &question->module, fd, &room);
-}
-
-static void fetcher_answer(void *task, void *context)
+static void run_lookup(void *task, void *context)
 {
 	Fetcher *fetcher = context;
-	struct question *question = task;
+	struct lookup *lookup = task;
 	char hex[MODULE_HEX_SIZE];
-	for (unsigned i = 0; fetcher->servers[i] && !g_atomic_int_get(&fetcher->stopping); i++) {
-		g_autoptr(Error) err = fetch_from(fetcher, fetcher->servers[i], question);
+	module_id_hex(&lookup->file, hex);
+
+	/* Modules can share a dwz file, and two downloads of it would share one directory. */
+	g_mutex_lock(&fetcher->lock);
+	while (g_hash_table_contains(fetcher->downloading, hex))
+		g_cond_wait(&fetcher->answered, &fetcher->lock);
+	g_hash_table_add(fetcher->downloading, hex);
+	g_mutex_unlock(&fetcher->lock);
+
+	for (unsigned i = 0; servers.urls[i] && !g_atomic_int_get(&fetcher->stopping); i++) {
+		g_autoptr(Error) err = fetch(fetcher, i, lookup, hex);
 		if (!err)
 			break;
 		/* By its number, since a URL may hold a password. */
 		if (err->code != ERROR_NOT_FOUND)
-			log_warning("fetching %s from debuginfod server %u: %s",
-				    module_id_hex(&question->file, hex), i + 1, err->message);
+			log_warning("fetching %s from debuginfod server %u: %s", hex, i + 1,
+				    err->message);
 	}
+
 	g_mutex_lock(&fetcher->lock);
-	question->answered_us = g_get_monotonic_time();
+	g_hash_table_remove(fetcher->downloading, hex);
+	lookup->answered_us = g_get_monotonic_time();
 	g_cond_broadcast(&fetcher->answered);
 	g_mutex_unlock(&fetcher->lock);
 }
 
 Fetcher *fetcher_new(const struct fetcher_options *options)
 {
-	curl_global_init(CURL_GLOBAL_DEFAULT);
 	Fetcher *fetcher = g_new0(Fetcher, 1);
 	fetcher->options = *options;
-	fetcher->servers = g_strdupv((char **)options->servers);
-	fetcher->scratch = g_strdup(options->scratch);
+	fetcher->cache = g_strdup(g_getenv(DEBUGINFOD_CACHE_PATH_ENV_VAR));
+	fetcher->downloading = g_hash_table_new(g_str_hash, g_str_equal);
 	g_mutex_init(&fetcher->lock);
 	g_cond_init(&fetcher->answered);
-	fetcher->questions = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
+	fetcher->lookups = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free);
 	fetcher->period_start_us = g_get_monotonic_time() - WAIT_PERIOD_US;
-	fetcher->pool = g_thread_pool_new(fetcher_answer, fetcher, DOWNLOADS_AT_ONCE, TRUE, NULL);
+	fetcher->pool = g_thread_pool_new(run_lookup, fetcher, DOWNLOADS_AT_ONCE, TRUE, NULL);
 	return fetcher;
 }
 
@@ -159,53 +231,53 @@ void fetcher_free(Fetcher *fetcher)
 {
 	g_atomic_int_set(&fetcher->stopping, true);
 	g_thread_pool_free(fetcher->pool, TRUE, TRUE);
-	g_hash_table_unref(fetcher->questions);
+	g_hash_table_unref(fetcher->lookups);
+	g_hash_table_unref(fetcher->downloading);
 	g_cond_clear(&fetcher->answered);
 	g_mutex_clear(&fetcher->lock);
-	g_strfreev(fetcher->servers);
-	g_free(fetcher->scratch);
+	directory_remove_tree(fetcher->cache);
+	g_free(fetcher->cache);
 	g_free(fetcher);
-	curl_global_cleanup();
 }
 
-static gboolean question_is_old(void *key, void *value, void *now_us)
+static gboolean lookup_is_old(void *key, void *value, void *now_us)
 {
-	const struct question *question = value;
-	return question->answered_us && *(int64_t *)now_us - question->answered_us >= ASK_AGAIN_US;
+	const struct lookup *lookup = value;
+	return lookup->answered_us && *(int64_t *)now_us - lookup->answered_us >= ASK_AGAIN_US;
 }
 
-static bool fetcher_is_asking(const Fetcher *fetcher, const char *key)
+static bool lookup_is_open(const Fetcher *fetcher, const char *key)
 {
-	const struct question *question = g_hash_table_lookup(fetcher->questions, key);
-	return question && !question->answered_us;
+	const struct lookup *lookup = g_hash_table_lookup(fetcher->lookups, key);
+	return lookup && !lookup->answered_us;
 }
 
-static void fetcher_put_question(Fetcher *fetcher, const struct question *asked, int64_t now_us)
+static void start_lookup(Fetcher *fetcher, const struct lookup *asked, int64_t now_us)
 {
-	struct question *question = g_hash_table_lookup(fetcher->questions, asked->key);
-	if (question && !question_is_old(NULL, question, &now_us))
+	struct lookup *lookup = g_hash_table_lookup(fetcher->lookups, asked->key);
+	if (lookup && !lookup_is_old(NULL, lookup, &now_us))
 		return;
 	if (now_us - fetcher->period_start_us >= WAIT_PERIOD_US) {
 		fetcher->period_start_us = now_us;
-		g_hash_table_foreach_remove(fetcher->questions, question_is_old, &now_us);
+		g_hash_table_foreach_remove(fetcher->lookups, lookup_is_old, &now_us);
 	}
-	if (g_hash_table_size(fetcher->questions) >= QUESTIONS_MAX)
+	if (g_hash_table_size(fetcher->lookups) >= LOOKUPS_MAX)
 		return;
-	question = g_memdup2(asked, sizeof(*asked));
-	g_hash_table_replace(fetcher->questions, question->key, question);
-	g_thread_pool_push(fetcher->pool, question, NULL);
+	lookup = g_memdup2(asked, sizeof(*asked));
+	g_hash_table_replace(fetcher->lookups, lookup->key, lookup);
+	g_thread_pool_push(fetcher->pool, lookup, NULL);
 }
 
 bool fetcher_ask(Fetcher *fetcher, const struct module_id *file, const struct module_id *module)
 {
-	struct question asked = { .file = *file, .module = *module };
+	struct lookup asked = { .file = *file, .module = *module };
 	char hex[2][MODULE_HEX_SIZE];
 	g_snprintf(asked.key, sizeof(asked.key), "%s %s", module_id_hex(file, hex[0]),
 		   module_id_hex(module, hex[1]));
 	g_mutex_lock(&fetcher->lock);
-	fetcher_put_question(fetcher, &asked, g_get_monotonic_time());
+	start_lookup(fetcher, &asked, g_get_monotonic_time());
 	bool waited = false;
-	while (fetcher_is_asking(fetcher, asked.key) &&
+	while (lookup_is_open(fetcher, asked.key) &&
 	       g_cond_wait_until(&fetcher->answered, &fetcher->lock,
 				 fetcher->period_start_us + WAIT_US))
 		waited = true;

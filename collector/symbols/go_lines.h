@@ -1,4 +1,4 @@
-/* Source lines and inlined calls of a Go binary without DWARF, from its runtime's own table. */
+/* Converts the runtime's table of a Go binary without DWARF into a source table. */
 #pragma once
 
 #include "collector/symbols/layout.h"

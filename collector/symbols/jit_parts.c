@@ -14,27 +14,14 @@ struct parts {
 	GArray *files; /* struct stored_file */
 };
 
-static struct error *take_row(void *context, const struct sql_value *row)
-{
-	struct stored_file file = { .size = row[1].integer, .digest = row[2].integer };
-	g_strlcpy(file.object, row[0].text, sizeof(file.object));
-	g_array_append_val(((struct parts *)context)->files, file);
-	return NULL;
-}
-
-static struct error *list_parts(Catalog *catalog, const struct module_id *module,
-				struct parts *parts)
+static struct error *list_parts(Catalog *catalog, const struct module_id *module, GArray *files)
 {
 	char first_hex[MODULE_HEX_SIZE], last_hex[MODULE_HEX_SIZE];
 	struct module_id first = jit_part_id(module, 1), last = jit_part_id(module, PARTS_MAX);
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	return transaction_run(transaction,
-			       "SELECT object, size, digest FROM symbol_files"
-			       " WHERE module BETWEEN $1 AND $2 ORDER BY arrival, module",
-			       SQL_ARGS(SQL_TEXT(module_id_hex(&first, first_hex)),
-					SQL_TEXT(module_id_hex(&last, last_hex))),
-			       take_row, parts);
+	return catalog_list_symbol_files_between(transaction, module_id_hex(&first, first_hex),
+						 module_id_hex(&last, last_hex), files);
 }
 
 static int compare_symbols(const void *a, const void *b)
@@ -106,7 +93,7 @@ struct error *jit_parts_read(Catalog *catalog, Objects *objects, TableCache *cac
 	g_autoptr(GArray) files = g_array_new(false, false, sizeof(struct stored_file));
 	struct parts parts = { objects, files };
 	*table = NULL;
-	TRY(list_parts(catalog, module, &parts));
+	TRY(list_parts(catalog, module, files));
 	if (!files->len)
 		return NULL;
 

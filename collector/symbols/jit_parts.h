@@ -1,8 +1,11 @@
-/* The names of a JIT module, from all parts that have come: see shared/symbols/jit_part.h. */
+/*
+ * Joins the uploaded parts of a JIT module into one symbol table. shared/symbols/jit_part.h
+ * describes the parts.
+ */
 #pragma once
 
-#include "collector/store/catalog.h"
-#include "collector/store/objects.h"
+#include "collector/catalog/catalog.h"
+#include "collector/objects/objects.h"
 #include "collector/symbols/symbol_table.h"
 #include "collector/symbols/table_cache.h"
 

@@ -87,8 +87,8 @@ bool layout_translate(const struct layout *layout, struct symbol *symbol)
 	return false;
 }
 
-struct error *layout_place(const struct layout *layout, struct candidate candidate,
-			   SymbolList *list)
+struct error *layout_add_symbol(const struct layout *layout, struct candidate candidate,
+				SymbolList *list)
 {
 	return layout_translate(layout, &candidate.symbol) ? symbol_list_add(list, &candidate)
 							   : NULL;

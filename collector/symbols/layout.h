@@ -1,4 +1,4 @@
-/* Where a module's code lies: from the addresses in its symbols to the offsets in its frames. */
+/* Translates the addresses in a module's symbols to the file offsets that its frames hold. */
 #pragma once
 
 #include "collector/symbols/symbol_list.h"
@@ -13,8 +13,7 @@ struct layout {
 		uint64_t address, size, offset;
 	} segments[LAYOUT_SEGMENTS_MAX];
 	unsigned count;
-	bool exact; /* false where it was worked out from a debug file, which has lost the offsets
-		     */
+	bool exact; /* false if inferred from a debug file, which has lost the offsets */
 };
 
 struct layout layout_read(Elf *elf);
@@ -26,5 +25,5 @@ uint64_t layout_base(const struct layout *layout);
 bool layout_translate(const struct layout *layout, struct symbol *symbol);
 
 /* Adds a candidate whose bounds are addresses, unless it lies outside the code. */
-struct error *layout_place(const struct layout *layout, struct candidate candidate,
-			   SymbolList *list);
+struct error *layout_add_symbol(const struct layout *layout, struct candidate candidate,
+				SymbolList *list);

@@ -1,17 +1,14 @@
 collector_sources += files(
   'demangle.c',
-  'dwarf_file.c',
+  'dwarf_lines.c',
   'dwarf_process.c',
-  'dwarf_unit.c',
   'elf_names.c',
   'fetcher.c',
   'go_lines.c',
-  'go_names.c',
   'jit_parts.c',
   'layout.c',
   'module_dwarf.c',
   'plt_names.c',
-  'routes.c',
   'source_table.c',
   'source_writer.c',
   'stored_file.c',
@@ -20,7 +17,10 @@ collector_sources += files(
   'symbols.c',
   'table_cache.c',
   'upload_lease.c',
-  'verify.c',
 )
-
-collector_libraries += [cc.find_library('iberty'), dependency('libdw'), dependency('libcurl'), dependency('liblzma')]
+collector_libraries += [
+  cc.find_library('iberty'),
+  dependency('libdebuginfod'),
+  dependency('libdw'),
+  dependency('liblzma'),
+]

@@ -25,36 +25,36 @@ static GBytes *part_of(const struct elf_image *image, uint64_t offset, uint64_t 
 static void add_section(struct module_dwarf *dwarf, const struct elf_image *image, const char *name)
 {
 	GElf_Shdr header;
-	GElf_Chdr packing;
+	GElf_Chdr compression;
 	Elf_Scn *section = elf_section_named(image->elf, name, &header);
 
 	if (!section || header.sh_type == SHT_NOBITS)
 		return;
 
-	/* The header of a packed section is shorter in a 32-bit file. */
-	bool packed = gelf_getchdr(section, &packing);
-	size_t old_head = packed ? gelf_fsize(image->elf, ELF_T_CHDR, 1, EV_CURRENT) : 0;
-	size_t new_head = packed ? sizeof(packing) : 0;
+	/* The header of a compressed section is shorter in a 32-bit file. */
+	bool compressed = gelf_getchdr(section, &compression);
+	size_t old_head = compressed ? gelf_fsize(image->elf, ELF_T_CHDR, 1, EV_CURRENT) : 0;
+	size_t new_head = compressed ? sizeof(compression) : 0;
 	GBytes *body = part_of(image, header.sh_offset + old_head, header.sh_size - old_head);
 	if (!body)
 		return;
-	g_ptr_array_add(dwarf->content, g_bytes_new(&packing, new_head));
+	g_ptr_array_add(dwarf->content, g_bytes_new(&compression, new_head));
 	g_ptr_array_add(dwarf->content, body);
 
-	struct symbol_file_section added = { g_intern_string(name), packed ? SHF_COMPRESSED : 0,
+	struct symbol_file_section added = { g_intern_string(name), compressed ? SHF_COMPRESSED : 0,
 					     new_head + g_bytes_get_size(body) };
 	g_array_append_val(dwarf->sections, added);
 }
 
-/* Those that give lines and functions; nothing here tells of variables' places. */
+/* Only the sections that give lines and functions, not the locations of variables. */
 static void add_sections(struct module_dwarf *dwarf, const struct elf_image *image)
 {
 	for (const char *const *kind = dwarf_line_sections; *kind; kind++) {
 		g_autofree char *plain = g_strconcat(".debug_", *kind, NULL);
-		g_autofree char *packed = g_strconcat(".zdebug_", *kind, NULL);
+		g_autofree char *compressed = g_strconcat(".zdebug_", *kind, NULL);
 
 		add_section(dwarf, image, plain);
-		add_section(dwarf, image, packed);
+		add_section(dwarf, image, compressed);
 	}
 }
 

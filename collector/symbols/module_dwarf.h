@@ -1,7 +1,7 @@
-/* A module's stored DWARF, as sections for a 64-bit ELF file that another program will read. */
+/* Extracts a module's stored DWARF as sections of a 64-bit ELF file, for perf and binutils. */
 #pragma once
 
-#include "collector/store/objects.h"
+#include "collector/objects/objects.h"
 #include "shared/symbols/symbol_file.h"
 
 /* The name beside that file under which it looks for its supplement. */

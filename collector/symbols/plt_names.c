@@ -1,7 +1,7 @@
 /*
- * A symbol file holds no code, so stubs are told by counting: the Nth stub jumps through the Nth
- * slot of the GOT, and a relocation says whose slot that is. Where the sizes do not add up exactly,
- * the stubs get no names.
+ * Names the stubs of the procedure linkage table. A symbol file holds no code, so stubs are found
+ * by counting: the Nth stub jumps through the Nth slot of the GOT, and a relocation says whose slot
+ * that is. Where the sizes do not add up exactly, the stubs get no names.
  */
 #include "collector/symbols/elf_names.h"
 
@@ -77,21 +77,21 @@ static bool plt_open(Elf *elf, struct plt *plt)
 	return plt->count;
 }
 
-/* 0 unless the stubs fill room exactly. */
-static uint64_t plt_stub_size(const struct plt *plt, uint64_t room)
+/* 0 unless the stubs fill the section exactly. */
+static uint64_t plt_stub_size(const struct plt *plt, uint64_t section_size)
 {
 	uint64_t tls = plt->has_tls ? plt->format->header_size : 0;
 	uint64_t largest = plt->format->machine == EM_AARCH64 ? GUARDED_STUB_SIZE : STUB_SIZE;
 	for (uint64_t size = STUB_SIZE; size <= largest; size += GUARDED_STUB_SIZE - STUB_SIZE)
-		if (room == plt->count * size || room == plt->count * size + tls)
+		if (section_size == plt->count * size || section_size == plt->count * size + tls)
 			return size;
 	return 0;
 }
 
-static struct error *plt_name_stubs(const struct plt *plt, uint64_t address, uint64_t room,
+static struct error *plt_name_stubs(const struct plt *plt, uint64_t address, uint64_t section_size,
 				    const struct layout *layout, SymbolList *list)
 {
-	uint64_t size = plt_stub_size(plt, room);
+	uint64_t size = plt_stub_size(plt, section_size);
 	GElf_Rela relocation;
 	for (int i = 0; size && plt_relocation(plt, i, &relocation); i++) {
 		uint64_t slot = (relocation.r_offset - plt->first_slot) / plt->slot_size;
@@ -103,7 +103,7 @@ static struct error *plt_name_stubs(const struct plt *plt, uint64_t address, uin
 			continue;
 		g_autofree char *name = g_strdup_printf("%.*s@plt", SYMBOL_NAME_MAX, target);
 		uint64_t start = address + slot * size;
-		TRY(layout_place(
+		TRY(layout_add_symbol(
 			layout, (struct candidate){ { start, start + size, name }, BINDING_GLOBAL },
 			list));
 	}

@@ -10,7 +10,7 @@ struct parts {
 static bool parts_read(struct span table, struct parts *parts)
 {
 	struct cursor cursor = cursor_over(table);
-	struct source_head head;
+	struct source_header head;
 
 	cursor_copy(&cursor, &head, sizeof(head));
 	parts->blocks = cursor_array(&cursor, head.blocks, sizeof(struct source_block));

@@ -1,6 +1,6 @@
 /*
- * For each offset of one module, its source line and the functions that were inlined there.
- * Immutable, so any thread may use one. It exists only in memory.
+ * Looks up the source line of an offset in one module, and the functions that were inlined there. A
+ * table is immutable, so any thread may use it, and exists only in memory.
  */
 #pragma once
 
@@ -29,7 +29,7 @@ unsigned source_table_find(struct span table, uint64_t offset,
  * the row before, in zigzag form, and its size. Files and functions are positions in the texts,
  * which start and end with a NUL.
  */
-struct source_head {
+struct source_header {
 	uint32_t blocks, scopes, row_bytes, text_bytes;
 };
 

@@ -148,9 +148,9 @@ void source_writer_finish(SourceWriter *writer, GByteArray *out)
 	drop_covered_blocks(writer->blocks);
 
 	const struct draft_block *blocks = (const struct draft_block *)(void *)writer->blocks->data;
-	struct source_head head = { .blocks = writer->blocks->len,
-				    .scopes = interner_count(&writer->scopes),
-				    .text_bytes = writer->texts->len };
+	struct source_header head = { .blocks = writer->blocks->len,
+				      .scopes = interner_count(&writer->scopes),
+				      .text_bytes = writer->texts->len };
 	size_t head_at = out->len;
 
 	put_space(out, sizeof(head));

@@ -1,4 +1,4 @@
-/* Puts a source table together. */
+/* Builds a source table from rows, scopes and strings. */
 #pragma once
 
 #include "collector/symbols/source_table.h"
@@ -13,7 +13,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SourceWriter, source_writer_free)
 uint32_t source_writer_text(SourceWriter *writer, const char *text);
 uint32_t source_writer_scope(SourceWriter *writer, const struct source_scope *scope);
 
-/* Rows may come in any order, but take least room where each starts at the end of the last. */
+/*
+ * Rows may come in any order, but take the fewest bytes where each starts at the end of the last.
+ */
 void source_writer_row(SourceWriter *writer, struct source_row row, uint32_t size);
 
 void source_writer_finish(SourceWriter *writer, GByteArray *out);

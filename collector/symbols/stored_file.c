@@ -5,50 +5,6 @@
 #include "shared/cursor.h"
 #include "shared/files.h"
 
-static struct error *stored_file_read_row(void *context, const struct sql_value *row)
-{
-	struct stored_files *stored = context;
-	if (stored->count == STORED_FILES_MAX)
-		return NULL;
-	struct stored_file *file = &stored->files[stored->count++];
-	*file = (struct stored_file){ .size = row[1].integer,
-				      .digest = row[2].integer,
-				      .contents = row[3].integer,
-				      .arrival = row[4].integer };
-	g_strlcpy(file->object, row[0].text, sizeof(file->object));
-	stored->contents |= file->contents;
-	return NULL;
-}
-
-struct error *stored_files_list(Transaction *transaction, const char *module,
-				struct stored_files *stored)
-{
-	stored->count = stored->contents = 0;
-	return transaction_run(transaction,
-			       "SELECT object, size, digest, contents, arrival FROM symbol_files"
-			       " WHERE module = $1 ORDER BY position",
-			       SQL_ARGS(SQL_TEXT(module)), stored_file_read_row, stored);
-}
-
-struct error *stored_files_add(Transaction *transaction, const char *module,
-			       const struct stored_file *file)
-{
-	TRY(transaction_run(transaction,
-			    "DELETE FROM symbol_files WHERE module = $1 AND contents = 0",
-			    SQL_ARGS(SQL_TEXT(module)), NULL, NULL));
-	int64_t last = -1;
-	TRY(transaction_get(transaction, "SELECT MAX(position) FROM symbol_files WHERE module = $1",
-			    SQL_ARGS(SQL_TEXT(module)), &last));
-	return transaction_run(
-		transaction,
-		"INSERT INTO symbol_files (module, position, contents, object, size, digest, arrival)"
-		" VALUES ($1, $2, $3, $4, $5, $6, $7)",
-		SQL_ARGS(SQL_TEXT(module), SQL_INT(last + 1), SQL_INT(file->contents),
-			 SQL_TEXT(file->object), SQL_INT(file->size), SQL_INT(file->digest),
-			 SQL_INT(file->arrival)),
-		NULL, NULL);
-}
-
 const struct stored_file *stored_files_find(const struct stored_files *stored, unsigned contents)
 {
 	for (unsigned i = 0; i < stored->count; i++)
@@ -120,12 +76,12 @@ struct error *stored_file_open(Objects *objects, const struct stored_file *file,
 	return stored_file_open_fd(objects, file, image, &fd);
 }
 
-struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, const char *module,
+struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects,
 					const struct stored_files *stored)
 {
 	for (const struct stored_file *file = stored->files; file < stored->files + stored->count;
 	     file++) {
-		objects_forget_copy(objects, file->object);
+		objects_evict(objects, file->object);
 		g_auto(ElfImage) image = { 0 };
 		g_autoptr(Error) err =
 			file->contents ? stored_file_open(objects, file, &image) : NULL;
@@ -133,10 +89,7 @@ struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, cons
 			continue;
 		g_autoptr(Transaction) transaction = NULL;
 		TRY(transaction_begin(catalog, TRANSACTION_WRITE, &transaction));
-		TRY(transaction_run(
-			transaction,
-			"UPDATE symbol_files SET contents = 0 WHERE module = $1 AND object = $2",
-			SQL_ARGS(SQL_TEXT(module), SQL_TEXT(file->object)), NULL, NULL));
+		TRY(catalog_mark_symbol_file_damaged(transaction, file));
 		TRY(transaction_commit(transaction));
 	}
 	return NULL;

@@ -1,36 +1,9 @@
-/* The symbol files of one module: their rows in the catalog, and their bytes. */
+/* Opens a module's stored symbol files as ELF images, checks them, and reads their names. */
 #pragma once
 
-#include "collector/store/catalog.h"
-#include "collector/store/objects.h"
+#include "collector/catalog/symbol_files.h"
+#include "collector/objects/objects.h"
 #include "collector/symbols/elf_names.h"
-
-/* Each has a kind of contents that those before it lack. */
-enum {
-	STORED_FILES_MAX = 4,
-	OBJECT_NAME_SIZE = 128,
-};
-
-struct stored_file {
-	char object[OBJECT_NAME_SIZE];
-	uint64_t size, digest;
-	unsigned contents; /* 0 once it was found damaged, so that it is asked for again */
-	int64_t arrival;
-};
-
-/* In order of arrival. */
-struct stored_files {
-	struct stored_file files[STORED_FILES_MAX];
-	unsigned count;
-	unsigned contents; /* of all together */
-};
-
-struct error *stored_files_list(Transaction *transaction, const char *module,
-				struct stored_files *stored);
-
-/* Adds file's row after the module's others, and drops the rows of damaged files. */
-struct error *stored_files_add(Transaction *transaction, const char *module,
-			       const struct stored_file *file);
 
 /* The first that has any of contents, or NULL. */
 const struct stored_file *stored_files_find(const struct stored_files *stored, unsigned contents);
@@ -62,8 +35,8 @@ struct error *stored_file_open_fd(Objects *objects, const struct stored_file *fi
 struct error *stored_files_layout(Objects *objects, const struct stored_files *stored,
 				  struct layout *layout);
 
-/* Notes in the catalog which of the files are damaged. */
-struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects, const char *module,
+/* Checks the files, and marks the damaged ones in the catalog. */
+struct error *stored_files_mark_damaged(Catalog *catalog, Objects *objects,
 					const struct stored_files *stored);
 
 /* The names in all files. A later file names only what the earlier ones leave unnamed. */

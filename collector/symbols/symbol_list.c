@@ -84,8 +84,8 @@ static bool alias_beats(const struct candidate *later, const struct candidate *e
 	const char *name = later->symbol.name, *other = earlier->symbol.name;
 	if (!demangle || strcmp(name, other) == 0 || names_are_variants(name, other))
 		return name_beats(name, other);
-	g_autofree char *shown = symbol_display_name(name);
-	g_autofree char *other_shown = symbol_display_name(other);
+	g_autofree char *shown = demangle_symbol(name);
+	g_autofree char *other_shown = demangle_symbol(other);
 	return name_beats(shown, other_shown);
 }
 

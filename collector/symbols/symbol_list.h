@@ -1,4 +1,7 @@
-/* Symbols as a file lists them, with aliases, overlaps and unknown sizes, on the way to a table. */
+/*
+ * Collects symbols as a file lists them, and resolves their aliases, overlaps and unknown sizes as
+ * perf does, to make a symbol table.
+ */
 #pragma once
 
 #include "collector/symbols/symbol_table.h"

@@ -1,4 +1,7 @@
-/* The functions of one module. Immutable and counted, so any thread may use one. */
+/*
+ * Finds the function that holds an offset of one module. A table is immutable and reference-
+ * counted, so any thread may use it.
+ */
 #pragma once
 
 #include "shared/symbols/symbol_file.h"
@@ -21,7 +24,7 @@ void symbol_table_set_base(SymbolTable *table, uint64_t base);
 /* The memory that it takes. */
 size_t symbol_table_bytes(const SymbolTable *table);
 
-/* As a TableCache keeps it. The first takes the table, and the second gives a new reference. */
+/* For a TableCache. Wrapping takes the table, and unwrapping gives a new reference. */
 GBytes *symbol_table_wrap(SymbolTable *table);
 SymbolTable *symbol_table_unwrap(GBytes *wrapped);
 

@@ -1,6 +1,8 @@
 #include "collector/symbols/symbols.h"
 
-#include "collector/store/inventory.h"
+#include <stdio.h>
+
+#include "collector/catalog/orphans.h"
 #include "collector/symbols/dwarf_process.h"
 #include "collector/symbols/fetcher.h"
 #include "collector/symbols/go_lines.h"
@@ -15,7 +17,7 @@
 
 enum {
 	DWARF_MEMORY_PER_CACHE_BYTE = 4,
-	OUTCOME_OVERHEAD = 4096, /* a table leaves this room in the cache */
+	OUTCOME_OVERHEAD = 4096, /* the part of the cache that a table cannot take */
 };
 
 struct symbols {
@@ -46,25 +48,24 @@ void symbols_free(Symbols *symbols)
 }
 
 static struct error *keep_fetched(void *context, const struct module_id *module, int fd,
-				  Reservation *room)
+				  Reservation *reservation)
 {
 	Symbols *symbols = context;
 	bool stored;
-	return symbols_put(symbols, room, module, fd, &stored);
+	return symbols_put(symbols, reservation, module, fd, &stored);
 }
 
-void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls,
-			 const char *scratch_directory)
+void symbols_use_servers(Symbols *symbols, Store *store)
 {
-	symbols->fetcher = fetcher_new(&(struct fetcher_options){
-		urls, scratch_directory, store, SYMBOL_FILE_MAX, keep_fetched, symbols });
+	symbols->fetcher = fetcher_new(
+		&(struct fetcher_options){ store, SYMBOL_FILE_MAX, keep_fetched, symbols });
 }
 
 static struct error *symbols_list(Symbols *symbols, const char *module, struct stored_files *stored)
 {
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(symbols->catalog, TRANSACTION_READ, &transaction));
-	return stored_files_list(transaction, module, stored);
+	return catalog_get_symbol_files(transaction, module, stored);
 }
 
 struct loading {
@@ -83,7 +84,7 @@ static struct error *symbols_cached(Symbols *symbols, const char *hex,
 					    &(struct loading){ symbols, stored }, table);
 	if (err && err->code == ERROR_DAMAGED)
 		log_as_warning(
-			stored_files_mark_damaged(symbols->catalog, symbols->objects, hex, stored));
+			stored_files_mark_damaged(symbols->catalog, symbols->objects, stored));
 	return error_wrap(err, "reading the %s of %s", kind, hex);
 }
 
@@ -257,8 +258,7 @@ struct error *symbols_get_file(Symbols *symbols, const struct module_id *module,
 	struct stored_files stored;
 	TRY(symbols_list(symbols, module_id_hex(module, hex), &stored));
 	for (unsigned wanted = CONTENTS_DWARF; wanted; wanted >>= 1) {
-		/* A client keeps what it gets, so a file without names would only shut others out.
-		 */
+		/* A client caches what it gets, so a file without names would hide better ones. */
 		if (wanted == CONTENTS_LAYOUT && !code)
 			break;
 		for (unsigned i = 0; i < stored.count; i++) {
@@ -276,15 +276,8 @@ struct error *symbols_get_file(Symbols *symbols, const struct module_id *module,
 			 code ? "executable" : "debug file", hex);
 }
 
-static struct error *arrival_refresh(Transaction *transaction, const char *module, int64_t now)
-{
-	return transaction_run(transaction,
-			       "UPDATE symbol_files SET arrival = $2 WHERE module = $1",
-			       SQL_ARGS(SQL_TEXT(module), SQL_INT(now)), NULL, NULL);
-}
-
 struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
-			    struct symbol_wishes *wishes)
+			    struct wanted_symbols *wanted)
 {
 	char hex[MODULE_HEX_SIZE];
 	struct stored_files stored;
@@ -293,17 +286,17 @@ struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
 	if (stored.count && now - stored.files[0].arrival >= REFRESH_NS) {
 		g_autoptr(Transaction) transaction = NULL;
 		TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE_ROWS, &transaction));
-		TRY(arrival_refresh(transaction, hex, now));
-		/* Retention may have come between. */
-		TRY(stored_files_list(transaction, hex, &stored));
+		TRY(catalog_touch_symbol_files(transaction, hex, now));
+		/* Retention may have removed files since they were listed. */
+		TRY(catalog_get_symbol_files(transaction, hex, &stored));
 		TRY(transaction_commit(transaction));
 	}
-	wishes->layout = !(stored.contents & CONTENTS_LAYOUT);
-	wishes->dwarf = !(stored.contents & CONTENTS_DWARF);
+	wanted->layout = !(stored.contents & CONTENTS_LAYOUT);
+	wanted->dwarf = !(stored.contents & CONTENTS_DWARF);
 	return NULL;
 }
 
-static struct error *upload_check(Elf *elf, const struct module_id *module)
+static struct error *check_file(Elf *elf, const struct module_id *module)
 {
 	char found_hex[MODULE_HEX_SIZE];
 	struct module_id found = elf_file_build_id(elf);
@@ -333,31 +326,29 @@ static bool is_needed_supplement(Symbols *symbols, const char *hex,
 }
 
 /* Leaves *stored false if another upload has brought the same contents meanwhile. */
-static struct error *upload_commit(Symbols *symbols, const char *module, struct stored_file *file,
-				   bool *stored)
+static struct error *commit_file(Symbols *symbols, struct stored_file *file, bool *stored)
 {
 	g_autoptr(Transaction) transaction = NULL;
 	struct stored_files before;
 	TRY(transaction_begin(symbols->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(stored_files_list(transaction, module, &before));
+	TRY(catalog_get_symbol_files(transaction, file->module, &before));
 	if (!(file->contents & ~before.contents))
 		return NULL;
-	TRY(inventory_admit(transaction, file->object));
+	TRY(catalog_check_not_swept(transaction, file->object));
 	file->arrival = catalog_now(symbols->catalog, NULL);
-	TRY(arrival_refresh(transaction, module, file->arrival));
-	TRY(stored_files_add(transaction, module, file));
+	TRY(catalog_touch_symbol_files(transaction, file->module, file->arrival));
+	TRY(catalog_add_symbol_file(transaction, file));
 	/* A commit that reports failure may still have happened. */
 	*stored = true;
 	return transaction_commit(transaction);
 }
 
-static struct error *upload_store(Symbols *symbols, const char *module, int fd,
-				  struct stored_file *file, bool *stored)
+static struct error *store_file(Symbols *symbols, int fd, struct stored_file *file, bool *stored)
 {
 	g_autofree char *object = objects_new_name("symbols");
 	g_strlcpy(file->object, object, sizeof(file->object));
 	TRY(objects_move_file(symbols->objects, object, fd));
-	struct error *err = upload_commit(symbols, module, file, stored);
+	struct error *err = commit_file(symbols, file, stored);
 	if (!*stored)
 		log_as_warning(objects_delete(symbols->objects, object));
 	return err;
@@ -372,8 +363,8 @@ static struct error *symbols_preload(Symbols *symbols, const char *hex)
 	return symbols_load(symbols, hex, &stored, &table);
 }
 
-struct error *symbols_put(Symbols *symbols, Reservation *room, const struct module_id *module,
-			  int fd, bool *stored)
+struct error *symbols_put(Symbols *symbols, Reservation *reservation,
+			  const struct module_id *module, int fd, bool *stored)
 {
 	*stored = false;
 	char hex[MODULE_HEX_SIZE];
@@ -382,15 +373,15 @@ struct error *symbols_put(Symbols *symbols, Reservation *room, const struct modu
 	TRY(error_wrap(elf_image_open(fd, &image), "the symbol file for %s", hex));
 
 	struct stored_file file = { .size = image.size, .digest = image.digest };
+	module_id_hex(module, file.module);
 	struct stored_files before;
 	TRY(symbols_list(symbols, hex, &before));
 	if (is_needed_supplement(symbols, hex, &before, elf_file_build_id(image.elf))) {
 		file.contents = CONTENTS_SUPPLEMENT;
 	} else {
-		TRY(error_wrap(upload_check(image.elf, module), "the symbol file for %s", hex));
+		TRY(error_wrap(check_file(image.elf, module), "the symbol file for %s", hex));
 		file.contents = elf_contents(image.elf);
-		/* One build may have gone through dwz twice, and another's file gives wrong names.
-		 */
+		/* dwz may have run twice on a build, and the wrong supplement gives wrong names. */
 		if (before.contents & CONTENTS_DWARF
 			    ? !is_needed_supplement(symbols, hex, &before,
 						    elf_file_supplement(image.elf, NULL))
@@ -404,11 +395,37 @@ struct error *symbols_put(Symbols *symbols, Reservation *room, const struct modu
 	struct layout layout = layout_read(image.elf);
 	g_autoptr(SymbolTable) table = NULL;
 	TRY(error_wrap(elf_names_read(image.elf, &layout, &table), "the symbol file for %s", hex));
-	if (room)
-		TRY(reservation_grow(room, file.size, g_get_monotonic_time() + ROOM_WAIT_US));
-	TRY(upload_store(symbols, hex, fd, &file, stored));
-	if (room)
-		reservation_clear(room);
+	if (reservation)
+		TRY(reservation_grow(reservation, file.size,
+				     g_get_monotonic_time() + SPACE_WAIT_US));
+	TRY(store_file(symbols, fd, &file, stored));
+	if (reservation)
+		reservation_clear(reservation);
 	log_as_warning(symbols_preload(symbols, hex));
 	return NULL;
+}
+
+struct error *symbols_verify(Catalog *catalog, Objects *objects)
+{
+	g_autoptr(GArray) files = g_array_new(false, false, sizeof(struct stored_file));
+	g_autoptr(Transaction) transaction = NULL;
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	TRY(catalog_list_all_symbol_files(transaction, files));
+
+	unsigned damaged = 0;
+	for (unsigned i = 0; i < files->len; i++) {
+		const struct stored_file *file = &g_array_index(files, struct stored_file, i);
+		g_auto(ElfImage) image = { 0 };
+		g_autoptr(Error) err = stored_file_open(objects, file, &image);
+		if (!err)
+			continue;
+		if (err->code != ERROR_DAMAGED)
+			return g_steal_pointer(&err);
+		printf("%s, the symbols of %s, is damaged: %s\n", file->object, file->module,
+		       err->message);
+		damaged++;
+	}
+	if (!damaged)
+		return NULL;
+	return error_new(ERROR_DAMAGED, "%u of %u symbol files are damaged", damaged, files->len);
 }

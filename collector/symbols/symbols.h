@@ -1,9 +1,11 @@
-/* The symbol files that agents sent, and the names in them. Thread-safe. */
+/*
+ * Stores the symbol files that agents upload, and gives each module's tables of functions and of
+ * source lines. query/exec/symbolizer.h names frames with them. Thread-safe.
+ */
 #pragma once
 
-#include "collector/http/request.h"
-#include "collector/store/catalog.h"
-#include "collector/store/objects.h"
+#include "collector/catalog/catalog.h"
+#include "collector/objects/objects.h"
 #include "collector/store/store.h"
 #include "collector/symbols/demangle.h"
 #include "collector/symbols/module_dwarf.h"
@@ -20,9 +22,8 @@ Symbols *symbols_new(Catalog *catalog, Objects *objects, uint64_t cache_bytes);
 void symbols_free(Symbols *symbols);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Symbols, symbols_free)
 
-/* From now on, modules without a full symbol table are looked for on these debuginfod servers. */
-void symbols_use_servers(Symbols *symbols, Store *store, const char *const *urls,
-			 const char *scratch_directory);
+/* From now on, missing names and DWARF are fetched from the servers of fetcher_configure(). */
+void symbols_use_servers(Symbols *symbols, Store *store);
 
 /* *table is NULL if there is no symbol file for module yet. */
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
@@ -37,21 +38,21 @@ struct error *symbols_get_source(Symbols *symbols, const struct module_id *modul
 struct error *symbols_get_dwarf(Symbols *symbols, const struct module_id *module,
 				struct module_dwarf **dwarf);
 
-struct symbol_wishes {
+struct wanted_symbols {
 	bool layout; /* of the file that a host runs */
 	bool dwarf;
 };
 
-/* Notes that module is in use, and says what its stored files still lack. */
+/* Records that module is in use, and says what its stored files still lack. */
 struct error *symbols_offer(Symbols *symbols, const struct module_id *module,
-			    struct symbol_wishes *wishes);
+			    struct wanted_symbols *wanted);
 
 /*
  * Checks the ELF file in fd, and keeps it durably if it has what module's stored files lack. It
- * replaces nothing, and may empty the file. room is the file's reservation, or NULL.
+ * replaces nothing, and may empty the file. reservation may be NULL.
  */
-struct error *symbols_put(Symbols *symbols, Reservation *room, const struct module_id *module,
-			  int fd, bool *stored);
+struct error *symbols_put(Symbols *symbols, Reservation *reservation,
+			  const struct module_id *module, int fd, bool *stored);
 
 /* The stored file that serves a debugger best, or with code the program itself if there is one. */
 struct error *symbols_get_file(Symbols *symbols, const struct module_id *module, bool code,
@@ -59,9 +60,3 @@ struct error *symbols_get_file(Symbols *symbols, const struct module_id *module,
 
 /* Checks every symbol file, and prints each damaged one. ERROR_DAMAGED if there is any. */
 struct error *symbols_verify(Catalog *catalog, Objects *objects);
-
-/* POST symbols/HEX/offer, PUT symbols/HEX, and debuginfod's GET /buildid/HEX/KIND */
-route_handler route_symbols_offer, route_symbols_put, route_buildid;
-
-/* POST and DELETE symbols/HEX/leases/SENDER */
-route_handler route_lease_take, route_lease_release;

@@ -1,6 +1,6 @@
 #include "collector/symbols/table_cache.h"
 
-/* For its key and its place in the cache. */
+/* The bytes that an entry takes besides its table. */
 enum {
 	ENTRY_OVERHEAD = 256
 };
@@ -45,7 +45,7 @@ void table_cache_free(TableCache *cache)
 	g_free(cache);
 }
 
-/* The kept table; or NULL, and *claim is then the caller's to settle. */
+/* Gives the cached table, or else NULL and a claim that the caller must pass to cache_fill(). */
 static GBytes *cache_find_or_claim(TableCache *cache, const char *key, struct entry **claim)
 {
 	g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->lock);
@@ -69,7 +69,7 @@ static uint64_t cost_of(GBytes *table)
 }
 
 /* table is NULL if loading failed. */
-static void cache_settle(TableCache *cache, struct entry *claim, GBytes *table)
+static void cache_fill(TableCache *cache, struct entry *claim, GBytes *table)
 {
 	g_autoptr(GMutexLocker) locker G_GNUC_UNUSED = g_mutex_locker_new(&cache->lock);
 	g_cond_broadcast(&cache->loaded);
@@ -95,6 +95,6 @@ struct error *table_cache_get(TableCache *cache, const char *key, table_loader *
 	if (!claim)
 		return NULL;
 	struct error *err = load(context, table);
-	cache_settle(cache, claim, err ? NULL : *table);
+	cache_fill(cache, claim, err ? NULL : *table);
 	return err;
 }

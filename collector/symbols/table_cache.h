@@ -1,4 +1,4 @@
-/* The most recently used tables of symbols and of source lines, within a bound. Thread-safe. */
+/* Caches symbol tables and source tables, and evicts the least recently used. Thread-safe. */
 #pragma once
 
 #include <stdint.h>

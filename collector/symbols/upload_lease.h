@@ -1,7 +1,10 @@
-/* Which agent is to upload a module's symbols, so that the others need not. Thread-safe. */
+/*
+ * Grants one agent at a time the lease to upload a module's symbols, so that the others need not.
+ * Thread-safe.
+ */
 #pragma once
 
-#include "collector/store/catalog.h"
+#include "collector/catalog/catalog.h"
 
 /*
  * Gives sender the module's lease for UPLOAD_LEASE_SECONDS from now, unless another sender holds

@@ -1,4 +1,4 @@
-# Three collectors behind nginx, on PostgreSQL and SeaweedFS. See docs/install.md.
+# Three collectors behind nginx, on PostgreSQL and SeaweedFS. See docs/guide/install.md.
 name: perfleet
 
 x-s3-keys: &s3-keys

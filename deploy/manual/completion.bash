@@ -37,6 +37,13 @@ _perfleet_hosts() {
 		"${connection[@]}" 2>/dev/null)
 }
 
+# The help of report's --by lists the keys, over several lines.
+_perfleet_keys() {
+	local pattern='labels,[[:space:]]+and([^(]*)'
+	[[ $("$program" report --help 2>/dev/null) =~ $pattern ]] &&
+		_perfleet_list "$current" "${BASH_REMATCH[1]//,/ }"
+}
+
 # $1 is the name that --help gives the value.
 _perfleet_value() {
 	case $1 in
@@ -48,10 +55,7 @@ _perfleet_value() {
 	MODE) _perfleet_list "$current" fp dwarf none ;;
 	STYLE) _perfleet_list "$current" auto path virtual ;;
 	PID*) _perfleet_list "$current" "$(cd /proc && echo [0-9]*)" ;;
-	KEYS)
-		_perfleet_list "$current" host comm pid tid cpu cgroup container unit pod dso \
-			symbol srcfile srcline
-		;;
+	KEYS) _perfleet_keys ;;
 	EVENT | EVENTS)
 		_perfleet_list "$current" cycles instructions cache-misses branch-misses \
 			cpu-clock task-clock page-faults context-switches

@@ -1,5 +1,5 @@
-# Alert rules for Prometheus; docs/monitoring.md explains them. Every collector of a fleet gives
-# the same figures for an agent, so these take the largest by host.
+# Alert rules for Prometheus; docs/reference/metrics.md explains them. Every collector of a fleet
+# gives the same figures for an agent, so these take the largest by host.
 groups:
   - name: perfleet-agents
     rules:

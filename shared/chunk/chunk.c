@@ -2,7 +2,7 @@
 
 #include <xxhash.h>
 
-#include "shared/chunk/frames.h"
+#include "shared/chunk/lz4_frames.h"
 #include "shared/perf/preamble.h"
 
 struct error *chunk_write(GByteArray *out, const struct envelope *envelope,
@@ -18,10 +18,10 @@ struct error *chunk_write(GByteArray *out, const struct envelope *envelope,
 
 	sized.foreign_size = parts->foreign.size;
 	envelope_write(out, &sized);
-	TRY(frame_compress(out, stream, G_N_ELEMENTS(stream)));
+	TRY(lz4_frame_compress(out, stream, G_N_ELEMENTS(stream)));
 	if (parts->foreign.size) {
 		size_t start = skippable_begin(out, FOREIGN_FRAME_MAGIC);
-		TRY(frame_compress(out, &parts->foreign, 1));
+		TRY(lz4_frame_compress(out, &parts->foreign, 1));
 		skippable_end(out, start);
 	}
 	return NULL;
@@ -118,7 +118,7 @@ static struct error *read_foreign(struct cursor *file, uint64_t size, GByteArray
 
 	TRY(cursor_check(file, "the chunk"));
 	if (magic == FOREIGN_FRAME_MAGIC)
-		TRY(frame_decompress(&frame, CHUNK_STREAM_MAX_SIZE, storage));
+		TRY(lz4_frame_decompress(&frame, CHUNK_STREAM_MAX_SIZE, storage));
 	if (storage->len - stream_size != size || cursor_left(&frame))
 		return error_new(
 			ERROR_INVALID,
@@ -129,7 +129,7 @@ static struct error *read_foreign(struct cursor *file, uint64_t size, GByteArray
 static struct error *read_frames(struct cursor *file, const struct envelope *envelope,
 				 GByteArray *storage, struct chunk_parts *parts)
 {
-	TRY(frame_decompress(file, CHUNK_STREAM_MAX_SIZE, storage));
+	TRY(lz4_frame_decompress(file, CHUNK_STREAM_MAX_SIZE, storage));
 
 	size_t stream_size = storage->len;
 	if (envelope->foreign_size)

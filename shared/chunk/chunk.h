@@ -1,11 +1,12 @@
 /*
- * A chunk: an .lz4 file that holds an envelope and a pipe-mode perf stream in normal form.
+ * Reads and writes chunks. A chunk is an .lz4 file that holds an envelope and a pipe-mode perf
+ * stream in normal form:
  *
  *   preamble  see perf/preamble.h
  *   head      MMAP2, COMM and CGROUP with time 0: the state that the body starts from. No
  *             statistic counts them. FINISHED_INIT follows.
  *   body      the kernel's record types that perf 6.1 knows, but MMAP (it is MMAP2 here), in
- *             time order but for stragglers. A LOST record's id names the event that lost.
+ *             time order but for late ones. A LOST record's id names the event that lost.
  *   foreign   in a skippable frame: other imported records, each after its u64 time.
  */
 #pragma once

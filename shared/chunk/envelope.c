@@ -2,8 +2,9 @@
 
 #include <xxhash.h>
 
-#include "shared/chunk/frames.h"
+#include "shared/chunk/lz4_frames.h"
 #include "shared/perf/events.h"
+#include "shared/sample_keys.h"
 
 #define ENVELOPE_TAG "perfleet"
 
@@ -13,11 +14,8 @@ enum {
 	TARGET_MAX_SIZE = 32 << 10,
 };
 
-/* A selector would read these as the host or as a sample's own, and a report as its columns. */
-static const char *const reserved_label_keys[] = {
-	"host", "comm",   "pid",     "tid",     "cpu",     "cgroup", "container", "unit", "pod",
-	"dso",  "symbol", "srcline", "srcfile", "samples", "self",   "total",     NULL,
-};
+/* A report has these columns beside its keys. */
+static const char *const report_columns[] = { "samples", "self", "total", NULL };
 
 static void envelope_event_clear(void *data)
 {
@@ -114,7 +112,7 @@ struct error *label_check(const char *key, const char *value)
 			ERROR_INVALID,
 			"the label key '%s' must be letters, digits and _, and not start with a digit",
 			key);
-	if (g_strv_contains(reserved_label_keys, key))
+	if (sample_key_has_flag(key, KEY_RESERVED) || g_strv_contains(report_columns, key))
 		return error_new(
 			ERROR_INVALID,
 			"the label key '%s' has its own meaning in queries: choose another", key);
@@ -218,13 +216,13 @@ void envelope_write(GByteArray *out, const struct envelope *envelope)
 
 static struct error *unpack(json_t *object, const char *format, ...)
 {
-	json_error_t problem;
+	json_error_t json_error;
 	va_list arguments;
 
 	va_start(arguments, format);
-	int status = json_vunpack_ex(object, &problem, 0, format, arguments);
+	int status = json_vunpack_ex(object, &json_error, 0, format, arguments);
 	va_end(arguments);
-	return status ? error_new(ERROR_INVALID, "%s", problem.text) : NULL;
+	return status ? error_new(ERROR_INVALID, "%s", json_error.text) : NULL;
 }
 
 static struct error *unpack_anchor(json_t *object, struct clock_anchor *anchor)
@@ -418,14 +416,14 @@ static struct error *unwrap(struct cursor *input, struct span *text)
 struct error *envelope_read(struct cursor *input, struct envelope **envelope)
 {
 	struct span text = { 0 };
-	json_error_t problem;
+	json_error_t json_error;
 
 	TRY(unwrap(input, &text));
 
 	g_autoptr(json_t) object =
-		json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &problem);
+		json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &json_error);
 	if (!object)
-		return error_new(ERROR_INVALID, "the envelope is not JSON: %s", problem.text);
+		return error_new(ERROR_INVALID, "the envelope is not JSON: %s", json_error.text);
 
 	g_autoptr(Envelope) parsed = envelope_new();
 	TRY(error_wrap(unpack_envelope(object, parsed), "the envelope"));

@@ -1,4 +1,7 @@
-/* What a chunk says of itself before its records. docs/chunk-format.md has the layout. */
+/*
+ * Reads and writes the envelope, which is the JSON metadata at the start of a chunk.
+ * docs/internals/chunk-format.md has the layout.
+ */
 #pragma once
 
 #include "shared/cursor.h"

@@ -1,4 +1,4 @@
-/* What a chunk must be for every later stage to read it without an error. */
+/* Verifies a chunk's records, so that no later reader meets an error in them. */
 #include <inttypes.h>
 
 #include "shared/chunk/chunk.h"
@@ -6,7 +6,8 @@
 #include "shared/perf/sample.h"
 #include "shared/perf/sideband.h"
 
-/* A fork shares its parent's tree of mappings, and copies a path of it for each one that it adds.
+/*
+ * A fork shares its parent's tree of mappings, and copies a path of it for each one that it adds.
  */
 enum {
 	MAPPING_WORK_MAX = 4000000
@@ -45,10 +46,10 @@ static struct error *verify_sideband(const EventTable *events, const struct reco
 				     struct event_counts *counts)
 {
 	const struct event *event = NULL;
-	struct origin origin;
+	struct sample_id sample_id;
 
 	TRY(record_event(events, whole, &event));
-	TRY(record_origin(event, whole, &origin));
+	TRY(record_sample_id(event, whole, &sample_id));
 
 	/* The fields must end before the trailer. */
 	struct record record = *whole;

@@ -1,4 +1,4 @@
-/* perf's constants that Debian 12's <linux/perf_event.h> lacks. */
+/* Defines those of perf's constants that Debian 12's <linux/perf_event.h> lacks. */
 #pragma once
 
 #include <linux/perf_event.h>

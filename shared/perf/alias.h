@@ -1,6 +1,7 @@
 /*
- * perf tells some code apart by name alone. In a download of many hosts such code goes by an alias
- * that holds its module's id, and an import takes the alias off again. The caller frees each name.
+ * Makes and removes aliases for the paths of code. perf tells some code apart by name alone, so in
+ * a download of many hosts such code goes by an alias that holds its module's id. An import takes
+ * the alias off again. The caller frees each name.
  */
 #pragma once
 

@@ -6,8 +6,8 @@ enum {
 	RECENT_IDS = 256
 };
 
-/* Where a counter stands. The id comes first: it is the key of the hash table. */
-struct counter_place {
+/* A counter's event and its index there. The id comes first: it is the hash table's key. */
+struct counter_entry {
 	uint64_t id;
 	struct event *event;
 	unsigned position;
@@ -15,9 +15,9 @@ struct counter_place {
 
 struct event_table {
 	GPtrArray *events;
-	GHashTable *places;
+	GHashTable *entries;
 	/* The kernel numbers counters in sequence, so this answers nearly every sample. */
-	const struct counter_place *recent[RECENT_IDS];
+	const struct counter_entry *recent[RECENT_IDS];
 };
 
 static void event_free(void *data)
@@ -36,7 +36,7 @@ EventTable *event_table_new(void)
 	EventTable *table = g_new0(EventTable, 1);
 
 	table->events = g_ptr_array_new_with_free_func(event_free);
-	table->places = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+	table->entries = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 	return table;
 }
 
@@ -44,7 +44,7 @@ void event_table_free(EventTable *table)
 {
 	if (!table)
 		return;
-	g_hash_table_unref(table->places);
+	g_hash_table_unref(table->entries);
 	g_ptr_array_unref(table->events);
 	g_free(table);
 }
@@ -80,21 +80,21 @@ struct error *event_table_add_copy(EventTable *table, const struct event *source
 struct error *event_table_add_counter(EventTable *table, struct event *event,
 				      struct counter counter)
 {
-	struct counter_place *place = g_hash_table_lookup(table->places, &counter.id);
+	struct counter_entry *entry = g_hash_table_lookup(table->entries, &counter.id);
 
-	if (place) {
-		g_array_index(place->event->counters, struct counter, place->position) = counter;
+	if (entry) {
+		g_array_index(entry->event->counters, struct counter, entry->position) = counter;
 		return NULL;
 	}
-	if (g_hash_table_size(table->places) >= COUNTERS_MAX)
+	if (g_hash_table_size(table->entries) >= COUNTERS_MAX)
 		return error_new(ERROR_LIMIT, "more than %d counters in one recording",
 				 COUNTERS_MAX);
 
-	place = g_new(struct counter_place, 1);
-	*place = (struct counter_place){ counter.id, event, event->counters->len };
+	entry = g_new(struct counter_entry, 1);
+	*entry = (struct counter_entry){ counter.id, event, event->counters->len };
 	g_array_append_val(event->counters, counter);
-	g_hash_table_add(table->places, place);
-	table->recent[counter.id % RECENT_IDS] = place;
+	g_hash_table_add(table->entries, entry);
+	table->recent[counter.id % RECENT_IDS] = entry;
 	return NULL;
 }
 
@@ -108,14 +108,22 @@ struct event *event_table_at(const EventTable *table, unsigned index)
 	return g_ptr_array_index(table->events, index);
 }
 
+bool event_table_any(const EventTable *table, bool (*test)(const struct perf_event_attr *attr))
+{
+	for (unsigned i = 0; i < event_table_count(table); i++)
+		if (test(&event_table_at(table, i)->attr))
+			return true;
+	return false;
+}
+
 struct event *event_table_find(const EventTable *table, uint64_t id)
 {
-	const struct counter_place *place = table->recent[id % RECENT_IDS];
+	const struct counter_entry *entry = table->recent[id % RECENT_IDS];
 
-	if (!place || place->id != id)
-		place = g_hash_table_lookup(table->places, &id);
-	if (place)
-		return place->event;
+	if (!entry || entry->id != id)
+		entry = g_hash_table_lookup(table->entries, &id);
+	if (entry)
+		return entry->event;
 	return id == 0 && table->events->len ? event_table_at(table, 0) : NULL;
 }
 

@@ -1,9 +1,12 @@
-/* The events of one recording, and which of them a counter's id belongs to. */
+/* The event table lists the events of one recording, and finds the event of a counter's id. */
 #pragma once
 
 #include "shared/bytes.h"
 #include "shared/error.h"
 #include "shared/perf/abi.h"
+
+/* The letters that perf accepts after an event's name, as in cycles:upp. */
+#define EVENT_MODIFIERS "ukhIGHpPSDWe"
 
 enum {
 	EVENTS_MAX = 4096,
@@ -59,6 +62,9 @@ struct error *event_table_add_counter(EventTable *table, struct event *event,
 unsigned event_table_count(const EventTable *table);
 struct event *event_table_at(const EventTable *table, unsigned index);
 
+/* Whether the test holds for the attr of at least one event. */
+bool event_table_any(const EventTable *table, bool (*test)(const struct perf_event_attr *attr));
+
 /* NULL if no event lists id. Id 0 means the first event, unless one lists it. */
 struct event *event_table_find(const EventTable *table, uint64_t id);
 
@@ -71,3 +77,15 @@ void attr_set_flags(struct perf_event_attr *attr, uint64_t flags);
 
 /* Reads a little-endian attr of any size: what is missing is 0, what is newer is left out. */
 struct perf_event_attr attr_read(struct span bytes);
+
+/* Whether the event's samples hold all that it takes to unwind their user stacks. */
+static inline bool attr_copies_stacks(const struct perf_event_attr *attr)
+{
+	uint64_t fields = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+	return (attr->sample_type & fields) == fields;
+}
+
+static inline bool attr_reads_counters(const struct perf_event_attr *attr)
+{
+	return attr->sample_type & PERF_SAMPLE_READ;
+}

@@ -37,17 +37,17 @@ static const char *const other_leaves[] = { "arch_local_irq_enable",  "native_ir
 					    "__sched_text_end",       NULL };
 
 /* These look for an idle CPU, or for work to give one. */
-static const char *const idle_seekers[] = { "idle_cpu",
-					    "available_idle_cpu",
-					    "sched_idle_cpu",
-					    "select_idle_",
-					    "__select_idle_",
-					    "find_idlest_",
-					    "nohz_idle_",
-					    "_nohz_idle_",
-					    "newidle_",
-					    "sched_balance_",
-					    NULL };
+static const char *const idle_cpu_searches[] = { "idle_cpu",
+						 "available_idle_cpu",
+						 "sched_idle_cpu",
+						 "select_idle_",
+						 "__select_idle_",
+						 "find_idlest_",
+						 "nohz_idle_",
+						 "_nohz_idle_",
+						 "newidle_",
+						 "sched_balance_",
+						 NULL };
 
 static bool starts_with_any(const char *name, const char *const *prefixes)
 {
@@ -65,7 +65,7 @@ enum idle_hint idle_hint_of_function(const char *name)
 	if (starts_with_any(name, idle_loop))
 		return IDLE_HINT_LOOP;
 	if (strstr(name, "idle"))
-		return starts_with_any(name, idle_seekers) ? IDLE_HINT_OTHER : IDLE_HINT_LEAF;
+		return starts_with_any(name, idle_cpu_searches) ? IDLE_HINT_OTHER : IDLE_HINT_LEAF;
 	return strstr(name, "halt") || starts_with_any(name, other_leaves) ? IDLE_HINT_LEAF
 									   : IDLE_HINT_OTHER;
 }

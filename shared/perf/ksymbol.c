@@ -24,9 +24,9 @@ bool ksymbol_parse(const struct record *record, struct ksymbol *ksymbol)
 	       !(flags & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER);
 }
 
-void ksymbol_describe(GByteArray *out, const struct ksymbol *ksymbol)
+void ksymbol_synthesize_mmap(GByteArray *out, const struct ksymbol *ksymbol)
 {
-	static const struct origin nobody = { PERF_NO_ID, PERF_NO_ID, PERF_NO_ID };
+	static const struct sample_id nobody = { PERF_NO_ID, PERF_NO_ID, PERF_NO_ID };
 	g_autofree char *path = g_strdup_printf("[%.*s]", KSYMBOL_NAME_MAX, ksymbol->name);
 	/* A program's name holds a hash of its instructions, so hosts that run it share the id. */
 	XXH128_canonical_t hash;

@@ -1,6 +1,7 @@
 /*
- * Code that the kernel makes at run time, BPF programs above all. Each function becomes a kernel
- * mapping "[NAME]" of its own, so that it is cut, stored and exported like any other module.
+ * Turns KSYMBOL records into mappings. They announce code that the kernel makes at run time, BPF
+ * programs above all. Each function becomes a kernel mapping "[NAME]" of its own, so that it is
+ * cut, stored and exported like any other module.
  */
 #pragma once
 
@@ -16,4 +17,4 @@ struct ksymbol {
 bool ksymbol_parse(const struct record *record, struct ksymbol *ksymbol);
 
 /* Appends an MMAP2 record in normal form. */
-void ksymbol_describe(GByteArray *out, const struct ksymbol *ksymbol);
+void ksymbol_synthesize_mmap(GByteArray *out, const struct ksymbol *ksymbol);

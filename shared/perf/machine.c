@@ -236,7 +236,7 @@ static struct error *apply_comm(Machine *machine, const struct record *record)
 		/* Another thread's exec ends the leader, and then takes its tid. */
 		thread->exited = false;
 		mapping_tree_clear(&thread->process->mappings);
-		thread->process->swept_mappings = 0;
+		thread->process->confirmed_mappings = 0;
 		thread->process->serial = thread->process->version = ++machine->last_number;
 	}
 	return NULL;
@@ -256,7 +256,7 @@ static void apply_fork(Machine *machine, const struct task_record *fork)
 		process = start_process(machine, fork->pid);
 		if (parent && !(fork->misc & PERF_RECORD_MISC_FORK_EXEC)) {
 			process->mappings = mapping_tree_copy(&parent->mappings);
-			process->swept_mappings = parent->swept_mappings;
+			process->confirmed_mappings = parent->confirmed_mappings;
 		}
 	}
 

@@ -1,6 +1,7 @@
 /*
- * A host's threads, mappings and cgroups at one moment, as its records tell them. The agent and
- * the collector follow the same rules here, which is why a cut changes no answer.
+ * The machine is the process model: a host's threads, mappings and cgroups at one moment, as its
+ * side-band records give them. The agent and the collector both use it, which is why a cut changes
+ * no answer.
  */
 #pragma once
 
@@ -14,7 +15,13 @@ enum {
 /* How long a thread outlives its EXIT, since samples can follow it. */
 #define EXIT_GRACE_NS UINT64_C(2000000000)
 
-/* Executable memory. Never changed: a mapping that is partly covered is replaced by its rests. */
+struct address_range {
+	uint64_t start, end;
+};
+
+/*
+ * Executable memory. Never changed: a mapping that is partly covered is replaced by its remainders.
+ */
 struct mapping {
 	uint64_t start, end, pgoff;
 	uint32_t prot, flags;
@@ -23,8 +30,8 @@ struct mapping {
 	uint32_t major, minor;
 	uint64_t inode, inode_generation;
 	char *path;
-	uint64_t birth; /* the version that its record gave the process; its rests keep it */
-	uint64_t mark;  /* the machine's user's own; 0 at first */
+	uint64_t mmap_version; /* the process's version after its MMAP2; remainders keep it */
+	uint64_t mark;         /* for the caller's use; 0 at first */
 };
 
 struct process {
@@ -32,10 +39,10 @@ struct process {
 	uint64_t serial;  /* unique in the machine; new at every fork and exec */
 	uint64_t version; /* unique in the machine; new whenever the mappings change */
 	struct mapping_tree mappings;
-	bool superseded; /* a FORK gave its pid to another; its threads are as good as unknown */
+	bool superseded; /* a FORK has reused its pid, so its threads count as unknown */
 	unsigned threads;
-	size_t swept_mappings; /* the machine's user's own; passes and goes with the mappings */
-	uint64_t mark;         /* the machine's user's own; 0 at first */
+	size_t confirmed_mappings; /* for the caller; copied and reset with the mappings */
+	uint64_t mark;             /* for the caller's use; 0 at first */
 };
 
 struct thread {
@@ -45,7 +52,7 @@ struct thread {
 	bool named;
 	bool exited;
 	uint64_t exit_time;
-	uint64_t mark; /* the machine's user's own; 0 at first and after a new name */
+	uint64_t mark; /* for the caller's use; 0 at first and after a new name */
 };
 
 typedef struct machine Machine;
@@ -108,6 +115,12 @@ struct mmap_record mapping_record(const struct mapping *mapping, uint32_t pid);
 
 bool mapping_is_kernel_image(const struct mapping *mapping);
 bool mapping_is_anonymous(const struct mapping *mapping);
+
+static inline bool mapping_has_file(const struct mapping *mapping)
+{
+	return mapping->module.kind == MODULE_BUILD_ID ||
+	       mapping->module.kind == MODULE_CONTENT_HASH;
+}
 
 /* Its path in answers and downloads: "[jit]" for JIT code. */
 const char *mapping_shown_path(const struct mapping *mapping);

@@ -128,11 +128,11 @@ static void rebalance(struct path *path)
 	while (path->depth) {
 		struct mapping_node **link = path->links[--path->depth];
 		struct mapping_node *node = *link;
-		int lean = child_height(node, HIGHER) - child_height(node, LOWER);
-		bool heavy = lean > 0;
+		int balance = child_height(node, HIGHER) - child_height(node, LOWER);
+		bool heavy = balance > 0;
 
 		update_height(node);
-		if (ABS(lean) < 2)
+		if (ABS(balance) < 2)
 			continue;
 		if (child_height(node->children[heavy], !heavy) >
 		    child_height(node->children[heavy], heavy))

@@ -1,7 +1,7 @@
 /*
- * Mappings that do not overlap, by address. It is a persistent AVL tree: a copy shares every node,
- * and a change copies only the shared nodes on its path. So a fork costs the same however many
- * mappings the parent has.
+ * Stores a process's mappings by address, without overlaps, in a persistent AVL tree. A copy shares
+ * every node, and a change copies only the shared nodes on its path. So a fork costs the same
+ * however many mappings the parent has.
  */
 #pragma once
 

@@ -1,7 +1,7 @@
 #include "shared/perf/mappings.h"
 
 /* The path lies behind the mapping, in the same box. */
-static struct mapping *mapping_new(const struct mmap_record *mmap, uint64_t birth)
+static struct mapping *mapping_new(const struct mmap_record *mmap, uint64_t mmap_version)
 {
 	size_t path_size = strlen(mmap->path) + 1;
 	struct mapping *mapping = g_rc_box_alloc(sizeof(*mapping) + path_size);
@@ -19,7 +19,7 @@ static struct mapping *mapping_new(const struct mmap_record *mmap, uint64_t birt
 		.inode = mmap->inode,
 		.inode_generation = mmap->inode_generation,
 		.path = memcpy(mapping + 1, mmap->path, path_size),
-		.birth = birth,
+		.mmap_version = mmap_version,
 	};
 	return mapping;
 }
@@ -109,7 +109,7 @@ static struct mapping *mapping_rest(const struct mapping *whole, uint64_t start,
 		return NULL;
 	rest.start = start;
 	rest.size = end - start;
-	return mapping_new(&rest, whole->birth);
+	return mapping_new(&rest, whole->mmap_version);
 }
 
 size_t process_map(struct process *process, const struct mmap_record *mmap, size_t limit)

@@ -147,7 +147,8 @@ static struct error *read_tracing_data(const struct record *record, EventTable *
 {
 	struct cursor fields = record_fields(record);
 
-	/* The record is 12 or 16 bytes long, by the age of its writer. The data starts with no 0.
+	/*
+	 * The record is 12 or 16 bytes long, by the age of its writer. The data starts with no 0.
 	 */
 	cursor_u32(&fields);
 	struct cursor padded = fields;

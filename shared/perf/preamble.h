@@ -1,4 +1,7 @@
-/* The records that open a pipe-mode perf stream and describe its events. */
+/*
+ * Reads and writes the preamble: the records that open a pipe-mode perf stream and describe its
+ * events.
+ */
 #pragma once
 
 #include "shared/perf/time_conv.h"

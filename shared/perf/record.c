@@ -169,31 +169,31 @@ struct error *record_event(const EventTable *events, const struct record *record
 	return NULL;
 }
 
-struct error *record_origin(const struct event *event, const struct record *record,
-			    struct origin *origin)
+struct error *record_sample_id(const struct event *event, const struct record *record,
+			       struct sample_id *sample_id)
 {
 	size_t size = record_trailer_size(event);
 	uint64_t present = size ? event->attr.sample_type : 0;
 	struct cursor fields = record_fields(record);
 
-	*origin = (struct origin){ .pid = PERF_NO_ID, .tid = PERF_NO_ID, .cpu = PERF_NO_ID };
+	*sample_id = (struct sample_id){ .pid = PERF_NO_ID, .tid = PERF_NO_ID, .cpu = PERF_NO_ID };
 	cursor_span(&fields, cursor_left(&fields) - MIN(size, cursor_left(&fields)));
 	if (present & PERF_SAMPLE_TID) {
-		origin->pid = cursor_u32(&fields);
-		origin->tid = cursor_u32(&fields);
+		sample_id->pid = cursor_u32(&fields);
+		sample_id->tid = cursor_u32(&fields);
 	}
 	if (present & PERF_SAMPLE_TIME)
-		origin->time = cursor_u64(&fields);
+		sample_id->time = cursor_u64(&fields);
 	if (present & PERF_SAMPLE_ID)
-		origin->id = cursor_u64(&fields);
+		sample_id->id = cursor_u64(&fields);
 	if (present & PERF_SAMPLE_STREAM_ID)
 		cursor_u64(&fields);
 	if (present & PERF_SAMPLE_CPU) {
-		origin->cpu = cursor_u32(&fields);
+		sample_id->cpu = cursor_u32(&fields);
 		cursor_u32(&fields);
 	}
 	if (present & PERF_SAMPLE_IDENTIFIER)
-		origin->id = cursor_u64(&fields);
+		sample_id->id = cursor_u64(&fields);
 	return cursor_check(&fields, "a record's trailer");
 }
 
@@ -206,12 +206,12 @@ size_t record_begin(GByteArray *out, uint32_t type, uint16_t misc)
 	return start;
 }
 
-void record_end(GByteArray *out, size_t start, const struct origin *origin)
+void record_end(GByteArray *out, size_t start, const struct sample_id *sample_id)
 {
 	put_zeros(out, -(out->len - start) % sizeof(uint64_t));
-	if (origin) {
-		uint64_t trailer[] = { origin->pid | (uint64_t)origin->tid << 32, origin->time,
-				       origin->cpu, origin->id };
+	if (sample_id) {
+		uint64_t trailer[] = { sample_id->pid | (uint64_t)sample_id->tid << 32,
+				       sample_id->time, sample_id->cpu, sample_id->id };
 		put_bytes(out, trailer, sizeof(trailer));
 	}
 	g_assert(out->len - start <= RECORD_MAX_SIZE);

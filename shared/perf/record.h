@@ -1,4 +1,4 @@
-/* The framing of little-endian perf records, and the trailer that says whose they are. */
+/* Parses and writes the framing of little-endian perf records, and their sample_id trailer. */
 #pragma once
 
 #include "shared/cursor.h"
@@ -11,8 +11,11 @@ struct record {
 	struct span bytes; /* header included, and the payload after TRACING_DATA and AUXTRACE */
 };
 
-/* The sample_id_all trailer. Absent fields are PERF_NO_ID, or 0 for time and ids. */
-struct origin {
+/*
+ * The trailer that sample_id_all gives every record but a sample: the task, CPU, time and counter
+ * that it came from. Absent fields are PERF_NO_ID, or 0 for time and ids.
+ */
+struct sample_id {
 	uint32_t pid, tid, cpu;
 	uint64_t time;
 	uint64_t id;
@@ -41,8 +44,8 @@ struct error *record_event(const EventTable *events, const struct record *record
 size_t record_trailer_size(const struct event *event);
 
 /* Reads the trailer of a kernel record other than a sample. event is record_event()'s. */
-struct error *record_origin(const struct event *event, const struct record *record,
-			    struct origin *origin);
+struct error *record_sample_id(const struct event *event, const struct record *record,
+			       struct sample_id *sample_id);
 
 /* "SAMPLE", "SIMPLEPERF_DSO", or "UNKNOWN_200" written into buffer. */
 enum {
@@ -54,10 +57,10 @@ const char *record_type_name(uint32_t type, char buffer[RECORD_NAME_SIZE]);
 size_t record_begin(GByteArray *out, uint32_t type, uint16_t misc);
 
 /*
- * Pads to 8 bytes, appends origin (unless NULL) as the trailer of the normal form, and sets the
+ * Pads to 8 bytes, appends sample_id (unless NULL) as the trailer of the normal form, and sets the
  * size. The caller keeps the record within RECORD_MAX_SIZE.
  */
-void record_end(GByteArray *out, size_t start, const struct origin *origin);
+void record_end(GByteArray *out, size_t start, const struct sample_id *sample_id);
 
 /*
  * The normal form, in which chunks and downloads hold their records: every event has these

@@ -185,9 +185,9 @@ struct error *sample_write(GByteArray *out, const struct sample *sample)
 	if (G_UNLIKELY(size > RECORD_MAX_SIZE))
 		return error_new(ERROR_LIMIT, "a sample of %zu bytes does not fit a record", size);
 
-	size_t room = MIN(RECORD_MAX_SIZE - size, (size_t)STACK_DEPTH_MAX * WORD);
-	if (G_UNLIKELY(layout.callchain > room)) {
-		layout.callchain = room;
+	size_t capacity = MIN(RECORD_MAX_SIZE - size, (size_t)STACK_DEPTH_MAX * WORD);
+	if (G_UNLIKELY(layout.callchain > capacity)) {
+		layout.callchain = capacity;
 		misc |= MISC_STACK_CUT;
 	}
 	size += layout.callchain;

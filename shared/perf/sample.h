@@ -1,4 +1,4 @@
-/* The fields of PERF_RECORD_SAMPLE. */
+/* Parses and writes the fields of PERF_RECORD_SAMPLE. */
 #pragma once
 
 #include "shared/perf/record.h"

@@ -125,7 +125,8 @@ static void put_identity(GByteArray *out, const struct mmap_record *mmap)
 	}
 }
 
-void mmap_record_write(GByteArray *out, const struct mmap_record *mmap, const struct origin *origin)
+void mmap_record_write(GByteArray *out, const struct mmap_record *mmap,
+		       const struct sample_id *sample_id)
 {
 	uint16_t misc = mmap->misc & ~PERF_RECORD_MISC_MMAP_BUILD_ID;
 
@@ -142,10 +143,11 @@ void mmap_record_write(GByteArray *out, const struct mmap_record *mmap, const st
 	put_u32(out, mmap->prot);
 	put_u32(out, mmap->flags);
 	put_name(out, mmap->path);
-	record_end(out, start, origin);
+	record_end(out, start, sample_id);
 }
 
-void comm_record_write(GByteArray *out, const struct comm_record *comm, const struct origin *origin)
+void comm_record_write(GByteArray *out, const struct comm_record *comm,
+		       const struct sample_id *sample_id)
 {
 	size_t start =
 		record_begin(out, PERF_RECORD_COMM, comm->exec ? PERF_RECORD_MISC_COMM_EXEC : 0);
@@ -153,11 +155,11 @@ void comm_record_write(GByteArray *out, const struct comm_record *comm, const st
 	put_u32(out, comm->pid);
 	put_u32(out, comm->tid);
 	put_name(out, comm->comm);
-	record_end(out, start, origin);
+	record_end(out, start, sample_id);
 }
 
 void task_record_write(GByteArray *out, uint32_t type, const struct task_record *task,
-		       const struct origin *origin)
+		       const struct sample_id *sample_id)
 {
 	size_t start = record_begin(out, type, task->misc);
 
@@ -166,25 +168,26 @@ void task_record_write(GByteArray *out, uint32_t type, const struct task_record 
 	put_u32(out, task->tid);
 	put_u32(out, task->parent_tid);
 	put_u64(out, task->time);
-	record_end(out, start, origin);
+	record_end(out, start, sample_id);
 }
 
 void cgroup_record_write(GByteArray *out, const struct cgroup_record *cgroup,
-			 const struct origin *origin)
+			 const struct sample_id *sample_id)
 {
 	size_t start = record_begin(out, PERF_RECORD_CGROUP, 0);
 
 	put_u64(out, cgroup->id);
 	put_name(out, cgroup->path);
-	record_end(out, start, origin);
+	record_end(out, start, sample_id);
 }
 
-void lost_record_write(GByteArray *out, uint32_t type, uint64_t count, const struct origin *origin)
+void lost_record_write(GByteArray *out, uint32_t type, uint64_t count,
+		       const struct sample_id *sample_id)
 {
 	size_t start = record_begin(out, type, 0);
 
 	if (type == PERF_RECORD_LOST)
-		put_u64(out, origin->id);
+		put_u64(out, sample_id->id);
 	put_u64(out, count);
-	record_end(out, start, origin);
+	record_end(out, start, sample_id);
 }

@@ -1,6 +1,6 @@
 /*
- * The kernel's records that describe processes and loss. Parsers take any layout, and their
- * strings borrow from the record. Writers append the normal form.
+ * Parses and writes side-band records, which describe processes and loss. The parsers take any
+ * layout, and their strings borrow from the record. The writers append the normal form.
  */
 #pragma once
 
@@ -19,8 +19,8 @@ struct mmap_record {
 	uint64_t inode, inode_generation;
 	const char *path;
 	/* Only for the pipeline's identify hook. */
-	uint64_t time;  /* the record's */
-	bool described; /* it tells of a mapping that was there already */
+	uint64_t time;    /* the record's */
+	bool synthesized; /* from /proc: the mapping was there already */
 };
 
 struct comm_record {
@@ -54,13 +54,14 @@ struct error *cgroup_record_parse(const struct record *record, struct cgroup_rec
 struct error *lost_record_parse(const struct record *record, struct lost_record *out);
 
 void mmap_record_write(GByteArray *out, const struct mmap_record *mmap,
-		       const struct origin *origin);
+		       const struct sample_id *sample_id);
 void comm_record_write(GByteArray *out, const struct comm_record *comm,
-		       const struct origin *origin);
+		       const struct sample_id *sample_id);
 void task_record_write(GByteArray *out, uint32_t type, const struct task_record *task,
-		       const struct origin *origin);
+		       const struct sample_id *sample_id);
 void cgroup_record_write(GByteArray *out, const struct cgroup_record *cgroup,
-			 const struct origin *origin);
+			 const struct sample_id *sample_id);
 
-/* A LOST or LOST_SAMPLES record of the counter origin->id. */
-void lost_record_write(GByteArray *out, uint32_t type, uint64_t count, const struct origin *origin);
+/* A LOST or LOST_SAMPLES record of the counter sample_id->id. */
+void lost_record_write(GByteArray *out, uint32_t type, uint64_t count,
+		       const struct sample_id *sample_id);

@@ -1,4 +1,7 @@
-/* TIME_CONV: from the hardware counter to the perf clock. */
+/*
+ * Parses and writes TIME_CONV records, and converts the hardware counter to the perf clock with
+ * them.
+ */
 #pragma once
 
 #include "shared/perf/record.h"

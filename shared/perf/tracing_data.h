@@ -1,4 +1,4 @@
-/* perf's tracing data: the formats of a recording's tracepoints. */
+/* Reads and writes perf's tracing data, which holds the formats of a recording's tracepoints. */
 #pragma once
 
 #include "shared/perf/events.h"

@@ -1,4 +1,4 @@
-/* Opening ELF files that nobody vouches for, and what both programs look up in them. */
+/* Opens untrusted ELF files, and looks up their build-ids and sections. */
 #pragma once
 
 #include <gelf.h>

@@ -9,11 +9,11 @@ enum {
 	CODE_ALIGNMENT = 64,
 	TEXT_MAX = 16 << 10,
 	INLINED_CALL_SIZE = 16,
-	/* Among a record's optional tables, and its notes. */
+	/* Among a record's optional tables, and its funcdata. */
 	CALL_RUNS_INDEX = 2,
 	INLINES_INDEX = 3,
-	/* The word of runtime.moduledata that holds the address of the notes. */
-	MODULE_NOTES_WORD = 40,
+	/* The word of runtime.moduledata that holds the address of the funcdata. */
+	MODULE_FUNCDATA_WORD = 40,
 	MODULE_SEARCH_MAX = 16 << 20,
 };
 
@@ -124,10 +124,10 @@ static void read_sources(struct cursor *record, struct go_function *function)
 	function->unit = cursor_u32(record);
 	function->start_line = cursor_u32(record);
 	cursor_span(record, 3);
-	unsigned note_count = cursor_u8(record);
+	unsigned funcdata_count = cursor_u8(record);
 	function->call_runs =
 		item_or(cursor_array(record, table_count, sizeof(uint32_t)), CALL_RUNS_INDEX, 0);
-	function->inlines = item_or(cursor_array(record, note_count, sizeof(uint32_t)),
+	function->inlines = item_or(cursor_array(record, funcdata_count, sizeof(uint32_t)),
 				    INLINES_INDEX, GO_NO_INLINES);
 }
 
@@ -201,7 +201,7 @@ bool go_table_inlined_call(const struct go_table *table, struct span inlines,
 }
 
 /* runtime.moduledata starts with the addresses of the table and of its names. 0 if not found. */
-static uint64_t notes_address(Elf *elf, const struct go_table *table)
+static uint64_t funcdata_address(Elf *elf, const struct go_table *table)
 {
 	GElf_Shdr header;
 	Elf_Scn *section = elf_section_named(elf, ".go.module", &header)
@@ -214,7 +214,7 @@ static uint64_t notes_address(Elf *elf, const struct go_table *table)
 	for (uint64_t before = 0; !cursor.overrun;) {
 		uint64_t word = cursor_word(&cursor, table->pointer);
 		if (before == table->address && word == names) {
-			cursor_array(&cursor, MODULE_NOTES_WORD - 2, table->pointer);
+			cursor_array(&cursor, MODULE_FUNCDATA_WORD - 2, table->pointer);
 			return cursor_word(&cursor, table->pointer);
 		}
 		before = word;
@@ -251,7 +251,7 @@ struct span go_table_find_inlines(Elf *elf, const struct go_table *table, uint64
 	for (struct go_runs runs = go_runs_open(table, last.call_runs); go_runs_next(&runs);)
 		highest = MAX(highest, runs.value);
 
-	uint64_t address = highest < 0 ? 0 : notes_address(elf, table);
+	uint64_t address = highest < 0 ? 0 : funcdata_address(elf, table);
 	uint64_t size = last.inlines + ((uint64_t)highest + 1) * INLINED_CALL_SIZE;
 	if (!address || size > table->section.size)
 		return (struct span){ 0 };

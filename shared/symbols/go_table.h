@@ -1,6 +1,7 @@
 /*
- * The function table that Go's runtime keeps even in a stripped binary: a header, then pairs of
- * (entry address, offset of a record) and the end of the last function. Nobody vouches for it.
+ * Parses .gopclntab, the function table that Go's runtime keeps even in a stripped binary. It has a
+ * header, then pairs of (entry address, offset of a record) and the end of the last function. The
+ * input is untrusted.
  */
 #pragma once
 
@@ -69,7 +70,7 @@ bool go_table_inlined_call(const struct go_table *table, struct span inlines,
 			   struct go_inlined_call *call);
 
 /*
- * The lists of inlined calls lie outside the table, among the compiler's other notes on functions.
- * Finds them in a whole binary: *position is in the file. Empty if it cannot.
+ * The lists of inlined calls lie outside the table, among the compiler's other funcdata. Finds them
+ * in a whole binary: *position is in the file. Empty if it cannot.
  */
 struct span go_table_find_inlines(Elf *elf, const struct go_table *table, uint64_t *position);

@@ -1,4 +1,7 @@
-/* Symbol files made from a list of functions: ELF files with a build-id, symbols and no code. */
+/*
+ * Writes a symbol file from a list of functions. It is an ELF file with a build-id, symbols and no
+ * code.
+ */
 #pragma once
 
 #include "shared/bytes.h"
@@ -26,8 +29,7 @@ struct symbol_file {
 	 */
 	bool kernel_image;
 	uint64_t base;         /* that constant, in any other file */
-	uint64_t offset_alias; /* what the recording adds to offsets, and perf is to take off again
-				*/
+	uint64_t offset_alias; /* what the recording adds to offsets, for perf to take off */
 	/*
 	 * Where the program's .gnu_debuglink leads to a file, perf takes the symbols from there,
 	 * and gives up on all of them if this file lacks a section with the number of theirs.

@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """The collector beside stock perf and zstd, on the same real recording in one run.
 
-Prints the rows of the table in docs/performance.md.
+Prints the rows of the table in docs/reference/performance.md.
 """
 
 import argparse

@@ -18,5 +18,5 @@ with tempfile.TemporaryDirectory() as directory, Lab(Path(directory)) as lab:
     page.command("Emulation.setScrollbarsHidden", hidden=True)
     page.resize(1360, 910)
     page.open(collector, match='env="prod"', tz="utc")
-    page.press("web-2", ".standouts")
+    page.press("web-2", ".outliers")
     page.screenshot(ROOT / "docs/screenshot.png")

@@ -1,6 +1,6 @@
 /* The input is tried as a file, as its LZ4 frame, and as the perf stream inside that. */
 #include "shared/chunk/chunk.h"
-#include "shared/chunk/frames.h"
+#include "shared/chunk/lz4_frames.h"
 #include "shared/perf/machine.h"
 
 static void read_chunk(struct span file)
@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	put_span(file, input);
 	read_chunk(span_of_array(file));
 
-	g_assert_null(frame_compress(g_byte_array_set_size(file, envelope_size), &input, 1));
+	g_assert_null(lz4_frame_compress(g_byte_array_set_size(file, envelope_size), &input, 1));
 	read_chunk(span_of_array(file));
 	return 0;
 }

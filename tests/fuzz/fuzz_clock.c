@@ -1,5 +1,5 @@
-/* The input is an envelope's times and the room between its neighbours, then a clock header. */
-#include "collector/clock/placement.h"
+/* The input is an envelope's times and the limits that its neighbours set, then a clock header. */
+#include "collector/clock/map_fit.h"
 
 static void check_round_trip(const struct clock_statement *statement)
 {
@@ -18,12 +18,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	envelope.anchor.perf_ns = cursor_u64(&input);
 	envelope.anchor.boot_ns = cursor_u64(&input);
 	envelope.origin.wall_ns = (int64_t)cursor_u64(&input);
-	struct placement_room room = { .from = (int64_t)cursor_u64(&input) };
-	room.to = (int64_t)cursor_u64(&input);
+	struct map_limits limits = { .from = (int64_t)cursor_u64(&input) };
+	limits.to = (int64_t)cursor_u64(&input);
 	struct span rest = cursor_rest(&input);
 	g_autofree char *text = g_strndup(rest.size ? (const char *)rest.data : "", rest.size);
 
-	struct time_map map = placement_by_origin(&envelope);
+	struct time_map map = map_fit_by_origin(&envelope);
 	g_assert_true(map.fleet_start <= map.fleet_end);
 	struct clock_exchange exchange;
 	clock_reply_parse(text, &exchange);
@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	check_round_trip(&statement);
 	int64_t error_ns;
-	map = placement_by_exchanges(&envelope, &statement.history, room, &error_ns);
+	map = map_fit_by_exchanges(&envelope, &statement.history, limits, &error_ns);
 	g_assert_true(map.fleet_start <= map.fleet_end && error_ns > 0);
 	return 0;
 }

@@ -1,5 +1,5 @@
 /* Reading a debug file's DWARF, and looking up in a source table that may be any bytes. */
-#include "collector/symbols/dwarf_file.h"
+#include "collector/symbols/dwarf_lines.h"
 #include "collector/symbols/source_table.h"
 
 enum {
@@ -33,11 +33,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	}
 	elf_file_supplement(elf, NULL);
-	if (dwarf_file_unpacked_size(elf) > UNPACKED_MAX)
+	if (dwarf_lines_uncompressed_size(elf) > UNPACKED_MAX)
 		return 0;
 
 	struct layout layout = layout_read(elf);
-	err = dwarf_file_convert(elf, NULL, &layout, table);
+	err = dwarf_lines_convert(elf, NULL, &layout, table);
 	look_up(span_of_array(table));
 	return 0;
 }

@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		g_assert(end <= symbol.start && symbol.start < symbol.end);
 		g_assert(symbol_table_find(table, symbol.end - 1, &found) && found == i);
 		end = symbol.end;
-		g_free(symbol_display_name(symbol.name));
+		g_free(demangle_symbol(symbol.name));
 	}
 
 	g_autoptr(GByteArray) lines = g_byte_array_new();

@@ -2,7 +2,7 @@
 #include <xxhash.h>
 
 #include "shared/chunk/envelope.h"
-#include "shared/chunk/frames.h"
+#include "shared/chunk/lz4_frames.h"
 
 static GByteArray *read_and_write(struct span frame)
 {

@@ -1,10 +1,10 @@
-#include "agent/capture/event_spec.h"
-#include "agent/capture/event_syntax.h"
-#include "agent/capture/generic_events.h"
-#include "agent/capture/pmu.h"
-#include "agent/capture/procfs.h"
+#include "agent/events/generic.h"
+#include "agent/events/pmu.h"
+#include "agent/events/spec.h"
+#include "agent/events/syntax.h"
+#include "agent/host/procfs.h"
 
-static void try_event(const struct written_event *event, const char *group_modifiers)
+static void try_event(const struct parsed_event *event, const char *group_modifiers)
 {
 	g_assert_true(*event->name && g_str_has_prefix(event->text, event->name));
 
@@ -36,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_autoptr(Error) err = event_syntax_parse(text, &groups);
 	g_assert_true(err ? err->code == ERROR_USAGE : groups->len > 0);
 	for (unsigned i = 0; !err && i < groups->len; i++) {
-		const struct written_group *group = groups->pdata[i];
+		const struct parsed_group *group = groups->pdata[i];
 		g_assert_true(group->braced ? group->events->len > 0 : group->events->len == 1);
 		for (unsigned j = 0; j < group->events->len; j++)
 			try_event(group->events->pdata[j], group->modifiers);

@@ -1,5 +1,5 @@
 /* The input is read as a type, and as an event, which must come back from its type. */
-#include "collector/pyroscope/profile_type.h"
+#include "collector/api/grafana/profile_type.h"
 
 #include <stdint.h>
 

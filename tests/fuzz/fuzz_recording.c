@@ -1,32 +1,31 @@
 /* A perf.data, as `dump` and `import` read it. Every chunk made from it must be valid. */
 #include <sys/mman.h>
 
+#include "agent/import/ordered_records.h"
 #include "agent/import/print.h"
-#include "agent/import/timeline.h"
-#include "agent/import/totals.h"
 #include "shared/files.h"
 
-struct reading {
+struct reader {
 	const EventTable *events;
-	Totals *totals;
+	DumpTotals *totals;
 	FILE *out;
 };
 
 static struct error *visit(void *context, const struct record *record)
 {
-	struct reading *reading = context;
-	TRY(print_record(reading->out, reading->events, record));
-	return totals_add(reading->totals, record);
+	struct reader *reader = context;
+	TRY(print_record(reader->out, reader->events, record));
+	return dump_totals_add(reader->totals, record);
 }
 
 static struct error *read_as_dump(Input *input, FILE *out)
 {
 	g_autoptr(Recording) recording = NULL;
 	TRY(recording_open(input, &recording));
-	g_autoptr(Totals) totals = totals_new(recording->metadata.events);
+	g_autoptr(DumpTotals) totals = dump_totals_new(recording->metadata.events);
 	TRY(recording_read(recording, visit,
-			   &(struct reading){ recording->metadata.events, totals, out }));
-	totals_print(totals, out);
+			   &(struct reader){ recording->metadata.events, totals, out }));
+	dump_totals_print(totals, out);
 	return NULL;
 }
 
@@ -39,7 +38,7 @@ static struct error *verify_chunk(void *context, const struct envelope *envelope
 	return NULL;
 }
 
-static struct error *cut(const Recording *recording, Timeline *timeline)
+static struct error *cut(const Recording *recording, OrderedRecords *ordered)
 {
 	g_autoptr(Envelope) stream = envelope_new();
 	g_free(stream->host);
@@ -55,18 +54,18 @@ static struct error *cut(const Recording *recording, Timeline *timeline)
 	};
 	g_autoptr(Pipeline) pipeline = NULL;
 	TRY(pipeline_new(&options, &pipeline));
-	return timeline_replay(timeline, pipeline);
+	return ordered_records_replay(ordered, pipeline);
 }
 
 static struct error *read_as_import(Input *input)
 {
 	g_autoptr(Recording) recording = NULL;
-	g_autoptr(Timeline) timeline = NULL;
+	g_autoptr(OrderedRecords) ordered = NULL;
 	TRY(recording_open(input, &recording));
-	TRY(timeline_read(recording, g_get_tmp_dir(), &timeline));
-	g_assert_true(timeline->start <= timeline->first_sample);
-	g_assert_true(timeline->first_sample <= timeline->end);
-	return cut(recording, timeline);
+	TRY(ordered_records_read(recording, g_get_tmp_dir(), &ordered));
+	g_assert_true(ordered->start <= ordered->first_sample);
+	g_assert_true(ordered->first_sample <= ordered->end);
+	return cut(recording, ordered);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

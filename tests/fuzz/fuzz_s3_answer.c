@@ -1,4 +1,4 @@
-#include "collector/store/s3/answer.h"
+#include "collector/objects/s3/answer_private.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

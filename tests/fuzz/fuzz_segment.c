@@ -15,7 +15,7 @@ static struct error *read_sections(Codec *codec, struct cursor *input)
 	g_autoptr(Dictionary) dictionary = NULL;
 	g_autoptr(Block) block = block_new();
 	g_autoptr(GArray) groups = g_array_new(false, false, sizeof(struct rollup_group));
-	g_autoptr(GArray) notes = g_array_new(false, false, sizeof(struct note_sum));
+	g_autoptr(GArray) sidebands = g_array_new(false, false, sizeof(struct sideband_sum));
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
 
 	TRY(dictionary_read(codec, input, &dictionary));
@@ -29,7 +29,7 @@ static struct error *read_sections(Codec *codec, struct cursor *input)
 		g_autoptr(Chunk) chunk = NULL;
 		TRY(rebuilder_next(rebuilder, NULL, &chunk));
 	}
-	TRY(rollup_read_totals(codec, input, &bounds, groups, notes));
+	TRY(rollup_read_totals(codec, input, &bounds, groups, sidebands));
 	return rollup_read_rows(codec, input, &bounds, groups, rows);
 }
 

@@ -16,7 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	g_ptr_array_add(selection->hosts, g_strdup(subject));
 	g_assert_true(glob_matches(subject, subject));
-	selection_takes_stream(selection, subject, NULL);
+	selection_takes_stream(selection, &(struct stream_fields){ subject, subject });
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++)
 		g_assert_true(selection_takes(selection, key, subject) ||
 			      selection_uses(selection, key));

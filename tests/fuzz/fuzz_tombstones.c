@@ -11,8 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	err = envelope_read(&input, &first);
 	if (err)
 		return 0;
-	g_autoptr(GBytes) bundle = tombstones_pack(NULL, first);
+	g_autoptr(GBytes) batch = tombstones_pack(NULL, first);
 	g_autoptr(GByteArray) again = NULL;
-	g_assert_null(tombstones_unpack(span_of_bytes(bundle), &again));
+	g_assert_null(tombstones_unpack(span_of_bytes(batch), &again));
 	return 0;
 }

@@ -22,6 +22,13 @@ from harness.ticker import Ticker
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """PostgreSQL and S3 take a download and a start of their own."""
+    for item in items:
+        if {"servers", "s3"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
     """PostgreSQL and S3 for the whole run. Take servers.fleet(), and leave them running."""

@@ -1,6 +1,8 @@
 cmocka = dependency('cmocka')
 
 pipeline_rig = declare_dependency(sources: files('pipeline_rig.c'), dependencies: agent_dep)
+query_rig = declare_dependency(sources: files('query_rig.c'),
+  dependencies: [pipeline_rig, collector_dep])
 
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
@@ -12,11 +14,20 @@ unit_tests = {
   'event_names': agent_dep,
   'export': collector_dep,
   'files': shared_dep,
+  'heap': shared_dep,
   'idle_ticks': pipeline_rig,
+  'ingest': [pipeline_rig, collector_dep],
   'jit': [agent_dep, collector_dep],
+  'json_writer': shared_dep,
   'objects': collector_dep,
   'openapi': collector_dep,
   'options': shared_dep,
+  'periodic': shared_dep,
+  'keys': query_rig,
+  'plan': query_rig,
+  'query': query_rig,
+  'query_random': query_rig,
+  'warnings': query_rig,
   'rings': agent_dep,
   's3': collector_dep,
   'segment': [pipeline_rig, collector_dep],
@@ -25,11 +36,12 @@ unit_tests = {
   'spool': agent_dep,
   'machine': pipeline_rig,
   'mappings': pipeline_rig,
-  'newcomers': agent_dep,
+  'open_binaries': agent_dep,
   'perf_records': pipeline_rig,
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,
   'pipeline_stages': pipeline_rig,
+  'pipeline_unwind': pipeline_rig,
   'symbol_access': agent_dep,
   'symbol_tables': collector_dep,
   'tokens': collector_dep,

@@ -175,6 +175,10 @@ void rig_sample(Rig *rig, struct rig_sample sample)
 		put_span(out, sample.raw);
 		put_u32(out, 0);
 	}
+	put_span(out, sample.user_regs);
+	put_if(out, has & PERF_SAMPLE_STACK_USER, sample.user_stack.size);
+	put_span(out, sample.user_stack);
+	put_if(out, sample.user_stack.size, sample.user_stack.size); /* how much of it is filled */
 	put_if(out, has & PERF_SAMPLE_CGROUP, sample.cgroup);
 	push(rig, out);
 }
@@ -251,27 +255,27 @@ void rig_record(Rig *rig, uint32_t type, uint16_t misc, uint32_t tid, struct spa
 	push_with_trailer(rig, out, tid, tid);
 }
 
-static void describe(Rig *rig, const GByteArray *bytes)
+static void synthesize(Rig *rig, const GByteArray *bytes)
 {
 	struct record record = record_in(bytes);
 	must(machine_apply(rig->uncut, &record));
-	must(pipeline_describe(rig->pipeline, &record, rig->time));
+	must(pipeline_push_synthesized(rig->pipeline, &record, rig->time));
 }
 
-void rig_describe_comm(Rig *rig, uint32_t pid, uint32_t tid, const char *comm)
+void rig_synthesize_comm(Rig *rig, uint32_t pid, uint32_t tid, const char *comm)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	comm_record_write(out, &(struct comm_record){ pid, tid, false, comm },
-			  &(struct origin){ 0 });
-	describe(rig, out);
+			  &(struct sample_id){ 0 });
+	synthesize(rig, out);
 }
 
-void rig_describe_mmap(Rig *rig, uint32_t pid, uint64_t start, uint64_t size, const char *path)
+void rig_synthesize_mmap(Rig *rig, uint32_t pid, uint64_t start, uint64_t size, const char *path)
 {
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	struct mmap_record mmap = make_mmap(pid, start, size, path);
-	mmap_record_write(out, &mmap, &(struct origin){ 0 });
-	describe(rig, out);
+	mmap_record_write(out, &mmap, &(struct sample_id){ 0 });
+	synthesize(rig, out);
 }
 
 void rig_cut(Rig *rig)

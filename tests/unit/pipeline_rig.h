@@ -37,6 +37,7 @@ struct rig_sample {
 	uint32_t pid, tid; /* tid is pid if 0 */
 	uint64_t period, cgroup;
 	struct span counts, callchain, raw;
+	struct span user_regs, user_stack; /* user_regs starts with the ABI */
 };
 
 /* An import's, unless stream is changed. */
@@ -61,8 +62,8 @@ void rig_exit(Rig *rig, uint32_t pid, uint32_t tid);
 void rig_cgroup(Rig *rig, uint64_t id, const char *path);
 void rig_record(Rig *rig, uint32_t type, uint16_t misc, uint32_t tid, struct span fields);
 
-void rig_describe_comm(Rig *rig, uint32_t pid, uint32_t tid, const char *comm);
-void rig_describe_mmap(Rig *rig, uint32_t pid, uint64_t start, uint64_t size, const char *path);
+void rig_synthesize_comm(Rig *rig, uint32_t pid, uint32_t tid, const char *comm);
+void rig_synthesize_mmap(Rig *rig, uint32_t pid, uint64_t start, uint64_t size, const char *path);
 
 void rig_cut(Rig *rig);
 

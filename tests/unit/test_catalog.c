@@ -2,7 +2,10 @@
 
 #include <glib/gstdio.h>
 
-#include "collector/store/catalog.h"
+#include "collector/catalog/backend_private.h"
+#include "collector/catalog/migrations/migrations_private.h"
+#include "collector/catalog/objects.h"
+#include "collector/catalog/orphans.h"
 
 struct fixture {
 	char *directory, *path;
@@ -106,7 +109,7 @@ static void test_a_reader_keeps_its_snapshot_and_blocks_nobody(void **state)
 	g_autoptr(Transaction) early = begin(fixture->catalog, TRANSACTION_READ);
 	assert_int_equal(count_hosts(early), 0);
 	commit_statement(fixture->catalog, "INSERT INTO hosts (name, last_seen) VALUES ('a', 0)");
-	assert_ok(catalog_trim(fixture->catalog));
+	assert_ok(catalog_vacuum(fixture->catalog));
 	assert_int_equal(count_hosts(early), 0);
 	g_autoptr(Transaction) late = begin(fixture->catalog, TRANSACTION_READ);
 	assert_int_equal(count_hosts(late), 1);
@@ -118,7 +121,7 @@ static void test_trim_gives_room_back(void **state)
 	commit_statement(fixture->catalog, "INSERT INTO hosts (name, last_seen, status)"
 					   " VALUES ('a', 0, hex(zeroblob(1000000)))");
 	commit_statement(fixture->catalog, "DELETE FROM hosts");
-	assert_ok(catalog_trim(fixture->catalog));
+	assert_ok(catalog_vacuum(fixture->catalog));
 
 	GStatBuf file, log;
 	g_autofree char *log_path = g_strconcat(fixture->path, "-wal", NULL);
@@ -146,6 +149,125 @@ static void test_a_foreign_database_is_refused(void **state)
 	assert_refused(*state, "PRAGMA application_id = 7", "another program");
 }
 
+static void open_new_at(struct fixture *fixture, int64_t version)
+{
+	catalog_free(g_steal_pointer(&fixture->catalog));
+	assert_int_equal(g_unlink(fixture->path), 0);
+	assert_ok(catalog_open_sqlite_at(fixture->path, version, &fixture->catalog));
+}
+
+static struct error *reopen(struct fixture *fixture, bool migrate)
+{
+	catalog_free(g_steal_pointer(&fixture->catalog));
+	return migrate ? catalog_open_sqlite(fixture->path, &fixture->catalog)
+		       : catalog_open_sqlite_unmigrated(fixture->path, &fixture->catalog);
+}
+
+static int64_t get_number(Catalog *catalog, const char *sql)
+{
+	g_autoptr(Transaction) transaction = begin(catalog, TRANSACTION_READ);
+	int64_t number = -1;
+	assert_ok(transaction_get(transaction, sql, SQL_NO_ARGS, &number));
+	return number;
+}
+
+static struct error *add_to_digest(void *digest, const struct sql_value *row)
+{
+	g_checksum_update(digest, (const uint8_t *)row[0].text, -1);
+	return NULL;
+}
+
+static char *schema_digest(Catalog *catalog)
+{
+	g_autoptr(Transaction) transaction = begin(catalog, TRANSACTION_READ);
+	g_autoptr(GChecksum) digest = g_checksum_new(G_CHECKSUM_MD5);
+	assert_ok(transaction_run(transaction,
+				  "SELECT sql FROM sqlite_schema WHERE sql NOT NULL ORDER BY name",
+				  SQL_NO_ARGS, add_to_digest, digest));
+	return g_strdup(g_checksum_get_string(digest));
+}
+
+/* The digest is that of a catalog that release 0.1.0 made. */
+static void test_released_migrations_have_not_changed(void **state)
+{
+	struct fixture *fixture = *state;
+	open_new_at(fixture, 2);
+	g_autofree char *digest = schema_digest(fixture->catalog);
+	assert_string_equal(digest, "c859002a5ed0107132570810dca5bd41");
+}
+
+static void test_every_version_migrates_to_the_latest_with_its_rows(void **state)
+{
+	struct fixture *fixture = *state;
+	g_autofree char *latest = schema_digest(fixture->catalog);
+	for (int64_t version = 1; version <= migrations_latest_version(); version++) {
+		open_new_at(fixture, version);
+		commit_statement(fixture->catalog,
+				 "INSERT INTO hosts (name, last_seen) VALUES ('a', 7)");
+		assert_ok(reopen(fixture, false));
+		assert_int_equal(get_number(fixture->catalog, "PRAGMA user_version"), version);
+
+		assert_ok(reopen(fixture, true));
+		assert_int_equal(get_number(fixture->catalog, "PRAGMA user_version"),
+				 migrations_latest_version());
+		assert_int_equal(get_number(fixture->catalog, "SELECT last_seen FROM hosts"), 7);
+		g_autofree char *migrated = schema_digest(fixture->catalog);
+		assert_string_equal(migrated, latest);
+	}
+}
+
+/* The last statement of version 2 creates this table. */
+static void test_a_failed_migration_changes_nothing(void **state)
+{
+	struct fixture *fixture = *state;
+	open_new_at(fixture, 1);
+	commit_statement(fixture->catalog, "CREATE TABLE upload_leases (in_the_way INTEGER)");
+	g_autofree char *before = schema_digest(fixture->catalog);
+	assert_fails(reopen(fixture, true), ERROR_FAILED, "upgrading it from version 1");
+
+	assert_ok(reopen(fixture, false));
+	g_autofree char *after = schema_digest(fixture->catalog);
+	assert_string_equal(after, before);
+	assert_int_equal(get_number(fixture->catalog, "PRAGMA user_version"), 1);
+}
+
+static void test_an_object_is_either_committed_or_swept(void **state)
+{
+	struct fixture *fixture = *state;
+	g_autoptr(Transaction) transaction = begin(fixture->catalog, TRANSACTION_WRITE);
+	g_autoptr(GPtrArray) marked = g_ptr_array_new_with_free_func(g_free);
+	struct stored_object prompt = { .name = "packs/prompt" };
+	struct stored_object late = { .name = "packs/late" };
+	g_autoptr(GList) orphans = g_list_prepend(g_list_prepend(NULL, prompt.name), late.name);
+	const struct sweep_times first = { .now_ns = 100, .mark_until_ns = 50 };
+	const struct sweep_times second = { .now_ns = 200, .mark_until_ns = 150 };
+
+	assert_ok(catalog_mark_orphans(transaction, orphans, &first, marked));
+	assert_int_equal(marked->len, 0);
+	assert_ok(catalog_add_object(transaction, &prompt));
+
+	assert_ok(catalog_mark_orphans(transaction, orphans, &second, marked));
+	assert_int_equal(marked->len, 1);
+	assert_string_equal(marked->pdata[0], late.name);
+	assert_fails(catalog_add_object(transaction, &late), ERROR_UNAVAILABLE, "swept away");
+}
+
+static void test_a_reused_id_is_not_taken_for_the_old_object(void **state)
+{
+	struct fixture *fixture = *state;
+	g_autoptr(Transaction) transaction = begin(fixture->catalog, TRANSACTION_WRITE);
+	struct stored_object first = { .name = "packs/first" };
+	struct stored_object second = { .name = "packs/second" };
+
+	assert_ok(catalog_add_object(transaction, &first));
+	assert_ok(catalog_delete_object(transaction, &first));
+	assert_ok(catalog_add_object(transaction, &second));
+	assert_int_equal(second.id, first.id);
+	assert_fails(catalog_mark_object(transaction, &first, OBJECT_DAMAGED), ERROR_CONFLICT,
+		     "removed");
+	assert_fails(catalog_delete_object(transaction, &first), ERROR_CONFLICT, "removed");
+}
+
 #define CATALOG_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -157,6 +279,12 @@ int main(void)
 		CATALOG_TEST(test_trim_gives_room_back),
 		CATALOG_TEST(test_a_later_version_is_refused),
 		CATALOG_TEST(test_a_foreign_database_is_refused),
+		CATALOG_TEST(test_released_migrations_have_not_changed),
+		CATALOG_TEST(test_every_version_migrates_to_the_latest_with_its_rows),
+		CATALOG_TEST(test_a_failed_migration_changes_nothing),
+		CATALOG_TEST(test_an_object_is_either_committed_or_swept),
+		CATALOG_TEST(test_a_reused_id_is_not_taken_for_the_old_object),
+
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

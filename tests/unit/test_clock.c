@@ -6,15 +6,16 @@
 #include <cmocka.h>
 #include <glib/gstdio.h>
 
-#include "collector/clock/estimate.h"
-#include "collector/clock/neighbours.h"
+#include "collector/catalog/sql_private.h"
+#include "collector/clock/map_fit.h"
+#include "shared/clock_estimate.h"
 #include "shared/units.h"
 
 #define NS_PER_US INT64_C(1000)
 #define HOUR (3600 * NS_PER_SECOND)
 #define BOOTED_AT (INT64_C(1800000000) * NS_PER_SECOND)
 
-static const struct placement_room all_room = { INT64_MIN, INT64_MAX };
+static const struct map_limits no_limits = { INT64_MIN, INT64_MAX };
 
 /* A host whose true fleet time is known at every moment. */
 struct world {
@@ -164,14 +165,14 @@ static struct envelope chunk_at(int64_t start, int64_t length)
 static void without_exchanges_only_the_first_wall_time_counts(void **state)
 {
 	struct envelope chunk = chunk_at(2 * HOUR, NS_PER_SECOND);
-	struct time_map map = placement_by_origin(&chunk);
+	struct time_map map = map_fit_by_origin(&chunk);
 	assert_int_equal(map.fleet_start, BOOTED_AT + 2 * HOUR);
 	assert_int_equal(map.fleet_end, BOOTED_AT + 2 * HOUR + NS_PER_SECOND);
 
 	chunk.anchor.boot_ns += 5 * HOUR; /* a suspend */
-	assert_int_equal(placement_by_origin(&chunk).fleet_start, BOOTED_AT + 7 * HOUR);
+	assert_int_equal(map_fit_by_origin(&chunk).fleet_start, BOOTED_AT + 7 * HOUR);
 	chunk.imported = true;
-	assert_int_equal(placement_by_origin(&chunk).fleet_start, BOOTED_AT + 2 * HOUR);
+	assert_int_equal(map_fit_by_origin(&chunk).fleet_start, BOOTED_AT + 2 * HOUR);
 }
 
 static void a_suspend_moves_later_chunks(void **state)
@@ -182,7 +183,7 @@ static void a_suspend_moves_later_chunks(void **state)
 	struct envelope chunk = chunk_at(2 * HOUR, NS_PER_SECOND);
 	chunk.anchor.boot_ns += 5 * HOUR;
 	int64_t error_ns;
-	struct time_map map = placement_by_exchanges(&chunk, &world.history, all_room, &error_ns);
+	struct time_map map = map_fit_by_exchanges(&chunk, &world.history, no_limits, &error_ns);
 	assert_in_range(ABS(map.fleet_start - (BOOTED_AT + 7 * HOUR)), 0, 200 * NS_PER_US);
 }
 
@@ -225,14 +226,17 @@ static Transaction *begin(const struct fixture *fixture)
 	return transaction;
 }
 
-static struct time_map place(Transaction *transaction, const struct world *world, int sequence,
-			     const struct envelope *chunk, int64_t *error_ns)
+static struct time_map retime(Transaction *transaction, const struct world *world, int sequence,
+			      const struct envelope *chunk, int64_t *error_ns)
 {
-	struct neighbours neighbours;
-	assert_null(neighbours_ask(transaction, 1, sequence, &neighbours));
-	struct time_map map = placement_by_exchanges(chunk, &world->history,
-						     neighbours_room(&neighbours, chunk), error_ns);
-	assert_null(neighbours_join(transaction, 1, sequence, &neighbours, &map));
+	struct neighbour_ranges neighbours;
+	assert_null(catalog_prefetch_neighbour_ranges(transaction, 1, sequence, &neighbours));
+	struct time_map map = map_fit_by_exchanges(chunk, &world->history,
+						   map_fit_limits(chunk, &neighbours), error_ns);
+	assert_null(
+		catalog_add_retimed_chunk(transaction, 1, sequence, &neighbours,
+					  (struct time_point){ map.perf_start, map.fleet_start },
+					  (struct time_point){ map.perf_end, map.fleet_end }));
 	return map;
 }
 
@@ -249,7 +253,7 @@ static void a_straggler_moves_no_other_sample(void **state)
 			const struct envelope *chunk = &chunks[i ^ first];
 			int64_t error_ns;
 			struct time_map map =
-				place(transaction, &world, i ^ first, chunk, &error_ns);
+				retime(transaction, &world, i ^ first, chunk, &error_ns);
 			assert_in_range(ABS(map.fleet_start - BOOTED_AT - (int64_t)chunk->start_ns),
 					0, NS_PER_MS);
 			assert_in_range(ABS(map.fleet_end - BOOTED_AT - (int64_t)chunk->end_ns), 0,
@@ -266,15 +270,15 @@ static void a_stream_runs_forwards_in_any_arrival_order(void **state)
 		int64_t length = NS_PER_MS << seed % 12;
 		struct time_map maps[CHUNKS] = { 0 };
 		g_autoptr(Transaction) transaction = begin(*state);
-		for (int placed = 0; placed < CHUNKS; placed++) {
+		for (int retimed = 0; retimed < CHUNKS; retimed++) {
 			int sequence = g_rand_int_range(random, 0, CHUNKS);
 			while (maps[sequence].perf_end)
 				sequence = (sequence + 1) % CHUNKS;
-			world.delay_out = random_below(&world, NS_PER_SECOND >> placed / 2);
-			exchange_at(&world, HOUR + CHUNKS * length + placed * NS_PER_SECOND);
+			world.delay_out = random_below(&world, NS_PER_SECOND >> retimed / 2);
+			exchange_at(&world, HOUR + CHUNKS * length + retimed * NS_PER_SECOND);
 			struct envelope chunk = chunk_at(HOUR + sequence * length, length - 1);
 			int64_t error_ns;
-			maps[sequence] = place(transaction, &world, sequence, &chunk, &error_ns);
+			maps[sequence] = retime(transaction, &world, sequence, &chunk, &error_ns);
 			int64_t moment = (int64_t)chunk.start_ns + random_below(&world, length);
 			int64_t truth = moment + true_offset(&world, moment);
 			assert_in_range(ABS(time_map_apply(&maps[sequence], moment) - truth), 0,

@@ -1,6 +1,7 @@
-#include "agent/capture/event_names.h"
-#include "agent/capture/plan.h"
-#include "agent/capture/pmu.h"
+#include "agent/events/generic.h"
+#include "agent/events/names.h"
+#include "agent/events/plan.h"
+#include "agent/events/pmu.h"
 #include "tests/unit/unit.h"
 
 static void put_file(const char *root, const char *name, const char *text)
@@ -38,7 +39,7 @@ static struct error *resolve(const char *root, const char *text, GPtrArray *spec
 {
 	g_autoptr(GPtrArray) groups = NULL;
 	TRY(event_syntax_parse(text, &groups));
-	const struct written_group *group = groups->pdata[0];
+	const struct parsed_group *group = groups->pdata[0];
 	return event_names_resolve(root, group->events->pdata[0], specs);
 }
 
@@ -75,7 +76,7 @@ static void names_give_the_kernels_numbers(void **state)
 	}
 }
 
-static void slips_are_named(void **state)
+static void typos_are_named(void **state)
 {
 	static const char *const cases[][2] = {
 		{ "cpu-clok", "did you mean \"cpu-clock\"" },
@@ -177,11 +178,42 @@ static void a_user_without_privileges_keeps_to_user_space(void **state)
 	}
 }
 
+static void nameless_events_get_perfs_names(void **state)
+{
+	static const struct {
+		uint32_t type;
+		uint64_t config;
+		const char *name;
+	} cases[] = {
+		{ PERF_TYPE_HARDWARE, 0, "cycles" },
+		{ PERF_TYPE_HARDWARE, 10ULL << 32 | 4, "branches" },
+		{ PERF_TYPE_HARDWARE, 7, "stalled-cycles-frontend" },
+		{ PERF_TYPE_HARDWARE, 10, "0/config=0xa/" },
+		{ PERF_TYPE_SOFTWARE, 2, "page-faults" },
+		{ PERF_TYPE_SOFTWARE, 3, "context-switches" },
+		{ PERF_TYPE_SOFTWARE, 4, "cpu-migrations" },
+		{ PERF_TYPE_SOFTWARE, 10, "bpf-output" },
+		{ PERF_TYPE_HW_CACHE, 0x102, "LLC-stores" },
+		{ PERF_TYPE_HW_CACHE, 0x10203, "dTLB-prefetch-misses" },
+		{ PERF_TYPE_HW_CACHE, 0x20000, "3/config=0x20000/" },
+		{ PERF_TYPE_TRACEPOINT, 316, "tracepoint:316" },
+		{ PERF_TYPE_RAW, 0x1a8, "raw 0x1a8" },
+	};
+	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+		struct event event = { .attr = { .type = cases[i].type,
+						 .config = cases[i].config } };
+		g_autofree char *name = generic_event_display_name(&event);
+		assert_string_equal(name, cases[i].name);
+	}
+	assert_false(generic_event_find("bpf-output", &(uint32_t){ 0 }, &(uint64_t){ 0 }));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_give_the_kernels_numbers),
-		cmocka_unit_test(slips_are_named),
+		cmocka_unit_test(nameless_events_get_perfs_names),
+		cmocka_unit_test(typos_are_named),
 		cmocka_unit_test(pmus_count_on_their_own_cpus),
 		cmocka_unit_test(the_default_is_cpu_clock_even_with_a_pmu),
 		cmocka_unit_test(an_old_kernel_gets_only_what_it_knows),

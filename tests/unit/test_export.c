@@ -1,12 +1,13 @@
+/* The parts of the merged perf.data keep hosts apart: pids, kernels and the layouts of samples. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 
 #include <cmocka.h>
 
-#include "collector/export/kernels.h"
-#include "collector/export/pids.h"
-#include "collector/export/widen.h"
+#include "collector/export/perf_data/kernel_space.h"
+#include "collector/export/perf_data/pid_map.h"
+#include "collector/export/perf_data/widen.h"
 #include "shared/perf/alias.h"
 
 #define TEXT UINT64_C(0xffffffff81000000)
@@ -15,18 +16,18 @@ static void test_pids_stay_apart_on_thousands_of_hosts(void **state)
 {
 	static const uint32_t ids[] = { 1, PID_STRIDE + 1, PID_STRIDE / 2, UINT32_MAX };
 	g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-	Pids *pids = pids_new();
+	PidMap *pids = pid_map_new();
 
 	for (uint32_t host = 0; host < 3000; host++) {
 		for (size_t i = 0; i < G_N_ELEMENTS(ids); i++) {
-			uint32_t number = pids_number(pids, host, ids[i]);
+			uint32_t number = pid_map_translate(pids, host, ids[i]);
 
 			assert_true(host == 0 ? number == ids[i] : number <= INT32_MAX);
 			assert_true(g_hash_table_add(seen, GUINT_TO_POINTER(number)));
-			assert_int_equal(pids_number(pids, host, ids[i]), number);
+			assert_int_equal(pid_map_translate(pids, host, ids[i]), number);
 		}
 	}
-	pids_free(pids);
+	pid_map_free(pids);
 }
 
 static void test_aliases_come_off_again(void **state)
@@ -67,7 +68,7 @@ static Machine *host_with_kernel(KernelSpace *space, const char *id, uint64_t st
 	Machine *machine = machine_new();
 	struct record record;
 
-	mmap_record_write(bytes, &mmap, &(struct origin){ 0 });
+	mmap_record_write(bytes, &mmap, &(struct sample_id){ 0 });
 	struct cursor records = cursor_over(span_of_array(bytes));
 	assert_null(record_next(&records, &record));
 	assert_null(machine_apply(machine, &record));
@@ -86,7 +87,7 @@ static void test_kernels_mapped_over_everything_find_room(void **state)
 	};
 	uint64_t moved[G_N_ELEMENTS(hosts)];
 
-	assert_null(kernel_space_settle(space));
+	assert_null(kernel_space_finish(space));
 	for (size_t i = 0; i < G_N_ELEMENTS(hosts); i++) {
 		struct kernel_move move = { 0 };
 

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
-#include "agent/symbols/jit/perf_map.h"
-#include "agent/symbols/jit/runtime.h"
+#include "agent/runtimes/jit/jit_process.h"
+#include "agent/runtimes/jit/perf_map.h"
 #include "collector/symbols/elf_names.h"
 #include "collector/symbols/jit_parts.h"
 #include "shared/files.h"
@@ -32,14 +32,14 @@ struct world {
 	enum code_format format;
 	bool buffers; /* the writer holds its records back */
 	bool slow;    /* the reader may take only a few records each time that it wakes */
-	int64_t reading_left;
+	int64_t read_tokens;
 	uint64_t now;
 	unsigned functions;
 	unsigned owners[SPACE]; /* the function at each byte, or 0 */
 	GByteArray *unwritten;
 	int fd;
 
-	Runtime *runtime;
+	JitProcess *jit_process;
 	GArray *frames;
 	unsigned placed;
 	GPtrArray *modules; /* for each, its parts as SymbolTable */
@@ -163,7 +163,7 @@ static void move(struct world *world, unsigned function)
 
 static bool advance(struct world *world, uint64_t time)
 {
-	bool in_step = runtime_advance(world->runtime, time);
+	bool in_step = jit_process_advance(world->jit_process, time);
 	assert_true(in_step || world->slow);
 	return in_step;
 }
@@ -172,21 +172,21 @@ static bool advance(struct world *world, uint64_t time)
 static void wake(struct world *world)
 {
 	struct jit_clock clock = { world->now, (int64_t)world->now, .monotonic = true };
-	runtime_look(world->runtime, &clock, false);
-	world->reading_left = world->slow ? below(world, 12) : INT32_MAX;
+	jit_process_poll(world->jit_process, &clock, false);
+	world->read_tokens = world->slow ? below(world, 12) : INT32_MAX;
 	for (; world->placed < world->frames->len; world->placed++) {
 		struct frame *frame = &g_array_index(world->frames, struct frame, world->placed);
 		if (!advance(world, frame->time))
 			continue;
-		Generation *generation = runtime_begin_sample(world->runtime, frame->time);
-		struct code_place place =
-			runtime_place(world->runtime, frame->address, frame->time);
-		frame->module = place.blank ? 0 : number_of(generation_module(generation));
-		frame->offset = frame->address + place.shift;
+		Generation *generation = jit_process_begin_sample(world->jit_process, frame->time);
+		struct code_mapping mapped =
+			jit_process_map_frame(world->jit_process, frame->address, frame->time);
+		frame->module = mapped.unnamed ? 0 : number_of(generation_module(generation));
+		frame->offset = frame->address + mapped.shift;
 	}
 	advance(world, world->now);
 	if (below(world, 4) == 0)
-		runtime_send(world->runtime, false);
+		jit_process_send(world->jit_process, false);
 }
 
 static void step(struct world *world)
@@ -243,9 +243,9 @@ static double simulate(unsigned seed, enum code_format format, bool buffers, boo
 			       .fd = memfd_create("log", MFD_CLOEXEC),
 			       .frames = frames,
 			       .modules = modules };
-	const struct runtime_host host = { &world, new_module, receive, &world.reading_left };
-	world.runtime = runtime_new(&host, 1);
-	runtime_use_log(world.runtime, world.fd, format);
+	const struct jit_process_hooks host = { &world, new_module, receive, &world.read_tokens };
+	world.jit_process = jit_process_new(&host, 1);
+	jit_process_use_log(world.jit_process, world.fd, format);
 	if (format == FORMAT_JITDUMP)
 		put_bytes(unwritten, (uint32_t[10]){ 0x4a695444, 1, 40 }, 40);
 
@@ -253,7 +253,7 @@ static double simulate(unsigned seed, enum code_format format, bool buffers, boo
 		step(&world);
 	flush(&world);
 	wake(&world);
-	runtime_free(world.runtime);
+	jit_process_free(world.jit_process);
 	return named_share(&world);
 }
 

@@ -1,5 +1,4 @@
-/* Many mappings: the tree that holds them, what a chunk tells of them, and how they are forgotten.
- */
+/* Processes with many mappings: their tree, their records in chunks, and their eviction. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -7,9 +6,9 @@
 
 #include <cmocka.h>
 
-#include "agent/pipeline/item.h"
-#include "agent/pipeline/mapping_sweeper.h"
+#include "agent/pipeline/evictor.h"
 #include "agent/pipeline/normal_form.h"
+#include "agent/pipeline/stage.h"
 #include "tests/unit/pipeline_rig.h"
 
 #define PAGE UINT64_C(0x1000)
@@ -214,13 +213,13 @@ static void test_endless_churn_takes_bounded_memory(void **state)
 static void test_an_import_past_the_limit_keeps_old_used_and_new_code(void **state)
 {
 	g_autoptr(Rig) rig = start_server(true);
-	const uint64_t half = SWEEPER_MAPPINGS_MAX / 2;
+	const uint64_t half = EVICTOR_MAPPINGS_MAX / 2;
 	churn(rig, 0, half, "//anon");
 	rig_mmap(rig, SERVER, 3 * PAGE, PAGE, "/loaded-midway");
 	sample_at(rig, SERVER, churn_page(7) + 1);
 	churn(rig, half, half, "//anon");
 	rig_cut(rig);
-	assert_in_range(count_mappings(rig), 1, SWEEPER_MAPPINGS_MAX * 3 / 4);
+	assert_in_range(count_mappings(rig), 1, EVICTOR_MAPPINGS_MAX * 3 / 4);
 
 	sample_at(rig, SERVER, PAGE + 1);
 	sample_at(rig, SERVER, 3 * PAGE + 1);

@@ -64,7 +64,7 @@ static void test_writes_under_way_count_towards_max_disk(void **state)
 	assert_ok(data_directory_open(directory, DATA_CREATE, NULL, &data));
 	assert_ok(store_open(data->catalog, data->objects, &options, &store));
 
-	Reservation first = { store, ROOM_PACK }, second = { store, ROOM_SYMBOLS };
+	Reservation first = { store, SPACE_PACK }, second = { store, SPACE_SYMBOLS };
 	assert_fails(reservation_grow(&first, 11 << 20, 0), ERROR_NO_SPACE, "--max-disk");
 	assert_ok(reservation_grow(&first, 6 << 20, 0));
 	assert_fails(reservation_grow(&second, 6 << 20, 0), ERROR_UNAVAILABLE, "making room");

@@ -1,6 +1,7 @@
+/* The OpenAPI document lists every route of its table. */
 #include "tests/unit/unit.h"
 
-#include "collector/http/openapi.h"
+#include "collector/api/openapi.h"
 
 static void a_route_without_a_description_is_listed(void **state)
 {

@@ -19,7 +19,7 @@ static const struct option_spec options[] = {
 	{ NULL },
 };
 
-static struct error *note_flag(void *seen, const struct option_spec *option, const char *value)
+static struct error *on_flag(void *seen, const struct option_spec *option, const char *value)
 {
 	if (g_str_equal(value, "bad"))
 		return error_new(ERROR_INVALID, "refused");
@@ -35,7 +35,7 @@ static void assert_flags(const char *line, bool stop_at_operand, const char *exp
 	g_autoptr(GPtrArray) operands = g_ptr_array_new();
 	char **command;
 	g_autoptr(Error) err = options_parse(options, (int)g_strv_length(argv), argv,
-					     stop_at_operand, note_flag, seen, operands, &command);
+					     stop_at_operand, on_flag, seen, operands, &command);
 	for (guint i = 0; i < operands->len; i++)
 		g_string_append_printf(seen, "<%s> ", (char *)operands->pdata[i]);
 	g_autofree char *words = command ? g_strjoinv(" ", command) : NULL;
@@ -95,12 +95,12 @@ static void only_near_names_are_suggested(void **state)
 	assert_null(nearest_name("", names));
 }
 
-static struct error *note_key(void *seen, const char *section, const char *key, const char *value)
+static struct error *on_key(void *seen, const char *section, const char *key, const char *value)
 {
 	const struct option_spec *option;
 	TRY(options_find_key(options, key, &option));
 	g_string_append_printf(seen, "%s/", section);
-	return note_flag(seen, option, value);
+	return on_flag(seen, option, value);
 }
 
 /* The keys in one string, or the error after the file's name. */
@@ -110,7 +110,7 @@ static void assert_config_bytes(const char *content, size_t size, const char *ex
 	assert_null(fd_write_all(fd, (struct span){ (const uint8_t *)content, size }, "config"));
 	g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fd);
 	g_autoptr(GString) seen = g_string_new("");
-	g_autoptr(Error) err = config_read(path, note_key, seen);
+	g_autoptr(Error) err = config_read(path, on_key, seen);
 	assert_true(!err || (err->code == ERROR_USAGE && g_str_has_prefix(err->message, path)));
 	assert_string_equal(err ? err->message + strlen(path) : g_strchomp(seen->str), expected);
 }

@@ -223,7 +223,7 @@ static void test_module_ids_in_mmap_records(void **state)
 		struct mmap_record mmap = { .module = module_id_make(kind, "0123456789abcdef", 16),
 					    .path = "/bin/true" };
 		g_autoptr(GByteArray) out = g_byte_array_new();
-		mmap_record_write(out, &mmap, &(struct origin){ 0 });
+		mmap_record_write(out, &mmap, &(struct sample_id){ 0 });
 
 		struct record record = only_record(span_of_array(out));
 		struct mmap_record again;

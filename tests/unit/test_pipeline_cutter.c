@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "agent/pipeline/item.h"
-#include "agent/pipeline/sweeper.h"
+#include "agent/pipeline/evictor.h"
+#include "agent/pipeline/stage.h"
 #include "tests/unit/pipeline_rig.h"
 
 #define USER PERF_CONTEXT_USER
@@ -219,15 +219,15 @@ static void test_large_heads_stay_within_the_limit(void **state)
 	assert_string_equal(rig_finish(rig), rig->uncut_lines->str);
 }
 
-static void test_descriptions_count_only_when_they_correct(void **state)
+static void test_synthesized_records_count_only_when_they_correct(void **state)
 {
 	g_autoptr(Rig) rig = rig_new_plain(0, 0);
 	for (int again = 0; again < 2; again++) {
-		rig_describe_comm(rig, 10, 10, "daemon");
-		rig_describe_mmap(rig, 10, 0x1000, 0x1000, "/daemon");
+		rig_synthesize_comm(rig, 10, 10, "daemon");
+		rig_synthesize_mmap(rig, 10, 0x1000, 0x1000, "/daemon");
 		sample_at(rig, 10, 10, 0x1001);
 	}
-	rig_describe_mmap(rig, 10, 0x1000, 0x1000, "/plugin");
+	rig_synthesize_mmap(rig, 10, 0x1000, 0x1000, "/plugin");
 	sample_at(rig, 10, 10, 0x1001);
 
 	assert_string_equal(rig_finish(rig), "1 clock daemon 10/10 1 /daemon+1\n"
@@ -303,7 +303,7 @@ static void test_full_stack_is_marked(void **state)
 					     "1 clock :1 1/1 1 ?1 ?2 ?3 cut\n");
 }
 
-static void note_sampled(void *context, uint32_t pid, const struct mapping *mapping)
+static void on_sampled(void *context, uint32_t pid, const struct mapping *mapping)
 {
 	Rig *rig = context;
 	g_string_append_printf(rig->lines, "first in %s\n", mapping->path);
@@ -317,7 +317,7 @@ static char *find_cgroup(void *context, uint64_t id, uint32_t pid)
 static void test_hooks(void **state)
 {
 	g_autoptr(Rig) rig = new_live();
-	rig->options.hooks.sampled = note_sampled;
+	rig->options.hooks.sampled = on_sampled;
 	rig->options.hooks.cgroup_path = find_cgroup;
 	rig_start(rig);
 	rig_mmap(rig, 10, 0x1000, 0x1000, "/a");
@@ -361,7 +361,7 @@ static void test_churn_is_forgotten(void **state)
 	Machine *machine = pipeline_machine(rig->pipeline);
 	g_autoptr(GPtrArray) threads = machine_threads(machine);
 	assert_in_range(threads->len, 1, 10000);
-	assert_null(machine_cgroup_path(machine, 99999 - SWEEPER_LIVE_CGROUPS_MAX));
+	assert_null(machine_cgroup_path(machine, 99999 - EVICTOR_LIVE_CGROUPS_MAX));
 	assert_non_null(machine_cgroup_path(machine, 99999));
 }
 
@@ -378,7 +378,7 @@ int main(void)
 		cmocka_unit_test(test_live_chunks_cover_all_time),
 		cmocka_unit_test(test_size_cuts),
 		cmocka_unit_test(test_large_heads_stay_within_the_limit),
-		cmocka_unit_test(test_descriptions_count_only_when_they_correct),
+		cmocka_unit_test(test_synthesized_records_count_only_when_they_correct),
 		cmocka_unit_test(test_old_layout_without_ids_or_time),
 		cmocka_unit_test(test_loss_and_foreign_records),
 		cmocka_unit_test(test_full_stack_is_marked),

@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#include "agent/pipeline/item.h"
+#include "agent/pipeline/stage.h"
 #include "tests/unit/pipeline_rig.h"
 
 enum {
@@ -81,7 +81,7 @@ static void add_mapping(struct generator *generator, uint32_t pid, const char *n
 	bool kernel = below(generator, 6) == 0;
 	uint64_t start = address(generator, kernel ? KERNEL_TEXT : 0x1000) & ~UINT64_C(1);
 	uint64_t size = 0x1000 * (uint64_t)(1 + below(generator, 3));
-	(below(generator, 4) ? rig_mmap : rig_describe_mmap)(
+	(below(generator, 4) ? rig_mmap : rig_synthesize_mmap)(
 		generator->rig, kernel ? PERF_NO_ID : pid, start, size, name);
 }
 
@@ -116,7 +116,7 @@ static void add_record(struct generator *generator)
 	else if (kind < 15)
 		rig_comm(rig, pid, tid, name, pid == tid && below(generator, 2));
 	else if (kind < 16)
-		rig_describe_comm(rig, pid, tid, name);
+		rig_synthesize_comm(rig, pid, tid, name);
 	else if (kind < 19)
 		add_mapping(generator, pid, name);
 	else if (kind < 20)

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "agent/pipeline/deferred.h"
+#include "agent/pipeline/stages/deferred.h"
 #include "tests/unit/pipeline_rig.h"
 
 #define USER PERF_CONTEXT_USER

@@ -1,28 +1,28 @@
-/* The way from rings to time order, with this test in the kernel's place. */
+/* Records get from the rings into time order. The test writes the rings, as the kernel would. */
 #include "agent/capture/drain.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/merge.h"
-#include "agent/capture/procfs.h"
+#include "agent/host/procfs.h"
 #include "shared/perf/sample.h"
 #include "tests/unit/unit.h"
 
 enum {
 	RING_SIZE = 4096,
 	SAMPLE_SIZE = 48,
-	STACK_ROOM = 1024,
+	STACK_RESERVED = 1024,
 	STACK_EVENT = 5,
 };
 
 /* serial stands where the pid does. */
 static void put_record(GByteArray *out, uint32_t type, uint64_t id, uint64_t time, uint32_t serial)
 {
-	struct origin origin = { .pid = serial, .cpu = 1, .time = time, .id = id };
+	struct sample_id sample_id = { .pid = serial, .cpu = 1, .time = time, .id = id };
 	size_t start = record_begin(out, type, 0);
 	if (type == PERF_RECORD_SAMPLE) {
-		const uint64_t fields[] = { id, 0x1000, serial, time, origin.cpu };
+		const uint64_t fields[] = { id, 0x1000, serial, time, sample_id.cpu };
 		put_bytes(out, fields, sizeof(fields));
 	}
-	record_end(out, start, type == PERF_RECORD_SAMPLE ? NULL : &origin);
+	record_end(out, start, type == PERF_RECORD_SAMPLE ? NULL : &sample_id);
 }
 
 static void write_to_ring(struct ring *ring, const GByteArray *records)
@@ -78,9 +78,9 @@ static void a_reader_that_keeps_up_needs_one_buffer(void **state)
 	assert_ptr_equal(buffers[0], buffers[1]);
 }
 
-static uint64_t dropped_of(const struct batch *batch, uint64_t id)
+static uint64_t dropped_of(const struct drain_batch *batch, uint64_t id)
 {
-	const struct dropped *dropped = g_hash_table_lookup(batch->dropped, &id);
+	const struct dropped_samples *dropped = g_hash_table_lookup(batch->dropped, &id);
 	return dropped ? dropped->count : 0;
 }
 
@@ -101,11 +101,11 @@ static void a_full_queue_drops_samples_first_and_counts_them(void **state)
 
 	uint64_t kept[10] = { 0 }, dropped[10] = { 0 };
 	for (int round = 0; round < 2; round++) {
-		struct batch batch = drain_take(drain);
+		struct drain_batch batch = drain_take(drain);
 		for (struct cursor cursor = cursor_over(batch.records); cursor_left(&cursor);) {
 			struct record record;
 			assert_ok(record_next(&cursor, &record));
-			kept[live_record_origin(&record).id]++;
+			kept[live_record_sample_id(&record).id]++;
 		}
 		for (uint64_t id = 7; id <= 9; id++)
 			dropped[id] += dropped_of(&batch, id);
@@ -137,7 +137,7 @@ static void put_stack_sample(GByteArray *out, uint64_t id, uint32_t serial, size
 	const uint64_t fields[] = { id, 0x1000, serial, serial, 1, serial % 5 };
 	put_bytes(out, fields, sizeof(fields));
 	for (unsigned i = 0; i < serial % 5; i++)
-		put_u64(out, STACK_ROOM);
+		put_u64(out, STACK_RESERVED);
 	put_u64(out, room);
 	for (size_t i = 0; i < room; i++)
 		put_u8(out, serial + i);
@@ -147,7 +147,7 @@ static void put_stack_sample(GByteArray *out, uint64_t id, uint32_t serial, size
 	record_end(out, start, NULL);
 }
 
-static void stacks_lose_their_empty_room_and_nothing_else(void **state)
+static void stacks_lose_their_unused_part_and_nothing_else(void **state)
 {
 	struct perf_event_mmap_page page = { 0 };
 	uint8_t data[RING_SIZE];
@@ -157,17 +157,17 @@ static void stacks_lose_their_empty_room_and_nothing_else(void **state)
 	assert_ok(drain_start(rings, 1 << 16, 768 << 10, &drain));
 	assert_ok(drain_learn_events(drain, events));
 
-	for (uint32_t filled = 1; filled <= STACK_ROOM; filled++) {
+	for (uint32_t filled = 1; filled <= STACK_RESERVED; filled++) {
 		g_autoptr(GByteArray) records = g_byte_array_new();
 		g_autoptr(GByteArray) expected = g_byte_array_new();
-		put_stack_sample(records, STACK_EVENT, filled, STACK_ROOM, filled);
+		put_stack_sample(records, STACK_EVENT, filled, STACK_RESERVED, filled);
 		put_stack_sample(expected, STACK_EVENT, filled, (filled + 7) & ~7U, filled);
 		size_t rest = records->len;
 		/* A kernel thread, a stack that could not be read, and an event that is not known.
 		 */
 		put_stack_sample(records, STACK_EVENT, filled, 0, 0);
 		put_stack_sample(records, STACK_EVENT, filled, 64, 0);
-		put_stack_sample(records, STACK_EVENT + 1, filled, STACK_ROOM, filled);
+		put_stack_sample(records, STACK_EVENT + 1, filled, STACK_RESERVED, filled);
 		put_record(records, PERF_RECORD_SWITCH, STACK_EVENT, filled, 0);
 		put_bytes(expected, records->data + rest, records->len - rest);
 
@@ -197,16 +197,16 @@ static void the_runs_that_the_drain_lists_merge_in_order(void **state)
 			put_record(records, i % 3 ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH, 7,
 				   i + g_rand_int_range(random, 0, 20), i);
 		write_to_ring(&g_array_index(rings, struct ring, 0), records);
-		struct batch batch = drain_take(drain);
+		struct drain_batch batch = drain_take(drain);
 		assert_true(batch.run_count > 0);
 		merge_add(merge, &batch);
 		uint32_t read = 0;
-		struct origin last = { 0 };
+		struct sample_id last = { 0 };
 		for (struct record record; merge_next(merge, UINT64_MAX, &record); read++) {
-			struct origin origin = live_record_origin(&record);
-			assert_true(origin.time > last.time ||
-				    (origin.time == last.time && origin.pid > last.pid));
-			last = origin;
+			struct sample_id sample_id = live_record_sample_id(&record);
+			assert_true(sample_id.time > last.time ||
+				    (sample_id.time == last.time && sample_id.pid > last.pid));
+			last = sample_id;
 		}
 		assert_int_equal(read, count);
 	}
@@ -218,7 +218,7 @@ static void the_merge_gives_each_record_once_in_order(void **state)
 	g_autoptr(Merge) merge = merge_new();
 	g_autoptr(GByteArray) batch = g_byte_array_new();
 	uint32_t written = 0, read = 0;
-	struct origin last = { 0 };
+	struct sample_id last = { 0 };
 
 	for (uint64_t limit = 100; limit <= 20000; limit += 100) {
 		g_byte_array_set_size(batch, 0);
@@ -227,13 +227,13 @@ static void the_merge_gives_each_record_once_in_order(void **state)
 			put_record(batch,
 				   g_rand_boolean(random) ? PERF_RECORD_SAMPLE : PERF_RECORD_SWITCH,
 				   7, limit - 100 + g_rand_int_range(random, 0, 350), ++written);
-		merge_add(merge, &(struct batch){ span_of_array(batch) });
+		merge_add(merge, &(struct drain_batch){ span_of_array(batch) });
 		for (struct record record; merge_next(merge, limit, &record); read++) {
-			struct origin origin = live_record_origin(&record);
-			assert_in_range(origin.time, limit - 100, limit - 1);
-			assert_true(origin.time > last.time ||
-				    (origin.time == last.time && origin.pid > last.pid));
-			last = origin;
+			struct sample_id sample_id = live_record_sample_id(&record);
+			assert_in_range(sample_id.time, limit - 100, limit - 1);
+			assert_true(sample_id.time > last.time ||
+				    (sample_id.time == last.time && sample_id.pid > last.pid));
+			last = sample_id;
 		}
 		merge_hold(merge);
 	}
@@ -241,7 +241,7 @@ static void the_merge_gives_each_record_once_in_order(void **state)
 	assert_int_equal(read, written);
 }
 
-static void mappings_are_read_as_the_kernel_would_tell_them(void **state)
+static void mappings_are_read_as_the_kernel_would_report_them(void **state)
 {
 	struct mmap_record mmap;
 	assert_true(
@@ -265,10 +265,10 @@ int main(void)
 		cmocka_unit_test(records_that_wrap_come_out_whole),
 		cmocka_unit_test(a_reader_that_keeps_up_needs_one_buffer),
 		cmocka_unit_test(a_full_queue_drops_samples_first_and_counts_them),
-		cmocka_unit_test(stacks_lose_their_empty_room_and_nothing_else),
+		cmocka_unit_test(stacks_lose_their_unused_part_and_nothing_else),
 		cmocka_unit_test(the_runs_that_the_drain_lists_merge_in_order),
 		cmocka_unit_test(the_merge_gives_each_record_once_in_order),
-		cmocka_unit_test(mappings_are_read_as_the_kernel_would_tell_them),
+		cmocka_unit_test(mappings_are_read_as_the_kernel_would_report_them),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

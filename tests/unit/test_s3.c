@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
-#include "collector/store/s3/answer.h"
-#include "collector/store/s3/cache.h"
-#include "collector/store/s3/location.h"
+#include "collector/objects/s3/answer_private.h"
+#include "collector/objects/s3/cache_private.h"
+#include "collector/objects/s3/location.h"
 #include "shared/files.h"
 
 enum {
@@ -163,7 +163,7 @@ static void whole_object_outlives_its_removal_whether_it_fits_or_not(void **stat
 		g_auto(Fd) fd = -1;
 		rig_start(&rig, max_bytes);
 		assert_ok(cache_open_whole(rig.cache, "1", &fd));
-		cache_forget(rig.cache, "1");
+		cache_evict(rig.cache, "1");
 		assert_ok(fd_read_at(fd, 0, bytes, OBJECT_SIZE, "the copy"));
 		assert_true(memcmp(bytes, rig.content + 1, OBJECT_SIZE) == 0);
 		rig_stop(&rig);
@@ -181,12 +181,12 @@ static void *read_at_random(void *data)
 			read_and_compare(rig, g_rand_int_range(random, 0, OBJECTS), position, size);
 		g_assert_true(!err || err->code == ERROR_UNAVAILABLE);
 		if (i % 16 == 0)
-			cache_forget(rig->cache, "0");
+			cache_evict(rig->cache, "0");
 		if (i % 16 == 8)
 			cache_add(rig->cache, "0", OBJECT_SIZE,
 				  &(struct span){ rig->content, OBJECT_SIZE }, 1, -1);
-		struct objects_counts counts = { 0 };
-		cache_count(rig->cache, &counts);
+		struct objects_stats counts = { 0 };
+		cache_get_stats(rig->cache, &counts);
 		g_assert_true(counts.cache_bytes <= rig->max_bytes);
 	}
 	return NULL;

@@ -2,11 +2,11 @@
 #include <sys/mman.h>
 
 #include "collector/segment/decoder.h"
+#include "collector/segment/radix_sort.h"
 #include "collector/segment/rebuilder.h"
 #include "collector/segment/record_columns.h"
 #include "collector/segment/segment_writer.h"
-#include "collector/segment/sort.h"
-#include "collector/segment/stray_columns.h"
+#include "collector/segment/unmapped_columns.h"
 #include "shared/files.h"
 #include "tests/unit/pipeline_rig.h"
 #include "tests/unit/unit.h"
@@ -58,11 +58,11 @@ static void sorting_is_stable(void **state)
 		COUNT = 5000
 	};
 	g_autoptr(GRand) random = g_rand_new_with_seed(1);
-	g_autofree struct keyed *rows = g_new(struct keyed, COUNT);
+	g_autofree struct sort_entry *rows = g_new(struct sort_entry, COUNT);
 
 	for (uint32_t i = 0; i < COUNT; i++)
-		rows[i] = (struct keyed){ any_number(random), i };
-	sort_keyed(rows, COUNT);
+		rows[i] = (struct sort_entry){ any_number(random), i };
+	radix_sort(rows, COUNT);
 	for (uint32_t i = 1; i < COUNT; i++)
 		assert_true(rows[i - 1].key < rows[i].key ||
 			    (rows[i - 1].key == rows[i].key && rows[i - 1].item < rows[i].item));
@@ -81,7 +81,7 @@ static size_t assert_records_come_back(struct block *block)
 	g_autoptr(Codec) codec = codec_new();
 	g_autoptr(GByteArray) out = g_byte_array_new();
 	g_autoptr(Block) read = block_new();
-	struct block_chunk chunk = { .others_size = block->records->len };
+	struct block_chunk chunk = { .sidebands_size = block->records->len };
 
 	g_array_append_val(block->chunks, chunk);
 	g_array_append_val(read->chunks, chunk);
@@ -135,23 +135,23 @@ static void runs_of_a_program_take_less_than_with_zstd_alone(void **state)
 	assert_in_range(assert_records_come_back(block), 3 * RUNS, plain->len / 3);
 }
 
-static void stray_addresses_come_back(void **state)
+static void unmapped_addresses_come_back(void **state)
 {
 	g_autoptr(Codec) codec = codec_new();
 
 	for (uint32_t seed = 0; seed < SEEDS; seed++) {
 		g_autoptr(GRand) random = g_rand_new_with_seed(seed);
-		g_autoptr(GByteArray) strays = g_byte_array_new();
+		g_autoptr(GByteArray) unmapped = g_byte_array_new();
 		g_autoptr(GByteArray) read = g_byte_array_new();
 		g_autoptr(GByteArray) out = g_byte_array_new();
 
 		for (uint32_t i = 0; i < seed * seed; i++)
-			put_u64(strays, i % 5 ? any_number(random) : ~any_number(random));
-		stray_columns_write(codec, out, strays);
+			put_u64(unmapped, i % 5 ? any_number(random) : ~any_number(random));
+		unmapped_columns_write(codec, out, unmapped);
 
 		struct cursor input = cursor_over(span_of_array(out));
-		assert_ok(stray_columns_read(codec, &input, read));
-		assert_true(span_equal(span_of_array(read), span_of_array(strays)));
+		assert_ok(unmapped_columns_read(codec, &input, read));
+		assert_true(span_equal(span_of_array(read), span_of_array(unmapped)));
 	}
 }
 
@@ -259,7 +259,7 @@ static struct stored store(const Rig *rig)
 			chunk_write(file, rig_chunk(rig, i)->envelope, &rig_chunk(rig, i)->parts));
 		assert_ok(decoder_add(decoder, span_of_array(file), i, i + 1, block));
 
-		g_autoptr(Renumbering) renumbering = dictionary_absorb(dictionary, own);
+		g_autoptr(Renumbering) renumbering = dictionary_merge(dictionary, own);
 		block_append(segment_writer_block(writer), block, renumbering);
 		assert_ok(segment_writer_added(writer));
 	}
@@ -277,20 +277,20 @@ static struct error *rebuild(const struct stored *stored, GPtrArray *chunks)
 	g_autoptr(Block) block = block_new();
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
 
-	g_autoptr(GArray) bundles = g_array_new(false, false, sizeof(struct bundle));
+	g_autoptr(GArray) fleet_rollups = g_array_new(false, false, sizeof(struct fleet_rollup));
 
 	g_autoptr(ObjectFile) file = NULL;
 
 	TRY(object_file_from_fd(dup(stored->fd), &file));
 	reader.file = file;
-	TRY(segment_read_bundles(&reader, bundles));
+	TRY(segment_read_fleet_rollups(&reader, fleet_rollups));
 	TRY(segment_read_dictionary(&reader, &dictionary));
 
 	struct block_bounds bounds = block_bounds_of(dictionary, 2);
 	TRY(segment_read_index(&reader, stored->position, stored->size, &bounds, index));
 	for (unsigned b = 0; b < index->blocks->len; b++) {
 		TRY(segment_read_block(&reader,
-				       &g_array_index(index->blocks, struct block_place, b),
+				       &g_array_index(index->blocks, struct block_extent, b),
 				       BLOCK_WHOLE, &bounds, block));
 
 		g_autoptr(Rebuilder) rebuilder = rebuilder_new(dictionary, block);
@@ -358,7 +358,7 @@ int main(void)
 		cmocka_unit_test(sorting_is_stable),
 		cmocka_unit_test(records_of_any_content_come_back),
 		cmocka_unit_test(runs_of_a_program_take_less_than_with_zstd_alone),
-		cmocka_unit_test(stray_addresses_come_back),
+		cmocka_unit_test(unmapped_addresses_come_back),
 		cmocka_unit_test(chunks_come_back_byte_for_byte),
 		cmocka_unit_test(every_damaged_byte_is_noticed),
 	};

@@ -1,3 +1,4 @@
+/* Selectors, regular expressions and globs are parsed and matched as documented. */
 #include "tests/unit/unit.h"
 
 #include <fnmatch.h>
@@ -78,9 +79,12 @@ static void test_names_go_to_the_stream_or_to_the_sample(void **state)
 {
 	g_autoptr(Selection) selection = selection_of("host=~'w.*',env='prod',zone='',pid='7'");
 	g_autoptr(json_t) labels = json_pack("{ss}", "env", "prod");
-	assert_true(selection_takes_stream(selection, "web", labels));
-	assert_false(selection_takes_stream(selection, "db", labels));
-	assert_false(selection_takes_stream(selection, "web", NULL));
+	assert_true(
+		selection_takes_stream(selection, &(struct stream_fields){ "web", NULL, labels }));
+	assert_false(
+		selection_takes_stream(selection, &(struct stream_fields){ "db", NULL, labels }));
+	assert_false(
+		selection_takes_stream(selection, &(struct stream_fields){ "web", NULL, NULL }));
 	assert_true(selection_uses(selection, SAMPLE_KEY_PID));
 	assert_false(selection_uses(selection, SAMPLE_KEY_TID));
 	assert_false(selection_takes(selection, SAMPLE_KEY_PID, "77"));
@@ -93,9 +97,9 @@ static void test_a_runaway_pattern_fails_the_query(void **state)
 	g_autofree char *run = g_strnfill(100, 'a');
 	g_autofree char *name = g_strconcat(run, "!", NULL);
 	assert_false(selection_takes(selection, SAMPLE_KEY_COMM, run));
-	assert_ok(veto_check(selection->veto));
+	assert_ok(deferred_error_check(selection->deferred_error));
 	selection_takes(selection, SAMPLE_KEY_COMM, name);
-	assert_fails(veto_check(selection->veto), ERROR_LIMIT, "(a+)+");
+	assert_fails(deferred_error_check(selection->deferred_error), ERROR_LIMIT, "(a+)+");
 }
 
 static void test_focus_copes_with_a_long_name(void **state)
@@ -106,7 +110,7 @@ static void test_focus_copes_with_a_long_name(void **state)
 	g_autofree char *name = g_strconcat("x", scope, "::run<int>", NULL);
 	assert_true(selection_focuses_on(selection, name));
 	assert_false(selection_focuses_on(selection, "a::ru"));
-	assert_ok(veto_check(selection->veto));
+	assert_ok(deferred_error_check(selection->deferred_error));
 }
 
 static char *random_text(GRand *random, const char *alphabet)

@@ -6,9 +6,7 @@
 #include <stdatomic.h>
 #include <sys/stat.h>
 
-#include "collector/http/health.h"
 #include "collector/http/server.h"
-#include "collector/store/data_directory.h"
 #include "shared/units.h"
 
 enum {
@@ -50,8 +48,8 @@ static struct error *route_counter(struct service *service, Request *request)
 	stream->pieces = g_ascii_strtoll(request_path_part(request, 0), NULL, 10);
 	stream->failing_piece = g_ascii_strtoll(request_path_part(request, 1), NULL, 10);
 	open_streams++;
-	request_reply_stream(request, &(struct reply_stream){ "text/plain", "counter", counter_next,
-							      counter_release, stream });
+	request_reply_stream(request, &(struct byte_stream){ "text/plain", "counter", counter_next,
+							     counter_release, stream });
 	return NULL;
 }
 
@@ -84,36 +82,40 @@ static struct error *route_large(struct service *service, Request *request)
 	return NULL;
 }
 
+static struct error *route_small(struct service *service, Request *request)
+{
+	request_reply_json(request, 200, json_array());
+	return NULL;
+}
+
 static const struct route routes[] = {
 	{ "GET", "/counter/*/*", route_counter, ROUTE_QUERY },
 	{ "GET", "/blocked", route_blocked, ROUTE_QUERY },
 	{ "GET", "/large", route_large, ROUTE_QUERY },
 	{ "GET", "/large/public", route_large, ROUTE_PUBLIC },
-	{ "GET", "/small", route_healthz, ROUTE_QUERY },
+	{ "GET", "/small", route_small, ROUTE_QUERY },
 	{ "GET", "/broken", route_broken, ROUTE_INGEST },
 	{ "PUT", "/size", route_size, ROUTE_UPLOAD, .max_body = UPLOAD_SIZE },
 	{ 0 },
 };
 
+static const struct http_api api = { routes };
+
 static struct {
 	char *directory, *url;
-	DataDirectory *data;
-	struct service service;
 	HttpServer *server;
 } rig;
 
 static int set_up(void **state)
 {
 	rig.directory = g_dir_make_tmp("perfleet-XXXXXX", NULL);
-	assert_ok(data_directory_open(rig.directory, DATA_CREATE, NULL, &rig.data));
-	rig.service.catalog = rig.data->catalog;
-	struct server_options options = { .routes = routes,
+	struct server_options options = { .api = &api,
 					  .scratch_directory = rig.directory,
 					  .max_connections = 100,
 					  .client_timeout_ns = 60 * NS_PER_SECOND };
 	assert_ok(listen_address_parse("127.0.0.1:0", &options.address));
 	assert_ok(server_open(&options, &rig.server));
-	assert_ok(server_start(rig.server, &rig.service));
+	assert_ok(server_start(rig.server, NULL));
 	rig.url = server_url(rig.server);
 	return 0;
 }
@@ -121,7 +123,6 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	server_free(rig.server);
-	data_directory_free(rig.data);
 	g_free(rig.url);
 	return unit_remove_directory(rig.directory) || open_streams;
 }
@@ -129,7 +130,7 @@ static int tear_down(void **state)
 typedef struct call {
 	CURL *curl;
 	GString *body;
-	size_t patience; /* it hangs up after this many bytes */
+	size_t max_bytes; /* it hangs up after this many bytes */
 	bool discards;
 	atomic_size_t received;
 	CURLcode result;
@@ -141,7 +142,7 @@ static size_t take_body(char *data, size_t one, size_t size, void *context)
 	Call *call = context;
 	if (!call->discards)
 		g_string_append_len(call->body, data, (gssize)size);
-	return atomic_fetch_add(&call->received, size) + size > call->patience ? 0 : size;
+	return atomic_fetch_add(&call->received, size) + size > call->max_bytes ? 0 : size;
 }
 
 static Call *call_new(const char *path)
@@ -149,7 +150,7 @@ static Call *call_new(const char *path)
 	Call *call = g_new0(Call, 1);
 	call->curl = curl_easy_init();
 	call->body = g_string_new("");
-	call->patience = SIZE_MAX;
+	call->max_bytes = SIZE_MAX;
 	g_autofree char *url = g_strconcat(rig.url, path, NULL);
 	curl_easy_setopt(call->curl, CURLOPT_URL, url);
 	curl_easy_setopt(call->curl, CURLOPT_PROXY, "");
@@ -211,7 +212,7 @@ static void test_streams_that_nobody_reads_are_released(void **state)
 {
 	for (int i = 0; i < 20; i++) {
 		g_autoptr(Call) call = call_new("/counter/1000000000/-1");
-		call->patience = (size_t)i * PIECE_SIZE;
+		call->max_bytes = (size_t)i * PIECE_SIZE;
 		curl_easy_setopt(call->curl, CURLOPT_NOBODY, (long)(i % 2));
 		call_run(call);
 		assert_int_equal(call->result, i % 2 ? CURLE_OK : CURLE_WRITE_ERROR);
@@ -245,11 +246,11 @@ static long status_of(Call *call)
 
 static void test_answers_that_nobody_reads_are_bounded(void **state)
 {
-	g_autoptr(Call) stranger = get_without_reading("/large/public");
+	g_autoptr(Call) anonymous = get_without_reading("/large/public");
 	g_autoptr(Call) first = get_without_reading("/large");
 	g_autoptr(Call) second = get_without_reading("/large");
 	Call *third = get_without_reading("/large");
-	assert_true(stranger->status == 200 && first->status == 200 && third->status == 200);
+	assert_true(anonymous->status == 200 && first->status == 200 && third->status == 200);
 
 	assert_int_equal(status_of(get_without_reading("/large/public")), 429);
 	assert_int_equal(status_of(get_without_reading("/large")), 429);

@@ -97,7 +97,7 @@ static void add_chunks(Spool *spool, const char *stream, unsigned count)
 		assert_null(add_chunk(spool, stream, sequence, SPOOL_DROP));
 }
 
-static void note_envelopes(struct span bytes, bool dropped, char *fates)
+static void mark_fates(struct span bytes, bool dropped, char *fates)
 {
 	struct cursor input = cursor_over(bytes);
 	do {
@@ -121,8 +121,8 @@ static char *drain(Spool *spool, unsigned count)
 			assert_null(spool_read(spool, name, &content));
 			if (kind == SPOOL_TOMBSTONES)
 				assert_null(tombstones_unpack(span_of_bytes(content), &unpacked));
-			note_envelopes(unpacked ? span_of_array(unpacked) : span_of_bytes(content),
-				       kind == SPOOL_TOMBSTONES, fates);
+			mark_fates(unpacked ? span_of_array(unpacked) : span_of_bytes(content),
+				   kind == SPOOL_TOMBSTONES, fates);
 			spool_remove(spool, name);
 		}
 	}
@@ -173,7 +173,7 @@ static void a_long_outage_stays_in_bounds_and_counted(void **state)
 		assert_null(add_chunk(spool, STREAM, sequence, SPOOL_DROP));
 		assert_in_range(bytes_on_disk("spool"), 1, 5 * CHUNK_FOOTPRINT + 4096);
 	}
-	uint64_t dropped = spool_figures(spool).dropped_chunks;
+	uint64_t dropped = spool_stats(spool).dropped_chunks;
 	g_autofree char *fates = drain(spool, SEQUENCES_MAX);
 	assert_int_equal(strspn(fates, "t"), dropped);
 	assert_in_range(strspn(fates + dropped, "c"), 2, 5);
@@ -198,7 +198,7 @@ static void a_chunk_larger_than_the_spool_is_sent_or_counted(void **state)
 	assert_in_range(bytes_on_disk("spool"), 1, 4096);
 	assert_drains_as(spool, "tc");
 	assert_null(add_chunk(spool, STREAM, 2, SPOOL_HOLD));
-	spool_settle(spool);
+	spool_flush_memory(spool);
 	assert_drains_as(spool, "--t");
 }
 
@@ -228,7 +228,7 @@ static void a_running_agent_keeps_its_chunks(void **state)
 	g_autoptr(Spool) flush = NULL;
 	assert_null(spool_open(&(struct delivery_options){ .spool = "spool", .take_all = true },
 			       &flush));
-	assert_int_equal(spool_figures(flush).waiting[SPOOL_CHUNK], 3);
+	assert_int_equal(spool_stats(flush).waiting[SPOOL_CHUNK], 3);
 	g_clear_pointer(&flush, spool_free);
 
 	spool_free(running);
@@ -285,7 +285,7 @@ static void every_failed_call_leaves_all_chunks_counted(void **state)
 						     variant & 4 ? SPOOL_HOLD : SPOOL_DROP));
 			bool met = fault.met;
 			fault = (typeof(fault)){ 0 };
-			spool_settle(spool);
+			spool_flush_memory(spool);
 			spool_free(spool);
 
 			spool = open_spool("spool", 3);

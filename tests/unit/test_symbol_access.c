@@ -9,7 +9,7 @@
 #include "agent/symbols/access.h"
 #include "shared/files.h"
 
-static const struct reader ended = { 0 };
+static const struct credentials ended = { 0 };
 
 /* A directory that stands for a process's root, with the file /bin/program. */
 struct fixture {
@@ -37,9 +37,10 @@ static int tear_down(void **state)
 	       rmdir(path);
 }
 
-static bool opens(const struct fixture *fixture, const struct reader *reader, const char *path)
+static bool opens(const struct fixture *fixture, const struct credentials *credentials,
+		  const char *path)
 {
-	g_auto(Fd) fd = access_open_path(reader, fixture->root, path);
+	g_auto(Fd) fd = access_open_path(credentials, fixture->root, path);
 	return fd >= 0;
 }
 
@@ -61,12 +62,13 @@ static void test_modes(void **state)
 		{ 0775, 0700, false, false, false }, { 0775, 0750, true, false, true },
 		{ 0755, 0711, false, false, false },
 	};
-	struct reader owner = reader_of_process(getpid());
+	struct credentials owner = credentials_of_process(getpid());
 	assert_int_equal(owner.uid, geteuid());
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		set_modes(*state, cases[i].directory, cases[i].file);
 		assert_int_equal(opens(*state, &owner, "/bin/program"), cases[i].owner);
-		assert_int_equal(opens(*state, &reader_anybody, "/bin/program"), cases[i].stranger);
+		assert_int_equal(opens(*state, &credentials_anybody, "/bin/program"),
+				 cases[i].stranger);
 		assert_int_equal(opens(*state, &ended, "/bin/program"), cases[i].ended);
 	}
 }

@@ -102,7 +102,7 @@ static void test_written_files_read_back(void **state)
 
 static void assert_shown(const char *name, const char *expected)
 {
-	g_autofree char *shown = symbol_display_name(name);
+	g_autofree char *shown = demangle_symbol(name);
 	assert_string_equal(shown, expected);
 }
 

@@ -1,3 +1,4 @@
+/* A --tokens file is parsed as people write it, and its errors never quote a token. */
 #include "tests/unit/unit.h"
 
 #include "collector/http/tokens.h"

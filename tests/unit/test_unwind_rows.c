@@ -13,44 +13,46 @@ static struct rule rule_at(const Table *table, uint64_t offset)
 	return table_rule(table, table_search(table, offset));
 }
 
-static void assert_same_cfa(const Table *table, struct place place, Dwarf_Frame *frame)
+static void assert_same_cfa(const Table *table, struct reg_rule reg_rule, Dwarf_Frame *frame)
 {
 	Dwarf_Op *ops;
 	size_t count;
 	assert_int_equal(dwarf_frame_cfa(frame, &ops, &count), 0);
 	if (ops[0].atom == DW_OP_bregx) {
-		assert_int_equal(place.kind, PLACE_REGISTER);
-		assert_int_equal(place.reg, ops[0].number);
-		assert_int_equal(place.offset, ops[0].number2);
+		assert_int_equal(reg_rule.kind, REG_RULE_REGISTER);
+		assert_int_equal(reg_rule.reg, ops[0].number);
+		assert_int_equal(reg_rule.offset, ops[0].number2);
 	} else {
-		assert_int_equal(place.kind, PLACE_EXPRESSION);
-		assert_int_equal(table_expression(table, place).data[ops[count - 1].offset],
+		assert_int_equal(reg_rule.kind, REG_RULE_VAL_EXPRESSION);
+		assert_int_equal(table_expression(table, reg_rule).data[ops[count - 1].offset],
 				 ops[count - 1].atom);
 	}
 }
 
 /* libdw words every rule as an expression. It calls some registers undefined by default. */
-static void assert_same_place(const Table *table, struct place place, Dwarf_Frame *frame, int reg)
+static void assert_same_reg_rule(const Table *table, struct reg_rule reg_rule, Dwarf_Frame *frame,
+				 int reg)
 {
-	Dwarf_Op room[3], *ops;
+	Dwarf_Op capacity[3], *ops;
 	size_t count;
-	assert_int_equal(dwarf_frame_register(frame, reg, room, &ops, &count), 0);
+	assert_int_equal(dwarf_frame_register(frame, reg, capacity, &ops, &count), 0);
 	if (count == 0) {
-		assert_true(place.kind == PLACE_UNCHANGED || place.kind == PLACE_UNDEFINED ||
-			    (!ops && place.kind == PLACE_REGISTER && place.reg == reg));
+		assert_true(reg_rule.kind == REG_RULE_SAME_VALUE ||
+			    reg_rule.kind == REG_RULE_UNDEFINED ||
+			    (!ops && reg_rule.kind == REG_RULE_REGISTER && reg_rule.reg == reg));
 	} else if (ops[0].atom == DW_OP_regx) {
-		assert_int_equal(place.kind, PLACE_REGISTER);
-		assert_int_equal(place.reg, ops[0].number);
-	} else if (ops == room) {
-		assert_int_equal(place.kind, ops[count - 1].atom == DW_OP_stack_value
-						     ? PLACE_CFA
-						     : PLACE_AT_CFA);
-		assert_int_equal(place.offset, count > 1 ? ops[1].number : 0);
+		assert_int_equal(reg_rule.kind, REG_RULE_REGISTER);
+		assert_int_equal(reg_rule.reg, ops[0].number);
+	} else if (ops == capacity) {
+		assert_int_equal(reg_rule.kind, ops[count - 1].atom == DW_OP_stack_value
+							? REG_RULE_VAL_OFFSET
+							: REG_RULE_OFFSET);
+		assert_int_equal(reg_rule.offset, count > 1 ? ops[1].number : 0);
 	} else {
-		assert_int_equal(place.kind, ops[count - 1].atom == DW_OP_stack_value
-						     ? PLACE_EXPRESSION
-						     : PLACE_AT_EXPRESSION);
-		assert_int_equal(table_expression(table, place).data[0], ops[1].atom);
+		assert_int_equal(reg_rule.kind, ops[count - 1].atom == DW_OP_stack_value
+							? REG_RULE_VAL_EXPRESSION
+							: REG_RULE_EXPRESSION);
+		assert_int_equal(table_expression(table, reg_rule).data[0], ops[1].atom);
 	}
 }
 
@@ -67,9 +69,9 @@ static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t b
 			 table_search(table, address - bias));
 	assert_int_equal(rule.kind, signal ? RULE_SIGNAL : RULE_CALL);
 	assert_same_cfa(table, rule.cfa, frame);
-	assert_same_place(table, rule.saved[SAVED_RETURN], frame, return_register);
-	assert_same_place(table, rule.saved[SAVED_FP], frame, architecture->fp);
-	assert_same_place(table, rule.saved[SAVED_BASE], frame, architecture->base);
+	assert_same_reg_rule(table, rule.saved[SAVED_RETURN], frame, return_register);
+	assert_same_reg_rule(table, rule.saved[SAVED_FP], frame, architecture->fp);
+	assert_same_reg_rule(table, rule.saved[SAVED_BASE], frame, architecture->base);
 	return end;
 }
 
@@ -166,7 +168,7 @@ static void test_rules_past_the_limit_are_left_out(void **state)
 	static const uint8_t code[] = { DW_CFA_def_cfa_expression, 2, DW_OP_breg7, 8,
 					DW_CFA_advance_loc + 1 };
 	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), 2 * (size_t)TABLE_RULES_MAX);
-	assert_int_equal(rule_at(table, TABLE_RULES_MAX - 1).cfa.kind, PLACE_EXPRESSION);
+	assert_int_equal(rule_at(table, TABLE_RULES_MAX - 1).cfa.kind, REG_RULE_VAL_EXPRESSION);
 	assert_int_equal(rule_at(table, TABLE_RULES_MAX).kind, RULE_NONE);
 }
 

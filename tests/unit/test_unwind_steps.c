@@ -1,4 +1,4 @@
-/* The quick way through plain rules against the general one, on random rules and stacks. */
+/* Steps by packed rules agree with the general steps, on random rules and stacks. */
 #include "agent/unwind/step.h"
 #include "agent/unwind/table_builder.h"
 #include "tests/unit/unit.h"
@@ -33,16 +33,17 @@ static struct rule random_rule(GRand *random, const struct architecture *archite
 	const uint8_t anchors[] = { architecture->fp, architecture->base, REGISTERS_MAX - 1 };
 	struct rule rule = {
 		rarely(random) ? RULE_SIGNAL : RULE_CALL,
-		{ PLACE_REGISTER,
+		{ REG_RULE_REGISTER,
 		  between(random, 0, 3) ? architecture->sp : anchors[between(random, 0, 2)],
 		  .offset = random_bytes(random, 6) },
 	};
 	for (int saved = 0; saved < SAVED_COUNT; saved++) {
 		if (rarely(random))
-			rule.saved[saved].kind = between(random, PLACE_UNCHANGED, PLACE_UNKNOWN);
+			rule.saved[saved].kind =
+				between(random, REG_RULE_SAME_VALUE, REG_RULE_UNKNOWN);
 		else if (saved == SAVED_RETURN || g_rand_boolean(random))
-			rule.saved[saved] =
-				(struct place){ PLACE_AT_CFA, .offset = -random_bytes(random, 3) };
+			rule.saved[saved] = (struct reg_rule){ REG_RULE_OFFSET,
+							       .offset = -random_bytes(random, 3) };
 	}
 	return rule;
 }
@@ -100,10 +101,10 @@ static size_t compare_steps(GRand *random, const struct architecture *architectu
 		registers_set(&quick.registers, architecture->base, random_word(random));
 	struct frame general = quick;
 
-	size_t room = between(random, 1, 8);
-	g_autofree uint64_t *frames = g_new(uint64_t, room);
-	struct code code = { CODE_START, CODE_SIZE, CODE_START, table };
-	size_t count = step_while_plain(&quick, &code, frames, room);
+	size_t capacity = between(random, 1, 8);
+	g_autofree uint64_t *frames = g_new(uint64_t, capacity);
+	struct mapped_code code = { CODE_START, CODE_SIZE, CODE_START, table };
+	size_t count = step_while_packed(&quick, &code, frames, capacity);
 	for (size_t i = 0; i < count; i++) {
 		assert_int_equal(frames[i], frame_pc(&general));
 		struct rule rule =

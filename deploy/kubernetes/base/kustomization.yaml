@@ -1,4 +1,4 @@
-# An agent on every node, and one collector on a volume. See docs/install.md.
+# An agent on every node, and one collector on a volume. See docs/guide/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: perfleet

@@ -22,12 +22,13 @@ def accepts(port: int) -> bool:
 
 
 def start_nginx(lab: Lab, collectors: Sequence[Collector]) -> Collector:
-    """With the configuration in docs/fleet.md. It is asked as a collector is."""
+    """With the configuration in docs/guide/fleet.md. It is asked as a collector is."""
     directory = lab.new_directory("nginx")
     front = Collector(lab.processes, directory)
     front.port = free_ports(1)[0]
     front.url = f"http://127.0.0.1:{front.port}"
-    [site] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/fleet.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/guide/fleet.md").read_text()
+    [site] = re.findall(r"```nginx\n(.*?)```", page, re.DOTALL)
     for number, collector in enumerate(collectors, start=1):
         site = site.replace(f"collector-{number}:7171", f"127.0.0.1:{collector.port}")
     site = site.replace("listen 7171", f"listen 127.0.0.1:{front.port}")

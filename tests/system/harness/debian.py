@@ -68,8 +68,8 @@ def clone(lab: Lab) -> Path:
 
 
 def manual(start: str) -> str:
-    """The block of commands in docs/install.md that starts so."""
-    text = (ROOT / "docs/install.md").read_text()
+    """The block of commands in docs/guide/install.md that starts so."""
+    text = (ROOT / "docs/guide/install.md").read_text()
     block, = re.findall(rf"```sh\n({re.escape(start)}.*?)```", text, re.DOTALL)
     return str(block)
 

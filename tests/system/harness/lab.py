@@ -1,13 +1,17 @@
 """Makes collectors, agents and perfs, each with its own directory, and ends them together."""
 
 import contextlib
+import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from .agent import Agent
 from .collector import Collector
+from .machine import require_root
 from .perf import Perf
 from .processes import Processes, reserve_port
 from .proxy import Proxy
@@ -25,6 +29,15 @@ class Lab(contextlib.ExitStack):
 
     def new_directory(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))
+
+    def small_disk(self, size: str) -> Path:
+        """An empty file system, whose size is spelt as for tmpfs."""
+        require_root("a small file system")
+        path = self.new_directory("disk")
+        if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", path]).returncode:
+            pytest.skip("needs to mount a tmpfs")
+        self.callback(subprocess.run, ["umount", "--lazy", path])
+        return path
 
     def collector(self, *args: object, data: Path | None = None, **options: Any) -> Collector:
         """A running collector. Unless the test ends it, it must stop cleanly afterwards. A test

@@ -1,0 +1,13 @@
+agent_sources += files(
+  'generic.c',
+  'kernel_support.c',
+  'multiplexing.c',
+  'names.c',
+  'open.c',
+  'plan.c',
+  'pmu.c',
+  'spec.c',
+  'syntax.c',
+  'tracepoints.c',
+)
+agent_libraries += [cc.find_library('pfm'), dependency('libtracefs', include_type: 'system')]

@@ -1,0 +1,184 @@
+/*
+ * This stage checks the user stacks that the kernel walked by frame pointers. In code that keeps
+ * none, the kernel stops, or takes whatever the register points to for a frame, and does not say
+ * so.
+ */
+#include "agent/pipeline/stage.h"
+#include "agent/symbols/binary.h"
+#include "shared/files.h"
+#include "shared/symbols/elf_file.h"
+
+enum {
+	KNOWN_MODULES_MAX = 8192
+};
+
+/* Whether stacks may start in a binary. */
+struct known_module {
+	struct module_id module;
+	bool starts_threads;
+};
+
+typedef struct frame_pointers {
+	struct stage stage;
+	Machine *machine;
+	struct pipeline_hooks hooks;
+	GHashTable *modules; /* struct known_module, as a set by module */
+} FramePointers;
+
+/* The last three mappings that a chain passes through. */
+struct chain_end {
+	const struct mapping *outermost, *previous, *before_previous; /* NULL if there are fewer */
+	size_t frames, outermost_frames;
+};
+
+static bool is_c_library(const struct mapping *mapping)
+{
+	static const char *const names[] = { "/libc.so", "/libc-2.", "/libpthread", "/ld-musl-" };
+	const char *name = mapping ? strrchr(mapping->path, '/') : NULL;
+	for (size_t i = 0; name && i < G_N_ELEMENTS(names); i++)
+		if (strncmp(name, names[i], strlen(names[i])) == 0)
+			return true;
+	return false;
+}
+
+/* A static program has its C library inside, Go needs none, and the loader runs before it. */
+static bool file_starts_threads(int fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	GElf_Shdr header;
+	if (err || elf_section_named(elf, ".go.buildinfo", &header))
+		return true;
+	Elf_Scn *dynamic = elf_section_of_type(elf, SHT_DYNAMIC, &header);
+	Elf_Data *entries =
+		dynamic && header.sh_size <= UINT16_MAX ? elf_getdata(dynamic, NULL) : NULL;
+	GElf_Dyn entry;
+	for (int i = 0; entries && gelf_getdyn(entries, i, &entry); i++)
+		if (entry.d_tag == DT_NEEDED)
+			return false;
+	return true;
+}
+
+/* A file that cannot be read is assumed to start threads. */
+static bool starts_threads(FramePointers *pointers, uint32_t pid, const struct mapping *mapping)
+{
+	if (!mapping_has_file(mapping))
+		return !mapping_is_anonymous(mapping);
+	const struct known_module *known = g_hash_table_lookup(pointers->modules, &mapping->module);
+	if (known)
+		return known->starts_threads;
+	g_auto(Fd) fd = pointers->hooks.open(pointers->hooks.context, pid, mapping, NULL);
+	struct known_module added = { mapping->module, fd < 0 || file_starts_threads(fd) };
+	if (g_hash_table_size(pointers->modules) >= KNOWN_MODULES_MAX)
+		g_hash_table_remove_all(pointers->modules);
+	g_hash_table_add(pointers->modules, g_memdup2(&added, sizeof(added)));
+	return added.starts_threads;
+}
+
+static bool is_vdso(const struct mapping *mapping)
+{
+	return strcmp(mapping->path, VDSO_PATH) == 0;
+}
+
+/*
+ * Most C libraries keep no frame pointers, so a whole chain ends in the function that calls main()
+ * or a thread's own. With frame pointers it goes on to the program's _start.
+ */
+static bool is_whole(FramePointers *pointers, uint32_t pid, const struct chain_end *end,
+		     bool hit_data)
+{
+	if (end->frames < 2)
+		return false;
+	if (is_c_library(end->outermost))
+		return end->previous && !is_vdso(end->previous);
+	if (hit_data)
+		return false;
+	if (end->outermost_frames == 1 && end->before_previous && is_c_library(end->previous))
+		return true;
+	return !is_vdso(end->outermost) && starts_threads(pointers, pid, end->outermost);
+}
+
+/* Returns the index of the first entry from there on that lies in no code. */
+static size_t follow(const struct process *process, const struct sample *sample, size_t index,
+		     struct chain_end *end)
+{
+	for (; index < sample_depth(sample); index++) {
+		uint64_t instruction = sample_entry(sample, index) - (end->frames > 0);
+		const struct mapping *mapping = end->outermost;
+		if (!mapping || instruction - mapping->start >= mapping->end - mapping->start) {
+			mapping = process_find_mapping(process, instruction);
+			if (!mapping)
+				break;
+			*end = (struct chain_end){ mapping, end->outermost, end->previous,
+						   end->frames };
+		}
+		end->frames++;
+		end->outermost_frames++;
+	}
+	return index;
+}
+
+/*
+ * Ends the callchain before the first caller that is no code, since that is the process's data, and
+ * marks the sample as cut if the chain does not end where a thread starts.
+ */
+static void check_chain(FramePointers *pointers, struct sample *sample)
+{
+	const struct process *process = machine_find_process(pointers->machine, sample->pid);
+	size_t depth = sample_depth(sample), first = 0;
+	while (first < depth && sample_entry(sample, first++) != PERF_CONTEXT_USER)
+		continue;
+	if (first == depth)
+		return;
+	struct chain_end end = { 0 };
+	size_t kept = process ? follow(process, sample, first, &end) : first;
+	/* The first frame is the instruction pointer, so it is code even if it is not mapped. */
+	if (kept == first) {
+		if (++kept == depth)
+			return;
+		end.frames = 1;
+		kept = process ? follow(process, sample, kept, &end) : kept;
+	}
+	sample->callchain.size = kept * sizeof(uint64_t);
+	if (kept < depth)
+		sample->misc &= ~MISC_STACK_CUT; /* the dropped words may have filled the chain */
+	if (!is_whole(pointers, sample->pid, &end, kept < depth))
+		sample->misc |= MISC_STACK_CUT;
+}
+
+static struct error *frame_pointers_take(struct stage *stage, const struct item *item)
+{
+	if (item->kind != ITEM_SAMPLE)
+		return stage_pass(stage, item);
+
+	struct sample sample = *item->sample;
+	check_chain((FramePointers *)stage, &sample);
+	struct item checked = { ITEM_SAMPLE, item->time, .sample = &sample };
+	if (sample.callchain.size == item->sample->callchain.size)
+		checked.record = item->record;
+	return stage_pass(stage, &checked);
+}
+
+static void frame_pointers_free(struct stage *stage)
+{
+	FramePointers *pointers = (FramePointers *)stage;
+	g_hash_table_unref(pointers->modules);
+	g_free(pointers);
+}
+
+struct stage *frame_pointers_new(const struct stage_setup *setup)
+{
+	const struct pipeline_options *options = setup->options;
+	if (!options->hooks.open || options->stream->imported ||
+	    event_table_any(options->events, attr_copies_stacks))
+		return NULL;
+
+	FramePointers *pointers = g_new(FramePointers, 1);
+	*pointers = (FramePointers){
+		.stage = { .take = frame_pointers_take, .free = frame_pointers_free },
+		.machine = setup->machine,
+		.hooks = options->hooks,
+		.modules = g_hash_table_new_full(module_id_hash, module_id_equal, g_free, NULL),
+	};
+	return &pointers->stage;
+}

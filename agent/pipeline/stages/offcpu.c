@@ -1,0 +1,239 @@
+/*
+ * This stage adds a sample of offcpu-time each time that a thread runs again.
+ * docs/internals/exactness.md has the rules.
+ */
+#include "agent/pipeline/stage.h"
+#include "agent/pipeline/stages/thread_states.h"
+#include "shared/perf/sideband.h"
+
+/* An interrupt can sample a thread just before the kernel records that it is back. */
+#define SWITCH_IN_SLACK_NS NS_PER_MS
+
+enum {
+	CPUS_MAX = 8192,
+};
+
+struct sleeper {
+	struct thread_state thread;
+	bool asleep;
+	bool left;     /* its SWITCH out was seen */
+	bool doubtful; /* records were lost since: it may have run, or exited */
+	bool ran;      /* it was sampled, first at ran_time, with no SWITCH in */
+	uint64_t ran_time;
+	uint64_t since;      /* its switch out, or the end of the last loss */
+	uint64_t certain_ns; /* how long it slept before the first loss */
+
+	/* Of its sched_switch sample. */
+	uint16_t misc;
+	uint32_t pid, cpu;
+	uint64_t ip, cgroup;
+	GByteArray *callchain;
+};
+
+typedef struct offcpu {
+	struct stage stage;
+	const struct event *sched_switch, *offcpu_time; /* the chunk's events */
+	bool switch_records; /* without them, a sleep ends at the thread's next sample */
+	ThreadStates *sleepers;
+	/* The last record's time, in all and in each ring: a loss begins no sooner. */
+	uint64_t last_time, last_time_by_cpu[CPUS_MAX];
+} Offcpu;
+
+static void sleeper_clear(void *state)
+{
+	struct sleeper *sleeper = state;
+	if (sleeper->callchain)
+		g_byte_array_unref(sleeper->callchain);
+}
+
+static struct sleeper *find_asleep(const Offcpu *offcpu, uint32_t tid)
+{
+	struct sleeper *sleeper = thread_states_find(offcpu->sleepers, tid);
+	return sleeper && sleeper->asleep ? sleeper : NULL;
+}
+
+/* Without slept_until_now, the end of the sleep was lost, and only what is certain counts. */
+static struct error *end_sleep(Offcpu *offcpu, struct sleeper *sleeper, uint64_t time,
+			       bool slept_until_now)
+{
+	sleeper->asleep = false;
+	struct sample sample = {
+		.event = offcpu->offcpu_time,
+		.id = event_first_id(offcpu->offcpu_time),
+		.misc = sleeper->misc,
+		.pid = sleeper->pid,
+		.tid = sleeper->thread.tid,
+		.cpu = sleeper->cpu,
+		.ip = sleeper->ip,
+		.time = time,
+		.period = sleeper->certain_ns +
+			  (slept_until_now ? time_between(sleeper->since, time) : 0),
+		.cgroup = sleeper->cgroup,
+		.callchain = span_of_array(sleeper->callchain),
+	};
+	return sample.period ? stage_pass_sample(&offcpu->stage, &sample) : NULL;
+}
+
+static void begin_sleep(Offcpu *offcpu, const struct sample *sample)
+{
+	/* The idle task is no sleeper, and a dead thread switches out as tid -1. */
+	if (sample->tid == 0 || sample->tid == PERF_NO_ID)
+		return;
+	struct sleeper *sleeper = thread_states_get(offcpu->sleepers, sample->tid);
+	if (sleeper->thread.exited)
+		return;
+	*sleeper = (struct sleeper){
+		.thread = sleeper->thread,
+		.asleep = true,
+		.since = sample->time,
+		.misc = sample->misc,
+		.pid = sample->pid,
+		.cpu = sample->cpu,
+		.ip = sample->ip,
+		.cgroup = sample->cgroup,
+		.callchain = sleeper->callchain ?: g_byte_array_new(),
+	};
+	g_byte_array_set_size(sleeper->callchain, 0);
+	put_span(sleeper->callchain, sample->callchain);
+}
+
+static struct error *follow_sample(Offcpu *offcpu, const struct sample *sample)
+{
+	bool leaving = sample->event == offcpu->sched_switch;
+	struct sleeper *sleeper = find_asleep(offcpu, sample->tid);
+	if (sleeper && !offcpu->switch_records) {
+		TRY(end_sleep(offcpu, sleeper, sample->time, !sleeper->doubtful));
+	} else if (sleeper && leaving) {
+		TRY(end_sleep(offcpu, sleeper, sample->time, false));
+	} else if (sleeper && !sleeper->ran) {
+		sleeper->ran = true;
+		sleeper->ran_time = sample->time;
+	}
+	if (leaving)
+		begin_sleep(offcpu, sample);
+	return NULL;
+}
+
+static struct error *follow_switch(Offcpu *offcpu, const struct item *item, uint32_t tid)
+{
+	struct sleeper *sleeper = find_asleep(offcpu, tid);
+	if (!sleeper)
+		return NULL;
+	if (!(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT)) {
+		bool ran = sleeper->ran &&
+			   time_between(sleeper->ran_time, item->time) > SWITCH_IN_SLACK_NS;
+		return end_sleep(offcpu, sleeper, item->time, !ran);
+	}
+	if (sleeper->left)
+		return end_sleep(offcpu, sleeper, item->time, false);
+	sleeper->left = true;
+	sleeper->ran = false;
+	return NULL;
+}
+
+/* Any sleeper may have run on that CPU between the ring's last record and its LOST record. */
+static void follow_loss(Offcpu *offcpu, uint32_t cpu, uint64_t time)
+{
+	uint64_t begin = cpu < CPUS_MAX ? offcpu->last_time_by_cpu[cpu] : offcpu->last_time;
+	for (const GList *at = thread_states_living(offcpu->sleepers); at; at = at->next) {
+		struct sleeper *sleeper = at->data;
+		if (!sleeper->doubtful && !(sleeper->ran && sleeper->left))
+			sleeper->certain_ns = time_between(sleeper->since, begin);
+		sleeper->doubtful = true;
+		sleeper->ran = false;
+		sleeper->since = time;
+	}
+}
+
+/* A thread that exits, or whose tid is given anew, has run since it last fell asleep. */
+static struct error *follow_task(Offcpu *offcpu, const struct item *item)
+{
+	struct task_record task;
+	TRY(task_record_parse(&item->record, &task));
+	struct sleeper *sleeper = find_asleep(offcpu, task.tid);
+	if (sleeper)
+		TRY(end_sleep(offcpu, sleeper, item->time,
+			      item->record.type == PERF_RECORD_EXIT && !offcpu->switch_records &&
+				      !sleeper->doubtful));
+	return thread_states_follow(offcpu->sleepers, &item->record, item->time);
+}
+
+static void record_time(Offcpu *offcpu, uint32_t cpu, uint64_t time)
+{
+	offcpu->last_time = time;
+	if (cpu < CPUS_MAX)
+		offcpu->last_time_by_cpu[cpu] = time;
+}
+
+static struct error *follow_record(Offcpu *offcpu, const struct item *item)
+{
+	struct sample_id sample_id = normal_record_sample_id(&item->record);
+	switch (item->record.type) {
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		TRY(follow_switch(offcpu, item, sample_id.tid));
+		break;
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+		TRY(follow_task(offcpu, item));
+		break;
+	case PERF_RECORD_LOST:
+		follow_loss(offcpu, sample_id.cpu, item->time);
+		break;
+	default:
+		break;
+	}
+	record_time(offcpu, sample_id.cpu, item->time);
+	return NULL;
+}
+
+static struct error *offcpu_take(struct stage *stage, const struct item *item)
+{
+	Offcpu *offcpu = (Offcpu *)stage;
+	if (item->kind == ITEM_SAMPLE) {
+		TRY(follow_sample(offcpu, item->sample));
+		record_time(offcpu, item->sample->cpu, item->time);
+	} else if (item->kind == ITEM_RECORD) {
+		TRY(follow_record(offcpu, item));
+	}
+	return stage_pass(&offcpu->stage, item);
+}
+
+static struct error *offcpu_finish(struct stage *stage, uint64_t time)
+{
+	Offcpu *offcpu = (Offcpu *)stage;
+	for (const GList *at = thread_states_living(offcpu->sleepers); at; at = at->next) {
+		struct sleeper *sleeper = at->data;
+		if (sleeper->asleep)
+			TRY(end_sleep(offcpu, sleeper, time, !sleeper->doubtful && !sleeper->ran));
+	}
+	return NULL;
+}
+
+static void offcpu_free(struct stage *stage)
+{
+	Offcpu *offcpu = (Offcpu *)stage;
+	thread_states_free(offcpu->sleepers);
+	g_free(offcpu);
+}
+
+static bool has_switch_records(const struct perf_event_attr *attr)
+{
+	return attr->context_switch;
+}
+
+struct stage *offcpu_new(const struct stage_setup *setup)
+{
+	if (!normal_form_derived_offcpu(setup->form))
+		return NULL;
+
+	Offcpu *offcpu = g_new0(Offcpu, 1);
+	offcpu->stage =
+		(struct stage){ .take = offcpu_take, .finish = offcpu_finish, .free = offcpu_free };
+	offcpu->sched_switch = event_table_at(normal_form_events(setup->form),
+					      setup->options->offcpu_switch->index);
+	offcpu->offcpu_time = normal_form_derived_offcpu(setup->form);
+	offcpu->switch_records = event_table_any(setup->options->events, has_switch_records);
+	offcpu->sleepers = thread_states_new(sizeof(struct sleeper), sleeper_clear);
+	return &offcpu->stage;
+}

@@ -1,0 +1,56 @@
+/*
+ * This stage unwinds the user stack that the kernel copied into a sample, and appends the frames to
+ * the sample's callchain. No later stage sees the copy or the registers.
+ */
+#include "agent/pipeline/stage.h"
+#include "agent/unwind/unwinder.h"
+
+typedef struct unwind {
+	struct stage stage;
+	const EventTable *source;
+	Machine *machine;
+	Unwinder *unwinder;
+} Unwind;
+
+static struct error *unwind_take(struct stage *stage, const struct item *item)
+{
+	Unwind *unwind = (Unwind *)stage;
+	if (item->kind != ITEM_SAMPLE)
+		return stage_pass(stage, item);
+
+	/* Only the source's attr says which registers the sample holds. */
+	const struct perf_event_attr *attr =
+		&event_table_at(unwind->source, item->sample->event->index)->attr;
+	if (!attr_copies_stacks(attr))
+		return stage_pass(stage, item);
+
+	struct sample sample = *item->sample;
+	unwinder_unwind(unwind->unwinder, machine_find_process(unwind->machine, sample.pid),
+			attr->sample_regs_user, &sample);
+	sample.user_regs = sample.user_stack = (struct span){ 0 };
+	return stage_pass_sample(stage, &sample);
+}
+
+static void unwind_free(struct stage *stage)
+{
+	unwinder_free(((Unwind *)stage)->unwinder);
+	g_free(stage);
+}
+
+struct stage *unwind_new(const struct stage_setup *setup)
+{
+	const struct pipeline_options *options = setup->options;
+	if (!options->hooks.open || !event_table_any(options->events, attr_copies_stacks))
+		return NULL;
+
+	Unwind *unwind = g_new(Unwind, 1);
+	*unwind = (Unwind){
+		.stage = { .take = unwind_take, .free = unwind_free },
+		.source = options->events,
+		.machine = setup->machine,
+		.unwinder = unwinder_new(
+			architecture_named(options->stream->arch),
+			(struct code_opener){ options->hooks.open, options->hooks.context }),
+	};
+	return &unwind->stage;
+}

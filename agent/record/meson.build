@@ -1,0 +1,12 @@
+agent_sources += files(
+  'command.c',
+  'kernel_maps.c',
+  'processes.c',
+  'reconfigure.c',
+  'recorder.c',
+  'reload_attach.c',
+  'session.c',
+  'setuid.c',
+  'stream.c',
+  'target_metadata.c',
+)

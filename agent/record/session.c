@@ -1,0 +1,175 @@
+#include "agent/record/session.h"
+
+#include <inttypes.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include "agent/host/host_clock.h"
+#include "agent/record/setuid.h"
+#include "shared/log.h"
+
+enum {
+	ENDED_COUNTERS_MAX = 64,
+};
+
+static void raise_to_hard_limit(int resource)
+{
+	struct rlimit limit;
+	if (getrlimit(resource, &limit) != 0)
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(resource, &limit);
+}
+
+/*
+ * The BPF filter is optional. Without it each task has its own counters, and unsampled.h measures
+ * the time that those miss.
+ */
+static void try_filter(Session *session)
+{
+	if (!target_kind_is_tasks(session->target->kind))
+		return;
+	error_free(target_start_filter(session->target, &session->support));
+	if (session->target->filter)
+		plan_move_clocks_to_cpus(session->plan);
+	else if (session->target->kind == TARGET_COMMAND)
+		prctl(PR_SET_CHILD_SUBREAPER, 1); /* so that orphans stay in the process tree */
+}
+
+struct error *session_start_stream(Session *session, const struct stream_settings *settings,
+				   struct clock_anchor origin, const GArray *running)
+{
+	/* settings may be the session's own, so the old labels are released after the copy. */
+	struct stream_settings copy = *settings;
+	copy.labels = json_deep_copy(settings->labels);
+	json_decref(session->stream_settings.labels);
+	session->stream_settings = copy;
+
+	struct stream_options options = {
+		.settings = &session->stream_settings,
+		.counters = session->counters,
+		.loss = session->loss,
+		.cgroups = session->cgroups,
+		.delivery = session->delivery,
+		.modules = session->modules,
+		.jit = session->jit,
+		.time_conv = session->time_conv,
+		.origin = origin,
+	};
+	TRY(drain_learn_events(session->buffers->drain, session->counters->events));
+	TRY(stream_new(&options, &session->stream));
+	return stream_synthesize(session->stream, running);
+}
+
+static struct error *start_counting(Session *session, const struct record_settings *settings,
+				    pid_t command_pid)
+{
+	Target *target = session->target;
+	struct clock_anchor origin = host_clock_anchor();
+	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
+	TRY(counters_new(session->plan, target, session->buffers, NULL, &session->counters));
+	if (target->filter || !target_kind_is_tasks(target->kind))
+		session->hotplug = hotplug_new(session->buffers->rings);
+	if (target->kind == TARGET_COMMAND) {
+		TRY(counters_start_at_exec(session->counters, command_pid));
+	} else {
+		if (target->kind == TARGET_PIDS)
+			TRY(counters_attach_processes(session->counters));
+		TRY(counters_start(session->counters));
+		/* Listed after the counters start, so that every later change has a record. */
+		target_list_processes(target, running);
+	}
+	return session_start_stream(session, &settings->stream, origin, running);
+}
+
+struct error *session_open(const struct record_settings *settings, pid_t command_pid,
+			   Session **session)
+{
+	raise_to_hard_limit(RLIMIT_NOFILE);
+	raise_to_hard_limit(RLIMIT_MEMLOCK);
+
+	g_autoptr(Session) made = g_new0(Session, 1);
+	TRY(kernel_support_probe(&made->support));
+	TRY(plan_make(&settings->plan, &made->support, target_kind_is_tasks(settings->target.kind),
+		      &made->plan));
+	made->cgroups = cgroups_new();
+	TRY(target_open(&settings->target, command_pid, made->cgroups, &made->support,
+			&made->target));
+	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
+	made->modules = modules_new(made->delivery, false);
+	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
+	made->time_conv = kernel_time_conv();
+	made->ring_pages = settings->ring_pages;
+	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
+	TRY(buffers_check_plan(made->buffers, made->plan));
+	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
+	try_filter(made);
+	TRY(start_counting(made, settings, command_pid));
+	*session = g_steal_pointer(&made);
+	return NULL;
+}
+
+void session_free(Session *session)
+{
+	if (!session)
+		return;
+	stream_free(session->stream);
+	counters_free(session->counters);
+	jit_free(session->jit);
+	modules_free(session->modules);
+	delivery_free(session->delivery);
+	ring_loss_free(session->loss);
+	hotplug_free(session->hotplug);
+	buffers_free(session->buffers);
+	g_clear_pointer(&session->plan, g_ptr_array_unref);
+	target_free(session->target);
+	cgroups_free(session->cgroups);
+	json_decref(session->stream_settings.labels);
+	g_free(session);
+}
+
+struct error *session_reattach(Session *session)
+{
+	return setuid_reattach(session->counters, session->stream);
+}
+
+struct error *session_advance(Session *session)
+{
+	uint64_t limit = host_clock_now() - HOLD_BACK_NS;
+	TRY(session_reattach(session));
+	TRY(stream_advance(session->stream, limit));
+	/* Closing needs a read of all counters, so ended ones are closed in batches. */
+	if (counters_count_ended(session->counters, limit) < ENDED_COUNTERS_MAX)
+		return NULL;
+	TRY(stream_flush_loss(session->stream));
+	return counters_close_ended(session->counters, limit);
+}
+
+/*
+ * The kernel writes a LOST record only ahead of a ring's next record. Where the counters do not
+ * show their loss either, the loss at the end would go uncounted.
+ */
+static struct error *provoke_lost_records(Session *session)
+{
+	const Buffers *buffers = session->buffers;
+	TRY(session_advance(session));
+	stream_expect_other_counters(session->stream);
+	for (unsigned i = 0; i < buffers->rings->len; i++)
+		if (drain_count_fills(buffers->drain, i))
+			ring_provoke_lost(&g_array_index(buffers->rings, struct ring, i));
+	return NULL;
+}
+
+struct error *session_stop(Session *session)
+{
+	TRY(session_reattach(session));
+	stream_expect_stop(session->stream);
+	counters_disable(session->counters, NULL);
+	if (!session->support.lost_counters || counters_hide_loss(session->counters))
+		TRY(provoke_lost_records(session));
+	TRY(stream_finish(session->stream, host_clock_now()));
+	if (ring_loss_missed_ticks(session->loss))
+		log_info("the kernel's timer missed %" PRIu64 " ticks, which gave no sample",
+			 ring_loss_missed_ticks(session->loss));
+	return NULL;
+}

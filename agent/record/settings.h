@@ -1,0 +1,15 @@
+/* Holds what the flags and the configuration file tell `record` to do. */
+#pragma once
+
+#include "agent/capture/target.h"
+#include "agent/events/plan.h"
+#include "agent/pipeline/stream_settings.h"
+
+struct record_settings {
+	struct stream_settings stream;
+	struct plan_options plan;
+	struct target_options target;
+	char **command;       /* or NULL. With another target, it only says how long to record. */
+	uint64_t duration_ns; /* 0 for no end */
+	size_t ring_pages;    /* 0 for the default */
+};

@@ -1,0 +1,28 @@
+collector_sources += files(
+  'clock.c',
+  'diff.c',
+  'exports.c',
+  'hosts.c',
+  'labels.c',
+  'openapi.c',
+  'operations.c',
+  'parameters.c',
+  'reply_warnings.c',
+  'report.c',
+  'routes.c',
+  'stats.c',
+  'streams.c',
+  'symbols.c',
+  'table.c',
+  'timelines.c',
+  'tree.c',
+)
+
+openapi = import('fs').read('openapi.json')
+configure_file(output: 'openapi_text.h', configuration: {
+  'OPENAPI_TEXT': '"@0@"'.format(openapi.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '')),
+})
+
+subdir('grafana')
+subdir('metrics')
+subdir('web')

@@ -1,0 +1,6 @@
+collector_sources += files(
+  'agents.c',
+  'collector.c',
+  'exposition.c',
+  'scrape.c',
+)

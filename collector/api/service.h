@@ -1,0 +1,17 @@
+/* Holds the parts of a running collector, which every handler gets. */
+#pragma once
+
+#include "collector/query/context.h"
+
+struct service {
+	struct catalog *catalog;
+	struct objects *objects;
+	struct ingest *ingest;
+	struct store *store;
+	struct symbols *symbols;
+};
+
+static inline struct query_context service_query_context(const struct service *service)
+{
+	return (struct query_context){ service->catalog, service->store, service->symbols };
+}

@@ -1,0 +1,129 @@
+/* Handles GET stats: counts of records, samples and losses, and of frames without a name. */
+#include "collector/api/handlers.h"
+#include "collector/api/parameters.h"
+#include "collector/api/reply_warnings.h"
+#include "collector/query/results/unnamed_frames.h"
+#include "shared/perf/record.h"
+
+enum {
+	FILES_SHOWN = 10
+};
+
+static int compare_types(const void *a, const void *b)
+{
+	unsigned first = GPOINTER_TO_UINT(*(void *const *)a);
+	unsigned second = GPOINTER_TO_UINT(*(void *const *)b);
+
+	return (first > second) - (first < second);
+}
+
+static json_t *records_json(const struct query *query)
+{
+	json_t *records = json_pack("{so}", "SAMPLE", json_count(query_total(query).taken.samples));
+	unsigned count = 0;
+	g_autofree void **types = g_hash_table_get_keys_as_array(query->totals->records, &count);
+
+	qsort(types, count, sizeof(*types), compare_types);
+	for (unsigned i = 0; i < count; i++) {
+		const uint64_t *total = g_hash_table_lookup(query->totals->records, types[i]);
+		char name[RECORD_NAME_SIZE];
+
+		json_object_set_new(records, record_type_name(GPOINTER_TO_UINT(types[i]), name),
+				    json_count(*total));
+	}
+	return records;
+}
+
+static json_t *event_json(const struct plan_event *event, const struct event_totals *totals)
+{
+	return json_pack("{so so so so s{so} so so so so so so sf}", "name", json_text(event->name),
+			 "unique_name", json_text(event->unique_name), "samples",
+			 json_count(totals->taken.samples), "period",
+			 json_count(totals->taken.period), "speed",
+			 event->by_frequency ? "frequency" : "period", json_count(event->speed),
+			 "lost_events", json_count(totals->lost_events + event->lost_events),
+			 "lost_samples", json_count(totals->lost_samples + event->lost_samples),
+			 "dropped_samples", json_count(event->dropped_samples), "throttles",
+			 json_count(totals->throttles), "unsampled_ns",
+			 json_count(totals->unsampled_ns + event->unsampled_ns), "cut_stacks",
+			 json_count(totals->cut_stacks), "cut_share", cut_stacks_share(totals));
+}
+
+static json_t *file_json(const struct location *location, uint64_t frames)
+{
+	static const char *const causes[] = {
+		[UNNAMED_NO_MAPPING] = "no_mapping",
+		[UNNAMED_NO_ID] = "no_id",
+		[UNNAMED_NO_SYMBOL_FILE] = "no_symbol_file",
+		[UNNAMED_NO_SYMBOL] = "no_symbol",
+	};
+
+	return json_pack("{so ss? so ss}", "dso", json_text(location->dso), "build_id",
+			 *location->name ? location->name : NULL, "frames", json_count(frames),
+			 "cause", causes[location->cause]);
+}
+
+/* The counts from first up to, not including, end belong to one host. */
+static json_t *host_json(const struct query *query, const struct frame_count *first,
+			 const struct frame_count *end)
+{
+	json_t *files = json_array();
+	uint64_t frames = 0, unnamed = 0, file_count = 0;
+
+	for (const struct frame_count *count = first; count < end; count++) {
+		const struct location *location =
+			location_at(query->symbolizer, count->key.location);
+
+		frames += count->frames;
+		if (location->cause == FRAME_IS_NAMED)
+			continue;
+		unnamed += count->frames;
+		if (file_count++ < FILES_SHOWN)
+			json_array_append_new(files, file_json(location, count->frames));
+	}
+	return json_pack("{so so so sf so so}", "name",
+			 json_text(group_value(query->groups, first->key.host, 0)), "frames",
+			 json_count(frames), "unnamed_frames", json_count(unnamed), "unnamed_share",
+			 frames ? (double)unnamed / (double)frames : 0, "unnamed_file_count",
+			 json_count(file_count), "unnamed_files", files);
+}
+
+static json_t *hosts_json(const struct query *query, const GArray *counts)
+{
+	json_t *hosts = json_array();
+	const struct frame_count *all = (const struct frame_count *)(void *)counts->data;
+
+	for (unsigned first = 0, end = 0; first < counts->len; first = end) {
+		while (end < counts->len && all[end].key.host == all[first].key.host)
+			end++;
+		json_array_append_new(hosts, host_json(query, all + first, all + end));
+	}
+	return hosts;
+}
+
+struct error *route_stats(struct service *service, Request *request)
+{
+	g_autoptr(Query) query = NULL;
+	g_autoptr(GArray) frame_counts = NULL;
+	bool with_names = false;
+
+	TRY(parameters_read_flag(request, "names", true, &with_names));
+	TRY(parameters_open_query(service, request, &query));
+	TRY(with_names ? unnamed_frames_count(query, &frame_counts)
+		       : query_sum(query, &(struct query_options){ .all_events = true }));
+
+	json_t *events = json_array();
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		if (query_has_event(query, i))
+			json_array_append_new(events, event_json(plan_event_at(query->plan, i),
+								 &query->totals->events[i]));
+	}
+
+	json_t *answer = json_pack("{so so so}", "records", records_json(query), "events", events,
+				   "unknown_tails", json_count(query->plan->unknown_tails));
+	if (frame_counts)
+		json_object_set_new(answer, "hosts", hosts_json(query, frame_counts));
+	reply_warnings_add_json(query, answer);
+	request_reply_json(request, 200, answer);
+	return NULL;
+}

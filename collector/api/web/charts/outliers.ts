@@ -1,0 +1,76 @@
+// Finds the moments at which a host did much more, or much less, than it usually does.
+import { Span } from "../core/time";
+import { Series, spanOfCells, sum } from "./series";
+
+export interface Outlier extends Span {
+	/** Its period, as a multiple of the usual. */
+	ratio: number;
+	/** Roughly in standard deviations. */
+	score: number;
+}
+
+/** A cell this far from the usual is part of a run, and a run this far is an outlier. */
+const CELL_DEVIATIONS = 1.5;
+const RUN_DEVIATIONS = 6;
+const FEWEST_CELLS = 20;
+/** Trimming narrows the spread, and real load has longer tails than a bell curve. */
+const TAIL_ALLOWANCE = 1.5;
+
+interface UsualLoad {
+	usual: number;
+	noise: number;
+	oneSample: number;
+	/** The cells from the first sample to the last, without those two, which are part empty. */
+	first: number;
+	past: number;
+}
+
+function usualLoadOf({ samples, period }: Series): UsualLoad | null {
+	const first = samples.findIndex(Boolean) + 1;
+	let past = samples.length - 1;
+	while (past > 0 && !samples[past]) past--;
+	if (past - first < FEWEST_CELLS) return null;
+
+	// A trimmed mean, because outliers would otherwise raise the usual load and the spread.
+	const sorted = Float64Array.from(period.slice(first, past)).sort();
+	const trim = Math.ceil(sorted.length / 25);
+	const middle = Array.from(sorted.subarray(trim, sorted.length - trim));
+	const usual = sum(middle) / middle.length;
+	const spread = TAIL_ALLOWANCE * Math.sqrt(sum(middle.map((value) => (value - usual) ** 2)) / middle.length);
+
+	// Sampling is off by a part of a sample at any time.
+	const weights = Float64Array.from(period.map((value, cell) => value / samples[cell]).filter(Boolean)).sort();
+	const oneSample = weights[weights.length >> 1] ?? 0;
+	const noise = Math.max(spread, usual / 20, oneSample / 3);
+	return noise > 0 ? { usual, noise, oneSample, first, past } : null;
+}
+
+/** Where most cells are empty, samples come singly, and a few together are likelier than a bell curve says. */
+function sparseScore({ usual, oneSample }: UsualLoad, mean: number, cells: number): number {
+	if (usual >= oneSample || mean <= usual) return Infinity;
+	const [seen, expected] = [mean / oneSample * cells, Math.max(usual / oneSample, 0.05) * cells];
+	return 2 * Math.sqrt(seen * Math.log(seen / expected) - seen + expected);
+}
+
+/** Returns the strongest outlier first. */
+export function findOutliers(series: Series): Outlier[] {
+	const load = usualLoadOf(series);
+	if (!load) return [];
+	const deviation = (cell: number): number => (series.period[cell] - load.usual) / load.noise;
+	const found: Outlier[] = [];
+	for (let first = load.first, past; first < load.past; first = Math.max(past, first + 1)) {
+		const sign = Math.sign(deviation(first));
+		past = first;
+		while (past < load.past && sign * deviation(past) > CELL_DEVIATIONS) past++;
+		if (past === first) continue;
+		const mean = sum(series.period.slice(first, past)) / (past - first);
+		const score = Math.min(Math.abs(mean - load.usual) / load.noise * Math.sqrt(past - first),
+			sparseScore(load, mean, past - first));
+		const ratio = mean / load.usual;
+		if (score < RUN_DEVIATIONS || (ratio > 0.6 && ratio < 1.5)) continue;
+		// A wait is stamped when it ends, so a lull takes in the cell of the wake-up.
+		const woken = sign > 0 || series.samples[past - 1] > 0;
+		found.push({ ...spanOfCells(series, first, woken ? past : past + 1), ratio, score });
+	}
+	return found.sort((a, b) => b.score - a.score);
+}

@@ -1,0 +1,94 @@
+// Turns the URL's state into time spans, and into the selections of API queries.
+import { SpanAnswer } from "./answers";
+import { Query } from "./api";
+import { Unit } from "./format";
+import { equals, override } from "./matchers";
+import { Calendar, LAST_TIME, parseTime } from "./parse_time";
+import { Changes, go, NO_PICK, State } from "./state";
+import { HOUR, iso, isoSpan, MINUTE, SECOND, Span, widen } from "./time";
+
+export interface Times {
+	calendar: Calendar;
+	/** All that the collector holds. */
+	stored: Span;
+	/** What the timeline shows. */
+	range: Span;
+	/** A part of the range, chosen by dragging. */
+	pick: Span | null;
+	/** What the selection is compared with. */
+	base: Span;
+	/** Parameters of the URL that are not times, and so were ignored. */
+	unreadable: string[];
+}
+
+export interface Scope extends Times {
+	state: State;
+	event: string;
+	unit: Unit;
+}
+
+const DEFAULT_RANGE = 5 * MINUTE;
+
+export function resolveTimes(state: State, answer: SpanAnswer, now: number): Times {
+	const stored = widen({
+		from: answer.from ? Date.parse(answer.from) : now - DEFAULT_RANGE,
+		to: answer.to ? Date.parse(answer.to) + 1 : now,
+	}, SECOND);
+	const calendar = { now, utc: state.tz === "utc", latest: Math.min(stored.to + HOUR, LAST_TIME) };
+	const unreadable: string[] = [];
+
+	function read(prefix: "" | "pick_" | "base_"): Span | null {
+		const [fromText, toText] = [state[`${prefix}from`], state[`${prefix}to`]];
+		if (!fromText && !toText) return null;
+		const from = fromText ? parseTime(fromText, calendar) : stored.from;
+		const to = toText ? parseTime(toText, calendar) : Math.max(now, stored.to);
+		if (from < to) return { from, to };
+		unreadable.push(`${prefix}from=${fromText}, ${prefix}to=${toText}`);
+		return null;
+	}
+
+	const range = read("") ?? { from: Math.max(stored.from, stored.to - DEFAULT_RANGE), to: stored.to };
+	const pick = read("pick_");
+	const usualBase = state.versus.length ? pick ?? range : pick ? range : before(range);
+	return { calendar, stored, range, pick, base: read("base_") ?? usualBase, unreadable };
+}
+
+export function before(span: Span): Span {
+	return { from: 2 * span.from - span.to, to: span.from };
+}
+
+export function rangeQuery({ state, range, event }: Scope): Query {
+	return { event, ...isoSpan(range), match: state.match, focus: state.focus };
+}
+
+function conditions({ state }: Scope): string[] {
+	return state.pick_host ? [...state.match, equals("host", state.pick_host)] : state.match;
+}
+
+export function selectionQuery(scope: Scope): Query {
+	return { ...rangeQuery(scope), ...isoSpan(scope.pick ?? scope.range), match: conditions(scope) };
+}
+
+export function baseQuery(scope: Scope): Query {
+	const match = override(conditions(scope), scope.state.versus);
+	return { ...rangeQuery(scope), ...isoSpan(scope.base), match };
+}
+
+/** The changes that make all times absolute, so that the URL shows the same samples tomorrow. */
+export function pinned({ state, range, base, event }: Scope): Changes {
+	const changes: Changes = { ...isoSpan(range), event, live: "" };
+	return state.base_from ? { ...changes, ...baseChanges(base) } : changes;
+}
+
+export function baseChanges(base: Span): Changes {
+	return { base_from: iso(base.from), base_to: iso(base.to) };
+}
+
+export function showRange({ from, to }: Span): void {
+	const possible = { from: Math.max(from, 0), to: Math.min(to, LAST_TIME) };
+	if (possible.from < possible.to) go({ ...isoSpan(possible), ...NO_PICK, live: "" });
+}
+
+export function pickSpan(scope: Scope, span: Span, host = ""): void {
+	go({ ...pinned(scope), pick_from: iso(span.from), pick_to: iso(span.to), pick_host: host, zoom: "" });
+}

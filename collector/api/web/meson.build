@@ -1,0 +1,75 @@
+# esbuild bundles the page with React, and xxd turns each file into an initialiser for page.c.
+page_sources = files(
+  'charts/axis.tsx',
+  'charts/grid.tsx',
+  'charts/outliers.ts',
+  'charts/painters.ts',
+  'charts/series.ts',
+  'charts/tooltip.tsx',
+  'charts/use_canvas.ts',
+  'controls/downloads.tsx',
+  'controls/filter_box.tsx',
+  'controls/search_box.tsx',
+  'controls/status.tsx',
+  'controls/table.tsx',
+  'controls/time_box.tsx',
+  'controls/widgets.tsx',
+  'core/answers.ts',
+  'core/api.ts',
+  'core/format.ts',
+  'core/matchers.ts',
+  'core/parse_time.ts',
+  'core/scope.ts',
+  'core/state.ts',
+  'core/store.ts',
+  'core/theme.ts',
+  'core/time.ts',
+  'core/use_answer.ts',
+  'flame/colors.ts',
+  'flame/flame_graph.tsx',
+  'flame/merge.ts',
+  'flame/paint.ts',
+  'flame/search.ts',
+  'flame/tree.ts',
+  'styles/base.css',
+  'styles/charts.css',
+  'styles/controls.css',
+  'tsconfig.json',
+  'views/activity.tsx',
+  'views/callers_callees.tsx',
+  'views/compare.tsx',
+  'views/explorer.tsx',
+  'views/fleet.tsx',
+  'views/lanes.tsx',
+  'views/profile.tsx',
+  'views/profile_parts.tsx',
+  'views/source_lines.tsx',
+  'views/token_prompt.tsx',
+  'views/top_bar.tsx',
+  'views/welcome.tsx',
+)
+
+page_keys = custom_target(input: 'sample_keys.js.in', output: 'sample_keys.js',
+  depend_files: meson.project_source_root() / 'shared/sample_keys.def',
+  command: [cc.cmd_array(), '-E', '-P', '-x', 'c', '-I@SOURCE_ROOT@', '@INPUT@', '-o', '@OUTPUT@'])
+
+page_bundle = custom_target('page',
+  input: ['main.tsx', page_keys],
+  output: ['page.js', 'page.css'],
+  depend_files: page_sources,
+  env: {'NODE_PATH': get_option('node_modules')},
+  command: [find_program('esbuild'), '@INPUT0@', '--inject:@INPUT1@', '--outfile=@OUTPUT0@',
+    '--bundle', '--minify', '--target=es2020', '--jsx=automatic',
+    '--define:process.env.NODE_ENV="production"', '--legal-comments=eof', '--log-level=warning'])
+
+xxd = find_program('xxd')
+foreach name, file : {
+  'index.html': 'index.html',
+  'icon.svg': 'icon.svg',
+  'page.js': page_bundle[0],
+  'page.css': page_bundle[1],
+}
+  collector_sources += custom_target(input: file, output: name + '.inc', command: [xxd, '-i'],
+    feed: true, capture: true)
+endforeach
+collector_sources += files('page.c')

@@ -1,0 +1,103 @@
+// The page once there are samples: the selection's controls, and one of three views of it.
+import { useEffect, useMemo } from "react";
+import { Downloads } from "../controls/downloads";
+import { FilterBox } from "../controls/filter_box";
+import { Await, Badge, both, Failure, Warnings } from "../controls/status";
+import { RangeControls } from "../controls/time_box";
+import { Choice, CopyButton, Link } from "../controls/widgets";
+import { Host, SpanAnswer, StatsAnswer, TimelinesAnswer } from "../core/answers";
+import { isOffCpu, unitOf } from "../core/format";
+import { splitTyped } from "../core/matchers";
+import { pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
+import { go, useUrlState } from "../core/state";
+import { formatSpan, isoSpan, SECOND, stepFor, widen } from "../core/time";
+import { useAnswer } from "../core/use_answer";
+import { Activity } from "./activity";
+import { Compare } from "./compare";
+import { Fleet, hostRows, isUnhealthy } from "./fleet";
+import { Profile } from "./profile";
+import { TopBar } from "./top_bar";
+
+const TIMELINE_STEPS = 300;
+/** Of all hosts together. */
+const TIMELINE_POINTS = 300_000;
+
+/** Fleet time, in whole seconds. It moves on a refresh and on a change of the range, not while reading. */
+function useNow(span: SpanAnswer, rangeText: string): number {
+	const skew = useMemo(() => Date.parse(span.now) - Date.now(), [span]);
+	return useMemo(() => Math.ceil((Date.now() + skew) / SECOND) * SECOND, [span, rangeText]);
+}
+
+function Controls({ scope, events, refresh }: { scope: Scope; events: string[]; refresh: () => void }): JSX.Element {
+	const { state } = scope;
+	return <div className="row controls">
+		<Choice label="Event" value={scope.event} onChange={(chosen) => go({ event: chosen })}
+			options={[...new Set([...events, scope.event])].map((one) => [one, isOffCpu(one) ? `${one} (waiting)` : one || "none"])} />
+		<FilterBox label="Filter" placeholder="Filter by host, label, command or function"
+			filter={{ match: state.match, focus: state.focus }} inline={state.inline} onChange={go}
+			within={(label) => ({
+				...isoSpan(scope.range), event: scope.event,
+				match: state.match.filter((condition) => splitTyped(condition)?.label !== label),
+			})} />
+		<RangeControls state={state} times={scope} />
+		<button onClick={refresh}>Refresh</button>
+	</div>;
+}
+
+export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => void }): JSX.Element {
+	const state = useUrlState();
+	const now = useNow(span, state.from + state.to);
+	const times = resolveTimes(state, span, now);
+	const stats = useAnswer<StatsAnswer>("stats", { ...isoSpan(times.range), match: state.match, names: 0 });
+	const events = stats.data?.events ?? [];
+	const eventName = state.event || (events.find((one) => one.samples) ?? events[0])?.unique_name || "";
+	const eventNames = events.map((one) => one.unique_name);
+	const scope: Scope = { ...times, state, event: eventName, unit: unitOf(eventName) };
+
+	// Without a time, so that a host that has gone silent stays in the list.
+	const hosts = useAnswer<{ hosts: Host[] }>("hosts", { match: state.match });
+	const step = stepFor(times.range, Math.min(TIMELINE_STEPS, TIMELINE_POINTS / (hosts.data?.hosts.length || 1)));
+	const timelines = useAnswer<TimelinesAnswer>("timeline/hosts", stats.data && hosts.data && !hosts.loading
+		? { ...rangeQuery(scope), ...isoSpan(widen(times.range, step)), step: `${step}ms` } : null);
+	const overview = both(hosts, timelines);
+	const rows = useMemo(() => overview.data ? hostRows(overview.data[0].hosts, overview.data[1], Date.parse(span.now)) : [],
+		[hosts.data, timelines.data]);
+	const troubled = rows.filter(isUnhealthy).length;
+
+	const view = ["compare", "hosts"].includes(state.view) ? state.view : "";
+	// A profile of the whole range has this warning among its own.
+	const expired = times.pick || state.pick_host ? timelines.data?.warnings?.filter((text) => text.startsWith("retention")) : [];
+	const title = [state.pick_host, ...state.match, formatSpan(times.pick ?? times.range, times.calendar.utc), "perfleet"];
+	useEffect(() => { document.title = title.filter(Boolean).join(" · "); });
+
+	function link(): string {
+		go(pinned(scope), true);
+		return location.href;
+	}
+
+	return <>
+		<TopBar actions={<><Downloads selection={selectionQuery(scope)} inline={state.inline} /><CopyButton label="Copy link" text={link} /></>}>
+			<Link to={{ view: "" }} current={view === ""}>Profile</Link>
+			<Link to={{ view: "compare" }} current={view === "compare"}>Compare</Link>
+			<Link to={{ view: "hosts" }} current={view === "hosts"}>
+				Hosts {troubled > 0 && <Badge kind="bad">{troubled} silent or lossy</Badge>}
+			</Link>
+		</TopBar>
+		<main>
+			<Controls scope={scope} events={eventNames} refresh={refresh} />
+			{times.unreadable.map((text) =>
+				<p key={text} className="notice warn" role="alert">The link's {text} is not a span of time, and is ignored.</p>)}
+			{stats.error ? <Failure message={stats.error} retry={refresh} /> : <>
+				<section className="panel" aria-label={view === "hosts" ? "Fleet" : "Activity"}>
+					<Warnings warnings={view === "hosts" ? timelines.data?.warnings : expired} />
+					<Await answer={overview}>{([, answer]) => view === "hosts"
+						? <Fleet scope={scope} rows={rows} /> : <Activity scope={scope} timelines={answer} />}
+					</Await>
+				</section>
+				{stats.data && view !== "hosts" && <section className="panel" aria-label="Profile">
+					{view === "compare" ? <Compare scope={scope} /> : <Profile scope={scope} events={eventNames} />}
+				</section>}
+			</>}
+		</main>
+	</>;
+}

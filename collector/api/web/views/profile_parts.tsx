@@ -1,0 +1,72 @@
+// The components that the profile and the comparison share.
+import { ReactNode } from "react";
+import { SearchBox } from "../controls/search_box";
+import { CutBadge, LossBadges } from "../controls/status";
+import { Chip, Choice, Link, Toggle } from "../controls/widgets";
+import { TreeAnswer } from "../core/answers";
+import { Query } from "../core/api";
+import { counted, duration, percent } from "../core/format";
+import { Scope, showRange } from "../core/scope";
+import { Changes, go, NO_PICK, State } from "../core/state";
+import { formatSpan } from "../core/time";
+import { Matches } from "../flame/search";
+
+const MOST_NODES = 100_000;
+export const FLAME_ROWS = 32;
+
+// The name and title of each row of shared/sample_keys.def. The build supplies them.
+declare const SAMPLE_KEYS: [string, string][];
+
+// The default key comes first, and the page's address leaves it out.
+const GROUPS: [string, string][] = [["", "command"], ...SAMPLE_KEYS.filter(([key, title]) => title && key !== "comm"),
+	["none", "nothing"]];
+
+export function treeQuery(state: State, selection: Query): Query {
+	return { ...selection, by: state.by, inline: state.inline, direction: state.invert && "callers", limit: MOST_NODES };
+}
+
+export function functionView(symbol: string, dso = ""): Changes {
+	return { view: "", function: symbol, dso, callers_zoom: "", callees_zoom: "" };
+}
+
+export function FunctionLink({ symbol, dso }: { symbol: string; dso?: string }): JSX.Element {
+	return <>
+		<Link className="name" to={functionView(symbol, dso)} title={`${symbol}\n${dso}\nShow callers and callees`}>{symbol}</Link>
+		{" "}<span className="muted">{dso}</span>
+	</>;
+}
+
+export function Pick({ scope: { pick, state, calendar } }: { scope: Scope }): JSX.Element | null {
+	if (!pick && !state.pick_host) return null;
+	const time = pick && `${formatSpan(pick, calendar.utc, false)} (${duration((pick.to - pick.from) * 1e6)})`;
+	return <>
+		<Chip text={[state.pick_host, time].filter(Boolean).join(", ")} onRemove={() => go(NO_PICK)} />
+		{pick && pick.to - pick.from > 1000 && <button onClick={() => showRange(pick)}>Zoom in</button>}
+	</>;
+}
+
+export function Summary({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.Element {
+	return <span className="summary">
+		<b>{scope.unit.amount(answer.period)}</b> {answer.event} in {counted(answer.samples, "sample")}{" "}
+		<LossBadges loss={answer.loss} /><CutBadge {...answer} />
+	</span>;
+}
+
+export function FlameTools({ state, matches, children }: { state: State; matches: Matches | null; children?: ReactNode }): JSX.Element {
+	return <div className="row tools">
+		<SearchBox />
+		<span className="grow" role="status">{matches && `${percent(matches.share)} match`}</span>
+		{children}
+		{state.zoom && <button onClick={() => go({ zoom: "" })}>Reset zoom</button>}
+		<Choice label="Group by" value={state.by} options={GROUPS} onChange={(by) => go({ by, zoom: "" })} />
+		<Toggle parameter="wide" title="Give the flame graph the whole width, with the table below it">Wide</Toggle>
+		<Toggle parameter="inline" title="Show inlined functions as frames, where there is debug information">Inlined</Toggle>
+		<Toggle parameter="invert" title="Start from the functions that were running, with their callers below">Invert</Toggle>
+	</div>;
+}
+
+export function Pruned({ answer }: { answer: TreeAnswer }): JSX.Element | null {
+	return answer.pruned.samples ? <p className="muted hint">
+		{percent(answer.pruned.period / answer.period)} ends in calls too small to be loaded. Filter to see them.
+	</p> : null;
+}

@@ -1,0 +1,371 @@
+#include "collector/catalog/objects.h"
+
+#include "collector/catalog/orphans.h"
+#include "collector/catalog/sql_private.h"
+#include "shared/cursor.h"
+
+#define IS_WAITING_PACK "level = 0 AND damaged = 0"
+#define IS_SETTLED "(level > 0 OR damaged <> 0)"
+
+static void stored_object_clear(void *data)
+{
+	struct stored_object *object = data;
+
+	g_free(object->name);
+}
+
+static void stored_run_clear(void *data)
+{
+	struct stored_run *run = data;
+
+	g_byte_array_unref(run->digests);
+	g_clear_pointer(&run->labels_and_events, g_ref_string_release);
+}
+
+GArray *stored_objects_new(void)
+{
+	GArray *objects = g_array_new(false, false, sizeof(struct stored_object));
+
+	g_array_set_clear_func(objects, stored_object_clear);
+	return objects;
+}
+
+GArray *stored_runs_new(void)
+{
+	GArray *runs = g_array_new(false, false, sizeof(struct stored_run));
+
+	g_array_set_clear_func(runs, stored_run_clear);
+	return runs;
+}
+
+uint64_t run_first_digest(struct span digests)
+{
+	struct cursor list = cursor_over(digests);
+
+	return cursor_u64(&list);
+}
+
+#define SELECT_OBJECTS                                                                             \
+	"SELECT id, name, level, size, samples, first_arrival, last_arrival FROM objects "
+
+static struct error *take_object(void *objects, const struct sql_value *row)
+{
+	struct stored_object object = {
+		.id = row[0].integer,
+		.name = g_strdup(row[1].text),
+		.level = row[2].integer,
+		.size = row[3].integer,
+		.samples = row[4].integer,
+		.first_arrival = row[5].integer,
+		.last_arrival = row[6].integer,
+	};
+
+	g_array_append_val(objects, object);
+	return NULL;
+}
+
+struct error *catalog_list_objects(Transaction *transaction, GArray *objects)
+{
+	return transaction_run(transaction, SELECT_OBJECTS "ORDER BY name", SQL_NO_ARGS,
+			       take_object, objects);
+}
+
+struct error *catalog_list_object_names(Transaction *transaction, GPtrArray *names)
+{
+	TRY(transaction_run(transaction, "SELECT name FROM objects ORDER BY level", SQL_NO_ARGS,
+			    sql_take_text, names));
+	return transaction_run(transaction, "SELECT object FROM symbol_files", SQL_NO_ARGS,
+			       sql_take_text, names);
+}
+
+/* Only a shared catalog has the table of claims. */
+#define AND_UNCLAIMED " AND NOT EXISTS (SELECT 1 FROM claims WHERE object = objects.id)"
+#define OLDEST_PACKS(and_more)                                                                     \
+	SELECT_OBJECTS "WHERE " IS_WAITING_PACK " AND first_arrival <= $1" and_more                \
+		       " ORDER BY first_arrival, id LIMIT $2"
+#define NEWEST_SEGMENTS(and_more)                                                                  \
+	SELECT_OBJECTS                                                                             \
+	"WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0" and_more             \
+	" ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id"
+#define OLDEST_OBJECTS(and_more)                                                                   \
+	SELECT_OBJECTS "WHERE last_arrival < $1" and_more " ORDER BY last_arrival, id LIMIT $2"
+
+struct error *catalog_list_oldest_packs(Transaction *transaction, int64_t until_ns, unsigned limit,
+					GArray *packs)
+{
+	return transaction_run(transaction,
+			       transaction_is_shared(transaction) ? OLDEST_PACKS(AND_UNCLAIMED)
+								  : OLDEST_PACKS(""),
+			       SQL_ARGS(SQL_INT(until_ns), SQL_INT(limit)), take_object, packs);
+}
+
+struct error *catalog_list_newest_segments(Transaction *transaction, unsigned limit,
+					   GArray *segments)
+{
+	return transaction_run(transaction,
+			       transaction_is_shared(transaction) ? NEWEST_SEGMENTS(AND_UNCLAIMED)
+								  : NEWEST_SEGMENTS(""),
+			       SQL_ARGS(SQL_INT(limit)), take_object, segments);
+}
+
+struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t before_ns,
+					  bool settled_only, unsigned limit, GArray *objects)
+{
+	return transaction_run(
+		transaction, settled_only ? OLDEST_OBJECTS(" AND " IS_SETTLED) : OLDEST_OBJECTS(""),
+		SQL_ARGS(SQL_INT(before_ns), SQL_INT(limit)), take_object, objects);
+}
+
+static struct error *take_run(void *runs, const struct sql_value *row)
+{
+	struct stored_run run = {
+		.stream = row[0].integer,
+		.first_sequence = row[1].integer,
+		.last_sequence = row[2].integer,
+		.position = row[3].integer,
+		.size = row[4].integer,
+		.start_ns = row[5].integer,
+		.end_ns = row[6].integer,
+		.digests = g_byte_array_new(),
+		.labels_and_events = g_ref_string_new_intern(row[8].text),
+	};
+
+	put_span(run.digests, row[7].blob);
+	g_array_append_val(runs, run);
+	return NULL;
+}
+
+struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
+				GArray *runs)
+{
+	unsigned first = runs->len;
+
+	TRY(transaction_run(transaction,
+			    "SELECT stream, first_sequence, runs.last_sequence, position, size, "
+			    "start_ns, end_ns, digests, labels || events FROM runs "
+			    "JOIN streams ON streams.id = stream WHERE object = $1",
+			    SQL_ARGS(SQL_INT(object)), take_run, runs));
+	for (unsigned i = first; i < runs->len; i++)
+		g_array_index(runs, struct stored_run, i).source = source;
+	return NULL;
+}
+
+struct error *catalog_get_oldest_pack_arrival(Transaction *transaction, int64_t *arrival_ns)
+{
+	return transaction_get(transaction,
+			       "SELECT MIN(first_arrival) FROM objects WHERE " IS_WAITING_PACK,
+			       SQL_NO_ARGS, arrival_ns);
+}
+
+struct error *catalog_get_newest_pack_arrival(Transaction *transaction, int64_t *arrival_ns)
+{
+	return transaction_get(transaction,
+			       "SELECT MAX(first_arrival) FROM objects WHERE level = 0",
+			       SQL_NO_ARGS, arrival_ns);
+}
+
+struct error *catalog_has_object(Transaction *transaction, const char *name, bool *found)
+{
+	return transaction_find(transaction, "SELECT 1 FROM objects WHERE name = $1",
+				SQL_ARGS(SQL_TEXT(name)), found);
+}
+
+struct error *catalog_add_object(Transaction *transaction, struct stored_object *object)
+{
+	TRY(catalog_check_not_swept(transaction, object->name));
+	return transaction_get(
+		transaction,
+		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival) "
+		"VALUES ($1, $2, $3, $4, $5, $6) RETURNING id",
+		SQL_ARGS(SQL_TEXT(object->name), SQL_INT(object->level), SQL_INT(object->size),
+			 SQL_INT(object->samples), SQL_INT(object->first_arrival),
+			 SQL_INT(object->last_arrival)),
+		&object->id);
+}
+
+struct error *catalog_add_run(Transaction *transaction, int64_t object,
+			      const struct stored_run *run)
+{
+	return transaction_run(transaction,
+			       "INSERT INTO runs (stream, first_sequence, last_sequence, object, "
+			       "position, size, start_ns, end_ns, digests) "
+			       "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+			       SQL_ARGS(SQL_INT(run->stream), SQL_INT(run->first_sequence),
+					SQL_INT(run->last_sequence), SQL_INT(object),
+					SQL_INT(run->position), SQL_INT(run->size),
+					SQL_INT(run->start_ns), SQL_INT(run->end_ns),
+					SQL_BLOB(span_of_array(run->digests))),
+			       NULL, NULL);
+}
+
+struct error *catalog_set_pack_samples(Transaction *transaction, int64_t pack, uint64_t samples)
+{
+	return transaction_run(transaction, "UPDATE objects SET samples = $2 WHERE id = $1",
+			       SQL_ARGS(SQL_INT(pack), SQL_INT(samples)), NULL, NULL);
+}
+
+struct error *catalog_delete_empty_pack(Transaction *transaction, int64_t pack)
+{
+	return transaction_run(transaction, "DELETE FROM objects WHERE id = $1",
+			       SQL_ARGS(SQL_INT(pack)), NULL, NULL);
+}
+
+struct error *catalog_add_module_use(Transaction *transaction, int64_t object,
+				     const char *module_hex)
+{
+	return transaction_run(
+		transaction,
+		"INSERT INTO module_uses (module, object) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+		SQL_ARGS(SQL_TEXT(module_hex), SQL_INT(object)), NULL, NULL);
+}
+
+/* An id can be used again; a name cannot. */
+#define THIS_OBJECT " WHERE id = $1 AND name = $2 RETURNING 1"
+
+static struct error *change_object(Transaction *transaction, const char *sql,
+				   const struct stored_object *object)
+{
+	bool found;
+
+	TRY(transaction_find(transaction, sql,
+			     SQL_ARGS(SQL_INT(object->id), SQL_TEXT(object->name)), &found));
+	return found ? NULL
+		     : error_new(ERROR_CONFLICT, "%s has been removed meanwhile", object->name);
+}
+
+struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
+				  enum object_mark mark)
+{
+	return change_object(transaction,
+			     mark == OBJECT_FULL ? "UPDATE objects SET level = 2" THIS_OBJECT
+						 : "UPDATE objects SET damaged = 1" THIS_OBJECT,
+			     object);
+}
+
+struct error *catalog_delete_object(Transaction *transaction, const struct stored_object *object)
+{
+	TRY(change_object(transaction, "DELETE FROM objects" THIS_OBJECT, object));
+	TRY(transaction_run(transaction, "DELETE FROM runs WHERE object = $1",
+			    SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
+	return transaction_run(transaction, "DELETE FROM module_uses WHERE object = $1",
+			       SQL_ARGS(SQL_INT(object->id)), NULL, NULL);
+}
+
+/* Rounded up to blocks of $1 bytes. */
+#define SUM_SIZES_FROM "SELECT CAST(SUM((size + $1 - 1) / $1 * $1) AS BIGINT) FROM "
+
+struct error *catalog_sum_waiting_packs(Transaction *transaction, int64_t block_size,
+					int64_t *bytes)
+{
+	*bytes = 0;
+	return transaction_get(transaction, SUM_SIZES_FROM "objects WHERE " IS_WAITING_PACK,
+			       SQL_ARGS(SQL_INT(block_size)), bytes);
+}
+
+struct error *catalog_sum_settled_objects(Transaction *transaction, int64_t block_size,
+					  int64_t *sample_bytes, int64_t *symbol_bytes)
+{
+	struct sql_arguments block = SQL_ARGS(SQL_INT(block_size));
+
+	*sample_bytes = *symbol_bytes = 0;
+	TRY(transaction_get(transaction, SUM_SIZES_FROM "objects WHERE " IS_SETTLED, block,
+			    sample_bytes));
+	return transaction_get(transaction, SUM_SIZES_FROM "symbol_files", block, symbol_bytes);
+}
+
+static struct error *take_totals(void *totals, const struct sql_value *row)
+{
+	*(struct object_totals *)totals = (struct object_totals){
+		.pack_bytes = row[0].integer,
+		.segment_bytes = row[1].integer,
+		.symbol_bytes = row[2].integer,
+		.samples = row[3].integer,
+		.damaged_objects = row[4].integer,
+		.oldest_pack_ns = row[5].integer,
+	};
+	return NULL;
+}
+
+struct error *catalog_get_object_totals(Transaction *transaction, struct object_totals *totals)
+{
+	return transaction_run(
+		transaction,
+		"SELECT CAST(SUM(size) FILTER (WHERE level = 0) AS BIGINT),"
+		" CAST(SUM(size) FILTER (WHERE level > 0) AS BIGINT),"
+		" (SELECT CAST(SUM(size) AS BIGINT) FROM symbol_files),"
+		" CAST(SUM(samples) AS BIGINT), COUNT(*) FILTER (WHERE damaged <> 0),"
+		" MIN(first_arrival) FILTER (WHERE " IS_WAITING_PACK ") FROM objects",
+		SQL_NO_ARGS, take_totals, totals);
+}
+
+enum {
+	/* To PostgreSQL, starting a statement costs several times what a row does. */
+	STREAMS_AT_ONCE = 60,
+};
+
+/*
+ * For $1 and $2, the times, and then STREAMS_AT_ONCE ids. Every run has its object, but a plain
+ * join would let a planner start from a few objects and read all their runs each time.
+ */
+static char *runs_statement(void)
+{
+	GString *sql = g_string_new("SELECT name, level, position, runs.size, start_ns, end_ns, "
+				    "substr(digests, 1, 8), stream "
+				    "FROM runs LEFT JOIN objects ON objects.id = object "
+				    "WHERE end_ns >= $1 AND start_ns < $2 AND stream IN ($3");
+
+	for (unsigned i = 1; i < STREAMS_AT_ONCE; i++)
+		g_string_append_printf(sql, ", $%u", 3 + i);
+	g_string_append(sql, ") ORDER BY stream, end_ns, first_sequence");
+	return g_string_free(sql, false);
+}
+
+struct run_address_listing {
+	run_address_handler *handler;
+	void *context;
+	const int64_t *streams;
+	size_t first;  /* the index of the statement's first stream */
+	size_t latest; /* the index of the latest row's stream */
+};
+
+static struct error *pass_run_address(void *context, const struct sql_value *row)
+{
+	struct run_address_listing *listing = context;
+
+	if (listing->streams[listing->latest] != row[7].integer) {
+		listing->latest = listing->first;
+		while (listing->streams[listing->latest] != row[7].integer)
+			listing->latest++;
+	}
+
+	struct run_address run = {
+		.stream_index = listing->latest,
+		.object = row[0].text,
+		.in_pack = row[1].integer == LEVEL_PACK,
+		.position = row[2].integer,
+		.size = row[3].integer,
+		.start_ns = row[4].integer,
+		.end_ns = row[5].integer,
+		.digest = run_first_digest(row[6].blob),
+	};
+	return listing->handler(listing->context, &run);
+}
+
+struct error *catalog_list_runs_of_streams(Transaction *transaction, const int64_t *streams,
+					   size_t count, int64_t from_ns, int64_t to_ns,
+					   run_address_handler *handler, void *context)
+{
+	g_autofree char *sql = runs_statement();
+	struct sql_value values[2 + STREAMS_AT_ONCE] = { SQL_INT(from_ns), SQL_INT(to_ns) };
+	struct run_address_listing listing = { handler, context, streams };
+
+	for (; listing.first < count; listing.first += STREAMS_AT_ONCE) {
+		/* The last stream fills the arguments that are left. */
+		for (size_t i = 0; i < STREAMS_AT_ONCE; i++)
+			values[2 + i] = SQL_INT(streams[MIN(listing.first + i, count - 1)]);
+		TRY(transaction_run(transaction, sql,
+				    (struct sql_arguments){ values, G_N_ELEMENTS(values) },
+				    pass_run_address, &listing));
+	}
+	return NULL;
+}

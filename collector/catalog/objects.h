@@ -1,0 +1,129 @@
+/*
+ * Reads and writes the catalog's rows of packs and segments, and of the runs in them. A run is a
+ * range of consecutive chunks of one stream. Functions that fill an array append to it.
+ */
+#pragma once
+
+#include "collector/catalog/catalog.h"
+
+/* Stored: never renumber. */
+enum object_level {
+	LEVEL_PACK = 0,
+	LEVEL_SEGMENT = 1,
+	LEVEL_FULL_SEGMENT = 2, /* its dictionary is too large to merge with another */
+};
+
+struct stored_object {
+	int64_t id;
+	char *name;
+	enum object_level level;
+	uint64_t size, samples;
+	int64_t first_arrival, last_arrival;
+};
+
+struct stored_run {
+	int64_t stream;
+	char *labels_and_events; /* of its stream, as one interned text; NULL in a new run */
+	uint64_t first_sequence, last_sequence;
+	uint64_t position, size;
+	int64_t start_ns, end_ns;
+	GByteArray *digests; /* chunk_digest() of each chunk, 8 bytes little-endian */
+	unsigned source;     /* as given to catalog_list_runs() */
+};
+
+/* These arrays free what their elements hold. */
+GArray *stored_objects_new(void);
+GArray *stored_runs_new(void);
+
+static inline struct stored_object *stored_object_at(const GArray *objects, unsigned index)
+{
+	return &g_array_index(objects, struct stored_object, index);
+}
+
+/* The digest of a run's first chunk. */
+uint64_t run_first_digest(struct span digests);
+
+/* All packs and segments, by name. */
+struct error *catalog_list_objects(Transaction *transaction, GArray *objects);
+
+/* The names of all packs, then of all segments, then of all symbol files. */
+struct error *catalog_list_object_names(Transaction *transaction, GPtrArray *names);
+
+/* The candidates for compaction, oldest first: those that are neither damaged nor claimed. */
+struct error *catalog_list_oldest_packs(Transaction *transaction, int64_t until_ns, unsigned limit,
+					GArray *packs);
+struct error *catalog_list_newest_segments(Transaction *transaction, unsigned limit,
+					   GArray *segments);
+
+/*
+ * The candidates for retention, oldest first. Settled objects are those that compaction will not
+ * shrink: segments and damaged packs.
+ */
+struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t before_ns,
+					  bool settled_only, unsigned limit, GArray *objects);
+
+/* source tells the runs of several objects apart in one array. */
+struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
+				GArray *runs);
+
+/* Both leave *arrival_ns as it is if there is no pack. The first skips damaged packs. */
+struct error *catalog_get_oldest_pack_arrival(Transaction *transaction, int64_t *arrival_ns);
+struct error *catalog_get_newest_pack_arrival(Transaction *transaction, int64_t *arrival_ns);
+
+struct error *catalog_has_object(Transaction *transaction, const char *name, bool *found);
+
+/* Adds a pack or a segment, and sets its id. It calls catalog_check_not_swept(). */
+struct error *catalog_add_object(Transaction *transaction, struct stored_object *object);
+struct error *catalog_add_run(Transaction *transaction, int64_t object,
+			      const struct stored_run *run);
+
+/*
+ * A pack's row comes before its runs, which refer to it. One of these two completes it, once
+ * deduplication has told which of its chunks are new.
+ */
+struct error *catalog_set_pack_samples(Transaction *transaction, int64_t pack, uint64_t samples);
+struct error *catalog_delete_empty_pack(Transaction *transaction, int64_t pack);
+
+/* Notes that frames of the object fall into the module, whose symbol files therefore stay. */
+struct error *catalog_add_module_use(Transaction *transaction, int64_t object,
+				     const char *module_hex);
+
+enum object_mark {
+	OBJECT_FULL, /* it becomes a LEVEL_FULL_SEGMENT */
+	OBJECT_DAMAGED,
+};
+
+/* These two give ERROR_CONFLICT if the object has been removed meanwhile. */
+struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
+				  enum object_mark mark);
+struct error *catalog_delete_object(Transaction *transaction, const struct stored_object *object);
+
+/* Sums of sizes, each size rounded up to a multiple of block_size. */
+struct error *catalog_sum_waiting_packs(Transaction *transaction, int64_t block_size,
+					int64_t *bytes);
+struct error *catalog_sum_settled_objects(Transaction *transaction, int64_t block_size,
+					  int64_t *sample_bytes, int64_t *symbol_bytes);
+
+struct object_totals {
+	int64_t pack_bytes, segment_bytes, symbol_bytes;
+	int64_t samples, damaged_objects;
+	int64_t oldest_pack_ns; /* the arrival of the oldest that waits for compaction, or 0 */
+};
+
+struct error *catalog_get_object_totals(Transaction *transaction, struct object_totals *totals);
+
+/* Where a query finds a run. object is valid during the handler's call. */
+struct run_address {
+	size_t stream_index; /* into the ids that were asked for */
+	const char *object;
+	bool in_pack;
+	uint64_t position, size;
+	int64_t start_ns, end_ns;
+	uint64_t digest; /* of its first chunk */
+};
+typedef struct error *run_address_handler(void *context, const struct run_address *run);
+
+/* Visits the runs of these streams that touch the half-open range, each stream's in time order. */
+struct error *catalog_list_runs_of_streams(Transaction *transaction, const int64_t *streams,
+					   size_t count, int64_t from_ns, int64_t to_ns,
+					   run_address_handler *handler, void *context);

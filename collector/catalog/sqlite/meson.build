@@ -1,0 +1,5 @@
+collector_sources += files(
+  'catalog_sqlite.c',
+  'connection.c',
+)
+collector_libraries += dependency('sqlite3')

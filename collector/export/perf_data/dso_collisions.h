@@ -1,0 +1,17 @@
+/*
+ * Finds files that perf report would confuse. It takes two functions for one if their files have
+ * the same name and they have the same start and end, whatever the build-ids. The download maps
+ * such a file at its offset_alias(), where symbols.tar lists its functions a second time.
+ */
+#pragma once
+
+#include "collector/symbols/symbols.h"
+
+typedef struct dso_collisions DsoCollisions;
+
+DsoCollisions *dso_collisions_new(Symbols *symbols);
+void dso_collisions_free(DsoCollisions *collisions);
+
+/* Whether a file with a module id collides with one that was checked earlier. */
+bool dso_collisions_check(DsoCollisions *collisions, const struct module_id *module,
+			  const char *path);

@@ -1,0 +1,49 @@
+/* Turns the records of many hosts' chunks, given in time order, into those of one recording. */
+#pragma once
+
+#include "collector/export/perf_data/chunk_cursor.h"
+#include "collector/export/perf_data/dso_collisions.h"
+#include "collector/export/perf_data/pid_map.h"
+#include "collector/export/perf_data/reader_state.h"
+
+struct translator_options {
+	bool tag_hosts; /* commands read COMM@HOST */
+	/* Optional. Called at least once for each user-space file that a frame falls into. */
+	void (*on_file)(void *context, const struct module_id *module, const char *path,
+			bool has_offset_alias);
+	void *context;
+};
+
+/* Totals of the samples so far, for the header's features. */
+struct sample_summary {
+	uint64_t unwritten_bytes;
+	uint64_t first_sample_ns, last_sample_ns;
+	uint32_t cpus; /* the highest number, plus one */
+};
+
+typedef struct translator {
+	const Prescan *prescan;
+	struct translator_options options;
+	bool all_threads;   /* the selection does not pick among a host's samples */
+	bool only_measures; /* samples are counted in unwritten_bytes, and not appended */
+	PidMap *pids;
+	ReaderState *reader;
+	DsoCollisions *collisions;
+	struct module_id vdso; /* the one that goes by the name [vdso] */
+	bool has_vdso;
+	GByteArray *scratch;
+	struct sample_summary summary;
+} Translator;
+
+Translator *translator_new(const Prescan *prescan, const struct translator_options *options);
+void translator_free(Translator *translator);
+
+/* Each appends what becomes of the record, which may be nothing, at this fleet time. */
+struct error *translate_sample(Translator *translator, ChunkCursor *cursor,
+			       const struct record *record, uint64_t time, GByteArray *out);
+struct error *translate_sideband(Translator *translator, ChunkCursor *cursor,
+				 const struct record *record, uint64_t time, GByteArray *out);
+
+/* Appends a LOST record for the samples that a full spool cost the stream, if any. */
+void translate_dropped(const Translator *translator, const struct prescan_stream *stream,
+		       uint64_t time, GByteArray *out);

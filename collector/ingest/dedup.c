@@ -1,0 +1,125 @@
+#include "collector/ingest/dedup.h"
+
+#include <inttypes.h>
+
+static void mark_conflict(Upload *upload, const char *reason)
+{
+	upload->conflict =
+		error_new(ERROR_CONFLICT, "chunk %" PRIu64 " of stream %s: %s",
+			  upload->envelope->sequence, upload->envelope->stream_id, reason);
+}
+
+static void mark_duplicate_or_conflict(Upload *upload, bool same, const char *reason)
+{
+	if (same)
+		upload->duplicate = true;
+	else
+		mark_conflict(upload, reason);
+}
+
+/* A stream that was stored before the catalog kept without_idle must be able to go on. */
+static bool same_events(const char *stored, const char *uploaded)
+{
+	if (g_str_equal(stored, uploaded))
+		return true;
+	g_autoptr(GString) plain = g_string_new(uploaded);
+	g_string_replace(plain, ",\"without_idle\":true", "", 0);
+	return g_str_equal(stored, plain->str);
+}
+
+/* Two releases import the same file under one stream id, but cut it at different records. */
+static bool is_cut_by_other_release(const struct envelope *envelope, const StoredStream *stream)
+{
+	return envelope->imported && strcmp(stream->host, envelope->host) == 0 &&
+	       stream->whole_heads != envelope->whole_heads;
+}
+
+/* Says why the upload cannot belong to the stream, or gives NULL. */
+static const char *stream_mismatch(const Upload *upload, const StoredStream *stream)
+{
+	const struct envelope *envelope = upload->envelope;
+	int64_t sequence = (int64_t)envelope->sequence;
+	if (strcmp(stream->host, envelope->host) != 0)
+		return "the stream belongs to another host";
+	if (strcmp(stream->labels, upload->labels) != 0)
+		return "the stream has other labels";
+	if (!same_events(stream->events, upload->events))
+		return "the stream has other events or speeds";
+	if (strcmp(stream->boot_id, envelope->boot_id) != 0)
+		return "the stream comes from another boot";
+	if (stream->cut_bytes != envelope->cut_bytes || stream->cut_ns != envelope->cut_ns)
+		return "the stream is cut at another size or time";
+	if (stream->origin_perf_ns != envelope->origin.perf_ns ||
+	    stream->origin_wall_ns != envelope->origin.wall_ns)
+		return "the stream starts at another time";
+	if (envelope->last && sequence < stream->highest_sequence)
+		return "it claims to be the last, but the stream has a later one";
+	if (stream->has_ended && sequence > stream->last_sequence)
+		return "the stream ended with an earlier one";
+	return NULL;
+}
+
+static void compare_with_stream(Upload *upload, const StoredStream *stream)
+{
+	if (is_cut_by_other_release(upload->envelope, stream)) {
+		mark_duplicate_or_conflict(
+			upload, stored_stream_is_complete(stream),
+			"another release began this import, and cut it elsewhere: import the file again with --collector, with an agent of the collector's release");
+		return;
+	}
+	const char *reason = stream_mismatch(upload, stream);
+	if (reason)
+		mark_conflict(upload, reason);
+}
+
+/* For a sequence number under which a chunk or a tombstone has arrived before. */
+static struct error *compare_with_earlier_upload(Dedup *dedup, Transaction *transaction,
+						 Upload *upload)
+{
+	int64_t sequence = (int64_t)upload->envelope->sequence;
+	bool is_tombstone = upload->envelope->dropped;
+	uint64_t digest;
+	bool has_chunk;
+	TRY(catalog_find_chunk_digest(transaction, dedup->stream.id, sequence, &digest,
+				      &has_chunk));
+	if (has_chunk) {
+		mark_duplicate_or_conflict(upload, is_tombstone || digest == upload->digest,
+					   "other content is stored under this number");
+		return NULL;
+	}
+
+	g_autofree char *counts = NULL;
+	TRY(catalog_find_tombstone(transaction, dedup->stream.id, sequence, &counts));
+	dedup->has_tombstone = counts != NULL;
+	if (!counts)
+		/* Retention has removed the earlier one. Storing this would count it twice. */
+		upload->duplicate = true;
+	else if (is_tombstone)
+		mark_duplicate_or_conflict(
+			upload, g_str_equal(counts, upload->counts),
+			"a tombstone with other counts is stored under this number");
+	return NULL;
+}
+
+struct error *dedup_prefetch(Dedup *dedup, Transaction *transaction, const Upload *upload)
+{
+	return catalog_prefetch_stream(transaction, upload->envelope->stream_id, &dedup->stream);
+}
+
+struct error *dedup_classify(Dedup *dedup, Transaction *transaction, Upload *upload)
+{
+	int64_t sequence = (int64_t)upload->envelope->sequence;
+	if (!dedup->stream.id)
+		return NULL;
+	compare_with_stream(upload, &dedup->stream);
+	/* Only a late or repeated chunk needs more than its stream's row. */
+	if (!upload_is_new(upload) || sequence > dedup->stream.highest_sequence)
+		return NULL;
+	TRY(catalog_find_gap(transaction, dedup->stream.id, sequence, &dedup->gap, &dedup->in_gap));
+	return dedup->in_gap ? NULL : compare_with_earlier_upload(dedup, transaction, upload);
+}
+
+void dedup_clear(Dedup *dedup)
+{
+	stored_stream_clear(&dedup->stream);
+}

@@ -1,1 +1,0 @@
-collector_sources += files('agents.c', 'exposition.c', 'own.c', 'route.c')

@@ -1,0 +1,7 @@
+collector_sources += files(
+  'directory.c',
+  'disk_space.c',
+  'objects.c',
+)
+
+subdir('s3')

@@ -1,0 +1,29 @@
+/* Turns s3://BUCKET/PREFIX and the AWS_* variables into the bucket's HTTP address. */
+#pragma once
+
+#include "shared/error.h"
+
+enum s3_addressing {
+	S3_ADDRESSING_AUTO, /* virtual on AWS itself, else path */
+	S3_ADDRESSING_PATH,
+	S3_ADDRESSING_VIRTUAL,
+};
+
+typedef struct s3_location {
+	char *name;       /* s3://BUCKET/PREFIX, for messages */
+	char *bucket_url; /* ends with a slash */
+	char *prefix;     /* empty, or ends with a slash */
+	char *region;
+	char *ca_path; /* or NULL */
+} S3Location;
+
+/* Errors are ERROR_USAGE. environment is as from g_get_environ(). */
+struct error *s3_location_parse(const char *url, enum s3_addressing addressing, char **environment,
+				S3Location **location);
+void s3_location_free(S3Location *location);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(S3Location, s3_location_free)
+
+struct error *s3_addressing_parse(const char *text, enum s3_addressing *addressing);
+
+/* A variable without the spaces around it; NULL if it is unset or blank. The caller frees it. */
+char *s3_variable(char **environment, const char *name);

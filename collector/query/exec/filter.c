@@ -1,0 +1,157 @@
+#include "collector/query/exec/filter.h"
+
+#include "collector/query/overlap.h"
+
+/* Tasks that differ only in what the query does not ask about share a group id. */
+struct task_key {
+	struct task task;
+	uint64_t cpu;
+};
+
+typedef struct group_cache {
+	struct interner task_keys;
+	GArray *group_ids; /* for each of task_keys */
+	struct task_group {
+		bool known;
+		uint32_t cpu, group_id;
+	} * of_task;
+} GroupCache;
+
+static void group_cache_clear(struct group_cache *cache)
+{
+	interner_clear(&cache->task_keys);
+	g_array_unref(cache->group_ids);
+	g_free(cache->of_task);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupCache, group_cache_clear)
+
+struct filter filter_make(const struct selection *selection, Groups *groups, int event)
+{
+	struct filter filter = { selection, groups, event };
+
+	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
+		if (sample_keys[key].scope != KEY_OF_TASK ||
+		    !(selection_uses(selection, key) || groups_use(groups, key)))
+			continue;
+		filter.keys[filter.key_count++] = key;
+		filter.fields |= key_value_fields(key);
+	}
+	return filter;
+}
+
+bool filter_needs_samples(const struct filter *filter)
+{
+	return filter->fields & (TASK_FIELD_PID | TASK_FIELD_TID | TASK_FIELD_CPU);
+}
+
+bool filter_needs_strings(const struct filter *filter)
+{
+	return filter->fields & (TASK_FIELD_COMM | TASK_FIELD_CGROUP);
+}
+
+struct error *filter_task(const struct filter *filter, const struct filter_input *input,
+			  const struct task *task, uint32_t cpu, uint32_t *group_id)
+{
+	struct task_fields fields = { task->pid, task->tid, cpu, .labels = input->stream->labels };
+	char *values[SAMPLE_KEY_COUNT] = { 0 };
+	bool taken = true;
+
+	if (filter->fields & TASK_FIELD_COMM)
+		fields.comm = dictionary_string(input->dictionary, task->comm);
+	if (filter->fields & TASK_FIELD_CGROUP)
+		fields.cgroup = dictionary_string(input->dictionary, task->cgroup);
+	for (unsigned i = 0; taken && i < filter->key_count; i++) {
+		enum sample_key key = filter->keys[i];
+
+		values[key] = key_value_of_task(&fields, key);
+		taken = selection_takes(filter->selection, key, values[key]);
+	}
+	*group_id = GROUP_UNMATCHED;
+
+	struct error *err =
+		taken ? groups_find(filter->groups, input->stream, values, group_id) : NULL;
+	for (unsigned i = 0; i < filter->key_count; i++)
+		g_free(values[filter->keys[i]]);
+	return err;
+}
+
+static struct error *find_group(const struct filter *filter, const struct filter_input *input,
+				struct group_cache *cache, const struct task *task, uint32_t cpu,
+				uint32_t *group_id)
+{
+	struct task_key task_key = {
+		.task.pid = filter->fields & TASK_FIELD_PID ? task->pid : 0,
+		.task.tid = filter->fields & TASK_FIELD_TID ? task->tid : 0,
+		.task.comm = filter->fields & TASK_FIELD_COMM ? task->comm : NO_STRING,
+		.task.cgroup = filter->fields & TASK_FIELD_CGROUP ? task->cgroup : NO_STRING,
+		.cpu = cpu,
+	};
+	uint32_t index = interner_add(&cache->task_keys, &task_key);
+
+	if (index == cache->group_ids->len) {
+		TRY(filter_task(filter, input, &task_key.task, cpu, group_id));
+		g_array_append_vals(cache->group_ids, group_id, 1);
+	}
+	*group_id = g_array_index(cache->group_ids, uint32_t, index);
+	return NULL;
+}
+
+/* Marks the samples that lie outside the selection's time, and clears the others' group ids. */
+static void filter_times(const struct selection *selection, const struct block *block,
+			 uint32_t *group_ids)
+{
+	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
+		const struct block_chunk *chunk = block_chunk_at(block, c);
+		bool touched =
+			selection_touches(selection, chunk->map.fleet_start, chunk->map.fleet_end);
+		bool at_edge = touched && !selection_covers(selection, chunk->map.fleet_start,
+							    chunk->map.fleet_end);
+
+		for (uint32_t past = i + chunk->samples; i < past; i++) {
+			bool inside = touched;
+			if (at_edge) {
+				int64_t time =
+					time_map_apply(&chunk->map, block_samples(block)[i].time);
+				inside = selection_covers(selection, time, time);
+			}
+			group_ids[i] = inside ? 0 : GROUP_OUTSIDE;
+		}
+	}
+}
+
+struct error *filter_block(const struct filter *filter, const struct filter_input *input,
+			   const struct block *block, uint32_t *group_ids)
+{
+	g_auto(GroupCache) cache = {
+		interner_new(sizeof(struct task_key)),
+		g_array_new(false, false, sizeof(uint32_t)),
+		g_new0(struct task_group, interner_count(&block->tasks)),
+	};
+
+	filter_times(filter->selection, block, group_ids);
+	if (input->stream->overlap)
+		overlap_mark_samples(input->stream->overlap, input->dictionary, block,
+				     GROUP_OUTSIDE, group_ids);
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		const struct block_sample *sample = &block_samples(block)[i];
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, sample->counter);
+		struct task_group *latest = &cache.of_task[sample->task];
+		uint32_t cpu = filter->fields & TASK_FIELD_CPU ? counter->cpu : 0;
+
+		if (group_ids[i] == GROUP_OUTSIDE ||
+		    !filter_takes_event(filter, input->stream, counter->event)) {
+			group_ids[i] = GROUP_OUTSIDE;
+			continue;
+		}
+		if (G_UNLIKELY(!latest->known || latest->cpu != cpu)) {
+			*latest = (struct task_group){ true, cpu };
+			TRY(find_group(filter, input, &cache,
+				       interner_at(&block->tasks, struct task, sample->task), cpu,
+				       &latest->group_id));
+		}
+		group_ids[i] = input->focused && !input->focused[sample->stack] ? GROUP_UNMATCHED
+										: latest->group_id;
+	}
+	return NULL;
+}

@@ -1,0 +1,55 @@
+/*
+ * Filters samples by a selection: its event, its time, its selector's matchers of sample keys, and
+ * its focus. Each sample that passes gets the id of its group. The plan has already applied the
+ * matchers of hosts and labels, to whole streams.
+ */
+#pragma once
+
+#include "collector/query/exec/groups.h"
+#include "collector/segment/block.h"
+
+/* The sample is of another event or time, or an overlapping stream counts in its place. */
+#define GROUP_OUTSIDE UINT32_MAX
+/* The selector or the focus rejects the sample. */
+#define GROUP_UNMATCHED (UINT32_MAX - 1)
+
+static inline bool group_is_selected(uint32_t group_id)
+{
+	return group_id < GROUP_UNMATCHED;
+}
+
+struct filter {
+	const struct selection *selection;
+	Groups *groups;
+	int event;                              /* the plan's, or ALL_EVENTS */
+	enum sample_key keys[SAMPLE_KEY_COUNT]; /* of tasks, that it matches or groups by */
+	unsigned key_count;
+	unsigned fields; /* the TASK_FIELD bits that those keys read */
+};
+
+struct filter filter_make(const struct selection *selection, Groups *groups, int event);
+
+/* Whether the filter uses a key that samples have and rollups lack. */
+bool filter_needs_samples(const struct filter *filter);
+bool filter_needs_strings(const struct filter *filter);
+
+static inline bool filter_takes_event(const struct filter *filter, const struct plan_stream *stream,
+				      uint32_t event)
+{
+	return filter->event == ALL_EVENTS || stream->events[event] == (uint32_t)filter->event;
+}
+
+/* Where the samples come from. The dictionary may be NULL unless filter_needs_strings(). */
+struct filter_input {
+	const struct plan_stream *stream;
+	const struct dictionary *dictionary;
+	const bool *focused; /* for each stack, or NULL */
+};
+
+/* Applies the selector to a task on a CPU. Gives its group's id, or GROUP_UNMATCHED. */
+struct error *filter_task(const struct filter *filter, const struct filter_input *input,
+			  const struct task *task, uint32_t cpu, uint32_t *group_id);
+
+/* Gives a group id for each sample. The block needs its times unless the selection covers it. */
+struct error *filter_block(const struct filter *filter, const struct filter_input *input,
+			   const struct block *block, uint32_t *group_ids);

@@ -1,0 +1,30 @@
+/* Gives an id to each combination of values of the keys that a query groups by, such as host. */
+#pragma once
+
+#include "collector/query/plan.h"
+
+enum {
+	GROUP_KEYS_MAX = 16
+};
+
+typedef struct groups Groups;
+
+/* keys (NULL-ended, or NULL for one group of all) are names that a selector knows. */
+Groups *groups_new(const char *const *keys, Budget *budget);
+void groups_free(Groups *groups);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
+
+/* Whether a key is host or stream_id, neither of which a fleet rollup has. */
+bool groups_use_stream_key(const Groups *groups);
+bool groups_use(const Groups *groups, enum sample_key key);
+
+/* Numbers groups from 0. task_values has the keys of tasks, and NULL for others. Thread-safe. */
+struct error *groups_find(Groups *groups, const struct plan_stream *stream,
+			  char *const task_values[SAMPLE_KEY_COUNT], uint32_t *group);
+
+/* Call these only when no thread is finding groups. key is an index into the keys. */
+uint32_t groups_count(const Groups *groups);
+const char *group_value(const Groups *groups, uint32_t group, unsigned key);
+
+/* Orders groups by their values, key after key. */
+int groups_compare(const Groups *groups, uint32_t first, uint32_t second);

@@ -1,0 +1,13 @@
+collector_sources += files(
+  'buckets.c',
+  'filter.c',
+  'groups.c',
+  'idle_classifier.c',
+  'query.c',
+  'replay.c',
+  'run_set.c',
+  'scan.c',
+  'stack_aggregator.c',
+  'symbolizer.c',
+  'totals.c',
+)

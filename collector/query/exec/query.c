@@ -1,0 +1,190 @@
+#include "collector/query/exec/query.h"
+
+#include "collector/query/exec/scan.h"
+#include "collector/query/overlap.h"
+#include "collector/query/warnings.h"
+
+struct error *query_open(struct query_context context, struct selection *selection,
+			 struct query **out)
+{
+	g_autoptr(Query) query = g_new0(struct query, 1);
+
+	query->selection = selection;
+	query->damaged = damage_table_new();
+	TRY(query_plan_make(context, selection, &query->plan));
+	*out = g_steal_pointer(&query);
+	return NULL;
+}
+
+static void forget_sums(struct query *query)
+{
+	g_clear_pointer(&query->totals, totals_free);
+	g_clear_pointer(&query->groups, groups_free);
+	g_clear_pointer(&query->symbolizer, symbolizer_free);
+}
+
+void query_free(struct query *query)
+{
+	if (!query)
+		return;
+	forget_sums(query);
+	g_hash_table_unref(query->damaged);
+	query_plan_free(query->plan);
+	g_clear_pointer(&query->selection, selection_free);
+	g_free(query);
+}
+
+static struct error *sum_event(struct query *query, const struct query_options *options, int event)
+{
+	const struct query_plan *plan = query->plan;
+
+	forget_sums(query);
+	query->event = event;
+	query->read_stacks = options->consumer || options->blocks || query->selection->focus;
+	query->totals = totals_new(plan->events->len, options->buckets);
+	query->groups = groups_new(options->keys, plan->budget);
+	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
+					   options->location_detail, plan->budget);
+	return event == NO_EVENT ? NULL : scan_run(query, options, query->totals);
+}
+
+/* The next event that is not internal. If totals is given, the next that also has samples. */
+static int next_event(const struct query_plan *plan, int after, const struct totals *totals)
+{
+	for (unsigned i = after + 1; i < plan->events->len; i++) {
+		if (!plan_event_at(plan, i)->internal &&
+		    (!totals || totals->events[i].taken.samples))
+			return (int)i;
+	}
+	return NO_EVENT;
+}
+
+struct error *query_sum(struct query *query, const struct query_options *options)
+{
+	int event = query->plan->selected_event;
+
+	TRY(overlaps_resolve(query->plan,
+			     pin_table_objects(store_pins(query->plan->context.store))));
+	if (event != ALL_EVENTS || options->all_events)
+		return sum_event(query, options, event);
+
+	/* The first event nearly always has samples. If not, the consumer has seen none. */
+	int first = next_event(query->plan, -1, NULL);
+	TRY(sum_event(query, options, first));
+	if (first == NO_EVENT || query->totals->events[first].taken.samples ||
+	    next_event(query->plan, first, NULL) == NO_EVENT)
+		return NULL;
+
+	TRY(sum_event(query, &(struct query_options){ 0 }, ALL_EVENTS));
+	event = next_event(query->plan, first, query->totals);
+	return sum_event(query, options, event == NO_EVENT ? first : event);
+}
+
+struct error *query_scan_again(struct query *query, const struct query_options *options)
+{
+	g_autoptr(Totals) repeated = totals_new(query->plan->events->len, options->buckets);
+
+	return scan_run(query, options, repeated);
+}
+
+bool query_has_event(const struct query *query, unsigned index)
+{
+	return query->event == ALL_EVENTS ? !plan_event_at(query->plan, index)->internal
+					  : query->event == (int)index;
+}
+
+const char *query_event_name(const struct query *query)
+{
+	return query->event >= 0 ? plan_event_at(query->plan, query->event)->unique_name
+				 : query->selection->event;
+}
+
+struct event_totals query_total(const struct query *query)
+{
+	struct event_totals total = { 0 };
+
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		if (query_has_event(query, i))
+			event_totals_add(&total, &query->totals->events[i]);
+	}
+	return total;
+}
+
+void loss_set_share(struct loss *loss, uint64_t delivered)
+{
+	double absent = (double)loss->lost_events + (double)loss->lost_samples +
+			(double)loss->dropped_samples;
+
+	loss->share = absent > 0 ? absent / (absent + (double)delivered) : 0;
+}
+
+static uint64_t unsampled_ns_of(const struct query *query, unsigned event)
+{
+	return query->totals->events[event].unsampled_ns +
+	       plan_event_at(query->plan, event)->unsampled_ns;
+}
+
+struct loss query_loss(const struct query *query)
+{
+	struct event_totals total = query_total(query);
+	struct loss loss = {
+		.lost_records = total.lost_records,
+		.lost_events = total.lost_events,
+		.lost_samples = total.lost_samples,
+		.throttles = total.throttles,
+		.missing_chunks = query->plan->missing_chunks,
+	};
+
+	for (unsigned i = 0; i < query->plan->events->len; i++) {
+		const struct plan_event *event = plan_event_at(query->plan, i);
+
+		if (event->internal) {
+			loss.lost_records += query->totals->events[i].lost_records;
+			loss.lost_sideband +=
+				query->totals->events[i].lost_events + event->lost_events;
+		} else if (query_has_event(query, i)) {
+			loss.lost_events += event->lost_events;
+			loss.lost_samples += event->lost_samples;
+			loss.dropped_samples += event->dropped_samples;
+			loss.unsampled_ns = MAX(loss.unsampled_ns, unsampled_ns_of(query, i));
+		}
+	}
+	loss_set_share(&loss, total.considered);
+	return loss;
+}
+
+double cut_stacks_share(const struct event_totals *totals)
+{
+	return totals->cut_stacks ? (double)totals->cut_stacks / (double)totals->taken.samples : 0;
+}
+
+GPtrArray *query_warnings(const struct query *query)
+{
+	const struct query_plan *plan = query->plan;
+
+	if (!query->totals)
+		return warnings_of_plan(plan);
+
+	g_autofree struct scanned_event *events = g_new(struct scanned_event, plan->events->len);
+	struct event_totals total = query_total(query);
+	struct scan_summary scan = {
+		.event = query->event,
+		.considered_samples = total.considered,
+		.selected_samples = total.taken.samples,
+		.cut_stacks = query->read_stacks ? total.cut_stacks : 0,
+		.events = events,
+		.damaged = query->damaged,
+		.symbol_warnings = symbolizer_warnings(query->symbolizer),
+	};
+
+	for (unsigned i = 0; i < plan->events->len; i++) {
+		const struct event_totals *totals = &query->totals->events[i];
+
+		if (query_has_event(query, i))
+			events[scan.event_count++] =
+				(struct scanned_event){ plan_event_at(plan, i), totals->considered,
+							totals->considered_period,
+							unsampled_ns_of(query, i) };
+	}
+	return warnings_of_scan(plan, &scan);
+}

@@ -1,0 +1,320 @@
+#include "collector/query/exec/stack_aggregator.h"
+
+#include "collector/segment/radix_sort.h"
+
+enum {
+	PREFETCH_DISTANCE = 8,
+	/* A larger tree goes to the consumer in parts, each with the callers that it needs. */
+	TRIE_NODES_MAX = 1 << 14,
+};
+
+/* Consecutive sums of one group. */
+struct slice {
+	uint32_t group, first, count;
+};
+
+/* A stack that has samples in the current group. */
+struct leaf {
+	struct sum sum;
+	uint32_t stack;
+};
+
+/* A leaf's stack, or a caller's stack on the way to it. Node 0 is above the roots. */
+struct trie_node {
+	struct sum self;
+	uint32_t stack, frame;
+	uint32_t parent, first_child, next_sibling;
+	uint32_t child_depth; /* once it is listed */
+};
+
+struct stack_aggregator {
+	struct tree_consumer consumer;
+	Budget *budget;
+	size_t max_bytes, charged;
+	const struct dictionary *dictionary;
+	FrameNames *names;
+
+	GArray *sums, *slices;
+	GArray *merged_sums, *merged_slices; /* while merge_sums() runs */
+	bool merging_is_futile; /* few sums of this dictionary have the same group and stack */
+	/* 0 for none. While a group's leaves are summed, it holds their numbers + 1 instead. */
+	uint32_t *node_of_stack;
+	GArray *leaves, *trie, *nodes;
+};
+
+StackAggregator *stack_aggregator_new(const struct tree_consumer *consumer, Budget *budget,
+				      size_t max_bytes)
+{
+	StackAggregator *aggregator = g_new0(StackAggregator, 1);
+
+	aggregator->consumer = *consumer;
+	aggregator->budget = budget;
+	aggregator->max_bytes = max_bytes;
+	aggregator->sums = g_array_new(false, false, sizeof(struct stack_sum));
+	aggregator->slices = g_array_new(false, false, sizeof(struct slice));
+	aggregator->leaves = g_array_new(false, false, sizeof(struct leaf));
+	aggregator->trie = g_array_new(false, true, sizeof(struct trie_node));
+	aggregator->nodes = g_array_new(false, false, sizeof(struct tree_node));
+	return aggregator;
+}
+
+void stack_aggregator_free(StackAggregator *aggregator)
+{
+	if (!aggregator)
+		return;
+	budget_release(aggregator->budget, (int64_t)aggregator->charged);
+	g_array_unref(aggregator->sums);
+	g_array_unref(aggregator->slices);
+	g_array_unref(aggregator->leaves);
+	g_array_unref(aggregator->trie);
+	g_array_unref(aggregator->nodes);
+	g_free(aggregator->node_of_stack);
+	g_free(aggregator);
+}
+
+void stack_aggregator_start(StackAggregator *aggregator, const struct dictionary *dictionary,
+			    FrameNames *names)
+{
+	aggregator->dictionary = dictionary;
+	aggregator->names = names;
+	aggregator->merging_is_futile = false;
+	g_free(aggregator->node_of_stack);
+	aggregator->node_of_stack = g_new0(uint32_t, interner_count(&dictionary->stacks));
+}
+
+struct stack_sum *stack_aggregator_add(StackAggregator *aggregator, uint32_t group, size_t count)
+{
+	uint32_t first = aggregator->sums->len;
+	struct slice *last = aggregator->slices->len
+				     ? &g_array_index(aggregator->slices, struct slice,
+						      aggregator->slices->len - 1)
+				     : NULL;
+
+	if (last && last->group == group)
+		last->count += count;
+	else
+		g_array_append_vals(aggregator->slices, &(struct slice){ group, first, count }, 1);
+	return &g_array_index(g_array_set_size(aggregator->sums, first + count), struct stack_sum,
+			      first);
+}
+
+static struct trie_node *trie_at(const StackAggregator *aggregator, uint32_t number)
+{
+	return &g_array_index(aggregator->trie, struct trie_node, number);
+}
+
+/* Adds trie nodes from stack up to the first caller that has one. */
+static uint32_t add_path(StackAggregator *aggregator, uint32_t stack)
+{
+	uint32_t leaf = aggregator->trie->len;
+	uint32_t child = 0;
+
+	do {
+		struct trie_node node = {
+			.stack = stack,
+			.frame = dictionary_stack(aggregator->dictionary, stack)->frame,
+			.parent = aggregator->trie->len + 1,
+			.first_child = child
+		};
+
+		child = aggregator->node_of_stack[stack] = aggregator->trie->len;
+		g_array_append_val(aggregator->trie, node);
+		stack = stack_caller(aggregator->dictionary, stack);
+	} while (stack != EMPTY_STACK && !aggregator->node_of_stack[stack]);
+
+	uint32_t parent = stack == EMPTY_STACK ? 0 : aggregator->node_of_stack[stack];
+	trie_at(aggregator, child)->parent = parent;
+	trie_at(aggregator, child)->next_sibling = trie_at(aggregator, parent)->first_child;
+	trie_at(aggregator, parent)->first_child = child;
+	return leaf;
+}
+
+static struct leaf *leaf_at(const StackAggregator *aggregator, uint32_t number)
+{
+	return &g_array_index(aggregator->leaves, struct leaf, number);
+}
+
+static void sum_leaves(StackAggregator *aggregator, const struct slice *slice)
+{
+	const struct stack_sum *sums =
+		&g_array_index(aggregator->sums, struct stack_sum, slice->first);
+	uint32_t *leaf_of_stack = aggregator->node_of_stack;
+	uint32_t count = aggregator->leaves->len;
+
+	g_array_set_size(aggregator->leaves, count + slice->count);
+	for (uint32_t i = 0; i < slice->count; i++) {
+		uint32_t *number = &leaf_of_stack[sums[i].stack];
+
+		if (i + PREFETCH_DISTANCE < slice->count)
+			__builtin_prefetch(&leaf_of_stack[sums[i + PREFETCH_DISTANCE].stack]);
+		if (!*number) {
+			*leaf_at(aggregator, count) = (struct leaf){ .stack = sums[i].stack };
+			*number = ++count;
+		}
+		sum_add(&leaf_at(aggregator, *number - 1)->sum, sums[i].samples, sums[i].period);
+	}
+	g_array_set_size(aggregator->leaves, count);
+}
+
+static size_t buffered_bytes(const StackAggregator *aggregator)
+{
+	return aggregator->sums->len * sizeof(struct stack_sum) +
+	       aggregator->slices->len * (sizeof(struct slice) + 2 * sizeof(struct sort_entry));
+}
+
+static struct error *charge(StackAggregator *aggregator)
+{
+	size_t size = buffered_bytes(aggregator) +
+		      interner_count(&aggregator->dictionary->stacks) * sizeof(uint32_t) +
+		      aggregator->leaves->len * sizeof(struct leaf) +
+		      aggregator->trie->len * sizeof(struct trie_node) +
+		      MAX(aggregator->trie->len, aggregator->nodes->len) * sizeof(struct tree_node);
+
+	/* The arrays keep their largest size. */
+	return budget_track(aggregator->budget, &aggregator->charged,
+			    MAX(size, aggregator->charged));
+}
+
+/* Symbolizes and empties the trie. Each inlined function becomes a tree node of its own. */
+static struct error *list_nodes(StackAggregator *aggregator)
+{
+	GArray *nodes = g_array_set_size(aggregator->nodes, aggregator->trie->len - 1);
+	struct location_chain chain;
+	uint32_t listed = 0;
+
+	for (uint32_t number = trie_at(aggregator, 0)->first_child; number;) {
+		struct trie_node *node = trie_at(aggregator, number);
+
+		TRY(frame_names_lookup(aggregator->names, node->frame, &chain));
+		if (chain.count > 1) {
+			g_array_set_size(nodes, nodes->len + chain.count - 1);
+			TRY(charge(aggregator));
+		}
+		node->child_depth = trie_at(aggregator, node->parent)->child_depth;
+		for (unsigned i = 0; i < chain.count; i++)
+			g_array_index(nodes, struct tree_node, listed++) =
+				(struct tree_node){ chain.locations[i], node->child_depth++ };
+		g_array_index(nodes, struct tree_node, listed - 1).self = node->self;
+		aggregator->node_of_stack[node->stack] = 0;
+		if (node->first_child) {
+			number = node->first_child;
+			continue;
+		}
+		while (!node->next_sibling && node->parent)
+			node = trie_at(aggregator, node->parent);
+		number = node->next_sibling;
+	}
+	return NULL;
+}
+
+static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
+{
+	uint32_t count = aggregator->leaves->len;
+
+	for (uint32_t i = 0; i < count;) {
+		g_array_set_size(g_array_set_size(aggregator->trie, 0), 1);
+		for (; i < count && aggregator->trie->len < TRIE_NODES_MAX; i++) {
+			const struct leaf *leaf = leaf_at(aggregator, i);
+			uint32_t number = aggregator->node_of_stack[leaf->stack]
+						  ?: add_path(aggregator, leaf->stack);
+
+			trie_at(aggregator, number)->self = leaf->sum;
+		}
+		TRY(charge(aggregator));
+		TRY(list_nodes(aggregator));
+		TRY(aggregator->consumer.take(
+			aggregator->consumer.context, group,
+			(const struct tree_node *)(void *)aggregator->nodes->data,
+			aggregator->nodes->len));
+	}
+	return NULL;
+}
+
+/* Hands each wanted group's sums to take, as leaves. */
+static struct error *each_group(StackAggregator *aggregator,
+				struct error *(*take)(StackAggregator *, uint32_t group))
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+	uint32_t count = aggregator->slices->len;
+	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		order[i] = (struct sort_entry){
+			g_array_index(aggregator->slices, struct slice, i).group, i
+		};
+	radix_sort(order, count);
+
+	for (uint32_t i = 0; i < count;) {
+		uint32_t group = order[i].key;
+
+		if (consumer->wants && !consumer->wants(consumer->context, group)) {
+			i++;
+			continue;
+		}
+		g_array_set_size(aggregator->leaves, 0);
+		for (; i < count && order[i].key == group; i++)
+			sum_leaves(aggregator,
+				   &g_array_index(aggregator->slices, struct slice, order[i].item));
+		for (uint32_t leaf = 0; leaf < aggregator->leaves->len; leaf++)
+			aggregator->node_of_stack[leaf_at(aggregator, leaf)->stack] = 0;
+		TRY(take(aggregator, group));
+	}
+	return NULL;
+}
+
+struct error *stack_aggregator_flush(StackAggregator *aggregator)
+{
+	TRY(each_group(aggregator, emit_trees));
+	g_array_set_size(aggregator->sums, 0);
+	g_array_set_size(aggregator->slices, 0);
+	return NULL;
+}
+
+static struct error *merge_leaves(StackAggregator *aggregator, uint32_t group)
+{
+	struct slice slice = { group, aggregator->merged_sums->len };
+
+	for (uint32_t i = 0; i < aggregator->leaves->len; i++) {
+		struct leaf leaf = *leaf_at(aggregator, i);
+
+		do {
+			struct stack_sum sum = { leaf.stack, MIN(leaf.sum.samples, UINT32_MAX),
+						 leaf.sum.period };
+
+			g_array_append_val(aggregator->merged_sums, sum);
+			leaf.sum = (struct sum){ leaf.sum.samples - sum.samples, 0 };
+		} while (leaf.sum.samples);
+	}
+	slice.count = aggregator->merged_sums->len - slice.first;
+	g_array_append_val(aggregator->merged_slices, slice);
+	return NULL;
+}
+
+/* Leaves one sum for each group and stack, which costs far less than walking the stacks. */
+static struct error *merge_sums(StackAggregator *aggregator)
+{
+	g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct stack_sum));
+	g_autoptr(GArray) slices = g_array_new(false, false, sizeof(struct slice));
+
+	aggregator->merged_sums = sums;
+	aggregator->merged_slices = slices;
+	TRY(charge(aggregator));
+	TRY(each_group(aggregator, merge_leaves));
+	g_array_append_vals(g_array_set_size(aggregator->sums, 0), sums->data, sums->len);
+	g_array_append_vals(g_array_set_size(aggregator->slices, 0), slices->data, slices->len);
+	return NULL;
+}
+
+struct error *stack_aggregator_flush_if_full(StackAggregator *aggregator)
+{
+	if (buffered_bytes(aggregator) < aggregator->max_bytes)
+		return NULL;
+	/* Merging holds the sums twice for a moment. */
+	if (aggregator->merging_is_futile ||
+	    aggregator->budget->used + (int64_t)buffered_bytes(aggregator) >
+		    aggregator->budget->limit / 4 * 3)
+		return stack_aggregator_flush(aggregator);
+	TRY(merge_sums(aggregator));
+	aggregator->merging_is_futile = buffered_bytes(aggregator) > aggregator->max_bytes / 4 * 3;
+	return aggregator->merging_is_futile ? stack_aggregator_flush(aggregator) : NULL;
+}

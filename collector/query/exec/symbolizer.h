@@ -1,0 +1,118 @@
+/*
+ * Gives frames their names, for one query. A stored frame is a module and an offset, and
+ * frame_names_lookup() turns it into locations. A location is what results sum frames by: a DSO, a
+ * function or a source line. The symbolizer also finds the stacks that match a selection's focus,
+ * since that takes names. Thread-safe, except for location_at().
+ */
+#pragma once
+
+#include "collector/query/selection.h"
+#include "collector/segment/dictionary.h"
+#include "collector/store/budget.h"
+#include "collector/symbols/source_table.h"
+#include "collector/symbols/symbols.h"
+
+/* Which fields of a location the query fills, and so tells locations apart by. */
+enum location_detail {
+	LOCATION_DSO = 1 << 0,
+	LOCATION_SYMBOL = 1 << 1,
+	/* These need DWARF. Without the selection's inlines, the line is the instruction's. */
+	LOCATION_FILE = 1 << 2,
+	LOCATION_LINE = 1 << 3, /* and its file */
+	/*
+	 * Adds start_line and inlined. Without the selection's inlines, it makes the line that of
+	 * the outermost inlined call, so that it always lies in the named function.
+	 */
+	LOCATION_FUNCTION = 1 << 4,
+	/*
+	 * This combines with no other flag. All named frames share one location. The others have
+	 * cause and dso, and the module's id as their name.
+	 */
+	LOCATION_UNNAMED_CAUSE = 1 << 5,
+};
+
+/* Why a frame has no name. */
+enum unnamed_cause {
+	FRAME_IS_NAMED,
+	UNNAMED_NO_MAPPING,
+	UNNAMED_NO_ID,
+	UNNAMED_NO_SYMBOL_FILE,
+	UNNAMED_NO_SYMBOL,
+};
+
+/* Unnamed frames are many, so their text, "DSO+0xOFFSET", is made only when it is shown. */
+struct location {
+	const char *dso; /* "" without LOCATION_DSO */
+	/* The symbol's name, or the DSO's with has_offset. It is "" without LOCATION_SYMBOL. */
+	const char *name;
+	const char *file; /* the source's; "" where unknown, as the lines are 0 */
+	uint64_t offset;
+	uint32_t line;
+	uint32_t start_line; /* of the function's declaration */
+	uint16_t has_offset;
+	uint16_t cause;     /* enum unnamed_cause */
+	uint16_t in_kernel; /* known only with LOCATION_DSO */
+	uint16_t inlined;   /* into its caller, with which it shares one machine frame */
+};
+
+/* The symbol as answers show it: the name, or "NAME+0xOFFSET" in scratch. */
+const char *location_symbol(const struct location *location, GString *scratch);
+
+/* "FILE:LINE" in scratch, or "[unknown]". */
+const char *location_source_line(const struct location *location, GString *scratch);
+
+/* Orders by symbol, then DSO, then source file and line. */
+int location_compare(const struct location *a, const struct location *b);
+
+typedef struct symbolizer Symbolizer;
+
+Symbolizer *symbolizer_new(Symbols *symbols, const struct selection *selection, unsigned detail,
+			   Budget *budget);
+void symbolizer_free(Symbolizer *symbolizer);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Symbolizer, symbolizer_free)
+
+/* Call these only when no thread is naming frames any more. */
+uint32_t symbolizer_count(const Symbolizer *symbolizer);
+const struct location *location_at(const Symbolizer *symbolizer, uint32_t number);
+
+/* A warning for each symbol file that could not be read; its frames lack names or lines. */
+const GPtrArray *symbolizer_warnings(const Symbolizer *symbolizer);
+
+/* Caches the locations of one dictionary's frames, which it finds on first use. */
+typedef struct frame_names FrameNames;
+
+struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *dictionary,
+			      FrameNames **names);
+void frame_names_free(FrameNames *names);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameNames, frame_names_free)
+
+/* A frame's locations, callers first. There is one, unless the selection asks for inlines. */
+struct location_chain {
+	unsigned count;
+	uint32_t locations[INLINE_DEPTH_MAX];
+};
+
+struct error *frame_names_lookup(FrameNames *names, uint32_t frame, struct location_chain *chain);
+
+/*
+ * For each stack, whether a function in it matches the selection's focus; NULL without a focus.
+ * Inlined functions count, whether the answer shows them or not.
+ */
+const bool *frame_names_focused(const FrameNames *names);
+
+/* The stack without its leaf, and without hidden frames: context markers and an ip's skid. */
+static inline uint32_t stack_caller(const struct dictionary *dictionary, uint32_t number)
+{
+	const struct stack *stack = dictionary_stack(dictionary, number);
+	uint32_t caller = stack->parent;
+
+	if (!dictionary->has_hidden_frames)
+		return caller;
+	if (dictionary_frame(dictionary, stack->frame)->role == ROLE_PRECISE_IP)
+		caller = dictionary_stack(dictionary, caller)->parent;
+	while (caller != EMPTY_STACK &&
+	       dictionary_frame(dictionary, dictionary_stack(dictionary, caller)->frame)->role ==
+		       ROLE_MARKER)
+		caller = dictionary_stack(dictionary, caller)->parent;
+	return caller;
+}

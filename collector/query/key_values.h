@@ -1,0 +1,50 @@
+/* Gives the values of a sample's keys (shared/sample_keys.def) and labels. */
+#pragma once
+
+#include <stdint.h>
+
+#include "shared/json.h"
+#include "shared/sample_keys.h"
+
+#define UNKNOWN_NAME "[unknown]"
+
+enum {
+	COMM_BYTES_MAX = 15 /* the kernel cuts longer commands */
+};
+
+/* What the keys of a stream, and its labels, are read from. */
+struct stream_fields {
+	const char *host;
+	const char *id; /* or NULL */
+	json_t *labels;
+};
+
+/* The stream's label or KEY_OF_STREAM key with this name, or NULL. */
+const char *key_value_of_stream(const struct stream_fields *stream, const char *name);
+
+/* What the keys of a task are derived from. The strings need not be UTF-8. */
+struct task_fields {
+	uint32_t pid, tid, cpu;
+	const char *comm, *cgroup;
+	json_t *labels; /* of its stream */
+};
+
+enum {
+	TASK_FIELD_PID = 1 << 0,
+	TASK_FIELD_TID = 1 << 1,
+	TASK_FIELD_CPU = 1 << 2,
+	TASK_FIELD_COMM = 1 << 3,
+	TASK_FIELD_CGROUP = 1 << 4,
+};
+
+/* The TASK_FIELD bits that key_value_of_task() reads for a KEY_OF_TASK key. */
+unsigned key_value_fields(enum sample_key key);
+
+/* UTF-8, and "" if the task has no value. The caller frees it. */
+char *key_value_of_task(const struct task_fields *task, enum sample_key key);
+
+/* Why no task can have this value of a KEY_OF_TASK key, or NULL if one can. */
+const char *key_value_why_impossible(enum sample_key key, const char *value);
+
+/* What reports call a mapping's file, as perf does: "libc.so.6", "[ext4]". The caller frees it. */
+char *key_value_of_dso(const char *path, bool in_kernel);

@@ -1,0 +1,101 @@
+#include "collector/query/results/labels.h"
+
+static int compare_texts(const void *a, const void *b)
+{
+	return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+	int64_t first = g_ascii_strtoll(*(const char *const *)a, NULL, 10);
+	int64_t second = g_ascii_strtoll(*(const char *const *)b, NULL, 10);
+
+	return (first > second) - (first < second);
+}
+
+static GPtrArray *sorted_copies(GHashTable *texts, GCompareFunc compare)
+{
+	GPtrArray *list = g_ptr_array_new_full(g_hash_table_size(texts), g_free);
+	GHashTableIter all;
+	void *text;
+
+	g_hash_table_iter_init(&all, texts);
+	while (g_hash_table_iter_next(&all, &text, NULL)) {
+		if (*(const char *)text)
+			g_ptr_array_add(list, g_strdup(text));
+	}
+	g_ptr_array_sort(list, compare);
+	return list;
+}
+
+/* A plan also has streams whose data lies at other times, or that lack the event. */
+static bool is_selected(const struct plan_stream *stream, int event)
+{
+	for (uint32_t i = 0; i < stream->event_count; i++) {
+		if (event == ALL_EVENTS || (int)stream->events[i] == event)
+			return true;
+	}
+	return false;
+}
+
+GPtrArray *labels_list_names(const struct query *query)
+{
+	g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+	int event = query->plan->selected_event;
+
+	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
+		if (sample_keys[key].scope != KEY_OF_FRAME)
+			g_hash_table_add(names, (char *)sample_keys[key].name);
+	}
+	for (unsigned i = 0; i < query->plan->streams->len; i++) {
+		const struct plan_stream *stream = g_ptr_array_index(query->plan->streams, i);
+		const char *name;
+		json_t *value;
+
+		if (!is_selected(stream, event))
+			continue;
+		json_object_foreach(stream->labels, name, value)
+			g_hash_table_add(names, (char *)name);
+	}
+	return sorted_copies(names, compare_texts);
+}
+
+static void add_values_of_streams(const struct query_plan *plan, const char *name,
+				  GHashTable *values)
+{
+	int event = plan->selected_event;
+
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = g_ptr_array_index(plan->streams, i);
+
+		if (is_selected(stream, event))
+			g_hash_table_add(values, (char *)plan_stream_value(stream, name));
+	}
+}
+
+static struct error *add_values_of_samples(struct query *query, const char *name,
+					   GHashTable *values)
+{
+	const char *keys[] = { name, NULL };
+
+	TRY(query_sum(query, &(struct query_options){ .all_events = true, .keys = keys }));
+	for (uint32_t i = 0; i < query->totals->groups->len; i++) {
+		if (totals_group(query->totals, i)->samples)
+			g_hash_table_add(values, (char *)group_value(query->groups, i, 0));
+	}
+	return NULL;
+}
+
+struct error *labels_list_values(struct query *query, const char *name, GPtrArray **out)
+{
+	g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal);
+
+	if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE ||
+	    selection_filters_samples(query->selection))
+		TRY(add_values_of_samples(query, name, values));
+	else
+		add_values_of_streams(query->plan, name, values);
+	*out = sorted_copies(values, sample_key_has_flag(name, KEY_NUMBER) ? compare_numbers
+									   : compare_texts);
+	return NULL;
+}

@@ -1,0 +1,24 @@
+/* Converts a chunk's perf clock to fleet time, along a straight line between the chunk's ends. */
+#pragma once
+
+#include <stdint.h>
+
+struct time_map {
+	uint64_t perf_start, perf_end;
+	int64_t fleet_start, fleet_end;
+};
+
+/* Never decreases as perf_ns grows, and stays between the ends. */
+static inline int64_t time_map_apply(const struct time_map *map, uint64_t perf_ns)
+{
+	if (perf_ns <= map->perf_start)
+		return map->fleet_start;
+	if (perf_ns >= map->perf_end)
+		return map->fleet_end;
+	uint64_t elapsed = perf_ns - map->perf_start;
+	uint64_t perf_span = map->perf_end - map->perf_start;
+	uint64_t fleet_span = (uint64_t)map->fleet_end - (uint64_t)map->fleet_start;
+	if (fleet_span != perf_span)
+		elapsed = (uint64_t)((unsigned __int128)elapsed * fleet_span / perf_span);
+	return (int64_t)((uint64_t)map->fleet_start + elapsed);
+}
