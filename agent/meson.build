@@ -1,14 +1,16 @@
 agent_sources = []
 agent_libraries = [shared_dep]
 
+subdir('bpf')
 subdir('cli')
 subdir('record')
 subdir('import')
 subdir('capture')
 subdir('events')
 subdir('pipeline')
+subdir('walk')
 subdir('unwind')
-subdir('runtimes/jit')
+subdir('runtimes')
 subdir('symbols')
 subdir('delivery')
 subdir('host')

@@ -2,76 +2,16 @@
  * Marks the descendants of the target's processes, and lets a CPU's counter take samples of marked
  * tasks alone. Nothing about any other task leaves the kernel.
  */
-#include <linux/bpf.h>
-
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-
-#include "task_filter_abi.h"
+#include "agent/bpf/marks.bpf.h"
 
 enum {
 	PID_NAMESPACE_LEVELS = 33, /* the kernel's limit */
 };
 
-/* The kernel keeps the helpers that read tasks for programs under a GPL-compatible licence. */
-char program_license[] SEC("license") = "Dual MIT/GPL";
-
-/* The fields that are used. libbpf finds their places in the running kernel. */
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-struct ns_common {
-	unsigned inum;
-};
-
-struct pid_namespace {
-	struct ns_common ns;
-};
-
-struct upid {
-	int nr;
-	struct pid_namespace *ns;
-};
-
-struct pid {
-	unsigned level;
-	struct upid numbers[1];
-};
-
-struct task_struct {
-	int exit_state;
-	struct task_struct *group_leader, *real_parent;
-	struct pid *thread_pid;
-	char comm[16];
-	void *perf_event_ctxp;
-};
-
-struct bpf_iter__task {
-	struct task_struct *task;
-};
-
-/* Before Linux 6.2, the second of two contexts holds software events. */
-struct task_struct___two_contexts {
-	void *perf_event_ctxp[2];
-};
-#pragma clang attribute pop
-
-struct {
-	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, int);
-	__type(value, struct task_mark);
-} marks SEC(".maps");
-
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 256 << 10);
 } detached SEC(".maps");
-
-/* A thread without a mark, such as io_uring's, which no fork makes, has its group leader's. */
-static __always_inline struct task_mark *find_mark(struct task_struct *task)
-{
-	struct task_mark *own = bpf_task_storage_get(&marks, task, 0, 0);
-	return own ?: bpf_task_storage_get(&marks, task->group_leader, 0, 0);
-}
 
 static __always_inline void copy_mark(struct task_struct *task, const struct task_mark *mark)
 {
@@ -166,10 +106,5 @@ int perfleet_thread(struct bpf_iter__task *context)
 SEC("perf_event")
 int perfleet_sample(void *context)
 {
-	struct task_struct *task = bpf_get_current_task_btf();
-	/* In its last microseconds a task has no pid, and its first thread may be gone. */
-	if (task->exit_state)
-		return 0;
-	struct task_mark *mark = find_mark(task);
-	return mark && !mark->awaits_exec;
+	return is_in_target(bpf_get_current_task_btf());
 }

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "agent/capture/task_filter_abi.h"
+#include "agent/bpf/task_filter_abi.h"
 #include "shared/error.h"
 
 typedef struct task_filter TaskFilter;

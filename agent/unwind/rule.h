@@ -38,6 +38,7 @@ enum rule_kind {
 	RULE_CALL,
 	RULE_SIGNAL,       /* the caller did not call, but was interrupted */
 	RULE_ARM64_SIGNAL, /* the same without register rules: the kernel's signal frame is at sp */
+	RULE_FRAME_POINTER, /* the frame pointer is known to lead on, even to another stack */
 };
 
 /* Has no padding, so rules compare and hash as plain memory. */

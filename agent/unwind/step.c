@@ -139,7 +139,7 @@ static struct kept restore(struct kept kept, const uint8_t *cfa, uint32_t slot)
 }
 
 size_t step_while_packed(struct frame *frame, const struct mapped_code *code, uint64_t *frames,
-			 size_t capacity)
+			 uint64_t *sps, size_t capacity)
 {
 	const struct architecture architecture = *frame->architecture;
 	const struct stack_copy stack = frame->stack;
@@ -171,6 +171,7 @@ size_t step_while_packed(struct frame *frame, const struct mapped_code *code, ui
 		uint64_t caller = load_u64(copy - pc_slot) & frame->address_mask;
 		if (!caller)
 			break;
+		sps[count] = sp;
 		frames[count++] = pc;
 		pc = caller;
 		sp = cfa;

@@ -47,7 +47,7 @@ static inline uint64_t frame_sp(const struct frame *frame)
  * most capacity.
  */
 size_t step_while_packed(struct frame *frame, const struct mapped_code *code, uint64_t *frames,
-			 size_t capacity);
+			 uint64_t *sps, size_t capacity);
 
 enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule);
 enum step_result step_by_frame_pointer(struct frame *frame);

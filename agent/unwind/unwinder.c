@@ -25,7 +25,7 @@ struct unwinder {
 	uint64_t cached_since;
 	struct code_cache cache[CACHED_PROCESSES];
 	GByteArray *callchain;
-	uint64_t frames[UNWOUND_FRAMES_MAX];
+	uint64_t frames[UNWOUND_FRAMES_MAX], sps[UNWOUND_FRAMES_MAX];
 };
 
 struct walk {
@@ -35,6 +35,7 @@ struct walk {
 	struct mapped_code code; /* which holds the frame's instruction */
 	struct frame frame;
 	size_t depth;
+	bool has_callees;
 };
 
 Unwinder *unwinder_new(const struct architecture *host, struct code_opener opener)
@@ -146,7 +147,9 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
 	}
 	/* Readers name callers by their address less one, but no call led to these. */
 	bool uncalled = frame->interrupted || (rule.kind != RULE_NONE && rule.kind != RULE_CALL);
-	walk->unwinder->frames[walk->depth] = frame_pc(frame) + (uncalled && walk->depth > 0);
+	walk->unwinder->frames[walk->depth] =
+		frame_pc(frame) + (uncalled && (walk->depth > 0 || walk->has_callees));
+	walk->unwinder->sps[walk->depth] = frame_sp(frame);
 	walk->depth++;
 	return rule.kind != RULE_NONE ? step_by_rule(frame, table, &rule) : step_without_rule(walk);
 }
@@ -183,9 +186,9 @@ static bool walk_stack(struct walk *walk)
 		uint64_t instruction = frame_pc(frame) - !frame->interrupted;
 		if (!enter_code(walk, instruction))
 			return false;
-		size_t steps =
-			step_while_packed(frame, &walk->code, walk->unwinder->frames + walk->depth,
-					  UNWOUND_FRAMES_MAX - walk->depth);
+		size_t steps = step_while_packed(
+			frame, &walk->code, walk->unwinder->frames + walk->depth,
+			walk->unwinder->sps + walk->depth, UNWOUND_FRAMES_MAX - walk->depth);
 		walk->depth += steps;
 		if (steps == 0)
 			result = step(walk, instruction);
@@ -237,4 +240,43 @@ void unwinder_unwind(Unwinder *unwinder, const struct process *process, uint64_t
 	put_u64(callchain, PERF_CONTEXT_USER);
 	put_bytes(callchain, unwinder->frames, MAX(walk.depth, 1) * sizeof(uint64_t));
 	sample->callchain = span_of_array(callchain);
+}
+
+struct unwound unwinder_continue(Unwinder *unwinder, const struct process *process, uint64_t time,
+				 const struct unwind_start *start)
+{
+	struct walk walk = {
+		.unwinder = unwinder,
+		.request = { process, NULL, start->architecture, time },
+		.frame = { start->architecture, start->stack, start->registers,
+			   find_address_mask(start->architecture, process), start->interrupted,
+			   start->from_pointer },
+		.has_callees = start->has_callees,
+	};
+	bool whole = walk_stack(&walk);
+	return (struct unwound){ unwinder->frames, unwinder->sps, walk.depth, whole };
+}
+
+bool unwinder_visit_rows(Unwinder *unwinder, const struct table_request *request, uint32_t start,
+			 uint32_t end, row_visitor *visitor, void *context)
+{
+	const Table *table = unwind_cache_find(unwinder->tables, request);
+	if (!table)
+		return false;
+	if (start >= table->end) {
+		visitor(context, start, &(struct rule){ RULE_NONE }, (struct span){ 0 });
+		return true;
+	}
+	const struct row *row = &table->rows[table->blocks[start >> table->block_bits]];
+	while (row[1].offset <= start)
+		row++;
+	for (; row->offset < end; row++) {
+		struct rule rule = table_rule(table, row->rule);
+		visitor(context, MAX(row->offset, start), &rule,
+			rule.cfa.kind == REG_RULE_VAL_EXPRESSION ? table_expression(table, rule.cfa)
+								 : (struct span){ 0 });
+		if (row->offset == table->end)
+			break;
+	}
+	return true;
 }

@@ -1,7 +1,7 @@
 /* Turns a sample's user registers and copy of the stack into an ordinary callchain. */
 #pragma once
 
-#include "agent/unwind/architecture.h"
+#include "agent/unwind/registers.h"
 #include "agent/unwind/unwind_cache.h"
 #include "shared/perf/sample.h"
 
@@ -24,3 +24,35 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unwinder, unwinder_free)
  */
 void unwinder_unwind(Unwinder *unwinder, const struct process *process, uint64_t mask,
 		     struct sample *sample);
+
+/* A frame to unwind from, and what was saved of the stack above it. */
+struct unwind_start {
+	const struct architecture *architecture;
+	struct registers registers;
+	bool interrupted, from_pointer; /* as in struct frame */
+	bool has_callees;               /* it is not the sample's first frame */
+	struct stack_copy stack;
+	struct span
+		pointer_chain; /* the return addresses that its frame pointer leads to, as u64 */
+};
+
+/* The first is the frame to start from. Valid until the next call. */
+struct unwound {
+	const uint64_t *pcs, *sps;
+	size_t count;
+	bool whole;
+};
+
+struct unwound unwinder_continue(Unwinder *unwinder, const struct process *process, uint64_t time,
+				 const struct unwind_start *start);
+
+/* The rule holds from this offset in the file to that of the next call. */
+typedef void row_visitor(void *context, uint32_t offset, const struct rule *rule,
+			 struct span cfa_expression);
+
+/*
+ * Visits the rows for the offsets from start to end, the first at start. False if the file's rules
+ * cannot be had for now.
+ */
+bool unwinder_visit_rows(Unwinder *unwinder, const struct table_request *request, uint32_t start,
+			 uint32_t end, row_visitor *visitor, void *context);

@@ -1,0 +1,10 @@
+/* What every BPF program starts with. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_helpers.h>
+
+/* The kernel keeps the helpers that read tasks for programs under a GPL-compatible licence. */
+char program_license[] SEC("license") = "Dual MIT/GPL";

@@ -1,0 +1,61 @@
+/* The fields of the kernel's structs that are used. libbpf finds their places at load time. */
+#pragma once
+
+#include "agent/bpf/base.bpf.h"
+
+#include <bpf/bpf_core_read.h>
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+	unsigned inum;
+};
+
+struct pid_namespace {
+	struct ns_common ns;
+};
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+};
+
+struct pid {
+	unsigned level;
+	struct upid numbers[1];
+};
+
+struct mm_struct {
+	unsigned long start_stack;
+};
+
+struct thread_struct {
+#ifdef TARGET_AARCH64
+	struct {
+		unsigned long tp_value;
+	} uw;
+#else
+	unsigned long fsbase;
+#endif
+};
+
+struct task_struct {
+	unsigned flags;
+	int exit_state;
+	struct task_struct *group_leader, *real_parent;
+	struct pid *thread_pid;
+	struct mm_struct *mm;
+	__u64 self_exec_id;
+	char comm[16];
+	void *perf_event_ctxp;
+	struct thread_struct thread;
+};
+
+struct bpf_iter__task {
+	struct task_struct *task;
+};
+
+/* Before Linux 6.2, the second of two contexts holds software events. */
+struct task_struct___two_contexts {
+	void *perf_event_ctxp[2];
+};
+#pragma clang attribute pop

@@ -1,0 +1,26 @@
+/* Lists the runtimes. A process that holds several gets the frames of the first. */
+#include "agent/runtimes/runtime.h"
+
+/* HotSpot */
+
+/* V8 */
+
+/* CPython */
+
+/* Ruby */
+
+/* PHP */
+
+const struct runtime *const runtimes[] = {
+	/* HotSpot */
+
+	/* V8 */
+
+	/* CPython */
+
+	/* Ruby */
+
+	/* PHP */
+
+	NULL,
+};

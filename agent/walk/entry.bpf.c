@@ -1,0 +1,169 @@
+/*
+ * Runs just before the kernel writes a sample. It takes from the kernel's structs all that a walk
+ * needs, and hands over to the program for the process's runtime. So those need no BTF to load.
+ */
+#include "agent/bpf/marks.bpf.h"
+#include "agent/bpf/walk_state.bpf.h"
+
+enum {
+	PROGRAMS_MAX = 16,
+	FORKS_FOLLOWED = 4,
+	PF_FORKNOEXEC = 0x40,
+	PF_KTHREAD = 0x200000,
+};
+
+#define PROGRAM_ARRAY(name)                                                                        \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_PROG_ARRAY);                                             \
+		__uint(max_entries, PROGRAMS_MAX);                                                 \
+		__type(key, __u32);                                                                \
+		__type(value, __u32);                                                              \
+	} name SEC(".maps")
+
+PROGRAM_ARRAY(tick_programs);
+PROGRAM_ARRAY(hit_programs);
+WALK_STATE_MAP(tick_state);
+WALK_STATE_MAP(hit_state);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct process_space);
+} processes SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_CGROUP_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} target_cgroup SEC(".maps");
+
+/* A child that has not run another program has what its parent had, or nearly. */
+static __always_inline __u32 find_space_id(struct task_struct *task)
+{
+	__u64 exec_count = task->self_exec_id + 1;
+	for (int i = 0; i < FORKS_FOLLOWED; i++) {
+		task = task->group_leader;
+		if (task->self_exec_id + 1 != exec_count)
+			return 0;
+		struct process_space *known = bpf_task_storage_get(&processes, task, 0, 0);
+		if (known) {
+			known->exec_count = known->exec_count ?: exec_count;
+			return known->exec_count == exec_count ? known->id : 0;
+		}
+		if (!(task->flags & PF_FORKNOEXEC))
+			return 0;
+		task = task->real_parent;
+	}
+	return 0;
+}
+
+static __always_inline __u32 own_tid(struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct upid *number = (void *)((char *)pid + bpf_core_field_offset(pid->numbers) +
+				       BPF_CORE_READ(pid, level) * bpf_core_type_size(struct upid));
+	return BPF_CORE_READ(number, nr);
+}
+
+#ifdef TARGET_AARCH64
+static __always_inline void read_registers(struct walk *walk, struct task_struct *task)
+{
+	enum {
+		PSTATE_32_BIT = 0x10
+	};
+	__u64 *saved = walk->window;
+	bpf_probe_read_kernel(saved, sizeof(walk->registers) + 8, (void *)bpf_task_pt_regs(task));
+	__builtin_memcpy(walk->registers, saved, sizeof(walk->registers));
+	walk->is_32_bit = saved[WALK_REGISTERS] & PSTATE_32_BIT;
+	walk->thread_pointer = task->thread.uw.tp_value;
+}
+#else
+static __always_inline void read_registers(struct walk *walk, struct task_struct *task)
+{
+	enum {
+		SAVED_CS = 17,
+		SAVED_COUNT = 21,
+		USER_32_CS = 0x23,
+	};
+	/* Where struct pt_regs has each register. */
+	const __u8 places[] = { 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16 };
+	__u64 *saved = walk->window;
+	bpf_probe_read_kernel(saved, SAVED_COUNT * sizeof(__u64), (void *)bpf_task_pt_regs(task));
+#pragma unroll
+	for (unsigned i = 0; i < sizeof(places); i++)
+		walk->registers[i] = saved[places[i]];
+	walk->is_32_bit = (__u16)saved[SAVED_CS] == USER_32_CS;
+	walk->thread_pointer = task->thread.fsbase;
+}
+#endif
+
+static __always_inline void start_walk(void *context, void *state, void *programs)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct walk *walk = array_at(state, 0);
+	if (!walk || walk->busy || task->flags & PF_KTHREAD || !task->mm)
+		return;
+	walk->busy = true;
+	read_registers(walk, task);
+	__u32 id = walk->is_32_bit ? 0 : find_space_id(task), program = 0;
+	const struct space *space = array_at(&spaces, id % SPACE_SLOTS);
+	if (id && space && space->id == id) {
+		program = space->program;
+		walk->address_mask = space->address_mask;
+		walk->wakes_agent = space->impatient;
+	} else {
+		id = 0;
+		walk->address_mask = ~0ULL;
+		walk->wakes_agent = !walk->is_32_bit;
+	}
+	if (program)
+		walk->tid = own_tid(task);
+	walk->part = (struct part_header){ walk->registers[REG_SP], id };
+	walk->flags = FRAME_INTERRUPTED;
+	walk->depth = walk->managed_count = walk->page.module = 0;
+	walk->managed_cut = false;
+	walk->window_address = 1;
+	walk->main_stack_end = task->mm->start_stack;
+
+	bpf_tail_call(context, programs, program);
+	bpf_tail_call(context, programs, 0);
+	walk->busy = false;
+}
+
+/* The kernel writes the sample unless a program gives 0. */
+SEC("perf_event")
+int perfleet_tick(void *context)
+{
+	start_walk(context, &tick_state, &tick_programs);
+	return 1;
+}
+
+/* For a counter of a whole CPU that is to sample the marked tasks alone. */
+SEC("perf_event")
+int perfleet_marked(void *context)
+{
+	if (!is_in_target(bpf_get_current_task_btf()))
+		return 0;
+	start_walk(context, &tick_state, &tick_programs);
+	return 1;
+}
+
+/* It runs for every task that hits the tracepoint, and a 0 would hide the hit from everybody. */
+SEC("tracepoint")
+int perfleet_hit(void *context)
+{
+	const struct walk_settings *own = array_at(&settings, 0);
+	if (!own)
+		return 1;
+	if (own->hit_filter == HITS_OF_MARKED) {
+		if (!find_mark(bpf_get_current_task_btf()))
+			return 1;
+	} else if (own->hit_filter == HITS_OF_CGROUP &&
+		   bpf_current_task_under_cgroup(&target_cgroup, 0) != 1) {
+		return 1;
+	}
+	start_walk(context, &hit_state, &hit_programs);
+	return 1;
+}
