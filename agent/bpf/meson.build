@@ -3,6 +3,7 @@
 clang = find_program('clang')
 multiarch = run_command(clang, '-print-multiarch', check: true).stdout().strip()
 bpf_compile = [clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Wextra', '-Wno-unused-parameter',
+  '-Wno-missing-field-initializers',
   get_option('werror') ? '-Werror' : [], '-idirafter', '/usr/include' / multiarch,
   '-I', meson.project_source_root(), '-DTARGET_' + host_machine.cpu_family().to_upper(),
   '-fdebug-compilation-dir=.', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']

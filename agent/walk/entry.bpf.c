@@ -120,7 +120,7 @@ static __always_inline void start_walk(void *context, void *state, void *program
 	}
 	if (program)
 		walk->tid = own_tid(task);
-	walk->part = (struct part_header){ walk->registers[REG_SP], id };
+	walk->part = (struct part_header){ .sp = walk->registers[REG_SP], .space = id };
 	walk->flags = FRAME_INTERRUPTED;
 	walk->depth = walk->managed_count = walk->page.module = 0;
 	walk->managed_cut = false;

@@ -104,7 +104,7 @@ static size_t compare_steps(GRand *random, const struct architecture *architectu
 	size_t capacity = between(random, 1, 8);
 	g_autofree uint64_t *frames = g_new(uint64_t, capacity);
 	struct mapped_code code = { CODE_START, CODE_SIZE, CODE_START, table };
-	uint64_t sps[G_N_ELEMENTS(frames)];
+	g_autofree uint64_t *sps = g_new(uint64_t, capacity);
 	size_t count = step_while_packed(&quick, &code, frames, sps, capacity);
 	for (size_t i = 0; i < count; i++) {
 		assert_int_equal(frames[i], frame_pc(&general));
