@@ -36,6 +36,7 @@ shared_sources = files(
   'supervisor.c',
   'symbols/elf_file.c',
   'symbols/go_table.c',
+  'symbols/source_module.c',
   'symbols/symbol_file.c',
   'units.c',
 )

@@ -1,6 +1,7 @@
 #include "agent/pipeline/evictor.h"
 
 #include "agent/pipeline/stage.h"
+#include "shared/symbols/source_module.h"
 
 enum {
 	/* A scan looks at every thread, so it waits until a fair share of them may be new. */
@@ -26,6 +27,8 @@ struct used_cgroup {
 enum {
 	/* A file with more mappings than this in one process is being mapped over and over. */
 	FEW_MAPPINGS = 16,
+	/* /proc shows no source module. The newest come last, and a sample may wait for the cut. */
+	SOURCE_MODULES_KEPT = 16,
 };
 
 /*
@@ -211,7 +214,8 @@ static void evict_unmapped(Evictor *evictor, struct process *process,
 			continue;
 		while (range < past && range->end <= mapping->start)
 			range++;
-		if (range < past && range->start < mapping->end)
+		if ((range < past && range->start < mapping->end) ||
+		    (is_source_address(mapping->start) && mappings->len - i <= SOURCE_MODULES_KEPT))
 			process->confirmed_mappings++;
 		else
 			machine_forget_mapping(evictor->machine, process, mapping);

@@ -12,6 +12,7 @@ agent_sources += files(
   'stages/idle_ticks.c',
   'stages/jit_frames.c',
   'stages/offcpu.c',
+  'stages/source_frames.c',
   'stages/thread_states.c',
   'stages/unwind.c',
 )

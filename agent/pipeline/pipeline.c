@@ -16,6 +16,7 @@ static stage_constructor *const stages[] = {
 	/* From here on every callchain is complete, and the machine is as of the sample's time. */
 	frame_pointers_new,
 	jit_frames_new,
+	source_frames_new,
 };
 
 struct pipeline {

@@ -99,7 +99,7 @@ static void write_mappings(const struct process *process, GByteArray *out)
 	     (mapping = process_next_mapping(process, mapping));) {
 		const struct mmap_record mmap = mapping_record(mapping, process->pid);
 
-		/* The stage jit_frames makes these anew. */
+		/* The stages jit_frames and source_frames make these anew. */
 		if (mapping->module.kind != MODULE_JIT)
 			mmap_record_write(out, &mmap, &sample_id);
 	}

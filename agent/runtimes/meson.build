@@ -2,6 +2,7 @@ agent_sources += files(
   'memory.c',
   'runtime_file.c',
   'runtimes.c',
+  'source_names.c',
 )
 
 subdir('jit')

@@ -1,5 +1,7 @@
 #include "shared/perf/mappings.h"
 
+#include "shared/symbols/source_module.h"
+
 /* The path lies behind the mapping, in the same box. */
 static struct mapping *mapping_new(const struct mmap_record *mmap, uint64_t mmap_version)
 {
@@ -64,7 +66,10 @@ bool mapping_is_anonymous(const struct mapping *mapping)
 
 const char *mapping_shown_path(const struct mapping *mapping)
 {
-	return mapping->module.kind == MODULE_JIT ? "[jit]" : mapping->path;
+	bool is_jit = mapping->module.kind == MODULE_JIT &&
+		      source_module_language(mapping->path) == LANGUAGE_NATIVE;
+
+	return is_jit ? "[jit]" : mapping->path;
 }
 
 uint64_t mapping_bias(const struct mapping *mapping)
