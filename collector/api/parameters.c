@@ -77,6 +77,10 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 	if (focus)
 		TRY(error_wrap(pattern_compile(focus, PATTERN_ANYWHERE, &parsed->focus), "focus"));
 	TRY(parameters_read_flag(request, "inline", false, &parsed->inlines));
+
+	bool shows_interpreter = true;
+	TRY(parameters_read_flag(request, "interpreter", true, &shows_interpreter));
+	parsed->hides_interpreter = !shows_interpreter;
 	*selection = g_steal_pointer(&parsed);
 	return NULL;
 }

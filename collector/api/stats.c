@@ -56,6 +56,9 @@ static json_t *file_json(const struct location *location, uint64_t frames)
 		[UNNAMED_NO_ID] = "no_id",
 		[UNNAMED_NO_SYMBOL_FILE] = "no_symbol_file",
 		[UNNAMED_NO_SYMBOL] = "no_symbol",
+		[UNNAMED_JIT_CODE] = "jit_code",
+		[UNNAMED_UNREADABLE] = "unreadable",
+		[UNNAMED_NOT_ARRIVED] = "not_arrived",
 	};
 
 	return json_pack("{so ss? so ss}", "dso", json_text(location->dso), "build_id",

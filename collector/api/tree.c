@@ -3,6 +3,7 @@
 #include "collector/api/parameters.h"
 #include "collector/api/reply_warnings.h"
 #include "collector/query/results/tree_view.h"
+#include "shared/symbols/source_module.h"
 
 enum {
 	DEFAULT_NODES = 10000,
@@ -50,6 +51,9 @@ static json_t *frame_json(const struct tree_view *view, uint32_t index, const ch
 			location_at(view->query->symbolizer, frame->location);
 
 		json_object_set_new(object, "dso", json_text(location->dso));
+		if (source_module_path(location->language))
+			json_object_set_new(object, "language",
+					    json_string(language_name(location->language)));
 		if (location->in_kernel)
 			json_object_set_new(object, "kernel", json_true());
 	}

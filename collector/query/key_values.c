@@ -226,7 +226,7 @@ char *key_value_of_dso(const char *path, bool in_kernel)
 	if (!*path)
 		return g_strdup(UNKNOWN_NAME);
 	if (g_str_has_prefix(path, "//anon"))
-		return g_strdup("[anon]");
+		return g_strdup(ANONYMOUS_DSO);
 	if (in_kernel)
 		return g_str_has_prefix(path, KERNEL_MAP_NAME) ? g_strdup(KERNEL_MAP_NAME)
 							       : kernel_module_name(file);

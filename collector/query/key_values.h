@@ -7,6 +7,7 @@
 #include "shared/sample_keys.h"
 
 #define UNKNOWN_NAME "[unknown]"
+#define ANONYMOUS_DSO "[anon]"
 
 enum {
 	COMM_BYTES_MAX = 15 /* the kernel cuts longer commands */

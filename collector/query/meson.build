@@ -3,6 +3,7 @@ collector_sources += files(
   'events.c',
   'gaps.c',
   'key_values.c',
+  'languages.c',
   'overlap.c',
   'pattern.c',
   'plan.c',

@@ -28,8 +28,9 @@ typedef struct selection {
 	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
 	GPtrArray *hosts;       /* patterns; empty for all */
 	GPtrArray *matchers;
-	Pattern *focus; /* or NULL */
-	bool inlines;   /* inline=1 shows inlined functions as frames; it selects nothing */
+	Pattern *focus;         /* or NULL */
+	bool inlines;           /* inline=1 shows inlined functions as frames; it selects nothing */
+	bool hides_interpreter; /* interpreter=0, which selects nothing either */
 	DeferredError *deferred_error; /* set when a regular expression exceeds its limits */
 } Selection;
 

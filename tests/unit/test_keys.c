@@ -31,6 +31,7 @@ static const char *const wanted[SAMPLE_KEY_COUNT] = {
 	[SAMPLE_KEY_SYMBOL] = "C",
 	[SAMPLE_KEY_SRCFILE] = UNKNOWN_NAME, /* the rig has no DWARF */
 	[SAMPLE_KEY_SRCLINE] = UNKNOWN_NAME,
+	[SAMPLE_KEY_LANGUAGE] = "native",
 };
 
 static int record_two_samples(void **state)

@@ -9,6 +9,7 @@
 #include "collector/export/export.h"
 #include "collector/export/perf_data/cache_path.h"
 #include "collector/export/perf_data/merge.h"
+#include "collector/query/languages.h"
 #include "collector/symbols/symbols.h"
 #include "shared/perf/alias.h"
 #include "shared/symbols/symbol_file.h"
@@ -197,8 +198,19 @@ static void symbol_clear(void *data)
 	g_free((char *)((struct symbol *)data)->name);
 }
 
+static char *displayed_name(const char *name, enum language language)
+{
+	if (language == LANGUAGE_NATIVE)
+		return demangle_symbol(name);
+
+	struct source_symbol symbol = source_symbol_parse(name);
+	char *label = source_symbol_label(&symbol, language);
+	g_free(symbol.function);
+	return label;
+}
+
 /* Demangles the names as the API does, so that none depends on how the reader's perf would. */
-static GArray *displayed_symbols(const SymbolTable *table)
+static GArray *displayed_symbols(const SymbolTable *table, enum language language)
 {
 	GArray *symbols =
 		g_array_sized_new(false, false, sizeof(struct symbol), symbol_table_count(table));
@@ -207,7 +219,7 @@ static GArray *displayed_symbols(const SymbolTable *table)
 	for (uint32_t i = 0; i < symbol_table_count(table); i++) {
 		struct symbol symbol = symbol_table_at(table, i);
 
-		symbol.name = demangle_symbol(symbol.name);
+		symbol.name = displayed_name(symbol.name, language);
 		g_array_append_val(symbols, symbol);
 	}
 	return symbols;
@@ -278,7 +290,7 @@ static struct error *add_member(SymbolsTar *tar, const struct member *member)
 	if (tar->with_dwarf && !member->image)
 		TRY(symbols_get_dwarf(tar->symbols, &member->module, &dwarf));
 
-	g_autoptr(GArray) symbols = displayed_symbols(table);
+	g_autoptr(GArray) symbols = displayed_symbols(table, source_module_language(member->path));
 	if (member->shares_file_name)
 		repeat_symbols(symbols, offset_alias(&member->module));
 

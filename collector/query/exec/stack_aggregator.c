@@ -24,7 +24,8 @@ struct trie_node {
 	struct sum self;
 	uint32_t stack, frame;
 	uint32_t parent, first_child, next_sibling;
-	uint32_t child_depth; /* once it is listed */
+	/* Once it is listed. A hidden frame has those of its caller. */
+	uint32_t child_depth, tree_node;
 };
 
 struct stack_aggregator {
@@ -176,7 +177,7 @@ static struct error *charge(StackAggregator *aggregator)
 }
 
 /* Symbolizes and empties the trie. Each inlined function becomes a tree node of its own. */
-static struct error *list_nodes(StackAggregator *aggregator)
+static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 {
 	GArray *nodes = g_array_set_size(aggregator->nodes, aggregator->trie->len - 1);
 	struct location_chain chain;
@@ -185,7 +186,7 @@ static struct error *list_nodes(StackAggregator *aggregator)
 	for (uint32_t number = trie_at(aggregator, 0)->first_child; number;) {
 		struct trie_node *node = trie_at(aggregator, number);
 
-		TRY(frame_names_lookup(aggregator->names, node->frame, &chain));
+		TRY(frame_names_lookup(aggregator->names, node->frame, hiding, &chain));
 		if (chain.count > 1) {
 			g_array_set_size(nodes, nodes->len + chain.count - 1);
 			TRY(charge(aggregator));
@@ -194,7 +195,11 @@ static struct error *list_nodes(StackAggregator *aggregator)
 		for (unsigned i = 0; i < chain.count; i++)
 			g_array_index(nodes, struct tree_node, listed++) =
 				(struct tree_node){ chain.locations[i], node->child_depth++ };
-		g_array_index(nodes, struct tree_node, listed - 1).self = node->self;
+		node->tree_node =
+			chain.count ? listed - 1 : trie_at(aggregator, node->parent)->tree_node;
+		if (node->self.samples)
+			sum_add(&g_array_index(nodes, struct tree_node, node->tree_node).self,
+				node->self.samples, node->self.period);
 		aggregator->node_of_stack[node->stack] = 0;
 		if (node->first_child) {
 			number = node->first_child;
@@ -204,10 +209,12 @@ static struct error *list_nodes(StackAggregator *aggregator)
 			node = trie_at(aggregator, node->parent);
 		number = node->next_sibling;
 	}
+	g_array_set_size(nodes, listed);
 	return NULL;
 }
 
-static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
+/* Takes those of the leaves that hide their interpreter's frames, or else the others. */
+static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group, bool hiding)
 {
 	uint32_t count = aggregator->leaves->len;
 
@@ -215,19 +222,31 @@ static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
 		g_array_set_size(g_array_set_size(aggregator->trie, 0), 1);
 		for (; i < count && aggregator->trie->len < TRIE_NODES_MAX; i++) {
 			const struct leaf *leaf = leaf_at(aggregator, i);
+			if (frame_names_hide_interpreter(aggregator->names, leaf->stack) != hiding)
+				continue;
+
 			uint32_t number = aggregator->node_of_stack[leaf->stack]
 						  ?: add_path(aggregator, leaf->stack);
 
 			trie_at(aggregator, number)->self = leaf->sum;
 		}
+		if (aggregator->trie->len == 1)
+			break;
 		TRY(charge(aggregator));
-		TRY(list_nodes(aggregator));
+		TRY(list_nodes(aggregator, hiding));
 		TRY(aggregator->consumer.take(
 			aggregator->consumer.context, group,
 			(const struct tree_node *)(void *)aggregator->nodes->data,
 			aggregator->nodes->len));
 	}
 	return NULL;
+}
+
+/* Stacks of both kinds have callers in common, so they cannot share a trie. */
+static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
+{
+	TRY(emit_some_trees(aggregator, group, false));
+	return emit_some_trees(aggregator, group, true);
 }
 
 /* Hands each wanted group's sums to take, as leaves. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collector/query/key_values.h"
+#include "collector/query/languages.h"
 #include "collector/segment/radix_sort.h"
 
 enum {
@@ -30,13 +31,14 @@ struct inline_chain {
 struct module_symbols {
 	struct module_id id;
 	const char *dso;
-	bool in_kernel;
+	bool in_kernel, is_interpreter;
+	enum language language;
 	GMutex loading;
 	atomic_bool loaded;
 	SymbolTable *table;
 	CachedLocation *of_symbol;
-	CachedLocation of_cause[UNNAMED_NO_SYMBOL + 1]; /* with LOCATION_UNNAMED_CAUSE */
-	bool source_read;                               /* and any warning has been added */
+	CachedLocation of_cause[UNNAMED_CAUSE_COUNT]; /* with LOCATION_UNNAMED_CAUSE */
+	bool source_read;                             /* and any warning has been added */
 	bool lacks_source;
 	GBytes *source;     /* NULL without DWARF, or if the query does not hold it */
 	GHashTable *chains; /* by offset, under the mutex */
@@ -62,8 +64,14 @@ struct frame_names {
 	CachedLocation *of_frame;
 	const struct inline_chain *_Atomic *chain_of_frame; /* NULL if the answer shows no DWARF */
 	bool *focused;
+	bool *managed; /* for each stack; NULL unless the selection hides interpreters */
 	size_t charged;
 };
+
+static bool is_managed(const struct module_symbols *module)
+{
+	return source_module_path(module->language) != NULL;
+}
 
 static void module_symbols_free(void *data)
 {
@@ -155,6 +163,8 @@ int location_compare(const struct location *a, const struct location *b)
 		return a->line < b->line ? -1 : 1;
 	if (a->start_line != b->start_line)
 		return a->start_line < b->start_line ? -1 : 1;
+	if (a->language != b->language)
+		return a->language - b->language;
 	return a->cause != b->cause ? a->cause - b->cause : a->inlined - b->inlined;
 }
 
@@ -182,6 +192,11 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 	(*found)->id = module->id;
 	(*found)->dso = g_string_chunk_insert_const(symbolizer->texts, dso);
 	(*found)->in_kernel = module->in_kernel;
+	(*found)->language =
+		module->in_kernel
+			? LANGUAGE_KERNEL
+			: source_module_language(dictionary_string(dictionary, module->path));
+	(*found)->is_interpreter = interpreter_language(dso) != LANGUAGE_NATIVE;
 	g_mutex_init(&(*found)->loading);
 	g_hash_table_insert(symbolizer->modules, g_steal_pointer(&key), *found);
 	return budget_charge(symbolizer->budget, MODULE_MEMORY + 2 * (int64_t)strlen(dso));
@@ -221,10 +236,12 @@ static struct error *read_source(Symbolizer *symbolizer, struct module_symbols *
 
 static struct error *load_source(Symbolizer *symbolizer, struct module_symbols *module)
 {
-	TRY(read_source(symbolizer, module, &module->source));
+	if (!is_managed(module))
+		TRY(read_source(symbolizer, module, &module->source));
+	if (module->source || is_managed(module))
+		module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	if (!module->source)
 		return NULL;
-	module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	/* The query may hold it long after the cache has let it go. */
 	return budget_charge(symbolizer->budget, (int64_t)g_bytes_get_size(module->source));
 }
@@ -283,6 +300,8 @@ static struct location keep_detail(Symbolizer *symbolizer, const struct module_s
 		location.dso = module->dso;
 		location.in_kernel = module->in_kernel;
 	}
+	if (symbolizer->detail & (LOCATION_DSO | LOCATION_LANGUAGE))
+		location.language = module->language;
 	if (symbolizer->detail & LOCATION_SYMBOL) {
 		location.name = full.has_offset ? full.name : keep_text(symbolizer, full.name);
 		location.offset = full.offset;
@@ -350,12 +369,49 @@ static char *source_frame_name(const struct source_frame *frame)
 static enum unnamed_cause find_symbol(const struct module_symbols *module,
 				      const struct frame *frame, uint32_t *index)
 {
+	if (module->table && symbol_table_find(module->table, instruction_of(frame), index))
+		return FRAME_IS_NAMED;
+	if (is_managed(module))
+		return source_offset_function(frame->offset) == SOURCE_UNNAMED_FUNCTION
+			       ? UNNAMED_UNREADABLE
+			       : UNNAMED_NOT_ARRIVED;
+	if (module->id.kind == MODULE_JIT || g_str_equal(module->dso, ANONYMOUS_DSO))
+		return UNNAMED_JIT_CODE;
 	if (module->id.kind == MODULE_UNIDENTIFIED)
 		return UNNAMED_NO_ID;
-	if (!module->table)
-		return UNNAMED_NO_SYMBOL_FILE;
-	return symbol_table_find(module->table, instruction_of(frame), index) ? FRAME_IS_NAMED
-									      : UNNAMED_NO_SYMBOL;
+	return module->table ? UNNAMED_NO_SYMBOL : UNNAMED_NO_SYMBOL_FILE;
+}
+
+/* A managed function is in focus by its bare name too, so that ^run$ finds it. */
+static struct error *add_function(Symbolizer *symbolizer, const struct module_symbols *module,
+				  uint32_t index, uint32_t line, uint32_t *cached)
+{
+	struct source_symbol symbol =
+		source_symbol_parse(symbol_table_at(module->table, index).name);
+	g_autofree char *function = symbol.function;
+	g_autofree char *label = source_symbol_label(&symbol, module->language);
+	struct location location = {
+		.name = symbolizer->detail & LOCATION_FUNCTION ? function : label,
+		.file = symbol.file,
+		.line = line,
+		.start_line = symbol.first_line,
+	};
+
+	TRY(add_location(symbolizer, module, location, cached));
+	if (in_focus(symbolizer, &(struct location){ .name = function }) ||
+	    in_focus(symbolizer, &(struct location){ .name = label }))
+		*cached |= CACHED_FOCUSED;
+	return NULL;
+}
+
+static struct error *add_symbol(Symbolizer *symbolizer, const struct module_symbols *module,
+				uint32_t index, uint32_t *cached)
+{
+	if (is_managed(module))
+		return add_function(symbolizer, module, index, 0, cached);
+
+	g_autofree char *name = shown_name(symbol_table_at(module->table, index).name);
+	return add_location(symbolizer, module, (struct location){ .name = name }, cached);
 }
 
 /* Gives one location to all of a module's frames with this cause, without demangling a name. */
@@ -388,20 +444,20 @@ static struct error *name_frame(Symbolizer *symbolizer, struct module_symbols *m
 	enum unnamed_cause cause = find_symbol(module, frame, &index);
 	if (symbolizer->detail & LOCATION_UNNAMED_CAUSE && !symbolizer->selection->focus)
 		return name_by_cause(symbolizer, module, cause, cached);
+	/* The offset in a source module means nothing to a reader. */
 	if (cause)
-		return add_location(symbolizer, module,
-				    (struct location){ .name = module->dso,
-						       .offset = frame->offset,
-						       .has_offset = true,
-						       .cause = cause },
-				    cached);
+		return add_location(
+			symbolizer, module,
+			(struct location){ .name = module->dso,
+					   .offset = is_managed(module) ? 0 : frame->offset,
+					   .has_offset = !is_managed(module),
+					   .cause = cause },
+			cached);
 
 	*cached = atomic_load_explicit(&module->of_symbol[index], memory_order_relaxed);
 	if (*cached)
 		return NULL;
-
-	g_autofree char *name = shown_name(symbol_table_at(module->table, index).name);
-	TRY(add_location(symbolizer, module, (struct location){ .name = name }, cached));
+	TRY(add_symbol(symbolizer, module, index, cached));
 	atomic_store_explicit(&module->of_symbol[index], *cached, memory_order_relaxed);
 	return NULL;
 }
@@ -434,16 +490,43 @@ static unsigned find_source(const Symbolizer *symbolizer, const struct module_sy
 	return symbolizer->selection->inlines ? count : 1;
 }
 
+/* Adds an empty chain with room for count locations. */
+static struct error *add_chain(Symbolizer *symbolizer, struct module_symbols *module,
+			       uint64_t offset, unsigned count, struct inline_chain **chain)
+{
+	size_t size = sizeof(struct inline_chain) + count * sizeof(uint32_t);
+
+	*chain = g_malloc0(size);
+	(*chain)->offset = offset;
+	g_hash_table_insert(module->chains, &(*chain)->offset, *chain);
+	return budget_charge(symbolizer->budget, CHAIN_MEMORY + (int64_t)size);
+}
+
+/* A runtime's inlined functions are frames of their own, so this chain has one link. */
+static struct error *make_managed_chain(Symbolizer *symbolizer, struct module_symbols *module,
+					uint64_t offset, const struct inline_chain **made)
+{
+	struct inline_chain *chain = NULL;
+	uint32_t index = 0;
+	uint32_t cached = 0;
+
+	TRY(add_chain(symbolizer, module, offset, 1, &chain));
+	*made = chain;
+	if (!module->table || !symbol_table_find(module->table, offset, &index))
+		return NULL;
+	TRY(add_function(symbolizer, module, index, source_offset_line(offset), &cached));
+	chain->locations[chain->count++] = location_of(cached);
+	return NULL;
+}
+
 static struct error *make_chain(Symbolizer *symbolizer, struct module_symbols *module,
 				uint64_t offset, const struct inline_chain **made)
 {
 	struct source_frame frames[INLINE_DEPTH_MAX];
 	unsigned count = find_source(symbolizer, module, offset, frames);
-	size_t size = sizeof(struct inline_chain) + count * sizeof(uint32_t);
-	struct inline_chain *chain = g_malloc0(size);
+	struct inline_chain *chain = NULL;
 
-	chain->offset = offset;
-	g_hash_table_insert(module->chains, &chain->offset, chain);
+	TRY(add_chain(symbolizer, module, offset, count, &chain));
 	*made = chain;
 	for (unsigned i = 0; i < count; i++) {
 		g_autofree char *name = source_frame_name(&frames[i]);
@@ -459,7 +542,7 @@ static struct error *make_chain(Symbolizer *symbolizer, struct module_symbols *m
 				 &cached));
 		chain->locations[chain->count++] = location_of(cached);
 	}
-	return budget_charge(symbolizer->budget, CHAIN_MEMORY + (int64_t)size);
+	return NULL;
 }
 
 /* *chain is empty if DWARF does not cover the frame. */
@@ -472,12 +555,15 @@ static struct error *find_chain(Symbolizer *symbolizer, struct module_symbols *m
 	*chain = &empty;
 	if (!module->loaded)
 		TRY(load_symbols(symbolizer, module));
-	if (!module->source)
+	if (!module->chains)
 		return NULL;
 
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&module->loading);
 	*chain = g_hash_table_lookup(module->chains, &offset);
-	return *chain ? NULL : make_chain(symbolizer, module, offset, chain);
+	if (*chain)
+		return NULL;
+	return (is_managed(module) ? make_managed_chain : make_chain)(symbolizer, module, offset,
+								      chain);
 }
 
 /* *chain is NULL if the symbol table alone names the frame. */
@@ -498,11 +584,25 @@ static struct error *chain_of(FrameNames *names, uint32_t number, const struct i
 	return NULL;
 }
 
-struct error *frame_names_lookup(FrameNames *names, uint32_t frame, struct location_chain *out)
+static const struct module_symbols *module_of(const FrameNames *names, uint32_t frame)
+{
+	return names->modules[dictionary_frame(names->dictionary, frame)->module];
+}
+
+bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack)
+{
+	return names->managed && names->managed[stack];
+}
+
+struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
+				 struct location_chain *out)
 {
 	const struct inline_chain *chain = NULL;
 	uint32_t cached = 0;
 
+	out->count = 0;
+	if (hiding && module_of(names, frame)->is_interpreter)
+		return NULL;
 	TRY(chain_of(names, frame, &chain));
 	if (chain) {
 		out->count = chain->count;
@@ -575,7 +675,7 @@ static struct error *focus_module(FrameNames *names, const struct sort_entry *fr
 			continue;
 		TRY(cached_location_of(names, at->item, &cached));
 		focused[at->item] = cached & CACHED_FOCUSED;
-		if (focused[at->item] || frame->module == NO_MODULE ||
+		if (focused[at->item] || frame->module == NO_MODULE || is_managed(module) ||
 		    find_symbol(module, frame, &index))
 			continue;
 		if (!borrowed)
@@ -618,6 +718,17 @@ static struct error *find_focused(FrameNames *names)
 	return NULL;
 }
 
+static bool *find_managed(const FrameNames *names)
+{
+	const struct dictionary *dictionary = names->dictionary;
+	bool *managed = g_new0(bool, interner_count(&dictionary->stacks));
+
+	for (uint32_t i = 1; i < interner_count(&dictionary->stacks); i++)
+		managed[i] = is_managed(module_of(names, dictionary_stack(dictionary, i)->frame)) ||
+			     managed[stack_caller(dictionary, i)];
+	return managed;
+}
+
 struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *dictionary,
 			      FrameNames **out)
 {
@@ -629,7 +740,8 @@ struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *d
 	names->dictionary = dictionary;
 	TRY(budget_track(symbolizer->budget, &names->charged,
 			 frames * sizeof(CachedLocation) + chain_bytes +
-				 interner_count(&dictionary->stacks)));
+				 (size_t)interner_count(&dictionary->stacks) *
+					 (1 + symbolizer->selection->hides_interpreter)));
 	names->of_frame = g_new0(CachedLocation, frames);
 	names->chain_of_frame = g_malloc0(chain_bytes);
 	names->modules = g_new(struct module_symbols *, interner_count(&dictionary->modules));
@@ -637,6 +749,8 @@ struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *d
 		TRY(find_module(symbolizer, dictionary, i, &names->modules[i]));
 	if (symbolizer->selection->focus)
 		TRY(find_focused(names));
+	if (symbolizer->selection->hides_interpreter)
+		names->managed = find_managed(names);
 	*out = g_steal_pointer(&names);
 	return NULL;
 }
@@ -650,6 +764,7 @@ void frame_names_free(FrameNames *names)
 	g_free(names->of_frame);
 	g_free((void *)names->chain_of_frame);
 	g_free(names->focused);
+	g_free(names->managed);
 	g_free(names);
 }
 

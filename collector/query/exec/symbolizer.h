@@ -11,6 +11,7 @@
 #include "collector/store/budget.h"
 #include "collector/symbols/source_table.h"
 #include "collector/symbols/symbols.h"
+#include "shared/language.h"
 
 /* Which fields of a location the query fills, and so tells locations apart by. */
 enum location_detail {
@@ -21,7 +22,8 @@ enum location_detail {
 	LOCATION_LINE = 1 << 3, /* and its file */
 	/*
 	 * Adds start_line and inlined. Without the selection's inlines, it makes the line that of
-	 * the outermost inlined call, so that it always lies in the named function.
+	 * the outermost inlined call, so that it always lies in the named function. The name of a
+	 * managed function then goes without its file.
 	 */
 	LOCATION_FUNCTION = 1 << 4,
 	/*
@@ -29,6 +31,7 @@ enum location_detail {
 	 * cause and dso, and the module's id as their name.
 	 */
 	LOCATION_UNNAMED_CAUSE = 1 << 5,
+	LOCATION_LANGUAGE = 1 << 6, /* LOCATION_DSO gives it too */
 };
 
 /* Why a frame has no name. */
@@ -38,6 +41,10 @@ enum unnamed_cause {
 	UNNAMED_NO_ID,
 	UNNAMED_NO_SYMBOL_FILE,
 	UNNAMED_NO_SYMBOL,
+	UNNAMED_JIT_CODE,    /* generated code that its runtime has not named */
+	UNNAMED_UNREADABLE,  /* a managed function whose name the agent could not read */
+	UNNAMED_NOT_ARRIVED, /* a managed function whose name is still to come */
+	UNNAMED_CAUSE_COUNT,
 };
 
 /* Unnamed frames are many, so their text, "DSO+0xOFFSET", is made only when it is shown. */
@@ -49,8 +56,9 @@ struct location {
 	uint64_t offset;
 	uint32_t line;
 	uint32_t start_line; /* of the function's declaration */
-	uint16_t has_offset;
-	uint16_t cause;     /* enum unnamed_cause */
+	uint8_t has_offset;
+	uint8_t cause;      /* enum unnamed_cause */
+	uint16_t language;  /* enum language */
 	uint16_t in_kernel; /* known only with LOCATION_DSO */
 	uint16_t inlined;   /* into its caller, with which it shares one machine frame */
 };
@@ -61,7 +69,7 @@ const char *location_symbol(const struct location *location, GString *scratch);
 /* "FILE:LINE" in scratch, or "[unknown]". */
 const char *location_source_line(const struct location *location, GString *scratch);
 
-/* Orders by symbol, then DSO, then source file and line. */
+/* Orders by symbol, then DSO, then source file and line, then language. */
 int location_compare(const struct location *a, const struct location *b);
 
 typedef struct symbolizer Symbolizer;
@@ -86,13 +94,24 @@ struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *d
 void frame_names_free(FrameNames *names);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameNames, frame_names_free)
 
-/* A frame's locations, callers first. There is one, unless the selection asks for inlines. */
+/*
+ * A frame's locations, callers first. There is one, unless the selection asks for inlines or the
+ * frame is hidden.
+ */
 struct location_chain {
 	unsigned count;
 	uint32_t locations[INLINE_DEPTH_MAX];
 };
 
-struct error *frame_names_lookup(FrameNames *names, uint32_t frame, struct location_chain *chain);
+/*
+ * Whether the stack goes without its interpreter's frames. One without managed frames keeps them,
+ * such as a garbage collector's.
+ */
+bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack);
+
+/* hiding is what frame_names_hide_interpreter() says of the sample's whole stack. */
+struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
+				 struct location_chain *chain);
 
 /*
  * For each stack, whether a function in it matches the selection's focus; NULL without a focus.

@@ -59,16 +59,26 @@ void report_free(struct report *report)
 	g_free(report);
 }
 
+static bool has_label(const struct query_plan *plan, const char *name)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		if (json_object_get(((struct plan_stream *)plan->streams->pdata[i])->labels, name))
+			return true;
+	}
+	return false;
+}
+
 /* What the symbolizer must find out for a key of frames. It is 0 for other names. */
-static unsigned detail_of_key(const char *name)
+static unsigned detail_of_key(const struct query_plan *plan, const char *name)
 {
 	static const unsigned details[SAMPLE_KEY_NONE + 1] = {
-		[SAMPLE_KEY_DSO] = LOCATION_DSO,
-		[SAMPLE_KEY_SYMBOL] = LOCATION_SYMBOL,
-		[SAMPLE_KEY_SRCFILE] = LOCATION_FILE,
-		[SAMPLE_KEY_SRCLINE] = LOCATION_LINE,
+		[SAMPLE_KEY_DSO] = LOCATION_DSO,           [SAMPLE_KEY_SYMBOL] = LOCATION_SYMBOL,
+		[SAMPLE_KEY_SRCFILE] = LOCATION_FILE,      [SAMPLE_KEY_SRCLINE] = LOCATION_LINE,
+		[SAMPLE_KEY_LANGUAGE] = LOCATION_LANGUAGE,
 	};
 
+	if (!sample_key_has_flag(name, KEY_RESERVED) && has_label(plan, name))
+		return 0;
 	return details[sample_key_find(name, KEY_OF_FRAME)];
 }
 
@@ -150,7 +160,7 @@ static struct error *read_keys(struct report *report, const char *by)
 			if (g_str_equal(report->keys[before], key))
 				return error_new(ERROR_USAGE, "by: '%s' is given twice", key);
 		}
-		report->key_details[i] = detail_of_key(key);
+		report->key_details[i] = detail_of_key(report->query->plan, key);
 		report->location_detail |= report->key_details[i];
 		if (!report->key_details[i])
 			report->group_keys[group_keys++] = key;
@@ -180,6 +190,8 @@ const char *report_value(const struct report *report, const struct report_row *r
 	switch (report->key_details[key]) {
 	case LOCATION_DSO:
 		return location->dso;
+	case LOCATION_LANGUAGE:
+		return language_name(location->language);
 	case LOCATION_FILE:
 		return *location->file ? location->file : UNKNOWN_NAME;
 	case LOCATION_LINE:

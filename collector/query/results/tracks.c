@@ -34,17 +34,23 @@ void tracks_free(struct tracks *tracks)
 	g_free(tracks);
 }
 
+static void *stack_key(uint32_t stack, bool hiding)
+{
+	return GSIZE_TO_POINTER((size_t)stack << 1 | hiding);
+}
+
 /* named caches the builder's number for each of the run set's stacks that it has met. */
 static struct error *name_stack(struct builder *builder, const struct run_set *set,
 				GHashTable *named, GArray *unnamed, uint32_t stack,
 				uint32_t *number)
 {
+	bool hiding = frame_names_hide_interpreter(set->names, stack);
 	struct location_chain chain;
 
 	*number = 0;
 	g_array_set_size(unnamed, 0);
 	for (; stack != EMPTY_STACK; stack = stack_caller(set->dictionary, stack)) {
-		*number = GPOINTER_TO_UINT(g_hash_table_lookup(named, GUINT_TO_POINTER(stack)));
+		*number = GPOINTER_TO_UINT(g_hash_table_lookup(named, stack_key(stack, hiding)));
 		if (*number)
 			break;
 		g_array_append_val(unnamed, stack);
@@ -52,12 +58,12 @@ static struct error *name_stack(struct builder *builder, const struct run_set *s
 	for (unsigned left = unnamed->len; left > 0; left--) {
 		stack = g_array_index(unnamed, uint32_t, left - 1);
 		TRY(frame_names_lookup(set->names, dictionary_stack(set->dictionary, stack)->frame,
-				       &chain));
+				       hiding, &chain));
 		for (unsigned i = 0; i < chain.count; i++)
 			*number = interner_add(
 				&builder->stacks,
 				(&(struct track_stack){ *number, chain.locations[i] }));
-		g_hash_table_insert(named, GUINT_TO_POINTER(stack), GUINT_TO_POINTER(*number));
+		g_hash_table_insert(named, stack_key(stack, hiding), GUINT_TO_POINTER(*number));
 	}
 	return NULL;
 }
