@@ -12,6 +12,7 @@ subdir('jit')
 # V8
 
 # CPython
+subdir('cpython')
 
 # Ruby
 

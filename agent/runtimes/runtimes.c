@@ -6,6 +6,7 @@
 /* V8 */
 
 /* CPython */
+extern const struct runtime cpython_runtime;
 
 /* Ruby */
 
@@ -17,6 +18,7 @@ const struct runtime *const runtimes[] = {
 	/* V8 */
 
 	/* CPython */
+	&cpython_runtime,
 
 	/* Ruby */
 

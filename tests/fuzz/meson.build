@@ -2,6 +2,7 @@
 fuzz_targets = {
   'chunk': shared_dep,
   'clock': collector_dep,
+  'cpython': agent_dep,
   'dwarf': collector_dep,
   'elf_names': collector_dep,
   'debug_extract': agent_dep,

@@ -1,0 +1,140 @@
+#include "agent/runtimes/cpython/code.h"
+
+#include "agent/runtimes/cpython/line_table.h"
+
+#define CPYTHON_READ(reader, out, size, address) memory_read(reader, address, out, size)
+#include "agent/runtimes/cpython/fingerprint.h"
+
+enum {
+	TEXT_LENGTH_MAX = 1024, /* in characters; longer names are cut */
+	/* A free-threaded object's header */
+	LOCAL_REFERENCES = 12,
+	SHARED_REFERENCES = 16,
+};
+
+struct cpython_code {
+	char *function, *file;
+	uint32_t minor, first_line;
+	uint8_t *lines; /* NULL if the table is too large */
+	size_t lines_size;
+};
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CpythonCode, cpython_code_free)
+
+/* A freed object keeps most of its words, but the allocator puts a link or 0 in its first. */
+static bool is_alive(const struct cpython_layout *layout, struct memory *memory, uint64_t object)
+{
+	if (layout->free_threaded)
+		return memory_u32(memory, object + LOCAL_REFERENCES) ||
+		       memory_u64(memory, object + SHARED_REFERENCES) >> 2;
+	uint64_t count = memory_u64(memory, object);
+	return (uint32_t)count && !(uint16_t)(count >> 32);
+}
+
+static uint64_t length_of(const struct cpython_layout *layout, struct memory *memory,
+			  uint64_t object)
+{
+	return memory_u64(memory, object + layout->type + sizeof(uint64_t));
+}
+
+static bool is_instance(const struct cpython_layout *layout, struct memory *memory, uint64_t object,
+			const char *type_name)
+{
+	uint64_t tp_name = memory_u64(memory, object + layout->type) + layout->type + 16;
+	g_autofree char *name =
+		memory_dup(memory, memory_u64(memory, tp_name), strlen(type_name) + 1);
+	return name && strcmp(name, type_name) == 0;
+}
+
+static char *encode_utf8(const uint8_t *data, size_t length, unsigned width)
+{
+	GString *text = g_string_sized_new(length);
+	for (size_t i = 0; i < length; i++) {
+		gunichar character = 0;
+		memcpy(&character, data + i * width, width);
+		/* This is how Python keeps those bytes of a file's name that are not UTF-8. */
+		if (character >= 0xdc80 && character <= 0xdcff)
+			g_string_append_c(text, (char)character);
+		else
+			g_string_append_unichar(text, character && g_unichar_validate(character)
+							      ? character
+							      : 0xfffd);
+	}
+	return g_string_free(text, false);
+}
+
+static char *read_text(const struct cpython_layout *layout, struct memory *memory, uint64_t text)
+{
+	uint32_t state = memory_u32(memory, text + layout->text_state) >> layout->kind_bit;
+	unsigned width = state & 7;
+	bool compact = state & 8, ascii = state & 16;
+	if (width != 1 && width != 2 && width != 4)
+		return NULL;
+	uint64_t data = text + (compact && ascii ? layout->ascii_data : layout->wide_data);
+	uint64_t length = length_of(layout, memory, text);
+	length = MIN(length, TEXT_LENGTH_MAX);
+	g_autofree uint8_t *characters =
+		memory_dup(memory, compact ? data : memory_u64(memory, data), length * width);
+	return characters ? encode_utf8(characters, length, width) : NULL;
+}
+
+static bool is_sampled_code(const struct cpython_layout *layout, struct memory *memory,
+			    const struct managed_frame *frame)
+{
+	struct fingerprint print = { 0 };
+	return fingerprint_code(memory, &layout->frames, frame->code, &print) &&
+	       print.check == frame->check && print.detail == frame->detail &&
+	       is_alive(layout, memory, frame->code) &&
+	       is_instance(layout, memory, frame->code, "code");
+}
+
+CpythonCode *cpython_code_read(const struct cpython_layout *layout, struct memory *memory,
+			       const struct managed_frame *frame, size_t *size)
+{
+	if (!is_sampled_code(layout, memory, frame))
+		return NULL;
+	g_autoptr(CpythonCode) code = g_new0(CpythonCode, 1);
+	code->minor = layout->minor;
+	code->first_line = memory_u32(memory, frame->code + layout->first_line);
+	code->function = read_text(layout, memory, memory_u64(memory, frame->code + layout->name));
+	code->file = read_text(layout, memory, memory_u64(memory, frame->code + layout->file));
+	if (!code->function || !code->file)
+		return NULL;
+
+	uint64_t table = memory_u64(memory, frame->code + layout->frames.line_table);
+	uint64_t table_size = length_of(layout, memory, table);
+	if (table_size <= MEMORY_READ_MAX) {
+		code->lines = memory_dup(memory, table + layout->bytes_data, table_size);
+		code->lines_size = table_size;
+		if (!code->lines)
+			return NULL;
+	}
+	*size = sizeof(*code) + strlen(code->function) + strlen(code->file) + code->lines_size;
+	return g_steal_pointer(&code);
+}
+
+void cpython_code_free(CpythonCode *code)
+{
+	g_free(code->function);
+	g_free(code->file);
+	g_free(code->lines);
+	g_free(code);
+}
+
+/* From 3.13 such a frame stands between a class's caller and its __init__. */
+static bool is_init_shim(const CpythonCode *code)
+{
+	return code->first_line == 0 && strcmp(code->file, "__init__") == 0;
+}
+
+bool cpython_code_locate(const CpythonCode *code, uint32_t position, struct source_frame *place)
+{
+	*place = (struct source_frame){ code->function, code->file, code->first_line };
+	if (position == CPYTHON_NOT_STARTED)
+		place->line = code->first_line;
+	else if (code->lines)
+		place->line = cpython_find_line(code->minor,
+						(struct span){ code->lines, code->lines_size },
+						code->first_line, position);
+	return !is_init_shim(code);
+}

@@ -1,0 +1,140 @@
+/* Lists the Python frames of the sampled thread, from the innermost on. */
+#include "agent/bpf/walk.bpf.h"
+
+#define CPYTHON_READ(reader, out, size, address) user_read(out, size, address)
+#include "agent/runtimes/cpython/fingerprint.h"
+
+enum {
+	BUFFER_WORDS = 32,
+	OWNED_BY_INTERPRETER = 3, /* this owner and higher ones mark an entry frame */
+	CODE_TAG_BITS = 7,
+	CFRAME_PREVIOUS = 16,
+	COPIES_ENTRIES = 8, /* in _PyCodeArray */
+};
+
+struct state {
+	__u64 frame, cframe;
+	/* The last frame that was read. From 3.12 it is held until its caller gives its anchor. */
+	struct managed_frame last;
+	bool holds_last;
+	struct fingerprint print;
+	__u64 buffer[BUFFER_WORDS];
+};
+
+_Static_assert(sizeof(struct state) <= RUNTIME_STATE_WORDS * sizeof(__u64), "too much state");
+
+/* The bytes of the buffer from this offset to the end of their word. */
+static __always_inline __u64 field(const struct state *state, __u64 offset)
+{
+	return state->buffer[opaque(offset / 8) % BUFFER_WORDS] >> offset % 8 * 8;
+}
+
+/* The key holds a thread's state whether or not the thread has the GIL. */
+static __always_inline bool runtime_begin(struct walk *walk, const void *untyped)
+{
+	const struct cpython_config *config = untyped;
+	const struct cpython_frame_layout *layout = &config->layout;
+	struct state *state = (struct state *)walk->own;
+	__u64 pthread = walk->thread_pointer + config->slot.pthread;
+	__u64 table = user_u64(pthread + config->slot.table);
+	__u64 thread = table ? user_u64(table + config->slot.value) : 0;
+	if (!thread || !user_read(state->buffer, CPYTHON_READ_MAX, thread) ||
+	    field(state, layout->thread_id) != pthread)
+		return false;
+
+	state->frame = state->cframe = field(state, layout->current);
+	if (layout->has_cframe)
+		state->frame = user_u64(state->cframe + layout->cframe_frame);
+	state->holds_last = false;
+	state->last.code = state->print.file = 0;
+	return state->frame;
+}
+
+static __always_inline __u32 find_position(const struct state *state,
+					   const struct cpython_frame_layout *layout, __u64 code)
+{
+	__u64 instruction = field(state, layout->instruction);
+	if (layout->kind == CPYTHON_FRAME_OBJECTS)
+		return (__s32)instruction < 0 ? CPYTHON_NOT_STARTED
+					      : instruction * layout->lasti_unit;
+	__u64 start = code + layout->bytecode;
+	__u32 copy = layout->copies ? field(state, layout->copy_index) : 0;
+	if (copy)
+		start = user_u64(user_u64(code + layout->copies) + COPIES_ENTRIES +
+				 copy * sizeof(__u64));
+	return instruction < start ? CPYTHON_NOT_STARTED : instruction - start;
+}
+
+/* Makes last from the frame in the buffer. */
+__noinline int cpython_describe(struct walk *walk, const struct cpython_frame_layout *layout)
+{
+	if (!walk || !layout)
+		return false;
+	struct state *state = (struct state *)walk->own;
+	__u64 code = field(state, layout->code) & ~(__u64)CODE_TAG_BITS;
+	if (!code)
+		return false;
+	/* Code in a page that is swapped out keeps its place in the stack, without a name. */
+	if (code != state->last.code && !fingerprint_code(0, layout, code, &state->print))
+		state->print.check = state->print.detail = 0;
+	state->last = (struct managed_frame){ .code = code,
+					      .check = state->print.check,
+					      .detail = state->print.detail,
+					      .position = find_position(state, layout, code) };
+	return true;
+}
+
+static __always_inline void add_held(struct walk *walk, struct state *state, __u64 anchor)
+{
+	if (!state->holds_last)
+		return;
+	state->holds_last = false;
+	state->last.anchor = anchor;
+	state->last.flags = anchor ? MANAGED_ENTRY : 0;
+	add_managed_frame(walk, &state->last);
+}
+
+static __always_inline bool stop_cut(struct walk *walk, struct state *state)
+{
+	add_held(walk, state, 0);
+	walk->managed_cut = true;
+	return false;
+}
+
+static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
+{
+	const struct cpython_frame_layout *layout =
+		&((const struct cpython_config *)untyped)->layout;
+	struct state *state = (struct state *)walk->own;
+	__u64 frame = state->frame, size = opaque(layout->size);
+	if (size > CPYTHON_READ_MAX || !user_read(state->buffer, size, frame))
+		return stop_cut(walk, state);
+	state->frame = field(state, layout->previous);
+	__u8 entry = field(state, layout->entry);
+
+	if (layout->kind == CPYTHON_ENTRY_FRAMES && entry >= OWNED_BY_INTERPRETER) {
+		add_held(walk, state, frame);
+		return state->frame;
+	}
+	add_held(walk, state, 0);
+	if (!cpython_describe(walk, layout))
+		return stop_cut(walk, state);
+	state->holds_last = true;
+
+	if (layout->kind == CPYTHON_FRAME_OBJECTS) {
+		add_held(walk, state, 0);
+		return state->frame;
+	}
+	if (layout->kind == CPYTHON_CFRAMES && entry) {
+		add_held(walk, state, state->cframe);
+		/* A generator that is about to run or has just yielded has no link to its caller.
+		 */
+		state->cframe = user_u64(state->cframe + CFRAME_PREVIOUS);
+		state->frame = user_u64(state->cframe + layout->cframe_frame);
+		return state->frame;
+	}
+	return state->frame || stop_cut(walk, state);
+}
+
+#define RUNTIME_LISTS_FRAMES
+#include "agent/bpf/program.bpf.h"

@@ -1,0 +1,104 @@
+/* CPython 3.8 to 3.14 as a runtime. docs/internals/runtimes/cpython.md describes it. */
+#include "agent/runtimes/cpython/build.h"
+#include "agent/runtimes/cpython/code.h"
+#include "agent/runtimes/cpython/key_slot.h"
+
+static const uint8_t program[] = {
+#include "agent/runtimes/cpython/cpython.bpf.inc"
+};
+
+struct instance {
+	const struct cpython_build *build;
+	uint64_t bias;
+	struct cpython_key_slot slot; /* the last that was found */
+};
+
+static void *inspect(const struct runtime_file *file, char version[RUNTIME_VERSION_SIZE])
+{
+	return cpython_build_inspect(file, version);
+}
+
+static void *attach(const void *build, uint64_t bias)
+{
+	struct instance instance = { build, bias };
+	return g_memdup2(&instance, sizeof(instance));
+}
+
+/* It never settles, since a program that initializes CPython again may get another key. */
+static enum runtime_state configure(void *untyped, struct memory *memory, void *out)
+{
+	struct instance *instance = untyped;
+	const struct cpython_build *build = instance->build;
+	struct cpython_key_slot slot;
+	if (cpython_find_key_slot(&build->layout, memory, build->runtime + instance->bias, &slot))
+		instance->slot = slot;
+	struct cpython_config config = { build->layout.frames, instance->slot };
+	memcpy(out, &config, sizeof(config));
+	return instance->slot.table ? RUNTIME_CHANGING : RUNTIME_STARTING;
+}
+
+static bool is_eval(const struct instance *instance, const struct sampled_frames *frames, size_t i)
+{
+	const struct cpython_build *build = instance->build;
+	uint64_t address = frames->native[i].pc - (i > 0) - instance->bias;
+	return address - build->eval.address < build->eval.size ||
+	       address - build->eval_cold.address < build->eval_cold.size;
+}
+
+/* An interrupted interpreter may not have linked its frame yet, or have unlinked it already. */
+static bool leaf_lacks_frame(const struct instance *instance, const struct sampled_frames *frames)
+{
+	if (!frames->native_count || !is_eval(instance, frames, 0))
+		return false;
+	size_t calls = 0;
+	for (size_t i = 0; i < frames->native_count; i++)
+		calls += is_eval(instance, frames, i);
+	return calls == frames->managed_count + 1;
+}
+
+/* Up to 3.10, the frames pair with the native calls of the interpreter in their order. */
+static void anchor(const void *untyped, struct sampled_frames *frames)
+{
+	const struct instance *instance = untyped;
+	if (instance->build->layout.frames.kind != CPYTHON_FRAME_OBJECTS)
+		return;
+	size_t next = 0;
+	for (size_t i = leaf_lacks_frame(instance, frames);
+	     i < frames->native_count && next < frames->managed_count; i++)
+		if (is_eval(instance, frames, i))
+			frames->managed[next++].anchor = frames->native[i].sp;
+}
+
+static void *read_code(void *untyped, struct memory *memory, const struct managed_frame *frame,
+		       size_t *size)
+{
+	const struct instance *instance = untyped;
+	return cpython_code_read(&instance->build->layout, memory, frame, size);
+}
+
+static void free_code(void *code)
+{
+	cpython_code_free(code);
+}
+
+static int locate(void *instance, struct memory *memory, void *code,
+		  const struct managed_frame *frame, struct source_frame places[INLINED_FRAMES_MAX])
+{
+	return cpython_code_locate(code, frame->position, places);
+}
+
+const struct runtime cpython_runtime = {
+	.name = "CPython",
+	.language = LANGUAGE_PYTHON,
+	.marker = CPYTHON_EVAL_SYMBOL,
+	.program = { program, sizeof(program) },
+	.inspect = inspect,
+	.free_build = g_free,
+	.attach = attach,
+	.free_instance = g_free,
+	.configure = configure,
+	.anchor = anchor,
+	.read_code = read_code,
+	.free_code = free_code,
+	.locate = locate,
+};
