@@ -25,7 +25,7 @@ struct pid {
 };
 
 struct mm_struct {
-	unsigned long start_stack;
+	unsigned long end_code, start_stack;
 };
 
 struct thread_struct {

@@ -36,7 +36,7 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 64 << 10); /* the largest page */
-} doorbell SEC(".maps");
+} wakeups SEC(".maps");
 
 struct loop {
 	void *context;
@@ -177,7 +177,6 @@ int perfleet_walk(void *context)
 		return 1;
 	const struct space *space = array_at(&spaces, walk->part.space % SPACE_SLOTS);
 	struct loop loop = { context, walk, space };
-	walk->outcome = STEP_COPY;
 	if (space && walk->part.space) {
 #ifdef RUNTIME_LISTS_FRAMES
 		if (runtime_begin(walk, space->config) &&
@@ -193,8 +192,8 @@ int perfleet_walk(void *context)
 	send_part(context, walk);
 
 	__u64 nothing = 0;
-	if (walk->wakes_agent && bpf_ringbuf_query(&doorbell, BPF_RB_AVAIL_DATA) == 0)
-		bpf_ringbuf_output(&doorbell, &nothing, sizeof(nothing), BPF_RB_FORCE_WAKEUP);
+	if (walk->wakes_agent && bpf_ringbuf_query(&wakeups, BPF_RB_AVAIL_DATA) == 0)
+		bpf_ringbuf_output(&wakeups, &nothing, sizeof(nothing), BPF_RB_FORCE_WAKEUP);
 	walk->busy = false;
 	return 1;
 }

@@ -11,14 +11,6 @@ enum {
 	MANAGED_FRAMES_AT_ONCE = 8, /* that one call into a runtime may add */
 };
 
-enum step {
-	STEP_DONE,      /* the registers are the caller's now */
-	STEP_OUTERMOST, /* the stack is whole */
-	STEP_CUT,
-	STEP_NATIVE, /* from a runtime: the frame is not its own */
-	STEP_COPY,   /* the agent goes on from this frame, with a copy of the stack */
-};
-
 struct seen_code {
 	__u32 tags[SEEN_CODE_SIZE];
 };

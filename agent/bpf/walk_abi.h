@@ -6,6 +6,7 @@
 enum {
 	WALK_REGISTERS = 33, /* by their DWARF numbers */
 	WALK_FRAMES_MAX = 7680,
+	WALK_PROGRAMS_MAX = 16,
 
 	SPACE_SLOTS = 2048,
 	SPACE_MAPPINGS = 128,
@@ -17,7 +18,7 @@ enum {
 	CODE_PAGES_MAX = 1 << 14,
 	ROW_SEGMENTS = 16,
 	ROW_SEGMENT_WORDS = 1 << 18,
-	WALK_RULES_MAX = 1 << 14,
+	WALK_RULES_MAX = 1 << 15,
 
 	PART_WORDS = 1024,
 };
@@ -64,9 +65,8 @@ struct space_mapping {
 
 /* What is known of an address space. It never changes while it has its id. */
 struct space {
-	__u32 id;        /* its slot, plus a multiple of SPACE_SLOTS; never 0 */
-	__u16 program;   /* 0 for native code alone, or a runtime's number plus one */
-	__u16 impatient; /* each sample wakes the agent, which waits for a runtime to start */
+	__u32 id;      /* its slot, plus a multiple of SPACE_SLOTS; never 0 */
+	__u32 program; /* 0 for native code alone, or a runtime's number plus one */
 	__u64 address_mask;
 	__u64 config[RUNTIME_CONFIG_SIZE / sizeof(__u64)];
 	struct space_mapping mappings[SPACE_MAPPINGS];

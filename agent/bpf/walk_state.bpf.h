@@ -27,6 +27,14 @@ enum {
 	RUNTIME_STATE_WORDS = 64,
 };
 
+enum step {
+	STEP_DONE,      /* the registers are the caller's now */
+	STEP_OUTERMOST, /* the stack is whole */
+	STEP_CUT,
+	STEP_NATIVE, /* from a runtime: the frame is not its own */
+	STEP_COPY,   /* the agent goes on from this frame, with a copy of the stack */
+};
+
 struct cached_caller {
 	__u64 pc;
 	__u32 space, rule;

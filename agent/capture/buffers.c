@@ -9,6 +9,7 @@
 
 enum {
 	RING_SIZE_MIN = 256 << 10,
+	COPIES_PER_RING_MIN = 16,
 	ALL_RINGS_SIZE = 16 << 20, /* many CPUs get smaller rings, down to the minimum */
 };
 
@@ -28,7 +29,8 @@ static struct sizes default_sizes(const GPtrArray *plan)
 		return (struct sizes){ 8 << 20, 20 << 20, 4 << 20 };
 	if (plan_has_unbounded_rate(plan))
 		return (struct sizes){ 4 << 20, 64 << 20, 768 << 10 };
-	return (struct sizes){ 512 << 10, 8 << 20, 768 << 10 };
+	/* The first samples of a process bring copies of its stack. */
+	return (struct sizes){ plan_walks_stacks(plan) ? 1 << 20 : 512 << 10, 8 << 20, 768 << 10 };
 }
 
 static size_t default_pages(unsigned cpus, size_t size)
@@ -66,9 +68,11 @@ static struct error *open_default_rings(const GArray *cpus, size_t size, enum ri
 	}
 }
 
-struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan)
+struct error *buffers_fit_plan(const Buffers *buffers, bool may_shrink, GPtrArray *plan)
 {
-	size_t ring = g_array_index(buffers->rings, struct ring, 0).size;
+	size_t ring = buffers_ring_size(buffers);
+	if (may_shrink)
+		plan_limit_stack_copy(plan, MIN(ring / COPIES_PER_RING_MIN, STACK_COPY_MAX));
 	if (ring >= 2 * (size_t)plan_stack_copy(plan))
 		return NULL;
 	return error_new(ERROR_USAGE,
@@ -80,7 +84,7 @@ struct error *buffers_check_plan(const Buffers *buffers, const GPtrArray *plan)
 void buffers_warn_if_small(const Buffers *buffers, const GPtrArray *before, const GPtrArray *plan)
 {
 	unsigned cpus = buffers->rings->len;
-	size_t ring = g_array_index(buffers->rings, struct ring, 0).size;
+	size_t ring = buffers_ring_size(buffers);
 	size_t pages = default_pages(cpus, default_sizes(plan).ring);
 	if (pages > default_pages(cpus, default_sizes(before).ring) && pages * getpagesize() > ring)
 		log_warning("the rings keep their %zu KiB until a restart, which gives these "
@@ -102,7 +106,7 @@ struct error *buffers_open(size_t pages, const GPtrArray *plan, Buffers **buffer
 	if (no_wakeup_rings)
 		made->wakeup_rings = g_array_new(false, false, sizeof(struct ring));
 
-	size_t all_rings = g_array_index(made->rings, struct ring, 0).size * cpus->len;
+	size_t all_rings = buffers_ring_size(made) * cpus->len;
 	/* Stacks are trimmed as they are drained, so it is enough that the rings' content fits. */
 	size_t least = kind == RING_STACKS ? all_rings + all_rings / 4 : 2 * all_rings;
 	TRY(explain_limit(
@@ -128,6 +132,7 @@ void buffers_free(Buffers *buffers)
 		return;
 	merge_free(buffers->merge);
 	drain_free(buffers->drain);
+	walk_outputs_free(buffers->walk_outputs);
 	g_clear_pointer(&buffers->wakeup_rings, g_array_unref);
 	g_clear_pointer(&buffers->rings, g_array_unref);
 	g_free(buffers);

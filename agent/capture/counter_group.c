@@ -73,6 +73,15 @@ static uint64_t listed_id(const CounterGroup *group, const struct open_counter *
 	return counter->own_id;
 }
 
+/* A tracepoint has its program already: see kernel_walk.c. */
+static bool set_program(int fd, const struct perf_event_attr *attr,
+			const struct counter_scope *scope)
+{
+	bool walks = attr_walks_stacks(attr) && attr->type != PERF_TYPE_TRACEPOINT;
+	int program_fd = walks ? scope->walker_fd : scope->filter_fd;
+	return program_fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, program_fd) == 0;
+}
+
 /* Returns 0 or an errno. */
 static int open_member(CounterGroup *group, unsigned member, const struct counter_scope *scope,
 		       int *leader_fd)
@@ -91,8 +100,7 @@ static int open_member(CounterGroup *group, unsigned member, const struct counte
 	if (member == 0)
 		*leader_fd = counter.fd;
 	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.own_id) == 0 &&
-			 (scope->filter_fd < 0 ||
-			  ioctl(counter.fd, PERF_EVENT_IOC_SET_BPF, scope->filter_fd) == 0) &&
+			 set_program(counter.fd, &spec->attr, scope) &&
 			 ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, scope->ring->fd) == 0;
 	int errnum = connected ? 0 : errno;
 	counter.identity.id = listed_id(group, &counter);

@@ -12,6 +12,7 @@ struct counter_scope {
 	pid_t tid;     /* or -1 for all that runs on the CPU */
 	int cgroup_fd; /* or -1 */
 	int filter_fd; /* a BPF program that decides which samples are taken, or -1 */
+	int walker_fd; /* in its place, for an event whose stacks are walked in the kernel */
 	const struct ring *ring;
 	unsigned ring_index;
 	bool at_exec;    /* they start when the thread execs, and not at once */

@@ -140,6 +140,8 @@ static struct error *open_in_scope(Counters *counters, GPtrArray *groups,
 	scope.cgroup_fd = target->cgroup_fd;
 	scope.filter_fd =
 		target->filter && scope.tid < 0 ? task_filter_program_fd(target->filter) : -1;
+	const WalkOutputs *outputs = counters->buffers->walk_outputs;
+	scope.walker_fd = outputs ? walk_outputs_program_fd(outputs, scope.filter_fd >= 0) : -1;
 	for (unsigned i = 0; i < groups->len; i++) {
 		CounterGroup *group = groups->pdata[i];
 		bool wakeup = counter_group_leader(group)->role == ROLE_WAKEUP;
@@ -314,6 +316,8 @@ struct error *counters_reopen_cpu(Counters *counters, unsigned ring_index)
 	for (unsigned i = 0; i < counters->groups->len; i++)
 		if (!follows_tasks(counters->groups->pdata[i]))
 			counter_group_close_ring(counters->groups->pdata[i], ring_index);
+	if (counters->buffers->walk_outputs)
+		log_as_warning(walk_outputs_reopen(counters->buffers->walk_outputs, ring_index));
 	struct error *err =
 		open_in_scope(counters, counters->groups,
 			      (struct counter_scope){ .tid = -1, .ring_index = ring_index }, true);

@@ -5,6 +5,7 @@ agent_sources += files(
   'drain.c',
   'duplicate_records.c',
   'hotplug.c',
+  'kernel_walk.c',
   'merge.c',
   'ring.c',
   'ring_loss.c',
@@ -12,6 +13,7 @@ agent_sources += files(
   'target.c',
   'task_filter.c',
   'unsampled.c',
+  'walk_outputs.c',
 )
 
 object = custom_target(input: 'task_filter.bpf.c', output: 'task_filter.bpf.o',

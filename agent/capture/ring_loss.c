@@ -129,6 +129,9 @@ static uint64_t counter_to_charge(const RingLoss *loss, const Counters *counters
 static struct error *report_unexplained(RingLoss *loss, unsigned ring_index, struct report *report)
 {
 	struct ring_account *ring = &loss->rings[ring_index];
+	WalkOutputs *outputs = report->counters->buffers->walk_outputs;
+	if (ring->needs_check && outputs)
+		ring->reported += walk_outputs_take_loss(outputs, ring_index);
 	ring->needs_check = false;
 	if (ring->announced <= ring->reported)
 		return NULL;

@@ -117,6 +117,11 @@ int task_filter_program_fd(const TaskFilter *filter)
 	return bpf_program__fd(program_named(filter, "perfleet_sample"));
 }
 
+int task_filter_marks_fd(const TaskFilter *filter)
+{
+	return filter->marks_fd;
+}
+
 int task_filter_detached_fd(const TaskFilter *filter)
 {
 	return ring_buffer__epoll_fd(filter->ring);

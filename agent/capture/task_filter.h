@@ -29,6 +29,9 @@ bool task_filter_has(const TaskFilter *filter, pid_t pid);
 /* For PERF_EVENT_IOC_SET_BPF. */
 int task_filter_program_fd(const TaskFilter *filter);
 
+/* The map of marks, for other programs that look at the target alone. */
+int task_filter_marks_fd(const TaskFilter *filter);
+
 /* Readable while task_filter_take_detached() has something to give. */
 int task_filter_detached_fd(const TaskFilter *filter);
 

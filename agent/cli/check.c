@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include "agent/capture/counters.h"
+#include "agent/capture/kernel_walk.h"
 #include "agent/events/multiplexing.h"
 #include "agent/events/tracepoints.h"
 #include "agent/host/kernel_files.h"
@@ -103,7 +104,20 @@ static bool kernel_addresses_are_visible(void)
 	return visible;
 }
 
-static void print_task_filter(const struct kernel_support *support)
+static void print_kernel_walk(const Target *target, const struct kernel_support *support)
+{
+	g_autoptr(KernelWalk) walk = NULL;
+	g_autoptr(Error) err = kernel_walk_load(target, support, &walk);
+	g_autofree char *advice =
+		err ? g_strdup_printf("stacks are unwound from copies of %d KiB; %s",
+				      STACK_COPY_DEFAULT >> 10, err->message)
+		    : NULL;
+	print_line("stacks walked in the kernel", !err, advice);
+	print_line("Python, Java, Node, Ruby and PHP", !err,
+		   "without walks in the kernel, only a perf map names their functions");
+}
+
+static void print_bpf(const struct kernel_support *support)
 {
 	g_autoptr(Target) target = NULL;
 	g_autoptr(Error) err = target_open(&(struct target_options){ TARGET_COMMAND }, getpid(),
@@ -117,12 +131,14 @@ static void print_task_filter(const struct kernel_support *support)
 			      err->message)
 		    : NULL;
 	print_line("their short and set-user-id tasks", !err, advice);
+	if (target)
+		print_kernel_walk(target, support);
 }
 
 static void print_support(const struct kernel_support *support)
 {
 	print_line("own processes (COMMAND, -p)", true, NULL);
-	print_task_filter(support);
+	print_bpf(support);
 	print_permission("whole host, cgroups (-a, --cgroup)", support->whole_host,
 			 PERMIT_WHOLE_HOST);
 	print_permission("samples in the kernel", support->kernel_samples, PERMIT_KERNEL_SAMPLES);

@@ -1,5 +1,6 @@
 #include "agent/cli/configuration.h"
 
+#include "agent/unwind/architecture.h"
 #include "shared/units.h"
 
 #define DEFAULT_CHUNK_NS (10 * NS_PER_SECOND)
@@ -134,11 +135,25 @@ static struct error *combine_stream(const Flags *line, Flags *file, struct strea
 }
 
 /* -g alone turns stacks on and does not change how they are unwound, as in perf. */
-static uint32_t stack_copy_of(const Flags *line, const Flags *file)
+static enum call_graph call_graph_of(const Flags *line, const Flags *file)
 {
 	if (EITHER(callchains) == CHOICE_NO)
-		return 0;
-	return line->call_graph_given ? line->stack_copy : file->stack_copy;
+		return CALL_GRAPH_NONE;
+	enum call_graph given = EITHER(call_graph);
+	if (given != CALL_GRAPH_UNSET && given != CALL_GRAPH_NONE &&
+	    (given != CALL_GRAPH_AUTO || architecture_native()))
+		return given;
+	/* Only chains of frame pointers can be deferred. */
+	return EITHER(defer_callchains) == CHOICE_YES || !architecture_native() ? CALL_GRAPH_FP
+										: CALL_GRAPH_AUTO;
+}
+
+static uint32_t stack_copy_of(const Flags *line, const Flags *file)
+{
+	enum call_graph call_graph = call_graph_of(line, file);
+	if (call_graph == CALL_GRAPH_DWARF)
+		return EITHER(stack_copy);
+	return call_graph == CALL_GRAPH_AUTO ? STACK_COPY_DEFAULT : 0;
 }
 
 /* Events on the command line replace the file's groups. A speed alone replaces their speeds. */
@@ -151,6 +166,7 @@ static struct plan_options combine_plan(const Flags *line, Flags *file)
 		.default_speed = line->first_speed.value ? line->first_speed : file->first_speed,
 		.no_callchains = EITHER(callchains) == CHOICE_NO,
 		.stack_copy = stack_copy_of(line, file),
+		.automatic_stacks = call_graph_of(line, file) == CALL_GRAPH_AUTO,
 		.defer_callchains = EITHER(defer_callchains) == CHOICE_YES,
 		.trace_offcpu = EITHER(trace_offcpu) == CHOICE_YES,
 	};

@@ -50,10 +50,11 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "count", NULL, "COUNT", "perf's name for --period", FLAG_PERIOD } },
 	{ SCOPE_RECORD, { "callchains", "g", NULL, "record stacks (the default)", FLAG_CALLCHAINS } },
 	{ SCOPE_RECORD, { "call-graph", NULL, "MODE",
-	  "fp: follow frame pointers (the default); dwarf[,SIZE]: unwind SIZE bytes of stack (16K) in "
-	  "the agent, for code without them; none: no stacks", FLAG_CALL_GRAPH } },
+	  "auto: whole stacks, with the functions of Python, Java, Node, Ruby and PHP (the default); "
+	  "fp: follow frame pointers; dwarf[,SIZE]: unwind SIZE bytes of stack (16K) in the agent; "
+	  "none: no stacks", FLAG_CALL_GRAPH } },
 	{ SCOPE_RECORD, { "defer-callchains", NULL, NULL,
-	  "walk a user stack once, on the way out of the kernel (Linux 6.19)",
+	  "follow frame pointers once, on the way out of the kernel (Linux 6.19)",
 	  FLAG_DEFER_CALLCHAINS } },
 	{ SCOPE_RECORD, { "trace-offcpu", NULL, NULL,
 	  "also record where threads wait, as the event offcpu-time", FLAG_TRACE_OFFCPU } },
@@ -65,7 +66,8 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "duration", NULL, "SECONDS", "stop after this time: 30, 0.5, 5m",
 	  FLAG_DURATION } },
 	{ SCOPE_RECORD, { "mmap-pages", "m", "PAGES",
-	  "each CPU's ring, in pages or as a size (default: 512K; 4M with period 1; 8M with dwarf)",
+	  "each CPU's ring, in pages or as a size (default: 1M; 512K with fp; 4M with period 1; "
+	  "8M with copied stacks)",
 	  FLAG_MMAP_PAGES } },
 	{ SCOPE_IMPORT, { "at", NULL, "TIME",
 	  "the time of the first sample: RFC 3339, Unix seconds or now-15m", FLAG_AT } },
@@ -223,18 +225,21 @@ static struct error *set_call_graph(Flags *flags, const char *value)
 	if (size)
 		*size++ = '\0';
 	g_strstrip(mode);
-	bool none = g_str_equal(mode, "none") || g_str_equal(mode, "no");
-	flags->call_graph_given = true;
-	flags->callchains = none ? CHOICE_NO : CHOICE_YES;
-	flags->stack_copy = 0;
-	if (g_str_equal(mode, "dwarf")) {
-		flags->stack_copy = STACK_COPY_DEFAULT;
-		return size ? set_stack_copy(flags, g_strstrip(size)) : NULL;
-	}
-	if (!size && (none || g_str_equal(mode, "fp")))
-		return NULL;
-	return error_new(ERROR_USAGE, "unknown mode \"%s\": use fp, dwarf, dwarf,SIZE or none",
-			 value);
+	if (g_str_equal(mode, "dwarf"))
+		flags->call_graph = CALL_GRAPH_DWARF;
+	else if (!size && g_str_equal(mode, "auto"))
+		flags->call_graph = CALL_GRAPH_AUTO;
+	else if (!size && g_str_equal(mode, "fp"))
+		flags->call_graph = CALL_GRAPH_FP;
+	else if (!size && (g_str_equal(mode, "none") || g_str_equal(mode, "no")))
+		flags->call_graph = CALL_GRAPH_NONE;
+	else
+		return error_new(ERROR_USAGE,
+				 "unknown mode \"%s\": use auto, fp, dwarf, dwarf,SIZE or none",
+				 value);
+	flags->callchains = flags->call_graph == CALL_GRAPH_NONE ? CHOICE_NO : CHOICE_YES;
+	flags->stack_copy = STACK_COPY_DEFAULT;
+	return size ? set_stack_copy(flags, g_strstrip(size)) : NULL;
 }
 
 /* Spaces also separate pids, as in the output of pidof and pgrep. */

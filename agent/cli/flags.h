@@ -21,6 +21,14 @@ enum choice {
 	CHOICE_YES,
 };
 
+enum call_graph {
+	CALL_GRAPH_UNSET,
+	CALL_GRAPH_AUTO,
+	CALL_GRAPH_FP,
+	CALL_GRAPH_DWARF,
+	CALL_GRAPH_NONE,
+};
+
 /* Zero, NULL and empty mean that the option was not given. */
 typedef struct flags {
 	bool help, version;
@@ -36,7 +44,7 @@ typedef struct flags {
 	struct speed speed;       /* of the events to come */
 	bool speed_unused;        /* it is not the first, and no event has followed it */
 	enum choice callchains, defer_callchains, trace_offcpu;
-	bool call_graph_given;
+	enum call_graph call_graph;
 	uint32_t stack_copy; /* of --call-graph dwarf */
 
 	bool all_cpus;

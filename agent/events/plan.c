@@ -353,7 +353,8 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 		return error_new(ERROR_USAGE, "--call-graph dwarf needs x86-64 or arm64: use fp");
 	TRY(add_requests(&planner));
 	if (options->defer_callchains && options->stack_copy)
-		log_warning("--defer-callchains has no effect with --call-graph dwarf");
+		log_warning("--defer-callchains has no effect with --call-graph %s",
+			    options->automatic_stacks ? "auto" : "dwarf");
 	else if (options->defer_callchains && !planner.defer_callchains)
 		log_warning("this kernel cannot defer callchains (Linux 6.19 can): recording them "
 			    "as usual");
@@ -421,4 +422,42 @@ uint32_t plan_stack_copy(const GPtrArray *groups)
 				   ((struct event_spec *)group->pdata[j])->attr.sample_stack_user);
 	}
 	return size;
+}
+
+void plan_limit_stack_copy(GPtrArray *groups, uint32_t size)
+{
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++) {
+			struct perf_event_attr *attr =
+				&((struct event_spec *)group->pdata[j])->attr;
+			attr->sample_stack_user = MIN(attr->sample_stack_user, size);
+		}
+	}
+}
+
+/* sp ties the sample to its walk, and ip is what is left if that was lost. */
+void attr_walk_in_kernel(struct perf_event_attr *attr)
+{
+	const struct architecture *host = architecture_native();
+	attr->sample_type &= ~(uint64_t)PERF_SAMPLE_STACK_USER;
+	attr->sample_stack_user = 0;
+	attr->exclude_callchain_user = true;
+	attr->sample_regs_user = 0;
+	for (uint64_t bits = host->perf_mask; bits; bits &= bits - 1) {
+		unsigned number = host->from_perf[__builtin_ctzll(bits)];
+		if (number == host->sp || number == host->pc)
+			attr->sample_regs_user |= bits & -bits;
+	}
+}
+
+bool plan_walks_stacks(const GPtrArray *groups)
+{
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++)
+			if (attr_walks_stacks(&((struct event_spec *)group->pdata[j])->attr))
+				return true;
+	}
+	return false;
 }

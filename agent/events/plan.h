@@ -23,7 +23,8 @@ struct plan_options {
 	GArray *requests;           /* struct event_request; none means the default event */
 	struct speed default_speed; /* of requests without one, and of the default event */
 	bool no_callchains;
-	uint32_t stack_copy; /* bytes of user stack to unwind, or 0 for frame pointers */
+	uint32_t stack_copy;   /* bytes of user stack to unwind, or 0 for frame pointers */
+	bool automatic_stacks; /* copies are only the last resort, and their size may change */
 	bool defer_callchains;
 	bool trace_offcpu;
 };
@@ -47,3 +48,11 @@ bool plan_has_unbounded_rate(const GPtrArray *groups);
 
 /* How many bytes of stack a sample holds at most. */
 uint32_t plan_stack_copy(const GPtrArray *groups);
+
+/* Lowers that for every event. */
+void plan_limit_stack_copy(GPtrArray *groups, uint32_t size);
+
+/* Makes an attr that copies stacks one for which attr_walks_stacks() holds. */
+void attr_walk_in_kernel(struct perf_event_attr *attr);
+
+bool plan_walks_stacks(const GPtrArray *groups);

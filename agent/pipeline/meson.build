@@ -15,4 +15,5 @@ agent_sources += files(
   'stages/source_frames.c',
   'stages/thread_states.c',
   'stages/unwind.c',
+  'stages/walked_stacks.c',
 )

@@ -17,7 +17,7 @@ struct normal_form {
 /* Whether a live event has callchains only for the stage that drops idle ticks. */
 static bool attr_has_private_callchain(const struct perf_event_attr *attr)
 {
-	return attr->exclude_callchain_user && !(attr->sample_type & PERF_SAMPLE_STACK_USER);
+	return attr->exclude_callchain_user && !(attr->sample_type & PERF_SAMPLE_REGS_USER);
 }
 
 /* Returns the group leader that samples for this event, which then has no period of its own. */
@@ -73,7 +73,7 @@ static struct perf_event_attr chunk_attr(const NormalForm *form, const struct ev
 	const struct event *leader = sampling_leader(form->source, event);
 	if (leader)
 		follow_leader(&attr, &leader->attr);
-	if (attr_copies_stacks(&attr))
+	if (attr_copies_stacks(&attr) || attr_walks_stacks(&attr))
 		attr.exclude_callchain_user = false;
 	if (periods_vary)
 		attr.sample_type |= PERF_SAMPLE_PERIOD;

@@ -7,6 +7,7 @@
 static stage_constructor *const stages[] = {
 	/* First, so that a copied stack is unwound once and no stage has to hold on to it. */
 	unwind_new,
+	walked_stacks_new,
 	group_reads_new,
 	/* After group reads, so that the time that an idle tick has read is dropped with it. */
 	idle_ticks_new,

@@ -60,8 +60,10 @@ struct pipeline_options {
 	/* Names JIT code, unless NULL. It outlives the pipeline. */
 	struct jit *jit;
 
-	/* Gave the addresses of Python's frames and the like, unless NULL. It outlives the
-	 * pipeline. */
+	/* Has the stacks that the kernel walked, unless NULL. It outlives the pipeline. */
+	struct walker *walker;
+
+	/* Gives the addresses of managed frames, unless NULL. It outlives the pipeline. */
 	struct source_names *source_names;
 
 	/* The running kernel's symbols. Unless NULL, ticks that found a CPU idling are dropped. */

@@ -110,8 +110,9 @@ static struct error *open_on_all_cpus(const Session *session, Buffers **buffers,
 	if (target_kind_is_tasks(session->target->kind))
 		return error_new(ERROR_FAILED, "a command or -p keeps the CPUs of its start");
 	TRY(buffers_open(session->ring_pages, session->plan, buffers));
-	TRY(buffers_check_plan(*buffers, session->plan));
+	TRY(buffers_fit_plan(*buffers, false, session->plan));
 	*hotplug = hotplug_new((*buffers)->rings);
+	TRY(stacks_connect(session->stacks, session->plan, *buffers));
 	TRY(counters_new(session->plan, session->target, *buffers, NULL, counters));
 	return counters_start(*counters);
 }
@@ -144,6 +145,8 @@ static struct error *cover_added_cpus(Session *session)
 struct error *reconfigure_follow_host(Session *session, bool check_cpus)
 {
 	bool new_cgroup = target_follow_cgroup(session->target);
+	if (new_cgroup && session->stacks->kernel)
+		kernel_walk_follow_cgroup(session->stacks->kernel);
 	if (check_cpus && session->hotplug && hotplug_cpus_added(session->hotplug))
 		TRY(cover_added_cpus(session));
 	for (unsigned i = 0; session->hotplug && i < session->buffers->rings->len; i++) {
@@ -164,7 +167,10 @@ static struct error *make_new_plan(Session *session, const struct record_setting
 		      target_kind_is_tasks(session->target->kind), plan));
 	if (session->target->filter)
 		plan_move_clocks_to_cpus(*plan);
-	return buffers_check_plan(session->buffers, *plan);
+	stacks_adapt_plan(session->stacks, &settings->plan, session->target, &session->support,
+			  *plan);
+	TRY(buffers_fit_plan(session->buffers, settings->plan.automatic_stacks, *plan));
+	return stacks_connect(session->stacks, *plan, session->buffers);
 }
 
 static bool changes_nothing(const Session *session, const struct stream_settings *settings,
@@ -193,8 +199,8 @@ static struct error *prepare_counters(Session *session, GPtrArray *plan, Counter
 	return NULL;
 }
 
-struct error *reconfigure_reload(Session *session, const struct record_settings *settings,
-				 struct error **refusal)
+static struct error *reload(Session *session, const struct record_settings *settings,
+			    struct error **refusal)
 {
 	g_autoptr(GPtrArray) plan = NULL;
 	g_autoptr(Counters) next = NULL;
@@ -209,4 +215,13 @@ struct error *reconfigure_reload(Session *session, const struct record_settings 
 	g_ptr_array_unref(session->plan);
 	session->plan = g_steal_pointer(&plan);
 	return switch_stream(session, &settings->stream, g_steal_pointer(&next));
+}
+
+struct error *reconfigure_reload(Session *session, const struct record_settings *settings,
+				 struct error **refusal)
+{
+	TRY(reload(session, settings, refusal));
+	if (session->stacks->kernel)
+		kernel_walk_keep_only(session->stacks->kernel, session->plan);
+	return NULL;
 }

@@ -11,6 +11,7 @@
 #include "shared/files.h"
 #include "shared/log.h"
 #include "shared/supervisor.h"
+#include "shared/token_bucket.h"
 
 /* Wake-ups for new mappings are at least this far apart, so that many execs cost little. */
 #define WAKEUP_PAUSE_NS (20 * NS_PER_MS)
@@ -26,6 +27,12 @@
 
 #define NEVER UINT64_MAX
 
+/* Walks that meet new code wake the agent at once, up to this rate. */
+enum {
+	WALK_WAKEUPS_BURST = 100,
+	WALK_WAKEUPS_PER_SECOND = 20,
+};
+
 enum {
 	WATCH_SIGNALS,
 	WATCH_DRAIN,
@@ -34,6 +41,7 @@ enum {
 	WATCH_DETACHED,
 	WATCH_CGROUP,
 	WATCH_RESUME,
+	WATCH_WALKS,
 	WATCH_FIRST_WAKEUP,
 };
 
@@ -49,6 +57,8 @@ struct recorder {
 	uint64_t advanced_at;
 	uint64_t advance_due;         /* when the records behind a wake-up can be read, or NEVER */
 	uint64_t wakeup_paused_until; /* or 0 */
+	uint64_t walks_due;           /* like advance_due, for walks that have met new code */
+	struct token_bucket walk_wakeups; /* in thousandths */
 	bool stopping;
 	bool signalled;      /* by SIGINT or SIGTERM */
 	int terminal_signal; /* a signal that the terminal also sent to the command */
@@ -178,6 +188,8 @@ static void list_watches(struct recorder *recorder)
 	watch(recorder, filter ? task_filter_detached_fd(filter) : -1);
 	watch(recorder, session->target->inotify_fd);
 	watch(recorder, recorder->resume_fd);
+	const KernelWalk *walk = recorder->walks_due == NEVER ? session->stacks->kernel : NULL;
+	watch(recorder, walk ? walk_programs_wakeup_fd(kernel_walk_programs(walk)) : -1);
 	for (unsigned i = 0; !recorder->wakeup_paused_until && i < wakeup_rings->len; i++)
 		watch(recorder, g_array_index(wakeup_rings, struct ring, i).fd);
 }
@@ -187,6 +199,7 @@ static uint64_t next_advance(const struct recorder *recorder)
 	const Session *session = recorder->session;
 	const GArray *pidfds = session->target->pidfds;
 	uint64_t time = MIN(stream_next_cut(session->stream) + HOLD_BACK_NS, recorder->advance_due);
+	time = MIN(time, MIN(recorder->walks_due, stream_next_poll(session->stream)));
 	if (session->target->kind == TARGET_CGROUP)
 		return MIN(time, recorder->advanced_at + CGROUP_INTERVAL_NS);
 	if (stream_is_busy(session->stream) || (pidfds->len && g_array_index(pidfds, int, 0) < 0))
@@ -224,6 +237,16 @@ static void handle_wakeups(struct recorder *recorder, uint64_t now)
 	}
 }
 
+static void handle_walk_wakeup(struct recorder *recorder, uint64_t now)
+{
+	struct token_bucket *wakeups = &recorder->walk_wakeups;
+	token_bucket_refill(wakeups, now);
+	wakeups->left -= 1000;
+	uint64_t wait_ns =
+		wakeups->left < 0 ? -wakeups->left * NS_PER_SECOND / wakeups->per_second : 0;
+	recorder->walks_due = now + HOLD_BACK_NS + wait_ns;
+}
+
 static struct error *do_work(struct recorder *recorder)
 {
 	Session *session = recorder->session;
@@ -239,6 +262,8 @@ static struct error *do_work(struct recorder *recorder)
 		recorder->advance_due = MIN(recorder->advance_due, now + HOLD_BACK_NS);
 	}
 	handle_wakeups(recorder, now);
+	if (has_fired(recorder, WATCH_WALKS))
+		handle_walk_wakeup(recorder, now);
 	bool cpu_changed =
 		has_fired(recorder, WATCH_HOTPLUG) && hotplug_read_uevents(session->hotplug);
 	bool new_cgroup = has_fired(recorder, WATCH_CGROUP) && target_read_inotify(session->target);
@@ -252,6 +277,10 @@ static struct error *do_work(struct recorder *recorder)
 	recorder->advanced_at = now;
 	if (now >= recorder->advance_due)
 		recorder->advance_due = NEVER;
+	if (now >= recorder->walks_due) {
+		recorder->walks_due = NEVER;
+		walk_programs_clear_wakeup(kernel_walk_programs(session->stacks->kernel));
+	}
 	uint64_t cut = stream_next_cut(session->stream);
 	TRY(session_advance(session));
 	return reconfigure_follow_host(session,
@@ -297,6 +326,9 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 		.signal_fd = signal_fd,
 		.resume_fd = resume_fd,
 		.watches = watches,
+		.walks_due = NEVER,
+		.walk_wakeups = token_bucket_full(WALK_WAKEUPS_BURST * 1000L,
+						  WALK_WAKEUPS_PER_SECOND * 1000L),
 	};
 	TRY(record_until_stopped(&recorder, settings->duration_ns));
 

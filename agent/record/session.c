@@ -53,6 +53,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.delivery = session->delivery,
 		.modules = session->modules,
 		.jit = session->jit,
+		.stacks = session->stacks,
 		.time_conv = session->time_conv,
 		.origin = origin,
 	};
@@ -100,10 +101,14 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
 	made->time_conv = kernel_time_conv();
 	made->ring_pages = settings->ring_pages;
-	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
-	TRY(buffers_check_plan(made->buffers, made->plan));
-	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
+	made->stacks = stacks_new(made->delivery, made->modules);
 	try_filter(made);
+	stacks_adapt_plan(made->stacks, &settings->plan, made->target, &made->support, made->plan);
+	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
+	TRY(buffers_fit_plan(made->buffers, settings->plan.automatic_stacks, made->plan));
+	TRY(stacks_connect(made->stacks, made->plan, made->buffers));
+	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
+	stacks_prepare_processes(made->stacks, made->target);
 	TRY(start_counting(made, settings, command_pid));
 	*session = g_steal_pointer(&made);
 	return NULL;
@@ -115,6 +120,7 @@ void session_free(Session *session)
 		return;
 	stream_free(session->stream);
 	counters_free(session->counters);
+	stacks_free(session->stacks);
 	jit_free(session->jit);
 	modules_free(session->modules);
 	delivery_free(session->delivery);

@@ -22,6 +22,7 @@ typedef struct session {
 	Delivery *delivery;
 	Modules *modules;
 	Jit *jit;
+	Stacks *stacks;
 	Stream *stream;
 	struct stream_settings stream_settings; /* only its labels and chunk limits are valid */
 } Session;

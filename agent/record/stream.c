@@ -23,6 +23,7 @@
 struct stream {
 	struct stream_options options;
 	Pipeline *pipeline;
+	Walker *walker; /* NULL unless stacks are walked in the kernel */
 	Processes *processes;
 	KernelMaps *kernel;
 	Unsampled *unsampled;
@@ -53,6 +54,7 @@ static struct error *deliver(void *context, const struct envelope *envelope, GBy
 	if (envelope->last)
 		jit_advance(stream->options.jit, stream->time, true);
 	jit_send(stream->options.jit, envelope->last);
+	source_names_send(stream->options.stacks->names, envelope->last);
 	return delivery_submit(stream->options.delivery, envelope, file);
 }
 
@@ -74,6 +76,9 @@ static void seal(void *context, struct envelope *envelope)
 				     json_count(ring_loss_missed_ticks(stream->options.loss)));
 	json_object_set_new(envelope->status, "idle_ticks",
 			    json_count(pipeline_idle_ticks(stream->pipeline)));
+	json_object_set_new(
+		envelope->status, "stacks",
+		stacks_describe(stream->options.stacks, stream->options.counters->events));
 	delivery_add_status(stream->options.delivery, envelope->status);
 }
 
@@ -145,6 +150,8 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 	made->chunk_ns = options->settings->chunk_ns;
 	made->next_cut = made->time + made->chunk_ns;
 	made->unsampled = unsampled_new(options->counters);
+	if (event_table_any(options->counters->events, attr_walks_stacks))
+		made->walker = options->stacks->walker;
 
 	g_autoptr(Envelope) envelope = envelope_new();
 	TRY(fill_envelope(options, envelope));
@@ -154,6 +161,8 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 		.stream = envelope,
 		.offcpu_switch = options->counters->offcpu_switch,
 		.jit = options->jit,
+		.walker = made->walker,
+		.source_names = made->walker ? options->stacks->names : NULL,
 		.kallsyms = KALLSYMS_PATH,
 		.hooks = { .context = made,
 			   .deliver = deliver,
@@ -280,9 +289,26 @@ static bool is_outside_target(const Stream *stream, const struct record *record,
 		record->type == PERF_RECORD_EXIT);
 }
 
+/* During a reload, a part may belong to a sample of the next stream. */
+static bool take_part(Stream *stream, const struct record *record)
+{
+	const WalkOutputs *outputs = stream->options.counters->buffers->walk_outputs;
+	struct span part;
+	if (!outputs || record->type != PERF_RECORD_SAMPLE ||
+	    !walk_outputs_find_part(outputs, record, &part))
+		return false;
+	struct sample_id sample_id = live_record_sample_id(record);
+	walker_take_part(stream->options.stacks->walker, sample_id.cpu, sample_id.tid, part);
+	return true;
+}
+
 static struct error *take_record(Stream *stream, const struct record *record)
 {
+	if (take_part(stream, record))
+		return NULL;
 	if (G_UNLIKELY(record->type == PERF_RECORD_LOST)) {
+		if (stream->walker)
+			walker_note_loss(stream->walker, live_record_sample_id(record).cpu);
 		untrusted_pids_distrust_all(modules_untrusted_pids(stream->options.modules));
 		return ring_loss_add_record(stream->options.loss, stream->options.counters, record);
 	}
@@ -335,6 +361,8 @@ static struct error *take_batch(Stream *stream)
 	if (counters->overlapping && !stream->duplicates)
 		stream->duplicates = duplicate_records_new();
 	unsampled_see_batch(stream->unsampled, &batch);
+	if (counters->buffers->walk_outputs)
+		walk_outputs_keep_order(counters->buffers->walk_outputs, &batch);
 	merge_add(counters->buffers->merge, &batch);
 	stream->busy = !merge_is_empty(counters->buffers->merge);
 
@@ -403,6 +431,8 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	drain_give_back(stream->options.counters->buffers->drain);
 	TRY(report_loss(stream, false));
 	jit_advance(stream->options.jit, stream->time, false);
+	if (stream->walker)
+		walker_advance(stream->walker, pipeline_machine(stream->pipeline));
 	stream->busy |= modules_close_idle_files(stream->options.modules);
 	return resynthesize_if_due(stream);
 }
@@ -410,6 +440,11 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 uint64_t stream_next_cut(const Stream *stream)
 {
 	return stream->next_cut;
+}
+
+uint64_t stream_next_poll(const Stream *stream)
+{
+	return stream->walker ? walker_next_advance(stream->walker) : UINT64_MAX;
 }
 
 bool stream_is_busy(const Stream *stream)

@@ -6,6 +6,7 @@
 
 #include "agent/capture/ring_loss.h"
 #include "agent/pipeline/stream_settings.h"
+#include "agent/record/stacks.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/symbols/modules.h"
 #include "shared/units.h"
@@ -22,6 +23,7 @@ struct stream_options {
 	Delivery *delivery;
 	Modules *modules;
 	Jit *jit;
+	Stacks *stacks;
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };
@@ -60,6 +62,9 @@ struct error *stream_advance(Stream *stream, uint64_t limit);
 struct error *stream_flush_loss(Stream *stream);
 
 uint64_t stream_next_cut(const Stream *stream);
+
+/* When a runtime that is starting should be looked at again, or UINT64_MAX. */
+uint64_t stream_next_poll(const Stream *stream);
 
 /* Whether the last stream_advance() found any record. */
 bool stream_is_busy(const Stream *stream);

@@ -1,5 +1,10 @@
 agent_sources += files(
+  'attachment.c',
+  'builds.c',
+  'frame_names.c',
+  'interleave.c',
   'memory.c',
+  'memory_reader.c',
   'runtime_file.c',
   'runtimes.c',
   'source_names.c',

@@ -6,7 +6,6 @@
 #include "agent/bpf/walk_state.bpf.h"
 
 enum {
-	PROGRAMS_MAX = 16,
 	FORKS_FOLLOWED = 4,
 	PF_FORKNOEXEC = 0x40,
 	PF_KTHREAD = 0x200000,
@@ -15,7 +14,7 @@ enum {
 #define PROGRAM_ARRAY(name)                                                                        \
 	struct {                                                                                   \
 		__uint(type, BPF_MAP_TYPE_PROG_ARRAY);                                             \
-		__uint(max_entries, PROGRAMS_MAX);                                                 \
+		__uint(max_entries, WALK_PROGRAMS_MAX);                                            \
 		__type(key, __u32);                                                                \
 		__type(value, __u32);                                                              \
 	} name SEC(".maps")
@@ -103,25 +102,29 @@ static __always_inline void start_walk(void *context, void *state, void *program
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct walk *walk = array_at(state, 0);
-	if (!walk || walk->busy || task->flags & PF_KTHREAD || !task->mm)
+	if (!walk || walk->busy || task->flags & PF_KTHREAD)
 		return;
 	walk->busy = true;
 	read_registers(walk, task);
-	__u32 id = walk->is_32_bit ? 0 : find_space_id(task), program = 0;
+	/* A task has none while it ends or loads a program, and io_uring's threads never have. */
+	bool has_stack = task->mm && task->mm->end_code && walk->registers[REG_SP];
+	bool can_walk = has_stack && !walk->is_32_bit;
+	__u32 id = can_walk ? find_space_id(task) : 0, program = 0;
 	const struct space *space = array_at(&spaces, id % SPACE_SLOTS);
 	if (id && space && space->id == id) {
 		program = space->program;
 		walk->address_mask = space->address_mask;
-		walk->wakes_agent = space->impatient;
+		walk->wakes_agent = false;
 	} else {
 		id = 0;
 		walk->address_mask = ~0ULL;
-		walk->wakes_agent = !walk->is_32_bit;
+		walk->wakes_agent = can_walk;
 	}
 	if (program)
 		walk->tid = own_tid(task);
 	walk->part = (struct part_header){ .sp = walk->registers[REG_SP], .space = id };
 	walk->flags = FRAME_INTERRUPTED;
+	walk->outcome = has_stack ? STEP_COPY : STEP_OUTERMOST;
 	walk->depth = walk->managed_count = walk->page.module = 0;
 	walk->managed_cut = false;
 	walk->window_address = 1;

@@ -1,3 +1,14 @@
+agent_sources += files(
+  'parts.c',
+  'programs.c',
+  'publisher.c',
+  'rule_pages.c',
+  'space_mappings.c',
+  'spaces.c',
+  'walk_rule.c',
+  'walker.c',
+)
+
 foreach name : ['entry', 'native']
   object = custom_target(input: name + '.bpf.c', output: name + '.bpf.o',
     depfile: name + '.bpf.d', command: bpf_compile)

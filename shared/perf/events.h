@@ -85,6 +85,14 @@ static inline bool attr_copies_stacks(const struct perf_event_attr *attr)
 	return (attr->sample_type & fields) == fields;
 }
 
+/* Whether a BPF program of the agent supplies the user stacks of a live event's samples. */
+static inline bool attr_walks_stacks(const struct perf_event_attr *attr)
+{
+	uint64_t fields = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER;
+	return (attr->sample_type & (fields | PERF_SAMPLE_STACK_USER)) == fields &&
+	       attr->exclude_callchain_user;
+}
+
 static inline bool attr_reads_counters(const struct perf_event_attr *attr)
 {
 	return attr->sample_type & PERF_SAMPLE_READ;

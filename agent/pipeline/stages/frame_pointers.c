@@ -170,7 +170,8 @@ struct stage *frame_pointers_new(const struct stage_setup *setup)
 {
 	const struct pipeline_options *options = setup->options;
 	if (!options->hooks.open || options->stream->imported ||
-	    event_table_any(options->events, attr_copies_stacks))
+	    event_table_any(options->events, attr_copies_stacks) ||
+	    event_table_any(options->events, attr_walks_stacks))
 		return NULL;
 
 	FramePointers *pointers = g_new(FramePointers, 1);

@@ -1,0 +1,33 @@
+/* Opens the events through which the BPF programs write their walks to each CPU's ring. */
+#pragma once
+
+#include "agent/capture/drain.h"
+#include "agent/walk/programs.h"
+#include "shared/perf/record.h"
+
+typedef struct walk_outputs WalkOutputs;
+
+/* From now on the programs write to these rings, which outlive the outputs. */
+struct error *walk_outputs_open(const WalkPrograms *programs, const GArray *rings,
+				WalkOutputs **outputs);
+void walk_outputs_free(WalkOutputs *outputs);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(WalkOutputs, walk_outputs_free)
+
+/* The program to give an event whose stacks are walked. marked also filters its samples. */
+int walk_outputs_program_fd(const WalkOutputs *outputs, bool marked);
+
+/* For a CPU that has come back online. */
+struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index);
+
+/*
+ * Since Linux 6.3 a sample has its time before the program runs, so by their times the parts would
+ * follow it. This gives each the time of the record before it in its ring, and LOST records too.
+ */
+void walk_outputs_keep_order(WalkOutputs *outputs, struct drain_batch *batch);
+
+/* Whether a sample is a part of a walk, and if so what the program wrote. */
+bool walk_outputs_find_part(const WalkOutputs *outputs, const struct record *sample,
+			    struct span *part);
+
+/* How many parts have found the ring full since the last call. LOST records include them. */
+uint64_t walk_outputs_take_loss(WalkOutputs *outputs, unsigned ring_index);

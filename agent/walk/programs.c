@@ -1,0 +1,210 @@
+#include "agent/walk/programs.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+typedef struct bpf_object BpfObject;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(BpfObject, bpf_object__close)
+
+static const unsigned char entry_object[] __attribute__((aligned(8))) = {
+#include "agent/walk/entry.bpf.inc"
+};
+
+static const unsigned char native_object[] __attribute__((aligned(8))) = {
+#include "agent/walk/native.bpf.inc"
+};
+
+/* A tail call cannot leave a program type, so each type has its own copy of every program. */
+struct program_type {
+	enum bpf_prog_type type;
+	const char *state, *programs; /* its maps */
+};
+
+static const struct program_type ticks = { BPF_PROG_TYPE_PERF_EVENT, "tick_state",
+					   "tick_programs" };
+static const struct program_type hits = { BPF_PROG_TYPE_TRACEPOINT, "hit_state", "hit_programs" };
+
+static const char *const shared_maps[] = { "spaces",     "settings",  "rules",   "rows",
+					   "code_pages", "seen_code", "outputs", "wakeups" };
+
+struct walk_programs {
+	/* Between them, these two own all shared maps. */
+	BpfObject *entry, *native;
+	struct span objects[WALK_PROGRAMS_MAX]; /* those that are loaded */
+	bool serves_hits;
+	struct walk_maps maps;
+	struct ring_buffer *wakeups;
+};
+
+static int map_fd(const WalkPrograms *programs, const char *name)
+{
+	int fd = bpf_object__find_map_fd_by_name(programs->entry, name);
+	return fd < 0 && programs->native ? bpf_object__find_map_fd_by_name(programs->native, name)
+					  : fd;
+}
+
+static bool share_map(BpfObject *object, const char *name, int fd)
+{
+	struct bpf_map *map = bpf_object__find_map_by_name(object, name);
+	return fd < 0 || !map || bpf_map__reuse_fd(map, fd) == 0;
+}
+
+/* NULL with errno set. */
+static BpfObject *load_walker(const WalkPrograms *programs, const struct program_type *type,
+			      uint32_t number, struct span file)
+{
+	g_autoptr(BpfObject) object = bpf_object__open_mem(file.data, file.size, NULL);
+	if (!object || !share_map(object, "walk_state", map_fd(programs, type->state)))
+		return NULL;
+	for (size_t i = 0; i < G_N_ELEMENTS(shared_maps); i++)
+		if (!share_map(object, shared_maps[i], map_fd(programs, shared_maps[i])))
+			return NULL;
+	struct bpf_program *program = bpf_object__find_program_by_name(object, "perfleet_walk");
+	if (bpf_program__set_type(program, type->type) != 0 || bpf_object__load(object) != 0)
+		return NULL;
+	int fd = bpf_program__fd(program);
+	if (bpf_map_update_elem(map_fd(programs, type->programs), &number, &fd, BPF_ANY) != 0)
+		return NULL;
+	return g_steal_pointer(&object);
+}
+
+/* The array of programs keeps it loaded. */
+static struct error *add_walker(const WalkPrograms *programs, const struct program_type *type,
+				uint32_t number, struct span file)
+{
+	g_autoptr(BpfObject) object = load_walker(programs, type, number, file);
+	return object ? NULL : error_errno(errno, "loading a BPF program");
+}
+
+static void *map_array(const WalkPrograms *programs, const char *name, size_t size)
+{
+	void *memory =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, map_fd(programs, name), 0);
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void unmap_array(void *memory, size_t size)
+{
+	if (memory)
+		munmap(memory, size);
+}
+
+static int ignore_wakeup(void *context, void *data, size_t size)
+{
+	return 0;
+}
+
+/* False with errno set. */
+static bool start(WalkPrograms *programs, int marks_fd)
+{
+	programs->objects[0] = (struct span){ native_object, sizeof(native_object) };
+	programs->entry = bpf_object__open_mem(entry_object, sizeof(entry_object), NULL);
+	if (!programs->entry || !share_map(programs->entry, "marks", marks_fd) ||
+	    bpf_object__load(programs->entry) != 0)
+		return false;
+	programs->native = load_walker(programs, &ticks, 0, programs->objects[0]);
+	if (!programs->native)
+		return false;
+	struct walk_maps *maps = &programs->maps;
+	*maps = (struct walk_maps){
+		.spaces = map_array(programs, "spaces", SPACE_SLOTS * sizeof(struct space)),
+		.rules = map_array(programs, "rules", sizeof(struct walk_rules)),
+		.rows = map_array(programs, "rows", ROW_SEGMENTS * sizeof(struct row_segment)),
+		.settings = map_array(programs, "settings", sizeof(struct walk_settings)),
+		.code_pages_fd = map_fd(programs, "code_pages"),
+		.processes_fd = map_fd(programs, "processes"),
+		.outputs_fd = map_fd(programs, "outputs"),
+		.cgroup_fd = map_fd(programs, "target_cgroup"),
+	};
+	programs->wakeups =
+		ring_buffer__new(map_fd(programs, "wakeups"), ignore_wakeup, NULL, NULL);
+	return maps->spaces && maps->rules && maps->rows && maps->settings && programs->wakeups;
+}
+
+static int print_log(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
+}
+
+struct error *walk_programs_load(int marks_fd, WalkPrograms **programs)
+{
+	WalkPrograms *made = g_new0(WalkPrograms, 1);
+	libbpf_set_print(g_getenv("PERFLEET_BPF_LOG") ? print_log : NULL);
+	if (!start(made, marks_fd)) {
+		struct error *err = error_errno(errno, "loading the BPF programs");
+		walk_programs_free(made);
+		return err;
+	}
+	malloc_trim(0); /* libbpf has read all of the kernel's types */
+	*programs = made;
+	return NULL;
+}
+
+void walk_programs_free(WalkPrograms *programs)
+{
+	if (!programs)
+		return;
+	ring_buffer__free(programs->wakeups);
+	unmap_array(programs->maps.spaces, SPACE_SLOTS * sizeof(struct space));
+	unmap_array(programs->maps.rules, sizeof(struct walk_rules));
+	unmap_array(programs->maps.rows, ROW_SEGMENTS * sizeof(struct row_segment));
+	unmap_array(programs->maps.settings, sizeof(struct walk_settings));
+	bpf_object__close(programs->native);
+	bpf_object__close(programs->entry);
+	g_free(programs);
+}
+
+const struct walk_maps *walk_programs_maps(const WalkPrograms *programs)
+{
+	return &programs->maps;
+}
+
+int walk_programs_entry_fd(const WalkPrograms *programs, enum entry_program entry)
+{
+	static const char *const names[] = { [ENTRY_TICK] = "perfleet_tick",
+					     [ENTRY_MARKED] = "perfleet_marked",
+					     [ENTRY_HIT] = "perfleet_hit" };
+	return bpf_program__fd(bpf_object__find_program_by_name(programs->entry, names[entry]));
+}
+
+struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct span object)
+{
+	g_assert(number < WALK_PROGRAMS_MAX);
+	if (programs->objects[number].data)
+		return NULL;
+	TRY(add_walker(programs, &ticks, number, object));
+	if (programs->serves_hits)
+		TRY(add_walker(programs, &hits, number, object));
+	programs->objects[number] = object;
+	return NULL;
+}
+
+struct error *walk_programs_serve_hits(WalkPrograms *programs)
+{
+	for (unsigned i = 0; !programs->serves_hits && i < WALK_PROGRAMS_MAX; i++)
+		if (programs->objects[i].data)
+			TRY(add_walker(programs, &hits, i, programs->objects[i]));
+	programs->serves_hits = true;
+	return NULL;
+}
+
+int walk_programs_wakeup_fd(const WalkPrograms *programs)
+{
+	return ring_buffer__epoll_fd(programs->wakeups);
+}
+
+void walk_programs_clear_wakeup(WalkPrograms *programs)
+{
+	ring_buffer__consume(programs->wakeups);
+}
+
+uint64_t walk_programs_skipped_hits(const WalkPrograms *programs)
+{
+	struct bpf_prog_info info = { 0 };
+	uint32_t size = sizeof(info);
+	bpf_obj_get_info_by_fd(walk_programs_entry_fd(programs, ENTRY_HIT), &info, &size);
+	return info.recursion_misses;
+}

@@ -1,0 +1,44 @@
+/* Loads the BPF programs that walk stacks, and gives access to their maps. */
+#pragma once
+
+#include "agent/bpf/walk_abi.h"
+#include "shared/bytes.h"
+#include "shared/error.h"
+
+/* The programs that an event can run. */
+enum entry_program {
+	ENTRY_TICK,   /* for any event but a tracepoint */
+	ENTRY_MARKED, /* the same, and it drops the samples of tasks that have no mark */
+	ENTRY_HIT,    /* for a tracepoint */
+};
+
+/* The memory is the maps' own, so the kernel sees each store. */
+struct walk_maps {
+	struct space *spaces; /* SPACE_SLOTS of them */
+	struct walk_rules *rules;
+	uint32_t *rows; /* ROW_SEGMENTS segments */
+	struct walk_settings *settings;
+	int code_pages_fd, processes_fd, outputs_fd, cgroup_fd;
+};
+
+typedef struct walk_programs WalkPrograms;
+
+/* marks_fd is the task filter's map, or -1. */
+struct error *walk_programs_load(int marks_fd, WalkPrograms **programs);
+void walk_programs_free(WalkPrograms *programs);
+
+const struct walk_maps *walk_programs_maps(const WalkPrograms *programs);
+int walk_programs_entry_fd(const WalkPrograms *programs, enum entry_program entry);
+
+/* Makes object the program of the spaces that name this number. It loads each number once. */
+struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct span object);
+
+/* Loads all programs for tracepoints too, now and later. */
+struct error *walk_programs_serve_hits(WalkPrograms *programs);
+
+/* Readable once a walk has met something new, until walk_programs_clear_wakeup(). */
+int walk_programs_wakeup_fd(const WalkPrograms *programs);
+void walk_programs_clear_wakeup(WalkPrograms *programs);
+
+/* The hits that the kernel dropped, because they interrupted another BPF program. */
+uint64_t walk_programs_skipped_hits(const WalkPrograms *programs);

@@ -1,0 +1,311 @@
+#include "agent/walk/publisher.h"
+
+#include <sys/auxv.h>
+#include <sys/pidfd.h>
+
+#include "agent/host/host_clock.h"
+#include "shared/files.h"
+
+/* A runtime that has not settled by this age is asked again only when it is sampled. */
+#define POLLED_AGE_NS (10 * NS_PER_SECOND)
+#define CLEAR_INTERVAL_NS (60 * NS_PER_SECOND)
+
+enum {
+	/* Of one process's code. More would push the rules of its first files out again. */
+	EAGER_BYTES_MAX = 96 << 20,
+	WALK_TIME_US = 2000, /* no walk takes longer */
+};
+
+struct publisher {
+	WalkPrograms *programs;
+	struct code_opener opener;
+	Unwinder *unwinder;
+	RulePages *pages;
+	Spaces *spaces;
+	Builds *builds;
+	struct reading reading;
+	uint64_t refused_runtimes; /* a bit for each whose program did not load */
+
+	/* Sets of pids. */
+	GHashTable *changed; /* may have a runtime, and have mapped a file */
+	GHashTable *polled;
+	uint64_t next_poll, next_clear;
+};
+
+Publisher *publisher_new(WalkPrograms *programs, struct code_opener opener)
+{
+	Publisher *publisher = g_new(Publisher, 1);
+	*publisher = (Publisher){
+		.programs = programs,
+		.opener = opener,
+		.unwinder = unwinder_new(architecture_native(), opener),
+		.pages = rule_pages_new(walk_programs_maps(programs)),
+		.spaces = spaces_new(walk_programs_maps(programs)),
+		.builds = builds_new(opener.open, opener.context),
+		.reading = reading_start(),
+		.changed = g_hash_table_new(NULL, NULL),
+		.polled = g_hash_table_new(NULL, NULL),
+		.next_poll = UINT64_MAX,
+	};
+	return publisher;
+}
+
+void publisher_free(Publisher *publisher)
+{
+	if (!publisher)
+		return;
+	spaces_free(publisher->spaces);
+	builds_free(publisher->builds);
+	memory_reader_free(publisher->reading.reader);
+	rule_pages_free(publisher->pages);
+	unwinder_free(publisher->unwinder);
+	g_hash_table_unref(publisher->changed);
+	g_hash_table_unref(publisher->polled);
+	g_free(publisher);
+}
+
+void publisher_start_stream(Publisher *publisher)
+{
+	unwinder_free(publisher->unwinder);
+	publisher->unwinder = unwinder_new(architecture_native(), publisher->opener);
+	spaces_start_stream(publisher->spaces);
+}
+
+Unwinder *publisher_unwinder(const Publisher *publisher)
+{
+	return publisher->unwinder;
+}
+
+static void publish_rules(Publisher *publisher, const struct process *process,
+			  const struct mapping *mapping, struct address_range range)
+{
+	struct table_request request = { process, mapping, architecture_native(),
+					 host_clock_now() };
+	rule_pages_publish(publisher->pages, publisher->unwinder, &request, range.start, range.end);
+}
+
+/* The agent cannot unwind such a runtime's frames from a copy, so its walks must never miss. */
+static void publish_all_rules(Publisher *publisher, const struct process *process)
+{
+	uint64_t bytes = 0;
+	for (const struct mapping *at = NULL; (at = process_next_mapping(process, at));) {
+		if (!mapping_has_file(at) || bytes + (at->end - at->start) > EAGER_BYTES_MAX)
+			continue;
+		bytes += at->end - at->start;
+		publish_rules(publisher, process, at, (struct address_range){ at->start, at->end });
+	}
+}
+
+static bool load_program(Publisher *publisher, Build *build)
+{
+	uint64_t bit = UINT64_C(1) << build->index;
+	if (!(publisher->refused_runtimes & bit)) {
+		g_autoptr(Error) err = walk_programs_add(publisher->programs, build->index + 1,
+							 build->runtime->program);
+		publisher->refused_runtimes |= err ? bit : 0;
+	}
+	if (publisher->refused_runtimes & bit)
+		build_set_problem(build, "this kernel refuses the BPF program for it");
+	return !(publisher->refused_runtimes & bit);
+}
+
+/* before may be NULL, and so may the result, which the caller unrefs. */
+static Attachment *attach(Publisher *publisher, const struct process *process, Attachment *before)
+{
+	const struct mapping *code = NULL;
+	Build *build = builds_find(publisher->builds, process, &code);
+	if (before && attachment_fits(before, process) &&
+	    (!build || build->index >= before->build->index))
+		return attachment_ref(before);
+	if (!build || !build->layouts || !load_program(publisher, build))
+		return NULL;
+	return attachment_new(&publisher->reading, build, code);
+}
+
+static void prepare_runtime(Publisher *publisher, const struct process *process,
+			    Attachment *attachment, struct space *space)
+{
+	if (attachment->build->runtime->unwinds)
+		publish_all_rules(publisher, process);
+	if (host_clock_now() >= attachment->configure_at)
+		attachment_configure(attachment, process->pid);
+	if (attachment->configure_at - attachment->attached_at < POLLED_AGE_NS) {
+		g_hash_table_add(publisher->polled, GUINT_TO_POINTER(process->pid));
+		publisher->next_poll = MIN(publisher->next_poll, attachment->configure_at);
+	}
+	if (!attachment_is_ready(attachment))
+		return;
+	space->program = attachment->build->index + 1;
+	memcpy(space->config, attachment->config, sizeof(space->config));
+}
+
+/* arm64 signs return addresses in the bits above those of the addresses that the kernel hands out.
+ */
+static uint64_t address_mask(void)
+{
+	uint64_t stack = getauxval(AT_RANDOM);
+	return architecture_native() == &architecture_arm64 ? UINT64_MAX >> __builtin_clzll(stack)
+							    : UINT64_MAX;
+}
+
+static bool have_same_content(const struct space *a, const struct space *b)
+{
+	size_t start = offsetof(struct space, program);
+	return memcmp((const char *)a + start, (const char *)b + start, sizeof(*a) - start) == 0;
+}
+
+/* Without frames, it leaves a process alone that has neither a runtime nor a space. */
+static void publish_space(Publisher *publisher, const struct process *process,
+			  struct native_frames frames, bool binds_again)
+{
+	g_hash_table_remove(publisher->changed, GUINT_TO_POINTER(process->pid));
+	g_auto(Fd) pidfd = pidfd_open((pid_t)process->pid, 0);
+	if (pidfd < 0)
+		return;
+	struct space_slot *own = spaces_find_own(publisher->spaces, process);
+	g_autoptr(Attachment) attachment = attach(publisher, process, own ? own->attachment : NULL);
+	if (!attachment && !own && !frames.count)
+		return;
+
+	struct space space = { .address_mask = address_mask() };
+	if (attachment)
+		prepare_runtime(publisher, process, attachment, &space);
+	space_mappings_list(&space, publisher->pages, process, frames, own ? own->space : NULL);
+	if (own && own->attachment == attachment && have_same_content(own->space, &space)) {
+		own->version = process->version;
+		if (binds_again)
+			spaces_bind(publisher->spaces, own, pidfd);
+		return;
+	}
+	spaces_bind(publisher->spaces, spaces_add(publisher->spaces, process, &space, attachment),
+		    pidfd);
+}
+
+void publisher_note_mapping(Publisher *publisher, const struct mmap_record *mmap)
+{
+	if ((int32_t)mmap->pid <= 0 || mmap->module.kind == MODULE_JIT ||
+	    mmap->module.kind == MODULE_UNIDENTIFIED)
+		return;
+	const struct space_slot *slot = spaces_find_pid(publisher->spaces, mmap->pid);
+	if ((slot && slot->attachment) || !builds_rule_out(publisher->builds, &mmap->module))
+		g_hash_table_add(publisher->changed, GUINT_TO_POINTER(mmap->pid));
+}
+
+static void publish_spaces(Publisher *publisher, const Machine *machine, GHashTable **pids)
+{
+	if (!g_hash_table_size(*pids))
+		return;
+	g_autoptr(GHashTable) taken = *pids;
+	*pids = g_hash_table_new(NULL, NULL);
+	GHashTableIter iterator;
+	g_hash_table_iter_init(&iterator, taken);
+	for (void *pid; g_hash_table_iter_next(&iterator, &pid, NULL);) {
+		const struct process *process =
+			machine_find_process(machine, GPOINTER_TO_UINT(pid));
+		if (process)
+			publish_space(publisher, process, (struct native_frames){ 0 }, false);
+	}
+}
+
+static void start_anew(Publisher *publisher)
+{
+	spaces_list_runtimes(publisher->spaces, publisher->changed);
+	spaces_clear(publisher->spaces);
+	g_usleep(WALK_TIME_US);
+	rule_pages_clear(publisher->pages);
+}
+
+void publisher_advance(Publisher *publisher, const Machine *machine)
+{
+	uint64_t now = host_clock_now();
+	if (rule_pages_are_full(publisher->pages) && now >= publisher->next_clear) {
+		publisher->next_clear = now + CLEAR_INTERVAL_NS;
+		start_anew(publisher);
+	}
+	publish_spaces(publisher, machine, &publisher->changed);
+	if (now < publisher->next_poll)
+		return;
+	publisher->next_poll = UINT64_MAX;
+	publish_spaces(publisher, machine, &publisher->polled);
+}
+
+uint64_t publisher_next_advance(const Publisher *publisher)
+{
+	return publisher->next_poll;
+}
+
+struct checked_walk publisher_check(Publisher *publisher, const struct process *process,
+				    uint32_t space, struct native_frames *frames)
+{
+	struct space_slot *slot = spaces_find(publisher->spaces, space);
+	if (slot)
+		slot->used = true;
+	/* The process may have run another program just before it was bound. */
+	if (!slot ||
+	    (slot->pid == process->pid && slot->serial && slot->serial != process->serial)) {
+		frames->count = MIN(frames->count, 1);
+		return (struct checked_walk){ .right = !space };
+	}
+	Attachment *attachment = slot->space->program ? slot->attachment : NULL;
+	if (!attachment && slot->version == process->version)
+		return (struct checked_walk){ true };
+	bool right = space_mappings_confirm(slot->space, publisher->pages, process, frames);
+	if (attachment && !attachment_fits(attachment, process))
+		return (struct checked_walk){ false };
+	return (struct checked_walk){ right, attachment ? attachment_ref(attachment) : NULL };
+}
+
+static bool is_due(const struct space_slot *slot, uint64_t time)
+{
+	return slot && slot->attachment && time >= slot->attachment->configure_at;
+}
+
+static bool serves(Publisher *publisher, const struct space_slot *slot,
+		   const struct process *process, const struct finished_walk *walk)
+{
+	return slot && !is_due(slot, walk->time) &&
+	       (!slot->attachment || attachment_fits(slot->attachment, process)) &&
+	       space_mappings_cover(slot->space, publisher->pages, process, walk->frames);
+}
+
+void publisher_follow(Publisher *publisher, const struct process *process,
+		      const struct finished_walk *walk)
+{
+	struct space_slot *walked = spaces_find(publisher->spaces, walk->space);
+	bool changed = g_hash_table_size(publisher->changed) &&
+		       g_hash_table_contains(publisher->changed, GUINT_TO_POINTER(process->pid));
+	if (G_LIKELY(!walk->missed && !changed && !is_due(walked, walk->time)))
+		return;
+
+	for (size_t i = 0; walk->missed && i < walk->frames.count; i++) {
+		uint64_t address = native_frames_instruction(walk->frames, i);
+		const struct mapping *mapping = process_find_mapping(process, address);
+		if (mapping)
+			publish_rules(publisher, process, mapping,
+				      (struct address_range){ address, address + 1 });
+	}
+	/* A forked child walks by its parent's space for as long as that serves. */
+	struct space_slot *own = spaces_find_own(publisher->spaces, process);
+	struct space_slot *inherited = walked && walked->pid != process->pid ? walked : NULL;
+	bool unbound = own && own != walked && walk->time > own->bound_at;
+	if (changed || unbound || !serves(publisher, own ?: inherited, process, walk))
+		publish_space(publisher, process, walk->frames, unbound);
+}
+
+bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
+			     struct native_frames frames)
+{
+	const struct space_slot *own = spaces_find_own(publisher->spaces, process);
+	if (!own || !own->space->program)
+		return false;
+	const struct mapping *code = process_find_mapping(process, own->attachment->code_address);
+	for (size_t i = 0; code && i < frames.count; i++)
+		if (frames.at[i].pc >= code->start && frames.at[i].pc < code->end)
+			return true;
+	return false;
+}
+
+json_t *publisher_describe_runtimes(const Publisher *publisher)
+{
+	return builds_describe(publisher->builds);
+}

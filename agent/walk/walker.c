@@ -1,0 +1,207 @@
+#include "agent/walk/walker.h"
+
+#include "agent/runtimes/interleave.h"
+#include "agent/walk/parts.h"
+#include "agent/walk/publisher.h"
+#include "shared/json.h"
+#include "shared/symbols/source_module.h"
+
+struct walker {
+	WalkPrograms *programs;
+	Parts *parts;
+	Publisher *publisher;
+	FrameNames *names;
+	GByteArray *callchain;
+	uint64_t walked, finished_from_copy;
+};
+
+/* What a sample says itself. perf lists sp before ip on both processors. */
+struct user_registers {
+	uint64_t abi, sp, ip;
+};
+
+Walker *walker_new(WalkPrograms *programs, struct code_opener opener, SourceNames *names)
+{
+	Walker *walker = g_new(Walker, 1);
+	*walker = (Walker){ programs, parts_new(), publisher_new(programs, opener),
+			    frame_names_new(names), g_byte_array_new() };
+	return walker;
+}
+
+void walker_free(Walker *walker)
+{
+	if (!walker)
+		return;
+	frame_names_free(walker->names);
+	publisher_free(walker->publisher);
+	parts_free(walker->parts);
+	g_byte_array_unref(walker->callchain);
+	g_free(walker);
+}
+
+void walker_start_stream(Walker *walker)
+{
+	publisher_start_stream(walker->publisher);
+	frame_names_clear(walker->names);
+}
+
+void walker_take_part(Walker *walker, uint32_t cpu, uint32_t tid, struct span part)
+{
+	parts_add(walker->parts, cpu, tid, part);
+}
+
+void walker_note_loss(Walker *walker, uint32_t cpu)
+{
+	parts_forget(walker->parts, cpu);
+}
+
+void walker_note_mapping(Walker *walker, const struct mmap_record *mmap)
+{
+	publisher_note_mapping(walker->publisher, mmap);
+}
+
+static struct native_frames native_frames_of(const struct kernel_stack *stack)
+{
+	return (struct native_frames){ (const struct native_frame *)stack->native->data,
+				       stack->native->len };
+}
+
+/* The kernel numbers a 32-bit process's registers as it does any other's. */
+static struct registers read_registers(const struct kernel_stack *stack,
+				       const struct architecture *architecture)
+{
+	const struct architecture *host = architecture_native();
+	uint64_t word_mask = UINT64_MAX >> (64 - 8 * architecture->word_size);
+	struct registers registers = { 0 };
+	for (uint64_t bits = architecture->perf_mask; bits; bits &= bits - 1) {
+		unsigned bit = __builtin_ctzll(bits), number = architecture->from_perf[bit];
+		uint64_t value = stack->registers[host->from_perf[bit]] & word_mask;
+		if (stack->frame_flags & FRAME_INTERRUPTED || number == architecture->pc ||
+		    number == architecture->sp || number == architecture->fp ||
+		    (number == architecture->base && value))
+			registers_set(&registers, number, value);
+	}
+	return registers;
+}
+
+static void finish_from_copy(Walker *walker, const struct process *process, uint64_t time,
+			     const struct architecture *architecture, struct kernel_stack *stack)
+{
+	struct unwind_start start = {
+		.architecture = architecture,
+		.registers = read_registers(stack, architecture),
+		.interrupted = stack->frame_flags & FRAME_INTERRUPTED,
+		.from_pointer = stack->frame_flags & FRAME_FROM_POINTER,
+		.has_callees = stack->native->len > 0,
+		.pointer_chain = { (const uint8_t *)stack->pointer_chain->data,
+				   stack->pointer_chain->len * sizeof(uint64_t) },
+	};
+	uint64_t sp = start.registers.values[architecture->sp];
+	start.stack = (struct stack_copy){ sp - sp % sizeof(uint64_t), stack->copy,
+					   architecture->word_size };
+	struct unwound rest =
+		unwinder_continue(publisher_unwinder(walker->publisher), process, time, &start);
+	for (size_t i = 0; i < rest.count; i++) {
+		struct native_frame frame = { rest.pcs[i], rest.sps[i] };
+		g_array_append_val(stack->native, frame);
+	}
+	stack->whole = rest.whole;
+	walker->finished_from_copy++;
+}
+
+static void put_native(GByteArray *callchain, struct native_frames frames)
+{
+	uint8_t *out = put_space(callchain, frames.count * sizeof(uint64_t));
+	for (size_t i = 0; i < frames.count; i++)
+		store_u64(out + i * sizeof(uint64_t), frames.at[i].pc);
+}
+
+static void put_interleaved(Walker *walker, const struct process *process, Attachment *attachment,
+			    struct kernel_stack *stack)
+{
+	const struct runtime *runtime = attachment->build->runtime;
+	struct native_frames native = native_frames_of(stack);
+	struct sampled_frames frames = { native.at, native.count, stack->whole,
+					 (struct managed_frame *)stack->managed->data,
+					 stack->managed->len };
+	if (runtime->anchor && attachment_is_ready(attachment))
+		runtime->anchor(attachment->instance, &frames);
+	const struct frame_places *places = frame_names_find(walker->names, attachment, process,
+							     frames.managed, frames.managed_count);
+	interleave_frames(&frames, places, runtime->unwinds, walker->callchain);
+}
+
+/* Returns whether they are whole. */
+static bool put_frames(Walker *walker, const struct process *process, uint64_t time, uint64_t abi,
+		       struct kernel_stack *stack)
+{
+	const struct architecture *architecture =
+		architecture_of_process(architecture_native(), abi);
+	struct native_frames frames = native_frames_of(stack);
+	struct checked_walk checked =
+		publisher_check(walker->publisher, process, stack->space, &frames);
+	g_autoptr(Attachment) attachment = checked.attachment;
+	g_array_set_size(stack->native, frames.count);
+	stack->whole &= checked.right;
+	if (checked.right && stack->has_copy && architecture)
+		finish_from_copy(walker, process, time, architecture, stack);
+
+	frames = native_frames_of(stack);
+	struct finished_walk walk = { stack->space, time, frames,
+				      stack->has_copy || !checked.right };
+	if (abi == PERF_SAMPLE_REGS_ABI_64)
+		publisher_follow(walker->publisher, process, &walk);
+	if (attachment && stack->managed->len)
+		put_interleaved(walker, process, attachment, stack);
+	else
+		put_native(walker->callchain, frames);
+	return stack->whole && !stack->managed_cut &&
+	       (attachment || !publisher_meets_runtime(walker->publisher, process, frames));
+}
+
+void walker_add_stack(Walker *walker, const struct process *process, struct sample *sample)
+{
+	struct user_registers own;
+	if (sample->user_regs.size != sizeof(own))
+		return; /* a kernel thread */
+	memcpy(&own, sample->user_regs.data, sizeof(own));
+	/* A precise event has the registers of an instruction before its interrupt. */
+	struct kernel_stack *stack =
+		parts_find(walker->parts, sample, sample->event->attr.precise_ip ? 0 : own.sp);
+	if (stack && stack->whole && !stack->native->len)
+		return; /* it had no user stack */
+
+	GByteArray *callchain = g_byte_array_set_size(walker->callchain, 0);
+	put_span(callchain, sample->callchain);
+	put_u64(callchain, PERF_CONTEXT_USER);
+	size_t first = callchain->len;
+	walker->walked += stack != NULL;
+	if (!stack || !process || !put_frames(walker, process, sample->time, own.abi, stack))
+		sample->misc |= MISC_STACK_CUT;
+	if (callchain->len == first)
+		put_u64(callchain, own.ip);
+	uint64_t leaf = load_u64(callchain->data + first);
+	if (is_source_address(leaf) &&
+	    (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
+		sample->ip = leaf;
+	sample->callchain = span_of_array(callchain);
+}
+
+void walker_advance(Walker *walker, const Machine *machine)
+{
+	publisher_advance(walker->publisher, machine);
+}
+
+uint64_t walker_next_advance(const Walker *walker)
+{
+	return publisher_next_advance(walker->publisher);
+}
+
+void walker_add_status(const Walker *walker, json_t *status)
+{
+	json_object_update_new(
+		status, json_pack("{s:o, s:o, s:o, s:o}", "walked", json_count(walker->walked),
+				  "finished_from_copy", json_count(walker->finished_from_copy),
+				  "unnamed_frames", json_count(frame_names_unnamed(walker->names)),
+				  "runtimes", publisher_describe_runtimes(walker->publisher)));
+}
