@@ -20,5 +20,6 @@ subdir('jit')
 subdir('cpython')
 
 # Ruby
+subdir('ruby')
 
 # PHP

@@ -9,6 +9,7 @@
 extern const struct runtime cpython_runtime;
 
 /* Ruby */
+extern const struct runtime ruby_runtime;
 
 /* PHP */
 
@@ -21,6 +22,7 @@ const struct runtime *const runtimes[] = {
 	&cpython_runtime,
 
 	/* Ruby */
+	&ruby_runtime,
 
 	/* PHP */
 

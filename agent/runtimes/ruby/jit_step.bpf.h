@@ -1,0 +1,80 @@
+/*
+ * Steps over YJIT's code, which has no unwind rules. Compiled methods call each other by jumps, so
+ * all of them share the one native frame that their entry from the interpreter has made.
+ */
+#pragma once
+
+#include "agent/bpf/native_step.bpf.h"
+#include "agent/runtimes/ruby/abi.h"
+
+static __always_inline void add_marker(struct walk *walk, enum ruby_frame_flag flag, __u64 anchor)
+{
+	struct managed_frame marker = { .anchor = anchor, .flags = flag };
+	add_managed_frame(walk, &marker);
+}
+
+static __always_inline bool is_in_ruby(const struct ruby_config *config, __u64 address)
+{
+	return address - config->text_start < config->text_end - config->text_start;
+}
+
+#ifdef TARGET_AARCH64
+/* The entry saves fp and the return address at the top of its frame. */
+__noinline int step_over_jit(struct walk *walk, const struct ruby_config *config)
+{
+	if (!walk || !config)
+		return STEP_NATIVE;
+	__u64 fp = walk->registers[REG_FP], pc = stack_word(walk, fp + 8) & walk->address_mask;
+	if (fp - walk->registers[REG_SP] > 256 || !is_in_ruby(config, pc))
+		return STEP_NATIVE;
+	walk->registers[REG_BASE] = 0;
+	return enter_caller(walk, pc, fp + 16, stack_word(walk, fp), 0);
+}
+#else
+enum {
+	ENTRY_WORDS = 3,   /* r13, r12 and rbx */
+	POINTER_WORDS = 2, /* before them with --yjit-perf: rbp, twice */
+	JIT_WORDS_MAX = 24,
+};
+
+/* Whether Ruby's own code has a call that ends there: a direct one, or one by a register. */
+__noinline int is_return_address(const struct ruby_config *config, __u64 address)
+{
+	__u8 code[5];
+	return config && is_in_ruby(config, address) &&
+	       user_read(code, sizeof(code), address - sizeof(code)) &&
+	       (code[0] == 0xe8 || (code[3] == 0xff && code[4] >> 3 == 0x1a));
+}
+
+/* The frame holds only saved registers, and more of them around some calls. */
+__noinline int step_over_jit(struct walk *walk, const struct ruby_config *config)
+{
+	if (!walk || !config)
+		return STEP_NATIVE;
+	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP], top = sp;
+	for (int i = 0; !is_return_address(config, stack_word(walk, top)); i++, top += 8)
+		if (i == JIT_WORDS_MAX)
+			return STEP_NATIVE;
+	__u64 base_at = top - 8 * ENTRY_WORDS;
+	if (fp == top - 8) {
+		fp = stack_word(walk, fp);
+		base_at -= 8 * POINTER_WORDS;
+	}
+	if (base_at >= sp)
+		walk->registers[REG_BASE] = stack_word(walk, base_at);
+	return enter_caller(walk, stack_word(walk, top), top + 8, fp, 0);
+}
+#endif
+
+static __always_inline enum step runtime_step(struct walk *walk, const void *config)
+{
+	const struct space *space = config - __builtin_offsetof(struct space, config);
+	__u64 sp = walk->registers[REG_SP];
+	/* YJIT maps each page anew when it writes there, so the agent may not know the mapping. */
+	if (is_in_ruby(config, walk->registers[REG_PC]) || find_rule(walk, space) < WALK_RULES_MAX)
+		return STEP_NATIVE;
+	int step = step_over_jit(walk, config);
+	if (step == STEP_DONE)
+		add_marker(walk, RUBY_JIT_FRAME, sp);
+	return step;
+}
