@@ -48,16 +48,23 @@ __noinline __u32 search_block(__u32 block, __u32 offset)
 	return row_word(segment, row) % WALK_RULES_MAX;
 }
 
-__noinline __u32 search_space(struct walk *walk, const struct space *space, __u64 address)
+/* The last mapping that starts at or before the address, or else the first. */
+static __always_inline const struct space_mapping *mapping_before(const struct space *space,
+								  __u64 address)
 {
-	if (!walk || !space)
-		return FOUND_NOTHING;
 	__u64 index = 0;
 	for (__u64 step = SPACE_MAPPINGS / 2; step; step /= 2) {
 		__u64 start = space->mappings[opaque(index + step) % SPACE_MAPPINGS].start;
 		index += step & mask_if_at_most(start, address);
 	}
-	const struct space_mapping *mapping = &space->mappings[opaque(index) % SPACE_MAPPINGS];
+	return &space->mappings[opaque(index) % SPACE_MAPPINGS];
+}
+
+__noinline __u32 search_space(struct walk *walk, const struct space *space, __u64 address)
+{
+	if (!walk || !space)
+		return FOUND_NOTHING;
+	const struct space_mapping *mapping = mapping_before(space, address);
 	if (address < mapping->start || address >= mapping->end)
 		return FOUND_NOTHING;
 	if (!mapping->module)
