@@ -15,6 +15,7 @@ subdir('jit')
 # HotSpot
 
 # V8
+subdir('v8')
 
 # CPython
 subdir('cpython')

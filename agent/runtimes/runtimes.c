@@ -4,6 +4,7 @@
 /* HotSpot */
 
 /* V8 */
+extern const struct runtime v8_runtime;
 
 /* CPython */
 extern const struct runtime cpython_runtime;
@@ -17,6 +18,7 @@ const struct runtime *const runtimes[] = {
 	/* HotSpot */
 
 	/* V8 */
+	&v8_runtime,
 
 	/* CPython */
 	&cpython_runtime,

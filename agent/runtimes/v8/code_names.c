@@ -1,0 +1,326 @@
+#include "agent/runtimes/v8/code_names.h"
+
+#include "agent/runtimes/v8/function.h"
+#include "agent/runtimes/v8/machine_code.h"
+#include "agent/runtimes/v8/positions.h"
+
+enum {
+	BYTECODE_LENGTH = 8,
+	CODE_SIZE_MAX = 4 << 20,
+	BARE_CODE_SIZE_MAX = 256 << 10, /* WebAssembly has no header to end the search */
+	FUNCTIONS_MAX = 256,            /* in one block */
+};
+
+/* From its start on, code stands for these places. */
+struct range {
+	uint32_t start, first_place, count;
+};
+
+struct v8_code_names {
+	GArray *ranges, *places;
+	GPtrArray *texts;
+	size_t text_size;
+};
+
+struct known_function {
+	uint64_t shared;
+	V8Script *script;
+	struct source_frame place;
+};
+
+struct reading {
+	const struct v8_heap *heap;
+	V8Scripts *scripts;
+	V8CodeNames *names;
+	size_t function_count;
+	struct known_function functions[FUNCTIONS_MAX];
+};
+
+static const char *keep_text(V8CodeNames *names, char *text)
+{
+	g_ptr_array_add(names->texts, text);
+	names->text_size += text ? strlen(text) + 1 : 0;
+	return text;
+}
+
+static const struct known_function *find_function(struct reading *reading, uint64_t shared)
+{
+	for (size_t i = 0; i < reading->function_count; i++)
+		if (reading->functions[i].shared == shared)
+			return &reading->functions[i];
+	struct v8_function function;
+	if (reading->function_count == FUNCTIONS_MAX ||
+	    !v8_function_read(reading->heap, reading->scripts, shared, &function))
+		return NULL;
+	struct source_frame place = { keep_text(reading->names, function.name),
+				      .first_line = function.first_line };
+	if (function.script) {
+		place.function = *place.function ? place.function : "(anonymous)";
+		place.file = keep_text(reading->names, g_strdup(v8_script_file(function.script)));
+	}
+	reading->functions[reading->function_count] =
+		(struct known_function){ shared, function.script, place };
+	return &reading->functions[reading->function_count++];
+}
+
+static struct source_frame place_in(struct reading *reading, const struct known_function *function,
+				    int32_t position)
+{
+	struct source_frame place = function->place;
+	if (function->script)
+		place.line = v8_script_line(function->script, reading->heap, position);
+	return place;
+}
+
+static void add_range(V8CodeNames *names, int64_t start, const struct source_frame *places,
+		      uint32_t count)
+{
+	struct range range = { (uint32_t)MAX(start, 0), names->places->len, count };
+	g_array_append_val(names->ranges, range);
+	g_array_append_vals(names->places, places, count);
+}
+
+static bool add_label(V8CodeNames *names, const char *label)
+{
+	add_range(names, 0, &(struct source_frame){ .function = label }, label != NULL);
+	return true;
+}
+
+static void add_entry(V8CodeNames *names, const struct known_function *function)
+{
+	struct source_frame place = function->place;
+	place.line = place.first_line;
+	add_range(names, 0, &place, *place.function != '\0');
+}
+
+/* Empty if V8 has kept none, or has flushed the bytecode. */
+static GBytes *bytecode_positions(const struct v8_heap *heap, uint64_t bytecode)
+{
+	GBytes *table = v8_bytes(heap, v8_field(heap, bytecode, heap->layout->bytecode_positions));
+	return table ? table : g_bytes_new(NULL, 0);
+}
+
+static bool read_interpreted(struct reading *reading, const struct known_function *function)
+{
+	g_autoptr(GBytes) table =
+		bytecode_positions(reading->heap, v8_bytecode_of(reading->heap, function->shared));
+	add_range(reading->names, 0, &function->place, 1);
+	uint32_t line = 0;
+	for (struct v8_position_reader reader = v8_position_reader_over(span_of_bytes(table));
+	     v8_position_reader_next(&reader);) {
+		struct source_frame place =
+			place_in(reading, function, v8_position_unpack(reader.packed).in_source);
+		if (place.line != line)
+			add_range(reading->names, reader.offset, &place, 1);
+		line = place.line;
+	}
+	return true;
+}
+
+/* offset is that of the block in the code. */
+static bool read_baseline(struct reading *reading, const struct known_function *function,
+			  uint64_t code, int64_t offset)
+{
+	const struct v8_heap *heap = reading->heap;
+	uint64_t array = v8_bytecode_of(heap, code);
+	if (!array || array != v8_bytecode_of(heap, function->shared))
+		return false;
+	size_t size = (uint32_t)v8_field_smi(heap, array, BYTECODE_LENGTH);
+	g_autofree uint8_t *bytecode = memory_dup(
+		heap->memory, array - V8_HEAP_TAG + heap->layout->config.bytecode_data, size);
+	g_autoptr(GBytes) offsets =
+		v8_bytes(heap, v8_field(heap, code, heap->layout->code_positions));
+	g_autoptr(GBytes) table = bytecode_positions(heap, array);
+	add_range(reading->names, 0, &function->place, 1);
+	if (!bytecode || !offsets)
+		return true;
+
+	struct v8_baseline_reader reader = v8_baseline_reader_over(
+		heap->layout, span_of_bytes(offsets), (struct span){ bytecode, size });
+	struct v8_position_reader ahead = v8_position_reader_over(span_of_bytes(table));
+	uint64_t packed = 0;
+	bool more = v8_position_reader_next(&ahead);
+	while (v8_baseline_reader_next(&reader) && reader.start < offset + V8_BLOCK_SIZE) {
+		for (; more && ahead.offset <= reader.bytecode_offset;
+		     more = v8_position_reader_next(&ahead))
+			packed = ahead.packed;
+		if (reader.end <= MAX(offset, reader.start))
+			continue;
+		struct source_frame place =
+			place_in(reading, function, v8_position_unpack(packed).in_source);
+		add_range(reading->names, reader.start - offset, &place, 1);
+	}
+	return true;
+}
+
+static bool add_inlined(struct reading *reading, const struct known_function *outermost,
+			const struct v8_machine_code *code, int64_t start, uint64_t packed)
+{
+	struct source_frame places[INLINED_FRAMES_MAX];
+	for (uint32_t count = 0; count < INLINED_FRAMES_MAX; count++) {
+		struct v8_position position = v8_position_unpack(packed);
+		if (position.inlining < 0) {
+			places[count] = place_in(reading, outermost, position.in_source);
+			if (position.in_source < 0)
+				places[count].line = places[count].first_line;
+			add_range(reading->names, start, places, count + 1);
+			return true;
+		}
+		uint64_t shared;
+		if (!v8_machine_code_inlining(reading->heap, code, position.inlining, &shared,
+					      &packed))
+			return false;
+		const struct known_function *function = find_function(reading, shared);
+		if (!function)
+			return false;
+		places[count] = place_in(reading, function, position.in_source);
+	}
+	return false;
+}
+
+static bool read_optimized(struct reading *reading, const struct known_function *function,
+			   const struct v8_machine_code *code, int64_t offset)
+{
+	const struct v8_heap *heap = reading->heap;
+	g_autoptr(GBytes) table =
+		v8_bytes(heap, v8_field(heap, code->object, heap->layout->code_positions));
+	if (!function || !table)
+		return false;
+	struct v8_position_reader ahead = v8_position_reader_over(span_of_bytes(table));
+	int64_t start = 0;
+	uint64_t packed = 0;
+	for (;;) {
+		bool more = v8_position_reader_next(&ahead);
+		if ((!more || ahead.offset > MAX(offset, start)) &&
+		    !add_inlined(reading, function, code, start - offset, packed))
+			return false;
+		if (!more || ahead.offset >= offset + V8_BLOCK_SIZE)
+			return true;
+		start = ahead.offset;
+		packed = ahead.packed;
+	}
+}
+
+/*
+ * The block's bytes may have changed, since they hold pointers. It is proof enough that the code at
+ * this address is still this function's.
+ */
+static bool read_compiled(struct reading *reading, const struct known_function *function,
+			  uint64_t block)
+{
+	struct v8_machine_code code;
+	if (!v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code))
+		return false;
+	int64_t offset = (int64_t)(block - code.start);
+	switch (code.kind) {
+	case V8_CODE_BASELINE:
+		return read_baseline(reading, function, code.object, offset);
+	case V8_CODE_OPTIMIZED:
+		return v8_machine_code_function(reading->heap, &code) == function->shared &&
+		       read_optimized(reading, function, &code, offset);
+	case V8_CODE_STUB: /* a copy of the interpreter's entry, as profilers ask for */
+		add_range(reading->names, 0, &function->place, 1);
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool read_bare_code(struct reading *reading, const struct managed_frame *frame)
+{
+	const struct v8_heap *heap = reading->heap;
+	uint64_t block = v8_block_of_check(frame->check);
+	__u64 words[V8_BLOCK_WORDS];
+	struct v8_machine_code code;
+	if (!memory_read(heap->memory, block, words, sizeof(words)) ||
+	    v8_block_hash(words) != frame->detail)
+		return false;
+	if (!v8_machine_code_find(heap, block, BARE_CODE_SIZE_MAX, &code))
+		return add_label(reading->names, "(wasm)");
+	if (code.kind != V8_CODE_OPTIMIZED)
+		return add_label(reading->names, code.kind == V8_CODE_REGEXP ? "(regexp)" : NULL);
+	return read_optimized(reading,
+			      find_function(reading, v8_machine_code_function(heap, &code)), &code,
+			      (int64_t)(block - code.start));
+}
+
+static bool read_function(struct reading *reading, const struct managed_frame *frame)
+{
+	if (v8_function_identity(reading->heap, frame->code) != frame->detail)
+		return false;
+	const struct known_function *function = find_function(reading, frame->code);
+	if (!function)
+		return false;
+	switch (frame->check & V8_KIND_MASK) {
+	case V8_FRAME_INTERPRETED:
+		return read_interpreted(reading, function);
+	case V8_FRAME_COMPILED:
+		return read_compiled(reading, function, v8_block_of_check(frame->check));
+	case V8_FRAME_ENTERING:
+		add_entry(reading->names, function);
+		return true;
+	default:
+		add_range(reading->names, 0, &function->place, *function->place.function != '\0');
+		return true;
+	}
+}
+
+static bool read_frame(struct reading *reading, const struct managed_frame *frame)
+{
+	switch (frame->check & V8_KIND_MASK) {
+	case V8_FRAME_BARE_CODE:
+		return read_bare_code(reading, frame);
+	case V8_FRAME_WASM:
+		return add_label(reading->names, "(wasm)");
+	case V8_FRAME_REGEXP: /* its pattern may be a user's data */
+		return add_label(reading->names, "(regexp)");
+	case V8_FRAME_STUB:
+		return add_label(reading->names, NULL);
+	default:
+		return read_function(reading, frame);
+	}
+}
+
+V8CodeNames *v8_code_names_read(const struct v8_heap *heap, V8Scripts *scripts,
+				const struct managed_frame *frame, size_t *size)
+{
+	enum {
+		CONTAINERS_SIZE = 256
+	};
+	V8CodeNames *names = g_new0(V8CodeNames, 1);
+	names->ranges = g_array_new(false, false, sizeof(struct range));
+	names->places = g_array_new(false, false, sizeof(struct source_frame));
+	names->texts = g_ptr_array_new_with_free_func(g_free);
+	v8_scripts_trim(scripts);
+	struct reading reading = { .heap = heap, .scripts = scripts, .names = names };
+	if (!read_frame(&reading, frame)) {
+		v8_code_names_free(names);
+		return NULL;
+	}
+	*size = CONTAINERS_SIZE + names->text_size + names->ranges->len * sizeof(struct range) +
+		names->places->len * sizeof(struct source_frame);
+	return names;
+}
+
+void v8_code_names_free(V8CodeNames *names)
+{
+	g_array_unref(names->ranges);
+	g_array_unref(names->places);
+	g_ptr_array_unref(names->texts);
+	g_free(names);
+}
+
+int v8_code_names_locate(const V8CodeNames *names, uint32_t position,
+			 struct source_frame places[INLINED_FRAMES_MAX])
+{
+	for (guint i = names->ranges->len; i-- > 0;) {
+		struct range range = g_array_index(names->ranges, struct range, i);
+		if (range.start > position)
+			continue;
+		for (uint32_t j = 0; j < range.count; j++)
+			places[j] = g_array_index(names->places, struct source_frame,
+						  range.first_place + j);
+		return (int)range.count;
+	}
+	return -1;
+}

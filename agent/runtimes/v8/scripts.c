@@ -1,0 +1,159 @@
+#include "agent/runtimes/v8/scripts.h"
+
+#include <xxhash.h>
+
+enum {
+	SCRIPT_LINE_OFFSET = 24,
+	SAMPLED_BYTES = 256,
+	SOURCE_PIECE = 64 << 10, /* characters */
+	SOURCE_LENGTH_MAX = 128 << 20,
+	LINES_MAX = 2 << 20,
+	SCRIPTS_SIZE_MAX = 4 << 20,
+};
+
+struct v8_script {
+	uint64_t key;
+	V8Scripts *owner;
+	char *file;
+	int32_t line_offset;
+	struct v8_characters source; /* where it was last found */
+	uint32_t scanned;            /* characters */
+	GArray *line_ends;
+};
+
+struct v8_scripts {
+	GHashTable *by_key;
+	size_t size;
+};
+
+static void free_script(void *pointer)
+{
+	V8Script *script = pointer;
+	g_array_unref(script->line_ends);
+	g_free(script->file);
+	g_free(script);
+}
+
+V8Scripts *v8_scripts_new(void)
+{
+	V8Scripts *scripts = g_new0(V8Scripts, 1);
+	scripts->by_key = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, free_script);
+	return scripts;
+}
+
+void v8_scripts_free(V8Scripts *scripts)
+{
+	g_hash_table_unref(scripts->by_key);
+	g_free(scripts);
+}
+
+void v8_scripts_trim(V8Scripts *scripts)
+{
+	/* One large script stays, since it would be scanned again for each function. */
+	if (scripts->size <= SCRIPTS_SIZE_MAX + LINES_MAX * sizeof(uint32_t))
+		return;
+	g_hash_table_remove_all(scripts->by_key);
+	scripts->size = 0;
+}
+
+/* A module's name is a URL. That of a `data:` URL holds the source, which must stay here. */
+static char *file_of_name(char *name)
+{
+	if (!name || !*name)
+		return NULL;
+	if (g_ascii_strncasecmp(name, "data:", strlen("data:")) == 0)
+		return g_strdup("data:");
+	if (!g_str_has_prefix(name, "file://"))
+		return g_strdup(name);
+	name[strcspn(name, "?#")] = '\0';
+	char *path = g_filename_from_uri(name, NULL, NULL);
+	return path ? path : g_strdup(name);
+}
+
+/* Each isolate counts ids from 1, and an address may be used again, so the text counts too. */
+static uint64_t key_of_script(const struct v8_heap *heap, uint64_t object, const char *name,
+			      struct v8_characters source)
+{
+	uint8_t start[SAMPLED_BYTES] = { 0 };
+	memory_read(heap->memory, source.address, start, MIN(sizeof(start), source.count));
+	uint64_t key = v8_mix(v8_mix(0, object), v8_field_u32(heap, object, V8_SCRIPT_ID));
+	key = XXH3_64bits_withSeed(start, sizeof(start), v8_mix(key, source.count));
+	return name ? XXH3_64bits_withSeed(name, strlen(name), key) : key;
+}
+
+V8Script *v8_scripts_find(V8Scripts *scripts, const struct v8_heap *heap, uint64_t object)
+{
+	if (v8_type(heap, object) != heap->layout->script_type)
+		return NULL;
+	struct v8_characters source;
+	if (!v8_flat_string(heap, v8_field(heap, object, heap->layout->script_source), &source))
+		source = (struct v8_characters){ 0 };
+	g_autofree char *name = v8_string(heap, v8_field(heap, object, heap->layout->script_name));
+	uint64_t key = key_of_script(heap, object, name, source);
+	V8Script *script = g_hash_table_lookup(scripts->by_key, &key);
+	if (!script) {
+		script = g_new0(V8Script, 1);
+		script->key = key;
+		script->owner = scripts;
+		script->file = file_of_name(name);
+		script->line_offset = v8_field_smi(heap, object, SCRIPT_LINE_OFFSET);
+		script->line_ends = g_array_new(false, false, sizeof(uint32_t));
+		g_hash_table_insert(scripts->by_key, &script->key, script);
+		scripts->size += 2 * sizeof(*script) + (name ? strlen(name) : 0);
+	}
+	script->source = source;
+	return script;
+}
+
+const char *v8_script_file(const V8Script *script)
+{
+	return script->file;
+}
+
+static unsigned character_at(const uint8_t *text, size_t width, size_t index)
+{
+	return width == 1 ? text[index] : text[2 * index] | (unsigned)text[2 * index + 1] << 8;
+}
+
+static bool scan_piece(V8Script *script, const struct v8_heap *heap)
+{
+	size_t left = script->source.count - script->scanned, width = script->source.width;
+	size_t count = MIN(left, SOURCE_PIECE), with_next = MIN(left, count + 1);
+	g_autofree uint8_t *text = memory_dup(
+		heap->memory, script->source.address + script->scanned * width, with_next * width);
+	if (!text || script->line_ends->len > LINES_MAX)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		unsigned character = character_at(text, width, i);
+		if (G_LIKELY(character > '\r' && character < 0x2028))
+			continue;
+		if (character == '\n' || character == 0x2028 || character == 0x2029 ||
+		    (character == '\r' &&
+		     (i + 1 == with_next || character_at(text, width, i + 1) != '\n'))) {
+			uint32_t end = script->scanned + (uint32_t)i;
+			g_array_append_val(script->line_ends, end);
+			script->owner->size += sizeof(end);
+		}
+	}
+	script->scanned += (uint32_t)count;
+	return true;
+}
+
+uint32_t v8_script_line(V8Script *script, const struct v8_heap *heap, int32_t position)
+{
+	uint32_t wanted = (uint32_t)position;
+	if (script->source.count == 0 || wanted > MIN(script->source.count, SOURCE_LENGTH_MAX))
+		return 0;
+	while (script->scanned < wanted)
+		if (!scan_piece(script, heap))
+			return 0;
+	uint32_t before = 0, after = script->line_ends->len;
+	while (before < after) {
+		uint32_t middle = before + (after - before) / 2;
+		if (g_array_index(script->line_ends, uint32_t, middle) < wanted)
+			before = middle + 1;
+		else
+			after = middle;
+	}
+	return (uint32_t)MAX((int64_t)before + 1 + script->line_offset, 0);
+}
