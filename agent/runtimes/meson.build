@@ -13,6 +13,7 @@ agent_sources += files(
 subdir('jit')
 
 # HotSpot
+subdir('hotspot')
 
 # V8
 subdir('v8')

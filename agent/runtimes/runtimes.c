@@ -2,6 +2,7 @@
 #include "agent/runtimes/runtime.h"
 
 /* HotSpot */
+extern const struct runtime hotspot_runtime;
 
 /* V8 */
 extern const struct runtime v8_runtime;
@@ -16,6 +17,7 @@ extern const struct runtime ruby_runtime;
 
 const struct runtime *const runtimes[] = {
 	/* HotSpot */
+	&hotspot_runtime,
 
 	/* V8 */
 	&v8_runtime,

@@ -1,0 +1,127 @@
+/* Finds the CodeBlob that holds an address, and keeps the state of a walk through Java frames. */
+#pragma once
+
+#include "agent/bpf/walk.bpf.h"
+#include "agent/runtimes/hotspot/config.h"
+
+enum {
+	SEGMENT_FREE = 0xff,
+	SEGMENT_HOPS_MAX = 128,
+	SMALL_HEADER_SIZE = 112, /* holds every field of a CodeBlob */
+	FRAME_SIZE_MAX = 1 << 20,
+};
+
+struct blob {
+	__u64 start;
+	__u64 owner;      /* the Method of an nmethod, and the name of any other blob */
+	__u32 size, code; /* code counts from start, as the handlers do */
+	__u32 frame_size; /* in bytes, with the return address; 0 if it states none */
+	__u32 compile_id;
+	__u32 deopt_handlers[2];
+	__s32 original_pc; /* where a deoptimised frame keeps its pc, from its sp */
+	__s16 frame_complete;
+	bool is_nmethod, is_native_wrapper;
+};
+
+struct java_walk {
+	__u8 scratch[BLOB_HEADER_MAX + sizeof(__u64)];
+	struct blob current; /* of the frame that is being left */
+	struct blob other;
+	__u64 anchor;   /* the sp at which this step began */
+	bool from_java; /* the frame called a Java method, so its sp is the usual one */
+};
+
+_Static_assert(sizeof(struct java_walk) <= RUNTIME_STATE_WORDS * sizeof(__u64), "it must fit");
+
+static __always_inline struct java_walk *java_walk(struct walk *walk)
+{
+	return (struct java_walk *)walk->own;
+}
+
+static __always_inline bool is_in(const struct address_range *range, __u64 address)
+{
+	return address - range->start < range->end - range->start;
+}
+
+static __always_inline bool is_in_blob(const struct blob *blob, __u64 address)
+{
+	return address - blob->start < blob->size;
+}
+
+/* The caller keeps as many low bytes as the field has. Without a branch, for the verifier. */
+static __always_inline __u64 header_field(struct walk *walk, __u16 offset)
+{
+	_Static_assert(__builtin_offsetof(struct walk, own) + 512 + 8 <= sizeof(struct walk), "");
+	return *(const __u64 *)(java_walk(walk)->scratch + opaque(offset) % 512);
+}
+
+/* Each byte of the segment map says how far to go back towards the start of its block. */
+static __always_inline __u64 find_blob_start(const struct hotspot_config *config, __u64 address)
+{
+	__u64 base = 0, map = 0;
+	for (int i = 0; i < CODE_HEAPS_MAX && !map; i++) {
+		if (is_in(&config->heaps[i].reserved, address)) {
+			base = config->heaps[i].reserved.start;
+			map = config->heaps[i].segment_map;
+		}
+	}
+	__u64 segment = (address - base) >> config->segment_bits;
+	for (int i = 0; map && i < SEGMENT_HOPS_MAX; i++) {
+		__u8 hop;
+		if (!user_read(&hop, sizeof(hop), map + segment) || hop == SEGMENT_FREE)
+			return 0;
+		if (!hop)
+			return base + (segment << config->segment_bits) + config->block_header_size;
+		segment -= hop;
+	}
+	return 0;
+}
+
+static __always_inline void parse_blob(struct walk *walk, const struct blob_layout *layout,
+				       struct blob *blob)
+{
+	__u32 origin = layout->has_pointers ? blob->start : 0;
+	__u32 frame_words = header_field(walk, layout->frame_size);
+	blob->size = header_field(walk, layout->size);
+	blob->code = header_field(walk, layout->code) - origin;
+	blob->frame_size = frame_words < FRAME_SIZE_MAX / 8 ? frame_words * 8 : 0;
+	blob->frame_complete = header_field(walk, layout->frame_complete);
+	blob->is_nmethod = (__u16)header_field(walk, layout->header_size) == layout->nmethod_size;
+	blob->is_native_wrapper = false;
+	if (!blob->is_nmethod) {
+		blob->owner = header_field(walk, layout->name);
+		return;
+	}
+	blob->owner = header_field(walk, layout->method);
+	blob->compile_id = header_field(walk, layout->compile_id);
+	blob->is_native_wrapper = (__u8)header_field(walk, layout->level) == 0;
+	blob->original_pc = header_field(walk, layout->original_pc);
+	blob->deopt_handlers[0] = header_field(walk, layout->deopt_handler) - origin;
+	blob->deopt_handlers[1] = header_field(walk, layout->deopt_handle_handler) - origin;
+}
+
+/* Fills the walk's current blob, or its other one. */
+__noinline int find_blob(struct walk *walk, const struct hotspot_config *config, __u64 address,
+			 int is_current)
+{
+	if (!walk || !config)
+		return false;
+	struct java_walk *java = java_walk(walk);
+	__u64 start = find_blob_start(config, address);
+	/* The page after a small blob may never have been touched. */
+	if (!start || (!user_read(java->scratch, BLOB_HEADER_MAX, start) &&
+		       !user_read(java->scratch, SMALL_HEADER_SIZE, start)))
+		return false;
+	struct blob *blob = is_current ? &java->current : &java->other;
+	blob->start = start;
+	parse_blob(walk, &config->blob, blob);
+	return is_in_blob(blob, address);
+}
+
+/* To deoptimise a frame, the VM points the return address that leads into it at a handler. */
+static __always_inline bool is_deopt_handler(const struct blob *blob, __u64 pc)
+{
+	__u32 offset = pc - blob->start;
+	return blob->is_nmethod && !blob->is_native_wrapper &&
+	       (offset == blob->deopt_handlers[0] || offset == blob->deopt_handlers[1]);
+}
