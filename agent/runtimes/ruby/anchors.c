@@ -78,6 +78,9 @@ static void place_group(struct pairing *pairing, size_t call, struct managed_fra
 		innermost++;
 	if (jit)
 		set_anchors(group, innermost + 1, jit, 0);
+	/* Compiled code stores its pc only before a call, so what is there now is stale. */
+	if (jit == pairing->native[0].sp)
+		group[0].position = 0;
 	pairing->next_native = call + 1;
 }
 

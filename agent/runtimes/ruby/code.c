@@ -47,10 +47,12 @@ static char *read_function(const struct ruby_heap *heap, const struct managed_fr
 	if (!label || !frame->detail)
 		return g_steal_pointer(&label);
 	g_autofree char *name = ruby_id_name(heap, method->definition.id);
-	if (!name || !g_str_has_suffix(label, name))
+	/* Prism labels evaluated code so. */
+	const char *end = g_str_has_suffix(label, "<compiled>") ? "<compiled>" : name;
+	if (!name || !g_str_has_suffix(label, end))
 		return frame->flags & RUBY_OUTSIDE_METHOD ? g_steal_pointer(&label) : NULL;
 	g_autofree char *prefix = ruby_method_prefix(heap, method->entry.owner);
-	label[strlen(label) - strlen(name)] = '\0';
+	label[strlen(label) - strlen(end)] = '\0';
 	return g_strconcat(label, prefix, name, NULL);
 }
 

@@ -5,13 +5,7 @@
 #pragma once
 
 #include "agent/bpf/native_step.bpf.h"
-#include "agent/runtimes/ruby/abi.h"
-
-static __always_inline void add_marker(struct walk *walk, enum ruby_frame_flag flag, __u64 anchor)
-{
-	struct managed_frame marker = { .anchor = anchor, .flags = flag };
-	add_managed_frame(walk, &marker);
-}
+#include "agent/runtimes/ruby/state.bpf.h"
 
 static __always_inline bool is_in_ruby(const struct ruby_config *config, __u64 address)
 {
@@ -66,12 +60,24 @@ __noinline int step_over_jit(struct walk *walk, const struct ruby_config *config
 }
 #endif
 
+/* YJIT maps page after page. In one that the agent has not seen yet, rbx or x19 tells. */
+__noinline int may_be_jit(struct walk *walk, const struct space *space)
+{
+	if (!walk || !space)
+		return false;
+	const struct state *state = state_of(walk);
+	__u64 pc = walk->registers[REG_PC], base = walk->registers[REG_BASE];
+	const struct space_mapping *mapping = mapping_before(space, pc);
+	if (pc >= mapping->start && pc < mapping->end)
+		return state->end && !mapping->module;
+	return base >= state->context.stack && base < state->end;
+}
+
 static __always_inline enum step runtime_step(struct walk *walk, const void *config)
 {
 	const struct space *space = config - __builtin_offsetof(struct space, config);
 	__u64 sp = walk->registers[REG_SP];
-	/* YJIT maps each page anew when it writes there, so the agent may not know the mapping. */
-	if (is_in_ruby(config, walk->registers[REG_PC]) || find_rule(walk, space) < WALK_RULES_MAX)
+	if (is_in_ruby(config, walk->registers[REG_PC]) || !may_be_jit(walk, space))
 		return STEP_NATIVE;
 	int step = step_over_jit(walk, config);
 	if (step == STEP_DONE)

@@ -7,20 +7,6 @@ enum {
 	DTV_POINTER = 8, /* on x86-64, with glibc and musl */
 };
 
-struct state {
-	struct ruby_context context; /* its frame is the next to list */
-	__u64 innermost, end;
-	struct ruby_env env;
-	struct ruby_body body;
-	struct managed_frame frame;
-};
-_Static_assert(sizeof(struct state) <= sizeof(((struct walk *)0)->own), "");
-
-static __always_inline struct state *state_of(struct walk *walk)
-{
-	return (struct state *)walk->own;
-}
-
 /* No other thread-local pointer leads to a stack with a whole number of frames. */
 __noinline int try_slot(struct walk *walk, const struct ruby_config *config, __u64 slot)
 {
@@ -44,12 +30,11 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *untyped
 	__u64 slots = walk->thread_pointer;
 	if (config->dtv_entry)
 		slots = user_u64(user_u64(slots + DTV_POINTER) + config->dtv_entry);
-	if (!ruby_is_pointer(slots))
-		return false;
-	slots += config->slots_offset;
-	for (__u32 i = 0; i < RUBY_SLOTS_MAX && i < config->slot_count; i++)
-		if (try_slot(walk, config, slots + i * sizeof(__u64)))
+	__u32 count = ruby_is_pointer(slots) ? config->slot_count : 0;
+	for (__u32 i = 0; i < RUBY_SLOTS_MAX && i < count; i++)
+		if (try_slot(walk, config, slots + config->slots_offset + i * sizeof(__u64)))
 			return true;
+	state_of(walk)->end = 0;
 	return false;
 }
 
