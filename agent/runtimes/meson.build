@@ -8,6 +8,7 @@ agent_sources += files(
   'runtime_file.c',
   'runtimes.c',
   'source_names.c',
+  'cold_part.c',
 )
 
 subdir('jit')

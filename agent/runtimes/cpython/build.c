@@ -1,6 +1,6 @@
 #include "agent/runtimes/cpython/build.h"
 
-#include "agent/runtimes/cpython/cold_part.h"
+#include "agent/runtimes/cold_part.h"
 #include "shared/symbols/elf_file.h"
 
 enum {

@@ -1,7 +1,6 @@
 agent_sources += files(
   'build.c',
   'code.c',
-  'cold_part.c',
   'cpython.c',
   'key_slot.c',
   'layout.c',

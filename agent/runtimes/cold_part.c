@@ -2,7 +2,7 @@
  * A cold part has its own entry in .eh_frame_hdr, and is the only other code into whose middle the
  * function jumps. Bytes that merely look like jumps point all over the file.
  */
-#include "agent/runtimes/cpython/cold_part.h"
+#include "agent/runtimes/cold_part.h"
 
 enum {
 	FUNCTION_SIZE_MAX = 1 << 20,
