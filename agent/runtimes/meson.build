@@ -26,3 +26,4 @@ subdir('cpython')
 subdir('ruby')
 
 # PHP
+subdir('php')

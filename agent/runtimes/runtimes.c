@@ -14,6 +14,7 @@ extern const struct runtime cpython_runtime;
 extern const struct runtime ruby_runtime;
 
 /* PHP */
+extern const struct runtime php_runtime;
 
 const struct runtime *const runtimes[] = {
 	/* HotSpot */
@@ -29,6 +30,7 @@ const struct runtime *const runtimes[] = {
 	&ruby_runtime,
 
 	/* PHP */
+	&php_runtime,
 
 	NULL,
 };

@@ -1,0 +1,119 @@
+/* What PHP's BPF program and the agent tell each other, and the layouts that all of PHP 8 shares.
+ */
+#pragma once
+
+#include "agent/bpf/managed_frame.h"
+
+/* The offsets that differ between versions. */
+struct php_layout {
+	__u16 current_frame;               /* in zend_executor_globals */
+	__u16 opcode_count, opcodes, file; /* in zend_op_array */
+	__u16 placeholder;                 /* execute_fake in zend_generator */
+};
+
+enum {
+	/* zend_op_array and zend_internal_function */
+	PHP_FUNCTION_FLAGS = 4,
+	PHP_FUNCTION_NAME = 8,
+	PHP_FUNCTION_CLASS = 16,
+	PHP_REFCOUNT_BEFORE_FILE = 32,
+	PHP_FIRST_LINE_AFTER_FILE = 8,
+	PHP_INTERNAL_FUNCTION = 1, /* its first byte */
+	PHP_TRAMPOLINE = 1 << 18,
+
+	PHP_CLASS_NAME = 8,
+	PHP_OPCODE_SIZE = 32,
+	PHP_OPCODE_LINE = 24,
+	PHP_GENERATOR_FRAME = 56,
+	PHP_GENERATOR_DELEGATE = 152, /* node.parent: the generator that it yields from */
+	PHP_CALLED_FROM_C = 1 << 17,  /* ZEND_CALL_TOP */
+};
+
+/* The start of zend_execute_data. */
+struct php_frame {
+	__u64 opcode, call, return_value, function;
+	__u64 object;
+	__u32 flags, argument_count;
+	__u64 caller;
+};
+
+/* The start of zend_string. Its bytes follow. */
+struct php_string {
+	__u64 header;
+	__u64 hash; /* 0 until PHP needs it */
+	__u64 length;
+};
+
+struct php_config {
+	/* Of executor_globals. In a thread-safe build it counts from the thread's own block. */
+	__u64 globals;
+	__s64 thread_block; /* where thread-local storage points to that block, or 0 */
+	__u64 dispatch;     /* an address in the interpreter's main loop, or 0 */
+	struct php_layout layout;
+};
+
+/*
+ * A frame's code, check and detail are the addresses of its function's name, its class and its
+ * file's name. The function itself would not do: each closure and each include has a copy that is
+ * freed at once. The top bits of the three words share a digest of the three texts.
+ */
+enum php_name {
+	PHP_NAME_FUNCTION,
+	PHP_NAME_CLASS,
+	PHP_NAME_FILE,
+	PHP_NAMES,
+};
+
+enum {
+	PHP_ADDRESS_BITS = 48,
+	PHP_DIGEST_PART_BITS = 64 - PHP_ADDRESS_BITS,
+
+	/*
+	 * A forked worker gets each page of opcache's memory only when it touches it, and until
+	 * then BPF cannot read it. The lowest bits of an address say so.
+	 */
+	PHP_TEXT_UNREAD = 1 << 0,     /* it counts as 0 in the digest */
+	PHP_FUNCTION_UNREAD = 1 << 1, /* code is the function's own address */
+};
+
+/* A frame's position is its line. */
+enum php_frame_flag {
+	PHP_MAIN_SCRIPT = MANAGED_OWN_FLAG << 0,
+	PHP_LINE_UNREAD = MANAGED_OWN_FLAG << 1, /* position is the opcode less the file's name */
+	/* It waits in a `yield from`. Each run of these is listed from the outermost on. */
+	PHP_DELEGATING = MANAGED_OWN_FLAG << 2,
+	/* These two are marks, and no frames. */
+	PHP_FIBER_BOTTOM = MANAGED_OWN_FLAG << 3,
+	PHP_JIT_CODE = MANAGED_OWN_FLAG << 4, /* the anchor's native frame; listed last */
+
+	PHP_FIRST_LINE_SHIFT = 13, /* the higher bits are the function's first line */
+};
+
+#define PHP_HASH_START 5381ULL
+#define PHP_HASH_MARK (1ULL << 63)
+
+static inline __u64 php_word_address(__u64 word)
+{
+	return word & ((1ULL << PHP_ADDRESS_BITS) - sizeof(__u64));
+}
+
+/* PHP's own hash of strings, which takes the sign of char from the processor. */
+static inline __u64 php_hash_byte(__u64 hash, __u8 byte)
+{
+#if defined(TARGET_AARCH64) || defined(__aarch64__)
+	return hash * 33 + byte;
+#else
+	return hash * 33 + (__s8)byte;
+#endif
+}
+
+/* The bits of the digest that belong into one name's word. */
+static inline __u64 php_digest_part(const __u64 hashes[PHP_NAMES], enum php_name name)
+{
+	__u64 digest = 0;
+	for (int i = 0; i < PHP_NAMES; i++) {
+		digest = (digest ^ hashes[i]) * 0xff51afd7ed558ccd;
+		digest ^= digest >> 29;
+	}
+	return digest >> PHP_DIGEST_PART_BITS * name << PHP_ADDRESS_BITS;
+}

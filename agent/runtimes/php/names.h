@@ -1,0 +1,16 @@
+/* Reads the names of a PHP frame, and proves that they are still those of the sample. */
+#pragma once
+
+#include "agent/runtimes/php/config.h"
+#include "agent/runtimes/runtime.h"
+
+struct php_names;
+
+/* As read_code() in runtime.h. g_free() frees it. */
+struct php_names *php_names_read(const struct php_layout *layout, struct memory *memory,
+				 const struct managed_frame *frame, size_t *size);
+
+/* The place's texts last until the next call. False if it has no name. */
+bool php_names_locate(const struct php_names *names, struct memory *memory,
+		      const struct managed_frame *frame, GString *scratch,
+		      struct source_frame *place);

@@ -1,0 +1,240 @@
+/* Lists the frames of PHP's own stack, and steps over the code of opcache's JIT. */
+#include "agent/bpf/native_step.bpf.h"
+#include "agent/runtimes/php/config.h"
+
+#define RUNTIME_LISTS_FRAMES
+#ifdef TARGET_AARCH64
+#define REG_OPCODE 28
+#else
+#define REG_OPCODE 15
+#define RUNTIME_UNWINDS
+#endif
+
+enum {
+	BUFFER_WORDS = 32,
+};
+
+struct hashed {
+	__u64 address, hash;
+};
+
+struct php_walk {
+	__u64 next, last;          /* frames */
+	__u64 generator;           /* the next to list before the next frame, or 0 */
+	__u64 in_opcache;          /* any address in opcache's memory, or 0 */
+	struct hashed class, file; /* neighbouring frames often share them */
+	struct php_frame frame;
+	struct managed_frame listed;
+	__u64 buffer[BUFFER_WORDS];
+};
+
+_Static_assert(sizeof(struct php_walk) <= RUNTIME_STATE_WORDS * sizeof(__u64), "it must fit");
+
+static __always_inline struct php_walk *state_of(struct walk *walk)
+{
+	return (struct php_walk *)walk->own;
+}
+
+/* 0 if it is unknown. PHP has hashed nearly all names, but not the file names of eval(). */
+__noinline __u64 php_string_hash(struct walk *walk, __u64 address)
+{
+	struct php_string string;
+	if (!walk || !address || !user_read(&string, sizeof(string), address))
+		return 0;
+	if (string.hash)
+		return string.hash;
+	struct php_walk *state = state_of(walk);
+	__u64 length = opaque(string.length), hash = PHP_HASH_START;
+	if (length > sizeof(state->buffer) ||
+	    !user_read(state->buffer, length, address + sizeof(string)))
+		return 0;
+	const __u8 *text = (const __u8 *)state->buffer;
+	for (__u64 i = 0; i < sizeof(state->buffer) && opaque(i) < length; i++)
+		hash = php_hash_byte(hash, text[i]);
+	return hash | PHP_HASH_MARK;
+}
+
+static __always_inline __u64 name_word(__u64 address, const __u64 *hashes, enum php_name name)
+{
+	return php_word_address(address) | php_digest_part(hashes, name) |
+	       (hashes[name] ? 0 : PHP_TEXT_UNREAD);
+}
+
+/* Overwrites the buffer. */
+__noinline int php_set_names(struct walk *walk, __u64 function, __u64 class, __u64 file)
+{
+	if (!walk)
+		return 0;
+	struct php_walk *state = state_of(walk);
+	if (class && class != state->class.address)
+		state->class =
+			(struct hashed){ class,
+					 php_string_hash(walk, user_u64(class + PHP_CLASS_NAME)) };
+	if (file && file != state->file.address)
+		state->file = (struct hashed){ file, php_string_hash(walk, file) };
+	const __u64 hashes[PHP_NAMES] = { php_string_hash(walk, function),
+					  class ? state->class.hash : 0,
+					  file ? state->file.hash : 0 };
+	state->listed.code = name_word(function, hashes, PHP_NAME_FUNCTION);
+	state->listed.check = name_word(class, hashes, PHP_NAME_CLASS);
+	state->listed.detail = name_word(file, hashes, PHP_NAME_FILE);
+	return 0;
+}
+
+/* Of the function in the buffer. */
+static __always_inline __u64 function_word(const struct php_walk *state, __u64 offset)
+{
+	return state->buffer[opaque(offset / sizeof(__u64)) % BUFFER_WORDS];
+}
+
+static __always_inline __u32 function_u32(const struct php_walk *state, __u64 offset)
+{
+	return function_word(state, offset) >> offset % sizeof(__u64) * 8;
+}
+
+/* The innermost frame's opcode is in a register, and is saved only when PHP needs it. */
+__noinline int php_set_lines(struct walk *walk, const struct php_layout *layout)
+{
+	if (!walk || !layout)
+		return 0;
+	struct php_walk *state = state_of(walk);
+	__u64 first_line = function_u32(state, layout->file + PHP_FIRST_LINE_AFTER_FILE);
+	if (first_line >> (32 - PHP_FIRST_LINE_SHIFT) == 0)
+		state->listed.flags |= first_line << PHP_FIRST_LINE_SHIFT;
+
+	__u64 opcodes = function_word(state, layout->opcodes), opcode = walk->registers[REG_OPCODE];
+	__u64 size = (__u64)function_u32(state, layout->opcode_count) * PHP_OPCODE_SIZE;
+	if (!function_word(state, layout->file - PHP_REFCOUNT_BEFORE_FILE))
+		state->in_opcache = opcodes;
+	if (state->last || opcode - opcodes >= size || (opcode - opcodes) % PHP_OPCODE_SIZE)
+		opcode = state->frame.opcode;
+	if (opcode - opcodes >= size ||
+	    user_read(&state->listed.position, sizeof(__u32), opcode + PHP_OPCODE_LINE))
+		return 0;
+	__s64 distance = opcode - function_word(state, layout->file);
+	if (distance == (__s32)distance) {
+		state->listed.position = distance;
+		state->listed.flags |= PHP_LINE_UNREAD;
+	}
+	return 0;
+}
+
+/* Lists the frame that the state holds. */
+__noinline int php_list_frame(struct walk *walk, const struct php_layout *layout, __u32 flags)
+{
+	if (!walk || !layout)
+		return 0;
+	struct php_walk *state = state_of(walk);
+	struct managed_frame *listed = &state->listed;
+	*listed = (struct managed_frame){ .flags = flags };
+	__u64 function = state->frame.function;
+	__u64 size = opaque(layout->file + PHP_FIRST_LINE_AFTER_FILE + sizeof(__u32));
+	if (size > sizeof(state->buffer))
+		return 0;
+	/* An internal function is shorter, and may end its mapping. */
+	if (!user_read(state->buffer, size, function) &&
+	    (!user_read(state->buffer, PHP_FUNCTION_CLASS + sizeof(__u64), function) ||
+	     (__u8)state->buffer[0] != PHP_INTERNAL_FUNCTION)) {
+		listed->code = php_word_address(function) | PHP_FUNCTION_UNREAD;
+		return add_managed_frame(walk, listed);
+	}
+
+	__u64 name = function_word(state, PHP_FUNCTION_NAME), file = 0;
+	__u64 class = name ? function_word(state, PHP_FUNCTION_CLASS) : 0;
+	/* It is about to become __call(), and its name is the program's data. */
+	if (function_u32(state, PHP_FUNCTION_FLAGS) & PHP_TRAMPOLINE)
+		return 0;
+	if ((__u8)state->buffer[0] != PHP_INTERNAL_FUNCTION) {
+		file = function_word(state, layout->file);
+		listed->flags |= name || state->frame.caller ? 0 : PHP_MAIN_SCRIPT;
+		php_set_lines(walk, layout);
+	} else if (name) {
+		listed->flags |= MANAGED_CALLS_NATIVE;
+	} else if (state->last) {
+		listed->flags = PHP_FIBER_BOTTOM;
+	} else {
+		return 0; /* it may as well stand in for a missing constructor */
+	}
+	php_set_names(walk, name, class, file);
+	return add_managed_frame(walk, listed);
+}
+
+static __always_inline bool runtime_begin(struct walk *walk, const void *data)
+{
+	const struct php_config *config = data;
+	struct php_walk *state = state_of(walk);
+	state->last = state->generator = state->in_opcache = 0;
+	state->class.address = state->file.address = 0;
+	__u64 block = 0;
+	if (config->thread_block) {
+		block = user_u64(walk->thread_pointer + config->thread_block);
+		if (!block)
+			return false;
+	}
+	state->next = user_u64(block + config->globals + config->layout.current_frame);
+	return state->next;
+}
+
+/* One placeholder frame stands for a chain of generators. The last of them is the running one. */
+static __always_inline void list_generator(struct walk *walk, const struct php_config *config)
+{
+	struct php_walk *state = state_of(walk);
+	__u64 frame = user_u64(state->generator + PHP_GENERATOR_FRAME);
+	state->generator = user_u64(state->generator + PHP_GENERATOR_DELEGATE);
+	if (state->generator && user_read(&state->frame, sizeof(state->frame), frame))
+		php_list_frame(walk, &config->layout, PHP_DELEGATING);
+}
+
+static __always_inline void list_next(struct walk *walk, const struct php_config *config)
+{
+	struct php_walk *state = state_of(walk);
+	const struct php_frame *frame = &state->frame;
+	if (!user_read(&state->frame, sizeof(*frame), state->next))
+		walk->managed_cut = true;
+	else if (frame->function)
+		php_list_frame(walk, &config->layout,
+			       frame->flags & PHP_CALLED_FROM_C ? MANAGED_ENTRY : 0);
+	else if (frame->object + config->layout.placeholder == state->next)
+		state->generator = frame->object;
+	state->last = state->next;
+	state->next = frame->caller;
+}
+
+static __always_inline bool runtime_next(struct walk *walk, const void *config)
+{
+	struct php_walk *state = state_of(walk);
+	if (state->generator)
+		list_generator(walk, config);
+	else
+		list_next(walk, config);
+	return state->next || state->generator;
+}
+
+#ifdef RUNTIME_UNWINDS
+/* The JIT's buffer is the end of opcache's mapping. Other code without a file is mostly PCRE's. */
+__noinline int php_is_jit_code(const struct space *space, __u64 pc, __u64 in_opcache)
+{
+	const struct space_mapping *mapping = space ? find_mapping(space, pc) : 0;
+	/* Private memory has its address for an offset. */
+	return mapping && !mapping->module && mapping->offset != (__u32)mapping->start &&
+	       mapping->start - in_opcache <= mapping->offset;
+}
+
+/* Compiled code is entered by a jump, so it has the frame and the unwind rule of execute_ex(). */
+static __always_inline enum step runtime_step(struct walk *walk, const void *data)
+{
+	const struct php_config *config = data;
+	struct php_walk *state = state_of(walk);
+	const struct space *space = data - __builtin_offsetof(struct space, config);
+	__u64 pc = walk->registers[REG_PC];
+	if (!config->dispatch || !state->in_opcache || (pc - state->in_opcache) >> 32 ||
+	    !php_is_jit_code(space, pc, state->in_opcache))
+		return STEP_NATIVE;
+	state->listed = (struct managed_frame){ walk->registers[REG_SP], .flags = PHP_JIT_CODE };
+	add_managed_frame(walk, &state->listed);
+	walk->registers[REG_PC] = config->dispatch;
+	return STEP_NATIVE;
+}
+#endif
+
+#include "agent/bpf/program.bpf.h"

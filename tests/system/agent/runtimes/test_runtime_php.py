@@ -1,0 +1,314 @@
+"""PHP's frames, with the default settings, against what PHP itself says of them."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, machine
+from harness.runtimes import (
+    ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record, record_running, versions)
+
+WORKLOADS = ROOT / "tests/workloads/php"
+# Neither Debian 12 nor conda-forge has a thread-safe PHP. This is the prefix of one that was
+# configured with --enable-zts --enable-embed.
+THREAD_SAFE = os.environ.get("PERFLEET_THREAD_SAFE_PHP")
+PACKAGED = versions([DEBIAN, "php=8.5"], ["php=8.0", "php=8.1"])
+VERSIONS = PACKAGED + ["thread-safe"] * bool(THREAD_SAFE)
+RATE = ("-F", 997)
+SCENE_SECONDS = 0.08
+SCENES = {"method", "magic", "closure", "anonymous", "unicode", "destructor", "callback", "eval",
+          "generator", "delegation", "recursion", "include", "handler", "fiber"}
+
+pytestmark = pytest.mark.usefixtures("root")
+
+
+def php(version, name="php"):
+    return Path(THREAD_SAFE, "bin", name) if version == "thread-safe" else program(version, name)
+
+
+def php_config(version, option):
+    return subprocess.check_output([php(version, "php-config"), option], text=True).split()
+
+
+def with_opcache(version, jit):
+    library = Path(*php_config(version, "--extension-dir"), "opcache.so")  # built in from 8.5
+    settings = [f"zend_extension={library}"] * library.exists() + [
+        "opcache.enable_cli=1", "opcache.file_update_protection=0", "opcache.jit_buffer_size=16M",
+        f"opcache.jit={jit}"]
+    return [php(version), "-n", *(f"-d{setting}" for setting in settings)]
+
+
+def line_of(file, text):
+    return (WORKLOADS / file).read_text().splitlines().index(text) + 1
+
+
+def name_of(entry):
+    """Of an entry in a backtrace. Closures are told apart by their files and lines."""
+    if "{closure" in entry["function"]:
+        return "{closure}"
+    return "::".join([*entry.get("class", "").split("\0")[:"class" in entry], entry["function"]])
+
+
+def callers_in(backtrace):
+    """Each entry has a function and the place that called it."""
+    callers = []
+    for place, entry in zip(backtrace, [*backtrace[1:], {"function": "{main}"}]):
+        name = place["file"] if entry["function"] in ("require", "eval") else name_of(entry)
+        callers.append((name, place.get("file", ""), place.get("line", 0)))
+    return callers[::-1]
+
+
+def callers_of_spin(stack):
+    frames = only("php", stack)
+    if "Shop\\spin" not in functions(frames):
+        return None
+    return [(re.sub(r"^\{closure.*", "{closure}", frame.function), frame.file, frame.line)
+            for frame in frames[:functions(frames).index("Shop\\spin")]]
+
+
+class Scenes:
+    def __init__(self, lab, *command, chosen):
+        collector = lab.collector()
+        agent = lab.agent("alpha").record(*RATE, to=collector, command=[
+            *command, WORKLOADS / "scenes.php", SCENE_SECONDS, *sorted(chosen)])
+        self.profile = read_profile(collector)
+        self.truth = {scene: callers_in(backtrace)
+                      for scene, backtrace in map(json.loads, agent.stdout.splitlines())}
+        assert set(self.truth) == chosen
+
+    def stacks(self, scene):
+        return Counter({stack: samples for stack, samples in self.profile.stacks.items()
+                        if callers_of_spin(stack) == self.truth[scene]})
+
+    def check(self):
+        found = {scene: self.stacks(scene).total() for scene in self.truth}
+        assert min(found.values()) > 0.5 * SCENE_SECONDS * RATE[1], (found, self.profile)
+        assert sum(found.values()) >= 0.99 * self.profile.count(callers_of_spin), self.profile
+
+
+def scenes_of(version):
+    return SCENES - {"fiber"} if version == "php=8.0" else SCENES
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def scenes(request, module_lab):
+    return Scenes(module_lab, php(request.param), chosen=scenes_of(request.param))
+
+
+def test_callers_are_those_of_phps_backtraces(scenes):
+    scenes.check()
+    assert len(scenes.truth["recursion"]) > 2000
+
+
+def test_a_closure_is_named_after_its_line(scenes):
+    line = line_of("scenes.php", "    function closure() { return fn () => spin('closure'); }")
+    for stack in scenes.stacks("closure"):
+        closure = only("php", stack)[2]
+        assert closure.function.endswith(f":{line}}}") and closure.first_line == line
+
+
+def order_of(stack):
+    """PHP's frames, and the native functions that call back."""
+    return " ".join(frame.function for frame in stack if frame.language == "php" or
+                    frame.function in ("zend_call_function", "zend_generator_resume"))
+
+
+def test_c_code_stands_between_the_caller_and_its_callback(scenes):
+    for scene, order in {
+        "callback": r"array_map zend_call_function Shop\sort_pair usort zend_call_function "
+                    r"Shop\compare",
+        "delegation": r"zend_generator_resume Shop\outer Shop\middle Shop\inner Shop\produce",
+        "handler": "zend_call_function {closure",
+    }.items():
+        for stack in scenes.stacks(scene):
+            assert order_of(stack).startswith(r"{main} Shop\scene " + order)
+
+
+def test_php_frames_take_the_place_of_the_interpreter(scenes):
+    for stack in sum(map(scenes.stacks, SCENES - {"fiber"}), Counter()):
+        assert not any(name.startswith("execute_ex") for name in functions(stack)), stack
+        assert stack[0].language == "native"
+    assert scenes.profile.cut_share < 0.01
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_order_holds_while_callbacks_begin_and_end(lab, version):
+    profile = record(lab, [php(version), WORKLOADS / "sorts.php", 400], "-F", 4999)
+    orders = Counter(order_of(stack) for stack in profile.stacks.elements()
+                     if {"compare", "sha1"} & set(functions(only("php", stack))))
+    assert set(orders) == {"{main} usort zend_call_function compare",
+                           "{main} array_map zend_call_function sha1"}, orders
+
+
+def check_split(profile, exact_lines=True):
+    samples = Counter()
+    for stack, count in profile.of_language("php").items():
+        if functions(stack)[-1:] in (("hot",), ("cold",)):
+            work, leaf = stack[-2:]
+            assert functions(stack)[:-1] == ("{main}", *["descend"] * 12, "work")
+            assert {frame.file for frame in stack} == {str(WORKLOADS / "steady.php")}
+            assert work.line == line_of("steady.php", f"        {leaf.function}();")
+            assert leaf.first_line == line_of("steady.php", f"function {leaf.function}(): int")
+            samples[leaf.function] += count
+            samples["body"] += count * (leaf.line == leaf.first_line + 4)
+    both = samples["hot"] + samples["cold"]
+    assert both > 0.85 * profile.samples, profile
+    assert samples["hot"] / both == pytest.approx(0.7, abs=0.08)
+    assert not exact_lines or 0.5 * both < samples["body"] < both, profile
+
+
+def record_steady(lab, *command):
+    running = lab.processes.start([*command, WORKLOADS / "steady.php", 60])
+    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.3, samples=700)
+    running.kill()
+    return profile
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_process_that_ran_before_the_agent(lab, version):
+    check_split(record_steady(lab, php(version)))
+
+
+JIT_MODES = ["tracing", "function"][:1 + ALL_RUNTIMES]
+
+
+@pytest.mark.parametrize("jit", JIT_MODES)
+@pytest.mark.parametrize("version", PACKAGED)
+def test_compiled_code_has_whole_stacks(lab, version, jit):
+    profile = record_steady(lab, *with_opcache(version, jit))
+    check_split(profile, exact_lines=False)
+    assert profile.share(lambda stack: "zend_execute" in functions(stack)) > 0.95, profile
+    assert profile.cut_share < 0.05
+
+
+@pytest.mark.parametrize("jit", JIT_MODES)
+@pytest.mark.parametrize("version", PACKAGED)
+def test_compiled_code_has_the_callers_of_phps_backtraces(lab, version, jit):
+    Scenes(lab, *with_opcache(version, jit), chosen=scenes_of(version)).check()
+
+
+PAGES = 8
+
+
+def write_page(site, number):
+    """All pages have one shape, so each takes the addresses of the one before. The line of the
+    call is read at the sample, and tells which page ran."""
+    (site / f"page{number}.php").write_text(
+        f"<?php class Page{number} {{ static function show{number}() {{"
+        "for ($i = 0; $i < 1000000; $i++); } }" + "\n" * number +
+        f"Page{number}::show{number}(); echo getmypid();")
+
+
+@pytest.mark.parametrize("opcache", [1, 0], ids=["opcache", "freed after each request"])
+def test_fpm_workers(lab, collector, agent, opcache):
+    site = lab.new_directory("site")
+    socket, pool = site / "socket", site / "fpm.conf"
+    pool.write_text(f"error_log = /dev/stderr\n[www]\nlisten = {socket}\npm = static\n"
+                    "pm.max_children = 3\npm.max_requests = 20\n")
+    for number in range(PAGES):
+        write_page(site, number)
+    fpm = lab.processes.start([
+        "/usr/sbin/php-fpm8.2", "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", pool,
+        f"-dopcache.enable={opcache}", "-dopcache.file_update_protection=0"])
+    fpm.wait_for("ready to handle connections")
+    children = Path(f"/proc/{fpm.pid}/task/{fpm.pid}/children").read_text().split()
+    recording = agent.start_recording("-p", ",".join([str(fpm.pid), *children]), *RATE,
+                                      to=collector)
+    workers = {subprocess.check_output(
+        [shutil.which("cgi-fcgi"), "-bind", "-connect", socket], stdin=subprocess.DEVNULL,
+        env={"REQUEST_METHOD": "GET", "SCRIPT_FILENAME": site / f"page{request % PAGES}.php"},
+    ).split()[-1] for request in range(150)}
+    recording.stop()
+    fpm.stop()
+    assert len(workers) > len(children)
+
+    profile, named, unnamed = read_profile(collector), Counter(), 0
+    for stack, samples in profile.of_language("php").items():
+        if "[php]" in functions(stack):
+            unnamed += samples
+        elif len(stack) == 2 and stack[1].file:
+            number = stack[0].line - 1
+            assert functions(stack) == ("{main}", f"Page{number}::show{number}")
+            assert {frame.file for frame in stack} == {f"{site}/page{number}.php"}
+            named[number] += samples
+    assert len(named) == PAGES and unnamed < (0.05 if opcache else 0.3) * named.total(), profile
+
+
+def test_container_with_its_own_php(lab):
+    script = 'mount -t tmpfs none "$0" && cp /usr/bin/php "$0" && exec "$0/php" "$@"'
+    Scenes(lab, "unshare", "--mount", "--pid", "--fork", "sh", "-c", script,
+           lab.new_directory("container"), chosen={"method", "callback"}).check()
+
+
+@pytest.mark.skipif(not THREAD_SAFE, reason="needs PERFLEET_THREAD_SAFE_PHP")
+def test_each_thread_of_a_thread_safe_library_has_its_own_frames(lab):
+    server, library = lab.directory / "threads", Path(THREAD_SAFE, "lib")
+    lab.processes.run(["gcc", "-D_GNU_SOURCE", "-o", server, WORKLOADS / "threads.c",
+                       *php_config("thread-safe", "--includes"), f"-L{library}", "-lphp",
+                       f"-Wl,-rpath,{library}"])
+    scripts = [lab.directory / f"{name}.php" for name in ("left", "right")]
+    for script in scripts:
+        script.write_text(f"<?php function {script.stem}() {{ for ($i = 0; $i < 3e7; $i++); }}"
+                          f"{script.stem}();")
+    profile = record(lab, [server, *scripts], *RATE)
+    rows = profile.collector.report(by="tid,symbol", match='{language="php"}')["rows"]
+    threads = {row["symbol"]: row["tid"] for row in rows if row["symbol"] in ("left", "right")}
+    assert len(set(threads.values())) == 2, rows
+    for name in threads:
+        assert profile.share(lambda stack: functions(only("php", stack)) == ("{main}", name)) > 0.3
+
+
+def innermost(profile):
+    return Counter(functions(stack)[-2:] for stack in profile.of_language("php").elements())
+
+
+def test_tracepoint(lab):
+    event = "syscalls:sys_enter_clock_nanosleep"
+    machine.require_tracepoint(event)
+    profile = record(lab, [php(DEBIAN), WORKLOADS / "waits.php", 20], "-e", event)
+    assert innermost(profile)["nap", "usleep"] == 20, profile
+
+
+def test_off_cpu_time(lab, agent, collector):
+    agent.record("--trace-offcpu", to=collector, command=[php(DEBIAN), WORKLOADS / "waits.php", 20])
+    assert innermost(read_profile(collector, event="offcpu-time"))["nap", "usleep"] >= 20
+
+
+def test_twig_beside_excimer(lab, agent, collector):
+    run = agent.record(*RATE, to=collector,
+                       command=[php(DEBIAN), WORKLOADS / "templates.php", 1000])
+    theirs = [{name_of(entry) for entry in trace if "function" in entry}
+              for trace in json.loads(run.stdout)]
+    profile = read_profile(collector)
+    ours = [set(functions(stack)) for stack in profile.of_language("php").elements() if stack]
+    assert sum("[php]" in names for names in ours) < 0.02 * len(ours)
+    for name in ("Twig\\Environment::compileSource", "Twig\\Environment::parse",
+                 "Twig\\Lexer::tokenize", "Twig\\Template::render"):
+        our_share, their_share = (sum(name in names for names in stacks) / len(stacks)
+                                  for stacks in (ours, theirs))
+        assert our_share == pytest.approx(their_share, abs=0.12) and our_share, name
+
+
+def test_an_unknown_version_keeps_its_native_frames_and_is_named(lab, agent, collector):
+    future = lab.directory / "php"
+    future.write_bytes(php(DEBIAN).read_bytes().replace(b"By: PHP/8.2.", b"By: PHP/9.2."))
+    future.chmod(0o755)
+    run = agent.record(*RATE, to=collector, command=[future, WORKLOADS / "steady.php", 0.3])
+    profile = read_profile(collector)
+    assert "PHP 9.2." in run.stderr and set(profile.of_language("php")) == {()}
+    assert profile.share(lambda stack: "execute_ex" in functions(stack)) > 0.5
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_layouts_agree_with_phps_headers(lab, version):
+    glib = subprocess.check_output(["pkg-config", "--cflags", "--libs", "glib-2.0"], text=True)
+    lab.processes.run(["gcc", "-D_GNU_SOURCE", "-o", lab.directory / "headers", "-I", ROOT,
+                       *php_config(version, "--includes"), WORKLOADS / "headers.c",
+                       ROOT / "agent/runtimes/php/layout.c", *glib.split()])
+    lab.processes.run([lab.directory / "headers"])

@@ -1,0 +1,3 @@
+<?php
+// For scenes.php.
+Shop\spin('include');
