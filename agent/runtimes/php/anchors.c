@@ -120,6 +120,14 @@ static size_t count_not_running(const struct pairing *pairing, size_t count)
 		       : 0;
 }
 
+/* The same for an internal function. */
+static bool is_idle_internal_callback(const struct pairing *pairing, size_t count)
+{
+	const struct managed_frame *innermost = pairing->frames->managed;
+	return count && innermost->flags & MANAGED_ENTRY && !ends_group(innermost) &&
+	       is_kind(pairing, 0, NATIVE_CALL_FUNCTION);
+}
+
 /* Each gives the native frame to go on from. */
 static size_t anchor_group(const struct pairing *pairing, struct managed_frame *entry, size_t from)
 {
@@ -162,7 +170,8 @@ void php_set_anchors(const struct php_build *build, uint64_t bias, struct sample
 
 	size_t count = count_on_this_stack(frames), native = 0;
 	long surplus = count_surplus(&pairing, count);
-	size_t dropped = surplus == -1 ? count_not_running(&pairing, count) : 0;
+	size_t dropped = surplus == -1 ? count_not_running(&pairing, count)
+				       : is_idle_internal_callback(&pairing, count);
 	/* The interpreter pops its last frame before it returns. */
 	for (; surplus > 0 && frames->managed_count < MANAGED_FRAMES_MAX; surplus--)
 		native = find_kind(&pairing, native, NATIVE_INTERPRETER) + 1;

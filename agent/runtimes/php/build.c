@@ -110,6 +110,7 @@ struct php_build *php_build_inspect(const struct runtime_file *file,
 		.call_function = runtime_file_symbol(file, "zend_call_function"),
 		.resume_generator = runtime_file_symbol(file, "zend_generator_resume"),
 		.execute_script = runtime_file_symbol(file, "zend_execute"),
+		.fiber_start = runtime_file_symbol(file, "make_fcontext"),
 		.globals = runtime_file_symbol(file, "executor_globals").address,
 	};
 	if (!build.globals) {

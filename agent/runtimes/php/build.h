@@ -10,6 +10,7 @@ struct php_build {
 	struct file_symbol interpreter, cold_interpreter; /* execute_ex() */
 	/* The functions that call it: for a callable, a generator and a script. */
 	struct file_symbol call_function, resume_generator, execute_script;
+	struct file_symbol fiber_start; /* make_fcontext() */
 	uint64_t dispatch; /* see struct php_config */
 
 	bool thread_safe;

@@ -19,6 +19,7 @@ enum {
 	PHP_REFCOUNT_BEFORE_FILE = 32,
 	PHP_FIRST_LINE_AFTER_FILE = 8,
 	PHP_INTERNAL_FUNCTION = 1, /* its first byte */
+	PHP_USER_FUNCTION = 2,
 	PHP_TRAMPOLINE = 1 << 18,
 
 	PHP_CLASS_NAME = 8,
@@ -49,6 +50,7 @@ struct php_config {
 	__u64 globals;
 	__s64 thread_block; /* where thread-local storage points to that block, or 0 */
 	__u64 dispatch;     /* an address in the interpreter's main loop, or 0 */
+	__u64 fiber_start, fiber_start_size; /* the code that a fiber's native stack ends in */
 	struct php_layout layout;
 };
 

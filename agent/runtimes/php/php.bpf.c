@@ -3,11 +3,15 @@
 #include "agent/runtimes/php/config.h"
 
 #define RUNTIME_LISTS_FRAMES
+#define RUNTIME_UNWINDS
+
+/* Where GCC's builds keep the running frame and its opcode. */
 #ifdef TARGET_AARCH64
+#define REG_PHP_FRAME 27
 #define REG_OPCODE 28
 #else
+#define REG_PHP_FRAME 14
 #define REG_OPCODE 15
-#define RUNTIME_UNWINDS
 #endif
 
 enum {
@@ -210,31 +214,41 @@ static __always_inline bool runtime_next(struct walk *walk, const void *config)
 	return state->next || state->generator;
 }
 
-#ifdef RUNTIME_UNWINDS
-/* The JIT's buffer is the end of opcache's mapping. Other code without a file is mostly PCRE's. */
-__noinline int php_is_jit_code(const struct space *space, __u64 pc, __u64 in_opcache)
+/*
+ * The JIT's buffer follows opcache's memory, and its code keeps PHP's frame in a register. Other
+ * code without a file is PCRE's, which does neither, and calls nothing.
+ */
+__noinline int php_is_jit_code(struct walk *walk, const struct space *space)
 {
-	const struct space_mapping *mapping = space ? find_mapping(space, pc) : 0;
-	/* Private memory has its address for an offset. */
-	return mapping && !mapping->module && mapping->offset != (__u32)mapping->start &&
-	       mapping->start - in_opcache <= mapping->offset;
+	if (!walk || !space)
+		return false;
+	__u64 pc = walk->registers[REG_PC], in_opcache = state_of(walk)->in_opcache;
+	if (!in_opcache || (pc - in_opcache) >> 32)
+		return false;
+	const struct space_mapping *mapping = mapping_before(space, pc);
+	if (pc < mapping->start || pc >= mapping->end || mapping->module)
+		return false;
+	if (!(walk->flags & FRAME_INTERRUPTED))
+		return true;
+	__u64 function = user_u64(walk->registers[REG_PHP_FRAME] +
+				  __builtin_offsetof(struct php_frame, function));
+	return (__u8)user_u32(function) == PHP_USER_FUNCTION;
 }
 
-/* Compiled code is entered by a jump, so it has the frame and the unwind rule of execute_ex(). */
 static __always_inline enum step runtime_step(struct walk *walk, const void *data)
 {
 	const struct php_config *config = data;
-	struct php_walk *state = state_of(walk);
 	const struct space *space = data - __builtin_offsetof(struct space, config);
-	__u64 pc = walk->registers[REG_PC];
-	if (!config->dispatch || !state->in_opcache || (pc - state->in_opcache) >> 32 ||
-	    !php_is_jit_code(space, pc, state->in_opcache))
+	if (walk->registers[REG_PC] - config->fiber_start < config->fiber_start_size && walk->depth)
+		return STEP_OUTERMOST;
+	if (!config->dispatch || !php_is_jit_code(walk, space))
 		return STEP_NATIVE;
-	state->listed = (struct managed_frame){ walk->registers[REG_SP], .flags = PHP_JIT_CODE };
-	add_managed_frame(walk, &state->listed);
+	/* Compiled code is entered by a jump, so it has the frame and the rule of execute_ex(). */
+	struct managed_frame *mark = &state_of(walk)->listed;
+	*mark = (struct managed_frame){ walk->registers[REG_SP], .flags = PHP_JIT_CODE };
+	add_managed_frame(walk, mark);
 	walk->registers[REG_PC] = config->dispatch;
 	return STEP_NATIVE;
 }
-#endif
 
 #include "agent/bpf/program.bpf.h"

@@ -39,6 +39,8 @@ static enum runtime_state configure(void *data, struct memory *memory, void *out
 	struct php_config *config = out;
 	config->layout = build->layout;
 	config->dispatch = build->dispatch ? instance->bias + build->dispatch : 0;
+	config->fiber_start = instance->bias + build->fiber_start.address;
+	config->fiber_start_size = build->fiber_start.size;
 	config->globals = instance->bias + build->globals;
 	if (!build->thread_safe)
 		return RUNTIME_SETTLED;

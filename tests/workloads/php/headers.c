@@ -31,7 +31,7 @@ static int functions_agree(const struct php_layout *layout)
 	       AT(layout->file - PHP_REFCOUNT_BEFORE_FILE, zend_op_array, refcount) &
 	       AT(layout->file + PHP_FIRST_LINE_AFTER_FILE, zend_op_array, line_start) &
 	       SAME(PHP_INTERNAL_FUNCTION, ZEND_INTERNAL_FUNCTION) &
-	       SAME(PHP_TRAMPOLINE, ZEND_ACC_CALL_VIA_TRAMPOLINE) &
+	       SAME(PHP_USER_FUNCTION, ZEND_USER_FUNCTION) & SAME(PHP_TRAMPOLINE, ZEND_ACC_CALL_VIA_TRAMPOLINE) &
 	       SAME(PHP_OPCODE_SIZE, sizeof(zend_op)) & AT(PHP_OPCODE_LINE, zend_op, lineno);
 }
 

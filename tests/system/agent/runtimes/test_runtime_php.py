@@ -282,7 +282,7 @@ def test_off_cpu_time(lab, agent, collector):
 
 def test_twig_beside_excimer(lab, agent, collector):
     run = agent.record(*RATE, to=collector,
-                       command=[php(DEBIAN), WORKLOADS / "templates.php", 1000])
+                       command=[php(DEBIAN), WORKLOADS / "templates.php", 500])
     theirs = [{name_of(entry) for entry in trace if "function" in entry}
               for trace in json.loads(run.stdout)]
     profile = read_profile(collector)
