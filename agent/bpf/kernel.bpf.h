@@ -50,6 +50,29 @@ struct task_struct {
 	struct thread_struct thread;
 };
 
+struct hrtimer {
+	__s64 _softexpires;
+};
+
+struct hw_perf_event {
+	struct hrtimer hrtimer;
+	__u64 sample_period;
+};
+
+struct perf_event_attr {
+	__u32 type;
+};
+
+struct perf_event {
+	struct perf_event_attr attr;
+	struct hw_perf_event hw;
+	__u64 id;
+};
+
+struct bpf_perf_event_data_kern {
+	struct perf_event *event;
+};
+
 struct bpf_iter__task {
 	struct task_struct *task;
 };

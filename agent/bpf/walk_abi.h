@@ -21,6 +21,7 @@ enum {
 	WALK_RULES_MAX = 1 << 15,
 
 	PART_WORDS = 1024,
+	CLOCKS_PER_CPU = 8,
 };
 
 enum walk_rule_kind {
@@ -87,6 +88,13 @@ enum hit_filter {
 struct walk_settings {
 	__u32 hit_filter;
 	__u32 copy_max; /* bytes of stack in one sample, and in a burst of samples on one CPU */
+};
+
+/* Of a whole CPU's clock. Its place among that CPU's is its id's remainder. */
+struct clock_ticks {
+	__u64 id;
+	__u64 next_due; /* as a value of its counter */
+	__u64 skipped_ns;
 };
 
 /* The top byte of a word among frames. */

@@ -33,6 +33,7 @@ struct open_counter {
 	uint64_t ended_at;                /* when it was seen to have no task left, or 0 */
 	uint64_t lost;                    /* as last read for ring_loss.h */
 	struct counter_reading accounted; /* as last read for unsampled.h */
+	uint64_t skipped_ns;              /* the same */
 };
 
 /* Counted by reference: a group that a reload leaves unchanged goes on counting. */

@@ -141,7 +141,9 @@ static struct error *open_in_scope(Counters *counters, GPtrArray *groups,
 	scope.filter_fd =
 		target->filter && scope.tid < 0 ? task_filter_program_fd(target->filter) : -1;
 	const WalkOutputs *outputs = counters->buffers->walk_outputs;
-	scope.walker_fd = outputs ? walk_outputs_program_fd(outputs, scope.filter_fd >= 0) : -1;
+	enum entry_program entry = scope.filter_fd >= 0 ? ENTRY_MARKED : ENTRY_TICK;
+	scope.walker_fd =
+		outputs ? walk_programs_entry_fd(walk_outputs_programs(outputs), entry) : -1;
 	for (unsigned i = 0; i < groups->len; i++) {
 		CounterGroup *group = groups->pdata[i];
 		bool wakeup = counter_group_leader(group)->role == ROLE_WAKEUP;

@@ -284,10 +284,32 @@ static uint64_t missing_ns(const Unsampled *unsampled, const struct account *acc
 	       (account->checks_samples ? (uint64_t)unsampled->uncounted_ns : 0);
 }
 
+/* The ticks that the kernel has dropped because they interrupted a BPF program. */
+static void report_skipped(const Counters *counters, Pipeline *pipeline)
+{
+	const WalkOutputs *outputs = counters->buffers->walk_outputs;
+	for (unsigned i = 0; outputs && i < counters->groups->len; i++) {
+		const GArray *list = ((const CounterGroup *)counters->groups->pdata[i])->counters;
+		for (unsigned j = 0; j < list->len; j++) {
+			struct open_counter *counter = &g_array_index(list, struct open_counter, j);
+			uint64_t total =
+				walk_programs_skipped_ns(walk_outputs_programs(outputs),
+							 counter->identity.cpu, counter->own_id);
+			if (total > counter->skipped_ns)
+				pipeline_add_unsampled(
+					pipeline,
+					event_table_find(counters->events, counter->identity.id),
+					total - counter->skipped_ns);
+			counter->skipped_ns = total;
+		}
+	}
+}
+
 /* A task that still runs may yet get a sample for its remainder, so only a new peak is reported. */
 void unsampled_report(Unsampled *unsampled, Pipeline *pipeline)
 {
 	const EventTable *events = unsampled->counters->events;
+	report_skipped(unsampled->counters, pipeline);
 	for (unsigned i = 0; unsampled->any && i < event_table_count(events); i++) {
 		struct account *account = &unsampled->accounts[i];
 		if (!account->measured)

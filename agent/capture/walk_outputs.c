@@ -90,9 +90,9 @@ void walk_outputs_free(WalkOutputs *outputs)
 	g_free(outputs);
 }
 
-int walk_outputs_program_fd(const WalkOutputs *outputs, bool marked)
+const WalkPrograms *walk_outputs_programs(const WalkOutputs *outputs)
 {
-	return walk_programs_entry_fd(outputs->programs, marked ? ENTRY_MARKED : ENTRY_TICK);
+	return outputs->programs;
 }
 
 static bool is_own(const struct output *output, uint64_t id)

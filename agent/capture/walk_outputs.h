@@ -13,8 +13,7 @@ struct error *walk_outputs_open(const WalkPrograms *programs, const GArray *ring
 void walk_outputs_free(WalkOutputs *outputs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(WalkOutputs, walk_outputs_free)
 
-/* The program to give an event whose stacks are walked. marked also filters its samples. */
-int walk_outputs_program_fd(const WalkOutputs *outputs, bool marked);
+const WalkPrograms *walk_outputs_programs(const WalkOutputs *outputs);
 
 /* For a CPU that has come back online. */
 struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index);

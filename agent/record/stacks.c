@@ -113,10 +113,10 @@ json_t *stacks_describe(const Stacks *stacks, const EventTable *events)
 	uint32_t copy_bytes = 0;
 	for (unsigned i = 0; i < event_table_count(events); i++)
 		copy_bytes = MAX(copy_bytes, event_table_at(events, i)->attr.sample_stack_user);
-	json_t *status =
-		json_pack("{s:s, s:o, s:s?, s:i, s:i, s:i, s:[]}", "method", method_of(events),
-			  "copy_bytes", json_count(copy_bytes), "missing", stacks->missing,
-			  "walked", 0, "finished_from_copy", 0, "unnamed_frames", 0, "runtimes");
+	json_t *status = json_pack("{s:s, s:o, s:s?, s:i, s:i, s:i, s:i, s:[]}", "method",
+				   method_of(events), "copy_bytes", json_count(copy_bytes),
+				   "missing", stacks->missing, "walked", 0, "finished_from_copy", 0,
+				   "unnamed_frames", 0, "skipped_hits", 0, "runtimes");
 	if (stacks->walker)
 		walker_add_status(stacks->walker, status);
 	return status;

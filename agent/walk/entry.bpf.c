@@ -3,7 +3,7 @@
  * needs, and hands over to the program for the process's runtime. So those need no BTF to load.
  */
 #include "agent/bpf/marks.bpf.h"
-#include "agent/bpf/walk_state.bpf.h"
+#include "agent/bpf/skipped_ticks.bpf.h"
 
 enum {
 	FORKS_FOLLOWED = 4,
@@ -139,6 +139,7 @@ static __always_inline void start_walk(void *context, void *state, void *program
 SEC("perf_event")
 int perfleet_tick(void *context)
 {
+	count_skipped_ticks(context, true);
 	start_walk(context, &tick_state, &tick_programs);
 	return 1;
 }
@@ -147,7 +148,9 @@ int perfleet_tick(void *context)
 SEC("perf_event")
 int perfleet_marked(void *context)
 {
-	if (!is_in_target(bpf_get_current_task_btf()))
+	bool in_target = is_in_target(bpf_get_current_task_btf());
+	count_skipped_ticks(context, in_target);
+	if (!in_target)
 		return 0;
 	start_walk(context, &tick_state, &tick_programs);
 	return 1;

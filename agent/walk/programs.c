@@ -37,6 +37,8 @@ struct walk_programs {
 	bool serves_hits;
 	struct walk_maps maps;
 	struct ring_buffer *wakeups;
+	const struct clock_ticks *clocks;
+	unsigned clock_count;
 };
 
 static int map_fd(const WalkPrograms *programs, const char *name)
@@ -101,8 +103,11 @@ static int ignore_wakeup(void *context, void *data, size_t size)
 static bool start(WalkPrograms *programs, int marks_fd)
 {
 	programs->objects[0] = (struct span){ native_object, sizeof(native_object) };
+	programs->clock_count = MAX(libbpf_num_possible_cpus(), 1) * CLOCKS_PER_CPU;
 	programs->entry = bpf_object__open_mem(entry_object, sizeof(entry_object), NULL);
 	if (!programs->entry || !share_map(programs->entry, "marks", marks_fd) ||
+	    bpf_map__set_max_entries(bpf_object__find_map_by_name(programs->entry, "clocks"),
+				     programs->clock_count) != 0 ||
 	    bpf_object__load(programs->entry) != 0)
 		return false;
 	programs->native = load_walker(programs, &ticks, 0, programs->objects[0]);
@@ -121,7 +126,10 @@ static bool start(WalkPrograms *programs, int marks_fd)
 	};
 	programs->wakeups =
 		ring_buffer__new(map_fd(programs, "wakeups"), ignore_wakeup, NULL, NULL);
-	return maps->spaces && maps->rules && maps->rows && maps->settings && programs->wakeups;
+	programs->clocks =
+		map_array(programs, "clocks", programs->clock_count * sizeof(struct clock_ticks));
+	return programs->clocks && maps->spaces && maps->rules && maps->rows && maps->settings &&
+	       programs->wakeups;
 }
 
 static int print_log(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -152,6 +160,7 @@ void walk_programs_free(WalkPrograms *programs)
 	unmap_array(programs->maps.rules, sizeof(struct walk_rules));
 	unmap_array(programs->maps.rows, ROW_SEGMENTS * sizeof(struct row_segment));
 	unmap_array(programs->maps.settings, sizeof(struct walk_settings));
+	unmap_array((void *)programs->clocks, programs->clock_count * sizeof(struct clock_ticks));
 	bpf_object__close(programs->native);
 	bpf_object__close(programs->entry);
 	g_free(programs);
@@ -199,6 +208,14 @@ int walk_programs_wakeup_fd(const WalkPrograms *programs)
 void walk_programs_clear_wakeup(WalkPrograms *programs)
 {
 	ring_buffer__consume(programs->wakeups);
+}
+
+uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, uint64_t id)
+{
+	size_t index = (size_t)cpu * CLOCKS_PER_CPU + id % CLOCKS_PER_CPU;
+	const struct clock_ticks *clock =
+		index < programs->clock_count ? &programs->clocks[index] : NULL;
+	return clock && clock->id == id ? __atomic_load_n(&clock->skipped_ns, __ATOMIC_RELAXED) : 0;
 }
 
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs)

@@ -40,5 +40,9 @@ struct error *walk_programs_serve_hits(WalkPrograms *programs);
 int walk_programs_wakeup_fd(const WalkPrograms *programs);
 void walk_programs_clear_wakeup(WalkPrograms *programs);
 
-/* The hits that the kernel dropped, because they interrupted another BPF program. */
+/*
+ * What the kernel has dropped because it interrupted another BPF program: the time of the ticks of
+ * a whole CPU's clock, by the counter's id, and the hits of all tracepoints.
+ */
+uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, uint64_t id);
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs);

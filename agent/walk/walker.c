@@ -199,9 +199,11 @@ uint64_t walker_next_advance(const Walker *walker)
 
 void walker_add_status(const Walker *walker, json_t *status)
 {
-	json_object_update_new(
-		status, json_pack("{s:o, s:o, s:o, s:o}", "walked", json_count(walker->walked),
-				  "finished_from_copy", json_count(walker->finished_from_copy),
-				  "unnamed_frames", json_count(frame_names_unnamed(walker->names)),
-				  "runtimes", publisher_describe_runtimes(walker->publisher)));
+	json_object_update_new(status,
+			       json_pack("{s:o, s:o, s:o, s:o, s:o}", "skipped_hits",
+					 json_count(walk_programs_skipped_hits(walker->programs)),
+					 "walked", json_count(walker->walked), "finished_from_copy",
+					 json_count(walker->finished_from_copy), "unnamed_frames",
+					 json_count(frame_names_unnamed(walker->names)), "runtimes",
+					 publisher_describe_runtimes(walker->publisher)));
 }
