@@ -23,6 +23,7 @@ fuzz_targets = {
   'tracing_data': shared_dep,
   'units': shared_dep,
   'unwind': agent_dep,
+  'walk_parts': agent_dep,
 }
 
 # Without libFuzzer a target runs the files on its command line: it still compiles in every build,

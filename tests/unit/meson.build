@@ -50,6 +50,9 @@ unit_tests = {
   'unwind_cache': agent_dep,
   'unwind_rows': agent_dep,
   'unwind_steps': agent_dep,
+  'memory_reader': agent_dep,
+  'walk_parts': agent_dep,
+  'walk_programs': agent_dep,
 }
 
 foreach name, part : unit_tests

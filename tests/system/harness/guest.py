@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,12 +53,14 @@ def pack_initramfs(lab: Lab, tree: Path) -> Path:
     return archive
 
 
-def build_initramfs(lab: Lab) -> Path:
+def build_initramfs(lab: Lab, more_programs: Sequence[Path | str], files: Sequence[Path]) -> Path:
     tree = new_initramfs_tree(lab, require_program("busybox"))
     copy_into(tree, KERNEL / "brd.ko", "brd.ko")
 
     programs = [AGENT, COLLECTOR, require_program("setpriv"), require_program("prlimit"),
-                *workload("split"), *workload("syscalls")]
+                *workload("split"), *workload("syscalls"), *more_programs]
+    for file in files:
+        copy_into(tree, file, str(file))
     for program in programs:
         copy_into(tree, program, f"usr/bin/{Path(program).name}")
     libraries = lab.processes.run(["ldd", *programs]).stdout
@@ -119,9 +122,10 @@ class Machine:
 
 
 class Guest(Machine):
-    """Busybox, the programs under test, and a collector at URL."""
+    """Busybox, the programs under test, and a collector at URL. files keep their paths."""
 
-    def __init__(self, lab: Lab, parameters: str = "") -> None:
+    def __init__(self, lab: Lab, parameters: str = "", programs: Sequence[Path | str] = (),
+                 files: Sequence[Path] = ()) -> None:
         require_kernel()
-        super().__init__(lab, ["-initrd", build_initramfs(lab)], parameters)
+        super().__init__(lab, ["-initrd", build_initramfs(lab, programs, files)], parameters)
         self.start_collector()
