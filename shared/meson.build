@@ -34,9 +34,12 @@ shared_sources = files(
   'printable.c',
   'sample_keys.c',
   'supervisor.c',
+  'symbols/dwarf_section.c',
   'symbols/elf_file.c',
   'symbols/go_table.c',
+  'symbols/plt.c',
   'symbols/source_module.c',
+  'symbols/split_dwarf.c',
   'symbols/symbol_file.c',
   'units.c',
 )
@@ -54,6 +57,7 @@ shared_libraries = [
   dependency('liblz4'),
   dependency('libsystemd'),
   dependency('libxxhash'),
+  dependency('libzstd'),
   dependency('threads'),
   dependency('zlib'),
 ]

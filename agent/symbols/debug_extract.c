@@ -6,6 +6,8 @@
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 #include "shared/symbols/go_table.h"
+#include "shared/symbols/plt.h"
+#include "shared/symbols/split_dwarf.h"
 #include "shared/symbols/symbol_file.h"
 
 enum {
@@ -59,8 +61,7 @@ static bool dwarf_fits(Elf *elf)
 static bool holds_names(const GElf_Shdr *header, const char *name, bool has_symtab)
 {
 	if (header->sh_type == SHT_SYMTAB || header->sh_type == SHT_DYNSYM ||
-	    strcmp(name, ".dynstr") == 0 || strcmp(name, ".strtab") == 0 ||
-	    strcmp(name, ".rela.plt") == 0 || strcmp(name, ".rel.plt") == 0)
+	    strcmp(name, ".dynstr") == 0 || strcmp(name, ".strtab") == 0)
 		return true;
 	return !has_symtab && strcmp(name, ".gnu_debugdata") == 0;
 }
@@ -158,6 +159,14 @@ static void extract_add_own(struct extract *extract, uint32_t type, const char *
 	part->header.sh_size = bytes->len;
 }
 
+static GByteArray *plt_stubs_encode(Elf *binary)
+{
+	g_autoptr(GArray) stubs = plt_stubs_list(binary);
+	GByteArray *bytes = g_byte_array_new();
+	put_bytes(bytes, stubs->data, stubs->len * sizeof(struct plt_stub));
+	return bytes;
+}
+
 static bool part_has_content(const struct part *part)
 {
 	return part->header.sh_type != SHT_NOBITS && (part->fd >= 0 || part->bytes);
@@ -251,6 +260,10 @@ struct error *debug_extract_write(int binary_fd, int debug_fd, int supplement_fd
 		TRY(extract_add_debug_file(&extract, debug, debug_fd));
 	}
 	extract_add_supplement(&extract, supplement_fd);
+	extract_add(&extract, (GElf_Shdr){ .sh_type = SHT_PROGBITS, .sh_addralign = 1 },
+		    SPLIT_FILES_SECTION, -1);
+	g_autoptr(GByteArray) stubs = plt_stubs_encode(binary);
+	extract_add_own(&extract, SHT_PROGBITS, PLT_STUBS_SECTION, stubs);
 	symbol_file_put_note(note, module);
 	extract_add_own(&extract, SHT_NOTE, ".note.gnu.build-id", note);
 	extract_add_own(&extract, SHT_STRTAB, ".shstrtab", names);
@@ -260,4 +273,51 @@ struct error *debug_extract_write(int binary_fd, int debug_fd, int supplement_fd
 		if (part_has_content(&g_array_index(parts, struct part, i)))
 			TRY(part_write(&g_array_index(parts, struct part, i), out));
 	return NULL;
+}
+
+/* Split DWARF is read only from little-endian files, so the fields need no conversion. */
+static struct error *section_move(int out, Elf *elf, Elf_Scn *section, const GElf_Shdr *header)
+{
+	GElf_Ehdr file;
+	if (!gelf_getehdr(elf, &file))
+		return elf_file_error("reading the symbol file");
+	const uint64_t wide[] = { header->sh_offset, header->sh_size };
+	const uint32_t narrow[] = { header->sh_offset, header->sh_size };
+	bool is_wide = gelf_getclass(elf) == ELFCLASS64;
+	size_t size = is_wide ? sizeof(wide) : sizeof(narrow);
+	uint64_t at = file.e_shoff + elf_ndxscn(section) * file.e_shentsize +
+		      (is_wide ? offsetof(Elf64_Shdr, sh_offset) : offsetof(Elf32_Shdr, sh_offset));
+	if (pwrite(out, is_wide ? (const void *)wide : narrow, size, (off_t)at) != (ssize_t)size)
+		return error_errno(errno, "writing the symbol file");
+	return NULL;
+}
+
+struct error *debug_extract_append_split_file(int out, int fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	TRY(elf_file_open(out, &elf));
+	GElf_Shdr header;
+	Elf_Scn *section = elf_section_named(elf, SPLIT_FILES_SECTION, &header);
+	struct stat written, file;
+	if (!section || fstat(out, &written) != 0 || fstat(fd, &file) != 0)
+		return error_errno(errno, "adding split DWARF to the symbol file");
+	uint64_t size = file.st_size;
+	if (header.sh_size + size > DEBUG_EXTRACT_DWARF_MAX) {
+		if (header.sh_size && ftruncate(out, (off_t)header.sh_offset) != 0)
+			return error_errno(errno, "writing the symbol file");
+		TRY(section_move(out, elf, section, &(GElf_Shdr){ 0 }));
+		return error_new(ERROR_LIMIT, "its split DWARF takes more than %d MiB",
+				 DEBUG_EXTRACT_DWARF_MAX >> 20);
+	}
+
+	uint64_t start = written.st_size + -(uint64_t)written.st_size % CONTENT_ALIGNMENT;
+	g_autoptr(GByteArray) prefix = g_byte_array_new();
+	put_u64(prefix, size);
+	TRY(part_write(&(struct part){ { .sh_offset = start }, .bytes = prefix }, out));
+	TRY(part_write(&(struct part){ { .sh_offset = start + prefix->len, .sh_size = size }, fd },
+		       out));
+	if (!header.sh_size)
+		header.sh_offset = start;
+	header.sh_size = start + prefix->len + size - header.sh_offset;
+	return section_move(out, elf, section, &header);
 }

@@ -20,3 +20,10 @@ uint64_t debug_extract_dwarf_size(int fd);
  */
 struct error *debug_extract_write(int binary_fd, int debug_fd, int supplement_fd,
 				  const struct module_id *module, int out);
+
+/*
+ * Adds a .dwo or .dwp file to what debug_extract_write() has left in out. Once they would pass
+ * DEBUG_EXTRACT_DWARF_MAX together, it gives an ERROR_LIMIT and takes them all out again: the
+ * collector takes no upload of a package after it has got a part.
+ */
+struct error *debug_extract_append_split_file(int out, int fd);

@@ -6,9 +6,7 @@
 
 #include "shared/cursor.h"
 #include "shared/files.h"
-#include "shared/symbols/elf_file.h"
-
-#define DEBUG_DIRECTORY "/usr/lib/debug"
+#include "shared/symbols/dwarf_section.h"
 
 enum {
 	CHECKSUM_BLOCK = 128 << 10,
@@ -55,23 +53,24 @@ static bool file_has_checksum(int fd, uint32_t expected)
 	return size == 0 && checksum == expected;
 }
 
-/* A supplement is sent whole, so it must not be a program. */
-static bool holds_only_dwarf(Elf *elf)
+bool debug_file_holds_only_dwarf(Elf *elf)
 {
 	GElf_Shdr header;
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
 		if (!gelf_getshdr(section, &header) ||
 		    (header.sh_flags & SHF_ALLOC && header.sh_type != SHT_NOTE))
 			return false;
-	return elf_section_named(elf, ".debug_str", &header) || elf_file_has_dwarf(elf);
+	return elf_section_named(elf, ".debug_str", &header) || elf_file_has_dwarf(elf) ||
+	       dwarf_section_find(elf, "info.dwo");
 }
 
-static bool debug_file_matches(int fd, const struct debug_link *link)
+static bool debug_file_matches(void *context, int fd)
 {
+	const struct debug_link *link = context;
 	g_autoptr(Elf) elf = NULL;
 	g_autoptr(Error) err = elf_file_open(fd, &elf);
 	GElf_Shdr header;
-	if (err || (link->to_supplement ? !holds_only_dwarf(elf)
+	if (err || (link->to_supplement ? !debug_file_holds_only_dwarf(elf)
 					: !elf_section_of_type(elf, SHT_SYMTAB, &header)))
 		return false;
 	struct module_id id = elf_file_build_id(elf);
@@ -81,10 +80,10 @@ static bool debug_file_matches(int fd, const struct debug_link *link)
 }
 
 /* Takes candidate, which may be -1, and gives it back if it is the right file. */
-static int debug_file_check(int candidate, const struct debug_link *link)
+static int debug_file_check(int candidate, const struct file_test *test)
 {
 	g_auto(Fd) fd = candidate;
-	return fd >= 0 && debug_file_matches(fd, link) ? g_steal_fd(&fd) : -1;
+	return fd >= 0 && test->passes(test->context, fd) ? g_steal_fd(&fd) : -1;
 }
 
 static char *build_id_path(const struct module_id *module)
@@ -137,22 +136,22 @@ static int debug_file_open(const struct binary *binary, int root, const char *pa
 	return fd >= 0 && has_same_readers(binary->fd, fd) ? g_steal_fd(&fd) : -1;
 }
 
-static int first_right_file(const struct binary_lookup *lookup, const struct binary *binary,
-			    const GPtrArray *paths, const struct debug_link *link)
+int debug_file_search(const struct binary_lookup *lookup, const struct binary *binary,
+		      const GPtrArray *paths, const struct file_test *test)
 {
 	int fd = -1;
 	if (lookup->imported) {
 		for (guint i = 0; fd < 0 && i < paths->len; i++)
-			fd = debug_file_check(access_open_regular(paths->pdata[i]), link);
+			fd = debug_file_check(access_open_regular(paths->pdata[i]), test);
 		return fd;
 	}
 	g_auto(Fd) their_root = access_open_root(lookup->pid);
 	g_auto(Fd) our_root = open("/", O_PATH | O_CLOEXEC);
 	for (guint i = 0; fd < 0 && i < paths->len; i++) {
-		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), link);
+		fd = debug_file_check(debug_file_open(binary, their_root, paths->pdata[i]), test);
 		if (fd < 0)
 			fd = debug_file_check(debug_file_open(binary, our_root, paths->pdata[i]),
-					      link);
+					      test);
 	}
 	return fd;
 }
@@ -170,7 +169,8 @@ int debug_file_find(const struct binary_lookup *lookup, const struct binary *bin
 	g_autoptr(GPtrArray) paths = debug_paths(lookup, &link);
 	if (lookup->imported)
 		g_ptr_array_add(paths, perf_cache_path(module, "debug"));
-	return first_right_file(lookup, binary, paths, &link);
+	return debug_file_search(lookup, binary, paths,
+				 &(struct file_test){ debug_file_matches, &link });
 }
 
 bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_id *module)
@@ -180,7 +180,7 @@ bool debug_file_still_matches(int debug_fd, int binary_fd, const struct module_i
 	if (err)
 		return false;
 	g_auto(DebugLink) link = debug_link_read(elf, module);
-	return debug_file_matches(debug_fd, &link);
+	return debug_file_matches(&link, debug_fd);
 }
 
 int debug_file_find_supplement(const struct binary_lookup *lookup, const struct binary *binary,
@@ -199,6 +199,7 @@ int debug_file_find_supplement(const struct binary_lookup *lookup, const struct 
 		g_autofree char *directory = g_path_get_dirname(lookup->path);
 		g_ptr_array_add(paths, g_canonicalize_filename(name, directory));
 	}
-	return first_right_file(lookup, binary, paths,
-				&(struct debug_link){ &id, .to_supplement = true });
+	struct debug_link link = { &id, .to_supplement = true };
+	return debug_file_search(lookup, binary, paths,
+				 &(struct file_test){ debug_file_matches, &link });
 }

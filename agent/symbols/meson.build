@@ -11,6 +11,7 @@ agent_sources += files(
   'modules.c',
   'offer.c',
   'open_binaries.c',
+  'split_files.c',
   'untrusted_pids.c',
 )
 agent_libraries += dependency('zlib')

@@ -7,6 +7,7 @@
 #include "agent/symbols/debug_extract.h"
 #include "agent/symbols/debug_file.h"
 #include "agent/symbols/kernel.h"
+#include "agent/symbols/split_files.h"
 #include "shared/files.h"
 #include "shared/log.h"
 #include "shared/symbols/elf_file.h"
@@ -53,6 +54,17 @@ static bool offer_find_binary(struct offer *offer)
 	       binary_find_cached(&offer->module, &offer->test, &offer->binary);
 }
 
+static struct error *offer_append_split_files(struct offer *offer, int dwarf_fd, int fd)
+{
+	g_autoptr(Error) err = split_files_append(&offer->lookup, &offer->binary, dwarf_fd, fd);
+	if (!err || err->code != ERROR_LIMIT)
+		return g_steal_pointer(&err);
+	g_autofree char *printable = g_strescape(offer->path, NULL);
+	log_warning("no inlined functions for %s: %s; upload its .dwp file to the collector",
+		    printable, err->message);
+	return NULL;
+}
+
 static struct error *offer_write_binary(struct offer *offer, int fd)
 {
 	if (offer->binary.fd < 0 && !offer_find_binary(offer) &&
@@ -76,6 +88,8 @@ static struct error *offer_write_binary(struct offer *offer, int fd)
 			printable, DEBUG_EXTRACT_DWARF_MAX >> 20);
 	}
 	TRY(debug_extract_write(offer->binary.fd, debug, supplement, &offer->module, fd));
+	if (size && fits)
+		TRY(offer_append_split_files(offer, dwarf, fd));
 	/* The collector would keep another build's names for good. */
 	if (!file_holds_module(&offer->wanted, offer->binary.fd) ||
 	    (debug >= 0 && !debug_file_still_matches(debug, offer->binary.fd, &offer->module)))

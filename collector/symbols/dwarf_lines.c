@@ -1,9 +1,9 @@
 #include "collector/symbols/dwarf_lines.h"
 
 #include <dwarf.h>
-#include <elfutils/libdw.h>
 
 #include "collector/symbols/source_writer.h"
+#include "collector/symbols/split_units.h"
 
 enum {
 	/* libdw forgets nothing about a unit until it is closed. */
@@ -12,8 +12,6 @@ enum {
 	/* Linkers move what they discard to address 0, or in a list of ranges to 1. */
 	DISCARDED_ADDRESS_MAX = 1,
 };
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Dwarf, dwarf_end)
 
 /* Addresses of a scope. */
 struct range {
@@ -27,7 +25,16 @@ struct line {
 	uint32_t file, number;
 };
 
+struct conversion {
+	const struct layout *layout;
+	SourceWriter *writer;
+	SplitUnits *split;
+	const char *problem; /* libdw's message, if it cannot read a line table */
+	unsigned missing_units;
+};
+
 struct unit {
+	const SplitUnits *split; /* NULL unless the functions are in a split unit */
 	const struct layout *layout;
 	SourceWriter *writer;
 	const char *directory;
@@ -101,13 +108,21 @@ static uint32_t scope_add(struct unit *unit, Dwarf_Die *die, uint32_t parent)
 	return source_writer_scope(unit->writer, &scope);
 }
 
+static ptrdiff_t read_range(const struct unit *unit, Dwarf_Die *die, ptrdiff_t at, Dwarf_Addr *base,
+			    struct range *range)
+{
+	return unit->split
+		       ? split_units_ranges(unit->split, die, at, base, &range->start, &range->end)
+		       : dwarf_ranges(die, at, base, &range->start, &range->end);
+}
+
 /* The function's scope, or 0 if it has no code. */
 static uint32_t function_add(struct unit *unit, Dwarf_Die *die, uint32_t parent, unsigned depth)
 {
 	struct range range = { .depth = depth };
 	Dwarf_Addr base = 0;
 
-	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.start, &range.end)) > 0;) {
+	for (ptrdiff_t at = 0; (at = read_range(unit, die, at, &base, &range)) > 0;) {
 		if (range.start <= DISCARDED_ADDRESS_MAX) {
 			unit->discarded_end = MAX(unit->discarded_end, range.end);
 		} else if (range.start < range.end) {
@@ -233,28 +248,34 @@ static void rows_add(struct unit *unit)
 	}
 }
 
-/* Skips what libdw cannot read. Gives libdw's message if that is the line table, or NULL. */
-static const char *convert_unit(Dwarf_Die *die, const struct layout *layout, SourceWriter *writer)
+/* Skips what libdw cannot read. */
+static void convert_unit(struct conversion *conversion, Dwarf_Die *die)
 {
 	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct range));
 	g_autoptr(GArray) lines = g_array_new(false, false, sizeof(struct line));
-	struct unit unit = { .layout = layout,
-			     .writer = writer,
+	struct unit unit = { .layout = conversion->layout,
+			     .writer = conversion->writer,
 			     .directory = text_attribute(die, DW_AT_comp_dir),
 			     .ranges = ranges,
 			     .lines = lines };
-	const char *problem = NULL;
+	Dwarf_Die split_root;
 
 	if (dwarf_getsrcfiles(die, &unit.files, &unit.file_count) != 0) {
 		unit.file_count = 0;
-		problem = dwarf_hasattr(die, DW_AT_stmt_list) ? dwarf_errmsg(-1) : NULL;
+		if (dwarf_hasattr(die, DW_AT_stmt_list))
+			conversion->problem = dwarf_errmsg(-1);
+	}
+	if (unit_is_skeleton(die)) {
+		if (split_units_open(conversion->split, die, &split_root))
+			unit.split = conversion->split;
+		else
+			conversion->missing_units++;
 	}
 	unit.file_texts = g_new0(uint32_t, unit.file_count);
-	children_add(&unit, die, 0, 0);
+	children_add(&unit, unit.split ? &split_root : die, 0, 0);
 	lines_add(&unit, die);
 	rows_add(&unit);
 	g_free(unit.file_texts);
-	return problem;
 }
 
 static bool section_is_used(const char *name)
@@ -278,23 +299,35 @@ uint64_t dwarf_lines_uncompressed_size(Elf *elf)
 	return size;
 }
 
+/* libdw knows only zlib. Adds the content to contents, which must outlive its use. */
+static void decompress_section(Elf *elf, Elf_Scn *section, GElf_Shdr *header, GPtrArray *contents)
+{
+	GBytes *content = dwarf_section_read(elf, section, UINT32_MAX);
+
+	g_ptr_array_add(contents, content);
+	elf_section_replace(section, span_of_bytes(content));
+	header->sh_flags &= ~(uint64_t)SHF_COMPRESSED;
+}
+
 /* libdw would decompress every section that it knows, and open the path in .gnu_debugaltlink. */
-static void hide_unused_sections(Elf *elf)
+static void prepare_sections(Elf *elf, GPtrArray *contents)
 {
 	GElf_Shdr header;
 
 	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_STRTAB ||
-		    section_is_used(elf_section_name(elf, &header)))
+		if (!gelf_getshdr(section, &header) || header.sh_type == SHT_STRTAB)
 			continue;
-		header.sh_name = 0;
+		if (!section_is_used(elf_section_name(elf, &header)))
+			header.sh_name = 0;
+		else if (header.sh_flags & SHF_COMPRESSED)
+			decompress_section(elf, section, &header, contents);
 		gelf_update_shdr(section, &header);
 	}
 }
 
 /* Converts some units from *offset on, and leaves it at the next, or at 0 after the last. */
-static struct error *convert_units(Elf *elf, Dwarf *supplement, const struct layout *layout,
-				   Dwarf_Off *offset, SourceWriter *writer, const char **problem)
+static struct error *convert_units(Elf *elf, Dwarf *supplement, struct conversion *conversion,
+				   Dwarf_Off *offset)
 {
 	g_autoptr(Dwarf) dwarf = dwarf_begin_elf(elf, DWARF_C_READ, NULL);
 
@@ -317,33 +350,49 @@ static struct error *convert_units(Elf *elf, Dwarf *supplement, const struct lay
 		if (dwarf_offdie(dwarf, *offset + header_size, &die) &&
 		    (dwarf_tag(&die) == DW_TAG_compile_unit ||
 		     dwarf_tag(&die) == DW_TAG_skeleton_unit))
-			*problem = convert_unit(&die, layout, writer) ?: *problem;
+			convert_unit(conversion, &die);
 		*offset = next;
 	}
+	return NULL;
+}
+
+static struct error *conversion_problem(const struct conversion *conversion)
+{
+	if (conversion->problem)
+		return error_new(
+			ERROR_INVALID,
+			"libdw cannot read a line table (%s): it is damaged, or needs a larger --memory",
+			conversion->problem);
+	if (conversion->missing_units)
+		return error_new(
+			ERROR_INVALID,
+			"it was built with -gsplit-dwarf, and the .dwo files of %u units are "
+			"missing: upload its .dwp file under the module's id",
+			conversion->missing_units);
 	return NULL;
 }
 
 struct error *dwarf_lines_convert(Elf *elf, Elf *supplement, const struct layout *layout,
 				  GByteArray *table)
 {
+	g_autoptr(GPtrArray) contents =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
 	g_autoptr(SourceWriter) writer = source_writer_new();
 	g_autoptr(Dwarf) shared = NULL;
+	bool uses_dwz = elf_file_supplement(elf, NULL).size;
 	Dwarf_Off offset = 0;
-	const char *problem = NULL;
 
-	hide_unused_sections(elf);
-	if (supplement) {
-		hide_unused_sections(supplement);
+	prepare_sections(elf, contents);
+	if (supplement && uses_dwz) {
+		prepare_sections(supplement, contents);
 		shared = dwarf_begin_elf(supplement, DWARF_C_READ, NULL);
 	}
+
+	g_autoptr(SplitUnits) split = split_units_new(elf, uses_dwz ? NULL : supplement);
+	struct conversion conversion = { layout, writer, split };
 	do
-		TRY(convert_units(elf, shared, layout, &offset, writer, &problem));
+		TRY(convert_units(elf, shared, &conversion, &offset));
 	while (offset);
 	source_writer_finish(writer, table);
-	if (problem)
-		return error_new(
-			ERROR_INVALID,
-			"libdw cannot read a line table (%s): it is damaged, or needs a larger --memory",
-			problem);
-	return NULL;
+	return conversion_problem(&conversion);
 }

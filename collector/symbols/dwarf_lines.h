@@ -7,8 +7,9 @@
 #include "collector/symbols/layout.h"
 
 /*
- * supplement, which may be NULL, is the file that dwz made for it. Both must be in writable memory,
- * and are of no other use afterwards. With an error, table may hold what could be read.
+ * supplement, which may be NULL, is the file that dwz made for it, or has its split units. Both
+ * must be in writable memory, and are of no other use afterwards. With an error, table may hold
+ * what could be read.
  */
 struct error *dwarf_lines_convert(Elf *elf, Elf *supplement, const struct layout *layout,
 				  GByteArray *table);

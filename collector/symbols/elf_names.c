@@ -3,6 +3,7 @@
 #include <lzma.h>
 
 #include "shared/symbols/go_table.h"
+#include "shared/symbols/split_dwarf.h"
 
 enum {
 	CODE_SECTIONS_MAX = 256,
@@ -181,13 +182,19 @@ static bool elf_has_symtab(Elf *elf)
 	return elf_section_of_type(elf, SHT_SYMTAB, &header) && header.sh_size > header.sh_entsize;
 }
 
-unsigned elf_contents(Elf *elf)
+static bool elf_has_supplement(Elf *elf)
 {
 	GElf_Shdr header;
+	return elf_section_named(elf, SUPPLEMENT_SECTION, &header) ||
+	       (elf_section_named(elf, SPLIT_FILES_SECTION, &header) && header.sh_size);
+}
+
+unsigned elf_contents(Elf *elf)
+{
 	return (layout_read(elf).exact ? CONTENTS_LAYOUT : 0) |
 	       (elf_has_symtab(elf) ? CONTENTS_SYMTAB : 0) |
 	       (elf_file_has_dwarf(elf) ? CONTENTS_DWARF : 0) |
-	       (elf_section_named(elf, SUPPLEMENT_SECTION, &header) ? CONTENTS_SUPPLEMENT : 0);
+	       (elf_has_supplement(elf) ? CONTENTS_SUPPLEMENT : 0);
 }
 
 struct error *elf_names_read(Elf *elf, const struct layout *layout, SymbolTable **table)

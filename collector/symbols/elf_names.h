@@ -8,7 +8,7 @@ enum contents {
 	CONTENTS_LAYOUT = 1, /* the offsets of the binary that runs, which a debug file may lack */
 	CONTENTS_SYMTAB = 2, /* all names, not only those that a stripped binary keeps */
 	CONTENTS_DWARF = 4,
-	CONTENTS_SUPPLEMENT = 8, /* the DWARF that dwz has moved out of the module's own */
+	CONTENTS_SUPPLEMENT = 8, /* the DWARF that dwz or -gsplit-dwarf has moved out */
 };
 
 unsigned elf_contents(Elf *elf);

@@ -11,6 +11,7 @@ collector_sources += files(
   'plt_names.c',
   'source_table.c',
   'source_writer.c',
+  'split_units.c',
   'stored_file.c',
   'symbol_list.c',
   'symbol_table.c',

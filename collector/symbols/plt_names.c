@@ -1,13 +1,18 @@
 /*
- * Names the stubs of the procedure linkage table. A symbol file holds no code, so stubs are found
- * by counting: the Nth stub jumps through the Nth slot of the GOT, and a relocation says whose slot
- * that is. Where the sizes do not add up exactly, the stubs get no names.
+ * Names the stubs of the procedure linkage table.
+ *
+ * Stored symbol files without a list of stubs have the PLT's relocations, but no code. There the
+ * stubs are found by counting: the Nth stub jumps through the Nth slot of the GOT. Where the sizes
+ * do not add up exactly, they get no names.
  */
 #include "collector/symbols/elf_names.h"
+
+#include "shared/symbols/plt.h"
 
 enum {
 	STUB_SIZE = 16,
 	GUARDED_STUB_SIZE = 24, /* arm64 with branch protection */
+	STUBS_PER_RESOLVER_MAX = 8,
 };
 
 struct stub_format {
@@ -30,6 +35,17 @@ struct plt {
 	uint64_t first_slot, slot_size, count;
 	bool has_tls;
 };
+
+static struct error *add_name(const struct plt_stub *stub, const char *target,
+			      const struct layout *layout, SymbolList *list)
+{
+	/* A name in .symtab may end in its version. */
+	const char *version = memchr(target, '@', strnlen(target, SYMBOL_NAME_MAX));
+	g_autofree char *name = g_strdup_printf(
+		"%.*s@plt", version ? (int)(version - target) : SYMBOL_NAME_MAX, target);
+	struct symbol symbol = { stub->address, stub->address + stub->size, name };
+	return layout_add_symbol(layout, (struct candidate){ symbol, BINDING_GLOBAL }, list);
+}
 
 static bool plt_relocation(const struct plt *plt, int index, GElf_Rela *relocation)
 {
@@ -101,16 +117,13 @@ static struct error *plt_name_stubs(const struct plt *plt, uint64_t address, uin
 		if (GELF_R_TYPE(relocation.r_info) != plt->format->jump_slot ||
 		    slot >= plt->count || !target || !*target)
 			continue;
-		g_autofree char *name = g_strdup_printf("%.*s@plt", SYMBOL_NAME_MAX, target);
-		uint64_t start = address + slot * size;
-		TRY(layout_add_symbol(
-			layout, (struct candidate){ { start, start + size, name }, BINDING_GLOBAL },
-			list));
+		TRY(add_name(&(struct plt_stub){ address + slot * size, size }, target, layout,
+			     list));
 	}
 	return NULL;
 }
 
-struct error *plt_names_read(Elf *elf, const struct layout *layout, SymbolList *list)
+static struct error *counted_names_read(Elf *elf, const struct layout *layout, SymbolList *list)
 {
 	struct plt plt;
 	if (!plt_open(elf, &plt))
@@ -123,4 +136,60 @@ struct error *plt_names_read(Elf *elf, const struct layout *layout, SymbolList *
 	if (elf_section_named(elf, ".plt.sec", &header))
 		TRY(plt_name_stubs(&plt, header.sh_addr, header.sh_size, layout, list));
 	return NULL;
+}
+
+/* A stub whose target is chosen at run time has the name of the IFUNC, or one of its aliases. */
+static struct error *ifunc_names_read(Elf *elf, uint32_t section_type, GHashTable *by_resolver,
+				      const struct layout *layout, SymbolList *list)
+{
+	GElf_Shdr header;
+	struct symbol_section symbols;
+	if (!g_hash_table_size(by_resolver) ||
+	    !symbol_section_open(elf, elf_section_of_type(elf, section_type, &header), &symbols))
+		return NULL;
+	GElf_Sym entry;
+	const char *name;
+	for (size_t i = 0; (name = symbol_section_get(&symbols, i, &entry)); i++) {
+		if (GELF_ST_TYPE(entry.st_info) != STT_GNU_IFUNC)
+			continue;
+		const GPtrArray *stubs = g_hash_table_lookup(by_resolver, &entry.st_value);
+		for (unsigned n = 0; stubs && n < stubs->len; n++)
+			TRY(add_name(stubs->pdata[n], name, layout, list));
+	}
+	return NULL;
+}
+
+static void add_by_resolver(GHashTable *by_resolver, struct plt_stub *stub)
+{
+	GPtrArray *stubs = g_hash_table_lookup(by_resolver, &stub->resolver);
+	if (!stubs)
+		g_hash_table_insert(by_resolver, &stub->resolver, stubs = g_ptr_array_new());
+	if (stubs->len < STUBS_PER_RESOLVER_MAX)
+		g_ptr_array_add(stubs, stub);
+}
+
+struct error *plt_names_read(Elf *elf, const struct layout *layout, SymbolList *list)
+{
+	g_autoptr(GArray) stubs = plt_stubs_list(elf);
+	if (!stubs->len)
+		return counted_names_read(elf, layout, list);
+
+	g_autoptr(GHashTable) by_resolver = g_hash_table_new_full(
+		g_int64_hash, g_int64_equal, NULL, (GDestroyNotify)g_ptr_array_unref);
+	GElf_Shdr header;
+	struct symbol_section symbols;
+	bool dynamic =
+		symbol_section_open(elf, elf_section_of_type(elf, SHT_DYNSYM, &header), &symbols);
+	for (unsigned i = 0; i < stubs->len; i++) {
+		struct plt_stub *stub = &g_array_index(stubs, struct plt_stub, i);
+		GElf_Sym entry;
+		const char *target =
+			dynamic ? symbol_section_get(&symbols, stub->symbol, &entry) : NULL;
+		if (!stub->symbol)
+			add_by_resolver(by_resolver, stub);
+		else if (target && *target)
+			TRY(add_name(stub, target, layout, list));
+	}
+	TRY(ifunc_names_read(elf, SHT_SYMTAB, by_resolver, layout, list));
+	return ifunc_names_read(elf, SHT_DYNSYM, by_resolver, layout, list);
 }

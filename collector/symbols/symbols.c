@@ -11,6 +11,7 @@
 #include "collector/symbols/table_cache.h"
 #include "shared/files.h"
 #include "shared/log.h"
+#include "shared/symbols/split_dwarf.h"
 
 /* A fleet offers the same modules again and again: one write in this time keeps them. */
 #define REFRESH_NS INT64_C(1000000000)
@@ -325,6 +326,31 @@ static bool is_needed_supplement(Symbols *symbols, const char *hex,
 	return !err && build_ids_match(&found, &needed);
 }
 
+/* A stored supplement is never replaced, so the package of another build must not get in. */
+static struct error *check_package(Symbols *symbols, const struct stored_files *stored,
+				   Elf *package)
+{
+	const struct stored_file *own = stored_files_find(stored, CONTENTS_DWARF);
+	g_auto(ElfImage) image = { 0 };
+	if (!own)
+		return error_new(ERROR_INVALID, "upload the binary or its debug file first");
+	TRY(stored_file_open(symbols->objects, own, &image));
+	g_autoptr(GArray) skeletons = skeletons_list(image.elf);
+	if (!split_file_count_matches(package, (void *)skeletons->data, skeletons->len))
+		return error_new(ERROR_INVALID, "it has none of the module's units");
+	return NULL;
+}
+
+/* Whether the supplement inside an agent's symbol file is that of the stored DWARF. */
+static bool supplement_fits(Symbols *symbols, const char *hex, const struct stored_files *stored,
+			    Elf *elf)
+{
+	/* dwz may have run twice on a build, and the wrong supplement gives wrong names. */
+	struct module_id dwz = elf_file_supplement(elf, NULL);
+	/* Split units have ids of their own. */
+	return !dwz.size || is_needed_supplement(symbols, hex, stored, dwz);
+}
+
 /* Leaves *stored false if another upload has brought the same contents meanwhile. */
 static struct error *commit_file(Symbols *symbols, struct stored_file *file, bool *stored)
 {
@@ -378,13 +404,15 @@ struct error *symbols_put(Symbols *symbols, Reservation *reservation,
 	TRY(symbols_list(symbols, hex, &before));
 	if (is_needed_supplement(symbols, hex, &before, elf_file_build_id(image.elf))) {
 		file.contents = CONTENTS_SUPPLEMENT;
+	} else if (elf_file_is_package(image.elf)) {
+		TRY(error_wrap(check_package(symbols, &before, image.elf), "the .dwp file for %s",
+			       hex));
+		file.contents = CONTENTS_SUPPLEMENT;
 	} else {
 		TRY(error_wrap(check_file(image.elf, module), "the symbol file for %s", hex));
 		file.contents = elf_contents(image.elf);
-		/* dwz may have run twice on a build, and the wrong supplement gives wrong names. */
 		if (before.contents & CONTENTS_DWARF
-			    ? !is_needed_supplement(symbols, hex, &before,
-						    elf_file_supplement(image.elf, NULL))
+			    ? !supplement_fits(symbols, hex, &before, image.elf)
 			    : !(file.contents & CONTENTS_DWARF))
 			file.contents &= ~CONTENTS_SUPPLEMENT;
 	}

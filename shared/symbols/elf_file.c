@@ -168,6 +168,16 @@ struct span elf_section_bytes(Elf_Scn *section)
 	return (struct span){ data->d_buf, data->d_size };
 }
 
+void elf_section_replace(Elf_Scn *section, struct span content)
+{
+	Elf_Data *views[] = { elf_getdata(section, NULL), elf_rawdata(section, NULL) };
+	for (size_t i = 0; i < G_N_ELEMENTS(views) && views[i]; i++) {
+		views[i]->d_buf = (void *)content.data;
+		views[i]->d_size = content.size;
+		views[i]->d_type = ELF_T_BYTE;
+	}
+}
+
 const char *const dwarf_line_sections[] = {
 	"info",   "abbrev",   "line", "line_str", "str", "str_offsets",
 	"ranges", "rnglists", "addr", "aranges",  NULL,

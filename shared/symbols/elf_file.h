@@ -52,3 +52,6 @@ struct module_id elf_file_supplement(Elf *elf, const char **path);
 
 /* Empty if section is NULL, unreadable or takes no room in the file. */
 struct span elf_section_bytes(Elf_Scn *section);
+
+/* From now on libelf gives content, which it only borrows, as the section's. */
+void elf_section_replace(Elf_Scn *section, struct span content);

@@ -37,7 +37,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 
 	struct layout layout = layout_read(elf);
-	err = dwarf_lines_convert(elf, NULL, &layout, table);
+	/* The file doubles as the one with its split units. */
+	g_autofree void *copy = g_memdup2(data, size);
+	g_autoptr(Elf) supplement = NULL;
+	g_assert(!elf_file_open_memory(copy, size, &supplement));
+	err = dwarf_lines_convert(elf, supplement, &layout, table);
 	look_up(span_of_array(table));
 	return 0;
 }

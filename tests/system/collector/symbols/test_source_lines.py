@@ -101,7 +101,7 @@ def nested(lab, *flags, name="program"):
 
 @pytest.mark.parametrize("flags", [
     "-pie", "-no-pie -gdwarf-4", "-gz -fuse-ld=lld -ffunction-sections -Wl,--gc-sections",
-    "-gz=zlib-gnu -g1", "-flto"])
+    "-gz=zlib-gnu -g1", "-flto", "-Wl,--compress-debug-sections=zstd"])
 def test_c_as_addr2line_reads_it(lab, collector, flags):
     if "lld" in flags:
         machine.require_program("ld.lld")
@@ -243,6 +243,81 @@ def test_debuginfod_is_asked_for_lines_of_a_module_with_names(lab):
     collector.put(f"symbols/{build_id(binary)}", (lab.directory / "names").read_bytes(), status=200)
     send(lab, collector, binary, offsets)
     wait_until(lambda: "innermost" in symbols(collector), "inlined names")
+    assert_reads_as(collector, chains)
+
+
+def split_program(lab, compiler, *flags):
+    """Of three units, with chains from the same code built without -gsplit-dwarf."""
+    methods = ("struct Cart { volatile int n; void add(int k) { while (k--) n += k; } };\n"
+               "template <int N> __attribute__((noinline)) void fill(Cart &c) { c.add(c.n * N); }\n"
+               "void order(Cart &c) { fill<2>(c); c.add(c.n); fill<3>(c); }\n")
+    # In a unit with one section of code, ranges count from the unit's start.
+    rare = ("volatile int sunk;\n"
+            "static void step(int n) { if (__builtin_expect(n > 9, 0)) sunk *= n; sunk++; }\n"
+            "void steps(int n) { for (int i = 0; i < n; i++) step(sunk); }\n")
+    sources = {"nested.c": NESTED.replace("noipa", "noinline"), "cart.cc": methods, "rare.c": rare}
+    for name, text in sources.items():
+        (lab.directory / name).write_text(text)
+    for output, split in (("whole", []), ("program", ["-gsplit-dwarf"])):
+        for words in (["-c", *sources], ["-o", output, "nested.o", "cart.o", "rare.o"]):
+            lab.processes.run([machine.require_program(compiler), "-O2", "-g", "-Wl,--build-id",
+                               *flags, *split, *words], cwd=lab.directory)
+    whole, binary = lab.directory / "whole", lab.directory / "program"
+    assert functions(whole) == functions(binary) and len(list(lab.directory.glob("*.dwo"))) == 3
+    offsets = offsets_in(binary, "work|main|steps|_Z.*", 300)
+    return binary, offsets, addr2line(whole, offsets, "llvm-addr2line-14")
+
+
+def pack(binary, program="llvm-dwp-14"):
+    package = binary.with_suffix(".dwp")
+    files = list(binary.parent.glob("*.dwo"))
+    tool(machine.require_program(program), "-o", package, *files)
+    for file in files:
+        file.unlink()
+    return package
+
+
+@pytest.mark.parametrize("compiler, flags, packer", [
+    ("gcc", "-fdebug-types-section", None), ("gcc", "-gdwarf-4 -gz", None),
+    ("gcc", "-gdwarf-4", "dwp"), ("gcc", "-gdwarf64", None),
+    ("clang", "-gdwarf-5", "llvm-dwp-14"), ("clang", "-gdwarf-4", None)])
+def test_split_dwarf(lab, collector, compiler, flags, packer):
+    binary, offsets, chains = split_program(lab, compiler, *flags.split())
+    if packer:
+        pack(binary, packer)
+    send(lab, collector, binary, offsets)
+    assert_reads_as(collector, chains)
+    assert {"innermost", "step"} <= symbols(collector)
+
+
+def test_split_dwarf_of_a_stripped_program_in_zstd(lab, collector):
+    binary, offsets, chains = split_program(lab, "gcc")
+    for file in (binary, *lab.directory.glob("*.dwo")):
+        tool("objcopy", "--compress-debug-sections=zstd", file)
+    split_debug(binary, link=True)
+    send(lab, collector, binary, offsets)
+    assert_reads_as(collector, chains)
+
+
+def test_package_from_ci(lab, collector):
+    binary, offsets, chains = split_program(lab, "clang")
+    package, route = pack(binary).read_bytes(), f"symbols/{build_id(binary)}"
+    assert "first" in collector.put(route, package, status=400).error
+
+    # Another build's files lie where this one's did.
+    (lab.directory / "nested.c").write_text(NESTED.replace("innermost", "stale"))
+    lab.processes.run(["clang", "-w", "-O2", "-g", "-gsplit-dwarf", "-c", "nested.c"],
+                      cwd=lab.directory)
+    stale = (lab.directory / "nested.dwo").read_bytes()
+    stale_package = pack(binary).read_bytes()
+    (lab.directory / "nested.dwo").write_bytes(stale)
+    send(lab, collector, binary, offsets)
+    assert not {"innermost", "stale"} & symbols(collector)
+    [warning] = collector.report(by="symbol", inline=1)["warnings"]
+    assert "3 units" in warning and ".dwp" in warning
+
+    assert "none of" in collector.put(route, stale_package, status=400).error
+    assert collector.put(route, package, status=200).json()["stored"]
     assert_reads_as(collector, chains)
 
 

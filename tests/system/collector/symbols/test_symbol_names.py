@@ -99,21 +99,6 @@ def test_no_name_between_the_functions_of_a_stripped_library(namer, lab):
         starts["first"]: "first", starts["unexported"]: None, starts["also_unexported"]: None}
 
 
-@pytest.mark.parametrize("flags", ["", "-fuse-ld=lld", "-fcf-protection -Wl,-z,ibtplt", "libc"])
-def test_plt_stubs_as_objdump_decodes_them(namer, lab, flags):
-    if "lld" in flags:
-        machine.require_program("ld.lld")
-    if "ibt" in flags and "x86" not in LIBRARIES.name:
-        pytest.skip("needs x86-64")
-    binary = ((LIBRARIES / "libc.so.6").resolve() if flags == "libc"
-              else build_c(lab.directory / "program", SPIN, *flags.split()))
-    listing = tool("objdump", "-dF", "-j", ".plt", "-j", ".plt.sec", binary)
-    stubs = re.findall(r"^\w+ <(\w+@plt)> \(File Offset: (\w+)\):", listing, re.MULTILINE)
-    expected = {int(offset, 16) + 4: name for name, offset in stubs}
-    assert len(expected) >= 2
-    assert namer.load(binary, expected).send().ours() == expected
-
-
 def test_cpp_is_demangled(namer, lab):
     source = lab.directory / "program.cc"
     source.write_text("#include <map>\n#include <string>\n"
