@@ -15,6 +15,7 @@
 
 enum {
 	STAT_FIRST_TIME = 11, /* utime, counted from the state */
+	STAT_CODE_START = 23,
 };
 
 bool procfs_is_own(void)
@@ -86,13 +87,15 @@ bool procfs_parse_stat(const char *text, struct task_stat *stat)
 	const char *name_end = text ? strrchr(text, ')') : NULL;
 	if (!name_end || name_end[1] != ' ')
 		return false;
-	g_auto(GStrv) fields = g_strsplit(name_end + 2, " ", STAT_FIRST_TIME + 5);
+	g_auto(GStrv) fields = g_strsplit(name_end + 2, " ", STAT_CODE_START + 2);
 	if (g_strv_length(fields) < STAT_FIRST_TIME + 4)
 		return false;
 	uint64_t times[4], tick_ns = NS_PER_SECOND / sysconf(_SC_CLK_TCK);
 	for (size_t i = 0; i < G_N_ELEMENTS(times); i++)
 		times[i] = g_ascii_strtoull(fields[STAT_FIRST_TIME + i], NULL, 10) * tick_ns;
 	*stat = (struct task_stat){ *fields[0], times[0], times[1], times[2] + times[3] };
+	if (g_strv_length(fields) > STAT_CODE_START)
+		stat->code_start = g_ascii_strtoull(fields[STAT_CODE_START], NULL, 10);
 	return true;
 }
 
@@ -154,11 +157,11 @@ static bool take_number(const char **at, unsigned base, char separator, uint64_t
 }
 
 /* START-END rwxp OFFSET MAJOR:MINOR INODE   PATH */
-bool procfs_parse_mapping(const char *line, struct mmap_record *mmap)
+static bool parse_mapping(const char *line, bool only_code, struct mmap_record *mmap)
 {
 	uint64_t start, end, pgoff, major, minor, inode;
 	if (!take_number(&line, 16, '-', &start) || !take_number(&line, 16, ' ', &end) ||
-	    end <= start || strnlen(line, 5) < 5 || line[2] != 'x')
+	    end <= start || strnlen(line, 5) < 5 || (only_code && line[2] != 'x'))
 		return false;
 	const char *access = line;
 	line += 5;
@@ -177,7 +180,7 @@ bool procfs_parse_mapping(const char *line, struct mmap_record *mmap)
 		.start = start,
 		.size = end - start,
 		.pgoff = pgoff,
-		.prot = PROT_EXEC | (access[0] == 'r' ? PROT_READ : 0) |
+		.prot = (access[2] == 'x' ? PROT_EXEC : 0) | (access[0] == 'r' ? PROT_READ : 0) |
 			(access[1] == 'w' ? PROT_WRITE : 0),
 		.flags = access[3] == 's' ? MAP_SHARED : MAP_PRIVATE,
 		.major = major,
@@ -188,6 +191,11 @@ bool procfs_parse_mapping(const char *line, struct mmap_record *mmap)
 	return true;
 }
 
+bool procfs_parse_mapping(const char *line, struct mmap_record *mmap)
+{
+	return parse_mapping(line, true, mmap);
+}
+
 /* NULL if the thread shows no memory, as when it has ended ahead of the others. */
 static char *read_maps(pid_t pid, pid_t tid)
 {
@@ -195,13 +203,29 @@ static char *read_maps(pid_t pid, pid_t tid)
 	return maps && *maps ? g_steal_pointer(&maps) : NULL;
 }
 
-void procfs_list_code(pid_t pid, GArray *ranges)
+static char *read_any_maps(pid_t pid)
 {
 	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
-	g_autofree char *maps = NULL;
+	char *maps = NULL;
 	procfs_list_threads(pid, tids);
 	for (unsigned i = 0; !maps && i < tids->len; i++)
 		maps = read_maps(pid, g_array_index(tids, pid_t, i));
+	return maps;
+}
+
+char *procfs_list_mappings(pid_t pid, GArray *mappings)
+{
+	char *maps = read_any_maps(pid), *rest = maps;
+	struct mmap_record mmap;
+	for (const char *line; (line = strsep(&rest, "\n"));)
+		if (parse_mapping(line, false, &mmap))
+			g_array_append_val(mappings, mmap);
+	return maps;
+}
+
+void procfs_list_code(pid_t pid, GArray *ranges)
+{
+	g_autofree char *maps = read_any_maps(pid);
 	char *rest = maps;
 	for (const char *line; (line = strsep(&rest, "\n"));) {
 		struct mmap_record mmap;

@@ -30,6 +30,7 @@ struct task_stat {
 	char state;
 	uint64_t user_ns, system_ns;
 	uint64_t children_ns; /* of the descendants that have been waited for */
+	uint64_t code_start;  /* of the program; 0 or 1 if it is hidden */
 };
 
 /* False if it is gone. A process's times are those of all its threads, past and present. */
@@ -54,6 +55,12 @@ void procfs_synthesize(pid_t pid, GByteArray *out);
 
 /* Appends a struct address_range for each executable mapping. */
 void procfs_list_code(pid_t pid, GArray *ranges);
+
+/*
+ * Appends a struct mmap_record for each mapping, executable or not. Their paths lie in the result,
+ * which the caller frees.
+ */
+char *procfs_list_mappings(pid_t pid, GArray *mappings);
 
 /* Reads a line of /proc/PID/maps, if it is executable. The record borrows its path. */
 bool procfs_parse_mapping(const char *line, struct mmap_record *mmap);

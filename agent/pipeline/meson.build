@@ -11,6 +11,7 @@ agent_sources += files(
   'stages/group_reads.c',
   'stages/idle_ticks.c',
   'stages/jit_frames.c',
+  'stages/moved_text.c',
   'stages/offcpu.c',
   'stages/source_frames.c',
   'stages/thread_states.c',

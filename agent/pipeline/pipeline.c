@@ -15,6 +15,7 @@ static stage_constructor *const stages[] = {
 	offcpu_new,
 	deferred_new,
 	/* From here on every callchain is complete, and the machine is as of the sample's time. */
+	moved_text_stage_new,
 	frame_pointers_new,
 	jit_frames_new,
 	source_frames_new,

@@ -214,6 +214,21 @@ static struct module_id file_id_cache_read(FileIdCache *id_cache, int fd, const 
 	return fresh.module;
 }
 
+/* Text that was moved to a memfd or to hugetlbfs may start with the file's header and build-id. */
+static bool is_copy_of_segment(int fd)
+{
+	struct statfs system;
+	if (fstatfs(fd, &system) != 0 ||
+	    (system.f_type != TMPFS_MAGIC && system.f_type != HUGETLBFS_MAGIC))
+		return false;
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	GElf_Ehdr file;
+	GElf_Shdr names;
+	return !err && gelf_getehdr(elf, &file) && file.e_shnum &&
+	       !elf_section_of_type(elf, SHT_STRTAB, &names);
+}
+
 bool file_holds_module(void *context, int fd)
 {
 	const struct wanted_module *wanted = context;
@@ -222,7 +237,7 @@ bool file_holds_module(void *context, int fd)
 	struct module_id id = hashed && wanted->id_cache && fstat(fd, &file) == 0
 				      ? file_id_cache_read(wanted->id_cache, fd, &file)
 				      : read_id(fd, hashed);
-	return build_ids_match(&id, wanted->module);
+	return build_ids_match(&id, wanted->module) && !is_copy_of_segment(fd);
 }
 
 static bool is_same_inode(const struct stat *file, const struct mmap_record *mmap)

@@ -9,6 +9,7 @@ agent_sources += files(
   'kallsyms.c',
   'kernel.c',
   'modules.c',
+  'moved_text.c',
   'offer.c',
   'open_binaries.c',
   'split_files.c',

@@ -1,0 +1,54 @@
+/*
+ * main PART MEMORY: moves the text of hot.c, passes the gate, and runs it. The test builds it.
+ * main unload|overwrite LIBRARY: runs other code in anonymous memory where LIBRARY's text was.
+ */
+#include <dlfcn.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "mover.h"
+
+void middle(void);
+
+static void gate(void)
+{
+	char byte;
+	if (write(STDOUT_FILENO, "ready\n", 6) != 6 || read(STDIN_FILENO, &byte, 1) < 0)
+		_exit(1);
+}
+
+/* Needs no relocation, so it runs anywhere. */
+__attribute__((noipa)) static void count(void)
+{
+	for (volatile int i = 0; i < 100000000; i++)
+		continue;
+}
+
+static void replace_library(const char *how, const char *path)
+{
+	void *library = dlopen(path, RTLD_NOW);
+	char *function = dlsym(library, "middle");
+	char *page = function - (uintptr_t)function % getpagesize();
+	if (strcmp(how, "unload") == 0)
+		dlclose(library);
+	(void)mmap(page, getpagesize(), PROT_READ | PROT_WRITE,
+		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+	memcpy(function, (void *)count, 64);
+	mprotect(page, getpagesize(), PROT_READ | PROT_EXEC);
+	gate();
+	((void (*)(void))function)();
+}
+
+int main(int argc, char **argv)
+{
+	if (strcmp(argv[1], "unload") == 0 || strcmp(argv[1], "overwrite") == 0) {
+		replace_library(argv[1], argv[2]);
+	} else {
+		move_text((void *)middle, argv[1], argv[2]);
+		gate();
+		middle();
+	}
+	_exit(0);
+}
