@@ -30,19 +30,27 @@ struct export_format {
 static const struct export_format exports[] = {
 	{ "perf.data", "perf.data", { NULL }, { "tag", "stacks", "cgroups" } },
 	{ "symbols.tar", "symbols.tar", { ".tar" }, { "tag", "stacks", "cgroups", "dwarf" } },
-	{ "folded", "stacks.folded", { ".folded", ".txt" }, { "inline", "weight" }, true },
-	{ "pprof", "profile.pb.gz", { ".pb.gz", ".pprof", ".pgo" }, { "inline", "by" } },
-	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline" }, true },
-	{ "firefox.json", "firefox.json", { ".json" }, { "inline" }, true },
+	{ "folded",
+	  "stacks.folded",
+	  { ".folded", ".txt" },
+	  { "inline", "interpreter", "weight" },
+	  true },
+	{ "pprof",
+	  "profile.pb.gz",
+	  { ".pb.gz", ".pprof", ".pgo" },
+	  { "inline", "interpreter", "by" } },
+	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline", "interpreter" }, true },
+	{ "firefox.json", "firefox.json", { ".json" }, { "inline", "interpreter" }, true },
 };
 static const struct export_format *const perf_data = &exports[0];
 static const struct export_format *const symbols_tar = &exports[1];
 
 /* The parameters that only some exports take, and their flags. */
 static const char *const own_parameters[][2] = {
-	{ "tag", "--tag" },          { "by", "--by" },           { "dwarf", "--no-dwarf" },
-	{ "stacks", "--no-stacks" }, { "cgroups", "--cgroups" }, { "inline", "--inline" },
-	{ "weight", "--weight" }
+	{ "tag", "--tag" },         { "by", "--by" },
+	{ "dwarf", "--no-dwarf" },  { "stacks", "--no-stacks" },
+	{ "cgroups", "--cgroups" }, { "inline", "--inline" },
+	{ "weight", "--weight" },   { "interpreter", "--no-interpreter" }
 };
 
 /* A file that appears under its name only once it is whole. */

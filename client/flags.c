@@ -50,6 +50,8 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
 	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
 	{ SCOPE_INLINE, { "inline", NULL, NULL, "count inlined functions as frames", FLAG_SWITCH } },
+	{ SCOPE_INLINE, { "no-interpreter", NULL, NULL, "hide an interpreter's own frames among Python's, Java's and the like", FLAG_NO_SWITCH } },
+	{ SCOPE_STATS, { "format", NULL, "text|json", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_FORMAT, { "format", NULL, "text|json|csv", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_HOSTS, { "format", NULL, "text|json|names", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_TOP, { "delay", "d", "DURATION", "the time between two reports (default: 2s)", FLAG_DELAY } },

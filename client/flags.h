@@ -19,6 +19,7 @@ enum flag_scope {
 	SCOPE_TOP = 1 << 6,
 	SCOPE_DIFF = 1 << 7,
 	SCOPE_DOWNLOAD = 1 << 8,
+	SCOPE_STATS = 1 << 9,
 };
 
 enum format {

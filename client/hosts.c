@@ -161,8 +161,7 @@ struct error *command_hosts(const struct flags *flags, Connection *connection)
 				 connection_address(connection));
 
 	if (flags->format == FORMAT_JSON) {
-		g_autofree char *text = json_dumps(answer, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-		g_string_printf(out, "%s\n", text);
+		terminal_append_json(out, answer);
 	} else if (flags->format == FORMAT_NAMES) {
 		add_names(out, hosts);
 	} else if (json_array_size(hosts)) {

@@ -20,6 +20,9 @@ static const struct subcommand subcommands[] = {
 	{ "hosts", NULL, "list the hosts, with their last chunk, gaps and clock",
 	  "  " PROGRAM " hosts --match 'env=\"prod\"' --last 1h\n", SCOPE_START | SCOPE_HOSTS,
 	  command_hosts },
+	{ "stats", NULL, "tell what the samples lack: loss, callers, names and runtimes",
+	  "  " PROGRAM " stats --host web-1 --last 15m\n", SCOPE_START | SCOPE_STATS,
+	  command_stats },
 	{ "report", NULL, "print where the samples fell, as perf report does",
 	  "  " PROGRAM " report --host 'web-*' --last 15m\n"
 	  "  " PROGRAM " report --event offcpu-time --by unit,symbol --format csv\n",

@@ -5,6 +5,7 @@ client_sources = files(
   'hosts.c',
   'interrupt.c',
   'report.c',
+  'stats.c',
   'terminal.c',
   'top.c',
 )

@@ -53,6 +53,13 @@ void terminal_append(GString *out, const char *style, struct span text, size_t w
 	g_string_append(out, style ? STYLE_PLAIN : "");
 }
 
+void terminal_append_json(GString *out, json_t *value)
+{
+	g_autofree char *text = json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII);
+
+	g_string_append_printf(out, "%s\n", text);
+}
+
 static const char *comment_style(const char *line)
 {
 	static const char *const warnings[] = { "# Lost", "# Missing", "# Throttled", "# Unsampled",

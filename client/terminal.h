@@ -6,6 +6,7 @@
 
 #include "client/flags.h"
 #include "shared/bytes.h"
+#include "shared/json.h"
 
 #define STYLE_BOLD "\033[1m"
 #define STYLE_DIM "\033[2m"
@@ -24,6 +25,9 @@ size_t terminal_width_of(const char *text);
 
 /* Appends text, made printable and cut to width cells, in style unless that is NULL. */
 void terminal_append(GString *out, const char *style, struct span text, size_t width);
+
+/* Appends it as indented ASCII, which no name in it can make unsafe to print. */
+void terminal_append_json(GString *out, json_t *value);
 
 /* Picks the style of a line of text, or NULL. */
 typedef const char *line_styler(const char *line);

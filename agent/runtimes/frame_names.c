@@ -187,9 +187,14 @@ static const struct location *add_location(const struct naming *naming, struct m
 	struct location *location = g_malloc(sizeof(*location) + MAX(count, 0) * sizeof(uint64_t));
 	*location = (struct location){ key_of(naming, frame),
 				       count < 0 ? host_clock_now() + RETRY_NS : 0, MAX(count, 0) };
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		location->addresses[i] =
 			source_names_address(naming->names->source, runtime->language, &places[i]);
+		/* Its name could not be sent for now. */
+		if (places[i].function && *places[i].function &&
+		    source_address_is_unnamed(location->addresses[i]))
+			location->retry_at = host_clock_now() + RETRY_NS;
+	}
 	keep_location(naming->names, location);
 	return location;
 }

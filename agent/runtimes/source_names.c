@@ -1,12 +1,15 @@
 #include "agent/runtimes/source_names.h"
 
+#include <stdatomic.h>
 #include <xxhash.h>
 
 #include "agent/host/host_clock.h"
 #include "shared/files.h"
+#include "shared/log.h"
 #include "shared/symbols/jit_part.h"
 #include "shared/symbols/source_module.h"
 #include "shared/symbols/symbol_file.h"
+#include "shared/token_bucket.h"
 #include "shared/units.h"
 
 /* The collector keeps symbols for a day without a sample, and parts are not offered again. */
@@ -28,6 +31,9 @@ enum {
 	RARE_SHARE = 100, /* of fewer than one sample in so many */
 	PART_BYTES = 1 << 20,
 	SYMBOL_BYTES = 24,
+	UPLOAD_AT_ONCE = 32 << 20,
+	UPLOAD_PER_SECOND = 32 << 10,
+	WAITING_BYTES_MAX = 16 << 20, /* of parts that are neither sent nor in the spool */
 	/* A module's id is the seed, and then the epoch and the language. */
 	SEED_SIZE = MODULE_HASH_SIZE - sizeof(uint32_t),
 };
@@ -53,8 +59,16 @@ struct source_names {
 	struct module_id seed;
 	uint64_t epoch;
 	int64_t epoch_start;
-	GHashTable *functions; /* a set of struct function */
+	GHashTable *functions, *earlier_functions; /* sets of struct function, of two epochs */
+	struct token_bucket upload;
+	atomic_size_t *waiting_bytes; /* a counted reference, since parts may outlive this */
+	bool warned;
 	struct source_module modules[LANGUAGE_COUNT];
+};
+
+struct part {
+	GBytes *file;
+	atomic_size_t *waiting_bytes;
 };
 
 static guint function_hash(const void *function)
@@ -83,6 +97,10 @@ SourceNames *source_names_new(Delivery *delivery)
 		.seed = module_id_make(MODULE_JIT, &seed, MODULE_HASH_SIZE),
 		.epoch_start = host_clock_boot(),
 		.functions = g_hash_table_new_full(function_hash, functions_equal, g_free, NULL),
+		.earlier_functions =
+			g_hash_table_new_full(function_hash, functions_equal, g_free, NULL),
+		.upload = token_bucket_full(UPLOAD_AT_ONCE, UPLOAD_PER_SECOND),
+		.waiting_bytes = g_atomic_rc_box_alloc0(sizeof(atomic_size_t)),
 	};
 	for (enum language language = 0; language < LANGUAGE_COUNT; language++) {
 		names->modules[language].unsent = g_array_new(false, false, sizeof(struct symbol));
@@ -98,6 +116,8 @@ void source_names_free(SourceNames *names)
 	for (enum language language = 0; language < LANGUAGE_COUNT; language++)
 		g_array_unref(names->modules[language].unsent);
 	g_hash_table_unref(names->functions);
+	g_hash_table_unref(names->earlier_functions);
+	g_atomic_rc_box_release(names->waiting_bytes);
 	g_free(names);
 }
 
@@ -109,14 +129,19 @@ static struct module_id module_id_of(const SourceNames *names, uint64_t epoch,
 	return id;
 }
 
-static struct error *write_part(void *file, int fd)
+static struct error *write_part(void *part, int fd)
 {
-	return fd_write_all(fd, span_of_bytes(file), "the names of functions");
+	return fd_write_all(fd, span_of_bytes(((struct part *)part)->file),
+			    "the names of functions");
 }
 
-static void release_part(void *file)
+static void release_part(void *context)
 {
-	g_bytes_unref(file);
+	struct part *part = context;
+	*part->waiting_bytes -= g_bytes_get_size(part->file);
+	g_atomic_rc_box_release(part->waiting_bytes);
+	g_bytes_unref(part->file);
+	g_free(part);
 }
 
 static void send_part(SourceNames *names, enum language language)
@@ -126,14 +151,17 @@ static void send_part(SourceNames *names, enum language language)
 		return;
 
 	struct module_id id = module_id_of(names, names->epoch, language);
-	struct symbol_file part = { jit_part_id(&id, ++module->parts),
-				    (const struct symbol *)module->unsent->data,
-				    module->unsent->len };
+	struct symbol_file symbols = { jit_part_id(&id, ++module->parts),
+				       (const struct symbol *)module->unsent->data,
+				       module->unsent->len };
 	GByteArray *file = g_byte_array_new();
-	symbol_file_encode(&part, file);
+	symbol_file_encode(&symbols, file);
+	*names->waiting_bytes += file->len;
+	struct part part = { g_byte_array_free_to_bytes(file),
+			     g_atomic_rc_box_acquire(names->waiting_bytes) };
 	delivery_offer_symbols(names->delivery,
-			       &(struct symbol_offer){ part.module, write_part, release_part,
-						       g_byte_array_free_to_bytes(file) });
+			       &(struct symbol_offer){ symbols.module, write_part, release_part,
+						       g_memdup2(&part, sizeof(part)) });
 	g_array_set_size(module->unsent, 0);
 	module->unsent_bytes = 0;
 	module->last_part_time = host_clock_boot();
@@ -146,7 +174,10 @@ static void start_epoch(SourceNames *names)
 		names->modules[language] =
 			(struct source_module){ .unsent = names->modules[language].unsent };
 	}
-	g_hash_table_remove_all(names->functions);
+	GHashTable *oldest = names->earlier_functions;
+	g_hash_table_remove_all(oldest);
+	names->earlier_functions = names->functions;
+	names->functions = oldest;
 	names->epoch++;
 	names->epoch_start = host_clock_boot();
 }
@@ -170,10 +201,29 @@ static uint32_t add_function(SourceNames *names, enum language language,
 		source_symbol_make(place->function, place->file ?: "", place->first_line),
 	};
 	g_array_append_val(module->unsent, symbol);
-	module->unsent_bytes += SYMBOL_BYTES + strlen(symbol.name);
+	size_t size = SYMBOL_BYTES + strlen(symbol.name);
+	module->unsent_bytes += size;
+	names->upload.left -= (int64_t)size;
 	if (module->unsent_bytes >= PART_BYTES)
 		send_part(names, language);
 	return number;
+}
+
+/* A function that lasts may run up a debt, so that endless new ones cannot crowd it out. */
+static bool may_add(SourceNames *names, const struct function *function)
+{
+	bool lasts = g_hash_table_contains(names->earlier_functions, function);
+	token_bucket_refill(&names->upload, host_clock_boot());
+	if (names->upload.left > (lasts ? -UPLOAD_AT_ONCE : 0) &&
+	    *names->waiting_bytes < WAITING_BYTES_MAX)
+		return true;
+	if (!names->warned)
+		log_warning(
+			"programs make new functions faster than their names can be sent (%d KiB a "
+			"second at most), so some get none",
+			UPLOAD_PER_SECOND >> 10);
+	names->warned = true;
+	return false;
 }
 
 static uint32_t function_number(SourceNames *names, enum language language,
@@ -183,6 +233,8 @@ static uint32_t function_number(SourceNames *names, enum language language,
 	const struct function *known = g_hash_table_lookup(names->functions, &function);
 	if (known)
 		return known->number;
+	if (!may_add(names, &function))
+		return SOURCE_UNNAMED_FUNCTION;
 	if (g_hash_table_size(names->functions) >= FUNCTIONS_MAX ||
 	    names->modules[language].parts >= PARTS_MAX)
 		start_epoch(names);
@@ -200,6 +252,16 @@ uint64_t source_names_address(SourceNames *names, enum language language,
 			: source_offset(SOURCE_UNNAMED_FUNCTION, 0);
 	return SOURCE_ADDRESS_START + ((names->epoch & EPOCH_MASK) << EPOCH_SHIFT) +
 	       ((uint64_t)language << SOURCE_MODULE_SHIFT) + offset;
+}
+
+static uint64_t function_of(uint64_t address)
+{
+	return source_offset_function(address & ((UINT64_C(1) << SOURCE_MODULE_SHIFT) - 1));
+}
+
+bool source_address_is_unnamed(uint64_t address)
+{
+	return function_of(address) == SOURCE_UNNAMED_FUNCTION;
 }
 
 uint64_t source_names_epoch(const SourceNames *names)
@@ -237,10 +299,8 @@ void source_names_count_sample(SourceNames *names, uint64_t address)
 	if (language_of(address) >= LANGUAGE_COUNT || age_of(names, address))
 		return;
 	struct source_module *module = &names->modules[language_of(address)];
-	uint64_t offset = address & ((UINT64_C(1) << SOURCE_MODULE_SHIFT) - 1);
 	module->samples++;
-	module->unnamed_samples +=
-		source_offset_function(offset) > module->functions - module->unsent->len;
+	module->unnamed_samples += function_of(address) > module->functions - module->unsent->len;
 }
 
 /* A large program has a long tail of rare functions, and each part is a stored object. */

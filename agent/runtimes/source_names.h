@@ -13,9 +13,14 @@ typedef struct source_names SourceNames;
 SourceNames *source_names_new(Delivery *delivery);
 void source_names_free(SourceNames *names);
 
-/* The same for a leaf and for a caller. A function of NULL stands for one without a name. */
+/*
+ * The same for a leaf and for a caller. A function of NULL stands for one without a name. A new
+ * function gets that address too while names come faster than they can be sent.
+ */
 uint64_t source_names_address(SourceNames *names, enum language language,
 			      const struct source_frame *place);
+
+bool source_address_is_unnamed(uint64_t address);
 
 /* Changes when the addresses given so far must not go into further samples. */
 uint64_t source_names_epoch(const SourceNames *names);

@@ -4,6 +4,7 @@
 #include "agent/walk/parts.h"
 #include "agent/walk/publisher.h"
 #include "shared/json.h"
+#include "shared/perf/stack_cut.h"
 #include "shared/symbols/source_module.h"
 
 struct walker {
@@ -84,8 +85,10 @@ static struct registers read_registers(const struct kernel_stack *stack,
 	return registers;
 }
 
-static void finish_from_copy(Walker *walker, const struct process *process, uint64_t time,
-			     const struct architecture *architecture, struct kernel_stack *stack)
+/* Returns the cause, should the stack stay cut. */
+static enum cut_cause finish_from_copy(Walker *walker, const struct process *process, uint64_t time,
+				       const struct architecture *architecture,
+				       struct kernel_stack *stack)
 {
 	struct unwind_start start = {
 		.architecture = architecture,
@@ -107,6 +110,7 @@ static void finish_from_copy(Walker *walker, const struct process *process, uint
 	}
 	stack->whole = rest.whole;
 	walker->finished_from_copy++;
+	return CUT_UNSTATED;
 }
 
 static void put_native(GByteArray *callchain, struct native_frames frames)
@@ -131,9 +135,16 @@ static void put_interleaved(Walker *walker, const struct process *process, Attac
 	interleave_frames(&frames, places, runtime->unwinds, walker->callchain);
 }
 
-/* Returns whether they are whole. */
+static enum cut_cause cause_of_native_cut(const struct kernel_stack *stack, bool is_right)
+{
+	if (!is_right)
+		return CUT_WALK_PENDING;
+	return stack->native->len >= WALK_FRAMES_MAX ? CUT_TOO_DEEP : CUT_BAD_STEP;
+}
+
+/* Returns whether they are whole, and otherwise sets *cause. */
 static bool put_frames(Walker *walker, const struct process *process, uint64_t time, uint64_t abi,
-		       struct kernel_stack *stack)
+		       struct kernel_stack *stack, enum cut_cause *cause)
 {
 	const struct architecture *architecture =
 		architecture_of_process(architecture_native(), abi);
@@ -143,8 +154,9 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 	g_autoptr(Attachment) attachment = checked.attachment;
 	g_array_set_size(stack->native, frames.count);
 	stack->whole &= checked.right;
-	if (checked.right && stack->has_copy && architecture)
-		finish_from_copy(walker, process, time, architecture, stack);
+	*cause = checked.right && stack->has_copy && architecture
+			 ? finish_from_copy(walker, process, time, architecture, stack)
+			 : cause_of_native_cut(stack, checked.right);
 
 	frames = native_frames_of(stack);
 	struct finished_walk walk = { stack->space, time, frames,
@@ -155,8 +167,13 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 		put_interleaved(walker, process, attachment, stack);
 	else
 		put_native(walker->callchain, frames);
-	return stack->whole && !stack->managed_cut &&
-	       (attachment || !publisher_meets_runtime(walker->publisher, process, frames));
+	if (!attachment && publisher_meets_runtime(walker->publisher, process, frames))
+		*cause = CUT_WALK_PENDING;
+	else if (stack->managed_cut)
+		*cause = stack->managed->len >= MANAGED_FRAMES_MAX ? CUT_TOO_DEEP : CUT_RUNTIME;
+	else
+		return stack->whole;
+	return false;
 }
 
 void walker_add_stack(Walker *walker, const struct process *process, struct sample *sample)
@@ -176,8 +193,10 @@ void walker_add_stack(Walker *walker, const struct process *process, struct samp
 	put_u64(callchain, PERF_CONTEXT_USER);
 	size_t first = callchain->len;
 	walker->walked += stack != NULL;
-	if (!stack || !process || !put_frames(walker, process, sample->time, own.abi, stack))
-		sample->misc |= MISC_STACK_CUT;
+	enum cut_cause cause = stack ? CUT_WALK_PENDING : CUT_WALK_LOST;
+	if (!stack || !process ||
+	    !put_frames(walker, process, sample->time, own.abi, stack, &cause))
+		sample->misc = misc_with_cut(sample->misc, cause);
 	if (callchain->len == first)
 		put_u64(callchain, own.ip);
 	uint64_t leaf = load_u64(callchain->data + first);

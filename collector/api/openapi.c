@@ -127,6 +127,7 @@ static json_t *load_description(void)
 	sample_key_list_add_scopes(&of_frames, KEY_OF_FRAME);
 	sample_key_list_add_scopes(&of_selector, KEY_OF_STREAM);
 	sample_key_list_add_scopes(&of_selector, KEY_OF_TASK);
+	sample_key_list_add(&of_selector, SAMPLE_KEY_LANGUAGE);
 	g_string_replace(text, "@LAST_SELECTOR_KEY@", of_selector.names[--of_selector.count], 0);
 	of_selector.names[of_selector.count] = NULL;
 	fill_in(text, "@SELECTOR_KEYS@", &of_selector, "`, `");

@@ -1,7 +1,8 @@
-/* Handles GET stats: counts of records, samples and losses, and of frames without a name. */
+/* Handles GET stats: counts of records, samples and losses, and what each host's stacks lack. */
 #include "collector/api/handlers.h"
 #include "collector/api/parameters.h"
 #include "collector/api/reply_warnings.h"
+#include "collector/catalog/hosts.h"
 #include "collector/query/results/unnamed_frames.h"
 #include "shared/perf/record.h"
 
@@ -49,27 +50,21 @@ static json_t *event_json(const struct plan_event *event, const struct event_tot
 			 json_count(totals->cut_stacks), "cut_share", cut_stacks_share(totals));
 }
 
-static json_t *file_json(const struct location *location, uint64_t frames)
+static json_t *file_json(const struct location *location, uint64_t frames, json_t *stacks)
 {
-	static const char *const causes[] = {
-		[UNNAMED_NO_MAPPING] = "no_mapping",
-		[UNNAMED_NO_ID] = "no_id",
-		[UNNAMED_NO_SYMBOL_FILE] = "no_symbol_file",
-		[UNNAMED_NO_SYMBOL] = "no_symbol",
-		[UNNAMED_JIT_CODE] = "jit_code",
-		[UNNAMED_UNREADABLE] = "unreadable",
-		[UNNAMED_NOT_ARRIVED] = "not_arrived",
-	};
+	g_autofree char *advice = stack_advice_for_unnamed(location->cause, stacks);
 
-	return json_pack("{so ss? so ss}", "dso", json_text(location->dso), "build_id",
+	return json_pack("{so ss? so ss so}", "dso", json_text(location->dso), "build_id",
 			 *location->name ? location->name : NULL, "frames", json_count(frames),
-			 "cause", causes[location->cause]);
+			 "cause", unnamed_cause_name(location->cause), "advice", json_text(advice));
 }
 
 /* The counts from first up to, not including, end belong to one host. */
-static json_t *host_json(const struct query *query, const struct frame_count *first,
-			 const struct frame_count *end)
+static json_t *host_json(const struct query *query, json_t *stacks_by_host,
+			 const struct frame_count *first, const struct frame_count *end)
 {
+	const char *name = group_value(query->groups, first->key.host, 0);
+	json_t *stacks = json_object_get(stacks_by_host, name);
 	json_t *files = json_array();
 	uint64_t frames = 0, unnamed = 0, file_count = 0;
 
@@ -82,16 +77,15 @@ static json_t *host_json(const struct query *query, const struct frame_count *fi
 			continue;
 		unnamed += count->frames;
 		if (file_count++ < FILES_SHOWN)
-			json_array_append_new(files, file_json(location, count->frames));
+			json_array_append_new(files, file_json(location, count->frames, stacks));
 	}
-	return json_pack("{so so so sf so so}", "name",
-			 json_text(group_value(query->groups, first->key.host, 0)), "frames",
-			 json_count(frames), "unnamed_frames", json_count(unnamed), "unnamed_share",
-			 frames ? (double)unnamed / (double)frames : 0, "unnamed_file_count",
-			 json_count(file_count), "unnamed_files", files);
+	return json_pack("{so sO* so so sf so so}", "name", json_text(name), "stacks", stacks,
+			 "frames", json_count(frames), "unnamed_frames", json_count(unnamed),
+			 "unnamed_share", frames ? (double)unnamed / (double)frames : 0,
+			 "unnamed_file_count", json_count(file_count), "unnamed_files", files);
 }
 
-static json_t *hosts_json(const struct query *query, const GArray *counts)
+static json_t *hosts_json(const struct query *query, json_t *stacks_by_host, const GArray *counts)
 {
 	json_t *hosts = json_array();
 	const struct frame_count *all = (const struct frame_count *)(void *)counts->data;
@@ -99,21 +93,44 @@ static json_t *hosts_json(const struct query *query, const GArray *counts)
 	for (unsigned first = 0, end = 0; first < counts->len; first = end) {
 		while (end < counts->len && all[end].key.host == all[first].key.host)
 			end++;
-		json_array_append_new(hosts, host_json(query, all + first, all + end));
+		json_array_append_new(hosts,
+				      host_json(query, stacks_by_host, all + first, all + end));
 	}
 	return hosts;
+}
+
+static struct error *add_stacks(void *stacks_by_host, const struct agent_summary *agent)
+{
+	g_autoptr(json_t) status = json_loads(agent->host.status ?: "", 0, NULL);
+	json_t *stacks = json_object_get(status, "stacks");
+
+	if (json_is_object(stacks))
+		json_object_set(stacks_by_host, agent->host.name, stacks);
+	return NULL;
+}
+
+/* How each agent says that it takes stacks, in its latest status. */
+static struct error *list_stacks(Catalog *catalog, json_t *stacks_by_host)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	return catalog_list_agents(transaction, add_stacks, stacks_by_host);
 }
 
 struct error *route_stats(struct service *service, Request *request)
 {
 	g_autoptr(Query) query = NULL;
 	g_autoptr(GArray) frame_counts = NULL;
+	g_autoptr(json_t) stacks_by_host = json_object();
 	bool with_names = false;
 
 	TRY(parameters_read_flag(request, "names", true, &with_names));
 	TRY(parameters_open_query(service, request, &query));
 	TRY(with_names ? unnamed_frames_count(query, &frame_counts)
 		       : query_sum(query, &(struct query_options){ .all_events = true }));
+	if (with_names)
+		TRY(list_stacks(service->catalog, stacks_by_host));
 
 	json_t *events = json_array();
 	for (unsigned i = 0; i < query->plan->events->len; i++) {
@@ -125,7 +142,8 @@ struct error *route_stats(struct service *service, Request *request)
 	json_t *answer = json_pack("{so so so}", "records", records_json(query), "events", events,
 				   "unknown_tails", json_count(query->plan->unknown_tails));
 	if (frame_counts)
-		json_object_set_new(answer, "hosts", hosts_json(query, frame_counts));
+		json_object_set_new(answer, "hosts",
+				    hosts_json(query, stacks_by_host, frame_counts));
 	reply_warnings_add_json(query, answer);
 	request_reply_json(request, 200, answer);
 	return NULL;

@@ -114,6 +114,7 @@ enum box_kind {
 	BOX_GROUP,
 	BOX_USER,
 	BOX_KERNEL,
+	BOX_MANAGED,
 };
 
 /* A name has the same colour in every graph. */
@@ -127,6 +128,8 @@ static unsigned colour_of(const char *name, enum box_kind kind)
 		return 0xd4d4d4;
 	if (kind == BOX_KERNEL)
 		return (120 + much / 2) << 16 | (180 + little) << 8 | 235;
+	if (kind == BOX_MANAGED)
+		return (110 + much / 2) << 16 | (195 + little) << 8 | 110;
 	return (225 + little) << 16 | (115 + much) << 8 | 80;
 }
 
@@ -169,8 +172,10 @@ static void add_node(struct flame_graph *graph, size_t index)
 	}
 
 	const struct location *location = location_at(query->symbolizer, node->location);
+	enum box_kind kind = source_module_path(location->language) ? BOX_MANAGED : BOX_USER;
+
 	add_box(graph, location_symbol(location, graph->scratch),
-		location->in_kernel ? BOX_KERNEL : BOX_USER, node->depth + 1, graph->totals[index]);
+		location->in_kernel ? BOX_KERNEL : kind, node->depth + 1, graph->totals[index]);
 }
 
 static void add_head(struct flame_graph *graph)

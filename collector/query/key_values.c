@@ -19,6 +19,11 @@ static const char *overriding_label(json_t *labels, enum sample_key key)
 		       : json_string_value(json_object_get(labels, sample_keys[key].name));
 }
 
+bool labels_override_language(json_t *labels)
+{
+	return overriding_label(labels, SAMPLE_KEY_LANGUAGE) != NULL;
+}
+
 const char *key_value_of_stream(const struct stream_fields *stream, const char *name)
 {
 	enum sample_key key = sample_key_find(name, KEY_OF_STREAM);

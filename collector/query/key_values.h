@@ -23,6 +23,9 @@ struct stream_fields {
 /* The stream's label or KEY_OF_STREAM key with this name, or NULL. */
 const char *key_value_of_stream(const struct stream_fields *stream, const char *name);
 
+/* Whether a stream has a label called language, which then takes that key's place. */
+bool labels_override_language(json_t *labels);
+
 /* What the keys of a task are derived from. The strings need not be UTF-8. */
 struct task_fields {
 	uint32_t pid, tid, cpu;

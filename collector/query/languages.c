@@ -44,25 +44,15 @@ static bool is_version_suffix(const char *text)
 	return !rest[strspn(rest, ".0123456789")];
 }
 
-enum language interpreter_language(const char *dso)
+bool dso_is_interpreter(const char *dso)
 {
-	static const struct {
-		const char *stem;
-		enum language language;
-	} interpreters[] = {
-		{ "python", LANGUAGE_PYTHON },     { "libpython", LANGUAGE_PYTHON },
-		{ "java", LANGUAGE_JAVA },         { "libjvm", LANGUAGE_JAVA },
-		{ "libjli", LANGUAGE_JAVA },       { "node", LANGUAGE_JAVASCRIPT },
-		{ "nodejs", LANGUAGE_JAVASCRIPT }, { "libnode", LANGUAGE_JAVASCRIPT },
-		{ "ruby", LANGUAGE_RUBY },         { "libruby", LANGUAGE_RUBY },
-		{ "php", LANGUAGE_PHP },           { "php-cgi", LANGUAGE_PHP },
-		{ "php-fpm", LANGUAGE_PHP },       { "libphp", LANGUAGE_PHP },
-	};
+	static const char *const stems[] = { "python", "libpython", "java",    "libjvm", "libjli",
+					     "node",   "nodejs",    "libnode", "ruby",   "libruby",
+					     "php",    "php-cgi",   "php-fpm", "libphp" };
 
-	for (size_t i = 0; i < G_N_ELEMENTS(interpreters); i++) {
-		if (g_str_has_prefix(dso, interpreters[i].stem) &&
-		    is_version_suffix(dso + strlen(interpreters[i].stem)))
-			return interpreters[i].language;
+	for (size_t i = 0; i < G_N_ELEMENTS(stems); i++) {
+		if (g_str_has_prefix(dso, stems[i]) && is_version_suffix(dso + strlen(stems[i])))
+			return true;
 	}
-	return LANGUAGE_NATIVE;
+	return false;
 }

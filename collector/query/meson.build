@@ -9,6 +9,7 @@ collector_sources += files(
   'plan.c',
   'selection.c',
   'selector_parser.c',
+  'stack_advice.c',
   'warnings.c',
 )
 collector_libraries += [dependency('libpcre2-8'), cc.find_library('m')]

@@ -353,6 +353,18 @@ const char *plan_stream_value(const struct plan_stream *stream, const char *key)
 	return key_value_of_stream(&fields, key) ?: "";
 }
 
+enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *name)
+{
+	enum sample_key key = sample_key_find(name, KEY_OF_FRAME);
+
+	for (unsigned i = 0; key == SAMPLE_KEY_LANGUAGE && i < plan->streams->len; i++) {
+		if (labels_override_language(
+			    ((struct plan_stream *)plan->streams->pdata[i])->labels))
+			return SAMPLE_KEY_NONE;
+	}
+	return key;
+}
+
 struct error *plan_run_decode(const struct plan_run *run, Objects *objects, Decoder *decoder,
 			      struct block **out)
 {

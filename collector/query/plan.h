@@ -104,6 +104,9 @@ void plan_sum_dropped(struct query_plan *plan);
 /* As key_value_of_stream(), but "" for what is absent. */
 const char *plan_stream_value(const struct plan_stream *stream, const char *key);
 
+/* The key of frames with this name. SAMPLE_KEY_NONE also if a stream has it as a label. */
+enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *name);
+
 /* Reads the one chunk of a run in a pack, and decodes it as compaction would. */
 struct error *plan_run_decode(const struct plan_run *run, Objects *objects, Decoder *decoder,
 			      struct block **block);

@@ -65,36 +65,6 @@ void selection_free(struct selection *selection)
 	g_free(selection);
 }
 
-struct error *selection_add_term(struct selection *selection, const struct selector_term *term)
-{
-	if (selection->matchers->len == MATCHERS_MAX)
-		return error_new(ERROR_LIMIT, "over the limit of %d matchers", MATCHERS_MAX);
-	Pattern *pattern = NULL;
-	if (term->is_regex)
-		TRY(pattern_compile(term->value, PATTERN_WHOLE, &pattern));
-
-	struct matcher *matcher = g_new(struct matcher, 1);
-	*matcher = (struct matcher){
-		.name = g_strdup(term->name),
-		.key = sample_key_find(term->name, KEY_OF_TASK),
-		.negated = term->negated,
-		.value = g_utf8_make_valid(term->value, -1),
-		.pattern = pattern,
-	};
-	g_ptr_array_add(selection->matchers, matcher);
-	return NULL;
-}
-
-static struct error *add_matcher(void *selection, const struct selector_term *term)
-{
-	return selection_add_term(selection, term);
-}
-
-struct error *selection_add_match(struct selection *selection, const char *selector)
-{
-	return selector_parse(selector, add_matcher, selection);
-}
-
 /* Names are matched as answers show them, with U+FFFD for bytes that are not UTF-8. */
 static bool text_matches(const struct selection *selection, Pattern *pattern, const char *value,
 			 const char *text)
@@ -113,6 +83,49 @@ static bool text_matches(const struct selection *selection, Pattern *pattern, co
 	return matches;
 }
 
+static void match_languages(struct selection *selection, struct matcher *matcher)
+{
+	selection->matches_language = true;
+	matcher->key = SAMPLE_KEY_LANGUAGE;
+	matcher->matches_empty = text_matches(selection, matcher->pattern, matcher->value, "");
+	for (enum language language = 0; language < LANGUAGE_COUNT; language++)
+		matcher->languages |= text_matches(selection, matcher->pattern, matcher->value,
+						   language_name(language))
+				      << language;
+}
+
+struct error *selection_add_term(struct selection *selection, const struct selector_term *term)
+{
+	if (selection->matchers->len == MATCHERS_MAX)
+		return error_new(ERROR_LIMIT, "over the limit of %d matchers", MATCHERS_MAX);
+	Pattern *pattern = NULL;
+	if (term->is_regex)
+		TRY(pattern_compile(term->value, PATTERN_WHOLE, &pattern));
+
+	struct matcher *matcher = g_new(struct matcher, 1);
+	*matcher = (struct matcher){
+		.name = g_strdup(term->name),
+		.key = sample_key_find(term->name, KEY_OF_TASK),
+		.negated = term->negated,
+		.value = g_utf8_make_valid(term->value, -1),
+		.pattern = pattern,
+	};
+	if (sample_key_find(term->name, KEY_OF_FRAME) == SAMPLE_KEY_LANGUAGE)
+		match_languages(selection, matcher);
+	g_ptr_array_add(selection->matchers, matcher);
+	return NULL;
+}
+
+static struct error *add_matcher(void *selection, const struct selector_term *term)
+{
+	return selection_add_term(selection, term);
+}
+
+struct error *selection_add_match(struct selection *selection, const char *selector)
+{
+	return selector_parse(selector, add_matcher, selection);
+}
+
 bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
 		   const char *text)
 {
@@ -128,14 +141,28 @@ static bool takes_host(const struct selection *selection, const char *host)
 	return selection->hosts->len == 0;
 }
 
+/* A stream without the label also has the value "", as it had before language was a key. */
+static bool matcher_takes_languages(const struct matcher *matcher, LanguageSet languages)
+{
+	return (matcher->matches_empty || matcher->languages & languages) != matcher->negated;
+}
+
+static bool matcher_takes_stream(const struct selection *selection, const struct matcher *matcher,
+				 const struct stream_fields *stream)
+{
+	if (matcher->key == SAMPLE_KEY_LANGUAGE && !labels_override_language(stream->labels))
+		return matcher_takes_languages(matcher, matcher->negated ? 0 : matcher->languages);
+	if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
+		return true;
+	return matcher_takes(selection, matcher, key_value_of_stream(stream, matcher->name));
+}
+
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
 {
 	if (!takes_host(selection, stream->host))
 		return false;
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
-		const struct matcher *matcher = selection->matchers->pdata[i];
-		if (matcher->key == SAMPLE_KEY_NONE &&
-		    !matcher_takes(selection, matcher, key_value_of_stream(stream, matcher->name)))
+		if (!matcher_takes_stream(selection, selection_matcher_at(selection, i), stream))
 			return false;
 	}
 	return true;
@@ -162,6 +189,17 @@ bool selection_takes(const struct selection *selection, enum sample_key key, con
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 		if (matcher->key == key && !matcher_takes(selection, matcher, value))
+			return false;
+	}
+	return true;
+}
+
+bool selection_takes_languages(const struct selection *selection, LanguageSet languages)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection->matchers->pdata[i];
+		if (matcher->key == SAMPLE_KEY_LANGUAGE &&
+		    !matcher_takes_languages(matcher, languages))
 			return false;
 	}
 	return true;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "collector/query/key_values.h"
+#include "collector/query/languages.h"
 #include "collector/query/pattern.h"
 #include "collector/query/selector_parser.h"
 #include "shared/deferred_error.h"
@@ -12,11 +13,21 @@
 /* One term of a selector. */
 struct matcher {
 	char *name;
-	enum sample_key key; /* a key of tasks; SAMPLE_KEY_NONE for labels and keys of streams */
+	/* A key of tasks, or language. SAMPLE_KEY_NONE for labels and keys of streams. */
+	enum sample_key key;
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */
+	/* For language: which ones the value or the pattern matches, and whether it matches "". */
+	LanguageSet languages;
+	bool matches_empty;
 };
+
+/* Of a frame's keys, a selector knows only language. */
+static inline bool selector_knows_key(enum sample_key key)
+{
+	return sample_keys[key].scope != KEY_OF_FRAME || key == SAMPLE_KEY_LANGUAGE;
+}
 
 static inline bool matcher_wants_one_value(const struct matcher *matcher)
 {
@@ -28,6 +39,7 @@ typedef struct selection {
 	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
 	GPtrArray *hosts;       /* patterns; empty for all */
 	GPtrArray *matchers;
+	bool matches_language;  /* one of the matchers does */
 	Pattern *focus;         /* or NULL */
 	bool inlines;           /* inline=1 shows inlined functions as frames; it selects nothing */
 	bool hides_interpreter; /* interpreter=0, which selects nothing either */
@@ -58,11 +70,19 @@ bool selection_takes_stream(const struct selection *selection, const struct stre
 /* Whether any matcher asks about key. */
 bool selection_uses(const struct selection *selection, enum sample_key key);
 
-/* Whether it has a focus or a matcher of a task's key, and so may take only part of a stream. */
+static inline bool selection_filters_stacks(const struct selection *selection)
+{
+	return selection->focus || selection->matches_language;
+}
+
+/* Whether it filters stacks or tasks, and so may take only part of a stream. */
 bool selection_filters_samples(const struct selection *selection);
 
 /* Whether value (numbers in decimal) passes every matcher of key. */
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
+
+/* For a stack with frames of these languages. A matcher asks for one such frame, or for none. */
+bool selection_takes_languages(const struct selection *selection, LanguageSet languages);
 
 /* Whether focus, which must be set, matches somewhere in a frame's name. */
 bool selection_focuses_on(const struct selection *selection, const char *name);

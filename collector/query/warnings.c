@@ -11,8 +11,6 @@ enum {
 	/* The nearest name is sought among so many, which bounds the work in a large fleet. */
 	CANDIDATES_MAX = 1000,
 	EVENTS_SHOWN = 8,
-	MANY_CUT_STACKS = 10,
-	MANY_CUT_PERCENT = 10,
 	MUCH_UNSAMPLED_PERCENT = 2,
 	MUCH_UNSAMPLED_PERIODS = 4,
 	ASSUMED_FREQUENCY = 99,
@@ -52,6 +50,17 @@ static const char *candidates_nearest(GHashTable *candidates, const char *word)
 	return nearest_name(word, (const char *const *)all);
 }
 
+/* The languages are known beforehand, but language may also be a label. */
+static struct matcher_state matcher_state_new(const struct matcher *matcher)
+{
+	struct matcher_state state = { matcher, matcher->key == SAMPLE_KEY_LANGUAGE,
+				       matcher->languages != 0, candidates_new() };
+
+	for (enum language language = 0; state.name_seen && language < LANGUAGE_COUNT; language++)
+		candidates_add(state.values, language_name(language));
+	return state;
+}
+
 static void matcher_state_clear(void *state)
 {
 	g_hash_table_unref(((struct matcher_state *)state)->values);
@@ -60,23 +69,23 @@ static void matcher_state_clear(void *state)
 WarningChecker *warning_checker_new(const struct selection *selection)
 {
 	WarningChecker *checker = g_new0(WarningChecker, 1);
-	struct sample_key_list keys = { 0 };
 
 	checker->selection = selection;
 	checker->matchers = g_array_new(false, false, sizeof(struct matcher_state));
 	g_array_set_clear_func(checker->matchers, matcher_state_clear);
 	checker->names = candidates_new();
-	sample_key_list_add_scopes(&keys, KEY_OF_STREAM | KEY_OF_TASK);
-	for (unsigned i = 0; i < keys.count; i++)
-		candidates_add(checker->names, keys.names[i]);
+	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
+		if (selector_knows_key(key))
+			candidates_add(checker->names, sample_keys[key].name);
+	}
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 
-		if (matcher->key == SAMPLE_KEY_NONE)
-			g_array_append_vals(checker->matchers,
-					    &(struct matcher_state){ .matcher = matcher,
-								     .values = candidates_new() },
-					    1);
+		if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
+			continue;
+
+		struct matcher_state state = matcher_state_new(matcher);
+		g_array_append_val(checker->matchers, state);
 	}
 	return checker;
 }
@@ -167,6 +176,8 @@ static char *advise_on_value(const struct matcher_state *state)
 	if (!matcher->pattern && strpbrk(matcher->value, "*|"))
 		return g_strdup_printf("a regular expression takes %s",
 				       matcher->negated ? "!~" : "=~");
+	if (!nearest && matcher->key == SAMPLE_KEY_LANGUAGE && !matcher->negated)
+		return g_strdup("labels/language/values lists the languages");
 	return nearest ? g_strdup_printf("did you mean '%s'?", nearest) : NULL;
 }
 
@@ -553,21 +564,6 @@ GPtrArray *warnings_of_plan(const struct query_plan *plan)
 	return warnings;
 }
 
-/* The warning names both remedies, since the hosts of one selection may record in either mode. */
-static void warn_of_cut_stacks(const struct scan_summary *scan, GPtrArray *warnings)
-{
-	if (scan->cut_stacks < MANY_CUT_STACKS)
-		return;
-
-	double percent = 100 * ((double)scan->cut_stacks / (double)scan->selected_samples);
-	if (percent >= MANY_CUT_PERCENT)
-		g_ptr_array_add(
-			warnings,
-			g_strdup_printf("%.0f%% of the stacks end early and lack callers: record "
-					"with --call-graph dwarf, or dwarf,64K for deep stacks",
-					percent));
-}
-
 /* Only a clock's periods are CPU time. For other events, the speed gives an estimate of it. */
 static bool much_is_unsampled(const struct scanned_event *scanned)
 {
@@ -654,7 +650,7 @@ GPtrArray *warnings_of_scan(const struct query_plan *plan, const struct scan_sum
 		g_ptr_array_add(warnings, g_strdup(g_ptr_array_index(of_symbols, i)));
 	warn_of_plan(plan, scan->event, warnings);
 	warn_of_no_match(plan->selection, scan, warnings);
-	warn_of_cut_stacks(scan, warnings);
+	stack_advice_warn_of_cuts(scan->cuts, scan->selected_samples, warnings);
 	warn_of_unsampled_time(scan, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	warn_of_expiry(plan, warnings);

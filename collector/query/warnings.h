@@ -8,6 +8,7 @@
 #pragma once
 
 #include "collector/query/plan.h"
+#include "collector/query/stack_advice.h"
 
 /* Collects which of the names and values in a selector occur in the fleet. */
 typedef struct warning_checker WarningChecker;
@@ -38,7 +39,7 @@ struct scanned_event {
 struct scan_summary {
 	int event; /* an index into the plan's, ALL_EVENTS or NO_EVENT */
 	uint64_t considered_samples, selected_samples; /* before and after match and focus */
-	uint64_t cut_stacks;                           /* 0 unless the answer depends on stacks */
+	struct cut_summary cuts[CUT_CAUSE_COUNT];      /* 0 unless the answer depends on stacks */
 	const struct scanned_event *events;
 	unsigned event_count;
 	GHashTable *damaged; /* the reason, by the object's name */

@@ -1,7 +1,7 @@
 #include "collector/segment/rollup.h"
 
 #include "collector/segment/radix_sort.h"
-#include "shared/perf/abi.h"
+#include "shared/perf/stack_cut.h"
 
 enum {
 	PREFETCH_DISTANCE = 8
@@ -124,7 +124,7 @@ void rollup_add(Rollup *rollup, const struct block *block)
 			interner_at(&block->counters, struct block_counter, samples[i].counter);
 		const struct task *task = interner_at(&block->tasks, struct task, samples[i].task);
 		struct group_key key = { counter->event, task->comm, task->cgroup,
-					 !!(counter->misc & MISC_STACK_CUT) };
+					 misc_cut_code(counter->misc) };
 		uint32_t group = find_group(rollup, &key);
 
 		if (i + PREFETCH_DISTANCE < block->samples->len)

@@ -10,7 +10,7 @@
 struct rollup_group {
 	uint32_t event;
 	uint32_t comm, cgroup; /* strings */
-	uint32_t stacks_cut;   /* whether they have MISC_STACK_CUT */
+	uint32_t stacks_cut;   /* see misc_cut_code() */
 	uint64_t samples, period;
 	uint32_t rows; /* how many of the rows belong to this group */
 };

@@ -17,6 +17,7 @@ fuzz_targets = {
   's3_answer': collector_dep,
   'segment': collector_dep,
   'selector': collector_dep,
+  'source_symbol': collector_dep,
   'terminal': client_dep,
   'tokens': collector_dep,
   'recording': agent_dep,

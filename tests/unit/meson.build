@@ -33,6 +33,7 @@ unit_tests = {
   'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
   'server': [collector_dep, dependency('libcurl')],
+  'source_names': [agent_dep, collector_dep],
   'spool': agent_dep,
   'machine': pipeline_rig,
   'mappings': pipeline_rig,

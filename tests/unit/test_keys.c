@@ -69,6 +69,11 @@ static void a_selector_knows_all_keys_but_those_of_frames(void **state)
 		bool known = sample_keys[key].scope != KEY_OF_FRAME;
 
 		assert_non_null(wanted[key]);
+		if (key == SAMPLE_KEY_LANGUAGE) { /* both samples have it */
+			assert_int_equal(period_where(*state, key, "="), 1 + WANTED_PERIOD);
+			assert_int_equal(period_where(*state, key, "!="), 0);
+			continue;
+		}
 		assert_int_equal(period_where(*state, key, "="), known ? WANTED_PERIOD : 0);
 		assert_int_equal(period_where(*state, key, "!="), known ? 1 : 1 + WANTED_PERIOD);
 		assert_null(key_value_why_impossible(key, wanted[key]));
@@ -97,7 +102,7 @@ static void labels_lists_the_keys_of_a_selector_and_their_values(void **state)
 		g_autoptr(Query) query = query_rig_open(*state, (struct rig_selection){ 0 });
 		g_autoptr(GPtrArray) names = labels_list_names(query);
 		g_autoptr(GPtrArray) values = NULL;
-		bool known = sample_keys[key].scope != KEY_OF_FRAME;
+		bool known = sample_keys[key].scope != KEY_OF_FRAME || key == SAMPLE_KEY_LANGUAGE;
 
 		assert_ok(labels_list_values(query, sample_keys[key].name, &values));
 		assert_int_equal(g_ptr_array_find_with_equal_func(names, sample_keys[key].name,
@@ -162,7 +167,8 @@ static void openapi_names_each_key_where_it_is_taken(void **state)
 		g_autofree char *as_code = g_strdup_printf("`%s`", info->name);
 		g_autofree char *as_string = g_strdup_printf("\"%s\"", info->name);
 
-		assert_int_equal(strstr(match, as_code) != NULL, info->scope != KEY_OF_FRAME);
+		assert_int_equal(strstr(match, as_code) != NULL,
+				 info->scope != KEY_OF_FRAME || key == SAMPLE_KEY_LANGUAGE);
 		assert_int_equal(strstr(by, as_code) != NULL, info->scope == KEY_OF_FRAME);
 		assert_int_equal(strstr(of_tree, as_string) != NULL, *info->title != '\0');
 	}

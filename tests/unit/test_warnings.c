@@ -42,6 +42,13 @@ static void each_mistake_gets_one_warning(void **state)
 		  "no host has the label 'zome' in this time: did you mean 'zone'?" },
 		{ { .match = "cgruop!='/'" }, "leaves nothing out: did you mean 'cgroup'?" },
 		{ { .match = "symbol='main'" }, "focus selects samples by their frames' names" },
+		{ { .match = "language='native'" }, NULL },
+		{ { .match = "language!='java'" }, NULL },
+		{ { .match = "langage='java'" }, "did you mean 'language'?" },
+		{ { .match = "language='Python'" }, "did you mean 'python'?" },
+		{ { .match = "language!='pyton'" }, "leaves nothing out: did you mean 'python'?" },
+		{ { .match = "language='haskell'" }, "labels/language/values lists the languages" },
+		{ { .match = "language='java'" }, "the filters take none of the 2 samples" },
 		{ { .match = "zone='easy'" }, "did you mean 'east'?" },
 		{ { .match = "host=~'web'" }, "must match the whole value" },
 		{ { .match = "host='web-*'" }, "a regular expression takes =~" },
@@ -75,17 +82,27 @@ static GPtrArray *warnings_of(QueryRig *rig, struct scan_summary scan)
 	return warnings_of_scan(query->plan, &scan);
 }
 
+static GPtrArray *warnings_of_cuts(QueryRig *rig, uint64_t selected, uint64_t by_pointers,
+				   uint64_t by_depth)
+{
+	struct scan_summary scan = { .selected_samples = selected };
+
+	scan.cuts[CUT_NO_FRAME_POINTER] = (struct cut_summary){ by_pointers, "nginx", by_pointers };
+	scan.cuts[CUT_TOO_DEEP] = (struct cut_summary){ by_depth, "gcc", 1 };
+	return warnings_of(rig, scan);
+}
+
 static void cut_stacks_must_be_many_in_number_and_in_share(void **state)
 {
-	assert_warns(warnings_of(*state, (struct scan_summary){ .selected_samples = 100,
-								.cut_stacks = 10 }),
-		     "10% of the stacks end early");
-	assert_warns(warnings_of(*state, (struct scan_summary){ .selected_samples = 101,
-								.cut_stacks = 10 }),
-		     NULL);
-	assert_warns(warnings_of(*state,
-				 (struct scan_summary){ .selected_samples = 9, .cut_stacks = 9 }),
-		     NULL);
+	assert_warns(warnings_of_cuts(*state, 100, 10, 0),
+		     "10% of the stacks end early and lack callers, all in 'nginx'");
+	assert_warns(warnings_of_cuts(*state, 101, 10, 0), NULL);
+	assert_warns(warnings_of_cuts(*state, 9, 9, 0), NULL);
+	assert_warns(warnings_of_cuts(*state, 100, 2, 8),
+		     "8% of the stacks end early and lack callers, most often in 'gcc'");
+
+	g_autoptr(GPtrArray) both = warnings_of_cuts(*state, 100, 5, 15);
+	assert_int_equal(both->len, 2);
 }
 
 static void unsampled_time_must_exceed_four_periods_and_two_percent(void **state)

@@ -6,6 +6,7 @@
 #include "agent/pipeline/stage.h"
 #include "agent/symbols/binary.h"
 #include "shared/files.h"
+#include "shared/perf/stack_cut.h"
 #include "shared/symbols/elf_file.h"
 
 enum {
@@ -128,6 +129,11 @@ static void check_chain(FramePointers *pointers, struct sample *sample)
 	size_t depth = sample_depth(sample), first = 0;
 	while (first < depth && sample_entry(sample, first++) != PERF_CONTEXT_USER)
 		continue;
+	/* So far only the kernel's limit or the lack of a deferred part can have cut it. */
+	if (sample->misc & MISC_STACK_CUT)
+		sample->misc = misc_with_cut(sample->misc, depth < event_max_stack(sample->event)
+								   ? CUT_DEFERRED
+								   : CUT_KERNEL_LIMIT);
 	if (first == depth)
 		return;
 	struct chain_end end = { 0 };
@@ -140,10 +146,12 @@ static void check_chain(FramePointers *pointers, struct sample *sample)
 		kept = process ? follow(process, sample, kept, &end) : kept;
 	}
 	sample->callchain.size = kept * sizeof(uint64_t);
+	/* The dropped words may have filled the chain. */
 	if (kept < depth)
-		sample->misc &= ~MISC_STACK_CUT; /* the dropped words may have filled the chain */
-	if (!is_whole(pointers, sample->pid, &end, kept < depth))
-		sample->misc |= MISC_STACK_CUT;
+		sample->misc = misc_without_cut(sample->misc);
+	if (!(sample->misc & MISC_STACK_CUT) &&
+	    !is_whole(pointers, sample->pid, &end, kept < depth))
+		sample->misc = misc_with_cut(sample->misc, CUT_NO_FRAME_POINTER);
 }
 
 static struct error *frame_pointers_take(struct stage *stage, const struct item *item)

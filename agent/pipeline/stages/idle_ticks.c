@@ -4,6 +4,7 @@
  */
 #include "agent/pipeline/stage.h"
 #include "agent/symbols/idle_code.h"
+#include "shared/perf/stack_cut.h"
 
 enum {
 	LEAVES_MAX = 4096,
@@ -108,7 +109,7 @@ static struct error *idle_ticks_take(struct stage *stage, const struct item *ite
 
 	struct sample plain = *sample;
 	plain.callchain = (struct span){ 0 };
-	plain.misc &= ~MISC_STACK_CUT;
+	plain.misc = misc_without_cut(plain.misc);
 	return stage_pass_sample(&idle->stage, &plain);
 }
 

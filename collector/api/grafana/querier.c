@@ -37,7 +37,9 @@ static struct error *select_type(struct selection *selection, const char *type)
 /* Grafana shows no warnings, so a name that cannot be a host's label is an error. */
 static struct error *check_name(const char *name)
 {
-	if (sample_key_find(name, KEY_OF_FRAME) != SAMPLE_KEY_NONE)
+	enum sample_key key = sample_key_find(name, KEY_OF_ANY);
+
+	if (key != SAMPLE_KEY_NONE && !selector_knows_key(key))
 		return error_new(
 			ERROR_USAGE,
 			"a selector cannot take '%s', which belongs to frames: search the flame graph",

@@ -35,6 +35,18 @@ static struct error *check_request(const Querier__SeriesRequest *input)
 	return NULL;
 }
 
+/* A sample has frames of several languages, so it belongs to no one series. */
+static struct error *check_groups(const struct query_plan *plan, const char *const *keys)
+{
+	for (; *keys; keys++) {
+		if (plan_find_frame_key(plan, *keys) == SAMPLE_KEY_LANGUAGE)
+			return error_new(ERROR_USAGE,
+					 "series cannot be grouped by language, which belongs to "
+					 "frames: make a query for each, as {language=\"python\"}");
+	}
+	return NULL;
+}
+
 struct ranking {
 	const Groups *groups;
 	uint64_t *periods; /* for each group, of its cells */
@@ -148,6 +160,7 @@ struct error *call_select_series(const struct call *call)
 	struct buckets buckets = { .step_ns = llround(input->step_seconds * 1000) * NS_PER_MS,
 				   .by_group = true };
 	TRY(call_open_query(call, &fields, &query));
+	TRY(check_groups(query->plan, keys));
 	TRY(buckets_lay_out(query->plan, &buckets));
 	TRY(query_sum(query, &(struct query_options){ .keys = keys, .buckets = &buckets }));
 

@@ -10,6 +10,7 @@ page_sources = files(
   'controls/downloads.tsx',
   'controls/filter_box.tsx',
   'controls/search_box.tsx',
+  'controls/stacks.tsx',
   'controls/status.tsx',
   'controls/table.tsx',
   'controls/time_box.tsx',

@@ -1,5 +1,7 @@
 #include "collector/export/perf_data/widen.h"
 
+#include "shared/perf/stack_cut.h"
+
 #define WEIGHT_FIELDS (PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)
 
 void attr_widen(struct perf_event_attr *attr, const struct perf_event_attr *other)
@@ -121,7 +123,7 @@ struct error *sample_write_wide(GByteArray *out, const struct sample *sample,
 
 	widened.event = wide;
 	if (!(wide->attr.sample_type & PERF_SAMPLE_CALLCHAIN))
-		widened.misc &= ~MISC_STACK_CUT;
+		widened.misc = misc_without_cut(widened.misc);
 	if (!(field.narrow->sample_type & PERF_SAMPLE_CALLCHAIN))
 		widened.callchain = (struct span){ (const uint8_t *)own_frame, sizeof(own_frame) };
 

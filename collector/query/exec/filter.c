@@ -150,8 +150,9 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 				       interner_at(&block->tasks, struct task, sample->task), cpu,
 				       &latest->group_id));
 		}
-		group_ids[i] = input->focused && !input->focused[sample->stack] ? GROUP_UNMATCHED
-										: latest->group_id;
+		group_ids[i] = input->selected && !input->selected[sample->stack]
+				       ? GROUP_UNMATCHED
+				       : latest->group_id;
 	}
 	return NULL;
 }

@@ -43,7 +43,7 @@ static inline bool filter_takes_event(const struct filter *filter, const struct 
 struct filter_input {
 	const struct plan_stream *stream;
 	const struct dictionary *dictionary;
-	const bool *focused; /* for each stack, or NULL */
+	const bool *selected; /* see frame_names_selected() */
 };
 
 /* Applies the selector to a task on a CPU. Gives its group's id, or GROUP_UNMATCHED. */

@@ -1,5 +1,6 @@
 collector_sources += files(
   'buckets.c',
+  'cut_counts.c',
   'filter.c',
   'groups.c',
   'idle_classifier.c',

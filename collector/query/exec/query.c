@@ -40,7 +40,8 @@ static struct error *sum_event(struct query *query, const struct query_options *
 
 	forget_sums(query);
 	query->event = event;
-	query->read_stacks = options->consumer || options->blocks || query->selection->focus;
+	query->read_stacks =
+		options->consumer || options->blocks || selection_filters_stacks(query->selection);
 	query->totals = totals_new(plan->events->len, options->buckets);
 	query->groups = groups_new(options->keys, plan->budget);
 	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
@@ -171,7 +172,6 @@ GPtrArray *query_warnings(const struct query *query)
 		.event = query->event,
 		.considered_samples = total.considered,
 		.selected_samples = total.taken.samples,
-		.cut_stacks = query->read_stacks ? total.cut_stacks : 0,
 		.events = events,
 		.damaged = query->damaged,
 		.symbol_warnings = symbolizer_warnings(query->symbolizer),
@@ -186,5 +186,6 @@ GPtrArray *query_warnings(const struct query *query)
 							totals->considered_period,
 							unsampled_ns_of(query, i) };
 	}
+	cut_counts_summarize(query->totals->cuts, scan.cuts);
 	return warnings_of_scan(plan, &scan);
 }

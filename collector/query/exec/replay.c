@@ -11,7 +11,7 @@ struct open_segment {
 	const struct plan_object *object;
 	struct run_set *set;
 	unsigned readers;
-	bool without_samples; /* then it has no frame names for a focus */
+	bool without_samples; /* then it has no frame names to filter by */
 };
 
 /* The read position in one stream. */
@@ -109,7 +109,7 @@ struct error *replay_open(struct query_context context, const struct selection *
 	struct query_plan *plan = g_steal_pointer(&made);
 	Replay *replay = g_new0(Replay, 1);
 	replay->plan = plan;
-	replay->symbolizer = selection->focus
+	replay->symbolizer = selection_filters_stacks(selection)
 				     ? symbolizer_new(context.symbols, selection, 0, plan->budget)
 				     : NULL;
 	replay->groups = groups_new(NULL, plan->budget);
@@ -216,8 +216,7 @@ static struct error *enter_block(Replay *replay, struct stream_cursor *cursor,
 	if (cursor->without_samples)
 		return NULL;
 
-	struct filter_input input = { cursor->stream, set->dictionary,
-				      set->names ? frame_names_focused(set->names) : NULL };
+	struct filter_input input = run_set_filter_input(set, cursor->stream);
 	cursor->group_ids = g_new(uint32_t, block->samples->len);
 	TRY(filter_block(&replay->filter, &input, block, cursor->group_ids));
 	for (uint32_t i = 0; i < block->samples->len; i++)

@@ -98,6 +98,14 @@ struct error *run_set_classify_idle(struct run_set *set, Symbols *symbols,
 	return idle_classifier_new(symbols, set->dictionary, set->budget, &set->idle_classifier);
 }
 
+struct filter_input run_set_filter_input(const struct run_set *set,
+					 const struct plan_stream *stream)
+{
+	return (struct filter_input){ stream, set->dictionary,
+				      set->names ? frame_names_selected(set->names, stream->labels)
+						 : NULL };
+}
+
 struct block_bounds run_set_bounds(const struct run_set *set, const struct plan_stream *stream)
 {
 	if (set->dictionary)

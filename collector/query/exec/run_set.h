@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "collector/query/exec/filter.h"
 #include "collector/query/exec/idle_classifier.h"
 #include "collector/query/exec/symbolizer.h"
 #include "collector/query/plan.h"
@@ -45,3 +46,6 @@ GHashTable *damage_table_new(void);
 /* Takes an ERROR_DAMAGED into the table, and returns any other error. */
 struct error *damage_table_add(GHashTable *damaged, const struct plan_object *object,
 			       struct error *err);
+
+struct filter_input run_set_filter_input(const struct run_set *set,
+					 const struct plan_stream *stream);

@@ -4,7 +4,7 @@
 
 #include "collector/query/exec/filter.h"
 #include "collector/query/overlap.h"
-#include "shared/perf/abi.h"
+#include "shared/perf/stack_cut.h"
 
 enum {
 	PACK_BATCH_BYTES = 1 << 20,
@@ -181,6 +181,14 @@ static void square_periods(struct block_sample *samples, size_t count, double un
 	}
 }
 
+static void add_cut_stacks(struct worker *worker, struct event_totals *event, uint32_t comm,
+			   uint32_t code, uint64_t samples)
+{
+	event->cut_stacks += samples;
+	if (worker->set->names)
+		cut_counts_add(worker->totals->cuts, comm, code, samples);
+}
+
 static struct error *add_block(struct worker *worker, const struct block *block)
 {
 	uint32_t *group_ids =
@@ -205,7 +213,10 @@ static struct error *add_block(struct worker *worker, const struct block *block)
 		event->considered_period += sample->period;
 		if (!group_is_selected(group_ids[i]))
 			continue;
-		event->cut_stacks += !!(counter->misc & MISC_STACK_CUT);
+		if (counter->misc & MISC_STACK_CUT)
+			add_cut_stacks(worker, event,
+				       interner_at(&block->tasks, struct task, sample->task)->comm,
+				       misc_cut_code(counter->misc), 1);
 		sum_add(&event->taken, 1, sample->period);
 		sum_add(totals_group(worker->totals, group_ids[i]), 1, sample->period);
 	}
@@ -219,7 +230,7 @@ static struct error *add_block(struct worker *worker, const struct block *block)
 
 static bool needs_stacks(const struct worker *worker)
 {
-	return worker->aggregator || worker->options.blocks || worker->input.focused ||
+	return worker->aggregator || worker->options.blocks || worker->input.selected ||
 	       worker->idle_classifier;
 }
 
@@ -241,15 +252,15 @@ static struct error *read_blocks(struct worker *worker, const struct plan_run *r
 	return NULL;
 }
 
-/* Moves the rows in focus to the front, and leaves group with their count and sums. */
-static void keep_focused(const bool *focused, struct stack_sum *rows, struct rollup_group *group)
+/* Moves the selected rows to the front, and leaves group with their count and sums. */
+static void keep_selected(const bool *selected, struct stack_sum *rows, struct rollup_group *group)
 {
 	uint32_t count = group->rows;
 
 	group->rows = 0;
 	group->samples = group->period = 0;
 	for (uint32_t i = 0; i < count; i++) {
-		if (!focused[rows[i].stack])
+		if (!selected[rows[i].stack])
 			continue;
 		group->samples += rows[i].samples;
 		group->period += rows[i].period;
@@ -273,10 +284,11 @@ static struct error *add_rollup_group(struct worker *worker, const struct plan_r
 			&group_id));
 	if (!group_is_selected(group_id))
 		return NULL;
-	if (worker->input.focused)
-		keep_focused(worker->input.focused, rows, &group);
+	if (worker->input.selected)
+		keep_selected(worker->input.selected, rows, &group);
 
-	event->cut_stacks += group.stacks_cut ? group.samples : 0;
+	if (group.stacks_cut)
+		add_cut_stacks(worker, event, group.comm, group.stacks_cut, group.samples);
 	sum_add(&event->taken, group.samples, group.period);
 	sum_add(totals_group(worker->totals, group_id), group.samples, group.period);
 	if (worker->options.buckets)
@@ -337,7 +349,7 @@ static struct error *read_run(struct worker *worker, const struct plan_run *run,
 	const struct block *chunk =
 		run->object->is_pack ? g_ptr_array_index(worker->set->blocks, index) : NULL;
 
-	worker->input.stream = run->stream;
+	worker->input = run_set_filter_input(worker->set, run->stream);
 	worker->idle_classifier = worker->set->idle_classifier;
 	if (worker->idle_classifier && !stream_may_idle(run->stream, worker->filter->event))
 		worker->idle_classifier = NULL;
@@ -607,14 +619,13 @@ static struct error *do_job(struct scan *scan, struct worker *worker, struct job
 		return NULL;
 	worker->set = set;
 	worker->reader.file = set->file;
-	worker->input.dictionary = set->dictionary;
-	worker->input.focused = set->names ? frame_names_focused(set->names) : NULL;
 	if (worker->aggregator)
 		stack_aggregator_start(worker->aggregator, set->dictionary, set->names);
 	for (unsigned i; !scan->failed && (i = job->next_run++) < job->runs->len;) {
 		const struct plan_run *run = &g_array_index(job->runs, struct plan_run, i);
 		TRY(damage_table_add(worker->damaged, run->object, scan_one_run(worker, run, i)));
 	}
+	cut_counts_flush(worker->totals->cuts, set->dictionary);
 	return worker->aggregator ? stack_aggregator_flush(worker->aggregator) : NULL;
 }
 

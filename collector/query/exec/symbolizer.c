@@ -63,8 +63,10 @@ struct frame_names {
 	struct module_symbols **modules;
 	CachedLocation *of_frame;
 	const struct inline_chain *_Atomic *chain_of_frame; /* NULL if the answer shows no DWARF */
+	/* For each stack, and NULL unless the selection needs them. */
 	bool *focused;
-	bool *managed; /* for each stack; NULL unless the selection hides interpreters */
+	bool *selected; /* by focus and by language */
+	LanguageSet *languages;
 	size_t charged;
 };
 
@@ -196,7 +198,7 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 		module->in_kernel
 			? LANGUAGE_KERNEL
 			: source_module_language(dictionary_string(dictionary, module->path));
-	(*found)->is_interpreter = interpreter_language(dso) != LANGUAGE_NATIVE;
+	(*found)->is_interpreter = dso_is_interpreter(dso);
 	g_mutex_init(&(*found)->loading);
 	g_hash_table_insert(symbolizer->modules, g_steal_pointer(&key), *found);
 	return budget_charge(symbolizer->budget, MODULE_MEMORY + 2 * (int64_t)strlen(dso));
@@ -591,7 +593,8 @@ static const struct module_symbols *module_of(const FrameNames *names, uint32_t 
 
 bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack)
 {
-	return names->managed && names->managed[stack];
+	return names->symbolizer->selection->hides_interpreter &&
+	       names->languages[stack] & MANAGED_LANGUAGES;
 }
 
 struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
@@ -718,21 +721,37 @@ static struct error *find_focused(FrameNames *names)
 	return NULL;
 }
 
-static bool *find_managed(const FrameNames *names)
+static LanguageSet *find_languages(const FrameNames *names)
 {
 	const struct dictionary *dictionary = names->dictionary;
-	bool *managed = g_new0(bool, interner_count(&dictionary->stacks));
+	LanguageSet *languages = g_new0(LanguageSet, interner_count(&dictionary->stacks));
 
 	for (uint32_t i = 1; i < interner_count(&dictionary->stacks); i++)
-		managed[i] = is_managed(module_of(names, dictionary_stack(dictionary, i)->frame)) ||
-			     managed[stack_caller(dictionary, i)];
-	return managed;
+		languages[i] =
+			1 << module_of(names, dictionary_stack(dictionary, i)->frame)->language |
+			languages[stack_caller(dictionary, i)];
+	return languages;
+}
+
+static bool *find_selected(const FrameNames *names)
+{
+	uint32_t count = interner_count(&names->dictionary->stacks);
+	bool *selected = g_new(bool, count);
+	bool takes[1 << LANGUAGE_COUNT];
+
+	for (unsigned set = 0; set < G_N_ELEMENTS(takes); set++)
+		takes[set] = selection_takes_languages(names->symbolizer->selection, set);
+	for (uint32_t i = 0; i < count; i++)
+		selected[i] = takes[names->languages[i]] && (!names->focused || names->focused[i]);
+	return selected;
 }
 
 struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *dictionary,
 			      FrameNames **out)
 {
 	g_autoptr(FrameNames) names = g_new0(FrameNames, 1);
+	const struct selection *selection = symbolizer->selection;
+	bool needs_languages = selection->hides_interpreter || selection->matches_language;
 	size_t frames = interner_count(&dictionary->frames);
 	size_t chain_bytes = shows_source(symbolizer) ? frames * sizeof(*names->chain_of_frame) : 0;
 
@@ -741,16 +760,18 @@ struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *d
 	TRY(budget_track(symbolizer->budget, &names->charged,
 			 frames * sizeof(CachedLocation) + chain_bytes +
 				 (size_t)interner_count(&dictionary->stacks) *
-					 (1 + symbolizer->selection->hides_interpreter)));
+					 (1 + needs_languages + selection->matches_language)));
 	names->of_frame = g_new0(CachedLocation, frames);
 	names->chain_of_frame = g_malloc0(chain_bytes);
 	names->modules = g_new(struct module_symbols *, interner_count(&dictionary->modules));
 	for (uint32_t i = 0; i < interner_count(&dictionary->modules); i++)
 		TRY(find_module(symbolizer, dictionary, i, &names->modules[i]));
-	if (symbolizer->selection->focus)
+	if (selection->focus)
 		TRY(find_focused(names));
-	if (symbolizer->selection->hides_interpreter)
-		names->managed = find_managed(names);
+	if (needs_languages)
+		names->languages = find_languages(names);
+	if (selection->matches_language)
+		names->selected = find_selected(names);
 	*out = g_steal_pointer(&names);
 	return NULL;
 }
@@ -764,11 +785,13 @@ void frame_names_free(FrameNames *names)
 	g_free(names->of_frame);
 	g_free((void *)names->chain_of_frame);
 	g_free(names->focused);
-	g_free(names->managed);
+	g_free(names->selected);
+	g_free(names->languages);
 	g_free(names);
 }
 
-const bool *frame_names_focused(const FrameNames *names)
+const bool *frame_names_selected(const FrameNames *names, json_t *labels)
 {
-	return names->focused;
+	return names->selected && !labels_override_language(labels) ? names->selected
+								    : names->focused;
 }

@@ -1,12 +1,13 @@
 /*
  * Gives frames their names, for one query. A stored frame is a module and an offset, and
  * frame_names_lookup() turns it into locations. A location is what results sum frames by: a DSO, a
- * function or a source line. The symbolizer also finds the stacks that match a selection's focus,
- * since that takes names. Thread-safe, except for location_at().
+ * function or a source line. The symbolizer also finds the stacks that match a selection's focus
+ * and languages. Thread-safe, except for location_at().
  */
 #pragma once
 
 #include "collector/query/selection.h"
+#include "collector/query/stack_advice.h"
 #include "collector/segment/dictionary.h"
 #include "collector/store/budget.h"
 #include "collector/symbols/source_table.h"
@@ -32,19 +33,6 @@ enum location_detail {
 	 */
 	LOCATION_UNNAMED_CAUSE = 1 << 5,
 	LOCATION_LANGUAGE = 1 << 6, /* LOCATION_DSO gives it too */
-};
-
-/* Why a frame has no name. */
-enum unnamed_cause {
-	FRAME_IS_NAMED,
-	UNNAMED_NO_MAPPING,
-	UNNAMED_NO_ID,
-	UNNAMED_NO_SYMBOL_FILE,
-	UNNAMED_NO_SYMBOL,
-	UNNAMED_JIT_CODE,    /* generated code that its runtime has not named */
-	UNNAMED_UNREADABLE,  /* a managed function whose name the agent could not read */
-	UNNAMED_NOT_ARRIVED, /* a managed function whose name is still to come */
-	UNNAMED_CAUSE_COUNT,
 };
 
 /* Unnamed frames are many, so their text, "DSO+0xOFFSET", is made only when it is shown. */
@@ -114,10 +102,10 @@ struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 				 struct location_chain *chain);
 
 /*
- * For each stack, whether a function in it matches the selection's focus; NULL without a focus.
- * Inlined functions count, whether the answer shows them or not.
+ * For each stack of a stream with these labels, whether it passes the selection's focus and its
+ * matchers of language; NULL if all do. Inlined functions count, shown or not.
  */
-const bool *frame_names_focused(const FrameNames *names);
+const bool *frame_names_selected(const FrameNames *names, json_t *labels);
 
 /* The stack without its leaf, and without hidden frames: context markers and an ip's skid. */
 static inline uint32_t stack_caller(const struct dictionary *dictionary, uint32_t number)

@@ -21,6 +21,7 @@ struct totals *totals_new(size_t event_count, const struct buckets *buckets)
 		.cells = interner_new(sizeof(struct cell)),
 		.cell_periods = g_array_new(false, true, sizeof(uint64_t)),
 		.records = g_hash_table_new_full(NULL, NULL, NULL, g_free),
+		.cuts = cut_counts_new(),
 	};
 	return totals;
 }
@@ -37,6 +38,7 @@ void totals_free(struct totals *totals)
 	interner_clear(&totals->cells);
 	g_array_unref(totals->cell_periods);
 	g_hash_table_unref(totals->records);
+	cut_counts_free(totals->cuts);
 	g_free(totals);
 }
 
@@ -81,7 +83,8 @@ size_t totals_memory(const struct totals *totals)
 	size_t points = totals->point_count * (totals->idle_points ? 2 : 1);
 
 	return (points + totals->groups->len) * sizeof(struct sum) +
-	       interner_memory(&totals->cells) + totals->cell_periods->len * sizeof(uint64_t);
+	       interner_memory(&totals->cells) + totals->cell_periods->len * sizeof(uint64_t) +
+	       cut_counts_memory(totals->cuts);
 }
 
 void totals_count_records(struct totals *totals, uint32_t type, uint64_t count)
@@ -144,6 +147,7 @@ void totals_add(struct totals *totals, const struct totals *other)
 	for (uint32_t i = 0; i < other->cell_periods->len; i++)
 		totals_add_cell(totals, *interner_at(&other->cells, struct cell, i),
 				g_array_index(other->cell_periods, uint64_t, i));
+	cut_counts_merge(totals->cuts, other->cuts);
 	g_hash_table_iter_init(&records, other->records);
 	while (g_hash_table_iter_next(&records, &type, &count))
 		totals_count_records(totals, GPOINTER_TO_UINT(type), *(uint64_t *)count);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "collector/query/exec/buckets.h"
+#include "collector/query/exec/cut_counts.h"
 #include "collector/segment/interner.h"
 
 struct sum {
@@ -42,6 +43,7 @@ typedef struct totals {
 	struct interner cells;
 	GArray *cell_periods; /* uint64_t, for each of cells, without idling */
 	GHashTable *records;  /* uint64_t counts by type, of all but samples */
+	CutCounts *cuts;      /* empty unless the query reads stacks */
 } Totals;
 
 /* buckets may be NULL. */

@@ -44,7 +44,7 @@ GPtrArray *labels_list_names(const struct query *query)
 	int event = query->plan->selected_event;
 
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
-		if (sample_keys[key].scope != KEY_OF_FRAME)
+		if (selector_knows_key(key))
 			g_hash_table_add(names, (char *)sample_keys[key].name);
 	}
 	for (unsigned i = 0; i < query->plan->streams->len; i++) {
@@ -86,12 +86,43 @@ static struct error *add_values_of_samples(struct query *query, const char *name
 	return NULL;
 }
 
+/* Locations differ only by language here, so there are no more of them than languages. */
+static struct error *note_locations(void *seen, uint32_t group, const struct tree_node *nodes,
+				    size_t count)
+{
+	unsigned locations = 0;
+
+	for (size_t i = 0; i < count; i++)
+		locations |= 1U << nodes[i].location;
+	*(atomic_uint *)seen |= locations;
+	return NULL;
+}
+
+static struct error *add_languages(struct query *query, GHashTable *values)
+{
+	atomic_uint seen = 0;
+	struct tree_consumer consumer = { note_locations, &seen };
+
+	TRY(query_sum(query, &(struct query_options){ .all_events = true,
+						      .location_detail = LOCATION_LANGUAGE,
+						      .consumer = &consumer }));
+	for (uint32_t i = 0; i < symbolizer_count(query->symbolizer); i++) {
+		if (seen >> i & 1)
+			g_hash_table_add(
+				values,
+				(char *)language_name(location_at(query->symbolizer, i)->language));
+	}
+	return NULL;
+}
+
 struct error *labels_list_values(struct query *query, const char *name, GPtrArray **out)
 {
 	g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal);
 
-	if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE ||
-	    selection_filters_samples(query->selection))
+	if (plan_find_frame_key(query->plan, name) == SAMPLE_KEY_LANGUAGE)
+		TRY(add_languages(query, values));
+	else if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE ||
+		 selection_filters_samples(query->selection))
 		TRY(add_values_of_samples(query, name, values));
 	else
 		add_values_of_streams(query->plan, name, values);

@@ -59,15 +59,6 @@ void report_free(struct report *report)
 	g_free(report);
 }
 
-static bool has_label(const struct query_plan *plan, const char *name)
-{
-	for (unsigned i = 0; i < plan->streams->len; i++) {
-		if (json_object_get(((struct plan_stream *)plan->streams->pdata[i])->labels, name))
-			return true;
-	}
-	return false;
-}
-
 /* What the symbolizer must find out for a key of frames. It is 0 for other names. */
 static unsigned detail_of_key(const struct query_plan *plan, const char *name)
 {
@@ -77,9 +68,7 @@ static unsigned detail_of_key(const struct query_plan *plan, const char *name)
 		[SAMPLE_KEY_LANGUAGE] = LOCATION_LANGUAGE,
 	};
 
-	if (!sample_key_has_flag(name, KEY_RESERVED) && has_label(plan, name))
-		return 0;
-	return details[sample_key_find(name, KEY_OF_FRAME)];
+	return details[plan_find_frame_key(plan, name)];
 }
 
 /* All keys for an error message, those of frames first. */
@@ -175,7 +164,9 @@ struct error *report_read_group_keys(struct query *query, const char *by, char *
 
 	*keys = report.keys;
 	if (!err && report.location_detail)
-		return error_new(ERROR_USAGE, "by: this route takes only names that match knows");
+		return error_new(
+			ERROR_USAGE,
+			"by: this route takes no key of frames, such as symbol or language");
 	return err;
 }
 

@@ -1,7 +1,11 @@
 """A fleet of two Python hosts with the same profile, a Java host and a native one."""
 
+import struct
+from typing import Any
+
+from . import chunks
 from .collector import Collector
-from .crafted import Recording, build_id, symbol_file
+from .crafted import USER, Recording, build_id, symbol_file
 from .lab import Lab
 from .source_module import SourceModule
 
@@ -12,6 +16,15 @@ FILES = {"/usr/bin/python3.11": ["Py_BytesMain", "_PyObject_Call", "list_sort", 
 NATIVE = {name: 0x100000 * number + 0x1010 + 0x100 * index
           for number, names in enumerate(FILES.values(), 1) for index, name in enumerate(names)}
 PID = 7
+
+# What an agent's status says of stacks.
+NO_BPF = {"method": "copies", "copy_bytes": 16384, "missing": "it needs Linux 6.0",
+          "runtimes": []}
+OLD_JAVA = {"method": "kernel", "missing": None, "runtimes": [
+    {"name": "CPython", "version": "3.11.2", "language": "python", "path": "/usr/bin/python3.11",
+     "problem": None},
+    {"name": "HotSpot", "version": "1.8.0", "language": "java", "path": "/opt/<b>\x1b[2J/libjvm.so",
+     "problem": "this version is unknown"}]}
 
 
 def process(command: str) -> Recording:
@@ -50,6 +63,17 @@ def python(module: SourceModule, reverse: bool) -> Recording:
 def send(lab: Lab, collector: Collector, host: str, recording: Recording, *flags: object) -> None:
     path = recording.write(lab.new_directory("recording") / "perf.data")
     lab.agent(host).import_file(path, *flags, to=collector)
+
+
+def send_jit_code(collector: Collector, host: str, stacks: Any) -> None:
+    """A live agent's chunk, whose 10 samples lie in anonymous memory."""
+    mapping = struct.pack("<IIQQQ24xII8sIIQQQ", PID, PID, 0x400000, 0x1000, 0, 5, 2, b"//anon",
+                          PID, PID, 0, 0, chunks.COUNTER_ID)
+    head, whole = chunks.perf_stream(0, 0), chunks.perf_stream(0, 10)
+    stream = chunks.Stream(host, boot_id="boot", imported=False,
+                           anchor={**chunks.anchor(chunks.ORIGIN_WALL_NS), "boot_ns": 1})
+    stream.send(collector, 0, records=head + chunks.record(10, mapping, USER) + whole[len(head):],
+                last=True, status={"stacks": stacks} if stacks else {})
 
 
 def fill(lab: Lab, collector: Collector) -> Collector:

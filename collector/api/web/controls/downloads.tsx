@@ -13,7 +13,7 @@ const FORMATS: [route: string, file: string, purpose: string, query?: Query][] =
 	["report", "report.csv", "the functions, for a spreadsheet", { format: "csv", limit: 0 }],
 ];
 
-/** These show inlined functions if the page does. pprof always has them. */
+/** These show the frames that the page shows. pprof always has all. */
 const AS_SHOWN = ["export/firefox.json", "export/flamegraph.svg", "export/folded", "report"];
 
 interface Transfer {
@@ -38,7 +38,7 @@ async function save(url: string, file: string, signal: AbortSignal, onProgress: 
 	setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-export function Downloads({ selection, inline }: { selection: Query; inline: string }): JSX.Element {
+export function Downloads({ selection, frames }: { selection: Query; frames: Query }): JSX.Element {
 	const [transfer, setTransfer] = useState<Transfer | null>(null);
 
 	function start(click: MouseEvent<HTMLAnchorElement>): void {
@@ -62,7 +62,7 @@ export function Downloads({ selection, inline }: { selection: Query; inline: str
 		<Menu label="Download">
 			{FORMATS.map(([route, file, purpose, query]) =>
 				<a key={route} download={file} onClick={start}
-					href={apiUrl(route, { ...selection, ...query, inline: AS_SHOWN.includes(route) ? inline : "" })}>
+					href={apiUrl(route, { ...selection, ...query, ...AS_SHOWN.includes(route) && frames })}>
 					<span className="name">{file}</span> <span className="muted">{purpose}</span>
 				</a>)}
 		</Menu>

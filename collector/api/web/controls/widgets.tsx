@@ -21,9 +21,18 @@ export function Link({ to, current, ...rest }: LinkProps): JSX.Element {
 	return <a href={urlWith(to)} onClick={follow} aria-current={current || undefined} {...rest} />;
 }
 
-export function Toggle({ parameter, title, children }: { parameter: SingleKey; title: string; children: ReactNode }): JSX.Element {
-	const on = Boolean(useUrlState()[parameter]);
-	return <button aria-pressed={on} title={title} onClick={() => go({ [parameter]: on ? "" : "1" })}>
+interface ToggleProps {
+	parameter: SingleKey;
+	/** What the parameter is while the toggle is on. */
+	value?: "0" | "1";
+	title: string;
+	children: ReactNode;
+}
+
+export function Toggle({ parameter, value = "1", title, children }: ToggleProps): JSX.Element {
+	const given = useUrlState()[parameter];
+	const on = Boolean(given) && /^(0|false)$/i.test(given) === (value === "0");
+	return <button aria-pressed={on} title={title} onClick={() => go({ [parameter]: on ? "" : value })}>
 		{children}
 	</button>;
 }

@@ -25,12 +25,19 @@ export interface SpanAnswer {
 	warnings?: string[];
 }
 
+export interface Stacks {
+	method: string;
+	missing?: string | null;
+	runtimes?: { name: string; version: string; path: string; problem: string | null }[];
+}
+
 export interface Host {
 	name: string;
 	labels: Record<string, string> | null;
 	last_seen: string;
 	open_streams: number;
 	clock: { offset_ns: number | null; error_ns: number | null };
+	status: { stacks?: Stacks } | null;
 }
 
 export interface StatsAnswer {
@@ -59,6 +66,8 @@ export interface Frame {
 	/** Only a group, such as a command, has one. */
 	key?: string;
 	kernel?: boolean;
+	/** Only a frame of Python, Java or the like has one. */
+	language?: string;
 	samples: number;
 	self: number;
 	total: number;

@@ -69,6 +69,11 @@ export function selectionQuery(scope: Scope): Query {
 	return { ...rangeQuery(scope), ...isoSpan(scope.pick ?? scope.range), match: conditions(scope) };
 }
 
+/** The API's parameters that say which frames a stack shows. */
+export function framesQuery({ inline, interpreter }: State): Query {
+	return { inline, interpreter };
+}
+
 export function baseQuery(scope: Scope): Query {
 	const match = override(conditions(scope), scope.state.versus);
 	return { ...rangeQuery(scope), ...isoSpan(scope.base), match };

@@ -4,7 +4,7 @@ import { Store, useStore } from "./store";
 
 const SINGLE = [
 	"view", "from", "to", "tz", "live", "event", "focus", "pick_from", "pick_to", "pick_host",
-	"base_from", "base_to", "order", "lanes", "by", "invert", "inline", "search", "zoom",
+	"base_from", "base_to", "order", "lanes", "by", "invert", "inline", "interpreter", "search", "zoom",
 	"wide", "sort", "function", "dso", "callers_zoom", "callees_zoom", "host_sort",
 ] as const;
 const REPEATED = ["match", "versus"] as const;

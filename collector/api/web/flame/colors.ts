@@ -8,7 +8,7 @@ function neutral(isDark: boolean): string {
 	return isDark ? "#939cae" : "#dde1e8";
 }
 
-/** Each binary has a warm hue of its own and the kernel is blue. Shades tell neighbours apart. */
+/** Each binary has a warm hue of its own, the kernel is blue and managed code is green. Shades tell neighbours apart. */
 export function byBinary(tree: Tree): ColorScheme {
 	const known = [new Map<number, string>(), new Map<number, string>()];
 	return (node, isDark) => {
@@ -17,9 +17,9 @@ export function byBinary(tree: Tree): ColorScheme {
 		let color = known[Number(isDark)].get(tree.frame[node]);
 		if (!color) {
 			const shade = hash(frame.name);
-			const hue = (frame.kernel ? 200 : 8 + hash(frame.dso ?? "") % 5 * 9) + shade % 12;
+			const hue = (frame.kernel ? 200 : frame.language ? 112 : 8 + hash(frame.dso ?? "") % 5 * 9) + shade % 12;
 			const lightness = (isDark ? 57 : 67) + (shade >>> 8) % 13;
-			color = `hsl(${hue} ${(isDark ? 72 : 90) - (frame.kernel ? 18 : 0)}% ${lightness}%)`;
+			color = `hsl(${hue} ${(isDark ? 72 : 90) - (frame.kernel ? 18 : frame.language ? 36 : 0)}% ${lightness}%)`;
 			known[Number(isDark)].set(tree.frame[node], color);
 		}
 		return color;

@@ -5,7 +5,7 @@ import { Meter } from "../controls/table";
 import { TreeAnswer } from "../core/answers";
 import { counted, percent } from "../core/format";
 import { exactly } from "../core/matchers";
-import { Scope, selectionQuery } from "../core/scope";
+import { framesQuery, Scope, selectionQuery } from "../core/scope";
 import { go } from "../core/state";
 import { useAnswer } from "../core/use_answer";
 import { byBinary } from "../flame/colors";
@@ -58,7 +58,7 @@ function CallGraph({ scope, direction, answer }: { scope: Scope; direction: Dire
 function Side({ scope, direction }: { scope: Scope; direction: Direction }): JSX.Element {
 	const answer = useAnswer<TreeAnswer>("tree", {
 		...selectionQuery(scope), by: "none", direction, limit: MOST_NODES,
-		root: scope.state.function, root_dso: scope.state.dso, inline: scope.state.inline,
+		root: scope.state.function, root_dso: scope.state.dso, ...framesQuery(scope.state),
 	});
 	return <div>
 		<h3>{direction === "callers" ? "Callers" : "Callees"}</h3>

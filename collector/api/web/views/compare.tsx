@@ -7,7 +7,7 @@ import { TimeBox } from "../controls/time_box";
 import { Link, Menu } from "../controls/widgets";
 import { DiffAnswer, DiffRow, TreeAnswer } from "../core/answers";
 import { count, counted, percent, percentChange } from "../core/format";
-import { baseChanges, baseQuery, before, pinned, Scope, selectionQuery } from "../core/scope";
+import { baseChanges, baseQuery, before, framesQuery, pinned, Scope, selectionQuery } from "../core/scope";
 import { Changes, go } from "../core/state";
 import { DAY, formatSpan, HOUR, isoSpan, Span } from "../core/time";
 import { useAnswer } from "../core/use_answer";
@@ -38,7 +38,7 @@ function DiffTable({ scope }: { scope: Scope }): JSX.Element {
 	const answer = useAnswer<DiffAnswer>("diff", {
 		...selectionQuery(scope), base_from: base.from, base_to: base.to,
 		base_match: ["{}", base.match].flat().map(String), by: "dso,symbol",
-		inline: scope.state.inline, limit: MOST_ROWS,
+		...framesQuery(scope.state), limit: MOST_ROWS,
 	});
 	const rows = useMemo(() => {
 		const test = nameTest(scope.state.search);
@@ -68,7 +68,7 @@ function Difference({ scope, current, base }: { scope: Scope; current: TreeAnswe
 	const color = useMemo(() => byChange(tree), [tree]);
 	const matches = useMemo(() => findMatches(tree, scope.state.search), [tree, scope.state.search]);
 	return <>
-		<FlameTools state={scope.state} matches={matches}>
+		<FlameTools state={scope.state} frames={tree.frames} matches={matches}>
 			<span className="legend muted">shrank <i className="change" /> grew</span>
 		</FlameTools>
 		<div className={scope.state.wide ? "split stacked" : "split"}>

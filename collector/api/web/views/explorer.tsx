@@ -2,13 +2,14 @@
 import { useEffect, useMemo } from "react";
 import { Downloads } from "../controls/downloads";
 import { FilterBox } from "../controls/filter_box";
+import { stackProblems } from "../controls/stacks";
 import { Await, Badge, both, Failure, Warnings } from "../controls/status";
 import { RangeControls } from "../controls/time_box";
 import { Choice, CopyButton, Link } from "../controls/widgets";
 import { Host, SpanAnswer, StatsAnswer, TimelinesAnswer } from "../core/answers";
 import { isOffCpu, unitOf } from "../core/format";
 import { splitTyped } from "../core/matchers";
-import { pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
+import { framesQuery, pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
 import { go, useUrlState } from "../core/state";
 import { formatSpan, isoSpan, SECOND, stepFor, widen } from "../core/time";
 import { useAnswer } from "../core/use_answer";
@@ -63,6 +64,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const rows = useMemo(() => overview.data ? hostRows(overview.data[0].hosts, overview.data[1], Date.parse(span.now)) : [],
 		[hosts.data, timelines.data]);
 	const troubled = rows.filter(isUnhealthy).length;
+	const lacking = rows.filter((row) => stackProblems(row).length).length;
 
 	const view = ["compare", "hosts"].includes(state.view) ? state.view : "";
 	// A profile of the whole range has this warning among its own.
@@ -76,11 +78,12 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	}
 
 	return <>
-		<TopBar actions={<><Downloads selection={selectionQuery(scope)} inline={state.inline} /><CopyButton label="Copy link" text={link} /></>}>
+		<TopBar actions={<><Downloads selection={selectionQuery(scope)} frames={framesQuery(state)} /><CopyButton label="Copy link" text={link} /></>}>
 			<Link to={{ view: "" }} current={view === ""}>Profile</Link>
 			<Link to={{ view: "compare" }} current={view === "compare"}>Compare</Link>
 			<Link to={{ view: "hosts" }} current={view === "hosts"}>
 				Hosts {troubled > 0 && <Badge kind="bad">{troubled} silent or lossy</Badge>}
+				{lacking > 0 && <Badge kind="warn">{lacking} lacking frames</Badge>}
 			</Link>
 		</TopBar>
 		<main>

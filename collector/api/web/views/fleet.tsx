@@ -1,8 +1,9 @@
-// The Hosts view: a table of each host's state, load, loss and clock.
+// The Hosts view: a table of each host's state, load, loss, clock and stacks.
 import { useMemo } from "react";
 import { bars } from "../charts/painters";
 import { loadOf, Series, seriesOf, spanOf } from "../charts/series";
 import { useCanvas } from "../charts/use_canvas";
+import { stackProblems, Stacks } from "../controls/stacks";
 import { Badge, CutBadge, isLossy, LossBadges } from "../controls/status";
 import { Column, Table } from "../controls/table";
 import { Link } from "../controls/widgets";
@@ -80,6 +81,8 @@ function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[
 		{ key: "clock", heading: "Clock error", value: (row) => row.clock.error_ns ?? -1,
 			title: "How exactly its samples lie on fleet time, and how far its own clock is off",
 			cell: (row) => <Clock {...row} /> },
+		{ key: "stacks", heading: "Stacks", title: "How its agent takes stacks now, and the runtimes that it has met",
+			className: "wrap", value: (row) => stackProblems(row).length, cell: (row) => <Stacks host={row} /> },
 		{ key: "labels", heading: "Labels", className: "wrap", value: (row) => labels(row).join(),
 			cell: (row) => labels(row).map(([label, value]) =>
 				<Link key={label} className="badge" to={{ match: narrowed(label, value) }}>{label}={value}</Link>) },

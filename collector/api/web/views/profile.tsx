@@ -13,7 +13,7 @@ import { FlameGraph } from "../flame/flame_graph";
 import { findMatches, nameTest } from "../flame/search";
 import { buildTree } from "../flame/tree";
 import { CallersCallees, NodeFigures } from "./callers_callees";
-import { FLAME_ROWS, FlameTools, FunctionLink, functionView, Pick, Pruned, Summary, treeQuery } from "./profile_parts";
+import { FLAME_ROWS, FlameTools, FunctionLink, functionView, hasManaged, Pick, Pruned, Summary, treeQuery } from "./profile_parts";
 
 function FunctionTable({ scope: { state, unit }, answer }: { scope: Scope; answer: TreeAnswer }): JSX.Element {
 	const rows = useMemo(() => {
@@ -44,14 +44,17 @@ function Details({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.E
 	const color = useMemo(() => byBinary(tree), [tree]);
 	const matches = useMemo(() => findMatches(tree, state.search), [tree, state.search]);
 	return <>
-		<FlameTools state={state} matches={matches} />
+		<FlameTools state={state} frames={answer.frames} matches={matches} />
 		<div className={state.wide ? "split stacked" : "split"}>
 			<FunctionTable scope={scope} answer={answer} />
 			{state.function ? <CallersCallees scope={scope} /> : <div>
 				<FlameGraph label="Flame graph" tree={tree} color={color} matches={matches} zoomKey="zoom"
 					mostRows={FLAME_ROWS} onInspect={(frame) => go(functionView(frame.name, frame.dso))}
 					describe={(node) => <NodeFigures scope={scope} tree={tree} node={node} withSelf={!state.invert} />} />
-				<p className="muted hint">Click to zoom. Shift-click for callers and callees. The kernel is blue.</p>
+				<p className="muted hint">
+					Click to zoom. Shift-click for callers and callees.
+					The kernel is blue{hasManaged(answer.frames) && ", and Python, Java and the like are green"}.
+				</p>
 				<Pruned answer={answer} />
 			</div>}
 		</div>

@@ -3,10 +3,10 @@ import { ReactNode } from "react";
 import { SearchBox } from "../controls/search_box";
 import { CutBadge, LossBadges } from "../controls/status";
 import { Chip, Choice, Link, Toggle } from "../controls/widgets";
-import { TreeAnswer } from "../core/answers";
+import { Frame, TreeAnswer } from "../core/answers";
 import { Query } from "../core/api";
 import { counted, duration, percent } from "../core/format";
-import { Scope, showRange } from "../core/scope";
+import { framesQuery, Scope, showRange } from "../core/scope";
 import { Changes, go, NO_PICK, State } from "../core/state";
 import { formatSpan } from "../core/time";
 import { Matches } from "../flame/search";
@@ -22,7 +22,7 @@ const GROUPS: [string, string][] = [["", "command"], ...SAMPLE_KEYS.filter(([key
 	["none", "nothing"]];
 
 export function treeQuery(state: State, selection: Query): Query {
-	return { ...selection, by: state.by, inline: state.inline, direction: state.invert && "callers", limit: MOST_NODES };
+	return { ...selection, by: state.by, ...framesQuery(state), direction: state.invert && "callers", limit: MOST_NODES };
 }
 
 export function functionView(symbol: string, dso = ""): Changes {
@@ -52,7 +52,18 @@ export function Summary({ scope, answer }: { scope: Scope; answer: TreeAnswer })
 	</span>;
 }
 
-export function FlameTools({ state, matches, children }: { state: State; matches: Matches | null; children?: ReactNode }): JSX.Element {
+export function hasManaged(frames: Frame[]): boolean {
+	return frames.some((frame) => frame.language);
+}
+
+interface FlameToolsProps {
+	state: State;
+	frames: Frame[];
+	matches: Matches | null;
+	children?: ReactNode;
+}
+
+export function FlameTools({ state, frames, matches, children }: FlameToolsProps): JSX.Element {
 	return <div className="row tools">
 		<SearchBox />
 		<span className="grow" role="status">{matches && `${percent(matches.share)} match`}</span>
@@ -61,6 +72,10 @@ export function FlameTools({ state, matches, children }: { state: State; matches
 		<Choice label="Group by" value={state.by} options={GROUPS} onChange={(by) => go({ by, zoom: "" })} />
 		<Toggle parameter="wide" title="Give the flame graph the whole width, with the table below it">Wide</Toggle>
 		<Toggle parameter="inline" title="Show inlined functions as frames, where there is debug information">Inlined</Toggle>
+		{(state.interpreter || hasManaged(frames)) && <Toggle parameter="interpreter" value="0"
+			title="Count the time of the interpreter's own functions for the program's functions that call them">
+			Hide interpreter
+		</Toggle>}
 		<Toggle parameter="invert" title="Start from the functions that were running, with their callers below">Invert</Toggle>
 	</div>;
 }

@@ -2,7 +2,7 @@
 import { Failure } from "../controls/status";
 import { Meter } from "../controls/table";
 import { exactly } from "../core/matchers";
-import { Scope, selectionQuery } from "../core/scope";
+import { framesQuery, Scope, selectionQuery } from "../core/scope";
 import { useAnswer } from "../core/use_answer";
 
 interface Line {
@@ -14,12 +14,13 @@ interface Line {
 
 const MOST_LISTED = 200;
 
-/** Where in the chosen function the samples fall, with its callees. Nothing without debug information. */
+/** Where in the chosen function the samples fall, with its callees. Nothing for native code without debug information. */
 export function SourceLines({ scope }: { scope: Scope }): JSX.Element | null {
-	const { function: symbol, dso, inline, focus: pattern } = scope.state;
+	const { function: symbol, dso, focus: pattern } = scope.state;
 	// A query takes one focus. Without the function's own, the answer is merely longer.
 	const answer = useAnswer<{ rows: Line[] }>("report", {
-		...selectionQuery(scope), focus: pattern || exactly(symbol), by: "dso,symbol,srcline", inline, limit: 0,
+		...selectionQuery(scope), ...framesQuery(scope.state),
+		focus: pattern || exactly(symbol), by: "dso,symbol,srcline", limit: 0,
 	});
 	if (answer.error) return <div className="lines"><Failure message={`Source lines: ${answer.error}`} retry={answer.retry} /></div>;
 

@@ -369,7 +369,7 @@ def test_frame_pointers_that_end_early_are_marked_and_reports_name_the_cure(host
     event = host.event()
     assert event["cut_stacks"] > 0.95 * event["samples"] > 100
 
-    cure = r"\d+% of the stacks end early.*--call-graph dwarf"
+    cure = r"\d+% of the stacks end early.*--call-graph auto"
     report = host.report().json()
     assert report["cut_stacks"] == event["cut_stacks"]
     assert re.match(cure, report["warnings"][0])
@@ -377,7 +377,6 @@ def test_frame_pointers_that_end_early_are_marked_and_reports_name_the_cure(host
     assert re.match(cure, host.report(format="csv").headers["Perfleet-Warning"])
     assert "warnings" not in host.report(by="comm").json()
     assert "warnings" not in played.report(focus="^realigned$").json()
-    assert "dwarf,64K" in played.report(focus="^descend$").json()["warnings"][0]
 
 
 # A static glibc calls main() with the address of data in its frame pointer.

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 
 from harness.downloads import Download
-from harness.polyglot import ODD_FILE, ODD_FUNCTION, fill
-from harness.pyroscope import Querier, compile_messages, stacks_of
+from harness.polyglot import ODD_FILE, ODD_FUNCTION, fill, python, send
+from harness.pyroscope import Querier, body_of, compile_messages, stacks_of
 from harness.runtimes import Frame, functions, read_profile
+from harness.source_module import SourceModule
+from harness.viewers import go
 
 CPU = "process_cpu:cpu:nanoseconds:cpu:nanoseconds"
 MAIN, HOT, COLD = "<module> (/srv/app.py)", "hot (/srv/app.py)", "cold (/srv/app.py)"
@@ -89,10 +92,22 @@ def test_pprof_has_function_file_and_lines(collector):
     assert ("<module>", ODD_FUNCTION) in map(functions, stacks)
 
 
+def test_go_reads_the_pprof_file_with_whole_names(collector, tmp_path):
+    file = collector.download(tmp_path / "profile", "export/pprof", host="py-1")
+    top = go("tool", "pprof", "-top", "-lines", "-sample_index=samples", file)
+    assert re.search(r"(?m)^ +50 .* hot /srv/app.py:11$", top)
+    assert re.search(r"(?m)^ +0 .* 70 .* <module> /srv/app.py:3$", top)
+
+
 def test_grafana_gets_the_same_names(module_lab, collector):
-    graph = Querier(collector, compile_messages(module_lab)).call(
-        "SelectMergeStacktraces", profile_typeID=CPU, label_selector='{host=~"py-.*"}').flamegraph
+    querier = Querier(collector, compile_messages(module_lab))
+    graph = querier.call("SelectMergeStacktraces", profile_typeID=CPU,
+                         label_selector='{language="python"}').flamegraph
+    assert graph.total == 244 * 1000
     assert stacks_of(graph)["python3", "Py_BytesMain", MAIN, "_PyObject_Call", HOT] == 140 * 1000
+    assert "python" in querier.call("LabelValues", name="language").names
+    refused = querier.send("SelectSeries", profile_typeID=CPU, step=3600, group_by=["language"])
+    assert refused.status == 400 and b"cannot be grouped by language" in body_of(refused)
 
 
 def test_names_stay_text(collector):
@@ -125,3 +140,59 @@ def test_stock_perf_names_them_in_a_download(module_lab, collector):
     assert rows == expected
     script = download.read("script", "-F", "ip,sym")
     assert script.count(f" {MAIN}\n") == 244
+
+
+@pytest.mark.parametrize("match, samples", [
+    ('language="python"', 244), ('language!="python"', 20), ('language=~"java|kernel"', 13),
+    ('language!~"python|java"', 11), ('language="python",language="kernel"', 4),
+    ('language="python",language!="kernel",host="py-1"', 120), ('language=~".*"', 264),
+    ('language=""', 264), ('language="ruby"', 0)])
+def test_language_selects_stacks_that_have_such_a_frame(module_lab, collector, match, samples):
+    assert collector.samples(match=match) == samples
+    assert sum(folded(collector, match=match).values()) == samples
+    points = collector.get("timeline", match=match, step="1h").json()["points"]
+    assert sum(point["samples"] for point in points) == samples
+    if samples:
+        download = Download(module_lab, collector, symbols=False, match=match)
+        assert download.perf.stats(download.file)["SAMPLE"] == samples
+
+
+def test_language_goes_with_focus_and_lists_its_values(collector):
+    assert collector.samples(focus="deflate") == 25
+    assert collector.samples(focus="deflate", match='language="python"') == 20
+    assert "language" in collector.get("labels").json()["labels"]
+    for query, values in [({}, ["java", "kernel", "native", "python"]),
+                          ({"host": "jvm"}, ["java", "native"]),
+                          ({"focus": "collect"}, ["native"])]:
+        assert collector.get("labels/language/values", **query).json()["values"] == values
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_label_called_language_keeps_its_meaning(lab, compact):
+    collector = lab.collector()
+    for host, labels in ("old", ["--label", "language=go"]), ("new", []):
+        send(lab, collector, host, python(SourceModule(host), False), "--at", 1000, *labels)
+    if compact:
+        collector.compact()
+    assert collector.samples_by("host", match='language="go"') == {"old": 125}
+    assert list(collector.hosts(match='language="go"')) == ["old"]
+    assert collector.samples_by("host", match='language="python"') == {"new": 122}
+    assert collector.samples(match='language!="python"') == 125 + 3
+    assert collector.samples_by("language") == {"go": 125, "": 125}
+    assert collector.samples_by("language", host="new")["python"] == 105
+
+
+def test_names_that_come_late_apply_to_stored_samples(lab):
+    collector, module = lab.collector(), SourceModule("late")
+    send(lab, collector, "alpha", python(module, False))
+    collector.compact()
+
+    def causes():
+        return {file["cause"]: file["frames"] for file in collector.stats()["hosts"][0][
+            "unnamed_files"] if file["dso"] == "[python]"}
+
+    assert collector.samples_by("symbol")["[python]"] == 105
+    assert causes() == {"not_arrived": 243, "unreadable": 1}
+    module.send_names(collector)
+    assert collector.samples_by("symbol")[HOT] == 70
+    assert causes() == {"unreadable": 1}

@@ -19,7 +19,9 @@ def file(dso, frames, cause):
 
 
 def unnamed(collector, **query):
-    return {host.pop("name"): host for host in collector.stats(**query)["hosts"]}
+    hosts = {host.pop("name"): host for host in collector.stats(**query)["hosts"]}
+    assert all(file.pop("advice") for host in hosts.values() for file in host["unnamed_files"])
+    return hosts
 
 
 def test_frames_are_counted_by_host_file_and_cause(lab, collector):
