@@ -1,7 +1,7 @@
 /* Puts a sample's managed frames among its native ones, where their anchors say. */
 #pragma once
 
-#include "agent/runtimes/frame_names.h"
+#include "agent/runtimes/frame_cache.h"
 
 /*
  * Appends the addresses of all frames, the innermost first, and stops soon after STACK_DEPTH_MAX.

@@ -1,7 +1,7 @@
 agent_sources += files(
   'attachment.c',
   'builds.c',
-  'frame_names.c',
+  'frame_cache.c',
   'interleave.c',
   'memory.c',
   'memory_reader.c',

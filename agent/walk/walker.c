@@ -11,7 +11,7 @@ struct walker {
 	WalkPrograms *programs;
 	Parts *parts;
 	Publisher *publisher;
-	FrameNames *names;
+	FrameCache *frames;
 	GByteArray *callchain;
 	uint64_t walked, finished_from_copy;
 };
@@ -25,7 +25,7 @@ Walker *walker_new(WalkPrograms *programs, struct code_opener opener, SourceName
 {
 	Walker *walker = g_new(Walker, 1);
 	*walker = (Walker){ programs, parts_new(), publisher_new(programs, opener),
-			    frame_names_new(names), g_byte_array_new() };
+			    frame_cache_new(names), g_byte_array_new() };
 	return walker;
 }
 
@@ -33,7 +33,7 @@ void walker_free(Walker *walker)
 {
 	if (!walker)
 		return;
-	frame_names_free(walker->names);
+	frame_cache_free(walker->frames);
 	publisher_free(walker->publisher);
 	parts_free(walker->parts);
 	g_byte_array_unref(walker->callchain);
@@ -43,7 +43,7 @@ void walker_free(Walker *walker)
 void walker_start_stream(Walker *walker)
 {
 	publisher_start_stream(walker->publisher);
-	frame_names_clear(walker->names);
+	frame_cache_clear(walker->frames);
 }
 
 void walker_take_part(Walker *walker, uint32_t cpu, uint32_t tid, struct span part)
@@ -130,7 +130,7 @@ static void put_interleaved(Walker *walker, const struct process *process, Attac
 					 stack->managed->len };
 	if (runtime->anchor && attachment_is_ready(attachment))
 		runtime->anchor(attachment->instance, &frames);
-	const struct frame_places *places = frame_names_find(walker->names, attachment, process,
+	const struct frame_places *places = frame_cache_find(walker->frames, attachment, process,
 							     frames.managed, frames.managed_count);
 	interleave_frames(&frames, places, runtime->unwinds, walker->callchain);
 }
@@ -218,11 +218,11 @@ uint64_t walker_next_advance(const Walker *walker)
 
 void walker_add_status(const Walker *walker, json_t *status)
 {
-	json_object_update_new(status,
-			       json_pack("{s:o, s:o, s:o, s:o, s:o}", "skipped_hits",
-					 json_count(walk_programs_skipped_hits(walker->programs)),
-					 "walked", json_count(walker->walked), "finished_from_copy",
-					 json_count(walker->finished_from_copy), "unnamed_frames",
-					 json_count(frame_names_unnamed(walker->names)), "runtimes",
-					 publisher_describe_runtimes(walker->publisher)));
+	json_object_update_new(
+		status, json_pack("{s:o, s:o, s:o, s:o, s:o}", "skipped_hits",
+				  json_count(walk_programs_skipped_hits(walker->programs)),
+				  "walked", json_count(walker->walked), "finished_from_copy",
+				  json_count(walker->finished_from_copy), "unnamed_frames",
+				  json_count(frame_cache_unnamed(walker->frames)), "runtimes",
+				  publisher_describe_runtimes(walker->publisher)));
 }

@@ -13,21 +13,21 @@ struct frame_places {
 	uint32_t count;
 };
 
-typedef struct frame_names FrameNames;
+typedef struct frame_cache FrameCache;
 
-FrameNames *frame_names_new(SourceNames *names);
-void frame_names_free(FrameNames *names);
+FrameCache *frame_cache_new(SourceNames *names);
+void frame_cache_free(FrameCache *cache);
 
 /* Call it when the serials of processes start anew. */
-void frame_names_clear(FrameNames *names);
+void frame_cache_clear(FrameCache *cache);
 
 /*
  * Has an entry for each frame, valid until the next call. A frame without a name gets the address
  * that its language has for those.
  */
-const struct frame_places *frame_names_find(FrameNames *names, Attachment *attachment,
+const struct frame_places *frame_cache_find(FrameCache *cache, Attachment *attachment,
 					    const struct process *process,
 					    const struct managed_frame *frames, size_t count);
 
 /* How many frames have had no name. */
-uint64_t frame_names_unnamed(const FrameNames *names);
+uint64_t frame_cache_unnamed(const FrameCache *cache);

@@ -1,4 +1,4 @@
-#include "agent/runtimes/frame_names.h"
+#include "agent/runtimes/frame_cache.h"
 
 #include "agent/host/host_clock.h"
 
@@ -37,7 +37,7 @@ struct generation {
 	size_t bytes;
 };
 
-struct frame_names {
+struct frame_cache {
 	SourceNames *source;
 	uint64_t epoch;
 	struct generation young, old;
@@ -47,7 +47,7 @@ struct frame_names {
 
 /* The frames of one sample. */
 struct naming {
-	FrameNames *names;
+	FrameCache *cache;
 	const Attachment *attachment;
 	uint64_t process;
 	const struct managed_frame *frames;
@@ -87,36 +87,36 @@ static void generation_clear(struct generation *generation)
 	g_hash_table_unref(generation->locations);
 }
 
-static void age(FrameNames *names)
+static void age(FrameCache *cache)
 {
-	generation_clear(&names->old);
-	names->old = names->young;
-	names->young = generation_make();
+	generation_clear(&cache->old);
+	cache->old = cache->young;
+	cache->young = generation_make();
 }
 
-FrameNames *frame_names_new(SourceNames *names)
+FrameCache *frame_cache_new(SourceNames *names)
 {
-	FrameNames *made = g_new(FrameNames, 1);
-	*made = (FrameNames){ names, source_names_epoch(names), generation_make(),
+	FrameCache *made = g_new(FrameCache, 1);
+	*made = (FrameCache){ names, source_names_epoch(names), generation_make(),
 			      generation_make(),
 			      g_array_new(false, false, sizeof(struct frame_places)) };
 	return made;
 }
 
-void frame_names_free(FrameNames *names)
+void frame_cache_free(FrameCache *cache)
 {
-	if (!names)
+	if (!cache)
 		return;
-	generation_clear(&names->young);
-	generation_clear(&names->old);
-	g_array_unref(names->places);
-	g_free(names);
+	generation_clear(&cache->young);
+	generation_clear(&cache->old);
+	g_array_unref(cache->places);
+	g_free(cache);
 }
 
-void frame_names_clear(FrameNames *names)
+void frame_cache_clear(FrameCache *cache)
 {
-	age(names);
-	age(names);
+	age(cache);
+	age(cache);
 }
 
 static struct frame_key key_of(const struct naming *naming, const struct managed_frame *frame)
@@ -130,25 +130,25 @@ static struct frame_key key_of(const struct naming *naming, const struct managed
 				   frame->flags & ~(MANAGED_OWN_FLAG - 1U) };
 }
 
-static void keep_code(FrameNames *names, struct code *code)
+static void keep_code(FrameCache *cache, struct code *code)
 {
-	g_hash_table_add(names->young.codes, code);
-	names->young.bytes += sizeof(*code) + ENTRY_OVERHEAD + code->size;
+	g_hash_table_add(cache->young.codes, code);
+	cache->young.bytes += sizeof(*code) + ENTRY_OVERHEAD + code->size;
 }
 
-static void keep_location(FrameNames *names, struct location *location)
+static void keep_location(FrameCache *cache, struct location *location)
 {
-	g_hash_table_add(names->young.locations, location);
-	names->young.bytes +=
+	g_hash_table_add(cache->young.locations, location);
+	cache->young.bytes +=
 		sizeof(*location) + ENTRY_OVERHEAD + location->count * sizeof(uint64_t);
 }
 
-static const struct location *find_location(FrameNames *names, const struct frame_key *key)
+static const struct location *find_location(FrameCache *cache, const struct frame_key *key)
 {
-	struct location *location = g_hash_table_lookup(names->young.locations, key);
+	struct location *location = g_hash_table_lookup(cache->young.locations, key);
 	if (!location &&
-	    g_hash_table_steal_extended(names->old.locations, key, (void **)&location, NULL))
-		keep_location(names, location);
+	    g_hash_table_steal_extended(cache->old.locations, key, (void **)&location, NULL))
+		keep_location(cache, location);
 	return location && location->retry_at && location->retry_at < host_clock_now() ? NULL
 										       : location;
 }
@@ -156,22 +156,22 @@ static const struct location *find_location(FrameNames *names, const struct fram
 static void *find_code(const struct naming *naming, struct memory *memory,
 		       const struct managed_frame *frame)
 {
-	FrameNames *names = naming->names;
+	FrameCache *cache = naming->cache;
 	struct code added = { key_of(naming, frame), naming->attachment->build->runtime };
 	added.key.position = added.key.flags = 0;
-	struct code *code = g_hash_table_lookup(names->young.codes, &added.key);
+	struct code *code = g_hash_table_lookup(cache->young.codes, &added.key);
 	if (code)
 		return code->data;
-	if (!g_hash_table_steal_extended(names->old.codes, &added.key, (void **)&code, NULL)) {
+	if (!g_hash_table_steal_extended(cache->old.codes, &added.key, (void **)&code, NULL)) {
 		/* One sample may fill another generation, and no more. */
-		if (names->young.bytes < 2 * (size_t)GENERATION_BYTES)
+		if (cache->young.bytes < 2 * (size_t)GENERATION_BYTES)
 			added.data = added.runtime->read_code(naming->attachment->instance, memory,
 							      frame, &added.size);
 		if (!added.data)
 			return NULL;
 		code = g_memdup2(&added, sizeof(added));
 	}
-	keep_code(names, code);
+	keep_code(cache, code);
 	return code->data;
 }
 
@@ -189,22 +189,22 @@ static const struct location *add_location(const struct naming *naming, struct m
 				       count < 0 ? host_clock_now() + RETRY_NS : 0, MAX(count, 0) };
 	for (int i = 0; i < count; i++) {
 		location->addresses[i] =
-			source_names_address(naming->names->source, runtime->language, &places[i]);
+			source_names_address(naming->cache->source, runtime->language, &places[i]);
 		/* Its name could not be sent for now. */
 		if (places[i].function && *places[i].function &&
 		    source_address_is_unnamed(location->addresses[i]))
 			location->retry_at = host_clock_now() + RETRY_NS;
 	}
-	keep_location(naming->names, location);
+	keep_location(naming->cache, location);
 	return location;
 }
 
-static struct frame_places places_of(FrameNames *names, const struct location *location)
+static struct frame_places places_of(FrameCache *cache, const struct location *location)
 {
 	if (location && !location->retry_at)
 		return (struct frame_places){ location->addresses, location->count };
-	names->unnamed++;
-	return (struct frame_places){ &names->unnamed_address, 1 };
+	cache->unnamed++;
+	return (struct frame_places){ &cache->unnamed_address, 1 };
 }
 
 static void read_missing(void *context, struct memory *memory)
@@ -215,49 +215,49 @@ static void read_missing(void *context, struct memory *memory)
 			continue;
 		struct frame_key key = key_of(naming, &naming->frames[i]);
 		const struct location *location =
-			find_location(naming->names, &key)
+			find_location(naming->cache, &key)
 				?: add_location(naming, memory, &naming->frames[i]);
-		naming->places[i] = places_of(naming->names, location);
+		naming->places[i] = places_of(naming->cache, location);
 	}
 }
 
-static void drop_stale(FrameNames *names)
+static void drop_stale(FrameCache *cache)
 {
-	if (names->epoch != source_names_epoch(names->source)) {
-		names->epoch = source_names_epoch(names->source);
-		g_hash_table_remove_all(names->young.locations);
-		g_hash_table_remove_all(names->old.locations);
+	if (cache->epoch != source_names_epoch(cache->source)) {
+		cache->epoch = source_names_epoch(cache->source);
+		g_hash_table_remove_all(cache->young.locations);
+		g_hash_table_remove_all(cache->old.locations);
 	}
-	if (names->young.bytes >= GENERATION_BYTES)
-		age(names);
+	if (cache->young.bytes >= GENERATION_BYTES)
+		age(cache);
 }
 
-const struct frame_places *frame_names_find(FrameNames *names, Attachment *attachment,
+const struct frame_places *frame_cache_find(FrameCache *cache, Attachment *attachment,
 					    const struct process *process,
 					    const struct managed_frame *frames, size_t count)
 {
-	drop_stale(names);
-	names->unnamed_address = source_names_address(
-		names->source, attachment->build->runtime->language, &(struct source_frame){ 0 });
+	drop_stale(cache);
+	cache->unnamed_address = source_names_address(
+		cache->source, attachment->build->runtime->language, &(struct source_frame){ 0 });
 	struct frame_places *places =
-		&g_array_index(g_array_set_size(names->places, count), struct frame_places, 0);
-	struct naming naming = { names, attachment, process->serial, frames, places, count };
+		&g_array_index(g_array_set_size(cache->places, count), struct frame_places, 0);
+	struct naming naming = { cache, attachment, process->serial, frames, places, count };
 	bool missing = false;
 	for (size_t i = 0; i < count; i++) {
 		struct frame_key key = key_of(&naming, &frames[i]);
-		const struct location *location = find_location(names, &key);
-		places[i] = location ? places_of(names, location) : (struct frame_places){ 0 };
+		const struct location *location = find_location(cache, &key);
+		places[i] = location ? places_of(cache, location) : (struct frame_places){ 0 };
 		missing |= !location;
 	}
 	if (missing && attachment_is_ready(attachment))
 		attachment_run(attachment, process->pid, read_missing, &naming);
 	for (size_t i = 0; missing && i < count; i++)
 		if (!places[i].addresses)
-			places[i] = places_of(names, NULL);
+			places[i] = places_of(cache, NULL);
 	return places;
 }
 
-uint64_t frame_names_unnamed(const FrameNames *names)
+uint64_t frame_cache_unnamed(const FrameCache *cache)
 {
-	return names->unnamed;
+	return cache->unnamed;
 }
