@@ -22,6 +22,7 @@ enum {
 	PHP_USER_FUNCTION = 2,
 	PHP_TRAMPOLINE = 1 << 18,
 
+	PHP_JUMP_BUFFER = 416, /* bailout in zend_executor_globals */
 	PHP_CLASS_NAME = 8,
 	PHP_OPCODE_SIZE = 32,
 	PHP_OPCODE_LINE = 24,

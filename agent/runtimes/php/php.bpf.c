@@ -163,6 +163,17 @@ __noinline int php_list_frame(struct walk *walk, const struct php_layout *layout
 	return add_managed_frame(walk, listed);
 }
 
+/*
+ * Libraries start threads in a PHP that is not thread-safe, too. PHP's own has the jump buffer for
+ * fatal errors on its stack, and another thread's stack ends at its control block.
+ */
+static __always_inline bool runs_php(const struct walk *walk, __u64 globals)
+{
+	__u64 on_php_stack = user_u64(globals + PHP_JUMP_BUFFER) ?: walk->main_stack_end;
+	__u64 sp = walk->registers[REG_SP];
+	return on_php_stack >= sp && walk->thread_pointer - sp > on_php_stack - sp;
+}
+
 static __always_inline bool runtime_begin(struct walk *walk, const void *data)
 {
 	const struct php_config *config = data;
@@ -174,6 +185,8 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *data)
 		block = user_u64(walk->thread_pointer + config->thread_block);
 		if (!block)
 			return false;
+	} else if (!runs_php(walk, config->globals)) {
+		return false;
 	}
 	state->next = user_u64(block + config->globals + config->layout.current_frame);
 	return state->next;

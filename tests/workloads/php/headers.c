@@ -12,7 +12,7 @@
 static int frames_agree(const struct php_layout *layout)
 {
 	return AT(layout->current_frame, zend_executor_globals, current_execute_data) &
-	       IN_FRAME(opcode, opline) & IN_FRAME(function, func) &
+	       AT(PHP_JUMP_BUFFER, zend_executor_globals, bailout) & IN_FRAME(opcode, opline) & IN_FRAME(function, func) &
 	       IN_FRAME(object, This.value.obj) & IN_FRAME(flags, This.u1.type_info) &
 	       IN_FRAME(caller, prev_execute_data) & SAME(PHP_CALLED_FROM_C, ZEND_CALL_TOP) &
 	       AT(layout->placeholder, zend_generator, execute_fake) &

@@ -134,7 +134,7 @@ def test_php_frames_take_the_place_of_the_interpreter(scenes):
     for stack in sum(map(scenes.stacks, SCENES - {"fiber"}), Counter()):
         assert not any(name.startswith("execute_ex") for name in functions(stack)), stack
         assert stack[0].language == "native"
-    assert scenes.profile.cut_share < 0.01
+    assert scenes.profile.cut_share < 0.05  # those before the agent knows that it is PHP
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -286,6 +286,9 @@ def test_twig_beside_excimer(lab, agent, collector):
     theirs = [{name_of(entry) for entry in trace if "function" in entry}
               for trace in json.loads(run.stdout)]
     profile = read_profile(collector)
+    # Excimer has threads of its own.
+    timers = [stack for stack in profile.stacks if "start_thread" in functions(stack)]
+    assert timers and not any(only("php", stack) for stack in timers)
     ours = [set(functions(stack)) for stack in profile.of_language("php").elements() if stack]
     assert sum("[php]" in names for names in ours) < 0.02 * len(ours)
     for name in ("Twig\\Environment::compileSource", "Twig\\Environment::parse",
