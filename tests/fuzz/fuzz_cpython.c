@@ -6,6 +6,7 @@
 #include "agent/runtimes/cpython/key_slot.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
+#include "tests/fuzz/input_memory.h"
 
 #define CPYTHON_READ(reader, out, size, address) memory_read(reader, address, out, size)
 #include "agent/runtimes/cpython/fingerprint.h"
@@ -13,20 +14,6 @@
 enum {
 	CODE_ADDRESS = 64,
 };
-
-struct input_memory {
-	struct memory memory;
-	struct span bytes;
-};
-
-static bool read_input(struct memory *memory, uint64_t address, void *out, size_t size)
-{
-	struct span bytes = ((struct input_memory *)memory)->bytes;
-	if (address > bytes.size || size > bytes.size - address)
-		return false;
-	memcpy(out, bytes.data + address, size);
-	return true;
-}
 
 static void read_process(const struct cpython_layout *layout, struct span input)
 {

@@ -11,6 +11,7 @@ fuzz_targets = {
   'event_syntax': agent_dep,
   'jit_log': agent_dep,
   'options': shared_dep,
+  'php': agent_dep,
   'pipeline': agent_dep,
   'profile_type': collector_dep,
   'tombstones': agent_dep,

@@ -11,7 +11,7 @@ struct php_build {
 	/* The functions that call it: for a callable, a generator and a script. */
 	struct file_symbol call_function, resume_generator, execute_script;
 	struct file_symbol fiber_start; /* make_fcontext() */
-	uint64_t dispatch; /* see struct php_config */
+	uint64_t dispatch;              /* see struct php_config */
 
 	bool thread_safe;
 	uint64_t globals; /* executor_globals; if thread-safe, executor_globals_offset */

@@ -5,12 +5,9 @@
 /* By minor version. PHP keeps its layouts within one, since extensions depend on them. */
 static const struct php_layout layouts[] = {
 	/* current_frame, opcode_count, opcodes, file, placeholder */
-	[0] = { 488, 68, 72, 144, 192 },
-	[1] = { 488, 68, 72, 144, 184 },
-	[2] = { 488, 80, 88, 152, 184 },
-	[3] = { 488, 76, 80, 144, 184 },
-	[4] = { 488, 96, 104, 168, 184 },
-	[5] = { 512, 96, 104, 168, 184 },
+	[0] = { 488, 68, 72, 144, 192 },  [1] = { 488, 68, 72, 144, 184 },
+	[2] = { 488, 80, 88, 152, 184 },  [3] = { 488, 76, 80, 144, 184 },
+	[4] = { 488, 96, 104, 168, 184 }, [5] = { 512, 96, 104, 168, 184 },
 };
 
 const struct php_layout *php_layout_of(const char *version)

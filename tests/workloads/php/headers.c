@@ -5,16 +5,18 @@
 
 #include "agent/runtimes/php/layout.h"
 
-#define SAME(ours, theirs) ((ours) == (theirs) || (printf("%s is %zu\n", #theirs, (size_t)(theirs)), 0))
+#define SAME(ours, theirs)                                                                         \
+	((ours) == (theirs) || (printf("%s is %zu\n", #theirs, (size_t)(theirs)), 0))
 #define AT(ours, type, field) SAME(ours, offsetof(type, field))
 #define IN_FRAME(ours, field) AT(offsetof(struct php_frame, ours), zend_execute_data, field)
 
 static int frames_agree(const struct php_layout *layout)
 {
 	return AT(layout->current_frame, zend_executor_globals, current_execute_data) &
-	       AT(PHP_JUMP_BUFFER, zend_executor_globals, bailout) & IN_FRAME(opcode, opline) & IN_FRAME(function, func) &
-	       IN_FRAME(object, This.value.obj) & IN_FRAME(flags, This.u1.type_info) &
-	       IN_FRAME(caller, prev_execute_data) & SAME(PHP_CALLED_FROM_C, ZEND_CALL_TOP) &
+	       AT(PHP_JUMP_BUFFER, zend_executor_globals, bailout) & IN_FRAME(opcode, opline) &
+	       IN_FRAME(function, func) & IN_FRAME(object, This.value.obj) &
+	       IN_FRAME(flags, This.u1.type_info) & IN_FRAME(caller, prev_execute_data) &
+	       SAME(PHP_CALLED_FROM_C, ZEND_CALL_TOP) &
 	       AT(layout->placeholder, zend_generator, execute_fake) &
 	       AT(PHP_GENERATOR_FRAME, zend_generator, execute_data) &
 	       AT(PHP_GENERATOR_DELEGATE, zend_generator, node.parent);
@@ -31,7 +33,8 @@ static int functions_agree(const struct php_layout *layout)
 	       AT(layout->file - PHP_REFCOUNT_BEFORE_FILE, zend_op_array, refcount) &
 	       AT(layout->file + PHP_FIRST_LINE_AFTER_FILE, zend_op_array, line_start) &
 	       SAME(PHP_INTERNAL_FUNCTION, ZEND_INTERNAL_FUNCTION) &
-	       SAME(PHP_USER_FUNCTION, ZEND_USER_FUNCTION) & SAME(PHP_TRAMPOLINE, ZEND_ACC_CALL_VIA_TRAMPOLINE) &
+	       SAME(PHP_USER_FUNCTION, ZEND_USER_FUNCTION) &
+	       SAME(PHP_TRAMPOLINE, ZEND_ACC_CALL_VIA_TRAMPOLINE) &
 	       SAME(PHP_OPCODE_SIZE, sizeof(zend_op)) & AT(PHP_OPCODE_LINE, zend_op, lineno);
 }
 
