@@ -1,8 +1,9 @@
 #include "agent/runtimes/v8/code_names.h"
 
 #include "agent/runtimes/v8/function.h"
-#include "agent/runtimes/v8/machine_code.h"
+#include "agent/runtimes/v8/maglev.h"
 #include "agent/runtimes/v8/positions.h"
+#include "agent/runtimes/v8/translation.h"
 
 enum {
 	BYTECODE_LENGTH = 8,
@@ -161,8 +162,7 @@ static bool add_inlined(struct reading *reading, const struct known_function *ou
 		struct v8_position position = v8_position_unpack(packed);
 		if (position.inlining < 0) {
 			places[count] = place_in(reading, outermost, position.in_source);
-			if (position.in_source < 0)
-				places[count].line = places[count].first_line;
+
 			add_range(reading->names, start, places, count + 1);
 			return true;
 		}
@@ -178,27 +178,94 @@ static bool add_inlined(struct reading *reading, const struct known_function *ou
 	return false;
 }
 
-static bool read_optimized(struct reading *reading, const struct known_function *function,
-			   const struct v8_machine_code *code, int64_t offset)
+static bool read_turbofan(struct reading *reading, const struct known_function *function,
+			  const struct v8_machine_code *code, int64_t offset)
 {
 	const struct v8_heap *heap = reading->heap;
 	g_autoptr(GBytes) table =
 		v8_bytes(heap, v8_field(heap, code->object, heap->layout->code_positions));
-	if (!function || !table)
+	if (!table)
 		return false;
 	struct v8_position_reader ahead = v8_position_reader_over(span_of_bytes(table));
-	int64_t start = 0;
-	uint64_t packed = 0;
-	for (;;) {
-		bool more = v8_position_reader_next(&ahead);
-		if ((!more || ahead.offset > MAX(offset, start)) &&
-		    !add_inlined(reading, function, code, start - offset, packed))
+	bool more = v8_position_reader_next(&ahead);
+	while (more && ahead.offset < offset + V8_BLOCK_SIZE) {
+		struct v8_position_reader entry = ahead;
+		more = v8_position_reader_next(&ahead);
+		if ((!more || ahead.offset > MAX(offset, entry.offset)) &&
+		    !add_inlined(reading, function, code, entry.offset - offset, entry.packed))
 			return false;
-		if (!more || ahead.offset >= offset + V8_BLOCK_SIZE)
-			return true;
-		start = ahead.offset;
-		packed = ahead.packed;
 	}
+	return true;
+}
+
+static struct source_frame place_at_bytecode(struct reading *reading,
+					     const struct known_function *function, int32_t offset)
+{
+	g_autoptr(GBytes) table =
+		bytecode_positions(reading->heap, v8_bytecode_of(reading->heap, function->shared));
+	struct v8_position_reader reader = v8_position_reader_over(span_of_bytes(table));
+	uint64_t packed = 0;
+	while (v8_position_reader_next(&reader) && reader.offset <= offset)
+		packed = reader.packed;
+	return place_in(reading, function, v8_position_unpack(packed).in_source);
+}
+
+static bool add_translated(struct reading *reading, const struct v8_machine_code *code,
+			   int64_t start, struct span translations, uint32_t translation)
+{
+	struct v8_translated_frame frames[INLINED_FRAMES_MAX];
+	struct source_frame places[INLINED_FRAMES_MAX];
+	size_t count =
+		v8_translation_frames(reading->heap->layout, translations, translation, frames);
+	for (size_t i = 0; i < count; i++) {
+		const struct known_function *function = find_function(
+			reading, v8_machine_code_literal(reading->heap, code, frames[i].literal));
+		if (!function)
+			return false;
+		places[count - 1 - i] =
+			place_at_bytecode(reading, function, frames[i].bytecode_offset);
+	}
+	if (count > 0)
+		add_range(reading->names, start, places, (uint32_t)count);
+	return count > 0;
+}
+
+static bool read_maglev(struct reading *reading, const struct known_function *function,
+			const struct v8_machine_code *code, int64_t offset)
+{
+	g_autoptr(GArray) pieces = v8_maglev_pieces(reading->heap, code);
+	g_autoptr(GBytes) translations =
+		v8_bytes(reading->heap, v8_machine_code_element(reading->heap, code, 0));
+	if (!pieces || !translations)
+		return false;
+	int64_t start = 0;
+	for (guint i = 0; i < pieces->len && start < offset + V8_BLOCK_SIZE; i++) {
+		struct v8_maglev_piece piece = g_array_index(pieces, struct v8_maglev_piece, i);
+		if (piece.end <= MAX(offset, start))
+			continue;
+		if (piece.translation == V8_NO_TRANSLATION)
+			add_range(reading->names, start - offset, &function->place, 1);
+		else if (!add_translated(reading, code, start - offset, span_of_bytes(translations),
+					 (uint32_t)piece.translation))
+			return false;
+		start = piece.end;
+	}
+	if (start < offset + V8_BLOCK_SIZE && start > 0)
+		add_range(reading->names, start - offset, &function->place, 1);
+	return true;
+}
+
+static bool read_optimized(struct reading *reading, const struct v8_machine_code *code,
+			   uint64_t block)
+{
+	const struct known_function *function =
+		find_function(reading, v8_machine_code_function(reading->heap, code));
+	if (!function)
+		return false;
+	add_entry(reading->names, function); /* for what comes before the first position */
+	int64_t offset = (int64_t)(block - code->start);
+	return code->kind == V8_CODE_MAGLEV ? read_maglev(reading, function, code, offset)
+					    : read_turbofan(reading, function, code, offset);
 }
 
 /*
@@ -211,13 +278,13 @@ static bool read_compiled(struct reading *reading, const struct known_function *
 	struct v8_machine_code code;
 	if (!v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code))
 		return false;
-	int64_t offset = (int64_t)(block - code.start);
 	switch (code.kind) {
 	case V8_CODE_BASELINE:
-		return read_baseline(reading, function, code.object, offset);
-	case V8_CODE_OPTIMIZED:
+		return read_baseline(reading, function, code.object, (int64_t)(block - code.start));
+	case V8_CODE_MAGLEV:
+	case V8_CODE_TURBOFAN:
 		return v8_machine_code_function(reading->heap, &code) == function->shared &&
-		       read_optimized(reading, function, &code, offset);
+		       read_optimized(reading, &code, block);
 	case V8_CODE_STUB: /* a copy of the interpreter's entry, as profilers ask for */
 		add_range(reading->names, 0, &function->place, 1);
 		return true;
@@ -237,11 +304,9 @@ static bool read_bare_code(struct reading *reading, const struct managed_frame *
 		return false;
 	if (!v8_machine_code_find(heap, block, BARE_CODE_SIZE_MAX, &code))
 		return add_label(reading->names, "(wasm)");
-	if (code.kind != V8_CODE_OPTIMIZED)
+	if (code.kind != V8_CODE_MAGLEV && code.kind != V8_CODE_TURBOFAN)
 		return add_label(reading->names, code.kind == V8_CODE_REGEXP ? "(regexp)" : NULL);
-	return read_optimized(reading,
-			      find_function(reading, v8_machine_code_function(heap, &code)), &code,
-			      (int64_t)(block - code.start));
+	return read_optimized(reading, &code, block);
 }
 
 static bool read_function(struct reading *reading, const struct managed_frame *frame)

@@ -8,7 +8,7 @@ enum {
 	INSTRUCTION_SIZE_MAX = 16,
 
 	REX_B = 1,
-	REX_R = 4,
+
 	REX_W = 8,
 	/* An opcode has its map's number in its second byte. */
 	MAP_0F = 0x100,
@@ -23,6 +23,7 @@ struct text {
 struct instruction {
 	__u32 opcode, rex, modrm, size;
 	__u32 is_16_bit;
+	__u8 after_modrm[2];
 	__s32 immediate; /* if it has 1 or 4 bytes */
 };
 
@@ -135,7 +136,9 @@ __noinline int decode_instruction(const struct text *text, __u32 start, struct i
 	__u32 at = decode_opcode(text, start, out);
 	if (has_modrm(out->opcode)) {
 		out->modrm = text_byte(text, at);
-		at += operand_size(out->modrm, text_byte(text, at + 1));
+		out->after_modrm[0] = text_byte(text, at + 1);
+		out->after_modrm[1] = text_byte(text, at + 2);
+		at += operand_size(out->modrm, out->after_modrm[0]);
 	}
 	__u32 size = immediate_size(out), low = text_byte(text, at);
 	out->immediate = (__s8)low;

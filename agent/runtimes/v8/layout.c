@@ -65,11 +65,14 @@ static const struct v8_layout versions[] = {
 	  .code_size = 56 },
 	{ .major = 12,
 	  .minor = 4, /* Node 22 */
+	  .operand_counts = "5333213432103311111111111111111101111121",
 	  .bytecode_positions = 24,
 	  .code_deoptimization = 8,
 	  .code_positions = 16 },
 	{ .major = 13,
 	  .minor = 6, /* Node 24 */
+	  .operand_counts = "643321343331003311101111111111111111101111121",
+	  .safepoint_count = 4,
 	  .bytecode_positions = 24,
 	  .code_deoptimization = 8,
 	  .code_positions = 16 },
@@ -121,6 +124,8 @@ static bool complete(struct v8_layout *layout, struct v8_layout known)
 	layout->bytecode_positions = known.bytecode_positions;
 	layout->code_deoptimization = known.code_deoptimization;
 	layout->code_positions = known.code_positions;
+	layout->operand_counts = known.operand_counts;
+	layout->safepoint_count = known.safepoint_count;
 	for (size_t i = 0; i < G_N_ELEMENTS(stated_fields); i++) {
 		uint32_t *field = field_at(layout, stated_fields[i].offset);
 		if (*field == 0)

@@ -23,6 +23,9 @@ struct v8_layout {
 		instructions; /* in the object that holds them: an InstructionStream, or the Code */
 	uint32_t code_deoptimization, code_positions, code_flags, code_size;
 	uint32_t baseline_kind;
+	/* For Maglev. A digit for each opcode of a translation, and an offset in its safepoints. */
+	const char *operand_counts;
+	uint32_t safepoint_count;
 	uint32_t literals_index, shared_index, inlining_index; /* in deoptimization data */
 
 	uint32_t script_type, scope_type, bytecode_type, interpreter_data_type, debug_info_type;

@@ -14,8 +14,10 @@ enum {
 static enum v8_code_kind kind_of_code(const struct v8_heap *heap, uint64_t code)
 {
 	uint32_t kind = v8_field_u32(heap, code, heap->layout->code_flags) & KIND_MASK;
-	if (kind >= heap->layout->baseline_kind)
-		return kind == heap->layout->baseline_kind ? V8_CODE_BASELINE : V8_CODE_OPTIMIZED;
+	if (kind == heap->layout->baseline_kind)
+		return V8_CODE_BASELINE;
+	if (kind > heap->layout->baseline_kind)
+		return kind == heap->layout->baseline_kind + 1 ? V8_CODE_MAGLEV : V8_CODE_TURBOFAN;
 	return kind == KIND_REGEXP ? V8_CODE_REGEXP : V8_CODE_STUB;
 }
 
@@ -49,8 +51,8 @@ bool v8_machine_code_find(const struct v8_heap *heap, uint64_t block, uint64_t d
 	return false;
 }
 
-static uint64_t deoptimization_element(const struct v8_heap *heap,
-				       const struct v8_machine_code *code, uint32_t index)
+uint64_t v8_machine_code_element(const struct v8_heap *heap, const struct v8_machine_code *code,
+				 uint32_t index)
 {
 	return v8_element(heap, v8_field(heap, code->object, heap->layout->code_deoptimization),
 			  index);
@@ -58,25 +60,31 @@ static uint64_t deoptimization_element(const struct v8_heap *heap,
 
 uint64_t v8_machine_code_function(const struct v8_heap *heap, const struct v8_machine_code *code)
 {
-	uint64_t shared = deoptimization_element(heap, code, heap->layout->shared_index);
+	uint64_t shared = v8_machine_code_element(heap, code, heap->layout->shared_index);
 	uint32_t wrapper = heap->layout->shared_wrapper_type;
 	return wrapper && v8_type(heap, shared) == wrapper ? v8_field(heap, shared, FIRST_FIELD)
 							   : shared;
 }
 
+uint64_t v8_machine_code_literal(const struct v8_heap *heap, const struct v8_machine_code *code,
+				 uint32_t index)
+{
+	return v8_element(heap, v8_machine_code_element(heap, code, heap->layout->literals_index),
+			  index);
+}
+
 bool v8_machine_code_inlining(const struct v8_heap *heap, const struct v8_machine_code *code,
 			      int32_t inlining, uint64_t *shared, uint64_t *call)
 {
-	uint64_t inlinings = deoptimization_element(heap, code, heap->layout->inlining_index);
+	uint64_t inlinings = v8_machine_code_element(heap, code, heap->layout->inlining_index);
 	if (inlining < 0 ||
 	    inlining >= v8_field_smi(heap, inlinings, INLININGS_SIZE) / INLINING_SIZE)
 		return false;
 	uint64_t entry = INLININGS_DATA + (uint64_t)inlining * INLINING_SIZE;
 	uint32_t index = v8_field_u32(heap, inlinings, entry + INLINING_FUNCTION);
-	uint64_t literals = deoptimization_element(heap, code, heap->layout->literals_index);
 	*call = v8_field(heap, inlinings, entry);
 	/* A function that is inlined into itself has no index. */
 	*shared = index == UINT32_MAX ? v8_machine_code_function(heap, code)
-				      : v8_element(heap, literals, index);
+				      : v8_machine_code_literal(heap, code, index);
 	return true;
 }

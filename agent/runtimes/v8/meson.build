@@ -5,8 +5,10 @@ agent_sources += files(
   'heap.c',
   'layout.c',
   'machine_code.c',
+  'maglev.c',
   'positions.c',
   'scripts.c',
+  'translation.c',
   'v8.c',
 )
 

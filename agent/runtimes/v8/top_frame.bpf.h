@@ -47,9 +47,33 @@ struct scan {
 	struct text text;
 };
 
-static __always_inline __u64 scan_top(struct walk *walk, const struct scan *scan)
+static __always_inline __u64 scan_word(struct walk *walk, const struct scan *scan, __u64 offset)
 {
-	return scan->sp == scan->pushed_at ? scan->pushed : stack_word(walk, scan->sp);
+	__u64 address = scan->sp + offset;
+	return address == scan->pushed_at ? scan->pushed : stack_word(walk, address);
+}
+
+/* A tail call may push its return address anew, from [rsp] or [rsp + n]. Others give 0. */
+static __always_inline __u64 scan_operand(struct walk *walk, const struct scan *scan)
+{
+	const struct instruction *instruction = &scan->instruction;
+	if ((instruction->modrm & 0x87) != 4 || instruction->after_modrm[0] != 0x24)
+		return 0;
+	return scan_word(walk, scan, instruction->modrm & 0x40 ? instruction->after_modrm[1] : 0);
+}
+
+/* Code without a frame reaches its caller's through another register, never as [rbp - n]. */
+static __always_inline bool uses_own_frame(const struct instruction *instruction)
+{
+	return (instruction->modrm & 0xc7) == 0x45 && !(instruction->rex & REX_B) &&
+	       instruction->opcode < MAP_0F && instruction->after_modrm[0] >= 0x80;
+}
+
+/* The barrier for stores is called without a frame, between pushes and pops of rdi and rbx. */
+static __always_inline bool follows_barrier(__u64 address)
+{
+	__u8 next = user_u32(address);
+	return next == 0x5f || next == 0x5b;
 }
 
 static __always_inline enum scan_result scan_push(struct scan *scan, __u64 value)
@@ -73,7 +97,7 @@ static __always_inline enum scan_result scan_push(struct scan *scan, __u64 value
 static __always_inline enum scan_result scan_return(struct walk *walk, struct scan *scan)
 {
 	if (!scan->builds_frame) {
-		scan->caller_pc = scan_top(walk, scan);
+		scan->caller_pc = scan_word(walk, scan, 0);
 		scan->caller_sp = scan->sp + 8;
 	}
 	return SCAN_FRAMELESS;
@@ -96,6 +120,8 @@ static __always_inline bool is_baseline_entry(__u64 call)
 
 static __always_inline enum scan_result scan_call(struct walk *walk, struct scan *scan)
 {
+	if (scan->in_builtin && !scan->builds_frame && follows_barrier(scan->pc))
+		return SCAN_GOES_ON;
 	if (scan->in_builtin || scan->builds_frame || scan->sp != walk->registers[REG_SP] ||
 	    !is_baseline_entry(scan->pc - scan->instruction.size))
 		return scan_needs_frame(scan);
@@ -109,12 +135,11 @@ static __always_inline enum scan_result scan_call(struct walk *walk, struct scan
 
 static __always_inline enum scan_result scan_branch(struct scan *scan)
 {
-	__u64 target = scan->pc + scan->instruction.immediate;
+	scan->branch = scan->pc + scan->instruction.immediate;
+	scan->branch_sp = scan->sp;
 	if (scan->steps > SCAN_STEPS_STRAIGHT && v8_mix(scan->steps, scan->pc) >> 62 == 0) {
-		scan->pc = target;
-	} else {
-		scan->branch = target;
-		scan->branch_sp = scan->sp;
+		scan->branch = scan->pc;
+		scan->pc += scan->instruction.immediate;
 	}
 	return SCAN_GOES_ON;
 }
@@ -144,8 +169,7 @@ static __always_inline enum scan_result scan_new_frame(struct walk *walk, struct
 {
 	if (scan->builds_frame)
 		return SCAN_FRAMELESS;
-	scan->caller_pc =
-		scan->sp + 8 == scan->pushed_at ? scan->pushed : stack_word(walk, scan->sp + 8);
+	scan->caller_pc = scan_word(walk, scan, 8);
 	scan->caller_sp = scan->sp + 16;
 	scan->fp = scan->sp;
 	scan->builds_frame = true;
@@ -192,7 +216,7 @@ static __always_inline enum scan_result scan_push_or_pop(struct walk *walk, stru
 	} else if (pushes) {
 		return scan_push(scan, *value);
 	} else {
-		*value = scan_top(walk, scan);
+		*value = scan_word(walk, scan, 0);
 		scan->sp += 8;
 	}
 	return SCAN_GOES_ON;
@@ -204,6 +228,8 @@ __noinline int scan_instruction(struct walk *walk, struct scan *scan)
 		return SCAN_LOST;
 	const struct instruction *instruction = &scan->instruction;
 	__u32 opcode = instruction->opcode;
+	if (uses_own_frame(instruction))
+		return scan_needs_frame(scan);
 	if (between(opcode, 0x50, 0x5f))
 		return scan_push_or_pop(walk, scan);
 	if (between(opcode, 0x70, 0x7f) || between(opcode, MAP_0F | 0x80, MAP_0F | 0x8f))
@@ -213,7 +239,7 @@ __noinline int scan_instruction(struct walk *walk, struct scan *scan)
 	case 0x6a:
 		return scan_push(scan, instruction->immediate);
 	case 0xff06: /* push from memory */
-		return scan_push(scan, 0);
+		return scan_push(scan, scan_operand(walk, scan));
 	case 0x8f: /* pop to memory */
 		scan->sp += 8;
 		return SCAN_GOES_ON;
@@ -259,6 +285,22 @@ static __always_inline bool scan_step(struct walk *walk, struct scan *scan)
 	return scan->result == SCAN_GOES_ON && ++scan->steps < scan->steps_max;
 }
 
+/* Whether a call instruction ends at the address. */
+__noinline int follows_call(__u64 address)
+{
+	__u8 before[8];
+	user_read(before, sizeof(before), address - sizeof(before));
+	if (before[3] == 0xe8)
+		return true;
+#pragma unroll
+	for (int size = 2; size <= 7; size++) {
+		const __u8 *call = before + sizeof(before) - size;
+		if (call[0] == 0xff && (call[1] >> 3 & 7) == 2)
+			return true;
+	}
+	return false;
+}
+
 struct scan_loop {
 	struct walk *walk;
 	struct scan *scan;
@@ -292,21 +334,7 @@ static __always_inline enum scan_result scan_top_frame(struct walk *walk, struct
 		return SCAN_FRAMELESS;
 	if (scan->result == SCAN_FRAMED || scan->result == SCAN_FRAMELESS)
 		return scan->result;
-	return in_builtin ? SCAN_LOST : SCAN_FRAMED;
-}
-
-/* Whether a call instruction ends at the address. */
-__noinline int follows_call(__u64 address)
-{
-	__u8 before[8];
-	user_read(before, sizeof(before), address - sizeof(before));
-	if (before[3] == 0xe8)
-		return true;
-#pragma unroll
-	for (int size = 2; size <= 7; size++) {
-		const __u8 *call = before + sizeof(before) - size;
-		if (call[0] == 0xff && (call[1] >> 3 & 7) == 2)
-			return true;
-	}
-	return false;
+	/* What runs for long without a frame has pushed nothing. */
+	return in_builtin && follows_call(stack_word(walk, walk->registers[REG_SP])) ? SCAN_LOST
+										     : SCAN_FRAMED;
 }

@@ -30,7 +30,7 @@ struct v8_state {
 	struct scan scan;
 	/* These hold for one walk. */
 	__u64 shared_map, script;
-	__u32 script_id;
+	__u32 script_id, frames;
 	bool is_builtin; /* the function that was read last */
 	__u64 words[V8_SHARED_WORDS];
 	struct managed_frame frame;
@@ -260,7 +260,7 @@ __noinline int step_without_frame(struct walk *walk, const struct v8_config *con
 	return follows_call(top) ? leave(walk, top, sp + 8, fp) : STEP_CUT;
 }
 
-__noinline int step_from_interrupt(struct walk *walk, const struct v8_config *config, __u32 code)
+__noinline int step_by_scan(struct walk *walk, const struct v8_config *config, __u32 code)
 {
 	if (!walk || !config)
 		return STEP_CUT;
@@ -285,14 +285,18 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *con
 	struct v8_state *state = state_of(walk);
 	if (walk->depth == 0) {
 		state->shared_map = ~0ULL;
-		state->script = state->script_id = state->scan.head_mask = 0;
+		state->script = state->script_id = state->frames = state->scan.head_mask = 0;
 	}
 	__u32 code = classify_code(walk, config, walk->registers[REG_PC]);
 	if (code == CODE_NATIVE)
 		return STEP_NATIVE;
 	state->frame = (struct managed_frame){ .anchor = walk->registers[REG_SP] };
-	return walk->flags & FRAME_INTERRUPTED ? step_from_interrupt(walk, config, code)
-					       : step_over_frame(walk, config, code);
+	/* A barrier calls no more of V8's code, so only the second frame can be its caller. */
+	bool needs_scan =
+		walk->flags & FRAME_INTERRUPTED || (state->frames == 1 && code != CODE_COMPILED &&
+						    follows_barrier(walk->registers[REG_PC]));
+	state->frames++;
+	return needs_scan ? step_by_scan(walk, config, code) : step_over_frame(walk, config, code);
 }
 
 #include "agent/bpf/program.bpf.h"
