@@ -59,12 +59,7 @@ struct hw_perf_event {
 	__u64 sample_period;
 };
 
-struct perf_event_attr {
-	__u32 type;
-};
-
 struct perf_event {
-	struct perf_event_attr attr;
 	struct hw_perf_event hw;
 	__u64 id;
 };

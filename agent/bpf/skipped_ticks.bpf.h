@@ -8,42 +8,24 @@
 #include "agent/bpf/walk_state.bpf.h"
 
 enum {
-	/* The kernel's. */
-	TYPE_SOFTWARE = 1,
-	CONFIG_TASK_CLOCK = 1, /* and cpu-clock is 0 */
-	CLOCK_PERIOD_MIN_NS = 10000,
-
-	HANDLER_NS = 20000, /* from here until the timer is set again, at most */
+	CLOCK_PERIOD_MIN_NS = 10000, /* the kernel's */
+	HANDLER_NS = 20000,          /* from here until the timer is set again, at most */
 };
 
 /* The agent sets its size. */
 SHARED_ARRAY(clocks, struct clock_ticks, 1);
-
-/* Any other counter also passes over ticks on purpose. */
-static __always_inline bool takes_every_tick(struct perf_event *event)
-{
-	struct {
-		__u32 type, size;
-		__u64 config, period, sample_type, read_format, flags;
-	} attr;
-	const __u64 inherit = 1 << 1, excluded_modes = 1 << 4 | 1 << 5 | 1 << 7;
-	bpf_core_read(&attr, sizeof(attr), &event->attr);
-	return attr.type == TYPE_SOFTWARE && attr.config <= CONFIG_TASK_CLOCK &&
-	       !(attr.flags & (inherit | excluded_modes));
-}
 
 /* A timer that fires late passes over the ticks that were due meanwhile. Those are not counted. */
 static __always_inline void count_skipped_ticks(struct bpf_perf_event_data_kern *context,
 						bool in_target)
 {
 	struct perf_event *event = BPF_CORE_READ(context, event);
-	if (!takes_every_tick(event))
-		return;
 	__u64 id = BPF_CORE_READ(event, id);
 	struct clock_ticks *clock = array_at(&clocks, bpf_get_smp_processor_id() * CLOCKS_PER_CPU +
 							      id % CLOCKS_PER_CPU);
 	struct bpf_perf_event_value reading;
-	if (!clock || bpf_perf_prog_read_value((void *)context, &reading, sizeof(reading)) != 0)
+	if (!clock || clock->id != id ||
+	    bpf_perf_prog_read_value((void *)context, &reading, sizeof(reading)) != 0)
 		return;
 
 	__u64 period = BPF_CORE_READ(event, hw.sample_period);
@@ -51,9 +33,7 @@ static __always_inline void count_skipped_ticks(struct bpf_perf_event_data_kern 
 	period = period < CLOCK_PERIOD_MIN_NS ? CLOCK_PERIOD_MIN_NS : period;
 	__u64 due = reading.counter - late;
 	__s64 gap = due - clock->next_due + period / 2;
-	if (clock->id != id)
-		*clock = (struct clock_ticks){ id };
-	else if (gap > 0 && in_target)
+	if (clock->next_due && gap > 0 && in_target)
 		clock->skipped_ns += gap - (__u64)gap % period;
 	clock->next_due = due + ((late + HANDLER_NS) / period + 1) * period;
 }

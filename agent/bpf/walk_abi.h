@@ -92,8 +92,8 @@ struct walk_settings {
 
 /* Of a whole CPU's clock. Its place among that CPU's is its id's remainder. */
 struct clock_ticks {
-	__u64 id;
-	__u64 next_due; /* as a value of its counter */
+	__u64 id;       /* which the agent writes */
+	__u64 next_due; /* as a value of its counter, or 0 */
 	__u64 skipped_ns;
 };
 

@@ -20,7 +20,7 @@ struct account {
 	struct counter_reading counted;
 	uint64_t on_cpu_ns; /* the target's time on the CPUs where the event counts */
 	uint64_t samples, period, dropped;
-	uint64_t reported_ns;
+	uint64_t skipped_ns, reported_ns;
 };
 
 struct unsampled {
@@ -188,6 +188,44 @@ static void read_all(Unsampled *unsampled, bool first)
 	}
 }
 
+/* Any other clock also passes over ticks on purpose, or has its count checked. */
+static bool walks_every_tick(const struct perf_event_attr *attr)
+{
+	return attr_is_clock(attr) && attr_walks_stacks(attr) && !attr->inherit &&
+	       !attr->exclude_user && !attr->exclude_kernel && !attr->exclude_idle;
+}
+
+/* The ticks that the kernel has dropped because they interrupted a BPF program. */
+static void read_skipped(const Counters *counters, const CounterGroup *group,
+			 struct account *accounts)
+{
+	for (unsigned i = 0; i < group->counters->len; i++) {
+		struct open_counter *counter =
+			&g_array_index(group->counters, struct open_counter, i);
+		if (!walks_every_tick(
+			    &((const EventSpec *)group->specs->pdata[counter->member])->attr))
+			continue;
+		uint64_t total = walk_programs_skipped_ns(
+			walk_outputs_programs(counters->buffers->walk_outputs),
+			counter->identity.cpu, counter->own_id);
+		accounts[counter->member].skipped_ns += total - MIN(total, counter->skipped_ns);
+		counter->skipped_ns = total;
+	}
+}
+
+static void read_all_skipped(Unsampled *unsampled)
+{
+	const Counters *counters = unsampled->counters;
+	struct account *accounts = unsampled->accounts;
+	for (unsigned i = 0; i < counters->groups->len; i++) {
+		const CounterGroup *group = counters->groups->pdata[i];
+		if (counter_group_leader(group)->role >= ROLE_SIDEBAND)
+			break;
+		read_skipped(counters, group, accounts);
+		accounts += group->specs->len;
+	}
+}
+
 Unsampled *unsampled_new(Counters *counters)
 {
 	unsigned events = event_table_count(counters->events), first = 0;
@@ -203,6 +241,7 @@ Unsampled *unsampled_new(Counters *counters)
 		first += group->specs->len;
 	}
 
+	read_all_skipped(unsampled);
 	if (unsampled->any)
 		read_all(unsampled, true);
 	for (unsigned i = 0; i < events; i++) {
@@ -223,6 +262,7 @@ void unsampled_free(Unsampled *unsampled)
 
 void unsampled_read_counters(Unsampled *unsampled)
 {
+	read_all_skipped(unsampled);
 	if (unsampled->any)
 		read_all(unsampled, false);
 }
@@ -284,37 +324,15 @@ static uint64_t missing_ns(const Unsampled *unsampled, const struct account *acc
 	       (account->checks_samples ? (uint64_t)unsampled->uncounted_ns : 0);
 }
 
-/* The ticks that the kernel has dropped because they interrupted a BPF program. */
-static void report_skipped(const Counters *counters, Pipeline *pipeline)
-{
-	const WalkOutputs *outputs = counters->buffers->walk_outputs;
-	for (unsigned i = 0; outputs && i < counters->groups->len; i++) {
-		const GArray *list = ((const CounterGroup *)counters->groups->pdata[i])->counters;
-		for (unsigned j = 0; j < list->len; j++) {
-			struct open_counter *counter = &g_array_index(list, struct open_counter, j);
-			uint64_t total =
-				walk_programs_skipped_ns(walk_outputs_programs(outputs),
-							 counter->identity.cpu, counter->own_id);
-			if (total > counter->skipped_ns)
-				pipeline_add_unsampled(
-					pipeline,
-					event_table_find(counters->events, counter->identity.id),
-					total - counter->skipped_ns);
-			counter->skipped_ns = total;
-		}
-	}
-}
-
 /* A task that still runs may yet get a sample for its remainder, so only a new peak is reported. */
 void unsampled_report(Unsampled *unsampled, Pipeline *pipeline)
 {
 	const EventTable *events = unsampled->counters->events;
-	report_skipped(unsampled->counters, pipeline);
-	for (unsigned i = 0; unsampled->any && i < event_table_count(events); i++) {
+	for (unsigned i = 0; i < event_table_count(events); i++) {
 		struct account *account = &unsampled->accounts[i];
-		if (!account->measured)
-			continue;
-		uint64_t total = missing_ns(unsampled, &unsampled->accounts[account->sampler]);
+		uint64_t total = account->skipped_ns;
+		if (account->measured)
+			total += missing_ns(unsampled, &unsampled->accounts[account->sampler]);
 		if (total <= account->reported_ns)
 			continue;
 		pipeline_add_unsampled(pipeline, event_table_at(events, i),

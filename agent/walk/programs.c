@@ -37,7 +37,7 @@ struct walk_programs {
 	bool serves_hits;
 	struct walk_maps maps;
 	struct ring_buffer *wakeups;
-	const struct clock_ticks *clocks;
+	struct clock_ticks *clocks;
 	unsigned clock_count;
 };
 
@@ -160,7 +160,7 @@ void walk_programs_free(WalkPrograms *programs)
 	unmap_array(programs->maps.rules, sizeof(struct walk_rules));
 	unmap_array(programs->maps.rows, ROW_SEGMENTS * sizeof(struct row_segment));
 	unmap_array(programs->maps.settings, sizeof(struct walk_settings));
-	unmap_array((void *)programs->clocks, programs->clock_count * sizeof(struct clock_ticks));
+	unmap_array(programs->clocks, programs->clock_count * sizeof(struct clock_ticks));
 	bpf_object__close(programs->native);
 	bpf_object__close(programs->entry);
 	g_free(programs);
@@ -213,9 +213,14 @@ void walk_programs_clear_wakeup(WalkPrograms *programs)
 uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, uint64_t id)
 {
 	size_t index = (size_t)cpu * CLOCKS_PER_CPU + id % CLOCKS_PER_CPU;
-	const struct clock_ticks *clock =
-		index < programs->clock_count ? &programs->clocks[index] : NULL;
-	return clock && clock->id == id ? __atomic_load_n(&clock->skipped_ns, __ATOMIC_RELAXED) : 0;
+	if (index >= programs->clock_count)
+		return 0;
+	struct clock_ticks *clock = &programs->clocks[index];
+	if (clock->id != id) {
+		*clock = (struct clock_ticks){ 0 };
+		__atomic_store_n(&clock->id, id, __ATOMIC_RELEASE);
+	}
+	return __atomic_load_n(&clock->skipped_ns, __ATOMIC_RELAXED);
 }
 
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs)

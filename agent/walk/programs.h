@@ -42,7 +42,7 @@ void walk_programs_clear_wakeup(WalkPrograms *programs);
 
 /*
  * What the kernel has dropped because it interrupted another BPF program: the time of the ticks of
- * a whole CPU's clock, by the counter's id, and the hits of all tracepoints.
+ * a whole CPU's clock, from the first call for its id on, and the hits of all tracepoints.
  */
 uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, uint64_t id);
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs);
