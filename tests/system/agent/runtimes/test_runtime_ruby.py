@@ -140,8 +140,9 @@ def check_callbacks(stack):
     assert functions(only("ruby", stack))[-8:-2] == (
         "Shop::Cart#sorted", "Array#each", "block in Shop::Cart#sorted", "Enumerable#sort_by",
         "Range#each", "block (2 levels) in Shop::Cart#sorted")
-    assert "rb_block_call" in " ".join(functions(stack[ours[-4]:ours[-3]])) or \
-        "rb_yield" in " ".join(functions(stack[ours[-4]:ours[-3]]))
+    for method in -7, -4:
+        between = " ".join(functions(stack[ours[method]:ours[method + 1]]))
+        assert "rb_yield" in between or stack[ours[method]].file == "<internal:array>", stack
     assert "ruby_run_node" in functions(stack[:ours[0]])
 
 
@@ -238,6 +239,12 @@ def test_other_layouts_keep_their_native_frames(lab, claimed, problem):
     assert profile.share(inside("rb_vm_exec")) > 0.8
 
 
+def leaf_key(label, file):
+    """rbspy shows no classes, and no file for code that was not loaded from one."""
+    name = re.sub(r"^.* in |[\w:]+[#.]", "", label)
+    return name, Path(file).name if file.endswith(".rb") and file.startswith("/") else None
+
+
 def read_rbspy(path):
     """The samples in which each method or block, by its file, is the innermost Ruby code."""
     leaves = Counter()
@@ -246,7 +253,7 @@ def read_rbspy(path):
         frames = [frame for frame in stack.split(";") if "[c function]" not in frame]
         if frames:
             label, file = re.fullmatch(r"(.*?) - (.*?)(?::\d+)?", frames[-1]).groups()
-            leaves[re.sub(r"^.* in |[\w:]+[#.]", "", label), file.split("/")[-1]] += int(samples)
+            leaves[leaf_key(label, file)] += int(samples)
     return leaves
 
 
@@ -258,18 +265,17 @@ def test_rdoc_beside_rbspy(lab, version, mode):
     work = lab.new_directory("rdoc")
     library = lab.processes.run([program(version, "ruby"), "-e", "print $:.find { |dir| "
                                  "File.exist?(dir + '/optparse.rb') }"]).stdout
-    shutil.copytree(f"{library}/net", work / "net")
-    profile = record(lab, [rbspy, "record", "--silent", "--nonblocking", "--rate", 300, "--format",
+    shutil.copytree(f"{library}/rubygems/commands", work / "source")
+    profile = record(lab, [rbspy, "record", "--silent", "--rate", 250, "--format",
                            "collapsed", "--file", work / "rbspy", "--raw-file", work / "raw", "--",
                            program(version, "ruby"), program(version, "rdoc"), "--quiet", "--op",
-                           work / "html", work / "net"], *FAST, cwd=work,
+                           work / "html", work / "source"], *FAST, cwd=work,
                      env={"HOME": work, "RUBYOPT": "--yjit" if mode == "yjit" else ""})
     profile = read_profile(profile.collector, match='comm=~"ruby.*|rdoc"')
     ours = Counter()
     for stack, samples in profile.of_language("ruby").items():
         for frame in [frame for frame in stack if frame.file][-1:]:
-            ours[re.sub(r"^.* in |[\w:]+[#.]", "", frame.function),
-                 frame.file.split("/")[-1]] += samples
+            ours[leaf_key(frame.function, frame.file)] += samples
     theirs = read_rbspy(work / "rbspy")
     common = sum(min(ours[key] / ours.total(), theirs[key] / theirs.total()) for key in ours)
     unnamed = profile.share(inside("[ruby]"))
