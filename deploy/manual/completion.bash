@@ -52,7 +52,7 @@ _perfleet_value() {
 	*'|'*) _perfleet_list "$current" "${1//|/ }" ;;
 	host) _perfleet_list "$current" host ;;
 	HOST) _perfleet_hosts ;;
-	MODE) _perfleet_list "$current" fp dwarf none ;;
+	MODE) _perfleet_list "$current" auto fp dwarf none ;;
 	STYLE) _perfleet_list "$current" auto path virtual ;;
 	PID*) _perfleet_list "$current" "$(cd /proc && echo [0-9]*)" ;;
 	KEYS) _perfleet_keys ;;
