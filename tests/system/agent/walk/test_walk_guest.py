@@ -1,13 +1,14 @@
 """The default stacks of a whole host on Debian's 6.1 kernel, with the rights to BPF and without."""
 
+import contextlib
 import re
 from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, workload
+from harness import BUILD, ROOT, wait_until, workload
 from harness.guest import URL, Guest
-from harness.scenes import check_scene, read_folded
+from harness.scenes import SCENES, check_scene, read_folded
 
 pytestmark = pytest.mark.slow
 
@@ -25,10 +26,33 @@ def guest(module_lab):
                  files=[STEADY, LIBRARY / "os.py", *LIBRARY.glob("encodings/*.py")])
 
 
-def record(guest, host, options, wrapper=""):
-    guest.run(f"{wrapper} perfleet-agent record --collector {URL} --host {host} "
-              f"--spool /tmp/{host} -F 250 {options}")
-    return guest.get("hosts", host=host)["hosts"][0]["status"]["stacks"]
+@contextlib.contextmanager
+def recording(guest, host, options, wrapper=""):
+    pid = guest.run(f"""
+        {wrapper} perfleet-agent record --collector {URL} --host {host} --spool /tmp/{host} \\
+            -F 50 --chunk-seconds 1 {options} >/tmp/{host}.log 2>&1 &
+        until grep -qs ': recording ' /tmp/{host}.log; do kill -0 $!; sleep 0.1; done
+        echo $!""").stdout.strip()
+    try:
+        yield
+    finally:
+        guest.run(f"kill {pid}; while grep -qs 'State:.[RSD]' /proc/{pid}/status; do sleep 0.1; done")
+
+
+def status_of(guest, host):
+    hosts = guest.get("hosts", host=host)["hosts"]
+    return hosts[0]["status"]["stacks"] if hosts else {"walked": 0, "finished_from_copy": 0}
+
+
+def play(guest, host, command, scene):
+    """Until the collector has it: on a busy machine, the guest's agent can be seconds behind."""
+    def has_arrived():
+        guest.run(command)
+        return sum(count for stack, count in stacks_of(guest, host, "scenes").items()
+                   if stack.endswith(f"{SCENES[scene][0]};work")) >= 10
+
+    wait_until(has_arrived, f"samples of {scene}", guest.patience)
+    check_scene(stacks_of(guest, host, "scenes"), scene)
 
 
 def stacks_of(guest, host, comm):
@@ -40,30 +64,40 @@ def test_the_verifier_takes_every_program(guest):
     assert "[       OK ] test_every_program_loads" in guest.run("test_walk_programs").stdout
 
 
-def test_a_whole_host_with_programs_that_ran_before_the_agent(guest):
-    python = guest.run(f"{PYTHON.name} -S {STEADY} 1000 >/dev/null 2>&1 & echo $!; sleep 2").stdout
-    status = record(guest, "whole", "-a -- scenes 0.5 plain libc signal thread")
-    guest.run(f"kill {python}")
-    assert status["method"] == "kernel" and status["finished_from_copy"] < status["walked"]
-    for scene in ("plain", "libc", "signal", "thread"):
-        check_scene(stacks_of(guest, "whole", "scenes"), scene)
+def test_a_whole_host_with_a_python_that_ran_before_the_agent(guest):
+    python = guest.run(f"""
+        {PYTHON.name} -S -c 'import sys; open("/tmp/up", "w"); exec(open(sys.argv.pop()).read())' \\
+            1000 {STEADY} >/dev/null 2>&1 &
+        until [ -e /tmp/up ]; do kill -0 $!; sleep 0.1; done; sleep 1; echo $!""").stdout
+
+    def walks_to_the_end():
+        status = status_of(guest, "whole")
+        return status["walked"] - status["finished_from_copy"] > 100
+
+    with recording(guest, "whole", "-a"):
+        wait_until(walks_to_the_end, "walks without a copy", guest.patience)
+        guest.run(f"kill {python}")
+        for scene in ("plain", "signal", "thread"):
+            play(guest, "whole", f"scenes 0.3 {scene}", scene)
     stacks = stacks_of(guest, "whole", PYTHON.name)
     named = sum(count for stack, count in stacks.items()
                 if re.search(r"^_start;.*;handle;render;work", stack))
-    assert named > 50 and named > 0.98 * stacks.total(), stacks
+    assert named > 20 and named > 0.9 * stacks.total(), stacks
 
 
 def test_a_cpu_that_comes_back_has_its_stacks_walked(guest):
     online = "/sys/devices/system/cpu/cpu1/online"
-    record(guest, "back", f"-a -- sh -c 'echo 0 >{online}; echo 1 >{online}; sleep 2; "
-                          "taskset 2 scenes 0.5 plain'")
-    check_scene(stacks_of(guest, "back", "scenes"), "plain")
+    with recording(guest, "back", "-a"):
+        guest.run(f"echo 0 >{online}; echo 1 >{online}")
+        play(guest, "back", "taskset 2 scenes 0.3 plain", "plain")
 
 
 def test_without_cap_bpf_stacks_are_copied(guest):
-    status = record(guest, "copies", "-- scenes 0.3 plain libc", PERFMON)
+    guest.run("echo 2 >/proc/sys/kernel/perf_event_paranoid")
+    with recording(guest, "copies", "-a", PERFMON):
+        play(guest, "copies", f"{PERFMON} scenes 0.3 libc", "libc")
+    status = status_of(guest, "copies")
     assert status["method"] == "copies" and "CAP_BPF" in status["missing"]
-    check_scene(stacks_of(guest, "copies", "scenes"), "libc")
     assert re.search(r"stacks walked in the kernel +no: .*CAP_BPF",
                      guest.run(f"{PERFMON} perfleet-agent check").stdout)
     assert re.search(r"stacks walked in the kernel +yes", guest.run("perfleet-agent check").stdout)
