@@ -2,11 +2,13 @@
 
 #include "agent/capture/live_record.h"
 #include "shared/heap.h"
+#include "shared/perf/sample.h"
 #include "shared/perf/stale_tail.h"
 #include "shared/prefetch.h"
 
 enum {
-	LARGE_RECORD = 512
+	LARGE_RECORD = 512,
+	SCAN_AHEAD = 2048,
 };
 
 /*
@@ -40,11 +42,18 @@ void merge_free(Merge *merge)
 	g_free(merge);
 }
 
-static uint64_t time_at(const uint8_t *bytes)
+static uint64_t trailer_time_at(const uint8_t *bytes)
 {
 	struct record record =
 		record_without_stale_tail(live_record_at(bytes), NORMAL_TRAILER_SIZE);
 	return live_record_sample_id(&record).time;
+}
+
+static inline uint64_t time_at(const uint8_t *bytes)
+{
+	return G_LIKELY(live_record_at(bytes).type == PERF_RECORD_SAMPLE)
+		       ? load_u64(bytes + NORMAL_SAMPLE_TIME)
+		       : trailer_time_at(bytes);
 }
 
 static void add_run(Merge *merge, const uint8_t *start, const uint8_t *end)
@@ -60,6 +69,10 @@ static void find_runs(Merge *merge, const uint8_t *start, const uint8_t *end)
 {
 	uint64_t previous = 0;
 	for (const uint8_t *at = start; at < end; at += live_record_at(at).bytes.size) {
+		/* Only a record's size tells where the next is, so each miss would stall the loop.
+		 */
+		prefetch(at, SCAN_AHEAD);
+		prefetch(at, SCAN_AHEAD + CACHE_LINE);
 		uint64_t time = time_at(at);
 		if (time < previous) {
 			add_run(merge, start, at);

@@ -2,6 +2,7 @@
 
 #include "agent/pipeline/evictor.h"
 #include "agent/pipeline/head_tasks.h"
+#include "shared/perf/mapping_cache.h"
 
 /* A mapping's mark: the last chunk that sampled it, and for the kernel's the last that knew it. */
 #define MARK_SAMPLED UINT64_C(0xffffffff)
@@ -33,6 +34,7 @@ struct head {
 	bool kernel_emitted; /* the reader has all of the kernel's mappings */
 	bool kernel_touched; /* a frame fell between them, or a record replaced one */
 	struct known_range kernel_range, user_range;
+	struct mapping_cache sampled; /* in the open chunk, so the reader has them */
 	struct emitted_mapping emitted[EMITTED_MAPPINGS];
 	GHashTable *cgroups; /* the ids that the reader has, or whose path is unknown */
 	uint64_t last_cgroup;
@@ -127,8 +129,8 @@ static void emit_user_mapping(Head *head, const struct process *process,
 		head_tasks_emit_mapping(head->tasks, process, mapping);
 }
 
-static void look_up_frame(Head *head, struct process *process, struct known_range *range,
-			  uint64_t address)
+static void search_frame(Head *head, struct process *process, struct known_range *range,
+			 uint64_t address)
 {
 	bool kernel = range == &head->kernel_range;
 	struct mapping *mapping = process_find_mapping(process, address);
@@ -136,6 +138,8 @@ static void look_up_frame(Head *head, struct process *process, struct known_rang
 		head->kernel_touched |= kernel;
 		return;
 	}
+	*mapping_cache_entry(&head->sampled, process, address) =
+		cached_mapping_of(process, mapping);
 	*range = (struct known_range){ process->version, mapping->start,
 				       mapping->end - mapping->start };
 	if (kernel)
@@ -148,6 +152,16 @@ static void look_up_frame(Head *head, struct process *process, struct known_rang
 	const struct pipeline_hooks *hooks = &head->options.hooks;
 	if (hooks->sampled)
 		hooks->sampled(hooks->context, process->pid, mapping);
+}
+
+static inline void look_up_frame(Head *head, struct process *process, struct known_range *range,
+				 uint64_t address)
+{
+	const struct cached_mapping *cached = mapping_cache_entry(&head->sampled, process, address);
+	if (G_LIKELY(cached_mapping_holds(cached, process, address)))
+		*range = (struct known_range){ cached->version, cached->start, cached->size };
+	else
+		search_frame(head, process, range, address);
 }
 
 static void follow_frames(Head *head, struct process *user, const struct sample *sample)
@@ -442,6 +456,7 @@ void head_reset(Head *head, uint64_t time)
 {
 	evictor_run(head->evictor, head_tasks_count(head->tasks), time);
 	head_tasks_reset(head->tasks);
+	memset(&head->sampled, 0, sizeof(head->sampled));
 	memset(head->emitted, 0, sizeof(head->emitted));
 	g_byte_array_set_size(head->records, 0);
 	g_byte_array_set_size(head->image, 0);

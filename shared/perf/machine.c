@@ -5,6 +5,10 @@
 #include "shared/perf/idle.h"
 #include "shared/perf/mappings.h"
 
+enum {
+	RECENT_TASKS = 256
+};
+
 struct exit {
 	uint32_t tid;
 	uint64_t time;
@@ -19,6 +23,9 @@ struct machine {
 	size_t mappings_max; /* of one process */
 	uint64_t work;
 	uint64_t last_number; /* of serials and versions */
+	/* Some of the tables' entries, by id, which spare most samples the hashing. */
+	struct thread *recent_threads[RECENT_TASKS];
+	struct process *recent_processes[RECENT_TASKS];
 };
 
 Machine *machine_new(void)
@@ -36,12 +43,20 @@ Machine *machine_new(void)
 
 struct thread *machine_find_thread(const Machine *machine, uint32_t tid)
 {
-	return g_hash_table_lookup(machine->threads, GUINT_TO_POINTER(tid));
+	struct thread *recent = machine->recent_threads[tid % RECENT_TASKS];
+
+	return recent && recent->tid == tid
+		       ? recent
+		       : g_hash_table_lookup(machine->threads, GUINT_TO_POINTER(tid));
 }
 
 struct process *machine_find_process(const Machine *machine, uint32_t pid)
 {
-	return g_hash_table_lookup(machine->processes, GUINT_TO_POINTER(pid));
+	struct process *recent = machine->recent_processes[pid % RECENT_TASKS];
+
+	return recent && recent->pid == pid
+		       ? recent
+		       : g_hash_table_lookup(machine->processes, GUINT_TO_POINTER(pid));
 }
 
 const char *machine_cgroup_path(const Machine *machine, uint64_t id)
@@ -82,6 +97,7 @@ static struct process *start_process(Machine *machine, uint32_t pid)
 	process->pid = pid;
 	process->serial = process->version = ++machine->last_number;
 	g_hash_table_insert(machine->processes, GUINT_TO_POINTER(pid), process);
+	machine->recent_processes[pid % RECENT_TASKS] = process;
 	return process;
 }
 
@@ -92,12 +108,14 @@ void machine_forget_thread(Machine *machine, uint32_t tid)
 	if (!thread)
 		return;
 	g_hash_table_remove(machine->threads, GUINT_TO_POINTER(tid));
+	machine->recent_threads[tid % RECENT_TASKS] = NULL;
 
 	struct process *process = thread->process;
 	if (--process->threads > 0)
 		return;
 	if (machine_find_process(machine, process->pid) == process)
 		g_hash_table_remove(machine->processes, GUINT_TO_POINTER(process->pid));
+	machine->recent_processes[process->pid % RECENT_TASKS] = NULL;
 	mapping_tree_clear(&process->mappings);
 	g_free(process);
 }
@@ -156,6 +174,7 @@ static struct thread *start_thread(Machine *machine, struct process *process, ui
 	else
 		(void)snprintf(thread->comm, sizeof(thread->comm), ":%d", (int32_t)tid);
 	g_hash_table_insert(machine->threads, GUINT_TO_POINTER(tid), thread);
+	machine->recent_threads[tid % RECENT_TASKS] = thread;
 	return thread;
 }
 
@@ -165,8 +184,11 @@ struct thread *machine_thread(Machine *machine, uint32_t pid, uint32_t tid)
 
 	/* A task that is being reaped has lost its pid. */
 	if (thread && !thread->process->superseded &&
-	    (thread->process->pid == pid || pid == PERF_NO_ID))
+	    (thread->process->pid == pid || pid == PERF_NO_ID)) {
+		machine->recent_threads[tid % RECENT_TASKS] = thread;
+		machine->recent_processes[thread->process->pid % RECENT_TASKS] = thread->process;
 		return thread;
+	}
 	return start_thread(machine,
 			    machine_find_process(machine, pid) ?: start_process(machine, pid), tid);
 }

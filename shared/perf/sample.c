@@ -1,13 +1,16 @@
 #include "shared/perf/sample.h"
 
 enum {
-	WORD = sizeof(uint64_t)
+	WORD = sizeof(uint64_t),
+	USUAL_START_SIZE = 5 * WORD, /* NORMAL_SAMPLE_FIELDS */
 };
 
 #define WEIGHT_FIELDS (PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT)
 #define DETAIL_FIELDS                                                                              \
 	(WEIGHT_FIELDS | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR |  \
 	 PERF_SAMPLE_PHYS_ADDR)
+#define USUAL_OPTIONAL_FIELDS                                                                      \
+	(PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_CGROUP)
 #define PAGE_SIZE_FIELDS (PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE)
 
 static size_t words(uint64_t bits)
@@ -84,8 +87,8 @@ static uint64_t take_word(struct cursor *fields, uint64_t present, uint64_t othe
 	return present ? cursor_u64(fields) : otherwise;
 }
 
-struct error *sample_parse(const EventTable *events, const struct record *record,
-			   struct sample *sample)
+__attribute__((noinline)) static struct error *
+parse_any(const EventTable *events, const struct record *record, struct sample *sample)
 {
 	static const struct span none;
 
@@ -124,6 +127,52 @@ struct error *sample_parse(const EventTable *events, const struct record *record
 	sample->page_sizes =
 		has & PAGE_SIZE_FIELDS ? cursor_span(&fields, words(has & PAGE_SIZE_FIELDS)) : none;
 	return cursor_check(&fields, "a sample");
+}
+
+/* Takes the layouts that nearly all live samples and chunks have. False for any other. */
+static bool parse_usual(const EventTable *events, const struct record *record,
+			struct sample *sample)
+{
+	static const struct span none;
+	struct cursor fields = record_fields(record);
+	const uint8_t *start = record->bytes.data;
+
+	if (!cursor_span(&fields, USUAL_START_SIZE).data)
+		return false;
+
+	const struct event *event = event_table_find(events, load_u64(start + NORMAL_SAMPLE_ID));
+	uint64_t has = event ? event->attr.sample_type : 0;
+	if ((has & ~(uint64_t)USUAL_OPTIONAL_FIELDS) != NORMAL_SAMPLE_FIELDS)
+		return false;
+
+	sample->event = event;
+	sample->misc = record->misc;
+	sample->id = load_u64(start + NORMAL_SAMPLE_ID);
+	sample->ip = load_u64(start + NORMAL_SAMPLE_IP);
+	sample->pid = load_u32(start + NORMAL_SAMPLE_PID);
+	sample->tid = load_u32(start + NORMAL_SAMPLE_TID);
+	sample->time = load_u64(start + NORMAL_SAMPLE_TIME);
+	sample->cpu = load_u32(start + NORMAL_SAMPLE_TIME + WORD);
+	sample->addr = sample->stream_id = 0;
+	sample->period = has & PERF_SAMPLE_PERIOD ? cursor_u64(&fields) : event->attr.sample_period;
+	sample->callchain = has & PERF_SAMPLE_CALLCHAIN
+				    ? cursor_array(&fields, cursor_u64(&fields), WORD)
+				    : none;
+	sample->user_regs = has & PERF_SAMPLE_REGS_USER
+				    ? take_registers(&fields, event->attr.sample_regs_user)
+				    : none;
+	sample->cgroup = has & PERF_SAMPLE_CGROUP ? cursor_u64(&fields) : 0;
+	sample->read = sample->raw = sample->branches = none;
+	sample->user_stack = sample->details = sample->page_sizes = none;
+	return !fields.overrun;
+}
+
+/* Flattened, so that the cursor of the usual case stays in registers. */
+__attribute__((flatten)) struct error *
+sample_parse(const EventTable *events, const struct record *record, struct sample *sample)
+{
+	return G_LIKELY(parse_usual(events, record, sample)) ? NULL
+							     : parse_any(events, record, sample);
 }
 
 /* The sizes of the fields that vary. */

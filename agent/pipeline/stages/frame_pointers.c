@@ -6,11 +6,19 @@
 #include "agent/pipeline/stage.h"
 #include "agent/symbols/binary.h"
 #include "shared/files.h"
+#include "shared/perf/mapping_cache.h"
 #include "shared/perf/stack_cut.h"
 #include "shared/symbols/elf_file.h"
 
 enum {
 	KNOWN_MODULES_MAX = 8192
+};
+
+/* The flags of a cached mapping. */
+enum {
+	IS_CODE = 1,
+	IS_C_LIBRARY = 2,
+	IS_VDSO = 4,
 };
 
 /* Whether stacks may start in a binary. */
@@ -24,18 +32,20 @@ typedef struct frame_pointers {
 	Machine *machine;
 	struct pipeline_hooks hooks;
 	GHashTable *modules; /* struct known_module, as a set by module */
+	struct mapping_cache mappings;
 } FramePointers;
 
 /* The last three mappings that a chain passes through. */
 struct chain_end {
-	const struct mapping *outermost, *previous, *before_previous; /* NULL if there are fewer */
+	const struct mapping *mapping;                 /* the outermost */
+	unsigned outermost, previous, before_previous; /* their flags; 0 if there are fewer */
 	size_t frames, outermost_frames;
 };
 
 static bool is_c_library(const struct mapping *mapping)
 {
 	static const char *const names[] = { "/libc.so", "/libc-2.", "/libpthread", "/ld-musl-" };
-	const char *name = mapping ? strrchr(mapping->path, '/') : NULL;
+	const char *name = strrchr(mapping->path, '/');
 	for (size_t i = 0; name && i < G_N_ELEMENTS(names); i++)
 		if (strncmp(name, names[i], strlen(names[i])) == 0)
 			return true;
@@ -76,9 +86,20 @@ static bool starts_threads(FramePointers *pointers, uint32_t pid, const struct m
 	return added.starts_threads;
 }
 
-static bool is_vdso(const struct mapping *mapping)
+/* NULL if the address lies in no code. */
+static const struct cached_mapping *find_code(FramePointers *pointers,
+					      const struct process *process, uint64_t address)
 {
-	return strcmp(mapping->path, VDSO_PATH) == 0;
+	struct cached_mapping *cached = mapping_cache_entry(&pointers->mappings, process, address);
+	if (G_LIKELY(cached_mapping_holds(cached, process, address)))
+		return cached;
+	const struct mapping *mapping = process_find_mapping(process, address);
+	if (!mapping)
+		return NULL;
+	*cached = cached_mapping_of(process, mapping);
+	cached->flags = IS_CODE | (is_c_library(mapping) ? IS_C_LIBRARY : 0) |
+			(strcmp(mapping->path, VDSO_PATH) == 0 ? IS_VDSO : 0);
+	return cached;
 }
 
 /*
@@ -90,28 +111,31 @@ static bool is_whole(FramePointers *pointers, uint32_t pid, const struct chain_e
 {
 	if (end->frames < 2)
 		return false;
-	if (is_c_library(end->outermost))
-		return end->previous && !is_vdso(end->previous);
+	if (end->outermost & IS_C_LIBRARY)
+		return end->previous && !(end->previous & IS_VDSO);
 	if (hit_data)
 		return false;
-	if (end->outermost_frames == 1 && end->before_previous && is_c_library(end->previous))
+	if (end->outermost_frames == 1 && end->before_previous && end->previous & IS_C_LIBRARY)
 		return true;
-	return !is_vdso(end->outermost) && starts_threads(pointers, pid, end->outermost);
+	return !(end->outermost & IS_VDSO) && starts_threads(pointers, pid, end->mapping);
 }
 
 /* Returns the index of the first entry from there on that lies in no code. */
-static size_t follow(const struct process *process, const struct sample *sample, size_t index,
-		     struct chain_end *end)
+static size_t follow(FramePointers *pointers, const struct process *process,
+		     const struct sample *sample, size_t index, struct chain_end *end)
 {
+	uint64_t start = 0, size = 0;
 	for (; index < sample_depth(sample); index++) {
 		uint64_t instruction = sample_entry(sample, index) - (end->frames > 0);
-		const struct mapping *mapping = end->outermost;
-		if (!mapping || instruction - mapping->start >= mapping->end - mapping->start) {
-			mapping = process_find_mapping(process, instruction);
-			if (!mapping)
+		if (instruction - start >= size) {
+			const struct cached_mapping *code =
+				find_code(pointers, process, instruction);
+			if (!code)
 				break;
-			*end = (struct chain_end){ mapping, end->outermost, end->previous,
-						   end->frames };
+			start = code->start;
+			size = code->size;
+			*end = (struct chain_end){ code->mapping, code->flags, end->outermost,
+						   end->previous, end->frames };
 		}
 		end->frames++;
 		end->outermost_frames++;
@@ -137,13 +161,13 @@ static void check_chain(FramePointers *pointers, struct sample *sample)
 	if (first == depth)
 		return;
 	struct chain_end end = { 0 };
-	size_t kept = process ? follow(process, sample, first, &end) : first;
+	size_t kept = process ? follow(pointers, process, sample, first, &end) : first;
 	/* The first frame is the instruction pointer, so it is code even if it is not mapped. */
 	if (kept == first) {
 		if (++kept == depth)
 			return;
 		end.frames = 1;
-		kept = process ? follow(process, sample, kept, &end) : kept;
+		kept = process ? follow(pointers, process, sample, kept, &end) : kept;
 	}
 	sample->callchain.size = kept * sizeof(uint64_t);
 	/* The dropped words may have filled the chain. */
