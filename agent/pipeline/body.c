@@ -1,5 +1,10 @@
 #include "agent/pipeline/body.h"
 
+enum {
+	/* A chunk's default size. Untouched pages cost nothing, but growing would copy them. */
+	FIRST_CAPACITY = 4 << 20
+};
+
 struct body_mapping {
 	uint64_t mmap_version;
 	uint32_t offset;
@@ -10,7 +15,7 @@ struct body_mapping {
 Body *body_new(void)
 {
 	Body *body = g_new0(Body, 1);
-	body->records = g_byte_array_new();
+	body->records = g_byte_array_sized_new(FIRST_CAPACITY - 1);
 	body->mappings = g_array_new(false, false, sizeof(struct body_mapping));
 	return body;
 }

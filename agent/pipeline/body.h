@@ -6,8 +6,13 @@
 
 #include "shared/bytes.h"
 
+enum {
+	BODY_RESERVE_STEP = 64 << 10
+};
+
 typedef struct body {
 	GByteArray *records;  /* all others are appended here */
+	size_t reserved;      /* records can grow to this size in place */
 	size_t unneeded_size; /* of the MMAP2 records among them that are only held so far */
 	GArray *mappings;     /* private */
 } Body;
@@ -24,3 +29,16 @@ bool body_need_mapping(Body *body, uint64_t mmap_version);
 /* The records without the unneeded ones, valid until body_reset() starts the next chunk. */
 struct span body_finish(Body *body);
 void body_reset(Body *body);
+
+/* put_space() for samples, which mostly spares them the call into GLib. */
+static inline uint8_t *body_add_space(Body *body, size_t size)
+{
+	GByteArray *records = body->records;
+	size_t used = records->len;
+	if (G_UNLIKELY(used + size > body->reserved)) {
+		body->reserved = used + size + -(used + size) % BODY_RESERVE_STEP;
+		g_byte_array_set_size(records, body->reserved);
+	}
+	records->len = used + size;
+	return records->data + used;
+}

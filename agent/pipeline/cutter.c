@@ -154,24 +154,20 @@ struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time)
 	return NULL;
 }
 
-static bool is_full(const Cutter *cutter)
+static inline bool is_full(const Cutter *cutter)
 {
 	uint64_t limit = MIN(cutter->envelope->cut_bytes ?: CUTTER_BODY_MAX, CUTTER_BODY_MAX);
+	struct head_sizes head = head_sizes(cutter->head);
 	/* However large the head is, half of the limit stays for records. */
-	size_t repeated = MIN(cutter->preamble->len + head_size(cutter->head), limit / 2);
+	size_t repeated = MIN(cutter->preamble->len + head.written, limit / 2);
 	size_t unneeded = cutter->body->unneeded_size;
 	return records_size(cutter) - unneeded + repeated >= limit ||
-	       head_held_size(cutter->head) + unneeded >= CUTTER_HEAD_MAX;
+	       head.held + unneeded >= CUTTER_HEAD_MAX;
 }
 
-/* Cuts if a record at time belongs in the next chunk. */
-static struct error *cut_if_due(Cutter *cutter, uint64_t time)
+static struct error *cut_before(Cutter *cutter, uint64_t time, bool overdue)
 {
 	uint64_t cut_ns = cutter->envelope->cut_ns;
-	bool overdue = cut_ns && time_between(cutter->start_ns, time) >= cut_ns;
-	if (G_LIKELY(!overdue && !is_full(cutter)))
-		return NULL;
-
 	if (records_size(cutter)) {
 		bool live = !cutter->envelope->imported;
 		TRY(cutter_cut(cutter, overdue && live ? cutter->start_ns + cut_ns - 1 : 0));
@@ -180,6 +176,14 @@ static struct error *cut_if_due(Cutter *cutter, uint64_t time)
 	if (cutter->started && cut_ns && time_between(cutter->start_ns, time) >= cut_ns)
 		cutter->start_ns = time - (time - cutter->start_ns) % cut_ns;
 	return NULL;
+}
+
+/* Cuts if a record at time belongs in the next chunk. */
+static inline struct error *cut_if_due(Cutter *cutter, uint64_t time)
+{
+	uint64_t cut_ns = cutter->envelope->cut_ns;
+	bool overdue = cut_ns && time_between(cutter->start_ns, time) >= cut_ns;
+	return G_UNLIKELY(overdue || is_full(cutter)) ? cut_before(cutter, time, overdue) : NULL;
 }
 
 static void extend_span(Cutter *cutter, uint64_t time)
@@ -241,7 +245,7 @@ static struct error *add_sample(Cutter *cutter, const struct sample *sample, str
 		head_follow_sample(cutter->head, sample);
 	}
 	if (G_LIKELY(encoded.size)) {
-		uint8_t *copy = memcpy(put_space(cutter->body->records, encoded.size), encoded.data,
+		uint8_t *copy = memcpy(body_add_space(cutter->body, encoded.size), encoded.data,
 				       encoded.size);
 		memcpy(copy + offsetof(struct perf_event_header, misc), &sample->misc,
 		       sizeof(sample->misc));

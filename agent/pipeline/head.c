@@ -18,14 +18,15 @@ struct emitted_mapping {
 	uint64_t version, start;
 };
 
-/* Addresses that need no second lookup while the process's mappings have this version. */
+/* Addresses of one sample that need no second lookup. */
 struct known_range {
-	uint64_t version, start, size;
+	uint64_t start, size;
 };
 
 struct head {
 	struct head_options options;
 	Machine *machine;
+	struct process *kernel; /* the machine's */
 	HeadTasks *tasks;
 	Evictor *evictor;
 	uint64_t chunk;
@@ -33,7 +34,6 @@ struct head {
 	GByteArray *image;   /* the kernel's own mapping, which perf wants before its modules' */
 	bool kernel_emitted; /* the reader has all of the kernel's mappings */
 	bool kernel_touched; /* a frame fell between them, or a record replaced one */
-	struct known_range kernel_range, user_range;
 	struct mapping_cache sampled; /* in the open chunk, so the reader has them */
 	struct emitted_mapping emitted[EMITTED_MAPPINGS];
 	GHashTable *cgroups; /* the ids that the reader has, or whose path is unknown */
@@ -45,6 +45,7 @@ Head *head_new(const struct head_options *options)
 	Head *head = g_new0(Head, 1);
 	head->options = *options;
 	head->machine = machine_new();
+	head->kernel = machine_kernel(head->machine);
 	head->chunk = 1;
 	head->records = g_byte_array_new();
 	head->image = g_byte_array_new();
@@ -74,14 +75,10 @@ Machine *head_machine(Head *head)
 	return head->machine;
 }
 
-size_t head_size(const Head *head)
+struct head_sizes head_sizes(const Head *head)
 {
-	return head->records->len + head->image->len;
-}
-
-size_t head_held_size(const Head *head)
-{
-	return head_size(head) + head_tasks_size(head->tasks);
+	size_t size = head->records->len + head->image->len;
+	return (struct head_sizes){ size, size + head_tasks_size(head->tasks) };
 }
 
 static struct sample_id head_sample_id(const Head *head)
@@ -129,74 +126,68 @@ static void emit_user_mapping(Head *head, const struct process *process,
 		head_tasks_emit_mapping(head->tasks, process, mapping);
 }
 
-static void search_frame(Head *head, struct process *process, struct known_range *range,
-			 uint64_t address)
+/* Gives the reader the address's mapping, and puts that into the cache. False if there is none. */
+static bool search_frame(Head *head, struct process *process, uint64_t address)
 {
-	bool kernel = range == &head->kernel_range;
+	bool kernel = process == head->kernel;
 	struct mapping *mapping = process_find_mapping(process, address);
 	if (!mapping) {
 		head->kernel_touched |= kernel;
-		return;
+		return false;
 	}
 	*mapping_cache_entry(&head->sampled, process, address) =
 		cached_mapping_of(process, mapping);
-	*range = (struct known_range){ process->version, mapping->start,
-				       mapping->end - mapping->start };
 	if (kernel)
 		emit_kernel_mapping(head, mapping);
 	else
 		emit_user_mapping(head, process, mapping);
 	if ((mapping->mark & MARK_SAMPLED) == head->chunk)
-		return;
+		return true;
 	mapping->mark = (mapping->mark & ~MARK_SAMPLED) | head->chunk;
 	const struct pipeline_hooks *hooks = &head->options.hooks;
 	if (hooks->sampled)
 		hooks->sampled(hooks->context, process->pid, mapping);
+	return true;
 }
 
 static inline void look_up_frame(Head *head, struct process *process, struct known_range *range,
 				 uint64_t address)
 {
 	const struct cached_mapping *cached = mapping_cache_entry(&head->sampled, process, address);
-	if (G_LIKELY(cached_mapping_holds(cached, process, address)))
-		*range = (struct known_range){ cached->version, cached->start, cached->size };
-	else
-		search_frame(head, process, range, address);
+	if (G_UNLIKELY(!cached_mapping_holds(cached, process, address)) &&
+	    !search_frame(head, process, address))
+		return;
+	*range = (struct known_range){ cached->start, cached->size };
 }
 
 static void follow_frames(Head *head, struct process *user, const struct sample *sample)
 {
-	struct process *kernel = machine_kernel(head->machine);
-	if (head->kernel_range.version != kernel->version)
-		head->kernel_range.size = 0;
-	if (head->user_range.version != user->version)
-		head->user_range.size = 0;
-
 	bool in_kernel = (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-	struct known_range *range = in_kernel ? &head->kernel_range : &head->user_range;
-	if (sample->ip - range->start >= range->size)
-		look_up_frame(head, in_kernel ? kernel : user, range, sample->ip);
+	struct process *process = in_kernel ? head->kernel : user;
+	struct known_range range = { 0 };
+	look_up_frame(head, process, &range, sample->ip);
 
-	for (size_t i = 0, depth = sample_depth(sample); i < depth; i++) {
-		uint64_t entry = sample_entry(sample, i);
+	const struct span chain = sample->callchain;
+	for (size_t at = 0; at < chain.size; at += sizeof(uint64_t)) {
+		uint64_t entry = load_u64(chain.data + at);
 		/* A return address is looked up less one, so both must lie in the range. */
-		if (G_LIKELY(entry - range->start - 1 < range->size - 1 && range->size))
+		if (entry - range.start < range.size && entry != range.start)
 			continue;
 		if (callchain_is_marker(entry)) {
-			in_kernel = entry == PERF_CONTEXT_KERNEL;
-			range = in_kernel ? &head->kernel_range : &head->user_range;
+			struct process *next = entry == PERF_CONTEXT_KERNEL ? head->kernel : user;
+			range.size = next == process ? range.size : 0;
+			process = next;
 			continue;
 		}
-		look_up_frame(head, in_kernel ? kernel : user, range, entry);
-		if (entry - range->start - 1 >= range->size)
-			look_up_frame(head, in_kernel ? kernel : user, range, entry - 1);
+		look_up_frame(head, process, &range, entry);
+		if (G_UNLIKELY(entry - range.start - 1 >= range.size))
+			look_up_frame(head, process, &range, entry - 1);
 	}
 }
 
 static void follow_address(Head *head, struct process *user, uint64_t address)
 {
-	if (address - head->user_range.start >= head->user_range.size)
-		look_up_frame(head, user, &head->user_range, address);
+	look_up_frame(head, user, &(struct known_range){ 0 }, address);
 }
 
 /* Readers name a sample's data address and the ends of its branches too. */
@@ -463,7 +454,5 @@ void head_reset(Head *head, uint64_t time)
 	g_hash_table_remove_all(head->cgroups);
 	head->last_cgroup = 0;
 	head->kernel_emitted = head->kernel_touched = false;
-	head->kernel_range.size = 0;
-	head->user_range.size = 0;
 	head->chunk++;
 }

@@ -45,9 +45,11 @@ struct error *head_follow_record(Head *head, const struct record *record, struct
  */
 struct error *head_apply_synthesized(Head *head, const struct record *record, bool *for_body);
 
-/* The size of the head so far, without and with the snapshots that it may yet need. */
-size_t head_size(const Head *head);
-size_t head_held_size(const Head *head);
+struct head_sizes {
+	size_t written; /* so far */
+	size_t held;    /* with the snapshots that it may yet need */
+};
+struct head_sizes head_sizes(const Head *head);
 
 /* The chunk's whole head, valid until head_reset() starts the next chunk. */
 struct span head_finish(Head *head);

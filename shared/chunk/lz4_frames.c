@@ -1,6 +1,7 @@
 #include "shared/chunk/lz4_frames.h"
 
 #include <lz4frame.h>
+#include <xxhash.h>
 
 /* An LZ4 block expands by 255 at most, which bounds what a frame's header may claim. */
 enum {
@@ -10,6 +11,7 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_cctx, LZ4F_freeCompressionContext)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_dctx, LZ4F_freeDecompressionContext)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH32_state_t, XXH32_freeState)
 
 size_t skippable_begin(GByteArray *out, uint32_t magic)
 {
@@ -37,6 +39,24 @@ static struct error *keep_written(GByteArray *out, size_t capacity, size_t writt
 	return NULL;
 }
 
+/*
+ * Writes a header that announces a checksum, but leaves the context without one. liblz4's own copy
+ * of XXH32 takes nearly as long as compressing does, and libxxhash's is much faster.
+ */
+static struct error *begin_frame(LZ4F_cctx *context, LZ4F_preferences_t preferences,
+				 GByteArray *out)
+{
+	uint8_t unused[LZ4F_HEADER_SIZE_MAX];
+	size_t capacity = sizeof(unused);
+
+	TRY(keep_written(
+		out, capacity,
+		LZ4F_compressBegin(context, put_space(out, capacity), capacity, &preferences)));
+	preferences.frameInfo.contentChecksumFlag = LZ4F_noContentChecksum;
+	return lz4_check(LZ4F_compressBegin(context, unused, capacity, &preferences), ERROR_FAILED,
+			 "compressing");
+}
+
 struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size_t count)
 {
 	LZ4F_preferences_t preferences = { .frameInfo.contentChecksumFlag =
@@ -44,20 +64,22 @@ struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size
 					   .autoFlush = 1 };
 	const LZ4F_compressOptions_t stable = { .stableSrc = 1 };
 	g_autoptr(LZ4F_cctx) context = NULL;
+	g_autoptr(XXH32_state_t) checksum = XXH32_createState();
+	size_t capacity;
 
+	if (!checksum)
+		return error_new(ERROR_FAILED, "compressing: out of memory");
+	XXH32_reset(checksum, 0);
 	for (size_t i = 0; i < count; i++)
 		preferences.frameInfo.contentSize += parts[i].size;
 	TRY(lz4_check(LZ4F_createCompressionContext(&context, LZ4F_VERSION), ERROR_FAILED,
 		      "compressing"));
-
-	size_t capacity = LZ4F_HEADER_SIZE_MAX;
-	TRY(keep_written(
-		out, capacity,
-		LZ4F_compressBegin(context, put_space(out, capacity), capacity, &preferences)));
+	TRY(begin_frame(context, preferences, out));
 	for (size_t i = 0; i < count; i++) {
 		for (struct cursor part = cursor_over(parts[i]); cursor_left(&part);) {
 			struct span piece =
 				cursor_span(&part, MIN(cursor_left(&part), GROWTH_STEP));
+			XXH32_update(checksum, piece.data, piece.size);
 			capacity = LZ4F_compressBound(piece.size, &preferences);
 			TRY(keep_written(out, capacity,
 					 LZ4F_compressUpdate(context, put_space(out, capacity),
@@ -66,8 +88,10 @@ struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size
 		}
 	}
 	capacity = LZ4F_compressBound(0, &preferences);
-	return keep_written(out, capacity,
-			    LZ4F_compressEnd(context, put_space(out, capacity), capacity, NULL));
+	TRY(keep_written(out, capacity,
+			 LZ4F_compressEnd(context, put_space(out, capacity), capacity, NULL)));
+	put_u32(out, XXH32_digest(checksum));
+	return NULL;
 }
 
 struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteArray *out)

@@ -42,6 +42,11 @@ struct chain_end {
 	size_t frames, outermost_frames;
 };
 
+struct checked_chain {
+	size_t depth;
+	uint16_t misc;
+};
+
 static bool is_c_library(const struct mapping *mapping)
 {
 	static const char *const names[] = { "/libc.so", "/libc-2.", "/libpthread", "/ld-musl-" };
@@ -121,8 +126,8 @@ static bool is_whole(FramePointers *pointers, uint32_t pid, const struct chain_e
 }
 
 /* Returns the index of the first entry from there on that lies in no code. */
-static size_t follow(FramePointers *pointers, const struct process *process,
-		     const struct sample *sample, size_t index, struct chain_end *end)
+static inline size_t follow(FramePointers *pointers, const struct process *process,
+			    const struct sample *sample, size_t index, struct chain_end *end)
 {
 	uint64_t start = 0, size = 0;
 	for (; index < sample_depth(sample); index++) {
@@ -147,17 +152,18 @@ static size_t follow(FramePointers *pointers, const struct process *process,
  * Ends the callchain before the first caller that is no code, since that is the process's data, and
  * marks the sample as cut if the chain does not end where a thread starts.
  */
-static void check_chain(FramePointers *pointers, struct sample *sample)
+static void check_chain(FramePointers *pointers, const struct sample *sample,
+			struct checked_chain *checked)
 {
 	const struct process *process = machine_find_process(pointers->machine, sample->pid);
 	size_t depth = sample_depth(sample), first = 0;
 	while (first < depth && sample_entry(sample, first++) != PERF_CONTEXT_USER)
 		continue;
 	/* So far only the kernel's limit or the lack of a deferred part can have cut it. */
-	if (sample->misc & MISC_STACK_CUT)
-		sample->misc = misc_with_cut(sample->misc, depth < event_max_stack(sample->event)
-								   ? CUT_DEFERRED
-								   : CUT_KERNEL_LIMIT);
+	if (checked->misc & MISC_STACK_CUT)
+		checked->misc = misc_with_cut(checked->misc, depth < event_max_stack(sample->event)
+								     ? CUT_DEFERRED
+								     : CUT_KERNEL_LIMIT);
 	if (first == depth)
 		return;
 	struct chain_end end = { 0 };
@@ -169,13 +175,13 @@ static void check_chain(FramePointers *pointers, struct sample *sample)
 		end.frames = 1;
 		kept = process ? follow(pointers, process, sample, kept, &end) : kept;
 	}
-	sample->callchain.size = kept * sizeof(uint64_t);
+	checked->depth = kept;
 	/* The dropped words may have filled the chain. */
 	if (kept < depth)
-		sample->misc = misc_without_cut(sample->misc);
-	if (!(sample->misc & MISC_STACK_CUT) &&
+		checked->misc = misc_without_cut(checked->misc);
+	if (!(checked->misc & MISC_STACK_CUT) &&
 	    !is_whole(pointers, sample->pid, &end, kept < depth))
-		sample->misc = misc_with_cut(sample->misc, CUT_NO_FRAME_POINTER);
+		checked->misc = misc_with_cut(checked->misc, CUT_NO_FRAME_POINTER);
 }
 
 static struct error *frame_pointers_take(struct stage *stage, const struct item *item)
@@ -183,8 +189,14 @@ static struct error *frame_pointers_take(struct stage *stage, const struct item 
 	if (item->kind != ITEM_SAMPLE)
 		return stage_pass(stage, item);
 
+	struct checked_chain chain = { sample_depth(item->sample), item->sample->misc };
+	check_chain((FramePointers *)stage, item->sample, &chain);
+	if (chain.depth == sample_depth(item->sample) && chain.misc == item->sample->misc)
+		return stage_pass(stage, item);
+
 	struct sample sample = *item->sample;
-	check_chain((FramePointers *)stage, &sample);
+	sample.callchain.size = chain.depth * sizeof(uint64_t);
+	sample.misc = chain.misc;
 	struct item checked = { ITEM_SAMPLE, item->time, .sample = &sample };
 	if (sample.callchain.size == item->sample->callchain.size)
 		checked.record = item->record;
