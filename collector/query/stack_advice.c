@@ -1,5 +1,7 @@
 #include "collector/query/stack_advice.h"
 
+#include <stdbool.h>
+
 #include "shared/printable.h"
 
 enum {
@@ -122,13 +124,13 @@ static const char *text_of(json_t *object, const char *key)
 }
 
 /* CPython has no JIT code unless it is built and started for it. */
-static json_t *find_unsupported_jit(json_t *stacks)
+static json_t *find_jit_runtime(json_t *stacks, bool with_problem)
 {
 	size_t index;
 	json_t *runtime;
 
 	json_array_foreach(json_object_get(stacks, "runtimes"), index, runtime) {
-		if (text_of(runtime, "problem") &&
+		if ((text_of(runtime, "problem") != NULL) == with_problem &&
 		    g_strcmp0(text_of(runtime, "language"), "python") != 0)
 			return runtime;
 	}
@@ -137,7 +139,8 @@ static json_t *find_unsupported_jit(json_t *stacks)
 
 static char *advise_on_jit_code(json_t *stacks)
 {
-	json_t *runtime = find_unsupported_jit(stacks);
+	json_t *runtime = find_jit_runtime(stacks, true);
+	json_t *working = find_jit_runtime(stacks, false);
 
 	if (text_of(stacks, "missing"))
 		return g_strdup_printf("this is JIT code, and the agent cannot read runtimes "
@@ -153,6 +156,11 @@ static char *advise_on_jit_code(json_t *stacks)
 				       text_of(runtime, "name") ?: "",
 				       text_of(runtime, "version") ?: "",
 				       text_of(runtime, "problem"));
+	if (working)
+		return g_strdup_printf(
+			"this is JIT code: %s's has no names in the moments before the "
+			"agent has found its process, and for any other runtime's, " USE_PERF_MAP,
+			text_of(working, "name") ?: "");
 	return g_strdup("this is JIT code that is no function of a runtime that the agent "
 			"reads: " USE_PERF_MAP);
 }

@@ -44,6 +44,7 @@ def test_each_program_gets_the_advice_for_its_own_cause(lab, collector):
     ({"method": "frame_pointers", "missing": None}, "only perfleet-agent's --call-graph auto"),
     (NO_BPF, f"without BPF ({NO_BPF['missing']})"),
     (OLD_JAVA, "cannot read HotSpot 1.8.0"),
+    ({**WALKED, "runtimes": [{"name": "V8", "language": "javascript"}]}, "V8's has no names in"),
     (WALKED, "no function of a runtime"),
     ({"method": "kernel", "missing": 1, "runtimes": [2, {"problem": "odd"}]}, "(odd)")])
 def test_jit_code_is_not_blamed_on_a_symbol_file(collector, stacks, words):
