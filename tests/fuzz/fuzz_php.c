@@ -39,7 +39,8 @@ static void pair_frames(struct span input)
 {
 	static const struct php_build build = { .interpreter = { 0, 2 },
 						.call_function = { 2, 2 },
-						.resume_generator = { 4, 1 } };
+						.resume_generator = { 4, 1 },
+						.globals = 5 };
 	size_t count = MIN(input.size, FRAMES_MAX);
 	g_autofree struct native_frame *native = g_new(struct native_frame, count);
 	g_autofree struct managed_frame *managed = g_new(struct managed_frame, count);

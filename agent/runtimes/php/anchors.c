@@ -18,6 +18,7 @@ struct pairing {
 	struct sampled_frames *frames;
 	const struct managed_frame *jit_marks;
 	size_t jit_mark_count;
+	bool lacks_jit_marks; /* as when a frame pointer led out of compiled code */
 };
 
 static bool contains(struct file_symbol function, uint64_t address)
@@ -31,7 +32,7 @@ static int compare_with_anchor(const void *key, const void *item)
 	return (sp > anchor) - (sp < anchor);
 }
 
-static enum native_kind kind_of(const struct pairing *pairing, size_t index)
+static enum native_kind known_kind(const struct pairing *pairing, size_t index)
 {
 	const struct php_build *build = pairing->build;
 	const struct native_frame *frame = &pairing->frames->native[index];
@@ -46,6 +47,17 @@ static enum native_kind kind_of(const struct pairing *pairing, size_t index)
 			       contains(build->execute_script, address)
 		       ? NATIVE_OTHER_CALLER
 		       : NATIVE_OTHER;
+}
+
+static enum native_kind kind_of(const struct pairing *pairing, size_t index)
+{
+	/* PHP's own code lies below its variables. */
+	const struct sampled_frames *frames = pairing->frames;
+	if (pairing->lacks_jit_marks && index + 1 < frames->native_count &&
+	    frames->native[index].pc - pairing->bias > pairing->build->globals &&
+	    known_kind(pairing, index + 1) & NATIVE_CALLER)
+		return NATIVE_INTERPRETER;
+	return known_kind(pairing, index);
 }
 
 static bool is_kind(const struct pairing *pairing, size_t index, unsigned kinds)
@@ -170,6 +182,12 @@ void php_set_anchors(const struct php_build *build, uint64_t bias, struct sample
 
 	size_t count = count_on_this_stack(frames), native = 0;
 	long surplus = count_surplus(&pairing, count);
+	if (surplus < 0) {
+		struct pairing guess = pairing;
+		guess.lacks_jit_marks = true;
+		pairing.lacks_jit_marks = count_surplus(&guess, count) == 0;
+		surplus = pairing.lacks_jit_marks ? 0 : surplus;
+	}
 	size_t dropped = surplus == -1 ? count_not_running(&pairing, count)
 				       : is_idle_internal_callback(&pairing, count);
 	/* The interpreter pops its last frame before it returns. */

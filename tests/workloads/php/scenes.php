@@ -113,5 +113,7 @@ function scene(string $name): void
     }
 }
 
+usleep(300_000); // the agent loads its program for PHP meanwhile
 foreach (array_slice($argv, 2) as $name)
     scene($name);
+usleep(200_000); // and reads the last names

@@ -134,7 +134,13 @@ def test_php_frames_take_the_place_of_the_interpreter(scenes):
     for stack in sum(map(scenes.stacks, SCENES - {"fiber"}), Counter()):
         assert not any(name.startswith("execute_ex") for name in functions(stack)), stack
         assert stack[0].language == "native"
-    assert scenes.profile.cut_share < 0.05  # those before the agent knows that it is PHP
+
+
+def test_a_fibers_stack_is_whole(lab):
+    scenes = Scenes(lab, php(DEBIAN), chosen={"fiber"})
+    scenes.check()
+    whole = (1 - scenes.profile.cut_share) * scenes.profile.samples
+    assert whole > 0.8 * scenes.stacks("fiber").total(), scenes.profile
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -183,8 +189,9 @@ JIT_MODES = ["tracing", "function"][:1 + ALL_RUNTIMES]
 def test_compiled_code_has_whole_stacks(lab, version, jit):
     profile = record_steady(lab, *with_opcache(version, jit))
     check_split(profile, exact_lines=False)
-    assert profile.share(lambda stack: "zend_execute" in functions(stack)) > 0.95, profile
-    assert profile.cut_share < 0.05
+    whole = profile.share(lambda stack: re.match(r"_start .* zend_execute \{main}",
+                                                 " ".join(functions(stack))))
+    assert whole > 0.85, profile  # the first walks miss the JIT's mapping
 
 
 @pytest.mark.parametrize("jit", JIT_MODES)
@@ -257,11 +264,11 @@ def test_each_thread_of_a_thread_safe_library_has_its_own_frames(lab):
         script.write_text(f"<?php function {script.stem}() {{ for ($i = 0; $i < 3e7; $i++); }}"
                           f"{script.stem}();")
     profile = record(lab, [server, *scripts], *RATE)
-    rows = profile.collector.report(by="tid,symbol", match='{language="php"}')["rows"]
-    threads = {row["symbol"]: row["tid"] for row in rows if row["symbol"] in ("left", "right")}
-    assert len(set(threads.values())) == 2, rows
-    for name in threads:
-        assert profile.share(lambda stack: functions(only("php", stack)) == ("{main}", name)) > 0.3
+    found = []
+    for row in profile.collector.report(by="tid")["rows"]:
+        thread = read_profile(profile.collector, match=f'{{tid="{row["tid"]}"}}')
+        found.append({functions(stack) for stack in thread.of_language("php") if stack[1:]})
+    assert sorted(map(list, found)) == [[], [("{main}", "left")], [("{main}", "right")]], profile
 
 
 def innermost(profile):
