@@ -37,13 +37,15 @@ spec:
               # since a pod cannot raise its limit on locked memory. The seccomp profile of
               # some releases of CRI-O passes perf_event_open only with PERFMON too.
               add: [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
+            # With those, it passes bpf, pidfd_open and process_vm_readv too.
             seccompProfile:
               type: RuntimeDefault
-            # The runtime's profile hides the mappings of processes that have another.
+            # The runtime's profile hides the mappings and the memory of processes that have another.
             appArmorProfile:
               type: Unconfined
+          # The BPF maps count as the pod's memory.
           resources:
-            requests: {cpu: 20m, memory: 64Mi}
+            requests: {cpu: 20m, memory: 128Mi}
             limits: {cpu: "1", memory: 512Mi}
           # Whether this node permits the events of the settings.
           startupProbe:

@@ -22,14 +22,14 @@ CALLS = f"[calls]\nevent = {SYSCALL_EVENT}\n"
 
 # Copies of split that are hard to name, each in its own way.
 RESIDENTS = ("private", "contained", "deleted")
-EVERYTHING = {*RESIDENTS, "kernel", "tracepoints"}
+EVERYTHING = {*RESIDENTS, "python", "kernel", "tracepoints"}
 
 # They run from before any agent, as another user, and are stopped except while they are wanted.
 START_RESIDENTS = """
     useradd --create-home tenant
     chmod 700 /home/tenant
     install -o tenant -m 700 /root/private /root/deleted /home/tenant
-    install /root/syscalls /usr/local/bin
+    install /root/syscalls /root/steady.py /usr/local/bin
     tenant='setpriv --reuid tenant --regid tenant --clear-groups'
     resident() {
         name=$1 && shift
@@ -41,7 +41,11 @@ START_RESIDENTS = """
     resident contained unshare --mount --pid --fork sh -c \\
         "mount -t tmpfs tmpfs /mnt; install /root/contained /mnt; exec $tenant /mnt/contained \\$0"
     resident deleted $tenant /lib64/ld-linux-x86-64.so.2 /home/tenant/deleted
-    rm /home/tenant/deleted"""
+    rm /home/tenant/deleted
+    systemd-run --unit python $tenant python3 /usr/local/bin/steady.py 100000
+    until [ $(head -n 1 /sys/fs/cgroup/system.slice/python.service/cpu.stat | cut -d ' ' -f 2) \\
+        -gt 5000000 ]; do sleep 0.5; done
+    systemctl kill --signal STOP python"""
 
 
 def with_own_build_id(lab, program, name):
@@ -57,7 +61,8 @@ def booted(module_lab):
     packages = build_packages(module_lab)
     files = [packages[name] for name in NAMES] + [Path(workload("syscalls")[0])]
     files += [with_own_build_id(module_lab, workload("split")[0], name) for name in RESIDENTS]
-    needed = {"wget", "openssl"}.union(*map(packages.depends, NAMES))
+    files.append(ROOT / "tests/workloads/cpython/steady.py")
+    needed = {"wget", "openssl", "python3-minimal"}.union(*map(packages.depends, NAMES))
     guest = SystemdGuest(module_lab, "systemd", needed, files)
     guest.run(f"dpkg --install /root/*.deb\n{START_RESIDENTS}")
     guest.after_install = [guest.unit(name, "ActiveState") for name in NAMES]
@@ -96,7 +101,7 @@ def await_journal(guest, unit, text):
 def work(guest):
     """Gives each resident 0.3 s of CPU time, and makes 500 system calls."""
     guest.run(f"""
-        for name in {' '.join(RESIDENTS)}; do
+        for name in {' '.join(RESIDENTS)} python; do
             group=/sys/fs/cgroup/system.slice/$name.service
             used() {{ read -r _ microseconds <$group/cpu.stat; echo $microseconds; }}
             enough=$(($(used) + 300000))
@@ -115,6 +120,8 @@ def calls(guest):
 def what_arrived(guest):
     rows = guest.get("report", event="cpu-clock", by="dso,symbol", limit=0)["rows"]
     found = {row["dso"].split()[0] for row in rows if row["symbol"] == "heavy_work"}
+    if any(row["symbol"].split()[0] == "hot" for row in rows):
+        found.add("python")
     if any(row["symbol"] == "do_syscall_64" for row in rows):
         found.add("kernel")
     return found | {"tracepoints"} if calls(guest) == 500 else found
@@ -177,14 +184,15 @@ def test_it_does_without_sys_admin_at_level_2(guest):
 
 @pytest.mark.parametrize("capability, lost", [
     ("SYS_ADMIN", EVERYTHING),
-    ("SYS_PTRACE", set(RESIDENTS)),
+    ("SYS_PTRACE", {*RESIDENTS, "python"}),
     ("DAC_READ_SEARCH", {"private", "deleted", "tracepoints"}),
     ("SYSLOG", {"kernel"}),
     ("PERFMON", EVERYTHING),
+    ("BPF", {"python"}),
     ("CHECKPOINT_RESTORE", {"deleted"}),
 ])
 def test_no_capability_is_spare(guest, capability, lost):
-    if capability in ("PERFMON", "CHECKPOINT_RESTORE"):
+    if capability in ("PERFMON", "BPF", "CHECKPOINT_RESTORE"):
         drop_sys_admin(guest)
     guest.write(f"{DROP_IN}/z.conf", f"[Service]\nAmbientCapabilities=~CAP_{capability}")
     guest.run("systemctl daemon-reload")
