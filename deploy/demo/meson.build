@@ -1,4 +1,2 @@
-# Unoptimised, so that every function keeps its frame and its name.
-foreach name : ['primes', 'sorting']
-  executable(name, name + '.c', override_options: ['b_sanitize=none', 'optimization=0'])
-endforeach
+# Unoptimised, so that no function is inlined.
+executable('primes', 'primes.c', override_options: ['b_sanitize=none', 'optimization=0'])

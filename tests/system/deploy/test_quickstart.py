@@ -38,7 +38,7 @@ def survivors(process):
     return names
 
 
-def test_reports_both_hosts_and_runs_again(quickstart, out, perf):
+def test_reports_both_hosts_and_runs_again(root, quickstart, out, perf):
     first = quickstart().wait()
     alpha, beta = first.stdout.split("Report of alpha")[1].split("Report of beta")
     assert "count_by_division" in alpha and "bubble_sort" not in alpha
@@ -70,7 +70,7 @@ def test_passes_on_a_wrong_call(quickstart):
 
 def test_leaves_nothing_running_when_stopped(quickstart):
     run = quickstart()
-    wait_until(lambda: {"primes", "sorting"} <= set(survivors(run)), "the demo programs")
+    wait_until(lambda: {"primes", "python3"} <= set(survivors(run)), "the demo programs")
     run.stop(status=-signal.SIGTERM)
     assert not survivors(run)
 
