@@ -93,13 +93,13 @@ __noinline int step_interpreted(struct walk *walk, const struct hotspot_config *
 	if (!walk || !config)
 		return STEP_CUT;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
-	if (fp - sp > FRAME_SIZE_MAX ||
-	    (!java_walk(walk)->from_java && !is_innermost(walk, config)))
+	bool being_built = walk->flags & FRAME_INTERRUPTED && sp > fp + SLOT_BYTECODE;
+	if (fp - sp > FRAME_SIZE_MAX || !(java_walk(walk)->from_java || being_built || is_innermost(walk, config)))
 		return STEP_NATIVE;
 	__u64 live = walk->flags & FRAME_INTERRUPTED ? walk->registers[REG_R13] : 0;
 	__u64 method = stack_word(walk, fp + SLOT_METHOD);
 	__u64 saved = stack_word(walk, fp + SLOT_BYTECODE);
-	if (walk->flags & FRAME_INTERRUPTED && sp > fp + SLOT_BYTECODE) { /* it is being built */
+	if (being_built) {
 		method = sp > fp + SLOT_METHOD ? walk->registers[REG_RBX] : method;
 		live = saved = 0;
 	}

@@ -29,13 +29,12 @@ static __always_inline enum evidence judge_interpreter(struct walk *walk, __u64 
 {
 	if (fp - sp > FRAME_SIZE_MAX)
 		return NO_RETURN;
-	__u64 last_sp = interpreter_last_sp(walk, fp);
+	__u64 last_sp = interpreter_last_sp(walk, fp), target = call_target(pc);
+	if (is_in_blob(&java_walk(walk)->current, target))
+		return CALLS_CURRENT;
 	if (last_sp)
 		return last_sp + STACK_ALIGNMENT - sp < ARGUMENTS_SIZE_MAX ? CALLS_UNKNOWN
 									   : NO_RETURN;
-	__u64 target = call_target(pc);
-	if (is_in_blob(&java_walk(walk)->current, target))
-		return CALLS_CURRENT;
 	return target == CALL_INDIRECT ? CALLS_UNKNOWN : NO_RETURN;
 }
 

@@ -61,7 +61,18 @@ static __always_inline bool leave_adapter(struct walk *walk, const struct hotspo
 	       try_moved_return(walk, config, sp + 8) || try_moved_return(walk, config, sp);
 }
 
-/* Most stubs that push anything start with the frame pointer, and the rest never touch it. */
+/* A stub saves fp where it then points, or first of all and uses it for data, or leaves it alone. */
+static __always_inline __u64 find_caller_fp(struct walk *walk, __u64 slot, __u64 pc)
+{
+	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
+	if (sp <= fp && fp < slot)
+		return stack_word(walk, fp);
+	if (sp < slot && (__u8)user_u32(call_target(pc)) == PUSH_RBP)
+		return stack_word(walk, slot - 8);
+	return fp;
+}
+
+/* Looks for the return address of a call that leads into this stub's blob. */
 __noinline int search_for_call(struct walk *walk, const struct hotspot_config *config)
 {
 	if (!walk)
@@ -70,12 +81,10 @@ __noinline int search_for_call(struct walk *walk, const struct hotspot_config *c
 	if (fp - sp < STUB_FRAME_MAX && try_frame(walk, config, fp + SLOT_RETURN, CALLS_CURRENT))
 		return true;
 	for (int i = 0; i < STUB_PUSHES_MAX; i++) {
-		__u64 pc = stack_word(walk, sp + 8 * i), saved = stack_word(walk, sp + 8 * i - 8);
+		__u64 slot = sp + 8 * i, pc = stack_word(walk, slot);
 		if (!config || !is_in(&config->code_cache, pc))
 			continue;
-		bool enters = i && (__u8)user_u32(call_target(pc)) == PUSH_RBP;
-		if (try_caller(walk, config, pc, sp + 8 * i + 8, enters ? saved : fp,
-			       CALLS_CURRENT))
+		if (try_caller(walk, config, pc, slot + 8, find_caller_fp(walk, slot, pc), CALLS_CURRENT))
 			return true;
 	}
 	return false;

@@ -109,8 +109,10 @@ __noinline int is_past_epilogue(struct walk *walk, const struct hotspot_config *
 	    (code_at(walk, 0, 3) == 0x4d8b57 && code_at(walk, 4, 4) == 0x418502c3) ||
 	    (code_at(walk, 0, 3) == 0x4d8b97 && code_at(walk, 7, 4) == 0x418502c3))
 		return true;
-	/* A native wrapper's end: leave; cmp [r15 + pending_exception], 0; jne; ret */
-	if ((code_at(walk, -1, 5) | 0x20000) == 0xc949837f08 ||
+	/* A native wrapper's end: leave; from Java 25 on a poll; cmp [r15 + 8], 0; jne; ret */
+	if ((code_at(walk, -1, 5) | 0x20000) == 0xc949837f08 || code_at(walk, -1, 4) == 0xc941f647 ||
+	    code_at(walk, -6, 4) == 0xc941f647 ||
+	    (code_at(walk, 0, 7) == 0x49837f08000f85 && code_at(walk, 11, 1) == RET) ||
 	    (code_at(walk, 0, 2) == 0x0f85 && code_at(walk, 6, 1) == RET))
 		return true;
 	return is_in_return_poll_stub(walk, config->saved_exception_pc);
@@ -159,10 +161,12 @@ static __always_inline enum frame_shape epilogue_shape(struct walk *walk,
 	return is_past_epilogue(walk, config) ? SHAPE_NONE : SHAPE_WHOLE;
 }
 
-/* The interpreter returns with: leave; pop r13; mov rsp, rbx */
+/* The interpreter returns with: leave; pop r13; mov rsp, rbx. Java 25 clears a flag between. */
 static __always_inline bool is_popping_return_address(struct walk *walk)
 {
-	return code_at(walk, -1, 6) == 0xc9415d488be3;
+	const __u64 pop_and_move = 0x415d488be3;
+	return code_at(walk, 0, 5) == pop_and_move ||
+	       (code_at(walk, -1, 4) == 0xc941c687 && code_at(walk, 8, 5) == pop_and_move);
 }
 
 /* An nmethod calls interpreted methods through stubs at its own end: mov rbx, method; jmp */
@@ -187,8 +191,8 @@ __noinline __u64 call_target(__u64 pc)
 		return far.address; /* mov r10, address; call r10 */
 	if ((listing >> 32 & 0xff) == 0xe8)
 		return pc + (__s32)(end >> 32);
-	/* Through a register, or through memory with an offset of one byte or of four. */
-	if ((listing & 0xfff8) == 0xffd0 || (listing >> 8 & 0xfff8) == 0xff50 ||
+	/* Through a register, or through memory with no offset, or one of one byte or of four. */
+	if ((listing & 0xfff8) == 0xffd0 || (listing & 0xfff8) == 0xff10 || (listing >> 8 & 0xfff8) == 0xff50 ||
 	    (listing >> 32 & 0xfff8) == 0xff90 || (listing >> 32 & 0xffff) == 0xff15)
 		return CALL_INDIRECT;
 	return CALL_NONE;
