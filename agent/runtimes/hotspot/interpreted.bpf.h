@@ -94,7 +94,8 @@ __noinline int step_interpreted(struct walk *walk, const struct hotspot_config *
 		return STEP_CUT;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
 	bool being_built = walk->flags & FRAME_INTERRUPTED && sp > fp + SLOT_BYTECODE;
-	if (fp - sp > FRAME_SIZE_MAX || !(java_walk(walk)->from_java || being_built || is_innermost(walk, config)))
+	if (fp - sp > FRAME_SIZE_MAX ||
+	    !(java_walk(walk)->from_java || being_built || is_innermost(walk, config)))
 		return STEP_NATIVE;
 	__u64 live = walk->flags & FRAME_INTERRUPTED ? walk->registers[REG_R13] : 0;
 	__u64 method = stack_word(walk, fp + SLOT_METHOD);

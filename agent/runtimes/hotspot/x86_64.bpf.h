@@ -25,6 +25,12 @@ enum {
 	SLOT_CALL_STUB_RBX = -56,
 };
 
+/* Of the general registers and flags that a stub saves, with the padding up to its first sp. */
+enum {
+	SAVED_R13 = 16,
+	SAVED_REGISTERS_SIZE = 152,
+};
+
 enum frame_shape {
 	SHAPE_NONE,       /* the return address is at sp */
 	SHAPE_FP_PUSHED,  /* it is one word higher */
@@ -110,8 +116,8 @@ __noinline int is_past_epilogue(struct walk *walk, const struct hotspot_config *
 	    (code_at(walk, 0, 3) == 0x4d8b97 && code_at(walk, 7, 4) == 0x418502c3))
 		return true;
 	/* A native wrapper's end: leave; from Java 25 on a poll; cmp [r15 + 8], 0; jne; ret */
-	if ((code_at(walk, -1, 5) | 0x20000) == 0xc949837f08 || code_at(walk, -1, 4) == 0xc941f647 ||
-	    code_at(walk, -6, 4) == 0xc941f647 ||
+	if ((code_at(walk, -1, 5) | 0x20000) == 0xc949837f08 ||
+	    code_at(walk, -1, 4) == 0xc941f647 || code_at(walk, -6, 4) == 0xc941f647 ||
 	    (code_at(walk, 0, 7) == 0x49837f08000f85 && code_at(walk, 11, 1) == RET) ||
 	    (code_at(walk, 0, 2) == 0x0f85 && code_at(walk, 6, 1) == RET))
 		return true;
@@ -169,6 +175,15 @@ static __always_inline bool is_popping_return_address(struct walk *walk)
 	       (code_at(walk, -1, 4) == 0xc941c687 && code_at(walk, 8, 5) == pop_and_move);
 }
 
+/* From the code after a call: perhaps vzeroupper; fxrstor [rsp]; add rsp, size */
+static __always_inline __u32 saved_fpu_size(struct walk *walk)
+{
+	const __u64 restore = 0x480fae0c244881c4;
+	if (code_at(walk, 0, 8) == restore)
+		return __builtin_bswap32(code_at(walk, 8, 4));
+	return code_at(walk, 3, 8) == restore ? __builtin_bswap32(code_at(walk, 11, 4)) : 0;
+}
+
 /* An nmethod calls interpreted methods through stubs at its own end: mov rbx, method; jmp */
 static __always_inline bool is_interpreter_stub(__u64 address)
 {
@@ -192,7 +207,8 @@ __noinline __u64 call_target(__u64 pc)
 	if ((listing >> 32 & 0xff) == 0xe8)
 		return pc + (__s32)(end >> 32);
 	/* Through a register, or through memory with no offset, or one of one byte or of four. */
-	if ((listing & 0xfff8) == 0xffd0 || (listing & 0xfff8) == 0xff10 || (listing >> 8 & 0xfff8) == 0xff50 ||
+	if ((listing & 0xfff8) == 0xffd0 || (listing & 0xfff8) == 0xff10 ||
+	    (listing >> 8 & 0xffff) == 0xff14 || (listing >> 8 & 0xfff8) == 0xff50 ||
 	    (listing >> 32 & 0xfff8) == 0xff90 || (listing >> 32 & 0xffff) == 0xff15)
 		return CALL_INDIRECT;
 	return CALL_NONE;

@@ -1,0 +1,134 @@
+/*
+ * HotSpot's readers. The input is both its library and a process's memory. The memory repeats
+ * through all addresses, so that any pointer leads somewhere.
+ */
+#include <sys/mman.h>
+
+#include "agent/runtimes/hotspot/hotspot.h"
+#include "agent/runtimes/hotspot/nmethod.h"
+#include "agent/runtimes/hotspot/stub.h"
+#include "shared/files.h"
+#include "shared/symbols/elf_file.h"
+
+enum {
+	CODE_ADDRESS = 8,
+};
+
+struct input_memory {
+	struct memory memory;
+	struct span bytes;
+};
+
+/* Where Java 11 to 22, 23 and 24, and 25 keep debug data. The offsets are only small. */
+static const struct debug_layout generations[] = {
+	{ .metadata = 24, .pcs = 28, .scopes = 32, .pcs_end = 40 },
+	{ .metadata = 24,
+	  .pcs = 28,
+	  .scopes = 32,
+	  .immutable_size = 36,
+	  .immutable_data = 40,
+	  .data = 48 },
+	{ .metadata = 24,
+	  .pcs = 28,
+	  .scopes = 32,
+	  .immutable_size = 36,
+	  .immutable_data = 40,
+	  .mutable_size = 48,
+	  .mutable_data = 56 },
+};
+
+static const struct vm_layout small_layout = {
+	.config = {
+		.block_header_size = 8,
+		.blob = { .name = 0, .method = 8, .compile_id = 16, .level = 16, .size = 20,
+			  .nmethod_size = 64 },
+		.method = { .const_method = 0, .pool = 0, .code_size = 8, .bytecodes = 20,
+			    .holder = 0, .class_name = 0 },
+	},
+	.names = { .name_index = 10, .flags = 12, .words = 16, .pool_length = 8, .source_file = 12,
+		   .pool_size = 8, .symbol_body = 2 },
+	.stub_list = CODE_ADDRESS + 24,
+};
+
+static bool read_input(struct memory *memory, uint64_t address, void *out, size_t size)
+{
+	struct span bytes = ((struct input_memory *)memory)->bytes;
+	if (!bytes.size || size > bytes.size - address % bytes.size)
+		return false;
+	memcpy(out, bytes.data + address % bytes.size, size);
+	return true;
+}
+
+static void read_compiled(const struct vm_layout *layout, struct memory *memory)
+{
+	const struct blob_layout *blob = &layout->config.blob;
+	struct managed_frame frame = {
+		.code = CODE_ADDRESS,
+		.check = memory_u32(memory, CODE_ADDRESS + blob->compile_id),
+		.detail = memory_u64(memory, CODE_ADDRESS + blob->method),
+	};
+	size_t size;
+	g_autoptr(Nmethod) nmethod = nmethod_read(layout, memory, &frame, &size);
+	for (; nmethod && frame.position < 64; frame.position++) {
+		struct source_frame places[INLINED_FRAMES_MAX];
+		frame.flags = frame.position % 2 ? HOTSPOT_AT_CALL : 0;
+		int count = nmethod_locate(nmethod, layout, memory, &frame, places);
+		g_assert(count == -1 || (count > 0 && count <= INLINED_FRAMES_MAX));
+		for (int i = 0; i < count; i++)
+			g_assert(strchr(places[i].function, '.'));
+	}
+	frame.check++;
+	g_assert(!nmethod_read(layout, memory, &frame, &size));
+}
+
+static void read_stub(struct memory *memory)
+{
+	struct managed_frame frame = { 0, CODE_ADDRESS, memory_u64(memory, CODE_ADDRESS), 1 << 16 };
+	size_t size;
+	StubBlob *blob = stub_blob_read(&small_layout, memory, &frame, &size);
+	g_assert(!blob || g_str_is_ascii(stub_blob_name(blob, 1)));
+	stub_blob_free(blob);
+}
+
+static void configure(const struct hotspot_build *build, struct memory *memory)
+{
+	uint64_t config[RUNTIME_CONFIG_SIZE / sizeof(uint64_t)] = { 0 };
+	void *instance = hotspot_runtime.attach(build, 0);
+	hotspot_runtime.configure(instance, memory, config);
+	hotspot_runtime.free_instance(instance);
+}
+
+static void read_file(struct span input)
+{
+	g_auto(Fd) fd = memfd_create("libjvm.so", 0);
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = fd_write_all(fd, input, "the input") ?: elf_file_open(fd, &elf);
+	if (err)
+		return;
+	char version[RUNTIME_VERSION_SIZE] = "";
+	g_free(hotspot_runtime.inspect(&(struct runtime_file){ elf, fd, "libjvm.so" }, version));
+	g_assert(g_str_is_ascii(version));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct input_memory process = { { read_input }, { data, size } };
+	for (size_t i = 0; i < G_N_ELEMENTS(generations); i++) {
+		struct vm_layout layout = small_layout;
+		layout.debug = generations[i];
+		layout.debug.pc_size = 8;
+		layout.debug.pc_scope = 4;
+		layout.numbers_avoid_zero = i > 0;
+		read_compiled(&layout, &process.memory);
+	}
+	read_stub(&process.memory);
+
+	struct hotspot_build build = { .major_version = 17 };
+	for (size_t table = 0; table < VM_TABLE_COUNT; table++)
+		for (size_t i = 0; i < VM_SYMBOL_COUNT; i++)
+			build.symbols.at[table][i] =
+				(table * VM_SYMBOL_COUNT + i) * sizeof(uint64_t);
+	configure(&build, &process.memory);
+	read_file(process.bytes);
+	return 0;
+}
