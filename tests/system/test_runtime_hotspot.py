@@ -48,7 +48,7 @@ def methods(stack):
 
 def short(stack):
     """Such as "main play calls dispatch Add.next"."""
-    return " ".join(re.sub(r"^scenes\.Scenes[.$]", "", name) for name in functions(stack))
+    return re.sub(r"scenes\.Scenes[.$]", "", " ".join(functions(stack)))
 
 
 def share_of(profile, part, whole):
@@ -94,8 +94,7 @@ def scenes(module_lab, version, classes):
     """-Xbatch makes compilation keep step with the program on a busy machine."""
     return record(module_lab, java(
         version, classes, "-Xbatch", "-XX:+UseG1GC", "-XX:CompileCommand=exclude,*::slow*",
-        "-XX:CompileCommand=dontinline,*::maybeInvalidate", "scenes.Scenes", 0.25,
-        *["virtual"] * (major(version) >= 21), *SCENES), *RATE)
+        "-XX:CompileCommand=dontinline,*::maybeInvalidate", "scenes.Scenes", 0.25, *SCENES), *RATE)
 
 
 def assert_steady(profile):
@@ -185,9 +184,9 @@ def test_names_beyond_ascii(scenes):
 def test_a_deoptimised_frame_keeps_its_line(scenes):
     assert share_of(scenes, "main play deoptimised assuming maybeInvalidate afterInvalidation",
                     "afterInvalidation") == 1
-    assert {frame.line for stack in scenes.stacks for frame in stack
-            if "afterInvalidation" in short(stack) and frame.function.endswith(".assuming")} == {
-                line("Scenes.java", "deoptimised here")}
+    lines = {frame.line for stack in scenes.stacks if "afterInvalidation" in short(stack)
+             for frame in stack if frame.function.endswith(".assuming")}
+    assert lines == {line("Scenes.java", "deoptimised here")}
 
 
 def test_an_unloaded_class_never_gets_the_name_of_its_successor(scenes):
@@ -202,9 +201,10 @@ def test_threads_of_java_and_of_the_vm(scenes):
         assert share_of(scenes, r"^\S+ \S+ thread_native_entry ", work) > 0.99
 
 
-def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(scenes, version):
+def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, classes, version):
     if major(version) < 21:
         pytest.skip("has no virtual threads")
+    scenes = record(lab, java(version, classes, "-Xbatch", "scenes.Scenes", 1, "virtual"), *RATE)
     whole = r"ForkJoinWorkerThread.run .*Continuation.enterSpecial .* (mounted ){6}spin"
     cut = r"^(\S*(Continuation|VirtualThread|[lL]ambda)\S* )*(mounted ){1,6}spin"
     assert share_of(scenes, f"{whole}|{cut}", "mounted spin") == 1

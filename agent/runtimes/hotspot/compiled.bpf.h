@@ -83,8 +83,7 @@ __noinline int step_interrupted_nmethod(struct walk *walk, const struct hotspot_
 		shape = epilogue_shape(walk, config);
 		flags = shape == SHAPE_WHOLE ? 0 : HOTSPOT_IN_EPILOGUE;
 	}
-	/* A PcDesc describes the code that ends at its position. */
-	add_compiled(walk, flags ? 0 : position + 1, flags);
+	add_compiled(walk, flags ? 0 : position, flags);
 
 	__u64 sp = walk->registers[REG_SP];
 	bool found;

@@ -5,6 +5,7 @@ enum {
 	METADATA_MAX = 1 << 15,
 	SCOPES_MAX = 1 << 17,
 	NO_SCOPE = 0,
+	LOOP_END_SIZE = 24, /* a poll, a comparison and the jump back */
 	/* Of inlined methods, for each entry of the metadata: what is counted, and the limit. */
 	USUAL_METHOD_SIZE = 128,
 	METHOD_SIZE_BUDGET = 2048,
@@ -27,7 +28,7 @@ struct metadata_entry {
 };
 
 struct nmethod {
-	uint64_t own_address;
+	uint64_t own_address, code_start;
 	JavaMethod *own;
 	GArray *pcs;    /* of struct pc_scope, by position */
 	GArray *scopes; /* of struct scope, each after its caller; the first is unused */
@@ -189,8 +190,11 @@ Nmethod *nmethod_read(const struct vm_layout *layout, struct memory *memory,
 	nmethod->scopes = g_array_new(false, true, sizeof(struct scope));
 	g_array_set_size(nmethod->scopes, 1);
 	nmethod->own_address = frame->detail;
+	const struct blob_layout *blob = &layout->config.blob;
+	nmethod->code_start = blob->has_pointers ? load_u64(header + blob->code)
+						 : frame->code + load_u32(header + blob->code);
 	nmethod->own = java_method_read(layout, memory, frame->detail);
-	bool is_native_wrapper = header[layout->config.blob.level] == 0;
+	bool is_native_wrapper = header[blob->level] == 0;
 	if (!nmethod->own ||
 	    (!is_native_wrapper &&
 	     !read_debug_data(nmethod, layout, memory, header, frame->code)) ||
@@ -216,8 +220,19 @@ void nmethod_free(Nmethod *nmethod)
 	g_free(nmethod);
 }
 
-/* The first at or after the position, or NULL. */
-static const struct pc_scope *find_pc(const Nmethod *nmethod, uint32_t position)
+/* test [register], eax */
+static bool is_safepoint_poll(struct memory *memory, uint64_t address)
+{
+	uint32_t code = memory_u32(memory, address);
+	return (code & 0xf8ffff) == 0x8541 || (code & 0xf8ff) == 0x85;
+}
+
+/*
+ * By default only calls and polls have a PcDesc, and other code takes the next one. But a loop's
+ * poll comes before its last instructions, and the next PcDesc belongs to what follows the loop.
+ */
+static const struct pc_scope *find_pc(const Nmethod *nmethod, struct memory *memory,
+				      uint32_t position)
 {
 	guint low = 0, high = nmethod->pcs->len;
 	while (low < high) {
@@ -227,7 +242,14 @@ static const struct pc_scope *find_pc(const Nmethod *nmethod, uint32_t position)
 		else
 			high = middle;
 	}
-	return low < nmethod->pcs->len ? &g_array_index(nmethod->pcs, struct pc_scope, low) : NULL;
+	const struct pc_scope *pcs = (const struct pc_scope *)nmethod->pcs->data;
+	const struct pc_scope *next = low < nmethod->pcs->len ? &pcs[low] : NULL;
+	if (low == 0 || (next && next->position == position))
+		return next;
+	const struct pc_scope *before = &pcs[low - 1];
+	bool ends_loop = position - before->position <= LOOP_END_SIZE &&
+			 is_safepoint_poll(memory, nmethod->code_start + before->position);
+	return ends_loop ? before : next;
 }
 
 /* The classes of inlined methods stay loaded for as long as the nmethod lives. */
@@ -254,7 +276,7 @@ int nmethod_locate(Nmethod *nmethod, const struct vm_layout *layout, struct memo
 		   struct source_frame places[INLINED_FRAMES_MAX])
 {
 	bool in_body = !(frame->flags & (HOTSPOT_IN_PROLOGUE | HOTSPOT_IN_EPILOGUE));
-	const struct pc_scope *pc = in_body ? find_pc(nmethod, frame->position) : NULL;
+	const struct pc_scope *pc = in_body ? find_pc(nmethod, memory, frame->position) : NULL;
 	if (frame->flags & HOTSPOT_AT_CALL && nmethod->pcs->len &&
 	    (!pc || pc->position != frame->position))
 		return -1;

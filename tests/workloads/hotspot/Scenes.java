@@ -76,7 +76,7 @@ public class Scenes {
 
     static void intrinsics() throws Exception {
         for (int i = 0; i < 200; i++) copy(FROM.length - i);
-        for (int i = 0; i < 50; i++) checksum();
+        for (int i = 0; i < 500; i++) checksum();
         for (int i = 0; i < 4000; i++) sink = (long) sine(i);
         sink = MessageDigest.getInstance("SHA-256").digest(FROM)[0];
     }
