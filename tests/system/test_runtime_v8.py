@@ -1,0 +1,280 @@
+"""Node programs, started the ordinary way and recorded with the default call graph."""
+
+import json
+import platform
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from harness import ROOT, machine
+from harness.processes import wait_until
+from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record,
+                              record_running, versions)
+
+pytestmark = [pytest.mark.usefixtures("root"),
+              pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")]
+
+SOURCES = ROOT / "tests/workloads/v8"
+NEWEST = "nodejs=24"
+VERSIONS = versions([DEBIAN, NEWEST], [f"nodejs={major}" for major in (18, 20, 22)])
+ONE_OR_ALL = VERSIONS if ALL_RUNTIMES else [DEBIAN]
+TIERS = {"interpreter": ["--jitless"], "baseline": ["--no-opt", "--no-maglev"],
+         "maglev": ["--no-turbofan"], "turbofan": []}
+TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
+RATE = ("-F", 2000)
+slow = pytest.mark.skipif(not ALL_RUNTIMES, reason="needs PERFLEET_ALL_RUNTIMES=1")
+
+
+def node(version):
+    return program(version, "node")
+
+
+def scene(version, name, seconds):
+    return [node(version), "--expose-gc", SOURCES / "scenes.js", name, seconds]
+
+
+def marks(source):
+    """The line of each comment at a line's end."""
+    lines = (SOURCES / source).read_text().splitlines()
+    return {found[1]: number for number, text in enumerate(lines, 1)
+            if (found := re.search(r"\S // (\S+)$", text))}
+
+
+def written_in(source, stack):
+    return tuple(frame for frame in stack if frame.file == str(SOURCES / source))
+
+
+def matching(profile, pattern):
+    """The samples whose functions, with spaces between them, match."""
+    return profile.count(lambda stack: re.search(pattern, " ".join(functions(stack))))
+
+
+def assert_whole(profile, share=0.99):
+    """A whole stack starts in the C library, or in a program's entry, which calls that."""
+    def is_whole(stack):
+        return any(re.search(r"libc\.so|ld-linux", frame.dso) for frame in stack[:2])
+
+    def in_user_code(stack):
+        return stack and stack[0].language != "kernel"
+
+    assert profile.count(is_whole) >= share * profile.count(in_user_code), profile
+
+
+def assert_split(profile):
+    lines = marks("steady.js")
+    leaves = Counter()
+    for stack, samples in profile.stacks.items():
+        own = written_in("steady.js", stack)
+        if own and own[-1].function in ("hot", "cold"):
+            leaves[own[-1].function] += samples
+            assert functions(own) == ("(anonymous)", "main", *["descend"] * 6, "split",
+                                      own[-1].function)
+            assert [frame.line for frame in own[1:-1]] == [
+                lines["main"], *[lines["descend"]] * 6, lines[f"split>{own[-1].function}"]]
+            first = lines[own[-1].function] - 1
+            assert own[-1].first_line == first and own[-1].line - first in (-first, 0, 1, 2)
+    assert leaves.total() >= 300, profile
+    assert leaves["hot"] / leaves.total() == pytest.approx(0.7, abs=0.08)
+    in_split = profile.count(lambda stack: "split" in functions(written_in("steady.js", stack)))
+    assert leaves.total() >= 0.95 * in_split, profile
+    assert profile.count(lambda stack: any(
+        frame.function == "hot" and frame.line == lines["hot"] for frame in stack
+    )) >= 0.95 * leaves["hot"]
+    assert_whole(profile)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_inlined_functions_get_their_shares_and_lines(lab, version):
+    assert_split(record(lab, [node(version), SOURCES / "steady.js", 1.2], *RATE))
+
+
+@pytest.mark.parametrize("version", ONE_OR_ALL)
+def test_process_that_ran_before_in_a_container_whose_file_is_gone(lab, version):
+    """V8 cannot map its builtins again then, so it copies them."""
+    machine.require_root("namespaces")
+    real, inside = node(version).resolve(), lab.new_directory("inside")
+    libraries = " ".join(map(str, real.parent.parent.glob("lib/**/libnode.so.*")))
+    script = f"""mount -t tmpfs tmpfs {inside} && cd {inside} && cp {real} {libraries} . &&
+        exec 3< node 4< <(:) && for file in libnode.so.*; do
+            [ -e $file ] && exec 4< $file && export LD_PRELOAD=/proc/self/fd/4; done; rm ./* &&
+        LD_LIBRARY_PATH={real.parent.parent}/lib exec /proc/self/fd/3 {SOURCES}/steady.js 60"""
+    process = lab.processes.start(["unshare", "--mount", "--pid", "--fork", "--kill-child",
+                                   "--mount-proc", "bash", "-c", script])
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    pid, = wait_until(lambda: children.read_text().split(), "the container")
+    wait_until(lambda: len(list(Path(f"/proc/{pid}/task").iterdir())) > 4, "node's threads")
+    assert_split(record_running(lab, int(pid), *RATE, samples=2500))
+
+
+@pytest.mark.parametrize(("version", "tier"), [
+    (version, tier) for version in VERSIONS for tier in TIERS
+    if (tier != "maglev" or version == NEWEST)
+    and (ALL_RUNTIMES or (version == NEWEST) != (tier == "baseline"))])
+def test_no_caller_is_skipped_or_invented(lab, version, tier):
+    profile = record(lab, [node(version), *TIERS[tier], SOURCES / "calls.js", 1], "-F", 4000)
+    lines, calls, wrong = marks("calls.js"), Counter(), Counter()
+    for stack, samples in profile.stacks.items():
+        own = written_in("calls.js", stack)[1:]
+        if own and own[0].function != "work":
+            wrong[own] += samples
+        for caller, callee in zip(own, own[1:]):
+            call = f"{caller.function}>{callee.function}"
+            (calls if lines.get(call) == caller.line else wrong)[call] += samples
+    assert calls["work>outer"] >= 500, profile
+    assert {"outer>inner", "inner>lookUp", "outer>count"} <= calls.keys()
+    assert wrong.total() <= 0.002 * calls["work>outer"], wrong
+    assert_whole(profile, 0.985)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_callbacks_regular_expressions_and_webassembly(lab, version):
+    profile = record(lab, scene(version, "callbacks", 1.8), *RATE)
+    callback = r"callbacks repeat throughParse .*v8::internal::Execution::Call .*reviver spin"
+    assert matching(profile, callback) == matching(profile, "reviver spin") >= 50
+    assert matching(profile, r"throughRegexp .*\(regexp\)") >= 50
+    stacks = Counter()
+    for stack, samples in profile.of_language("javascript").items():
+        if "throughWasm" in (names := functions(stack)):
+            stacks[names[names.index("throughWasm") + 1:][:4]] += samples
+    in_wasm = stacks["(wasm)", "(wasm)"] + stacks["(wasm)", ]
+    called_back = sum(samples for names, samples in stacks.items()
+                      if names[:3] == ("(wasm)", "fromWasm", "spin"))
+    assert min(in_wasm, called_back) >= 50, stacks
+    assert in_wasm + called_back >= 0.95 * stacks.total(), stacks
+    assert_whole(profile)
+
+
+@pytest.mark.parametrize("version", ONE_OR_ALL)
+@pytest.mark.parametrize("name", ["threads", "cluster"])
+def test_workers_keep_their_own_stacks(lab, version, name):
+    profile = record(lab, scene(version, name, 1.2 if name == "threads" else 0.7), *RATE)
+    first = matching(profile, "first repeat inFirst spin")
+    second = matching(profile, "second repeat inSecond spin")
+    assert min(first, second) >= 100, profile
+    assert first + second == matching(profile, " spin")
+    assert_whole(profile)
+
+
+@pytest.mark.parametrize("version", VERSIONS if ALL_RUNTIMES else [NEWEST])
+def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(lab, version):
+    command = scene(version, "churn", 1.5)
+    command[1:1] = ["--stress-compaction", "--stress-flush-code"]
+    profile = record(lab, command, *RATE)
+    scripts = Counter()
+    for stack, samples in profile.stacks.items():
+        generated = [frame for frame in stack if re.fullmatch(r"(inner|outer)\d+", frame.function)]
+        assert len({frame.file for frame in generated}) <= 1, stack
+        for frame in generated:
+            number = int(frame.function[5:])
+            line = number % 50 + 1 + frame.function.startswith("outer")
+            assert (frame.file, frame.first_line) == (f"generated{number}.js", line)
+            assert frame.line in (0, line)
+            scripts[number] += samples
+    assert len(scripts) >= 5, profile
+    assert_whole(profile, 0.98)
+
+
+@pytest.mark.parametrize("version", ONE_OR_ALL)
+def test_deep_recursion(lab, version):
+    profile = record(lab, scene(version, "deep", 1), "-F", 199)
+    depths = Counter()
+    for stack, samples in profile.stacks.items():
+        if "spin" in (names := functions(stack)):
+            depths[names.count("recurse"), "deep" in names] += samples
+    assert depths.keys() == {(1501, True)} and depths.total() >= 20
+
+
+@pytest.mark.parametrize("version", ONE_OR_ALL)
+def test_time_off_the_cpu_and_tracepoints(lab, version):
+    machine.require_tracepoint("syscalls:sys_enter_futex")
+    profile = record(lab, scene(version, "naps", 1.5), *RATE, "--trace-offcpu", "-e", "cpu-clock",
+                     "-e", "syscalls:sys_enter_futex")
+    for event in ("offcpu-time", "syscalls:sys_enter_futex"):
+        assert matching(read_profile(profile.collector, event=event), "naps nap ") >= 20, event
+
+
+@pytest.mark.parametrize("version", ONE_OR_ALL)
+def test_names_files_and_line_ends_of_a_module(lab, version):
+    path = lab.new_directory("données") / "a b.mjs"
+    variables = "".join(f"let v{i} = {i};" for i in range(80))
+    path.write_text(
+        "const shapes = {};\r\n"
+        "shapes.größe = function (f) { return f() + 1; };\u2028"
+        f"function 計算(f) {{ {variables} return shapes.größe(() => f() + "
+        f"{'+'.join(f'v{i}' for i in range(80))}); }}\r"
+        "class Shape { get area() { return 計算(inData); } }\n"
+        "const { inData } = await import('data:text/javascript,export function inData() {"
+        " let secret = 1; for (let i = 0; i < 1e6; i++) secret ^= i; return secret; }');\n"
+        "while (process.cpuUsage().user < 1e6) new Shape().area;\n", newline="")
+    profile = record(lab, [node(version), path], *RATE)
+    stack = only("javascript", max(
+        (stack for stack in profile.stacks if "inData" in functions(stack)),
+        key=profile.stacks.get))
+    assert [frame[:3] for frame in stack[-6:]] == [
+        ("(anonymous)", str(path), 6), ("get area", str(path), 4), ("計算", str(path), 3),
+        ("shapes.größe", str(path), 2), ("(anonymous)", str(path), 3), ("inData", "data:", 1)]
+
+
+@slow
+def test_unknown_version_keeps_its_native_frames(lab):
+    copy = lab.new_directory("future")
+    library, = (node(NEWEST).parent.parent / "lib").glob("libnode.so.*")
+    stated = b"_ZN2v88internal7Version6minor_E\0"
+    (copy / library.name).write_bytes(library.read_bytes().replace(stated, stated.lower()))
+    profile = record(lab, ["env", f"LD_PRELOAD={copy / library.name}",
+                           f"LD_LIBRARY_PATH={library.parent}", node(NEWEST),
+                           SOURCES / "steady.js", 0.5], *RATE)
+    assert profile.of_language("javascript").keys() == {()}
+    assert matching(profile, "node::Start") >= 100
+
+
+def shares_of_cpu_profile(path):
+    """Each function's share, with its callees, of the samples in TypeScript's compiler."""
+    profile = json.loads(path.read_text())
+    nodes = {entry["id"]: entry for entry in profile["nodes"]}
+    parents = {child: key for key, entry in nodes.items() for child in entry.get("children", ())}
+    stacks = Counter()
+    for key, samples in Counter(profile["samples"]).items():
+        stack = set()
+        while key:
+            frame = nodes[key]["callFrame"]
+            if frame["url"].endswith("tsc.js"):
+                stack.add((frame["functionName"] or "(anonymous)", frame["lineNumber"] + 1))
+            key = parents.get(key)
+        stacks[frozenset(stack)] += samples
+    return shares(stacks)
+
+
+def shares(stacks):
+    total = sum(samples for stack, samples in stacks.items() if stack)
+    found = Counter()
+    for stack, samples in stacks.items():
+        found.update(dict.fromkeys(stack, samples / total))
+    return found
+
+
+@slow
+@pytest.mark.parametrize("version", VERSIONS)
+def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
+    if not TSC.exists():
+        pytest.skip("needs node-typescript")
+    output = lab.new_directory("profile")
+    shutil.copytree(TSC.parent, output / "lib")
+    compile_page = [output / "lib/tsc.js", "--noEmit", "--project", ROOT / "collector/api/web"]
+    profile = record(lab, [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page],
+                     "-F", 1000, env={"NODE_PATH": "/usr/share/nodejs"}, timeout=600)
+    stacks = Counter()
+    for stack, samples in profile.stacks.items():
+        # Its profiler gives the garbage collector no callers.
+        if not any("CollectGarbage" in name for name in functions(stack)):
+            stacks[frozenset((frame.function, frame.first_line) for frame in stack
+                             if frame.file.endswith("tsc.js"))] += samples
+    ours, theirs = shares(stacks), shares_of_cpu_profile(*output.glob("*.cpuprofile"))
+    errors = sorted(abs(ours[function] - share) for function, share in theirs.most_common(200))
+    assert errors[100] < 0.04 and errors[-1] < 0.12, errors
+    assert {function for function, share in theirs.items() if share > 0.02} <= ours.keys()
+    assert matching(profile, r"\[javascript\]") < 0.01 * profile.samples
+    assert_whole(profile, 0.995)
