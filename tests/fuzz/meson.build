@@ -27,6 +27,7 @@ fuzz_targets = {
   'tracing_data': shared_dep,
   'units': shared_dep,
   'unwind': agent_dep,
+  'v8': agent_dep,
   'walk_parts': agent_dep,
 }
 

@@ -9,6 +9,7 @@ enum {
 	BYTECODE_LENGTH = 8,
 	CODE_SIZE_MAX = 4 << 20,
 	BARE_CODE_SIZE_MAX = 256 << 10, /* WebAssembly has no header to end the search */
+	TABLES_SIZE_MAX = 16 << 20,     /* that are decoded for one block */
 	FUNCTIONS_MAX = 256,            /* in one block */
 };
 
@@ -33,7 +34,7 @@ struct reading {
 	const struct v8_heap *heap;
 	V8Scripts *scripts;
 	V8CodeNames *names;
-	size_t function_count;
+	size_t function_count, tables_size;
 	struct known_function functions[FUNCTIONS_MAX];
 };
 
@@ -203,6 +204,7 @@ static struct source_frame place_at_bytecode(struct reading *reading,
 {
 	g_autoptr(GBytes) table =
 		bytecode_positions(reading->heap, v8_bytecode_of(reading->heap, function->shared));
+	reading->tables_size += g_bytes_get_size(table);
 	struct v8_position_reader reader = v8_position_reader_over(span_of_bytes(table));
 	uint64_t packed = 0;
 	while (v8_position_reader_next(&reader) && reader.offset <= offset)
@@ -220,7 +222,7 @@ static bool add_translated(struct reading *reading, const struct v8_machine_code
 	for (size_t i = 0; i < count; i++) {
 		const struct known_function *function = find_function(
 			reading, v8_machine_code_literal(reading->heap, code, frames[i].literal));
-		if (!function)
+		if (!function || reading->tables_size > TABLES_SIZE_MAX)
 			return false;
 		places[count - 1 - i] =
 			place_at_bytecode(reading, function, frames[i].bytecode_offset);

@@ -3,8 +3,8 @@
 enum {
 	FIRST_FIELD = 8,
 	DEBUG_INFO_SCRIPT = 24,
-SCRIPT_KIND = 48,
-SCRIPT_OF_WASM = 3,
+	SCRIPT_KIND = 48,
+	SCRIPT_OF_WASM = 3,
 	BYTECODE_LINKS_MAX = 4,
 
 	/* A ScopeInfo has a head, its variables, and then the parts that its flags announce. */
@@ -73,11 +73,11 @@ bool v8_function_read(const struct v8_heap *heap, V8Scripts *scripts, uint64_t s
 	if (v8_type(heap, script) == layout->debug_info_type)
 		script = v8_field(heap, script, DEBUG_INFO_SCRIPT);
 	out->script = v8_scripts_find(scripts, heap, script);
-if (out->script && v8_field_smi(heap, script, SCRIPT_KIND) == SCRIPT_OF_WASM) {
-/* An export's wrapper, whose name is a number. */
-*out = (struct v8_function){ g_strdup("") };
-return true;
-}
+	if (out->script && v8_field_smi(heap, script, SCRIPT_KIND) == SCRIPT_OF_WASM) {
+		/* An export's wrapper, whose name is a number. */
+		*out = (struct v8_function){ g_strdup("") };
+		return true;
+	}
 
 	uint64_t name = v8_field(heap, shared, layout->shared_name);
 	bool is_top_level = v8_field_smi(heap, shared, layout->config.shared_flags) == 0;

@@ -7,8 +7,9 @@ enum {
 	SAMPLED_BYTES = 256,
 	SOURCE_PIECE = 64 << 10, /* characters */
 	SOURCE_LENGTH_MAX = 128 << 20,
-	LINES_MAX = 2 << 20,
-	SCRIPTS_SIZE_MAX = 4 << 20,
+	LINES_MAX = 1 << 20,
+	SCRIPTS_SIZE_KEPT = 8 << 20,
+	SCRIPTS_SIZE_MAX = 2 * SCRIPTS_SIZE_KEPT,
 };
 
 struct v8_script {
@@ -18,6 +19,7 @@ struct v8_script {
 	int32_t line_offset;
 	struct v8_characters source; /* where it was last found */
 	uint32_t scanned;            /* characters */
+	bool is_stuck;               /* the rest is not tried until the script is found again */
 	GArray *line_ends;
 };
 
@@ -49,8 +51,7 @@ void v8_scripts_free(V8Scripts *scripts)
 
 void v8_scripts_trim(V8Scripts *scripts)
 {
-	/* One large script stays, since it would be scanned again for each function. */
-	if (scripts->size <= SCRIPTS_SIZE_MAX + LINES_MAX * sizeof(uint32_t))
+	if (scripts->size <= SCRIPTS_SIZE_KEPT)
 		return;
 	g_hash_table_remove_all(scripts->by_key);
 	scripts->size = 0;
@@ -102,6 +103,7 @@ V8Script *v8_scripts_find(V8Scripts *scripts, const struct v8_heap *heap, uint64
 		scripts->size += 2 * sizeof(*script) + (name ? strlen(name) : 0);
 	}
 	script->source = source;
+	script->is_stuck = false;
 	return script;
 }
 
@@ -117,11 +119,13 @@ static unsigned character_at(const uint8_t *text, size_t width, size_t index)
 
 static bool scan_piece(V8Script *script, const struct v8_heap *heap)
 {
+	if (script->line_ends->len > LINES_MAX || script->owner->size > SCRIPTS_SIZE_MAX)
+		return false;
 	size_t left = script->source.count - script->scanned, width = script->source.width;
 	size_t count = MIN(left, SOURCE_PIECE), with_next = MIN(left, count + 1);
 	g_autofree uint8_t *text = memory_dup(
 		heap->memory, script->source.address + script->scanned * width, with_next * width);
-	if (!text || script->line_ends->len > LINES_MAX)
+	if (!text)
 		return false;
 	for (size_t i = 0; i < count; i++) {
 		unsigned character = character_at(text, width, i);
@@ -144,9 +148,10 @@ uint32_t v8_script_line(V8Script *script, const struct v8_heap *heap, int32_t po
 	uint32_t wanted = (uint32_t)position;
 	if (script->source.count == 0 || wanted > MIN(script->source.count, SOURCE_LENGTH_MAX))
 		return 0;
-	while (script->scanned < wanted)
-		if (!scan_piece(script, heap))
-			return 0;
+	while (script->scanned < wanted && !script->is_stuck)
+		script->is_stuck = !scan_piece(script, heap);
+	if (script->scanned < wanted)
+		return 0;
 	uint32_t before = 0, after = script->line_ends->len;
 	while (before < after) {
 		uint32_t middle = before + (after - before) / 2;
