@@ -23,7 +23,7 @@ static void read_process(const struct cpython_layout *layout, struct span input)
 
 	struct fingerprint print = { 0 };
 	fingerprint_code(&process.memory, &layout->frames, CODE_ADDRESS, &print);
-	struct managed_frame frame = { 0, CODE_ADDRESS, print.check, print.detail };
+	struct managed_frame frame = { 0, CODE_ADDRESS, print.check, print.module_file };
 	size_t size;
 	CpythonCode *code = cpython_code_read(layout, &process.memory, &frame, &size);
 	if (!code)
@@ -34,7 +34,7 @@ static void read_process(const struct cpython_layout *layout, struct span input)
 		g_assert(strlen(place.function) + strlen(place.file) < size);
 	}
 	cpython_code_free(code);
-	frame.check++;
+	frame.check ^= 2;
 	g_assert(!cpython_code_read(layout, &process.memory, &frame, &size));
 }
 

@@ -15,7 +15,7 @@ enum {
 struct cpython_code {
 	char *function, *file;
 	uint32_t minor, first_line;
-	uint8_t *lines; /* NULL if the table is too large */
+	uint8_t *lines; /* NULL if the table is gone or too large */
 	size_t lines_size;
 };
 
@@ -29,12 +29,6 @@ static bool is_alive(const struct cpython_layout *layout, struct memory *memory,
 		       memory_u64(memory, object + SHARED_REFERENCES) >> 2;
 	uint64_t count = memory_u64(memory, object);
 	return (uint32_t)count && !(uint16_t)(count >> 32);
-}
-
-static uint64_t length_of(const struct cpython_layout *layout, struct memory *memory,
-			  uint64_t object)
-{
-	return memory_u64(memory, object + layout->type + sizeof(uint64_t));
 }
 
 static bool is_instance(const struct cpython_layout *layout, struct memory *memory, uint64_t object,
@@ -65,17 +59,12 @@ static char *encode_utf8(const uint8_t *data, size_t length, unsigned width)
 
 static char *read_text(const struct cpython_layout *layout, struct memory *memory, uint64_t text)
 {
-	uint32_t state = memory_u32(memory, text + layout->text_state) >> layout->kind_bit;
-	unsigned width = state & 7;
-	bool compact = state & 8, ascii = state & 16;
-	if (width != 1 && width != 2 && width != 4)
+	struct text_place place = find_text(memory, &layout->frames.text, text);
+	if (place.width != 1 && place.width != 2 && place.width != 4)
 		return NULL;
-	uint64_t data = text + (compact && ascii ? layout->ascii_data : layout->wide_data);
-	uint64_t length = length_of(layout, memory, text);
-	length = MIN(length, TEXT_LENGTH_MAX);
-	g_autofree uint8_t *characters =
-		memory_dup(memory, compact ? data : memory_u64(memory, data), length * width);
-	return characters ? encode_utf8(characters, length, width) : NULL;
+	size_t length = MIN(place.length, TEXT_LENGTH_MAX);
+	g_autofree uint8_t *characters = memory_dup(memory, place.data, length * place.width);
+	return characters ? encode_utf8(characters, length, place.width) : NULL;
 }
 
 static bool is_sampled_code(const struct cpython_layout *layout, struct memory *memory,
@@ -83,32 +72,48 @@ static bool is_sampled_code(const struct cpython_layout *layout, struct memory *
 {
 	struct fingerprint print = { 0 };
 	return fingerprint_code(memory, &layout->frames, frame->code, &print) &&
-	       print.check == frame->check && print.detail == frame->detail &&
+	       print.check == frame->check && print.module_file == frame->detail &&
 	       is_alive(layout, memory, frame->code) &&
 	       is_instance(layout, memory, frame->code, "code");
+}
+
+static bool read_object(const struct cpython_layout *layout, struct memory *memory, uint64_t object,
+			CpythonCode *code)
+{
+	code->first_line = memory_u32(memory, object + layout->first_line);
+	code->function = read_text(layout, memory, memory_u64(memory, object + layout->name));
+	code->file = read_text(layout, memory, memory_u64(memory, object + layout->file));
+	uint64_t table = memory_u64(memory, object + layout->frames.line_table);
+	uint64_t size = memory_u64(memory, table + layout->type + sizeof(uint64_t));
+	if (size <= MEMORY_READ_MAX) {
+		code->lines = memory_dup(memory, table + layout->bytes_data, size);
+		code->lines_size = size;
+	}
+	return code->function && code->file && (code->lines || size > MEMORY_READ_MAX);
+}
+
+static bool read_freed_module(const struct cpython_layout *layout, struct memory *memory,
+			      const struct managed_frame *frame, CpythonCode *code)
+{
+	uint64_t file = frame->detail;
+	if (!file ||
+	    (uint32_t)print_text(memory, &layout->frames.text, file) != (uint32_t)frame->check)
+		return false;
+	code->first_line = 1;
+	code->function = g_strdup(MODULE_BODY_NAME);
+	code->file = read_text(layout, memory, file);
+	return code->file;
 }
 
 CpythonCode *cpython_code_read(const struct cpython_layout *layout, struct memory *memory,
 			       const struct managed_frame *frame, size_t *size)
 {
-	if (!is_sampled_code(layout, memory, frame))
-		return NULL;
 	g_autoptr(CpythonCode) code = g_new0(CpythonCode, 1);
 	code->minor = layout->minor;
-	code->first_line = memory_u32(memory, frame->code + layout->first_line);
-	code->function = read_text(layout, memory, memory_u64(memory, frame->code + layout->name));
-	code->file = read_text(layout, memory, memory_u64(memory, frame->code + layout->file));
-	if (!code->function || !code->file)
+	if (is_sampled_code(layout, memory, frame)
+		    ? !read_object(layout, memory, frame->code, code)
+		    : !read_freed_module(layout, memory, frame, code))
 		return NULL;
-
-	uint64_t table = memory_u64(memory, frame->code + layout->frames.line_table);
-	uint64_t table_size = length_of(layout, memory, table);
-	if (table_size <= MEMORY_READ_MAX) {
-		code->lines = memory_dup(memory, table + layout->bytes_data, table_size);
-		code->lines_size = table_size;
-		if (!code->lines)
-			return NULL;
-	}
 	*size = sizeof(*code) + strlen(code->function) + strlen(code->file) + code->lines_size;
 	return g_steal_pointer(&code);
 }

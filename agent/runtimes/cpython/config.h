@@ -18,7 +18,12 @@ enum {
 	CPYTHON_NOT_STARTED = ~0U, /* the position of a frame before its first instruction */
 };
 
-/* What leads from a thread's state to its frames, and from a frame to its code. */
+/* PyASCIIObject and PyCompactUnicodeObject. kind, compact and ascii begin at kind_bit of state. */
+struct cpython_text_layout {
+	__u32 state, kind_bit, ascii_data, wide_data;
+};
+
+/* What leads from a thread's state to its frames, and from a frame to its code and its texts. */
 struct cpython_frame_layout {
 	__u32 kind;
 	/* PyThreadState. In 3.11 and 3.12, current points to a _PyCFrame. */
@@ -32,6 +37,7 @@ struct cpython_frame_layout {
 	__u32 bytecode, line_table;
 	/* Free-threaded 3.14 gives threads their own copies of the bytecode. Otherwise 0. */
 	__u32 copy_index, copies;
+	struct cpython_text_layout text;
 };
 
 /* Where the C library keeps a thread's value of CPython's pthread key. */

@@ -76,10 +76,10 @@ __noinline int cpython_describe(struct walk *walk, const struct cpython_frame_la
 		return false;
 	/* Code in a page that is swapped out keeps its place in the stack, without a name. */
 	if (code != state->last.code && !fingerprint_code(0, layout, code, &state->print))
-		state->print.check = state->print.detail = 0;
+		state->print.check = state->print.module_file = 0;
 	state->last = (struct managed_frame){ .code = code,
 					      .check = state->print.check,
-					      .detail = state->print.detail,
+					      .detail = state->print.module_file,
 					      .position = find_position(state, layout, code) };
 	return true;
 }

@@ -9,6 +9,9 @@
 
 #include "agent/runtimes/cpython/config.h"
 
+#define SHARED_INLINE static inline __attribute__((always_inline))
+#define MODULE_BODY_NAME "<module>"
+
 enum {
 	/* The words of a code object up to its line table. They never change once it runs. */
 	CODE_WORDS = 11,
@@ -16,23 +19,45 @@ enum {
 	CODE_NAME_WORD = CODE_WORDS - 2,
 	TAIL_WORDS = 8,
 
-	/* PyASCIIObject, PyCompactUnicodeObject and PyBytesObject up to 3.11 */
-	OLD_LENGTH = 16,
-	OLD_ASCII_DATA = 48,
-	OLD_WIDE_DATA = 72,
-	OLD_BYTES_DATA = 32,
-	OLD_STATE_COMPACT = 1 << 5,
-	OLD_STATE_ASCII = 1 << 6,
+	/* PyBytesObject up to 3.11 */
+	BYTES_SIZE = 16,
+	BYTES_DATA = 32,
 
 	PRINT_OF_MADE_UP_FILE = 1,
 };
 
 struct fingerprint {
-	__u64 check, detail;
+	/*
+	 * A module's body is freed right after its import, but its file's name lives on. So for one
+	 * of those, module_file is the address of that name, and the low half of check its print.
+	 */
+	__u64 check, module_file;
 	__u64 file, file_print; /* of the last code, since neighbouring frames often share it */
 };
 
-static inline __attribute__((always_inline)) __u64 hash_words(const __u64 *words, int count)
+/* Where a str keeps its characters. */
+struct text_place {
+	__u64 data, length;
+	__u32 width; /* of a character; 0 if it cannot be read */
+};
+
+SHARED_INLINE struct text_place find_text(void *reader, const struct cpython_text_layout *layout,
+					  __u64 text)
+{
+	struct {
+		__u64 length, hash;
+		__u32 state;
+	} head = { 0 };
+	CPYTHON_READ(reader, &head, sizeof(head), text + layout->state - 2 * sizeof(__u64));
+	__u32 state = head.state >> layout->kind_bit;
+	bool compact = state & 8, ascii = state & 16;
+	__u64 data = text + (compact && ascii ? layout->ascii_data : layout->wide_data);
+	if (!compact)
+		CPYTHON_READ(reader, &data, sizeof(data), data);
+	return (struct text_place){ data, head.length, state & 7 };
+}
+
+SHARED_INLINE __u64 hash_words(const __u64 *words, int count)
 {
 	__u64 hash = 0;
 	for (int i = 0; i < count; i++) {
@@ -42,36 +67,41 @@ static inline __attribute__((always_inline)) __u64 hash_words(const __u64 *words
 	return hash;
 }
 
-/* Of the size and the last bytes. Its lowest bit says that these begin as "<string>" does. */
-static inline __attribute__((always_inline)) __u64 print_tail(void *reader, __u64 data, __u64 size)
+/* Its lowest bit says that the bytes begin as "<string>" does. */
+SHARED_INLINE __u64 print_of(const __u64 tail[TAIL_WORDS], __u64 size)
+{
+	return (hash_words(tail, TAIL_WORDS) + size) << 1 | ((__u8)tail[0] == '<');
+}
+
+/* The print of an object covers its size and its last bytes. */
+SHARED_INLINE __u64 print_tail(void *reader, __u64 data, __u64 size)
 {
 	__u64 tail[TAIL_WORDS] = { 0 }, taken = size;
 	__asm__ volatile("" : "+r"(taken)); /* the verifier must see the bound on this register */
 	if (taken > sizeof(tail))
 		taken = sizeof(tail);
 	CPYTHON_READ(reader, tail, taken, data + size - taken);
-	return (hash_words(tail, TAIL_WORDS) + size) << 1 | ((__u8)tail[0] == '<');
+	return print_of(tail, size);
 }
 
-static inline __attribute__((always_inline)) __u64 print_text(void *reader, __u64 text)
+SHARED_INLINE __u64 print_text(void *reader, const struct cpython_text_layout *layout, __u64 text)
 {
-	struct {
-		__u64 length, hash;
-		__u8 state;
-	} head = { 0 };
-	CPYTHON_READ(reader, &head, sizeof(head), text + OLD_LENGTH);
-	if (!(head.state & OLD_STATE_COMPACT))
-		return head.length << 1;
-	return print_tail(reader,
-			  text + (head.state & OLD_STATE_ASCII ? OLD_ASCII_DATA : OLD_WIDE_DATA),
-			  head.length * (head.state >> 2 & 7));
+	struct text_place place = find_text(reader, layout, text);
+	return print_tail(reader, place.data, place.length * place.width);
 }
 
-static inline __attribute__((always_inline)) __u64 print_bytes(void *reader, __u64 bytes)
+SHARED_INLINE __u64 print_bytes(void *reader, __u64 bytes)
 {
 	__u64 size = 0;
-	CPYTHON_READ(reader, &size, sizeof(size), bytes + OLD_LENGTH);
-	return print_tail(reader, bytes + OLD_BYTES_DATA, size);
+	CPYTHON_READ(reader, &size, sizeof(size), bytes + BYTES_SIZE);
+	return print_tail(reader, bytes + BYTES_DATA, size);
+}
+
+SHARED_INLINE bool is_print_of_module_body(__u64 print)
+{
+	__u64 tail[TAIL_WORDS] = { 0 };
+	__builtin_memcpy(tail, MODULE_BODY_NAME, sizeof(*tail));
+	return print == print_of(tail, sizeof(*tail));
 }
 
 /*
@@ -79,27 +109,32 @@ static inline __attribute__((always_inline)) __u64 print_bytes(void *reader, __u
  * hands to the next code of the same shape, so the texts count too. Code from strings may differ in
  * nothing but its lines.
  */
-static inline __attribute__((always_inline)) bool
-fingerprint_code(void *reader, const struct cpython_frame_layout *layout, __u64 code,
-		 struct fingerprint *print)
+SHARED_INLINE bool fingerprint_code(void *reader, const struct cpython_frame_layout *layout,
+				    __u64 code, struct fingerprint *print)
 {
 	__u64 words[CODE_WORDS];
 	if (!CPYTHON_READ(reader, words, sizeof(words),
 			  code + layout->line_table - CODE_LINES_WORD * sizeof(__u64)))
 		return false;
 	print->check = hash_words(words, CODE_WORDS);
-	print->detail = 0;
-	if (layout->kind == CPYTHON_ENTRY_FRAMES)
-		return true;
+	print->module_file = 0;
+	bool has_serial = layout->kind == CPYTHON_ENTRY_FRAMES;
+	if (has_serial && words[1] >> 32 != 1)
+		return true; /* by its first line it is no module */
 
-	__u64 file = layout->kind == CPYTHON_CFRAMES ? words[CODE_NAME_WORD - 2]
-						     : words[CODE_NAME_WORD - 1];
+	__u64 file = layout->kind == CPYTHON_FRAME_OBJECTS ? words[CODE_NAME_WORD - 1]
+							   : words[CODE_NAME_WORD - 2];
 	if (file != print->file) {
 		print->file = file;
-		print->file_print = print_text(reader, file);
+		print->file_print = print_text(reader, &layout->text, file);
 	}
-	print->detail = print_text(reader, words[CODE_NAME_WORD]) + 3 * print->file_print;
-	if (print->file_print & PRINT_OF_MADE_UP_FILE)
-		print->detail += 5 * print_bytes(reader, words[CODE_LINES_WORD]);
+	__u64 name_print = print_text(reader, &layout->text, words[CODE_NAME_WORD]);
+	print->check += name_print + 3 * print->file_print;
+	if (!has_serial && print->file_print & PRINT_OF_MADE_UP_FILE)
+		print->check += 5 * print_bytes(reader, words[CODE_LINES_WORD]);
+	if (is_print_of_module_body(name_print)) {
+		print->check = print->check << 32 | (__u32)print->file_print;
+		print->module_file = file;
+	}
 	return true;
 }

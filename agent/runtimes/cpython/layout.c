@@ -14,7 +14,8 @@ static struct cpython_layout layout_up_to_3_10(uint32_t minor)
 			    .code = 32,
 			    .instruction = minor == 10 ? 96 : 104,
 			    .lasti_unit = minor == 10 ? 2 : 1,
-			    .line_table = 120 },
+			    .line_table = 120,
+			    .text = { 32, 2, 48, 72 } },
 		.interpreters = 32,
 		.threads = 8,
 		.next_thread = 8,
@@ -23,10 +24,6 @@ static struct cpython_layout layout_up_to_3_10(uint32_t minor)
 		.file = 104,
 		.name = 112,
 		.first_line = 40,
-		.text_state = 32,
-		.kind_bit = 2,
-		.ascii_data = 48,
-		.wide_data = 72,
 		.bytes_data = 32,
 	};
 }
@@ -44,7 +41,8 @@ static const struct cpython_layout layout_3_11 = {
 		    .instruction = 56,
 		    .entry = 68,
 		    .bytecode = 184,
-		    .line_table = 136 },
+		    .line_table = 136,
+		    .text = { 32, 2, 48, 72 } },
 	.interpreters = 40,
 	.threads = 16,
 	.next_thread = 8,
@@ -53,10 +51,6 @@ static const struct cpython_layout layout_3_11 = {
 	.file = 112,
 	.name = 128,
 	.first_line = 72,
-	.text_state = 32,
-	.kind_bit = 2,
-	.ascii_data = 48,
-	.wide_data = 72,
 	.bytes_data = 32,
 };
 
@@ -73,7 +67,8 @@ static const struct cpython_layout layout_3_12 = {
 		    .instruction = 56,
 		    .entry = 70,
 		    .bytecode = 192,
-		    .line_table = 136 },
+		    .line_table = 136,
+		    .text = { 32, 2, 40, 56 } },
 	.interpreters = 40,
 	.threads = 72,
 	.next_thread = 8,
@@ -82,10 +77,6 @@ static const struct cpython_layout layout_3_12 = {
 	.file = 112,
 	.name = 128,
 	.first_line = 68,
-	.text_state = 32,
-	.kind_bit = 2,
-	.ascii_data = 40,
-	.wide_data = 56,
 	.bytes_data = 32,
 };
 
@@ -125,7 +116,8 @@ static struct cpython_layout read_groups(const uint64_t *words, uint32_t minor)
 			    .bytecode = code[9],
 			    .line_table = code[4],
 			    .copy_index = copies_bytecode ? frame[7] : 0,
-			    .copies = copies_bytecode ? code[10] : 0 },
+			    .copies = copies_bytecode ? code[10] : 0,
+			    .text = { text[1], copies_bytecode ? 8 : 2, text[3], text[3] + 16 } },
 		.interpreters = words[at->runtime + 2],
 		.threads = words[at->interpreter + 3],
 		.next_thread = thread[2],
@@ -134,10 +126,6 @@ static struct cpython_layout read_groups(const uint64_t *words, uint32_t minor)
 		.file = code[1],
 		.name = code[3],
 		.first_line = code[5],
-		.text_state = text[1],
-		.kind_bit = copies_bytecode ? 8 : 2,
-		.ascii_data = text[3],
-		.wide_data = text[3] + 16,
 		.bytes_data = words[at->bytes + 2],
 	};
 }

@@ -23,8 +23,7 @@ struct cpython_layout {
 	uint32_t type;
 	/* PyCodeObject. code_size is its type's tp_basicsize. */
 	uint32_t code_size, file, name, first_line;
-	/* PyASCIIObject, and the bit of its state at which kind, compact and ascii begin */
-	uint32_t text_state, kind_bit, ascii_data, wide_data;
+	/* PyBytesObject */
 	uint32_t bytes_data;
 };
 
