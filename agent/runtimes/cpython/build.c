@@ -97,7 +97,6 @@ struct cpython_build *cpython_build_inspect(const struct runtime_file *file,
 		return NULL;
 	if (build.layout.free_threaded)
 		g_strlcat(version, "t", RUNTIME_VERSION_SIZE);
-	if (build.layout.frames.kind == CPYTHON_FRAME_OBJECTS)
-		build.eval_cold = find_cold_part(file, build.eval);
+	build.eval_cold = find_cold_part(file, build.eval);
 	return g_memdup2(&build, sizeof(build));
 }

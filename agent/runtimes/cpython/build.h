@@ -9,7 +9,7 @@
 struct cpython_build {
 	struct cpython_layout layout;
 	uint64_t runtime; /* _PyRuntime */
-	/* The interpreter's function. Its cold part is known only up to 3.10, which needs it. */
+	/* The interpreter's function, and its cold part. */
 	struct file_symbol eval, eval_cold;
 };
 

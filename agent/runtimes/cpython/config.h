@@ -15,6 +15,12 @@ enum cpython_frame_kind {
 };
 
 enum {
+	/* Marks an entry that is no frame, and says that the frames before it are not to be
+	 * trusted. */
+	CPYTHON_RETRACTS = MANAGED_OWN_FLAG,
+};
+
+enum {
 	CPYTHON_NOT_STARTED = ~0U, /* the position of a frame before its first instruction */
 };
 

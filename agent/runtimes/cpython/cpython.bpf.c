@@ -8,12 +8,13 @@ enum {
 	BUFFER_WORDS = 32,
 	OWNED_BY_INTERPRETER = 3, /* this owner and higher ones mark an entry frame */
 	CODE_TAG_BITS = 7,
-	CFRAME_PREVIOUS = 16,
 	COPIES_ENTRIES = 8, /* in _PyCodeArray */
 };
 
 struct state {
 	__u64 frame, cframe;
+	bool in_first_call;    /* of the interpreter, in a version that has _PyCFrame */
+	__u64 steps, waypoint; /* Brent's test for a cycle */
 	/* The last frame that was read. From 3.12 it is held until its caller gives its anchor. */
 	struct managed_frame last;
 	bool holds_last;
@@ -27,6 +28,15 @@ _Static_assert(sizeof(struct state) <= RUNTIME_STATE_WORDS * sizeof(__u64), "too
 static __always_inline __u64 field(const struct state *state, __u64 offset)
 {
 	return state->buffer[opaque(offset / 8) % BUFFER_WORDS] >> offset % 8 * 8;
+}
+
+/* Moves to the next outer _PyCFrame and its innermost frame. The link follows the frame. */
+static __always_inline void leave_cframe(struct state *state,
+					 const struct cpython_frame_layout *layout)
+{
+	state->cframe = user_u64(state->cframe + layout->cframe_frame + sizeof(__u64));
+	state->frame = user_u64(state->cframe + layout->cframe_frame);
+	state->in_first_call = false;
 }
 
 /* The key holds a thread's state whether or not the thread has the GIL. */
@@ -45,8 +55,11 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *untyped
 	state->frame = state->cframe = field(state, layout->current);
 	if (layout->has_cframe)
 		state->frame = user_u64(state->cframe + layout->cframe_frame);
+	state->in_first_call = layout->has_cframe;
 	state->holds_last = false;
-	state->last.code = state->print.file = 0;
+	state->last.code = state->print.file = state->steps = state->waypoint = 0;
+	if (!state->frame && layout->has_cframe)
+		leave_cframe(state, layout);
 	return state->frame;
 }
 
@@ -94,11 +107,57 @@ static __always_inline void add_held(struct walk *walk, struct state *state, __u
 	add_managed_frame(walk, &state->last);
 }
 
-static __always_inline bool stop_cut(struct walk *walk, struct state *state)
+/*
+ * 3.11 and 3.12 publish a _PyCFrame before they fill it, and 3.12 may unlink a generator before it
+ * returns to the caller. So the frames of the innermost call count only if they lead to the next.
+ */
+static __always_inline bool retract(struct walk *walk, struct state *state)
 {
-	add_held(walk, state, 0);
+	state->last = (struct managed_frame){ .flags = CPYTHON_RETRACTS };
+	add_managed_frame(walk, &state->last);
+	state->holds_last = false;
+	state->waypoint = 0;
+	return state->frame;
+}
+
+static __always_inline bool give_up(struct walk *walk, struct state *state,
+				    const struct cpython_frame_layout *layout)
+{
 	walk->managed_cut = true;
-	return false;
+	if (!state->in_first_call) {
+		add_held(walk, state, 0);
+		return false;
+	}
+	leave_cframe(state, layout);
+	return retract(walk, state);
+}
+
+/* The frame that was read last is the outermost of a call of the interpreter. */
+static __always_inline bool end_call(struct walk *walk, struct state *state,
+				     const struct cpython_frame_layout *layout, __u64 anchor)
+{
+	if (state->in_first_call || layout->kind == CPYTHON_CFRAMES) {
+		__u64 caller = state->frame;
+		bool is_first = state->in_first_call;
+		leave_cframe(state, layout);
+		if (is_first && caller != state->frame)
+			return retract(walk, state);
+	}
+	add_held(walk, state, anchor);
+	return state->frame;
+}
+
+static __always_inline bool read_frame(struct state *state,
+				       const struct cpython_frame_layout *layout)
+{
+	__u64 frame = state->frame, size = opaque(layout->size), steps = ++state->steps;
+	if (frame == state->waypoint || size > CPYTHON_READ_MAX ||
+	    !user_read(state->buffer, size, frame))
+		return false;
+	if (!(steps & (steps - 1)))
+		state->waypoint = frame;
+	state->frame = field(state, layout->previous);
+	return true;
 }
 
 static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
@@ -106,34 +165,22 @@ static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
 	const struct cpython_frame_layout *layout =
 		&((const struct cpython_config *)untyped)->layout;
 	struct state *state = (struct state *)walk->own;
-	__u64 frame = state->frame, size = opaque(layout->size);
-	if (size > CPYTHON_READ_MAX || !user_read(state->buffer, size, frame))
-		return stop_cut(walk, state);
-	state->frame = field(state, layout->previous);
+	__u64 frame = state->frame;
+	if (!read_frame(state, layout))
+		return give_up(walk, state, layout);
 	__u8 entry = field(state, layout->entry);
+	if (layout->kind == CPYTHON_ENTRY_FRAMES && entry >= OWNED_BY_INTERPRETER)
+		return end_call(walk, state, layout, frame);
 
-	if (layout->kind == CPYTHON_ENTRY_FRAMES && entry >= OWNED_BY_INTERPRETER) {
-		add_held(walk, state, frame);
-		return state->frame;
-	}
 	add_held(walk, state, 0);
 	if (!cpython_describe(walk, layout))
-		return stop_cut(walk, state);
+		return give_up(walk, state, layout);
 	state->holds_last = true;
-
-	if (layout->kind == CPYTHON_FRAME_OBJECTS) {
-		add_held(walk, state, 0);
-		return state->frame;
-	}
-	if (layout->kind == CPYTHON_CFRAMES && entry) {
-		add_held(walk, state, state->cframe);
-		/* A generator that is about to run or has just yielded has no link to its caller.
-		 */
-		state->cframe = user_u64(state->cframe + CFRAME_PREVIOUS);
-		state->frame = user_u64(state->cframe + layout->cframe_frame);
-		return state->frame;
-	}
-	return state->frame || stop_cut(walk, state);
+	if (layout->kind == CPYTHON_FRAME_OBJECTS)
+		return end_call(walk, state, layout, 0);
+	if (layout->kind == CPYTHON_CFRAMES && entry)
+		return end_call(walk, state, layout, state->cframe);
+	return true;
 }
 
 #define RUNTIME_LISTS_FRAMES

@@ -1,5 +1,5 @@
 /* CPython 3.8 to 3.14 as a runtime. docs/internals/runtimes/cpython.md describes it. */
-#include "agent/runtimes/cpython/build.h"
+#include "agent/runtimes/cpython/anchors.h"
 #include "agent/runtimes/cpython/code.h"
 #include "agent/runtimes/cpython/key_slot.h"
 
@@ -37,36 +37,10 @@ static enum runtime_state configure(void *untyped, struct memory *memory, void *
 	return instance->slot.table ? RUNTIME_CHANGING : RUNTIME_STARTING;
 }
 
-static bool is_eval(const struct instance *instance, const struct sampled_frames *frames, size_t i)
-{
-	const struct cpython_build *build = instance->build;
-	uint64_t address = frames->native[i].pc - (i > 0) - instance->bias;
-	return address - build->eval.address < build->eval.size ||
-	       address - build->eval_cold.address < build->eval_cold.size;
-}
-
-/* An interrupted interpreter may not have linked its frame yet, or have unlinked it already. */
-static bool leaf_lacks_frame(const struct instance *instance, const struct sampled_frames *frames)
-{
-	if (!frames->native_count || !is_eval(instance, frames, 0))
-		return false;
-	size_t calls = 0;
-	for (size_t i = 0; i < frames->native_count; i++)
-		calls += is_eval(instance, frames, i);
-	return calls == frames->managed_count + 1;
-}
-
-/* Up to 3.10, the frames pair with the native calls of the interpreter in their order. */
 static void anchor(const void *untyped, struct sampled_frames *frames)
 {
 	const struct instance *instance = untyped;
-	if (instance->build->layout.frames.kind != CPYTHON_FRAME_OBJECTS)
-		return;
-	size_t next = 0;
-	for (size_t i = leaf_lacks_frame(instance, frames);
-	     i < frames->native_count && next < frames->managed_count; i++)
-		if (is_eval(instance, frames, i))
-			frames->managed[next++].anchor = frames->native[i].sp;
+	cpython_set_anchors(instance->build, instance->bias, frames);
 }
 
 static void *read_code(void *untyped, struct memory *memory, const struct managed_frame *frame,

@@ -1,4 +1,5 @@
 agent_sources += files(
+  'anchors.c',
   'build.c',
   'code.c',
   'cpython.c',
