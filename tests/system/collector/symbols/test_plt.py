@@ -2,6 +2,7 @@
 
 import platform
 import re
+import struct
 from collections import defaultdict
 from pathlib import Path
 
@@ -91,6 +92,16 @@ def test_a_binary_from_ci_needs_no_agent(lab, collector):
     expected = decoded_stubs(binary)
     assert collector.put(f"symbols/{build_id(binary)}", binary.read_bytes()).json()["stored"]
     assert names_at(lab, collector, binary, list(expected)) == expected
+
+
+def test_a_stored_file_with_relocations_but_no_code(lab, collector):
+    binary = link(lab, "x86_64", "lld", "")
+    expected, content = decoded_stubs(binary), bytearray(binary.read_bytes())
+    [index] = re.findall(r"\[ *(\d+)\] \.plt ", tool("readelf", "-SW", binary))
+    [section_table], nobits = struct.unpack_from("<Q", content, 40), 8
+    struct.pack_into("<I", content, section_table + 64 * int(index) + 4, nobits)
+    assert collector.put(f"symbols/{build_id(binary)}", bytes(content)).json()["stored"]
+    assert expected and names_at(lab, collector, binary, list(expected)) == expected
 
 
 def test_libcs_stubs_have_the_names_of_their_ifuncs(lab, collector):
