@@ -91,7 +91,7 @@ def measure(lab: Lab, case: Case, seconds: float, start: Callable[[int], Process
 def run_agent(lab: Lab, collector: Collector, case: Case, seconds: float) -> Run:
     agent = lab.agent(f"host-{time.monotonic_ns()}")
     run = measure(lab, case, seconds, lambda pid: agent.start_recording(
-        "-e", "cpu-clock", "-F", case.frequency, "-g", "-p", pid, to=collector))
+        "-e", "cpu-clock", "-F", case.frequency, "--call-graph", "fp", "-p", pid, to=collector))
     run.samples = collector.samples(host=agent.host)
     run.lost = collector.stats(host=agent.host)["loss"]["lost_events"]
     return run
