@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, wait_until, workload
+from harness import BUILD, ROOT, machine, wait_until, workload
 
 pytestmark = pytest.mark.slow
 
@@ -44,7 +44,9 @@ def test_reports_both_hosts_and_runs_again(root, quickstart, out, perf):
     assert "count_by_division" in alpha and "bubble_sort" not in alpha
     assert "bubble_sort" in beta and "count_by_division" not in beta
     assert f"is {out}/perf.data" in first.stdout
-    assert {"count_by_division", "bubble_sort"} <= set(perf.samples_by(out / "perf.data"))
+    perf.buildid_dir = out / "symbols"
+    assert {"count_by_division", "bubble_sort"} <= {
+        symbol.split()[0] for symbol in perf.samples_by(out / "perf.data")}
     assert not survivors(first)
 
     with socket.socket() as squatter:
@@ -61,6 +63,16 @@ def test_names_the_setting_that_forbids_recording(quickstart):
     run = quickstart(wrapper=workload("forbid_perf")).wait(1)
     assert "sudo sysctl kernel.perf_event_paranoid=2" in run.stderr
     assert not survivors(run)
+
+
+def test_says_why_pythons_functions_are_missing(root, quickstart):
+    without_bpf = "-sys_admin,-bpf"
+    if machine.paranoid_level() > 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2 or less")
+    run = quickstart(wrapper=["setpriv", f"--inh-caps={without_bpf}",
+                              f"--bounding-set={without_bpf}"]).wait()
+    assert "bubble_sort" not in run.stdout
+    assert re.search("no Python functions.*CAP_BPF", run.stdout, re.DOTALL)
 
 
 def test_passes_on_a_wrong_call(quickstart):

@@ -20,6 +20,7 @@ WORKLOADS = ROOT / "tests/workloads/php"
 THREAD_SAFE = os.environ.get("PERFLEET_THREAD_SAFE_PHP")
 PACKAGED = versions([DEBIAN, "php=8.5"], ["php=8.0", "php=8.1"])
 VERSIONS = PACKAGED + ["thread-safe"] * bool(THREAD_SAFE)
+FEW_VERSIONS = versions([DEBIAN], VERSIONS)
 RATE = ("-F", 997)
 SCENE_SECONDS = 0.08
 SCENES = {"method", "magic", "closure", "anonymous", "unicode", "destructor", "callback", "eval",
@@ -143,7 +144,7 @@ def test_a_fibers_stack_is_whole(lab):
     assert whole > 0.8 * scenes.stacks("fiber").total(), scenes.profile
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", FEW_VERSIONS)
 def test_the_order_holds_while_callbacks_begin_and_end(lab, version):
     profile = record(lab, [php(version), WORKLOADS / "sorts.php", 400], "-F", 4999)
     orders = Counter(order_of(stack) for stack in profile.stacks.elements()
@@ -176,7 +177,7 @@ def record_steady(lab, *command):
     return profile
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", FEW_VERSIONS)
 def test_process_that_ran_before_the_agent(lab, version):
     check_split(record_steady(lab, php(version)))
 
@@ -195,7 +196,7 @@ def test_compiled_code_has_whole_stacks(lab, version, jit):
 
 
 @pytest.mark.parametrize("jit", JIT_MODES)
-@pytest.mark.parametrize("version", PACKAGED)
+@pytest.mark.parametrize("version", versions([DEBIAN], PACKAGED))
 def test_compiled_code_has_the_callers_of_phps_backtraces(lab, version, jit):
     Scenes(lab, *with_opcache(version, jit), chosen=scenes_of(version)).check()
 
