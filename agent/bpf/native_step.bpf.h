@@ -10,6 +10,12 @@ enum {
 	NO_BLOCK = ~0U,
 };
 
+#ifdef TARGET_AARCH64
+#define UNRESTORED_REGISTERS 0x5ff00000ULL /* x20 to x28, and x30 */
+#else
+#define UNRESTORED_REGISTERS 0xf000ULL /* r12 to r15 */
+#endif
+
 SHARED_ARRAY(rules, struct walk_rules, 1);
 SHARED_ARRAY(rows, struct row_segment, ROW_SEGMENTS);
 
@@ -100,7 +106,7 @@ static __always_inline __u32 find_rule(struct walk *walk, const struct space *sp
 static __always_inline enum step step_by_pointer(struct walk *walk, bool may_switch_stacks)
 {
 	__u64 fp = walk->registers[REG_FP];
-	if (!fp && walk->flags & FRAME_FROM_POINTER)
+	if (!fp && (may_switch_stacks || walk->flags & FRAME_FROM_POINTER))
 		return STEP_OUTERMOST;
 #ifdef TARGET_AARCH64
 	if (walk->flags & FRAME_INTERRUPTED && !may_switch_stacks)
@@ -148,25 +154,67 @@ static __always_inline enum step step_over_signal(struct walk *walk)
 }
 #endif
 
+/*
+ * Steps restore only fp and base. Code that keeps its CFA across a call in a register that callees
+ * need not save knows that they leave it alone.
+ */
+static __always_inline bool is_unrestored(const struct walk *walk, __u64 reg)
+{
+	return !(walk->flags & FRAME_INTERRUPTED) && UNRESTORED_REGISTERS >> (reg % 64) & 1;
+}
+
+/* 0 if it is unknown. */
+__noinline __u64 register_value(struct walk *walk, __u64 reg)
+{
+	return walk && reg < WALK_REGISTERS ? walk->registers[reg] : 0;
+}
+
 /* 0 if it is unknown. */
 static __always_inline __u64 find_cfa(struct walk *walk, const struct walk_rule *rule)
 {
-	__u64 reg = opaque(rule->reg);
 #ifdef TARGET_AARCH64
 	/* fp points to where it is saved, which may be anywhere in the frame, so sp is a guess. */
 	if (walk->flags & FRAME_FROM_POINTER)
-		return rule->fp_at ? walk->registers[REG_FP] - rule->fp_at : 0;
+		return rule->fp_at < 0 ? walk->registers[REG_FP] - rule->fp_at : 0;
 #endif
-	if (reg >= WALK_REGISTERS)
-		return 0;
-	__u64 value = walk->registers[reg], number = opaque(reg);
-	if (!value || !(walk->flags & FRAME_INTERRUPTED || number == REG_SP || number == REG_FP ||
-			number == REG_BASE))
+	__u64 reg = opaque(rule->reg);
+	__u64 value = reg < WALK_REGISTERS ? walk->registers[reg] : 0;
+	if (!value)
 		return 0;
 	if (rule->kind == WALK_RULE_REGISTER)
 		return value + rule->offset;
+	if (rule->index)
+		value += register_value(walk, rule->index - 1) * sizeof(__u64);
 	value = stack_word(walk, value + rule->offset);
 	return value ? value + rule->addend : 0;
+}
+
+static __always_inline void set_checkpoint(struct walk *walk)
+{
+	walk->checkpoint = (struct checkpoint){
+		walk->registers[REG_PC],
+		walk->registers[REG_SP],
+		walk->registers[REG_FP],
+		walk->registers[REG_BASE],
+		walk->part.count,
+		walk->part.index,
+		walk->depth,
+		walk->managed_count,
+	};
+}
+
+/* The agent can restore any register, but only from the last frame that had them all. */
+static __always_inline enum step copy_from_checkpoint(struct walk *walk)
+{
+	const struct checkpoint *at = &walk->checkpoint;
+	if (!at->pc || at->part_index != walk->part.index ||
+	    at->managed_count != walk->managed_count)
+		return STEP_COPY;
+	walk->registers[REG_BASE] = at->base;
+	walk->part.count = at->part_count;
+	walk->depth = at->depth;
+	enter_caller(walk, at->pc, at->sp, at->fp, FRAME_INTERRUPTED);
+	return STEP_COPY;
 }
 
 static __always_inline __u64 restore(struct walk *walk, __u64 cfa, __s32 at, __u64 unchanged)
@@ -182,27 +230,43 @@ __noinline int step_by_rule(struct walk *walk, const struct walk_rule *rule)
 	if (!walk || !rule)
 		return STEP_CUT;
 	bool interrupted = walk->flags & FRAME_INTERRUPTED;
+	if (is_unrestored(walk, rule->reg))
+		return copy_from_checkpoint(walk);
 	__u64 cfa = find_cfa(walk, rule), link = 0;
 	if (cfa < walk->registers[REG_SP] + !interrupted)
 		return STEP_COPY;
 #ifdef TARGET_AARCH64
 	link = interrupted ? walk->registers[REG_LINK] : 0;
 #endif
-	__u64 base = restore(walk, cfa, rule->base_at, walk->registers[REG_BASE]);
-	__u64 fp = restore(walk, cfa, rule->fp_at, walk->registers[REG_FP]);
+	__u64 fp = walk->registers[REG_FP], saved = rule->fp_at == SAVED_AT_FP ? fp : cfa;
+	__u64 base = restore(walk, saved, rule->base_at, walk->registers[REG_BASE]);
+	fp = rule->fp_at == SAVED_AT_FP ? stack_word(walk, fp)
+					: restore(walk, cfa, rule->fp_at, fp);
 	__u64 pc = restore(walk, cfa, rule->return_at, link);
-	if (!pc)
-		return STEP_COPY; /* the end of the stack, or memory that cannot be read */
+	if (!pc) /* the end of the stack, or memory that cannot be read */
+		return rule->return_at && user_read(&link, sizeof(link), cfa + rule->return_at)
+			       ? STEP_OUTERMOST
+			       : STEP_COPY;
 	walk->registers[REG_BASE] = base;
 	return enter_caller(walk, pc, cfa, fp, 0);
 }
 
-/* The registers stay as they are unless it gives STEP_DONE or STEP_CUT. */
+static __always_inline enum step step_without_call(struct walk *walk)
+{
+	if (walk->flags)
+		return STEP_COPY; /* only a return address that rules have led to tells so much */
+	walk->flags = FRAME_INTERRUPTED; /* so that it is named as the code that starts there */
+	return STEP_OUTERMOST;
+}
+
+/* With STEP_COPY, the registers are those of the frame that the agent is to go on from. */
 __noinline int native_step(struct walk *walk, const struct space *space)
 {
 	const struct walk_rules *all = array_at(&rules, 0);
 	if (!walk || !space || !all)
 		return STEP_CUT;
+	if (walk->flags & FRAME_INTERRUPTED)
+		set_checkpoint(walk);
 	__u64 number = opaque(find_rule(walk, space));
 	if (number == FOUND_NO_FILE)
 		return step_by_pointer(walk, false);
@@ -221,6 +285,8 @@ __noinline int native_step(struct walk *walk, const struct space *space)
 		return step_over_signal(walk);
 	case WALK_RULE_OUTERMOST:
 		return STEP_OUTERMOST;
+	case WALK_RULE_NO_CALL:
+		return step_without_call(walk);
 	default:
 		return STEP_COPY;
 	}

@@ -31,12 +31,19 @@ enum walk_rule_kind {
 	WALK_RULE_POINTER,   /* the frame pointer leads on, even to another stack */
 	WALK_RULE_SIGNAL,    /* the kernel's signal frame is at sp */
 	WALK_RULE_OUTERMOST, /* there is no caller */
+	WALK_RULE_NO_CALL,   /* no call returns to the next byte, so that is a fiber's bottom */
+};
+
+/* As fp_at: a realigned frame, where fp points to the saved one, and base_at counts from there. */
+enum {
+	SAVED_AT_FP = 1
 };
 
 /* Has no padding. */
 struct walk_rule {
 	__u8 kind, reg;
-	__s16 addend;
+	__u8 index; /* plus one, a register that counts further words from reg; or 0 */
+	__u8 addend;
 	__s32 offset;
 	__s32 return_at, fp_at, base_at; /* from the CFA; 0 for a register that is unchanged */
 };

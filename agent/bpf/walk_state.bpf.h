@@ -40,6 +40,12 @@ struct cached_caller {
 	__u32 space, rule;
 };
 
+/* Where a walk was at the last frame whose registers were all known. */
+struct checkpoint {
+	__u64 pc, sp, fp, base; /* pc is 0 if there is none */
+	__u32 part_count, part_index, depth, managed_count;
+};
+
 struct walk {
 	/* Of the frame that is next. Past an interrupted one, only pc, sp, fp and base count. */
 	__u64 registers[WALK_REGISTERS];
@@ -57,6 +63,7 @@ struct walk {
 	__u64 copy_credit, credited_at, copy_end;
 	struct code_page page; /* the last that was looked up */
 	__u32 block;
+	struct checkpoint checkpoint;
 	__u64 window_address, window[WINDOW_WORDS];
 
 	__u64 own[RUNTIME_STATE_WORDS]; /* the runtime's; holds what its last walk left */

@@ -156,10 +156,10 @@ static void set_callchain(const struct planner *planner, struct perf_event_attr 
 	attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
 	if (!planner->options->stack_copy)
 		return;
+	/* The kernel still follows frame pointers, for the part of a stack that the copy lacks. */
 	attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
 	attr->sample_regs_user = architecture_native()->perf_mask;
 	attr->sample_stack_user = planner->options->stack_copy;
-	attr->exclude_callchain_user = true;
 }
 
 static void set_sample_fields(const struct planner *planner, struct event_spec *spec)

@@ -66,6 +66,12 @@ static bool holds_names(const GElf_Shdr *header, const char *name, bool has_symt
 	return !has_symtab && strcmp(name, ".gnu_debugdata") == 0;
 }
 
+/* From Go 1.26 on, only .go.module says where the table's functions start. */
+static bool is_go_table(const char *name)
+{
+	return g_str_has_suffix(name, ".gopclntab") || strcmp(name, ".go.module") == 0;
+}
+
 static struct part *extract_add(struct extract *extract, GElf_Shdr header, const char *name, int fd)
 {
 	struct part part = { .header = header, .fd = fd, .from = header.sh_offset };
@@ -107,7 +113,7 @@ static struct error *extract_add_binary(struct extract *extract, Elf *elf, int f
 				  (header.sh_type == SHT_SYMTAB || strcmp(name, ".strtab") == 0);
 		if (!superseded &&
 		    (holds_names(&header, name, has_symtab) || (with_dwarf && is_dwarf(name)) ||
-		     (with_go && g_str_has_suffix(name, ".gopclntab")))) {
+		     (with_go && is_go_table(name)))) {
 			extract_add(extract, header, name, fd);
 		} else if (header.sh_flags & SHF_ALLOC && header.sh_type != SHT_NOTE) {
 			header.sh_type = SHT_NOBITS;

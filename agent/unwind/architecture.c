@@ -13,6 +13,7 @@ const struct architecture architecture_x86_64 = {
 	.fp = 6,
 	.link = NO_REGISTER,
 	.base = 3,
+	.callee_saved = 0xf048, /* rbx, rbp, and r12 to r15 */
 	.from_perf = { 0, 3, 2, 1, 4, 5, 6, 7, 16, [16] = 8, 9, 10, 11, 12, 13, 14, 15 },
 	.perf_mask = 0xff01ff,
 };
@@ -25,6 +26,7 @@ const struct architecture architecture_i386 = {
 	.fp = 5,
 	.link = NO_REGISTER,
 	.base = 3,
+	.callee_saved = 0xe8, /* ebx, ebp, esi and edi */
 	.from_perf = { 0, 3, 1, 2, 6, 7, 5, 4, 8 },
 	.perf_mask = 0x1ff,
 };
@@ -37,6 +39,7 @@ const struct architecture architecture_arm64 = {
 	.fp = 29,
 	.link = 30,
 	.base = 19,
+	.callee_saved = 0x7ff80000, /* x19 to x30 */
 	.from_perf = { 0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16,
 		       17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32 },
 	.perf_mask = 0x1ffffffff,

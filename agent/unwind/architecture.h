@@ -18,6 +18,7 @@ struct architecture {
 	uint8_t pc, sp, fp;
 	uint8_t link; /* where a call leaves its return address, or NO_REGISTER for the stack */
 	uint8_t base; /* the callee-saved register that code anchors frames in besides fp */
+	uint64_t callee_saved; /* a bit for each register that a function may save and reuse */
 	uint8_t from_perf[REGISTERS_MAX]; /* by bit of sample_regs_user */
 	uint64_t perf_mask;               /* the bits that from_perf knows */
 };

@@ -1,38 +1,21 @@
 /*
- * Reads call frame information (CFI) from .eh_frame and .debug_frame: an FDE for each function, and
- * the CIEs that they share.
+ * Reads the entries of call frame information (CFI) in .eh_frame and .debug_frame: an FDE for each
+ * function, and the CIEs that they share.
  */
 #pragma once
 
-#include "agent/unwind/architecture.h"
+#include "agent/unwind/code_file.h"
 #include "shared/cursor.h"
-#include "shared/symbols/elf_file.h"
 
 enum {
-	CFI_SECTION_MAX = 64 << 20,
 	/* The largest CIE that is read. libdw may read up to 9 times its size past a bad one. */
 	CIE_SIZE_MAX = 256,
-	CFI_SECTION_PADDING = 16 * CIE_SIZE_MAX,
+	FDE_SIZE_MAX = 1 << 20,
 };
 
-typedef struct cfi_section {
-	const struct architecture *architecture;
-	bool is_eh_frame; /* else .debug_frame */
-	uint64_t address;
-	uint8_t *bytes; /* followed by CFI_SECTION_PADDING zeros */
-	size_t size;
-} CfiSection;
-
-/* elf reads from fd. Both give NULL if the section is absent, unreadable or too large. */
-CfiSection *cfi_section_eh_frame(Elf *elf, int fd, const struct architecture *architecture);
-CfiSection *cfi_section_debug_frame(Elf *elf, const struct architecture *architecture);
-
-void cfi_section_free(CfiSection *section);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(CfiSection, cfi_section_free)
-
 struct cie {
-	const CfiSection *section; /* NULL in one that was never read */
-	uint64_t offset;
+	const struct architecture *architecture; /* NULL in one that was never read */
+	uint64_t position;
 	uint64_t code_factor, data_factor, return_register;
 	uint8_t address_encoding;
 	bool sized_augmentation, signal_frame;
@@ -42,14 +25,32 @@ struct cie {
 struct fde {
 	uint64_t start, size; /* of the code, as linked */
 	struct span instructions;
+	uint64_t instructions_position;
 };
 
-/*
- * Reads the first sound FDE at or after *offset, moves *offset to it, and sets *next past it. cie
- * becomes its CIE; one that is left from the call before saves reading it again. False at the end.
- */
-bool cfi_next_fde(const CfiSection *section, uint64_t *offset, uint64_t *next, struct cie *cie,
-		  struct fde *fde);
+/* An entry's position is its address in .eh_frame, and its offset in .debug_frame. */
+typedef struct cfi_reader {
+	const struct code_file *file;
+	struct span debug_frame; /* empty for .eh_frame, which is read from the file */
+	FileWindow fdes, cies;
+	struct cie cie; /* that of the last FDE */
+	uint8_t cie_bytes[16 * CIE_SIZE_MAX];
+} CfiReader;
 
-/* An address in a DW_EH_PE encoding, from a cursor over bytes of section. */
-uint64_t cfi_read_address(const CfiSection *section, struct cursor *cursor, uint8_t encoding);
+static inline CfiReader cfi_reader_over(const struct code_file *file, struct span debug_frame)
+{
+	return (CfiReader){ file, debug_frame, { file }, { file } };
+}
+
+void cfi_reader_clear(CfiReader *reader);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CfiReader, cfi_reader_clear)
+
+/*
+ * False if the entry at position is no sound FDE. The FDE is valid until the next call. Either way
+ * *next becomes the position of what follows, or UINT64_MAX if that is unknown.
+ */
+bool cfi_read_fde(CfiReader *reader, uint64_t position, uint64_t *next, struct fde *fde);
+
+/* An address in a DW_EH_PE encoding, from a cursor over bytes that start at position. */
+uint64_t cfi_read_address(const struct architecture *architecture, struct cursor *cursor,
+			  uint64_t position, uint8_t encoding);

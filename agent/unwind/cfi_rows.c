@@ -2,6 +2,8 @@
 
 #include <dwarf.h>
 
+#include "agent/unwind/expression.h"
+
 enum {
 	REMEMBERED_MAX = 16,
 	/* Three instructions have their first operand in the opcode's low bits. */
@@ -18,7 +20,7 @@ struct program {
 	TableBuilder *builder;
 	const struct cie *cie;
 	const struct fde *fde;
-	uint32_t code_offset;
+	int64_t code_offset;
 	struct cursor code;
 	uint64_t location; /* from the function's start */
 	struct state state;
@@ -37,7 +39,7 @@ static struct reg_rule reg_rule_with(enum reg_rule_kind kind, uint64_t reg, uint
 /* SAVED_COUNT for a register that is not restored. */
 static enum saved_register saved_as(const struct program *program, uint64_t reg)
 {
-	const struct architecture *architecture = program->cie->section->architecture;
+	const struct architecture *architecture = program->cie->architecture;
 	if (reg == program->cie->return_register)
 		return SAVED_RETURN;
 	if (reg == architecture->fp)
@@ -75,7 +77,14 @@ static struct span read_block(struct program *program)
 static void set_expression(struct program *program, uint64_t reg, enum reg_rule_kind kind)
 {
 	struct span expression = read_block(program);
-	if (saved_as(program, reg) != SAVED_COUNT)
+	struct cursor code = cursor_over(expression);
+	cursor_u8(&code);
+	uint64_t offset = cursor_sleb128(&code), first = expression_first_register(expression);
+	/* Compilers write this one for realigned frames, which are too common for an expression. */
+	if (kind == REG_RULE_EXPRESSION && first != NO_REGISTER && !code.overrun &&
+	    !cursor_left(&code))
+		set_reg_rule(program, reg, reg_rule_with(REG_RULE_AT_REGISTER, first, offset));
+	else if (saved_as(program, reg) != SAVED_COUNT)
 		set_reg_rule(program, reg,
 			     table_builder_add_expression(program->builder, kind, expression));
 }
@@ -94,8 +103,9 @@ static bool advance_to(struct program *program, uint64_t location)
 	if (location < program->location || program->code.overrun)
 		return false;
 	if (location > program->location)
-		table_builder_add(program->builder, program->code_offset + program->location,
-				  program->code_offset + location, &program->state.rule);
+		table_builder_add(program->builder,
+				  program->code_offset + (int64_t)program->location,
+				  program->code_offset + (int64_t)location, &program->state.rule);
 	program->location = location;
 	return true;
 }
@@ -177,9 +187,10 @@ static bool run_instruction(struct program *program, uint8_t opcode)
 	case DW_CFA_advance_loc4:
 		return advance_by(program, cursor_u32(code));
 	case DW_CFA_set_loc:
-		return advance_to(program,
-				  cfi_read_address(cie->section, code, cie->address_encoding) -
-					  program->fde->start);
+		return advance_to(program, cfi_read_address(cie->architecture, code,
+							    program->fde->instructions_position,
+							    cie->address_encoding) -
+						   program->fde->start);
 	case DW_CFA_def_cfa_offset:
 		set_cfa(program, state->cfa_register, cursor_uleb128(code));
 		return true;
@@ -221,7 +232,7 @@ static bool run(struct program *program, struct span instructions)
 }
 
 void cfi_add_rows(TableBuilder *builder, const struct cie *cie, const struct fde *fde,
-		  uint32_t code_offset)
+		  int64_t code_offset)
 {
 	struct state remembered[REMEMBERED_MAX];
 	struct program program = {
@@ -234,7 +245,7 @@ void cfi_add_rows(TableBuilder *builder, const struct cie *cie, const struct fde
 		.remembered = remembered,
 	};
 	set_reg_rule(&program, cie->return_register, (struct reg_rule){ REG_RULE_SAME_VALUE });
-	if (!run(&program, cie->instructions))
+	if (fde->size > UINT32_MAX || !run(&program, cie->instructions))
 		return;
 	program.initial = program.state.rule;
 	if (run(&program, fde->instructions))

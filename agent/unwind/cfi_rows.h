@@ -9,4 +9,4 @@
 
 /* Adds the rows of the code at this offset in the file. From a bad instruction on it has none. */
 void cfi_add_rows(TableBuilder *builder, const struct cie *cie, const struct fde *fde,
-		  uint32_t code_offset);
+		  int64_t code_offset);

@@ -117,3 +117,11 @@ bool expression_evaluate(struct span expression, const uint64_t *first,
 			return false;
 	return !evaluation.code.overrun && pop(&evaluation, result);
 }
+
+unsigned expression_first_register(struct span expression)
+{
+	struct cursor code = cursor_over(expression);
+	uint8_t operation = cursor_u8(&code);
+	return operation >= DW_OP_breg0 && operation <= DW_OP_breg31 ? operation - DW_OP_breg0
+								     : NO_REGISTER;
+}

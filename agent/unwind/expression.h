@@ -13,3 +13,6 @@
 bool expression_evaluate(struct span expression, const uint64_t *first,
 			 const struct registers *registers, const struct stack_copy *stack,
 			 uint64_t *result);
+
+/* The register that the first operation reads, or NO_REGISTER. */
+unsigned expression_first_register(struct span expression);

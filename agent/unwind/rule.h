@@ -9,11 +9,12 @@
 
 enum reg_rule_kind {
 	REG_RULE_SAME_VALUE,
-	REG_RULE_UNDEFINED,  /* of the return address: there is no caller */
-	REG_RULE_UNKNOWN,    /* the file says something that a rule cannot hold */
-	REG_RULE_OFFSET,     /* in memory, at the CFA plus offset */
-	REG_RULE_VAL_OFFSET, /* the CFA plus offset */
-	REG_RULE_REGISTER,   /* reg plus offset */
+	REG_RULE_UNDEFINED,   /* of the return address: there is no caller */
+	REG_RULE_UNKNOWN,     /* the file says something that a rule cannot hold */
+	REG_RULE_OFFSET,      /* in memory, at the CFA plus offset */
+	REG_RULE_VAL_OFFSET,  /* the CFA plus offset */
+	REG_RULE_REGISTER,    /* reg plus offset */
+	REG_RULE_AT_REGISTER, /* in memory, at reg plus offset */
 	REG_RULE_EXPRESSION,
 	REG_RULE_VAL_EXPRESSION,
 };
@@ -25,7 +26,7 @@ struct reg_rule {
 	int32_t offset;
 };
 
-/* Compilers anchor outer frames in no other registers, so no others are restored. */
+/* Compilers anchor frames in no other registers. For assembly that does, base is another one. */
 enum saved_register {
 	SAVED_RETURN,
 	SAVED_FP,
@@ -36,9 +37,11 @@ enum saved_register {
 enum rule_kind {
 	RULE_NONE,
 	RULE_CALL,
-	RULE_SIGNAL,       /* the caller did not call, but was interrupted */
-	RULE_ARM64_SIGNAL, /* the same without register rules: the kernel's signal frame is at sp */
+	RULE_SIGNAL,        /* the caller did not call, but was interrupted */
+	RULE_KERNEL_SIGNAL, /* the same without register rules: the kernel's signal frame is at sp
+			     */
 	RULE_FRAME_POINTER, /* the frame pointer is known to lead on, even to another stack */
+	RULE_NO_CALL, /* no call returns to the next byte, so that address is a fiber's bottom */
 };
 
 /* Has no padding, so rules compare and hash as plain memory. */
@@ -47,6 +50,22 @@ struct rule {
 	struct reg_rule cfa; /* the caller's sp */
 	struct reg_rule saved[SAVED_COUNT];
 };
+
+static inline struct rule rule_outermost(void)
+{
+	return (struct rule){ RULE_CALL, .saved[SAVED_RETURN].kind = REG_RULE_UNDEFINED };
+}
+
+static inline bool rule_is_outermost(const struct rule *rule)
+{
+	return rule->saved[SAVED_RETURN].kind == REG_RULE_UNDEFINED;
+}
+
+/* Of a register that lies so many bytes below the CFA, or with 0 is unchanged. */
+static inline struct reg_rule reg_rule_below(int32_t slot)
+{
+	return (struct reg_rule){ slot ? REG_RULE_OFFSET : REG_RULE_SAME_VALUE, .offset = -slot };
+}
 
 /*
  * Nearly every rule can be packed into one word: the CFA is a register plus a small offset, and the
@@ -119,10 +138,7 @@ static inline struct rule rule_unpack(uint32_t packed)
 	struct rule rule = { RULE_CALL,
 			     { REG_RULE_REGISTER, packed_rule_register(packed),
 			       .offset = (int32_t)packed_rule_offset(packed) } };
-	for (unsigned saved = 0; saved < SAVED_COUNT; saved++) {
-		int32_t slot = (int32_t)packed_rule_slot(packed, saved);
-		rule.saved[saved] = (struct reg_rule){ slot ? REG_RULE_OFFSET : REG_RULE_SAME_VALUE,
-						       .offset = -slot };
-	}
+	for (unsigned saved = 0; saved < SAVED_COUNT; saved++)
+		rule.saved[saved] = reg_rule_below((int32_t)packed_rule_slot(packed, saved));
 	return rule;
 }

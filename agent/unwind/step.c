@@ -1,10 +1,13 @@
 #include "agent/unwind/step.h"
 
+#include <elf.h>
+
 #include "agent/unwind/expression.h"
 
 enum {
 	/* Of uc_mcontext.regs in struct rt_sigframe. x0 to x30, sp and pc follow one another. */
-	ARM64_SIGNAL_REGISTERS = 312
+	ARM64_SIGNAL_REGISTERS = 312,
+	X86_64_SIGNAL_REGISTERS = 40, /* of uc_mcontext in struct ucontext */
 };
 
 static bool evaluate(const struct frame *frame, const Table *table, struct reg_rule reg_rule,
@@ -59,6 +62,9 @@ static inline bool recover(const struct frame *frame, const Table *table, struct
 		return true;
 	case REG_RULE_REGISTER:
 		return registers_get(&frame->registers, reg_rule.reg, value);
+	case REG_RULE_AT_REGISTER:
+		return add_to_register(frame, reg_rule.reg, reg_rule.offset, &address) &&
+		       stack_copy_read(&frame->stack, address, value);
 	case REG_RULE_EXPRESSION:
 		return evaluate(frame, table, reg_rule, &cfa, &address) &&
 		       stack_copy_read(&frame->stack, address, value);
@@ -69,39 +75,79 @@ static inline bool recover(const struct frame *frame, const Table *table, struct
 	}
 }
 
-/* Forgets all other registers. */
+/*
+ * Forgets the registers that the callee may have saved. The others stay: code that anchors its
+ * frame in one of them across a call knows that the callee leaves it alone.
+ */
 static enum step_result enter_caller(struct frame *frame, uint64_t pc, uint64_t sp)
 {
 	pc &= frame->address_mask;
-	frame->registers.known = 0;
+	frame->registers.known &= ~frame->architecture->callee_saved;
 	registers_set(&frame->registers, frame->architecture->pc, pc);
 	registers_set(&frame->registers, frame->architecture->sp, sp);
 	frame->interrupted = frame->from_pointer = false;
 	return pc ? STEP_DONE : STEP_OUTERMOST;
 }
 
-static enum step_result step_over_arm64_signal(struct frame *frame)
+static enum step_result step_over_kernel_signal(struct frame *frame)
 {
-	uint64_t saved = frame_sp(frame) + ARM64_SIGNAL_REGISTERS;
-	/* The kernel puts a frame record above the signal's frame, at a distance that varies. */
-	if (frame->from_pointer)
+	static const uint8_t x86_64_order[] = { 8, 9, 10, 11, 12, 13, 14, 15, 5,
+						4, 6, 3,  1,  0,  2,  7,  16 };
+	bool arm64 = frame->architecture->elf_machine == EM_AARCH64;
+	/* The kernel puts a frame record above arm64's signal frame, at a distance that varies. */
+	if (arm64 && frame->from_pointer)
 		return step_by_frame_pointer(frame);
-	for (unsigned reg = 0; reg < REGISTERS_MAX; reg++) {
+	uint64_t saved =
+		frame_sp(frame) + (arm64 ? ARM64_SIGNAL_REGISTERS : X86_64_SIGNAL_REGISTERS);
+	struct registers registers = { 0 };
+	for (unsigned i = 0; i < (arm64 ? REGISTERS_MAX : sizeof(x86_64_order)); i++) {
 		uint64_t value;
-		if (!stack_copy_read(&frame->stack, saved + reg * sizeof(value), &value))
+		if (!stack_copy_read(&frame->stack, saved + i * sizeof(value), &value))
 			return STEP_FAILED;
-		registers_set(&frame->registers, reg, value);
+		registers_set(&registers, arm64 ? i : x86_64_order[i], value);
 	}
+	frame->registers = registers;
 	frame->interrupted = true;
+	frame->from_pointer = false;
 	return STEP_DONE;
+}
+
+static enum step_result follow_frame_pointer(struct frame *frame, bool is_certain)
+{
+	const struct architecture *architecture = frame->architecture;
+	uint64_t word = architecture->word_size, fp, pc, outer_fp;
+	if (!registers_get(&frame->registers, architecture->fp, &fp))
+		return STEP_FAILED;
+	/* A chain ends in zero, but so may any register of code that keeps no chain. */
+	enum step_result at_zero = is_certain || frame->from_pointer ? STEP_OUTERMOST : STEP_FAILED;
+	if (fp == 0)
+		return at_zero;
+	if ((fp < frame_sp(frame) && !is_certain) || fp % word ||
+	    !stack_copy_read(&frame->stack, fp, &outer_fp) ||
+	    !stack_copy_read(&frame->stack, fp + word, &pc) || outer_fp == fp)
+		return STEP_FAILED;
+	if (!(pc & frame->address_mask))
+		return at_zero;
+	frame->registers.known = 0;
+	enter_caller(frame, pc, fp + 2 * word);
+	registers_set(&frame->registers, architecture->fp, outer_fp);
+	frame->from_pointer = true;
+	return STEP_DONE;
+}
+
+enum step_result step_by_frame_pointer(struct frame *frame)
+{
+	return follow_frame_pointer(frame, false);
 }
 
 enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule)
 {
 	const struct architecture *architecture = frame->architecture;
-	if (rule->kind == RULE_ARM64_SIGNAL)
-		return step_over_arm64_signal(frame);
-	if (rule->saved[SAVED_RETURN].kind == REG_RULE_UNDEFINED)
+	if (rule->kind == RULE_KERNEL_SIGNAL)
+		return step_over_kernel_signal(frame);
+	if (rule->kind == RULE_FRAME_POINTER)
+		return follow_frame_pointer(frame, true);
+	if (rule_is_outermost(rule))
 		return STEP_OUTERMOST;
 
 	uint64_t cfa, pc, fp, base;
@@ -143,7 +189,7 @@ size_t step_while_packed(struct frame *frame, const struct mapped_code *code, ui
 {
 	const struct architecture architecture = *frame->architecture;
 	const struct stack_copy stack = frame->stack;
-	if (frame->interrupted || frame->from_pointer || !code->table ||
+	if (frame->interrupted || frame->from_pointer || !code->rules ||
 	    stack.word_size != sizeof(uint64_t))
 		return 0;
 	uint64_t pc = frame_pc(frame), sp = frame_sp(frame);
@@ -153,7 +199,7 @@ size_t step_while_packed(struct frame *frame, const struct mapped_code *code, ui
 
 	size_t count = 0;
 	while (count < capacity && mapped_code_holds(code, pc - 1)) {
-		uint32_t rule = table_search_call(code->table, pc - 1 - code->bias);
+		uint32_t rule = binary_rules_search_call(code->rules, pc - 1 - code->bias);
 		unsigned anchor = packed_rule_register(rule);
 		if (!(rule & PACKED_RULE_MARK) ||
 		    !(anchor == architecture.sp || (anchor == architecture.fp && fp.known)))
@@ -188,26 +234,6 @@ size_t step_while_packed(struct frame *frame, const struct mapped_code *code, ui
 	return count;
 }
 
-enum step_result step_by_frame_pointer(struct frame *frame)
-{
-	const struct architecture *architecture = frame->architecture;
-	uint64_t word = architecture->word_size, fp, pc, outer_fp;
-	if (!registers_get(&frame->registers, architecture->fp, &fp))
-		return STEP_FAILED;
-	/* A chain ends in zero, but so may any register of code that keeps no chain. */
-	if (fp == 0)
-		return frame->from_pointer ? STEP_OUTERMOST : STEP_FAILED;
-	if (fp < frame_sp(frame) || fp % word || !stack_copy_read(&frame->stack, fp, &outer_fp) ||
-	    !stack_copy_read(&frame->stack, fp + word, &pc))
-		return STEP_FAILED;
-
-	bool in_chain = frame->from_pointer;
-	enum step_result result = enter_caller(frame, pc, fp + 2 * word);
-	registers_set(&frame->registers, architecture->fp, outer_fp);
-	frame->from_pointer = true;
-	return result == STEP_OUTERMOST && !in_chain ? STEP_FAILED : result;
-}
-
 enum step_result step_by_link(struct frame *frame, uint64_t link)
 {
 	const struct architecture *architecture = frame->architecture;
@@ -219,6 +245,7 @@ enum step_result step_by_link(struct frame *frame, uint64_t link)
 		(saved_link & frame->address_mask) == link;
 	if (has_frame)
 		return step_by_frame_pointer(frame);
+	frame->registers.known = 0;
 	enum step_result result = enter_caller(frame, link, frame_sp(frame));
 	registers_set(&frame->registers, architecture->fp, fp);
 	frame->from_pointer = true;

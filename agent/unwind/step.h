@@ -1,8 +1,8 @@
 /* Unwinds one frame to its caller: by an unwind rule, the frame pointer or the link register. */
 #pragma once
 
+#include "agent/unwind/binary_rules.h"
 #include "agent/unwind/registers.h"
-#include "agent/unwind/table.h"
 
 enum step_result {
 	STEP_DONE,
@@ -13,8 +13,8 @@ enum step_result {
 /* A mapping's addresses and rules. */
 struct mapped_code {
 	uint64_t start, size;
-	uint64_t bias;      /* an address less its offset in the file */
-	const Table *table; /* or NULL */
+	uint64_t bias;              /* an address less its offset in the file */
+	struct binary_rules *rules; /* or NULL */
 };
 
 static inline bool mapped_code_holds(const struct mapped_code *code, uint64_t address)
@@ -42,14 +42,16 @@ static inline uint64_t frame_sp(const struct frame *frame)
 }
 
 /*
- * Steps on, as step_by_rule() would, for as long as the callers lie in code, have packed rules and
- * unwind without failure. Lists the frames that it leaves, and returns their number, which is at
- * most capacity.
+ * Steps on, as step_by_rule() would, for as long as the callers lie in code, have packed rules at
+ * hand and unwind without failure. Lists the frames that it leaves, and returns their number, which
+ * is at most capacity.
  */
 size_t step_while_packed(struct frame *frame, const struct mapped_code *code, uint64_t *frames,
 			 uint64_t *sps, size_t capacity);
 
 enum step_result step_by_rule(struct frame *frame, const Table *table, const struct rule *rule);
+
+/* For code that is taken to keep a frame pointer. It stays on the same stack. */
 enum step_result step_by_frame_pointer(struct frame *frame);
 
 /* For a function that has the return address still in its link register. */

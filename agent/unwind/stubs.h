@@ -1,26 +1,27 @@
 /*
- * Makes unwind rules for the code that linkers and the kernel generate without CFI: PLTs and
- * arm64's signal trampoline.
+ * Makes unwind rules for the small pieces of code that linkers, C libraries and the kernel supply:
+ * PLTs, and the places that signal handlers and fibers return to. Their CFI is missing, wrong, or
+ * an expression that only a copy of the stack can serve.
  */
 #pragma once
 
+#include "agent/unwind/code_file.h"
 #include "agent/unwind/table_builder.h"
-#include "shared/symbols/elf_file.h"
 
-enum stub_kind {
-	STUB_JUMPS,        /* a PLT that leaves the stack alone */
-	STUB_LAZY_PLT,     /* one whose first entry, and on x86 the others, push for the loader */
-	STUB_ARM64_SIGNAL, /* where signal handlers return to */
+enum {
+	PLT_SECTIONS = 4
 };
 
-/* By offset in the file. */
-struct stub {
-	uint32_t start, end;
-	enum stub_kind kind;
+/* By address; the first is .plt. Those that are absent are empty. */
+struct plts {
+	struct {
+		uint64_t address, size;
+	} sections[PLT_SECTIONS];
 };
 
-/* An array of struct stub. elf reads from fd. */
-GArray *stubs_find(Elf *elf, int fd, const struct architecture *architecture);
+struct plts stubs_find_plts(Elf *elf);
 
-void stub_add_rows(TableBuilder *builder, const struct stub *stub,
-		   const struct architecture *architecture);
+void stubs_add_plt_rows(const struct plts *plts, const struct code *code, TableBuilder *builder);
+
+/* These are known by their instructions, so code reaches a little past the page. */
+void stubs_add_trampoline_rows(const struct code *code, TableBuilder *builder);

@@ -5,7 +5,8 @@
 
 enum {
 	ROWS_IN_A_BLOCK = 8, /* on average: one cache line */
-	RECENT_BITS_MAX = 12,
+	/* Sound ranges hardly overlap. */
+	COVERED_BYTES_MAX = 16 * TABLE_PAGE_SIZE,
 };
 
 struct numbered_rule {
@@ -14,10 +15,11 @@ struct numbered_rule {
 };
 
 struct table_builder {
-	struct row *rows;
-	uint32_t row_count, row_capacity;
+	uint32_t start;
+	size_t covered_bytes;
 	GHashTable *rules; /* struct numbered_rule, as a set by rule. Number 0 is no rule. */
 	GByteArray *expressions;
+	uint32_t cells[TABLE_PAGE_SIZE]; /* the rule of each byte, as in a row */
 };
 
 static guint rule_hash(gconstpointer rule)
@@ -30,16 +32,12 @@ static gboolean rule_equal(gconstpointer a, gconstpointer b)
 	return memcmp(a, b, sizeof(struct rule)) == 0;
 }
 
-TableBuilder *table_builder_new(void)
+TableBuilder *table_builder_new(uint32_t page)
 {
-	TableBuilder *builder = g_new(TableBuilder, 1);
-	*builder = (TableBuilder){
-		.rows = g_new0(struct row, 1),
-		.row_count = 1,
-		.row_capacity = 1,
-		.rules = g_hash_table_new_full(rule_hash, rule_equal, g_free, NULL),
-		.expressions = g_byte_array_new(),
-	};
+	TableBuilder *builder = g_new0(TableBuilder, 1);
+	builder->start = page << TABLE_PAGE_BITS;
+	builder->rules = g_hash_table_new_full(rule_hash, rule_equal, g_free, NULL);
+	builder->expressions = g_byte_array_new();
 	return builder;
 }
 
@@ -58,26 +56,45 @@ static uint32_t number_rule(TableBuilder *builder, const struct rule *rule)
 	return added.number;
 }
 
-static void add_row(TableBuilder *builder, uint32_t offset, uint32_t rule)
+static uint32_t cell_of(const TableBuilder *builder, int64_t offset)
 {
-	if (builder->row_count && builder->rows[builder->row_count - 1].offset == offset)
-		builder->row_count--;
-	if (builder->row_count && builder->rows[builder->row_count - 1].rule == rule)
-		return;
-	if (builder->row_count == builder->row_capacity) {
-		builder->row_capacity = MAX(2 * builder->row_capacity, ROWS_IN_A_BLOCK);
-		builder->rows = g_renew(struct row, builder->rows, builder->row_capacity);
-	}
-	builder->rows[builder->row_count++] = (struct row){ offset, rule };
+	return CLAMP(offset - builder->start, 0, TABLE_PAGE_SIZE);
 }
 
-void table_builder_add(TableBuilder *builder, uint32_t start, uint32_t end, const struct rule *rule)
+static void cover(TableBuilder *builder, uint32_t cell, uint32_t end, uint32_t rule)
 {
-	start = MAX(start, builder->rows[builder->row_count - 1].offset);
-	if (start >= end || builder->row_count >= TABLE_ROWS_MAX)
+	builder->covered_bytes += end - cell;
+	if (builder->covered_bytes > COVERED_BYTES_MAX)
 		return;
-	add_row(builder, start, number_rule(builder, rule));
-	add_row(builder, end, 0);
+	for (; cell < end; cell++)
+		builder->cells[cell] = builder->cells[cell] ?: rule;
+}
+
+void table_builder_add(TableBuilder *builder, int64_t start, int64_t end, const struct rule *rule)
+{
+	uint32_t first = cell_of(builder, start), last = cell_of(builder, end);
+	if (first < last)
+		cover(builder, first, last, number_rule(builder, rule));
+}
+
+void table_builder_extend(TableBuilder *builder, int64_t start, int64_t end)
+{
+	uint32_t first = cell_of(builder, start), last = cell_of(builder, end);
+	if (first > 0 && first < last)
+		cover(builder, first, last, builder->cells[first - 1]);
+}
+
+bool table_builder_find_gap(const TableBuilder *builder, uint32_t limit, uint32_t *start,
+			    uint32_t *end)
+{
+	uint32_t cell = cell_of(builder, *start), last = cell_of(builder, limit);
+	while (cell < last && builder->cells[cell])
+		cell++;
+	*start = builder->start + cell;
+	while (cell < last && !builder->cells[cell])
+		cell++;
+	*end = builder->start + cell;
+	return *start != *end;
 }
 
 struct reg_rule table_builder_add_expression(TableBuilder *builder, enum reg_rule_kind kind,
@@ -91,36 +108,47 @@ struct reg_rule table_builder_add_expression(TableBuilder *builder, enum reg_rul
 	return (struct reg_rule){ kind, .size = expression.size, .offset = (int32_t)offset };
 }
 
-static void index_rows(Table *table, uint32_t row_count)
+static GArray *list_rows(const TableBuilder *builder)
 {
-	uint64_t end = table->end = table->rows[row_count - 1].offset;
-	table->recent_mask = (1U << MIN(g_bit_storage(row_count / 32), RECENT_BITS_MAX)) - 1;
-	table->recent = g_new0(struct row, table->recent_mask + 1);
-	while (end >> table->block_bits > row_count / ROWS_IN_A_BLOCK)
-		table->block_bits++;
-	table->block_count = (end >> table->block_bits) + 1;
-	table->blocks = g_new(uint32_t, table->block_count + 1);
-	uint32_t row = 0;
-	for (uint64_t block = 0; block <= table->block_count; block++) {
+	GArray *rows = g_array_new(false, false, sizeof(struct row));
+	for (uint32_t cell = 0; cell < TABLE_PAGE_SIZE;) {
+		struct row row = { builder->start + cell, builder->cells[cell] };
+		g_array_append_val(rows, row);
+		while (cell < TABLE_PAGE_SIZE && builder->cells[cell] == row.rule)
+			cell++;
+	}
+	return rows;
+}
+
+static Table *index_rows(const struct row *rows, uint32_t row_count)
+{
+	unsigned block_bits = 0;
+	while ((uint32_t)TABLE_PAGE_SIZE >> block_bits > row_count / ROWS_IN_A_BLOCK + 1)
+		block_bits++;
+	uint32_t block_count = TABLE_PAGE_SIZE >> block_bits;
+	size_t size = sizeof(Table) + (block_count + 1) * sizeof(uint16_t);
+	Table *table = g_malloc(size);
+	*table = (Table){ .rows = g_memdup2(rows, row_count * sizeof(*rows)),
+			  .row_count = row_count,
+			  .block_bits = block_bits,
+			  .memory = size + row_count * sizeof(*rows) };
+	for (uint32_t block = 0, row = 0; block <= block_count; block++) {
 		while (row + 1 < row_count &&
-		       table->rows[row + 1].offset <= block << table->block_bits)
+		       rows[row + 1].offset - rows[0].offset <= block << block_bits)
 			row++;
 		table->blocks[block] = row;
 	}
+	return table;
 }
 
 Table *table_builder_finish(TableBuilder *builder)
 {
 	size_t rule_count = g_hash_table_size(builder->rules) + 1;
-	Table *table = g_new0(Table, 1);
-	table->rows = g_renew(struct row, builder->rows, builder->row_count);
+	g_autoptr(GArray) rows = list_rows(builder);
+	Table *table = index_rows(&g_array_index(rows, struct row, 0), rows->len);
 	table->rules = g_new0(struct rule, rule_count);
 	table->expressions = g_memdup2(builder->expressions->data, builder->expressions->len);
-	index_rows(table, builder->row_count);
-	table->memory = sizeof(*table) +
-			(builder->row_count + table->recent_mask) * sizeof(struct row) +
-			rule_count * sizeof(struct rule) + builder->expressions->len +
-			table->block_count * sizeof(uint32_t);
+	table->memory += rule_count * sizeof(struct rule) + builder->expressions->len;
 
 	GHashTableIter iterator;
 	g_hash_table_iter_init(&iterator, builder->rules);
@@ -130,4 +158,14 @@ Table *table_builder_finish(TableBuilder *builder)
 	g_byte_array_unref(builder->expressions);
 	g_free(builder);
 	return table;
+}
+
+void table_free(Table *table)
+{
+	if (!table)
+		return;
+	g_free(table->rows);
+	g_free(table->rules);
+	g_free(table->expressions);
+	g_free(table);
 }

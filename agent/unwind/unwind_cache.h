@@ -1,18 +1,25 @@
-/* Caches the unwind tables of the binaries that stacks pass through, within a bound on memory. */
+/*
+ * Builds the unwind tables of the pages that stacks pass through, and keeps them within bounds on
+ * memory, descriptors and time.
+ */
 #pragma once
 
-#include "agent/unwind/table.h"
+#include "agent/unwind/binary_rules.h"
 #include "shared/perf/machine.h"
 #include "shared/units.h"
 
-/*
- * A table that was used this recently is never evicted. So if more binaries are in use than fit,
- * some go without rules, and none is read again for every sample.
- */
-#define TABLE_IN_USE_NS (10 * NS_PER_SECOND)
+/* A binary that was used this recently is never forgotten, though its tables may be. */
+#define BINARY_IN_USE_NS (10 * NS_PER_SECOND)
+
+/* A file stays open for so long after a read, since it may be deleted when its process ends. */
+#define FILE_KEPT_OPEN_NS (3 * NS_PER_SECOND)
 
 enum {
-	UNWIND_CACHE_SIZE = 48 << 20
+	UNWIND_CACHE_SIZE = 16 << 20,
+	OPEN_FILES_MAX = 32,
+	/* Of the bytes of CFI and code that tables are built from. A byte takes up to 50 ns. */
+	BUILD_BURST_BYTES = 128 << 20,
+	BUILD_BYTES_PER_SECOND = 8 << 20,
 };
 
 /* Opens the files that processes have mapped. */
@@ -38,8 +45,22 @@ UnwindCache *unwind_cache_new(struct code_opener opener, size_t max_bytes);
 void unwind_cache_free(UnwindCache *cache);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(UnwindCache, unwind_cache_free)
 
+/* It changes whenever a binary is forgotten. */
+uint64_t unwind_cache_generation(const UnwindCache *cache);
+
 /*
- * Valid until a call whose time is TABLE_IN_USE_NS after that of the last one for it. NULL if the
+ * Valid while the generation lasts, and at least until the next call of this function. NULL if the
  * file cannot be had, or there is no room for now.
  */
-const Table *unwind_cache_find(UnwindCache *cache, const struct table_request *request);
+struct binary_rules *unwind_cache_find(UnwindCache *cache, const struct table_request *request);
+
+/*
+ * The table for an offset below the binary's last page's end, which is valid until the next call.
+ * rules is what was found for the request. NULL if it cannot be built for now.
+ */
+const Table *unwind_cache_page(UnwindCache *cache, struct binary_rules *rules,
+			       const struct table_request *request, uint32_t offset);
+
+void unwind_cache_close_idle_files(UnwindCache *cache, uint64_t time);
+
+size_t unwind_cache_memory(const UnwindCache *cache);

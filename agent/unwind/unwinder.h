@@ -20,10 +20,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Unwinder, unwinder_free)
  * Adds the user frames to the sample's callchain, which is then valid until the next call, and
  * marks it if they end early. mask is its event's sample_regs_user; process may be NULL. Every
  * frame but the first lies in code that the process has mapped, so no other word of the stack gets
- * out.
+ * out. With has_pointer_chain, the callchain ends in what the kernel found by frame pointers, which
+ * is replaced.
  */
 void unwinder_unwind(Unwinder *unwinder, const struct process *process, uint64_t mask,
-		     struct sample *sample);
+		     bool has_pointer_chain, struct sample *sample);
 
 /* A frame to unwind from, and what was saved of the stack above it. */
 struct unwind_start {
@@ -56,3 +57,9 @@ typedef void row_visitor(void *context, uint32_t offset, const struct rule *rule
  */
 bool unwinder_visit_rows(Unwinder *unwinder, const struct table_request *request, uint32_t start,
 			 uint32_t end, row_visitor *visitor, void *context);
+
+/* Binaries stay open for a few seconds after they were read. Call it now and then. */
+void unwinder_close_idle_files(Unwinder *unwinder, uint64_t time);
+
+/* By its name. mapping may be NULL. */
+bool mapping_is_c_library(const struct mapping *mapping);

@@ -128,6 +128,7 @@ static __always_inline void start_walk(void *context, void *state, void *program
 	walk->depth = walk->managed_count = walk->page.module = 0;
 	walk->managed_cut = false;
 	walk->window_address = 1;
+	walk->checkpoint.pc = 0;
 	walk->main_stack_end = task->mm->start_stack;
 
 	bpf_tail_call(context, programs, program);

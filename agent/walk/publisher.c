@@ -218,6 +218,7 @@ static void start_anew(Publisher *publisher)
 void publisher_advance(Publisher *publisher, const Machine *machine)
 {
 	uint64_t now = host_clock_now();
+	unwinder_close_idle_files(publisher->unwinder, now);
 	if (rule_pages_are_full(publisher->pages) && now >= publisher->next_clear) {
 		publisher->next_clear = now + CLEAR_INTERVAL_NS;
 		start_anew(publisher);

@@ -3,26 +3,53 @@
 #include <dwarf.h>
 
 #include "agent/unwind/architecture.h"
-#include "agent/unwind/cfi.h"
+#include "shared/cursor.h"
 
-enum {
-	X86_64_SAVED_SP = 160, /* where the kernel's signal frame has the interrupted sp */
-};
+static bool take(struct cursor *expression, uint8_t operation)
+{
+	struct cursor rest = *expression;
+	if (cursor_u8(&rest) != operation)
+		return false;
+	*expression = rest;
+	return true;
+}
 
-/* Takes the word at a register plus an offset, plus an addend: code that aligns its stack. */
+static bool take_register(struct cursor *expression, uint8_t *reg, int32_t *offset)
+{
+	struct cursor rest = *expression;
+	unsigned number = cursor_u8(&rest) - DW_OP_breg0;
+	int64_t value = (int64_t)cursor_sleb128(&rest);
+	if (number > DW_OP_breg31 - DW_OP_breg0 || value != (int32_t)value || rest.overrun)
+		return false;
+	*expression = rest;
+	*reg = number;
+	*offset = (int32_t)value;
+	return true;
+}
+
+/*
+ * Takes the word at a register plus an offset, plus an addend: code that aligns its stack. In
+ * OpenSSL, that word may follow an array whose length is in another register.
+ */
 static bool read_cfa_expression(struct span expression, struct walk_rule *out)
 {
 	struct cursor cursor = cursor_over(expression);
-	unsigned reg = cursor_u8(&cursor) - DW_OP_breg0;
-	int64_t offset = (int64_t)cursor_sleb128(&cursor);
-	bool reads_memory = cursor_u8(&cursor) == DW_OP_deref;
-	uint64_t addend = 0;
-	if (cursor_left(&cursor))
-		addend = cursor_u8(&cursor) == DW_OP_plus_uconst ? cursor_uleb128(&cursor)
-								 : UINT64_MAX;
-	*out = (struct walk_rule){ WALK_RULE_MEMORY, reg, (int16_t)addend, (int32_t)offset };
-	return reg <= DW_OP_breg31 - DW_OP_breg0 && reads_memory && !cursor.overrun &&
-	       !cursor_left(&cursor) && out->offset == offset && addend <= INT16_MAX;
+	*out = (struct walk_rule){ WALK_RULE_MEMORY };
+	int32_t index_offset;
+	if (!take_register(&cursor, &out->reg, &out->offset))
+		return false;
+	if (take_register(&cursor, &out->index, &index_offset)) {
+		if (index_offset || architecture_native()->callee_saved >> out->index & 1 ||
+		    !take(&cursor, DW_OP_lit8) || !take(&cursor, DW_OP_mul) ||
+		    !take(&cursor, DW_OP_plus))
+			return false;
+		out->index++;
+	}
+	if (!take(&cursor, DW_OP_deref))
+		return false;
+	uint64_t addend = take(&cursor, DW_OP_plus_uconst) ? cursor_uleb128(&cursor) : 0;
+	out->addend = addend;
+	return !cursor.overrun && !cursor_left(&cursor) && addend == out->addend;
 }
 
 static bool read_cfa(const struct rule *rule, struct span expression, struct walk_rule *out)
@@ -39,30 +66,45 @@ static bool read_saved(struct reg_rule saved, int32_t *at)
 	return *at || saved.kind == REG_RULE_SAME_VALUE;
 }
 
-static bool is_kernel_signal_frame(const struct rule *rule, struct span expression)
+static bool read_return(struct reg_rule saved, int32_t *at)
 {
-	struct walk_rule cfa;
-	return architecture_native() == &architecture_x86_64 && read_cfa(rule, expression, &cfa) &&
-	       cfa.kind == WALK_RULE_MEMORY && cfa.reg == architecture_x86_64.sp &&
-	       cfa.offset == X86_64_SAVED_SP && !cfa.addend;
+	return read_saved(saved, at) ||
+	       (saved.kind == REG_RULE_REGISTER && saved.reg == architecture_native()->link);
+}
+
+static bool read_saved_by_fp(struct reg_rule saved, int32_t *at)
+{
+	*at = saved.offset;
+	return saved.kind == REG_RULE_AT_REGISTER && saved.reg == architecture_native()->fp;
+}
+
+static bool read_fp_and_base(const struct rule *rule, struct walk_rule *out)
+{
+	struct reg_rule fp = rule->saved[SAVED_FP], base = rule->saved[SAVED_BASE];
+	if (!read_saved_by_fp(fp, &out->fp_at))
+		return read_saved(fp, &out->fp_at) && out->fp_at != SAVED_AT_FP &&
+		       read_saved(base, &out->base_at);
+	out->fp_at = SAVED_AT_FP;
+	return !fp.offset &&
+	       (base.kind == REG_RULE_SAME_VALUE || read_saved_by_fp(base, &out->base_at));
 }
 
 struct walk_rule walk_rule_from(const struct rule *rule, struct span cfa_expression)
 {
 	if (rule->kind == RULE_FRAME_POINTER)
 		return (struct walk_rule){ WALK_RULE_POINTER };
-	if (rule->kind == RULE_ARM64_SIGNAL ||
-	    (rule->kind == RULE_SIGNAL && is_kernel_signal_frame(rule, cfa_expression)))
+	if (rule->kind == RULE_NO_CALL)
+		return (struct walk_rule){ WALK_RULE_NO_CALL };
+	if (rule->kind == RULE_KERNEL_SIGNAL)
 		return (struct walk_rule){ WALK_RULE_SIGNAL };
 	if (rule->kind != RULE_CALL)
 		return (struct walk_rule){ WALK_RULE_COPY };
-	if (rule->saved[SAVED_RETURN].kind == REG_RULE_UNDEFINED)
+	if (rule_is_outermost(rule))
 		return (struct walk_rule){ WALK_RULE_OUTERMOST };
 
 	struct walk_rule out;
 	bool fits = read_cfa(rule, cfa_expression, &out) &&
-		    read_saved(rule->saved[SAVED_RETURN], &out.return_at) &&
-		    read_saved(rule->saved[SAVED_FP], &out.fp_at) &&
-		    read_saved(rule->saved[SAVED_BASE], &out.base_at);
+		    read_return(rule->saved[SAVED_RETURN], &out.return_at) &&
+		    read_fp_and_base(rule, &out);
 	return fits ? out : (struct walk_rule){ WALK_RULE_COPY };
 }

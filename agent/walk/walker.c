@@ -77,8 +77,8 @@ static struct registers read_registers(const struct kernel_stack *stack,
 	for (uint64_t bits = architecture->perf_mask; bits; bits &= bits - 1) {
 		unsigned bit = __builtin_ctzll(bits), number = architecture->from_perf[bit];
 		uint64_t value = stack->registers[host->from_perf[bit]] & word_mask;
-		if (stack->frame_flags & FRAME_INTERRUPTED || number == architecture->pc ||
-		    number == architecture->sp || number == architecture->fp ||
+		if (stack->frame_flags & FRAME_INTERRUPTED ||
+		    !(architecture->callee_saved >> number & 1) || number == architecture->fp ||
 		    (number == architecture->base && value))
 			registers_set(&registers, number, value);
 	}

@@ -12,7 +12,8 @@ enum {
 	/* Among a record's optional tables, and its funcdata. */
 	CALL_RUNS_INDEX = 2,
 	INLINES_INDEX = 3,
-	/* The word of runtime.moduledata that holds the address of the funcdata. */
+	/* The words of runtime.moduledata that hold the addresses of the code and the funcdata. */
+	MODULE_TEXT_WORD = 22,
 	MODULE_FUNCDATA_WORD = 40,
 	MODULE_SEARCH_MAX = 16 << 20,
 };
@@ -43,22 +44,19 @@ static const char *text_at(struct span texts, uint64_t offset)
 		       : NULL;
 }
 
-static bool go_table_parse(struct span section, struct go_table *table)
+bool go_table_parse_header(struct span header, struct go_table *table, struct go_parts *parts)
 {
-	struct cursor cursor = cursor_over(section);
+	struct cursor cursor = cursor_over(header);
 	uint32_t magic = cursor_u32(&cursor);
 	cursor_span(&cursor, 2);
 	unsigned quantum = cursor_u8(&cursor);
 	unsigned pointer = cursor_u8(&cursor);
 	if (pointer != 4 && pointer != 8)
 		return false;
-	*table = (struct go_table){ cursor_word(&cursor, pointer), pointer, pointer, quantum,
-				    .section = section };
-	if (magic == MAGIC_GO_1_2) {
-		table->pairs = cursor_rest(&cursor);
-		table->records = table->names = section;
-		return true;
-	}
+	*table = (struct go_table){ cursor_word(&cursor, pointer), pointer, pointer, quantum };
+	*parts = (struct go_parts){ .pairs = cursor.offset };
+	if (magic == MAGIC_GO_1_2)
+		return !cursor.overrun;
 
 	table->has_sources = magic == MAGIC_GO_1_20;
 	table->relative = magic == MAGIC_GO_1_18 || magic == MAGIC_GO_1_20;
@@ -69,28 +67,54 @@ static bool go_table_parse(struct span section, struct go_table *table)
 		table->text = cursor_word(&cursor, pointer);
 		table->word = 4;
 	}
-	table->names = span_from(section, cursor_word(&cursor, pointer));
-	table->units = span_from(section, cursor_word(&cursor, pointer));
-	table->files = span_from(section, cursor_word(&cursor, pointer));
-	table->runs = span_from(section, cursor_word(&cursor, pointer));
-	table->pairs = table->records = span_from(section, cursor_word(&cursor, pointer));
+	parts->names = cursor_word(&cursor, pointer);
+	parts->units = cursor_word(&cursor, pointer);
+	parts->files = cursor_word(&cursor, pointer);
+	parts->runs = cursor_word(&cursor, pointer);
+	parts->pairs = parts->records = cursor_word(&cursor, pointer);
 	return !cursor.overrun;
 }
 
-/*
- * Position-independent files and Go 1.26 leave text out. It is the start of .text if Go's code
- * fills that section, and cannot be told where a C linker has put other code around it.
- */
-static bool go_table_find_text(Elf *elf, struct go_table *table)
+static bool go_table_parse(struct span section, struct go_table *table)
 {
-	struct cursor cursor = cursor_over(table->pairs);
-	cursor_array(&cursor, table->count, (size_t)2 * table->word);
-	uint64_t size = cursor_word(&cursor, table->word);
-	GElf_Shdr header;
-	if (!elf_section_named(elf, ".text", &header) || header.sh_size - size >= CODE_ALIGNMENT)
+	struct go_parts parts;
+	if (!go_table_parse_header(section, table, &parts))
 		return false;
-	table->text = header.sh_addr;
+	table->section = section;
+	table->names = span_from(section, parts.names);
+	table->units = span_from(section, parts.units);
+	table->files = span_from(section, parts.files);
+	table->runs = span_from(section, parts.runs);
+	table->pairs = span_from(section, parts.pairs);
+	table->records = span_from(section, parts.records);
 	return true;
+}
+
+/* Go 1.26 gives runtime.moduledata a section, and it starts with the address of the table. */
+static uint64_t text_from_module(Elf *elf, const struct go_table *table)
+{
+	GElf_Shdr header;
+	Elf_Scn *section = elf_section_named(elf, ".go.module", &header);
+	if (!section || header.sh_size > MODULE_SEARCH_MAX)
+		return 0;
+	struct cursor cursor = cursor_over(elf_section_bytes(section));
+	if (cursor_word(&cursor, table->pointer) != table->address)
+		return 0;
+	cursor_array(&cursor, MODULE_TEXT_WORD - 1, table->pointer);
+	return cursor_word(&cursor, table->pointer);
+}
+
+bool go_table_find_text(Elf *elf, struct go_table *table, uint64_t code_size)
+{
+	if (!table->relative || table->text)
+		return true;
+	GElf_Shdr header;
+	table->text = text_from_module(elf, table);
+	/* Without a C linker, which puts other code around it, Go's code fills .text. */
+	if (!table->text && elf_section_named(elf, ".text", &header) &&
+	    header.sh_size - code_size < CODE_ALIGNMENT)
+		table->text = header.sh_addr;
+	return table->text != 0;
 }
 
 Elf_Scn *go_table_section(Elf *elf, GElf_Shdr *header)
@@ -105,7 +129,9 @@ bool go_table_open(Elf *elf, struct go_table *table)
 	if (!go_table_parse(elf_section_bytes(go_table_section(elf, &header)), table))
 		return false;
 	table->address = header.sh_addr;
-	return !table->relative || table->text || go_table_find_text(elf, table);
+	struct cursor pairs = cursor_over(table->pairs);
+	cursor_array(&pairs, table->count, (size_t)2 * table->word);
+	return go_table_find_text(elf, table, cursor_word(&pairs, table->word));
 }
 
 static uint32_t item_or(struct span list, size_t index, uint32_t absent)

@@ -31,6 +31,24 @@ Elf_Scn *go_table_section(Elf *elf, GElf_Shdr *header);
 /* False if elf has none that can be used. The table lives as long as elf. */
 bool go_table_open(Elf *elf, struct go_table *table);
 
+/* Where the parts of a table start, from its own start. */
+struct go_parts {
+	uint64_t pairs, records, names, units, files, runs;
+};
+
+enum {
+	GO_HEADER_SIZE_MAX = 72
+};
+
+/* For a reader that holds only pieces of the table. It leaves the address and the spans empty. */
+bool go_table_parse_header(struct span header, struct go_table *table, struct go_parts *parts);
+
+/*
+ * Position-independent files and Go 1.26 leave text out of the header. code_size follows the last
+ * pair. False if text cannot be told.
+ */
+bool go_table_find_text(Elf *elf, struct go_table *table, uint64_t code_size);
+
 struct go_function {
 	uint64_t start, end;
 	const char *name;

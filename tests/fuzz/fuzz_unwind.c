@@ -10,6 +10,7 @@
 
 enum {
 	SAMPLES = 64,
+	CHAIN_DEPTH = 8,
 	STACK_ADDRESS = 0x100,
 };
 
@@ -35,7 +36,13 @@ static void unwind_from(Unwinder *unwinder, const struct architecture *architect
 	}
 
 	struct sample sample = { .user_regs = span_of_array(registers), .user_stack = input };
-	unwinder_unwind(unwinder, process, architecture->perf_mask, &sample);
+	g_autoptr(GByteArray) chain = g_byte_array_new();
+	put_u64(chain, PERF_CONTEXT_USER);
+	put_u64(chain, pc);
+	for (unsigned i = 0; i < CHAIN_DEPTH; i++)
+		put_u64(chain, cursor_u16(&words));
+	sample.callchain = span_of_array(chain);
+	unwinder_unwind(unwinder, process, architecture->perf_mask, true, &sample);
 	g_assert(sample_depth(&sample) >= 2 && sample_depth(&sample) <= UNWOUND_FRAMES_MAX + 1);
 	for (size_t i = 2; i < sample_depth(&sample); i++)
 		g_assert(sample_entry(&sample, i) <= input.size);

@@ -48,6 +48,7 @@ unit_tests = {
   'tokens': collector_dep,
   'sorter': agent_dep,
   'units': shared_dep,
+  'unwind_analysis': agent_dep,
   'unwind_cache': agent_dep,
   'unwind_rows': agent_dep,
   'unwind_steps': agent_dep,

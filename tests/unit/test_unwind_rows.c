@@ -5,12 +5,14 @@
 #include <link.h>
 
 #include "agent/unwind/cfi_rows.h"
+#include "agent/unwind/rule_source.h"
+#include "agent/unwind/stubs.h"
 #include "shared/files.h"
 #include "tests/unit/unit.h"
 
 static struct rule rule_at(const Table *table, uint64_t offset)
 {
-	return table_rule(table, table_search(table, offset));
+	return table_rule(table, table_search(table, offset)->rule);
 }
 
 static void assert_same_cfa(const Table *table, struct reg_rule reg_rule, Dwarf_Frame *frame)
@@ -48,6 +50,10 @@ static void assert_same_reg_rule(const Table *table, struct reg_rule reg_rule, D
 							? REG_RULE_VAL_OFFSET
 							: REG_RULE_OFFSET);
 		assert_int_equal(reg_rule.offset, count > 1 ? ops[1].number : 0);
+	} else if (reg_rule.kind == REG_RULE_AT_REGISTER) {
+		assert_int_equal(count, 2);
+		assert_int_equal(DW_OP_breg0 + reg_rule.reg, ops[1].atom);
+		assert_int_equal(reg_rule.offset, ops[1].number);
 	} else {
 		assert_int_equal(reg_rule.kind, ops[count - 1].atom == DW_OP_stack_value
 							? REG_RULE_VAL_EXPRESSION
@@ -65,8 +71,12 @@ static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t b
 	bool signal;
 	int return_register = dwarf_frame_info(frame, NULL, &end, &signal);
 	struct rule rule = rule_at(table, address - bias);
-	assert_int_equal(table_search_call(table, end - 1 - bias),
-			 table_search(table, address - bias));
+	if (signal && rule.kind == RULE_KERNEL_SIGNAL)
+		return end;
+	if ((end - 1 - bias) >> TABLE_PAGE_BITS == (address - bias) >> TABLE_PAGE_BITS &&
+	    rule_at(table, end - 1 - bias).kind != RULE_NO_CALL)
+		assert_ptr_equal(table_search(table, end - 1 - bias),
+				 table_search(table, address - bias));
 	assert_int_equal(rule.kind, signal ? RULE_SIGNAL : RULE_CALL);
 	assert_same_cfa(table, rule.cfa, frame);
 	assert_same_reg_rule(table, rule.saved[SAVED_RETURN], frame, return_register);
@@ -75,18 +85,31 @@ static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t b
 	return end;
 }
 
-static size_t compare_segment(const Table *table, Dwarf_CFI *cfi, const ElfW(Phdr) * segment)
+/* The PLT has plain rows in place of the linker's expression. */
+static size_t compare_segment(const RuleSource *source, int fd, Elf *elf,
+			      const ElfW(Phdr) * segment)
 {
-	size_t rows = 0;
+	Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
+	struct plts plts = stubs_find_plts(elf);
+	g_autoptr(Table) table = NULL;
+	uint64_t bias = segment->p_vaddr - segment->p_offset;
+	size_t rows = 0, cost = 0;
 	for (uint64_t at = segment->p_vaddr; at < segment->p_vaddr + segment->p_filesz;) {
 		g_autofree Dwarf_Frame *frame = NULL;
-		if (dwarf_cfi_addrframe(cfi, at, &frame) != 0) {
+		if (at - plts.sections[0].address < plts.sections[0].size ||
+		    dwarf_cfi_addrframe(cfi, at, &frame) != 0) {
 			at += 4;
 			continue;
 		}
-		at = assert_same_row(table, at, segment->p_vaddr - segment->p_offset, frame);
+		if (!table || at - bias - table->rows[0].offset >= TABLE_PAGE_SIZE) {
+			table_free(table);
+			table = rule_source_build(source, fd, (at - bias) >> TABLE_PAGE_BITS,
+						  &cost);
+		}
+		at = assert_same_row(table, at, bias, frame);
 		rows++;
 	}
+	dwarf_cfi_end(cfi);
 	return rows;
 }
 
@@ -95,15 +118,13 @@ static int compare_library(struct dl_phdr_info *library, size_t size, void *rows
 	if (!g_regex_match_simple("/(libc\\.|libglib|ld-linux)", library->dlpi_name, 0, 0))
 		return 0;
 	g_auto(Fd) fd = open(library->dlpi_name, O_RDONLY | O_CLOEXEC);
-	g_autoptr(Table) table = table_read(fd, -1, architecture_native());
+	g_autoptr(RuleSource) source = rule_source_open(fd, -1, architecture_native());
 	g_autoptr(Elf) elf = NULL;
-	assert_non_null(table);
+	assert_non_null(source);
 	assert_ok(elf_file_open(fd, &elf));
-	Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
 	for (int i = 0; i < library->dlpi_phnum; i++)
 		if (library->dlpi_phdr[i].p_type == PT_LOAD && library->dlpi_phdr[i].p_flags & PF_X)
-			*(size_t *)rows += compare_segment(table, cfi, &library->dlpi_phdr[i]);
-	dwarf_cfi_end(cfi);
+			*(size_t *)rows += compare_segment(source, fd, elf, &library->dlpi_phdr[i]);
 	return 0;
 }
 
@@ -121,10 +142,9 @@ static void test_rows_are_those_of_libdw(void **state)
 static Table *table_of(struct span instructions)
 {
 	static const uint8_t initial[] = { DW_CFA_def_cfa, 7, 8, DW_CFA_offset + 16, 1 };
-	CfiSection section = { &architecture_x86_64 };
-	struct cie cie = { &section, .code_factor = 1, .data_factor = -8, .return_register = 16,
-			   .instructions = { initial, sizeof(initial) } };
-	TableBuilder *builder = table_builder_new();
+	struct cie cie = { &architecture_x86_64, .code_factor = 1, .data_factor = -8,
+			   .return_register = 16, .instructions = { initial, sizeof(initial) } };
+	TableBuilder *builder = table_builder_new(0);
 	cfi_add_rows(builder, &cie, &(struct fde){ 0, 1 << 30, instructions }, 0);
 	return table_builder_finish(builder);
 }
@@ -153,14 +173,14 @@ static void test_rows_end_where_too_many_states_are_remembered(void **state)
 	assert_int_equal(rule_at(table, 16).kind, RULE_NONE);
 }
 
-static void test_rows_past_the_limit_are_left_out(void **state)
+static void test_a_page_may_have_a_row_for_every_byte(void **state)
 {
 	static const uint8_t code[] = { DW_CFA_def_cfa_offset, 16, DW_CFA_advance_loc + 1,
 					DW_CFA_def_cfa_offset, 24, DW_CFA_advance_loc + 1 };
-	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), TABLE_ROWS_MAX / 2 + 100);
-	assert_int_equal(rule_at(table, 1000001).cfa.offset, 24);
-	assert_int_equal(rule_at(table, TABLE_ROWS_MAX).kind, RULE_NONE);
-	assert_true(table->memory < 27 << 20);
+	g_autoptr(Table) table = table_of_repeats(code, sizeof(code), TABLE_PAGE_SIZE);
+	for (uint32_t offset = 0; offset < TABLE_PAGE_SIZE; offset++)
+		assert_int_equal(rule_at(table, offset).cfa.offset, offset % 2 ? 24 : 16);
+	assert_true(table->memory < 600 << 10);
 }
 
 static void test_rules_past_the_limit_are_left_out(void **state)
@@ -178,7 +198,7 @@ int main(void)
 		cmocka_unit_test(test_rows_are_those_of_libdw),
 		cmocka_unit_test(test_a_huge_register_number_costs_nothing),
 		cmocka_unit_test(test_rows_end_where_too_many_states_are_remembered),
-		cmocka_unit_test(test_rows_past_the_limit_are_left_out),
+		cmocka_unit_test(test_a_page_may_have_a_row_for_every_byte),
 		cmocka_unit_test(test_rules_past_the_limit_are_left_out),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

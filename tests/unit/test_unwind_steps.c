@@ -51,14 +51,14 @@ static struct rule random_rule(GRand *random, const struct architecture *archite
 static Table *random_table(GRand *random, const struct architecture *architecture)
 {
 	struct rule rules[CODE_SIZE];
-	TableBuilder *builder = table_builder_new();
+	TableBuilder *builder = table_builder_new(0);
 	for (uint32_t at = 0; at < CODE_SIZE; at++) {
 		rules[at] = random_rule(random, architecture);
 		table_builder_add(builder, at, at + 1, &rules[at]);
 	}
 	Table *table = table_builder_finish(builder);
 	for (uint32_t at = 0; at < CODE_SIZE; at++) {
-		struct rule found = table_rule(table, table_search_call(table, at));
+		struct rule found = table_rule(table, table_search(table, at)->rule);
 		assert_memory_equal(&found, &rules[at], sizeof(found));
 	}
 	return table;
@@ -80,8 +80,7 @@ static void assert_same_registers(const struct registers *a, const struct regist
 			assert_int_equal(a->values[reg], b->values[reg]);
 }
 
-static size_t compare_steps(GRand *random, const struct architecture *architecture,
-			    const Table *table)
+static size_t compare_steps(GRand *random, const struct architecture *architecture, Table *table)
 {
 	g_autofree uint64_t *stack = g_new(uint64_t, STACK_WORDS);
 	for (int i = 0; i < STACK_WORDS; i++)
@@ -103,13 +102,15 @@ static size_t compare_steps(GRand *random, const struct architecture *architectu
 
 	size_t capacity = between(random, 1, 8);
 	g_autofree uint64_t *frames = g_new(uint64_t, capacity);
-	struct mapped_code code = { CODE_START, CODE_SIZE, CODE_START, table };
+	struct row recent[4] = { 0 };
+	struct binary_rules rules = { &table, 1, G_N_ELEMENTS(recent) - 1, recent };
+	struct mapped_code code = { CODE_START, CODE_SIZE, CODE_START, &rules };
 	g_autofree uint64_t *sps = g_new(uint64_t, capacity);
 	size_t count = step_while_packed(&quick, &code, frames, sps, capacity);
 	for (size_t i = 0; i < count; i++) {
 		assert_int_equal(frames[i], frame_pc(&general));
 		struct rule rule =
-			table_rule(table, table_search(table, frames[i] - 1 - CODE_START));
+			table_rule(table, table_search(table, frames[i] - 1 - CODE_START)->rule);
 		assert_int_equal(rule.kind, RULE_CALL);
 		assert_int_equal(step_by_rule(&general, table, &rule), STEP_DONE);
 	}

@@ -5,6 +5,7 @@
  */
 #include "agent/pipeline/stage.h"
 #include "agent/symbols/binary.h"
+#include "agent/unwind/unwinder.h"
 #include "shared/files.h"
 #include "shared/perf/mapping_cache.h"
 #include "shared/perf/stack_cut.h"
@@ -46,16 +47,6 @@ struct checked_chain {
 	size_t depth;
 	uint16_t misc;
 };
-
-static bool is_c_library(const struct mapping *mapping)
-{
-	static const char *const names[] = { "/libc.so", "/libc-2.", "/libpthread", "/ld-musl-" };
-	const char *name = strrchr(mapping->path, '/');
-	for (size_t i = 0; name && i < G_N_ELEMENTS(names); i++)
-		if (strncmp(name, names[i], strlen(names[i])) == 0)
-			return true;
-	return false;
-}
 
 /* A static program has its C library inside, Go needs none, and the loader runs before it. */
 static bool file_starts_threads(int fd)
@@ -102,7 +93,7 @@ static const struct cached_mapping *find_code(FramePointers *pointers,
 	if (!mapping)
 		return NULL;
 	*cached = cached_mapping_of(process, mapping);
-	cached->flags = IS_CODE | (is_c_library(mapping) ? IS_C_LIBRARY : 0) |
+	cached->flags = IS_CODE | (mapping_is_c_library(mapping) ? IS_C_LIBRARY : 0) |
 			(strcmp(mapping->path, VDSO_PATH) == 0 ? IS_VDSO : 0);
 	return cached;
 }

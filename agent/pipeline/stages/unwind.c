@@ -10,6 +10,7 @@ typedef struct unwind {
 	const EventTable *source;
 	Machine *machine;
 	Unwinder *unwinder;
+	bool imported;
 } Unwind;
 
 static struct error *unwind_take(struct stage *stage, const struct item *item)
@@ -26,9 +27,17 @@ static struct error *unwind_take(struct stage *stage, const struct item *item)
 
 	struct sample sample = *item->sample;
 	unwinder_unwind(unwind->unwinder, machine_find_process(unwind->machine, sample.pid),
-			attr->sample_regs_user, &sample);
+			attr->sample_regs_user, !unwind->imported && !attr->exclude_callchain_user,
+			&sample);
 	sample.user_regs = sample.user_stack = (struct span){ 0 };
 	return stage_pass_sample(stage, &sample);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): other stages lower the time. */
+static struct error *unwind_advance(struct stage *stage, uint64_t *time)
+{
+	unwinder_close_idle_files(((Unwind *)stage)->unwinder, *time);
+	return NULL;
 }
 
 static void unwind_free(struct stage *stage)
@@ -45,9 +54,10 @@ struct stage *unwind_new(const struct stage_setup *setup)
 
 	Unwind *unwind = g_new(Unwind, 1);
 	*unwind = (Unwind){
-		.stage = { .take = unwind_take, .free = unwind_free },
+		.stage = { .take = unwind_take, .advance = unwind_advance, .free = unwind_free },
 		.source = options->events,
 		.machine = setup->machine,
+		.imported = options->stream->imported,
 		.unwinder = unwinder_new(
 			architecture_named(options->stream->arch),
 			(struct code_opener){ options->hooks.open, options->hooks.context }),

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
+from .elf import tool
 from .programs import ROOT
 
 SOURCE = ROOT / "tests/workloads/scenes.c"
@@ -22,6 +24,11 @@ SCENES = {
     "jit": (r"\[jit\][^;]*;work", rf"{PLAY}scene_jit;\[jit\][^;]*;work"),
     "thread": ("thread_main", rf"{LIBC}thread_main;work"),
 }
+
+
+def build_scenes(path: Path, *flags: object, compiler: str = "gcc") -> Path:
+    tool(compiler, *FLAGS, *flags, "-o", path, SOURCE)
+    return path
 
 
 def read_folded(text: str) -> Counter[str]:

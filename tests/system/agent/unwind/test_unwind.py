@@ -14,65 +14,21 @@ import lz4.frame
 import pytest
 
 from harness import SYSCALL_EVENT, crafted, wait_until, workload
-from harness.elf import build_c, build_go, build_id, split_debug, tool
-from harness.scenes import FLAGS, PLAY, SCENES, SOURCE, check_scene, read_folded
+from harness.elf import build_c, build_go, build_id, split_debug
+from harness.recorded_host import ROOMY, Host
+from harness.scenes import PLAY, SCENES, build_scenes, check_scene, read_folded
 from harness.stacks import compare_stacks, perf_stacks
 
 CLOCK = ["-e", "cpu-clock:u", "-F", 2000]
 DWARF = ["--call-graph", "dwarf", *CLOCK]
-# Rings that hold a whole test while their reader is held up. Only root may lock so much.
-ROOMY = ["-m", "16M"] * (os.geteuid() == 0)
+FP = ["--call-graph", "fp", *CLOCK]
 SECRET = "hunter2!"
-
-
-class Host:
-    """One recording, and what the collector says of it."""
-
-    def __init__(self, lab, collector):
-        self.collector = collector
-        self.agent = lab.agent(lab.new_directory("host").name)
-
-    def record(self, *args, **options):
-        self.agent.record(*args, to=self.collector, **options)
-        return self
-
-    def stacks(self, **query):
-        answer = self.collector.get("export/folded", host=self.agent.host, **query)
-        return read_folded(answer.body.decode())
-
-    def event(self, **query):
-        return self.collector.stats(host=self.agent.host, **query)["events"][0]
-
-    def cut(self, focus):
-        """The share of the samples with this frame, of which there are some."""
-        event = self.event(focus=focus)
-        assert event["samples"] >= 10
-        assert event["cut_share"] == pytest.approx(event["cut_stacks"] / event["samples"])
-        return event["cut_share"]
-
-    def report(self, **query):
-        return self.collector.get("report", host=self.agent.host, **query)
-
-
-@pytest.fixture(scope="module")
-def shared_collector(module_lab):
-    return module_lab.collector()
-
-
-@pytest.fixture
-def host(lab, shared_collector):
-    return Host(lab, shared_collector)
 
 
 @pytest.fixture(scope="module")
 def played(module_lab, shared_collector):
     return Host(module_lab, shared_collector).record(
         *DWARF, *ROOMY, "--chunk-seconds", 0.2, command=workload("scenes", 0.08, *SCENES, "deep"))
-
-
-def build_scenes(path, *flags):
-    tool("gcc", *FLAGS, *flags, "-o", path, SOURCE)
-    return path
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -169,10 +125,10 @@ def test_a_32_bit_process(host, processes, tmp_path):
 
 @pytest.mark.parametrize("mode, flags, callers", [
     ("dwarf", [], "runtime.main;main.main"),
-    ("dwarf", ["-ldflags=-w"], "runtime.main"),
+    ("dwarf", ["-ldflags=-w"], "runtime.main;main.main"),
     ("fp", [], "runtime.main")])
 def test_go(host, tmp_path, mode, flags, callers):
-    """spin is a leaf without a frame, so only .debug_frame finds its caller, main.main."""
+    """spin is a leaf without a frame, so its frame pointer passes over its caller."""
     host.record("--call-graph", mode, *CLOCK, command=[build_go(tmp_path / "spin", *flags)])
     stack = host.stacks().most_common()[0][0]
     assert re.fullmatch(rf"runtime.goexit(.abi0)?;{callers};main.spin", stack)
@@ -215,7 +171,7 @@ def test_reloading_changes_the_mode(host, processes, tmp_path):
 def test_reloading_into_groups_and_sleeps(host, processes, tracefs, tmp_path):
     config = tmp_path / "agent.ini"
     group = "[clocks]\nevent = {cpu-clock,task-clock}:S\nfrequency = 500\n"
-    config.write_text(group)
+    config.write_text("call-graph = fp\n" + group)
     target = processes.start_gated(workload("scenes", 0.05, "plain", "sleep"))
     recording = host.agent.start_recording("--config", config, "-p", target.pid, to=host.collector)
     config.write_text("call-graph = dwarf,8192\ntrace-offcpu = yes\n" + group)
@@ -365,7 +321,7 @@ def test_rings_are_drained_while_unwinding_stands_still(host, processes):
 
 
 def test_frame_pointers_that_end_early_are_marked_and_reports_name_the_cure(host, played):
-    host.record(*CLOCK, command=workload("scenes", 0.05, "plain", "libc", "vdso", "thread"))
+    host.record(*FP, command=workload("scenes", 0.05, "plain", "libc", "vdso", "thread"))
     event = host.event()
     assert event["cut_stacks"] > 0.95 * event["samples"] > 100
 
@@ -383,7 +339,7 @@ def test_frame_pointers_that_end_early_are_marked_and_reports_name_the_cure(host
 @pytest.mark.parametrize("flags, cut_below_main", [([], 0), (["-static"], 1)])
 def test_frame_pointers_that_reach_the_start_are_not(host, tmp_path, flags, cut_below_main):
     program = build_scenes(tmp_path / "scenes", "-fno-omit-frame-pointer", *flags)
-    host.record(*CLOCK, command=[program, 0.05, "jit", "thread", "deep"])
+    host.record(*FP, command=[program, 0.05, "jit", "thread", "deep"])
     assert host.cut("^thread_main$") == 0
     assert host.cut("^scene_jit$") == cut_below_main
     assert host.cut("^descend$") > 0.9  # past the kernel's 127 frames

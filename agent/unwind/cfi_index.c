@@ -1,0 +1,206 @@
+#include "agent/unwind/cfi_index.h"
+
+#include <dwarf.h>
+#include <elfutils/libdwelf.h>
+
+#include "agent/unwind/cfi_rows.h"
+
+enum {
+	LIST_HEADER_SIZE_MAX = 20,
+	/* An empty FDE may share its address with the one that reaches into the code. */
+	EARLIER_FUNCTIONS = 2,
+	PAGE_CFI_SIZE_MAX = 4 << 20,
+	FDE_COST = 32, /* of finding one, in bytes of CFI that take as long */
+};
+
+/* As in .eh_frame_hdr: from the bases of the index. */
+struct listed_function {
+	int32_t start, position;
+};
+
+struct cfi_index {
+	uint64_t start_base, position_base;
+	uint32_t count;
+	uint64_t list_address; /* of the linker's list */
+	struct listed_function *own_list;
+	GBytes *debug_frame;
+};
+
+void cfi_index_free(CfiIndex *index)
+{
+	if (!index)
+		return;
+	g_free(index->own_list);
+	g_bytes_unref(index->debug_frame);
+	g_free(index);
+}
+
+static struct span debug_frame_of(const CfiIndex *index)
+{
+	struct span bytes = { 0 };
+	if (index->debug_frame)
+		bytes.data = g_bytes_get_data(index->debug_frame, &bytes.size);
+	return bytes;
+}
+
+size_t cfi_index_memory(const CfiIndex *index)
+{
+	if (!index)
+		return 0;
+	return sizeof(*index) + debug_frame_of(index).size +
+	       (index->own_list ? index->count * sizeof(*index->own_list) : 0);
+}
+
+static int compare_functions(const void *first, const void *second)
+{
+	const struct listed_function *a = first, *b = second;
+	return (a->start > b->start) - (a->start < b->start);
+}
+
+/* The FDE of a function that the linker dropped stays in .debug_frame, with the address 0. */
+static bool describes_code(const struct code_file *file, const struct fde *fde)
+{
+	for (unsigned i = 0; fde->start && fde->size && i < file->segment_count; i++) {
+		const struct load_segment *segment = &file->segments[i];
+		uint64_t into = fde->start - segment->address;
+		if (segment->executable && into < segment->size &&
+		    fde->size <= segment->size - into)
+			return true;
+	}
+	return false;
+}
+
+/* It passes over end marks, since BOLT leaves one between the new entries and the old. */
+static CfiIndex *list_functions(const struct code_file *file, uint64_t position, uint64_t size,
+				GBytes *debug_frame)
+{
+	CfiIndex *index = g_new(CfiIndex, 1);
+	*index = (CfiIndex){ file->segments[0].address, position, .debug_frame = debug_frame };
+	g_auto(CfiReader) reader = cfi_reader_over(file, debug_frame_of(index));
+	g_autoptr(GArray) list = g_array_new(false, false, sizeof(struct listed_function));
+	size = MIN(size, INDEXED_SECTION_MAX);
+	for (uint64_t next; position - index->position_base < size && position != UINT64_MAX;
+	     position = next) {
+		struct fde fde;
+		if (!cfi_read_fde(&reader, position, &next, &fde) || !describes_code(file, &fde) ||
+		    fde.start - index->start_base > INT32_MAX)
+			continue;
+		struct listed_function function = { (int32_t)(fde.start - index->start_base),
+						    (int32_t)(position - index->position_base) };
+		g_array_append_val(list, function);
+	}
+	g_array_sort(list, compare_functions);
+	index->count = list->len;
+	index->own_list = g_memdup2(list->data, list->len * sizeof(*index->own_list));
+	return index;
+}
+
+/* Sets *eh_frame to the address of that section, or to 0. */
+static CfiIndex *use_linkers_list(const struct code_file *file, uint64_t *eh_frame)
+{
+	const struct load_segment *list = &file->frame_list;
+	const struct architecture *architecture = &file->architecture;
+	g_auto(FileWindow) window = { file };
+	struct cursor fields = cursor_over(
+		file_window_read(&window, list->address, MIN(list->size, LIST_HEADER_SIZE_MAX)));
+	uint8_t version = cursor_u8(&fields), address_encoding = cursor_u8(&fields),
+		count_encoding = cursor_u8(&fields), list_encoding = cursor_u8(&fields);
+	uint64_t address = cfi_read_address(architecture, &fields, list->address, address_encoding);
+	*eh_frame = version == 1 && !fields.overrun ? address : 0;
+	uint64_t count = cfi_read_address(architecture, &fields, list->address, count_encoding);
+	if (!*eh_frame || fields.overrun || list_encoding != (DW_EH_PE_datarel | DW_EH_PE_sdata4) ||
+	    !count || count > MIN(list->size, UINT32_MAX) / sizeof(struct listed_function))
+		return NULL;
+	CfiIndex index = { list->address, list->address, count, list->address + fields.offset };
+	return g_memdup2(&index, sizeof(index));
+}
+
+CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf)
+{
+	uint64_t address;
+	CfiIndex *index = use_linkers_list(file, &address);
+	GElf_Shdr header;
+	if (index)
+		return index;
+	if (elf_section_named(elf, ".eh_frame", &header))
+		return list_functions(file, header.sh_addr, header.sh_size, NULL);
+	return address ? list_functions(file, address, INDEXED_SECTION_MAX, NULL) : NULL;
+}
+
+/* The sizes are checked first, since libelf allocates whatever a section claims. */
+static Elf_Scn *unpacked_debug_frame(Elf *elf)
+{
+	GElf_Shdr header;
+	GElf_Chdr packing;
+	Elf_Scn *section = elf_section_named(elf, ".debug_frame", &header);
+	bool old_style = !section;
+	if (old_style)
+		section = elf_section_named(elf, ".zdebug_frame", &header);
+	if (!section || header.sh_size > INDEXED_SECTION_MAX)
+		return NULL;
+
+	bool usable = true;
+	if (old_style) {
+		ssize_t size = dwelf_scn_gnu_compressed_size(section);
+		usable = size > 0 && size <= INDEXED_SECTION_MAX &&
+			 elf_compress_gnu(section, 0, 0) > 0;
+	} else if (header.sh_flags & SHF_COMPRESSED) {
+		usable = gelf_getchdr(section, &packing) &&
+			 packing.ch_size <= INDEXED_SECTION_MAX && elf_compress(section, 0, 0) > 0;
+	}
+	return usable ? section : NULL;
+}
+
+CfiIndex *cfi_index_of_debug_frame(const struct code_file *file, Elf *elf)
+{
+	struct span bytes = elf_section_bytes(unpacked_debug_frame(elf));
+	return bytes.size ? list_functions(file, 0, bytes.size, g_bytes_new(bytes.data, bytes.size))
+			  : NULL;
+}
+
+static struct listed_function function_at(const CfiIndex *index, FileWindow *window, uint32_t i)
+{
+	if (index->own_list)
+		return index->own_list[i];
+	struct listed_function function;
+	struct cursor entry = cursor_over(file_window_read(
+		window, index->list_address + i * sizeof(function), sizeof(function)));
+	cursor_copy(&entry, &function, sizeof(function));
+	return function;
+}
+
+/* How many functions start at or before the address. */
+static uint32_t count_up_to(const CfiIndex *index, FileWindow *window, uint64_t address)
+{
+	uint32_t low = 0, high = index->count;
+	while (low < high) {
+		uint32_t middle = low + (high - low) / 2;
+		if (index->start_base + function_at(index, window, middle).start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+size_t cfi_index_add_rows(const CfiIndex *index, const struct code_file *file,
+			  const struct code *code, TableBuilder *builder)
+{
+	if (!index)
+		return 0;
+	g_auto(FileWindow) window = { file };
+	g_auto(CfiReader) reader = cfi_reader_over(file, debug_frame_of(index));
+	uint32_t i = count_up_to(index, &window, code->address);
+	size_t cost = 0;
+	for (i -= MIN(i, EARLIER_FUNCTIONS); i < index->count && cost < PAGE_CFI_SIZE_MAX; i++) {
+		struct listed_function function = function_at(index, &window, i);
+		if (index->start_base + function.start >= code->address + code->bytes.size)
+			break;
+		uint64_t position = index->position_base + function.position, next;
+		struct fde fde;
+		if (cfi_read_fde(&reader, position, &next, &fde) && describes_code(file, &fde))
+			cfi_add_rows(builder, &reader.cie, &fde, code_offset_of(code, fde.start));
+		cost += FDE_COST + MIN(next - position, FDE_SIZE_MAX);
+	}
+	return cost;
+}

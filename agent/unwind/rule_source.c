@@ -1,0 +1,155 @@
+#include "agent/unwind/rule_source.h"
+
+#include "agent/unwind/cfi_index.h"
+#include "agent/unwind/code_analysis.h"
+#include "agent/unwind/go_rows.h"
+#include "agent/unwind/instruction.h"
+#include "agent/unwind/stubs.h"
+
+enum {
+	TRAMPOLINE_MARGIN = 16,
+	SEGMENT_COST =
+		4096, /* of reading and searching its code, in bytes of CFI that take as long */
+};
+
+struct rule_source {
+	struct code_file file; /* without a descriptor */
+	struct plts plts;
+	struct go_index *go;
+	CfiIndex *eh_frame, *debug_frame;
+};
+
+static CfiIndex *find_debug_frame(const struct code_file *file, Elf *elf, int debug_fd)
+{
+	CfiIndex *own = cfi_index_of_debug_frame(file, elf);
+	g_autoptr(Elf) debug = own ? NULL : code_file_open_elf(debug_fd, &file->architecture);
+	return debug ? cfi_index_of_debug_frame(file, debug) : own;
+}
+
+RuleSource *rule_source_open(int fd, int debug_fd, const struct architecture *architecture)
+{
+	g_autoptr(Elf) elf = code_file_open_elf(fd, architecture);
+	if (!elf)
+		return NULL;
+	RuleSource *source = g_new0(RuleSource, 1);
+	source->file = code_file_describe(elf, fd, architecture);
+	source->plts = stubs_find_plts(elf);
+	source->go = go_index_read(&source->file, elf);
+	source->eh_frame = cfi_index_of_eh_frame(&source->file, elf);
+	if (!source->go)
+		source->debug_frame = find_debug_frame(&source->file, elf, debug_fd);
+	source->file.fd = -1;
+	return source;
+}
+
+void rule_source_free(RuleSource *source)
+{
+	if (!source)
+		return;
+	g_free(source->go);
+	cfi_index_free(source->eh_frame);
+	cfi_index_free(source->debug_frame);
+	g_free(source);
+}
+
+size_t rule_source_memory(const RuleSource *source)
+{
+	return sizeof(*source) + (source->go ? sizeof(*source->go) : 0) +
+	       cfi_index_memory(source->eh_frame) + cfi_index_memory(source->debug_frame);
+}
+
+uint32_t rule_source_page_count(const RuleSource *source)
+{
+	uint64_t end = 0;
+	for (unsigned i = 0; i < source->file.segment_count; i++) {
+		const struct load_segment *segment = &source->file.segments[i];
+		if (segment->executable)
+			end = MAX(end, segment->offset + segment->size);
+	}
+	/* The last page of 4 GiB is left out, so that the end of every page has 32 bits. */
+	return MIN((end + TABLE_PAGE_SIZE - 1) >> TABLE_PAGE_BITS, UINT16_MAX - 1);
+}
+
+bool rule_source_is_go(const RuleSource *source)
+{
+	return source->go != NULL;
+}
+
+static bool is_padding(const struct code *code)
+{
+	for (uint32_t at = code->offset; at < code_end(code);) {
+		struct instruction instruction = instruction_decode(code, at);
+		if (!instruction_is_padding(&instruction))
+			return false;
+		at += instruction.size;
+	}
+	return true;
+}
+
+/* A function may run on through the padding into the next, but no call ends there. */
+static void add_padding(TableBuilder *builder, uint32_t start, uint32_t end)
+{
+	table_builder_add(builder, end - 1, end, &(struct rule){ RULE_NO_CALL });
+	table_builder_extend(builder, start, end);
+}
+
+/* around holds the page's code and its margins. Returns the bytes that it analysed. */
+static size_t fill_gaps(const struct code_file *file, const struct code *page,
+			const struct code *around, TableBuilder *builder)
+{
+	size_t cost = 0;
+	for (uint32_t start = page->offset, end;
+	     table_builder_find_gap(builder, code_end(page), &start, &end); start = end) {
+		struct code gap = code_between(page, start, end);
+		if (is_padding(&gap)) {
+			add_padding(builder, start, end);
+			continue;
+		}
+		gap = code_between(around, start == page->offset ? around->offset : start,
+				   end == code_end(page) ? code_end(around) : end);
+		struct analysed_code analysed = { gap, gap.offset == start,
+						  code_offset_of(&gap, file->entry) };
+		code_analysis_add_rows(&analysed, builder);
+		cost += gap.bytes.size;
+	}
+	return cost;
+}
+
+/* Of two sources that describe the same code, the first counts. */
+static size_t add_segment(const RuleSource *source, const struct code_file *file,
+			  const struct load_segment *segment, int64_t start, TableBuilder *builder)
+{
+	int64_t end = start + TABLE_PAGE_SIZE, segment_start = (int64_t)segment->offset;
+	if (!segment->executable || end <= segment_start ||
+	    start >= segment_start + (int64_t)segment->size)
+		return 0;
+	g_auto(FileWindow) window = { file };
+	struct code around = { &file->architecture,
+			       .offset = MAX(start - ANALYSED_BEFORE, segment_start) };
+	around.address = segment->address + (around.offset - segment->offset);
+	around.bytes =
+		file_window_read(&window, around.address, end + ANALYSED_AFTER - around.offset);
+	if (!around.bytes.size)
+		return SEGMENT_COST;
+	struct code page = code_between(&around, start, end);
+	struct code near =
+		code_between(&around, start - TRAMPOLINE_MARGIN, end + TRAMPOLINE_MARGIN);
+
+	stubs_add_trampoline_rows(&near, builder);
+	stubs_add_plt_rows(&source->plts, &page, builder);
+	size_t cost = SEGMENT_COST + go_add_rows(source->go, file, &page, builder);
+	cost += cfi_index_add_rows(source->eh_frame, file, &page, builder);
+	cost += cfi_index_add_rows(source->debug_frame, file, &page, builder);
+	return cost + fill_gaps(file, &page, &around, builder);
+}
+
+Table *rule_source_build(const RuleSource *source, int fd, uint32_t page, size_t *cost)
+{
+	struct code_file file = source->file;
+	file.fd = fd;
+	TableBuilder *builder = table_builder_new(page);
+	for (unsigned i = 0; i < file.segment_count; i++)
+		*cost += add_segment(source, &file, &file.segments[i],
+				     (int64_t)page << TABLE_PAGE_BITS, builder);
+	return table_builder_finish(builder);
+}
