@@ -28,15 +28,20 @@ static bool name_c_method(const struct ruby_heap *heap, const struct managed_fra
 	return true;
 }
 
-static uint64_t check_of(const struct ruby_heap *heap, const struct managed_frame *frame,
-			 const struct method *method, const struct ruby_body *body)
+static bool is_sampled_body(const struct ruby_heap *heap, const struct managed_frame *frame,
+			    const struct method *method, const struct ruby_body *body)
 {
 	uint64_t check = ruby_body_check(body, method->definition.serial);
 	if (!(frame->flags & RUBY_OUTSIDE_METHOD))
-		return check;
+		return frame->check == check;
 	uint64_t path = ruby_array_item(heap, body->path, 0) ?: body->path;
-	return ruby_mix(ruby_mix(check, ruby_string_check(heap, path)),
-			ruby_string_check(heap, body->label));
+	for (unsigned readable = 0; readable < 4; readable++) {
+		uint64_t with_path = ruby_mix(check, ruby_string_check(heap, path, readable & 1));
+		if (frame->check ==
+		    ruby_mix(with_path, ruby_string_check(heap, body->label, readable & 2)))
+			return true;
+	}
+	return false;
 }
 
 /* A label is the method's name, with "block in " or the like before it. The class goes between. */
@@ -68,7 +73,7 @@ static bool name_ruby_code(const struct ruby_heap *heap, const struct managed_fr
 {
 	struct ruby_body body;
 	if (!memory_read(heap->memory, frame->code, &body, sizeof(body)) ||
-	    frame->check != check_of(heap, frame, method, &body))
+	    !is_sampled_body(heap, frame, method, &body))
 		return false;
 	code->function = read_function(heap, frame, method, &body);
 	code->file = read_path(heap, body.path);

@@ -82,12 +82,14 @@ char *ruby_text(const struct ruby_heap *heap, uint64_t address)
 	return memory_dup(heap->memory, string.bytes, MIN(string.length, TEXT_MAX));
 }
 
-uint64_t ruby_string_check(const struct ruby_heap *heap, uint64_t address)
+uint64_t ruby_string_check(const struct ruby_heap *heap, uint64_t address, bool readable)
 {
 	struct ruby_string string;
 	__u64 tail[RUBY_TAIL_WORDS] = { 0 };
 	if (!read_string(heap, address, &string))
 		return 0;
+	if (!readable)
+		return ruby_mix(string.length, string.bytes);
 	size_t size = MIN(string.length, sizeof(tail));
 	if (!memory_read(heap->memory, string.bytes + string.length - size, tail, size))
 		return 0;

@@ -27,8 +27,8 @@ char *ruby_text(const struct ruby_heap *heap, uint64_t string);
 char *ruby_id_name(const struct ruby_heap *heap, uint64_t id);
 char *ruby_class_name(const struct ruby_heap *heap, uint64_t klass);
 
-/* What the BPF program's text_check() gives for that string. */
-uint64_t ruby_string_check(const struct ruby_heap *heap, uint64_t string);
+/* What the BPF program's text_check() gives for a string, if it can read the bytes or if not. */
+uint64_t ruby_string_check(const struct ruby_heap *heap, uint64_t string, bool readable);
 
 /* What precedes the names of the owner's methods: "Shop::Cart#", "File." or "". Never NULL. */
 char *ruby_method_prefix(const struct ruby_heap *heap, uint64_t owner);

@@ -1,5 +1,5 @@
 /* Lists the control frames of the sampled thread or fiber, and steps over YJIT's native frames. */
-#include "agent/runtimes/ruby/jit_step.bpf.h"
+#include "agent/runtimes/ruby/step.bpf.h"
 
 enum {
 	NESTING_MAX = 32, /* of blocks in one method */
@@ -44,22 +44,26 @@ static __always_inline bool read_env(struct ruby_env *env, __u64 ep)
 	       env->flags & 1;
 }
 
-/* Goes from a block's environment out to that of the method or file in which it is written. */
+/*
+ * Goes from a block's environment out to that of the method or file in which it is written. If that
+ * fails the block is named without its class.
+ */
 __noinline int find_local_env(struct walk *walk)
 {
 	if (!walk)
 		return false;
 	struct state *state = state_of(walk);
 	for (int i = 0; i < NESTING_MAX; i++) {
-		if ((state->env.flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL)
+		/* A ractor's block has copies of the outer ones, which in 3.2 do not last. */
+		if ((state->env.flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL ||
+		    state->env.flags & RUBY_ENV_ISOLATED)
 			state->frame.flags |= RUBY_OUTSIDE_METHOD;
 		if (state->env.flags & RUBY_ENV_LOCAL)
 			return true;
 		if (!read_env(&state->env, state->env.outer & ~3ULL))
-			return false;
+			break;
 	}
-	state->env.flags = 0; /* it is named without its class */
-	return true;
+	return false;
 }
 
 /* Describes the frame as the method of the local environment. */
@@ -85,7 +89,10 @@ __noinline int read_method(struct walk *walk)
 	return true;
 }
 
-/* Takes a string, or an array that begins with one. */
+/*
+ * Takes a string, or an array that begins with one. The address stands in for bytes that cannot be
+ * read: labels such as "<main>" lie in Ruby's file, whose pages a forked child has not mapped.
+ */
 __noinline __u64 text_check(__u64 address, __u32 minor)
 {
 	struct ruby_string string;
@@ -98,20 +105,20 @@ __noinline __u64 text_check(__u64 address, __u32 minor)
 		return 0;
 	__u64 tail[RUBY_TAIL_WORDS] = { 0 };
 	__u64 size = opaque(string.length < sizeof(tail) ? string.length : sizeof(tail));
-	if (size <= sizeof(tail))
-		user_read(tail, size, string.bytes + string.length - size);
+	if (size > sizeof(tail) || !user_read(tail, size, string.bytes + string.length - size))
+		return ruby_mix(string.length, string.bytes);
 	return ruby_text_check(string.length, tail);
 }
 
 __noinline int read_ruby_code(struct walk *walk, __u64 iseq, __u64 pc, __u32 minor)
 {
-	if (!walk || !find_local_env(walk))
+	if (!walk)
 		return false;
 	struct state *state = state_of(walk);
 	struct managed_frame *frame = &state->frame;
-	if ((state->env.flags & RUBY_MAGIC_MASK) != RUBY_MAGIC_METHOD)
+	if (!find_local_env(walk) || (state->env.flags & RUBY_MAGIC_MASK) != RUBY_MAGIC_METHOD)
 		frame->flags |= RUBY_OUTSIDE_METHOD;
-	else if (!read_method(walk))
+	else if (!read_method(walk) && !(frame->flags & RUBY_OUTSIDE_METHOD))
 		return false;
 
 	__u64 head[RUBY_ISEQ_BODY / sizeof(__u64) + 1];

@@ -1,6 +1,6 @@
 /*
- * Steps over YJIT's code, which has no unwind rules. Compiled methods call each other by jumps, so
- * all of them share the one native frame that their entry from the interpreter has made.
+ * Steps over YJIT's code, which has no unwind rules, and ends the stacks of coroutines. Compiled
+ * methods call each other by jumps, so they share the native frame that their entry has made.
  */
 #pragma once
 
@@ -35,9 +35,11 @@ enum {
 __noinline int is_return_address(const struct ruby_config *config, __u64 address)
 {
 	__u8 code[5];
-	return config && is_in_ruby(config, address) &&
-	       user_read(code, sizeof(code), address - sizeof(code)) &&
-	       (code[0] == 0xe8 || (code[3] == 0xff && code[4] >> 3 == 0x1a));
+	if (!config || !is_in_ruby(config, address))
+		return false;
+	/* A forked child has not mapped the code that only its parent ran. */
+	return !user_read(code, sizeof(code), address - sizeof(code)) || code[0] == 0xe8 ||
+	       (code[3] == 0xff && code[4] >> 3 == 0x1a);
 }
 
 /* The frame holds only saved registers, and more of them around some calls. */
@@ -73,13 +75,29 @@ __noinline int may_be_jit(struct walk *walk, const struct space *space)
 	return base >= state->context.stack && base < state->end;
 }
 
+/* A fiber or an M:N thread begins with a return address of 0. Telling that here spares a copy. */
+__noinline int begins_coroutine(struct walk *walk, const struct space *space)
+{
+	const struct walk_rules *all = array_at(&rules, 0);
+	if (!walk || !space || !all || walk->flags)
+		return false;
+	__u64 number = opaque(find_rule(walk, space)), pc;
+	if (number >= WALK_RULES_MAX)
+		return false;
+	const struct walk_rule *rule = &all->at[number];
+	return rule->kind == WALK_RULE_REGISTER && rule->return_at &&
+	       user_read(&pc, sizeof(pc), find_cfa(walk, rule) + rule->return_at) && !pc;
+}
+
 static __always_inline enum step runtime_step(struct walk *walk, const void *config)
 {
 	const struct space *space = config - __builtin_offsetof(struct space, config);
 	__u64 sp = walk->registers[REG_SP];
-	if (is_in_ruby(config, walk->registers[REG_PC]) || !may_be_jit(walk, space))
-		return STEP_NATIVE;
-	int step = step_over_jit(walk, config);
+	if (is_in_ruby(config, walk->registers[REG_PC])) {
+		int step = native_step(walk, space);
+		return step == STEP_COPY && begins_coroutine(walk, space) ? STEP_OUTERMOST : step;
+	}
+	int step = may_be_jit(walk, space) ? step_over_jit(walk, config) : STEP_NATIVE;
 	if (step == STEP_DONE)
 		add_marker(walk, RUBY_JIT_FRAME, sp);
 	return step;
