@@ -246,7 +246,7 @@ def test_other_layouts_keep_their_native_frames(lab, claimed, problem):
     collector = lab.collector()
     agent = lab.agent("alpha").record(*FAST, to=collector, env=env,
                                       command=ruby(DEBIAN, "steady.rb", 1.5))
-    assert re.search(f"Ruby {claimed} in .* shows only its native frames: .*{problem}", agent.stderr)
+    assert re.search(f"Ruby {claimed} in .* only its native frames: .*{problem}", agent.stderr)
     profile = read_profile(collector)
     assert not profile.count(lambda stack: only("ruby", stack))
     assert profile.share(inside("rb_vm_exec")) > 0.8
