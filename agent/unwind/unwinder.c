@@ -13,6 +13,8 @@ enum {
 	CACHED_PROCESSES = 64,
 	CACHED_CODE_RANGES = 6,
 	GUESSED_WORDS = 48,
+	FRAME_SIZE_MAX = 8 << 20,
+	SIGNAL_FRAME_SIZE = 1 << 10, /* as far as its saved registers reach */
 };
 
 /* The code that a process has run lately, while its mappings have this version. */
@@ -40,7 +42,9 @@ struct walk {
 	struct rule rule; /* of the last frame that step() listed */
 	size_t depth;
 	bool has_callees;
-	bool in_doubt;       /* a caller may be missing */
+	bool in_doubt;    /* a caller may be missing */
+	bool lacked_rule; /* that is why */
+	enum cut_cause cause;
 	uint8_t needed_base; /* a register that a frame is anchored in, and the tables lack */
 };
 
@@ -218,7 +222,8 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
 	if (walk->rule.kind == RULE_NONE) {
 		/* The binary was read, and nothing in it says that this code keeps a frame pointer.
 		 */
-		walk->in_doubt |= walk->code.rules && frame->architecture->word_size == 8;
+		walk->lacked_rule |= walk->code.rules && frame->architecture->word_size == 8;
+		walk->in_doubt |= walk->lacked_rule;
 		return step_without_rule(walk);
 	}
 	/* After a doubtful step sp is a guess, and a rule that goes by it would invent a caller. */
@@ -362,9 +367,50 @@ static enum step_result walk_chain(struct walk *walk, struct span rest)
 	return STEP_FAILED;
 }
 
+/* Whether a frame that is anchored there lies past the copy, and still near enough for a stack. */
+static bool is_past_copy(const struct frame *frame, unsigned reg, int64_t offset)
+{
+	uint64_t value, end = frame->stack.address + frame->stack.bytes.size;
+	return registers_get(&frame->registers, reg, &value) &&
+	       value + offset - end - 1 < FRAME_SIZE_MAX;
+}
+
+static bool step_left_copy(const struct walk *walk)
+{
+	const struct frame *frame = &walk->frame;
+	const struct architecture *architecture = frame->architecture;
+	if (!mapped_code_holds(&walk->code, frame_instruction(frame)))
+		return false;
+	if (walk->rule.kind == RULE_CALL && walk->rule.cfa.kind == REG_RULE_REGISTER)
+		return is_past_copy(frame, walk->rule.cfa.reg, walk->rule.cfa.offset);
+	return is_past_copy(frame, architecture->fp, 2 * (int64_t)architecture->word_size) ||
+	       (walk->rule.kind != RULE_NONE &&
+		is_past_copy(frame, architecture->sp, SIGNAL_FRAME_SIZE));
+}
+
+/* For a walk that did not reach the outermost frame within the copy, or is in doubt. */
+static enum cut_cause find_cut_cause(const struct walk *walk)
+{
+	if (walk->depth >= UNWOUND_FRAMES_MAX)
+		return CUT_TOO_DEEP;
+	if (walk->in_doubt)
+		return walk->lacked_rule ? CUT_NO_RULES : CUT_BAD_STEP;
+	if (step_left_copy(walk))
+		return CUT_COPY_FULL;
+	if (walk->rule.kind != RULE_NONE)
+		return CUT_BAD_STEP;
+	if (walk->code.rules)
+		return CUT_NO_RULES;
+	const struct mapping *mapping =
+		process_find_mapping(walk->request.process, walk->code.start);
+	return mapping && mapping_has_file(mapping) ? CUT_NO_TABLE : CUT_JIT_CODE;
+}
+
 static bool walk_stack(struct walk *walk, const struct unwind_start *start)
 {
 	enum step_result result = walk_copy(walk);
+	if (result != STEP_OUTERMOST || walk->in_doubt)
+		walk->cause = find_cut_cause(walk);
 	if (result == STEP_FAILED && start->pointer_chain.size) {
 		struct span rest = rest_of_chain(&walk->frame, start);
 		if (!rest.size)
@@ -401,7 +447,8 @@ struct unwound unwinder_continue(Unwinder *unwinder, const struct process *proce
 	struct walk walk = walk_from(unwinder, process, time, start, start->architecture);
 	bool whole = walk_stack(&walk, start);
 	if (whole || walk.needed_base == NO_REGISTER)
-		return (struct unwound){ unwinder->frames, unwinder->sps, walk.depth, whole };
+		return (struct unwound){ unwinder->frames, unwinder->sps, walk.depth, whole,
+					 walk.cause };
 
 	/* Assembly may anchor a frame in any register, so start over with tables that restore it.
 	 */
@@ -411,7 +458,7 @@ struct unwound unwinder_continue(Unwinder *unwinder, const struct process *proce
 	walk = walk_from(unwinder, process, time, start, &rebased);
 	walk.cache = &cache;
 	whole = walk_stack(&walk, start);
-	return (struct unwound){ unwinder->frames, unwinder->sps, walk.depth, whole };
+	return (struct unwound){ unwinder->frames, unwinder->sps, walk.depth, whole, walk.cause };
 }
 
 /* The index at which the user's part of the callchain starts, with its marker, or the depth. */
@@ -460,11 +507,12 @@ void unwinder_unwind(Unwinder *unwinder, const struct process *process, uint64_t
 		return;
 	}
 	start.stack.word_size = architecture->word_size;
-	struct unwound unwound = { &start.registers.values[architecture->pc], .count = 1 };
+	struct unwound unwound = { &start.registers.values[architecture->pc], .count = 1,
+				   .cause = CUT_NO_TABLE };
 	if (process)
 		unwound = unwinder_continue(unwinder, process, sample->time, &start);
 	if (!unwound.whole)
-		sample->misc |= MISC_STACK_CUT;
+		sample->misc = misc_with_cut(sample->misc, unwound.cause);
 
 	GByteArray *callchain = g_byte_array_set_size(unwinder->callchain, 0);
 	put_span(callchain, sample->callchain);

@@ -4,6 +4,7 @@
 #include "agent/unwind/registers.h"
 #include "agent/unwind/unwind_cache.h"
 #include "shared/perf/sample.h"
+#include "shared/perf/stack_cut.h"
 
 enum {
 	UNWOUND_FRAMES_MAX = 4096
@@ -42,6 +43,7 @@ struct unwound {
 	const uint64_t *pcs, *sps;
 	size_t count;
 	bool whole;
+	enum cut_cause cause; /* unless it is whole */
 };
 
 struct unwound unwinder_continue(Unwinder *unwinder, const struct process *process, uint64_t time,

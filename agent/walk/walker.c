@@ -110,7 +110,7 @@ static enum cut_cause finish_from_copy(Walker *walker, const struct process *pro
 	}
 	stack->whole = rest.whole;
 	walker->finished_from_copy++;
-	return CUT_UNSTATED;
+	return rest.cause == CUT_COPY_FULL ? CUT_WALK_COPY_FULL : rest.cause;
 }
 
 static void put_native(GByteArray *callchain, struct native_frames frames)

@@ -16,7 +16,7 @@ enum {
 
 static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 	[CUT_UNSTATED] =
-		"perf or an earlier agent took these stacks, and did not say why they end: "
+		"the recording does not say why, as when perf or an earlier agent made it: "
 		"record with a current perfleet-agent and its default, --call-graph auto",
 	[CUT_NO_FRAME_POINTER] =
 		"--call-graph fp follows frame pointers, and the code keeps none: " USE_AUTO,

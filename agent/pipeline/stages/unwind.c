@@ -5,6 +5,10 @@
 #include "agent/pipeline/stage.h"
 #include "agent/unwind/unwinder.h"
 
+enum {
+	OTHER_FIELDS_MAX = 4 << 10 /* of a sample, beside its copy of the stack */
+};
+
 typedef struct unwind {
 	struct stage stage;
 	const EventTable *source;
@@ -12,6 +16,15 @@ typedef struct unwind {
 	Unwinder *unwinder;
 	bool imported;
 } Unwind;
+
+/* The kernel shortens a copy so that the record fits into 64 KiB, and ends it at a fault. */
+static enum cut_cause cause_of_full_copy(const struct perf_event_attr *attr, size_t copied)
+{
+	size_t largest = RECORD_MAX_SIZE - OTHER_FIELDS_MAX;
+	if (copied < MIN(attr->sample_stack_user, largest))
+		return CUT_COPY_FAULT;
+	return copied < largest ? CUT_COPY_FULL : CUT_LARGEST_COPY_FULL;
+}
 
 static struct error *unwind_take(struct stage *stage, const struct item *item)
 {
@@ -29,6 +42,9 @@ static struct error *unwind_take(struct stage *stage, const struct item *item)
 	unwinder_unwind(unwind->unwinder, machine_find_process(unwind->machine, sample.pid),
 			attr->sample_regs_user, !unwind->imported && !attr->exclude_callchain_user,
 			&sample);
+	if (cut_cause_of_code(misc_cut_code(sample.misc)) == CUT_COPY_FULL)
+		sample.misc = misc_with_cut(sample.misc,
+					    cause_of_full_copy(attr, sample.user_stack.size));
 	sample.user_regs = sample.user_stack = (struct span){ 0 };
 	return stage_pass_sample(stage, &sample);
 }

@@ -11,7 +11,7 @@ PROGRAM = """
 static volatile long sink;
 __attribute__((noipa)) static void spin(void)
 {
-    while (clock() < CLOCKS_PER_SEC / 2)
+    while (clock() < CLOCKS_PER_SEC / 3)
         for (int i = 0; i < 1000000; i++) sink++;
 }
 __attribute__((noipa)) static void descend(int depth, int touches)
@@ -24,10 +24,33 @@ __attribute__((noipa)) static void descend(int depth, int touches)
 int main(void) { descend(DEPTH, TOUCHES); return 0; }
 """
 
+# It counts down in generated code, which has the count in its frame pointer.
+JIT_PROGRAM = r"""
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#ifdef __x86_64__
+static const char code[] = "\x55\xbd\x00\x00\x10\x00\x48\xff\xcd\x75\xfb\x5d\xc3";
+#else
+static const unsigned code[] = { 0xa9bf7bfd, 0xd2a0021d, 0xaa1f03fe, 0xf10007bd, 0x54ffffe1,
+                                 0xa8c17bfd, 0xd65f03c0 };
+#endif
+int main(void)
+{
+    char *page = mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    __builtin___clear_cache(memcpy(page, code, sizeof(code)), page + 4096);
+    while (clock() < CLOCKS_PER_SEC / 4) ((void (*)(void))page)();
+}
+"""
+
 
 @pytest.mark.parametrize("depth, frame, touches, pointers, mode, words, cure", [
     (2, 16, 1, "omit", "fp", "the code keeps none", "auto"),
-    (200, 16, 1, "no-omit", "fp", "kernel.perf_event_max_stack", "auto")])
+    (200, 16, 1, "no-omit", "fp", "kernel.perf_event_max_stack", "auto"),
+    (30, 1000, 1, "omit", "dwarf", "larger than the copy", "dwarf,64K"),
+    (200, 1000, 1, "omit", "dwarf,64K", "larger than 64K", "auto"),
+    (0, 40000, 0, "omit", "dwarf,64K", "a page that was not in memory", "auto"),
+    (9000, 16, 1, "omit", "auto", "thousands of frames", None)])
 def test_cause_and_cure(root, lab, collector, depth, frame, touches, pointers, mode, words, cure):
     program = build_c(lab.directory / "deep", PROGRAM, "-O2", f"-f{pointers}-frame-pointer",
                       "-fno-stack-clash-protection", f"-DDEPTH={depth}", f"-DFRAME={frame}",
@@ -42,5 +65,25 @@ def test_cause_and_cure(root, lab, collector, depth, frame, touches, pointers, m
 
     warning, = warnings(mode)
     assert "all in 'deep'" in warning and words in warning
-    assert f"--call-graph {cure}" in warning and (mode != "dwarf,64K" or "dwarf" not in warning)
-    assert warnings(cure) == []
+    assert mode != "dwarf,64K" or "dwarf" not in warning
+    assert f"--call-graph {cure}" in warning if cure else "no setting helps" in warning
+    assert not cure or warnings(cure) == []
+
+
+def test_jit_code_without_frame_pointers(lab, collector, agent):
+    program = build_c(lab.directory / "jit", JIT_PROGRAM)
+    agent.record("-e", "cpu-clock:u", "-F", 499, "--call-graph", "dwarf", to=collector,
+                 command=[program])
+    assert "JIT code without frame pointers" in collector.report()["warnings"][0]
+
+
+def test_an_import_without_the_binary(lab, collector, agent, perf):
+    program = build_c(lab.directory / "gone", PROGRAM, "-O2", "-fomit-frame-pointer", "-DDEPTH=30",
+                      "-DFRAME=1000", "-DTOUCHES=1")
+    file = perf.record(lab.directory / "perf.data", "-e", "cpu-clock:u", "-F", 199, "--call-graph",
+                       "dwarf", command=[program])
+    agent.import_file(file, to=collector)
+    program.unlink()
+    lab.agent("elsewhere").import_file(file, to=collector)
+    assert "larger than the copy" in collector.report(host="alpha")["warnings"][0]
+    assert "an import must run where" in collector.report(host="elsewhere")["warnings"][0]

@@ -35,7 +35,7 @@ def test_each_program_gets_the_advice_for_its_own_cause(lab, collector):
     assert shallow.startswith("40% of the stacks end early and lack callers, most often in 'nginx'")
     assert "frame pointers" in shallow and "--call-graph auto" in shallow
     assert "dwarf,64K" in warnings("clang")[0]
-    assert "did not say why" in warnings("future")[0]
+    assert "does not say why" in warnings("future")[0]
     assert warnings("whole") == []
 
 
