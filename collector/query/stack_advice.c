@@ -46,7 +46,7 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 		"as in a large buffer: perfleet-agent's --call-graph auto needs no copy " IF_BPF,
 	[CUT_WALK_PENDING] =
 		"their processes had just started or loaded code, which the agent takes "
-		"some milliseconds to learn: select processes that run for longer",
+		"a moment to learn: select processes that run for longer",
 	[CUT_WALK_COPY_FULL] =
 		"the kernel had no unwind rule for their code, as in a new process, and "
 		"left the agent more of the stack than the ring takes: raise -m, or lower -F",

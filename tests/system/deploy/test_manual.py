@@ -11,7 +11,7 @@ from harness.chunks import Stream
 # The tables from which the programs parse their flags.
 SOURCES = {"perfleet": "client/flags.c", "perfleet-agent": "agent/cli/flags.c",
            "perfleet-collector": "collector/settings.c"}
-COMMANDS = {"perfleet": ["hosts", "report", "top", "diff", "download"],
+COMMANDS = {"perfleet": ["hosts", "stats", "report", "top", "diff", "download"],
             "perfleet-agent": ["record", "import", "flush", "dump", "check"],
             "perfleet-collector": [""]}
 
