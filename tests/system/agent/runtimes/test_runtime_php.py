@@ -148,7 +148,9 @@ def test_a_fibers_stack_is_whole(lab):
 def test_the_order_holds_while_callbacks_begin_and_end(lab, version):
     profile = record(lab, [php(version), WORKLOADS / "sorts.php", 400], "-F", 4999)
     orders = Counter(order_of(stack) for stack in profile.stacks.elements()
-                     if {"compare", "sha1"} & set(functions(only("php", stack))))
+                     if {"compare", "sha1"} & set(functions(only("php", stack)))
+                     and "_start" in functions(stack))  # a cut one lacks the native frames
+    assert orders.total() > 0.1 * profile.samples, profile
     assert set(orders) == {"{main} usort zend_call_function compare",
                            "{main} array_map zend_call_function sha1"}, orders
 
