@@ -3,7 +3,6 @@
 import json
 import platform
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -21,7 +20,7 @@ SOURCES = ROOT / "tests/workloads/v8"
 NEWEST = "nodejs=24"
 VERSIONS = versions([DEBIAN, NEWEST], [f"nodejs={major}" for major in (18, 20, 22)])
 ONE_OR_ALL = VERSIONS if ALL_RUNTIMES else [DEBIAN]
-TIERS = {"interpreter": ["--jitless"], "baseline": ["--no-opt", "--no-maglev"],
+TIERS = {"interpreter": ["--jitless"], "baseline": ["--no-opt"],
          "maglev": ["--no-turbofan"], "turbofan": []}
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 RATE = ("-F", 2000)
@@ -96,11 +95,11 @@ def test_process_that_ran_before_in_a_container_whose_file_is_gone(lab, version)
     """V8 cannot map its builtins again then, so it copies them."""
     machine.require_root("namespaces")
     real, inside = node(version).resolve(), lab.new_directory("inside")
-    libraries = " ".join(map(str, real.parent.parent.glob("lib/**/libnode.so.*")))
-    script = f"""mount -t tmpfs tmpfs {inside} && cd {inside} && cp {real} {libraries} . &&
-        exec 3< node 4< <(:) && for file in libnode.so.*; do
-            [ -e $file ] && exec 4< $file && export LD_PRELOAD=/proc/self/fd/4; done; rm ./* &&
-        LD_LIBRARY_PATH={real.parent.parent}/lib exec /proc/self/fd/3 {SOURCES}/steady.js 60"""
+    libraries = real.parent.parent / "lib"
+    files = " ".join(map(str, [real, *libraries.glob("libnode.so.*"),
+                               *libraries.glob("x86_64*/libnode.so.*")]))
+    script = (f"mount -t tmpfs tmpfs {inside} && cd {inside} && cp {files} . && umount -l {inside}"
+              f" && exec env LD_LIBRARY_PATH=.:{libraries} ./node {SOURCES}/steady.js 60")
     process = lab.processes.start(["unshare", "--mount", "--pid", "--fork", "--kill-child",
                                    "--mount-proc", "bash", "-c", script])
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
@@ -114,7 +113,8 @@ def test_process_that_ran_before_in_a_container_whose_file_is_gone(lab, version)
     if (tier != "maglev" or version == NEWEST)
     and (ALL_RUNTIMES or (version == NEWEST) != (tier == "baseline"))])
 def test_no_caller_is_skipped_or_invented(lab, version, tier):
-    profile = record(lab, [node(version), *TIERS[tier], SOURCES / "calls.js", 1], "-F", 4000)
+    flags = TIERS[tier] + ["--no-maglev"] * (version == NEWEST and tier == "baseline")
+    profile = record(lab, [node(version), *flags, SOURCES / "calls.js", 1], "-F", 4000)
     lines, calls, wrong = marks("calls.js"), Counter(), Counter()
     for stack, samples in profile.stacks.items():
         own = written_in("calls.js", stack)[1:]
@@ -191,7 +191,7 @@ def test_deep_recursion(lab, version):
 def test_time_off_the_cpu_and_tracepoints(lab, version):
     machine.require_tracepoint("syscalls:sys_enter_futex")
     profile = record(lab, scene(version, "naps", 1.5), *RATE, "--trace-offcpu", "-e", "cpu-clock",
-                     "-e", "syscalls:sys_enter_futex")
+                     "-e", "syscalls:sys_enter_futex/period=1/")
     for event in ("offcpu-time", "syscalls:sys_enter_futex"):
         assert matching(read_profile(profile.collector, event=event), "naps nap ") >= 20, event
 
@@ -219,10 +219,10 @@ def test_names_files_and_line_ends_of_a_module(lab, version):
 
 
 @slow
-def test_unknown_version_keeps_its_native_frames(lab):
+def test_unknown_build_keeps_its_native_frames(lab):
     copy = lab.new_directory("future")
     library, = (node(NEWEST).parent.parent / "lib").glob("libnode.so.*")
-    stated = b"_ZN2v88internal7Version6minor_E\0"
+    stated = b"v8dbg_type_ScopeInfo__"
     (copy / library.name).write_bytes(library.read_bytes().replace(stated, stated.lower()))
     profile = record(lab, ["env", f"LD_PRELOAD={copy / library.name}",
                            f"LD_LIBRARY_PATH={library.parent}", node(NEWEST),
@@ -262,10 +262,9 @@ def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
     if not TSC.exists():
         pytest.skip("needs node-typescript")
     output = lab.new_directory("profile")
-    shutil.copytree(TSC.parent, output / "lib")
-    compile_page = [output / "lib/tsc.js", "--noEmit", "--project", ROOT / "collector/api/web"]
+    compile_page = [TSC, "--noEmit", "--project", ROOT / "collector/api/web"]
     profile = record(lab, [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page],
-                     "-F", 1000, env={"NODE_PATH": "/usr/share/nodejs"}, timeout=600)
+                     "-F", 1000)
     stacks = Counter()
     for stack, samples in profile.stacks.items():
         # Its profiler gives the garbage collector no callers.
