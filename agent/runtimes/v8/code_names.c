@@ -257,11 +257,10 @@ static bool read_maglev(struct reading *reading, const struct known_function *fu
 	return true;
 }
 
-static bool read_optimized(struct reading *reading, const struct v8_machine_code *code,
-			   uint64_t block)
+static bool read_optimized(struct reading *reading, uint64_t shared,
+			   const struct v8_machine_code *code, uint64_t block)
 {
-	const struct known_function *function =
-		find_function(reading, v8_machine_code_function(reading->heap, code));
+	const struct known_function *function = find_function(reading, shared);
 	if (!function)
 		return false;
 	add_entry(reading->names, function); /* for what comes before the first position */
@@ -270,59 +269,89 @@ static bool read_optimized(struct reading *reading, const struct v8_machine_code
 					    : read_turbofan(reading, function, code, offset);
 }
 
+static bool has_identity(const struct reading *reading, uint64_t shared,
+			 const struct managed_frame *frame)
+{
+	return frame->detail && v8_function_identity(reading->heap, shared) == frame->detail;
+}
+
+static const struct known_function *sampled_function(struct reading *reading,
+						     const struct managed_frame *frame)
+{
+	return has_identity(reading, frame->code, frame) ? find_function(reading, frame->code)
+							 : NULL;
+}
+
+static bool read_block_hash(const struct v8_heap *heap, uint64_t block, uint64_t *hash)
+{
+	__u64 words[V8_BLOCK_WORDS];
+	if (!memory_read(heap->memory, block, words, sizeof(words)))
+		return false;
+	*hash = v8_block_hash(words);
+	return true;
+}
+
+/* Code that is never deoptimized does not know its function, so its bytes must be the same. */
+static uint64_t find_owner(const struct reading *reading, const struct v8_machine_code *code,
+			   const struct managed_frame *frame)
+{
+	uint64_t owner = v8_machine_code_function(reading->heap, code), hash;
+	uint64_t block = v8_block_of_check(frame->check);
+	if (!owner && read_block_hash(reading->heap, block, &hash) &&
+	    (v8_block_check(block, hash) | V8_FRAME_COMPILED) == frame->check)
+		return frame->code;
+	return owner;
+}
+
 /*
  * The block's bytes may have changed, since they hold pointers. It is proof enough that the code at
  * this address is still this function's.
  */
-static bool read_compiled(struct reading *reading, const struct known_function *function,
-			  uint64_t block)
+static bool read_compiled(struct reading *reading, const struct managed_frame *frame)
 {
+	uint64_t block = v8_block_of_check(frame->check);
 	struct v8_machine_code code;
-	if (!v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code))
+	if (!v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code) ||
+	    code.kind == V8_CODE_REGEXP)
 		return false;
-	switch (code.kind) {
-	case V8_CODE_BASELINE:
-		return read_baseline(reading, function, code.object, (int64_t)(block - code.start));
-	case V8_CODE_MAGLEV:
-	case V8_CODE_TURBOFAN:
-		return v8_machine_code_function(reading->heap, &code) == function->shared &&
-		       read_optimized(reading, &code, block);
-	case V8_CODE_STUB: /* a copy of the interpreter's entry, as profilers ask for */
-		add_range(reading->names, 0, &function->place, 1);
-		return true;
-	default:
-		return false;
+	if (code.kind == V8_CODE_MAGLEV || code.kind == V8_CODE_TURBOFAN) {
+		uint64_t owner = find_owner(reading, &code, frame);
+		return has_identity(reading, owner, frame) &&
+		       read_optimized(reading, owner, &code, block);
 	}
+	const struct known_function *function = sampled_function(reading, frame);
+	if (!function)
+		return false;
+	if (code.kind == V8_CODE_BASELINE)
+		return read_baseline(reading, function, code.object, (int64_t)(block - code.start));
+	/* It is a copy of the interpreter's entry, as profilers ask for. */
+	add_range(reading->names, 0, &function->place, 1);
+	return true;
 }
 
 static bool read_bare_code(struct reading *reading, const struct managed_frame *frame)
 {
 	const struct v8_heap *heap = reading->heap;
 	uint64_t block = v8_block_of_check(frame->check);
-	__u64 words[V8_BLOCK_WORDS];
+	uint64_t hash;
 	struct v8_machine_code code;
-	if (!memory_read(heap->memory, block, words, sizeof(words)) ||
-	    v8_block_hash(words) != frame->detail)
+	if (!read_block_hash(heap, block, &hash) || hash != frame->detail)
 		return false;
 	if (!v8_machine_code_find(heap, block, BARE_CODE_SIZE_MAX, &code))
 		return add_label(reading->names, "(wasm)");
 	if (code.kind != V8_CODE_MAGLEV && code.kind != V8_CODE_TURBOFAN)
 		return add_label(reading->names, code.kind == V8_CODE_REGEXP ? "(regexp)" : NULL);
-	return read_optimized(reading, &code, block);
+	return read_optimized(reading, v8_machine_code_function(heap, &code), &code, block);
 }
 
 static bool read_function(struct reading *reading, const struct managed_frame *frame)
 {
-	if (v8_function_identity(reading->heap, frame->code) != frame->detail)
-		return false;
-	const struct known_function *function = find_function(reading, frame->code);
+	const struct known_function *function = sampled_function(reading, frame);
 	if (!function)
 		return false;
 	switch (frame->check & V8_KIND_MASK) {
 	case V8_FRAME_INTERPRETED:
 		return read_interpreted(reading, function);
-	case V8_FRAME_COMPILED:
-		return read_compiled(reading, function, v8_block_of_check(frame->check));
 	case V8_FRAME_ENTERING:
 		add_entry(reading->names, function);
 		return true;
@@ -335,6 +364,8 @@ static bool read_function(struct reading *reading, const struct managed_frame *f
 static bool read_frame(struct reading *reading, const struct managed_frame *frame)
 {
 	switch (frame->check & V8_KIND_MASK) {
+	case V8_FRAME_COMPILED:
+		return read_compiled(reading, frame);
 	case V8_FRAME_BARE_CODE:
 		return read_bare_code(reading, frame);
 	case V8_FRAME_WASM:

@@ -109,13 +109,22 @@ static __always_inline enum scan_result scan_needs_frame(const struct scan *scan
 	return scan->builds_frame ? SCAN_FRAMELESS : SCAN_FRAMED;
 }
 
-/* Baseline code loads its frame's size and its bytecode, and calls a builtin to build its frame. */
-static __always_inline bool is_baseline_entry(__u64 call)
+/*
+ * Baseline code loads its frame's size and its bytecode, and calls a builtin to build its frame. A
+ * far builtin's address is loaded into r10 between these.
+ */
+__noinline int is_baseline_entry(__u64 call)
 {
-	__u8 before[15];
-	user_read(before, sizeof(before), call - sizeof(before));
-	return before[5] == 0x49 && before[6] == 0xbc &&
-	       (before[0] == 0xbb || (before[3] == 0x33 && before[4] == 0xdb));
+	enum {
+		LOAD_SIZE = 10,
+		LOAD_R10 = 0xba49,
+		LOAD_R12 = 0xbc49,
+	};
+	if ((__u16)user_u32(call - LOAD_SIZE) == LOAD_R10)
+		call -= LOAD_SIZE;
+	__u64 before = user_u64(call - LOAD_SIZE - 5);
+	return (__u16)(before >> 40) == LOAD_R12 &&
+	       ((__u8)before == 0xbb || (__u16)(before >> 24) == 0xdb33);
 }
 
 static __always_inline enum scan_result scan_call(struct walk *walk, struct scan *scan)
@@ -154,14 +163,25 @@ static __always_inline enum scan_result scan_dead_end(struct scan *scan)
 	return SCAN_GOES_ON;
 }
 
-/* Builtins have no jump tables, so theirs is a tail call. So is a far jump of WebAssembly. */
+/* A prologue branches around its jump to the deoptimizer, and that branch is the usual way. */
+static __always_inline enum scan_result scan_jump(struct scan *scan)
+{
+	if (scan->in_builtin || scan->branch != scan->pc)
+		scan->pc += scan->instruction.immediate;
+	return SCAN_GOES_ON;
+}
+
+/*
+ * Builtins have no jump tables, so theirs is a tail call. So is a far jump of WebAssembly. Other
+ * jumps may or may not have a frame, and tell nothing.
+ */
 static __always_inline enum scan_result scan_indirect_jump(struct walk *walk, struct scan *scan)
 {
 	enum {
 		THROUGH_RIP = 0x25
 	};
 	return scan->in_builtin || scan->instruction.modrm == THROUGH_RIP ? scan_return(walk, scan)
-									  : scan_needs_frame(scan);
+									  : scan_dead_end(scan);
 }
 
 /* Follows `mov rbp, rsp`, which comes after a push of rbp. */
@@ -246,15 +266,14 @@ __noinline int scan_instruction(struct walk *walk, struct scan *scan)
 	case 0xc2:
 	case 0xc3:
 		return scan_return(walk, scan);
-	case 0xc9:   /* leave */
-	case 0xff02: /* indirect call */
+	case 0xc9: /* leave */
 		return scan_needs_frame(scan);
 	case 0xe8:
+	case 0xff02: /* indirect call */
 		return scan_call(walk, scan);
 	case 0xe9:
 	case 0xeb:
-		scan->pc += instruction->immediate;
-		return SCAN_GOES_ON;
+		return scan_jump(scan);
 	case 0xff04:
 		return scan_indirect_jump(walk, scan);
 	case 0xcc:
