@@ -84,12 +84,24 @@ bool v8_is_string(const struct v8_heap *heap, uint64_t object)
 	return v8_type(heap, object) < STRING_TYPES;
 }
 
+/*
+ * While young objects are collected, a large one has its own address in place of its map. Only a
+ * sequential string is that large, and a source starts with ASCII, whose upper byte is 0.
+ */
+static uint32_t type_of_string(const struct v8_heap *heap, uint64_t string)
+{
+	if (!is_object(string) || v8_field(heap, string, 0) != string - V8_HEAP_TAG)
+		return v8_type(heap, string);
+	return STRING_SEQUENTIAL |
+	       (v8_field_u32(heap, string, STRING_FIRST) & 0xff00 ? STRING_ONE_BYTE : 0);
+}
+
 bool v8_flat_string(const struct v8_heap *heap, uint64_t string, struct v8_characters *out)
 {
 	uint64_t skipped = 0;
 	out->count = v8_field_u32(heap, string, STRING_LENGTH);
 	for (int i = 0; i < STRING_LINKS_MAX; i++) {
-		uint32_t type = v8_type(heap, string);
+		uint32_t type = type_of_string(heap, string);
 		if (type >= STRING_TYPES ||
 		    skipped + out->count > v8_field_u32(heap, string, STRING_LENGTH))
 			return false;
