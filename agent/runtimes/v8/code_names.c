@@ -41,7 +41,7 @@ struct reading {
 static const char *keep_text(V8CodeNames *names, char *text)
 {
 	g_ptr_array_add(names->texts, text);
-	names->text_size += text ? strlen(text) + 1 : 0;
+	names->text_size += strlen(text) + 1;
 	return text;
 }
 
@@ -58,7 +58,8 @@ static const struct known_function *find_function(struct reading *reading, uint6
 				      .first_line = function.first_line };
 	if (function.script) {
 		place.function = *place.function ? place.function : "(anonymous)";
-		place.file = keep_text(reading->names, g_strdup(v8_script_file(function.script)));
+		const char *file = v8_script_file(function.script);
+		place.file = file ? keep_text(reading->names, g_strdup(file)) : NULL;
 	}
 	reading->functions[reading->function_count] =
 		(struct known_function){ shared, function.script, place };

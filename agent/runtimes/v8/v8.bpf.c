@@ -10,6 +10,7 @@ enum {
 	FP_BYTECODE_OFFSET = -40,
 	MARKER_LIMIT = 128,
 	NO_MARKER = MARKER_LIMIT,
+	LAST_ENTRY_MARKER = 4, /* frames that C++ has called */
 	REG_BYTECODE_OFFSET = 9,
 	REG_BYTECODE = 12,
 	SHARED_DATA = 8,
@@ -31,6 +32,7 @@ struct v8_state {
 	/* These hold for one walk. */
 	__u64 shared_map, script;
 	__u32 script_id, frames;
+	bool expects_v8; /* the last frame was one that only V8's code calls */
 	bool is_builtin; /* the function that was read last */
 	__u64 words[V8_SHARED_WORDS];
 	struct managed_frame frame;
@@ -75,13 +77,15 @@ __noinline int classify_code(struct walk *walk, const struct v8_config *config, 
 	if (!space)
 		return CODE_NATIVE;
 	const struct space_mapping *mapping = mapping_before(space, pc);
-	if (pc < mapping->start)
-		return CODE_NATIVE;
-	/* Pages of code are added within a reserved range, sooner than the agent learns of them. */
-	if (pc >= mapping->end) {
+	/*
+	 * Pages of code are added within a reserved range, sooner than the agent learns of them.
+	 */
+	if (pc < mapping->start || pc >= mapping->end) {
 		walk->wakes_agent = true;
-		return !mapping->module && pc - mapping->end < CODE_RANGE_SIZE ? CODE_COMPILED
-									       : CODE_NATIVE;
+		return state_of(walk)->expects_v8 ||
+				       (!mapping->module && pc - mapping->end < CODE_RANGE_SIZE)
+			       ? CODE_COMPILED
+			       : CODE_NATIVE;
 	}
 	if (mapping->module)
 		return in_remapped_builtins(mapping, config) ? CODE_BUILTIN : CODE_NATIVE;
@@ -223,6 +227,7 @@ __noinline int step_over_frame(struct walk *walk, const struct v8_config *config
 	if (fp < walk->registers[REG_SP])
 		return STEP_CUT;
 	__u64 marker = head_word(walk, 0);
+	state->expects_v8 = marker > LAST_ENTRY_MARKER;
 	if (is_marker(marker))
 		list_other(walk, config, code, marker);
 	else if (read_function(walk, config, head_word(walk, 1)))
@@ -285,9 +290,11 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *con
 	struct v8_state *state = state_of(walk);
 	if (walk->depth == 0) {
 		state->shared_map = ~0ULL;
+		state->expects_v8 = false;
 		state->script = state->script_id = state->frames = state->scan.head_mask = 0;
 	}
 	__u32 code = classify_code(walk, config, walk->registers[REG_PC]);
+	state->expects_v8 = code != CODE_NATIVE;
 	if (code == CODE_NATIVE)
 		return STEP_NATIVE;
 	state->frame = (struct managed_frame){ .anchor = walk->registers[REG_SP] };
