@@ -251,6 +251,29 @@ __noinline int step_by_rule(struct walk *walk, const struct walk_rule *rule)
 	return enter_caller(walk, pc, cfa, fp, 0);
 }
 
+/* On the system stack, r14 is the thread's g0. Newer Go has cleared fp if there is no way back. */
+static __always_inline enum step step_to_goroutine(struct walk *walk, const struct walk_rule *rule)
+{
+	enum {
+		REG_G = 14,
+		G_THREAD = 48,
+		G_SAVED_SP = 56,
+		G_SAVED_PC = 64,
+		THREAD_GOROUTINE = 192,
+	};
+	__u64 g0 = walk->registers[REG_G], fp = walk->registers[REG_FP];
+	__u64 thread = user_u64(g0 + G_THREAD);
+	if (!fp || !thread || user_u64(thread) != g0)
+		return step_by_pointer(walk, true);
+	__u64 goroutine = user_u64(thread + THREAD_GOROUTINE);
+	if (!goroutine)
+		return STEP_OUTERMOST; /* it was preempted, and may run on another thread */
+	__u64 cfa = user_u64(goroutine + G_SAVED_SP) + rule->offset;
+	/* A stack that has grown was copied without the return address of morestack. */
+	__u64 pc = rule->offset ? stack_word(walk, cfa - 8) : user_u64(goroutine + G_SAVED_PC);
+	return pc && cfa ? enter_caller(walk, pc, cfa, fp, 0) : step_by_pointer(walk, true);
+}
+
 static __always_inline enum step step_without_call(struct walk *walk)
 {
 	if (walk->flags)
@@ -285,6 +308,8 @@ __noinline int native_step(struct walk *walk, const struct space *space)
 		return step_over_signal(walk);
 	case WALK_RULE_OUTERMOST:
 		return STEP_OUTERMOST;
+	case WALK_RULE_GOROUTINE:
+		return step_to_goroutine(walk, rule);
 	case WALK_RULE_NO_CALL:
 		return step_without_call(walk);
 	default:

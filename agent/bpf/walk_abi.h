@@ -31,6 +31,7 @@ enum walk_rule_kind {
 	WALK_RULE_POINTER,   /* the frame pointer leads on, even to another stack */
 	WALK_RULE_SIGNAL,    /* the kernel's signal frame is at sp */
 	WALK_RULE_OUTERMOST, /* there is no caller */
+	WALK_RULE_GOROUTINE, /* the CFA is the sp that Go has saved, plus the offset */
 	WALK_RULE_NO_CALL,   /* no call returns to the next byte, so that is a fiber's bottom */
 };
 

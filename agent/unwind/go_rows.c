@@ -21,6 +21,9 @@ enum role {
 	ROLE_PLAIN,
 	ROLE_OUTERMOST,
 	ROLE_SWITCHES, /* it moves sp to another stack, or by an amount that the table lacks */
+	/* The same, having saved in the goroutine its own sp, or that of its caller. */
+	ROLE_SAVES_SP,
+	ROLE_SAVES_CALLERS_SP,
 };
 
 struct go_reader {
@@ -135,14 +138,14 @@ static enum role find_role(struct go_reader *reader, const struct function *func
 		{ "runtime.mcall", ROLE_OUTERMOST },
 		{ "runtime.sigtramp", ROLE_PLAIN }, /* the kernel's signal frame follows */
 		{ "runtime.clone", ROLE_PLAIN },    /* only the new thread switches */
+		{ "runtime.systemstack", ROLE_SAVES_SP },
+		{ "runtime.morestack", ROLE_SAVES_CALLERS_SP },
 		/* For tables without flags. */
 		{ "runtime.goexit", ROLE_OUTERMOST },
 		{ "runtime.mstart", ROLE_OUTERMOST },
 		{ "runtime.rt0_go", ROLE_OUTERMOST },
 		{ "runtime.asmcgocall", ROLE_SWITCHES },
 		{ "runtime.cgocallback", ROLE_SWITCHES },
-		{ "runtime.morestack", ROLE_SWITCHES },
-		{ "runtime.systemstack", ROLE_SWITCHES },
 		{ "runtime.nanotime1", ROLE_SWITCHES },
 		{ "runtime.walltime1", ROLE_SWITCHES },
 		{ "time.now", ROLE_SWITCHES },
@@ -218,6 +221,21 @@ static void add_prologue(struct go_reader *reader, int64_t start, int32_t size)
 		table_builder_add(reader->builder, start, start + first.size, &rule);
 }
 
+/*
+ * Without a frame of its own, the frame pointer passes over the caller. The kernel can ask the
+ * goroutine, whose layout is known for the tables of Go 1.18 to 1.20 that have such functions.
+ */
+static struct rule switch_rule(const struct go_reader *reader, enum role role, bool has_frame)
+{
+	struct rule rule = { RULE_FRAME_POINTER };
+	if (role >= ROLE_SAVES_SP && !has_frame && reader->index->table.relative &&
+	    reader->architecture->elf_machine == EM_X86_64)
+		rule.cfa =
+			(struct reg_rule){ REG_RULE_GOROUTINE,
+					   .offset = role == ROLE_SAVES_SP ? sizeof(uint64_t) : 0 };
+	return rule;
+}
+
 static void add_function(struct go_reader *reader, const struct function *function)
 {
 	int64_t start = code_offset_of(reader->code, function->start);
@@ -229,8 +247,9 @@ static void add_function(struct go_reader *reader, const struct function *functi
 	if (role == ROLE_OUTERMOST || !function->sp_runs)
 		return;
 
-	struct stack_switch switched = role == ROLE_SWITCHES ? find_switch(reader, function, start)
+	struct stack_switch switched = role >= ROLE_SWITCHES ? find_switch(reader, function, start)
 							     : (struct stack_switch){ INT64_MAX };
+	struct rule beyond = switch_rule(reader, role, switched.has_frame);
 	/* A run takes fewer bytes than twice its code. */
 	struct span bytes =
 		read_part(reader, &reader->runs, reader->index->parts.runs + function->sp_runs,
@@ -242,7 +261,7 @@ static void add_function(struct go_reader *reader, const struct function *functi
 		int64_t end = start + MIN(runs.end, size);
 		if (runs.value || !switched.has_frame)
 			table_builder_add(reader->builder, MAX(start + from, switched.start), end,
-					  &(struct rule){ RULE_FRAME_POINTER });
+					  &beyond);
 		if (!before && runs.value > reader->architecture->word_size)
 			add_prologue(reader, start + from, runs.value);
 		rule = frame_rule(reader->architecture, runs.value);

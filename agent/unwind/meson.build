@@ -16,6 +16,7 @@ agent_sources += files(
   'table_builder.c',
   'unwind_cache.c',
   'unwinder.c',
+  'walks.c',
 )
 
 agent_libraries += [dependency('libdw'), meson.get_compiler('c').find_library('Zydis')]

@@ -15,6 +15,7 @@ enum reg_rule_kind {
 	REG_RULE_VAL_OFFSET,  /* the CFA plus offset */
 	REG_RULE_REGISTER,    /* reg plus offset */
 	REG_RULE_AT_REGISTER, /* in memory, at reg plus offset */
+	REG_RULE_GOROUTINE,   /* with RULE_FRAME_POINTER: the sp that Go has saved, plus offset */
 	REG_RULE_EXPRESSION,
 	REG_RULE_VAL_EXPRESSION,
 };

@@ -91,6 +91,8 @@ static bool read_fp_and_base(const struct rule *rule, struct walk_rule *out)
 
 struct walk_rule walk_rule_from(const struct rule *rule, struct span cfa_expression)
 {
+	if (rule->kind == RULE_FRAME_POINTER && rule->cfa.kind == REG_RULE_GOROUTINE)
+		return (struct walk_rule){ WALK_RULE_GOROUTINE, .offset = rule->cfa.offset };
 	if (rule->kind == RULE_FRAME_POINTER)
 		return (struct walk_rule){ WALK_RULE_POINTER };
 	if (rule->kind == RULE_NO_CALL)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import pytest
@@ -48,17 +49,19 @@ class Host:
         stacks = host["status"]["stacks"] if host else {}
         return stacks.get("walked", 0), stacks.get("finished_from_copy", 0)
 
-    def wait_for_few_copies(self, share: float, samples: int = 500) -> None:
+    def wait_for_few_copies(self, share: float, samples: int = 500,
+                            meanwhile: Callable[[], object] = lambda: None) -> None:
         """Until the kernel has the rules, and so many samples in a row need at most that share."""
         start = self.walks()
 
         def settled() -> bool:
             nonlocal start
+            meanwhile()
             now = self.walks()
             walked, copied = now[0] - start[0], now[1] - start[1]
             start = now if walked >= samples else start
             return walked >= samples and copied <= share * walked
-        wait_until(settled, f"at most {share:.1%} of copies")
+        wait_until(settled, f"at most {share:.1%} of copies", timeout=30)
 
     def check(self, mark: str, whole: str, share: float = 1) -> None:
         """So many of the stacks in which mark is found, of which there are some, match whole."""

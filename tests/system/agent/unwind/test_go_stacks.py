@@ -39,14 +39,19 @@ def test_stacks_reach_the_goroutine(host, switches, version, mode):
     hidden = "?" if version == DEBIAN else ""
     to_c = rf"main\._Cfunc_\w+[^;]*;(runtime\.cgocall;){hidden}runtime\.asmcgocall[^;]*;"
     host.check(r"asmcgocall[^;]*;(?!.*runtime\.)", rf"{MAIN}main\.viaC(allback)?;{to_c}", 0.99)
-    host.check(r"main\.leaf$", rf"{MAIN}main\.viaCallback;.*;crosscall2;.*calledBack;main\.leaf$")
+    # As with fp, the frame pointers of newer Go end where C has called back.
+    under_c = rf"({MAIN}main\.viaCallback;.*;)" + "?" * (mode == "dwarf" and version != DEBIAN)
+    host.check(r"main\.leaf$", rf"{under_c}crosscall2;.*calledBack;main\.leaf$")
     host.check(r"runtime\.callers\.func1", rf"{MAIN}main\.viaSystemStack;(runtime\.[Cc]allers;)*"
                r"runtime\.systemstack[^;]*;runtime\.callers\.func1", 0.98)
     host.check(r"time\.now[^;]*;.*vdso", rf"{MAIN}main\.viaVdso;time\.Now;")
     host.check(r"runtime\.sigtrampgo", rf"{MAIN}main\..*;runtime\.sigtrampgo", 0.8)
     host.check(r"runtime\.copystack", r"(runtime\.goexit.*;)?runtime\.morestack[^;]*;runtime\.new",
                0.9)
+    if mode == "auto" and os.geteuid() == 0:  # the first samples are copies all the same
+        host.check(r"runtime\.callers\.func1", r".*;runtime\.callers;runtime\.systemstack", 0.5)
     # A copy lacks the C frames under a callback, and the top of a stack that a signal has left.
-    excused = host.event(focus=r"^runtime\.(cgocallback|sigtramp)")["cut_stacks"] * (mode == "dwarf")
+    excusable = host.event(focus="cgocallback|[sS]igtramp|__restore_rt")["cut_stacks"]
+    excused = excusable if mode == "dwarf" else 0
     event = host.event()
     assert event["cut_stacks"] - excused < 0.005 * event["samples"]

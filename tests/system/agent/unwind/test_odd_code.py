@@ -51,7 +51,8 @@ def odd_frames(request, module_lab, shared_collector, odd_program):
 @pytest.mark.parametrize("scene", ODD_FRAMES)
 def test_odd_frames(odd_frames, scene):
     leaf = ODD_FRAMES[scene].rpartition(";")[2]
-    odd_frames.check(rf"(^|;){scene};(.*;)?{leaf}$|(^|;)(?={scene}$){leaf}$", ODD_FRAMES[scene] + "$")
+    odd_frames.check(rf"(^|;){scene};(.*;)?{leaf}$|(^|;)(?={scene}$){leaf}$",
+                     ODD_FRAMES[scene] + "$")
     assert odd_frames.cut(f"^{scene}$") < 0.05
 
 
@@ -131,7 +132,8 @@ def test_openssl(host, mode):
 
 def test_frame_pointers_lead_on_where_the_copy_ends(host, tmp_path):
     program = build_scenes(tmp_path / "scenes", "-fno-omit-frame-pointer")
-    host.record("--call-graph", "dwarf,64", *CLOCK, command=[program, 0.05, "plain", "jit", "thread"])
+    host.record("--call-graph", "dwarf,64", *CLOCK,
+                command=[program, 0.05, "plain", "jit", "thread"])
     host.check("realigned;work$", rf"{LIBC}main;play;scene_plain;realigned;work$")
     host.check(r"\[jit\].*;work$", SCENES["jit"][1].replace("_start;", ""))
     host.check("thread_main;work$", SCENES["thread"][1])
