@@ -112,7 +112,9 @@ def test_python_frames_take_the_place_of_the_interpreter(scenes):
                if any("_PyEval_EvalFrameDefault" in name for name in functions(stack)))
     # One that was just entered has no Python frame yet.
     assert left < 0.02 * stacks.total(), scenes.profile
-    assert all(re.search("_start$|clone", stack[0].function) for stack in stacks)
+    # The native frames of the recursion are too large for a copy, should a sample need one.
+    assert all(re.search("_start$|clone", stack[0].function) for stack in stacks
+               if "recursion" not in functions(stack))
 
 
 def check_split(profile):
