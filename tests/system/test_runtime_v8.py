@@ -190,7 +190,7 @@ def test_deep_recursion(lab, version):
 @pytest.mark.parametrize("version", ONE_OR_ALL)
 def test_time_off_the_cpu_and_tracepoints(lab, version):
     machine.require_tracepoint("syscalls:sys_enter_futex")
-    profile = record(lab, scene(version, "naps", 1.5), *RATE, "--trace-offcpu", "-e", "cpu-clock",
+    profile = record(lab, scene(version, "naps", 1), *RATE, "--trace-offcpu", "-e", "cpu-clock",
                      "-e", "syscalls:sys_enter_futex/period=1/")
     for event in ("offcpu-time", "syscalls:sys_enter_futex"):
         assert matching(read_profile(profile.collector, event=event), "naps nap ") >= 20, event
@@ -263,8 +263,10 @@ def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
         pytest.skip("needs node-typescript")
     output = lab.new_directory("profile")
     compile_page = [TSC, "--noEmit", "--project", ROOT / "collector/api/web"]
-    profile = record(lab, [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page],
-                     "-F", 1000)
+    command = [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page]
+    collector = lab.collector()
+    lab.agent("alpha").start("record", "-F", 1000, to=collector, command=command).wait(timeout=600)
+    profile = read_profile(collector)
     stacks = Counter()
     for stack, samples in profile.stacks.items():
         # Its profiler gives the garbage collector no callers.
@@ -273,7 +275,7 @@ def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
                              if frame.file.endswith("tsc.js"))] += samples
     ours, theirs = shares(stacks), shares_of_cpu_profile(*output.glob("*.cpuprofile"))
     errors = sorted(abs(ours[function] - share) for function, share in theirs.most_common(200))
-    assert errors[100] < 0.04 and errors[-1] < 0.12, errors
+    assert errors[100] < 0.03 and errors[-10] < 0.1, errors
     assert {function for function, share in theirs.items() if share > 0.02} <= ours.keys()
     assert matching(profile, r"\[javascript\]") < 0.01 * profile.samples
     assert_whole(profile, 0.995)

@@ -73,7 +73,8 @@ const scenes = {
 	},
 	deep: () => repeat(seconds, () => recurse(1500)),
 	naps() {
-		for (let i = 0; i < seconds * 200; i++) nap();
+		repeat(seconds, inFirst); // while the agent starts
+		for (let i = 0; i < 100; i++) nap();
 	},
 	// Needs --expose-gc. The fraction deoptimizes the code.
 	churn: () => repeat(seconds, (round) => {
