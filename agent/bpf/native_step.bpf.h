@@ -302,6 +302,12 @@ __noinline int native_step(struct walk *walk, const struct space *space)
 	case WALK_RULE_REGISTER:
 	case WALK_RULE_MEMORY:
 		return step_by_rule(walk, rule);
+	case WALK_RULE_UNANALYSED:
+		if (walk->flags & FRAME_INTERRUPTED) {
+			walk->wakes_agent = true;
+			return STEP_COPY;
+		}
+		__attribute__((fallthrough));
 	case WALK_RULE_POINTER:
 		return step_by_pointer(walk, true);
 	case WALK_RULE_SIGNAL:

@@ -25,14 +25,15 @@ enum {
 };
 
 enum walk_rule_kind {
-	WALK_RULE_COPY,      /* only the agent can go on, with a copy of the stack */
-	WALK_RULE_REGISTER,  /* the CFA is a register plus an offset */
-	WALK_RULE_MEMORY,    /* the CFA is the word at that address, plus the addend */
-	WALK_RULE_POINTER,   /* the frame pointer leads on, even to another stack */
-	WALK_RULE_SIGNAL,    /* the kernel's signal frame is at sp */
-	WALK_RULE_OUTERMOST, /* there is no caller */
-	WALK_RULE_GOROUTINE, /* the CFA is the sp that Go has saved, plus the offset */
-	WALK_RULE_NO_CALL,   /* no call returns to the next byte, so that is a fiber's bottom */
+	WALK_RULE_COPY,       /* only the agent can go on, with a copy of the stack */
+	WALK_RULE_REGISTER,   /* the CFA is a register plus an offset */
+	WALK_RULE_MEMORY,     /* the CFA is the word at that address, plus the addend */
+	WALK_RULE_POINTER,    /* the frame pointer leads on, even to another stack */
+	WALK_RULE_SIGNAL,     /* the kernel's signal frame is at sp */
+	WALK_RULE_OUTERMOST,  /* there is no caller */
+	WALK_RULE_GOROUTINE,  /* the CFA is the sp that Go has saved, plus the offset */
+	WALK_RULE_UNANALYSED, /* a caller goes by its frame pointer; other frames need the agent */
+	WALK_RULE_NO_CALL,    /* no call returns to the next byte, so that is a fiber's bottom */
 };
 
 /* As fp_at: a realigned frame, where fp points to the saved one, and base_at counts from there. */

@@ -306,9 +306,9 @@ static void add_fiber_bottoms(const struct analysis *analysis, TableBuilder *bui
 	}
 }
 
-static void add_rows(const struct analysis *analysis, TableBuilder *builder)
+static void add_rows(const struct analysis *analysis, bool framed, TableBuilder *builder)
 {
-	struct rule in_doubt = { keeps_frame_pointers(analysis) ? RULE_FRAME_POINTER : RULE_NONE };
+	struct rule in_doubt = { framed ? RULE_FRAME_POINTER : RULE_NONE };
 	for (uint32_t first = 0, next; first < analysis->count; first = next) {
 		const struct node *node = &analysis->nodes[first];
 		/* No path may lead through the no-ops after a call, but they run all the same. */
@@ -330,12 +330,12 @@ static void add_rows(const struct analysis *analysis, TableBuilder *builder)
 	}
 }
 
-void code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder)
+bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder)
 {
 	const struct architecture *architecture = analysed->code.architecture;
 	/* On i386, a function may pop its arguments, which its callers do not show. */
 	if (architecture->word_size != 8)
-		return;
+		return false;
 	struct analysis analysis = { analysed, architecture, frame_state_at_entry(architecture) };
 	decode_all(&analysis);
 	analysis.steps_left = (uint64_t)analysis.count * STEPS_PER_INSTRUCTION;
@@ -344,8 +344,10 @@ void code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *
 	start_at_known_entries(&analysis);
 	start_at_orphans(&analysis);
 	add_fiber_bottoms(&analysis, builder);
-	add_rows(&analysis, builder);
+	bool framed = keeps_frame_pointers(&analysis);
+	add_rows(&analysis, framed, builder);
 	g_free(analysis.calls);
 	g_free(analysis.reached);
 	g_free(analysis.nodes);
+	return framed;
 }

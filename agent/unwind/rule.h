@@ -42,7 +42,8 @@ enum rule_kind {
 	RULE_KERNEL_SIGNAL, /* the same without register rules: the kernel's signal frame is at sp
 			     */
 	RULE_FRAME_POINTER, /* the frame pointer is known to lead on, even to another stack */
-	RULE_NO_CALL, /* no call returns to the next byte, so that address is a fiber's bottom */
+	RULE_UNANALYSED, /* as RULE_FRAME_POINTER for a caller; other frames need an exact table */
+	RULE_NO_CALL,    /* no call returns to the next byte, so that address is a fiber's bottom */
 };
 
 /* Has no padding, so rules compare and hash as plain memory. */

@@ -8,6 +8,11 @@
 
 enum {
 	TRAMPOLINE_MARGIN = 16,
+	LARGE_GAP_SIZE = TABLE_PAGE_SIZE / 2,
+	/* A binary is taken to keep frame pointers after so many large gaps that do. V8 has fewer.
+	 */
+	FRAMED_GAPS_MIN = 48,
+	FRAMED_GAPS_RATIO = 4, /* for each that does not */
 	SEGMENT_COST =
 		4096, /* of reading and searching its code, in bytes of CFI that take as long */
 };
@@ -17,6 +22,14 @@ struct rule_source {
 	struct plts plts;
 	struct go_index *go;
 	CfiIndex *eh_frame, *debug_frame;
+	unsigned framed_gaps, frameless_gaps; /* the large ones that were analysed */
+};
+
+struct page_build {
+	RuleSource *source;
+	struct code_file file;
+	TableBuilder *builder;
+	bool may_be_rough, is_rough;
 };
 
 static CfiIndex *find_debug_frame(const struct code_file *file, Elf *elf, int debug_fd)
@@ -94,9 +107,10 @@ static void add_padding(TableBuilder *builder, uint32_t start, uint32_t end)
 }
 
 /* around holds the page's code and its margins. Returns the bytes that it analysed. */
-static size_t fill_gaps(const struct code_file *file, const struct code *page,
-			const struct code *around, TableBuilder *builder)
+static size_t fill_gaps(struct page_build *build, const struct code *page,
+			const struct code *around)
 {
+	TableBuilder *builder = build->builder;
 	size_t cost = 0;
 	for (uint32_t start = page->offset, end;
 	     table_builder_find_gap(builder, code_end(page), &start, &end); start = end) {
@@ -105,20 +119,31 @@ static size_t fill_gaps(const struct code_file *file, const struct code *page,
 			add_padding(builder, start, end);
 			continue;
 		}
+		bool is_large = end - start >= LARGE_GAP_SIZE;
+		if (is_large && build->may_be_rough) {
+			table_builder_add(builder, start, end, &(struct rule){ RULE_UNANALYSED });
+			build->is_rough = true;
+			continue;
+		}
 		gap = code_between(around, start == page->offset ? around->offset : start,
 				   end == code_end(page) ? code_end(around) : end);
 		struct analysed_code analysed = { gap, gap.offset == start,
-						  code_offset_of(&gap, file->entry) };
-		code_analysis_add_rows(&analysed, builder);
+						  code_offset_of(&gap, build->file.entry) };
+		bool framed = code_analysis_add_rows(&analysed, builder);
+		build->source->framed_gaps += is_large && framed;
+		build->source->frameless_gaps += is_large && !framed;
 		cost += gap.bytes.size;
 	}
 	return cost;
 }
 
 /* Of two sources that describe the same code, the first counts. */
-static size_t add_segment(const RuleSource *source, const struct code_file *file,
-			  const struct load_segment *segment, int64_t start, TableBuilder *builder)
+static size_t add_segment(struct page_build *build, const struct load_segment *segment,
+			  int64_t start)
 {
+	const RuleSource *source = build->source;
+	const struct code_file *file = &build->file;
+	TableBuilder *builder = build->builder;
 	int64_t end = start + TABLE_PAGE_SIZE, segment_start = (int64_t)segment->offset;
 	if (!segment->executable || end <= segment_start ||
 	    start >= segment_start + (int64_t)segment->size)
@@ -140,16 +165,20 @@ static size_t add_segment(const RuleSource *source, const struct code_file *file
 	size_t cost = SEGMENT_COST + go_add_rows(source->go, file, &page, builder);
 	cost += cfi_index_add_rows(source->eh_frame, file, &page, builder);
 	cost += cfi_index_add_rows(source->debug_frame, file, &page, builder);
-	return cost + fill_gaps(file, &page, &around, builder);
+	return cost + fill_gaps(build, &page, &around);
 }
 
-Table *rule_source_build(const RuleSource *source, int fd, uint32_t page, size_t *cost)
+Table *rule_source_build(RuleSource *source, int fd, uint32_t page, bool exact, size_t *cost)
 {
-	struct code_file file = source->file;
-	file.fd = fd;
-	TableBuilder *builder = table_builder_new(page);
-	for (unsigned i = 0; i < file.segment_count; i++)
-		*cost += add_segment(source, &file, &file.segments[i],
-				     (int64_t)page << TABLE_PAGE_BITS, builder);
-	return table_builder_finish(builder);
+	bool framed = source->framed_gaps >= FRAMED_GAPS_MIN &&
+		      source->framed_gaps / FRAMED_GAPS_RATIO >= source->frameless_gaps;
+	struct page_build build = { source, source->file, table_builder_new(page),
+				    framed && !exact };
+	build.file.fd = fd;
+	for (unsigned i = 0; i < build.file.segment_count; i++)
+		*cost += add_segment(&build, &build.file.segments[i],
+				     (int64_t)page << TABLE_PAGE_BITS);
+	Table *table = table_builder_finish(build.builder);
+	table->is_rough = build.is_rough;
+	return table;
 }

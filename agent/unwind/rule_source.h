@@ -20,5 +20,8 @@ uint32_t rule_source_page_count(const RuleSource *source);
 
 bool rule_source_is_go(const RuleSource *source);
 
-/* fd is the binary's again. Adds the bytes that it had to interpret to *cost. */
-Table *rule_source_build(const RuleSource *source, int fd, uint32_t page, size_t *cost);
+/*
+ * fd is the binary's again. Adds the bytes that it had to interpret to *cost. Unless exact is set,
+ * the table may be rough: in much code that keeps frame pointers, callers need no analysis.
+ */
+Table *rule_source_build(RuleSource *source, int fd, uint32_t page, bool exact, size_t *cost);

@@ -24,6 +24,7 @@ typedef struct table {
 	uint8_t *expressions;
 	uint32_t row_count;
 	unsigned block_bits;
+	bool is_rough; /* it has RULE_UNANALYSED */
 	size_t memory;
 	GList in_cache;    /* for its owner */
 	uint16_t blocks[]; /* for each block of offsets, and one more, the row in which it begins */

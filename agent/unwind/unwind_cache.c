@@ -303,15 +303,17 @@ const Table *unwind_cache_page(UnwindCache *cache, struct binary_rules *rules,
 			       const struct table_request *request, uint32_t offset)
 {
 	Table **slot = &rules->pages[offset >> TABLE_PAGE_BITS];
-	if (*slot)
+	if (*slot && !((*slot)->is_rough && request->exact))
 		return *slot;
 	struct entry *entry = (struct entry *)((char *)rules - offsetof(struct entry, rules));
 	mark_used(cache, entry, request->time);
 	if (!has_build_credit(cache, request->time) || !open_file(cache, entry, request, NULL))
 		return NULL;
+	if (*slot)
+		drop_table(cache, slot);
 	size_t cost = 0;
-	Table *table =
-		rule_source_build(entry->source, entry->fd, offset >> TABLE_PAGE_BITS, &cost);
+	Table *table = rule_source_build(entry->source, entry->fd, offset >> TABLE_PAGE_BITS,
+					 request->exact, &cost);
 	cache->build_credit -= (int64_t)cost;
 	make_room(cache, PAGE_MEMORY + table->memory, request->time);
 	cache->table_memory += PAGE_MEMORY + table->memory;

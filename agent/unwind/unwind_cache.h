@@ -37,6 +37,7 @@ struct table_request {
 	const struct mapping *mapping;
 	const struct architecture *architecture;
 	uint64_t time; /* the sample's */
+	bool exact;    /* a rough table will not do */
 };
 
 typedef struct unwind_cache UnwindCache;

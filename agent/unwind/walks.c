@@ -124,12 +124,16 @@ static struct rule find_rule(struct walk *walk, uint64_t instruction, const Tabl
 	struct binary_rules *rules = walk->code.rules;
 	uint64_t offset = instruction - walk->code.bias;
 	*table = rules ? binary_rules_page(rules, offset) : NULL;
-	if (!*table && rules && offset >> TABLE_PAGE_BITS < rules->page_count) {
+	walk->request.exact = walk->frame.interrupted;
+	if ((!*table || ((*table)->is_rough && walk->request.exact)) && rules &&
+	    offset >> TABLE_PAGE_BITS < rules->page_count) {
 		walk->request.mapping = process_find_mapping(walk->request.process, instruction);
 		*table = unwind_cache_page(walk->walks->tables, rules, &walk->request, offset);
 	}
-	return *table ? table_rule(*table, table_search(*table, offset)->rule)
-		      : (struct rule){ RULE_NONE };
+	if (!*table)
+		return (struct rule){ RULE_NONE };
+	struct rule rule = table_rule(*table, table_search(*table, offset)->rule);
+	return rule.kind == RULE_UNANALYSED ? (struct rule){ RULE_FRAME_POINTER } : rule;
 }
 
 static void list_frame(struct walk *walk, uint64_t pc, uint64_t sp, bool interrupted)

@@ -29,12 +29,14 @@ struct rule_pages {
 	uint32_t last_module;
 	GHashTable *rules;     /* a set of the struct walk_rule in the map */
 	GHashTable *published; /* a set of the struct code_page in segments */
+	GHashTable *rough;     /* those of them that the unwinder may yet make exact */
 	struct segment segments[ROW_SEGMENTS];
 	unsigned filling;
 
 	/* The page that is being made. */
 	GArray *rows;
 	uint32_t page_start;
+	bool is_rough;
 };
 
 static guint rule_hash(const void *rule)
@@ -65,6 +67,7 @@ RulePages *rule_pages_new(const struct walk_maps *maps)
 	pages->modules = g_hash_table_new_full(module_id_hash, module_id_equal, g_free, NULL);
 	pages->rules = g_hash_table_new(rule_hash, rules_equal);
 	pages->published = g_hash_table_new(page_hash, pages_equal);
+	pages->rough = g_hash_table_new(page_hash, pages_equal);
 	pages->rows = g_array_new(false, false, sizeof(uint32_t));
 	rule_pages_clear(pages);
 	return pages;
@@ -77,6 +80,7 @@ void rule_pages_free(RulePages *pages)
 	g_hash_table_unref(pages->modules);
 	g_hash_table_unref(pages->rules);
 	g_hash_table_unref(pages->published);
+	g_hash_table_unref(pages->rough);
 	g_array_unref(pages->rows);
 	g_free(pages);
 }
@@ -110,6 +114,7 @@ static void add_row(void *context, uint32_t offset, const struct rule *rule, str
 {
 	RulePages *pages = context;
 	GArray *rows = pages->rows;
+	pages->is_rough |= rule->kind == RULE_UNANALYSED;
 	struct walk_rule converted = walk_rule_from(rule, expression);
 	uint32_t row =
 		(offset - pages->page_start) << ROW_OFFSET_SHIFT | rule_number(pages, &converted);
@@ -125,6 +130,7 @@ static void empty_segment(RulePages *pages, struct segment *segment)
 	for (uint32_t i = 0; i < segment->page_count; i++) {
 		bpf_map_delete_elem(pages->maps.code_pages_fd, &segment->pages[i]);
 		g_hash_table_remove(pages->published, &segment->pages[i]);
+		g_hash_table_remove(pages->rough, &segment->pages[i]);
 	}
 	segment->words = segment->page_count = 0;
 }
@@ -158,10 +164,14 @@ static bool publish_page(RulePages *pages, Unwinder *unwinder, const struct tabl
 {
 	pages->page_start = page.page << CODE_PAGE_BITS;
 	g_array_set_size(pages->rows, 0);
+	pages->is_rough = false;
 	if (!unwinder_visit_rows(unwinder, request, pages->page_start,
 				 pages->page_start + CODE_PAGE_SIZE, add_row, pages) ||
 	    !pages->rows->len)
 		return false;
+	if (pages->is_rough && g_hash_table_contains(pages->rough, &page))
+		return true;
+	g_hash_table_remove(pages->rough, &page);
 	uint32_t words = BLOCK_HEAD_WORDS + pages->rows->len;
 	struct segment *segment = find_room(pages, words);
 	uint32_t block = pages->filling * ROW_SEGMENT_WORDS + segment->words;
@@ -170,6 +180,8 @@ static bool publish_page(RulePages *pages, Unwinder *unwinder, const struct tabl
 		return false;
 	segment->words += words;
 	segment->pages[segment->page_count] = page;
+	if (pages->is_rough)
+		g_hash_table_add(pages->rough, &segment->pages[segment->page_count]);
 	g_hash_table_add(pages->published, &segment->pages[segment->page_count++]);
 	return true;
 }
@@ -184,7 +196,8 @@ void rule_pages_publish(RulePages *pages, Unwinder *unwinder, const struct table
 	struct code_page page = { rule_pages_module(pages, &mapping->module),
 				  (start - bias) >> CODE_PAGE_BITS };
 	for (; page.page <= (end - 1 - bias) >> CODE_PAGE_BITS; page.page++)
-		if (!g_hash_table_contains(pages->published, &page) &&
+		if ((!g_hash_table_contains(pages->published, &page) ||
+		     g_hash_table_contains(pages->rough, &page)) &&
 		    !publish_page(pages, unwinder, request, page))
 			return;
 }

@@ -95,6 +95,8 @@ struct walk_rule walk_rule_from(const struct rule *rule, struct span cfa_express
 		return (struct walk_rule){ WALK_RULE_GOROUTINE, .offset = rule->cfa.offset };
 	if (rule->kind == RULE_FRAME_POINTER)
 		return (struct walk_rule){ WALK_RULE_POINTER };
+	if (rule->kind == RULE_UNANALYSED)
+		return (struct walk_rule){ WALK_RULE_UNANALYSED };
 	if (rule->kind == RULE_NO_CALL)
 		return (struct walk_rule){ WALK_RULE_NO_CALL };
 	if (rule->kind == RULE_KERNEL_SIGNAL)

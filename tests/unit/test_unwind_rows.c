@@ -86,8 +86,7 @@ static uint64_t assert_same_row(const Table *table, uint64_t address, uint64_t b
 }
 
 /* The PLT has plain rows in place of the linker's expression. */
-static size_t compare_segment(const RuleSource *source, int fd, Elf *elf,
-			      const ElfW(Phdr) * segment)
+static size_t compare_segment(RuleSource *source, int fd, Elf *elf, const ElfW(Phdr) * segment)
 {
 	Dwarf_CFI *cfi = dwarf_getcfi_elf(elf);
 	struct plts plts = stubs_find_plts(elf);
@@ -103,7 +102,7 @@ static size_t compare_segment(const RuleSource *source, int fd, Elf *elf,
 		}
 		if (!table || at - bias - table->rows[0].offset >= TABLE_PAGE_SIZE) {
 			table_free(table);
-			table = rule_source_build(source, fd, (at - bias) >> TABLE_PAGE_BITS,
+			table = rule_source_build(source, fd, (at - bias) >> TABLE_PAGE_BITS, true,
 						  &cost);
 		}
 		at = assert_same_row(table, at, bias, frame);

@@ -159,3 +159,38 @@ def test_they_do_not_lead_past_frames_without_one(host, tmp_path):
     host.record("--call-graph", "dwarf,1024", *CLOCK, command=[program])
     host.check("descend$", "(descend;)+descend$", 0.99)
     assert host.cut("^descend$") > 0.9
+
+
+PAGES = 80
+
+
+def much_code_with_frame_pointers():
+    """Each page's function calls the next. The last calls a leaf in its own page, and later one in
+    the page of the first, which is the last that a walk comes to."""
+    def function(name, body):
+        return f".type {name}, @function; {name}: {body}; ret; .size {name}, . - {name};"
+
+    def step(i):
+        call = f"call step{i + 1}" if i + 1 < PAGES else "call *%rdi"
+        return function(f"step{i}", f"push %rbp; mov %rsp, %rbp; {call}; pop %rbp")
+    spin = "mov $1000000, %ecx; 1: dec %ecx; jnz 1b"
+    page = ".balign 65536, 0xcc;"
+    code = (page + step(0) + function("far_leaf", spin) +
+            "".join(page + step(i) for i in range(1, PAGES)) + function("near_leaf", spin) + page)
+    return f"""
+        __asm__(".text; {code}");
+        #pragma GCC visibility push(hidden)
+        void step0(void (*)(void)), near_leaf(void), far_leaf(void);
+        int main(void) {{ for (int i = 0; i < 600; i++) step0(i < 300 ? near_leaf : far_leaf); }}
+    """
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_leaf_keeps_its_caller_in_a_page_that_only_callers_had_used(host, tmp_path, mode):
+    """The agent stops analysing such code for callers, and must take it up again for a sample."""
+    program = build_c(tmp_path / "large", much_code_with_frame_pointers())
+    host.record("--call-graph", mode, *CLOCK, command=[program])
+    steps = "".join(f"step{i};" for i in range(PAGES))
+    host.check("near_leaf$", rf"{MAIN}{steps}near_leaf$")
+    host.check("far_leaf$", rf"{MAIN}{steps}far_leaf$")
+    assert host.cut("_leaf$") == 0
