@@ -3,11 +3,6 @@
 
 #include "agent/bpf/managed_frame.h"
 
-/* The program reads the start of a thread state or a frame at once, up to this size. */
-enum {
-	CPYTHON_READ_MAX = 192,
-};
-
 enum cpython_frame_kind {
 	CPYTHON_FRAME_OBJECTS, /* up to 3.10: each frame has its own call of the interpreter */
 	CPYTHON_CFRAMES,       /* 3.11: each call keeps a _PyCFrame on the native stack */
@@ -37,7 +32,7 @@ struct cpython_frame_layout {
 	/* _PyCFrame */
 	__u32 has_cframe, cframe_frame;
 	/* PyFrameObject or _PyInterpreterFrame. entry is is_entry in 3.11, and later owner. */
-	__u32 size, previous, code, instruction, entry;
+	__u32 previous, code, instruction, entry;
 	__u32 lasti_unit; /* the bytes that f_lasti counts in */
 	/* PyCodeObject */
 	__u32 bytecode, line_table;

@@ -5,7 +5,6 @@
 #include "agent/runtimes/cpython/fingerprint.h"
 
 enum {
-	BUFFER_WORDS = 32,
 	OWNED_BY_INTERPRETER = 3, /* this owner and higher ones mark an entry frame */
 	CODE_TAG_BITS = 7,
 	COPIES_ENTRIES = 8, /* in _PyCodeArray */
@@ -19,23 +18,28 @@ struct state {
 	struct managed_frame last;
 	bool holds_last;
 	struct fingerprint print;
-	__u64 buffer[BUFFER_WORDS];
+	__u64 code, instruction; /* of the frame that was read last */
+	__u32 copy;
+	__u8 entry;
 };
 
 _Static_assert(sizeof(struct state) <= RUNTIME_STATE_WORDS * sizeof(__u64), "too much state");
 
-/* The bytes of the buffer from this offset to the end of their word. */
-static __always_inline __u64 field(const struct state *state, __u64 offset)
+/*
+ * The bytes from this address to the end of their word. A read costs the same for a whole window,
+ * and from 3.11 a thread's frames lie side by side, so most fields need none.
+ */
+static __always_inline __u64 field(struct walk *walk, __u64 address)
 {
-	return state->buffer[opaque(offset / 8) % BUFFER_WORDS] >> offset % 8 * 8;
+	return stack_word(walk, address & ~7ULL) >> address % 8 * 8;
 }
 
 /* Moves to the next outer _PyCFrame and its innermost frame. The link follows the frame. */
-static __always_inline void leave_cframe(struct state *state,
+static __always_inline void leave_cframe(struct walk *walk, struct state *state,
 					 const struct cpython_frame_layout *layout)
 {
-	state->cframe = user_u64(state->cframe + layout->cframe_frame + sizeof(__u64));
-	state->frame = user_u64(state->cframe + layout->cframe_frame);
+	state->cframe = field(walk, state->cframe + layout->cframe_frame + sizeof(__u64));
+	state->frame = field(walk, state->cframe + layout->cframe_frame);
 	state->in_first_call = false;
 }
 
@@ -48,45 +52,41 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *untyped
 	__u64 pthread = walk->thread_pointer + config->slot.pthread;
 	__u64 table = user_u64(pthread + config->slot.table);
 	__u64 thread = table ? user_u64(table + config->slot.value) : 0;
-	if (!thread || !user_read(state->buffer, CPYTHON_READ_MAX, thread) ||
-	    field(state, layout->thread_id) != pthread)
+	if (!thread || field(walk, thread + layout->thread_id) != pthread)
 		return false;
 
-	state->frame = state->cframe = field(state, layout->current);
+	state->frame = state->cframe = field(walk, thread + layout->current);
 	if (layout->has_cframe)
-		state->frame = user_u64(state->cframe + layout->cframe_frame);
+		state->frame = field(walk, state->cframe + layout->cframe_frame);
 	state->in_first_call = layout->has_cframe;
 	state->holds_last = false;
 	state->last.code = state->print.file = state->steps = state->waypoint = 0;
 	if (!state->frame && layout->has_cframe)
-		leave_cframe(state, layout);
+		leave_cframe(walk, state, layout);
 	return state->frame;
 }
 
 static __always_inline __u32 find_position(const struct state *state,
 					   const struct cpython_frame_layout *layout, __u64 code)
 {
-	__u64 instruction = field(state, layout->instruction);
+	__u64 instruction = state->instruction;
 	if (layout->kind == CPYTHON_FRAME_OBJECTS)
 		return (__s32)instruction < 0 ? CPYTHON_NOT_STARTED
 					      : instruction * layout->lasti_unit;
 	__u64 start = code + layout->bytecode;
-	__u32 copy = layout->copies ? field(state, layout->copy_index) : 0;
-	if (copy)
+	if (state->copy)
 		start = user_u64(user_u64(code + layout->copies) + COPIES_ENTRIES +
-				 copy * sizeof(__u64));
+				 state->copy * sizeof(__u64));
 	return instruction < start ? CPYTHON_NOT_STARTED : instruction - start;
 }
 
-/* Makes last from the frame in the buffer. */
+/* Makes last from the frame that was read. */
 __noinline int cpython_describe(struct walk *walk, const struct cpython_frame_layout *layout)
 {
 	if (!walk || !layout)
-		return false;
+		return 0;
 	struct state *state = (struct state *)walk->own;
-	__u64 code = field(state, layout->code) & ~(__u64)CODE_TAG_BITS;
-	if (!code)
-		return false;
+	__u64 code = state->code;
 	/* Code in a page that is swapped out keeps its place in the stack, without a name. */
 	if (code != state->last.code && !fingerprint_code(0, layout, code, &state->print))
 		state->print.check = state->print.module_file = 0;
@@ -94,7 +94,7 @@ __noinline int cpython_describe(struct walk *walk, const struct cpython_frame_la
 					      .check = state->print.check,
 					      .detail = state->print.module_file,
 					      .position = find_position(state, layout, code) };
-	return true;
+	return 0;
 }
 
 static __always_inline void add_held(struct walk *walk, struct state *state, __u64 anchor)
@@ -128,7 +128,7 @@ static __always_inline bool give_up(struct walk *walk, struct state *state,
 		add_held(walk, state, 0);
 		return false;
 	}
-	leave_cframe(state, layout);
+	leave_cframe(walk, state, layout);
 	return retract(walk, state);
 }
 
@@ -139,7 +139,7 @@ static __always_inline bool end_call(struct walk *walk, struct state *state,
 	if (state->in_first_call || layout->kind == CPYTHON_CFRAMES) {
 		__u64 caller = state->frame;
 		bool is_first = state->in_first_call;
-		leave_cframe(state, layout);
+		leave_cframe(walk, state, layout);
 		if (is_first && caller != state->frame)
 			return retract(walk, state);
 	}
@@ -147,16 +147,21 @@ static __always_inline bool end_call(struct walk *walk, struct state *state,
 	return state->frame;
 }
 
-static __always_inline bool read_frame(struct state *state,
+/* Reads the fields from the last to the first, as callers lie lower, so the window moves one way.
+ */
+static __always_inline bool read_frame(struct walk *walk, struct state *state,
 				       const struct cpython_frame_layout *layout)
 {
-	__u64 frame = state->frame, size = opaque(layout->size), steps = ++state->steps;
-	if (frame == state->waypoint || size > CPYTHON_READ_MAX ||
-	    !user_read(state->buffer, size, frame))
+	__u64 frame = state->frame, steps = ++state->steps;
+	if (!frame || frame == state->waypoint)
 		return false;
 	if (!(steps & (steps - 1)))
 		state->waypoint = frame;
-	state->frame = field(state, layout->previous);
+	state->entry = layout->entry ? field(walk, frame + layout->entry) : 0;
+	state->copy = layout->copies ? field(walk, frame + layout->copy_index) : 0;
+	state->instruction = field(walk, frame + layout->instruction);
+	state->frame = field(walk, frame + layout->previous);
+	state->code = field(walk, frame + layout->code) & ~(__u64)CODE_TAG_BITS;
 	return true;
 }
 
@@ -166,19 +171,19 @@ static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
 		&((const struct cpython_config *)untyped)->layout;
 	struct state *state = (struct state *)walk->own;
 	__u64 frame = state->frame;
-	if (!read_frame(state, layout))
+	if (!read_frame(walk, state, layout))
 		return give_up(walk, state, layout);
-	__u8 entry = field(state, layout->entry);
-	if (layout->kind == CPYTHON_ENTRY_FRAMES && entry >= OWNED_BY_INTERPRETER)
+	if (layout->kind == CPYTHON_ENTRY_FRAMES && state->entry >= OWNED_BY_INTERPRETER)
 		return end_call(walk, state, layout, frame);
 
 	add_held(walk, state, 0);
-	if (!cpython_describe(walk, layout))
+	if (!state->code)
 		return give_up(walk, state, layout);
+	cpython_describe(walk, layout);
 	state->holds_last = true;
 	if (layout->kind == CPYTHON_FRAME_OBJECTS)
 		return end_call(walk, state, layout, 0);
-	if (layout->kind == CPYTHON_CFRAMES && entry)
+	if (layout->kind == CPYTHON_CFRAMES && state->entry)
 		return end_call(walk, state, layout, state->cframe);
 	return true;
 }

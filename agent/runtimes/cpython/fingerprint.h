@@ -23,6 +23,10 @@ enum {
 	BYTES_SIZE = 16,
 	BYTES_DATA = 32,
 
+	/* The bits of a str's state that follow its kind */
+	TEXT_COMPACT = 8,
+	TEXT_ASCII = 16,
+
 	PRINT_OF_MADE_UP_FILE = 1,
 };
 
@@ -50,7 +54,7 @@ SHARED_INLINE struct text_place find_text(void *reader, const struct cpython_tex
 	} head = { 0 };
 	CPYTHON_READ(reader, &head, sizeof(head), text + layout->state - 2 * sizeof(__u64));
 	__u32 state = head.state >> layout->kind_bit;
-	bool compact = state & 8, ascii = state & 16;
+	bool compact = state & TEXT_COMPACT, ascii = state & TEXT_ASCII;
 	__u64 data = text + (compact && ascii ? layout->ascii_data : layout->wide_data);
 	if (!compact)
 		CPYTHON_READ(reader, &data, sizeof(data), data);
@@ -84,8 +88,44 @@ SHARED_INLINE __u64 print_tail(void *reader, __u64 data, __u64 size)
 	return print_of(tail, size);
 }
 
+/* All ones for a negative number. A branch would multiply the verifier's work. */
+SHARED_INLINE __u64 sign_mask(__s64 number)
+{
+	number >>= 63;
+	__asm__ volatile("" : "+r"(number));
+	return number;
+}
+
+/* Most texts are short and ASCII, and one read gives their header with their characters. */
+SHARED_INLINE bool print_short_text(void *reader, const struct cpython_text_layout *layout,
+				    __u64 text, __u64 *print)
+{
+	struct {
+		__u64 head[4], data[TAIL_WORDS];
+	} whole;
+	if (!CPYTHON_READ(reader, &whole, sizeof(whole),
+			  text + layout->ascii_data - sizeof(whole.head)))
+		return false;
+	/* Up to 3.11 another word follows the state. */
+	__u64 old = sign_mask((__s64)layout->state + 8 - layout->ascii_data);
+	__u64 length = (whole.head[0] & old) | (whole.head[1] & ~old);
+	__u64 state = ((whole.head[2] & old) | (whole.head[3] & ~old)) >> layout->kind_bit;
+	if (state % 32 != (1 | TEXT_COMPACT | TEXT_ASCII) || length > sizeof(whole.data))
+		return false;
+	for (int i = 0; i < TAIL_WORDS; i++) {
+		__s64 left = (__s64)length - 8 * i;
+		whole.data[i] &=
+			(((1ULL << length % 8 * 8) - 1) | sign_mask(7 - left)) & ~sign_mask(left);
+	}
+	*print = print_of(whole.data, length);
+	return true;
+}
+
 SHARED_INLINE __u64 print_text(void *reader, const struct cpython_text_layout *layout, __u64 text)
 {
+	__u64 print;
+	if (print_short_text(reader, layout, text, &print))
+		return print;
 	struct text_place place = find_text(reader, layout, text);
 	return print_tail(reader, place.data, place.length * place.width);
 }

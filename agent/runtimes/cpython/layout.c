@@ -9,7 +9,6 @@ static struct cpython_layout layout_up_to_3_10(uint32_t minor)
 		.frames = { .kind = CPYTHON_FRAME_OBJECTS,
 			    .thread_id = 176,
 			    .current = 24,
-			    .size = 112,
 			    .previous = 24,
 			    .code = 32,
 			    .instruction = minor == 10 ? 96 : 104,
@@ -35,7 +34,6 @@ static const struct cpython_layout layout_3_11 = {
 		    .current = 56,
 		    .has_cframe = true,
 		    .cframe_frame = 8,
-		    .size = 72,
 		    .previous = 48,
 		    .code = 32,
 		    .instruction = 56,
@@ -61,7 +59,6 @@ static const struct cpython_layout layout_3_12 = {
 		    .current = 56,
 		    .has_cframe = true,
 		    .cframe_frame = 0,
-		    .size = 72,
 		    .previous = 8,
 		    .code = 0,
 		    .instruction = 56,
@@ -108,7 +105,6 @@ static struct cpython_layout read_groups(const uint64_t *words, uint32_t minor)
 		.frames = { .kind = CPYTHON_ENTRY_FRAMES,
 			    .thread_id = thread[5],
 			    .current = thread[4],
-			    .size = frame[4], /* where its locals begin */
 			    .previous = frame[1],
 			    .code = frame[2],
 			    .instruction = frame[3],
@@ -130,15 +126,11 @@ static struct cpython_layout read_groups(const uint64_t *words, uint32_t minor)
 	};
 }
 
-/* Whether it has the shape that the BPF program and the fingerprint rely on. */
+/* Whether it has the shape that the fingerprint relies on. */
 static bool is_usable(const struct cpython_layout *layout)
 {
 	const struct cpython_frame_layout *frames = &layout->frames;
-	return frames->thread_id < CPYTHON_READ_MAX && frames->current < CPYTHON_READ_MAX &&
-	       frames->size <= CPYTHON_READ_MAX && frames->previous < frames->size &&
-	       frames->code < frames->size && frames->instruction < frames->size &&
-	       frames->entry < frames->size && frames->copy_index < frames->size &&
-	       layout->name + 8 == frames->line_table && layout->file + 24 == frames->line_table &&
+	return layout->name + 8 == frames->line_table && layout->file + 24 == frames->line_table &&
 	       layout->first_line + 68 == frames->line_table &&
 	       layout->type == (layout->free_threaded ? 24 : 8);
 }

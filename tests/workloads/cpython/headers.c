@@ -40,7 +40,6 @@ static const char *compare_frames(const struct cpython_layout *layout)
 {
 	AT(threads, PyInterpreterState, threads.head);
 	AT(frames.previous, _PyInterpreterFrame, previous);
-	AT(frames.size, _PyInterpreterFrame, localsplus);
 	AT(frames.bytecode, PyCodeObject, co_code_adaptive);
 	AT(name, PyCodeObject, co_qualname);
 #if PY_MINOR_VERSION <= 12
