@@ -134,6 +134,7 @@ struct part_header {
 	__u64 sp;    /* the sample's */
 	__u32 space; /* or 0 */
 	__u16 index;
-	__u8 flags, unused;
-	__u64 count; /* of words */
+	__u8 flags;
+	__u8 rationed; /* the walk is for a tracepoint of which only some hits are samples */
+	__u64 count;   /* of words */
 };

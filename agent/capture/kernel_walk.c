@@ -18,7 +18,8 @@ struct kernel_walk {
 	bool filters_hits; /* the program for tracepoints can tell the target's tasks */
 	/*
 	 * A program belongs to its tracepoint, whichever event it was given to. So each has one
-	 * event that never counts and only holds the program. This maps its id to that descriptor.
+	 * event that never counts and only holds the program. This maps holder_key() to that
+	 * descriptor.
 	 */
 	GHashTable *holders;
 };
@@ -91,31 +92,73 @@ WalkPrograms *kernel_walk_programs(const KernelWalk *walk)
 	return walk->programs;
 }
 
-/* The kernel refuses this kind of program for a kprobe or a uprobe. */
-static bool attach_to_tracepoint(KernelWalk *walk, uint64_t id)
+static void *holder_key(const struct perf_event_attr *attr, bool rationed)
 {
-	if (g_hash_table_contains(walk->holders, GSIZE_TO_POINTER(id)))
-		return true;
+	return GSIZE_TO_POINTER(2 * attr->config + rationed);
+}
+
+/* The kernel refuses this kind of program for a kprobe or a uprobe. */
+static bool attach_to_tracepoint(KernelWalk *walk, const struct perf_event_attr *of, bool rationed)
+{
+	if (!walk->filters_hits || g_hash_table_contains(walk->holders, holder_key(of, rationed)))
+		return walk->filters_hits;
 	g_autoptr(Error) err = walk_programs_serve_hits(walk->programs);
-	struct perf_event_attr attr = {
-		.size = sizeof(attr), .type = PERF_TYPE_TRACEPOINT, .config = id, .disabled = true
-	};
+	struct perf_event_attr attr = { .size = sizeof(attr),
+					.type = PERF_TYPE_TRACEPOINT,
+					.config = of->config,
+					.disabled = true };
 	g_auto(Fd) fd = err ? -1 : sys_perf_event_open(&attr, 0, -1, -1, 0);
-	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF,
-			    walk_programs_entry_fd(walk->programs, ENTRY_HIT)) != 0)
+	int program_fd =
+		walk_programs_entry_fd(walk->programs, rationed ? ENTRY_RATIONED : ENTRY_HIT);
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, program_fd) != 0)
 		return false;
-	g_hash_table_insert(walk->holders, GSIZE_TO_POINTER(id), GINT_TO_POINTER(g_steal_fd(&fd)));
+	g_hash_table_insert(walk->holders, holder_key(of, rationed),
+			    GINT_TO_POINTER(g_steal_fd(&fd)));
 	return true;
 }
 
-/* A tracepoint's program runs at every hit, so it would undo the saving of a longer period. */
-static bool prepare_event(KernelWalk *walk, const struct perf_event_attr *attr)
+/* In a group that is read as one, the leader's samples stand for all. */
+static bool takes_samples(const GPtrArray *group, unsigned member)
 {
-	if (!attr_copies_stacks(attr))
-		return false;
-	return attr->type != PERF_TYPE_TRACEPOINT ||
-	       (walk->filters_hits && !attr->freq && attr->sample_period == 1 &&
-		attach_to_tracepoint(walk, attr->config));
+	return member == 0 ||
+	       !(((const EventSpec *)group->pdata[member])->attr.sample_type & PERF_SAMPLE_READ);
+}
+
+typedef bool spec_test(const EventSpec *spec, const void *context);
+
+static bool any_sampled_tracepoint(const GPtrArray *plan, spec_test *test, const void *context)
+{
+	for (unsigned i = 0; i < plan->len; i++) {
+		const GPtrArray *group = plan->pdata[i];
+		for (unsigned j = 0; j < group->len; j++) {
+			const EventSpec *spec = group->pdata[j];
+			if (spec->attr.type == PERF_TYPE_TRACEPOINT && takes_samples(group, j) &&
+			    spec->attr.sample_type & PERF_SAMPLE_REGS_USER && test(spec, context))
+				return true;
+		}
+	}
+	return false;
+}
+
+static bool samples_every_hit_of(const EventSpec *spec, const void *attr)
+{
+	return spec->attr.config == ((const struct perf_event_attr *)attr)->config &&
+	       !spec->attr.freq && spec->attr.sample_period == 1;
+}
+
+/*
+ * Returns whether all its stacks are walked. A tracepoint's program runs at every hit, so without a
+ * ration it would undo the saving of a longer period.
+ */
+static bool prepare_event(KernelWalk *walk, const GPtrArray *plan, EventSpec *spec)
+{
+	const struct perf_event_attr *attr = &spec->attr;
+	if (!attr_copies_stacks(attr) || attr->type != PERF_TYPE_TRACEPOINT)
+		return attr_copies_stacks(attr);
+	if (any_sampled_tracepoint(plan, samples_every_hit_of, attr))
+		return attach_to_tracepoint(walk, attr, false);
+	spec->rationed_walks = attach_to_tracepoint(walk, attr, true);
+	return false;
 }
 
 void kernel_walk_take_events(KernelWalk *walk, GPtrArray *plan)
@@ -124,29 +167,23 @@ void kernel_walk_take_events(KernelWalk *walk, GPtrArray *plan)
 		const GPtrArray *group = plan->pdata[i];
 		bool taken = false;
 		for (unsigned j = 0; j < group->len; j++) {
-			struct perf_event_attr *attr = &((EventSpec *)group->pdata[j])->attr;
-			/* In a group that is read as one, the leader's samples stand for all. */
-			if (j == 0 || !(attr->sample_type & PERF_SAMPLE_READ))
-				taken = prepare_event(walk, attr);
+			if (takes_samples(group, j))
+				taken = prepare_event(walk, plan, group->pdata[j]);
 			if (taken)
-				attr_walk_in_kernel(attr);
+				attr_walk_in_kernel(&((EventSpec *)group->pdata[j])->attr);
 		}
 	}
 }
 
-static gboolean is_unused(void *id, void *fd, void *data)
+static bool uses_holder(const EventSpec *spec, const void *key)
 {
-	const GPtrArray *plan = data;
-	for (unsigned i = 0; i < plan->len; i++) {
-		const GPtrArray *group = plan->pdata[i];
-		for (unsigned j = 0; j < group->len; j++) {
-			const struct perf_event_attr *attr = &((EventSpec *)group->pdata[j])->attr;
-			if (attr->type == PERF_TYPE_TRACEPOINT && attr_walks_stacks(attr) &&
-			    attr->config == GPOINTER_TO_SIZE(id))
-				return false;
-		}
-	}
-	return true;
+	return (attr_walks_stacks(&spec->attr) || spec->rationed_walks) &&
+	       holder_key(&spec->attr, spec->rationed_walks) == key;
+}
+
+static gboolean is_unused(void *key, void *fd, void *plan)
+{
+	return !any_sampled_tracepoint(plan, uses_holder, key);
 }
 
 void kernel_walk_keep_only(KernelWalk *walk, const GPtrArray *plan)

@@ -15,7 +15,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(WalkOutputs, walk_outputs_free)
 
 const WalkPrograms *walk_outputs_programs(const WalkOutputs *outputs);
 
-/* For a CPU that has come back online. */
+/* For a CPU that has come back online, and for the return from other rings. */
 struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index);
 
 /*

@@ -455,9 +455,11 @@ bool plan_walks_stacks(const GPtrArray *groups)
 {
 	for (unsigned i = 0; i < groups->len; i++) {
 		const GPtrArray *group = groups->pdata[i];
-		for (unsigned j = 0; j < group->len; j++)
-			if (attr_walks_stacks(&((struct event_spec *)group->pdata[j])->attr))
+		for (unsigned j = 0; j < group->len; j++) {
+			const struct event_spec *spec = group->pdata[j];
+			if (attr_walks_stacks(&spec->attr) || spec->rationed_walks)
 				return true;
+		}
 	}
 	return false;
 }

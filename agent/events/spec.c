@@ -107,7 +107,8 @@ bool event_specs_equal(const GPtrArray *a, const GPtrArray *b)
 		return false;
 	for (unsigned i = 0; i < a->len; i++) {
 		const struct event_spec *left = a->pdata[i], *right = b->pdata[i];
-		if (left->role != right->role || strcmp(left->name, right->name) != 0 ||
+		if (left->role != right->role || left->rationed_walks != right->rationed_walks ||
+		    strcmp(left->name, right->name) != 0 ||
 		    memcmp(&left->attr, &right->attr, sizeof(left->attr)) != 0)
 			return false;
 	}

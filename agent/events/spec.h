@@ -41,11 +41,12 @@ typedef struct event_spec {
 	/* Where cores are of several kinds: the struct event_encoding to try on a CPU, in turn. */
 	GArray *encodings;
 	struct speed speed;
-	bool renamed;       /* by the term name= */
-	bool modes_given;   /* by :u, :k or :h */
-	bool reads_counts;  /* :S */
-	bool most_precise;  /* :P */
-	bool no_callchains; /* by the term call-graph=no */
+	bool renamed;        /* by the term name= */
+	bool modes_given;    /* by :u, :k or :h */
+	bool reads_counts;   /* :S */
+	bool most_precise;   /* :P */
+	bool no_callchains;  /* by the term call-graph=no */
+	bool rationed_walks; /* it copies stacks, and some hits in runtimes are walked too */
 } EventSpec;
 
 /* Appends a new event to specs, an array from event_specs_new(). */

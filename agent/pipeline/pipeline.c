@@ -5,9 +5,9 @@
 
 /* The stages between the normal form and the cutter, in the order in which items pass them. */
 static stage_constructor *const stages[] = {
-	/* First, so that a copied stack is unwound once and no stage has to hold on to it. */
-	unwind_new,
+	/* First, so that a stack is unwound once and no stage has to hold on to its copy. */
 	walked_stacks_new,
+	unwind_new,
 	group_reads_new,
 	/* After group reads, so that the time that an idle tick has read is dropped with it. */
 	idle_ticks_new,

@@ -126,6 +126,9 @@ static struct error *cover_added_cpus(Session *session)
 	struct error *refusal = open_on_all_cpus(session, &buffers, &hotplug, &next);
 	if (refusal) {
 		hotplug_free(hotplug);
+		WalkOutputs *outputs = session->buffers->walk_outputs;
+		for (unsigned i = 0; outputs && i < session->buffers->rings->len; i++)
+			log_as_warning(walk_outputs_reopen(outputs, i));
 		log_as_warning(error_wrap(refusal, "a CPU was added, and is not recorded"));
 		return NULL;
 	}

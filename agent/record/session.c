@@ -54,6 +54,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.modules = session->modules,
 		.jit = session->jit,
 		.stacks = session->stacks,
+		.walks_stacks = plan_walks_stacks(session->plan),
 		.time_conv = session->time_conv,
 		.origin = origin,
 	};

@@ -1,8 +1,12 @@
 #include "agent/record/stacks.h"
 
 #include "agent/capture/live_record.h"
+#include "agent/host/host_clock.h"
 #include "agent/host/procfs.h"
 #include "shared/json.h"
+
+/* What is left after this time is done while the counters run. */
+#define PREPARE_NS (5 * NS_PER_SECOND)
 
 Stacks *stacks_new(Delivery *delivery, Modules *modules)
 {
@@ -91,7 +95,10 @@ void stacks_prepare_processes(Stacks *stacks, const Target *target)
 	g_autoptr(Machine) machine = machine_new();
 	for (unsigned i = 0; i < pids->len; i++)
 		add_process(stacks, machine, g_array_index(pids, pid_t, i));
-	walker_advance(stacks->walker, machine);
+	uint64_t end = host_clock_now() + PREPARE_NS;
+	do
+		walker_advance(stacks->walker, machine);
+	while (walker_next_advance(stacks->walker) == 0 && host_clock_now() < end);
 }
 
 static bool has_user_stacks(const struct perf_event_attr *attr)

@@ -150,7 +150,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 	made->chunk_ns = options->settings->chunk_ns;
 	made->next_cut = made->time + made->chunk_ns;
 	made->unsampled = unsampled_new(options->counters);
-	if (event_table_any(options->counters->events, attr_walks_stacks))
+	if (options->walks_stacks)
 		made->walker = options->stacks->walker;
 
 	g_autoptr(Envelope) envelope = envelope_new();

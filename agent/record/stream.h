@@ -24,6 +24,7 @@ struct stream_options {
 	Modules *modules;
 	Jit *jit;
 	Stacks *stacks;
+	bool walks_stacks; /* as plan_walks_stacks() says */
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };

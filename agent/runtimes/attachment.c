@@ -102,6 +102,9 @@ bool attachment_run(Attachment *attachment, uint32_t pid, memory_job *job, void 
 		attachment->build->runtime->free_instance(attachment->instance);
 		make_instance(attachment);
 		build_set_problem(attachment->build, "a read of a process's memory did not return");
+	} else if (outcome.errnum == EAGAIN) {
+		build_set_problem(attachment->build,
+				  "the agent cannot start a thread to read its memory");
 	} else if (outcome.errnum == EPERM || outcome.errnum == ENOSYS) {
 		build_set_problem(attachment->build,
 				  "the agent may not read its processes' memory; run it as root or "

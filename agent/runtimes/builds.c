@@ -163,8 +163,10 @@ bool builds_rule_out(const Builds *builds, const struct module_id *module)
 static bool is_better(const Build *build, const struct mapping *mapping, const Build *best,
 		      const struct mapping *code)
 {
-	if (!best || build->index != best->index)
-		return !best || build->index < best->index;
+	if (!best || !build->layouts != !best->layouts)
+		return !best || build->layouts;
+	if (build->index != best->index)
+		return build->index < best->index;
 	return build == best && mapping->pgoff < code->pgoff;
 }
 

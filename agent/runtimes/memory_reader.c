@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include "agent/host/host_clock.h"
+#include "agent/host/procfs.h"
 #include "shared/token_bucket.h"
 
 /* A job's reads fail from then on, and one that has not returned is left behind. */
@@ -44,6 +45,7 @@ struct worker {
 	memory_job *job;
 	void *context;
 	uint32_t pid;
+	pid_t tid;
 	uint64_t jobs, time_ns, deadline;
 	struct job_outcome outcome;
 	struct cached_page pages[CACHED_PAGES];
@@ -78,6 +80,22 @@ static void set_reading(struct worker *worker, bool reading)
 	pthread_exit(NULL);
 }
 
+/* Returns 0 or an errno. A process whose first thread has ended is read through another. */
+static int copy_page(struct worker *worker, uint64_t address, uint8_t *out)
+{
+	struct iovec local = { out, PAGE }, remote = { GSIZE_TO_POINTER(address), PAGE };
+	if (process_vm_readv(worker->tid, &local, 1, &remote, 1, 0) == PAGE)
+		return 0;
+	if (errno != ESRCH || worker->tid != (pid_t)worker->pid)
+		return errno;
+	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
+	procfs_list_threads((pid_t)worker->pid, tids);
+	if (tids->len < 2)
+		return ESRCH;
+	worker->tid = g_array_index(tids, pid_t, 1);
+	return process_vm_readv(worker->tid, &local, 1, &remote, 1, 0) == PAGE ? 0 : errno;
+}
+
 static const struct cached_page *read_page(struct worker *worker, uint64_t address)
 {
 	struct cached_page *page = &worker->pages[address / PAGE % CACHED_PAGES];
@@ -86,12 +104,11 @@ static const struct cached_page *read_page(struct worker *worker, uint64_t addre
 	if (worker->outcome.errnum || host_clock_now() > worker->deadline)
 		return NULL;
 
-	struct iovec local = { page->bytes, PAGE }, remote = { GSIZE_TO_POINTER(address), PAGE };
 	set_reading(worker, true);
-	page->readable = process_vm_readv((pid_t)worker->pid, &local, 1, &remote, 1, 0) == PAGE;
-	int errnum = page->readable || errno == EFAULT ? 0 : errno;
+	int errnum = copy_page(worker, address, page->bytes);
 	set_reading(worker, false);
-	worker->outcome.errnum = errnum;
+	page->readable = !errnum;
+	worker->outcome.errnum = errnum == EFAULT ? 0 : errnum;
 	page->address = address;
 	page->job = worker->jobs;
 	return page->readable ? page : NULL;
@@ -194,6 +211,7 @@ struct job_outcome memory_reader_run(MemoryReader *reader, uint32_t pid, memory_
 	worker->job = job;
 	worker->context = context;
 	worker->pid = pid;
+	worker->tid = (pid_t)pid;
 	worker->jobs++;
 	worker->time_ns =
 		reader->hung_ns.left > HUNG_BURST_NS / 2 ? JOB_TIME_NS : SHORT_JOB_TIME_NS;

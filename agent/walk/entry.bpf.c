@@ -7,6 +7,8 @@
 
 enum {
 	FORKS_FOLLOWED = 4,
+	RATION_NS = 100000, /* one rationed walk in this time, after a burst */
+	RATION_BURST_NS = 2000000000,
 	PF_FORKNOEXEC = 0x40,
 	PF_KTHREAD = 0x200000,
 };
@@ -98,7 +100,16 @@ static __always_inline void read_registers(struct walk *walk, struct task_struct
 }
 #endif
 
-static __always_inline void start_walk(void *context, void *state, void *programs)
+static __always_inline bool take_ration(struct walk *walk)
+{
+	__u64 now = bpf_ktime_get_ns(), paid = walk->ration_time + RATION_NS;
+	if (paid > now + RATION_BURST_NS)
+		return false;
+	walk->ration_time = paid < now ? now : paid;
+	return true;
+}
+
+static __always_inline void start_walk(void *context, void *state, void *programs, bool rationed)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct walk *walk = array_at(state, 0);
@@ -120,11 +131,22 @@ static __always_inline void start_walk(void *context, void *state, void *program
 		walk->address_mask = ~0ULL;
 		walk->wakes_agent = can_walk;
 	}
+	walk->outcome = has_stack ? STEP_COPY : STEP_OUTERMOST;
+	if (rationed && !(program && take_ration(walk))) {
+		if (!walk->part.rationed) {
+			walk->busy = false;
+			return;
+		}
+		/* An empty walk keeps the last one from passing for this hit's. */
+		id = program = rationed = 0;
+		walk->outcome = STEP_CUT;
+	}
 	if (program)
 		walk->tid = own_tid(task);
-	walk->part = (struct part_header){ .sp = walk->registers[REG_SP], .space = id };
+	walk->part = (struct part_header){ .sp = walk->registers[REG_SP],
+					   .space = id,
+					   .rationed = rationed };
 	walk->flags = FRAME_INTERRUPTED;
-	walk->outcome = has_stack ? STEP_COPY : STEP_OUTERMOST;
 	walk->depth = walk->managed_count = walk->page.module = 0;
 	walk->managed_cut = false;
 	walk->window_address = 1;
@@ -141,7 +163,7 @@ SEC("perf_event")
 int perfleet_tick(void *context)
 {
 	count_skipped_ticks(context, true);
-	start_walk(context, &tick_state, &tick_programs);
+	start_walk(context, &tick_state, &tick_programs, false);
 	return 1;
 }
 
@@ -153,24 +175,35 @@ int perfleet_marked(void *context)
 	count_skipped_ticks(context, in_target);
 	if (!in_target)
 		return 0;
-	start_walk(context, &tick_state, &tick_programs);
+	start_walk(context, &tick_state, &tick_programs, false);
 	return 1;
+}
+
+static __always_inline bool hit_is_in_target(void)
+{
+	const struct walk_settings *own = array_at(&settings, 0);
+	if (!own)
+		return false;
+	if (own->hit_filter == HITS_OF_MARKED)
+		return find_mark(bpf_get_current_task_btf());
+	return own->hit_filter == HITS_OF_ALL ||
+	       bpf_current_task_under_cgroup(&target_cgroup, 0) == 1;
 }
 
 /* It runs for every task that hits the tracepoint, and a 0 would hide the hit from everybody. */
 SEC("tracepoint")
 int perfleet_hit(void *context)
 {
-	const struct walk_settings *own = array_at(&settings, 0);
-	if (!own)
-		return 1;
-	if (own->hit_filter == HITS_OF_MARKED) {
-		if (!find_mark(bpf_get_current_task_btf()))
-			return 1;
-	} else if (own->hit_filter == HITS_OF_CGROUP &&
-		   bpf_current_task_under_cgroup(&target_cgroup, 0) != 1) {
-		return 1;
-	}
-	start_walk(context, &hit_state, &hit_programs);
+	if (hit_is_in_target())
+		start_walk(context, &hit_state, &hit_programs, false);
+	return 1;
+}
+
+/* The same where only some hits become samples, which have copies for native code. */
+SEC("tracepoint")
+int perfleet_rationed(void *context)
+{
+	if (hit_is_in_target())
+		start_walk(context, &hit_state, &hit_programs, true);
 	return 1;
 }

@@ -1,4 +1,5 @@
 agent_sources += files(
+  'eager_rules.c',
   'parts.c',
   'programs.c',
   'publisher.c',

@@ -151,6 +151,7 @@ static struct kernel_stack *read_stack(Parts *parts, const struct assembly *walk
 	stack->space = walk->header.space;
 	stack->whole = walk->header.flags & PART_WHOLE;
 	stack->managed_cut = walk->header.flags & PART_MANAGED_CUT;
+	stack->rationed = walk->header.rationed;
 	stack->has_copy = false;
 	stack->copy = cursor_rest(&cursor);
 	g_array_set_size(stack->pointer_chain, 0);

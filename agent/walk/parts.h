@@ -11,7 +11,7 @@
 /* What the kernel found for one sample. */
 struct kernel_stack {
 	uint32_t space;
-	bool whole, managed_cut;
+	bool whole, managed_cut, rationed;
 	GArray *native;  /* struct native_frame; sp is 0 without a runtime */
 	GArray *managed; /* struct managed_frame */
 

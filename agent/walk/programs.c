@@ -175,7 +175,8 @@ int walk_programs_entry_fd(const WalkPrograms *programs, enum entry_program entr
 {
 	static const char *const names[] = { [ENTRY_TICK] = "perfleet_tick",
 					     [ENTRY_MARKED] = "perfleet_marked",
-					     [ENTRY_HIT] = "perfleet_hit" };
+					     [ENTRY_HIT] = "perfleet_hit",
+					     [ENTRY_RATIONED] = "perfleet_rationed" };
 	return bpf_program__fd(bpf_object__find_program_by_name(programs->entry, names[entry]));
 }
 
@@ -225,8 +226,12 @@ uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, ui
 
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs)
 {
-	struct bpf_prog_info info = { 0 };
-	uint32_t size = sizeof(info);
-	bpf_obj_get_info_by_fd(walk_programs_entry_fd(programs, ENTRY_HIT), &info, &size);
-	return info.recursion_misses;
+	uint64_t sum = 0;
+	for (enum entry_program entry = ENTRY_HIT; entry <= ENTRY_RATIONED; entry++) {
+		struct bpf_prog_info info = { 0 };
+		uint32_t size = sizeof(info);
+		bpf_obj_get_info_by_fd(walk_programs_entry_fd(programs, entry), &info, &size);
+		sum += info.recursion_misses;
+	}
+	return sum;
 }

@@ -7,9 +7,10 @@
 
 /* The programs that an event can run. */
 enum entry_program {
-	ENTRY_TICK,   /* for any event but a tracepoint */
-	ENTRY_MARKED, /* the same, and it drops the samples of tasks that have no mark */
-	ENTRY_HIT,    /* for a tracepoint */
+	ENTRY_TICK,     /* for any event but a tracepoint */
+	ENTRY_MARKED,   /* the same, and it drops the samples of tasks that have no mark */
+	ENTRY_HIT,      /* for a tracepoint */
+	ENTRY_RATIONED, /* the same, for processes with a runtime and at a bounded rate */
 };
 
 /* The memory is the maps' own, so the kernel sees each store. */

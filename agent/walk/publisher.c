@@ -4,15 +4,14 @@
 #include <sys/pidfd.h>
 
 #include "agent/host/host_clock.h"
+#include "agent/walk/eager_rules.h"
 #include "shared/files.h"
 
-/* A runtime that has not settled by this age is asked again only when it is sampled. */
+/* A runtime that has not started by this age is asked again only when it is sampled. */
 #define POLLED_AGE_NS (10 * NS_PER_SECOND)
 #define CLEAR_INTERVAL_NS (60 * NS_PER_SECOND)
 
 enum {
-	/* Of one process's code. More would push the rules of its first files out again. */
-	EAGER_BYTES_MAX = 96 << 20,
 	WALK_TIME_US = 2000, /* no walk takes longer */
 };
 
@@ -21,14 +20,15 @@ struct publisher {
 	struct code_opener opener;
 	Unwinder *unwinder;
 	RulePages *pages;
+	EagerRules *eager;
 	Spaces *spaces;
 	Builds *builds;
 	struct reading reading;
 	uint64_t refused_runtimes; /* a bit for each whose program did not load */
 
 	/* Sets of pids. */
-	GHashTable *changed; /* may have a runtime, and have mapped a file */
-	GHashTable *polled;
+	GHashTable *changed; /* may have a runtime, and have mapped a file or forked */
+	GHashTable *polled;  /* have a runtime that is starting */
 	uint64_t next_poll, next_clear;
 };
 
@@ -47,6 +47,7 @@ Publisher *publisher_new(WalkPrograms *programs, struct code_opener opener)
 		.polled = g_hash_table_new(NULL, NULL),
 		.next_poll = UINT64_MAX,
 	};
+	publisher->eager = eager_rules_new(publisher->pages);
 	return publisher;
 }
 
@@ -57,6 +58,7 @@ void publisher_free(Publisher *publisher)
 	spaces_free(publisher->spaces);
 	builds_free(publisher->builds);
 	memory_reader_free(publisher->reading.reader);
+	eager_rules_free(publisher->eager);
 	rule_pages_free(publisher->pages);
 	unwinder_free(publisher->unwinder);
 	g_hash_table_unref(publisher->changed);
@@ -74,26 +76,6 @@ void publisher_start_stream(Publisher *publisher)
 Unwinder *publisher_unwinder(const Publisher *publisher)
 {
 	return publisher->unwinder;
-}
-
-static void publish_rules(Publisher *publisher, const struct process *process,
-			  const struct mapping *mapping, struct address_range range)
-{
-	struct table_request request = { process, mapping, architecture_native(),
-					 host_clock_now() };
-	rule_pages_publish(publisher->pages, publisher->unwinder, &request, range.start, range.end);
-}
-
-/* The agent cannot unwind such a runtime's frames from a copy, so its walks must never miss. */
-static void publish_all_rules(Publisher *publisher, const struct process *process)
-{
-	uint64_t bytes = 0;
-	for (const struct mapping *at = NULL; (at = process_next_mapping(process, at));) {
-		if (!mapping_has_file(at) || bytes + (at->end - at->start) > EAGER_BYTES_MAX)
-			continue;
-		bytes += at->end - at->start;
-		publish_rules(publisher, process, at, (struct address_range){ at->start, at->end });
-	}
 }
 
 static bool load_program(Publisher *publisher, Build *build)
@@ -114,33 +96,37 @@ static Attachment *attach(Publisher *publisher, const struct process *process, A
 {
 	const struct mapping *code = NULL;
 	Build *build = builds_find(publisher->builds, process, &code);
-	if (before && attachment_fits(before, process) &&
-	    (!build || build->index >= before->build->index))
-		return attachment_ref(before);
-	if (!build || !build->layouts || !load_program(publisher, build))
-		return NULL;
-	return attachment_new(&publisher->reading, build, code);
+	bool fits = before && attachment_fits(before, process);
+	if (build && build->layouts && (!fits || build->index < before->build->index) &&
+	    load_program(publisher, build))
+		return attachment_new(&publisher->reading, build, code);
+	return fits ? attachment_ref(before) : NULL;
+}
+
+static void poll_later(Publisher *publisher, uint32_t pid, const Attachment *attachment)
+{
+	if (attachment->state != RUNTIME_STARTING ||
+	    attachment->configure_at - attachment->attached_at >= POLLED_AGE_NS)
+		return;
+	g_hash_table_add(publisher->polled, GUINT_TO_POINTER(pid));
+	publisher->next_poll = MIN(publisher->next_poll, attachment->configure_at);
 }
 
 static void prepare_runtime(Publisher *publisher, const struct process *process,
 			    Attachment *attachment, struct space *space)
 {
 	if (attachment->build->runtime->unwinds)
-		publish_all_rules(publisher, process);
+		eager_rules_add(publisher->eager, process->pid);
 	if (host_clock_now() >= attachment->configure_at)
 		attachment_configure(attachment, process->pid);
-	if (attachment->configure_at - attachment->attached_at < POLLED_AGE_NS) {
-		g_hash_table_add(publisher->polled, GUINT_TO_POINTER(process->pid));
-		publisher->next_poll = MIN(publisher->next_poll, attachment->configure_at);
-	}
+	poll_later(publisher, process->pid, attachment);
 	if (!attachment_is_ready(attachment))
 		return;
 	space->program = attachment->build->index + 1;
 	memcpy(space->config, attachment->config, sizeof(space->config));
 }
 
-/* arm64 signs return addresses in the bits above those of the addresses that the kernel hands out.
- */
+/* arm64 signs return addresses in the bits above the highest address, which is near any stack. */
 static uint64_t address_mask(void)
 {
 	uint64_t stack = getauxval(AT_RANDOM);
@@ -154,7 +140,7 @@ static bool have_same_content(const struct space *a, const struct space *b)
 	return memcmp((const char *)a + start, (const char *)b + start, sizeof(*a) - start) == 0;
 }
 
-/* Without frames, it leaves a process alone that has neither a runtime nor a space. */
+/* Without frames, it leaves a process alone that has no runtime and has never been bound. */
 static void publish_space(Publisher *publisher, const struct process *process,
 			  struct native_frames frames, bool binds_again)
 {
@@ -164,7 +150,7 @@ static void publish_space(Publisher *publisher, const struct process *process,
 		return;
 	struct space_slot *own = spaces_find_own(publisher->spaces, process);
 	g_autoptr(Attachment) attachment = attach(publisher, process, own ? own->attachment : NULL);
-	if (!attachment && !own && !frames.count)
+	if (!attachment && !frames.count && !spaces_find_pid(publisher->spaces, process->pid))
 		return;
 
 	struct space space = { .address_mask = address_mask() };
@@ -191,7 +177,18 @@ void publisher_note_mapping(Publisher *publisher, const struct mmap_record *mmap
 		g_hash_table_add(publisher->changed, GUINT_TO_POINTER(mmap->pid));
 }
 
-static void publish_spaces(Publisher *publisher, const Machine *machine, GHashTable **pids)
+/* A daemon may have lost the parent whose space it used, and its children would then have none. */
+void publisher_note_fork(Publisher *publisher, const struct process *parent)
+{
+	if ((int32_t)parent->pid > 0 && !spaces_find_own(publisher->spaces, parent))
+		g_hash_table_add(publisher->changed, GUINT_TO_POINTER(parent->pid));
+}
+
+typedef void process_visitor(Publisher *publisher, const struct process *process);
+
+/* Empties the set first, so that the visitor may add to it. */
+static void take_processes(Publisher *publisher, const Machine *machine, GHashTable **pids,
+			   process_visitor *visitor)
 {
 	if (!g_hash_table_size(*pids))
 		return;
@@ -203,8 +200,22 @@ static void publish_spaces(Publisher *publisher, const Machine *machine, GHashTa
 		const struct process *process =
 			machine_find_process(machine, GPOINTER_TO_UINT(pid));
 		if (process)
-			publish_space(publisher, process, (struct native_frames){ 0 }, false);
+			visitor(publisher, process);
 	}
+}
+
+static void look_again(Publisher *publisher, const struct process *process)
+{
+	publish_space(publisher, process, (struct native_frames){ 0 }, false);
+}
+
+static void poll_runtime(Publisher *publisher, const struct process *process)
+{
+	const struct space_slot *own = spaces_find_own(publisher->spaces, process);
+	if (own && own->attachment && host_clock_now() < own->attachment->configure_at)
+		poll_later(publisher, process->pid, own->attachment);
+	else
+		look_again(publisher, process);
 }
 
 static void start_anew(Publisher *publisher)
@@ -223,16 +234,17 @@ void publisher_advance(Publisher *publisher, const Machine *machine)
 		publisher->next_clear = now + CLEAR_INTERVAL_NS;
 		start_anew(publisher);
 	}
-	publish_spaces(publisher, machine, &publisher->changed);
-	if (now < publisher->next_poll)
-		return;
-	publisher->next_poll = UINT64_MAX;
-	publish_spaces(publisher, machine, &publisher->polled);
+	take_processes(publisher, machine, &publisher->changed, look_again);
+	if (now >= publisher->next_poll) {
+		publisher->next_poll = UINT64_MAX;
+		take_processes(publisher, machine, &publisher->polled, poll_runtime);
+	}
+	eager_rules_publish_slice(publisher->eager, publisher->unwinder, machine);
 }
 
 uint64_t publisher_next_advance(const Publisher *publisher)
 {
-	return publisher->next_poll;
+	return eager_rules_are_done(publisher->eager) ? publisher->next_poll : 0;
 }
 
 struct checked_walk publisher_check(Publisher *publisher, const struct process *process,
@@ -281,9 +293,11 @@ void publisher_follow(Publisher *publisher, const struct process *process,
 	for (size_t i = 0; walk->missed && i < walk->frames.count; i++) {
 		uint64_t address = native_frames_instruction(walk->frames, i);
 		const struct mapping *mapping = process_find_mapping(process, address);
+		struct table_request request = { process, mapping, architecture_native(),
+						 host_clock_now() };
 		if (mapping)
-			publish_rules(publisher, process, mapping,
-				      (struct address_range){ address, address + 1 });
+			rule_pages_publish(publisher->pages, publisher->unwinder, &request,
+					   address);
 	}
 	/* A forked child walks by its parent's space for as long as that serves. */
 	struct space_slot *own = spaces_find_own(publisher->spaces, process);
@@ -293,17 +307,33 @@ void publisher_follow(Publisher *publisher, const struct process *process,
 		publish_space(publisher, process, walk->frames, unbound);
 }
 
-bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
-			     struct native_frames frames)
+static const struct mapping *find_runtime_code(Publisher *publisher, const struct process *process,
+					       bool missed)
 {
 	const struct space_slot *own = spaces_find_own(publisher->spaces, process);
-	if (!own || !own->space->program)
-		return false;
-	const struct mapping *code = process_find_mapping(process, own->attachment->code_address);
-	for (size_t i = 0; code && i < frames.count; i++)
-		if (frames.at[i].pc >= code->start && frames.at[i].pc < code->end)
+	if (own)
+		return own->space->program
+			       ? process_find_mapping(process, own->attachment->code_address)
+			       : NULL;
+	/* It may have ended before it could get a space. */
+	const struct mapping *code = NULL;
+	const Build *build = missed ? builds_find(publisher->builds, process, &code) : NULL;
+	return build && !build->problem ? code : NULL;
+}
+
+bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
+			     const struct finished_walk *walk)
+{
+	const struct mapping *code = find_runtime_code(publisher, process, walk->missed);
+	for (size_t i = 0; code && i < walk->frames.count; i++)
+		if (walk->frames.at[i].pc >= code->start && walk->frames.at[i].pc < code->end)
 			return true;
 	return false;
+}
+
+bool publisher_has_runtime(Publisher *publisher, const struct process *process)
+{
+	return find_runtime_code(publisher, process, true);
 }
 
 json_t *publisher_describe_runtimes(const Publisher *publisher)

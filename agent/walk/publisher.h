@@ -20,11 +20,12 @@ void publisher_start_stream(Publisher *publisher);
 Unwinder *publisher_unwinder(const Publisher *publisher);
 
 void publisher_note_mapping(Publisher *publisher, const struct mmap_record *mmap);
+void publisher_note_fork(Publisher *publisher, const struct process *parent);
 
 /* Looks for runtimes in the processes that have mapped files, and asks those that are starting. */
 void publisher_advance(Publisher *publisher, const Machine *machine);
 
-/* When it wants that call next, or UINT64_MAX. */
+/* When it wants that call next: 0 while work is left, and UINT64_MAX for never. */
 uint64_t publisher_next_advance(const Publisher *publisher);
 
 struct checked_walk {
@@ -47,8 +48,9 @@ struct finished_walk {
 void publisher_follow(Publisher *publisher, const struct process *process,
 		      const struct finished_walk *walk);
 
-/* Whether the frames pass through a runtime that the process's next walks will list. */
+/* Whether the process has a runtime that walks can list, and whether the frames pass through it. */
+bool publisher_has_runtime(Publisher *publisher, const struct process *process);
 bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
-			     struct native_frames frames);
+			     const struct finished_walk *walk);
 
 json_t *publisher_describe_runtimes(const Publisher *publisher);

@@ -159,7 +159,7 @@ static void write_block(uint32_t *block, const GArray *list)
 	memcpy(block + BLOCK_HEAD_WORDS, rows, list->len * sizeof(*rows));
 }
 
-static bool publish_page(RulePages *pages, Unwinder *unwinder, const struct table_request *request,
+static void publish_page(RulePages *pages, Unwinder *unwinder, const struct table_request *request,
 			 struct code_page page)
 {
 	pages->page_start = page.page << CODE_PAGE_BITS;
@@ -168,38 +168,35 @@ static bool publish_page(RulePages *pages, Unwinder *unwinder, const struct tabl
 	if (!unwinder_visit_rows(unwinder, request, pages->page_start,
 				 pages->page_start + CODE_PAGE_SIZE, add_row, pages) ||
 	    !pages->rows->len)
-		return false;
+		return;
 	if (pages->is_rough && g_hash_table_contains(pages->rough, &page))
-		return true;
+		return;
 	g_hash_table_remove(pages->rough, &page);
 	uint32_t words = BLOCK_HEAD_WORDS + pages->rows->len;
 	struct segment *segment = find_room(pages, words);
 	uint32_t block = pages->filling * ROW_SEGMENT_WORDS + segment->words;
 	write_block(pages->maps.rows + block, pages->rows);
 	if (bpf_map_update_elem(pages->maps.code_pages_fd, &page, &block, BPF_ANY) != 0)
-		return false;
+		return;
 	segment->words += words;
 	segment->pages[segment->page_count] = page;
 	if (pages->is_rough)
 		g_hash_table_add(pages->rough, &segment->pages[segment->page_count]);
 	g_hash_table_add(pages->published, &segment->pages[segment->page_count++]);
-	return true;
 }
 
 void rule_pages_publish(RulePages *pages, Unwinder *unwinder, const struct table_request *request,
-			uint64_t start, uint64_t end)
+			uint64_t address)
 {
 	const struct mapping *mapping = request->mapping;
-	uint64_t bias = mapping->start - mapping->pgoff;
-	if (!mapping_has_file(mapping) || end - bias > UINT32_MAX - CODE_PAGE_SIZE)
+	uint64_t offset = address - mapping->start + mapping->pgoff;
+	if (!mapping_has_file(mapping) || offset > UINT32_MAX - CODE_PAGE_SIZE)
 		return;
 	struct code_page page = { rule_pages_module(pages, &mapping->module),
-				  (start - bias) >> CODE_PAGE_BITS };
-	for (; page.page <= (end - 1 - bias) >> CODE_PAGE_BITS; page.page++)
-		if ((!g_hash_table_contains(pages->published, &page) ||
-		     g_hash_table_contains(pages->rough, &page)) &&
-		    !publish_page(pages, unwinder, request, page))
-			return;
+				  offset >> CODE_PAGE_BITS };
+	if (!g_hash_table_contains(pages->published, &page) ||
+	    g_hash_table_contains(pages->rough, &page))
+		publish_page(pages, unwinder, request, page);
 }
 
 bool rule_pages_are_full(const RulePages *pages)

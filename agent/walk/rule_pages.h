@@ -15,9 +15,9 @@ void rule_pages_free(RulePages *pages);
 /* The number by which spaces name a module. It is never 0, and never means another module. */
 uint32_t rule_pages_module(RulePages *pages, const struct module_id *module);
 
-/* Publishes the pages of the request's mapping from address start to end, unless they are there. */
+/* Publishes the page of the request's mapping that holds the address, unless it is there. */
 void rule_pages_publish(RulePages *pages, Unwinder *unwinder, const struct table_request *request,
-			uint64_t start, uint64_t end);
+			uint64_t address);
 
 /* Whether it has run out of numbers for rules or modules. */
 bool rule_pages_are_full(const RulePages *pages);

@@ -16,7 +16,7 @@ struct walker {
 	uint64_t walked, finished_from_copy;
 };
 
-/* What a sample says itself. perf lists sp before ip on both processors. */
+/* What a sample says itself. */
 struct user_registers {
 	uint64_t abi, sp, ip;
 };
@@ -59,6 +59,11 @@ void walker_note_loss(Walker *walker, uint32_t cpu)
 void walker_note_mapping(Walker *walker, const struct mmap_record *mmap)
 {
 	publisher_note_mapping(walker->publisher, mmap);
+}
+
+void walker_note_fork(Walker *walker, const struct process *parent)
+{
+	publisher_note_fork(walker->publisher, parent);
 }
 
 static struct native_frames native_frames_of(const struct kernel_stack *stack)
@@ -142,6 +147,20 @@ static enum cut_cause cause_of_native_cut(const struct kernel_stack *stack, bool
 	return stack->native->len >= WALK_FRAMES_MAX ? CUT_TOO_DEEP : CUT_BAD_STEP;
 }
 
+/* Whether a frame from first on may be one that only the runtime's BPF program can name. */
+static bool may_hide_managed_frames(const struct process *process, const Attachment *attachment,
+				    struct native_frames frames, size_t first)
+{
+	for (size_t i = first; attachment->build->runtime->unwinds && i < frames.count; i++) {
+		const struct mapping *mapping =
+			process_find_mapping(process, native_frames_instruction(frames, i));
+		if (mapping && (!mapping_has_file(mapping) ||
+				module_id_equal(&mapping->module, &attachment->module)))
+			return true;
+	}
+	return false;
+}
+
 /* Returns whether they are whole, and otherwise sets *cause. */
 static bool put_frames(Walker *walker, const struct process *process, uint64_t time, uint64_t abi,
 		       struct kernel_stack *stack, enum cut_cause *cause)
@@ -152,22 +171,23 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 	struct checked_walk checked =
 		publisher_check(walker->publisher, process, stack->space, &frames);
 	g_autoptr(Attachment) attachment = checked.attachment;
-	g_array_set_size(stack->native, frames.count);
+	/* The sample's own registers are right whatever the space said. */
+	bool goes_on = stack->has_copy && architecture && (checked.right || !stack->native->len);
+	size_t walked = g_array_set_size(stack->native, frames.count)->len;
 	stack->whole &= checked.right;
-	*cause = checked.right && stack->has_copy && architecture
-			 ? finish_from_copy(walker, process, time, architecture, stack)
+	*cause = goes_on ? finish_from_copy(walker, process, time, architecture, stack)
 			 : cause_of_native_cut(stack, checked.right);
 
-	frames = native_frames_of(stack);
-	struct finished_walk walk = { stack->space, time, frames,
+	struct finished_walk walk = { stack->space, time, native_frames_of(stack),
 				      stack->has_copy || !checked.right };
 	if (abi == PERF_SAMPLE_REGS_ABI_64)
 		publisher_follow(walker->publisher, process, &walk);
 	if (attachment && stack->managed->len)
 		put_interleaved(walker, process, attachment, stack);
 	else
-		put_native(walker->callchain, frames);
-	if (!attachment && publisher_meets_runtime(walker->publisher, process, frames))
+		put_native(walker->callchain, walk.frames);
+	if (attachment ? may_hide_managed_frames(process, attachment, walk.frames, walked)
+		       : publisher_meets_runtime(walker->publisher, process, &walk))
 		*cause = CUT_WALK_PENDING;
 	else if (stack->managed_cut)
 		*cause = stack->managed->len >= MANAGED_FRAMES_MAX ? CUT_TOO_DEEP : CUT_RUNTIME;
@@ -176,20 +196,35 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 	return false;
 }
 
-void walker_add_stack(Walker *walker, const struct process *process, struct sample *sample)
+static struct user_registers read_own_registers(const struct sample *sample, uint64_t mask)
 {
-	struct user_registers own;
-	if (sample->user_regs.size != sizeof(own))
-		return; /* a kernel thread */
-	memcpy(&own, sample->user_regs.data, sizeof(own));
-	/* A precise event has the registers of an instruction before its interrupt. */
-	struct kernel_stack *stack =
-		parts_find(walker->parts, sample, sample->event->attr.precise_ip ? 0 : own.sp);
-	if (stack && stack->whole && !stack->native->len)
-		return; /* it had no user stack */
+	const struct architecture *host = architecture_native();
+	struct cursor cursor = cursor_over(sample->user_regs);
+	struct user_registers own = { cursor_u64(&cursor) };
+	for (; mask; mask &= mask - 1) {
+		uint64_t value = cursor_u64(&cursor);
+		unsigned number = host->from_perf[__builtin_ctzll(mask)];
+		own.sp = number == host->sp ? value : own.sp;
+		own.ip = number == host->pc ? value : own.ip;
+	}
+	return own;
+}
 
+/* Without the user part that frame pointers gave, which an event that copies stacks has. */
+static struct span kernel_frames(const struct sample *sample)
+{
+	size_t depth = 0;
+	while (depth < sample_depth(sample) && sample_entry(sample, depth) != PERF_CONTEXT_USER)
+		depth++;
+	return (struct span){ sample->callchain.data, depth * sizeof(uint64_t) };
+}
+
+/* stack is NULL if it was lost. */
+static void add_stack(Walker *walker, const struct process *process, struct sample *sample,
+		      struct user_registers own, struct kernel_stack *stack)
+{
 	GByteArray *callchain = g_byte_array_set_size(walker->callchain, 0);
-	put_span(callchain, sample->callchain);
+	put_span(callchain, kernel_frames(sample));
 	put_u64(callchain, PERF_CONTEXT_USER);
 	size_t first = callchain->len;
 	walker->walked += stack != NULL;
@@ -204,6 +239,38 @@ void walker_add_stack(Walker *walker, const struct process *process, struct samp
 	    (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
 		sample->ip = leaf;
 	sample->callchain = span_of_array(callchain);
+}
+
+void walker_add_stack(Walker *walker, const struct process *process, uint64_t mask,
+		      struct sample *sample)
+{
+	struct user_registers own = read_own_registers(sample, mask);
+	if (own.abi == PERF_SAMPLE_REGS_ABI_NONE)
+		return; /* a kernel thread */
+	/* A precise event has the registers of an instruction before its interrupt. */
+	struct kernel_stack *stack =
+		parts_find(walker->parts, sample, sample->event->attr.precise_ip ? 0 : own.sp);
+	bool has_user_stack = !stack || !stack->whole || stack->native->len;
+	if (has_user_stack)
+		add_stack(walker, process, sample, own, stack);
+}
+
+bool walker_try_stack(Walker *walker, const struct process *process, uint64_t mask,
+		      struct sample *sample)
+{
+	struct user_registers own = read_own_registers(sample, mask);
+	if (own.abi != PERF_SAMPLE_REGS_ABI_64 || !process)
+		return false;
+	struct kernel_stack *stack = parts_find(walker->parts, sample, own.sp);
+	if (stack && stack->rationed) {
+		sample->misc =
+			misc_without_cut(sample->misc); /* frame pointers may have filled it */
+		add_stack(walker, process, sample, own, stack);
+		return true;
+	}
+	if (publisher_has_runtime(walker->publisher, process))
+		sample->misc = misc_with_cut(sample->misc, CUT_NOT_WALKED);
+	return false;
 }
 
 void walker_advance(Walker *walker, const Machine *machine)

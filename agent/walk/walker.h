@@ -25,14 +25,27 @@ void walker_start_stream(Walker *walker);
 void walker_take_part(Walker *walker, uint32_t cpu, uint32_t tid, struct span part);
 void walker_note_loss(Walker *walker, uint32_t cpu);
 void walker_note_mapping(Walker *walker, const struct mmap_record *mmap);
+void walker_note_fork(Walker *walker, const struct process *parent);
 
 /*
  * Adds the user frames to a sample whose attr_walks_stacks(), and marks it if they end early. Its
- * callchain is then valid until the next call. process may be NULL.
+ * callchain is then valid until the next call. process may be NULL, and mask is its event's
+ * sample_regs_user.
  */
-void walker_add_stack(Walker *walker, const struct process *process, struct sample *sample);
+void walker_add_stack(Walker *walker, const struct process *process, uint64_t mask,
+		      struct sample *sample);
 
-/* Call it after each batch of records, and at walker_next_advance(), which may be UINT64_MAX. */
+/*
+ * The same for a tracepoint that copies stacks, and has only some hits walked. If this one was not,
+ * it returns false, and marks the sample if the copy will lack a runtime's frames.
+ */
+bool walker_try_stack(Walker *walker, const struct process *process, uint64_t mask,
+		      struct sample *sample);
+
+/*
+ * Call it after each batch of records, and at walker_next_advance(). That is 0 while work is left,
+ * and may be UINT64_MAX.
+ */
 void walker_advance(Walker *walker, const Machine *machine);
 uint64_t walker_next_advance(const Walker *walker);
 

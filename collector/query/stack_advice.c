@@ -55,6 +55,8 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 		"too, raise -m or lower -F",
 	[CUT_RUNTIME] = "the interpreter's frames were changing or not in memory when they were "
 			"read: no setting helps, but keeping the process out of swap may",
+	[CUT_NOT_WALKED] =
+		"they have only native frames, since a tracepoint has those of a runtime for every hit only at period 1, and a probe never: record the tracepoint with -c 1",
 };
 
 static char *describe_cut(const struct cut_summary *summary, enum cut_cause cause,

@@ -590,13 +590,14 @@ static void warn_of_unsampled_time(const struct scan_summary *scan, GPtrArray *w
 			continue;
 		g_ptr_array_add(
 			warnings,
-			g_strdup_printf("%.3f s of CPU time has no samples of '%s': for short "
-					"tasks, set-user-id programs and time in the kernel, "
-					"record cpu-clock as root or with CAP_BPF and "
-					"CAP_PERFMON; for counters that take "
-					"turns on the PMU, record fewer hardware events at once",
-					(double)scanned->unsampled_ns / NS_PER_SECOND,
-					scanned->event->unique_name));
+			g_strdup_printf(
+				"%.3f s of CPU time has no samples of '%s': for short "
+				"tasks, set-user-id programs and time in the kernel, "
+				"record cpu-clock as root or with CAP_BPF and "
+				"CAP_PERFMON; for counters that take "
+				"turns on the PMU, record fewer hardware events at once; for ticks that interrupt a BPF program, record fewer hits of other events",
+				(double)scanned->unsampled_ns / NS_PER_SECOND,
+				scanned->event->unique_name));
 	}
 }
 

@@ -35,14 +35,16 @@ static struct error *unwind_take(struct stage *stage, const struct item *item)
 	/* Only the source's attr says which registers the sample holds. */
 	const struct perf_event_attr *attr =
 		&event_table_at(unwind->source, item->sample->event->index)->attr;
-	if (!attr_copies_stacks(attr))
+	if (!attr_copies_stacks(attr) || !item->sample->user_regs.size) /* the kernel walked it */
 		return stage_pass(stage, item);
 
 	struct sample sample = *item->sample;
 	unwinder_unwind(unwind->unwinder, machine_find_process(unwind->machine, sample.pid),
 			attr->sample_regs_user, !unwind->imported && !attr->exclude_callchain_user,
 			&sample);
-	if (cut_cause_of_code(misc_cut_code(sample.misc)) == CUT_COPY_FULL)
+	if (cut_cause_of_code(misc_cut_code(item->sample->misc)) == CUT_NOT_WALKED)
+		sample.misc = item->sample->misc;
+	else if (cut_cause_of_code(misc_cut_code(sample.misc)) == CUT_COPY_FULL)
 		sample.misc = misc_with_cut(sample.misc,
 					    cause_of_full_copy(attr, sample.user_stack.size));
 	sample.user_regs = sample.user_stack = (struct span){ 0 };

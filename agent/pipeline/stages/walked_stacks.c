@@ -1,6 +1,6 @@
 /*
- * This stage appends the user stack that a BPF program has walked to its sample's callchain. No
- * later stage sees the sample's registers.
+ * This stage appends the user stack that a BPF program has walked to its sample's callchain. A
+ * sample that has a copy of its stack and no walk is left to the next stage.
  */
 #include "agent/pipeline/stage.h"
 #include "agent/walk/walker.h"
@@ -12,27 +12,42 @@ typedef struct walked_stacks {
 	Walker *walker;
 } WalkedStacks;
 
-static struct error *follow_mmap(WalkedStacks *stacks, const struct item *item)
+static struct error *follow_record(WalkedStacks *stacks, const struct record *record)
 {
-	struct mmap_record mmap;
-	TRY(mmap_record_parse(&item->record, &mmap));
-	walker_note_mapping(stacks->walker, &mmap);
-	return stage_pass(&stacks->stage, item);
+	if (record->type == PERF_RECORD_MMAP2) {
+		struct mmap_record mmap;
+		TRY(mmap_record_parse(record, &mmap));
+		walker_note_mapping(stacks->walker, &mmap);
+	} else if (record->type == PERF_RECORD_FORK) {
+		struct task_record fork;
+		TRY(task_record_parse(record, &fork));
+		const struct process *parent =
+			machine_find_process(stacks->machine, fork.parent_pid);
+		if (parent && fork.pid != fork.parent_pid)
+			walker_note_fork(stacks->walker, parent);
+	}
+	return NULL;
 }
 
 static struct error *walked_stacks_take(struct stage *stage, const struct item *item)
 {
 	WalkedStacks *stacks = (WalkedStacks *)stage;
-	if (item->kind != ITEM_SAMPLE)
-		return item->record.type == PERF_RECORD_MMAP2 ? follow_mmap(stacks, item)
-							      : stage_pass(stage, item);
-	if (!attr_walks_stacks(&event_table_at(stacks->source, item->sample->event->index)->attr))
+	if (item->kind != ITEM_SAMPLE) {
+		TRY(follow_record(stacks, &item->record));
+		return stage_pass(stage, item);
+	}
+	const struct perf_event_attr *attr =
+		&event_table_at(stacks->source, item->sample->event->index)->attr;
+	if (!(attr->sample_type & PERF_SAMPLE_REGS_USER))
 		return stage_pass(stage, item);
 
 	struct sample sample = *item->sample;
-	walker_add_stack(stacks->walker, machine_find_process(stacks->machine, sample.pid),
-			 &sample);
-	sample.user_regs = (struct span){ 0 };
+	const struct process *process = machine_find_process(stacks->machine, sample.pid);
+	if (attr_walks_stacks(attr))
+		walker_add_stack(stacks->walker, process, attr->sample_regs_user, &sample);
+	else if (!walker_try_stack(stacks->walker, process, attr->sample_regs_user, &sample))
+		return stage_pass_sample(stage, &sample);
+	sample.user_regs = sample.user_stack = (struct span){ 0 };
 	return stage_pass_sample(stage, &sample);
 }
 

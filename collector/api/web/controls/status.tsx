@@ -39,7 +39,7 @@ export function isLossy(loss: Loss): boolean {
 }
 
 const UNSAMPLED = "CPU time that no sample stands for: short tasks or set-user-id programs that the agent had no " +
-	"rights to sample, or counters that took turns on the PMU.";
+	"rights to sample, counters that took turns on the PMU, or ticks that interrupted a BPF program.";
 
 export function LossBadges({ loss }: { loss: Loss }): JSX.Element {
 	const causes = `${count(loss.lost_events)} samples found a ring full, the hardware dropped ` +

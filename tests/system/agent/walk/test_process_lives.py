@@ -1,0 +1,97 @@
+"""A process keeps its callers and its runtime's frames through exec, daemons and rarer lives."""
+
+import sys
+from subprocess import PIPE
+
+import pytest
+
+from harness import SYSCALL_EVENT, workload
+from harness.elf import build_c
+from harness.runtimes import functions, only, read_profile, record, record_running
+
+pytestmark = pytest.mark.usefixtures("root")
+
+FAST = ["-F", 499]
+SPIN = """
+import ctypes, os, sys, threading, time
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(1000): pass
+"""
+
+
+def python(script, *arguments):
+    return [sys.executable, "-S", "-c", SPIN + script, *arguments]
+
+
+def spins(stack):
+    return "spin" in functions(only("python", stack))
+
+
+def test_a_program_that_a_bound_process_runs_before_its_first_sample(lab):
+    """A runtime is bound ahead of its samples, so the next program inherits the wrong space."""
+    profile = record(lab, python("time.sleep(1.5); os.execv(sys.argv[1], sys.argv[1:])",
+                                 *workload("scenes", 0.5, "plain")), "-F", 49)
+    in_work = profile.count(lambda stack: "work" in functions(stack))
+    assert in_work > 10 and profile.count(lambda stack: "scene_plain" in functions(stack)) >= in_work
+
+
+def test_a_process_whose_first_thread_has_ended(lab):
+    process = lab.processes.start(python("""
+def work():
+    time.sleep(0.3); print("ready", flush=True); spin(600)
+threading.Thread(target=work).start()
+ctypes.CDLL(None).pthread_exit(0)"""))
+    process.wait_for("ready", "stdout")
+    assert record_running(lab, process.pid, *FAST).share(spins) > 0.95
+
+
+def test_the_short_workers_of_a_daemon_that_is_never_sampled(lab):
+    profile = record(lab, python("""
+done, held = os.pipe()
+if os.fork():
+    os.close(held); os.read(done, 1); os._exit(0)
+if os.fork():
+    os._exit(0)
+for _ in range(40):
+    time.sleep(0.03)
+    if not os.fork():
+        spin(0.025); os._exit(0)
+    os.wait()"""), "-F", 97)
+    assert profile.share(lambda stack: only("python", stack)) > 0.8
+
+
+def test_an_unknown_runtime_in_the_process_leaves_the_known_one(lab):
+    library = build_c(lab.directory / "libjvm.so", "long gHotSpotVMStructs;", "-shared")
+    profile = record(lab, python("ctypes.CDLL(sys.argv[1]); time.sleep(1); spin(1)", library), *FAST)
+    assert profile.share(spins) > 0.8
+    runtimes = profile.collector.hosts()["alpha"]["status"]["stacks"]["runtimes"]
+    assert {runtime["name"]: bool(runtime["problem"]) for runtime in runtimes} == {
+        "CPython": False, "HotSpot": True}
+
+
+@pytest.mark.parametrize("calls, period, all_walked", [(2000, 10, True), (300_000, 500, False)])
+def test_a_tracepoint_with_a_longer_period(lab, collector, agent, tracefs, calls, period,
+                                           all_walked):
+    """Both functions call from the same sp, and each for a known number of periods."""
+    process = lab.processes.start(["taskset", "1", *python(f"""
+def first(count):
+    for _ in range(count): os.getsid(0)
+def second(count):
+    for _ in range(count): os.getsid(0)
+print("ready", flush=True); sys.stdin.read(1)
+first({calls // 2}); second({calls // 2}); time.sleep(1)""")], stdin=PIPE)
+    process.wait_for("ready", "stdout")
+    recorder = agent.start_recording("-c", period, "-e", SYSCALL_EVENT, "-p", process.pid,
+                                     to=collector)
+    process.open_gate().wait()
+    recorder.wait()
+    profile = read_profile(collector)
+    named = [profile.count(lambda stack: name in functions(stack)) for name in ("first", "second")]
+    assert profile.samples == calls // period
+    assert 0 < named[0] <= profile.samples / 2 >= named[1]
+    assert profile.cut_share == pytest.approx(1 - sum(named) / profile.samples)
+    assert profile.share(lambda stack: functions(stack)[0] == "_start") == 1
+    assert (sum(named) == profile.samples) == all_walked
+    assert all_walked or "with -c 1" in " ".join(collector.report()["warnings"])
