@@ -72,7 +72,6 @@ enum {
 	RUBY_MAGIC_RESCUE = 0x78880001,
 	RUBY_MAGIC_DUMMY = 0x79990001,
 	RUBY_ENV_LOCAL = 0x02,
-	RUBY_ENV_ISOLATED = 0x10,
 	RUBY_ENV_FINISH = 0x20, /* rb_vm_exec() returns when this frame does */
 };
 

@@ -54,9 +54,7 @@ __noinline int find_local_env(struct walk *walk)
 		return false;
 	struct state *state = state_of(walk);
 	for (int i = 0; i < NESTING_MAX; i++) {
-		/* A ractor's block has copies of the outer ones, which in 3.2 do not last. */
-		if ((state->env.flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL ||
-		    state->env.flags & RUBY_ENV_ISOLATED)
+		if ((state->env.flags & RUBY_MAGIC_MASK) == RUBY_MAGIC_EVAL)
 			state->frame.flags |= RUBY_OUTSIDE_METHOD;
 		if (state->env.flags & RUBY_ENV_LOCAL)
 			return true;
@@ -118,7 +116,7 @@ __noinline int read_ruby_code(struct walk *walk, __u64 iseq, __u64 pc, __u32 min
 	struct managed_frame *frame = &state->frame;
 	if (!find_local_env(walk) || (state->env.flags & RUBY_MAGIC_MASK) != RUBY_MAGIC_METHOD)
 		frame->flags |= RUBY_OUTSIDE_METHOD;
-	else if (!read_method(walk) && !(frame->flags & RUBY_OUTSIDE_METHOD))
+	else if (!read_method(walk))
 		return false;
 
 	__u64 head[RUBY_ISEQ_BODY / sizeof(__u64) + 1];

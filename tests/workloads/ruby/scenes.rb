@@ -1,5 +1,5 @@
-# ruby scenes.rb SECONDS: spins that long in each scene. Before, it prints a line of JSON with the
-# scene's name and Ruby's own backtrace.
+# ruby scenes.rb SECONDS GATE: once the file GATE exists, spins that long in each scene. It prints
+# each scene's name and Ruby's own backtrace as a line of JSON, and then "done". It never ends.
 require "json"
 require "zlib"
 
@@ -17,6 +17,10 @@ def spin(scene)
   stop = cpu_time + SECONDS
   count_down(20_000) while cpu_time < stop
 end
+
+$stdout.sync = true
+puts "ready"
+count_down(100_000) until File.exist?(ARGV.fetch(1))
 
 module Shop
   module Priced
@@ -91,10 +95,17 @@ bounce(100)
 Fiber.new { spin("fiber") }.resume
 Enumerator.new { |out| out << spin("enumerator") }.next
 [Thread.new { compress }, Thread.new { spin("thread") }].each(&:join)
-Process.wait(fork { spin("fork") })
+reader, writer = IO.pipe
+fork do
+  spin("fork")
+  writer.puts
+  sleep
+end
+reader.gets
 
 Warning[:experimental] = false
 first = Ractor.new { in_ractor(1) }
 second = Ractor.new { in_ractor(2) }
 puts JSON.generate(["ractor 1", first.take]), JSON.generate(["ractor 2", second.take])
-sleep 0.2 # names are read from the living process
+puts "done"
+sleep

@@ -1,9 +1,9 @@
-# ruby waits.rb: sleeps 40 times in each of two threads.
+# ruby waits.rb: sleeps again and again in each of two threads, for about a minute.
 
 def nap = sleep(0.01)
-def main_waits = 40.times { nap }
-def other_waits = 40.times { nap }
+def main_waits = 6000.times { nap }
+def other_waits = 6000.times { nap }
 
-other = Thread.new { other_waits }
+Thread.new { other_waits }
+$stdout.syswrite("ready\n")
 main_waits
-other.join

@@ -37,7 +37,6 @@ CONSTANTS = {
     **{f"RUBY_MAGIC_{kind}": f"VM_FRAME_MAGIC_{kind}" for kind in ("METHOD", "BLOCK", "CFUNC")},
 }
 HEADER_CONSTANTS = {
-    "RUBY_ENV_ISOLATED": "VM_ENV_FLAG_ISOLATED",
     "RUBY_ENV_FINISH": "VM_FRAME_FLAG_FINISH",
     "version->singleton_flag": "RUBY_FL_SINGLETON",
     **{f"RUBY_MAGIC_{kind}": f"VM_FRAME_MAGIC_{kind}"

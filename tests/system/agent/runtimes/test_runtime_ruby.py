@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.machine import require_conda, require_root, require_tracepoint
+from harness.processes import wait_until
 from harness.programs import ROOT
 from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record,
                               record_running, versions)
@@ -158,15 +159,26 @@ def check_callbacks(stack):
     assert "ruby_run_node" in functions(stack[:ours[0]])
 
 
+def record_scenes(lab, version, mode):
+    """The processes outlive the agent, which on a busy machine reads their names late."""
+    gate = lab.new_directory("gate") / "open"
+    process = lab.processes.start(ruby(version, "scenes.rb", 0.06, gate), env=MODES[mode])
+    process.wait_for("ready", "stdout")
+    collector = lab.collector()
+    agent = lab.agent("alpha").start_recording("-p", process.pid, *FAST, to=collector)
+    wait_until(collector.samples, "a sample")
+    gate.touch()
+    process.wait_for(r"\ndone\n", "stdout")
+    agent.stop()
+    process.kill()
+    return read_profile(collector), map(json.loads, process.stdout.splitlines()[1:-1])
+
+
 @pytest.mark.parametrize("version, mode", scene_cases())
 def test_stacks_are_ruby_s_own_backtraces(lab, version, mode):
-    collector = lab.collector()
-    agent = lab.agent("alpha").record(*FAST, to=collector, env=MODES[mode],
-                                      command=ruby(version, "scenes.rb", 0.06))
-    profile = read_profile(collector)
+    profile, backtraces = record_scenes(lab, version, mode)
     qualified = version.startswith(NEWEST)
-    scenes = {comparable(frames, qualified): name
-              for name, frames in map(json.loads, agent.stdout.splitlines())}
+    scenes = {comparable(frames, qualified): name for name, frames in backtraces}
     assert len(scenes) == 24
 
     seen, wrong = Counter(), Counter()
@@ -187,7 +199,7 @@ def test_stacks_are_ruby_s_own_backtraces(lab, version, mode):
             check_callbacks(stack)
     assert not wrong
     assert {scene for scene in scenes.values() if seen[scene] < 20} == set(), seen
-    assert profile.cut_share < 0.1  # Ruby's own start has no Ruby frames
+    assert profile.cut_share < 0.02
 
     # zlib runs without the GVL, beside a thread that holds it.
     deflating = profile.count(inside("deflate"))
@@ -216,9 +228,13 @@ def test_collected_and_compacted_code_never_gets_another_s_name(lab, version):
 @pytest.mark.parametrize("version", SLOW_VERSIONS)
 def test_waiting_threads_have_their_stacks(lab, version):
     require_tracepoint("sched:sched_switch")
+    process = lab.processes.start(ruby(version, "waits.rb"))
+    process.wait_for("ready", "stdout")
     collector = lab.collector()
-    lab.agent("alpha").record("--trace-offcpu", "-e", "cpu-clock", "-e", "sched:sched_switch",
-                              to=collector, command=ruby(version, "waits.rb"))
+    events = "--trace-offcpu", "-e", "cpu-clock", "-e", "sched:sched_switch"
+    agent = lab.agent("alpha").start_recording("-p", process.pid, *events, to=collector)
+    wait_until(lambda: collector.samples() >= 400, "400 samples")
+    agent.stop()
     for event in "offcpu-time", "sched:sched_switch":
         profile = read_profile(collector, event=event)
         for thread in "Object#main_waits", "Object#other_waits":
