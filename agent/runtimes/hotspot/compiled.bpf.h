@@ -46,12 +46,18 @@ __noinline int search_above_frame(struct walk *walk, const struct hotspot_config
 	return STEP_CUT;
 }
 
-/* A wrapper keeps a frame pointer. Its sp varies, above all under a virtual thread's frames. */
+/*
+ * A wrapper pushes registers in its slow paths, and keeps a frame pointer. But the one that enters
+ * a virtual thread calls frames that came from the heap, with whatever they had saved of it.
+ */
 static __always_inline enum step leave_wrapper(struct walk *walk,
 					       const struct hotspot_config *config)
 {
 	__u64 fp = walk->registers[REG_FP];
 	__u64 usual = walk->registers[REG_SP] + java_walk(walk)->current.frame_size - 16;
+	if (java_walk(walk)->from_java &&
+	    try_frame(walk, config, usual + SLOT_RETURN, CALLS_ANOTHER))
+		return STEP_DONE;
 	if (fp - usual > WRAPPER_GROWTH_MAX)
 		return STEP_CUT;
 	if (!(walk->flags & FRAME_INTERRUPTED))
