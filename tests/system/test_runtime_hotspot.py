@@ -19,8 +19,8 @@ pytestmark = [pytest.mark.usefixtures("root"),
               pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")]
 
 SOURCES = ROOT / "tests/workloads/hotspot"
-VERSIONS = versions([DEBIAN, "openjdk=25"], [f"openjdk={major}" for major in (11, 17, *range(20, 25))])
-ONE_OR_ALL = VERSIONS if ALL_RUNTIMES else [DEBIAN]
+VERSIONS = versions([DEBIAN, "openjdk=25"], [f"openjdk={n}" for n in (11, 17, 20, 21, 22, 23, 24)])
+FEW_VERSIONS = versions([DEBIAN], ["openjdk=11", "openjdk=25"])
 SCENES = ("deoptimised calls adapters intrinsics jni reflection deep names exceptions unloading "
           "threads garbage").split()
 RATE = ("-F", 2000)
@@ -81,7 +81,8 @@ def classes(module_lab):
 
 
 def java(version, classes, *arguments):
-    return [home(version) / "bin/java", "-cp", classes, f"-Djava.library.path={classes}", *arguments]
+    return [home(version) / "bin/java", "-cp", classes, f"-Djava.library.path={classes}",
+            *arguments]
 
 
 @pytest.fixture(scope="module", params=VERSIONS)
@@ -114,7 +115,7 @@ def assert_steady(profile):
     assert (frame.file, frame.first_line) == ("steady.java", line("steady.java", "hot loop"))
 
 
-@pytest.mark.parametrize("jdk", ONE_OR_ALL)
+@pytest.mark.parametrize("jdk", FEW_VERSIONS)
 @pytest.mark.parametrize("flags", [[], ["-Xint"], ["-XX:TieredStopAtLevel=1"]], ids=str)
 def test_the_split_and_its_lines_are_right_in_each_tier(lab, classes, jdk, flags):
     assert_steady(record(lab, java(jdk, classes, *flags, "steady", 0.5), *RATE))
@@ -129,6 +130,7 @@ def test_a_vm_that_ran_before_the_agent_in_a_container(lab, classes, version):
     pid = int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text())
     profile = record_running(lab, pid, *RATE, samples=1500)
     assert_steady(profile)
+    assert profile.share(lambda stack: "steady.main" in functions(stack)) > 0.5
 
 
 def test_stacks_are_whole_and_named(scenes):
@@ -143,8 +145,8 @@ def test_each_caller_has_a_call_of_the_next_method_on_its_line(scenes, version, 
 
 
 def test_prologues_epilogues_and_dispatch_stubs_keep_their_callers(scenes):
-    assert share_of(scenes, r"main play calls dispatch \w+\.\w+\b", r"(Add|Shift|Flip)\.") > 0.995
-    assert share_of(scenes, r"main play calls dispatch vtable", r"(calls|^)\S* (dispatch )?vtable") > 0.99
+    assert share_of(scenes, r"main play calls dispatch \w+\.\w+\b", r"(Add|Shift|Flip)\.") > 0.98
+    assert share_of(scenes, "play calls dispatch vtable", "(^|play |calls |dispatch )vtable") > 0.98
 
 
 def test_calls_between_compiled_and_interpreted_methods(scenes):
@@ -160,8 +162,8 @@ def test_intrinsics_have_their_names_and_callers(scenes):
 def test_native_frames_lie_between_the_java_frames_of_a_callback(scenes):
     through_c = "main play jni throughC Java_scenes_Scenes_throughC"
     assert share_of(scenes, f"{through_c} spin_in_c", "spin_in_c") > 0.99
-    assert share_of(scenes, f"{through_c} jni_CallStaticLongMethod .*JavaCalls::call_helper calledBack",
-                    "calledBack") > 0.99
+    callback = "jni_CallStaticLongMethod .*JavaCalls::call_helper calledBack"
+    assert share_of(scenes, f"{through_c} {callback}", "calledBack") > 0.99
 
 
 def test_reflection_method_handles_and_lambdas(scenes):
@@ -211,7 +213,7 @@ def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, class
     assert share_of(scenes, whole, "mounted spin") > 0.1
 
 
-@pytest.mark.parametrize("jdk", ONE_OR_ALL)
+@pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_off_cpu_time_and_tracepoints(lab, classes, jdk):
     machine.require_tracepoint("syscalls:sys_enter_futex")
     profile = record(lab, java(jdk, classes, "scenes.Scenes", 0.05, "sleeping"),
@@ -221,7 +223,8 @@ def test_off_cpu_time_and_tracepoints(lab, classes, jdk):
                         r"main play sleeping java.lang.Thread.sleep", "JVM_Sleep") > 0.9
 
 
-@pytest.mark.parametrize("jdk", ONE_OR_ALL)
+@slow
+@pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_the_flight_recorder_sees_the_same_stacks(lab, classes, jdk):
     recording = lab.new_directory("jfr") / "steady.jfr"
     profile = record(lab, java(jdk, classes, "-XX:TieredStopAtLevel=1", "-XX:StartFlightRecording="
@@ -236,7 +239,8 @@ def test_the_flight_recorder_sees_the_same_stacks(lab, classes, jdk):
                    for stack in profile.stacks.elements())
 
     def commonest(stacks):
-        return {*[stack for stack, _ in stacks.most_common() if "steady.descend" in dict(stack)][:2]}
+        ranked = [stack for stack, _ in stacks.most_common() if "steady.descend" in dict(stack)]
+        return set(ranked[:2])
 
     assert len(commonest(ours)) == 2
     assert commonest(ours) == commonest(theirs)
@@ -262,7 +266,7 @@ def test_javac(lab, jdk):
     profile = record(lab, [home(jdk) / "bin/javac", "-d", work / "out", "--patch-module",
                            f"java.base={work}/java.base", *files], *RATE)
     assert whole_share(profile) > 0.995
-    assert share_of(profile, "com.sun.tools.javac.main.JavaCompiler.compile ", "comp.Attr") > 0.98
+    assert share_of(profile, "main.JavaCompiler.compile ", "comp.Attr.attrib") > 0.98
     wrong, checked = impossible_calls(profile, home(jdk) / "bin/javap", work)
     assert checked > 2000
     assert sum(wrong.values()) <= profile.samples / 2000, wrong

@@ -75,8 +75,8 @@ public class Scenes {
     static double sine(double angle) { return Math.sin(angle); }
 
     static void intrinsics() throws Exception {
-        for (int i = 0; i < 200; i++) copy(FROM.length - i);
-        for (int i = 0; i < 500; i++) checksum();
+        for (int i = 0; i < 600; i++) copy(FROM.length - i);
+        for (int i = 0; i < 200; i++) checksum();
         for (int i = 0; i < 4000; i++) sink = (long) sine(i);
         sink = MessageDigest.getInstance("SHA-256").digest(FROM)[0];
     }
@@ -99,9 +99,9 @@ public class Scenes {
             Scenes.class, "reflected", MethodType.methodType(long.class, long.class));
         LongUnaryOperator lambda = rounds -> reflected(rounds);
         for (int i = 0; i < 1000; i++) {
-            sink = (long) method.invoke(null, 100L);
-            sink = (long) handle.invokeExact(100L);
-            sink = lambda.applyAsLong(100);
+            sink = (long) method.invoke(null, 500L);
+            sink = (long) handle.invokeExact(500L);
+            sink = lambda.applyAsLong(500);
         }
     }
 
@@ -235,16 +235,22 @@ public class Scenes {
         }
     }
 
+    /** The compilers' time does not count, unless the scene itself works on other threads. */
+    static long cpuTime(String scene) {
+        if (!java.util.Set.of("garbage", "threads", "unloading", "virtual").contains(scene))
+            return ManagementFactory.getThreadMXBean().getCurrentThreadCpuTime();
+        var system = ManagementFactory.getOperatingSystemMXBean();
+        return ((com.sun.management.OperatingSystemMXBean) system).getProcessCpuTime();
+    }
+
     public static void main(String[] arguments) throws Throwable {
         System.loadLibrary("scenes");
-        var clock = (com.sun.management.OperatingSystemMXBean)
-            ManagementFactory.getOperatingSystemMXBean();
         System.out.println("ready");
         for (int i = 1; i < arguments.length; i++) {
-            long end = clock.getProcessCpuTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);
+            long end = cpuTime(arguments[i]) + (long) (Double.parseDouble(arguments[0]) * 1e9);
             do
                 play(arguments[i]);
-            while (clock.getProcessCpuTime() < end);
+            while (cpuTime(arguments[i]) < end);
         }
     }
 }
