@@ -20,6 +20,7 @@ SOURCES = ROOT / "tests/workloads/v8"
 NEWEST = "nodejs=24"
 VERSIONS = versions([DEBIAN, NEWEST], [f"nodejs={major}" for major in (18, 20, 22)])
 ONE_OR_ALL = VERSIONS if ALL_RUNTIMES else [DEBIAN]
+NEWEST_OR_ALL = VERSIONS if ALL_RUNTIMES else [NEWEST]
 TIERS = {"interpreter": ["--jitless"], "baseline": ["--no-opt"],
          "maglev": ["--no-turbofan"], "turbofan": []}
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
@@ -52,14 +53,16 @@ def matching(profile, pattern):
 
 
 def assert_whole(profile, share=0.99):
-    """A whole stack starts in the C library, or in a program's entry, which calls that."""
+    """A whole stack starts in the C library, or in a program's entry, which calls that. Samples
+    from before the agent found V8 do not count: they have callers, but no JavaScript."""
+    def is_judged(stack):
+        return only("javascript", stack) or len(only("native", stack)) == 1
+
     def is_whole(stack):
-        return any(re.search(r"libc\.so|ld-linux", frame.dso) for frame in stack[:2])
+        return is_judged(stack) and any(re.search(r"libc\.so|ld-linux", frame.dso)
+                                        for frame in stack[:2])
 
-    def in_user_code(stack):
-        return stack and stack[0].language != "kernel"
-
-    assert profile.count(is_whole) >= share * profile.count(in_user_code), profile
+    assert profile.count(is_whole) >= share * profile.count(is_judged) > 0, profile
 
 
 def assert_split(profile):
@@ -129,10 +132,10 @@ def test_no_caller_is_skipped_or_invented(lab, version, tier):
     assert_whole(profile, 0.985)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", NEWEST_OR_ALL)
 def test_callbacks_regular_expressions_and_webassembly(lab, version):
     profile = record(lab, scene(version, "callbacks", 1.8), *RATE)
-    callback = r"callbacks repeat throughParse .*v8::internal::Execution::Call .*reviver spin"
+    callback = r"callbacks repeat \S+ throughParse .*v8::internal::Execution::Call .*reviver spin"
     assert matching(profile, callback) == matching(profile, "reviver spin") >= 50
     assert matching(profile, r"throughRegexp .*\(regexp\)") >= 50
     stacks = Counter()
@@ -158,7 +161,7 @@ def test_workers_keep_their_own_stacks(lab, version, name):
     assert_whole(profile)
 
 
-@pytest.mark.parametrize("version", VERSIONS if ALL_RUNTIMES else [NEWEST])
+@pytest.mark.parametrize("version", NEWEST_OR_ALL)
 def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(lab, version):
     command = scene(version, "churn", 1.5)
     command[1:1] = ["--stress-compaction", "--stress-flush-code"]

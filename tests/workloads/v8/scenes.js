@@ -67,9 +67,11 @@ const scenes = {
 	callbacks() {
 		const instance = new WebAssembly.Instance(new WebAssembly.Module(wasmBytes),
 			{ js: { back: fromWasm } });
-		repeat(seconds / 3, throughParse);
-		repeat(seconds / 3, throughRegexp);
-		repeat(seconds / 3, () => throughWasm(instance));
+		repeat(seconds, () => {
+			throughParse();
+			throughRegexp();
+			throughWasm(instance);
+		});
 	},
 	deep: () => repeat(seconds, () => recurse(1500)),
 	naps() {
