@@ -12,6 +12,8 @@
 #define CLEAR_INTERVAL_NS (60 * NS_PER_SECOND)
 
 enum {
+	/* Published on both sides of a frame whose stack no copy holds, such as rustc's. */
+	NEARBY_BYTES = 2 << 20,
 	WALK_TIME_US = 2000, /* no walk takes longer */
 };
 
@@ -281,6 +283,21 @@ static bool serves(Publisher *publisher, const struct space_slot *slot,
 	       space_mappings_cover(slot->space, publisher->pages, process, walk->frames);
 }
 
+static void publish_around(Publisher *publisher, const struct process *process, uint64_t address,
+			   uint64_t reach)
+{
+	const struct mapping *mapping = process_find_mapping(process, address);
+	if (!mapping)
+		return;
+	struct table_request request = { process, mapping, architecture_native(),
+					 host_clock_now() };
+	for (uint64_t into = 0; into <= 2 * reach; into += 1 << CODE_PAGE_BITS) {
+		uint64_t at = address - reach + into;
+		if (at >= mapping->start && at < mapping->end)
+			rule_pages_publish(publisher->pages, publisher->unwinder, &request, at);
+	}
+}
+
 void publisher_follow(Publisher *publisher, const struct process *process,
 		      const struct finished_walk *walk)
 {
@@ -290,15 +307,9 @@ void publisher_follow(Publisher *publisher, const struct process *process,
 	if (G_LIKELY(!walk->missed && !changed && !is_due(walked, walk->time)))
 		return;
 
-	for (size_t i = 0; walk->missed && i < walk->frames.count; i++) {
-		uint64_t address = native_frames_instruction(walk->frames, i);
-		const struct mapping *mapping = process_find_mapping(process, address);
-		struct table_request request = { process, mapping, architecture_native(),
-						 host_clock_now() };
-		if (mapping)
-			rule_pages_publish(publisher->pages, publisher->unwinder, &request,
-					   address);
-	}
+	for (size_t i = 0; walk->missed && i < walk->frames.count; i++)
+		publish_around(publisher, process, native_frames_instruction(walk->frames, i),
+			       walk->outgrew_copy ? NEARBY_BYTES : 0);
 	/* A forked child walks by its parent's space for as long as that serves. */
 	struct space_slot *own = spaces_find_own(publisher->spaces, process);
 	struct space_slot *inherited = walked && walked->pid != process->pid ? walked : NULL;

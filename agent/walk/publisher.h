@@ -41,7 +41,8 @@ struct finished_walk {
 	uint32_t space;
 	uint64_t time;
 	struct native_frames frames;
-	bool missed; /* the kernel did not get to the end by itself, or went wrong */
+	bool missed;       /* the kernel did not get to the end by itself, or went wrong */
+	bool outgrew_copy; /* so a miss costs this process its callers */
 };
 
 /* Publishes what the next walk through these frames needs. */

@@ -179,7 +179,8 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 			 : cause_of_native_cut(stack, checked.right);
 
 	struct finished_walk walk = { stack->space, time, native_frames_of(stack),
-				      stack->has_copy || !checked.right };
+				      stack->has_copy || !checked.right,
+				      !stack->whole && *cause == CUT_WALK_COPY_FULL };
 	if (abi == PERF_SAMPLE_REGS_ABI_64)
 		publisher_follow(walker->publisher, process, &walk);
 	if (attachment && stack->managed->len)
