@@ -40,7 +40,7 @@ struct thread_struct {
 
 struct task_struct {
 	unsigned flags;
-	int exit_state;
+	int exit_state, pid, tgid;
 	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	struct mm_struct *mm;

@@ -142,7 +142,7 @@ static __always_inline enum step step_over_signal(struct walk *walk)
 		SAVED_REGISTERS = 40 /* uc_mcontext in struct ucontext */
 	};
 	const __u8 numbers[] = { 8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16 };
-	walk->window_address = 1;
+	walk->window_address = NO_WINDOW;
 	if (!user_read(walk->window, sizeof(numbers) * sizeof(__u64),
 		       walk->registers[REG_SP] + SAVED_REGISTERS))
 		return STEP_COPY;
@@ -225,10 +225,8 @@ static __always_inline __u64 restore(struct walk *walk, __u64 cfa, __s32 at, __u
 	return stack_word(walk, cfa + at);
 }
 
-__noinline int step_by_rule(struct walk *walk, const struct walk_rule *rule)
+static __always_inline enum step step_by_rule(struct walk *walk, const struct walk_rule *rule)
 {
-	if (!walk || !rule)
-		return STEP_CUT;
 	bool interrupted = walk->flags & FRAME_INTERRUPTED;
 	if (is_unrestored(walk, rule->reg))
 		return copy_from_checkpoint(walk);

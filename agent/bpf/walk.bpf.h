@@ -23,7 +23,7 @@ static __always_inline bool user_read(void *out, __u32 size, __u64 address)
 	return bpf_probe_read_user(out, size, (const void *)address) == 0;
 }
 
-/* These give 0 for what cannot be read. A read takes about 20 ns, so read neighbours at once. */
+/* These give 0 for what cannot be read. A read can take 90 ns, so read neighbours at once. */
 static __always_inline __u64 user_u64(__u64 address)
 {
 	__u64 value;
@@ -38,19 +38,24 @@ static __always_inline __u32 user_u32(__u64 address)
 	return value;
 }
 
-/*
- * The same for an aligned word of the stack, and nearly free if the last one lay close to it. The
- * verifier checks a function that is not static once, and needs the test for NULL in it.
- */
-__noinline __u64 stack_word(struct walk *walk, __u64 address)
+/* The verifier checks a function that is not static once, and needs the test for NULL in it. */
+__noinline __u64 move_window(struct walk *walk, __u64 address)
 {
 	if (!walk || address % sizeof(__u64))
 		return 0;
-	__u64 start = address & ~(sizeof(walk->window) - 1);
-	if (start != walk->window_address) {
-		walk->window_address = start;
-		user_read(walk->window, sizeof(walk->window), start);
-	}
+	walk->window_address = address & ~(sizeof(walk->window) - 1);
+	user_read(walk->window, sizeof(walk->window), walk->window_address);
+	return walk->window[address / sizeof(__u64) % WINDOW_WORDS];
+}
+
+/*
+ * The same for an aligned word of the stack, and nearly free if the last one lay close to it. Where
+ * the kernel guards returns against speculation, a call would cost more than all the rest.
+ */
+static __always_inline __u64 stack_word(struct walk *walk, __u64 address)
+{
+	if ((address & ~(sizeof(walk->window) - sizeof(__u64))) != walk->window_address)
+		return move_window(walk, address);
 	return walk->window[address / sizeof(__u64) % WINDOW_WORDS];
 }
 
@@ -90,8 +95,7 @@ __noinline int add_managed_frame(struct walk *walk, const struct managed_frame *
 	walk->part.count = count + 1 + sizeof(*frame) / sizeof(__u64);
 	walk->managed_count++;
 
-	__u64 hash = frame->code + 3 * frame->check + 5 * frame->detail +
-		     (bpf_get_current_pid_tgid() >> 32 << 20);
+	__u64 hash = frame->code + 3 * frame->check + 5 * frame->detail + ((__u64)walk->tgid << 20);
 	hash = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15;
 	__u32 *pair = &seen->tags[hash >> 49 & (SEEN_CODE_SIZE - 2)], tag = hash >> 16;
 	if (pair[0] != tag && pair[1] != tag) {

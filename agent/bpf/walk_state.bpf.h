@@ -23,6 +23,7 @@ enum {
 
 enum {
 	WINDOW_WORDS = 64,
+	NO_WINDOW = 8, /* no address lies in it */
 	CALLER_CACHE_SIZE = 1024,
 	RUNTIME_STATE_WORDS = 64,
 };
@@ -58,6 +59,7 @@ struct walk {
 
 	/* The rest is no concern of a runtime, but for own. */
 	bool busy, is_32_bit, wakes_agent, knows_stack_end;
+	__u32 tgid;
 	__u32 outcome; /* of the last step */
 	__u64 main_stack_end, address_mask;
 	__u64 copy_credit, credited_at, copy_end;

@@ -62,9 +62,12 @@ static __always_inline __u32 find_space_id(struct task_struct *task)
 
 static __always_inline __u32 own_tid(struct task_struct *task)
 {
-	struct pid *pid = BPF_CORE_READ(task, thread_pid);
-	struct upid *number = (void *)((char *)pid + bpf_core_field_offset(pid->numbers) +
-				       BPF_CORE_READ(pid, level) * bpf_core_type_size(struct upid));
+	struct pid *pid = task->thread_pid;
+	if (pid->level == 0)
+		return task->pid;
+	struct upid *number = (void *)((char *)BPF_CORE_READ(task, thread_pid) +
+				       bpf_core_field_offset(pid->numbers) +
+				       pid->level * bpf_core_type_size(struct upid));
 	return BPF_CORE_READ(number, nr);
 }
 
@@ -146,10 +149,11 @@ static __always_inline void start_walk(void *context, void *state, void *program
 	walk->part = (struct part_header){ .sp = walk->registers[REG_SP],
 					   .space = id,
 					   .rationed = rationed };
+	walk->tgid = task->tgid;
 	walk->flags = FRAME_INTERRUPTED;
 	walk->depth = walk->managed_count = walk->page.module = 0;
 	walk->managed_cut = false;
-	walk->window_address = 1;
+	walk->window_address = NO_WINDOW;
 	walk->checkpoint.pc = 0;
 	walk->main_stack_end = task->mm->start_stack;
 

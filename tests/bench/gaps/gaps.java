@@ -13,7 +13,11 @@ class Gaps {
     }
 
     static long descend(int depth, long duration) {
-        return depth > 0 ? descend(depth - 1, duration) : sumGaps(duration);
+        return depth > 0 ? relay(depth - 1, duration) : sumGaps(duration);
+    }
+
+    static long relay(int depth, long duration) {
+        return descend(depth - 1, duration);
     }
 
     public static void main(String[] arguments) {

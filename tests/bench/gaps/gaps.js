@@ -1,4 +1,4 @@
-// See gaps.c. The clock's unit is the millisecond here.
+// See gaps.c. The clock's unit is the millisecond here, and Node's own frames make half of the 15.
 function sumGaps(duration) {
 	let sum = 0;
 	for (let last = performance.now(), end = last + duration, time; last < end; last = time) {
@@ -10,7 +10,11 @@ function sumGaps(duration) {
 }
 
 function descend(depth, duration) {
-	return depth ? descend(depth - 1, duration) : sumGaps(duration);
+	return depth ? relay(depth - 1, duration) : sumGaps(duration);
+}
+
+function relay(depth, duration) {
+	return descend(depth - 1, duration);
 }
 
 require("readline").createInterface({ input: process.stdin })

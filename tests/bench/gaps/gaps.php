@@ -13,7 +13,12 @@ function sum_gaps(int $duration): int
 
 function descend(int $depth, int $duration): int
 {
-    return $depth ? descend($depth - 1, $duration) : sum_gaps($duration);
+    return $depth ? relay($depth - 1, $duration) : sum_gaps($duration);
+}
+
+function relay(int $depth, int $duration): int
+{
+    return descend($depth - 1, $duration);
 }
 
 while ($line = fgets(STDIN))

@@ -16,7 +16,11 @@ def sum_gaps(duration):
 
 
 def descend(depth, duration):
-    return descend(depth - 1, duration) if depth else sum_gaps(duration)
+    return relay(depth - 1, duration) if depth else sum_gaps(duration)
+
+
+def relay(depth, duration):
+    return descend(depth - 1, duration)
 
 
 for line in sys.stdin:

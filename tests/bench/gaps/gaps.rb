@@ -12,7 +12,11 @@ def sum_gaps(duration)
 end
 
 def descend(depth, duration)
-  depth > 0 ? descend(depth - 1, duration) : sum_gaps(duration)
+  depth > 0 ? relay(depth - 1, duration) : sum_gaps(duration)
+end
+
+def relay(depth, duration)
+  descend(depth - 1, duration)
 end
 
 $stdout.sync = true
