@@ -7,10 +7,10 @@
 
 enum {
 	GENERATION_BYTES = 10 << 20,
+	RECENT_LOCATIONS = 4096,
 	ENTRY_OVERHEAD = 40, /* in a hash table and in the heap */
 };
 
-/* Has no padding. */
 struct frame_key {
 	uint64_t process, instance;
 	uint64_t code, check, detail;
@@ -43,6 +43,7 @@ struct frame_cache {
 	struct generation young, old;
 	GArray *places; /* struct frame_places; a missing one has no addresses */
 	uint64_t unnamed_address, unnamed;
+	const struct location *recent[RECENT_LOCATIONS]; /* named ones of the young, by hash */
 };
 
 /* The frames of one sample. */
@@ -65,7 +66,10 @@ static guint key_hash(const void *data)
 
 static gboolean keys_equal(const void *a, const void *b)
 {
-	return memcmp(a, b, sizeof(struct frame_key)) == 0;
+	const struct frame_key *x = a, *y = b;
+	return x->code == y->code && x->position == y->position && x->check == y->check &&
+	       x->detail == y->detail && x->flags == y->flags && x->process == y->process &&
+	       x->instance == y->instance;
 }
 
 static void code_free(void *data)
@@ -90,6 +94,7 @@ static void generation_clear(struct generation *generation)
 static void age(FrameCache *cache)
 {
 	generation_clear(&cache->old);
+	memset(cache->recent, 0, sizeof(cache->recent));
 	cache->old = cache->young;
 	cache->young = generation_make();
 }
@@ -145,10 +150,15 @@ static void keep_location(FrameCache *cache, struct location *location)
 
 static const struct location *find_location(FrameCache *cache, const struct frame_key *key)
 {
+	const struct location **recent = &cache->recent[key_hash(key) % RECENT_LOCATIONS];
+	if (G_LIKELY(*recent && keys_equal(&(*recent)->key, key)))
+		return *recent;
 	struct location *location = g_hash_table_lookup(cache->young.locations, key);
 	if (!location &&
 	    g_hash_table_steal_extended(cache->old.locations, key, (void **)&location, NULL))
 		keep_location(cache, location);
+	if (location && !location->retry_at)
+		*recent = location;
 	return location && location->retry_at && location->retry_at < host_clock_now() ? NULL
 										       : location;
 }
@@ -225,6 +235,7 @@ static void drop_stale(FrameCache *cache)
 {
 	if (cache->epoch != source_names_epoch(cache->source)) {
 		cache->epoch = source_names_epoch(cache->source);
+		memset(cache->recent, 0, sizeof(cache->recent));
 		g_hash_table_remove_all(cache->young.locations);
 		g_hash_table_remove_all(cache->old.locations);
 	}

@@ -114,10 +114,12 @@ static bool read_words(struct kernel_stack *stack, struct span words)
 	struct native_frame *native = make_room(stack->native, words.size / WORD);
 	struct managed_frame *frames =
 		make_room(stack->managed, words.size / sizeof(struct managed_frame) + 1);
-	struct cursor cursor = cursor_over(words);
-	while (cursor_left(&cursor) && !cursor.overrun) {
-		uint64_t word = cursor_u64(&cursor), value = word & ~(~0ULL << WORD_TAG_SHIFT);
+	/* Each word of every sample passes here, so this keeps its position in a register. */
+	const uint8_t *at = words.data, *end = at + words.size;
+	while (at < end) {
+		uint64_t word = load_u64(at), value = word & ~(~0ULL << WORD_TAG_SHIFT);
 		enum word_tag tag = word >> WORD_TAG_SHIFT;
+		size_t left = end - (at += WORD);
 		if (tag == WORD_PC) {
 			native[natives++] = (struct native_frame){ value };
 		} else if (tag == WORD_SP && natives) {
@@ -126,21 +128,23 @@ static bool read_words(struct kernel_stack *stack, struct span words)
 					     : distinct_sp(value, native[natives - 2].sp,
 							   frames + placed, frames + managed);
 			placed = managed;
-		} else if (tag == WORD_MANAGED) {
-			cursor_copy(&cursor, &frames[managed++], sizeof(*frames));
-		} else if (tag == WORD_REGISTERS) {
+		} else if (tag == WORD_MANAGED && left >= sizeof(*frames)) {
+			memcpy(&frames[managed++], at, sizeof(*frames));
+			at += sizeof(*frames);
+		} else if (tag == WORD_REGISTERS && left >= sizeof(stack->registers)) {
 			stack->has_copy = true;
 			stack->frame_flags = value;
-			cursor_copy(&cursor, stack->registers, sizeof(stack->registers));
+			memcpy(stack->registers, at, sizeof(stack->registers));
+			at += sizeof(stack->registers);
 		} else if (tag == WORD_CHAIN) {
-			g_array_append_val(stack->pointer_chain, value);
+			g_array_append_vals(stack->pointer_chain, &(uint64_t){ value }, 1);
 		} else {
 			return false;
 		}
 	}
 	g_array_set_size(stack->native, natives);
 	g_array_set_size(stack->managed, managed);
-	return !cursor.overrun;
+	return true;
 }
 
 static struct kernel_stack *read_stack(Parts *parts, const struct assembly *walk)

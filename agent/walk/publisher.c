@@ -262,8 +262,11 @@ struct checked_walk publisher_check(Publisher *publisher, const struct process *
 		return (struct checked_walk){ .right = !space };
 	}
 	Attachment *attachment = slot->space->program ? slot->attachment : NULL;
-	if (!attachment && slot->version == process->version)
-		return (struct checked_walk){ true };
+	/* Only a runtime that unwinds takes frames that the space does not list. */
+	if (slot->version == process->version &&
+	    !(attachment && attachment->build->runtime->unwinds))
+		return (struct checked_walk){ true,
+					      attachment ? attachment_ref(attachment) : NULL };
 	bool right = space_mappings_confirm(slot->space, publisher->pages, process, frames);
 	if (attachment && !attachment_fits(attachment, process))
 		return (struct checked_walk){ false };

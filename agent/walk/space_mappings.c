@@ -3,6 +3,7 @@
 #include "shared/symbols/source_module.h"
 
 enum {
+	CONFIRMED_RANGES = 8,
 	LISTED_MAX = 16 * SPACE_MAPPINGS, /* with more, they would not fit even when joined */
 };
 
@@ -120,17 +121,24 @@ bool space_mappings_cover(const struct space *space, RulePages *pages,
 	return true;
 }
 
+static bool range_holds(struct address_range range, uint64_t address)
+{
+	return address - range.start < range.end - range.start;
+}
+
 bool space_mappings_confirm(const struct space *space, RulePages *pages,
 			    const struct process *process, struct native_frames *frames)
 {
-	/* Stacks go back and forth between a few files. */
-	struct address_range right[4] = { 0 };
-	for (size_t i = 0, found = 0; i < frames->count; i++) {
+	/* Stacks go back and forth between a few mappings. */
+	struct address_range right[CONFIRMED_RANGES];
+	size_t found = 0, last = 0;
+	for (size_t i = 0; i < frames->count; i++) {
 		uint64_t address = native_frames_instruction(*frames, i);
-		bool known = false;
-		for (size_t j = 0; j < G_N_ELEMENTS(right); j++)
-			known |= address - right[j].start < right[j].end - right[j].start;
-		if (known)
+		if (found && range_holds(right[last], address))
+			continue;
+		for (last = 0; last < found && !range_holds(right[last], address);)
+			last++;
+		if (last < found)
 			continue;
 		const struct mapping *mapping = address < SOURCE_ADDRESS_START
 							? process_find_mapping(process, address)
@@ -142,10 +150,10 @@ bool space_mappings_confirm(const struct space *space, RulePages *pages,
 			frames->count = MAX(i + !!mapping, 1);
 			return false;
 		}
-		if (listed)
-			right[found++ % G_N_ELEMENTS(right)] =
-				(struct address_range){ MAX(listed->start, mapping->start),
-							MIN(listed->end, mapping->end) };
+		last = found < CONFIRMED_RANGES ? found++ : i % CONFIRMED_RANGES;
+		right[last] = listed ? (struct address_range){ MAX(listed->start, mapping->start),
+							       MIN(listed->end, mapping->end) }
+				     : (struct address_range){ address, address + 1 };
 	}
 	return true;
 }

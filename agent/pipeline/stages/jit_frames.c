@@ -7,6 +7,7 @@
 #include "agent/pipeline/stage.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/runtimes/jit/jit_process.h"
+#include "shared/symbols/source_module.h"
 
 enum {
 	JIT_CHECKS = 1024,
@@ -35,6 +36,7 @@ struct frame_mapper {
 	const struct process *process; /* NULL if it has gone meanwhile */
 	bool begun;
 	struct jit_sample jit;
+	struct address_range file; /* the last frame's mapping that was no JIT memory */
 };
 
 static bool has_jit_memory(JitFrames *frames, const struct process *process)
@@ -137,10 +139,17 @@ static struct error *map_in_generation(struct frame_mapper *mapper, const struct
 static struct error *map_frame(struct frame_mapper *mapper, uint64_t address, bool is_return)
 {
 	Jit *jit = mapper->frames->jit;
+	if (is_source_address(address) ||
+	    (address >= mapper->file.start && address < mapper->file.end))
+		return NULL;
 	const struct mapping *mapping =
 		mapper->process ? process_find_mapping(mapper->process, address) : NULL;
-	if (!mapping || !jit_covers(jit, mapping))
+	if (!mapping)
 		return NULL;
+	if (!jit_covers(jit, mapping)) {
+		mapper->file = (struct address_range){ mapping->start, mapping->end };
+		return NULL;
+	}
 	if (!mapper->begun)
 		mapper->jit = jit_begin_sample(jit, mapper->process, mapper->sample->time);
 	mapper->begun = true;
