@@ -75,6 +75,14 @@ bool build_find_bias(const Build *build, const struct mapping *mapping, uint64_t
 	return false;
 }
 
+bool build_may_run_in(const Build *build, const struct module_id *own,
+		      const struct mapping *mapping)
+{
+	if (!mapping_has_file(mapping))
+		return build->runtime->unwinds;
+	return !build->runtime->generates_all_code && module_id_equal(&mapping->module, own);
+}
+
 Builds *builds_new(file_opener *open, void *context)
 {
 	Builds *builds = g_new(Builds, 1);

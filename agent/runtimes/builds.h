@@ -27,6 +27,10 @@ void build_set_problem(Build *build, const char *problem);
 /* What to add to the file's addresses. False if the mapping holds none of its code. */
 bool build_find_bias(const Build *build, const struct mapping *mapping, uint64_t *bias);
 
+/* Whether a native frame in this mapping may stand for managed ones. own is the build's file. */
+bool build_may_run_in(const Build *build, const struct module_id *own,
+		      const struct mapping *mapping);
+
 /* A descriptor of the mapping's file, or -1. */
 typedef int file_opener(void *context, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 

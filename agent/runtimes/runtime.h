@@ -55,9 +55,10 @@ struct source_frame {
 struct runtime {
 	const char *name; /* as `stats` shows it, such as "CPython" */
 	enum language language;
-	const char *marker;  /* a dynamic symbol that only this runtime's file defines */
-	struct span program; /* its BPF object */
-	bool unwinds;        /* the program steps over frames on the native stack */
+	const char *marker;      /* a dynamic symbol that only this runtime's file defines */
+	struct span program;     /* its BPF object */
+	bool unwinds;            /* the program steps over frames on the native stack */
+	bool generates_all_code; /* no managed frame ever runs in the runtime's own file */
 
 	/*
 	 * Learns what all processes of this file have in common, and frees it. NULL if the version

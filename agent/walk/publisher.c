@@ -321,33 +321,42 @@ void publisher_follow(Publisher *publisher, const struct process *process,
 		publish_space(publisher, process, walk->frames, unbound);
 }
 
-static const struct mapping *find_runtime_code(Publisher *publisher, const struct process *process,
-					       bool missed)
+/* The build whose frames the process's next walks will list, and its file; or NULL. */
+static const Build *find_build(Publisher *publisher, const struct process *process, bool missed,
+			       const struct module_id **module)
 {
 	const struct space_slot *own = spaces_find_own(publisher->spaces, process);
-	if (own)
-		return own->space->program
-			       ? process_find_mapping(process, own->attachment->code_address)
-			       : NULL;
+	if (own && own->space->program) {
+		*module = &own->attachment->module;
+		return own->attachment->build;
+	}
 	/* It may have ended before it could get a space. */
 	const struct mapping *code = NULL;
-	const Build *build = missed ? builds_find(publisher->builds, process, &code) : NULL;
-	return build && !build->problem ? code : NULL;
-}
-
-bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
-			     const struct finished_walk *walk)
-{
-	const struct mapping *code = find_runtime_code(publisher, process, walk->missed);
-	for (size_t i = 0; code && i < walk->frames.count; i++)
-		if (walk->frames.at[i].pc >= code->start && walk->frames.at[i].pc < code->end)
-			return true;
-	return false;
+	const Build *build = missed && !own ? builds_find(publisher->builds, process, &code) : NULL;
+	if (!build || build->problem)
+		return NULL;
+	*module = &code->module;
+	return build;
 }
 
 bool publisher_has_runtime(Publisher *publisher, const struct process *process)
 {
-	return find_runtime_code(publisher, process, true);
+	const struct module_id *module;
+	return find_build(publisher, process, true, &module);
+}
+
+bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
+			     const struct finished_walk *walk, size_t first)
+{
+	const struct module_id *module;
+	const Build *build = find_build(publisher, process, walk->missed, &module);
+	for (size_t i = first; build && i < walk->frames.count; i++) {
+		const struct mapping *mapping =
+			process_find_mapping(process, native_frames_instruction(walk->frames, i));
+		if (mapping && build_may_run_in(build, module, mapping))
+			return true;
+	}
+	return false;
 }
 
 json_t *publisher_describe_runtimes(const Publisher *publisher)

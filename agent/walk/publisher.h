@@ -49,9 +49,11 @@ struct finished_walk {
 void publisher_follow(Publisher *publisher, const struct process *process,
 		      const struct finished_walk *walk);
 
-/* Whether the process has a runtime that walks can list, and whether the frames pass through it. */
+/* Whether the process has a runtime that walks can list. */
 bool publisher_has_runtime(Publisher *publisher, const struct process *process);
+
+/* Whether a frame from first on may stand for frames of that runtime. */
 bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
-			     const struct finished_walk *walk);
+			     const struct finished_walk *walk, size_t first);
 
 json_t *publisher_describe_runtimes(const Publisher *publisher);

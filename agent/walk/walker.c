@@ -147,20 +147,6 @@ static enum cut_cause cause_of_native_cut(const struct kernel_stack *stack, bool
 	return stack->native->len >= WALK_FRAMES_MAX ? CUT_TOO_DEEP : CUT_BAD_STEP;
 }
 
-/* Whether a frame from first on may be one that only the runtime's BPF program can name. */
-static bool may_hide_managed_frames(const struct process *process, const Attachment *attachment,
-				    struct native_frames frames, size_t first)
-{
-	for (size_t i = first; attachment->build->runtime->unwinds && i < frames.count; i++) {
-		const struct mapping *mapping =
-			process_find_mapping(process, native_frames_instruction(frames, i));
-		if (mapping && (!mapping_has_file(mapping) ||
-				module_id_equal(&mapping->module, &attachment->module)))
-			return true;
-	}
-	return false;
-}
-
 /* Returns whether they are whole, and otherwise sets *cause. */
 static bool put_frames(Walker *walker, const struct process *process, uint64_t time, uint64_t abi,
 		       struct kernel_stack *stack, enum cut_cause *cause)
@@ -187,8 +173,10 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 		put_interleaved(walker, process, attachment, stack);
 	else
 		put_native(walker->callchain, walk.frames);
-	if (attachment ? may_hide_managed_frames(process, attachment, walk.frames, walked)
-		       : publisher_meets_runtime(walker->publisher, process, &walk))
+	/* Managed frames on the native stack are found only as far as the kernel got. */
+	bool all_listed = attachment && !(goes_on && attachment->build->runtime->unwinds);
+	if (!all_listed &&
+	    publisher_meets_runtime(walker->publisher, process, &walk, attachment ? walked : 0))
 		*cause = CUT_WALK_PENDING;
 	else if (stack->managed_cut)
 		*cause = stack->managed->len >= MANAGED_FRAMES_MAX ? CUT_TOO_DEEP : CUT_RUNTIME;

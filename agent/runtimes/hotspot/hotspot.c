@@ -171,6 +171,7 @@ const struct runtime hotspot_runtime = {
 	.marker = "gHotSpotVMStructs",
 	.program = { program, sizeof(program) },
 	.unwinds = true,
+	.generates_all_code = true,
 	.inspect = inspect,
 	.free_build = g_free,
 	.attach = attach,

@@ -1,7 +1,7 @@
 """An arm64 guest for a cross build, on what tests/guest/fetch-arm64 unpacks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .elf import tool
@@ -30,9 +30,11 @@ class Arm64Guest(Machine):
 
     patience = 600
 
-    def __init__(self, lab: Lab, programs: Sequence[Path]) -> None:
+    def __init__(self, lab: Lab, programs: Sequence[Path], files: Mapping[str, Path]) -> None:
         tree = new_initramfs_tree(lab, SYSROOT / "bin/busybox")
         copy_into(tree, SYSROOT / "lib/ld-linux-aarch64.so.1", "lib/ld-linux-aarch64.so.1")
+        for name, file in files.items():
+            copy_into(tree, file, name)
         for program in (AGENT, COLLECTOR, *programs):
             copy_into(tree, program, f"usr/bin/{program.name}")
             copy_libraries(tree, program)

@@ -6,8 +6,8 @@ import pytest
 
 from harness.elf import tool
 from harness.guest import URL
-from harness.guest_arm64 import COMPILER, Arm64Guest
-from harness.programs import BUILD
+from harness.guest_arm64 import COMPILER, SYSROOT, Arm64Guest
+from harness.programs import BUILD, ROOT
 from harness.scenes import FLAGS, PLAY, SCENES, SOURCE, check_scene, read_folded
 
 pytestmark = pytest.mark.slow
@@ -18,6 +18,8 @@ BUILDS = {
     "static": ["-static"],
     "pointers": ["-fno-omit-frame-pointer", "-mno-omit-leaf-frame-pointer"],
 }
+STEADY = {"python": "python3.11 -S /steady.py", "ruby": "ruby3.1 --disable-gems /steady.rb",
+          "php": "php8.2 -n /steady.php"}
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,13 @@ def guest(module_lab):
     programs = module_lab.new_directory("programs")
     for name, flags in BUILDS.items():
         tool(*COMPILER, *FLAGS, *flags, "-o", programs / name, SOURCE)
-    return Arm64Guest(module_lab, [*programs.iterdir(), BUILD / "tests/unit/test_unwind_rows"])
+    library = SYSROOT / "usr/lib/python3.11"
+    files = {str(file.relative_to(SYSROOT)): file
+             for file in (library / "os.py", *library.glob("encodings/*.py"))}
+    files |= {file.name: file for file in (ROOT / "tests/workloads").glob("*/steady.*")}
+    return Arm64Guest(module_lab, [
+        *programs.iterdir(), *(SYSROOT / "usr/bin" / line.split()[0] for line in STEADY.values()),
+        BUILD / "tests/unit/test_unwind_rows", BUILD / "tests/unit/test_walk_programs"], files)
 
 
 def record(guest, host, options):
@@ -45,6 +53,31 @@ def cut_share(guest, host, focus):
 
 def test_rows_are_those_of_libdw(guest):
     assert "[       OK ] test_rows_are_those_of_libdw" in guest.run("test_unwind_rows").stdout
+
+
+def test_the_verifier_takes_every_program(guest):
+    assert "[       OK ] test_every_program_loads" in guest.run("test_walk_programs").stdout
+
+
+@pytest.mark.parametrize("language", STEADY)
+def test_runtimes(guest, language):
+    pid = guest.run(f"{STEADY[language]} 1000 >/dev/null 2>&1 & sleep 8; echo $!").stdout.strip()
+    stacks = record(guest, language, f"-e cpu-clock:u --duration 4 -p {pid}")
+    guest.run(f"kill {pid}")
+    hot, cold = (sum(count for stack, count in stacks.items()
+                     if re.search(rf"^_start;.*;[^;]*\b{name}(;|$)", stack))
+                 for name in ("hot", "cold"))
+    assert hot > cold > 0 and hot + cold > 0.8 * stacks.total(), stacks
+
+
+@pytest.mark.parametrize("build", ["plain", "signed"])
+def test_scenes_walked_in_the_kernel(guest, build):
+    scenes = ["plain", "libc", "vdso", "signal", "thread"]
+    stacks = record(guest, f"auto-{build}", f"-e cpu-clock:u -- {build} 1.5 {' '.join(scenes)}")
+    for scene in scenes:
+        check_scene(stacks, scene)
+    status = guest.get("hosts", host=f"auto-{build}")["hosts"][0]["status"]["stacks"]
+    assert status["method"] == "kernel" and status["finished_from_copy"] < status["walked"] / 2
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -71,7 +104,7 @@ def test_kernel_frames_join_a_sleep(guest):
 
 
 def test_frame_pointers_are_judged(guest):
-    record(guest, "kept", "-e cpu-clock:u -- pointers 0.3 libc thread")
+    record(guest, "kept", "--call-graph fp -e cpu-clock:u -- pointers 0.3 libc thread")
     assert cut_share(guest, "kept", "^work$") == 0
-    record(guest, "deep", "-e cpu-clock:u -- pointers 0.3 deep")
+    record(guest, "deep", "--call-graph fp -e cpu-clock:u -- pointers 0.3 deep")
     assert cut_share(guest, "deep", "^descend$") > 0.9
