@@ -19,7 +19,7 @@ struct frame_state frame_state_at_entry(const struct architecture *architecture)
 static unsigned judge_flow(const struct frame_state *state, enum flow flow,
 			   const struct architecture *architecture)
 {
-	if (flow == FLOW_INVALID)
+	if (flow == FLOW_INVALID || (state->anchor == ANCHOR_POPPED && flow > FLOW_PADDING))
 		return EVIDENCE_IMPOSSIBLE;
 	if (flow == FLOW_RETURN && state->anchor != ANCHOR_LOST)
 		return state->anchor == ANCHOR_SP && state->height == entry_height(architecture)
@@ -100,10 +100,24 @@ static unsigned settle(struct frame_state *state, const struct architecture *arc
 	return state->height < entry_height(architecture) ? EVIDENCE_IMPOSSIBLE : 0;
 }
 
+/* V8's builtins do so to drop or add arguments above it. */
+static bool pops_return_address(const struct frame_state *state,
+				const struct instruction *instruction,
+				const struct architecture *architecture)
+{
+	return architecture->link == NO_REGISTER && state->anchor == ANCHOR_SP &&
+	       state->height == entry_height(architecture) &&
+	       instruction->sp_change == state->height && !instruction->writes;
+}
+
 unsigned frame_state_apply(struct frame_state *state, const struct instruction *instruction,
 			   const struct architecture *architecture)
 {
 	unsigned evidence = judge_flow(state, instruction->flow, architecture);
+	if (state->anchor == ANCHOR_POPPED && instruction->sp_change < 0)
+		state->anchor = ANCHOR_LOST;
+	if (pops_return_address(state, instruction, architecture))
+		state->anchor = ANCHOR_POPPED;
 	if (state->anchor != ANCHOR_SP && state->anchor != ANCHOR_FP)
 		return evidence;
 	if (instruction->stores)

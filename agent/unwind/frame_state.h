@@ -8,6 +8,7 @@ enum frame_anchor {
 	ANCHOR_SP,
 	ANCHOR_FP, /* fp points to where it is saved, so sp may move at will */
 	ANCHOR_LOST,
+	ANCHOR_POPPED, /* the return address is in a register, and must be pushed again */
 	ANCHOR_OUTERMOST,
 };
 

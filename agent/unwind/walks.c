@@ -233,7 +233,7 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
 	}
 	/* After a doubtful step sp is a guess, and a rule that goes by it would invent a caller. */
 	if (walk->in_doubt && frame->from_pointer && !keeps_frame_pointer(walk))
-		return STEP_OUTERMOST;
+		return step_by_frame_pointer(frame);
 	enum step_result result = step_by_rule(frame, table, &walk->rule);
 	if (result == STEP_FAILED && walk->rule.cfa.kind == REG_RULE_VAL_EXPRESSION)
 		result = step_by_red_zone(walk, table);
