@@ -7,6 +7,8 @@ enum {
 	CODE_HEAPS_MAX = 4,
 	BLOB_HEADER_MAX =
 		376, /* the fields of a CodeBlob or nmethod that are read end before this */
+	BLOCK_HEADER_MAX = 16, /* of the HeapBlock before each blob */
+	CONST_METHOD_READ_SIZE = 64,
 	CLASS_HASH_SHIFT = 48,
 };
 
@@ -57,10 +59,12 @@ struct method_layout {
 struct hotspot_config {
 	struct address_range code_cache, interpreter;
 	struct address_range method_entries; /* the part of the interpreter that builds frames */
+	struct address_range archive;        /* of shared classes; may be empty */
 	struct code_heap heaps[CODE_HEAPS_MAX];
 	__u64 call_stub_return;
 	__u32 saved_exception_pc; /* in JavaThread */
 	__u16 segment_bits, block_header_size;
+	__u16 block_used; /* in HeapBlock */
 	struct blob_layout blob;
 	struct method_layout method;
 };

@@ -16,7 +16,7 @@ static __always_inline enum step step_generated(struct walk *walk,
 		java->from_java = true;
 		return step;
 	}
-	if (!find_blob(walk, config, pc, true))
+	if (!find_current_blob(walk, config, pc))
 		return STEP_CUT;
 	if (interpreted) {
 		add_stub(walk, 0);
@@ -37,6 +37,10 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *unt
 	const struct hotspot_config *config = untyped;
 	struct java_walk *java = java_walk(walk);
 	__u64 pc = walk->registers[REG_PC], sp = walk->registers[REG_SP];
+	if (!walk->depth) {
+		end_walk_scope();
+		java->current.size = java->other.size = 0;
+	}
 	if (!is_in(&config->code_cache, pc)) {
 		java->from_java = false;
 		return STEP_NATIVE;
@@ -49,7 +53,7 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *unt
 	if (walk->flags & FRAME_INTERRUPTED && is_in(&config->interpreter, pc)) {
 		int step = skip_missing_frame(walk, config);
 		if (step == STEP_CUT) {
-			if (find_blob(walk, config, pc, true))
+			if (find_current_blob(walk, config, pc))
 				add_stub(walk, 0);
 			return STEP_CUT;
 		}

@@ -4,39 +4,85 @@
 #include "agent/runtimes/hotspot/return_address.bpf.h"
 
 enum {
+	METASPACE_PAGE = 4096,
 	LOCALS_SIZE_MAX = 8 << 16,
 	/* What the interpreter pushes when it runs an intrinsic without a frame. */
 	INTRINSIC_PUSHES_MAX = 40,
 };
 
-/* Fails unless one of the bytecode pointers is the method's. With none, it is at its start. */
-__noinline int add_interpreted(struct walk *walk, const struct hotspot_config *config, __u64 method,
-			       __u64 live, __u64 saved)
+/* 0 if it cannot be read. */
+static __always_inline __u64 class_check(struct java_cache *cache,
+					 const struct method_layout *layout, __u64 pool)
 {
-	if (!walk || !config)
+	struct cached_class *cached = &cache->classes[cache_index(pool, CACHED_CLASS_BITS)];
+	if (cached->pool == pool && cached->scope == walk_scope(cache))
+		return cached->check;
+	__u64 name = user_u64(user_u64(pool + layout->holder) + layout->class_name);
+	__u64 check = name | (__u64)user_u32(name + layout->symbol_hash) << CLASS_HASH_SHIFT;
+	*cached = (struct cached_class){ pool, walk_scope(cache), check };
+	return check;
+}
+
+/* The VM allocates a ConstMethod just before its Method, so one read often gets both. */
+__noinline int cache_method(struct walk *walk, const struct hotspot_config *config, __u64 method)
+{
+	struct java_cache *cache = array_at(&java_cache, 0);
+	if (!walk || !config || !cache)
 		return false;
 	const struct method_layout *layout = &config->method;
-	__u64 const_method = user_u64(method + layout->const_method);
-	if (!user_read(java_walk(walk)->scratch, 64, const_method))
+	__u8 *scratch = java_walk(walk)->scratch;
+	__u64 field = method + layout->const_method, page = field & -METASPACE_PAGE;
+	__u64 start = field + sizeof(__u64) - SCRATCH_SIZE;
+	start = start < page ? page : start; /* the page before may not be in RAM */
+	if (!user_read(scratch, SCRATCH_SIZE, start))
 		return false;
-	__u64 holder = user_u64(header_field(walk, layout->pool) + layout->holder);
-	__u64 name = user_u64(holder + layout->class_name);
+	__u64 const_method = header_field(walk, field - start), at = const_method - start;
+	if (at > SCRATCH_SIZE - CONST_METHOD_READ_SIZE) {
+		at = 0;
+		if (!user_read(scratch, CONST_METHOD_READ_SIZE, const_method))
+			return false;
+	}
+	__u64 check = class_check(cache, layout, header_field(walk, at + layout->pool));
+	if (!check)
+		return false;
+	cache->methods[cache_index(method, CACHED_METHOD_BITS)] = (struct cached_method){
+		.address = method,
+		.scope = is_in(&config->archive, method) ? process_scope(walk) : walk_scope(cache),
+		.bytecodes = const_method + layout->bytecodes,
+		.check = check,
+		.detail = header_field(walk, at + layout->code_size),
+	};
+	return true;
+}
+
+/* Fails unless one of the bytecode pointers is the method's. With none, it is at its start. */
+static __always_inline bool add_interpreted(struct walk *walk, const struct hotspot_config *config,
+					    __u64 method, __u64 live, __u64 saved)
+{
+	const struct java_cache *cache = array_at(&java_cache, 0);
+	if (!cache)
+		return false;
+	const struct cached_method *cached =
+		&cache->methods[cache_index(method, CACHED_METHOD_BITS)];
+	bool holds = cached->address == method &&
+		     (cached->scope == walk_scope(cache) || cached->scope == process_scope(walk));
+	if (!holds && !cache_method(walk, config, method))
+		return false;
 	struct managed_frame frame = {
 		.anchor = java_walk(walk)->anchor,
 		.code = method,
-		.check = name | (__u64)user_u32(name + layout->symbol_hash) << CLASS_HASH_SHIFT,
-		.detail = header_field(walk, layout->code_size),
+		.check = cached->check,
+		.detail = cached->detail,
 	};
-	__u64 start = const_method + layout->bytecodes, size = (__u16)frame.detail;
+	__u64 start = cached->bytecodes, size = (__u16)frame.detail;
 	if (live - start < size)
 		frame.position = live - start;
 	else if (saved - start < size)
 		frame.position = saved - start;
 	else if (size && (live || saved)) /* a native method has no bytecodes */
 		return false;
-	if (name)
-		add_managed_frame(walk, &frame);
-	return name != 0;
+	add_managed_frame(walk, &frame);
+	return true;
 }
 
 static __always_inline bool is_entering(struct walk *walk, const struct hotspot_config *config)
@@ -98,8 +144,9 @@ __noinline int step_interpreted(struct walk *walk, const struct hotspot_config *
 	    !(java_walk(walk)->from_java || being_built || is_innermost(walk, config)))
 		return STEP_NATIVE;
 	__u64 live = walk->flags & FRAME_INTERRUPTED ? walk->registers[REG_R13] : 0;
-	__u64 method = stack_word(walk, fp + SLOT_METHOD);
+	/* Slots are read upwards, so that the stack's window never moves back. */
 	__u64 saved = stack_word(walk, fp + SLOT_BYTECODE);
+	__u64 method = stack_word(walk, fp + SLOT_METHOD);
 	if (being_built) {
 		method = sp > fp + SLOT_METHOD ? walk->registers[REG_RBX] : method;
 		live = saved = 0;

@@ -1,7 +1,7 @@
 #include "agent/runtimes/hotspot/layout.h"
 
 enum {
-	CONST_METHOD_HEADER_MAX = 57, /* the BPF program reads 64 bytes */
+	CONST_METHOD_HEADER_MAX = CONST_METHOD_READ_SIZE - sizeof(uint64_t) + 1,
 	SEGMENT_BITS_MAX = 16,
 	CODELETS_MAX = 1024,
 	DESCRIPTION_SIZE_MAX = 128,
@@ -45,7 +45,7 @@ static struct method_layout read_method_layout(VmTables *tables)
 	/* The hash is the high half of the field that it shares. */
 	bool hash_is_alone = vm_tables_has(tables, "Symbol::_identity_hash");
 	return (struct method_layout){
-		.const_method = offset(tables, "Method::_constMethod"),
+		.const_method = in_header(tables, "Method::_constMethod"),
 		.pool = vm_tables_get_small(tables, "ConstMethod::_constants",
 					    CONST_METHOD_HEADER_MAX),
 		.code_size = vm_tables_get_small(tables, "ConstMethod::_code_size",
@@ -105,6 +105,18 @@ static struct debug_layout read_debug_layout(VmTables *tables)
 static uint64_t read_static(VmTables *tables, struct memory *memory, const char *name)
 {
 	return memory_u64(memory, vm_tables_get(tables, name));
+}
+
+/* The VM maps the archive before it generates the interpreter. */
+static struct address_range read_archive(VmTables *tables, struct memory *memory)
+{
+	static const char base[] = "MetaspaceObj::_shared_metaspace_base";
+	static const char top[] = "MetaspaceObj::_shared_metaspace_top";
+	struct address_range archive = { 0 };
+	if (vm_tables_has(tables, base) && vm_tables_has(tables, top))
+		archive = (struct address_range){ read_static(tables, memory, base),
+						  read_static(tables, memory, top) };
+	return archive.start && archive.start < archive.end ? archive : (struct address_range){ 0 };
 }
 
 static bool read_heaps(struct hotspot_config *config, VmTables *tables, struct memory *memory)
@@ -177,19 +189,20 @@ enum runtime_state vm_layout_read(struct vm_layout *layout, VmTables *tables, st
 			.call_stub_return =
 				read_static(tables, memory, "StubRoutines::_call_stub_return_address"),
 			.saved_exception_pc = offset(tables, "JavaThread::_saved_exception_pc"),
-			.block_header_size = offset(tables, "HeapBlock"),
+			.block_header_size = vm_tables_get_small(tables, "HeapBlock", BLOCK_HEADER_MAX + 1),
+			.block_used = vm_tables_get_small(tables, "HeapBlock::Header::_used", BLOCK_HEADER_MAX),
 			.blob = read_blob_layout(tables),
 			.method = read_method_layout(tables),
 		},
 		.debug = read_debug_layout(tables),
 		.names = read_name_layout(tables),
-		.block_used = offset(tables, "HeapBlock::Header::_used"),
 		.numbers_avoid_zero = major_version >= 20,
 	};
 	struct hotspot_config *config = &layout->config;
 	bool started = find_interpreter(config, tables, memory) && config->call_stub_return &&
 		       read_heaps(config, tables, memory) &&
 		       find_method_entries(config, tables, memory);
+	config->archive = read_archive(tables, memory);
 	const struct debug_layout *debug = &layout->debug;
 	if (!vm_tables_sufficed(tables) ||
 	    MAX(debug->pc_offset, debug->pc_scope) + sizeof(uint32_t) > debug->pc_size)

@@ -27,7 +27,6 @@ struct vm_layout {
 	struct hotspot_config config;
 	struct debug_layout debug;
 	struct name_layout names;
-	uint16_t block_used;     /* in HeapBlock */
 	bool numbers_avoid_zero; /* the encoding of compressed numbers from Java 20 on */
 	uint64_t stub_list;      /* the address of StubCodeDesc::_list, or 0 */
 };

@@ -53,7 +53,7 @@ static bool is_alive(const struct vm_layout *layout, struct memory *memory,
 		     const struct managed_frame *frame)
 {
 	const struct hotspot_config *config = &layout->config;
-	return memory_u8(memory, frame->code - config->block_header_size + layout->block_used) &&
+	return memory_u8(memory, frame->code - config->block_header_size + config->block_used) &&
 	       memory_u32(memory, frame->code + config->blob.compile_id) == frame->check &&
 	       memory_u64(memory, frame->code + config->blob.method) == frame->detail;
 }

@@ -44,7 +44,7 @@ static __always_inline enum evidence judge_target(struct walk *walk,
 	const struct java_walk *java = java_walk(walk);
 	if (target == CALL_INDIRECT)
 		return CALLS_UNKNOWN;
-	if (!find_blob(walk, config, target, false))
+	if (!find_other_blob(walk, config, target))
 		return NO_RETURN;
 	/* Stubs and the intrinsics of method handles jump on to the method. */
 	if (!java->other.is_nmethod || !java->other.frame_size)
@@ -69,7 +69,7 @@ __noinline int judge_return(struct walk *walk, const struct hotspot_config *conf
 	__u64 target = call_target(pc);
 	if (is_in_blob(&java->current, target))
 		return CALLS_CURRENT;
-	if (sp % STACK_ALIGNMENT || !find_blob(walk, config, pc, false))
+	if (sp % STACK_ALIGNMENT || !find_other_blob(walk, config, pc))
 		return NO_RETURN;
 	const struct blob *caller = &java->other;
 	if (caller->is_nmethod && !caller->is_native_wrapper &&
@@ -124,8 +124,8 @@ __noinline int try_moved_return(struct walk *walk, const struct hotspot_config *
 static __always_inline enum step leave_frame(struct walk *walk, const struct hotspot_config *config,
 					     __u64 slot, __u64 caller_sp)
 {
-	__u64 pc = stack_word(walk, slot);
+	__u64 fp = stack_word(walk, slot - 8), pc = stack_word(walk, slot);
 	if (!is_in(&config->code_cache, pc))
 		return STEP_CUT;
-	return enter_caller(walk, pc, caller_sp, stack_word(walk, slot - 8), 0);
+	return enter_caller(walk, pc, caller_sp, fp, 0);
 }
