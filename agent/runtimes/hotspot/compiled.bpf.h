@@ -104,10 +104,9 @@ __noinline int step_interrupted_nmethod(struct walk *walk, const struct hotspot_
 	return found ? STEP_DONE : STEP_CUT;
 }
 
-__noinline int step_calling_nmethod(struct walk *walk, const struct hotspot_config *config)
+static __always_inline enum step step_calling_nmethod(struct walk *walk,
+						      const struct hotspot_config *config)
 {
-	if (!walk || !config)
-		return STEP_CUT;
 	const struct java_walk *java = java_walk(walk);
 	const struct blob *blob = &java->current;
 	__u64 pc = walk->registers[REG_PC];

@@ -134,10 +134,9 @@ static __always_inline bool is_innermost(struct walk *walk, const struct hotspot
 }
 
 /* Gives STEP_NATIVE if there is no frame of a method. */
-__noinline int step_interpreted(struct walk *walk, const struct hotspot_config *config)
+static __always_inline enum step step_interpreted(struct walk *walk,
+						  const struct hotspot_config *config)
 {
-	if (!walk || !config)
-		return STEP_CUT;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
 	bool being_built = walk->flags & FRAME_INTERRUPTED && sp > fp + SLOT_BYTECODE;
 	if (fp - sp > FRAME_SIZE_MAX ||
