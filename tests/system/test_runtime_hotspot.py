@@ -23,6 +23,8 @@ VERSIONS = versions([DEBIAN, "openjdk=25"], [f"openjdk={n}" for n in (11, 17, 20
 FEW_VERSIONS = versions([DEBIAN], ["openjdk=11", "openjdk=25"])
 SCENES = ("deoptimised calls adapters intrinsics jni reflection deep names exceptions unloading "
           "threads garbage").split()
+TIERS = [[], ["-Xint"]]
+OTHER_TIERS = [["-XX:TieredStopAtLevel=1"], ["-Xint", "-Xshare:off"]]
 RATE = ("-F", 2000)
 slow = pytest.mark.skipif(not ALL_RUNTIMES, reason="needs PERFLEET_ALL_RUNTIMES=1")
 
@@ -116,16 +118,17 @@ def assert_steady(profile):
 
 
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
-@pytest.mark.parametrize("flags", [[], ["-Xint"], ["-XX:TieredStopAtLevel=1"]], ids=str)
+@pytest.mark.parametrize("flags", TIERS + (OTHER_TIERS if ALL_RUNTIMES else []), ids=str)
 def test_the_split_and_its_lines_are_right_in_each_tier(lab, classes, jdk, flags):
     assert_steady(record(lab, java(jdk, classes, *flags, "steady", 0.5), *RATE))
 
 
-def test_a_vm_that_ran_before_the_agent_in_a_container(lab, classes, version):
+@pytest.mark.parametrize("jdk", versions([DEBIAN], VERSIONS))
+def test_a_vm_that_ran_before_the_agent_in_a_container(lab, classes, jdk):
     inside = lab.new_directory("inside")
     script = 'mount --bind "$0" "$1" && exec "$1/bin/java" -cp "$2" steady 300'
     container = lab.processes.start(["unshare", "--mount", "--pid", "--kill-child", "--mount-proc",
-                                     "sh", "-c", script, home(version), inside, classes])
+                                     "sh", "-c", script, home(jdk), inside, classes])
     container.wait_for("ready", "stdout")
     pid = int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text())
     profile = record_running(lab, pid, *RATE, samples=1500)
