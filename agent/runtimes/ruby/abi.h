@@ -48,6 +48,12 @@ static inline __u64 ruby_body_check(const struct ruby_body *body, __u64 serial)
 	return ruby_mix(ruby_mix(hash, body->extent[1]), body->extent[2]);
 }
 
+/* A process has one main script, so nothing can be mistaken for that. */
+static inline bool ruby_checks_texts(__u32 frame_flags, const struct ruby_body *body)
+{
+	return frame_flags & RUBY_OUTSIDE_METHOD && body->type != RUBY_BODY_MAIN;
+}
+
 /* tail has a text's last bytes, and zeros after them. */
 static inline __u64 ruby_text_check(__u64 length, const __u64 tail[RUBY_TAIL_WORDS])
 {

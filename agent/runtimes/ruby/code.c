@@ -32,7 +32,7 @@ static bool is_sampled_body(const struct ruby_heap *heap, const struct managed_f
 			    const struct method *method, const struct ruby_body *body)
 {
 	uint64_t check = ruby_body_check(body, method->definition.serial);
-	if (!(frame->flags & RUBY_OUTSIDE_METHOD))
+	if (!ruby_checks_texts(frame->flags, body))
 		return frame->check == check;
 	uint64_t path = ruby_array_item(heap, body->path, 0) ?: body->path;
 	for (unsigned readable = 0; readable < 4; readable++) {

@@ -46,6 +46,7 @@ enum {
 	RUBY_IMEMO_ISEQ = 0x701a,
 	RUBY_SVAR_METHOD_ENTRY = 8,
 	RUBY_ISEQ_BODY = 16,
+	RUBY_BODY_MAIN = 7, /* the type of the main script's body */
 
 	RUBY_STRING_ON_HEAP = 0x2000,
 	RUBY_ARRAY_EMBEDDED = 0x2000,

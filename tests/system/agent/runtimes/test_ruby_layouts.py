@@ -37,6 +37,7 @@ CONSTANTS = {
     **{f"RUBY_MAGIC_{kind}": f"VM_FRAME_MAGIC_{kind}" for kind in ("METHOD", "BLOCK", "CFUNC")},
 }
 HEADER_CONSTANTS = {
+    "RUBY_BODY_MAIN": "ISEQ_TYPE_MAIN",
     "RUBY_ENV_FINISH": "VM_FRAME_FLAG_FINISH",
     "version->singleton_flag": "RUBY_FL_SINGLETON",
     **{f"RUBY_MAGIC_{kind}": f"VM_FRAME_MAGIC_{kind}"
