@@ -8,6 +8,12 @@ enum {
 	OWNED_BY_INTERPRETER = 3, /* this owner and higher ones mark an entry frame */
 	CODE_TAG_BITS = 7,
 	COPIES_ENTRIES = 8, /* in _PyCodeArray */
+	KNOWN_CODES = 8,
+};
+
+/* It serves one walk only, since by the next other code may have the address. */
+struct known_code {
+	__u64 address, check, module_file;
 };
 
 struct state {
@@ -21,6 +27,7 @@ struct state {
 	__u64 code, instruction; /* of the frame that was read last */
 	__u32 copy;
 	__u8 entry;
+	struct known_code known[KNOWN_CODES];
 };
 
 _Static_assert(sizeof(struct state) <= RUNTIME_STATE_WORDS * sizeof(__u64), "too much state");
@@ -60,7 +67,9 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *untyped
 		state->frame = field(walk, state->cframe + layout->cframe_frame);
 	state->in_first_call = layout->has_cframe;
 	state->holds_last = false;
-	state->last.code = state->print.file = state->steps = state->waypoint = 0;
+	state->print.file = state->steps = state->waypoint = 0;
+	for (int i = 0; i < KNOWN_CODES; i++)
+		state->known[i].address = 0;
 	if (!state->frame && layout->has_cframe)
 		leave_cframe(walk, state, layout);
 	return state->frame;
@@ -80,21 +89,36 @@ static __always_inline __u32 find_position(const struct state *state,
 	return instruction < start ? CPYTHON_NOT_STARTED : instruction - start;
 }
 
-/* Makes last from the frame that was read. */
-__noinline int cpython_describe(struct walk *walk, const struct cpython_frame_layout *layout)
+/* Fills in a code that has only its address. */
+__noinline int cpython_fingerprint(struct walk *walk, const struct cpython_frame_layout *layout,
+				   struct known_code *code)
 {
-	if (!walk || !layout)
+	if (!walk || !layout || !code)
 		return 0;
-	struct state *state = (struct state *)walk->own;
-	__u64 code = state->code;
+	struct fingerprint *print = &((struct state *)walk->own)->print;
 	/* Code in a page that is swapped out keeps its place in the stack, without a name. */
-	if (code != state->last.code && !fingerprint_code(0, layout, code, &state->print))
-		state->print.check = state->print.module_file = 0;
-	state->last = (struct managed_frame){ .code = code,
-					      .check = state->print.check,
-					      .detail = state->print.module_file,
-					      .position = find_position(state, layout, code) };
+	if (!fingerprint_code(0, layout, code->address, print))
+		print->check = print->module_file = 0;
+	code->check = print->check;
+	code->module_file = print->module_file;
 	return 0;
+}
+
+/* Makes last from the frame that was read. */
+static __always_inline void describe(struct walk *walk, struct state *state,
+				     const struct cpython_frame_layout *layout)
+{
+	__u64 address = state->code;
+	struct known_code *code =
+		&state->known[opaque(address * 0x9e3779b97f4a7c15 >> 40) % KNOWN_CODES];
+	if (code->address != address) {
+		code->address = address;
+		cpython_fingerprint(walk, layout, code);
+	}
+	state->last = (struct managed_frame){ .code = address,
+					      .check = code->check,
+					      .detail = code->module_file,
+					      .position = find_position(state, layout, address) };
 }
 
 static __always_inline void add_held(struct walk *walk, struct state *state, __u64 anchor)
@@ -179,7 +203,7 @@ static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
 	add_held(walk, state, 0);
 	if (!state->code)
 		return give_up(walk, state, layout);
-	cpython_describe(walk, layout);
+	describe(walk, state, layout);
 	state->holds_last = true;
 	if (layout->kind == CPYTHON_FRAME_OBJECTS)
 		return end_call(walk, state, layout, 0);
