@@ -2,8 +2,8 @@
 """Measures the agent's memory with its BPF maps on what stands for a large, varied host.
 
 The five runtimes and gcc run while every shared library of this machine is loaded once. Page
-faults are sampled, so stacks pass through most of them. The rings have the size that those of 64 CPUs
-have together.
+faults are sampled, so stacks pass through most of them. The rings have the size that those of
+64 CPUs have together.
 """
 
 import re

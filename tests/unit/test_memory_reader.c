@@ -36,7 +36,7 @@ static void test_reads_are_whole_and_fresh(void **state)
 {
 	g_autoptr(MemoryReader) reader = memory_reader_new();
 	char *border = map_pages(2) + getpagesize();
-	for (char letter = 'a'; letter <= 'b'; letter++) {
+	for (int letter = 'a'; letter <= 'b'; letter++) {
 		struct request request = { memset(border - 2, letter, 4), 4 };
 		memory_reader_run(reader, getpid(), read_request, &request);
 		assert_true(request.read);

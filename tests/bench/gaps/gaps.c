@@ -1,8 +1,8 @@
 /*
  * For each line of input, reads the clock for that many seconds under 15 frames, and prints the
  * nanoseconds in which it did not run. Gaps of 200 us are not an interrupt's, and are left out. The
- * programs beside this one do the same in their languages, where two functions take turns, since a
- * frame that repeats its callee's code is cheaper to list.
+ * programs beside this one do the same in their languages. There each frame has its own function,
+ * since code that recurs in a stack is cheaper to list.
  */
 #include <stdio.h>
 #include <stdlib.h>

@@ -12,16 +12,22 @@ class Gaps {
         return sum;
     }
 
-    static long descend(int depth, long duration) {
-        return depth > 0 ? relay(depth - 1, duration) : sumGaps(duration);
-    }
-
-    static long relay(int depth, long duration) {
-        return descend(depth - 1, duration);
-    }
+    static long call1(long duration) { return sumGaps(duration); }
+    static long call2(long duration) { return call1(duration); }
+    static long call3(long duration) { return call2(duration); }
+    static long call4(long duration) { return call3(duration); }
+    static long call5(long duration) { return call4(duration); }
+    static long call6(long duration) { return call5(duration); }
+    static long call7(long duration) { return call6(duration); }
+    static long call8(long duration) { return call7(duration); }
+    static long call9(long duration) { return call8(duration); }
+    static long call10(long duration) { return call9(duration); }
+    static long call11(long duration) { return call10(duration); }
+    static long call12(long duration) { return call11(duration); }
+    static long call13(long duration) { return call12(duration); }
 
     public static void main(String[] arguments) {
         for (Scanner input = new Scanner(System.in); input.hasNextLine();)
-            System.out.println(descend(12, (long) (Double.parseDouble(input.nextLine()) * 1e9)));
+            System.out.println(call13((long) (Double.parseDouble(input.nextLine()) * 1e9)));
     }
 }

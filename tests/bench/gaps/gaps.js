@@ -9,13 +9,13 @@ function sumGaps(duration) {
 	return sum;
 }
 
-function descend(depth, duration) {
-	return depth ? relay(depth - 1, duration) : sumGaps(duration);
-}
-
-function relay(depth, duration) {
-	return descend(depth - 1, duration);
-}
+function call1(duration) { return sumGaps(duration); }
+function call2(duration) { return call1(duration); }
+function call3(duration) { return call2(duration); }
+function call4(duration) { return call3(duration); }
+function call5(duration) { return call4(duration); }
+function call6(duration) { return call5(duration); }
+function call7(duration) { return call6(duration); }
 
 require("readline").createInterface({ input: process.stdin })
-	.on("line", (line) => console.log(Math.round(descend(6, line * 1e3) * 1e6)));
+	.on("line", (line) => console.log(Math.round(call7(line * 1e3) * 1e6)));

@@ -11,15 +11,19 @@ function sum_gaps(int $duration): int
     return $sum;
 }
 
-function descend(int $depth, int $duration): int
-{
-    return $depth ? relay($depth - 1, $duration) : sum_gaps($duration);
-}
-
-function relay(int $depth, int $duration): int
-{
-    return descend($depth - 1, $duration);
-}
+function call1(int $duration): int { return sum_gaps($duration); }
+function call2(int $duration): int { return call1($duration); }
+function call3(int $duration): int { return call2($duration); }
+function call4(int $duration): int { return call3($duration); }
+function call5(int $duration): int { return call4($duration); }
+function call6(int $duration): int { return call5($duration); }
+function call7(int $duration): int { return call6($duration); }
+function call8(int $duration): int { return call7($duration); }
+function call9(int $duration): int { return call8($duration); }
+function call10(int $duration): int { return call9($duration); }
+function call11(int $duration): int { return call10($duration); }
+function call12(int $duration): int { return call11($duration); }
+function call13(int $duration): int { return call12($duration); }
 
 while ($line = fgets(STDIN))
-    echo descend(12, (int) ((float) $line * 1e9)), "\n";
+    echo call13((int) ((float) $line * 1e9)), "\n";

@@ -15,13 +15,20 @@ def sum_gaps(duration):
     return total
 
 
-def descend(depth, duration):
-    return relay(depth - 1, duration) if depth else sum_gaps(duration)
-
-
-def relay(depth, duration):
-    return descend(depth - 1, duration)
+def call1(duration): return sum_gaps(duration)
+def call2(duration): return call1(duration)
+def call3(duration): return call2(duration)
+def call4(duration): return call3(duration)
+def call5(duration): return call4(duration)
+def call6(duration): return call5(duration)
+def call7(duration): return call6(duration)
+def call8(duration): return call7(duration)
+def call9(duration): return call8(duration)
+def call10(duration): return call9(duration)
+def call11(duration): return call10(duration)
+def call12(duration): return call11(duration)
+def call13(duration): return call12(duration)
 
 
 for line in sys.stdin:
-    print(descend(12, int(float(line) * 1e9)), flush=True)
+    print(call13(int(float(line) * 1e9)), flush=True)

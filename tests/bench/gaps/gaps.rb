@@ -11,15 +11,21 @@ def sum_gaps(duration)
   sum
 end
 
-def descend(depth, duration)
-  depth > 0 ? relay(depth - 1, duration) : sum_gaps(duration)
-end
-
-def relay(depth, duration)
-  descend(depth - 1, duration)
-end
+def call1(duration) = sum_gaps(duration)
+def call2(duration) = call1(duration)
+def call3(duration) = call2(duration)
+def call4(duration) = call3(duration)
+def call5(duration) = call4(duration)
+def call6(duration) = call5(duration)
+def call7(duration) = call6(duration)
+def call8(duration) = call7(duration)
+def call9(duration) = call8(duration)
+def call10(duration) = call9(duration)
+def call11(duration) = call10(duration)
+def call12(duration) = call11(duration)
+def call13(duration) = call12(duration)
 
 $stdout.sync = true
 while (line = gets)
-  puts descend(12, (line.to_f * 1e9).to_i)
+  puts call13((line.to_f * 1e9).to_i)
 end

@@ -50,7 +50,7 @@ def test_help_and_version(processes):
     ("record -f 10 -e cs -c 5 -c 6 -e cpu-clock true", "applies to no event"),
     ("record -e cpu-clok true", 'did you mean "cpu-clock"'),
     ("record -e cs,cs true", "given twice"),
-    ("record --call-graph lbr true", "use fp, dwarf, dwarf,SIZE or none"),
+    ("record --call-graph lbr true", "use auto, fp, dwarf, dwarf,SIZE or none"),
     ("record --call-graph dwarf,65K true", "at most 64K of stack"),
     ("record --call-graph dwarf,0 true", "must be more than 0"),
     ("record --call-graph dwarf -m 4 true", "raise -m, or lower the size"),

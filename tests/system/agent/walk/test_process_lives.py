@@ -34,7 +34,7 @@ def test_a_program_that_a_bound_process_runs_before_its_first_sample(lab):
     profile = record(lab, python("time.sleep(1.5); os.execv(sys.argv[1], sys.argv[1:])",
                                  *workload("scenes", 0.5, "plain")), "-F", 49)
     in_work = profile.count(lambda stack: "work" in functions(stack))
-    assert in_work > 10 and profile.count(lambda stack: "scene_plain" in functions(stack)) >= in_work
+    assert 10 < in_work <= profile.count(lambda stack: "scene_plain" in functions(stack))
 
 
 def test_a_process_whose_first_thread_has_ended(lab):
@@ -64,7 +64,8 @@ for _ in range(40):
 
 def test_an_unknown_runtime_in_the_process_leaves_the_known_one(lab):
     library = build_c(lab.directory / "libjvm.so", "long gHotSpotVMStructs;", "-shared")
-    profile = record(lab, python("ctypes.CDLL(sys.argv[1]); time.sleep(1); spin(1)", library), *FAST)
+    profile = record(lab, python("ctypes.CDLL(sys.argv[1]); time.sleep(1); spin(1)", library),
+                     *FAST)
     assert profile.share(spins) > 0.8
     runtimes = profile.collector.hosts()["alpha"]["status"]["stacks"]["runtimes"]
     assert {runtime["name"]: bool(runtime["problem"]) for runtime in runtimes} == {

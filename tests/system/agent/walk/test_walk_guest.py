@@ -36,7 +36,8 @@ def recording(guest, host, options, wrapper=""):
     try:
         yield
     finally:
-        guest.run(f"kill {pid}; while grep -qs 'State:.[RSD]' /proc/{pid}/status; do sleep 0.1; done")
+        guest.run(f"kill {pid}; while grep -qs 'State:.[RSD]' /proc/{pid}/status; do "
+                  "sleep 0.1; done")
 
 
 def status_of(guest, host):
