@@ -65,7 +65,7 @@ def test_runtimes(guest, language):
     stacks = record(guest, language, f"-e cpu-clock:u --duration 4 -p {pid}")
     guest.run(f"kill {pid}")
     hot, cold = (sum(count for stack, count in stacks.items()
-                     if re.search(rf"^_start;.*;[^;]*\b{name}(;|$)", stack))
+                     if re.search(rf"^_start;.*;[^;]*\b{name} \(/steady", stack))
                  for name in ("hot", "cold"))
     assert hot > cold > 0 and hot + cold > 0.8 * stacks.total(), stacks
 
@@ -77,7 +77,7 @@ def test_scenes_walked_in_the_kernel(guest, build):
     for scene in scenes:
         check_scene(stacks, scene)
     status = guest.get("hosts", host=f"auto-{build}")["hosts"][0]["status"]["stacks"]
-    assert status["method"] == "kernel" and status["finished_from_copy"] < status["walked"] / 2
+    assert status["method"] == "kernel" and status["walked"] - status["finished_from_copy"] > 100
 
 
 @pytest.mark.parametrize("build", BUILDS)

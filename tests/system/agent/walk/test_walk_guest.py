@@ -82,7 +82,7 @@ def test_a_whole_host_with_a_python_that_ran_before_the_agent(guest):
             play(guest, "whole", f"scenes 0.3 {scene}", scene)
     stacks = stacks_of(guest, "whole", PYTHON.name)
     named = sum(count for stack, count in stacks.items()
-                if re.search(r"^_start;.*;handle;render;work", stack))
+                if re.search(r"^_start;.*;handle [^;]*;render [^;]*;work ", stack))
     assert named > 20 and named > 0.9 * stacks.total(), stacks
 
 
