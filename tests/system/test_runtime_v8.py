@@ -153,7 +153,9 @@ def test_stacks_through_builtins_are_no_worse_than_with_frame_pointers(lab, vers
     """They have no CFI, and pop their return address. auto meets them so before it finds V8."""
     short, cut = losses_in_builtins(lab, version, mode)
     short_with_fp, cut_with_fp = losses_in_builtins(lab, version, "fp")
-    assert short <= short_with_fp + 0.005 and cut <= cut_with_fp + 0.02
+    assert short <= short_with_fp + 0.005
+    if mode == "dwarf":  # auto also marks the stacks whose JavaScript has no names yet
+        assert cut <= cut_with_fp + 0.02
 
 
 @pytest.mark.parametrize("version", NEWEST_OR_ALL)
