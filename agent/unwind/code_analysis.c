@@ -287,7 +287,10 @@ static bool keeps_frame_pointers(const struct analysis *analysis)
 	for (uint32_t i = 0; i < analysis->count; i++) {
 		const struct node *node = &analysis->nodes[i];
 		framed += node->instruction.flow == FLOW_CALL && node->state.anchor == ANCHOR_FP;
-		frameless += node->instruction.flow == FLOW_CALL && node->state.anchor == ANCHOR_SP;
+		/* An unaligned call goes to a private helper, such as V8's write barrier. */
+		frameless += node->instruction.flow == FLOW_CALL &&
+			     node->state.anchor == ANCHOR_SP &&
+			     node->state.height % CALL_ALIGNMENT == 0;
 	}
 	return framed > FRAMED_CALLS_RATIO * frameless;
 }

@@ -2,7 +2,6 @@
 
 enum {
 	HEIGHT_MAX = 1 << 28,
-	CALL_ALIGNMENT = 16,
 };
 
 static int32_t entry_height(const struct architecture *architecture)

@@ -14,6 +14,10 @@ enum frame_anchor {
 
 #define HEIGHT_UNKNOWN INT32_MIN
 
+enum {
+	CALL_ALIGNMENT = 16,
+};
+
 /* As it is before an instruction. Distances count down from the CFA. */
 struct frame_state {
 	int32_t height;             /* of sp */
