@@ -145,8 +145,10 @@ __noinline int load_blob(struct walk *walk, const struct hotspot_config *config,
 		blob->size = 0;
 		return false;
 	}
-	*cached =
-		(struct cached_blob){ start, process_scope(walk), blob->size, blob_identity(blob) };
+	/* The VM gives the end of the interpreter's blob to others, and may not update its size. */
+	if (!is_in(&config->interpreter, address))
+		*cached = (struct cached_blob){ start, process_scope(walk), blob->size,
+						blob_identity(blob) };
 	return true;
 }
 

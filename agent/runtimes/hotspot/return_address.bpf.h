@@ -42,7 +42,7 @@ static __always_inline enum evidence judge_target(struct walk *walk,
 						  const struct hotspot_config *config, __u64 target)
 {
 	const struct java_walk *java = java_walk(walk);
-	if (target == CALL_INDIRECT)
+	if (target == CALL_INDIRECT || is_in(&config->interpreter, target))
 		return CALLS_UNKNOWN;
 	if (!find_other_blob(walk, config, target))
 		return NO_RETURN;
