@@ -31,6 +31,8 @@ __noinline int search_above_frame(struct walk *walk, const struct hotspot_config
 	if (!walk || !config)
 		return STEP_CUT;
 	__u64 sp = walk->registers[REG_SP] + java_walk(walk)->current.frame_size;
+	if (has_pushed_pair(walk->registers[REG_PC]))
+		sp += 16;
 	__u64 slot = (sp - 8) | 8;
 	int needed = CALLS_UNKNOWN;
 	for (int pushed = 0; pushed < PUSHED_MAX; pushed += STACK_ALIGNMENT) {

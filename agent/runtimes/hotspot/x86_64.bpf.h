@@ -72,6 +72,8 @@ enum {
 	POP_RBP = 0x5d,
 	LEAVE = 0xc9,
 	RET = 0xc3,
+	CALL = 0xe8,
+	CALL_SIZE = 5,
 	MOV_RBP_RSP = 0x488bec,
 };
 
@@ -190,6 +192,22 @@ static __always_inline bool is_interpreter_stub(__u64 address)
 	return (__u16)user_u32(address) == 0xbb48;
 }
 
+/* The size of the `pop register` in the lowest bytes, or 0. */
+static __always_inline __u64 pop_size(__u64 code)
+{
+	return (code & 0xf8) == 0x58 ? 1 : (code & 0xf8ff) == 0x5841 ? 2 : 0;
+}
+
+/* C1 pushes two classes for its check of subtypes: call; pop; pop. No epilogue pops twice. */
+__noinline int has_pushed_pair(__u64 pc)
+{
+	__u64 code = user_u64(pc);
+	if ((__u8)code == CALL)
+		code = user_u64(pc + CALL_SIZE);
+	__u64 first = pop_size(code);
+	return first && pop_size(code >> 8 * first);
+}
+
 /* The target of the call that ends at pc, or CALL_INDIRECT, or CALL_NONE. */
 __noinline __u64 call_target(__u64 pc)
 {
@@ -204,7 +222,7 @@ __noinline __u64 call_target(__u64 pc)
 	__u64 end = ((const __u64 *)&far)[1], listing = __builtin_bswap64(end);
 	if (far.load == 0xba49 && (listing & 0xffffff) == 0x41ffd2)
 		return far.address; /* mov r10, address; call r10 */
-	if ((listing >> 32 & 0xff) == 0xe8)
+	if ((listing >> 32 & 0xff) == CALL)
 		return pc + (__s32)(end >> 32);
 	/* Through a register, or through memory with no offset, or one of one byte or of four. */
 	if ((listing & 0xfff8) == 0xffd0 || (listing & 0xfff8) == 0xff10 ||
