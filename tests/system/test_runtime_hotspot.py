@@ -219,7 +219,7 @@ def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, class
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_off_cpu_time_and_tracepoints(lab, classes, jdk):
     machine.require_tracepoint("syscalls:sys_enter_futex")
-    profile = record(lab, java(jdk, classes, "scenes.Scenes", 0.05, "sleeping"),
+    profile = record(lab, java(jdk, classes, "scenes.Scenes", 0.15, "sleeping"),
                      "--trace-offcpu", "-e", "cpu-clock", "-e", "syscalls:sys_enter_futex")
     for event in ("offcpu-time", "syscalls:sys_enter_futex"):
         assert share_of(read_profile(profile.collector, event=event),
