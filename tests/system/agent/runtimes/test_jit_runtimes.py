@@ -13,7 +13,8 @@ from harness.downloads import Download
 
 pytestmark = pytest.mark.slow
 
-FAST = ("-e", "cpu-clock", "-F", 2000)
+# By default, a runtime that the agent reads itself needs no map.
+FAST = ("-e", "cpu-clock", "-F", 2000, "--call-graph", "fp")
 
 # Each prints its pid, waits for a line, and then gives heavy three times the work of light.
 JAVASCRIPT = """
@@ -97,11 +98,12 @@ def check_against_perfs_reading_of_the_map(perf, collector, chunk):
                       if re.search("heavy|light", name)}
 
 
-@pytest.mark.parametrize("flag", ["--perf-basic-prof", "--perf-prof"])
-def test_node(lab, agent, collector, perf, flag):
+@pytest.mark.parametrize("flag, mode", [("--perf-basic-prof", "dwarf"), ("--perf-prof", "fp")])
+def test_node(lab, agent, collector, perf, flag, mode):
     (lab.directory / "work.js").write_text(JAVASCRIPT)
     node, _ = start(lab, [machine.require_program("node"), flag, "--no-turbo-inlining", "work.js"])
-    recorder = agent.start_recording(*FAST, "--chunk-seconds", 600, "-p", node.pid)
+    recorder = agent.start_recording(*FAST, "--call-graph", mode, "--chunk-seconds", 600,
+                                     "-p", node.pid)
     node.open_gate().wait()
     recorder.wait()
     [chunk] = (Path(shutil.copy(chunk, lab.directory)) for chunk in agent.chunks())
