@@ -19,9 +19,9 @@ enum {
 	CHAIN_MAX = 512,
 	/* A stack whose end is unknown is a fiber's or a goroutine's, and those are small. */
 	COPY_WITHOUT_END = 32 << 10,
-	COPY_MIN = 1 << 10,
+	COPY_MIN = 256,
+	COPY_MAX = 1 << 20,
 	STACK_SIZE_MAX = 64 << 20,
-	NS_PER_COPIED_BYTE = 8, /* how fast a CPU's credit for copies grows */
 	PART_ROOM = 2 + MANAGED_FRAMES_AT_ONCE * (1 + sizeof(struct managed_frame) / sizeof(__u64)),
 };
 
@@ -126,16 +126,17 @@ static long copy_page(__u32 index, struct loop *loop)
 	return 0;
 }
 
-/* Copies are bounded in rate, so that they do not crowd samples out of the ring. */
+/* Copies get a share of the ring each time it is drained, so that they crowd no samples out. */
 __noinline int choose_copy_end(struct walk *walk)
 {
 	const struct walk_settings *limits = array_at(&settings, 0);
 	if (!walk || !limits)
 		return 0;
-	__u64 now = bpf_ktime_get_ns(), sp = walk->registers[REG_SP];
-	__u64 credit = walk->copy_credit + (now - walk->credited_at) / NS_PER_COPIED_BYTE;
-	walk->copy_credit = credit = credit < limits->copy_max ? credit : limits->copy_max;
-	walk->credited_at = now;
+	if (walk->credited_drain != limits->drains)
+		walk->copy_credit = limits->copy_credit;
+	walk->credited_drain = limits->drains;
+	__u64 sp = walk->registers[REG_SP];
+	__u64 credit = walk->copy_credit < COPY_MAX ? walk->copy_credit : COPY_MAX;
 
 	/* C libraries put a thread's control block just above its stack. */
 	__u64 size = walk->main_stack_end - sp;

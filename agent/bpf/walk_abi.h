@@ -96,7 +96,8 @@ enum hit_filter {
 
 struct walk_settings {
 	__u32 hit_filter;
-	__u32 copy_max; /* bytes of stack in one sample, and in a burst of samples on one CPU */
+	__u32 copy_credit; /* bytes of stack that one CPU may send from one drain to the next */
+	__u32 drains;      /* counts those, from 1 on */
 };
 
 /* Of a whole CPU's clock. Its place among that CPU's is its id's remainder. */

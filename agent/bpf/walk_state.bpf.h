@@ -62,7 +62,7 @@ struct walk {
 	__u32 tgid;
 	__u32 outcome; /* of the last step */
 	__u64 main_stack_end, address_mask;
-	__u64 copy_credit, credited_at, copy_end;
+	__u64 copy_credit, credited_drain, copy_end;
 	__u64 ration_time;     /* up to when the rationed walks have been paid for */
 	struct code_page page; /* the last that was looked up */
 	__u32 block;

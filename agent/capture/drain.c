@@ -35,6 +35,7 @@ struct drain {
 
 	GMutex lock;         /* over the rings' tails and what follows; held only for copying */
 	EventTable *copying; /* the events that copy stacks, or NULL */
+	uint32_t *passes;    /* or NULL */
 	struct queue filling;
 	bool announced;
 	bool reader_busy; /* its last batch held records */
@@ -118,6 +119,12 @@ static void check_fill(Drain *drain, unsigned index, size_t released)
 	drain->fills[index] += released + ring_waiting(ring) + UINT16_MAX >= ring->size;
 }
 
+static void count_pass(Drain *drain)
+{
+	if (drain->passes && drain->filling.used < drain->capacity / 2)
+		__atomic_add_fetch(drain->passes, 1, __ATOMIC_RELAXED);
+}
+
 static void empty_rings(Drain *drain)
 {
 	struct queue *queue = &drain->filling;
@@ -153,6 +160,7 @@ static void *drain_thread(void *data)
 			return NULL;
 		g_mutex_lock(&drain->lock);
 		empty_rings(drain);
+		count_pass(drain);
 		bool announce = !drain->announced &&
 				(!drain->reader_busy || drain->filling.used >= drain->large_batch);
 		drain->announced |= announce;
@@ -254,6 +262,14 @@ struct error *drain_learn_events(Drain *drain, const EventTable *events)
 	return NULL;
 }
 
+void drain_count_passes(Drain *drain, uint32_t *passes)
+{
+	g_mutex_lock(&drain->lock);
+	drain->passes = passes;
+	count_pass(drain);
+	g_mutex_unlock(&drain->lock);
+}
+
 int drain_ready_fd(const Drain *drain)
 {
 	return drain->ready_fd;
@@ -279,6 +295,7 @@ struct drain_batch drain_take(Drain *drain)
 	empty_rings(drain);
 	drain->taken = drain->filling;
 	drain->filling = emptied;
+	count_pass(drain);
 	drain->announced = false;
 	drain->reader_busy = drain->taken.used > 0;
 	g_mutex_unlock(&drain->lock);

@@ -35,6 +35,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
 /* From now on, the stack copies in samples of these events are trimmed to their used size. */
 struct error *drain_learn_events(Drain *drain, const EventTable *events);
 
+/* Adds 1 to *passes now, and whenever the rings are emptied while the queue has much room. */
+void drain_count_passes(Drain *drain, uint32_t *passes);
+
 /*
  * Readable while drained records wait. After a batch that held records, it becomes readable only
  * for a large batch, so the reader must then also use a timer.

@@ -8,10 +8,6 @@
 #include "agent/unwind/architecture.h"
 #include "shared/files.h"
 
-enum {
-	COPY_MAX = 1 << 20,
-};
-
 struct kernel_walk {
 	const Target *target;
 	WalkPrograms *programs;
@@ -191,10 +187,12 @@ void kernel_walk_keep_only(KernelWalk *walk, const GPtrArray *plan)
 	g_hash_table_foreach_remove(walk->holders, is_unused, (void *)plan);
 }
 
-/* The ring is drained when it is a quarter full, so two such copies fit on top of that. */
-void kernel_walk_fit_ring(KernelWalk *walk, size_t ring_size)
+/* A ring is drained when it is a quarter full, so the credit never runs out for long. */
+void kernel_walk_fit_buffers(KernelWalk *walk, Buffers *buffers)
 {
-	walk_programs_maps(walk->programs)->settings->copy_max = MIN(ring_size / 3, COPY_MAX);
+	struct walk_settings *settings = walk_programs_maps(walk->programs)->settings;
+	settings->copy_credit = buffers_ring_size(buffers) / 8 * 5;
+	drain_count_passes(buffers->drain, &settings->drains);
 }
 
 void kernel_walk_follow_cgroup(KernelWalk *walk)

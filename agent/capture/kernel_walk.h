@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "agent/capture/buffers.h"
 #include "agent/capture/target.h"
 #include "agent/walk/programs.h"
 
@@ -21,8 +22,8 @@ void kernel_walk_take_events(KernelWalk *walk, GPtrArray *plan);
 /* Leaves the tracepoints that only other plans have had. */
 void kernel_walk_keep_only(KernelWalk *walk, const GPtrArray *plan);
 
-/* Bounds the copies of stacks that the programs cannot finish. */
-void kernel_walk_fit_ring(KernelWalk *walk, size_t ring_size);
+/* Bounds the copies of stacks that the programs cannot finish. The walk outlives the buffers. */
+void kernel_walk_fit_buffers(KernelWalk *walk, Buffers *buffers);
 
 /* Call it when the target's cgroup has been made anew. */
 void kernel_walk_follow_cgroup(KernelWalk *walk);

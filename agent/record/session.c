@@ -121,13 +121,13 @@ void session_free(Session *session)
 		return;
 	stream_free(session->stream);
 	counters_free(session->counters);
-	stacks_free(session->stacks);
 	jit_free(session->jit);
 	modules_free(session->modules);
 	delivery_free(session->delivery);
 	ring_loss_free(session->loss);
 	hotplug_free(session->hotplug);
 	buffers_free(session->buffers);
+	stacks_free(session->stacks);
 	g_clear_pointer(&session->plan, g_ptr_array_unref);
 	target_free(session->target);
 	cgroups_free(session->cgroups);

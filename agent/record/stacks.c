@@ -54,7 +54,7 @@ struct error *stacks_connect(Stacks *stacks, const GPtrArray *plan, Buffers *buf
 {
 	if (!plan_walks_stacks(plan) || buffers->walk_outputs)
 		return NULL;
-	kernel_walk_fit_ring(stacks->kernel, buffers_ring_size(buffers));
+	kernel_walk_fit_buffers(stacks->kernel, buffers);
 	return walk_outputs_open(kernel_walk_programs(stacks->kernel), buffers->rings,
 				 &buffers->walk_outputs);
 }

@@ -68,7 +68,7 @@ def test_a_clock_loses_only_to_a_full_ring(lab, processes):
     for pages, full in ((1024, False), (32, True)):
         agent, busy = lab.agent("alpha"), processes.start_gated(workload("split", 0.3))
         recorder = agent.start_recording("-m", pages, "-f", 20000, "-e", "cpu-clock:u",
-                                         "-p", busy.pid)
+                                         "--call-graph", "fp", "-p", busy.pid)
         recorder.freeze()
         busy.open_gate().wait()
         recorder.stop(signal.SIGCONT)

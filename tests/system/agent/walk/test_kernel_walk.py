@@ -120,6 +120,17 @@ def test_a_full_ring_loses_whole_samples_and_mixes_no_stacks(lab, agent, collect
     assert stats["events"][0]["samples"] + stats["loss"]["lost_events"] == 100_000
 
 
+def test_copies_crowd_no_samples_out_while_the_agent_is_held_up(lab, agent, collector):
+    """Together the stacks are five times as large as the ring."""
+    target = lab.processes.start(["sh", "-c", 'read line; exec "$@"', "sh",
+                                  *workload("scenes", 0.3, "deep")], stdin=PIPE)
+    recorder = agent.start_recording("-F", 499, "-p", target.pid, to=collector)
+    with recorder.frozen():
+        target.open_gate().wait()
+    recorder.wait()
+    assert collector.samples() > 100 and collector.stats()["loss"]["lost_events"] == 0
+
+
 def test_ticks_that_interrupt_a_walk_are_unsampled_time(agent, collector, tracefs):
     """Without that, about a third of the time would be missing."""
     recorder = agent.record("-F", 5000, "-e", "cpu-clock", "-c", 1, "-e", "raw_syscalls:sys_exit",
