@@ -10,6 +10,8 @@
 enum {
 	CLOCK_PERIOD_MIN_NS = 10000, /* the kernel's */
 	HANDLER_NS = 20000,          /* from here until the timer is set again, at most */
+	/* A longer gap means that the machine stood still while the last tick was served. */
+	SKIPPED_IN_A_ROW_MAX = 32,
 };
 
 /* The agent sets its size. */
@@ -33,7 +35,7 @@ static __always_inline void count_skipped_ticks(struct bpf_perf_event_data_kern 
 	period = period < CLOCK_PERIOD_MIN_NS ? CLOCK_PERIOD_MIN_NS : period;
 	__u64 due = reading.counter - late;
 	__s64 gap = due - clock->next_due + period / 2;
-	if (clock->next_due && gap > 0 && in_target)
+	if (clock->next_due && gap > 0 && (__u64)gap < SKIPPED_IN_A_ROW_MAX * period && in_target)
 		clock->skipped_ns += gap - (__u64)gap % period;
 	clock->next_due = due + ((late + HANDLER_NS) / period + 1) * period;
 }

@@ -166,7 +166,7 @@ static __always_inline void start_walk(void *context, void *state, void *program
 SEC("perf_event")
 int perfleet_tick(void *context)
 {
-	count_skipped_ticks(context, true);
+	count_skipped_ticks(context, bpf_get_current_task_btf()->pid != 0);
 	start_walk(context, &tick_state, &tick_programs, false);
 	return 1;
 }

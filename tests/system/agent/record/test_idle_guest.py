@@ -1,4 +1,7 @@
-"""A whole host's CPU time beside /proc/stat, on a CPU that idles, computes and serves softirqs."""
+"""A whole host's CPU time beside /proc/stat, on a CPU that idles, computes and serves softirqs.
+
+The recordings follow frame pointers, since under emulation a walk can take longer than a tick.
+"""
 
 import pytest
 
@@ -44,7 +47,8 @@ class Recording:
         self.guest, self.host = guest, host
         before, after = guest.run(f"""
             {wrapper} perfleet-agent record --collector {URL} --host {host} --spool /tmp/{host} \\
-                -F {FREQUENCY} {options} -- sh -c 'read line </tmp/gate' 2>/tmp/{host}.log &
+                -F {FREQUENCY} --call-graph fp {options} \\
+                -- sh -c 'read line </tmp/gate' 2>/tmp/{host}.log &
             trap 'cat /tmp/{host}.log >&2' EXIT
             until grep -qs ': recording ' /tmp/{host}.log; do kill -0 $!; sleep 0.1; done
             echo $(grep cpu1 /proc/stat) $(cat /proc/uptime)

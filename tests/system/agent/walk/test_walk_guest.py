@@ -80,6 +80,7 @@ def test_a_whole_host_with_a_python_that_ran_before_the_agent(guest):
         guest.run(f"kill {python}")
         for scene in ("plain", "signal", "thread"):
             play(guest, "whole", f"scenes 0.3 {scene}", scene)
+    assert guest.get("hosts", host="whole")["hosts"][0]["status"]["idle_ticks"] > 0
     stacks = stacks_of(guest, "whole", PYTHON.name)
     named = sum(count for stack, count in stacks.items()
                 if re.search(r"^_start;.*;handle [^;]*;render [^;]*;work ", stack))
