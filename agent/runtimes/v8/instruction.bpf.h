@@ -42,7 +42,7 @@ static __always_inline __u32 modrm_reg(const struct instruction *instruction)
 	return instruction->modrm >> 3 & 7;
 }
 
-__noinline int has_modrm(__u32 opcode)
+static __always_inline bool has_modrm(__u32 opcode)
 {
 	if (opcode >= MAP_0F)
 		return opcode != (MAP_0F | 0x0b) && opcode != (MAP_0F | 0x77) &&
@@ -66,10 +66,8 @@ static __always_inline __u32 escaped_immediate_size(__u32 opcode)
 	       low == 0xc2 || between(low, 0xc4, 0xc6);
 }
 
-__noinline int immediate_size(const struct instruction *instruction)
+static __always_inline __u32 immediate_size(const struct instruction *instruction)
 {
-	if (!instruction)
-		return 0;
 	__u32 opcode = instruction->opcode, full = instruction->is_16_bit ? 2 : 4;
 	if (opcode >= MAP_0F)
 		return escaped_immediate_size(opcode);
@@ -121,7 +119,7 @@ __noinline int decode_opcode(const struct text *text, __u32 at, struct instructi
 }
 
 /* Of the ModRM byte with its index byte and displacement. */
-__noinline int operand_size(__u32 modrm, __u32 next)
+static __always_inline __u32 operand_size(__u32 modrm, __u32 next)
 {
 	__u32 mod = modrm >> 6, has_index = (modrm & 7) == 4, base = (has_index ? next : modrm) & 7;
 	if (mod == 3)
@@ -129,11 +127,11 @@ __noinline int operand_size(__u32 modrm, __u32 next)
 	return 1 + has_index + (mod == 1 ? 1 : mod == 2 || base == 5 ? 4 : 0);
 }
 
-__noinline int decode_instruction(const struct text *text, __u32 start, struct instruction *out)
+/* Gives the offset after the instruction. */
+__noinline int decode_operands(const struct text *text, __u32 at, struct instruction *out)
 {
 	if (!text || !out)
 		return 0;
-	__u32 at = decode_opcode(text, start, out);
 	if (has_modrm(out->opcode)) {
 		out->modrm = text_byte(text, at);
 		out->after_modrm[0] = text_byte(text, at + 1);
@@ -145,6 +143,12 @@ __noinline int decode_instruction(const struct text *text, __u32 start, struct i
 	if (size == 4)
 		out->immediate = low | text_byte(text, at + 1) << 8 |
 				 text_byte(text, at + 2) << 16 | text_byte(text, at + 3) << 24;
-	out->size = at + size - start;
-	return 0;
+	return at + size;
+}
+
+/* Two calls, since more would cost time, and one would multiply the verifier's work. */
+static __always_inline void decode_instruction(const struct text *text, __u32 start,
+					       struct instruction *out)
+{
+	out->size = decode_operands(text, decode_opcode(text, start, out), out) - start;
 }

@@ -31,15 +31,18 @@ enum scan_result {
 	SCAN_LOST,
 };
 
+/* What the code will push just below the frame pointer. */
+struct frame_head {
+	__u64 fp, words[FRAME_HEAD_WORDS];
+	__u32 mask; /* a bit for each word that it will */
+};
+
 struct scan {
-	__u64 pc, sp, fp, registers[X86_REGISTERS];
+	__u64 pc, sp, registers[X86_REGISTERS];
 	__u64 pushed, pushed_at; /* the last push, which memory does not hold yet */
 	__u64 branch, branch_sp; /* the last that was not taken */
 	__u64 caller_pc, caller_sp;
-	/* What the code will push just below the frame pointer; a bit for each word that it will.
-	 */
-	__u64 head[FRAME_HEAD_WORDS];
-	__u32 head_mask;
+	struct frame_head head;
 	__u32 steps, steps_max, result;
 	bool in_builtin, builds_frame;
 	struct instruction instruction;
@@ -81,12 +84,12 @@ static __always_inline enum scan_result scan_push(struct scan *scan, __u64 value
 	scan->sp -= 8;
 	scan->pushed = value;
 	scan->pushed_at = scan->sp;
-	if (scan->sp == scan->fp - 8) {
-		scan->head[0] = value;
-		scan->head_mask |= 1;
-	} else if (scan->sp == scan->fp - 16) {
-		scan->head[1] = value;
-		scan->head_mask |= 2;
+	if (scan->sp == scan->head.fp - 8) {
+		scan->head.words[0] = value;
+		scan->head.mask |= 1;
+	} else if (scan->sp == scan->head.fp - 16) {
+		scan->head.words[1] = value;
+		scan->head.mask |= 2;
 		if (scan->builds_frame)
 			return SCAN_FRAMELESS;
 	}
@@ -136,9 +139,9 @@ static __always_inline enum scan_result scan_call(struct walk *walk, struct scan
 		return scan_needs_frame(scan);
 	scan_return(walk, scan);
 	scan->builds_frame = true;
-	scan->head[0] = V8_HEAP_TAG;
-	scan->head[1] = walk->registers[REG_FUNCTION];
-	scan->head_mask = 3;
+	scan->head.words[0] = V8_HEAP_TAG;
+	scan->head.words[1] = walk->registers[REG_FUNCTION];
+	scan->head.mask = 3;
 	return SCAN_FRAMELESS;
 }
 
@@ -191,18 +194,16 @@ static __always_inline enum scan_result scan_new_frame(struct walk *walk, struct
 		return SCAN_FRAMELESS;
 	scan->caller_pc = scan_word(walk, scan, 8);
 	scan->caller_sp = scan->sp + 16;
-	scan->fp = scan->sp;
+	scan->head.fp = scan->sp;
 	scan->builds_frame = true;
-	scan->head_mask = 0;
+	scan->head.mask = 0;
 	scan->steps_max = scan->steps + PROLOGUE_STEPS;
 	return SCAN_GOES_ON;
 }
 
 /* Instructions on 64 bits that change rsp or rbp. */
-__noinline int scan_wide(struct walk *walk, struct scan *scan)
+static __always_inline enum scan_result scan_wide(struct walk *walk, struct scan *scan)
 {
-	if (!walk || !scan)
-		return SCAN_LOST;
 	switch (scan->instruction.opcode << 8 | scan->instruction.modrm) {
 	case 0x89e5: /* mov rbp, rsp */
 	case 0x8bec:
@@ -340,9 +341,9 @@ static __always_inline enum scan_result scan_top_frame(struct walk *walk, struct
 			walk->registers[i < sizeof(dwarf_numbers) ? dwarf_numbers[i] : i];
 	scan->pc = walk->registers[REG_PC];
 	scan->sp = walk->registers[REG_SP];
-	scan->fp = walk->registers[REG_FP];
+	scan->head.fp = walk->registers[REG_FP];
 	scan->pushed_at = scan->branch = scan->text_address = 0;
-	scan->steps = scan->head_mask = 0;
+	scan->steps = scan->head.mask = 0;
 	scan->steps_max = steps_max;
 	scan->in_builtin = in_builtin;
 	scan->builds_frame = false;

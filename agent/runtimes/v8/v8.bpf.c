@@ -2,7 +2,8 @@
  * Steps over V8's frames, and lists those of JavaScript. Every frame has a frame pointer. Below it
  * lies either a small integer, which marks the type of frame, or a context and a function.
  */
-#include "agent/bpf/native_step.bpf.h"
+#include "agent/runtimes/v8/code_kind.bpf.h"
+#include "agent/runtimes/v8/function.bpf.h"
 #include "agent/runtimes/v8/top_frame.bpf.h"
 
 enum {
@@ -13,167 +14,80 @@ enum {
 	LAST_ENTRY_MARKER = 4, /* frames that C++ has called */
 	REG_BYTECODE_OFFSET = 9,
 	REG_BYTECODE = 12,
-	SHARED_DATA = 8,
 	BYTECODE_LENGTH = 12,
-
-	HEAP_PAGE_SIZE = 256 << 10,
-	CODE_RANGE_SIZE = 128 << 20,
 };
 
-enum code_kind {
-	CODE_NATIVE,
-	CODE_BUILTIN,
-	CODE_COPIED_BUILTIN, /* has no file, and so no name */
-	CODE_COMPILED,
-};
-
+/* These hold for one walk. */
 struct v8_state {
-	struct scan scan;
-	/* These hold for one walk. */
-	__u64 shared_map, script;
-	__u32 script_id, frames;
-	bool expects_v8; /* the last frame was one that only V8's code calls */
-	bool is_builtin; /* the function that was read last */
-	__u64 words[V8_SHARED_WORDS];
+	struct known_code code;
+	struct known_objects objects;
+	struct frame_head head; /* from the last scan */
 	struct managed_frame frame;
+	__u32 frames;
 };
 
 _Static_assert(sizeof(struct v8_state) <= sizeof(((struct walk *)0)->own), "the state fits");
-_Static_assert(V8_BLOCK_WORDS <= V8_SHARED_WORDS, "a block fits");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct scan);
+} v8_scan SEC(".maps");
+
+/* The slots of an interpreter's frame. Both are 0 if the frame is too small for them. */
+struct bytecode_slots {
+	__u64 offset, array;
+};
 
 static __always_inline struct v8_state *state_of(struct walk *walk)
 {
 	return (struct v8_state *)walk->own;
 }
 
-/* V8 maps its builtins again at the end of each isolate's range of code. */
-static __always_inline bool in_remapped_builtins(const struct space_mapping *mapping,
-						 const struct v8_config *config)
-{
-	return mapping->offset == config->builtins_file_offset &&
-	       mapping->end - mapping->start - config->builtins_size + HEAP_PAGE_SIZE <
-		       2 * HEAP_PAGE_SIZE;
-}
-
-/* It copies them there if it cannot open its file, as in many containers. */
-static __always_inline bool in_copied_builtins(const struct space_mapping *mapping,
-					       const struct v8_config *config, __u64 pc)
-{
-	__u64 start = (mapping->end - config->builtins_size + HEAP_PAGE_SIZE - 1) & -HEAP_PAGE_SIZE;
-	for (int i = 0; i < 2; i++, start -= HEAP_PAGE_SIZE)
-		if (start >= mapping->start && pc >= start &&
-		    user_u64(start) == config->builtins_first_word)
-			return true;
-	return false;
-}
-
-__noinline int classify_code(struct walk *walk, const struct v8_config *config, __u64 pc)
-{
-	if (!walk || !config)
-		return CODE_NATIVE;
-	if (pc - config->builtins < config->builtins_size)
-		return CODE_BUILTIN;
-	const struct space *space = array_at(&spaces, walk->part.space % SPACE_SLOTS);
-	if (!space)
-		return CODE_NATIVE;
-	const struct space_mapping *mapping = mapping_before(space, pc);
-	/*
-	 * Pages of code are added within a reserved range, sooner than the agent learns of them.
-	 */
-	if (pc < mapping->start || pc >= mapping->end) {
-		walk->wakes_agent = true;
-		return state_of(walk)->expects_v8 ||
-				       (!mapping->module && pc - mapping->end < CODE_RANGE_SIZE)
-			       ? CODE_COMPILED
-			       : CODE_NATIVE;
-	}
-	if (mapping->module)
-		return in_remapped_builtins(mapping, config) ? CODE_BUILTIN : CODE_NATIVE;
-	return in_copied_builtins(mapping, config, pc) ? CODE_COPIED_BUILTIN : CODE_COMPILED;
-}
-
-/* Sets the frame's code and detail. False if it is no function. */
-__noinline int read_function(struct walk *walk, const struct v8_config *config, __u64 function)
-{
-	if (!walk || !config || function % 8 != V8_HEAP_TAG)
-		return false;
-	struct v8_state *state = state_of(walk);
-	__u64 shared = user_u64(function - V8_HEAP_TAG + config->function_shared);
-	if (shared % 8 != V8_HEAP_TAG)
-		return false;
-	user_read(state->words, sizeof(state->words), shared - V8_HEAP_TAG);
-	/* While the heap is compacted, an object's new address takes the place of its map. */
-	if (state->words[0] % 8 == 0) {
-		shared = state->words[0] + V8_HEAP_TAG;
-		user_read(state->words, sizeof(state->words), shared - V8_HEAP_TAG);
-	}
-	__u64 map = state->words[0];
-	if (map != state->shared_map) {
-		if ((__u16)user_u32(map - V8_HEAP_TAG + config->map_type) != config->shared_type)
-			return false;
-		state->shared_map = map;
-	}
-	__u64 script = v8_shared_word(state->words, config->shared_script);
-	if (script != state->script) {
-		state->script = script;
-		state->script_id = user_u32(script - V8_HEAP_TAG + V8_SCRIPT_ID);
-	}
-	state->is_builtin = !(state->words[SHARED_DATA / 8] & V8_HEAP_TAG);
-	state->frame.code = shared;
-	state->frame.detail = v8_identity(config, state->words, state->script_id);
-	return true;
-}
-
 /* Sets the frame's check and position, and gives the hash of the block. */
-static __always_inline __u64 locate_in_block(struct walk *walk, enum v8_frame_kind kind)
+static __always_inline __u64 locate_in_block(struct walk *walk, struct managed_frame *frame,
+					     enum v8_frame_kind kind)
 {
-	struct v8_state *state = state_of(walk);
 	__u64 pc = walk->registers[REG_PC] - !(walk->flags & FRAME_INTERRUPTED);
 	__u64 block = pc - pc % V8_BLOCK_SIZE;
-	user_read(state->words, V8_BLOCK_SIZE, block);
-	__u64 hash = v8_block_hash(state->words);
-	state->frame.check = v8_block_check(block, hash) | kind;
-	state->frame.position = pc - block;
+	__u64 hash = read_block_hash(&state_of(walk)->objects, block);
+	frame->check = v8_block_check(block, hash) | kind;
+	frame->position = pc - block;
 	return hash;
 }
 
 /* The frame's offset is saved only before calls. A running handler has it in a register. */
-static __always_inline void locate_in_bytecode(struct walk *walk, const struct v8_config *config)
+static __always_inline void locate_in_bytecode(struct walk *walk, const struct v8_config *config,
+					       struct managed_frame *frame,
+					       struct bytecode_slots slots)
 {
-	struct managed_frame *frame = &state_of(walk)->frame;
-	__u64 fp = walk->registers[REG_FP], bytecode = stack_word(walk, fp + FP_BYTECODE);
-	__u64 saved = stack_word(walk, fp + FP_BYTECODE_OFFSET);
 	__u64 first = config->bytecode_data - V8_HEAP_TAG;
 	frame->check = V8_FRAME_UNPLACED;
-	if (bytecode % 8 != V8_HEAP_TAG || (__u32)saved || fp + FP_BYTECODE_OFFSET < frame->anchor)
+	if (slots.array % 8 != V8_HEAP_TAG || (__u32)slots.offset)
 		return;
-	__u64 offset = (saved >> V8_SMI_SHIFT) - first;
+	__u64 offset = (slots.offset >> V8_SMI_SHIFT) - first;
 	__u64 running = walk->registers[REG_BYTECODE_OFFSET] - first;
-	if (walk->depth <= 1 && walk->registers[REG_BYTECODE] == bytecode &&
-	    running < user_u32(bytecode - V8_HEAP_TAG + BYTECODE_LENGTH))
+	if (walk->depth <= 1 && walk->registers[REG_BYTECODE] == slots.array &&
+	    running < user_u32(slots.array - V8_HEAP_TAG + BYTECODE_LENGTH))
 		offset = running;
 	frame->check = (__s64)offset < 0 ? V8_FRAME_ENTERING : V8_FRAME_INTERPRETED;
 	frame->position = offset;
 }
 
-/* Lists the function that read_function() has found. */
-__noinline int list_function(struct walk *walk, const struct v8_config *config, __u32 code,
-			     __u32 entering)
+/* The frame of a function that is being entered, or of a builtin. */
+static __always_inline struct managed_frame *
+function_frame(struct walk *walk, const struct known_function *function, __u32 code)
 {
-	if (!walk || !config)
-		return 0;
-	struct v8_state *state = state_of(walk);
-	if (state->is_builtin) {
-		state->frame.check = V8_FRAME_UNPLACED;
-		state->frame.flags = code == CODE_BUILTIN ? MANAGED_CALLS_NATIVE : 0;
-	} else if (entering) {
-		state->frame.check = V8_FRAME_ENTERING;
-	} else if (code == CODE_COMPILED) {
-		locate_in_block(walk, V8_FRAME_COMPILED);
-	} else {
-		locate_in_bytecode(walk, config);
-	}
-	return add_managed_frame(walk, &state->frame);
+	struct managed_frame *frame = &state_of(walk)->frame;
+	*frame = (struct managed_frame){
+		.anchor = walk->registers[REG_SP],
+		.code = function->shared,
+		.check = function->is_builtin ? V8_FRAME_UNPLACED : V8_FRAME_ENTERING,
+		.detail = function->identity,
+		.flags = function->is_builtin && code == CODE_BUILTIN ? MANAGED_CALLS_NATIVE : 0,
+	};
+	return frame;
 }
 
 /* Lists code that has no function. A builtin keeps its native frame. */
@@ -183,10 +97,10 @@ __noinline int list_other(struct walk *walk, const struct v8_config *config, __u
 	if (!walk || !config || code == CODE_BUILTIN)
 		return 0;
 	struct managed_frame *frame = &state_of(walk)->frame;
-	frame->code = frame->detail = 0;
-	frame->check = V8_FRAME_STUB;
+	*frame =
+		(struct managed_frame){ .anchor = walk->registers[REG_SP], .check = V8_FRAME_STUB };
 	if (code == CODE_COMPILED && marker == NO_MARKER)
-		frame->detail = locate_in_block(walk, V8_FRAME_BARE_CODE);
+		frame->detail = locate_in_block(walk, frame, V8_FRAME_BARE_CODE);
 	else if (code == CODE_COMPILED && marker == config->wasm_marker)
 		frame->check = V8_FRAME_WASM;
 	else if (code == CODE_COMPILED && marker == config->regexp_marker)
@@ -199,14 +113,47 @@ static __always_inline bool is_marker(__u64 word)
 	return word < MARKER_LIMIT && !(word & V8_HEAP_TAG);
 }
 
-/* A word just below the frame pointer, which interrupted code may be about to push. */
+/* Whether interrupted code is about to push this word just below the frame pointer. */
+static __always_inline bool will_push(struct walk *walk, __u32 index)
+{
+	const struct frame_head *head = &state_of(walk)->head;
+	return walk->depth <= 1 && head->mask >> index & 1 && head->fp == walk->registers[REG_FP];
+}
+
 static __always_inline __u64 head_word(struct walk *walk, __u32 index)
 {
-	struct scan *scan = &state_of(walk)->scan;
-	__u64 address = walk->registers[REG_FP] - 8 * (index + 1);
-	if (walk->depth <= 1 && scan->head_mask >> index & 1 && scan->fp == walk->registers[REG_FP])
-		return scan->head[index];
-	return stack_word(walk, address);
+	return will_push(walk, index) ? state_of(walk)->head.words[index]
+				      : stack_word(walk, walk->registers[REG_FP] - 8 * (index + 1));
+}
+
+static __always_inline struct bytecode_slots read_bytecode_slots(struct walk *walk)
+{
+	struct bytecode_slots slots = {};
+	__u64 fp = walk->registers[REG_FP];
+	if (fp + FP_BYTECODE_OFFSET >= walk->registers[REG_SP]) {
+		slots.offset = stack_word(walk, fp + FP_BYTECODE_OFFSET);
+		slots.array = stack_word(walk, fp + FP_BYTECODE);
+	}
+	return slots;
+}
+
+/* False if the word is no function. */
+static __always_inline bool list_function(struct walk *walk, const struct v8_config *config,
+					  __u32 code, __u64 address, struct bytecode_slots slots)
+{
+	const struct known_function *function =
+		read_function(&state_of(walk)->objects, config, address);
+	if (!function)
+		return false;
+	struct managed_frame *frame = function_frame(walk, function, code);
+	if (!function->is_builtin && !will_push(walk, 1)) {
+		if (code == CODE_COMPILED)
+			locate_in_block(walk, frame, V8_FRAME_COMPILED);
+		else
+			locate_in_bytecode(walk, config, frame, slots);
+	}
+	add_managed_frame(walk, frame);
+	return true;
 }
 
 static __always_inline enum step leave(struct walk *walk, __u64 pc, __u64 sp, __u64 fp)
@@ -226,35 +173,47 @@ __noinline int step_over_frame(struct walk *walk, const struct v8_config *config
 	/* The deoptimizer calls C++ after it has dropped the frame. */
 	if (fp < walk->registers[REG_SP])
 		return STEP_CUT;
-	__u64 marker = head_word(walk, 0);
-	state->expects_v8 = marker > LAST_ENTRY_MARKER;
-	if (is_marker(marker))
+	/* In the order of their addresses, so that the window on the stack never moves back. */
+	struct bytecode_slots slots = read_bytecode_slots(walk);
+	__u64 function = head_word(walk, 1), marker = head_word(walk, 0);
+	state->code.expects_v8 = marker > LAST_ENTRY_MARKER;
+	if (is_marker(marker)) {
 		list_other(walk, config, code, marker);
-	else if (read_function(walk, config, head_word(walk, 1)))
-		list_function(walk, config, code,
-			      walk->depth <= 1 && state->scan.head_mask & 2 &&
-				      state->scan.fp == fp);
-	else if (code == CODE_COMPILED && config->regexp_marker == 0)
+	} else if (!list_function(walk, config, code, function, slots)) {
+		if (code != CODE_COMPILED || config->regexp_marker != 0)
+			return STEP_CUT;
 		list_other(walk, config, code, NO_MARKER);
-	else
-		return STEP_CUT;
+	}
 	__u64 outer = stack_word(walk, fp), pc = stack_word(walk, fp + 8);
 	return pc ? leave(walk, pc, fp + 16, outer) : STEP_CUT;
 }
 
-__noinline int step_without_frame(struct walk *walk, const struct v8_config *config, __u32 code)
+/* Lists code that has not finished its frame. */
+__noinline int list_entering(struct walk *walk, const struct v8_config *config, __u32 code)
 {
 	if (!walk || !config)
-		return STEP_CUT;
-	struct scan *scan = &state_of(walk)->scan;
-	bool has_marker = scan->builds_frame && scan->head_mask & 1 && is_marker(scan->head[0]);
-	if (scan->builds_frame && !has_marker && scan->head_mask & 2 &&
-	    read_function(walk, config, scan->head[1]))
-		list_function(walk, config, code, true);
-	else
-		list_other(walk, config, code, has_marker ? scan->head[0] : NO_MARKER);
-	if (scan->builds_frame)
-		scan->head_mask = 0;
+		return 0;
+	struct v8_state *state = state_of(walk);
+	if (state->head.mask & 1 && is_marker(state->head.words[0]))
+		return list_other(walk, config, code, state->head.words[0]);
+	const struct known_function *function =
+		state->head.mask & 2 ? read_function(&state->objects, config, state->head.words[1])
+				     : NULL;
+	if (!function)
+		return list_other(walk, config, code, NO_MARKER);
+	return add_managed_frame(walk, function_frame(walk, function, code));
+}
+
+static __always_inline enum step step_without_frame(struct walk *walk,
+						    const struct v8_config *config, __u32 code,
+						    const struct scan *scan)
+{
+	if (scan->builds_frame) {
+		list_entering(walk, config, code);
+		state_of(walk)->head.mask = 0;
+	} else {
+		list_other(walk, config, code, NO_MARKER);
+	}
 
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
 	if (follows_call(scan->caller_pc))
@@ -267,17 +226,20 @@ __noinline int step_without_frame(struct walk *walk, const struct v8_config *con
 
 __noinline int step_by_scan(struct walk *walk, const struct v8_config *config, __u32 code)
 {
-	if (!walk || !config)
+	struct scan *scan = array_at(&v8_scan, 0);
+	if (!walk || !config || !scan)
 		return STEP_CUT;
 	/* WebAssembly may run whole functions without a frame. */
 	bool in_javascript =
 		code == CODE_COMPILED && !is_marker(stack_word(walk, walk->registers[REG_FP] - 8));
-	switch (scan_top_frame(walk, &state_of(walk)->scan, code != CODE_COMPILED,
-			       in_javascript ? SCAN_STEPS_SHORT : SCAN_STEPS_MAX)) {
+	enum scan_result result = scan_top_frame(walk, scan, code != CODE_COMPILED,
+						 in_javascript ? SCAN_STEPS_SHORT : SCAN_STEPS_MAX);
+	state_of(walk)->head = scan->head;
+	switch (result) {
 	case SCAN_FRAMED:
 		return step_over_frame(walk, config, code);
 	case SCAN_FRAMELESS:
-		return step_without_frame(walk, config, code);
+		return step_without_frame(walk, config, code, scan);
 	default:
 		list_other(walk, config, code, NO_MARKER);
 		return STEP_CUT;
@@ -289,15 +251,14 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *con
 {
 	struct v8_state *state = state_of(walk);
 	if (walk->depth == 0) {
-		state->shared_map = ~0ULL;
-		state->expects_v8 = false;
-		state->script = state->script_id = state->frames = state->scan.head_mask = 0;
+		state->code = (struct known_code){};
+		forget_objects(&state->objects);
+		state->frames = state->head.mask = 0;
 	}
-	__u32 code = classify_code(walk, config, walk->registers[REG_PC]);
-	state->expects_v8 = code != CODE_NATIVE;
+	__u32 code = classify_code(walk, &state->code, config, walk->registers[REG_PC]);
+	state->code.expects_v8 = code != CODE_NATIVE;
 	if (code == CODE_NATIVE)
 		return STEP_NATIVE;
-	state->frame = (struct managed_frame){ .anchor = walk->registers[REG_SP] };
 	/* A barrier calls no more of V8's code, so only the second frame can be its caller. */
 	bool needs_scan =
 		walk->flags & FRAME_INTERRUPTED || (state->frames == 1 && code != CODE_COMPILED &&
