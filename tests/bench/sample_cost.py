@@ -29,6 +29,7 @@ PROGRAMS = Path(__file__).resolve().with_name("gaps")
 LANGUAGES = {"C": [], "Python": ["/usr/bin/python3", "gaps.py"], "Java": ["java", "gaps.java"],
              "Node": ["node", "gaps.js"], "Ruby": ["ruby", "gaps.rb"], "PHP": ["php", "gaps.php"]}
 WARM_UP_SECONDS = 1.5
+ROUND_SECONDS = 0.1
 *OTHER_CORES, WORK_CORE = sorted(os.sched_getaffinity(0))
 
 
@@ -62,15 +63,21 @@ def gap_seconds(program: Process, seconds: float) -> float:
     return int(program.wait_for(rf"\A(?:.*\n){{{lines}}}(\d+)\n", "stdout")[1]) / 1e9
 
 
+def gap_share(program: Process, seconds: float) -> float:
+    """The median of short rounds, which leaves out the bursts of a virtual machine's host."""
+    return statistics.median(gap_seconds(program, ROUND_SECONDS) / ROUND_SECONDS
+                             for _ in range(round(seconds / ROUND_SECONDS)))
+
+
 def measure(program: Process, start: Callable[[], Process], hz: int, seconds: float) -> Cost:
-    alone = gap_seconds(program, seconds / 4) * 4
+    alone = gap_share(program, seconds / 4)
     recorder = start()
     gap_seconds(program, WARM_UP_SECONDS)
     before = cpu_seconds(recorder.pid)
-    gaps = gap_seconds(program, seconds)
+    share = gap_share(program, seconds)
     own = cpu_seconds(recorder.pid) - before
     recorder.stop(signal.SIGINT, status=None)
-    return Cost(1e6 * (gaps - alone) / (hz * seconds), 1e6 * own / (hz * seconds))
+    return Cost(1e6 * (share - alone) / hz, 1e6 * own / (hz * seconds))
 
 
 def median(costs: list[Cost]) -> Cost:
