@@ -224,7 +224,8 @@ def test_fpm_workers(lab, collector, agent, opcache):
     for number in range(PAGES):
         write_page(site, number)
     fpm = lab.processes.start([
-        "/usr/sbin/php-fpm8.2", "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", pool,
+        machine.require_debian("php8.2-fpm") / "usr/sbin/php-fpm8.2", "--nodaemonize",
+        "--allow-to-run-as-root", "--fpm-config", pool, "-n", "-dzend_extension=opcache",
         f"-dopcache.enable={opcache}", "-dopcache.file_update_protection=0"])
     fpm.wait_for("ready to handle connections")
     children = Path(f"/proc/{fpm.pid}/task/{fpm.pid}/children").read_text().split()
