@@ -30,7 +30,9 @@ static struct sizes default_sizes(const GPtrArray *plan)
 	if (plan_has_unbounded_rate(plan))
 		return (struct sizes){ 4 << 20, 64 << 20, 768 << 10 };
 	/* The first samples of a process bring copies of its stack. */
-	return (struct sizes){ plan_walks_stacks(plan) ? 1 << 20 : 512 << 10, 8 << 20, 768 << 10 };
+	if (plan_walks_stacks(plan))
+		return (struct sizes){ 1 << 20, 20 << 20, 768 << 10 };
+	return (struct sizes){ 512 << 10, 8 << 20, 768 << 10 };
 }
 
 static size_t default_pages(unsigned cpus, size_t size)

@@ -121,7 +121,7 @@ static void check_fill(Drain *drain, unsigned index, size_t released)
 
 static void count_pass(Drain *drain)
 {
-	if (drain->passes && drain->filling.used < drain->capacity / 2)
+	if (drain->passes && drain->filling.used < drain->capacity / 3)
 		__atomic_add_fetch(drain->passes, 1, __ATOMIC_RELAXED);
 }
 

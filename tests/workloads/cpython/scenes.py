@@ -123,7 +123,7 @@ def fork():
         names = {"spin": spin}
         exec(compile("def worker():\n    spin('fork')", "after_fork.py", "exec"), names)
         names["worker"]()
-        time.sleep(0.1)  # names are read from a process that still runs
+        time.sleep(1.5)  # names are read from a process that still runs
         os._exit(0)
     os.wait()
 

@@ -13,8 +13,8 @@ def ask():
     os.getppid()
 
 
-time.sleep(0.3)  # a new process has Python frames once the agent has seen it
+time.sleep(2)  # a new process has Python frames once the agent has seen it
 for _ in range(int(sys.argv[1])):
     nap()
     ask()
-time.sleep(0.1)
+time.sleep(1)  # names are read from a process that still runs

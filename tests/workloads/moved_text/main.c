@@ -49,6 +49,7 @@ int main(int argc, char **argv)
 		move_text((void *)middle, argv[1], argv[2]);
 		gate();
 		middle();
+		usleep(700000); /* the agent may be behind, and looks at the process's mappings */
 	}
 	_exit(0);
 }

@@ -70,7 +70,8 @@ def test_whole_host_names_old_processes_the_kernel_and_a_module(host):
         split 1000 >/dev/null 2>&1 &
         until grep -q split /proc/$!/comm; do sleep 0.1; done
         echo $!""").stdout.strip()
-    host.record_during("-a -F 199", f"""
+    # Emulated and under the sanitizers, the agent cannot walk so many stacks.
+    host.record_during("-a -F 199 --call-graph fp", f"""
         for i in $(seq 20); do dd if=/dev/zero of=/dev/ram0 bs=64k count=64 conv=fsync 2>&-; done
         syscalls 500000
         kill {old}""")

@@ -219,8 +219,10 @@ def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, class
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_off_cpu_time_and_tracepoints(lab, classes, jdk):
     machine.require_tracepoint("syscalls:sys_enter_futex")
-    profile = record(lab, java(jdk, classes, "scenes.Scenes", 0.15, "sleeping"),
-                     "--trace-offcpu", "-e", "cpu-clock", "-e", "syscalls:sys_enter_futex")
+    process = lab.processes.start(java(jdk, classes, "scenes.Scenes", 600, "sleeping"))
+    process.wait_for("ready", "stdout")
+    profile = record_running(lab, process.pid, "--trace-offcpu", "-e", "syscalls:sys_enter_futex",
+                             "--chunk-seconds", 0.3, samples=2000)
     for event in ("offcpu-time", "syscalls:sys_enter_futex"):
         assert share_of(read_profile(profile.collector, event=event),
                         r"main play sleeping java.lang.Thread.sleep", "JVM_Sleep") > 0.9
