@@ -196,7 +196,7 @@ def test_silent_and_lossy_hosts_stand_out(page, lab, collector):
         [["c-silent", "silent"], ["b-lossy", "lossy"], ["d-live", "live"], ["a-fine", "ended"]]
     assert re.fullmatch(r"1\d min ago", silent[2]) and live[5].startswith("±")
     assert lossy[3:5] == ["0.5 CPUs", "25.00% lost"]
-    assert fine[3:5] == ["0.5 CPUs", "none"] and fine[6] == "env=test"
+    assert fine[3:5] == ["0.5 CPUs", "none"] and fine[7] == "env=test"
     assert page.texts(".troubled td:first-child") == ["c-silent", "b-lossy"]
     assert "2 silent or lossy" in page.text("nav")
 
