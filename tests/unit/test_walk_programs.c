@@ -16,14 +16,17 @@ static void test_every_program_loads(void **state)
 	}
 	assert_ok(g_steal_pointer(&err));
 	assert_ok(walk_programs_serve_hits(programs));
+	unsigned refused = 0;
 	for (unsigned i = 0; runtimes[i]; i++) {
 		int64_t start_us = g_get_monotonic_time();
-		assert_ok(error_wrap(walk_programs_add(programs, i + 1, runtimes[i]->program), "%s",
-				     runtimes[i]->name));
-		print_message("%s: %d ms\n", runtimes[i]->name,
+		g_autoptr(Error) refusal = walk_programs_add(programs, i + 1, runtimes[i]->program);
+		refused += refusal != NULL;
+		print_message("%s: %s after %d ms\n", runtimes[i]->name,
+			      refusal ? refusal->message : "loaded",
 			      (int)((g_get_monotonic_time() - start_us) / 1000));
 	}
 	walk_programs_free(programs);
+	assert_int_equal(refused, 0);
 }
 
 int main(void)

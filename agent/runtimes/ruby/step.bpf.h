@@ -42,13 +42,19 @@ __noinline int is_return_address(const struct ruby_config *config, __u64 address
 	       (code[3] == 0xff && code[4] >> 3 == 0x1a);
 }
 
+/* With a branch in its condition, the loop below gets a shape that Linux 6.1's verifier refuses. */
+__noinline int holds_return_address(struct walk *walk, const struct ruby_config *config, __u64 slot)
+{
+	return walk && config && is_return_address(config, stack_word(walk, slot));
+}
+
 /* The frame holds only saved registers, and more of them around some calls. */
 __noinline int step_over_jit(struct walk *walk, const struct ruby_config *config)
 {
 	if (!walk || !config)
 		return STEP_NATIVE;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP], top = sp;
-	for (int i = 0; !is_return_address(config, stack_word(walk, top)); i++, top += 8)
+	for (int i = 0; !holds_return_address(walk, config, top); i++, top += 8)
 		if (i == JIT_WORDS_MAX)
 			return STEP_NATIVE;
 	__u64 base_at = top - 8 * ENTRY_WORDS;

@@ -192,7 +192,7 @@ def test_pprof_has_units_labels_time_and_loss(fleet, tmp_path):
         for s in truth if s.event == "cpu-clock")
     assert pprof(event="cycles").measures == "samples/count cycles/count"
     assert pprof(event="offcpu-time").measures == "samples/count offcpu-time/nanoseconds"
-    assert "match" in collector.get("export/pprof", status=400, by="symbol").error
+    assert "no key of frames" in collector.get("export/pprof", status=400, by="symbol").error
     assert "'comm'" in collector.get("export/pprof", status=400, by="com").error
 
 
