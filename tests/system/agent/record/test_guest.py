@@ -25,14 +25,19 @@ class Host:
         self.run = guest.run
         self.agent = f"perfleet-agent record --collector {URL} --host {name} --spool /tmp/{name}"
 
+    def command(self, options, wrapper):
+        """Root follows frame pointers unless told otherwise: emulated and under the sanitizers,
+        loading the BPF programs takes seconds. test_walk_guest.py has the default."""
+        return f"{wrapper} {self.agent} {'' if wrapper else '--call-graph fp'} {options}"
+
     def record(self, options, wrapper="", status=0):
-        return self.run(f"{wrapper} {self.agent} {options}", status)
+        return self.run(self.command(options, wrapper), status)
 
     def record_during(self, options, script, wrapper=""):
         """The script may call: await CONDITION"""
         log = f"/tmp/{self.name}.log"
         return self.run(f"""
-            {wrapper} {self.agent} {options} 2>{log} &
+            {self.command(options, wrapper)} 2>{log} &
             agent=$!
             trap 'cat {log} >&2' EXIT
             await() {{ until eval "$1"; do kill -0 $agent; sleep 0.1; done; }}
@@ -70,8 +75,7 @@ def test_whole_host_names_old_processes_the_kernel_and_a_module(host):
         split 1000 >/dev/null 2>&1 &
         until grep -q split /proc/$!/comm; do sleep 0.1; done
         echo $!""").stdout.strip()
-    # Emulated and under the sanitizers, the agent cannot walk so many stacks.
-    host.record_during("-a -F 199 --call-graph fp", f"""
+    host.record_during("-a -F 199", f"""
         for i in $(seq 20); do dd if=/dev/zero of=/dev/ram0 bs=64k count=64 conv=fsync 2>&-; done
         syscalls 500000
         kill {old}""")
@@ -136,7 +140,7 @@ def test_a_cpu_that_is_added_is_recorded_and_the_others_go_on_exactly(host):
     present = "/sys/devices/system/cpu/present"
     host.run(f"echo 0 >{CPU1}; echo 0 >/tmp/present; mount -o bind /tmp/present {present}")
     hosts = f"{URL}/api/v1/hosts?host={host.name}"
-    host.record_during(f"-a --chunk-seconds 0.3 -e {SYSCALL_EVENT}", f"""
+    host.record_during(f"-a --call-graph auto --chunk-seconds 0.3 -e {SYSCALL_EVENT}", f"""
         taskset 1 syscalls 1500 1 0.001 &
         steady=$!
         umount {present}; echo 1 >{CPU1}

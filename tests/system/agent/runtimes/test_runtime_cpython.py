@@ -19,8 +19,6 @@ WORKLOADS = ROOT / "tests/workloads/cpython"
 VERSIONS = versions([DEBIAN, "python=3.14"], [
     *(f"python=3.{minor}" for minor in range(8, 14)), "python=3.13=*_cp313t",
     "python=3.14=*_cp314t"])
-# Up to 3.10 frames find their native places in another way, so CI takes one of those as well.
-SCENE_VERSIONS = versions([DEBIAN, "python=3.9", "python=3.14"], VERSIONS)
 RATE = ("-F", 997)
 SCENE_SECONDS = 0.15
 SCENES = {"method", "sort_key", "callback", "generator", "coroutine", "with_gil", "without_gil",
@@ -80,7 +78,7 @@ class Scenes:
                     if callers not in self.truth.values()]
 
 
-@pytest.fixture(scope="module", params=SCENE_VERSIONS)
+@pytest.fixture(scope="module", params=VERSIONS)
 def scenes(request, module_lab):
     return Scenes(module_lab, python(request.param))
 
@@ -142,7 +140,7 @@ def test_process_that_ran_before_the_agent(lab, version):
     check_split(profile)
 
 
-@pytest.mark.parametrize("version", SCENE_VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_samples_between_two_frames_invent_no_caller(lab, version):
     profile = record(lab, [python(version), WORKLOADS / "calls.py", 0.5], "-F", 5000)
     paths = ["<module> direct relay numbers ", "<module> direct leaf ",
@@ -247,7 +245,7 @@ def test_off_cpu_time(lab, agent, collector):
     assert innermost(read_profile(collector, event="offcpu-time"))["nap"] >= 20
 
 
-@pytest.mark.parametrize("version", SCENE_VERSIONS)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_layouts_and_line_tables_agree_with_cpython(lab, version):
     library, folder = lab.directory / "headers.so", ROOT / "agent/runtimes/cpython"
     include = ask(version, "sysconfig.get_path('include')")
