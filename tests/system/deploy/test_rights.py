@@ -111,7 +111,8 @@ def allowed_system_calls():
 def test_the_unit_allows_every_system_call_that_naming_python_takes(root, lab, user):
     trace = lab.directory / "trace"
     share, log = record_python(lab, user, unit_capabilities(), SERVICE_USER,
-                               "strace", "--follow-forks", "--quiet=all", "--output", trace)
+                               "strace", "--follow-forks", "--quiet=all", "--output", trace,
+                               "--env", "LSAN_OPTIONS=detect_leaks=0")  # it cannot be traced
     assert share > 0.6 and "warning" not in log, log
     _, of_agent = trace.read_text(errors="replace").split(f'execve("{AGENT}"')
     made = set(re.findall(r"^\d+ +(\w+)\(", of_agent, re.MULTILINE))
