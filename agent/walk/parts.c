@@ -3,6 +3,8 @@
 enum {
 	CPUS_MAX = 8192,
 	WORD = sizeof(uint64_t),
+	FIRST_BYTES = 1 << 10,
+	FIRST_FRAMES = 64,
 	KEPT_BYTES = 16 << 10, /* for each CPU, between walks */
 };
 
@@ -31,8 +33,10 @@ Parts *parts_new(void)
 	Parts *parts = g_new0(Parts, 1);
 	parts->cpus = g_array_new(false, true, sizeof(struct assembly));
 	g_array_set_clear_func(parts->cpus, assembly_clear);
-	parts->stack.native = g_array_new(false, false, sizeof(struct native_frame));
-	parts->stack.managed = g_array_new(false, false, sizeof(struct managed_frame));
+	parts->stack.native =
+		g_array_sized_new(false, false, sizeof(struct native_frame), FIRST_FRAMES);
+	parts->stack.managed =
+		g_array_sized_new(false, false, sizeof(struct managed_frame), FIRST_FRAMES);
 	parts->stack.pointer_chain = g_array_new(false, false, sizeof(uint64_t));
 	return parts;
 }
@@ -52,8 +56,8 @@ static void start_assembly(struct assembly *walk, uint32_t tid)
 {
 	if (walk->bytes && walk->bytes->len > KEPT_BYTES)
 		assembly_clear(walk);
-	GByteArray *bytes =
-		walk->bytes ? g_byte_array_set_size(walk->bytes, 0) : g_byte_array_new();
+	GByteArray *bytes = walk->bytes ? g_byte_array_set_size(walk->bytes, 0)
+					: g_byte_array_sized_new(FIRST_BYTES);
 	*walk = (struct assembly){ .tid = tid, .intact = true, .bytes = bytes };
 }
 

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.usefixtures("root"),
               pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")]
 
 SOURCES = ROOT / "tests/workloads/hotspot"
-VERSIONS = versions([DEBIAN, "openjdk=25"], [f"openjdk={n}" for n in (11, 17, 20, 21, 22, 23, 24)])
+VERSIONS = versions([DEBIAN], [f"openjdk={n}" for n in (11, 17, 20, 21, 22, 23, 24, 25)])
 FEW_VERSIONS = versions([DEBIAN], ["openjdk=11", "openjdk=25"])
 SCENES = ("deoptimised calls adapters intrinsics jni reflection deep names exceptions unloading "
           "threads garbage").split()

@@ -18,7 +18,7 @@ WORKLOADS = ROOT / "tests/workloads/php"
 # Neither Debian 12 nor conda-forge has a thread-safe PHP. This is the prefix of one that was
 # configured with --enable-zts --enable-embed.
 THREAD_SAFE = os.environ.get("PERFLEET_THREAD_SAFE_PHP")
-PACKAGED = versions([DEBIAN, "php=8.5"], ["php=8.0", "php=8.1"])
+PACKAGED = versions([DEBIAN], ["php=8.0", "php=8.1", "php=8.5"])
 VERSIONS = PACKAGED + ["thread-safe"] * bool(THREAD_SAFE)
 FEW_VERSIONS = versions([DEBIAN], VERSIONS)
 RATE = ("-F", 997)

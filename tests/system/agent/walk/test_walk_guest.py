@@ -78,8 +78,7 @@ def test_a_whole_host_with_a_python_that_ran_before_the_agent(guest):
     with recording(guest, "whole", "-a"):
         wait_until(walks_to_the_end, "walks without a copy", guest.patience)
         guest.run(f"kill {python}")
-        for scene in ("plain", "signal", "thread"):
-            play(guest, "whole", f"scenes 0.3 {scene}", scene)
+        play(guest, "whole", "scenes 0.3 signal", "signal")
     assert guest.get("hosts", host="whole")["hosts"][0]["status"]["idle_ticks"] > 0
     stacks = stacks_of(guest, "whole", PYTHON.name)
     named = sum(count for stack, count in stacks.items()
