@@ -14,6 +14,7 @@
 enum {
 	/* Memory past this, or two large batches, goes back to the system after a burst. */
 	QUEUE_KEPT_SIZE = 2 << 20,
+	COUNTED_PASS_QUEUE_SIZE = 4 << 20,
 	DRAIN_NICENESS = -20,
 	RUNS_MAX = 1024,
 };
@@ -121,7 +122,7 @@ static void check_fill(Drain *drain, unsigned index, size_t released)
 
 static void count_pass(Drain *drain)
 {
-	if (drain->passes && drain->filling.used < drain->capacity / 3)
+	if (drain->passes && drain->filling.used < COUNTED_PASS_QUEUE_SIZE)
 		__atomic_add_fetch(drain->passes, 1, __ATOMIC_RELAXED);
 }
 

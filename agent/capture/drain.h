@@ -35,7 +35,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Drain, drain_free)
 /* From now on, the stack copies in samples of these events are trimmed to their used size. */
 struct error *drain_learn_events(Drain *drain, const EventTable *events);
 
-/* Adds 1 to *passes now, and whenever the rings are emptied while the queue has much room. */
+/* Adds 1 to *passes now, and whenever the rings are emptied while the queue is short. */
 void drain_count_passes(Drain *drain, uint32_t *passes);
 
 /*
