@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
-from agent_overhead import CORES, MB, peak_rss  # noqa: E402
+from agent_overhead import CORES, MB  # noqa: E402
 from harness import ROOT  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 from sample_cost import LANGUAGES, PROGRAMS  # noqa: E402
@@ -24,7 +24,7 @@ ALL_RINGS_KIB = 16 << 10
 PERCPU_ARRAY = 6
 MMAPABLE = 0x400
 LOAD = """
-import ctypes, glob, os, signal
+import ctypes, glob, os, signal, time
 for path in sorted({*map(os.path.realpath, glob.glob("/usr/lib/*-linux-gnu/lib*.so.*"))}):
     if not os.fork():
         signal.alarm(2)
@@ -33,11 +33,12 @@ for path in sorted({*map(os.path.realpath, glob.glob("/usr/lib/*-linux-gnu/lib*.
         finally:
             os._exit(0)
     os.wait()
+    time.sleep(0.02)  # or the faults alone would fill the queue
 """
 
 
 def unmapped_maps(pid: int) -> tuple[int, int]:
-    """The bytes of the BPF maps that are not in the RSS: in all, and for each CPU."""
+    """The bytes of the BPF maps that it has not mapped: in all, and for each CPU."""
     maps = {}
     for file in Path(f"/proc/{pid}/fdinfo").iterdir():
         try:
@@ -50,8 +51,16 @@ def unmapped_maps(pid: int) -> tuple[int, int]:
             sum(size for kind, size in maps.values() if kind == PERCPU_ARRAY) // CORES)
 
 
+def process_bytes(pid: int) -> int:
+    """Its resident memory, with all of each ring and mapped BPF map, which the RSS may lack."""
+    mappings = re.findall(r"^\w+-\w+ (.*)\nSize: +(\d+).*\n(?:.*\n)*?Rss: +(\d+)",
+                          Path(f"/proc/{pid}/smaps").read_text(), re.MULTILINE)
+    return 1024 * sum(int(size if "anon_inode:" in name else rss) for name, size, rss in mappings)
+
+
 def main() -> None:
-    runtimes = [f"echo 20 | {' '.join(argv)} &" for argv in LANGUAGES.values() if argv]
+    runtimes = [f"(echo 2; sleep 20) | {' '.join(argv)} & sleep 1;"
+                for argv in LANGUAGES.values() if argv]
     script = f"""
         {" ".join(runtimes)}
         cc -O2 -D_GNU_SOURCE -c -o /dev/null {ROOT}/tests/workloads/scenes.c
@@ -59,18 +68,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as directory, Lab(Path(directory)) as lab:
         collector = lab.collector()
         agent = lab.agent("large").start_recording(
-            "-m", f"{ALL_RINGS_KIB // CORES}K", "-e", "cpu-clock/freq=3000/", "-e",
-            "page-faults/period=3/", to=collector, command=["sh", "-c", script, LOAD], cwd=PROGRAMS)
-        agent.wait_for("finished", "stdout", 600)
+            "-m", f"{ALL_RINGS_KIB // CORES}K", "-e", "cpu-clock/freq=999/", "-e",
+            "page-faults/period=2/", to=collector, command=["sh", "-c", script, LOAD], cwd=PROGRAMS)
+        peak = 0
+        while "finished" not in agent.stdout:
+            peak = max(peak, process_bytes(agent.pid))
+            time.sleep(0.05)
         time.sleep(2)
-        rss, (maps, per_cpu) = peak_rss(agent.pid), unmapped_maps(agent.pid)
+        end, (maps, per_cpu) = process_bytes(agent.pid), unmapped_maps(agent.pid)
         agent.stop(status=None)
         binaries = {row["dso"] for event in ("cpu-clock", "page-faults")
                     for row in collector.report(by="dso", event=event)["rows"]}
-    more = per_cpu * (LARGE_HOST_CPUS - CORES)
-    print(f"{len(binaries)} binaries in stacks: a peak RSS of {rss / MB:.0f} MB with the rings and "
-          f"the mapped maps, {maps / MB:.1f} MB of other maps, and {more / MB:.1f} MB more for "
-          f"{LARGE_HOST_CPUS} CPUs: {(rss + maps + more) / MB:.0f} MB")
+    more = maps + per_cpu * (LARGE_HOST_CPUS - CORES)
+    print(f"{len(binaries)} binaries in stacks: {(end + more) / MB:.0f} MB at the end, and "
+          f"{(peak + more) / MB:.0f} MB at the peak.")
 
 
 if __name__ == "__main__":
