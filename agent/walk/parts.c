@@ -119,11 +119,11 @@ static bool read_words(struct kernel_stack *stack, struct span words)
 	struct managed_frame *frames =
 		make_room(stack->managed, words.size / sizeof(struct managed_frame) + 1);
 	/* Each word of every sample passes here, so this keeps its position in a register. */
-	const uint8_t *at = words.data, *end = at + words.size;
-	while (at < end) {
-		uint64_t word = load_u64(at), value = word & ~(~0ULL << WORD_TAG_SHIFT);
+	for (size_t at = 0; at < words.size;) {
+		uint64_t word = load_u64(words.data + at),
+			 value = word & ~(~0ULL << WORD_TAG_SHIFT);
 		enum word_tag tag = word >> WORD_TAG_SHIFT;
-		size_t left = end - (at += WORD);
+		size_t left = words.size - (at += WORD);
 		if (tag == WORD_PC) {
 			native[natives++] = (struct native_frame){ value };
 		} else if (tag == WORD_SP && natives) {
@@ -133,12 +133,12 @@ static bool read_words(struct kernel_stack *stack, struct span words)
 							   frames + placed, frames + managed);
 			placed = managed;
 		} else if (tag == WORD_MANAGED && left >= sizeof(*frames)) {
-			memcpy(&frames[managed++], at, sizeof(*frames));
+			memcpy(&frames[managed++], words.data + at, sizeof(*frames));
 			at += sizeof(*frames);
 		} else if (tag == WORD_REGISTERS && left >= sizeof(stack->registers)) {
 			stack->has_copy = true;
 			stack->frame_flags = value;
-			memcpy(stack->registers, at, sizeof(stack->registers));
+			memcpy(stack->registers, words.data + at, sizeof(stack->registers));
 			at += sizeof(stack->registers);
 		} else if (tag == WORD_CHAIN) {
 			g_array_append_vals(stack->pointer_chain, &(uint64_t){ value }, 1);
