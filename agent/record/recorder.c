@@ -29,8 +29,8 @@
 
 /* Walks that meet new code wake the agent at once, up to this rate. */
 enum {
-	WALK_WAKEUPS_BURST = 100,
-	WALK_WAKEUPS_PER_SECOND = 20,
+	WALK_WAKEUPS_BURST = 3000,
+	WALK_WAKEUPS_PER_SECOND = 50,
 };
 
 enum {
