@@ -8,12 +8,13 @@ import time
 
 KINDS = 7
 LEAF = """def leaf_{}():
-    end = time.process_time() + 0.002
+    end = time.process_time() + {}
     while time.process_time() < end:
         pass"""
 
+# Most are gone before the agent can read them. One lives long enough to get a name.
 for number in range(KINDS):
-    exec(LEAF.format(number))
+    exec(LEAF.format(number, 0.04 if number == 3 else 0.002))
 
 
 def run(leaf, name=9, file=9, line=9):

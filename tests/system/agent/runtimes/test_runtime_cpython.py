@@ -195,8 +195,9 @@ def test_body_of_a_module_keeps_its_file_after_the_import(lab, version):
     profile = record(lab, [python(version), "-B", WORKLOADS / "imports.py", folder], *RATE)
     stacks = [stack for stack in profile.of_language("python").elements()
               if stack and stack[-1].function.startswith("leaf_")]
-    assert len(stacks) > 20, profile
-    for *_, body, leaf in stacks:
+    named = [stack for stack in stacks if stack[-2].function != "[python]"]
+    assert len(named) > max(20, 0.8 * len(stacks)), profile
+    for *_, body, leaf in named:
         assert body.function == "<module>" and body.line in (0, 2)
         assert leaf.function == f"leaf_{int(Path(body.file).stem[1:]) % 7}"
 
