@@ -14,9 +14,17 @@ enum {
 
 /* Tests and fuzz targets make their own. */
 struct memory {
-	/* All or nothing. Also fails once a call into a runtime has used up its time. */
+	/* All or nothing. Once the call's time is up or the process has ended, every read fails. */
 	bool (*read)(struct memory *memory, uint64_t address, void *out, size_t size);
+	void (*refresh)(struct memory *memory); /* NULL if reads are not cached */
 };
+
+/* A call reads each page once. After this it sees what has changed, as a final check needs to. */
+static inline void memory_refresh(struct memory *memory)
+{
+	if (memory->refresh)
+		memory->refresh(memory);
+}
 
 static inline bool memory_read(struct memory *memory, uint64_t address, void *out, size_t size)
 {

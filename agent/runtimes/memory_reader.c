@@ -30,7 +30,7 @@ enum worker_state {
 };
 
 struct cached_page {
-	uint64_t address, job;
+	uint64_t address, generation;
 	bool readable;
 	uint8_t bytes[PAGE];
 };
@@ -46,7 +46,7 @@ struct worker {
 	void *context;
 	uint32_t pid;
 	pid_t tid;
-	uint64_t jobs, time_ns, deadline;
+	uint64_t generation, time_ns, deadline;
 	struct job_outcome outcome;
 	struct cached_page pages[CACHED_PAGES];
 };
@@ -98,11 +98,12 @@ static int copy_page(struct worker *worker, uint64_t address, uint8_t *out)
 
 static const struct cached_page *read_page(struct worker *worker, uint64_t address)
 {
-	struct cached_page *page = &worker->pages[address / PAGE % CACHED_PAGES];
-	if (page->address == address && page->job == worker->jobs)
-		return page->readable ? page : NULL;
+	/* Cached pages fail too, so that a job ends in time and its last read vouches for all. */
 	if (worker->outcome.errnum || host_clock_now() > worker->deadline)
 		return NULL;
+	struct cached_page *page = &worker->pages[address / PAGE % CACHED_PAGES];
+	if (page->address == address && page->generation == worker->generation)
+		return page->readable ? page : NULL;
 
 	set_reading(worker, true);
 	int errnum = copy_page(worker, address, page->bytes);
@@ -110,7 +111,7 @@ static const struct cached_page *read_page(struct worker *worker, uint64_t addre
 	page->readable = !errnum;
 	worker->outcome.errnum = errnum == EFAULT ? 0 : errnum;
 	page->address = address;
-	page->job = worker->jobs;
+	page->generation = worker->generation;
 	return page->readable ? page : NULL;
 }
 
@@ -126,6 +127,11 @@ static bool read_memory(struct memory *memory, uint64_t address, void *out, size
 		memcpy((uint8_t *)out + done, page->bytes + offset, piece);
 	}
 	return true;
+}
+
+static void drop_pages(struct memory *memory)
+{
+	((struct worker *)memory)->generation++;
 }
 
 static void *work(void *data)
@@ -175,7 +181,7 @@ static bool start_worker(MemoryReader *reader)
 	if (g_atomic_int_get(&hung_threads) >= 2 * HUNG_THREADS_MAX)
 		return false;
 	struct worker *worker = g_new0(struct worker, 1);
-	worker->memory.read = read_memory;
+	worker->memory = (struct memory){ read_memory, drop_pages };
 	g_mutex_init(&worker->lock);
 	g_cond_init(&worker->changed);
 	reader->thread = g_thread_try_new("memory", work, worker, NULL);
@@ -212,7 +218,7 @@ struct job_outcome memory_reader_run(MemoryReader *reader, uint32_t pid, memory_
 	worker->context = context;
 	worker->pid = pid;
 	worker->tid = (pid_t)pid;
-	worker->jobs++;
+	drop_pages(&worker->memory);
 	worker->time_ns =
 		reader->hung_ns.left > HUNG_BURST_NS / 2 ? JOB_TIME_NS : SHORT_JOB_TIME_NS;
 	worker->outcome = (struct job_outcome){ 0 };

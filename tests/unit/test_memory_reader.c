@@ -50,6 +50,38 @@ static void test_reads_are_whole_and_fresh(void **state)
 			 ESRCH);
 }
 
+static void read_around_a_change(void *context, struct memory *memory)
+{
+	uint8_t *bytes = context;
+	bytes[1] = memory_u8(memory, (uintptr_t)bytes);
+	bytes[0]++;
+	memory_refresh(memory);
+	bytes[2] = memory_u8(memory, (uintptr_t)bytes);
+}
+
+static void test_a_job_sees_a_change_after_a_refresh(void **state)
+{
+	g_autoptr(MemoryReader) reader = memory_reader_new();
+	uint8_t bytes[3] = { 7 };
+	memory_reader_run(reader, getpid(), read_around_a_change, bytes);
+	assert_memory_equal(bytes, "\10\7\10", 3);
+}
+
+static void read_again_too_late(void *context, struct memory *memory)
+{
+	read_request(context, memory);
+	g_usleep(G_USEC_PER_SEC * 11 / 10);
+	read_request(context, memory);
+}
+
+static void test_a_page_that_was_read_fails_too_once_time_is_up(void **state)
+{
+	g_autoptr(MemoryReader) reader = memory_reader_new();
+	struct request request = { "text", 5 };
+	memory_reader_run(reader, getpid(), read_again_too_late, &request);
+	assert_false(request.read);
+}
+
 static void test_a_read_that_hangs_is_left_behind(void **state)
 {
 	int faults = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
@@ -77,6 +109,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_reads_are_whole_and_fresh),
+		cmocka_unit_test(test_a_job_sees_a_change_after_a_refresh),
+		cmocka_unit_test(test_a_page_that_was_read_fails_too_once_time_is_up),
 		cmocka_unit_test(test_a_read_that_hangs_is_left_behind),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
