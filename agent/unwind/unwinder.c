@@ -1,6 +1,9 @@
 #include "agent/unwind/unwinder.h"
 
+#include <elf.h>
+
 #include "agent/unwind/walks.h"
+#include "shared/symbols/source_module.h"
 
 struct unwinder {
 	const struct architecture *host;
@@ -146,6 +149,20 @@ bool unwinder_visit_rows(Unwinder *unwinder, const struct table_request *request
 void unwinder_close_idle_files(Unwinder *unwinder, uint64_t time)
 {
 	unwind_cache_close_idle_files(unwinder->tables, time);
+}
+
+/* A signature takes the bits above the address space, near whose top the kernel maps the vDSO. */
+uint64_t process_address_mask(const struct process *process,
+			      const struct architecture *architecture)
+{
+	if (architecture->elf_machine != EM_AARCH64)
+		return UINT64_MAX;
+	for (uint64_t mask = UINT32_MAX;;) {
+		const struct mapping *above = mapping_tree_next(&process->mappings, mask + 1);
+		if (!above || above->end > SOURCE_ADDRESS_START)
+			return mask;
+		mask = UINT64_MAX >> __builtin_clzll(above->end - 1);
+	}
 }
 
 bool mapping_is_c_library(const struct mapping *mapping)

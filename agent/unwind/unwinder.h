@@ -63,5 +63,9 @@ bool unwinder_visit_rows(Unwinder *unwinder, const struct table_request *request
 /* Binaries stay open for a few seconds after they were read. Call it now and then. */
 void unwinder_close_idle_files(Unwinder *unwinder, uint64_t time);
 
+/* What clears arm64's signature from the process's return addresses. All ones elsewhere. */
+uint64_t process_address_mask(const struct process *process,
+			      const struct architecture *architecture);
+
 /* By its name. mapping may be NULL. */
 bool mapping_is_c_library(const struct mapping *mapping);

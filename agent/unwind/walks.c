@@ -4,6 +4,7 @@
 
 #include "agent/unwind/expression.h"
 #include "agent/unwind/step.h"
+#include "shared/symbols/source_module.h"
 
 /* Binaries are looked up again this often, so that they count as in use. */
 #define CODE_CACHE_NS (BINARY_IN_USE_NS / 2)
@@ -53,16 +54,11 @@ Walks *walks_new(UnwindCache *tables)
 	return walks;
 }
 
-/* A signature takes the bits above the address space, near whose top the kernel maps libraries. */
-static uint64_t find_address_mask(const struct architecture *architecture,
-				  const struct process *process)
+/* A source module holds no code, and no word of a stack may pass for one of its frames. */
+static const struct mapping *find_code(const struct walk *walk, uint64_t address)
 {
-	const struct mapping *highest = architecture->elf_machine == EM_AARCH64
-						? mapping_tree_last(&process->mappings)
-						: NULL;
-	if (!highest)
-		return UINT64_MAX;
-	return UINT64_MAX >> __builtin_clzll((highest->end - 1) | UINT32_MAX);
+	return is_source_address(address) ? NULL
+					  : process_find_mapping(walk->request.process, address);
 }
 
 static struct code_cache *find_code_cache(Walks *walks, const struct process *process,
@@ -92,7 +88,7 @@ static bool enter_code(struct walk *walk, uint64_t address)
 			return true;
 		}
 	}
-	const struct mapping *mapping = process_find_mapping(walk->request.process, address);
+	const struct mapping *mapping = find_code(walk, address);
 	if (!mapping)
 		return false;
 	walk->request.mapping = mapping;
@@ -111,8 +107,7 @@ static enum step_result step_without_rule(struct walk *walk)
 	uint64_t link;
 	if (registers_get(&frame->registers, frame->architecture->link, &link)) {
 		link &= frame->address_mask;
-		if (!mapped_code_holds(&walk->code, link) &&
-		    process_find_mapping(walk->request.process, link))
+		if (!mapped_code_holds(&walk->code, link) && find_code(walk, link))
 			return step_by_link(frame, link);
 	}
 	return step_by_frame_pointer(frame);
@@ -127,7 +122,7 @@ static struct rule find_rule(struct walk *walk, uint64_t instruction, const Tabl
 	walk->request.exact = walk->frame.interrupted;
 	if ((!*table || ((*table)->is_rough && walk->request.exact)) && rules &&
 	    offset >> TABLE_PAGE_BITS < rules->page_count) {
-		walk->request.mapping = process_find_mapping(walk->request.process, instruction);
+		walk->request.mapping = find_code(walk, instruction);
 		*table = unwind_cache_page(walk->walks->tables, rules, &walk->request, offset);
 	}
 	if (!*table)
@@ -202,7 +197,7 @@ static enum step_result step_by_red_zone(struct walk *walk, const Table *table)
 		rule.cfa = (struct reg_rule){ REG_RULE_REGISTER, frame->architecture->sp,
 					      .offset = (int32_t)(cfa - sp) };
 		if (step_by_rule(&caller, table, &rule) == STEP_DONE &&
-		    process_find_mapping(walk->request.process, frame_pc(&caller) - 1)) {
+		    find_code(walk, frame_pc(&caller) - 1)) {
 			walk->frame = caller;
 			return STEP_DONE;
 		}
@@ -353,9 +348,7 @@ static enum step_result walk_chain(struct walk *walk, struct span rest)
 		uint64_t caller = cursor_u64(&chain) & walk->frame.address_mask;
 		if (!enter_code(walk, caller - 1)) {
 			/* As with fp: the C library starts threads, and keeps no frame pointers. */
-			return pc && !leads_on &&
-					       mapping_is_c_library(process_find_mapping(
-						       walk->request.process, pc - 1))
+			return pc && !leads_on && mapping_is_c_library(find_code(walk, pc - 1))
 				       ? STEP_OUTERMOST
 				       : STEP_FAILED;
 		}
@@ -408,8 +401,7 @@ static enum cut_cause find_cut_cause(const struct walk *walk)
 		return CUT_BAD_STEP;
 	if (walk->code.rules)
 		return CUT_NO_RULES;
-	const struct mapping *mapping =
-		process_find_mapping(walk->request.process, walk->code.start);
+	const struct mapping *mapping = find_code(walk, walk->code.start);
 	return mapping && mapping_has_file(mapping) ? CUT_NO_TABLE : CUT_JIT_CODE;
 }
 
@@ -441,7 +433,7 @@ static struct walk walk_from(Walks *walks, const struct process *process, uint64
 		.request = { process, NULL, architecture, time },
 		.cache = find_code_cache(walks, process, time),
 		.frame = { architecture, start->stack, start->registers,
-			   find_address_mask(architecture, process), start->interrupted,
+			   process_address_mask(process, architecture), start->interrupted,
 			   start->from_pointer },
 		.has_callees = start->has_callees,
 		.needed_base = NO_REGISTER,

@@ -1,6 +1,5 @@
 #include "agent/walk/publisher.h"
 
-#include <sys/auxv.h>
 #include <sys/pidfd.h>
 
 #include "agent/host/host_clock.h"
@@ -128,14 +127,6 @@ static void prepare_runtime(Publisher *publisher, const struct process *process,
 	memcpy(space->config, attachment->config, sizeof(space->config));
 }
 
-/* arm64 signs return addresses in the bits above the highest address, which is near any stack. */
-static uint64_t address_mask(void)
-{
-	uint64_t stack = getauxval(AT_RANDOM);
-	return architecture_native() == &architecture_arm64 ? UINT64_MAX >> __builtin_clzll(stack)
-							    : UINT64_MAX;
-}
-
 static bool have_same_content(const struct space *a, const struct space *b)
 {
 	size_t start = offsetof(struct space, program);
@@ -155,7 +146,8 @@ static void publish_space(Publisher *publisher, const struct process *process,
 	if (!attachment && !frames.count && !spaces_find_pid(publisher->spaces, process->pid))
 		return;
 
-	struct space space = { .address_mask = address_mask() };
+	struct space space = { .address_mask =
+				       process_address_mask(process, architecture_native()) };
 	if (attachment)
 		prepare_runtime(publisher, process, attachment, &space);
 	space_mappings_list(&space, publisher->pages, process, frames, own ? own->space : NULL);

@@ -68,15 +68,6 @@ struct mapping *mapping_tree_next(const struct mapping_tree *tree, uint64_t addr
 	return next;
 }
 
-struct mapping *mapping_tree_last(const struct mapping_tree *tree)
-{
-	const struct mapping_node *node = tree->root;
-
-	while (node && node->children[HIGHER])
-		node = node->children[HIGHER];
-	return node ? node->mapping : NULL;
-}
-
 static struct mapping_node *unshare_node(struct path *path, struct mapping_node **link)
 {
 	struct mapping_node *shared = *link;

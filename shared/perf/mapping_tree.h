@@ -19,9 +19,8 @@ struct mapping_tree {
 struct mapping_tree mapping_tree_copy(const struct mapping_tree *tree);
 void mapping_tree_clear(struct mapping_tree *tree);
 
-/* The first mapping that ends past address, and the highest of all; or NULL. */
+/* The first mapping that ends past address, or NULL. */
 struct mapping *mapping_tree_next(const struct mapping_tree *tree, uint64_t address);
-struct mapping *mapping_tree_last(const struct mapping_tree *tree);
 
 /*
  * Both return how many shared nodes they copied. The first takes a mapping in a g_rc_box, which

@@ -52,6 +52,7 @@ unit_tests = {
   'unwind_cache': agent_dep,
   'unwind_rows': agent_dep,
   'unwind_steps': agent_dep,
+  'unwind_walks': agent_dep,
   'memory_reader': agent_dep,
   'walk_parts': agent_dep,
   'walk_programs': agent_dep,
