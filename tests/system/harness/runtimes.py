@@ -1,20 +1,30 @@
 """Records Python, Java and the like with the default settings, and reads their stacks."""
 
+import contextlib
 import gzip
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any, NamedTuple
 
 from .collector import Collector
 from .lab import Lab
 from .machine import require_conda
-from .processes import wait_until
+from .processes import Process, wait_until
 
 ALL_RUNTIMES = bool(os.environ.get("PERFLEET_ALL_RUNTIMES"))
 DEBIAN = "debian"
+AGENT_NICENESS = -15
+
+# The arguments with which each runtime loads, and then waits.
+IDLE_ARGUMENTS = {
+    "java": ["-XX:+UnlockDiagnosticVMOptions", "-XX:+PauseAtStartup"],
+    "node": [], "php": [], "python3": [], "ruby": [],
+}
 
 
 class Frame(NamedTuple):
@@ -121,17 +131,66 @@ def read_profile(collector: Collector, **query: Any) -> Profile:
     return Profile(collector, stacks, report["cut_stacks"] / max(report["samples"], 1))
 
 
-def record(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Profile:
-    """Records a command into a new collector. Options are those of Processes.start."""
+def keep_up() -> None:
+    """As an agent's preexec_fn, makes up for the sanitizers and for the tests that run beside it.
+    Names must be read while their process lives, and these workloads live for a second."""
+    os.setpriority(os.PRIO_PROCESS, 0, AGENT_NICENESS)
+    with contextlib.suppress(FileNotFoundError):
+        Path("/proc/self/autogroup").write_text(str(AGENT_NICENESS))
+
+
+def start_idle_runtimes(lab: Lab, command: Sequence[object], **options: Any) -> list[Process]:
+    """A stopped process of each runtime that the command names."""
+    started = []
+    for path in (Path(word) for word in command if isinstance(word, (str, Path))):
+        if path.name in IDLE_ARGUMENTS and path.is_file():
+            idle = lab.processes.start([path, *IDLE_ARGUMENTS[path.name]],
+                                       **{**options, "cwd": lab.directory, "stdin": PIPE})
+            wait_until(lambda: is_loaded(idle), f"{path} to load")
+            idle.freeze()
+            started.append(idle)
+    return started
+
+
+def is_loaded(idle: Process) -> bool:
+    assert idle.returncode is None, idle
+    if idle.argv[0].endswith("java"):
+        return "libjvm.so" in Path(f"/proc/{idle.pid}/maps").read_text()
+    return bool(re.search(r"State:\s+S", Path(f"/proc/{idle.pid}/status").read_text()))
+
+
+class Recording(NamedTuple):
+    collector: Collector
+    agent: Process
+    workload: Process
+
+
+def run_recorded(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Recording:
+    """Starts a command under an agent that has met its runtime before, as one that is always on
+    has. Options are those of Processes.start, for the command."""
+    idle = start_idle_runtimes(lab, command, **options)
+    workload = lab.processes.start(["sh", "-c", 'read line; exec "$@" </dev/null', "sh", *command],
+                                   stdin=PIPE, **options)
     collector = lab.collector()
-    lab.agent("alpha").record(*flags, to=collector, command=command, **options)
-    return read_profile(collector)
+    pids = ",".join(str(process.pid) for process in (workload, *idle))
+    agent = lab.agent("alpha").start_recording("-p", pids, *flags, to=collector, preexec_fn=keep_up)
+    workload.open_gate().wait()
+    agent.stop()
+    for process in idle:
+        process.kill()
+    return Recording(collector, agent, workload)
+
+
+def record(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Profile:
+    """The profile of run_recorded()."""
+    return read_profile(run_recorded(lab, command, *flags, **options).collector)
 
 
 def record_running(lab: Lab, pid: int, *flags: object, samples: int = 100) -> Profile:
     """Records a process that is running already, until so many samples have arrived."""
     collector = lab.collector()
-    agent = lab.agent("alpha").start_recording("-p", pid, *flags, to=collector)
+    agent = lab.agent("alpha").start_recording("-p", pid, "--chunk-seconds", 0.5, *flags,
+                                               to=collector, preexec_fn=keep_up)
     wait_until(lambda: collector.samples() >= samples, f"{samples} samples")
     agent.stop()
     return read_profile(collector)
