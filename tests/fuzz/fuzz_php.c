@@ -1,6 +1,6 @@
 /*
- * PHP's readers. The input is a process's memory that begins with a managed frame. It is also a
- * php file, and the kinds of the frames of one sample.
+ * PHP's readers. The input is a process's memory that begins with a managed frame and the
+ * pieces of its names. It is also a php file, and the kinds of the frames of one sample.
  */
 #include <sys/mman.h>
 
@@ -22,7 +22,12 @@ static void name_frame(const struct php_layout *layout, struct span input)
 	size_t size;
 	if (!memory_read(&process.memory, 0, &frame, sizeof(frame)))
 		return;
-	g_autofree struct php_names *names = php_names_read(layout, &process.memory, &frame, &size);
+	g_autoptr(GHashTable) copies = php_copies_new();
+	size_t count = MIN(input.size / sizeof(frame), FRAMES_MAX);
+	g_autofree struct managed_frame *listed = g_memdup2(input.data, count * sizeof(frame));
+	php_copies_take(copies, &(struct sampled_frames){ .managed = listed, count });
+	g_autofree struct php_names *names =
+		php_names_read(layout, copies, &process.memory, &frame, &size);
 	if (!names)
 		return;
 	g_autoptr(GString) scratch = g_string_new(NULL);
@@ -30,8 +35,8 @@ static void name_frame(const struct php_layout *layout, struct span input)
 	if (php_names_locate(names, &process.memory, &frame, scratch, &place))
 		g_assert(*place.function && (!place.file || strlen(place.file) < size));
 	frame.detail ^= UINT64_C(1) << PHP_ADDRESS_BITS;
-	g_assert(frame.code & PHP_FUNCTION_UNREAD ||
-		 !php_names_read(layout, &process.memory, &frame, &size));
+	g_assert(frame.code & PHP_OWNER_UNREAD ||
+		 !php_names_read(layout, copies, &process.memory, &frame, &size));
 }
 
 /* Each byte gives a native frame and a managed one. */
@@ -51,7 +56,7 @@ static void pair_frames(struct span input)
 							      (byte >> 2 & 7) * PHP_DELEGATING };
 	}
 	struct sampled_frames frames = { native, count, true, managed, count };
-	php_set_anchors(&build, 0, &frames);
+	php_set_anchors(&build, 0, count == FRAMES_MAX, &frames);
 	uint64_t last = 0;
 	for (size_t i = 0; i < frames.managed_count; i++) {
 		g_assert(!managed[i].anchor || managed[i].anchor > last);

@@ -154,7 +154,7 @@ static size_t anchor_internal_callback(const struct pairing *pairing, struct man
 {
 	size_t index = find_kind(pairing, from, NATIVE_INTERPRETER | NATIVE_CALL_FUNCTION);
 	if (!is_kind(pairing, index, NATIVE_CALL_FUNCTION))
-		return from;
+		return index;
 	frame->anchor = pairing->frames->native[index - (index > from)].sp;
 	return index + 1;
 }
@@ -168,7 +168,8 @@ static void drop_frames(struct sampled_frames *frames, size_t innermost)
 	frames->managed_count = kept;
 }
 
-void php_set_anchors(const struct php_build *build, uint64_t bias, struct sampled_frames *frames)
+void php_set_anchors(const struct php_build *build, uint64_t bias, bool is_cut,
+		     struct sampled_frames *frames)
 {
 	size_t listed = frames->managed_count;
 	if (!listed)
@@ -191,7 +192,7 @@ void php_set_anchors(const struct php_build *build, uint64_t bias, struct sample
 	size_t dropped = surplus == -1 ? count_not_running(&pairing, count)
 				       : is_idle_internal_callback(&pairing, count);
 	/* The interpreter pops its last frame before it returns. */
-	for (; surplus > 0 && frames->managed_count < MANAGED_FRAMES_MAX; surplus--)
+	for (; surplus > 0 && !is_cut; surplus--)
 		native = find_kind(&pairing, native, NATIVE_INTERPRETER) + 1;
 
 	for (size_t i = dropped; i < count; i++) {

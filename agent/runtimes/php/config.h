@@ -29,6 +29,7 @@ enum {
 	PHP_GENERATOR_FRAME = 56,
 	PHP_GENERATOR_DELEGATE = 152, /* node.parent: the generator that it yields from */
 	PHP_CALLED_FROM_C = 1 << 17,  /* ZEND_CALL_TOP */
+	PHP_PERMANENT = 1 << 8,       /* a string that outlasts requests */
 };
 
 /* The start of zend_execute_data. */
@@ -41,7 +42,7 @@ struct php_frame {
 
 /* The start of zend_string. Its bytes follow. */
 struct php_string {
-	__u64 header;
+	__u32 references, flags;
 	__u64 hash; /* 0 until PHP needs it */
 	__u64 length;
 };
@@ -56,8 +57,8 @@ struct php_config {
 };
 
 /*
- * A frame's code, check and detail are the addresses of its function's name, its class and its
- * file's name. The function itself would not do: each closure and each include has a copy that is
+ * A frame's code, check and detail are the addresses of the names of its function, its class and
+ * its file. The function itself would not do: each closure and each include has a copy that is
  * freed at once. The top bits of the three words share a digest of the three texts.
  */
 enum php_name {
@@ -75,8 +76,13 @@ enum {
 	 * A forked worker gets each page of opcache's memory only when it touches it, and until
 	 * then BPF cannot read it. The lowest bits of an address say so.
 	 */
-	PHP_TEXT_UNREAD = 1 << 0,     /* it counts as 0 in the digest */
-	PHP_FUNCTION_UNREAD = 1 << 1, /* code is the function's own address */
+	PHP_TEXT_UNREAD = 1 << 0,  /* it counts as 0 in the digest */
+	PHP_OWNER_UNREAD = 1 << 1, /* the address is that of the function or of the class itself */
+
+	/* Longer texts are not copied, and the digest has PHP's own hash of them. */
+	PHP_SHORT_TEXT_MAX = 231,
+	PHP_SHORT_TEXT_WORDS = PHP_SHORT_TEXT_MAX / sizeof(__u64) + 1,
+	PHP_PIECE_SIZE = 32,
 };
 
 /* A frame's position is its line. */
@@ -88,9 +94,25 @@ enum php_frame_flag {
 	/* These two are marks, and no frames. */
 	PHP_FIBER_BOTTOM = MANAGED_OWN_FLAG << 3,
 	PHP_JIT_CODE = MANAGED_OWN_FLAG << 4, /* the anchor's native frame; listed last */
+	/* With just these flags it is a struct php_text_piece. */
+	PHP_TEXT_PIECE = PHP_FIBER_BOTTOM | PHP_JIT_CODE,
 
 	PHP_FIRST_LINE_SHIFT = 13, /* the higher bits are the function's first line */
 };
+
+/* A part of the copy of a name. The pieces follow the frame that has the name. */
+struct php_text_piece {
+	char bytes[PHP_PIECE_SIZE];
+	__u8 name, offset, size, unused;
+	__u32 flags;
+};
+
+union php_entry {
+	struct managed_frame frame;
+	struct php_text_piece piece;
+};
+
+_Static_assert(sizeof(struct php_text_piece) == sizeof(struct managed_frame), "one for the other");
 
 #define PHP_HASH_START 5381ULL
 #define PHP_HASH_MARK (1ULL << 63)
@@ -110,13 +132,29 @@ static inline __u64 php_hash_byte(__u64 hash, __u8 byte)
 #endif
 }
 
+static inline __u64 php_mix(__u64 hash, __u64 word)
+{
+	hash = (hash ^ word) * 0xff51afd7ed558ccd;
+	return hash ^ hash >> 29;
+}
+
+/* Never 0. PHP's hash would not do, since it is the same for names as plain as "Ab" and "BA". */
+static inline __u64 php_hash_short_text(const __u64 words[PHP_SHORT_TEXT_WORDS], __u64 length)
+{
+	__u64 hash = php_mix(0, length);
+	for (int i = 0; i < PHP_SHORT_TEXT_WORDS; i++, length -= sizeof(*words)) {
+		if (length < sizeof(*words))
+			return php_mix(hash, words[i] & ((1ULL << length * 8) - 1)) | PHP_HASH_MARK;
+		hash = php_mix(hash, words[i]);
+	}
+	return hash | PHP_HASH_MARK;
+}
+
 /* The bits of the digest that belong into one name's word. */
 static inline __u64 php_digest_part(const __u64 hashes[PHP_NAMES], enum php_name name)
 {
 	__u64 digest = 0;
-	for (int i = 0; i < PHP_NAMES; i++) {
-		digest = (digest ^ hashes[i]) * 0xff51afd7ed558ccd;
-		digest ^= digest >> 29;
-	}
+	for (int i = 0; i < PHP_NAMES; i++)
+		digest = php_mix(digest, hashes[i]);
 	return digest >> PHP_DIGEST_PART_BITS * name << PHP_ADDRESS_BITS;
 }

@@ -19,10 +19,15 @@ enum {
 	FUNCTION_SLOTS = 32,
 	FRAMES_BYTES = 1024,
 	SMALLEST_PAGE = 4096,
+	FIRST_READ_BYTES = 128, /* of a string; most are no longer */
+	COPIED_SLOTS = 1 << 14,
+	COPY_AGAIN_ONE_IN = 128,
+	PIECES_MAX = 512, /* in one walk, but for those of the last function */
 };
 
+/* The name of a class or a file. The word lacks the digest. */
 struct hashed {
-	__u64 address, hash;
+	__u64 owner, word, hash;
 };
 
 struct php_walk {
@@ -30,12 +35,17 @@ struct php_walk {
 	__u64 generator;           /* the next to list before the next frame, or 0 */
 	__u64 in_opcache;          /* any address in opcache's memory, or 0 */
 	struct hashed class, file; /* neighbouring frames often share them */
+	__u64 texts[PHP_NAMES];    /* the last of each kind that this walk chose to copy */
+	__u32 uncopied, pieces; /* a bit for each of those that is still to do; the pieces so far */
 	struct php_frame frame;
-	struct managed_frame listed;
+	union php_entry listed;
 	__u64 buffer[BUFFER_WORDS];
 };
 
 _Static_assert(sizeof(struct php_walk) <= RUNTIME_STATE_WORDS * sizeof(__u64), "it must fit");
+_Static_assert(sizeof(struct php_string) + PHP_SHORT_TEXT_MAX < BUFFER_WORDS * sizeof(__u64) &&
+		       PHP_SHORT_TEXT_MAX <= MANAGED_FRAMES_AT_ONCE * PHP_PIECE_SIZE,
+	       "a short text must fit");
 
 enum function_kind {
 	FUNCTION_USER,
@@ -71,39 +81,57 @@ struct {
 	__type(value, struct memo);
 } php_memo SEC(".maps");
 
+/* The functions whose names the agent has got. */
+struct copied {
+	__u32 tags[COPIED_SLOTS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct copied);
+} php_copied SEC(".maps");
+
 static __always_inline struct php_walk *state_of(struct walk *walk)
 {
 	return (struct php_walk *)walk->own;
 }
 
-/* 0 if it is too long or cannot be read. Overwrites the buffer. */
-__noinline __u64 php_hash_text(struct walk *walk, __u64 address, __u64 length)
+/* 0 if it cannot be read, or is long and has no hash yet, as eval()'s file. Uses the buffer. */
+__noinline __u64 php_hash_string(struct walk *walk, __u64 address)
 {
 	if (!walk)
 		return 0;
-	struct php_walk *state = state_of(walk);
-	__u64 size = opaque(length), hash = PHP_HASH_START;
-	if (size > sizeof(state->buffer) || !user_read(state->buffer, size, address))
+	struct php_string *string = (struct php_string *)state_of(walk)->buffer;
+	__u64 *text = (__u64 *)(string + 1);
+	/* The next page may not be in RAM. */
+	bool takes_text = address % SMALLEST_PAGE <= SMALLEST_PAGE - FIRST_READ_BYTES;
+	if (!user_read(string, takes_text ? FIRST_READ_BYTES : sizeof(*string), address))
 		return 0;
-	const __u8 *text = (const __u8 *)state->buffer;
-	for (__u64 i = 0; i < sizeof(state->buffer) && opaque(i) < size; i++)
-		hash = php_hash_byte(hash, text[i]);
-	return hash | PHP_HASH_MARK;
+	__u64 length = opaque(string->length);
+	if (length > PHP_SHORT_TEXT_MAX)
+		return string->hash;
+	if ((!takes_text || length > FIRST_READ_BYTES - sizeof(*string)) &&
+	    !user_read(text, length, address + sizeof(*string)))
+		return 0;
+	return php_hash_short_text(text, string->length);
 }
 
-/* 0 if it is unknown. PHP has hashed nearly all names, but not the file names of eval(). */
-static __always_inline __u64 string_hash(struct walk *walk, __u64 address)
+static __always_inline struct hashed hash_name(struct walk *walk, __u64 owner, __u64 name)
 {
-	struct php_string string;
-	if (!address || !user_read(&string, sizeof(string), address))
-		return 0;
-	return string.hash ?: php_hash_text(walk, address + sizeof(string), string.length);
+	__u64 hash = name ? php_hash_string(walk, name) : 0;
+	return (struct hashed){ owner, php_word_address(name) | (hash ? 0 : PHP_TEXT_UNREAD),
+				hash };
 }
 
-static __always_inline __u64 name_word(__u64 address, const __u64 *hashes, enum php_name name)
+static __always_inline struct hashed hash_class(struct walk *walk, __u64 class)
 {
-	return php_word_address(address) | php_digest_part(hashes, name) |
-	       (hashes[name] ? 0 : PHP_TEXT_UNREAD);
+	__u64 name = user_u64(class + PHP_CLASS_NAME);
+	if (!name)
+		return (struct hashed){ class, php_word_address(class) | PHP_TEXT_UNREAD |
+						       PHP_OWNER_UNREAD };
+	return hash_name(walk, class, name);
 }
 
 /* Overwrites the buffer. */
@@ -113,17 +141,73 @@ __noinline int php_set_names(struct walk *walk, struct function *function, __u64
 	if (!walk || !function)
 		return 0;
 	struct php_walk *state = state_of(walk);
-	if (class && class != state->class.address)
-		state->class =
-			(struct hashed){ class,
-					 string_hash(walk, user_u64(class + PHP_CLASS_NAME)) };
-	if (file && file != state->file.address)
-		state->file = (struct hashed){ file, string_hash(walk, file) };
-	const __u64 hashes[PHP_NAMES] = { string_hash(walk, name), class ? state->class.hash : 0,
+	if (class && class != state->class.owner)
+		state->class = hash_class(walk, class);
+	if (file && file != state->file.owner)
+		state->file = hash_name(walk, file, file);
+	struct hashed own = hash_name(walk, name, name);
+	const __u64 hashes[PHP_NAMES] = { own.hash, class ? state->class.hash : 0,
 					  file ? state->file.hash : 0 };
-	function->code = name_word(name, hashes, PHP_NAME_FUNCTION);
-	function->check = name_word(class, hashes, PHP_NAME_CLASS);
-	function->detail = name_word(file, hashes, PHP_NAME_FILE);
+	function->code = own.word | php_digest_part(hashes, PHP_NAME_FUNCTION);
+	function->check = (class ? state->class.word : 0) | php_digest_part(hashes, PHP_NAME_CLASS);
+	function->detail = (file ? state->file.word : 0) | php_digest_part(hashes, PHP_NAME_FILE);
+	return 0;
+}
+
+static __always_inline void choose_text(struct php_walk *state, enum php_name name, __u64 word)
+{
+	__u64 address = php_word_address(word);
+	if (address && address != state->texts[name]) {
+		state->texts[name] = address;
+		state->uncopied |= 1 << name;
+	}
+}
+
+/*
+ * Names outside opcache may be gone before the agent can read them, so a function's first sample
+ * has copies of them. So has a later one now and then, since the first may have been lost.
+ */
+static __always_inline void choose_texts(struct walk *walk, const struct function *function)
+{
+	struct php_walk *state = state_of(walk);
+	struct copied *copied = array_at(&php_copied, 0);
+	if (!copied || state->pieces >= PIECES_MAX)
+		return;
+	__u64 hash =
+		php_mix(php_mix(function->code + walk->tid, function->check), function->detail);
+	__u32 *tag = &copied->tags[opaque(hash >> 32) % COPIED_SLOTS];
+	if (*tag == (__u32)hash && (function->serial + hash) % COPY_AGAIN_ONE_IN)
+		return;
+	*tag = hash;
+	choose_text(state, PHP_NAME_FUNCTION, function->code);
+	choose_text(state, PHP_NAME_CLASS, function->check);
+	choose_text(state, PHP_NAME_FILE, function->detail);
+}
+
+/* Lists the pieces of the next text that was chosen. */
+__noinline int php_copy_text(struct walk *walk)
+{
+	if (!walk)
+		return 0;
+	struct php_walk *state = state_of(walk);
+	__u64 name = opaque(state->uncopied & 1 ? 0 : state->uncopied & 2 ? 1 : 2);
+	state->uncopied &= state->uncopied - 1;
+	struct php_string string;
+	if (name >= PHP_NAMES || !user_read(&string, sizeof(string), state->texts[name]) ||
+	    string.length > PHP_SHORT_TEXT_MAX)
+		return 0;
+	__u64 text = state->texts[name] + sizeof(string);
+	struct php_text_piece *piece = &state->listed.piece;
+	for (__u64 at = 0; at < PHP_SHORT_TEXT_MAX && opaque(at) < string.length;
+	     at += PHP_PIECE_SIZE) {
+		__u64 size = opaque(string.length - at);
+		if (size > PHP_PIECE_SIZE)
+			size = PHP_PIECE_SIZE;
+		*piece = (struct php_text_piece){ {}, name, at, size, .flags = PHP_TEXT_PIECE };
+		user_read(piece->bytes, size, text + at);
+		add_managed_frame(walk, &state->listed.frame);
+		state->pieces++;
+	}
 	return 0;
 }
 
@@ -146,8 +230,6 @@ static __always_inline void set_opcodes(struct php_walk *state, const struct php
 		function->flags = first_line << PHP_FIRST_LINE_SHIFT;
 	function->opcodes = function_word(state, layout->opcodes);
 	function->opcodes_size = (__u64)function_u32(state, layout->opcode_count) * PHP_OPCODE_SIZE;
-	if (!function_word(state, layout->file - PHP_REFCOUNT_BEFORE_FILE))
-		state->in_opcache = function->opcodes;
 }
 
 /* Fills in a function that has only its address. */
@@ -165,7 +247,7 @@ __noinline int php_read_function(struct walk *walk, const struct php_layout *lay
 	if (!user_read(state->buffer, size, address) &&
 	    (!user_read(state->buffer, PHP_FUNCTION_CLASS + sizeof(__u64), address) ||
 	     (__u8)state->buffer[0] != PHP_INTERNAL_FUNCTION)) {
-		function->code = php_word_address(address) | PHP_FUNCTION_UNREAD;
+		function->code = php_word_address(address) | PHP_OWNER_UNREAD;
 		function->kind = FUNCTION_WITHOUT_LINES;
 		return 0;
 	}
@@ -175,15 +257,22 @@ __noinline int php_read_function(struct walk *walk, const struct php_layout *lay
 	/* It is about to become __call(), and its name is the program's data. */
 	if (function_u32(state, PHP_FUNCTION_FLAGS) & PHP_TRAMPOLINE)
 		return 0;
+	bool in_opcache = false;
 	if ((__u8)state->buffer[0] != PHP_INTERNAL_FUNCTION) {
 		function->kind = FUNCTION_USER;
 		file = function_word(state, layout->file);
 		set_opcodes(state, layout, function);
+		in_opcache = !function_word(state, layout->file - PHP_REFCOUNT_BEFORE_FILE);
 	} else {
 		function->kind = name ? FUNCTION_WITHOUT_LINES : FUNCTION_NAMELESS;
 		function->flags = MANAGED_CALLS_NATIVE;
 	}
-	return php_set_names(walk, function, name, class, file);
+	php_set_names(walk, function, name, class, file);
+	if (in_opcache)
+		state->in_opcache = function->opcodes;
+	else if (function->kind != FUNCTION_NAMELESS)
+		choose_texts(walk, function);
+	return 0;
 }
 
 /* The innermost frame's opcode is in a register, and is saved only when PHP needs it. */
@@ -198,14 +287,14 @@ static __always_inline void set_line(struct walk *walk, struct function *functio
 	if (opcode == function->opcode ||
 	    user_read(&function->line, sizeof(function->line), opcode + PHP_OPCODE_LINE)) {
 		function->opcode = opcode;
-		state->listed.position = function->line;
+		state->listed.frame.position = function->line;
 		return;
 	}
 	function->opcode = 0;
 	__s64 distance = opcode - php_word_address(function->detail);
 	if (distance == (__s32)distance) {
-		state->listed.position = distance;
-		state->listed.flags |= PHP_LINE_UNREAD;
+		state->listed.frame.position = distance;
+		state->listed.frame.flags |= PHP_LINE_UNREAD;
 	}
 }
 
@@ -222,7 +311,7 @@ static __always_inline void list_frame(struct walk *walk, const struct php_layou
 		php_read_function(walk, layout, function);
 	}
 
-	struct managed_frame *listed = &state->listed;
+	struct managed_frame *listed = &state->listed.frame;
 	*listed = (struct managed_frame){ .code = function->code,
 					  .check = function->check,
 					  .detail = function->detail,
@@ -278,7 +367,8 @@ static __always_inline bool runtime_begin(struct walk *walk, const void *data)
 	memo->serial++;
 	memo->frames_end = 0;
 	state->last = state->generator = state->in_opcache = 0;
-	state->class.address = state->file.address = 0;
+	state->class.owner = state->file.owner = state->uncopied = state->pieces = 0;
+	__builtin_memset(state->texts, 0, sizeof(state->texts));
 	__u64 block = 0;
 	if (config->thread_block) {
 		block = user_u64(walk->thread_pointer + config->thread_block);
@@ -328,11 +418,13 @@ static __always_inline bool runtime_next(struct walk *walk, const void *data)
 	struct memo *memo = array_at(&php_memo, 0);
 	if (!memo)
 		return false;
-	if (state->generator)
+	if (state->uncopied)
+		php_copy_text(walk);
+	else if (state->generator)
 		list_generator(walk, &config->layout, memo);
 	else
 		list_next(walk, &config->layout, memo);
-	return state->next || state->generator;
+	return state->next | state->generator | state->uncopied;
 }
 
 /*
@@ -365,7 +457,7 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *dat
 	if (!config->dispatch || !php_is_jit_code(walk, space))
 		return STEP_NATIVE;
 	/* Compiled code is entered by a jump, so it has the frame and the rule of execute_ex(). */
-	struct managed_frame *mark = &state_of(walk)->listed;
+	struct managed_frame *mark = &state_of(walk)->listed.frame;
 	*mark = (struct managed_frame){ walk->registers[REG_SP], .flags = PHP_JIT_CODE };
 	add_managed_frame(walk, mark);
 	walk->registers[REG_PC] = config->dispatch;

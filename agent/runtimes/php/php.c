@@ -12,6 +12,7 @@ struct php_instance {
 	const struct php_build *build;
 	uint64_t bias;
 	GString *scratch;
+	GHashTable *copies; /* of the sample that is being named */
 };
 
 static void *inspect(const struct runtime_file *file, char version[RUNTIME_VERSION_SIZE])
@@ -21,7 +22,7 @@ static void *inspect(const struct runtime_file *file, char version[RUNTIME_VERSI
 
 static void *attach(const void *build, uint64_t bias)
 {
-	struct php_instance instance = { build, bias, g_string_new(NULL) };
+	struct php_instance instance = { build, bias, g_string_new(NULL), php_copies_new() };
 	return g_memdup2(&instance, sizeof(instance));
 }
 
@@ -29,6 +30,7 @@ static void free_instance(void *data)
 {
 	struct php_instance *instance = data;
 	g_string_free(instance->scratch, true);
+	g_hash_table_unref(instance->copies);
 	g_free(instance);
 }
 
@@ -58,14 +60,16 @@ static enum runtime_state configure(void *data, struct memory *memory, void *out
 static void anchor(const void *data, struct sampled_frames *frames)
 {
 	const struct php_instance *instance = data;
-	php_set_anchors(instance->build, instance->bias, frames);
+	bool is_cut = frames->managed_count >= MANAGED_FRAMES_MAX;
+	php_copies_take(instance->copies, frames);
+	php_set_anchors(instance->build, instance->bias, is_cut, frames);
 }
 
 static void *read_code(void *data, struct memory *memory, const struct managed_frame *frame,
 		       size_t *size)
 {
 	const struct php_instance *instance = data;
-	return php_names_read(&instance->build->layout, memory, frame, size);
+	return php_names_read(&instance->build->layout, instance->copies, memory, frame, size);
 }
 
 static int locate(void *data, struct memory *memory, void *code, const struct managed_frame *frame,

@@ -48,6 +48,8 @@ static int names_agree(void)
 	       AT(offsetof(struct php_string, hash), zend_string, h) &
 	       AT(offsetof(struct php_string, length), zend_string, len) &
 	       AT(sizeof(struct php_string), zend_string, val) &
+	       AT(offsetof(struct php_string, flags), zend_string, gc.u.type_info) &
+	       SAME(PHP_PERMANENT, IS_STR_PERMANENT << GC_FLAGS_SHIFT) &
 	       SAME(hash | PHP_HASH_MARK, zend_inline_hash_func(text, strlen(text)));
 }
 
