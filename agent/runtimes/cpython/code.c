@@ -14,9 +14,8 @@ enum {
 
 struct cpython_code {
 	char *function, *file;
-	uint32_t minor, first_line;
-	uint8_t *lines; /* NULL if the table is gone or too large */
-	size_t lines_size;
+	uint32_t first_line;
+	GArray *lines; /* NULL if the table is gone or too large */
 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CpythonCode, cpython_code_free)
@@ -77,52 +76,69 @@ static bool is_sampled_code(const struct cpython_layout *layout, struct memory *
 	       is_instance(layout, memory, frame->code, "code");
 }
 
-static bool read_object(const struct cpython_layout *layout, struct memory *memory, uint64_t object,
-			CpythonCode *code)
+static bool read_lines(const struct cpython_layout *layout, struct memory *memory, uint64_t table,
+		       CpythonCode *code)
 {
+	uint64_t size;
+	if (!memory_read(memory, table + layout->type + sizeof(uint64_t), &size, sizeof(size)))
+		return false;
+	if (size > MEMORY_READ_MAX)
+		return true;
+	g_autofree uint8_t *bytes = memory_dup(memory, table + layout->bytes_data, size);
+	if (bytes)
+		code->lines = cpython_decode_lines(layout->minor, (struct span){ bytes, size },
+						   code->first_line);
+	return bytes;
+}
+
+/* The code may be freed at any moment. Its parts were its own if it still lives afterwards. */
+static CpythonCode *read_live_code(const struct cpython_layout *layout, struct memory *memory,
+				   const struct managed_frame *frame)
+{
+	if (!is_sampled_code(layout, memory, frame))
+		return NULL;
+	uint64_t object = frame->code;
+	g_autoptr(CpythonCode) code = g_new0(CpythonCode, 1);
 	code->first_line = memory_u32(memory, object + layout->first_line);
 	code->function = read_text(layout, memory, memory_u64(memory, object + layout->name));
 	code->file = read_text(layout, memory, memory_u64(memory, object + layout->file));
-	uint64_t table = memory_u64(memory, object + layout->frames.line_table);
-	uint64_t size = memory_u64(memory, table + layout->type + sizeof(uint64_t));
-	if (size <= MEMORY_READ_MAX) {
-		code->lines = memory_dup(memory, table + layout->bytes_data, size);
-		code->lines_size = size;
-	}
-	return code->function && code->file && (code->lines || size > MEMORY_READ_MAX);
+	if (!code->function || !code->file ||
+	    !read_lines(layout, memory, memory_u64(memory, object + layout->frames.line_table),
+			code))
+		return NULL;
+	memory_refresh(memory);
+	return is_sampled_code(layout, memory, frame) ? g_steal_pointer(&code) : NULL;
 }
 
-static bool read_freed_module(const struct cpython_layout *layout, struct memory *memory,
-			      const struct managed_frame *frame, CpythonCode *code)
+static CpythonCode *read_freed_module(const struct cpython_layout *layout, struct memory *memory,
+				      const struct managed_frame *frame)
 {
 	uint64_t file = frame->detail;
 	if (!file ||
 	    (uint32_t)print_text(memory, &layout->frames.text, file) != (uint32_t)frame->check)
-		return false;
-	code->first_line = 1;
-	code->function = g_strdup(MODULE_BODY_NAME);
-	code->file = read_text(layout, memory, file);
-	return code->file;
+		return NULL;
+	g_autoptr(CpythonCode) code = g_new(CpythonCode, 1);
+	*code = (CpythonCode){ g_strdup(MODULE_BODY_NAME), read_text(layout, memory, file), 1 };
+	return code->file ? g_steal_pointer(&code) : NULL;
 }
 
 CpythonCode *cpython_code_read(const struct cpython_layout *layout, struct memory *memory,
 			       const struct managed_frame *frame, size_t *size)
 {
-	g_autoptr(CpythonCode) code = g_new0(CpythonCode, 1);
-	code->minor = layout->minor;
-	if (is_sampled_code(layout, memory, frame)
-		    ? !read_object(layout, memory, frame->code, code)
-		    : !read_freed_module(layout, memory, frame, code))
-		return NULL;
-	*size = sizeof(*code) + strlen(code->function) + strlen(code->file) + code->lines_size;
-	return g_steal_pointer(&code);
+	CpythonCode *code =
+		read_live_code(layout, memory, frame) ?: read_freed_module(layout, memory, frame);
+	/* An array has room for up to twice its length. */
+	if (code)
+		*size = sizeof(*code) + strlen(code->function) + strlen(code->file) +
+			(code->lines ? 2 * sizeof(struct line_range) * code->lines->len : 0);
+	return code;
 }
 
 void cpython_code_free(CpythonCode *code)
 {
 	g_free(code->function);
 	g_free(code->file);
-	g_free(code->lines);
+	g_clear_pointer(&code->lines, g_array_unref);
 	g_free(code);
 }
 
@@ -138,8 +154,6 @@ bool cpython_code_locate(const CpythonCode *code, uint32_t position, struct sour
 	if (position == CPYTHON_NOT_STARTED)
 		place->line = code->first_line;
 	else if (code->lines)
-		place->line = cpython_find_line(code->minor,
-						(struct span){ code->lines, code->lines_size },
-						code->first_line, position);
+		place->line = cpython_find_line(code->lines, position);
 	return !is_init_shim(code);
 }

@@ -90,10 +90,9 @@ static bool search_thread(struct memory *memory, uint64_t pthread, uint64_t thre
 	return false;
 }
 
-bool cpython_find_key_slot(const struct cpython_layout *layout, struct memory *memory,
-			   uint64_t runtime, struct cpython_key_slot *slot)
+static bool search_interpreter(const struct cpython_layout *layout, struct memory *memory,
+			       uint64_t interpreter, struct cpython_key_slot *slot)
 {
-	uint64_t interpreter = memory_u64(memory, runtime + layout->interpreters);
 	uint64_t thread = interpreter ? memory_u64(memory, interpreter + layout->threads) : 0;
 	for (int i = 0; thread && i < THREADS_TRIED; i++) {
 		uint64_t pthread = memory_u64(memory, thread + layout->frames.thread_id);
@@ -102,4 +101,14 @@ bool cpython_find_key_slot(const struct cpython_layout *layout, struct memory *m
 		thread = memory_u64(memory, thread + layout->next_thread);
 	}
 	return false;
+}
+
+/* The newest interpreter may be idle, and the main one too. The pointer to that comes second. */
+bool cpython_find_key_slot(const struct cpython_layout *layout, struct memory *memory,
+			   uint64_t runtime, struct cpython_key_slot *slot)
+{
+	uint64_t newest = memory_u64(memory, runtime + layout->interpreters);
+	uint64_t first = memory_u64(memory, runtime + layout->interpreters + WORD);
+	return search_interpreter(layout, memory, first, slot) ||
+	       (newest != first && search_interpreter(layout, memory, newest, slot));
 }

@@ -4,30 +4,38 @@
 
 /* Lines are summed modulo 2^32, so that no table can overflow them. */
 
-/* 3.8 and 3.9: pairs of the distance to where a line begins, and the change of line. */
-static uint32_t search_lnotab(struct cursor *table, uint32_t line, uint32_t offset)
+static void add_range(GArray *ranges, uint32_t end, uint32_t line)
 {
-	for (uint64_t start = 0; cursor_left(table) >= 2;) {
-		start += cursor_u8(table);
-		if (start > offset)
-			break;
+	struct line_range range = { end, line <= INT32_MAX ? line : 0 };
+	struct line_range *last =
+		ranges->len ? &g_array_index(ranges, struct line_range, ranges->len - 1) : NULL;
+	if (last && last->line == range.line)
+		last->end = end;
+	else if (ranges->len <= LINE_RANGES_MAX)
+		g_array_append_val(ranges, range);
+}
+
+/* 3.8 and 3.9: pairs of the distance to where a line begins, and the change of line. */
+static void decode_lnotab(struct cursor *table, uint32_t line, GArray *ranges)
+{
+	for (uint32_t end = 0; cursor_left(table) >= 2;) {
+		end += cursor_u8(table);
+		add_range(ranges, end, line);
 		line += (int8_t)cursor_u8(table);
 	}
-	return line;
+	add_range(ranges, UINT32_MAX, line);
 }
 
 /* 3.10: pairs of a range's size, and the change of line. */
-static uint32_t search_ranges(struct cursor *table, uint32_t line, uint32_t offset)
+static void decode_ranges(struct cursor *table, uint32_t line, GArray *ranges)
 {
-	for (uint64_t end = 0; cursor_left(table) >= 2;) {
+	for (uint32_t end = 0; cursor_left(table) >= 2;) {
 		end += cursor_u8(table);
 		int8_t change = (int8_t)cursor_u8(table);
 		bool has_line = change != INT8_MIN;
 		line += has_line ? change : 0;
-		if (end > offset)
-			return has_line ? line : 0;
+		add_range(ranges, end, has_line ? line : 0);
 	}
-	return 0;
 }
 
 enum {
@@ -50,9 +58,9 @@ static uint32_t read_signed_varint(struct cursor *table)
 }
 
 /* From 3.11: a byte with the form and the count of instructions, and then lines and columns. */
-static uint32_t search_locations(struct cursor *table, uint32_t line, uint32_t offset)
+static void decode_locations(struct cursor *table, uint32_t line, GArray *ranges)
 {
-	for (uint64_t end = 0; cursor_left(table);) {
+	for (uint32_t end = 0; cursor_left(table);) {
 		unsigned byte = cursor_u8(table), form = byte >> 3 & 15;
 		if (!(byte & LOCATION_BEGINS))
 			continue;
@@ -61,17 +69,35 @@ static uint32_t search_locations(struct cursor *table, uint32_t line, uint32_t o
 		else if (form >= LOCATION_NO_COLUMNS && form < LOCATION_NONE)
 			line += read_signed_varint(table);
 		end += 2 * (byte % 8 + 1);
-		if (end > offset)
-			return form == LOCATION_NONE ? 0 : line;
+		add_range(ranges, end, form == LOCATION_NONE ? 0 : line);
 	}
-	return 0;
 }
 
-uint32_t cpython_find_line(uint32_t minor, struct span table, uint32_t first_line, uint32_t offset)
+GArray *cpython_decode_lines(uint32_t minor, struct span table, uint32_t first_line)
 {
 	struct cursor cursor = cursor_over(table);
-	uint32_t line = minor < 10    ? search_lnotab(&cursor, first_line, offset)
-			: minor == 10 ? search_ranges(&cursor, first_line, offset)
-				      : search_locations(&cursor, first_line, offset);
-	return line <= INT32_MAX ? line : 0;
+	GArray *ranges = g_array_new(false, false, sizeof(struct line_range));
+	if (minor < 10)
+		decode_lnotab(&cursor, first_line, ranges);
+	else if (minor == 10)
+		decode_ranges(&cursor, first_line, ranges);
+	else
+		decode_locations(&cursor, first_line, ranges);
+	if (ranges->len <= LINE_RANGES_MAX)
+		return ranges;
+	g_array_unref(ranges);
+	return NULL;
+}
+
+uint32_t cpython_find_line(const GArray *ranges, uint32_t offset)
+{
+	size_t low = 0;
+	for (size_t high = ranges->len; low < high;) {
+		size_t middle = (low + high) / 2;
+		if (g_array_index(ranges, struct line_range, middle).end > offset)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return low < ranges->len ? g_array_index(ranges, struct line_range, low).line : 0;
 }

@@ -73,6 +73,7 @@ static const char *compare_frames(const struct cpython_layout *layout)
 static const char *compare_objects(const struct cpython_layout *layout)
 {
 	AT(interpreters, _PyRuntimeState, interpreters.head);
+	AT(interpreters + 8, _PyRuntimeState, interpreters.main);
 	AT(next_thread, PyThreadState, next);
 	AT(frames.thread_id, PyThreadState, thread_id);
 	AT(type, PyObject, ob_type);
@@ -109,10 +110,11 @@ const char *compare_layout(void)
 /* The first offset for which the agent finds another line than CPython, or -1. */
 int compare_lines(PyCodeObject *code, const uint8_t *table, int table_size, int code_size)
 {
+	g_autoptr(GArray) ranges = cpython_decode_lines(
+		PY_MINOR_VERSION, (struct span){ table, table_size }, code->co_firstlineno);
 	for (int offset = 0; offset < code_size; offset += 2) {
 		int line = PyCode_Addr2Line(code, offset);
-		if (cpython_find_line(PY_MINOR_VERSION, (struct span){ table, table_size },
-				      code->co_firstlineno, offset) != (uint32_t)MAX(line, 0))
+		if (cpython_find_line(ranges, offset) != (uint32_t)MAX(line, 0))
 			return offset;
 	}
 	return -1;
