@@ -1,6 +1,6 @@
-"""calls.py SECONDS: makes nothing but short calls, so that samples fall between two frames."""
+"""calls.py: makes short calls for each round's CPU time, so that samples fall between frames."""
 
-import sys
+import os
 import time
 
 
@@ -25,10 +25,9 @@ def through_c():
     sum(map(leaf, numbers()))
 
 
-time.sleep(0.3)  # a new process has Python frames once the agent has seen it
-end = time.process_time() + float(sys.argv[1])
-while time.process_time() < end:
-    for _ in range(100):
-        direct()
-        through_c()
-time.sleep(0.1)
+while os.write(1, b"ready\n") and (seconds := os.read(0, 99)):
+    end = time.process_time() + float(seconds)
+    while time.process_time() < end:
+        for _ in range(100):
+            direct()
+            through_c()

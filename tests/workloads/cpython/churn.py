@@ -1,31 +1,39 @@
-"""churn.py SECONDS: compiles, runs and frees code, so that its memory is used again and again.
+"""churn.py: compiles, runs and frees code, so that its memory is used again and again.
 
-Code number N calls leaf_N. It differs from the others only in its name, its file or its line.
+Code number N calls leaf_N. It differs from the others only in the part that the round asks for: its
+name, its file or its line. A round's last code lives on, and the round prints how many others had
+its address.
 """
 
-import sys
-import time
+import os
 
 KINDS = 7
+TURNS = 3
 LEAF = """def leaf_{}():
-    end = time.process_time() + {}
-    while time.process_time() < end:
+    from time import process_time
+    end = process_time() + 0.004
+    while process_time() < end:
         pass"""
 
-# Most are gone before the agent can read them. One lives long enough to get a name.
 for number in range(KINDS):
-    exec(LEAF.format(number, 0.04 if number == 3 else 0.002))
+    exec(LEAF.format(number))
 
 
-def run(leaf, name=9, file=9, line=9):
+def make(leaf, name=9, file=9, line=9):
     names = {"leaf": globals()[f"leaf_{leaf}"]}
     source = f"def made_{name}():" + "\n" * (line + 1) + " leaf()"
     exec(compile(source, f"<made {file}>", "exec"), names)
-    names.pop(f"made_{name}")()
+    return names.pop(f"made_{name}")
 
 
-for part in ("name", "file", "line"):
-    end = time.process_time() + float(sys.argv[1]) / 3
-    while time.process_time() < end:
-        for number in range(KINDS):
-            run(number, **{part: number})
+while os.write(1, b"ready\n") and (parts := os.read(0, 99)):
+    for part in parts.decode().split():
+        addresses = [0] * KINDS * TURNS
+        for index in range(KINDS * TURNS):
+            made = None
+            made = make(index % KINDS, **{part: index % KINDS})
+            made()
+            addresses[index] = id(made.__code__)
+        for _ in range(4):
+            made()
+    print(addresses.count(addresses[-1]) - 1, flush=True)

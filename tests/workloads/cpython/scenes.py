@@ -1,4 +1,4 @@
-"""scenes.py SECONDS [SCENE...]: runs each scene for that much CPU time.
+"""scenes.py [SCENE...]: in each round, runs each scene for so much CPU time.
 
 A scene ends in spin(). That prints the scene's name and its callers as CPython itself lists them.
 """
@@ -8,13 +8,14 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 import time
 import zlib
 
-SECONDS = float(sys.argv[1])
 SCENES = {}
+KEPT = []  # names are read later, from code that still lives
 
 
 def scene(function):
@@ -36,7 +37,7 @@ def spin(name, step=count):
                         frame.f_lineno, code.co_firstlineno])
         frame = frame.f_back
     os.write(1, json.dumps([name, callers[::-1]]).encode() + b"\n")
-    end = time.thread_time() + SECONDS
+    end = time.thread_time() + float(seconds)
     while time.thread_time() < end:
         step()
     return 0
@@ -119,13 +120,17 @@ def threads():
 
 @scene
 def fork():
+    ours, theirs = socket.socketpair()
     if os.fork() == 0:
+        ours.close()
         names = {"spin": spin}
         exec(compile("def worker():\n    spin('fork')", "after_fork.py", "exec"), names)
         names["worker"]()
-        time.sleep(1.5)  # names are read from a process that still runs
+        theirs.send(b"!")
+        theirs.recv(1)  # until the parent ends
         os._exit(0)
-    os.wait()
+    ours.recv(1)
+    KEPT.append(ours)
 
 
 @scene
@@ -139,6 +144,7 @@ def unicode():
     source = "def größe():\n 计算()\ndef 计算():\n 𠀀()\ndef 𠀀():\n spin('unicode')"
     names = {"spin": spin}
     exec(compile(source, "/srv/données/модуль.py", "exec"), names)
+    KEPT.append(names)
     names["größe"]()
 
 
@@ -157,6 +163,6 @@ def recursion(depth=900):
     return recursion(depth - 1) if depth else spin("recursion")
 
 
-for chosen in sys.argv[2:] or SCENES:
-    SCENES[chosen]()
-time.sleep(0.1)
+while os.write(1, b"ready\n") and (seconds := os.read(0, 99)):
+    for chosen in sys.argv[1:] or SCENES:
+        SCENES[chosen]()

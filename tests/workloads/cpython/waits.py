@@ -1,7 +1,6 @@
-"""waits.py COUNT: sleeps and calls getppid(), so many times each."""
+"""waits.py: in each round, sleeps and calls getppid(), so many times each."""
 
 import os
-import sys
 import time
 
 
@@ -13,8 +12,7 @@ def ask():
     os.getppid()
 
 
-time.sleep(2)  # a new process has Python frames once the agent has seen it
-for _ in range(int(sys.argv[1])):
-    nap()
-    ask()
-time.sleep(1)  # names are read from a process that still runs
+while os.write(1, b"ready\n") and (count := os.read(0, 99)):
+    for _ in range(int(float(count))):
+        nap()
+        ask()

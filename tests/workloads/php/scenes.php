@@ -1,6 +1,6 @@
 <?php
-// scenes.php SECONDS SCENE...: calls spin() in many ways, for so much CPU time each. For each it
-// prints a line of JSON with the name of the scene and PHP's own backtrace.
+// scenes.php SCENE...: in each round, calls spin() in many ways, for so much CPU time each. For
+// each it prints a line of JSON with the name of the scene and PHP's own backtrace.
 namespace Shop;
 
 function cpu_seconds(): float
@@ -12,7 +12,7 @@ function cpu_seconds(): float
 function spin(string $scene): int
 {
     echo json_encode([$scene, debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS)]), "\n";
-    for ($end = cpu_seconds() + $GLOBALS['argv'][1], $sum = 0; cpu_seconds() < $end;)
+    for ($end = cpu_seconds() + $GLOBALS['seconds'], $sum = 0; cpu_seconds() < $end;)
         for ($i = 0; $i < 20000; $i++)
             $sum = ($sum + $i) % 1000003;
     return $sum;
@@ -98,7 +98,8 @@ function scene(string $name): void
         require __DIR__ . '/included.php';
         break;
     case 'eval':
-        eval('function évalué() { Shop\spin("eval"); } évalué();');
+        eval('if (!function_exists("évalué")) { function évalué() { Shop\spin("eval"); } }
+              évalué();');
         break;
     case 'handler':
         set_error_handler(fn () => spin('handler'));
@@ -113,7 +114,6 @@ function scene(string $name): void
     }
 }
 
-usleep(300_000); // the agent loads its program for PHP meanwhile
-foreach (array_slice($argv, 2) as $name)
-    scene($name);
-usleep(200_000); // and reads the last names
+while (print("ready\n") and $seconds = (float) fgets(STDIN))
+    foreach (array_slice($argv, 1) as $name)
+        scene($name);

@@ -1,5 +1,6 @@
 <?php
-// steady.php SECONDS: spends that much CPU time under 15 frames, 70% in hot and 30% in cold.
+// steady.php [SECONDS]: spends that much CPU time under 15 frames, 70% in hot and 30% in cold. Without
+// the argument it works in rounds.
 
 function cpu_seconds(): float
 {
@@ -25,7 +26,7 @@ function cold(): int
 
 function work(float $seconds): void
 {
-    while (cpu_seconds() < $seconds) {
+    for ($end = cpu_seconds() + $seconds; cpu_seconds() < $end;) {
         hot();
         cold();
     }
@@ -39,4 +40,7 @@ function descend(int $depth, float $seconds): void
         work($seconds);
 }
 
-descend(12, (float) $argv[1]);
+if ($argc > 1)
+    descend(12, (float) $argv[1]);
+while ($argc == 1 and print("ready\n") and $seconds = (float) fgets(STDIN))
+    descend(12, $seconds);

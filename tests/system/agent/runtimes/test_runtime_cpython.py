@@ -13,14 +13,15 @@ import pytest
 
 from harness import ROOT, machine, wait_until
 from harness.runtimes import (
-    ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record, record_running, versions)
+    ALL_RUNTIMES, DEBIAN, functions, only, program, record_running, versions)
+from rounds import Rounds, record_round
 
 WORKLOADS = ROOT / "tests/workloads/cpython"
 VERSIONS = versions([DEBIAN, "python=3.14"], [
     *(f"python=3.{minor}" for minor in range(8, 14)), "python=3.13=*_cp313t",
     "python=3.14=*_cp314t"])
 RATE = ("-F", 997)
-SCENE_SECONDS = 0.15
+SCENE_SECONDS = 0.1
 SCENES = {"method", "sort_key", "callback", "generator", "coroutine", "with_gil", "without_gil",
           "fork", "recursion", "handler", "unicode", "traced"}
 
@@ -57,11 +58,11 @@ def callers_of(name, stack):
 
 class Scenes:
     def __init__(self, lab, *command, chosen=()):
-        collector = lab.collector()
-        agent = lab.agent("alpha").record(*RATE, to=collector, command=[
-            *command, WORKLOADS / "scenes.py", SCENE_SECONDS, *chosen])
-        self.profile = read_profile(collector)
-        self.truth = dict(map(json.loads, agent.stdout.splitlines()))
+        rounds = Rounds(lab, [*command, WORKLOADS / "scenes.py", *chosen], *RATE,
+                        first=SCENE_SECONDS / 5)
+        rounds.run(SCENE_SECONDS)
+        self.profile = rounds.finish()
+        self.truth = dict(map(json.loads, rounds.output))
         self.spinning = [(callers, stack, samples) for stack, samples in self.profile.stacks.items()
                          if (callers := callers_of("spin", stack))]
 
@@ -72,8 +73,7 @@ class Scenes:
     def check(self, scenes):
         assert set(self.truth) == scenes
         found = {scene: self.stacks(scene).total() for scene in scenes}
-        # The ring may overflow with the 3,600 native frames that recursion takes up to 3.10.
-        assert min(found.values()) > 0.2 * SCENE_SECONDS * RATE[1], (found, self.profile)
+        assert min(found.values()) > 0.5 * SCENE_SECONDS * RATE[1], (found, self.profile)
         assert not [callers for callers, _, _ in self.spinning
                     if callers not in self.truth.values()]
 
@@ -135,14 +135,32 @@ def check_split(profile):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_process_that_ran_before_the_agent(lab, version):
     running = lab.processes.start([python(version), WORKLOADS / "steady.py", 60])
-    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.3, samples=800)
+    schedule = Path(f"/proc/{running.pid}/schedstat")
+    wait_until(lambda: int(schedule.read_text().split()[0]) > 1e8, "0.1 s of CPU time")
+    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.3, samples=900)
     running.kill()
     check_split(profile)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
+def test_process_with_an_idle_second_interpreter(lab, version):
+    running = lab.processes.start([python(version), "-c", textwrap.dedent("""
+        import sys
+        module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+        second = __import__(module).create()
+        def spin():
+            print("ready", flush=True)
+            while True: pass
+        spin()""")])
+    running.wait_for("^ready$", "stdout")
+    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.1)
+    running.kill()
+    assert profile.share(lambda stack: "spin" in functions(stack)) > 0.9, profile
+
+
+@pytest.mark.parametrize("version", VERSIONS)
 def test_samples_between_two_frames_invent_no_caller(lab, version):
-    profile = record(lab, [python(version), WORKLOADS / "calls.py", 0.5], "-F", 5000)
+    profile = record_round(lab, [python(version), WORKLOADS / "calls.py"], 0.5, "-F", 5000)
     paths = ["<module> direct relay numbers ", "<module> direct leaf ",
              "<module> through_c numbers ",
              "<module> through_c builtin_sum numbers ", "<module> through_c builtin_sum leaf "]
@@ -160,13 +178,14 @@ def test_samples_between_two_frames_invent_no_caller(lab, version):
 
 
 def test_recursion_past_the_limit_keeps_its_innermost_frames(lab):
-    profile = record(lab, [python(DEBIAN), "-c", textwrap.dedent("""
-        import sys, time
+    profile = record_round(lab, [python(DEBIAN), "-c", textwrap.dedent("""
+        import os, sys, time
         def down(depth): return down(depth - 1) if depth else spin()
         def spin():
-            while time.process_time() < 0.5: pass
+            end = time.process_time() + float(seconds)
+            while time.process_time() < end: pass
         sys.setrecursionlimit(6000)
-        down(5000)""")])
+        while os.write(1, b"ready\\n") and (seconds := os.read(0, 99)): down(5000)""")], 0.05, *RATE)
     deep = [stack for stack in profile.stacks if "spin" in functions(stack)]
     assert deep and profile.cut_share > 0.5
     for stack in deep:
@@ -177,8 +196,12 @@ def test_recursion_past_the_limit_keeps_its_innermost_frames(lab):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_code_that_is_freed_never_gets_the_name_of_its_successor(lab, version):
-    profile = record(lab, [python(version), WORKLOADS / "churn.py", 0.9], *RATE)
-    named = Counter()
+    rounds = Rounds(lab, [python(version), WORKLOADS / "churn.py"], *RATE, first="line")
+    for part in "name", "file", "line":
+        rounds.run(part, agent_runs=False)
+    rounds.run("name file line")
+    profile, named = rounds.finish(), Counter()
+    assert any(map(int, rounds.output[1:4])), "no code had a successor"
     for stack, samples in profile.of_language("python").items():
         if stack[-1:] and stack[-1].function.startswith("leaf_") and stack[-2].file:
             number, made = stack[-1].function[-1], stack[-2]
@@ -192,12 +215,14 @@ def test_code_that_is_freed_never_gets_the_name_of_its_successor(lab, version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_body_of_a_module_keeps_its_file_after_the_import(lab, version):
     folder = lab.new_directory("modules")
-    profile = record(lab, [python(version), "-B", WORKLOADS / "imports.py", folder], *RATE)
+    rounds = Rounds(lab, [python(version), "-B", WORKLOADS / "imports.py", folder], *RATE, first=50)
+    rounds.run(300)
+    rounds.run(300, agent_runs=False)
+    profile = rounds.finish()
     stacks = [stack for stack in profile.of_language("python").elements()
               if stack and stack[-1].function.startswith("leaf_")]
-    named = [stack for stack in stacks if stack[-2].function != "[python]"]
-    assert len(named) > max(20, 0.8 * len(stacks)), profile
-    for *_, body, leaf in named:
+    assert len(stacks) > 20, profile
+    for *_, body, leaf in stacks:
         assert body.function == "<module>" and body.line in (0, 2)
         assert leaf.function == f"leaf_{int(Path(body.file).stem[1:]) % 7}"
 
@@ -208,7 +233,7 @@ def test_unknown_version_keeps_its_native_frames(lab):
     future.write_bytes(python(DEBIAN).read_bytes().replace(
         struct.pack("<Q", known), struct.pack("<Q", 0x036300f0)))
     future.chmod(0o755)
-    profile = record(lab, [future, WORKLOADS / "steady.py", 0.3], *RATE)
+    profile = record_round(lab, [future, WORKLOADS / "calls.py"], 0.2, *RATE)
     assert set(profile.of_language("python")) == {()}
     assert profile.share(lambda stack: "_PyEval_EvalFrameDefault" in functions(stack)) > 0.8
     stats = json.dumps(profile.collector.get("stats").json())
@@ -236,14 +261,14 @@ def innermost(profile):
 def test_tracepoint(lab):
     event = "syscalls:sys_enter_getppid"
     machine.require_tracepoint(event)
-    profile = record(lab, [python(DEBIAN), WORKLOADS / "waits.py", 20], "-e", event)
+    profile = record_round(lab, [python(DEBIAN), WORKLOADS / "waits.py"], 20, "-e", event)
     assert innermost(profile) == {"ask": 20}, profile
 
 
-def test_off_cpu_time(lab, agent, collector):
-    agent.record("--trace-offcpu", to=collector,
-                 command=[python(DEBIAN), WORKLOADS / "waits.py", 20])
-    assert innermost(read_profile(collector, event="offcpu-time"))["nap"] >= 20
+def test_off_cpu_time(lab):
+    profile = record_round(lab, [python(DEBIAN), WORKLOADS / "waits.py"], 20, "--trace-offcpu",
+                           event="offcpu-time")
+    assert innermost(profile)["nap"] >= 20
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -1,5 +1,7 @@
 """PHP's frames, with the default settings, against what PHP itself says of them."""
 
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -12,7 +14,8 @@ import pytest
 
 from harness import ROOT, machine
 from harness.runtimes import (
-    ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record, record_running, versions)
+    ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record_running, versions)
+from rounds import RING, Rounds, record_round
 
 WORKLOADS = ROOT / "tests/workloads/php"
 # Neither Debian 12 nor conda-forge has a thread-safe PHP. This is the prefix of one that was
@@ -75,12 +78,12 @@ def callers_of_spin(stack):
 
 class Scenes:
     def __init__(self, lab, *command, chosen):
-        collector = lab.collector()
-        agent = lab.agent("alpha").record(*RATE, to=collector, command=[
-            *command, WORKLOADS / "scenes.php", SCENE_SECONDS, *sorted(chosen)])
-        self.profile = read_profile(collector)
+        rounds = Rounds(lab, [*command, WORKLOADS / "scenes.php", *sorted(chosen)], *RATE,
+                        first=SCENE_SECONDS / 5)
+        rounds.run(SCENE_SECONDS)
+        self.profile = rounds.finish()
         self.truth = {scene: callers_in(backtrace)
-                      for scene, backtrace in map(json.loads, agent.stdout.splitlines())}
+                      for scene, backtrace in map(json.loads, rounds.output)}
         assert set(self.truth) == chosen
 
     def stacks(self, scene):
@@ -146,7 +149,7 @@ def test_a_fibers_stack_is_whole(lab):
 
 @pytest.mark.parametrize("version", FEW_VERSIONS)
 def test_the_order_holds_while_callbacks_begin_and_end(lab, version):
-    profile = record(lab, [php(version), WORKLOADS / "sorts.php", 400], "-F", 4999)
+    profile = record_round(lab, [php(version), WORKLOADS / "sorts.php"], 400, "-F", 4999)
     orders = Counter(order_of(stack) for stack in profile.stacks.elements()
                      if {"compare", "sha1"} & set(functions(only("php", stack)))
                      and "_start" in functions(stack))  # a cut one lacks the native frames
@@ -172,16 +175,15 @@ def check_split(profile, exact_lines=True):
     assert not exact_lines or 0.5 * both < samples["body"] < both, profile
 
 
-def record_steady(lab, *command):
-    running = lab.processes.start([*command, WORKLOADS / "steady.php", 60])
-    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.3, samples=700)
-    running.kill()
-    return profile
-
-
 @pytest.mark.parametrize("version", FEW_VERSIONS)
 def test_process_that_ran_before_the_agent(lab, version):
-    check_split(record_steady(lab, php(version)))
+    running = lab.processes.start([php(version), WORKLOADS / "steady.php"], stdin=subprocess.PIPE)
+    running.wait_for("^ready$", "stdout")
+    running.popen.stdin.write(b"60")
+    running.open_gate()
+    profile = record_running(lab, running.pid, *RATE, "--chunk-seconds", 0.3, samples=900)
+    running.kill()
+    check_split(profile)
 
 
 JIT_MODES = ["tracing", "function"][:1 + ALL_RUNTIMES]
@@ -190,11 +192,11 @@ JIT_MODES = ["tracing", "function"][:1 + ALL_RUNTIMES]
 @pytest.mark.parametrize("jit", JIT_MODES)
 @pytest.mark.parametrize("version", PACKAGED)
 def test_compiled_code_has_whole_stacks(lab, version, jit):
-    profile = record_steady(lab, *with_opcache(version, jit))
+    profile = record_round(lab, [*with_opcache(version, jit), WORKLOADS / "steady.php"], 0.9, *RATE)
     check_split(profile, exact_lines=False)
     whole = profile.share(lambda stack: re.match(r"_start .* zend_execute \{main}",
                                                  " ".join(functions(stack))))
-    assert whole > 0.85, profile  # the first walks miss the JIT's mapping
+    assert whole > 0.95, profile
 
 
 @pytest.mark.parametrize("jit", JIT_MODES)
@@ -203,16 +205,38 @@ def test_compiled_code_has_the_callers_of_phps_backtraces(lab, version, jit):
     Scenes(lab, *with_opcache(version, jit), chosen=scenes_of(version)).check()
 
 
-PAGES = 8
+# PHP's hash is the same for all of these.
+PAGES = ["".join(parts) for parts in itertools.product(["Ab", "BA"], repeat=3)]
 
 
-def write_page(site, number):
+def write_page(site, number, name):
     """All pages have one shape, so each takes the addresses of the one before. The line of the
     call is read at the sample, and tells which page ran."""
-    (site / f"page{number}.php").write_text(
-        f"<?php class Page{number} {{ static function show{number}() {{"
+    (site / f"{name}.php").write_text(
+        f"<?php class Page{name} {{ static function show{name}() {{"
         "for ($i = 0; $i < 1000000; $i++); } }" + "\n" * number +
-        f"Page{number}::show{number}(); echo getmypid();")
+        f"Page{name}::show{name}(); echo getmypid();")
+
+
+def request(socket, page):
+    """Returns the pid of the worker."""
+    return int(subprocess.check_output(
+        [shutil.which("cgi-fcgi"), "-bind", "-connect", socket], stdin=subprocess.DEVNULL,
+        env={"REQUEST_METHOD": "GET", "SCRIPT_FILENAME": page}).split()[-1])
+
+
+def check_pages(profile, site):
+    """Returns the pages that have a name, and the number of samples that lack one."""
+    named, unnamed = set(), 0
+    for stack, samples in profile.of_language("php").items():
+        if "[php]" in functions(stack):
+            unnamed += samples
+        elif len(stack) == 2 and stack[1].file:
+            name = PAGES[stack[0].line - 1]
+            assert functions(stack) == ("{main}", f"Page{name}::show{name}")
+            assert {frame.file for frame in stack} == {f"{site}/{name}.php"}
+            named.add(name)
+    return named, unnamed
 
 
 @pytest.mark.parametrize("opcache", [1, 0], ids=["opcache", "freed after each request"])
@@ -220,35 +244,41 @@ def test_fpm_workers(lab, collector, agent, opcache):
     site = lab.new_directory("site")
     socket, pool = site / "socket", site / "fpm.conf"
     pool.write_text(f"error_log = /dev/stderr\n[www]\nlisten = {socket}\npm = static\n"
-                    "pm.max_children = 3\npm.max_requests = 20\n")
-    for number in range(PAGES):
-        write_page(site, number)
+                    "pm.max_children = 1\npm.max_requests = 40\n")
+    for number, name in enumerate(PAGES):
+        write_page(site, number, name)
     fpm = lab.processes.start([
         machine.require_debian("php8.2-fpm") / "usr/sbin/php-fpm8.2", "--nodaemonize",
         "--allow-to-run-as-root", "--fpm-config", pool, "-n", "-dzend_extension=opcache",
         f"-dopcache.enable={opcache}", "-dopcache.file_update_protection=0"])
     fpm.wait_for("ready to handle connections")
     children = Path(f"/proc/{fpm.pid}/task/{fpm.pid}/children").read_text().split()
-    recording = agent.start_recording("-p", ",".join([str(fpm.pid), *children]), *RATE,
+    recording = agent.start_recording("-p", ",".join([str(fpm.pid), *children]), *RATE, *RING,
                                       to=collector)
-    workers = {subprocess.check_output(
-        [shutil.which("cgi-fcgi"), "-bind", "-connect", socket], stdin=subprocess.DEVNULL,
-        env={"REQUEST_METHOD": "GET", "SCRIPT_FILENAME": site / f"page{request % PAGES}.php"},
-    ).split()[-1] for request in range(150)}
+    # Without opcache, the agent wakes when all the code is gone, and most workers too.
+    with contextlib.nullcontext() if opcache else recording.frozen():
+        workers = [request(socket, site / f"{name}.php") for name in PAGES * 14]
     recording.stop()
     fpm.stop()
-    assert len(workers) > len(children)
+    assert len(set(workers)) == 3
 
-    profile, named, unnamed = read_profile(collector), Counter(), 0
-    for stack, samples in profile.of_language("php").items():
-        if "[php]" in functions(stack):
-            unnamed += samples
-        elif len(stack) == 2 and stack[1].file:
-            number = stack[0].line - 1
-            assert functions(stack) == ("{main}", f"Page{number}::show{number}")
-            assert {frame.file for frame in stack} == {f"{site}/page{number}.php"}
-            named[number] += samples
-    assert len(named) == PAGES and unnamed < (0.05 if opcache else 0.3) * named.total(), profile
+    found = check_pages(read_profile(collector), site)
+    if opcache:  # its names are read from a worker that still runs
+        found = check_pages(read_profile(collector, match=f'{{pid="{workers[-1]}"}}'), site)
+    assert found == (set(PAGES), 0)
+
+
+def test_names_of_every_length_are_whole(lab):
+    names = [f"f{length}".ljust(length, "x") for length in (7, 8, 32, 33, 104, 105, 231, 232, 500)]
+    script = lab.directory / "long.php"
+    script.write_text("<?php " + "".join(
+        f"function {name}($count) {{ {callee}($count); }}\n"
+        for name, callee in zip(names, [*names[1:], "spin"])) +
+        "function spin($count) { for ($i = 0; $i < $count; $i++); }\n"
+        f'while (print("ready\\n") and $count = (float) fgets(STDIN)) {names[0]}($count);')
+    profile = record_round(lab, [php(DEBIAN), script], 1e7, *RATE)
+    assert {functions(stack) for stack in profile.of_language("php")
+            if "spin" in functions(stack)} == {("{main}", *names, "spin")}
 
 
 def test_container_with_its_own_php(lab):
@@ -267,12 +297,13 @@ def test_each_thread_of_a_thread_safe_library_has_its_own_frames(lab):
     for script in scripts:
         script.write_text(f"<?php function {script.stem}() {{ for ($i = 0; $i < 3e7; $i++); }}"
                           f"{script.stem}();")
-    profile = record(lab, [server, *scripts], *RATE)
+    profile = record_round(lab, [server, *scripts], 1, *RATE)
     found = []
     for row in profile.collector.report(by="tid")["rows"]:
         thread = read_profile(profile.collector, match=f'{{tid="{row["tid"]}"}}')
         found.append({functions(stack) for stack in thread.of_language("php") if stack[1:]})
-    assert sorted(map(list, found)) == [[], [("{main}", "left")], [("{main}", "right")]], profile
+    assert {tuple(stacks) for stacks in found} - {()} == {
+        (("{main}", "left"),), (("{main}", "right"),)}, profile
 
 
 def innermost(profile):
@@ -282,26 +313,27 @@ def innermost(profile):
 def test_tracepoint(lab):
     event = "syscalls:sys_enter_clock_nanosleep"
     machine.require_tracepoint(event)
-    profile = record(lab, [php(DEBIAN), WORKLOADS / "waits.php", 20], "-e", event)
+    profile = record_round(lab, [php(DEBIAN), WORKLOADS / "waits.php"], 20, "-e", event)
     assert innermost(profile)["nap", "usleep"] == 20, profile
 
 
-def test_off_cpu_time(lab, agent, collector):
-    agent.record("--trace-offcpu", to=collector, command=[php(DEBIAN), WORKLOADS / "waits.php", 20])
-    assert innermost(read_profile(collector, event="offcpu-time"))["nap", "usleep"] >= 20
+def test_off_cpu_time(lab):
+    profile = record_round(lab, [php(DEBIAN), WORKLOADS / "waits.php"], 20, "--trace-offcpu",
+                           event="offcpu-time")
+    assert innermost(profile)["nap", "usleep"] >= 20
 
 
-def test_twig_beside_excimer(lab, agent, collector):
-    run = agent.record(*RATE, to=collector,
-                       command=[php(DEBIAN), WORKLOADS / "templates.php", 500])
+def test_twig_beside_excimer(lab):
+    rounds = Rounds(lab, [php(DEBIAN), WORKLOADS / "templates.php"], *RATE, first=50)
+    rounds.run(1000)
+    profile = rounds.finish()
     theirs = [{name_of(entry) for entry in trace if "function" in entry}
-              for trace in json.loads(run.stdout)]
-    profile = read_profile(collector)
+              for trace in json.loads(*rounds.output)]
     # Excimer has threads of its own.
     timers = [stack for stack in profile.stacks if "start_thread" in functions(stack)]
     assert timers and not any(only("php", stack) for stack in timers)
     ours = [set(functions(stack)) for stack in profile.of_language("php").elements() if stack]
-    assert sum("[php]" in names for names in ours) < 0.02 * len(ours)
+    assert not any("[php]" in names for names in ours)
     for name in ("Twig\\Environment::compileSource", "Twig\\Environment::parse",
                  "Twig\\Lexer::tokenize", "Twig\\Template::render"):
         our_share, their_share = (sum(name in names for names in stacks) / len(stacks)
@@ -309,13 +341,14 @@ def test_twig_beside_excimer(lab, agent, collector):
         assert our_share == pytest.approx(their_share, abs=0.12) and our_share, name
 
 
-def test_an_unknown_version_keeps_its_native_frames_and_is_named(lab, agent, collector):
+def test_an_unknown_version_keeps_its_native_frames_and_is_named(lab):
     future = lab.directory / "php"
     future.write_bytes(php(DEBIAN).read_bytes().replace(b"By: PHP/8.2.", b"By: PHP/9.2."))
     future.chmod(0o755)
-    run = agent.record(*RATE, to=collector, command=[future, WORKLOADS / "steady.php", 0.3])
-    profile = read_profile(collector)
-    assert "PHP 9.2." in run.stderr and set(profile.of_language("php")) == {()}
+    rounds = Rounds(lab, [future, WORKLOADS / "steady.php"], *RATE, first=0.02)
+    rounds.run(0.2)
+    profile = rounds.finish()
+    assert "PHP 9.2." in rounds.agent.stderr and set(profile.of_language("php")) == {()}
     assert profile.share(lambda stack: "execute_ex" in functions(stack)) > 0.5
 
 

@@ -7,11 +7,12 @@ import pytest
 
 from harness import SYSCALL_EVENT, wait_until
 from harness.downloads import Download
-from harness.runtimes import functions, read_profile, record
+from harness.runtimes import functions
+from rounds import Rounds, record_round
 
 pytestmark = pytest.mark.usefixtures("root")
 
-# Each line of input names a new function, which spins until the next line.
+# With "named", each line of input names a new function, which spins until the next line.
 PROGRAM = """
 import os, select, sys, time
 def waiting():
@@ -25,15 +26,15 @@ def define(name, body):
     exec(compile(f"def {name}():\\n {body}", "made.py", "exec"), scope := dict(globals()))
     return scope[name]
 if sys.argv[1] == "named":
-    while name := os.read(0, 99).decode().strip(): define(name, "while waiting(): pass")()
-elif sys.argv[1] == "endless":
-    kept = []
-    while time.process_time() < 1.5:
+    while name := os.read(0, 99).decode().strip():
+        define(name, f"print('{name}', flush=True)\\n while waiting(): pass")()
+kept = []
+while os.write(1, b"ready\\n") and (seconds := os.read(0, 99)):
+    end = time.process_time() + float(seconds)
+    if sys.argv[1] == "events": sleeper(); caller()
+    while time.process_time() < end:
         kept.append(define(f"f{len(kept)}", "\\n" * (len(kept) % 50) + " for _ in range(20000): 0"))
         kept[-1]()
-    time.sleep(1)
-else:
-    time.sleep(0.5); sleeper(); caller(); time.sleep(0.5)
 """
 QUICK = ["-F", 499, "--chunk-seconds", 0.2]
 
@@ -52,6 +53,7 @@ def program(processes, command):
 def enter(program, function):
     program.popen.stdin.write(f"{function}\n".encode())
     program.popen.stdin.flush()
+    program.wait_for(f"^{function}$", "stdout")
 
 
 def samples_in(collector, function, **query):
@@ -124,22 +126,25 @@ def test_retention_keeps_the_names_of_the_samples_that_it_keeps(lab, agent, prog
         return "retention" in collector.stats(names=0).get("warnings", [""])[0]
 
     wait_until(has_expired, "the first samples to expire")
+    report = wait_until(lambda: (found := collector.report(by="symbol"))["samples"] and found,
+                        "samples that are kept")
     recording.stop()
-    collector.compact()
-    assert samples_in(collector, "lasting") > 0.9 * collector.samples() > 0
+    totals = {row["symbol"]: row["total"] for row in report["rows"]}
+    assert totals["lasting (made.py)"] > 0.9 * report["period"]
 
 
 def test_each_of_endless_new_functions_has_its_own_name_and_line(lab, command):
-    made = [frame for stack in record(lab, [*command, "endless"], "-F", 999).stacks
+    made = [frame for stack in record_round(lab, [*command, "endless"], 1.2, "-F", 999).stacks
             for frame in stack if frame.file == "made.py" and frame.function != "<module>"]
     assert len({frame.function for frame in made}) > 300
     assert all(frame.line in (1, int(frame.function[1:]) % 50 + 2) for frame in made)
 
 
-def test_waits_and_tracepoints_have_managed_frames(tracefs, collector, agent, command):
-    agent.record("-e", f"{SYSCALL_EVENT}/period=1/", "--trace-offcpu", to=collector,
-                 command=[*command, "events"])
+def test_waits_and_tracepoints_have_managed_frames(tracefs, lab, command):
+    rounds = Rounds(lab, [*command, "events"], "-e", f"{SYSCALL_EVENT}/period=1/", "--trace-offcpu",
+                    first=0)
+    rounds.run(0)
     for event, function, samples in (SYSCALL_EVENT, "caller", 200), ("offcpu-time", "sleeper", 20):
-        stacks = read_profile(collector, event=event, focus=f"^{function}$").of_language("python")
+        stacks = rounds.finish(event=event, focus=f"^{function}$").of_language("python")
         assert set(map(functions, stacks)) == {("<module>", function)}
         assert sum(stacks.values()) >= samples

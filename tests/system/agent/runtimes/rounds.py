@@ -1,0 +1,64 @@
+"""Records a workload in rounds, so that no test depends on how fast the agent is.
+
+Such a workload prints "ready", reads a line, does the work that the line asks for, and begins
+again. It ends with its input.
+"""
+
+import contextlib
+import subprocess
+import time
+from datetime import datetime
+
+from harness import wait_until
+from harness.runtimes import read_profile
+
+RING = ("-m", "16M")  # holds a whole round
+
+
+class Rounds:
+    """The first round lets the agent meet the runtime and its code, and is not in the profile."""
+
+    def __init__(self, lab, command, *flags, first):
+        self.collector = lab.collector()
+        self.agent = lab.agent("alpha").start_recording(
+            *flags, *RING, "--chunk-seconds", 0.1, to=self.collector, command=command,
+            stdin=subprocess.PIPE)
+        self.rounds = 0
+        self.start = self.run(first)
+
+    def run(self, work, agent_runs=True):
+        """Returns a time after this round and before the next, once the agent has got that far."""
+        self.rounds += 1
+        with contextlib.nullcontext() if agent_runs else self.agent.frozen():
+            self.agent.popen.stdin.write(f"{work}\n".encode())
+            self.agent.popen.stdin.flush()
+            wait_until(lambda: self.agent.stdout.count("ready\n") > self.rounds or
+                       self.agent.returncode is not None, "the end of a round")
+        ended = time.time()
+        self.end = wait_until(lambda: self.time_after(ended), "the samples of a round")
+        return self.end
+
+    def time_after(self, moment):
+        assert self.agent.returncode is None, self.agent
+        delivered = self.collector.get("span").json()["to"]
+        if delivered is None:
+            return None
+        error = self.collector.hosts()["alpha"]["clock"]["error_ns"] / 1e9
+        is_past = datetime.fromisoformat(delivered).timestamp() > moment + 3 * error
+        return moment + error if is_past else None
+
+    def finish(self, **query):
+        self.agent.popen.stdin.close()
+        self.agent.wait()
+        return read_profile(self.collector, **{"from": self.start, "to": self.end}, **query)
+
+    @property
+    def output(self):
+        return [line for line in self.agent.stdout.splitlines() if line != "ready"]
+
+
+def record_round(lab, command, amount, *flags, **query):
+    """The profile of one round, after a first one that is a tenth as long."""
+    rounds = Rounds(lab, command, *flags, first=amount / 10)
+    rounds.run(amount)
+    return rounds.finish(**query)
