@@ -4,6 +4,7 @@ agent_sources += files(
   'bpf_programs.c',
   'debug_extract.c',
   'debug_file.c',
+  'eh_frame.c',
   'file_id.c',
   'idle_code.c',
   'kallsyms.c',

@@ -3,48 +3,7 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
-enum {
-	ENCODING_FORMAT = 0x0f,
-	ENCODING_BASE = 0x70,
-};
-
-static uint64_t read_encoded(const struct architecture *architecture, struct cursor *cursor,
-			     uint8_t encoding)
-{
-	switch (encoding & ENCODING_FORMAT) {
-	case DW_EH_PE_absptr:
-		return architecture->word_size == 8 ? cursor_u64(cursor) : cursor_u32(cursor);
-	case DW_EH_PE_uleb128:
-		return cursor_uleb128(cursor);
-	case DW_EH_PE_sleb128:
-		return cursor_sleb128(cursor);
-	case DW_EH_PE_udata2:
-		return cursor_u16(cursor);
-	case DW_EH_PE_sdata2:
-		return (int16_t)cursor_u16(cursor);
-	case DW_EH_PE_udata4:
-		return cursor_u32(cursor);
-	case DW_EH_PE_sdata4:
-		return (int32_t)cursor_u32(cursor);
-	case DW_EH_PE_udata8:
-	case DW_EH_PE_sdata8:
-		return cursor_u64(cursor);
-	default:
-		cursor->overrun = true;
-		return 0;
-	}
-}
-
-uint64_t cfi_read_address(const struct architecture *architecture, struct cursor *cursor,
-			  uint64_t position, uint8_t encoding)
-{
-	uint64_t here = position + cursor->offset;
-	uint64_t value = read_encoded(architecture, cursor, encoding);
-	if ((encoding & ENCODING_BASE) == DW_EH_PE_pcrel)
-		return here + value;
-	cursor->overrun |= (encoding & ENCODING_BASE) != DW_EH_PE_absptr;
-	return value;
-}
+#include "agent/symbols/eh_frame.h"
 
 void cfi_reader_clear(CfiReader *reader)
 {
@@ -104,7 +63,7 @@ static bool read_augmentation(const Dwarf_CIE *entry, struct cie *cie)
 		else if (*letter == 'L')
 			cursor_u8(&data);
 		else if (*letter == 'P')
-			read_encoded(cie->architecture, &data, cursor_u8(&data));
+			eh_frame_read_number(&data, cursor_u8(&data), cie->architecture->word_size);
 		else if (*letter == 'S')
 			cie->signal_frame = true;
 	}
@@ -167,8 +126,9 @@ bool cfi_read_fde(CfiReader *reader, uint64_t position, uint64_t *next, struct f
 	const struct cie *cie = &reader->cie;
 	struct cursor fields = cursor_over(read_bytes(reader, &reader->fdes, position, head.size));
 	cursor_span(&fields, head.own_size);
-	fde->start = cfi_read_address(cie->architecture, &fields, position, cie->address_encoding);
-	fde->size = read_encoded(cie->architecture, &fields, cie->address_encoding);
+	unsigned word_size = cie->architecture->word_size;
+	fde->start = eh_frame_read_address(&fields, position, cie->address_encoding, word_size);
+	fde->size = eh_frame_read_number(&fields, cie->address_encoding, word_size);
 	if (cie->sized_augmentation)
 		cursor_span(&fields, cursor_uleb128(&fields));
 	fde->instructions_position = position + fields.offset;

@@ -50,7 +50,3 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CfiReader, cfi_reader_clear)
  * *next becomes the position of what follows, or UINT64_MAX if that is unknown.
  */
 bool cfi_read_fde(CfiReader *reader, uint64_t position, uint64_t *next, struct fde *fde);
-
-/* An address in a DW_EH_PE encoding, from a cursor over bytes that start at position. */
-uint64_t cfi_read_address(const struct architecture *architecture, struct cursor *cursor,
-			  uint64_t position, uint8_t encoding);

@@ -1,25 +1,19 @@
 #include "agent/unwind/cfi_index.h"
 
-#include <dwarf.h>
 #include <elfutils/libdwelf.h>
 
+#include "agent/symbols/eh_frame.h"
 #include "agent/unwind/cfi_rows.h"
 
 enum {
-	LIST_HEADER_SIZE_MAX = 20,
 	/* An empty FDE may share its address with the one that reaches into the code. */
 	EARLIER_FUNCTIONS = 2,
 	PAGE_CFI_SIZE_MAX = 4 << 20,
 	FDE_COST = 32, /* of finding one, in bytes of CFI that take as long */
 };
 
-/* As in .eh_frame_hdr: from the bases of the index. */
-struct listed_function {
-	int32_t start, position;
-};
-
 struct cfi_index {
-	uint64_t start_base, position_base;
+	uint64_t start_base, position_base; /* of a listed function's two fields */
 	uint32_t count;
 	uint64_t list_address; /* of the linker's list */
 	struct listed_function *own_list;
@@ -95,36 +89,17 @@ static CfiIndex *list_functions(const struct code_file *file, uint64_t position,
 	return index;
 }
 
-/* Sets *eh_frame to the address of that section, or to 0. */
-static CfiIndex *use_linkers_list(const struct code_file *file, uint64_t *eh_frame)
-{
-	const struct load_segment *list = &file->frame_list;
-	const struct architecture *architecture = &file->architecture;
-	g_auto(FileWindow) window = { file };
-	struct cursor fields = cursor_over(
-		file_window_read(&window, list->address, MIN(list->size, LIST_HEADER_SIZE_MAX)));
-	uint8_t version = cursor_u8(&fields), address_encoding = cursor_u8(&fields),
-		count_encoding = cursor_u8(&fields), list_encoding = cursor_u8(&fields);
-	uint64_t address = cfi_read_address(architecture, &fields, list->address, address_encoding);
-	*eh_frame = version == 1 && !fields.overrun ? address : 0;
-	uint64_t count = cfi_read_address(architecture, &fields, list->address, count_encoding);
-	if (!*eh_frame || fields.overrun || list_encoding != (DW_EH_PE_datarel | DW_EH_PE_sdata4) ||
-	    !count || count > MIN(list->size, UINT32_MAX) / sizeof(struct listed_function))
-		return NULL;
-	CfiIndex index = { list->address, list->address, count, list->address + fields.offset };
-	return g_memdup2(&index, sizeof(index));
-}
-
 CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf)
 {
-	uint64_t address;
-	CfiIndex *index = use_linkers_list(file, &address);
-	GElf_Shdr header;
-	if (index)
-		return index;
-	if (elf_section_named(elf, ".eh_frame", &header))
-		return list_functions(file, header.sh_addr, header.sh_size, NULL);
-	return address ? list_functions(file, address, INDEXED_SECTION_MAX, NULL) : NULL;
+	struct eh_frame_hdr header = eh_frame_hdr_read(elf, file->fd);
+	CfiIndex linkers = { header.address, header.address, header.count, header.list_address };
+	if (header.count)
+		return g_memdup2(&linkers, sizeof(linkers));
+	GElf_Shdr section;
+	if (elf_section_named(elf, ".eh_frame", &section))
+		return list_functions(file, section.sh_addr, section.sh_size, NULL);
+	return header.eh_frame ? list_functions(file, header.eh_frame, INDEXED_SECTION_MAX, NULL)
+			       : NULL;
 }
 
 /* The sizes are checked first, since libelf allocates whatever a section claims. */
@@ -196,7 +171,7 @@ size_t cfi_index_add_rows(const CfiIndex *index, const struct code_file *file,
 		struct listed_function function = function_at(index, &window, i);
 		if (index->start_base + function.start >= code->address + code->bytes.size)
 			break;
-		uint64_t position = index->position_base + function.position, next;
+		uint64_t position = index->position_base + function.fde, next;
 		struct fde fde;
 		if (cfi_read_fde(&reader, position, &next, &fde) && describes_code(file, &fde))
 			cfi_add_rows(builder, &reader.cie, &fde, code_offset_of(code, fde.start));

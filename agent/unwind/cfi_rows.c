@@ -2,6 +2,7 @@
 
 #include <dwarf.h>
 
+#include "agent/symbols/eh_frame.h"
 #include "agent/unwind/expression.h"
 
 enum {
@@ -115,6 +116,15 @@ static bool advance_by(struct program *program, uint64_t units)
 	return advance_to(program, program->location + units * program->cie->code_factor);
 }
 
+static bool set_location(struct program *program)
+{
+	const struct cie *cie = program->cie;
+	uint64_t address =
+		eh_frame_read_address(&program->code, program->fde->instructions_position,
+				      cie->address_encoding, cie->architecture->word_size);
+	return advance_to(program, address - program->fde->start);
+}
+
 /* The instructions whose first operand is a register. */
 static bool run_on_register(struct program *program, uint8_t opcode, uint64_t reg)
 {
@@ -187,10 +197,7 @@ static bool run_instruction(struct program *program, uint8_t opcode)
 	case DW_CFA_advance_loc4:
 		return advance_by(program, cursor_u32(code));
 	case DW_CFA_set_loc:
-		return advance_to(program, cfi_read_address(cie->architecture, code,
-							    program->fde->instructions_position,
-							    cie->address_encoding) -
-						   program->fde->start);
+		return set_location(program);
 	case DW_CFA_def_cfa_offset:
 		set_cfa(program, state->cfa_register, cursor_uleb128(code));
 		return true;

@@ -30,9 +30,7 @@ struct code_file code_file_describe(Elf *elf, int fd, const struct architecture 
 		uint64_t end = segment.executable ? UINT32_MAX : INT64_MAX;
 		if (!segment.size || segment.offset >= end || segment.size >= end - segment.offset)
 			continue;
-		if (found.p_type == PT_GNU_EH_FRAME)
-			file.frame_list = segment;
-		else if (found.p_type == PT_LOAD && file.segment_count < LOAD_SEGMENTS_MAX)
+		if (found.p_type == PT_LOAD && file.segment_count < LOAD_SEGMENTS_MAX)
 			file.segments[file.segment_count++] = segment;
 	}
 	return file;

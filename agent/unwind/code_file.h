@@ -17,8 +17,7 @@ struct load_segment {
 struct code_file {
 	struct architecture architecture;
 	int fd;
-	uint64_t entry;                 /* the address at which a process starts */
-	struct load_segment frame_list; /* .eh_frame_hdr; empty if there is none */
+	uint64_t entry; /* the address at which a process starts */
 	struct load_segment segments[LOAD_SEGMENTS_MAX];
 	unsigned segment_count;
 };

@@ -2,7 +2,7 @@
 
 #include <dwarf.h>
 
-#include "agent/unwind/cfi.h"
+#include "shared/cursor.h"
 
 enum {
 	OPERANDS_MAX = 16

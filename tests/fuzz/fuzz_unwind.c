@@ -4,6 +4,7 @@
  */
 #include <sys/mman.h>
 
+#include "agent/symbols/eh_frame.h"
 #include "agent/unwind/unwinder.h"
 #include "shared/files.h"
 #include "shared/perf/mappings.h"
@@ -16,7 +17,8 @@ enum {
 
 static int open_input(void *fd, uint32_t pid, const struct mapping *mapping, int *debug_fd)
 {
-	*debug_fd = dup(*(int *)fd);
+	if (debug_fd)
+		*debug_fd = dup(*(int *)fd);
 	return dup(*(int *)fd);
 }
 
@@ -48,6 +50,22 @@ static void unwind_from(Unwinder *unwinder, const struct architecture *architect
 		g_assert(sample_entry(&sample, i) <= input.size);
 }
 
+/* The runtimes' readers load the list of .eh_frame_hdr as a whole. */
+static void search_functions(int fd)
+{
+	g_autoptr(Elf) elf = NULL;
+	g_autoptr(Error) err = elf_file_open(fd, &elf);
+	if (err)
+		return;
+	g_auto(FunctionList) list = function_list_load(elf, fd);
+	for (uint32_t i = 0; i + 1 < list.count; i++) {
+		struct function_extent function = function_list_at(&list, i);
+		uint64_t last = function.address + function.size - 1;
+		g_assert(function.size <= UINT32_MAX);
+		g_assert(!function.size || function_list_find(&list, last).index == i);
+	}
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const char *const hosts[] = { "x86_64", "i686", "aarch64" };
@@ -55,6 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	g_auto(Fd) fd = memfd_create("binary", 0);
 	g_autoptr(Error) err = fd_write_all(fd, input, "the input");
 	g_assert(!err);
+	search_functions(fd);
 
 	struct mmap_record mmap = { .size = size,
 				    .module = module_id_make(MODULE_BUILD_ID, "id", 2),

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <link.h>
 
+#include "agent/symbols/eh_frame.h"
 #include "agent/unwind/cfi_rows.h"
 #include "agent/unwind/rule_source.h"
 #include "agent/unwind/stubs.h"
@@ -137,6 +138,34 @@ static void test_rows_are_those_of_libdw(void **state)
 	assert_true(rows > 20000);
 }
 
+static void test_the_listed_functions_are_those_of_libdw(void **state)
+{
+	g_auto(Fd) fd = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+	g_autoptr(Elf) elf = NULL;
+	assert_ok(elf_file_open(fd, &elf));
+	g_auto(FunctionList) list = function_list_load(elf, fd);
+	GElf_Shdr section;
+	Elf_Data *data = elf_getdata(elf_section_named(elf, ".eh_frame", &section), NULL);
+	assert_int_equal(eh_frame_hdr_read(elf, fd).eh_frame, section.sh_addr);
+	assert_true(list.count > 100);
+	for (uint32_t i = 0; i + 1 < list.count; i++) {
+		struct function_extent function = function_list_at(&list, i);
+		Dwarf_CFI_Entry entry;
+		Dwarf_Off next;
+		assert_int_equal(dwarf_next_cfi((unsigned char *)elf_getident(elf, NULL), data,
+						true, function.fde - section.sh_addr, &next,
+						&entry),
+				 0);
+		/* An FDE starts with the distance to its function, and the function's size. */
+		uint64_t field = section.sh_addr + (entry.fde.start - (uint8_t *)data->d_buf);
+		uint32_t size = load_u32(entry.fde.start + sizeof(int32_t));
+		assert_int_equal(function.address, field + (int32_t)load_u32(entry.fde.start));
+		assert_true(!size ||
+			    function_list_find(&list, function.address + size - 1).index == i);
+	}
+	assert_int_equal(function_list_find(&list, 0).size, 0);
+}
+
 /* Of one x86-64 function of 1 GiB, at offset 0. */
 static Table *table_of(struct span instructions)
 {
@@ -195,6 +224,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_rows_are_those_of_libdw),
+		cmocka_unit_test(test_the_listed_functions_are_those_of_libdw),
 		cmocka_unit_test(test_a_huge_register_number_costs_nothing),
 		cmocka_unit_test(test_rows_end_where_too_many_states_are_remembered),
 		cmocka_unit_test(test_a_page_may_have_a_row_for_every_byte),

@@ -1,34 +1,21 @@
 #include "agent/runtimes/v8/builtins.h"
 
 #include "agent/runtimes/runtime_file.h"
+#include "agent/symbols/eh_frame.h"
 
 enum {
 	BUILTINS_SIZE_MIN = 1 << 20,
 	BUILTINS_SIZE_MAX = 8 << 20,
 	PADDING_MAX = 16 << 10,
-	FUNCTIONS_MAX = 1 << 21,
 	SEGMENTS_MAX = 64,
 	SEARCH_PIECE = 1 << 20,
 	SEARCH_SIZE_MAX = 256 << 20,
 };
 
-/* The index of .eh_frame, in the encodings that all linkers use. */
-struct frame_index {
-	uint8_t encodings[4];
-	int32_t frames;
-	uint32_t count;
-};
-
-struct indexed_function {
-	int32_t start, rules; /* from the index */
-};
-
-static bool find_segment(const struct runtime_file *file, uint32_t type, uint64_t address,
-			 GElf_Phdr *segment)
+static bool find_segment(const struct runtime_file *file, uint64_t address, GElf_Phdr *segment)
 {
 	for (int i = 0; i < SEGMENTS_MAX && gelf_getphdr(file->elf, i, segment); i++)
-		if (segment->p_type == type &&
-		    (type != PT_LOAD || address - segment->p_vaddr < segment->p_filesz))
+		if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
 			return true;
 	return false;
 }
@@ -47,22 +34,21 @@ static uint64_t skip_padding(const struct runtime_file *file, uint64_t start, __
 	return 0;
 }
 
-/* Takes the code between a function's end and next, if it is large enough. */
-static bool take_gap(const struct runtime_file *file, uint64_t index,
-		     struct indexed_function function, uint64_t next, struct v8_config *config)
+/* Takes the code between a function's end and the next function, if it is large enough. */
+static bool take_gap(const struct runtime_file *file, struct function_extent function,
+		     struct v8_config *config)
 {
 	enum {
-		RULES_CODE_SIZE = 12
+		FDE_CODE_SIZE = 12
 	};
 	uint32_t size;
-	if (!runtime_file_read(file, index + (uint64_t)function.rules + RULES_CODE_SIZE, &size,
-			       sizeof(size)))
+	if (function.size < BUILTINS_SIZE_MIN ||
+	    !runtime_file_read(file, function.fde + FDE_CODE_SIZE, &size, sizeof(size)))
 		return false;
-	uint64_t start = index + (uint64_t)function.start + size;
+	uint64_t start = function.address + size, next = function.address + function.size;
 	GElf_Phdr segment;
 	if (next - start < BUILTINS_SIZE_MIN || next - start > BUILTINS_SIZE_MAX ||
-	    !find_segment(file, PT_LOAD, start, &segment) ||
-	    next - segment.p_vaddr > segment.p_filesz)
+	    !find_segment(file, start, &segment) || next - segment.p_vaddr > segment.p_filesz)
 		return false;
 	__u64 first_word;
 	start = skip_padding(file, start, &first_word);
@@ -78,26 +64,10 @@ static bool take_gap(const struct runtime_file *file, uint64_t index,
 /* The builtins are the only megabyte of code without unwind rules. */
 bool v8_builtins_find(const struct runtime_file *file, struct v8_config *config)
 {
-	GElf_Phdr segment;
-	struct frame_index index;
-	if (!find_segment(file, PT_GNU_EH_FRAME, 0, &segment) ||
-	    !runtime_file_read(file, segment.p_vaddr, &index, sizeof(index)) ||
-	    memcmp(index.encodings, "\x01\x1b\x03\x3b", sizeof(index.encodings)) != 0 ||
-	    index.count > FUNCTIONS_MAX)
-		return false;
-	g_autofree struct indexed_function *functions = g_new(struct indexed_function, index.count);
-	if (!runtime_file_read(file, segment.p_vaddr + sizeof(index), functions,
-			       index.count * sizeof(*functions)))
-		return false;
+	g_auto(FunctionList) list = function_list_load(file->elf, file->fd);
 	unsigned found = 0;
-	for (uint32_t i = 1; i < index.count; i++) {
-		int64_t distance = (int64_t)functions[i].start - functions[i - 1].start;
-		if (distance < 0)
-			return false;
-		if (distance >= BUILTINS_SIZE_MIN)
-			found += take_gap(file, segment.p_vaddr, functions[i - 1],
-					  segment.p_vaddr + (uint64_t)functions[i].start, config);
-	}
+	for (uint32_t i = 0; i + 1 < list.count; i++)
+		found += take_gap(file, function_list_at(&list, i), config);
 	return found == 1;
 }
 
