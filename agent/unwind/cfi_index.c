@@ -8,6 +8,7 @@
 enum {
 	/* An empty FDE may share its address with the one that reaches into the code. */
 	EARLIER_FUNCTIONS = 2,
+	INDEXED_ENTRIES_MAX = INDEXED_SECTION_MAX / 16, /* no sound FDE is smaller */
 	PAGE_CFI_SIZE_MAX = 4 << 20,
 	FDE_COST = 32, /* of finding one, in bytes of CFI that take as long */
 };
@@ -64,19 +65,27 @@ static bool describes_code(const struct code_file *file, const struct fde *fde)
 	return false;
 }
 
+static size_t entry_cost(uint64_t position, uint64_t next)
+{
+	return FDE_COST + MIN(next - position, FDE_SIZE_MAX);
+}
+
 /* It passes over end marks, since BOLT leaves one between the new entries and the old. */
 static CfiIndex *list_functions(const struct code_file *file, uint64_t position, uint64_t size,
-				GBytes *debug_frame)
+				GBytes *debug_frame, size_t *cost)
 {
 	CfiIndex *index = g_new(CfiIndex, 1);
 	*index = (CfiIndex){ file->segments[0].address, position, .debug_frame = debug_frame };
 	g_auto(CfiReader) reader = cfi_reader_over(file, debug_frame_of(index));
 	g_autoptr(GArray) list = g_array_new(false, false, sizeof(struct listed_function));
 	size = MIN(size, INDEXED_SECTION_MAX);
-	for (uint64_t next; position - index->position_base < size && position != UINT64_MAX;
-	     position = next) {
+	for (uint64_t next, left = INDEXED_ENTRIES_MAX;
+	     left && position - index->position_base < size && position != UINT64_MAX;
+	     position = next, left--) {
 		struct fde fde;
-		if (!cfi_read_fde(&reader, position, &next, &fde) || !describes_code(file, &fde) ||
+		bool is_fde = cfi_read_fde(&reader, position, &next, &fde);
+		*cost += entry_cost(position, next);
+		if (!is_fde || !describes_code(file, &fde) ||
 		    fde.start - index->start_base > INT32_MAX)
 			continue;
 		struct listed_function function = { (int32_t)(fde.start - index->start_base),
@@ -89,7 +98,7 @@ static CfiIndex *list_functions(const struct code_file *file, uint64_t position,
 	return index;
 }
 
-CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf)
+CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf, size_t *cost)
 {
 	struct eh_frame_hdr header = eh_frame_hdr_read(elf, file->fd);
 	CfiIndex linkers = { header.address, header.address, header.count, header.list_address };
@@ -97,13 +106,14 @@ CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf)
 		return g_memdup2(&linkers, sizeof(linkers));
 	GElf_Shdr section;
 	if (elf_section_named(elf, ".eh_frame", &section))
-		return list_functions(file, section.sh_addr, section.sh_size, NULL);
-	return header.eh_frame ? list_functions(file, header.eh_frame, INDEXED_SECTION_MAX, NULL)
-			       : NULL;
+		return list_functions(file, section.sh_addr, section.sh_size, NULL, cost);
+	return header.eh_frame
+		       ? list_functions(file, header.eh_frame, INDEXED_SECTION_MAX, NULL, cost)
+		       : NULL;
 }
 
 /* The sizes are checked first, since libelf allocates whatever a section claims. */
-static Elf_Scn *unpacked_debug_frame(Elf *elf)
+static Elf_Scn *unpacked_debug_frame(Elf *elf, size_t *cost)
 {
 	GElf_Shdr header;
 	GElf_Chdr packing;
@@ -114,22 +124,27 @@ static Elf_Scn *unpacked_debug_frame(Elf *elf)
 	if (!section || header.sh_size > INDEXED_SECTION_MAX)
 		return NULL;
 
-	bool usable = true;
-	if (old_style) {
-		ssize_t size = dwelf_scn_gnu_compressed_size(section);
-		usable = size > 0 && size <= INDEXED_SECTION_MAX &&
-			 elf_compress_gnu(section, 0, 0) > 0;
-	} else if (header.sh_flags & SHF_COMPRESSED) {
-		usable = gelf_getchdr(section, &packing) &&
-			 packing.ch_size <= INDEXED_SECTION_MAX && elf_compress(section, 0, 0) > 0;
-	}
-	return usable ? section : NULL;
+	bool packed = old_style || header.sh_flags & SHF_COMPRESSED;
+	uint64_t size = header.sh_size;
+	if (old_style)
+		size = dwelf_scn_gnu_compressed_size(section);
+	else if (packed)
+		size = gelf_getchdr(section, &packing) ? packing.ch_size : UINT64_MAX;
+	*cost += header.sh_size / BYTES_READ_FOR_ONE;
+	if (size > INDEXED_SECTION_MAX)
+		return NULL;
+	*cost += size / BYTES_READ_FOR_ONE;
+	if (packed &&
+	    (old_style ? elf_compress_gnu(section, 0, 0) : elf_compress(section, 0, 0)) <= 0)
+		return NULL;
+	return section;
 }
 
-CfiIndex *cfi_index_of_debug_frame(const struct code_file *file, Elf *elf)
+CfiIndex *cfi_index_of_debug_frame(const struct code_file *file, Elf *elf, size_t *cost)
 {
-	struct span bytes = elf_section_bytes(unpacked_debug_frame(elf));
-	return bytes.size ? list_functions(file, 0, bytes.size, g_bytes_new(bytes.data, bytes.size))
+	struct span bytes = elf_section_bytes(unpacked_debug_frame(elf, cost));
+	return bytes.size ? list_functions(file, 0, bytes.size, g_bytes_new(bytes.data, bytes.size),
+					   cost)
 			  : NULL;
 }
 
@@ -175,7 +190,7 @@ size_t cfi_index_add_rows(const CfiIndex *index, const struct code_file *file,
 		struct fde fde;
 		if (cfi_read_fde(&reader, position, &next, &fde) && describes_code(file, &fde))
 			cfi_add_rows(builder, &reader.cie, &fde, code_offset_of(code, fde.start));
-		cost += FDE_COST + MIN(next - position, FDE_SIZE_MAX);
+		cost += entry_cost(position, next);
 	}
 	return cost;
 }

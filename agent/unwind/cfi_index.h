@@ -13,9 +13,12 @@ enum {
 
 typedef struct cfi_index CfiIndex;
 
-/* elf is the file's, or for .debug_frame also its debug file's. NULL without such a section. */
-CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf);
-CfiIndex *cfi_index_of_debug_frame(const struct code_file *file, Elf *elf);
+/*
+ * elf is the file's, or for .debug_frame also its debug file's. NULL without such a section. Both
+ * add the bytes of CFI that they read to *cost.
+ */
+CfiIndex *cfi_index_of_eh_frame(const struct code_file *file, Elf *elf, size_t *cost);
+CfiIndex *cfi_index_of_debug_frame(const struct code_file *file, Elf *elf, size_t *cost);
 void cfi_index_free(CfiIndex *index);
 
 size_t cfi_index_memory(const CfiIndex *index);

@@ -333,7 +333,8 @@ static void add_rows(const struct analysis *analysis, bool framed, TableBuilder 
 	}
 }
 
-bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder)
+bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder,
+			    size_t *cost)
 {
 	const struct architecture *architecture = analysed->code.architecture;
 	/* On i386, a function may pop its arguments, which its callers do not show. */
@@ -341,7 +342,8 @@ bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *
 		return false;
 	struct analysis analysis = { analysed, architecture, frame_state_at_entry(architecture) };
 	decode_all(&analysis);
-	analysis.steps_left = (uint64_t)analysis.count * STEPS_PER_INSTRUCTION;
+	uint64_t steps = (uint64_t)analysis.count * STEPS_PER_INSTRUCTION;
+	analysis.steps_left = steps;
 	analysis.reached = g_new(uint32_t, analysis.count);
 	analysis.calls = g_new(uint32_t, analysis.count);
 	start_at_known_entries(&analysis);
@@ -349,6 +351,7 @@ bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *
 	add_fiber_bottoms(&analysis, builder);
 	bool framed = keeps_frame_pointers(&analysis);
 	add_rows(&analysis, framed, builder);
+	*cost += MAX(analysed->code.bytes.size, steps - analysis.steps_left);
 	g_free(analysis.calls);
 	g_free(analysis.reached);
 	g_free(analysis.nodes);

@@ -20,5 +20,9 @@ struct analysed_code {
 	int64_t process_entry; /* by offset in the file */
 };
 
-/* Code that stays in doubt gets no rule. Returns whether the code keeps frame pointers. */
-bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder);
+/*
+ * Code that stays in doubt gets no rule. Returns whether the code keeps frame pointers. Adds the
+ * code's size to *cost, or more if it took many guesses.
+ */
+bool code_analysis_add_rows(const struct analysed_code *analysed, TableBuilder *builder,
+			    size_t *cost);

@@ -6,7 +6,9 @@
 #include "shared/symbols/elf_file.h"
 
 enum {
-	LOAD_SEGMENTS_MAX = 16
+	LOAD_SEGMENTS_MAX = 16,
+	/* So many bytes are read, searched or unpacked in the time that one is interpreted. */
+	BYTES_READ_FOR_ONE = 8,
 };
 
 struct load_segment {

@@ -8,7 +8,7 @@ enum {
 	RECORD_SIZE_MAX = 48,
 	NAME_SIZE_MAX = 48,
 	RUNS_SIZE_MAX = 256 << 10,
-	BYTES_READ_FOR_ONE = 8, /* of cost: reads are sized for the worst case */
+	FUNCTION_COST = 64, /* of finding its parts, in bytes that take as long to interpret */
 	PAGE_COST_MAX = 1 << 20,
 	SWITCHING_SIZE_MAX = 4096, /* that is searched for the instruction which switches stacks */
 	FRAME_SIZE_MAX = 1 << 30,
@@ -66,7 +66,7 @@ static bool read_header(FileWindow *window, uint64_t address, struct go_index *i
 }
 
 /* In a position-independent file, a C linker merges the table into .data.rel.ro. */
-static bool search_header(FileWindow *window, Elf *elf, struct go_index *index)
+static bool search_header(FileWindow *window, Elf *elf, struct go_index *index, size_t *cost)
 {
 	static const uint8_t magic[] = { 0xff, 0xff, 0xff, 0, 0 }; /* after the version's byte */
 	GElf_Shdr section;
@@ -77,6 +77,7 @@ static bool search_header(FileWindow *window, Elf *elf, struct go_index *index)
 		uint64_t address = section.sh_addr + into;
 		struct span word =
 			file_window_read(window, address, into % SEARCH_STEP ? 8 : SEARCH_STEP);
+		*cost += 8 / BYTES_READ_FOR_ONE;
 		if (word.size < 8)
 			return false;
 		if (memcmp(word.data + 1, magic, sizeof(magic)) == 0 &&
@@ -86,13 +87,13 @@ static bool search_header(FileWindow *window, Elf *elf, struct go_index *index)
 	return false;
 }
 
-struct go_index *go_index_read(const struct code_file *file, Elf *elf)
+struct go_index *go_index_read(const struct code_file *file, Elf *elf, size_t *cost)
 {
 	g_auto(FileWindow) window = { file };
 	struct go_index index;
 	GElf_Shdr section;
 	if (go_table_section(elf, &section) ? !read_header(&window, section.sh_addr, &index)
-					    : !search_header(&window, elf, &index))
+					    : !search_header(&window, elf, &index, cost))
 		return NULL;
 	struct cursor last = read_pair(&index, &window, index.table.count);
 	if (!go_table_find_text(elf, &index.table, read_word(&last, &index.table)))
@@ -110,6 +111,7 @@ static struct span read_part(struct go_reader *reader, FileWindow *window, uint6
 static bool read_function(struct go_reader *reader, uint64_t i, struct function *function)
 {
 	const struct go_table *table = &reader->index->table;
+	reader->cost += FUNCTION_COST;
 	struct cursor pair = read_pair(reader->index, &reader->pairs, i);
 	function->start = table->text + read_word(&pair, table);
 	struct cursor record = cursor_over(

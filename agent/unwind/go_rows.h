@@ -14,8 +14,8 @@ struct go_index {
 	struct go_parts parts;
 };
 
-/* NULL if the file has no such table. The caller frees it with g_free(). */
-struct go_index *go_index_read(const struct code_file *file, Elf *elf);
+/* NULL if the file has no such table. The caller frees it with g_free(). Adds to *cost. */
+struct go_index *go_index_read(const struct code_file *file, Elf *elf, size_t *cost);
 
 /* Adds the rows of all functions that overlap the code. Returns about how many bytes it
  * interpreted. */

@@ -13,8 +13,10 @@ enum {
 	 */
 	FRAMED_GAPS_MIN = 48,
 	FRAMED_GAPS_RATIO = 4, /* for each that does not */
-	SEGMENT_COST =
-		4096, /* of reading and searching its code, in bytes of CFI that take as long */
+	/* In bytes of CFI that take as long. */
+	OPEN_COST = 4096,    /* of reading a file's headers */
+	TABLE_COST = 2048,   /* of an empty table */
+	SEGMENT_COST = 2048, /* of reading and searching a page's code */
 };
 
 struct rule_source {
@@ -32,25 +34,28 @@ struct page_build {
 	bool may_be_rough, is_rough;
 };
 
-static CfiIndex *find_debug_frame(const struct code_file *file, Elf *elf, int debug_fd)
+static CfiIndex *find_debug_frame(const struct code_file *file, Elf *elf, int debug_fd,
+				  size_t *cost)
 {
-	CfiIndex *own = cfi_index_of_debug_frame(file, elf);
+	CfiIndex *own = cfi_index_of_debug_frame(file, elf, cost);
 	g_autoptr(Elf) debug = own ? NULL : code_file_open_elf(debug_fd, &file->architecture);
-	return debug ? cfi_index_of_debug_frame(file, debug) : own;
+	return debug ? cfi_index_of_debug_frame(file, debug, cost) : own;
 }
 
-RuleSource *rule_source_open(int fd, int debug_fd, const struct architecture *architecture)
+RuleSource *rule_source_open(int fd, int debug_fd, const struct architecture *architecture,
+			     size_t *cost)
 {
+	*cost += OPEN_COST;
 	g_autoptr(Elf) elf = code_file_open_elf(fd, architecture);
 	if (!elf)
 		return NULL;
 	RuleSource *source = g_new0(RuleSource, 1);
 	source->file = code_file_describe(elf, fd, architecture);
 	source->plts = stubs_find_plts(elf);
-	source->go = go_index_read(&source->file, elf);
-	source->eh_frame = cfi_index_of_eh_frame(&source->file, elf);
+	source->go = go_index_read(&source->file, elf, cost);
+	source->eh_frame = cfi_index_of_eh_frame(&source->file, elf, cost);
 	if (!source->go)
-		source->debug_frame = find_debug_frame(&source->file, elf, debug_fd);
+		source->debug_frame = find_debug_frame(&source->file, elf, debug_fd, cost);
 	source->file.fd = -1;
 	return source;
 }
@@ -106,7 +111,7 @@ static void add_padding(TableBuilder *builder, uint32_t start, uint32_t end)
 	table_builder_extend(builder, start, end);
 }
 
-/* around holds the page's code and its margins. Returns the bytes that it analysed. */
+/* around holds the page's code and its margins. Returns the cost of the analysis. */
 static size_t fill_gaps(struct page_build *build, const struct code *page,
 			const struct code *around)
 {
@@ -129,10 +134,9 @@ static size_t fill_gaps(struct page_build *build, const struct code *page,
 				   end == code_end(page) ? code_end(around) : end);
 		struct analysed_code analysed = { gap, gap.offset == start,
 						  code_offset_of(&gap, build->file.entry) };
-		bool framed = code_analysis_add_rows(&analysed, builder);
+		bool framed = code_analysis_add_rows(&analysed, builder, &cost);
 		build->source->framed_gaps += is_large && framed;
 		build->source->frameless_gaps += is_large && !framed;
-		cost += gap.bytes.size;
 	}
 	return cost;
 }
@@ -175,6 +179,7 @@ Table *rule_source_build(RuleSource *source, int fd, uint32_t page, bool exact, 
 	struct page_build build = { source, source->file, table_builder_new(page),
 				    framed && !exact };
 	build.file.fd = fd;
+	*cost += TABLE_COST;
 	for (unsigned i = 0; i < build.file.segment_count; i++)
 		*cost += add_segment(&build, &build.file.segments[i],
 				     (int64_t)page << TABLE_PAGE_BITS);

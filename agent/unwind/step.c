@@ -161,6 +161,8 @@ enum step_result step_by_rule(struct frame *frame, const Table *table, const str
 	bool has_base =
 		recover(frame, table, rule->saved[SAVED_BASE], cfa, architecture->base, &base);
 
+	if (rule->kind == RULE_SIGNAL)
+		frame->registers.known = 0; /* they are the handler's */
 	enum step_result result = enter_caller(frame, pc, cfa);
 	if (has_fp)
 		registers_set(&frame->registers, architecture->fp, fp);

@@ -3,6 +3,7 @@
 #include "agent/unwind/rule_source.h"
 #include "shared/files.h"
 #include "shared/log.h"
+#include "shared/token_bucket.h"
 
 enum {
 	ENTRY_MEMORY = 256,
@@ -17,9 +18,10 @@ enum {
 	RETRY_SECONDS_MAX = 60,
 };
 
-/* Tables restore one base register, so a binary has an entry for each that walks ask for. */
+/* A binary has an entry for each processor and base register that walks ask for. */
 struct key {
 	struct module_id module;
+	uint16_t elf_machine;
 	uint8_t base;
 };
 
@@ -43,8 +45,8 @@ struct unwind_cache {
 	GQueue open;         /* the entries with a descriptor, the longest unread first */
 	GQueue tables;       /* where each is pointed to from, the oldest first */
 	size_t entry_memory, table_memory, max_bytes;
-	int64_t build_credit; /* in bytes */
-	uint64_t credited, generation;
+	struct token_bucket build_credit; /* in bytes */
+	uint64_t generation;
 	bool warned_full;
 };
 
@@ -56,7 +58,8 @@ static guint key_hash(const void *key)
 static gboolean keys_equal(const void *first, const void *second)
 {
 	const struct key *a = first, *b = second;
-	return a->base == b->base && module_id_equal(&a->module, &b->module);
+	return a->elf_machine == b->elf_machine && a->base == b->base &&
+	       module_id_equal(&a->module, &b->module);
 }
 
 UnwindCache *unwind_cache_new(struct code_opener opener, size_t max_bytes)
@@ -65,7 +68,7 @@ UnwindCache *unwind_cache_new(struct code_opener opener, size_t max_bytes)
 	cache->opener = opener;
 	cache->entries = g_hash_table_new(key_hash, keys_equal);
 	cache->max_bytes = max_bytes;
-	cache->build_credit = BUILD_BURST_BYTES;
+	cache->build_credit = token_bucket_full(BUILD_BURST_BYTES, BUILD_BYTES_PER_SECOND);
 	return cache;
 }
 
@@ -229,13 +232,23 @@ static void adopt_source(UnwindCache *cache, struct entry *entry, RuleSource *so
 	cache->entry_memory += memory;
 }
 
+/* A process chooses its stacks, and could lead each through thousands of new files or pages. */
+static bool has_build_credit(UnwindCache *cache, uint64_t now)
+{
+	token_bucket_refill(&cache->build_credit, now);
+	return cache->build_credit.left > 0;
+}
+
 static void load(UnwindCache *cache, struct entry *entry, const struct table_request *request)
 {
 	g_auto(Fd) debug_fd = -1;
-	if (!make_room_for_entry(cache, entry->refused_memory, request->time) ||
+	if (!has_build_credit(cache, request->time) ||
+	    !make_room_for_entry(cache, entry->refused_memory, request->time) ||
 	    !open_file(cache, entry, request, &debug_fd))
 		return;
-	RuleSource *source = rule_source_open(entry->fd, debug_fd, request->architecture);
+	size_t cost = 0;
+	RuleSource *source = rule_source_open(entry->fd, debug_fd, request->architecture, &cost);
+	cache->build_credit.left -= (int64_t)cost;
 	if (source) {
 		adopt_source(cache, entry, source, request);
 	} else {
@@ -266,7 +279,8 @@ static void mark_used(UnwindCache *cache, struct entry *entry, uint64_t time)
 
 struct binary_rules *unwind_cache_find(UnwindCache *cache, const struct table_request *request)
 {
-	struct key key = { .base = request->architecture->base };
+	struct key key = { .elf_machine = request->architecture->elf_machine,
+			   .base = request->architecture->base };
 	if (!find_key(request->mapping, &key.module))
 		return NULL;
 	struct entry *entry = g_hash_table_lookup(cache->entries, &key);
@@ -287,18 +301,6 @@ struct binary_rules *unwind_cache_find(UnwindCache *cache, const struct table_re
 	return entry->source ? &entry->rules : NULL;
 }
 
-/* A process chooses its stacks, and could lead each of them through thousands of new pages. */
-static bool has_build_credit(UnwindCache *cache, uint64_t now)
-{
-	uint64_t milliseconds = MIN(age(cache->credited, now) / NS_PER_MS, INT32_MAX);
-	if (milliseconds)
-		cache->credited = now;
-	cache->build_credit =
-		MIN(cache->build_credit + (int64_t)milliseconds * (BUILD_BYTES_PER_SECOND / 1000),
-		    BUILD_BURST_BYTES);
-	return cache->build_credit > 0;
-}
-
 const Table *unwind_cache_page(UnwindCache *cache, struct binary_rules *rules,
 			       const struct table_request *request, uint32_t offset)
 {
@@ -309,12 +311,13 @@ const Table *unwind_cache_page(UnwindCache *cache, struct binary_rules *rules,
 	mark_used(cache, entry, request->time);
 	if (!has_build_credit(cache, request->time) || !open_file(cache, entry, request, NULL))
 		return NULL;
+	entry->failures = 0;
 	if (*slot)
 		drop_table(cache, slot);
 	size_t cost = 0;
 	Table *table = rule_source_build(entry->source, entry->fd, offset >> TABLE_PAGE_BITS,
 					 request->exact, &cost);
-	cache->build_credit -= (int64_t)cost;
+	cache->build_credit.left -= (int64_t)cost;
 	make_room(cache, PAGE_MEMORY + table->memory, request->time);
 	cache->table_memory += PAGE_MEMORY + table->memory;
 	table->in_cache.data = slot;

@@ -51,7 +51,7 @@ uint64_t unwind_cache_generation(const UnwindCache *cache);
 
 /*
  * Valid while the generation lasts, and at least until the next call of this function. NULL if the
- * file cannot be had, or there is no room for now.
+ * file cannot be had, or there is no room or time for now.
  */
 struct binary_rules *unwind_cache_find(UnwindCache *cache, const struct table_request *request);
 

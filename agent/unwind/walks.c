@@ -21,6 +21,7 @@ enum {
 /* The code that a process has run lately, while its mappings have this version. */
 struct code_cache {
 	uint64_t version, generation; /* the latter is the unwind cache's */
+	uint16_t elf_machine;         /* a process may switch between 64 and 32 bits */
 	unsigned added;
 	struct mapped_code codes[CACHED_CODE_RANGES];
 };
@@ -43,6 +44,7 @@ struct walk {
 	bool has_callees;
 	bool in_doubt;    /* a caller may be missing */
 	bool lacked_rule; /* that is why */
+	bool lacked_file; /* a frame pointer led through a file whose rules cannot be had */
 	enum cut_cause cause;
 	uint8_t needed_base; /* a register that a frame is anchored in, and the tables lack */
 };
@@ -80,8 +82,9 @@ static bool enter_code(struct walk *walk, uint64_t address)
 		return true;
 	struct code_cache *cache = walk->cache;
 	uint64_t generation = unwind_cache_generation(walk->walks->tables);
-	if (cache->generation != generation)
-		*cache = (struct code_cache){ cache->version, generation };
+	uint16_t machine = walk->frame.architecture->elf_machine;
+	if (cache->generation != generation || cache->elf_machine != machine)
+		*cache = (struct code_cache){ cache->version, generation, machine };
 	for (unsigned i = 0; i < CACHED_CODE_RANGES; i++) {
 		if (mapped_code_holds(&cache->codes[i], address)) {
 			walk->code = cache->codes[i];
@@ -97,6 +100,9 @@ static bool enter_code(struct walk *walk, uint64_t address)
 					   unwind_cache_find(walk->walks->tables, &walk->request) };
 	if (walk->code.rules)
 		cache->codes[cache->added++ % CACHED_CODE_RANGES] = walk->code;
+	else /* The kernel builds the vDSO with frame pointers. */
+		walk->lacked_file |=
+			mapping_has_file(mapping) && strcmp(mapping->path, "[vdso]") != 0;
 	return true;
 }
 
@@ -113,10 +119,11 @@ static enum step_result step_without_rule(struct walk *walk)
 	return step_by_frame_pointer(frame);
 }
 
-/* The walk's code holds the instruction. *table is valid until the next look-up. */
+/* RULE_NONE outside the walk's code. *table is valid until the next look-up. */
 static struct rule find_rule(struct walk *walk, uint64_t instruction, const Table **table)
 {
-	struct binary_rules *rules = walk->code.rules;
+	struct binary_rules *rules =
+		mapped_code_holds(&walk->code, instruction) ? walk->code.rules : NULL;
 	uint64_t offset = instruction - walk->code.bias;
 	*table = rules ? binary_rules_page(rules, offset) : NULL;
 	walk->request.exact = walk->frame.interrupted;
@@ -175,7 +182,8 @@ static bool keeps_frame_pointer(const struct walk *walk)
 
 /*
  * OpenSSL's SHA-2 keeps its caller's sp just below its own, where a copy does not reach. The frame
- * has that word once more, and it is the first there that leads to a return address.
+ * has that word once more, and it is the first there that leads to a return address. Only the first
+ * frame can need this: the word below any other lies in the copy.
  */
 static enum step_result step_by_red_zone(struct walk *walk, const Table *table)
 {
@@ -230,7 +238,8 @@ static enum step_result step(struct walk *walk, uint64_t instruction)
 	if (walk->in_doubt && frame->from_pointer && !keeps_frame_pointer(walk))
 		return step_by_frame_pointer(frame);
 	enum step_result result = step_by_rule(frame, table, &walk->rule);
-	if (result == STEP_FAILED && walk->rule.cfa.kind == REG_RULE_VAL_EXPRESSION)
+	if (result == STEP_FAILED && walk->depth == 1 &&
+	    walk->rule.cfa.kind == REG_RULE_VAL_EXPRESSION)
 		result = step_by_red_zone(walk, table);
 	if (result == STEP_FAILED)
 		note_needed_base(walk, table);
@@ -421,7 +430,10 @@ static bool walk_stack(struct walk *walk, const struct unwind_start *start)
 		}
 		result = rest.size ? walk_chain(walk, rest) : result;
 	}
-	return result == STEP_OUTERMOST && !walk->in_doubt;
+	if (result != STEP_OUTERMOST || walk->in_doubt)
+		return false;
+	walk->cause = CUT_NO_TABLE;
+	return !walk->lacked_file;
 }
 
 static struct walk walk_from(Walks *walks, const struct process *process, uint64_t time,

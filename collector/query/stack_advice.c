@@ -34,9 +34,8 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 			 "through a runtime that stats lists without a problem, and any other must "
 			 "keep them, as Java does with -XX:+PreserveFramePointer",
 	[CUT_NO_TABLE] =
-		"the outermost file shown keeps no frame pointers, and the agent has no "
-		"unwind rules for it: the file must have .eh_frame, and an import must run "
-		"where the recorded file is",
+		"the agent has no unwind rules for a file in them, so callers may be missing: the "
+		"file must have .eh_frame, and an import must run where the recorded file is",
 	[CUT_BAD_STEP] = "the unwind rule of the outermost function shown leads off the stack, as "
 			 "when a program switches stacks or the rule is wrong: no setting helps",
 	[CUT_TOO_DEEP] =

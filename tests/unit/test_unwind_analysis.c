@@ -83,7 +83,7 @@ static void compare_segment(const struct code_file *file, const CfiIndex *index,
 			&(struct analysed_code){
 				code_between(all, start - ANALYSED_BEFORE, end + ANALYSED_AFTER),
 				.process_entry = -1 },
-			deriving);
+			deriving, &(size_t){ 0 });
 		g_autoptr(Table) stated = table_builder_finish(stating);
 		g_autoptr(Table) derived = table_builder_finish(deriving);
 		compare_page(&page, derived, stated, agreement);
@@ -100,7 +100,7 @@ static struct agreement compare_file(const char *path, bool prints)
 		return agreement;
 	struct code_file file = code_file_describe(
 		x86 ?: arm, fd, x86 ? &architecture_x86_64 : &architecture_arm64);
-	CfiIndex *index = cfi_index_of_eh_frame(&file, x86 ?: arm);
+	CfiIndex *index = cfi_index_of_eh_frame(&file, x86 ?: arm, &(size_t){ 0 });
 	g_auto(FileWindow) window = { &file };
 	for (unsigned i = 0; i < file.segment_count; i++) {
 		const struct load_segment *segment = &file.segments[i];

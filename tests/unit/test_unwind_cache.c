@@ -109,6 +109,30 @@ static void test_a_missing_file_is_looked_for_ever_less_often(void **state)
 	assert_true(has_table(cache, 0, 1, 160 * NS_PER_SECOND));
 }
 
+static void test_failures_are_forgotten_once_the_file_is_found(void **state)
+{
+	struct files files = { 0 };
+	g_autoptr(UnwindCache) cache = small_cache(&files);
+	assert_true(has_table(cache, 0, 0, 0));
+	struct mapping mapping = { .module = module_id_make(MODULE_BUILD_ID, &(uint64_t){ 0 },
+							    sizeof(uint64_t)) };
+	/* As in containers of short-lived processes: every other one has ended when it is looked
+	 * at. */
+	for (uint64_t round = 1; round < 10; round++) {
+		uint64_t time = round * 2 * FILE_KEPT_OPEN_NS;
+		struct table_request request = { &(struct process){ .serial = 2 * round }, &mapping,
+						 architecture_native(), time, .exact = true };
+		struct binary_rules *rules = unwind_cache_find(cache, &request);
+		rules->pages[0]->is_rough = true; /* so that it is built again */
+		unwind_cache_close_idle_files(cache, time);
+		files.missing = true;
+		assert_null(unwind_cache_page(cache, rules, &request, 0));
+		files.missing = false;
+		request.process = &(struct process){ .serial = 2 * round + 1 };
+		assert_non_null(unwind_cache_page(cache, rules, &request, 0));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -116,6 +140,7 @@ int main(void)
 		cmocka_unit_test(test_a_file_stays_open_for_a_while),
 		cmocka_unit_test(test_unused_binaries_give_way),
 		cmocka_unit_test(test_a_missing_file_is_looked_for_ever_less_often),
+		cmocka_unit_test(test_failures_are_forgotten_once_the_file_is_found),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

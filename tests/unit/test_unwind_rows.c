@@ -118,7 +118,8 @@ static int compare_library(struct dl_phdr_info *library, size_t size, void *rows
 	if (!g_regex_match_simple("/(libc\\.|libglib|ld-linux)", library->dlpi_name, 0, 0))
 		return 0;
 	g_auto(Fd) fd = open(library->dlpi_name, O_RDONLY | O_CLOEXEC);
-	g_autoptr(RuleSource) source = rule_source_open(fd, -1, architecture_native());
+	g_autoptr(RuleSource) source =
+		rule_source_open(fd, -1, architecture_native(), &(size_t){ 0 });
 	g_autoptr(Elf) elf = NULL;
 	assert_non_null(source);
 	assert_ok(elf_file_open(fd, &elf));

@@ -132,10 +132,31 @@ static void test_plain_steps_are_the_general_ones(void **state)
 	assert_true(steps > 5000);
 }
 
+static void test_interrupted_code_gets_no_register_of_the_handler(void **state)
+{
+	enum {
+		ECX = 1
+	};
+	static const uint32_t stack[] = { CODE_START };
+	const struct architecture *x86 = &architecture_i386;
+	struct frame frame = { x86,
+			       { STACK_START, { (const uint8_t *)stack, sizeof(stack) }, 4 },
+			       .address_mask = UINT64_MAX };
+	registers_set(&frame.registers, x86->pc, CODE_START);
+	registers_set(&frame.registers, x86->sp, STACK_START);
+	registers_set(&frame.registers, ECX, STACK_START);
+	struct rule rule = { RULE_SIGNAL,
+			     { REG_RULE_REGISTER, x86->sp, .offset = 4 },
+			     .saved[SAVED_RETURN] = reg_rule_below(4) };
+	assert_int_equal(step_by_rule(&frame, NULL, &rule), STEP_DONE);
+	assert_false(frame.registers.known >> ECX & 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_plain_steps_are_the_general_ones),
+		cmocka_unit_test(test_interrupted_code_gets_no_register_of_the_handler),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
