@@ -22,6 +22,7 @@ enum {
 	COPY_MIN = 256,
 	COPY_MAX = 1 << 20,
 	STACK_SIZE_MAX = 64 << 20,
+	PART_OVERHEAD = 72, /* in the ring, about */
 	PART_ROOM = 2 + MANAGED_FRAMES_AT_ONCE * (1 + sizeof(struct managed_frame) / sizeof(__u64)),
 };
 
@@ -50,6 +51,10 @@ static __always_inline void send_part(void *context, struct walk *walk)
 	if (count <= PART_WORDS + WALK_REGISTERS)
 		bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &walk->part,
 				      sizeof(walk->part) + count * sizeof(__u64));
+	if (walk->part.rationed || walk->part.flags & PART_STACK) {
+		__u64 size = PART_OVERHEAD + count * sizeof(__u64);
+		walk->copy_credit -= size < walk->copy_credit ? size : walk->copy_credit;
+	}
 	walk->part.index++;
 	walk->part.count = 0;
 }
@@ -120,21 +125,17 @@ static long copy_page(__u32 index, struct loop *loop)
 	if (!user_read(walk->words, size, at) && !walk->knows_stack_end)
 		return 1;
 	walk->registers[REG_SP] = at + size;
-	walk->copy_credit -= size < walk->copy_credit ? size : walk->copy_credit;
 	walk->part.count = size / sizeof(__u64);
 	send_part(loop->context, walk);
 	return 0;
 }
 
-/* Copies get a share of the ring each time it is drained, so that they crowd no samples out. */
 __noinline int choose_copy_end(struct walk *walk)
 {
 	const struct walk_settings *limits = array_at(&settings, 0);
 	if (!walk || !limits)
 		return 0;
-	if (walk->credited_drain != limits->drains)
-		walk->copy_credit = limits->copy_credit;
-	walk->credited_drain = limits->drains;
+	renew_credit(walk, limits);
 	__u64 sp = walk->registers[REG_SP];
 	__u64 credit = walk->copy_credit < COPY_MAX ? walk->copy_credit : COPY_MAX;
 
@@ -162,6 +163,8 @@ static __always_inline void copy_stack(struct loop *loop)
 	walk->part.count = count + WALK_REGISTERS;
 	if (!walk->is_32_bit)
 		bpf_loop(CHAIN_MAX, list_chain, loop, 0);
+	if (walk->part.rationed)
+		return; /* if the hit becomes a sample, that has a copy */
 	send_part(loop->context, walk);
 
 	walk->part.flags = PART_STACK;

@@ -96,7 +96,7 @@ enum hit_filter {
 
 struct walk_settings {
 	__u32 hit_filter;
-	__u32 copy_credit; /* bytes of stack that one CPU may send from one drain to the next */
+	__u32 copy_credit; /* bytes that one CPU may send from one drain to the next */
 	__u32 drains;      /* counts those, from 1 on */
 };
 

@@ -102,6 +102,17 @@ static __always_inline void *array_at(void *map, __u32 index)
 	return bpf_map_lookup_elem(map, &index);
 }
 
+/*
+ * Copies and rationed walks get a share of the ring each time it is drained, so that they crowd no
+ * samples out.
+ */
+static __always_inline void renew_credit(struct walk *walk, const struct walk_settings *limits)
+{
+	if (walk->credited_drain != limits->drains)
+		walk->copy_credit = limits->copy_credit;
+	walk->credited_drain = limits->drains;
+}
+
 /* Keeps the compiler from reasoning away a bound that the verifier needs to see. */
 static __always_inline __u64 opaque(__u64 value)
 {

@@ -103,10 +103,15 @@ static __always_inline void read_registers(struct walk *walk, struct task_struct
 }
 #endif
 
+/* It leaves half of the credit, since the samples beside such walks are large. */
 static __always_inline bool take_ration(struct walk *walk)
 {
+	const struct walk_settings *limits = array_at(&settings, 0);
+	if (!limits)
+		return false;
+	renew_credit(walk, limits);
 	__u64 now = bpf_ktime_get_ns(), paid = walk->ration_time + RATION_NS;
-	if (paid > now + RATION_BURST_NS)
+	if (paid > now + RATION_BURST_NS || walk->copy_credit < limits->copy_credit / 2)
 		return false;
 	walk->ration_time = paid < now ? now : paid;
 	return true;

@@ -244,6 +244,14 @@ void walker_add_stack(Walker *walker, const struct process *process, uint64_t ma
 		add_stack(walker, process, sample, own, stack);
 }
 
+/* A rationed walk brings no copy. The sample's own starts at sp. */
+static void lend_copy(struct kernel_stack *stack, uint64_t sp, struct span copy)
+{
+	uint64_t start = stack->registers[architecture_native()->sp] & ~(sizeof(uint64_t) - 1);
+	if (stack->has_copy && start - sp < copy.size)
+		stack->copy = (struct span){ copy.data + (start - sp), copy.size - (start - sp) };
+}
+
 bool walker_try_stack(Walker *walker, const struct process *process, uint64_t mask,
 		      struct sample *sample)
 {
@@ -252,6 +260,7 @@ bool walker_try_stack(Walker *walker, const struct process *process, uint64_t ma
 		return false;
 	struct kernel_stack *stack = parts_find(walker->parts, sample, own.sp);
 	if (stack && stack->rationed) {
+		lend_copy(stack, own.sp, sample->user_stack);
 		sample->misc =
 			misc_without_cut(sample->misc); /* frame pointers may have filled it */
 		add_stack(walker, process, sample, own, stack);
