@@ -127,6 +127,10 @@ class Process:
         links = subprocess.run(["ls", "-l", f"/proc/{self.pid}/fd"], capture_output=True, text=True)
         return str(file) in links.stdout
 
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
+
     def freeze(self) -> None:
         """Returns once every thread has stopped. SIGCONT lets them go on."""
         self.signal(signal.SIGSTOP)

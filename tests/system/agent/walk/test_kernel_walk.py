@@ -8,6 +8,7 @@ import pytest
 
 from harness import SYSCALL_EVENT, spooled, wait_until, workload
 from harness.elf import build_c
+from harness.runtimes import run_recorded
 from harness.scenes import FLAGS, PLAY, check_scene, read_folded
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -26,19 +27,25 @@ __attribute__((noipa)) void NAME(void (*work)(void))
 }
 """
 # host ROUNDS close|keep LIBRARY...: calls work through the function that each is named after.
+# SIGUSR1 ends a call early.
 PLUGIN_HOST = r"""
 #include <dlfcn.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+static volatile sig_atomic_t signalled;
+static void on_signal(int number) { signalled = 1; }
 __attribute__((noipa)) static void work(void)
 {
-    for (clock_t end = clock() + atoi(getenv("MICROSECONDS")); clock() < end;)
+    for (clock_t end = clock() + atoi(getenv("MICROSECONDS")); clock() < end && !signalled;)
         for (volatile int i = 0; i < 20000; i++) {}
+    signalled = 0;
 }
 int main(int argc, char **argv)
 {
+    signal(SIGUSR1, on_signal);
     for (int round = atoi(argv[1]); round > 0; round--) {
         for (int i = 3; i < argc; i++) {
             void *library = dlopen(argv[i], RTLD_NOW);
@@ -64,8 +71,9 @@ def status_of(collector):
     return collector.hosts()["alpha"]["status"]["stacks"]
 
 
-def test_only_the_first_samples_bring_a_copy(agent, collector):
-    agent.record(*CLOCK, to=collector, command=workload("scenes", 0.5, "plain", "libc", "thread"))
+def test_only_the_first_samples_bring_a_copy(lab):
+    command = workload("scenes", 0.5, "plain", "libc", "thread")
+    collector = run_recorded(lab, command, *CLOCK).collector
     for scene in ("plain", "libc", "thread"):
         check_scene(stacks_of(collector), scene)
     status = status_of(collector)
@@ -150,22 +158,35 @@ def test_a_library_that_takes_the_place_of_another_gets_no_wrong_caller(lab, age
     host = build_c(lab.directory / "host", PLUGIN_HOST, *FLAGS)
     plugins = [build_plugin(lab.directory, "small", 1000),
                build_plugin(lab.directory, "large", 3000)]
-    agent.record(*CLOCK, to=collector, command=[host, 2, "close", *plugins],
-                 env={"MICROSECONDS": 300_000})
+    target = lab.processes.start([host, 1, "close", *plugins], env={"MICROSECONDS": 600_000_000})
+    recorder = agent.start_recording(*CLOCK, "--chunk-seconds", 0.1, "-p", target.pid, to=collector)
+
+    def whole(name):
+        return collector.samples(focus=f"^{name}$") and sum(
+            count for stack, count in stacks_of(collector).items()
+            if re.match(rf"_start;[^;]+;[^;]+;main;{name};work", stack))
+
+    wait_until(lambda: whole("small") >= 100, "the first library")
+    with recorder.frozen():  # so the kernel goes on with the rules of the first
+        target.signal(signal.SIGUSR1)
+        until = target.cpu_seconds() + 0.2
+        wait_until(lambda: target.cpu_seconds() > until, "work in the second library")
+    wait_until(lambda: whole("large") >= 100, "the second library")
+    recorder.stop()
     stacks = stacks_of(collector, focus="^work$")
-    whole = share(stacks, r"_start;[^;]+;[^;]+;main;(small|large);work")
-    assert whole + share(stacks, r"(small|large);work") == 1 and whole > 0.7
-    assert collector.stats(focus="^work$")["events"][0]["cut_share"] == pytest.approx(1 - whole)
+    cut = share(stacks, r"large;work")
+    assert cut > 0 and share(stacks, r"(_start;[^;]+;[^;]+;main;(small|large)|large);work") == 1
+    assert collector.stats(focus="^work$")["events"][0]["cut_share"] == pytest.approx(cut)
 
 
-def test_a_process_with_more_libraries_than_a_space_holds(lab, agent, collector):
+def test_a_process_with_more_libraries_than_a_space_holds(lab):
     host = build_c(lab.directory / "host", PLUGIN_HOST, *FLAGS)
     image = build_plugin(lab.directory, "plugin", 1000).read_bytes()
     plugins = [lab.directory / f"plugin-{number}" for number in range(300)]
     for plugin in plugins:
         plugin.write_bytes(image)
-    agent.record(*CLOCK, to=collector, command=[host, 2, "keep", *plugins],
-                 env={"MICROSECONDS": 1500, "NAME": "plugin"})
+    collector = run_recorded(lab, [host, 2, "keep", *plugins], *CLOCK,
+                             env={"MICROSECONDS": 1500, "NAME": "plugin"}).collector
     assert share(stacks_of(collector, focus="^work$"), r"_start;[^;]+;[^;]+;main;plugin;work") == 1
 
 
@@ -181,7 +202,8 @@ def test_a_reload_changes_the_method(lab, agent, collector):
         recorder.signal(signal.SIGHUP)
         match = f'step="{step}"'
         wait_until(lambda: collector.samples(match=match) >= 100, f"samples with {mode}")
-        assert status_of(collector)["method"] == method
+        # It is the old stream's until that one's last chunk is there.
+        wait_until(lambda: status_of(collector)["method"] == method, f"the status of {mode}")
         whole = share(stacks_of(collector, match=match), rf"{PLAY}scene_plain")
         assert whole == 0 if mode == "fp" else whole > 0.98
     recorder.stop()

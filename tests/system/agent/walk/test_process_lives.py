@@ -1,13 +1,14 @@
 """A process keeps its callers and its runtime's frames through exec, daemons and rarer lives."""
 
+import platform
 import sys
 from subprocess import PIPE
 
 import pytest
 
-from harness import SYSCALL_EVENT, workload
+from harness import ROOT, SYSCALL_EVENT, wait_until, workload
 from harness.elf import build_c
-from harness.runtimes import functions, only, read_profile, record, record_running
+from harness.runtimes import DEBIAN, functions, only, program, read_profile, record, record_running
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -72,22 +73,25 @@ def test_an_unknown_runtime_in_the_process_leaves_the_known_one(lab):
         "CPython": False, "HotSpot": True}
 
 
-@pytest.mark.parametrize("calls, period, all_walked", [(2000, 10, True), (300_000, 500, False)])
+@pytest.mark.parametrize("calls, period, all_walked", [(2000, 10, True), (300_000, 2000, False)])
 def test_a_tracepoint_with_a_longer_period(lab, collector, agent, tracefs, calls, period,
                                            all_walked):
-    """Both functions call from the same sp, and each for a known number of periods."""
+    """Both functions call from the same sp, and each for a known number of periods. Nothing drains
+    the ring meanwhile, and it could not hold a walk of every hit."""
     process = lab.processes.start(["taskset", "1", *python(f"""
 def first(count):
     for _ in range(count): os.getsid(0)
 def second(count):
     for _ in range(count): os.getsid(0)
 print("ready", flush=True); sys.stdin.read(1)
-first({calls // 2}); second({calls // 2}); time.sleep(1)""")], stdin=PIPE)
+first({calls // 2}); second({calls // 2})
+print("done", flush=True); sys.stdin.read(1)""")], stdin=PIPE)
     process.wait_for("ready", "stdout")
-    recorder = agent.start_recording("-c", period, "-e", SYSCALL_EVENT, "-p", process.pid,
-                                     to=collector)
-    process.open_gate().wait()
-    recorder.wait()
+    recorder = agent.start_recording("-c", period, "-e", SYSCALL_EVENT, "-m", "8M", "-p",
+                                     process.pid, to=collector)
+    with recorder.frozen():
+        process.open_gate().wait_for("done", "stdout")
+    recorder.stop()
     profile = read_profile(collector)
     named = [profile.count(lambda stack: name in functions(stack)) for name in ("first", "second")]
     assert profile.samples == calls // period
@@ -96,3 +100,16 @@ first({calls // 2}); second({calls // 2}); time.sleep(1)""")], stdin=PIPE)
     assert profile.share(lambda stack: functions(stack)[0] == "_start") == 1
     assert (sum(named) == profile.samples) == all_walked
     assert all_walked or "with -c 1" in " ".join(collector.report()["warnings"])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+def test_the_first_process_of_a_runtime_gets_whole_stacks_while_it_runs(agent, collector):
+    """Unlike those of record(), this agent has seen nothing of the runtime, and is not favoured."""
+    def is_whole(stack):
+        return functions(stack)[0] == "_start" and "hot" in functions(stack)
+
+    recorder = agent.start_recording("--chunk-seconds", 0.5, to=collector, command=[
+        program(DEBIAN, "node"), ROOT / "tests/workloads/v8/steady.js", 600])
+    wait_until(lambda: collector.samples() and read_profile(collector).count(is_whole) >= 20,
+               "whole stacks with JavaScript")
+    recorder.stop()

@@ -160,9 +160,8 @@ def test_requests_and_storage_are_counted(lab, collector):
     assert {s.labels["kind"]: s.value for s in scrape.select("perfleet_stored_bytes")} == {
         "packs": 0, "segments": len(segment.read_bytes()), "symbols": 0}
 
-    ticks = Path(f"/proc/{collector.process.pid}/stat").read_text().split()[13:15]
     assert scrape.value("process_cpu_seconds_total") == pytest.approx(
-        sum(map(int, ticks)) / 100, abs=0.1)
+        collector.process.cpu_seconds(), abs=0.1)
 
 
 def test_a_large_fleet_is_listed_whole_or_in_parts(lab, collector):
