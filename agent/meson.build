@@ -1,7 +1,7 @@
 agent_sources = []
+bpf_programs = []
 agent_libraries = [shared_dep]
 
-subdir('bpf')
 subdir('cli')
 subdir('record')
 subdir('import')
@@ -14,6 +14,7 @@ subdir('runtimes')
 subdir('symbols')
 subdir('delivery')
 subdir('host')
+subdir('bpf')
 
 agent_dep = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: agent_libraries),

@@ -7,6 +7,14 @@ bpf_compile = [clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Wextra', '-Wno-u
   get_option('werror') ? '-Werror' : [], '-idirafter', '/usr/include' / multiarch,
   '-I', meson.project_source_root(), '-DTARGET_' + host_machine.cpu_family().to_upper(),
   '-fdebug-compilation-dir=.', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
-bpf_embed = [find_program('xxd'), '-i']
+
+# Each becomes agent/bpf/NAME.bpf.inc, the bytes of its object file as C.
+foreach source : bpf_programs
+  name = import('fs').stem(source)
+  object = custom_target(input: source, output: name + '.o', depfile: name + '.d',
+    command: bpf_compile)
+  agent_sources += custom_target(input: object, output: name + '.inc',
+    command: [find_program('xxd'), '-i'], feed: true, capture: true)
+endforeach
 
 agent_libraries += dependency('libbpf', include_type: 'system')

@@ -15,8 +15,4 @@ agent_sources += files(
   'unsampled.c',
   'walk_outputs.c',
 )
-
-object = custom_target(input: 'task_filter.bpf.c', output: 'task_filter.bpf.o',
-  depfile: 'task_filter.bpf.d', command: bpf_compile)
-agent_sources += custom_target(input: object, output: 'task_filter.bpf.inc', command: bpf_embed,
-  feed: true, capture: true)
+bpf_programs += files('task_filter.bpf.c')

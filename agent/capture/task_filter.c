@@ -10,7 +10,7 @@
 #include "shared/files.h"
 
 static const unsigned char programs[] __attribute__((aligned(8))) = {
-#include "agent/capture/task_filter.bpf.inc"
+#include "agent/bpf/task_filter.bpf.inc"
 };
 
 static const char *const hooks[] = { "perfleet_fork", "perfleet_exec", "perfleet_exit" };

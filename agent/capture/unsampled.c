@@ -173,21 +173,6 @@ static void read_tree(Unsampled *unsampled, bool first)
 	unsampled->shortfall_ns = shortfall_ns - persistent_ns;
 }
 
-static void read_all(Unsampled *unsampled, bool first)
-{
-	const Counters *counters = unsampled->counters;
-	read_tree(unsampled, first);
-	double share = busy_share(unsampled);
-	struct account *accounts = unsampled->accounts;
-	for (unsigned i = 0; i < counters->groups->len; i++) {
-		const CounterGroup *group = counters->groups->pdata[i];
-		if (counter_group_leader(group)->role >= ROLE_SIDEBAND)
-			break;
-		read_group(unsampled, group, accounts, share);
-		accounts += group->specs->len;
-	}
-}
-
 /* Any other clock also passes over ticks on purpose, or has its count checked. */
 static bool walks_every_tick(const struct perf_event_attr *attr)
 {
@@ -213,15 +198,19 @@ static void read_skipped(const Counters *counters, const CounterGroup *group,
 	}
 }
 
-static void read_all_skipped(Unsampled *unsampled)
+static void read_all(Unsampled *unsampled, bool first)
 {
 	const Counters *counters = unsampled->counters;
+	if (unsampled->any)
+		read_tree(unsampled, first);
+	double share = unsampled->any ? busy_share(unsampled) : 0;
 	struct account *accounts = unsampled->accounts;
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
 		if (counter_group_leader(group)->role >= ROLE_SIDEBAND)
 			break;
 		read_skipped(counters, group, accounts);
+		read_group(unsampled, group, accounts, share);
 		accounts += group->specs->len;
 	}
 }
@@ -241,9 +230,7 @@ Unsampled *unsampled_new(Counters *counters)
 		first += group->specs->len;
 	}
 
-	read_all_skipped(unsampled);
-	if (unsampled->any)
-		read_all(unsampled, true);
+	read_all(unsampled, true);
 	for (unsigned i = 0; i < events; i++) {
 		unsampled->accounts[i].counted = (struct counter_reading){ 0 };
 		unsampled->accounts[i].on_cpu_ns = 0;
@@ -262,9 +249,7 @@ void unsampled_free(Unsampled *unsampled)
 
 void unsampled_read_counters(Unsampled *unsampled)
 {
-	read_all_skipped(unsampled);
-	if (unsampled->any)
-		read_all(unsampled, false);
+	read_all(unsampled, false);
 }
 
 static const struct event *checked_event(const Unsampled *unsampled, uint64_t id)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sys/mman.h>
+
 #include "agent/pipeline/normal_form.h"
 #include "shared/units.h"
 
@@ -67,6 +69,25 @@ static inline struct error *stage_pass_sample(const struct stage *stage,
 					      const struct sample *sample)
 {
 	struct item item = { .kind = ITEM_SAMPLE, .time = sample->time, .sample = sample };
+	return stage_pass(stage, &item);
+}
+
+/* Passes on a mapping of code in the sample's process, as of its time. buffer is scratch. */
+static inline struct error *stage_pass_code(const struct stage *stage, const struct sample *sample,
+					    struct mmap_record mmap, GByteArray *buffer)
+{
+	mmap.misc = PERF_RECORD_MISC_USER;
+	mmap.pid = sample->pid;
+	mmap.tid = sample->tid;
+	mmap.prot = PROT_READ | PROT_EXEC;
+	mmap.flags = MAP_PRIVATE;
+	struct sample_id sample_id = { .pid = sample->pid,
+				       .tid = sample->tid,
+				       .cpu = sample->cpu,
+				       .time = sample->time,
+				       .id = sample->id };
+	mmap_record_write(g_byte_array_set_size(buffer, 0), &mmap, &sample_id);
+	struct item item = { ITEM_SYNTHESIZED, sample->time, record_in(buffer) };
 	return stage_pass(stage, &item);
 }
 

@@ -25,13 +25,20 @@ static bool holds(const struct sampled_frames *frames, size_t index, uint64_t an
 	return anchor - sp < (caller ? ASSUMED_FRAME_SIZE : ASSUMED_LAST_FRAME_SIZE);
 }
 
+void append_native_frames(GByteArray *callchain, const struct native_frame *frames, size_t count)
+{
+	uint8_t *out = put_space(callchain, count * sizeof(uint64_t));
+	for (size_t i = 0; i < count; i++)
+		store_u64(out + i * sizeof(uint64_t), frames[i].pc);
+}
+
 static void append_native(struct interleaving *state, size_t end)
 {
 	if (end <= state->native)
 		return;
-	uint8_t *out = put_space(state->callchain, (end - state->native) * sizeof(uint64_t));
-	for (; state->native < end; out += sizeof(uint64_t))
-		store_u64(out, state->frames->native[state->native++].pc);
+	append_native_frames(state->callchain, state->frames->native + state->native,
+			     end - state->native);
+	state->native = end;
 }
 
 static void append_managed(struct interleaving *state, size_t end)

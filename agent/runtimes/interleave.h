@@ -3,6 +3,8 @@
 
 #include "agent/runtimes/frame_cache.h"
 
+void append_native_frames(GByteArray *callchain, const struct native_frame *frames, size_t count);
+
 /*
  * Appends the addresses of all frames, the innermost first, and stops soon after STACK_DEPTH_MAX.
  * places has an entry for each managed frame. With on_stack, the managed frames were found by

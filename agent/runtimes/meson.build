@@ -1,6 +1,7 @@
 agent_sources += files(
   'attachment.c',
   'builds.c',
+  'cold_part.c',
   'frame_cache.c',
   'interleave.c',
   'memory.c',
@@ -8,22 +9,11 @@ agent_sources += files(
   'runtime_file.c',
   'runtimes.c',
   'source_names.c',
-  'cold_part.c',
 )
 
-subdir('jit')
-
-# HotSpot
-subdir('hotspot')
-
-# V8
-subdir('v8')
-
-# CPython
 subdir('cpython')
-
-# Ruby
-subdir('ruby')
-
-# PHP
+subdir('hotspot')
+subdir('jit')
 subdir('php')
+subdir('ruby')
+subdir('v8')

@@ -10,11 +10,11 @@ typedef struct bpf_object BpfObject;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(BpfObject, bpf_object__close)
 
 static const unsigned char entry_object[] __attribute__((aligned(8))) = {
-#include "agent/walk/entry.bpf.inc"
+#include "agent/bpf/entry.bpf.inc"
 };
 
 static const unsigned char native_object[] __attribute__((aligned(8))) = {
-#include "agent/walk/native.bpf.inc"
+#include "agent/bpf/native.bpf.inc"
 };
 
 /* A tail call cannot leave a program type, so each type has its own copy of every program. */

@@ -118,13 +118,6 @@ static enum cut_cause finish_from_copy(Walker *walker, const struct process *pro
 	return rest.cause == CUT_COPY_FULL ? CUT_WALK_COPY_FULL : rest.cause;
 }
 
-static void put_native(GByteArray *callchain, struct native_frames frames)
-{
-	uint8_t *out = put_space(callchain, frames.count * sizeof(uint64_t));
-	for (size_t i = 0; i < frames.count; i++)
-		store_u64(out + i * sizeof(uint64_t), frames.at[i].pc);
-}
-
 static void put_interleaved(Walker *walker, const struct process *process, Attachment *attachment,
 			    struct kernel_stack *stack)
 {
@@ -172,7 +165,7 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 	if (attachment && stack->managed->len)
 		put_interleaved(walker, process, attachment, stack);
 	else
-		put_native(walker->callchain, walk.frames);
+		append_native_frames(walker->callchain, walk.frames.at, walk.frames.count);
 	/* Managed frames on the native stack are found only as far as the kernel got. */
 	bool all_listed = attachment && !(goes_on && attachment->build->runtime->unwinds);
 	if (!all_listed &&
@@ -199,21 +192,14 @@ static struct user_registers read_own_registers(const struct sample *sample, uin
 	return own;
 }
 
-/* Without the user part that frame pointers gave, which an event that copies stacks has. */
-static struct span kernel_frames(const struct sample *sample)
-{
-	size_t depth = 0;
-	while (depth < sample_depth(sample) && sample_entry(sample, depth) != PERF_CONTEXT_USER)
-		depth++;
-	return (struct span){ sample->callchain.data, depth * sizeof(uint64_t) };
-}
-
 /* stack is NULL if it was lost. */
 static void add_stack(Walker *walker, const struct process *process, struct sample *sample,
 		      struct user_registers own, struct kernel_stack *stack)
 {
 	GByteArray *callchain = g_byte_array_set_size(walker->callchain, 0);
-	put_span(callchain, kernel_frames(sample));
+	/* An event that copies stacks also has the user frames that frame pointers gave. */
+	put_bytes(callchain, sample->callchain.data,
+		  sample_kernel_depth(sample) * sizeof(uint64_t));
 	put_u64(callchain, PERF_CONTEXT_USER);
 	size_t first = callchain->len;
 	walker->walked += stack != NULL;

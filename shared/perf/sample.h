@@ -59,6 +59,15 @@ static inline uint64_t sample_entry(const struct sample *sample, size_t index)
 	return load_u64(sample->callchain.data + index * sizeof(uint64_t));
 }
 
+/* The entries ahead of the marker of the user's frames, or all if there is none. */
+static inline size_t sample_kernel_depth(const struct sample *sample)
+{
+	size_t depth = 0;
+	while (depth < sample_depth(sample) && sample_entry(sample, depth) != PERF_CONTEXT_USER)
+		depth++;
+	return depth;
+}
+
 /* The branches without their count, each of BRANCH_ENTRY_SIZE bytes. */
 static inline struct span sample_branch_entries(const struct sample *sample)
 {

@@ -147,15 +147,13 @@ static void check_chain(FramePointers *pointers, const struct sample *sample,
 			struct checked_chain *checked)
 {
 	const struct process *process = machine_find_process(pointers->machine, sample->pid);
-	size_t depth = sample_depth(sample), first = 0;
-	while (first < depth && sample_entry(sample, first++) != PERF_CONTEXT_USER)
-		continue;
+	size_t depth = sample_depth(sample), first = sample_kernel_depth(sample) + 1;
 	/* So far only the kernel's limit or the lack of a deferred part can have cut it. */
 	if (checked->misc & MISC_STACK_CUT)
 		checked->misc = misc_with_cut(checked->misc, depth < event_max_stack(sample->event)
 								     ? CUT_DEFERRED
 								     : CUT_KERNEL_LIMIT);
-	if (first == depth)
+	if (first >= depth)
 		return;
 	struct chain_end end = { 0 };
 	size_t kept = process ? follow(pointers, process, sample, first, &end) : first;

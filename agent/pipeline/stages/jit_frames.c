@@ -2,8 +2,6 @@
  * Ahead of each sample with frames in JIT code, this stage emits mappings for that memory, so that
  * each frame's module and offset mean the function that was there at the sample's time.
  */
-#include <sys/mman.h>
-
 #include "agent/pipeline/stage.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/runtimes/jit/jit_process.h"
@@ -93,25 +91,13 @@ static struct error *map_range(struct frame_mapper *mapper, struct code_range ra
 	JitFrames *frames = mapper->frames;
 	/* By this path, stock perf reads the process's map for a chunk. */
 	struct mmap_record mmap = {
-		.misc = PERF_RECORD_MISC_USER,
-		.pid = sample->pid,
-		.tid = sample->tid,
 		.start = range.start,
 		.size = range.end - range.start,
 		.pgoff = range.start + shift,
-		.prot = PROT_READ | PROT_EXEC,
-		.flags = MAP_PRIVATE,
 		.module = *module,
 		.path = "//anon",
 	};
-	struct sample_id sample_id = { .pid = sample->pid,
-				       .tid = sample->tid,
-				       .cpu = sample->cpu,
-				       .time = sample->time,
-				       .id = sample->id };
-	mmap_record_write(g_byte_array_set_size(frames->record, 0), &mmap, &sample_id);
-	struct item item = { ITEM_SYNTHESIZED, sample->time, record_in(frames->record) };
-	TRY(stage_pass(&frames->stage, &item));
+	TRY(stage_pass_code(&frames->stage, sample, mmap, frames->record));
 	mapper->process = machine_find_process(frames->machine, sample->pid);
 	return NULL;
 }

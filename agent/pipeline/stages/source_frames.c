@@ -3,8 +3,6 @@
  * their source modules, unless the process has them. So it need not follow forks, execs, reloads
  * or the evictor.
  */
-#include <sys/mman.h>
-
 #include "agent/pipeline/stage.h"
 #include "agent/runtimes/source_names.h"
 #include "shared/symbols/source_module.h"
@@ -18,11 +16,7 @@ typedef struct source_frames {
 
 static struct error *map_module(SourceFrames *frames, const struct sample *sample, uint64_t address)
 {
-	struct mmap_record mmap = { .misc = PERF_RECORD_MISC_USER,
-				    .pid = sample->pid,
-				    .tid = sample->tid,
-				    .prot = PROT_READ | PROT_EXEC,
-				    .flags = MAP_PRIVATE };
+	struct mmap_record mmap = { 0 };
 	if (!source_names_find_module(frames->names, address, &mmap))
 		return NULL;
 
@@ -30,15 +24,7 @@ static struct error *map_module(SourceFrames *frames, const struct sample *sampl
 	const struct mapping *mapping = process ? process_find_mapping(process, address) : NULL;
 	if (G_LIKELY(mapping && module_id_equal(&mapping->module, &mmap.module)))
 		return NULL;
-
-	struct sample_id sample_id = { .pid = sample->pid,
-				       .tid = sample->tid,
-				       .cpu = sample->cpu,
-				       .time = sample->time,
-				       .id = sample->id };
-	mmap_record_write(g_byte_array_set_size(frames->record, 0), &mmap, &sample_id);
-	struct item item = { ITEM_SYNTHESIZED, sample->time, record_in(frames->record) };
-	return stage_pass(&frames->stage, &item);
+	return stage_pass_code(&frames->stage, sample, mmap, frames->record);
 }
 
 static struct error *map_frames(SourceFrames *frames, const struct sample *sample)

@@ -4,7 +4,7 @@
 #include "agent/runtimes/cpython/key_slot.h"
 
 static const uint8_t program[] = {
-#include "agent/runtimes/cpython/cpython.bpf.inc"
+#include "agent/bpf/cpython.bpf.inc"
 };
 
 struct instance {

@@ -7,8 +7,4 @@ agent_sources += files(
   'layout.c',
   'line_table.c',
 )
-
-object = custom_target(input: 'cpython.bpf.c', output: 'cpython.bpf.o', depfile: 'cpython.bpf.d',
-  command: bpf_compile)
-agent_sources += custom_target(input: object, output: 'cpython.bpf.inc', command: bpf_embed,
-  feed: true, capture: true)
+bpf_programs += files('cpython.bpf.c')

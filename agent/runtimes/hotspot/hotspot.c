@@ -27,7 +27,7 @@ struct code {
 };
 
 static const uint8_t program[] __attribute__((aligned(8))) = {
-#include "agent/runtimes/hotspot/hotspot.bpf.inc"
+#include "agent/bpf/hotspot.bpf.inc"
 };
 
 /* From the text "... Server VM (17.0.2+8) for linux-amd64 JRE (17.0.2+8), built on ...". */

@@ -5,7 +5,7 @@
 G_STATIC_ASSERT(sizeof(struct php_config) <= RUNTIME_CONFIG_SIZE);
 
 static const unsigned char program[] __attribute__((aligned(8))) = {
-#include "agent/runtimes/php/php.bpf.inc"
+#include "agent/bpf/php.bpf.inc"
 };
 
 struct php_instance {

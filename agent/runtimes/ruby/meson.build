@@ -9,8 +9,4 @@ agent_sources += files(
   'ruby.c',
   'thread_slots.c',
 )
-
-object = custom_target(input: 'ruby.bpf.c', output: 'ruby.bpf.o', depfile: 'ruby.bpf.d',
-  command: bpf_compile)
-agent_sources += custom_target(input: object, output: 'ruby.bpf.inc', command: bpf_embed,
-  feed: true, capture: true)
+bpf_programs += files('ruby.bpf.c')

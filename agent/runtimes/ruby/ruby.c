@@ -9,7 +9,7 @@ enum {
 };
 
 static const uint8_t bpf_object[] = {
-#include "agent/runtimes/ruby/ruby.bpf.inc"
+#include "agent/bpf/ruby.bpf.inc"
 };
 
 struct ruby_process {

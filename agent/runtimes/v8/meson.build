@@ -11,8 +11,4 @@ agent_sources += files(
   'translation.c',
   'v8.c',
 )
-
-object = custom_target(input: 'v8.bpf.c', output: 'v8.bpf.o', depfile: 'v8.bpf.d',
-  command: bpf_compile)
-agent_sources += custom_target(input: object, output: 'v8.bpf.inc', command: bpf_embed,
-  feed: true, capture: true)
+bpf_programs += files('v8.bpf.c')

@@ -2,7 +2,7 @@
 #include "agent/runtimes/v8/code_names.h"
 
 static const uint8_t program[] __attribute__((aligned(8))) = {
-#include "v8.bpf.inc"
+#include "agent/bpf/v8.bpf.inc"
 };
 
 struct instance {
