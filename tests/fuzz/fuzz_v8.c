@@ -9,48 +9,7 @@
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
 #include "tests/fuzz/input_memory.h"
-
-/* Like Node 24's, with smaller numbers. */
-static struct v8_layout make_layout(void)
-{
-	struct v8_layout layout = {
-		.config = { .map_type = 0,
-			    .shared_script = 24,
-			    .shared_counts = 32,
-			    .shared_flags = 40,
-			    .bytecode_data = 24,
-			    .shared_type = 128 },
-		.shared_name = 16,
-		.script_source = 8,
-		.script_name = 16,
-		.scope_first_variable = 5,
-		.bytecode_positions = 16,
-		.instructions = 16,
-		.code_deoptimization = 8,
-		.code_positions = 16,
-		.code_flags = 24,
-		.code_size = 28,
-		.baseline_kind = 10,
-		.operand_counts = "64333101121",
-		.safepoint_count = 4,
-		.literals_index = 1,
-		.shared_index = 2,
-		.inlining_index = 3,
-		.script_type = 129,
-		.scope_type = 130,
-		.bytecode_type = 131,
-		.code_type = 132,
-		.stream_type = 133,
-		.byte_array_type = 134,
-		.interpreter_data_type = 135,
-		.debug_info_type = 136,
-		.shared_wrapper_type = 137,
-	};
-	for (size_t scale = 0; scale < BYTECODE_SCALES; scale++)
-		for (size_t i = 0; i < BYTECODES_MAX; i++)
-			layout.bytecode_sizes[scale][i] = (uint8_t)(i % 4 << scale);
-	return layout;
-}
+#include "tests/fuzz/v8_layout.h"
 
 static void name_frame(const struct v8_heap *heap, V8Scripts *scripts, struct managed_frame frame)
 {
@@ -79,13 +38,13 @@ static void read_process(const struct v8_layout *layout, struct span input)
 	uint64_t block = memory_u32(heap.memory, 8) & -(uint64_t)V8_BLOCK_SIZE;
 	__u64 words[V8_BLOCK_WORDS] = { 0 };
 	memory_read(heap.memory, block, words, sizeof(words));
+	uint64_t check = v8_block_check(block, v8_block_hash(words));
 	V8Scripts *scripts = v8_scripts_new();
 	for (unsigned kind = 0; kind <= V8_KIND_MASK; kind++) {
 		uint64_t detail = kind == V8_FRAME_BARE_CODE ? v8_block_hash(words)
 							     : v8_function_identity(&heap, shared);
 		name_frame(&heap, scripts,
-			   (struct managed_frame){ 0, shared, v8_block_check(block, 0) | kind,
-						   detail });
+			   (struct managed_frame){ 0, shared, check | kind, detail });
 	}
 	v8_scripts_free(scripts);
 }
@@ -93,7 +52,7 @@ static void read_process(const struct v8_layout *layout, struct span input)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct span input = { data, size };
-	struct v8_layout layout = make_layout();
+	struct v8_layout layout = small_v8_layout();
 	read_process(&layout, input);
 	layout.stream_type = 0; /* as in Node 18 */
 	layout.scope_first_variable = 3;

@@ -56,6 +56,7 @@ unit_tests = {
   'unwind_steps': agent_dep,
   'unwind_walks': agent_dep,
   'memory_reader': agent_dep,
+  'v8_names': agent_dep,
   'walk_parts': agent_dep,
   'walk_programs': agent_dep,
 }

@@ -6,6 +6,7 @@
 enum {
 	V8_HEAP_TAG = 1, /* is set in a pointer to an object, and clear in a small integer */
 	V8_SMI_SHIFT = 32,
+	V8_PAGE_SIZE = 256 << 10, /* of the heap; each page starts with a header */
 
 	/* Instructions start at a multiple of this, so a block belongs to one piece of code. */
 	V8_BLOCK_SIZE = 64,

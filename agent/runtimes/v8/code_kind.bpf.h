@@ -5,7 +5,6 @@
 #include "agent/runtimes/v8/abi.h"
 
 enum {
-	HEAP_PAGE_SIZE = 256 << 10,
 	CODE_RANGE_SIZE = 128 << 20,
 };
 
@@ -39,8 +38,8 @@ static __always_inline bool in_remapped_builtins(const struct space_mapping *map
 						 const struct v8_config *config)
 {
 	return mapping->offset == config->builtins_file_offset &&
-	       mapping->end - mapping->start - config->builtins_size + HEAP_PAGE_SIZE <
-		       2 * HEAP_PAGE_SIZE;
+	       mapping->end - mapping->start - config->builtins_size + V8_PAGE_SIZE <
+		       2 * V8_PAGE_SIZE;
 }
 
 /* It copies them there if it cannot open its file, as in many containers. */
@@ -48,9 +47,9 @@ static __always_inline enum code_kind classify_anonymous(struct known_code *know
 							 const struct space_mapping *mapping,
 							 const struct v8_config *config, __u64 pc)
 {
-	__u64 copy = (mapping->end - config->builtins_size + HEAP_PAGE_SIZE - 1) & -HEAP_PAGE_SIZE;
+	__u64 copy = (mapping->end - config->builtins_size + V8_PAGE_SIZE - 1) & -V8_PAGE_SIZE;
 	__u64 end = mapping->end;
-	for (int i = 0; i < 2 && copy >= mapping->start; i++, copy -= HEAP_PAGE_SIZE) {
+	for (int i = 0; i < 2 && copy >= mapping->start; i++, copy -= V8_PAGE_SIZE) {
 		if (pc < copy)
 			end = copy < end ? copy : end;
 		else if (user_u64(copy) == config->builtins_first_word)

@@ -11,6 +11,8 @@ enum {
 	BARE_CODE_SIZE_MAX = 256 << 10, /* WebAssembly has no header to end the search */
 	TABLES_SIZE_MAX = 16 << 20,     /* that are decoded for one block */
 	FUNCTIONS_MAX = 256,            /* in one block */
+	READINGS_MAX = 3,
+	CONTAINERS_SIZE = 256,
 };
 
 /* From its start on, code stands for these places. */
@@ -47,6 +49,7 @@ static const char *keep_text(V8CodeNames *names, char *text)
 
 static const struct known_function *find_function(struct reading *reading, uint64_t shared)
 {
+	shared = v8_forwarded(reading->heap, shared);
 	for (size_t i = 0; i < reading->function_count; i++)
 		if (reading->functions[i].shared == shared)
 			return &reading->functions[i];
@@ -96,17 +99,20 @@ static void add_entry(V8CodeNames *names, const struct known_function *function)
 	add_range(names, 0, &place, *place.function != '\0');
 }
 
-/* Empty if V8 has kept none, or has flushed the bytecode. */
+/* Empty if V8 has kept none. NULL if it has flushed the bytecode, which may come back. */
 static GBytes *bytecode_positions(const struct v8_heap *heap, uint64_t bytecode)
 {
-	GBytes *table = v8_bytes(heap, v8_field(heap, bytecode, heap->layout->bytecode_positions));
-	return table ? table : g_bytes_new(NULL, 0);
+	uint64_t table = v8_field(heap, bytecode, heap->layout->bytecode_positions);
+	bool has_none = bytecode && (!table || v8_is_undefined(heap, table));
+	return has_none ? g_bytes_new(NULL, 0) : v8_bytes(heap, table);
 }
 
 static bool read_interpreted(struct reading *reading, const struct known_function *function)
 {
 	g_autoptr(GBytes) table =
 		bytecode_positions(reading->heap, v8_bytecode_of(reading->heap, function->shared));
+	if (!table)
+		return false;
 	add_range(reading->names, 0, &function->place, 1);
 	uint32_t line = 0;
 	for (struct v8_position_reader reader = v8_position_reader_over(span_of_bytes(table));
@@ -134,9 +140,9 @@ static bool read_baseline(struct reading *reading, const struct known_function *
 	g_autoptr(GBytes) offsets =
 		v8_bytes(heap, v8_field(heap, code, heap->layout->code_positions));
 	g_autoptr(GBytes) table = bytecode_positions(heap, array);
+	if (!bytecode || !offsets || !table)
+		return false;
 	add_range(reading->names, 0, &function->place, 1);
-	if (!bytecode || !offsets)
-		return true;
 
 	struct v8_baseline_reader reader = v8_baseline_reader_over(
 		heap->layout, span_of_bytes(offsets), (struct span){ bytecode, size });
@@ -164,7 +170,6 @@ static bool add_inlined(struct reading *reading, const struct known_function *ou
 		struct v8_position position = v8_position_unpack(packed);
 		if (position.inlining < 0) {
 			places[count] = place_in(reading, outermost, position.in_source);
-
 			add_range(reading->names, start, places, count + 1);
 			return true;
 		}
@@ -200,17 +205,19 @@ static bool read_turbofan(struct reading *reading, const struct known_function *
 	return true;
 }
 
-static struct source_frame place_at_bytecode(struct reading *reading,
-					     const struct known_function *function, int32_t offset)
+static bool place_at_bytecode(struct reading *reading, const struct known_function *function,
+			      int32_t offset, struct source_frame *out)
 {
 	g_autoptr(GBytes) table =
 		bytecode_positions(reading->heap, v8_bytecode_of(reading->heap, function->shared));
-	reading->tables_size += g_bytes_get_size(table);
+	if (!table || (reading->tables_size += g_bytes_get_size(table)) > TABLES_SIZE_MAX)
+		return false;
 	struct v8_position_reader reader = v8_position_reader_over(span_of_bytes(table));
 	uint64_t packed = 0;
 	while (v8_position_reader_next(&reader) && reader.offset <= offset)
 		packed = reader.packed;
-	return place_in(reading, function, v8_position_unpack(packed).in_source);
+	*out = place_in(reading, function, v8_position_unpack(packed).in_source);
+	return true;
 }
 
 static bool add_translated(struct reading *reading, const struct v8_machine_code *code,
@@ -223,10 +230,9 @@ static bool add_translated(struct reading *reading, const struct v8_machine_code
 	for (size_t i = 0; i < count; i++) {
 		const struct known_function *function = find_function(
 			reading, v8_machine_code_literal(reading->heap, code, frames[i].literal));
-		if (!function || reading->tables_size > TABLES_SIZE_MAX)
+		if (!function || !place_at_bytecode(reading, function, frames[i].bytecode_offset,
+						    &places[count - 1 - i]))
 			return false;
-		places[count - 1 - i] =
-			place_at_bytecode(reading, function, frames[i].bytecode_offset);
 	}
 	if (count > 0)
 		add_range(reading->names, start, places, (uint32_t)count);
@@ -273,7 +279,9 @@ static bool read_optimized(struct reading *reading, uint64_t shared,
 static bool has_identity(const struct reading *reading, uint64_t shared,
 			 const struct managed_frame *frame)
 {
-	return frame->detail && v8_function_identity(reading->heap, shared) == frame->detail;
+	const struct v8_heap *heap = reading->heap;
+	return frame->detail &&
+	       v8_function_identity(heap, v8_forwarded(heap, shared)) == frame->detail;
 }
 
 static const struct known_function *sampled_function(struct reading *reading,
@@ -292,31 +300,19 @@ static bool read_block_hash(const struct v8_heap *heap, uint64_t block, uint64_t
 	return true;
 }
 
-/* Code that is never deoptimized does not know its function, so its bytes must be the same. */
-static uint64_t find_owner(const struct reading *reading, const struct v8_machine_code *code,
-			   const struct managed_frame *frame)
-{
-	uint64_t owner = v8_machine_code_function(reading->heap, code), hash;
-	uint64_t block = v8_block_of_check(frame->check);
-	if (!owner && read_block_hash(reading->heap, block, &hash) &&
-	    (v8_block_check(block, hash) | V8_FRAME_COMPILED) == frame->check)
-		return frame->code;
-	return owner;
-}
-
-/*
- * The block's bytes may have changed, since they hold pointers. It is proof enough that the code at
- * this address is still this function's.
- */
+/* The bytes must be the same, since new code for the same function may have the same address. */
 static bool read_compiled(struct reading *reading, const struct managed_frame *frame)
 {
-	uint64_t block = v8_block_of_check(frame->check);
+	uint64_t block = v8_block_of_check(frame->check), hash;
 	struct v8_machine_code code;
-	if (!v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code) ||
+	if (!read_block_hash(reading->heap, block, &hash) ||
+	    (v8_block_check(block, hash) | V8_FRAME_COMPILED) != frame->check ||
+	    !v8_machine_code_find(reading->heap, block, CODE_SIZE_MAX, &code) ||
 	    code.kind == V8_CODE_REGEXP)
 		return false;
 	if (code.kind == V8_CODE_MAGLEV || code.kind == V8_CODE_TURBOFAN) {
-		uint64_t owner = find_owner(reading, &code, frame);
+		/* Code that is never deoptimized does not know its function. */
+		uint64_t owner = v8_machine_code_function(reading->heap, &code) ?: frame->code;
 		return has_identity(reading, owner, frame) &&
 		       read_optimized(reading, owner, &code, block);
 	}
@@ -339,7 +335,8 @@ static bool read_bare_code(struct reading *reading, const struct managed_frame *
 	if (!read_block_hash(heap, block, &hash) || hash != frame->detail)
 		return false;
 	if (!v8_machine_code_find(heap, block, BARE_CODE_SIZE_MAX, &code))
-		return add_label(reading->names, "(wasm)");
+		return !v8_scripts_is_in_heap(reading->scripts, heap, block) &&
+		       add_label(reading->names, "(wasm)");
 	if (code.kind != V8_CODE_MAGLEV && code.kind != V8_CODE_TURBOFAN)
 		return add_label(reading->names, code.kind == V8_CODE_REGEXP ? "(regexp)" : NULL);
 	return read_optimized(reading, v8_machine_code_function(heap, &code), &code, block);
@@ -380,25 +377,59 @@ static bool read_frame(struct reading *reading, const struct managed_frame *fram
 	}
 }
 
-V8CodeNames *v8_code_names_read(const struct v8_heap *heap, V8Scripts *scripts,
-				const struct managed_frame *frame, size_t *size)
+static V8CodeNames *read_once(const struct v8_heap *heap, V8Scripts *scripts,
+			      const struct managed_frame *frame)
 {
-	enum {
-		CONTAINERS_SIZE = 256
-	};
-	V8CodeNames *names = g_new0(V8CodeNames, 1);
+	g_autoptr(V8CodeNames) names = g_new0(V8CodeNames, 1);
 	names->ranges = g_array_new(false, false, sizeof(struct range));
 	names->places = g_array_new(false, false, sizeof(struct source_frame));
 	names->texts = g_ptr_array_new_with_free_func(g_free);
-	v8_scripts_trim(scripts);
+	memory_refresh(heap->memory);
 	struct reading reading = { .heap = heap, .scripts = scripts, .names = names };
-	if (!read_frame(&reading, frame)) {
-		v8_code_names_free(names);
-		return NULL;
+	return read_frame(&reading, frame) ? g_steal_pointer(&names) : NULL;
+}
+
+static bool places_equal(const struct source_frame *a, const struct source_frame *b)
+{
+	return a->line == b->line && a->first_line == b->first_line &&
+	       g_strcmp0(a->function, b->function) == 0 && g_strcmp0(a->file, b->file) == 0;
+}
+
+static bool names_equal(const V8CodeNames *a, const V8CodeNames *b)
+{
+	bool equal = a->ranges->len == b->ranges->len && a->places->len == b->places->len;
+	for (guint i = 0; equal && i < a->ranges->len; i++)
+		equal = memcmp(&g_array_index(a->ranges, struct range, i),
+			       &g_array_index(b->ranges, struct range, i),
+			       sizeof(struct range)) == 0;
+	for (guint i = 0; equal && i < a->places->len; i++)
+		equal = places_equal(&g_array_index(a->places, struct source_frame, i),
+				     &g_array_index(b->places, struct source_frame, i));
+	return equal;
+}
+
+static size_t size_of_names(const V8CodeNames *names)
+{
+	return CONTAINERS_SIZE + names->text_size + names->ranges->len * sizeof(struct range) +
+	       names->places->len * sizeof(struct source_frame);
+}
+
+/* The heap may move, or the process end, during a reading. So two in a row must agree. */
+V8CodeNames *v8_code_names_read(const struct v8_heap *heap, V8Scripts *scripts,
+				const struct managed_frame *frame, size_t *size)
+{
+	v8_scripts_trim(scripts);
+	V8CodeNames *names = read_once(heap, scripts, frame);
+	for (int i = 1; names && i < READINGS_MAX; i++) {
+		g_autoptr(V8CodeNames) earlier = names;
+		names = read_once(heap, scripts, frame);
+		if (names && names_equal(names, earlier)) {
+			*size = size_of_names(names);
+			return names;
+		}
 	}
-	*size = CONTAINERS_SIZE + names->text_size + names->ranges->len * sizeof(struct range) +
-		names->places->len * sizeof(struct source_frame);
-	return names;
+	g_clear_pointer(&names, v8_code_names_free);
+	return NULL;
 }
 
 void v8_code_names_free(V8CodeNames *names)

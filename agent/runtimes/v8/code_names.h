@@ -8,10 +8,11 @@
 
 typedef struct v8_code_names V8CodeNames;
 
-/* NULL if the memory no longer holds that code. */
+/* NULL if the memory no longer holds that code, or only a part of it can be read. */
 V8CodeNames *v8_code_names_read(const struct v8_heap *heap, V8Scripts *scripts,
 				const struct managed_frame *frame, size_t *size);
 void v8_code_names_free(V8CodeNames *names);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(V8CodeNames, v8_code_names_free)
 
 /* As locate() in runtime.h. */
 int v8_code_names_locate(const V8CodeNames *names, uint32_t position,

@@ -5,6 +5,7 @@ enum {
 	DEBUG_INFO_SCRIPT = 24,
 	SCRIPT_KIND = 48,
 	SCRIPT_OF_WASM = 3,
+	SCRIPT_FUNCTIONS = 88,
 	BYTECODE_LINKS_MAX = 4,
 
 	/* A ScopeInfo has a head, its variables, and then the parts that its flags announce. */
@@ -29,12 +30,10 @@ uint64_t v8_function_identity(const struct v8_heap *heap, uint64_t shared)
 	return v8_identity(config, words, v8_field_u32(heap, script, V8_SCRIPT_ID));
 }
 
-/* Empty for `undefined` and the like. NULL for what cannot be read. */
+/* A function without a name has the small integer 0. */
 static char *read_name(const struct v8_heap *heap, uint64_t object)
 {
-	if (v8_is_string(heap, object))
-		return v8_string(heap, object);
-	return object & V8_HEAP_TAG && v8_type(heap, object) == V8_NO_TYPE ? NULL : g_strdup("");
+	return object ? v8_name(heap, object) : g_strdup("");
 }
 
 static char *read_scope(const struct v8_heap *heap, uint64_t scope, int32_t *start)
@@ -63,34 +62,42 @@ static char *read_scope(const struct v8_heap *heap, uint64_t scope, int32_t *sta
 	return read_name(heap, inferred);
 }
 
+/* A live script lists its live functions by their numbers. Number 0 is its top level. */
+static char *read_in_script(const struct v8_heap *heap, uint64_t shared, uint64_t script,
+			    int32_t *start)
+{
+	const struct v8_layout *layout = heap->layout;
+	uint32_t number = (uint32_t)v8_field_smi(heap, shared, layout->config.shared_flags);
+	uint64_t listed = v8_element(heap, v8_field(heap, script, SCRIPT_FUNCTIONS), number);
+	if (v8_forwarded(heap, listed) != shared)
+		return NULL;
+	if (number == 0)
+		return g_strdup("");
+	uint64_t scope = v8_field(heap, shared, layout->shared_name);
+	return v8_type(heap, scope) == layout->scope_type ? read_scope(heap, scope, start) : NULL;
+}
+
 bool v8_function_read(const struct v8_heap *heap, V8Scripts *scripts, uint64_t shared,
 		      struct v8_function *out)
 {
 	const struct v8_layout *layout = heap->layout;
 	if (v8_type(heap, shared) != layout->config.shared_type)
 		return false;
+	*out = (struct v8_function){ 0 };
 	uint64_t script = v8_field(heap, shared, layout->config.shared_script);
 	if (v8_type(heap, script) == layout->debug_info_type)
 		script = v8_field(heap, script, DEBUG_INFO_SCRIPT);
-	out->script = v8_scripts_find(scripts, heap, script);
-	if (out->script && v8_field_smi(heap, script, SCRIPT_KIND) == SCRIPT_OF_WASM) {
-		/* An export's wrapper, whose name is a number. */
-		*out = (struct v8_function){ g_strdup("") };
-		return true;
-	}
 
-	uint64_t name = v8_field(heap, shared, layout->shared_name);
-	bool is_top_level = v8_field_smi(heap, shared, layout->config.shared_flags) == 0;
-	int32_t start = -1;
-	if (out->script && is_top_level) {
-		out->name = g_strdup("");
-		start = 0;
-	} else if (v8_type(heap, name) == layout->scope_type) {
-		out->name = read_scope(heap, name, &start);
-	} else {
-		out->name = read_name(heap, name);
+	if (v8_is_undefined(heap, script)) {
+		out->name = read_name(heap, v8_field(heap, shared, layout->shared_name));
+	} else if (v8_type(heap, script) == layout->script_type &&
+		   v8_field_smi(heap, script, SCRIPT_KIND) == SCRIPT_OF_WASM) {
+		out->name = g_strdup(""); /* an export's wrapper, whose name is a number */
+	} else if ((out->script = v8_scripts_find(scripts, heap, script))) {
+		int32_t start = 0;
+		out->name = read_in_script(heap, shared, script, &start);
+		out->first_line = out->name ? v8_script_line(out->script, heap, start) : 0;
 	}
-	out->first_line = out->script ? v8_script_line(out->script, heap, start) : 0;
 	return out->name != NULL;
 }
 

@@ -12,7 +12,7 @@ struct v8_function {
 /* What v8_identity() gives for the object now. 0 for what is no SharedFunctionInfo. */
 uint64_t v8_function_identity(const struct v8_heap *heap, uint64_t shared);
 
-/* After true, the caller frees the name. */
+/* False if it has been collected or cannot be read. After true, the caller frees the name. */
 bool v8_function_read(const struct v8_heap *heap, V8Scripts *scripts, uint64_t shared,
 		      struct v8_function *out);
 

@@ -2,7 +2,6 @@
 
 /* All known versions agree on these. */
 enum {
-	WEAK_TAG = 2,
 	ARRAY_LENGTH = 8,
 	ARRAY_DATA = 16,
 
@@ -51,15 +50,21 @@ uint64_t v8_element(const struct v8_heap *heap, uint64_t array, uint32_t index)
 {
 	if (index >= (uint32_t)v8_field_smi(heap, array, ARRAY_LENGTH))
 		return 0;
-	return v8_field(heap, array, ARRAY_DATA + 8 * (uint64_t)index) & ~(uint64_t)WEAK_TAG;
+	return v8_field(heap, array, ARRAY_DATA + 8 * (uint64_t)index) & ~(uint64_t)V8_WEAK_TAG;
+}
+
+/* The new address takes the place of the map, without a tag. */
+uint64_t v8_forwarded(const struct v8_heap *heap, uint64_t object)
+{
+	uint64_t map = v8_field(heap, object, 0);
+	return map && map % 8 == 0 ? map + V8_HEAP_TAG : object;
 }
 
 uint32_t v8_type(const struct v8_heap *heap, uint64_t object)
 {
 	uint64_t map = v8_field(heap, object, 0);
-	/* An object that has just moved has its new address there, and the rest is still right. */
 	if (map % 8 == 0)
-		map = v8_field(heap, map + V8_HEAP_TAG, 0);
+		map = v8_field(heap, v8_forwarded(heap, object), 0);
 	uint16_t type;
 	if (!is_object(map) ||
 	    !memory_read(heap->memory, map - V8_HEAP_TAG + heap->layout->config.map_type, &type,
@@ -79,9 +84,9 @@ GBytes *v8_bytes(const struct v8_heap *heap, uint64_t array)
 	return data ? g_bytes_new_take(data, size) : NULL;
 }
 
-bool v8_is_string(const struct v8_heap *heap, uint64_t object)
+bool v8_is_undefined(const struct v8_heap *heap, uint64_t object)
 {
-	return v8_type(heap, object) < STRING_TYPES;
+	return v8_type(heap, object) == heap->layout->oddball_type;
 }
 
 /*
@@ -94,6 +99,11 @@ static uint32_t type_of_string(const struct v8_heap *heap, uint64_t string)
 		return v8_type(heap, string);
 	return STRING_SEQUENTIAL |
 	       (v8_field_u32(heap, string, STRING_FIRST) & 0xff00 ? STRING_ONE_BYTE : 0);
+}
+
+bool v8_is_string(const struct v8_heap *heap, uint64_t object)
+{
+	return type_of_string(heap, object) < STRING_TYPES;
 }
 
 bool v8_flat_string(const struct v8_heap *heap, uint64_t string, struct v8_characters *out)
@@ -154,8 +164,10 @@ static char *utf8_of_units(gunichar2 *units, size_t count)
 	return g_utf16_to_utf8(units, (glong)count, NULL, NULL, NULL);
 }
 
-char *v8_string(const struct v8_heap *heap, uint64_t string)
+char *v8_name(const struct v8_heap *heap, uint64_t string)
 {
+	if (v8_is_undefined(heap, string))
+		return g_strdup("");
 	gunichar2 units[STRING_LENGTH_MAX];
 	uint64_t waiting[STRING_PIECES_MAX + 1] = { string };
 	size_t count = 0, depth = 1;

@@ -4,6 +4,7 @@
 #include "agent/runtimes/v8/layout.h"
 
 enum {
+	V8_WEAK_TAG = 2,
 	V8_NO_TYPE = 1 << 16,
 };
 
@@ -26,6 +27,9 @@ int32_t v8_field_smi(const struct v8_heap *heap, uint64_t object, uint64_t offse
 /* An element of an array, strong or weak. 0 if it has none at the index. */
 uint64_t v8_element(const struct v8_heap *heap, uint64_t array, uint32_t index);
 
+/* Where the object is now, if the garbage collector has just moved it. */
+uint64_t v8_forwarded(const struct v8_heap *heap, uint64_t object);
+
 /* V8_NO_TYPE for what is no object. */
 uint32_t v8_type(const struct v8_heap *heap, uint64_t object);
 
@@ -35,7 +39,10 @@ GBytes *v8_bytes(const struct v8_heap *heap, uint64_t array);
 /* False for what is no string, or is one in several pieces. */
 bool v8_flat_string(const struct v8_heap *heap, uint64_t string, struct v8_characters *out);
 
-/* A string's start as UTF-8, which the caller frees. NULL for what is no string. */
-char *v8_string(const struct v8_heap *heap, uint64_t string);
+/* A string's start as UTF-8, which the caller frees. Empty for `undefined`, and else NULL. */
+char *v8_name(const struct v8_heap *heap, uint64_t string);
 
 bool v8_is_string(const struct v8_heap *heap, uint64_t object);
+
+/* True for `null` and the like too. */
+bool v8_is_undefined(const struct v8_heap *heap, uint64_t object);

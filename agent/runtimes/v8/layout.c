@@ -23,6 +23,7 @@ static const struct stated_field {
 	{ "class_BytecodeArray__data__", FIELD(config.bytecode_data) },
 	{ "class_Code__instruction_start__uintptr_t", FIELD(instructions) },
 	{ "class_InstructionStream__instruction_start__", FIELD(instructions) },
+	{ "class_Code__instruction_stream__", FIELD(code_stream), true },
 	{ "class_Code__flags__", FIELD(code_flags) },
 	{ "class_Code__instruction_size__", FIELD(code_size) },
 	{ "scopeinfo_idx_first_vars", FIELD(scope_first_variable) },
@@ -42,6 +43,8 @@ static const struct stated_field {
 	{ "type_DebugInfo__", FIELD(debug_info_type) },
 	{ "type_Code__", FIELD(code_type) },
 	{ "type_InstructionStream__", FIELD(stream_type), true },
+	{ "type_Oddball__", FIELD(oddball_type) },
+	{ "type_WeakArrayList__", FIELD(weak_list_type) },
 	{ "type_ByteArray__", FIELD(byte_array_type) },
 	{ "type_TrustedByteArray__", FIELD(trusted_byte_array_type), true },
 };
@@ -50,6 +53,7 @@ static const struct stated_field {
 static const struct v8_layout versions[] = {
 	{ .major = 10,
 	  .minor = 2, /* Node 18 */
+	  .page_heap = 16,
 	  .bytecode_positions = 32,
 	  .code_deoptimization = 16,
 	  .code_positions = 24,
@@ -58,19 +62,24 @@ static const struct v8_layout versions[] = {
 	  .inlining_index = 7 },
 	{ .major = 11,
 	  .minor = 3, /* Node 20 */
+	  .page_heap = 16,
 	  .bytecode_positions = 32,
 	  .code_deoptimization = 16,
 	  .code_positions = 24,
+	  .code_stream = 32,
 	  .code_flags = 48,
 	  .code_size = 56 },
 	{ .major = 12,
 	  .minor = 4, /* Node 22 */
+	  .page_heap = 24,
 	  .operand_counts = "5333213432103311111111111111111101111121",
 	  .bytecode_positions = 24,
 	  .code_deoptimization = 8,
 	  .code_positions = 16 },
 	{ .major = 13,
 	  .minor = 6, /* Node 24 */
+	  .page_metadata = 8,
+	  .page_heap = 64,
 	  .operand_counts = "643321343331003311101111111111111111101111121",
 	  .safepoint_count = 4,
 	  .bytecode_positions = 24,
@@ -121,6 +130,8 @@ static bool read_symbol(void *context, const char *name, struct file_symbol symb
 /* Fills in the unstated fields, and tells whether all are known then. */
 static bool complete(struct v8_layout *layout, struct v8_layout known)
 {
+	layout->page_metadata = known.page_metadata;
+	layout->page_heap = known.page_heap;
 	layout->bytecode_positions = known.bytecode_positions;
 	layout->code_deoptimization = known.code_deoptimization;
 	layout->code_positions = known.code_positions;

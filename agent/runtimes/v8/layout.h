@@ -18,10 +18,11 @@ struct v8_layout {
 	uint32_t script_source, script_name;
 	uint32_t scope_first_variable;
 	uint32_t bytecode_positions;
+	/* A page's header points to the Heap, or to metadata that does. */
+	uint32_t page_metadata, page_heap;
 
-	uint32_t
-		instructions; /* in the object that holds them: an InstructionStream, or the Code */
-	uint32_t code_deoptimization, code_positions, code_flags, code_size;
+	uint32_t instructions; /* in an InstructionStream, or else in the Code */
+	uint32_t code_deoptimization, code_positions, code_stream, code_flags, code_size;
 	uint32_t baseline_kind;
 	/* For Maglev. A digit for each opcode of a translation, and an offset in its safepoints. */
 	const char *operand_counts;
@@ -29,7 +30,7 @@ struct v8_layout {
 	uint32_t literals_index, shared_index, inlining_index; /* in deoptimization data */
 
 	uint32_t script_type, scope_type, bytecode_type, interpreter_data_type, debug_info_type;
-	uint32_t code_type, stream_type, shared_wrapper_type;
+	uint32_t code_type, stream_type, shared_wrapper_type, oddball_type, weak_list_type;
 	uint32_t byte_array_type, trusted_byte_array_type;
 
 	uint8_t bytecode_sizes[BYTECODE_SCALES][BYTECODES_MAX];

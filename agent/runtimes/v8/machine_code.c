@@ -29,7 +29,11 @@ static uint64_t code_at(const struct v8_heap *heap, uint64_t start)
 	if (layout->stream_type) {
 		if (v8_type(heap, object) != layout->stream_type)
 			return 0;
-		object = v8_field(heap, object, FIRST_FIELD);
+		/* After its end, another Code may have taken the place of the stream's. */
+		uint64_t stream = v8_forwarded(heap, object);
+		object = v8_field(heap, stream, FIRST_FIELD);
+		if (v8_forwarded(heap, v8_field(heap, object, layout->code_stream)) != stream)
+			return 0;
 	}
 	return v8_type(heap, object) == layout->code_type ? object : 0;
 }

@@ -7,6 +7,7 @@ agent_sources += files(
   'machine_code.c',
   'maglev.c',
   'positions.c',
+  'script_list.c',
   'scripts.c',
   'translation.c',
   'v8.c',

@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "agent/runtimes/v8/script_list.h"
+
 enum {
 	SCRIPT_LINE_OFFSET = 24,
 	SAMPLED_BYTES = 256,
@@ -17,15 +19,17 @@ struct v8_script {
 	V8Scripts *owner;
 	char *file;
 	int32_t line_offset;
-	struct v8_characters source; /* where it was last found */
-	uint32_t scanned;            /* characters */
-	bool is_stuck;               /* the rest is not tried until the script is found again */
+	uint32_t list_hint;
+	struct v8_characters source;
+	uint32_t scanned; /* characters */
+	bool is_stuck;    /* the rest is not tried until the script is found again */
 	GArray *line_ends;
 };
 
 struct v8_scripts {
 	GHashTable *by_key;
 	size_t size;
+	uint32_t list_hint;
 };
 
 static void free_script(void *pointer)
@@ -60,7 +64,7 @@ void v8_scripts_trim(V8Scripts *scripts)
 /* A module's name is a URL. That of a `data:` URL holds the source, which must stay here. */
 static char *file_of_name(char *name)
 {
-	if (!name || !*name)
+	if (!*name)
 		return NULL;
 	if (g_ascii_strncasecmp(name, "data:", strlen("data:")) == 0)
 		return g_strdup("data:");
@@ -71,38 +75,69 @@ static char *file_of_name(char *name)
 	return path ? path : g_strdup(name);
 }
 
-/* Each isolate counts ids from 1, and an address may be used again, so the text counts too. */
+/*
+ * Each isolate counts ids from 1, and an address may be used again, so the text counts too. A
+ * source that has moved gets a new key, since the move may have spoiled the count of its lines.
+ */
 static uint64_t key_of_script(const struct v8_heap *heap, uint64_t object, const char *name,
-			      struct v8_characters source)
+			      struct v8_characters source, int32_t line_offset)
 {
 	uint8_t start[SAMPLED_BYTES] = { 0 };
 	memory_read(heap->memory, source.address, start, MIN(sizeof(start), source.count));
-	uint64_t key = v8_mix(v8_mix(0, object), v8_field_u32(heap, object, V8_SCRIPT_ID));
-	key = XXH3_64bits_withSeed(start, sizeof(start), v8_mix(key, source.count));
-	return name ? XXH3_64bits_withSeed(name, strlen(name), key) : key;
+	uint64_t parts[] = {
+		v8_field_u32(heap, object, V8_SCRIPT_ID),
+		source.address,
+		source.count,
+		source.width,
+		(uint64_t)line_offset,
+		XXH3_64bits(name, strlen(name)),
+		XXH3_64bits(start, sizeof(start)),
+	};
+	return XXH3_64bits(parts, sizeof(parts));
+}
+
+/* It is empty for a source that is absent, or does not lie in one piece. */
+static bool find_source(const struct v8_heap *heap, uint64_t object, struct v8_characters *out)
+{
+	uint64_t source = v8_field(heap, object, heap->layout->script_source);
+	if (v8_flat_string(heap, source, out))
+		return true;
+	*out = (struct v8_characters){ 0 };
+	return v8_is_string(heap, source) || v8_is_undefined(heap, source);
+}
+
+static V8Script *add_script(V8Scripts *scripts, V8Script script, char *name)
+{
+	scripts->size += 2 * sizeof(script) + strlen(name);
+	script.file = file_of_name(name);
+	script.line_ends = g_array_new(false, false, sizeof(uint32_t));
+	V8Script *added = g_memdup2(&script, sizeof(script));
+	g_hash_table_insert(scripts->by_key, &added->key, added);
+	return added;
+}
+
+bool v8_scripts_is_in_heap(V8Scripts *scripts, const struct v8_heap *heap, uint64_t address)
+{
+	return v8_script_list_find(heap, address, &scripts->list_hint) != 0;
 }
 
 V8Script *v8_scripts_find(V8Scripts *scripts, const struct v8_heap *heap, uint64_t object)
 {
-	if (v8_type(heap, object) != heap->layout->script_type)
+	V8Script found = { .owner = scripts };
+	if (v8_type(heap, object) != heap->layout->script_type ||
+	    !find_source(heap, object, &found.source))
 		return NULL;
-	struct v8_characters source;
-	if (!v8_flat_string(heap, v8_field(heap, object, heap->layout->script_source), &source))
-		source = (struct v8_characters){ 0 };
-	g_autofree char *name = v8_string(heap, v8_field(heap, object, heap->layout->script_name));
-	uint64_t key = key_of_script(heap, object, name, source);
-	V8Script *script = g_hash_table_lookup(scripts->by_key, &key);
-	if (!script) {
-		script = g_new0(V8Script, 1);
-		script->key = key;
-		script->owner = scripts;
-		script->file = file_of_name(name);
-		script->line_offset = v8_field_smi(heap, object, SCRIPT_LINE_OFFSET);
-		script->line_ends = g_array_new(false, false, sizeof(uint32_t));
-		g_hash_table_insert(scripts->by_key, &script->key, script);
-		scripts->size += 2 * sizeof(*script) + (name ? strlen(name) : 0);
-	}
-	script->source = source;
+	g_autofree char *name = v8_name(heap, v8_field(heap, object, heap->layout->script_name));
+	if (!name)
+		return NULL;
+	found.line_offset = v8_field_smi(heap, object, SCRIPT_LINE_OFFSET);
+	found.key = key_of_script(heap, object, name, found.source, found.line_offset);
+	V8Script *script = g_hash_table_lookup(scripts->by_key, &found.key);
+	uint64_t list = v8_script_list_find(heap, object, &scripts->list_hint);
+	if (!v8_script_list_has(heap, list, object, script ? &script->list_hint : &found.list_hint))
+		return NULL;
+	if (!script)
+		return add_script(scripts, found, name);
 	script->is_stuck = false;
 	return script;
 }

@@ -15,7 +15,10 @@ void v8_scripts_free(V8Scripts *scripts);
 /* Forgets the scripts if they take too much memory. That ends the life of each V8Script. */
 void v8_scripts_trim(V8Scripts *scripts);
 
-/* NULL for what is no script. */
+/* Whether the address is in the heap of an isolate. */
+bool v8_scripts_is_in_heap(V8Scripts *scripts, const struct v8_heap *heap, uint64_t address);
+
+/* NULL for what is no script, has been collected, or cannot be read. */
 V8Script *v8_scripts_find(V8Scripts *scripts, const struct v8_heap *heap, uint64_t object);
 
 /* NULL for code of `eval` and the like. */
