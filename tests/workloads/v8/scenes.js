@@ -1,6 +1,7 @@
 // node scenes.js SCENE SECONDS: each scene has stacks that the tests know.
 'use strict';
 const cluster = require('cluster');
+const fs = require('fs');
 const vm = require('vm');
 const { Worker, isMainThread, workerData } = require('worker_threads');
 const repeat = require('./repeat.js');
@@ -58,10 +59,12 @@ function nap() {
 // Script N has outerN call innerN, and starts with N % 50 empty lines.
 function generate(number) {
 	const source = `${'\n'.repeat(number % 50)}function inner${number}(x) { for (let i = 0; i < 500; i++) x = (x * 3 + i) % 1001; return x; }
-		function outer${number}(x) { for (let i = 0; i < 300; i++) x = inner${number}(x); return x; }
+		function outer${number}(x) { for (let i = 0; i < 100; i++) x = inner${number}(x); return x; }
 		return outer${number};`;
 	return vm.compileFunction(source, [], { filename: `generated${number}.js` })();
 }
+
+const kept = [];
 
 const scenes = {
 	callbacks() {
@@ -74,15 +77,14 @@ const scenes = {
 		});
 	},
 	deep: () => repeat(seconds, () => recurse(1500)),
-	naps() {
-		repeat(seconds, inFirst); // while the agent starts
-		for (let i = 0; i < 100; i++) nap();
-	},
-	// Needs --expose-gc. The fraction deoptimizes the code.
+	naps: () => repeat(seconds, nap),
+	// Needs --expose-gc. The fraction deoptimizes the code. Some functions outlive their code.
 	churn: () => repeat(seconds, (round) => {
 		const outer = generate(round);
 		for (const start of [1, 2, 3, 0.5, 1.5]) outer(start);
+		if (round % 5 === 0) kept.push(outer);
 		if (round % 4 === 3) global.gc();
+		fs.writeSync(1, `round ${round}\n`);
 	}),
 	first: () => repeat(seconds, inFirst),
 	second: () => repeat(seconds, inSecond),

@@ -1,8 +1,11 @@
 """Node programs, started the ordinary way and recorded with the default call graph."""
 
 import json
+import os
 import platform
 import re
+import signal
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -10,8 +13,8 @@ import pytest
 
 from harness import ROOT, machine
 from harness.processes import wait_until
-from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record,
-                              record_running, versions)
+from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, keep_up, only, program,
+                              read_profile, record, versions)
 
 pytestmark = [pytest.mark.usefixtures("root"),
               pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")]
@@ -25,6 +28,7 @@ TIERS = {"interpreter": ["--jitless"], "baseline": ["--no-opt"],
          "maglev": ["--no-turbofan"], "turbofan": []}
 TSC = Path("/usr/share/nodejs/typescript/lib/tsc.js")
 RATE = ("-F", 2000)
+ENDLESS = 600  # seconds, for a workload that runs until its test has enough samples
 slow = pytest.mark.skipif(not ALL_RUNTIMES, reason="needs PERFLEET_ALL_RUNTIMES=1")
 
 
@@ -32,8 +36,58 @@ def node(version):
     return program(version, "node")
 
 
-def scene(version, name, seconds):
-    return [node(version), "--expose-gc", SOURCES / "scenes.js", name, seconds]
+def scene(version, name, *flags):
+    return [node(version), "--expose-gc", *flags, SOURCES / "scenes.js", name, ENDLESS]
+
+
+class Recording:
+    """Of a process that outlives it, so that even a late agent can read its names. The process
+    stands still while its samples are not needed."""
+
+    def __init__(self, lab, process, *flags, pid=None):
+        self.process, self.since = process, {}
+        os.killpg(process.pid, signal.SIGSTOP)
+        self.collector = lab.collector()
+        self.agent = lab.agent("alpha").start_recording(
+            "-p", pid or process.pid, "--chunk-seconds", 0.2, *flags, to=self.collector,
+            preexec_fn=keep_up)
+
+    def run_until(self, condition, what):
+        os.killpg(self.process.pid, signal.SIGCONT)
+        wait_until(condition, what)
+        os.killpg(self.process.pid, signal.SIGSTOP)
+
+    def has(self, samples, *names, **query):
+        """Whether each function is in so many stacks that are not cut."""
+        reports = (self.collector.report(focus=f"^{name}( |$)", limit=1, **self.since, **query)
+                   for name in names)
+        return all(report["samples"] - report["cut_stacks"] >= samples for report in reports)
+
+    def warm_up(self, *names):
+        """Leaves out the samples until the agent has found these functions."""
+        def found_after_a_turn():
+            end = time.monotonic() + 0.5
+            self.run_until(lambda: time.monotonic() > end, "the end of a turn")
+            now = self.collector.get("span").json()["now"]
+            wait_until(lambda: (self.collector.get("span").json()["to"] or "") > now, "chunks")
+            return self.has(1, *names) and now
+
+        self.since = {"from_": wait_until(found_after_a_turn, f"a sample in each of {names}")}
+
+    def stop(self):
+        self.agent.stop()
+        self.process.kill()
+        return read_profile(self.collector, **self.since)
+
+    def measure(self, samples, *names):
+        self.warm_up(*names)
+        self.run_until(lambda: self.collector.samples(**self.since) >= samples * len(names)
+                       and self.has(samples, *names), f"{samples} samples in each of {names}")
+        return self.stop()
+
+
+def start(lab, command, *flags):
+    return Recording(lab, lab.processes.start(command), *flags)
 
 
 def marks(source):
@@ -78,7 +132,7 @@ def assert_split(profile):
                 lines["main"], *[lines["descend"]] * 6, lines[f"split>{own[-1].function}"]]
             first = lines[own[-1].function] - 1
             assert own[-1].first_line == first and own[-1].line - first in (-first, 0, 1, 2)
-    assert leaves.total() >= 300, profile
+    assert leaves.total() >= 1000, profile
     assert leaves["hot"] / leaves.total() == pytest.approx(0.7, abs=0.08)
     in_split = profile.count(lambda stack: "split" in functions(written_in("steady.js", stack)))
     assert leaves.total() >= 0.95 * in_split, profile
@@ -88,9 +142,10 @@ def assert_split(profile):
     assert_whole(profile)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", NEWEST_OR_ALL)
 def test_inlined_functions_get_their_shares_and_lines(lab, version):
-    assert_split(record(lab, [node(version), SOURCES / "steady.js", 1.2], *RATE))
+    recording = start(lab, [node(version), SOURCES / "steady.js", ENDLESS], *RATE)
+    assert_split(recording.measure(1200, "split"))
 
 
 @pytest.mark.parametrize("version", ONE_OR_ALL)
@@ -102,13 +157,14 @@ def test_process_that_ran_before_in_a_container_whose_file_is_gone(lab, version)
     files = " ".join(map(str, [real, *libraries.glob("libnode.so.*"),
                                *libraries.glob("x86_64*/libnode.so.*")]))
     script = (f"mount -t tmpfs tmpfs {inside} && cd {inside} && cp {files} . && umount -l {inside}"
-              f" && exec env LD_LIBRARY_PATH=.:{libraries} ./node {SOURCES}/steady.js 60")
+              f" && exec env LD_LIBRARY_PATH=.:{libraries} ./node {SOURCES}/steady.js "
+              f"{ENDLESS}")
     process = lab.processes.start(["unshare", "--mount", "--pid", "--fork", "--kill-child",
                                    "--mount-proc", "bash", "-c", script])
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
     pid, = wait_until(lambda: children.read_text().split(), "the container")
     wait_until(lambda: len(list(Path(f"/proc/{pid}/task").iterdir())) > 4, "node's threads")
-    assert_split(record_running(lab, int(pid), *RATE, "--chunk-seconds", 0.5, samples=2500))
+    assert_split(Recording(lab, process, *RATE, pid=pid).measure(1200, "split"))
 
 
 @pytest.mark.parametrize(("version", "tier"), [
@@ -117,7 +173,8 @@ def test_process_that_ran_before_in_a_container_whose_file_is_gone(lab, version)
     and (ALL_RUNTIMES or version == NEWEST and tier in ("interpreter", "maglev"))])
 def test_no_caller_is_skipped_or_invented(lab, version, tier):
     flags = TIERS[tier] + ["--no-maglev"] * (version == NEWEST and tier == "baseline")
-    profile = record(lab, [node(version), *flags, SOURCES / "calls.js", 1], "-F", 4000)
+    recording = start(lab, [node(version), *flags, SOURCES / "calls.js", ENDLESS], "-F", 4000)
+    profile = recording.measure(3000, "outer")
     lines, calls, wrong = marks("calls.js"), Counter(), Counter()
     for stack, samples in profile.stacks.items():
         own = written_in("calls.js", stack)[1:]
@@ -126,7 +183,7 @@ def test_no_caller_is_skipped_or_invented(lab, version, tier):
         for caller, callee in zip(own, own[1:]):
             call = f"{caller.function}>{callee.function}"
             (calls if lines.get(call) == caller.line else wrong)[call] += samples
-    assert calls["work>outer"] >= 500, profile
+    assert calls["work>outer"] >= 2900, profile
     assert {"outer>inner", "inner>lookUp", "outer>count"} <= calls.keys()
     assert wrong.total() <= 0.002 * calls["work>outer"], wrong
     assert_whole(profile, 0.985)
@@ -139,8 +196,10 @@ def losses_in_builtins(lab, version, mode):
         return any(frame.function.startswith("Builtins_") or frame.language == "javascript"
                    for frame in stack)
 
-    profile = record(lab, [node(version), SOURCES / "builtins.js", 0.4], "-e", "cpu-clock:u",
-                     "-F", 4000, "--call-graph", mode)
+    recording = start(lab, [node(version), SOURCES / "builtins.js", ENDLESS], "-e", "cpu-clock:u",
+                      "-F", 4000, "--call-graph", mode)
+    recording.run_until(lambda: recording.collector.samples() >= 1600, "samples")
+    profile = recording.stop()
     samples = profile.count(in_v8)
     assert samples >= 500, profile
     short = profile.count(lambda stack: in_v8(stack) and "node::Start" not in functions(stack))
@@ -160,10 +219,11 @@ def test_stacks_through_builtins_are_no_worse_than_with_frame_pointers(lab, vers
 
 @pytest.mark.parametrize("version", NEWEST_OR_ALL)
 def test_callbacks_regular_expressions_and_webassembly(lab, version):
-    profile = record(lab, scene(version, "callbacks", 1.8), *RATE)
+    recording = start(lab, scene(version, "callbacks"), *RATE)
+    profile = recording.measure(200, "reviver", "throughRegexp", "fromWasm")
     callback = r"callbacks repeat \S+ throughParse .*v8::internal::Execution::Call .*reviver spin"
     # Until the agent has published Node's rules, a stack lacks the JavaScript beyond the C++.
-    cut = profile.collector.report(focus="^reviver$")["cut_stacks"]
+    cut = profile.collector.report(focus="^reviver ", **recording.since)["cut_stacks"]
     assert matching(profile, "reviver spin") - matching(profile, callback) <= cut
     assert matching(profile, callback) >= 50
     assert matching(profile, r"throughRegexp .*\(regexp\)") >= 50
@@ -182,7 +242,7 @@ def test_callbacks_regular_expressions_and_webassembly(lab, version):
 @pytest.mark.parametrize("version", ONE_OR_ALL)
 @pytest.mark.parametrize("name", ["threads", pytest.param("cluster", marks=slow)])
 def test_workers_keep_their_own_stacks(lab, version, name):
-    profile = record(lab, scene(version, name, 1.2 if name == "threads" else 0.7), *RATE)
+    profile = start(lab, scene(version, name), *RATE).measure(200, "inFirst", "inSecond")
     first = matching(profile, "first repeat inFirst spin")
     second = matching(profile, "second repeat inSecond spin")
     assert min(first, second) >= 100, profile
@@ -190,11 +250,27 @@ def test_workers_keep_their_own_stacks(lab, version, name):
     assert_whole(profile)
 
 
-@pytest.mark.parametrize("version", NEWEST_OR_ALL)
-def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(lab, version):
-    command = scene(version, "churn", 1.5)
-    command[1:1] = ["--stress-compaction", "--stress-flush-code"]
-    profile = record(lab, command, *RATE)
+def run_unwatched(recording, rounds):
+    """The agent reads these rounds' samples when most of their code has gone."""
+    with recording.agent.frozen():
+        last = recording.process.stdout.count("\n") + rounds
+        recording.run_until(lambda: f"round {last}\n" in recording.process.stdout, "the rounds")
+
+
+@pytest.mark.parametrize(("version", "flags"), [
+    *(pytest.param(version, [], id=f"{version}-collected") for version in ONE_OR_ALL),
+    *(pytest.param(version, ["--stress-compaction", "--stress-flush-code"], id=f"{version}-moved")
+      for version in NEWEST_OR_ALL)])
+def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(lab, version, flags):
+    def generated_functions():
+        rows = recording.collector.report(by="symbol", **recording.since)["rows"]
+        return sum(bool(re.match(r"inner\d", row["symbol"])) for row in rows)
+
+    recording = start(lab, scene(version, "churn", *flags), "-F", 1000)
+    recording.warm_up("churn")
+    run_unwatched(recording, 8 if flags else 60)
+    recording.run_until(lambda: generated_functions() >= 5, "the names of generated functions")
+    profile = recording.stop()
     scripts = Counter()
     for stack, samples in profile.stacks.items():
         generated = [frame for frame in stack if re.fullmatch(r"(inner|outer)\d+", frame.function)]
@@ -205,6 +281,9 @@ def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(la
             assert (frame.file, frame.first_line) == (f"generated{number}.js", line)
             assert frame.line in (0, line)
             scripts[number] += samples
+        assert all(frame in generated or frame.function == "(anonymous)" for frame in stack
+                   if frame.file.startswith("generated")), stack
+        assert all(frame.file for frame in stack if frame.function == "(anonymous)"), stack
     assert len(scripts) >= 5, profile
     assert_whole(profile, 0.98)
 
@@ -212,7 +291,7 @@ def test_code_that_is_deoptimized_moved_and_collected_never_gets_a_wrong_name(la
 @slow
 @pytest.mark.parametrize("version", VERSIONS)
 def test_deep_recursion(lab, version):
-    profile = record(lab, scene(version, "deep", 1), "-F", 199)
+    profile = start(lab, scene(version, "deep"), "-F", 199).measure(50, "spin")
     depths = Counter()
     for stack, samples in profile.stacks.items():
         if "spin" in (names := functions(stack)):
@@ -224,10 +303,13 @@ def test_deep_recursion(lab, version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_time_off_the_cpu_and_tracepoints(lab, version):
     machine.require_tracepoint("syscalls:sys_enter_futex")
-    profile = record(lab, scene(version, "naps", 1), *RATE, "--trace-offcpu", "-e", "cpu-clock",
-                     "-e", "syscalls:sys_enter_futex/period=1/")
+    recording = start(lab, scene(version, "naps"), *RATE, "--trace-offcpu", "-e", "cpu-clock",
+                      "-e", "syscalls:sys_enter_futex/period=1/")
     for event in ("offcpu-time", "syscalls:sys_enter_futex"):
-        assert matching(read_profile(profile.collector, event=event), "naps nap ") >= 20, event
+        recording.run_until(lambda: recording.has(40, "nap", event=event), event)
+        profile = read_profile(recording.collector, event=event)
+        assert matching(profile, "naps repeat nap ") >= 20, profile
+    recording.stop()
 
 
 @pytest.mark.parametrize("version", ONE_OR_ALL)
@@ -242,8 +324,8 @@ def test_names_files_and_line_ends_of_a_module(lab, version):
         "class Shape { get area() { return 計算(inData); } }\n"
         "const { inData } = await import('data:text/javascript,export function inData() {"
         " let secret = 1; for (let i = 0; i < 1e6; i++) secret ^= i; return secret; }');\n"
-        "while (process.cpuUsage().user < 1e6) new Shape().area;\n", newline="")
-    profile = record(lab, [node(version), path], *RATE)
+        f"while (process.cpuUsage().user < {ENDLESS}e6) new Shape().area;\n", newline="")
+    profile = start(lab, [node(version), path], *RATE).measure(100, "inData")
     stack = only("javascript", max(
         (stack for stack in profile.stacks if "inData" in functions(stack)),
         key=profile.stacks.get))
@@ -298,9 +380,7 @@ def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
     output = lab.new_directory("profile")
     compile_page = [TSC, "--noEmit", "--project", ROOT / "collector/api/web"]
     command = [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page]
-    collector = lab.collector()
-    lab.agent("alpha").start("record", "-F", 1000, to=collector, command=command).wait(timeout=600)
-    profile = read_profile(collector)
+    profile = record(lab, command, "-F", 1000)
     stacks = Counter()
     for stack, samples in profile.stacks.items():
         # Its profiler gives the garbage collector no callers.
