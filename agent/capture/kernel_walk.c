@@ -93,20 +93,37 @@ static void *holder_key(const struct perf_event_attr *attr, bool rationed)
 	return GSIZE_TO_POINTER(2 * attr->config + rationed);
 }
 
-/* The kernel refuses this kind of program for a kprobe or a uprobe. */
+/*
+ * Runs on a thread of its own, and returns the descriptor. A uprobe traps in every process with a
+ * live task that has an event for it, and so would slow the agent down.
+ */
+static void *open_holder(void *tracepoint)
+{
+	struct perf_event_attr attr = { .size = sizeof(attr),
+					.type = PERF_TYPE_TRACEPOINT,
+					.config = GPOINTER_TO_SIZE(tracepoint),
+					.disabled = true };
+	return GINT_TO_POINTER(sys_perf_event_open(&attr, 0, -1, -1, 0));
+}
+
+static bool set_program(KernelWalk *walk, int holder, enum entry_program entry)
+{
+	if (ioctl(holder, PERF_EVENT_IOC_SET_BPF, walk_programs_entry_fd(walk->programs, entry)))
+		return false;
+	g_autoptr(Error) err = walk_programs_serve(walk->programs, entry);
+	return !err;
+}
+
 static bool attach_to_tracepoint(KernelWalk *walk, const struct perf_event_attr *of, bool rationed)
 {
 	if (!walk->filters_hits || g_hash_table_contains(walk->holders, holder_key(of, rationed)))
 		return walk->filters_hits;
-	g_autoptr(Error) err = walk_programs_serve_hits(walk->programs);
-	struct perf_event_attr attr = { .size = sizeof(attr),
-					.type = PERF_TYPE_TRACEPOINT,
-					.config = of->config,
-					.disabled = true };
-	g_auto(Fd) fd = err ? -1 : sys_perf_event_open(&attr, 0, -1, -1, 0);
-	int program_fd =
-		walk_programs_entry_fd(walk->programs, rationed ? ENTRY_RATIONED : ENTRY_HIT);
-	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, program_fd) != 0)
+	GThread *opener =
+		g_thread_try_new("holder", open_holder, GSIZE_TO_POINTER(of->config), NULL);
+	g_auto(Fd) fd = opener ? GPOINTER_TO_INT(g_thread_join(opener)) : -1;
+	/* The kernel takes the one that fits the kind of tracepoint. */
+	if (fd < 0 || !(set_program(walk, fd, rationed ? ENTRY_RATIONED : ENTRY_HIT) ||
+			set_program(walk, fd, rationed ? ENTRY_RATIONED_PROBE : ENTRY_PROBE)))
 		return false;
 	g_hash_table_insert(walk->holders, holder_key(of, rationed),
 			    GINT_TO_POINTER(g_steal_fd(&fd)));

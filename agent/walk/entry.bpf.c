@@ -23,8 +23,10 @@ enum {
 
 PROGRAM_ARRAY(tick_programs);
 PROGRAM_ARRAY(hit_programs);
+PROGRAM_ARRAY(probe_programs);
 WALK_STATE_MAP(tick_state);
 WALK_STATE_MAP(hit_state);
+WALK_STATE_MAP(probe_state);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -214,5 +216,22 @@ int perfleet_rationed(void *context)
 {
 	if (hit_is_in_target())
 		start_walk(context, &hit_state, &hit_programs, true);
+	return 1;
+}
+
+/* The same two for kprobes and uprobes, which take another type of program. */
+SEC("kprobe")
+int perfleet_probe(void *context)
+{
+	if (hit_is_in_target())
+		start_walk(context, &probe_state, &probe_programs, false);
+	return 1;
+}
+
+SEC("kprobe")
+int perfleet_rationed_probe(void *context)
+{
+	if (hit_is_in_target())
+		start_walk(context, &probe_state, &probe_programs, true);
 	return 1;
 }

@@ -23,9 +23,30 @@ struct program_type {
 	const char *state, *programs; /* its maps */
 };
 
-static const struct program_type ticks = { BPF_PROG_TYPE_PERF_EVENT, "tick_state",
-					   "tick_programs" };
-static const struct program_type hits = { BPF_PROG_TYPE_TRACEPOINT, "hit_state", "hit_programs" };
+enum {
+	TICKS,
+	HITS,
+	PROBES,
+	PROGRAM_TYPES,
+};
+
+static const struct program_type types[] = {
+	[TICKS] = { BPF_PROG_TYPE_PERF_EVENT, "tick_state", "tick_programs" },
+	[HITS] = { BPF_PROG_TYPE_TRACEPOINT, "hit_state", "hit_programs" },
+	[PROBES] = { BPF_PROG_TYPE_KPROBE, "probe_state", "probe_programs" },
+};
+
+static const struct {
+	const char *name;
+	unsigned type;
+} entries[] = {
+	[ENTRY_TICK] = { "perfleet_tick", TICKS },
+	[ENTRY_MARKED] = { "perfleet_marked", TICKS },
+	[ENTRY_HIT] = { "perfleet_hit", HITS },
+	[ENTRY_RATIONED] = { "perfleet_rationed", HITS },
+	[ENTRY_PROBE] = { "perfleet_probe", PROBES },
+	[ENTRY_RATIONED_PROBE] = { "perfleet_rationed_probe", PROBES },
+};
 
 static const char *const shared_maps[] = { "spaces",     "settings",  "rules",   "rows",
 					   "code_pages", "seen_code", "outputs", "wakeups" };
@@ -34,7 +55,7 @@ struct walk_programs {
 	/* Between them, these two own all shared maps. */
 	BpfObject *entry, *native;
 	struct span objects[WALK_PROGRAMS_MAX]; /* those that are loaded */
-	bool serves_hits;
+	bool serves[PROGRAM_TYPES];
 	struct walk_maps maps;
 	struct ring_buffer *wakeups;
 	struct clock_ticks *clocks;
@@ -110,7 +131,8 @@ static bool start(WalkPrograms *programs, int marks_fd)
 				     programs->clock_count) != 0 ||
 	    bpf_object__load(programs->entry) != 0)
 		return false;
-	programs->native = load_walker(programs, &ticks, 0, programs->objects[0]);
+	programs->serves[TICKS] = true;
+	programs->native = load_walker(programs, &types[TICKS], 0, programs->objects[0]);
 	if (!programs->native)
 		return false;
 	struct walk_maps *maps = &programs->maps;
@@ -173,11 +195,8 @@ const struct walk_maps *walk_programs_maps(const WalkPrograms *programs)
 
 int walk_programs_entry_fd(const WalkPrograms *programs, enum entry_program entry)
 {
-	static const char *const names[] = { [ENTRY_TICK] = "perfleet_tick",
-					     [ENTRY_MARKED] = "perfleet_marked",
-					     [ENTRY_HIT] = "perfleet_hit",
-					     [ENTRY_RATIONED] = "perfleet_rationed" };
-	return bpf_program__fd(bpf_object__find_program_by_name(programs->entry, names[entry]));
+	return bpf_program__fd(
+		bpf_object__find_program_by_name(programs->entry, entries[entry].name));
 }
 
 struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct span object)
@@ -185,19 +204,20 @@ struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct 
 	g_assert(number < WALK_PROGRAMS_MAX);
 	if (programs->objects[number].data)
 		return NULL;
-	TRY(add_walker(programs, &ticks, number, object));
-	if (programs->serves_hits)
-		TRY(add_walker(programs, &hits, number, object));
+	for (unsigned type = 0; type < PROGRAM_TYPES; type++)
+		if (programs->serves[type])
+			TRY(add_walker(programs, &types[type], number, object));
 	programs->objects[number] = object;
 	return NULL;
 }
 
-struct error *walk_programs_serve_hits(WalkPrograms *programs)
+struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program entry)
 {
-	for (unsigned i = 0; !programs->serves_hits && i < WALK_PROGRAMS_MAX; i++)
+	unsigned type = entries[entry].type;
+	for (unsigned i = 0; !programs->serves[type] && i < WALK_PROGRAMS_MAX; i++)
 		if (programs->objects[i].data)
-			TRY(add_walker(programs, &hits, i, programs->objects[i]));
-	programs->serves_hits = true;
+			TRY(add_walker(programs, &types[type], i, programs->objects[i]));
+	programs->serves[type] = true;
 	return NULL;
 }
 
@@ -227,7 +247,7 @@ uint64_t walk_programs_skipped_ns(const WalkPrograms *programs, unsigned cpu, ui
 uint64_t walk_programs_skipped_hits(const WalkPrograms *programs)
 {
 	uint64_t sum = 0;
-	for (enum entry_program entry = ENTRY_HIT; entry <= ENTRY_RATIONED; entry++) {
+	for (enum entry_program entry = ENTRY_HIT; entry < G_N_ELEMENTS(entries); entry++) {
 		struct bpf_prog_info info = { 0 };
 		uint32_t size = sizeof(info);
 		bpf_obj_get_info_by_fd(walk_programs_entry_fd(programs, entry), &info, &size);

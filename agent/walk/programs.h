@@ -11,6 +11,8 @@ enum entry_program {
 	ENTRY_MARKED,   /* the same, and it drops the samples of tasks that have no mark */
 	ENTRY_HIT,      /* for a tracepoint */
 	ENTRY_RATIONED, /* the same, for processes with a runtime and at a bounded rate */
+	ENTRY_PROBE,    /* these two for a kprobe or a uprobe */
+	ENTRY_RATIONED_PROBE,
 };
 
 /* The memory is the maps' own, so the kernel sees each store. */
@@ -34,8 +36,8 @@ int walk_programs_entry_fd(const WalkPrograms *programs, enum entry_program entr
 /* Makes object the program of the spaces that name this number. It loads each number once. */
 struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct span object);
 
-/* Loads all programs for tracepoints too, now and later. */
-struct error *walk_programs_serve_hits(WalkPrograms *programs);
+/* Loads all programs that this entry hands over to, now and later. */
+struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program entry);
 
 /* Readable once a walk has met something new, until walk_programs_clear_wakeup(). */
 int walk_programs_wakeup_fd(const WalkPrograms *programs);

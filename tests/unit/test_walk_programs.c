@@ -15,7 +15,8 @@ static void test_every_program_loads(void **state)
 		skip();
 	}
 	assert_ok(g_steal_pointer(&err));
-	assert_ok(walk_programs_serve_hits(programs));
+	assert_ok(walk_programs_serve(programs, ENTRY_HIT));
+	assert_ok(walk_programs_serve(programs, ENTRY_PROBE));
 	unsigned refused = 0;
 	for (unsigned i = 0; runtimes[i]; i++) {
 		int64_t start_us = g_get_monotonic_time();

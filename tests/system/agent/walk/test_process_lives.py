@@ -1,12 +1,13 @@
 """A process keeps its callers and its runtime's frames through exec, daemons and rarer lives."""
 
+import os
 import platform
 import sys
 from subprocess import PIPE
 
 import pytest
 
-from harness import ROOT, SYSCALL_EVENT, wait_until, workload
+from harness import ROOT, SYSCALL_EVENT, machine, wait_until, workload
 from harness.elf import build_c
 from harness.runtimes import DEBIAN, functions, only, program, read_profile, record, record_running
 
@@ -100,6 +101,42 @@ print("done", flush=True); sys.stdin.read(1)""")], stdin=PIPE)
     assert profile.share(lambda stack: functions(stack)[0] == "_start") == 1
     assert (sum(named) == profile.samples) == all_walked
     assert all_walked or "with -c 1" in " ".join(collector.report()["warnings"])
+
+
+@pytest.fixture(scope="module")
+def probed_library(module_lab):
+    """A library with the function probed(), and the events of its entry and return."""
+    machine.require_tracepoint(SYSCALL_EVENT)
+    if not (machine.TRACEFS / "uprobe_events").exists():
+        pytest.skip("needs uprobes")
+    library = build_c(module_lab.directory / "probed.so", "int probed(int x) { return x + 1; }",
+                      "-shared")
+    group = f"perfleet_test_{os.getpid()}"
+    module_lab.processes.run(["perf", "probe", "-x", library, "-a", f"{group}:entry=probed",
+                              "-a", f"{group}:exit=probed%return"])
+    yield library, {"entry": f"{group}:entry", "exit": f"{group}:exit__return"}
+    module_lab.processes.run(["perf", "probe", "-d", f"{group}:*"])
+
+
+@pytest.mark.parametrize("place, period", [("entry", 1), ("entry", 10), ("exit", 1)])
+def test_a_uprobe(lab, collector, agent, probed_library, place, period):
+    library, events = probed_library
+    process = lab.processes.start(["taskset", "1", *python("""
+probed = ctypes.CDLL(sys.argv[1]).probed
+def caller():
+    for _ in range(50): probed(1)
+print("ready", flush=True); sys.stdin.read(1)
+caller(); print("done", flush=True); sys.stdin.read(1)""", library)], stdin=PIPE)
+    process.wait_for("ready", "stdout")
+    recorder = agent.start_recording("-c", period, "-e", events[place], "-p", process.pid,
+                                     to=collector)
+    process.open_gate().wait_for("done", "stdout")
+    recorder.stop()
+    profile = read_profile(collector)
+    (stack, samples), = profile.stacks.items()
+    assert (samples, profile.cut_share) == (50 // period, 0)
+    assert functions(only("python", stack)) == ("<module>", "caller")
+    assert stack[0].function == "_start" and (stack[-1].function == "probed") == (place == "entry")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")

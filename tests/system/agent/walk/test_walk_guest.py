@@ -8,7 +8,7 @@ import pytest
 
 from harness import BUILD, ROOT, wait_until, workload
 from harness.guest import URL, Guest
-from harness.scenes import SCENES, check_scene, read_folded
+from harness.scenes import PLAY, SCENES, check_scene, read_folded
 
 pytestmark = pytest.mark.slow
 
@@ -56,9 +56,9 @@ def play(guest, host, command, scene):
     check_scene(stacks_of(guest, host, "scenes"), scene)
 
 
-def stacks_of(guest, host, comm):
+def stacks_of(guest, host, comm, query=""):
     return read_folded(guest.run(f"wget -q -O - '{URL}/api/v1/export/folded?host={host}"
-                                 f"&match=comm=%22{comm}%22'").stdout)
+                                 f"&match=comm=%22{comm}%22{query}'").stdout)
 
 
 def test_the_verifier_takes_every_program(guest):
@@ -91,6 +91,20 @@ def test_a_cpu_that_comes_back_has_its_stacks_walked(guest):
     with recording(guest, "back", "-a"):
         guest.run(f"echo 0 >{online}; echo 1 >{online}")
         play(guest, "back", "taskset 2 scenes 0.3 plain", "plain")
+
+
+def test_a_kprobe_and_a_tracepoint_have_their_stacks_walked(guest):
+    guest.run("mount -t tracefs nodev /sys/kernel/tracing\n"
+              "echo 'p:test/nap hrtimer_nanosleep' >/sys/kernel/tracing/kprobe_events")
+    events = ["test:nap", "syscalls:sys_enter_clock_nanosleep"]
+    guest.run(f"perfleet-agent record --collector {URL} --host probed --spool /tmp/probed "
+              f"-e {','.join(events)} -- scenes 0.001 sleep sleep sleep")
+    for event in events:
+        stacks = stacks_of(guest, "probed", "scenes", f"&event={event}")
+        assert stacks.total() >= 3 and all(re.match(rf"{PLAY}scene_sleep;", stack)
+                                           for stack in stacks), stacks
+    status = status_of(guest, "probed")
+    assert status["copy_bytes"] == 0 and status["walked"] >= 6
 
 
 def test_without_cap_bpf_stacks_are_copied(guest):
