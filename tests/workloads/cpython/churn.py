@@ -1,10 +1,11 @@
 """churn.py: compiles, runs and frees code, so that its memory is used again and again.
 
 Code number N calls leaf_N. It differs from the others only in the part that the round asks for: its
-name, its file or its line. A round's last code lives on, and the round prints how many others had
-its address.
+name, its file or its line. A round's last code lives on, at the address of code with another number.
 """
 
+import gc
+import itertools
 import os
 
 KINDS = 7
@@ -26,14 +27,16 @@ def make(leaf, name=9, file=9, line=9):
     return names.pop(f"made_{name}")
 
 
+gc.freeze()
 while os.write(1, b"ready\n") and (parts := os.read(0, 99)):
     for part in parts.decode().split():
-        addresses = [0] * KINDS * TURNS
-        for index in range(KINDS * TURNS):
-            made = None
-            made = make(index % KINDS, **{part: index % KINDS})
+        numbers = {}  # by address
+        for index in itertools.count():
+            made, number = None, index % KINDS
+            gc.collect()  # a free-threaded build frees code only here
+            made = make(number, **{part: number})
             made()
-            addresses[index] = id(made.__code__)
+            if numbers.setdefault(id(made.__code__), number) != number and index >= KINDS * TURNS:
+                break
         for _ in range(4):
             made()
-    print(addresses.count(addresses[-1]) - 1, flush=True)

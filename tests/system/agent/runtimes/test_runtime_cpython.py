@@ -201,7 +201,6 @@ def test_code_that_is_freed_never_gets_the_name_of_its_successor(lab, version):
         rounds.run(part, agent_runs=False)
     rounds.run("name file line")
     profile, named = rounds.finish(), Counter()
-    assert any(map(int, rounds.output[1:4])), "no code had a successor"
     for stack, samples in profile.of_language("python").items():
         if stack[-1:] and stack[-1].function.startswith("leaf_") and stack[-2].file:
             number, made = stack[-1].function[-1], stack[-2]
