@@ -1,11 +1,12 @@
 /*
- * main PART MEMORY: moves the text of hot.c, passes the gate, and runs it. The test builds it.
+ * main PART MEMORY: moves the text of hot.c, and runs it between two gates. The test builds it.
  * main unload|overwrite LIBRARY: runs other code in anonymous memory where LIBRARY's text was.
  */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "mover.h"
@@ -22,7 +23,7 @@ static void gate(void)
 /* Needs no relocation, so it runs anywhere. */
 __attribute__((noipa)) static void count(void)
 {
-	for (volatile int i = 0; i < 100000000; i++)
+	for (volatile int i = 0; i < 10000000; i++)
 		continue;
 }
 
@@ -38,7 +39,8 @@ static void replace_library(const char *how, const char *path)
 	memcpy(function, (void *)count, 64);
 	mprotect(page, getpagesize(), PROT_READ | PROT_EXEC);
 	gate();
-	((void (*)(void))function)();
+	for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 10;)
+		((void (*)(void))function)();
 }
 
 int main(int argc, char **argv)
@@ -49,7 +51,7 @@ int main(int argc, char **argv)
 		move_text((void *)middle, argv[1], argv[2]);
 		gate();
 		middle();
-		usleep(700000); /* the agent may be behind, and looks at the process's mappings */
 	}
+	gate(); /* the agent may be behind, and looks at the process's mappings and memory */
 	_exit(0);
 }

@@ -1,5 +1,5 @@
 // switches MILLISECONDS: spends that CPU time behind each of the ways in which Go leaves a
-// goroutine's stack. main.main calls one function for each.
+// goroutine's stack, over and over. main.main calls one function for each.
 package main
 
 // void c_work(void), c_calling_back(void);
@@ -53,6 +53,8 @@ func viaVdso() {
 
 //go:noinline
 func viaSignal() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	pid, tid := syscall.Getpid(), syscall.Gettid()
 	for i := 0; i < 100; i++ {
 		syscall.Tgkill(pid, tid, syscall.SIGWINCH)
@@ -78,10 +80,12 @@ func viaGrowth() {
 
 func main() {
 	milliseconds, _ := strconv.Atoi(os.Args[1])
-	for _, scene := range []func(){viaC, viaCallback, viaSystemStack, viaVdso, viaGrowth,
-		viaSignal, viaSignal, viaSignal} { // little of its time is spent outside the kernel
+	// Little of viaSignal's time is spent outside the kernel.
+	scenes := []func(){viaC, viaCallback, viaSystemStack, viaVdso, viaGrowth,
+		viaSignal, viaSignal, viaSignal}
+	for i := 0; ; i++ {
 		for end := cpuTime() + time.Duration(milliseconds)*time.Millisecond; cpuTime() < end; {
-			scene()
+			scenes[i%len(scenes)]()
 		}
 	}
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import wait_until
 from harness.downloads import Download
 from harness.elf import tool
 from harness.programs import ROOT
@@ -30,12 +31,18 @@ def build(lab, owner, *flags):
 
 
 def record(lab, agent, collector, start, command):
+    """start says when the text moves: before or after the agent has started."""
+    flags = (*FLAGS, "--chunk-seconds", 0.1)
     if start == "after":
-        agent.record(*FLAGS, to=collector, command=command, stdin=subprocess.DEVNULL)
-        return
-    process = lab.processes.start(command, stdin=subprocess.PIPE)
-    process.wait_for("ready", "stdout")
-    recorder = agent.start_recording(*FLAGS, "-p", process.pid, to=collector)
+        process = recorder = agent.start_recording(*flags, to=collector, command=command,
+                                                   stdin=subprocess.PIPE)
+    else:
+        process = lab.processes.start(command, stdin=subprocess.PIPE)
+        process.wait_for("ready", "stdout")
+        recorder = agent.start_recording(*flags, "-p", process.pid, to=collector)
+    process.open_gate()
+    # The process lives on until the agent has read past the move.
+    wait_until(lambda: collector.samples() >= 20, "samples of the moved text")
     process.open_gate().wait()
     recorder.wait()
 
@@ -93,7 +100,7 @@ def test_a_program_that_has_ended_and_stock_perf(lab, agent, collector):
 def test_other_code_at_a_librarys_address_is_not_that_library(lab, agent, collector, start, how):
     program, _ = build(lab, "program")
     library = lab.directory / "plugin.so"
-    tool("gcc", "-O2", "-shared", "-fPIC", "-o", library, SOURCES / "hot.c")
+    tool("gcc", "-O2", "-shared", "-fPIC", "-nostartfiles", "-o", library, SOURCES / "hot.c")
     record(lab, agent, collector, start, [program, how, library])
     files = collector.samples_by("dso")
     assert files["[jit]"] > 10 and not files.get("plugin.so")

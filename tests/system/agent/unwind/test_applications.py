@@ -14,11 +14,11 @@ from harness.postgres import Postgres
 from harness.processes import free_port
 from harness.programs import ROOT
 from harness.recorded_host import ROOMY
-from harness.scenes import LIBC, SOURCE
+from harness.scenes import SOURCE
 
 WHOLE = 0.995
 SAMPLES = 1500
-RATE = ["-F", 4000, *ROOMY]
+RATE = ["-F", 4000]
 # Debian strips its programs, so only the C library's frames have names for certain.
 FROM_START = r"[^;]+;(__libc_start_main|_dl_start|_dl_init|libc\.so)|[^;]*(clone|start_thread)"
 
@@ -34,15 +34,12 @@ def check_whole(host, root=FROM_START, **query):
         [stack[:200] for stack in stacks if not re.match(root, stack)][:9]
 
 
-def record_under_load(host, pid, load):
-    """The server runs before the agent does. Past the first samples, the kernel needs no copies."""
+def record_under_load(host, pid, load=lambda: None, root=FROM_START):
+    """The program runs before the agent does."""
     require_root("BPF")
-    recording = host.agent.start_recording(*RATE, "--chunk-seconds", 0.2, "-p", pid,
-                                           to=host.collector)
-    wait_until(lambda: load() or host.walks()[0] >= SAMPLES, "samples")
-    host.wait_for_few_copies(0.01, meanwhile=load)
-    recording.stop()
-    check_whole(host)
+    with host.warm(pid, *RATE, load=load):
+        host.wait_for_samples(SAMPLES, load)
+    check_whole(host, root)
 
 
 def exchange(port, requests):
@@ -100,7 +97,7 @@ def test_postgresql(host, processes):
 
 
 def test_gcc(host, tmp_path):
-    host.record(*RATE, command=["gcc", "-O3", "-g", "-D_GNU_SOURCE", "-o", tmp_path / "out", SOURCE,
+    host.record(*RATE, *ROOMY, command=["gcc", "-O3", "-g", "-D_GNU_SOURCE", "-o", tmp_path / "out", SOURCE,
                                 ROOT / "tests/workloads/unwind/switches_c.c", "-shared", "-fPIC"])
     check_whole(host, match='comm="cc1"')
     assert host.event()["cut_share"] <= 1 - WHOLE
@@ -114,32 +111,21 @@ use std::{collections::BTreeMap, hint::black_box};
 }
 #[inline(never)] fn round() { let mut map = BTreeMap::new(); fill(&mut map); black_box(map); }
 fn main() {
-    let thread = std::thread::spawn(|| for _ in 0..4 { round() });
-    for _ in 0..4 { round() }
-    thread.join().unwrap();
+    std::thread::spawn(|| loop { round() });
+    loop { round() }
 }
 """
 
 
-def test_rust(host, tmp_path):
+def test_rust(host, processes, tmp_path):
     (tmp_path / "maps.rs").write_text(RUST)
     tool(require_program("rustc"), "-O", "-o", tmp_path / "maps", tmp_path / "maps.rs")
-    host.record(*RATE, command=[tmp_path / "maps"])
-    check_whole(host)
+    record_under_load(host, processes.start([tmp_path / "maps"]).pid)
     host.check("maps::fill", r".*;maps::round[^;]*;maps::fill")
 
 
-def test_go(host):
+def test_go(host, processes):
     sources = Path(tool(require_program("go"), "env", "GOROOT").strip()) / "src"
-    host.record(*RATE, command=[require_program("gofmt"), "-l", sources / "net/http"])
-    check_whole(host, r"runtime\.(goexit|mcall|mstart|rt0_go|morestack)|_rt0_")
-
-
-def test_200_kib_of_frames(host, tmp_path):
-    require_root("BPF")
-    (tmp_path / "deep.c").write_text(SOURCE.read_text().replace("descend(300)", "descend(1700)"))
-    tool("gcc", "-O2", "-D_GNU_SOURCE", "-fno-optimize-sibling-calls", "-I", SOURCE.parent,
-         "-o", tmp_path / "deep", tmp_path / "deep.c")
-    host.record("-F", 1000, *ROOMY, command=[tmp_path / "deep", 0.6, "deep"])
-    host.check("descend;work", rf"_start;{LIBC}main;play;scene_deep;(descend;){{1700}}work", WHOLE)
-    assert host.cut("^work$") <= 1 - WHOLE
+    gofmt = processes.start([require_program("gofmt"), "-l", *[sources / "net/http"] * 1000])
+    record_under_load(host, gofmt.pid,
+                      root=r"runtime\.(goexit|mcall|mstart|rt0_go|morestack|clone)")

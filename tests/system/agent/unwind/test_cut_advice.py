@@ -1,17 +1,24 @@
 """The warning about cut stacks names the real cause, and its cure works."""
 
+import subprocess
+
 import pytest
 
+from harness import wait_until
 from harness.elf import build_c
+from harness.scenes import LIBC
 
 # It spins under DEPTH frames of FRAME bytes. Unless it TOUCHES them, their pages are not in memory.
+# With an argument, it does so for a moment after each byte of input.
 PROGRAM = """
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 static volatile long sink;
+static int gated;
 __attribute__((noipa)) static void spin(void)
 {
-    while (clock() < CLOCKS_PER_SEC / 3)
+    for (clock_t end = clock() + CLOCKS_PER_SEC / (gated ? 20 : 3); clock() < end;)
         for (int i = 0; i < 1000000; i++) sink++;
 }
 __attribute__((noipa)) static void descend(int depth, int touches)
@@ -21,7 +28,14 @@ __attribute__((noipa)) static void descend(int depth, int touches)
     depth ? descend(depth - 1, touches) : spin();
     sink++;
 }
-int main(void) { descend(DEPTH, TOUCHES); return 0; }
+int main(int argc, char **argv)
+{
+    char byte;
+    gated = argc > 1;
+    do descend(DEPTH, TOUCHES);
+    while (gated && write(1, ".", 1) == 1 && read(0, &byte, 1) == 1);
+    return 0;
+}
 """
 
 # It counts down in generated code, which has the count in its frame pointer.
@@ -44,6 +58,33 @@ int main(void)
 """
 
 
+def build_deep(lab, depth, frame, touches=1, pointers="omit"):
+    return build_c(lab.directory / "deep", PROGRAM, "-O2", f"-f{pointers}-frame-pointer",
+                   "-fno-stack-clash-protection", f"-DDEPTH={depth}", f"-DFRAME={frame}",
+                   f"-DTOUCHES={touches}")
+
+
+def record_walks(host, processes, program, frequency, rounds):
+    """These walks are large. The ring holds all that count, even if the agent stands still."""
+    target = processes.start([program, "gated"], stdin=subprocess.PIPE)
+    target.wait_for(r"\.", "stdout")
+
+    def play():
+        before = target.stdout
+        target.open_gate()
+        wait_until(lambda: target.stdout != before, "a round")
+
+    with host.warm(target.pid, "-e", "cpu-clock:u", "-F", frequency, load=play, samples=20):
+        for _ in range(rounds):
+            play()
+
+
+def test_200_kib_of_frames(root, lab, host, processes):
+    record_walks(host, processes, build_deep(lab, 1700, 120), 1000, 6)
+    host.check("descend;spin", rf"_start;{LIBC}main;(descend;){{1701}}spin", 0.995)
+    assert host.cut("^spin$") <= 0.005
+
+
 @pytest.mark.parametrize("depth, frame, touches, pointers, mode, words, cure", [
     (2, 16, 1, "omit", "fp", "the code keeps none", "auto"),
     (200, 16, 1, "no-omit", "fp", "kernel.perf_event_max_stack", "auto"),
@@ -51,15 +92,18 @@ int main(void)
     (200, 1000, 1, "omit", "dwarf,64K", "larger than 64K", "auto"),
     (0, 40000, 0, "omit", "dwarf,64K", "a page that was not in memory", "auto"),
     (9000, 16, 1, "omit", "auto", "thousands of frames", None)])
-def test_cause_and_cure(root, lab, collector, depth, frame, touches, pointers, mode, words, cure):
-    program = build_c(lab.directory / "deep", PROGRAM, "-O2", f"-f{pointers}-frame-pointer",
-                      "-fno-stack-clash-protection", f"-DDEPTH={depth}", f"-DFRAME={frame}",
-                      f"-DTOUCHES={touches}")
+def test_cause_and_cure(root, lab, host, processes, depth, frame, touches, pointers, mode, words,
+                        cure):
+    program = build_deep(lab, depth, frame, touches, pointers)
 
     def warnings(call_graph):
-        lab.agent(call_graph).record("-e", "cpu-clock:u", "-F", 499, "--call-graph", call_graph,
-                                     to=collector, command=[program])
-        report = collector.report(host=call_graph, focus="^spin$")
+        fresh = type(host)(lab, host.collector)
+        if call_graph == "auto":
+            record_walks(fresh, processes, program, 399, 4)
+        else:
+            fresh.record("-e", "cpu-clock:u", "-F", 299, "--call-graph", call_graph,
+                         command=[program])
+        report = fresh.report(focus="^spin$").json()
         assert report["samples"] > 50
         return [text for text in report.get("warnings", []) if "end early" in text]
 
@@ -78,8 +122,7 @@ def test_jit_code_without_frame_pointers(lab, collector, agent):
 
 
 def test_an_import_without_the_binary(lab, collector, agent, perf):
-    program = build_c(lab.directory / "gone", PROGRAM, "-O2", "-fomit-frame-pointer", "-DDEPTH=30",
-                      "-DFRAME=1000", "-DTOUCHES=1")
+    program = build_deep(lab, 30, 1000)
     file = perf.record(lab.directory / "perf.data", "-e", "cpu-clock:u", "-F", 199, "--call-graph",
                        "dwarf", command=[program])
     agent.import_file(file, to=collector)

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from harness.programs import ROOT
-from harness.recorded_host import ROOMY
 from harness.runtimes import ALL_RUNTIMES, DEBIAN, program, versions
 
 STRIPPED = "-ldflags=-s -w"
@@ -32,9 +31,13 @@ def switches(request, module_lab, version):
 
 
 @pytest.mark.parametrize("mode", ["auto", "dwarf"])
-def test_stacks_reach_the_goroutine(host, switches, version, mode):
-    host.record("--call-graph", mode, "-e", "cpu-clock:u", "-F", 4000, *ROOMY,
-                command=[switches, 100])
+def test_stacks_reach_the_goroutine(host, processes, switches, version, mode):
+    # Preemption would send signals to other goroutines too, the more the busier the host is.
+    target = processes.start([switches, 5], env={"GODEBUG": "asyncpreemptoff=1"})
+    with host.warm(target.pid, "-e", "cpu-clock:u", "-F", 4000, mode=mode):
+        host.wait_for_samples(2000)
+        host.wait_for_samples(15, focus=r"^runtime\.sigtrampgo$")
+    target.kill()
     # Go before 1.21 switches without a frame, which hides the runtime's function that asks for it.
     hidden = "?" if version == DEBIAN else ""
     to_c = rf"main\._Cfunc_\w+[^;]*;(runtime\.cgocall;){hidden}runtime\.asmcgocall[^;]*;"
@@ -48,8 +51,8 @@ def test_stacks_reach_the_goroutine(host, switches, version, mode):
     host.check(r"runtime\.sigtrampgo", rf"{MAIN}main\..*;runtime\.sigtrampgo", 0.8)
     host.check(r"runtime\.copystack", r"(runtime\.goexit.*;)?runtime\.morestack[^;]*;runtime\.new",
                0.9)
-    if mode == "auto" and os.geteuid() == 0:  # the first samples are copies all the same
-        host.check(r"runtime\.callers\.func1", r".*;runtime\.callers;runtime\.systemstack", 0.5)
+    if mode == "auto" and os.geteuid() == 0:
+        host.check(r"runtime\.callers\.func1", r".*;runtime\.callers;runtime\.systemstack", 0.98)
     # A copy lacks the C frames under a callback, and the top of a stack that a signal has left.
     excusable = host.event(focus="cgocallback|[sS]igtramp|__restore_rt")["cut_stacks"]
     excused = excusable if mode == "dwarf" else 0

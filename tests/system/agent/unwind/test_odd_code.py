@@ -45,7 +45,7 @@ def odd_program(module_lab):
 @pytest.fixture(scope="module", params=MODES)
 def odd_frames(request, module_lab, shared_collector, odd_program):
     return Host(module_lab, shared_collector).record("--call-graph", request.param, *CLOCK,
-                                                     command=[odd_program, 0.05])
+                                                     command=[odd_program, 0.04])
 
 
 @pytest.mark.parametrize("scene", ODD_FRAMES)
@@ -108,9 +108,10 @@ def test_every_linkers_plt(host, tmp_path, mode):
     require_program("mold")
     programs = [build_scenes(tmp_path / str(number), "-Wl,-z,lazy", *flags)
                 for number, flags in enumerate(LINKERS.values())]
-    script = 'for program; do "$program" 0.08 plt; LD_BIND_NOT=1 "$program" 0.03 plt; done'
-    host.record("--call-graph", mode, "-e", "cpu-clock:u", "-F", 5000, *ROOMY,
-                command=["sh", "-c", script, "sh", *programs])
+    script = 'for program; do "$program" 0.05 plt; LD_BIND_NOT=1 "$program" 0.01 plt; done'
+    # With small copies, so that the ring holds all samples.
+    host.record("--call-graph", mode.replace("dwarf", "dwarf,6144"), "-e", "cpu-clock:u",
+                "-F", 5000, *ROOMY, command=["sh", "-c", script, "sh", *programs])
     for number, linker in enumerate(LINKERS):
         stacks = host.stacks(match=f'comm="{number}"', focus="^scene_plt$")
         assert sum(n for stack, n in stacks.items()

@@ -9,6 +9,7 @@ import shutil
 import signal
 import struct
 import subprocess
+from pathlib import Path
 
 import lz4.frame
 import pytest
@@ -27,8 +28,10 @@ SECRET = "hunter2!"
 
 @pytest.fixture(scope="module")
 def played(module_lab, shared_collector):
+    """The ring holds all of its samples."""
     return Host(module_lab, shared_collector).record(
-        *DWARF, *ROOMY, "--chunk-seconds", 0.2, command=workload("scenes", 0.08, *SCENES, "deep"))
+        "--call-graph", "dwarf", "-e", "cpu-clock:u", "-F", 1300, *ROOMY, "--chunk-seconds", 0.2,
+        command=workload("scenes", 0.08, *SCENES, "deep"))
 
 
 @pytest.mark.parametrize("scene", SCENES)
@@ -92,11 +95,19 @@ def test_a_program_that_is_deleted_before_its_samples_are_read(host, processes, 
     recording = host.agent.start_recording("--call-graph", "dwarf,4096", "-e", "cpu-clock:u",
                                            "-F", 200, "-p", shell.pid, to=host.collector)
     shell.open_gate().wait_for("ready", "stdout")
-    wait_until(lambda: recording.holds(program)
-               or not host.collector.post("symbols/de1e7ed0/offer").json()["wanted"],
-               "the agent to open the program")
-    with recording.frozen():
-        shell.open_gate().wait()
+
+    def frozen_with_the_program():
+        """An agent that runs on closes a program that stays without samples."""
+        recording.freeze()
+        if (recording.holds(program)
+                or not host.collector.post("symbols/de1e7ed0/offer").json()["wanted"]):
+            return True
+        recording.signal(signal.SIGCONT)
+        return False
+
+    wait_until(frozen_with_the_program, "the agent to open the program")
+    shell.open_gate().wait()
+    recording.signal(signal.SIGCONT)
     recording.wait()
     check_scene(host.stacks(), "plain")
 
@@ -296,6 +307,11 @@ def test_overload_is_counted_loss(host, processes, tracefs):
     assert event["samples"] > 0 and event["lost_events"] > 0 and event["cut_stacks"] == 0
 
 
+def waits_for_events(task):
+    """Whether that thread sleeps in poll() or the like, so that it has no work and no lock."""
+    return re.search("poll|ep_", (task / "wchan").read_text())
+
+
 @contextlib.contextmanager
 def main_thread_stopped(pid):
     """No signal stops one thread alone."""
@@ -303,19 +319,28 @@ def main_thread_stopped(pid):
     ptrace = ctypes.CDLL(None).ptrace
     if ptrace(seize, pid, None, None) != 0:
         pytest.skip("needs ptrace")
+    wait_until(lambda: waits_for_events(Path(f"/proc/{pid}")), "an idle main thread")
     assert ptrace(interrupt, pid, None, None) == 0 and os.WIFSTOPPED(os.waitpid(pid, 0)[1])
     yield
     assert ptrace(detach, pid, None, None) == 0
 
 
 def test_rings_are_drained_while_unwinding_stands_still(host, processes):
-    target = processes.start_gated(workload("scenes", 0.6, "plain"))
+    """Each burst fits into the ring beside what is too little to wake the drain thread."""
+    script = 'while read gate; do "$@"; echo played; done'
+    target = processes.start(["sh", "-c", script, "sh", *workload("scenes", 0.05, "plain")],
+                             stdin=subprocess.PIPE)
     os.sched_setaffinity(target.pid, [min(os.sched_getaffinity(0))])
     recording = host.agent.start_recording("--call-graph", "dwarf", "-e", "cpu-clock:u", "-F", 1000,
                                            "-m", "2M", "-p", target.pid, to=host.collector)
+    [drain] = [comm.parent for comm in Path(f"/proc/{recording.pid}/task").glob("*/comm")
+               if comm.read_text() == "drain\n"]
     with main_thread_stopped(recording.pid):
-        target.open_gate().wait()
-    recording.wait()
+        for bursts in range(1, 9):
+            target.open_gate().wait_for(f"(played\n){{{bursts}}}", "stdout")
+            wait_until(lambda: waits_for_events(drain), "the ring to be drained")
+    recording.stop()
+    assert host.event()["lost_events"] == 0
     assert host.event()["samples"] > 2 * 128  # what its one ring holds
     assert host.cut("^work$") == 0
 
