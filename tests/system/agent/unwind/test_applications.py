@@ -97,8 +97,9 @@ def test_postgresql(host, processes):
 
 
 def test_gcc(host, tmp_path):
-    host.record(*RATE, *ROOMY, command=["gcc", "-O3", "-g", "-D_GNU_SOURCE", "-o", tmp_path / "out", SOURCE,
-                                ROOT / "tests/workloads/unwind/switches_c.c", "-shared", "-fPIC"])
+    host.record(*RATE, *ROOMY, command=[
+        "gcc", "-O3", "-g", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", tmp_path / "out", SOURCE,
+        ROOT / "tests/workloads/unwind/switches_c.c"])
     check_whole(host, match='comm="cc1"')
     assert host.event()["cut_share"] <= 1 - WHOLE
     host.check(";execute_one_pass", r".*;main;toplev::main[^;]*;", WHOLE)

@@ -147,7 +147,7 @@ NAMED void descend(int levels)
 {
     volatile char frame[100];
     if (levels) descend(levels - 1);
-    else for (volatile int i = 0; i < 30000000; i++) {}
+    else for (volatile int i = 0; i < 100000000; i++) {}
     frame[0] = 0;
 }
 __attribute__((optimize("no-omit-frame-pointer"))) int main(void) { descend(50); return 0; }

@@ -317,9 +317,9 @@ def main_thread_stopped(pid):
     """No signal stops one thread alone."""
     seize, interrupt, detach = 0x4206, 0x4207, 17
     ptrace = ctypes.CDLL(None).ptrace
+    wait_until(lambda: waits_for_events(Path(f"/proc/{pid}")), "an idle main thread")
     if ptrace(seize, pid, None, None) != 0:
         pytest.skip("needs ptrace")
-    wait_until(lambda: waits_for_events(Path(f"/proc/{pid}")), "an idle main thread")
     assert ptrace(interrupt, pid, None, None) == 0 and os.WIFSTOPPED(os.waitpid(pid, 0)[1])
     yield
     assert ptrace(detach, pid, None, None) == 0
