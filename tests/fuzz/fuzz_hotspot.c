@@ -9,14 +9,16 @@
 #include "agent/runtimes/hotspot/stub.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
+#include "tests/fuzz/failing_memory.h"
+#include "tests/fuzz/input_memory.h"
 
 enum {
 	CODE_ADDRESS = 8,
 };
 
-struct input_memory {
-	struct memory memory;
-	struct span bytes;
+struct sampled_code {
+	const struct vm_layout *layout;
+	struct managed_frame frame;
 };
 
 /* Where Java 11 to 22, 23 and 24, and 25 keep debug data. The offsets are only small. */
@@ -50,13 +52,43 @@ static const struct vm_layout small_layout = {
 	.stub_list = CODE_ADDRESS + 24,
 };
 
-static bool read_input(struct memory *memory, uint64_t address, void *out, size_t size)
+static bool read_repeated(struct memory *memory, uint64_t address, void *out, size_t size)
 {
-	struct span bytes = ((struct input_memory *)memory)->bytes;
-	if (!bytes.size || size > bytes.size - address % bytes.size)
-		return false;
-	memcpy(out, bytes.data + address % bytes.size, size);
-	return true;
+	size_t period = ((struct input_memory *)memory)->bytes.size;
+	return period && read_input(memory, address % period, out, size);
+}
+
+static bool is_readable(struct memory *memory, const void *context)
+{
+	const struct sampled_code *code = context;
+	size_t size;
+	if (code->frame.flags & HOTSPOT_STUB) {
+		StubBlob *blob = stub_blob_read(code->layout, memory, &code->frame, &size);
+		bool found = blob;
+		stub_blob_free(blob);
+		return found;
+	}
+	if (code->frame.flags & HOTSPOT_COMPILED) {
+		g_autoptr(Nmethod) nmethod =
+			nmethod_read(code->layout, memory, &code->frame, &size);
+		return nmethod;
+	}
+	g_autoptr(JavaMethod) method =
+		java_method_read_interpreted(code->layout, memory, &code->frame, &size);
+	return method;
+}
+
+/* In small_layout, each link from a Method to its class's name is a struct's first word. */
+static void read_interpreted(struct memory *memory, uint64_t method)
+{
+	uint64_t const_method = memory_u64(memory, method);
+	struct sampled_code code = { &small_layout, { .code = method, .check = const_method } };
+	code.frame.detail = memory_u64(memory, const_method + small_layout.config.method.code_size);
+	for (int link = 0; link < 3; link++)
+		code.frame.check = memory_u64(memory, code.frame.check);
+	sweep_failures(memory, is_readable, &code);
+	code.frame.detail++;
+	g_assert(!is_readable(memory, &code));
 }
 
 static void read_compiled(const struct vm_layout *layout, struct memory *memory)
@@ -66,16 +98,20 @@ static void read_compiled(const struct vm_layout *layout, struct memory *memory)
 		.code = CODE_ADDRESS,
 		.check = memory_u32(memory, CODE_ADDRESS + blob->compile_id),
 		.detail = memory_u64(memory, CODE_ADDRESS + blob->method),
+		.flags = HOTSPOT_COMPILED,
 	};
+	sweep_failures(memory, is_readable, &(struct sampled_code){ layout, frame });
+	read_interpreted(memory, frame.detail);
 	size_t size;
 	g_autoptr(Nmethod) nmethod = nmethod_read(layout, memory, &frame, &size);
 	for (; nmethod && frame.position < 64; frame.position++) {
 		struct source_frame places[INLINED_FRAMES_MAX];
 		frame.flags = frame.position % 2 ? HOTSPOT_AT_CALL : 0;
-		int count = nmethod_locate(nmethod, layout, memory, &frame, places);
+		int count = nmethod_locate(nmethod, &frame, places);
 		g_assert(count == -1 || (count > 0 && count <= INLINED_FRAMES_MAX));
 		for (int i = 0; i < count; i++)
-			g_assert(strchr(places[i].function, '.'));
+			g_assert(strchr(places[i].function, '.') &&
+				 strlen(places[i].function) < size);
 	}
 	frame.check++;
 	g_assert(!nmethod_read(layout, memory, &frame, &size));
@@ -88,6 +124,8 @@ static void read_stub(struct memory *memory)
 	StubBlob *blob = stub_blob_read(&small_layout, memory, &frame, &size);
 	g_assert(!blob || g_str_is_ascii(stub_blob_name(blob, 1)));
 	stub_blob_free(blob);
+	frame.flags = HOTSPOT_STUB;
+	sweep_failures(memory, is_readable, &(struct sampled_code){ &small_layout, frame });
 }
 
 static void configure(const struct hotspot_build *build, struct memory *memory)
@@ -112,7 +150,7 @@ static void read_file(struct span input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	struct input_memory process = { { read_input }, { data, size } };
+	struct input_memory process = { { read_repeated }, { data, size } };
 	for (size_t i = 0; i < G_N_ELEMENTS(generations); i++) {
 		struct vm_layout layout = small_layout;
 		layout.debug = generations[i];

@@ -9,6 +9,7 @@
 #include "agent/runtimes/ruby/probe.h"
 #include "shared/files.h"
 #include "shared/symbols/elf_file.h"
+#include "tests/fuzz/failing_memory.h"
 #include "tests/fuzz/input_memory.h"
 
 enum {
@@ -17,9 +18,39 @@ enum {
 	FRAMES_MAX = 64,
 };
 
+struct sampled_method {
+	const struct ruby_heap *heap;
+	struct managed_frame frame;
+};
+
 static bool read_biased(struct memory *memory, uint64_t address, void *out, size_t size)
 {
 	return read_input(memory, address - BIAS, out, size);
+}
+
+static bool is_readable(struct memory *memory, const void *context)
+{
+	const struct sampled_method *method = context;
+	struct ruby_heap heap = { memory, method->heap->version, method->heap->places };
+	struct ruby_code *code = ruby_code_read(&heap, &method->frame);
+	bool found = code;
+	ruby_code_free(code);
+	return found;
+}
+
+/* While the heap is compacted, a method whose class has moved must not pass for one without. */
+static void move_owner(const struct sampled_method *method, struct span input)
+{
+	uint64_t field = method->frame.detail + offsetof(struct ruby_method_entry, owner);
+	uint64_t owner = memory_u64(method->heap->memory, field);
+	if (!method->frame.detail || !(method->frame.flags & RUBY_C_METHOD) ||
+	    !ruby_is_pointer(owner) || owner - BIAS >= input.size)
+		return;
+	g_autofree uint8_t *moved = g_memdup2(input.data, input.size);
+	moved[owner - BIAS] = RUBY_TYPE_MOVED;
+	struct input_memory process = { { read_biased }, { moved, input.size } };
+	g_assert(memory_u64(&process.memory, field) != owner ||
+		 !is_readable(&process.memory, method));
 }
 
 static void name_frame(const struct ruby_heap *heap, struct managed_frame frame)
@@ -31,6 +62,7 @@ static void name_frame(const struct ruby_heap *heap, struct managed_frame frame)
 		g_assert(strlen(ruby_code_locate(code, position - 1).function) <
 			 ruby_code_size(code));
 	ruby_code_free(code);
+	sweep_failures(heap->memory, is_readable, &(struct sampled_method){ heap, frame });
 	frame.check++;
 	g_assert(!ruby_code_read(heap, &frame));
 }
@@ -62,6 +94,7 @@ static void read_process(const struct ruby_version *version, struct span input)
 	    !memory_read(heap.memory, BIAS + SAMPLED_FRAME, &frame, sizeof(frame)))
 		return;
 	name_frame(&heap, frame);
+	move_owner(&(struct sampled_method){ &heap, frame }, input);
 	name_frame(&heap, frame_in_body(&heap, frame));
 }
 

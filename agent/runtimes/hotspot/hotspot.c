@@ -113,16 +113,6 @@ static enum runtime_state configure(void *untyped, struct memory *memory, void *
 	return state;
 }
 
-static JavaMethod *read_interpreted(const struct vm_layout *layout, struct memory *memory,
-				    const struct managed_frame *frame, size_t *size)
-{
-	g_autoptr(JavaMethod) method = java_method_read(layout, memory, frame->code);
-	if (!method || !java_method_is_of(method, frame))
-		return NULL;
-	*size = java_method_size(method);
-	return g_steal_pointer(&method);
-}
-
 static void *read_code(void *untyped, struct memory *memory, const struct managed_frame *frame,
 		       size_t *size)
 {
@@ -135,7 +125,8 @@ static void *read_code(void *untyped, struct memory *memory, const struct manage
 	else if (frame->flags & HOTSPOT_COMPILED)
 		code.compiled = nmethod_read(&instance->layout, memory, frame, size);
 	else
-		code.interpreted = read_interpreted(&instance->layout, memory, frame, size);
+		code.interpreted =
+			java_method_read_interpreted(&instance->layout, memory, frame, size);
 	return code.stub || code.compiled || code.interpreted ? g_memdup2(&code, sizeof(code))
 							      : NULL;
 }
@@ -149,15 +140,14 @@ static void free_code(void *untyped)
 	g_free(code);
 }
 
-static int locate(void *untyped, struct memory *memory, void *untyped_code,
+static int locate(void *instance, struct memory *memory, void *untyped,
 		  const struct managed_frame *frame, struct source_frame places[INLINED_FRAMES_MAX])
 {
-	const struct instance *instance = untyped;
-	struct code *code = untyped_code;
+	const struct code *code = untyped;
 	if (frame->flags & HOTSPOT_HIDDEN)
 		return 0;
 	if (code->compiled)
-		return nmethod_locate(code->compiled, &instance->layout, memory, frame, places);
+		return nmethod_locate(code->compiled, frame, places);
 	if (code->stub)
 		places[0] = (struct source_frame){ stub_blob_name(code->stub, frame->position) };
 	else

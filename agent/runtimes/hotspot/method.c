@@ -2,6 +2,7 @@
 
 enum {
 	NAME_SIZE_MAX = 4096,
+	METHOD_OVERHEAD = 160, /* its struct, its GArray, and the headers of five allocations */
 	HAS_LINE_TABLE = 1,
 	LINE_TABLE_SIZE_MAX = 256 << 10,
 	LINES_END = 0,
@@ -14,12 +15,16 @@ struct line_start {
 	uint16_t index, line;
 };
 
+/* What a Method leads to. */
+struct method_parts {
+	uint64_t const_method, pool, holder, class_name;
+	uint64_t shape; /* as in an interpreted frame's detail */
+};
+
 struct java_method {
 	char *function, *file;
-	GArray *lines; /* of struct line_start, in no order */
+	GArray *lines; /* of struct line_start, by index */
 	uint32_t first_line;
-	uint64_t class_name, shape; /* as in an interpreted frame's check and detail */
-	uint16_t class_hash;
 };
 
 uint32_t cursor_unsigned5(struct cursor *cursor, bool avoids_zero)
@@ -107,6 +112,11 @@ static char *read_file(const struct name_layout *names, struct memory *memory, u
 		    : NULL;
 }
 
+static int compare_indexes(const void *a, const void *b)
+{
+	return ((const struct line_start *)a)->index - ((const struct line_start *)b)->index;
+}
+
 static void parse_lines(JavaMethod *method, struct span table, bool avoids_zero)
 {
 	struct cursor cursor = cursor_over(table);
@@ -118,15 +128,17 @@ static void parse_lines(JavaMethod *method, struct span table, bool avoids_zero)
 		if (!cursor.overrun)
 			g_array_append_val(method->lines, at);
 	}
+	g_array_sort(method->lines, compare_indexes); /* it is stable */
 }
 
 /* The table follows the bytecodes, and its size is not stated. */
 static bool read_lines(JavaMethod *method, const struct vm_layout *layout, struct memory *memory,
-		       uint64_t const_method)
+		       const struct method_parts *parts)
 {
+	uint64_t const_method = parts->const_method;
 	if (!(memory_u8(memory, const_method + layout->names.flags) & HAS_LINE_TABLE))
 		return true;
-	uint64_t start = layout->config.method.bytecodes + (uint16_t)method->shape;
+	uint64_t start = layout->config.method.bytecodes + (uint16_t)parts->shape;
 	uint64_t end = memory_u32(memory, const_method + layout->names.words) * sizeof(uint64_t);
 	size_t size = MIN(end - start, LINE_TABLE_SIZE_MAX);
 	g_autofree uint8_t *table =
@@ -136,47 +148,78 @@ static bool read_lines(JavaMethod *method, const struct vm_layout *layout, struc
 	return table != NULL;
 }
 
+/* Of several lines that start at one index, HotSpot takes the first there and the last after it. */
 static uint32_t line_of(const JavaMethod *method, uint32_t index)
 {
-	const struct line_start *best = NULL;
-	for (guint i = 0; i < method->lines->len; i++) {
-		const struct line_start *start =
-			&g_array_index(method->lines, struct line_start, i);
-		if (start->index == index)
-			return start->line;
-		if (start->index < index && (!best || start->index >= best->index))
-			best = start;
+	const struct line_start *starts = (const struct line_start *)method->lines->data;
+	guint low = 0, high = method->lines->len;
+	while (low < high) {
+		guint middle = low + (high - low) / 2;
+		if (starts[middle].index < index)
+			low = middle + 1;
+		else
+			high = middle;
 	}
-	return best ? best->line : 0;
+	if (low < method->lines->len && starts[low].index == index)
+		return starts[low].line;
+	return low ? starts[low - 1].line : 0;
+}
+
+static struct method_parts find_parts(const struct method_layout *at, struct memory *memory,
+				      uint64_t method)
+{
+	struct method_parts parts = { memory_u64(memory, method + at->const_method) };
+	parts.pool = memory_u64(memory, parts.const_method + at->pool);
+	parts.holder = memory_u64(memory, parts.pool + at->holder);
+	parts.class_name = memory_u64(memory, parts.holder + at->class_name);
+	parts.shape = memory_u64(memory, parts.const_method + at->code_size);
+	return parts;
 }
 
 JavaMethod *java_method_read(const struct vm_layout *layout, struct memory *memory,
 			     uint64_t address)
 {
-	const struct method_layout *way = &layout->config.method;
 	const struct name_layout *names = &layout->names;
-	uint64_t const_method = memory_u64(memory, address + way->const_method);
-	uint64_t pool = memory_u64(memory, const_method + way->pool);
-	uint64_t holder = memory_u64(memory, pool + way->holder);
-
+	struct method_parts parts = find_parts(&layout->config.method, memory, address);
 	g_autoptr(JavaMethod) method = g_new0(JavaMethod, 1);
 	method->lines = g_array_new(false, false, sizeof(struct line_start));
-	method->class_name = memory_u64(memory, holder + way->class_name);
-	method->class_hash = memory_u16(memory, method->class_name + way->symbol_hash);
-	method->shape = memory_u64(memory, const_method + way->code_size);
-	g_autofree char *class = read_symbol(names, memory, method->class_name);
-	g_autofree char *name = read_constant(names, memory, pool,
-					      memory_u16(memory, const_method + names->name_index));
-	if (!class || !name || !read_lines(method, layout, memory, const_method))
+	g_autofree char *class = read_symbol(names, memory, parts.class_name);
+	g_autofree char *name =
+		read_constant(names, memory, parts.pool,
+			      memory_u16(memory, parts.const_method + names->name_index));
+	if (!class || !name || !read_lines(method, layout, memory, &parts))
 		return NULL;
-	method->file = read_file(names, memory, pool, holder, class);
+	method->file = read_file(names, memory, parts.pool, parts.holder, class);
 	drop_unique_suffix(class);
 	method->function = g_strconcat(g_strdelimit(class, "/", '.'), ".", name, NULL);
 	method->first_line = line_of(method, 0);
-	/* Reads give 0 once the process has ended or time is up, which must not pass for a value.
-	 */
-	if (memory_u64(memory, address + way->const_method) != const_method)
+	return g_steal_pointer(&method);
+}
+
+static bool is_sampled_method(const struct method_layout *at, struct memory *memory,
+			      const struct managed_frame *frame)
+{
+	struct method_parts parts = find_parts(at, memory, frame->code);
+	uint16_t hash;
+	if (frame->detail != parts.shape ||
+	    !memory_read(memory, parts.class_name + at->symbol_hash, &hash, sizeof(hash)))
+		return false;
+	/* The BPF program cannot read a name in the class archive that was never paged in. */
+	return frame->check == (parts.class_name | (uint64_t)hash << CLASS_HASH_SHIFT) ||
+	       frame->check == parts.class_name;
+}
+
+/* The second check fails if the class was unloaded meanwhile, or if reads have begun to fail. */
+JavaMethod *java_method_read_interpreted(const struct vm_layout *layout, struct memory *memory,
+					 const struct managed_frame *frame, size_t *size)
+{
+	if (!is_sampled_method(&layout->config.method, memory, frame))
 		return NULL;
+	g_autoptr(JavaMethod) method = java_method_read(layout, memory, frame->code);
+	memory_refresh(memory);
+	if (!method || !is_sampled_method(&layout->config.method, memory, frame))
+		return NULL;
+	*size = java_method_size(method);
 	return g_steal_pointer(&method);
 }
 
@@ -192,16 +235,8 @@ void java_method_free(JavaMethod *method)
 
 size_t java_method_size(const JavaMethod *method)
 {
-	return sizeof(*method) + strlen(method->function) + strlen(method->file ?: "") +
+	return METHOD_OVERHEAD + strlen(method->function) + strlen(method->file ?: "") +
 	       method->lines->len * sizeof(struct line_start);
-}
-
-bool java_method_is_of(const JavaMethod *method, const struct managed_frame *frame)
-{
-	/* The BPF program cannot read a name in the class archive that was never paged in. */
-	uint64_t hashed = method->class_name | (uint64_t)method->class_hash << CLASS_HASH_SHIFT;
-	return frame->detail == method->shape &&
-	       (frame->check == hashed || frame->check == method->class_name);
 }
 
 struct source_frame java_method_locate(const JavaMethod *method, int32_t index)

@@ -6,16 +6,17 @@
 
 typedef struct java_method JavaMethod;
 
-/* address is that of a Method. NULL if there is none. */
+/* address is that of a Method. NULL if there is none. The caller then checks that it still is. */
 JavaMethod *java_method_read(const struct vm_layout *layout, struct memory *memory,
 			     uint64_t address);
+
+/* NULL unless the method that the frame was running is still there. */
+JavaMethod *java_method_read_interpreted(const struct vm_layout *layout, struct memory *memory,
+					 const struct managed_frame *frame, size_t *size);
 void java_method_free(JavaMethod *method);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(JavaMethod, java_method_free)
 
 size_t java_method_size(const JavaMethod *method);
-
-/* Whether it is the method that an interpreted frame was running. */
-bool java_method_is_of(const JavaMethod *method, const struct managed_frame *frame);
 
 /* The place of a bytecode index. A negative one stands for the method's entry. */
 struct source_frame java_method_locate(const JavaMethod *method, int32_t index);

@@ -5,35 +5,29 @@ enum {
 	METADATA_MAX = 1 << 15,
 	SCOPES_MAX = 1 << 17,
 	NO_SCOPE = 0,
-	LOOP_END_SIZE = 24, /* a poll, a comparison and the jump back */
-	/* Of inlined methods, for each entry of the metadata: what is counted, and the limit. */
-	USUAL_METHOD_SIZE = 128,
-	METHOD_SIZE_BUDGET = 2048,
+	LOOP_END_SIZE = 24,         /* a poll, a comparison and the jump back */
+	METHODS_SIZE_MAX = 4 << 20, /* of the names and lines of all inlined methods */
 };
 
 /* One activation: of the compiled method itself, or of a method that was inlined. */
 struct scope {
 	uint32_t caller; /* an index in scopes, or NO_SCOPE */
-	uint32_t method; /* an index in metadata */
+	uint32_t method; /* an index in methods */
 	int32_t bytecode;
 };
 
 struct pc_scope {
-	uint32_t position, scope;
-};
-
-struct metadata_entry {
-	uint64_t address;
-	JavaMethod *method; /* once it is read */
+	uint32_t position;
+	uint32_t scope : 31;
+	uint32_t is_poll : 1;
 };
 
 struct nmethod {
-	uint64_t own_address, code_start;
 	JavaMethod *own;
-	GArray *pcs;    /* of struct pc_scope, by position */
-	GArray *scopes; /* of struct scope, each after its caller; the first is unused */
-	struct metadata_entry *metadata;
-	size_t metadata_count, methods_size;
+	GArray *pcs;          /* of struct pc_scope, by position */
+	GArray *scopes;       /* of struct scope, each after its caller; the first is unused */
+	JavaMethod **methods; /* own, an inlined one or NULL for each entry of the metadata */
+	size_t metadata_count, inlined_size;
 };
 
 struct debug_parts {
@@ -160,21 +154,49 @@ static void parse_pcs(Nmethod *nmethod, const struct vm_layout *layout, struct s
 	}
 }
 
-static bool read_debug_data(Nmethod *nmethod, const struct vm_layout *layout, struct memory *memory,
-			    const uint8_t *header, uint64_t start)
+/* The classes of inlined methods stay loaded for as long as the nmethod lives. */
+static void read_inlined(Nmethod *nmethod, const struct vm_layout *layout, struct memory *memory,
+			 struct span metadata, uint64_t own_address)
 {
-	struct debug_parts parts = find_parts(layout, header, start);
+	for (guint i = 1; i < nmethod->scopes->len && nmethod->inlined_size < METHODS_SIZE_MAX;
+	     i++) {
+		size_t index = g_array_index(nmethod->scopes, struct scope, i).method;
+		uint64_t address = load_u64(metadata.data + index * sizeof(uint64_t));
+		JavaMethod **method = &nmethod->methods[index];
+		if (address == own_address)
+			*method = nmethod->own;
+		else if (!*method && (*method = java_method_read(layout, memory, address)))
+			nmethod->inlined_size += java_method_size(*method);
+	}
+}
+
+/* A safepoint poll is `test [register], eax`. */
+static void mark_polls(GArray *pcs, struct memory *memory, uint64_t code_start)
+{
+	for (guint i = 0; i < pcs->len; i++) {
+		struct pc_scope *pc = &g_array_index(pcs, struct pc_scope, i);
+		uint32_t code = memory_u32(memory, code_start + pc->position);
+		pc->is_poll = (code & 0xf8ffff) == 0x8541 || (code & 0xf8ff) == 0x85;
+	}
+}
+
+static bool read_debug_data(Nmethod *nmethod, const struct vm_layout *layout, struct memory *memory,
+			    const uint8_t *header, const struct managed_frame *frame)
+{
+	struct debug_parts parts = find_parts(layout, header, frame->code);
 	g_autoptr(GBytes) metadata = read_part(memory, parts.metadata);
 	g_autoptr(GBytes) scopes = read_part(memory, parts.scopes);
 	g_autoptr(GBytes) pcs = read_part(memory, parts.pcs);
 	if (!metadata || !scopes || !pcs)
 		return false;
-	struct span addresses = span_of_bytes(metadata);
-	nmethod->metadata_count = MIN(addresses.size / sizeof(uint64_t), METADATA_MAX);
-	nmethod->metadata = g_new0(struct metadata_entry, nmethod->metadata_count);
-	for (size_t i = 0; i < nmethod->metadata_count; i++)
-		nmethod->metadata[i].address = load_u64(addresses.data + i * sizeof(uint64_t));
+	nmethod->metadata_count = MIN(g_bytes_get_size(metadata) / sizeof(uint64_t), METADATA_MAX);
+	nmethod->methods = g_new0(JavaMethod *, nmethod->metadata_count);
 	parse_pcs(nmethod, layout, span_of_bytes(pcs), span_of_bytes(scopes));
+	read_inlined(nmethod, layout, memory, span_of_bytes(metadata), frame->detail);
+	const struct blob_layout *blob = &layout->config.blob;
+	mark_polls(nmethod->pcs, memory,
+		   blob->has_pointers ? load_u64(header + blob->code)
+				      : frame->code + load_u32(header + blob->code));
 	return true;
 }
 
@@ -182,28 +204,27 @@ Nmethod *nmethod_read(const struct vm_layout *layout, struct memory *memory,
 		      const struct managed_frame *frame, size_t *size)
 {
 	uint8_t header[BLOB_HEADER_MAX] = { 0 };
-	if (!memory_read(memory, frame->code, header,
+	if (!is_alive(layout, memory, frame) ||
+	    !memory_read(memory, frame->code, header,
 			 MIN(sizeof(header), layout->config.blob.nmethod_size)))
 		return NULL;
 	g_autoptr(Nmethod) nmethod = g_new0(Nmethod, 1);
 	nmethod->pcs = g_array_new(false, false, sizeof(struct pc_scope));
 	nmethod->scopes = g_array_new(false, true, sizeof(struct scope));
 	g_array_set_size(nmethod->scopes, 1);
-	nmethod->own_address = frame->detail;
-	const struct blob_layout *blob = &layout->config.blob;
-	nmethod->code_start = blob->has_pointers ? load_u64(header + blob->code)
-						 : frame->code + load_u32(header + blob->code);
 	nmethod->own = java_method_read(layout, memory, frame->detail);
-	bool is_native_wrapper = header[blob->level] == 0;
+	bool is_native_wrapper = header[layout->config.blob.level] == 0;
 	if (!nmethod->own ||
-	    (!is_native_wrapper &&
-	     !read_debug_data(nmethod, layout, memory, header, frame->code)) ||
-	    !is_alive(layout, memory, frame))
+	    (!is_native_wrapper && !read_debug_data(nmethod, layout, memory, header, frame)))
 		return NULL;
-	*size = sizeof(*nmethod) + java_method_size(nmethod->own) +
+	/* It may have been freed meanwhile, or reads may have begun to fail. */
+	memory_refresh(memory);
+	if (!is_alive(layout, memory, frame))
+		return NULL;
+	*size = sizeof(*nmethod) + java_method_size(nmethod->own) + nmethod->inlined_size +
 		nmethod->pcs->len * sizeof(struct pc_scope) +
 		nmethod->scopes->len * sizeof(struct scope) +
-		nmethod->metadata_count * (sizeof(struct metadata_entry) + USUAL_METHOD_SIZE);
+		nmethod->metadata_count * sizeof(JavaMethod *);
 	return g_steal_pointer(&nmethod);
 }
 
@@ -212,27 +233,20 @@ void nmethod_free(Nmethod *nmethod)
 	if (!nmethod)
 		return;
 	for (size_t i = 0; i < nmethod->metadata_count; i++)
-		java_method_free(nmethod->metadata[i].method);
-	g_free(nmethod->metadata);
+		if (nmethod->methods[i] != nmethod->own)
+			java_method_free(nmethod->methods[i]);
+	g_free(nmethod->methods);
 	java_method_free(nmethod->own);
 	g_array_unref(nmethod->pcs);
 	g_array_unref(nmethod->scopes);
 	g_free(nmethod);
 }
 
-/* test [register], eax */
-static bool is_safepoint_poll(struct memory *memory, uint64_t address)
-{
-	uint32_t code = memory_u32(memory, address);
-	return (code & 0xf8ffff) == 0x8541 || (code & 0xf8ff) == 0x85;
-}
-
 /*
  * By default only calls and polls have a PcDesc, and other code takes the next one. But a loop's
  * poll comes before its last instructions, and the next PcDesc belongs to what follows the loop.
  */
-static const struct pc_scope *find_pc(const Nmethod *nmethod, struct memory *memory,
-				      uint32_t position)
+static const struct pc_scope *find_pc(const Nmethod *nmethod, uint32_t position)
 {
 	guint low = 0, high = nmethod->pcs->len;
 	while (low < high) {
@@ -247,36 +261,14 @@ static const struct pc_scope *find_pc(const Nmethod *nmethod, struct memory *mem
 	if (low == 0 || (next && next->position == position))
 		return next;
 	const struct pc_scope *before = &pcs[low - 1];
-	bool ends_loop = position - before->position <= LOOP_END_SIZE &&
-			 is_safepoint_poll(memory, nmethod->code_start + before->position);
-	return ends_loop ? before : next;
+	return before->is_poll && position - before->position <= LOOP_END_SIZE ? before : next;
 }
 
-/* The classes of inlined methods stay loaded for as long as the nmethod lives. */
-static const JavaMethod *method_of(Nmethod *nmethod, const struct vm_layout *layout,
-				   struct memory *memory, const struct managed_frame *frame,
-				   const struct scope *scope)
-{
-	struct metadata_entry *entry = &nmethod->metadata[scope->method];
-	if (entry->address == nmethod->own_address)
-		return nmethod->own;
-	if (!entry->method &&
-	    nmethod->methods_size < nmethod->metadata_count * METHOD_SIZE_BUDGET) {
-		g_autoptr(JavaMethod) method = java_method_read(layout, memory, entry->address);
-		if (!method || !is_alive(layout, memory, frame))
-			return NULL;
-		nmethod->methods_size += java_method_size(method);
-		entry->method = g_steal_pointer(&method);
-	}
-	return entry->method;
-}
-
-int nmethod_locate(Nmethod *nmethod, const struct vm_layout *layout, struct memory *memory,
-		   const struct managed_frame *frame,
+int nmethod_locate(const Nmethod *nmethod, const struct managed_frame *frame,
 		   struct source_frame places[INLINED_FRAMES_MAX])
 {
 	bool in_body = !(frame->flags & (HOTSPOT_IN_PROLOGUE | HOTSPOT_IN_EPILOGUE));
-	const struct pc_scope *pc = in_body ? find_pc(nmethod, memory, frame->position) : NULL;
+	const struct pc_scope *pc = in_body ? find_pc(nmethod, frame->position) : NULL;
 	if (frame->flags & HOTSPOT_AT_CALL && nmethod->pcs->len &&
 	    (!pc || pc->position != frame->position))
 		return -1;
@@ -288,7 +280,7 @@ int nmethod_locate(Nmethod *nmethod, const struct vm_layout *layout, struct memo
 	int count = 0;
 	for (uint32_t index = pc->scope; index != NO_SCOPE;) {
 		const struct scope *scope = &g_array_index(nmethod->scopes, struct scope, index);
-		const JavaMethod *method = method_of(nmethod, layout, memory, frame, scope);
+		const JavaMethod *method = nmethod->methods[scope->method];
 		if (!method || count == INLINED_FRAMES_MAX)
 			return -1;
 		places[count++] = java_method_locate(method, scope->bytecode);

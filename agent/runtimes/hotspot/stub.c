@@ -49,14 +49,18 @@ StubBlob *stub_blob_read(const struct vm_layout *layout, struct memory *memory,
 			 const struct managed_frame *frame, size_t *size)
 {
 	char *name = read_name(memory, frame->check);
-	if (!name || memory_u64(memory, frame->code + layout->config.blob.name) != frame->check) {
-		g_free(name);
+	if (!name)
 		return NULL;
-	}
 	StubBlob *blob = g_new(StubBlob, 1);
 	*blob = (StubBlob){ name, g_array_new(false, false, sizeof(struct routine)) };
 	if (layout->stub_list && g_str_has_prefix(name, "StubRoutines"))
 		read_routines(blob, memory, layout->stub_list, frame);
+	/* Last, since it also fails if reads have begun to, and the list may then be short. */
+	memory_refresh(memory);
+	if (memory_u64(memory, frame->code + layout->config.blob.name) != frame->check) {
+		stub_blob_free(blob);
+		return NULL;
+	}
 	*size = sizeof(*blob) +
 		(blob->routines->len + 1) * (sizeof(struct routine) + NAME_SIZE_MAX);
 	return blob;

@@ -37,6 +37,8 @@ enum {
 	RUBY_TYPE_MODULE = 0x03,
 	RUBY_TYPE_STRING = 0x05,
 	RUBY_TYPE_ARRAY = 0x07,
+	RUBY_TYPE_ZOMBIE = 0x1d, /* it waits for its finalizer */
+	RUBY_TYPE_MOVED = 0x1e,
 	RUBY_FROZEN = 0x800,
 
 	/* The VM's internal objects have a second type. */

@@ -48,7 +48,14 @@ struct shape {
 
 uint64_t ruby_flags(const struct ruby_heap *heap, uint64_t value)
 {
-	return ruby_is_pointer(value) ? memory_u64(heap->memory, value) : 0;
+	if (!ruby_is_pointer(value))
+		return 0;
+	/* A page that compaction has emptied cannot be read, which gives the type of a free slot.
+	 */
+	uint64_t flags = memory_u64(heap->memory, value), type = flags & RUBY_TYPE_MASK;
+	if (heap->met_stale && (!type || type == RUBY_TYPE_ZOMBIE || type == RUBY_TYPE_MOVED))
+		*heap->met_stale = true;
+	return flags;
 }
 
 uint64_t ruby_array_item(const struct ruby_heap *heap, uint64_t array, uint64_t index)
@@ -68,7 +75,7 @@ uint64_t ruby_array_item(const struct ruby_heap *heap, uint64_t array, uint64_t 
 /* Ruby freezes all its names. A string that is not frozen has taken the place of a freed one. */
 static bool read_string(const struct ruby_heap *heap, uint64_t address, struct ruby_string *string)
 {
-	return ruby_is_pointer(address) &&
+	return ruby_flags(heap, address) &&
 	       memory_read(heap->memory, address, string, sizeof(*string)) &&
 	       ruby_string_resolve(string, address, heap->version->minor) &&
 	       string->flags & RUBY_FROZEN;

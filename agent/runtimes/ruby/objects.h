@@ -14,6 +14,7 @@ struct ruby_heap {
 	struct memory *memory;
 	const struct ruby_version *version;
 	struct ruby_places places;
+	bool *met_stale; /* is set when a pointer leads to a freed or moved object; may be NULL */
 };
 
 /* 0 if the value is no object. */

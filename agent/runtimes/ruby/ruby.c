@@ -66,9 +66,6 @@ static void *ruby_read_code(void *instance, struct memory *memory,
 	const struct ruby_process *process = instance;
 	struct ruby_heap heap = { memory, process->build->version, process->places };
 	struct ruby_code *code = ruby_code_read(&heap, frame);
-	/* The class and the lines are optional, and would be missing for good if time ran out. */
-	if (code && !memory_u64(memory, process->places.symbols))
-		g_clear_pointer(&code, ruby_code_free);
 	*size = code ? ruby_code_size(code) : 0;
 	return code;
 }
