@@ -1,6 +1,8 @@
 package scenes;
 
+import java.io.BufferedReader;
 import java.io.InputStream;
+import java.io.InputStreamReader;
 import java.lang.invoke.MethodHandle;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.MethodType;
@@ -10,7 +12,10 @@ import java.security.MessageDigest;
 import java.util.function.LongUnaryOperator;
 import java.util.zip.CRC32;
 
-/** Scenes SECONDS NAME...: repeats each named method for so many seconds of CPU time. */
+/**
+ * Scenes SECONDS: reads the name of a method from each line of its input, repeats that for so many
+ * seconds of CPU time, and prints "done".
+ */
 public class Scenes {
     public static volatile long sink;
 
@@ -245,12 +250,13 @@ public class Scenes {
 
     public static void main(String[] arguments) throws Throwable {
         System.loadLibrary("scenes");
+        var input = new BufferedReader(new InputStreamReader(System.in));
         System.out.println("ready");
-        for (int i = 1; i < arguments.length; i++) {
-            long end = cpuTime(arguments[i]) + (long) (Double.parseDouble(arguments[0]) * 1e9);
+        for (String scene; (scene = input.readLine()) != null; System.out.println("done")) {
+            long end = cpuTime(scene) + (long) (Double.parseDouble(arguments[0]) * 1e9);
             do
-                play(arguments[i]);
-            while (cpuTime(arguments[i]) < end);
+                play(scene);
+            while (cpuTime(scene) < end);
         }
     }
 }

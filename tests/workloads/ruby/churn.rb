@@ -1,7 +1,5 @@
-# ruby churn.rb SECONDS: defines code, runs it and drops it, while the heap is collected and
-# compacted. The number in a method's name is also in those of its class and its file.
-
-def cpu_time = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+# ruby churn.rb: until it is killed, defines code, runs it and drops it, while the heap is collected
+# and compacted. The number in a method's name is also in those of its class and its file.
 
 def count_down(count)
   count -= 1 while count > 0
@@ -17,9 +15,8 @@ def run(number)
   Object.send(:remove_const, "Class#{number}")
 end
 
-stop = cpu_time + Float(ARGV.fetch(0))
-number = 1000
-while cpu_time < stop
-  run(number += 1)
+$stdout.syswrite("ready\n")
+(1..).each do |number|
+  run(number)
   (number % 4).zero? ? GC.compact : GC.start
 end

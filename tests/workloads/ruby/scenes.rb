@@ -18,6 +18,7 @@ def spin(scene)
   count_down(20_000) while cpu_time < stop
 end
 
+GC.disable # so that evaluated code and class bodies are there for an agent that comes late
 $stdout.sync = true
 puts "ready"
 count_down(100_000) until File.exist?(ARGV.fetch(1))

@@ -1,5 +1,6 @@
 """Java programs, started the ordinary way and recorded with the default call graph."""
 
+import functools
 import json
 import platform
 import re
@@ -12,8 +13,10 @@ import pytest
 
 from harness import ROOT, machine
 from harness.bytecode import impossible_calls
+from harness.live import LiveRecording
+from harness.processes import wait_until
 from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, program, read_profile, record,
-                              record_running, versions)
+                              versions)
 
 pytestmark = [pytest.mark.usefixtures("root"),
               pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")]
@@ -21,8 +24,21 @@ pytestmark = [pytest.mark.usefixtures("root"),
 SOURCES = ROOT / "tests/workloads/hotspot"
 VERSIONS = versions([DEBIAN], [f"openjdk={n}" for n in (11, 17, 20, 21, 22, 23, 24, 25)])
 FEW_VERSIONS = versions([DEBIAN], ["openjdk=11", "openjdk=25"])
-SCENES = ("deoptimised calls adapters intrinsics jni reflection deep names exceptions unloading "
-          "threads garbage").split()
+# Each scene is played until so many samples match each pattern. The first has its effect only
+# once, and the last is the one that would fill the rings of an agent that is held up.
+SCENES = {
+    "deoptimised": {"afterInvalidation": 10},
+    "calls": {r"(Add|Shift|Flip)\.": 100, "vtable": 50},
+    "adapters": {"slowLeaf": 20, "I2C/C2I": 30},
+    "intrinsics": {"updateBytesCRC32": 50, r" j?byte_\w*arraycopy": 50},
+    "jni": {"spin_in_c": 20, "calledBack": 20},
+    "reflection": {" reflected": 200},
+    "names": {r"names \S+ spin": 20},
+    "exceptions": {"exceptions fail": 20},
+    "threads": {"inThread": 20},
+    "garbage": {"G1ParScanThreadState::": 10},
+    "deep": {"recurse spin": 20},
+}
 TIERS = [[], ["-Xint"]]
 OTHER_TIERS = [["-XX:TieredStopAtLevel=1"], ["-Xint", "-Xshare:off"]]
 RATE = ("-F", 2000)
@@ -48,19 +64,21 @@ def methods(stack):
     return tuple(frame for frame in stack if frame.language == "java" and frame.file)
 
 
+@functools.cache
 def short(stack):
     """Such as "main play calls dispatch Add.next"."""
     return re.sub(r"scenes\.Scenes[.$]", "", " ".join(functions(stack)))
 
 
+def count_of(profile, *patterns):
+    return profile.count(lambda stack: all(re.search(text, short(stack)) for text in patterns))
+
+
 def share_of(profile, part, whole):
     """Among the stacks that match one pattern, the share that also match another."""
-    texts = Counter()
-    for stack, samples in profile.stacks.items():
-        texts[short(stack)] += samples
-    chosen = {text: samples for text, samples in texts.items() if re.search(whole, text)}
-    assert sum(chosen.values()) >= 10, f"too few samples in {whole}"
-    return sum(n for text, n in chosen.items() if re.search(part, text)) / sum(chosen.values())
+    samples = count_of(profile, whole)
+    assert samples >= 10, f"too few samples in {whole}"
+    return count_of(profile, whole, part) / samples
 
 
 def whole_share(profile):
@@ -92,23 +110,67 @@ def version(request):
     return request.param
 
 
+class Stage:
+    """Scenes.java under an agent. -Xbatch makes compilation keep step on a busy machine."""
+
+    def __init__(self, lab, version, classes, *options, flags=RATE):
+        self.vm = lab.processes.start(java(version, classes, "-Xbatch", *options, "scenes.Scenes",
+                                           0.25), stdin=subprocess.PIPE)
+        self.vm.wait_for("ready", "stdout")
+        self.recording = LiveRecording(lab, "-p", self.vm.pid, *flags)
+
+    def start(self, scenes):
+        self.vm.popen.stdin.write("".join(f"{scene}\n" for scene in scenes).encode())
+        self.vm.popen.stdin.flush()
+
+    def play(self, scenes):
+        done = self.vm.stdout.count("done") + len(scenes)
+        self.start(scenes)
+        wait_until(lambda: self.vm.stdout.count("done") == done, f"the end of {scenes}")
+
+    def record(self, wanted):
+        """wanted is like SCENES. The VM outlives the agent, which may read its names late."""
+        def has_enough(profile):
+            lacking = [scene for scene, counts in wanted.items()
+                       if any(count_of(profile, text) < count for text, count in counts.items())]
+            self.play(lacking)
+            return not lacking
+
+        self.play(list(wanted))
+        profile = self.recording.stop_when(has_enough)
+        self.vm.kill()
+        return profile
+
+
 @pytest.fixture(scope="module")
 def scenes(module_lab, version, classes):
-    """-Xbatch makes compilation keep step with the program on a busy machine."""
-    return record(module_lab, java(
-        version, classes, "-Xbatch", "-XX:+UseG1GC", "-XX:CompileCommand=exclude,*::slow*",
-        "-XX:CompileCommand=dontinline,*::maybeInvalidate", "scenes.Scenes", 0.25, *SCENES), *RATE)
+    return Stage(module_lab, version, classes, "-XX:+UseG1GC",
+                 "-XX:CompileCommand=exclude,*::slow*",
+                 "-XX:CompileCommand=dontinline,*::maybeInvalidate").record(SCENES)
+
+
+def steady_stack(name):
+    return (("steady.main", line("steady.java", "main")),
+            *[("steady.descend", line("steady.java", "descend"))] * 12,
+            ("steady.descend", line("steady.java", f"call {name}")),
+            (f"steady.{name}", line("steady.java", f"{name} loop")))
+
+
+def java_stacks(profile):
+    stacks = Counter()
+    for stack, samples in profile.stacks.items():
+        stacks[tuple((frame.function, frame.line) for frame in methods(stack))] += samples
+    return stacks
+
+
+def record_steady(lab, pid, samples=1100):
+    """With so many samples, the split has a standard deviation of 0.014."""
+    return LiveRecording(lab, "-p", pid, *RATE).stop_when(
+        lambda profile: count_of(profile, "steady.descend") >= samples)
 
 
 def assert_steady(profile):
-    def stack_of(name):
-        return (("steady.main", line("steady.java", "main")),
-                *[("steady.descend", line("steady.java", "descend"))] * 12,
-                ("steady.descend", line("steady.java", f"call {name}")),
-                (f"steady.{name}", line("steady.java", f"{name} loop")))
-
-    hot, cold = (profile.count(lambda stack: stack_of(name) == tuple(
-        (frame.function, frame.line) for frame in methods(stack))) for name in ("hot", "cold"))
+    hot, cold = (java_stacks(profile)[steady_stack(name)] for name in ("hot", "cold"))
     assert hot + cold > 0.97 * profile.count(lambda s: "steady.descend" in functions(s)), profile
     assert hot / (hot + cold) == pytest.approx(0.7, abs=0.07), profile
     assert whole_share(profile) > 0.99, profile
@@ -120,7 +182,16 @@ def assert_steady(profile):
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
 @pytest.mark.parametrize("flags", TIERS + (OTHER_TIERS if ALL_RUNTIMES else []), ids=str)
 def test_the_split_and_its_lines_are_right_in_each_tier(lab, classes, jdk, flags):
-    assert_steady(record(lab, java(jdk, classes, *flags, "steady", 0.5), *RATE))
+    vm = lab.processes.start(java(jdk, classes, *flags, "steady", 300))
+    vm.wait_for("ready", "stdout")
+    assert_steady(record_steady(lab, vm.pid))
+
+
+@pytest.mark.parametrize("jdk", FEW_VERSIONS)
+def test_a_vm_that_starts_under_the_agent(lab, classes, jdk):
+    recording = LiveRecording(lab, *RATE, command=java(jdk, classes, "steady", 300))
+    profile = recording.stop_when(lambda so_far: count_of(so_far, "steady.hot") >= 200)
+    assert java_stacks(profile)[steady_stack("hot")] > 0.9 * count_of(profile, "steady.hot")
 
 
 @pytest.mark.parametrize("jdk", versions([DEBIAN], VERSIONS))
@@ -131,7 +202,7 @@ def test_a_vm_that_ran_before_the_agent_in_a_container(lab, classes, jdk):
                                      "sh", "-c", script, home(jdk), inside, classes])
     container.wait_for("ready", "stdout")
     pid = int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text())
-    profile = record_running(lab, pid, *RATE, samples=1500)
+    profile = record_steady(lab, pid)
     assert_steady(profile)
     assert profile.share(lambda stack: "steady.main" in functions(stack)) > 0.5
 
@@ -194,9 +265,13 @@ def test_a_deoptimised_frame_keeps_its_line(scenes):
     assert lines == {line("Scenes.java", "deoptimised here")}
 
 
-def test_an_unloaded_class_never_gets_the_name_of_its_successor(scenes):
-    assert share_of(scenes, r"runOdd Two\.|runTwo Odd\.", r"run(Odd|Two) \S+ spin") == 0
-    assert share_of(scenes, r"(Odd|Two)\.run", r"run(Odd|Two) \S+ spin") > 0.3
+def test_an_unloaded_class_never_gets_the_name_of_its_successor(lab, classes, version):
+    """These classes live for milliseconds, so the agent comes too late for some."""
+    stage = Stage(lab, version, classes, "-XX:+UseG1GC")
+    with stage.recording.agent.frozen():
+        stage.play(["unloading"])
+    profile = stage.record({"unloading": {r"runOdd Odd\.run": 30, r"runTwo Two\.run": 30}})
+    assert count_of(profile, r"runOdd Two\.|runTwo Odd\.") == 0
 
 
 def test_threads_of_java_and_of_the_vm(scenes):
@@ -209,7 +284,7 @@ def test_threads_of_java_and_of_the_vm(scenes):
 def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, classes, version):
     if major(version) < 21:
         pytest.skip("has no virtual threads")
-    scenes = record(lab, java(version, classes, "-Xbatch", "scenes.Scenes", 1, "virtual"), *RATE)
+    scenes = Stage(lab, version, classes).record({"virtual": {"mounted spin": 1000}})
     whole = r"ForkJoinWorkerThread.run .*Continuation.enterSpecial .* (mounted ){6}spin"
     cut = r"^(\S*(Continuation|VirtualThread|[lL]ambda)\S* )*(mounted ){1,6}spin"
     assert share_of(scenes, f"{whole}|{cut}", "mounted spin") == 1
@@ -219,44 +294,48 @@ def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, class
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_off_cpu_time_and_tracepoints(lab, classes, jdk):
     machine.require_tracepoint("syscalls:sys_enter_futex")
-    process = lab.processes.start(java(jdk, classes, "scenes.Scenes", 600, "sleeping"))
-    process.wait_for("ready", "stdout")
-    profile = record_running(lab, process.pid, "--trace-offcpu", "-e", "syscalls:sys_enter_futex",
-                             "--chunk-seconds", 0.3, samples=2000)
-    for event in ("offcpu-time", "syscalls:sys_enter_futex"):
-        assert share_of(read_profile(profile.collector, event=event),
+    events = "offcpu-time", "syscalls:sys_enter_futex"
+    stage = Stage(lab, jdk, classes, flags=("--trace-offcpu", "-e", events[1]))
+    stage.start(["sleeping"] * 1000)
+    for event in events:
+        stage.recording.wait(lambda profile: count_of(profile, "JVM_Sleep") >= 200, event=event)
+    stage.recording.stop()
+    for event in events:
+        assert share_of(read_profile(stage.recording.collector, event=event),
                         r"main play sleeping java.lang.Thread.sleep", "JVM_Sleep") > 0.9
 
 
 @slow
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
 def test_the_flight_recorder_sees_the_same_stacks(lab, classes, jdk):
+    """Without DebugNonSafepoints, it charges the end of a loop to whatever was inlined next."""
     recording = lab.new_directory("jfr") / "steady.jfr"
-    profile = record(lab, java(jdk, classes, "-XX:TieredStopAtLevel=1", "-XX:StartFlightRecording="
-                               f"settings=profile,filename={recording}", "steady", 1.5))
+    vm = lab.processes.start(java(
+        jdk, classes, "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions",
+        f"-XX:StartFlightRecording=settings=profile,filename={recording}",
+        "-XX:+DebugNonSafepoints", "steady", 300))
+    vm.wait_for("^ready", "stdout")
+    ours = java_stacks(record_steady(lab, vm.pid, samples=4000))
+    vm.stop(status=None)
     printed = subprocess.check_output([home(jdk) / "bin/jfr", "print", "--json", "--stack-depth",
                                        "64", "--events", "jdk.ExecutionSample", recording])
     theirs = Counter(
         tuple((f"{frame['method']['type']['name']}.{frame['method']['name']}", frame["lineNumber"])
               for frame in reversed(event["values"]["stackTrace"]["frames"]))
         for event in json.loads(printed)["recording"]["events"])
-    ours = Counter(tuple((frame.function, frame.line) for frame in methods(stack))
-                   for stack in profile.stacks.elements())
-
-    def commonest(stacks):
-        ranked = [stack for stack, _ in stacks.most_common() if "steady.descend" in dict(stack)]
-        return set(ranked[:2])
-
-    assert len(commonest(ours)) == 2
-    assert commonest(ours) == commonest(theirs)
+    commonest = [stack for stack, _ in ours.most_common(2)]
+    assert all(theirs[stack] for stack in commonest), theirs
+    for stacks in ours, theirs:
+        in_steady = sum(n for stack, n in stacks.items() if "steady.descend" in dict(stack))
+        assert sum(stacks[stack] for stack in commonest) > 0.9 * in_steady, stacks
 
 
 @slow
 @pytest.mark.parametrize("flag", ["+UseZGC", "+UseShenandoahGC", "+UseParallelGC",
                                   "+PreserveFramePointer"])
 def test_other_collectors_and_frame_pointers(lab, classes, flag):
-    profile = record(lab, java("openjdk=25", classes, f"-XX:{flag}", "-Xmx256m", "scenes.Scenes",
-                               0.5, "calls", "garbage", "reflection"), *RATE)
+    profile = Stage(lab, "openjdk=25", classes, f"-XX:{flag}", "-Xmx256m").record(
+        {scene: {f"play {scene}": 500} for scene in ("calls", "garbage", "reflection")})
     assert whole_share(profile) > 0.99
     assert not impossible_calls(profile, home("openjdk=25") / "bin/javap", classes)[0]
 

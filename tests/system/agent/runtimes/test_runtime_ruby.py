@@ -1,18 +1,18 @@
 """Ruby's frames under the default settings, against Ruby's own backtraces and against rbspy."""
 
+import itertools
 import json
+import operator
 import re
-import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from harness.live import LiveRecording
 from harness.machine import require_conda, require_root, require_tracepoint
-from harness.processes import wait_until
 from harness.programs import ROOT
-from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record,
-                              record_running, versions)
+from harness.runtimes import ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, versions
 
 WORKLOADS = ROOT / "tests/workloads/ruby"
 NEWEST = "ruby=3.4"
@@ -57,6 +57,17 @@ def inside(name):
     return lambda stack: name in functions(stack)
 
 
+def start(lab, command, **options):
+    process = lab.processes.start(command, **options)
+    process.wait_for("ready", "stdout")
+    return process
+
+
+def record_steady(lab, pid):
+    """With so many samples, the split has a standard deviation of 0.019."""
+    return LiveRecording(lab, "-p", pid, *FAST).stop_when(lambda profile: profile.samples >= 600)
+
+
 def stripped_library(lab, version):
     """The environment in which Ruby loads a copy of its library that has no symbol table."""
     directory = lab.new_directory("lib")
@@ -86,29 +97,34 @@ def check_split(profile, path=WORKLOADS / "steady.rb", hot_lines=(5,)):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_running_process_shows_its_methods_and_lines(lab, version):
-    process = lab.processes.start(ruby(version, "steady.rb", 60))
-    process.wait_for("ready", "stdout")
-    profile = record_running(lab, process.pid, *FAST, samples=500)
-    process.kill()
+    profile = record_steady(lab, start(lab, ruby(version, "steady.rb", 300)).pid)
     check_split(profile)
     assert profile.cut_share < 0.02
+
+
+@pytest.mark.parametrize("version", SLOW_VERSIONS)
+def test_a_process_that_starts_under_the_agent(lab, version):
+    recording = LiveRecording(lab, *FAST, command=ruby(version, "steady.rb", 300))
+    profile = recording.stop_when(lambda so_far: so_far.count(inside("Object#hot")) >= 100)
+    assert {functions(only("ruby", stack)) for stack in profile.stacks
+            if inside("Object#hot")(stack)} == {
+        ("<main>", *["Object#descend"] * 12, "Object#work", "Object#hot")}
 
 
 @pytest.mark.parametrize("version", versions([NEWEST], ["ruby=3.3"]))
 def test_a_stripped_build_with_yjit(lab, version):
     env = stripped_library(lab, version)
     env["RUBYOPT"] += " " + YJIT["RUBYOPT"]
-    profile = record(lab, ruby(version, "steady.rb", 1), *FAST, env=env)
+    profile = record_steady(lab, start(lab, ruby(version, "steady.rb", 300), env=env).pid)
     assert not profile.count(inside("rb_vm_exec")), "the library is not the stripped one"
     check_split(profile, hot_lines=(3,))
 
 
 @pytest.mark.parametrize("version, mode", [(NEWEST, "yjit"), *[(DEBIAN, "plain")] * ALL_RUNTIMES])
 def test_a_worker_that_was_forked_before_the_agent_started(lab, version, mode):
-    process = lab.processes.start(ruby(version, "worker.rb", 60), env=MODES[mode])
+    process = lab.processes.start(ruby(version, "worker.rb", 300), env=MODES[mode])
     worker = int(process.wait_for(r"\d+", "stdout")[0])
-    profile = record_running(lab, worker, *FAST, samples=200)
-    process.kill()
+    profile = LiveRecording(lab, "-p", worker, *FAST).stop_when(lambda so_far: so_far.samples >= 200)
     expected = ("<main>", "Kernel#fork", "block in <main>", "Object#serve")
     assert profile.share(lambda stack: functions(only("ruby", stack))[:4] == expected
                          and stack[0].function == "_start") > 0.97, profile
@@ -118,10 +134,12 @@ def test_a_worker_that_was_forked_before_the_agent_started(lab, version, mode):
 def test_a_process_in_other_namespaces(lab):
     hidden = lab.new_directory("mount")
     script = ('mount -t tmpfs none "$1" && cp "$2" /usr/lib/*/libruby-3.?.so.3.? "$1" && '
-              'LD_LIBRARY_PATH="$1" ruby "$1/steady.rb" 1')
-    profile = record(lab, ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c",
-                           script, "sh", hidden, WORKLOADS / "steady.rb"], *FAST,
-                     env={"PATH": "/usr/bin"})
+              'LD_LIBRARY_PATH="$1" exec ruby "$1/steady.rb" 300')
+    container = start(lab, ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc", "sh",
+                            "-c", script, "sh", hidden, WORKLOADS / "steady.rb"],
+                      env={"PATH": "/usr/bin"})
+    pid = int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text())
+    profile = record_steady(lab, pid)
     check_split(profile, hidden / "steady.rb")
 
 
@@ -162,16 +180,12 @@ def check_callbacks(stack):
 def record_scenes(lab, version, mode):
     """The processes outlive the agent, which on a busy machine reads their names late."""
     gate = lab.new_directory("gate") / "open"
-    process = lab.processes.start(ruby(version, "scenes.rb", 0.06, gate), env=MODES[mode])
-    process.wait_for("ready", "stdout")
-    collector = lab.collector()
-    agent = lab.agent("alpha").start_recording("-p", process.pid, *FAST, to=collector)
-    wait_until(collector.samples, "a sample")
+    process = start(lab, ruby(version, "scenes.rb", 0.06, gate), env=MODES[mode])
+    recording = LiveRecording(lab, "-p", process.pid, *FAST)
+    recording.wait(lambda profile: profile.count(inside("Object#count_down")))
     gate.touch()
     process.wait_for(r"\ndone\n", "stdout")
-    agent.stop()
-    process.kill()
-    return read_profile(collector), map(json.loads, process.stdout.splitlines()[1:-1])
+    return recording.stop(), map(json.loads, process.stdout.splitlines()[1:-1])
 
 
 @pytest.mark.parametrize("version, mode", scene_cases())
@@ -211,36 +225,39 @@ def test_stacks_are_ruby_s_own_backtraces(lab, version, mode):
 
 @pytest.mark.parametrize("version", versions([NEWEST], [DEBIAN, "ruby=3.2", "ruby=3.3"]))
 def test_collected_and_compacted_code_never_gets_another_s_name(lab, version):
-    profile = record(lab, ruby(version, "churn.rb", 1.5), *FAST)
-    numbers, last = set(), Counter()
-    for stack, samples in profile.stacks.items():
+    def numbers_in(stack):
         texts = " ".join(f"{frame.function} {frame.file}" for frame in only("ruby", stack))
-        found = set(re.findall(r"(?:Class|method|file)(\d{4})", texts))
-        assert len(found) <= 1, stack
-        numbers |= found
-        if found and inside("Object#count_down")(stack):
-            last[found.pop()] += samples
+        return set(re.findall(r"(?:Class|method|file)(\d+)", texts))
+
+    def samples_by_number(profile):
+        return Counter(number for stack in profile.stacks.elements()
+                       if inside("Object#count_down")(stack) for number in numbers_in(stack))
+
+    recording = LiveRecording(lab, "-p", start(lab, ruby(version, "churn.rb")).pid, *FAST)
+    profile = recording.stop_when(lambda so_far: len(samples_by_number(so_far)) >= 40)
+    for stack in profile.stacks:
+        assert len(numbers_in(stack)) <= 1, stack
+        assert not re.search(r"(?<!#)method\d", " ".join(functions(stack))), stack
     # A name that outlived its code would take the samples of the later methods.
-    assert len(numbers) >= 15
-    assert max(last.values()) < 0.2 * profile.count(inside("Object#count_down"))
+    most = max(samples_by_number(profile).values())
+    assert most < 0.2 * profile.count(inside("Object#count_down"))
 
 
 @pytest.mark.parametrize("version", SLOW_VERSIONS)
 def test_waiting_threads_have_their_stacks(lab, version):
     require_tracepoint("sched:sched_switch")
-    process = lab.processes.start(ruby(version, "waits.rb"))
-    process.wait_for("ready", "stdout")
-    collector = lab.collector()
-    events = "--trace-offcpu", "-e", "cpu-clock", "-e", "sched:sched_switch"
-    agent = lab.agent("alpha").start_recording("-p", process.pid, *events, to=collector)
-    wait_until(lambda: collector.samples() >= 400, "400 samples")
-    agent.stop()
+
+    def naps(profile, thread):
+        return profile.count(lambda stack: functions(only("ruby", stack))[-5:] == (
+            thread, "Kernel#loop", f"block in {thread}", "Object#nap", "Kernel#sleep"))
+
+    recording = LiveRecording(lab, "-p", start(lab, ruby(version, "waits.rb")).pid,
+                              "--trace-offcpu", "-e", "cpu-clock", "-e", "sched:sched_switch")
     for event in "offcpu-time", "sched:sched_switch":
-        profile = read_profile(collector, event=event)
+        profile = recording.wait(lambda so_far: so_far.samples >= 200, event=event)
         for thread in "Object#main_waits", "Object#other_waits":
-            assert profile.count(lambda stack: functions(only("ruby", stack))[-5:] == (
-                thread, "Integer#times", f"block in {thread}", "Object#nap", "Kernel#sleep")
-            ) >= 20, profile
+            assert naps(profile, thread) > 0.1 * profile.samples, profile
+    recording.stop()
 
 
 def changed_library(lab, old, new):
@@ -259,57 +276,66 @@ def changed_library(lab, old, new):
                                               ("3.3.2", "not laid out as the agent expects")])
 def test_other_layouts_keep_their_native_frames(lab, claimed, problem):
     env = changed_library(lab, rb"\x003\.1\.\d\x00", f"\0{claimed}\0".encode())
-    collector = lab.collector()
-    agent = lab.agent("alpha").record(*FAST, to=collector, env=env,
-                                      command=ruby(DEBIAN, "steady.rb", 1.5))
-    assert re.search(f"Ruby {claimed} in .* only its native frames: .*{problem}", agent.stderr)
-    profile = read_profile(collector)
+    recording = LiveRecording(lab, "-p", start(lab, ruby(DEBIAN, "steady.rb", 300), env=env).pid,
+                              *FAST)
+    recording.agent.wait_for(f"Ruby {claimed} in .* only its native frames: .*{problem}")
+    profile = recording.stop_when(lambda so_far: so_far.samples >= 200)
     assert not profile.count(lambda stack: only("ruby", stack))
     assert profile.share(inside("rb_vm_exec")) > 0.8
 
 
-def leaf_key(label, file):
-    """rbspy shows no classes, and no file for code that was not loaded from one."""
-    name = re.sub(r"^.* in |[\w:]+[#.]", "", label)
-    return name, Path(file).name if file.endswith(".rb") and file.startswith("/") else None
+def in_files(frames):
+    """Of (label, file), what rbspy can show too: code that was loaded from a file, without classes.
+    Its lines are mostly the last of their method."""
+    return tuple((re.sub(r"(#<Class:\w+>|[\w:]+)[#.]", "", label), file) for label, file in frames
+                 if re.fullmatch(r"/.*\.rb", file))
 
 
 def read_rbspy(path):
-    """The samples in which each method or block, by its file, is the innermost Ruby code."""
-    leaves = Counter()
+    stacks = Counter()
     for row in path.read_text().splitlines():
         stack, samples = row.rsplit(" ", 1)
-        frames = [frame for frame in stack.split(";") if "[c function]" not in frame]
-        if frames:
-            label, file = re.fullmatch(r"(.*?) - (.*?)(?::\d+)?", frames[-1]).groups()
-            leaves[leaf_key(label, file)] += int(samples)
-    return leaves
+        stacks[in_files(re.findall(r"([^;]*?) - ([^;]*?)(?::\d+)?(?:;|$)", stack))] += int(samples)
+    return stacks
+
+
+def is_subsequence(part, whole):
+    rest = iter(whole)
+    return all(frame in rest for frame in part)
+
+
+def count_pairs(theirs, ours, agree):
+    """Gives each of their samples the shortest of ours that agrees with it and is still free."""
+    free = sorted(ours.elements(), key=len)
+    for stack in sorted(theirs.elements(), key=len, reverse=True):
+        for match in itertools.islice((own for own in free if agree(stack, own)), 1):
+            free.remove(match)
+    return ours.total() - len(free)
 
 
 @pytest.mark.skipif(not ALL_RUNTIMES, reason="needs PERFLEET_ALL_RUNTIMES=1")
-@pytest.mark.parametrize("version, mode", [(DEBIAN, "plain"), ("ruby=3.3", "plain"),
-                                           ("ruby=3.3", "yjit")])
-def test_rdoc_beside_rbspy(lab, version, mode):
+@pytest.mark.parametrize("version, mode, agree", [
+    (DEBIAN, "plain", operator.eq), ("ruby=3.2", "plain", operator.eq),
+    # In 3.3 rbspy leaves some methods out, such as RDoc::Parser.for. In 3.4 it may give up.
+    ("ruby=3.3", "yjit", is_subsequence)])
+def test_rdoc_beside_rbspy(lab, version, mode, agree):
+    """rbspy stops the process for each sample, so the switch at that stop has the same stack."""
+    require_tracepoint("sched:sched_switch")
     rbspy = require_conda("rbspy") / "bin/rbspy"
     work = lab.new_directory("rdoc")
-    library = lab.processes.run([program(version, "ruby"), "-e", "print $:.find { |dir| "
-                                 "File.exist?(dir + '/optparse.rb') }"]).stdout
-    shutil.copytree(f"{library}/rubygems/commands", work / "source")
-    profile = record(lab, [rbspy, "record", "--silent", "--rate", 250, "--format",
-                           "collapsed", "--file", work / "rbspy", "--raw-file", work / "raw", "--",
-                           program(version, "ruby"), program(version, "rdoc"), "--quiet", "--op",
-                           work / "html", work / "source"], *FAST, cwd=work,
-                     env={"HOME": work, "RUBYOPT": "--yjit" if mode == "yjit" else ""})
-    profile = read_profile(profile.collector, match='comm=~"ruby.*|rdoc"')
-    ours = Counter()
-    for stack, samples in profile.of_language("ruby").items():
-        for frame in [frame for frame in stack if frame.file][-1:]:
-            ours[leaf_key(frame.function, frame.file)] += samples
-    theirs = read_rbspy(work / "rbspy")
-    common = sum(min(ours[key] / ours.total(), theirs[key] / theirs.total()) for key in ours)
-    unnamed = profile.share(inside("[ruby]"))
-    print(f"{profile.samples} samples, {common:.1%} in common, {profile.cut_share:.2%} cut, "
-          f"{unnamed:.2%} with an unnamed frame, {ours.total() / profile.samples:.1%} in Ruby")
-    assert common > 0.5, (ours.most_common(10), theirs.most_common(10))
-    assert ours.total() > 0.85 * profile.samples
-    assert profile.cut_share < 0.05 and unnamed < 0.03
+    process = start(lab, ruby(version, "document.rb", work), cwd=work,
+                    env={"HOME": work, "RUBYOPT": "--yjit" if mode == "yjit" else ""})
+    recording = LiveRecording(lab, "-p", process.pid, "-e", "sched:sched_switch")
+    theirs = Counter()
+    while theirs.total() < 300:
+        lab.processes.run([rbspy, "record", "--silent", "--duration", 2, "--format", "collapsed",
+                           "--file", work / "rbspy", "--raw-file", work / "raw",
+                           "--pid", process.pid])
+        theirs += read_rbspy(work / "rbspy")
+    profile = recording.stop()
+    ours = Counter(in_files(frame[:2] for frame in only("ruby", stack))
+                   for stack in profile.stacks.elements()
+                   if any(frame.function.startswith("ptrace_stop") for frame in stack))
+    assert len(theirs) > 50
+    assert count_pairs(theirs, ours, agree) >= 0.96 * theirs.total(), (theirs - ours, ours - theirs)
+    assert profile.cut_share < 0.02
