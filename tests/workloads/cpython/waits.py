@@ -13,6 +13,6 @@ def ask():
 
 
 while os.write(1, b"ready\n") and (count := os.read(0, 99)):
-    for _ in range(int(float(count))):
+    for _ in range(int(count)):
         nap()
         ask()

@@ -24,10 +24,11 @@ class Rounds:
             *flags, *RING, "--chunk-seconds", 0.1, to=self.collector, command=command,
             stdin=subprocess.PIPE)
         self.rounds = 0
-        self.start = self.run(first)
+        self.run(first)
+        self.start = self.end
 
     def run(self, work, agent_runs=True):
-        """Returns a time after this round and before the next, once the agent has got that far."""
+        """Waits for the agent too. end is then a time after this round and before the next."""
         self.rounds += 1
         with contextlib.nullcontext() if agent_runs else self.agent.frozen():
             self.agent.popen.stdin.write(f"{work}\n".encode())
@@ -36,7 +37,6 @@ class Rounds:
                        self.agent.returncode is not None, "the end of a round")
         ended = time.time()
         self.end = wait_until(lambda: self.time_after(ended), "the samples of a round")
-        return self.end
 
     def time_after(self, moment):
         assert self.agent.returncode is None, self.agent
@@ -57,8 +57,8 @@ class Rounds:
         return [line for line in self.agent.stdout.splitlines() if line != "ready"]
 
 
-def record_round(lab, command, amount, *flags, **query):
+def record_round(lab, command, amount, *flags):
     """The profile of one round, after a first one that is a tenth as long."""
     rounds = Rounds(lab, command, *flags, first=amount / 10)
     rounds.run(amount)
-    return rounds.finish(**query)
+    return rounds.finish()

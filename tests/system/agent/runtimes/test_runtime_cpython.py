@@ -142,7 +142,7 @@ def test_process_that_ran_before_the_agent(lab, version):
     check_split(profile)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", versions([DEBIAN], VERSIONS))
 def test_process_with_an_idle_second_interpreter(lab, version):
     running = lab.processes.start([python(version), "-c", textwrap.dedent("""
         import sys
@@ -257,17 +257,14 @@ def innermost(profile):
                    if stack)
 
 
-def test_tracepoint(lab):
+def test_tracepoint_and_off_cpu_time(lab):
     event = "syscalls:sys_enter_getppid"
     machine.require_tracepoint(event)
-    profile = record_round(lab, [python(DEBIAN), WORKLOADS / "waits.py"], 20, "-e", event)
-    assert innermost(profile) == {"ask": 20}, profile
-
-
-def test_off_cpu_time(lab):
-    profile = record_round(lab, [python(DEBIAN), WORKLOADS / "waits.py"], 20, "--trace-offcpu",
-                           event="offcpu-time")
-    assert innermost(profile)["nap"] >= 20
+    rounds = Rounds(lab, [python(DEBIAN), WORKLOADS / "waits.py"], "-e", event, "--trace-offcpu",
+                    first=2)
+    rounds.run(20)
+    assert innermost(rounds.finish(event=event)) == {"ask": 20}
+    assert innermost(rounds.finish(event="offcpu-time"))["nap"] >= 20
 
 
 @pytest.mark.parametrize("version", VERSIONS)

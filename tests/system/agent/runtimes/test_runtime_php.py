@@ -310,17 +310,14 @@ def innermost(profile):
     return Counter(functions(stack)[-2:] for stack in profile.of_language("php").elements())
 
 
-def test_tracepoint(lab):
+def test_tracepoint_and_off_cpu_time(lab):
     event = "syscalls:sys_enter_clock_nanosleep"
     machine.require_tracepoint(event)
-    profile = record_round(lab, [php(DEBIAN), WORKLOADS / "waits.php"], 20, "-e", event)
-    assert innermost(profile)["nap", "usleep"] == 20, profile
-
-
-def test_off_cpu_time(lab):
-    profile = record_round(lab, [php(DEBIAN), WORKLOADS / "waits.php"], 20, "--trace-offcpu",
-                           event="offcpu-time")
-    assert innermost(profile)["nap", "usleep"] >= 20
+    rounds = Rounds(lab, [php(DEBIAN), WORKLOADS / "waits.php"], "-e", event, "--trace-offcpu",
+                    first=2)
+    rounds.run(20)
+    assert innermost(rounds.finish(event=event))["nap", "usleep"] == 20
+    assert innermost(rounds.finish(event="offcpu-time"))["nap", "usleep"] >= 20
 
 
 def test_twig_beside_excimer(lab):
