@@ -1,7 +1,7 @@
 """churn.py: compiles, runs and frees code, so that its memory is used again and again.
 
 Code number N calls leaf_N. It differs from the others only in the part that the round asks for: its
-name, its file or its line. A round's last code lives on, at the address of code with another number.
+name, its file or its line. A round's last code lives on, where code with another number was.
 """
 
 import gc

@@ -185,7 +185,8 @@ def test_recursion_past_the_limit_keeps_its_innermost_frames(lab):
             end = time.process_time() + float(seconds)
             while time.process_time() < end: pass
         sys.setrecursionlimit(6000)
-        while os.write(1, b"ready\\n") and (seconds := os.read(0, 99)): down(5000)""")], 0.05, *RATE)
+        while os.write(1, b"ready\\n") and (seconds := os.read(0, 99)):
+            down(5000)""")], 0.05, *RATE)
     deep = [stack for stack in profile.stacks if "spin" in functions(stack)]
     assert deep and profile.cut_share > 0.5
     for stack in deep:
