@@ -34,11 +34,12 @@ def check_whole(host, root=FROM_START, **query):
         [stack[:200] for stack in stacks if not re.match(root, stack)][:9]
 
 
-def record_under_load(host, pid, load=lambda: None, root=FROM_START):
-    """The program runs before the agent does."""
+def record_under_load(host, pid, load=lambda: None, root=FROM_START, pause=lambda: None):
+    """The program runs before the agent does. pause stops one that works without a load."""
     require_root("BPF")
     with host.warm(pid, *RATE, load=load):
         host.wait_for_samples(SAMPLES, load)
+        pause()
     check_whole(host, root)
 
 
@@ -121,12 +122,13 @@ fn main() {
 def test_rust(host, processes, tmp_path):
     (tmp_path / "maps.rs").write_text(RUST)
     tool(require_program("rustc"), "-O", "-o", tmp_path / "maps", tmp_path / "maps.rs")
-    record_under_load(host, processes.start([tmp_path / "maps"]).pid)
+    maps = processes.start([tmp_path / "maps"])
+    record_under_load(host, maps.pid, pause=maps.freeze)
     host.check("maps::fill", r".*;maps::round[^;]*;maps::fill")
 
 
 def test_go(host, processes):
     sources = Path(tool(require_program("go"), "env", "GOROOT").strip()) / "src"
     gofmt = processes.start([require_program("gofmt"), "-l", *[sources / "net/http"] * 1000])
-    record_under_load(host, gofmt.pid,
+    record_under_load(host, gofmt.pid, pause=gofmt.freeze,
                       root=r"runtime\.(goexit|mcall|mstart|rt0_go|morestack|clone)")

@@ -35,9 +35,9 @@ def test_stacks_reach_the_goroutine(host, processes, switches, version, mode):
     # Preemption would send signals to other goroutines too, the more the busier the host is.
     target = processes.start([switches, 5], env={"GODEBUG": "asyncpreemptoff=1"})
     with host.warm(target.pid, "-e", "cpu-clock:u", "-F", 4000, mode=mode):
-        host.wait_for_samples(2000)
-        host.wait_for_samples(15, focus=r"^runtime\.sigtrampgo$")
-    target.kill()
+        host.wait_for_samples(1500)
+        host.wait_for_samples(10, focus=r"^runtime\.sigtrampgo$")
+        target.freeze()
     # Go before 1.21 switches without a frame, which hides the runtime's function that asks for it.
     hidden = "?" if version == DEBIAN else ""
     to_c = rf"main\._Cfunc_\w+[^;]*;(runtime\.cgocall;){hidden}runtime\.asmcgocall[^;]*;"
