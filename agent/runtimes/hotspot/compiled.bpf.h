@@ -41,8 +41,11 @@ __noinline int search_above_frame(struct walk *walk, const struct hotspot_config
 		int evidence = judge_return(walk, config, pc, slot + pushed + 8, fp);
 		if (evidence >= needed)
 			return enter_caller(walk, pc, slot + pushed + 8, fp, 0);
-		/* That may have been the true one, from a call that has been linked anew. */
-		if (evidence == CALLS_ANOTHER)
+		/*
+		 * That may have been the true one: from a call that has been linked anew, in code
+		 * that is not in RAM, or the barrier above a virtual thread's frames.
+		 */
+		if (evidence == CALLS_ANOTHER || (!pushed && is_in(&config->code_cache, pc)))
 			return STEP_CUT;
 	}
 	return STEP_CUT;

@@ -94,12 +94,27 @@ static __always_inline __u64 find_caller_fp(struct walk *walk, __u64 slot, __u64
 	return fp;
 }
 
+/*
+ * The barrier at an nmethod's entry pushes -1 before it saves fp. A search would not do: its frame
+ * has unwritten slots, with the return addresses of its earlier calls.
+ */
+__noinline int try_entry_barrier(struct walk *walk, const struct hotspot_config *config)
+{
+	if (!walk)
+		return false;
+	__u64 fp = walk->registers[REG_FP], slot = fp + SLOT_RETURN + 8;
+	return stack_word(walk, fp + SLOT_RETURN) == (__u64)-1 &&
+	       try_caller(walk, config, stack_word(walk, slot), slot + 8, stack_word(walk, fp),
+			  CALLS_CURRENT);
+}
+
 static __always_inline bool try_frame_pointer(struct walk *walk,
 					      const struct hotspot_config *config)
 {
 	__u64 fp = walk->registers[REG_FP];
 	return fp - walk->registers[REG_SP] < STUB_FRAME_MAX &&
-	       try_frame(walk, config, fp + SLOT_RETURN, CALLS_CURRENT);
+	       (try_frame(walk, config, fp + SLOT_RETURN, CALLS_CURRENT) ||
+		try_entry_barrier(walk, config));
 }
 
 /* The last resort: the nearest return address of a call that leads into this stub's blob. */

@@ -289,6 +289,7 @@ def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, class
     cut = r"^(\S*(Continuation|VirtualThread|[lL]ambda)\S* )*(mounted ){1,6}spin"
     assert share_of(scenes, f"{whole}|{cut}", "mounted spin") == 1
     assert share_of(scenes, whole, "mounted spin") > 0.1
+    assert share_of(scenes, r"lambda\$virtual\S+ mounted", "runContinuation .* mounted") == 1
 
 
 @pytest.mark.parametrize("jdk", FEW_VERSIONS)
@@ -336,6 +337,20 @@ def test_the_flight_recorder_sees_the_same_stacks(lab, classes, jdk):
 def test_other_collectors_and_frame_pointers(lab, classes, flag):
     profile = Stage(lab, "openjdk=25", classes, f"-XX:{flag}", "-Xmx256m").record(
         {scene: {f"play {scene}": 500} for scene in ("calls", "garbage", "reflection")})
+    assert whole_share(profile) > 0.99
+    assert not impossible_calls(profile, home("openjdk=25") / "bin/javap", classes)[0]
+
+
+@slow
+def test_the_barrier_at_a_method_s_entry_has_its_true_caller(lab, classes):
+    """This collector arms it again and again. Its frame holds return addresses of earlier calls."""
+    stage = Stage(lab, "openjdk=25", classes, "-XX:+UseShenandoahGC", "-Xmx64m",
+                  "-XX:+UnlockDiagnosticVMOptions", "-XX:ShenandoahGCHeuristics=aggressive",
+                  flags=("-F", 10000))
+    profile = stage.record({scene: {"method_entry_barrier": 1500}
+                            for scene in ("threads", "unloading", "reflection")})
+    profile.stacks = Counter({stack: samples for stack, samples in profile.stacks.items()
+                              if "method_entry_barrier" in functions(stack)})
     assert whole_share(profile) > 0.99
     assert not impossible_calls(profile, home("openjdk=25") / "bin/javap", classes)[0]
 

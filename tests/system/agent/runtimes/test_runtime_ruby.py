@@ -12,7 +12,7 @@ import pytest
 from harness.live import LiveRecording
 from harness.machine import require_conda, require_root, require_tracepoint
 from harness.programs import ROOT
-from harness.runtimes import ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, versions
+from harness.runtimes import ALL_RUNTIMES, DEBIAN, functions, only, program, versions
 
 WORKLOADS = ROOT / "tests/workloads/ruby"
 NEWEST = "ruby=3.4"
@@ -124,7 +124,8 @@ def test_a_stripped_build_with_yjit(lab, version):
 def test_a_worker_that_was_forked_before_the_agent_started(lab, version, mode):
     process = lab.processes.start(ruby(version, "worker.rb", 300), env=MODES[mode])
     worker = int(process.wait_for(r"\d+", "stdout")[0])
-    profile = LiveRecording(lab, "-p", worker, *FAST).stop_when(lambda so_far: so_far.samples >= 200)
+    recording = LiveRecording(lab, "-p", worker, *FAST)
+    profile = recording.stop_when(lambda so_far: so_far.samples >= 200)
     expected = ("<main>", "Kernel#fork", "block in <main>", "Object#serve")
     assert profile.share(lambda stack: functions(only("ruby", stack))[:4] == expected
                          and stack[0].function == "_start") > 0.97, profile
