@@ -21,6 +21,12 @@ static inline bool read_until_end(struct memory *memory, uint64_t address, void 
 	return !failing->failed && memory_read(failing->inner, address, out, size);
 }
 
+/* By then the result is complete, and only its check is left. */
+static inline void last_from_refresh(struct memory *memory)
+{
+	((struct failing_memory *)memory)->reads_left = SIZE_MAX;
+}
+
 static inline void end_at_refresh(struct memory *memory)
 {
 	((struct failing_memory *)memory)->reads_left = 0;
@@ -32,7 +38,9 @@ static inline void sweep_failures(struct memory *memory,
 				  const void *context)
 {
 	for (size_t reads = 0; reads < SWEPT_READS_MAX; reads++) {
-		struct failing_memory failing = { { read_until_end }, memory, reads };
+		struct failing_memory failing = { { read_until_end, last_from_refresh },
+						  memory,
+						  reads };
 		bool succeeded = succeeds(&failing.memory, context);
 		if (!failing.failed)
 			break;

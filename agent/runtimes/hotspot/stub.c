@@ -57,7 +57,10 @@ StubBlob *stub_blob_read(const struct vm_layout *layout, struct memory *memory,
 		read_routines(blob, memory, layout->stub_list, frame);
 	/* Last, since it also fails if reads have begun to, and the list may then be short. */
 	memory_refresh(memory);
-	if (memory_u64(memory, frame->code + layout->config.blob.name) != frame->check) {
+	uint64_t name_at;
+	if (!memory_read(memory, frame->code + layout->config.blob.name, &name_at,
+			 sizeof(name_at)) ||
+	    name_at != frame->check) {
 		stub_blob_free(blob);
 		return NULL;
 	}
