@@ -433,7 +433,7 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	jit_advance(stream->options.jit, stream->time, false);
 	if (stream->walker)
 		walker_advance(stream->walker, pipeline_machine(stream->pipeline));
-	stream->busy |= modules_close_idle_files(stream->options.modules);
+	stream->busy |= modules_close_idle_files(stream->options.modules, stream->time);
 	return resynthesize_if_due(stream);
 }
 

@@ -107,10 +107,10 @@ void modules_identify(Modules *modules, struct mmap_record *mmap)
 				  untrusted_pids_contain(modules->untrusted_pids, mmap->pid));
 }
 
-bool modules_close_idle_files(Modules *modules)
+bool modules_close_idle_files(Modules *modules, uint64_t time)
 {
 	bool holding = file_id_cache_close_idle(modules->id_cache);
-	return open_binaries_close_old(modules->open_binaries) || holding;
+	return open_binaries_close_old(modules->open_binaries, time) || holding;
 }
 
 bool modules_missed_deleted_binary(const Modules *modules)

@@ -22,8 +22,11 @@ void modules_identify(Modules *modules, struct mmap_record *mmap);
 void modules_sampled(Modules *modules, uint32_t pid, const struct mapping *mapping);
 int modules_open(Modules *modules, uint32_t pid, const struct mapping *mapping, int *debug_fd);
 
-/* Closes files that were held in case of a sample. While it returns true, call it every second. */
-bool modules_close_idle_files(Modules *modules);
+/*
+ * Closes files that were held in case of a sample. time is that of the records read so far, so an
+ * agent that is behind holds them longer. While it returns true, call it every second.
+ */
+bool modules_close_idle_files(Modules *modules, uint64_t time);
 
 /* Whether a sampled program has lately been deleted before the agent read its mapping. */
 bool modules_missed_deleted_binary(const Modules *modules);

@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "agent/host/host_clock.h"
 #include "shared/files.h"
 
-#define HOLD_US (2 * G_TIME_SPAN_SECOND)
+#define HOLD_NS (2 * NS_PER_SECOND)
 
 enum {
 	OPEN_BINARIES_MAX = 4096
@@ -15,7 +16,7 @@ struct open_binary {
 	struct module_id module;
 	/* Also one that was not found, so that it is not sought at each exec. */
 	struct binary binary;
-	int64_t time_us;
+	uint64_t time;
 };
 
 struct open_binaries {
@@ -71,8 +72,7 @@ void open_binaries_add(OpenBinaries *open_binaries, const struct mmap_record *mm
 	if (open_binaries->by_age.length >= open_binaries->capacity)
 		drop_oldest(open_binaries);
 	struct open_binary *open_binary = g_new(struct open_binary, 1);
-	*open_binary =
-		(struct open_binary){ .module = mmap->module, .time_us = g_get_monotonic_time() };
+	*open_binary = (struct open_binary){ .module = mmap->module, .time = host_clock_now() };
 	struct binary_lookup lookup = { mmap->pid, mmap->start, mmap->start + mmap->size,
 					mmap->path, .untrusted = untrusted };
 	struct wanted_module wanted = { &mmap->module, open_binaries->id_cache };
@@ -110,11 +110,11 @@ bool open_binaries_dup(OpenBinaries *open_binaries, const struct module_id *modu
 	return binary->fd >= 0;
 }
 
-bool open_binaries_close_old(OpenBinaries *open_binaries)
+bool open_binaries_close_old(OpenBinaries *open_binaries, uint64_t time)
 {
-	int64_t oldest_us = g_get_monotonic_time() - HOLD_US;
 	const struct open_binary *oldest;
-	while ((oldest = g_queue_peek_head(&open_binaries->by_age)) && oldest->time_us < oldest_us)
+	while ((oldest = g_queue_peek_head(&open_binaries->by_age)) &&
+	       oldest->time + HOLD_NS < time)
 		drop_oldest(open_binaries);
 	return oldest;
 }

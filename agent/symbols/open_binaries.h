@@ -26,4 +26,4 @@ bool open_binaries_dup(OpenBinaries *open_binaries, const struct module_id *modu
 		       const struct file_test *test, struct binary *binary);
 
 /* Closes the old ones, since an open file keeps its file system mounted. True if any are left. */
-bool open_binaries_close_old(OpenBinaries *open_binaries);
+bool open_binaries_close_old(OpenBinaries *open_binaries, uint64_t time);
