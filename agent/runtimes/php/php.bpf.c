@@ -135,11 +135,9 @@ static __always_inline struct hashed hash_class(struct walk *walk, __u64 class)
 }
 
 /* Overwrites the buffer. */
-__noinline int php_set_names(struct walk *walk, struct function *function, __u64 name, __u64 class,
-			     __u64 file)
+static __always_inline void set_names(struct walk *walk, struct function *function, __u64 name,
+				      __u64 class, __u64 file)
 {
-	if (!walk || !function)
-		return 0;
 	struct php_walk *state = state_of(walk);
 	if (class && class != state->class.owner)
 		state->class = hash_class(walk, class);
@@ -151,7 +149,6 @@ __noinline int php_set_names(struct walk *walk, struct function *function, __u64
 	function->code = own.word | php_digest_part(hashes, PHP_NAME_FUNCTION);
 	function->check = (class ? state->class.word : 0) | php_digest_part(hashes, PHP_NAME_CLASS);
 	function->detail = (file ? state->file.word : 0) | php_digest_part(hashes, PHP_NAME_FILE);
-	return 0;
 }
 
 static __always_inline void choose_text(struct php_walk *state, enum php_name name, __u64 word)
@@ -267,7 +264,7 @@ __noinline int php_read_function(struct walk *walk, const struct php_layout *lay
 		function->kind = name ? FUNCTION_WITHOUT_LINES : FUNCTION_NAMELESS;
 		function->flags = MANAGED_CALLS_NATIVE;
 	}
-	php_set_names(walk, function, name, class, file);
+	set_names(walk, function, name, class, file);
 	if (in_opcache)
 		state->in_opcache = function->opcodes;
 	else if (function->kind != FUNCTION_NAMELESS)
