@@ -5,6 +5,7 @@
 
 #include "agent/host/host_clock.h"
 #include "shared/files.h"
+#include "shared/units.h"
 
 #define HOLD_NS (2 * NS_PER_SECOND)
 
