@@ -8,6 +8,7 @@ import signal
 import time
 from collections import Counter
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -379,8 +380,16 @@ def test_typescript_compiler_agrees_with_the_profiler_of_node(lab, version):
         pytest.skip("needs node-typescript")
     output = lab.new_directory("profile")
     compile_page = [TSC, "--noEmit", "--project", ROOT / "collector/api/web"]
-    command = [node(version), "--cpu-prof", f"--cpu-prof-dir={output}", *compile_page]
-    profile = record(lab, command, "-F", 1000)
+    process = lab.processes.start([node(version), "--cpu-prof", f"--cpu-prof-dir={output}",
+                                   "--require", SOURCES / "gates.js", *compile_page], stdin=PIPE)
+    process.wait_for("^ready$", "stdout")
+    collector = lab.collector()
+    agent = lab.agent("alpha").start_recording("-p", process.pid, "-F", 1000, to=collector,
+                                               preexec_fn=keep_up)
+    process.open_gate().wait_for("^done$", "stdout", timeout=600)
+    agent.stop()
+    process.open_gate().wait()
+    profile = read_profile(collector)
     stacks = Counter()
     for stack, samples in profile.stacks.items():
         # Its profiler gives the garbage collector no callers.
