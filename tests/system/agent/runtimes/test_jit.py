@@ -122,7 +122,8 @@ def test_stacks_that_the_agent_unwinds(lab, agent, collector):
 
 
 def test_code_that_is_replaced_all_the_time(lab, agent, collector):
-    Runtime(lab, "dump churn 700 1").attach(agent, collector, *FAST).finish()
+    # With frame pointers the whole run fits into a ring, so no change of name is lost.
+    Runtime(lab, "dump churn 700 1").attach(agent, collector, *FAST, "--call-graph", "fp").finish()
     found = names(collector)
     assert all(comm == name for comm, name in found) and len(found) > 500
     assert len(collector.objects("symbols")) < 20

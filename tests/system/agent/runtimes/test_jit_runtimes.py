@@ -98,7 +98,8 @@ def check_against_perfs_reading_of_the_map(perf, collector, chunk):
                       if re.search("heavy|light", name)}
 
 
-@pytest.mark.parametrize("flag, mode", [("--perf-basic-prof", "dwarf"), ("--perf-prof", "fp")])
+# With small copies the whole run fits into a ring.
+@pytest.mark.parametrize("flag, mode", [("--perf-basic-prof", "dwarf,2K"), ("--perf-prof", "fp")])
 def test_node(lab, agent, collector, perf, flag, mode):
     (lab.directory / "work.js").write_text(JAVASCRIPT)
     node, _ = start(lab, [machine.require_program("node"), flag, "--no-turbo-inlining", "work.js"])
@@ -157,7 +158,7 @@ def test_jvm_map_at_exit_in_a_container_that_ends_with_it(root, lab, agent, coll
 def test_python(lab, agent, collector):
     python, _ = start(lab, [machine.require_conda("python=3.12") / "bin/python3", "-X", "perf",
                             "-c", PYTHON])
-    recorder = agent.start_recording("-e", "cpu-clock", "-F", 10000, "--call-graph", "none",
+    recorder = agent.start_recording("-e", "cpu-clock", "-F", 4000, "--call-graph", "none",
                                      "--chunk-seconds", 0.3, "-p", python.pid, to=collector)
     for name in ("first", "second"):
         python.open_gate()
