@@ -61,7 +61,7 @@ bool v8_script_list_has(const struct v8_heap *heap, uint64_t list, uint64_t scri
 		return true;
 	/* New scripts are at the end. */
 	while (end > 0) {
-		uint64_t elements[SCANNED_AT_ONCE];
+		uint64_t elements[SCANNED_AT_ONCE] = { 0 };
 		uint32_t count = MIN(end, SCANNED_AT_ONCE);
 		end -= count;
 		if (!memory_read(heap->memory, list - V8_HEAP_TAG + LIST_DATA + 8 * (uint64_t)end,
