@@ -140,7 +140,7 @@ bool v8_flat_string(const struct v8_heap *heap, uint64_t string, struct v8_chara
 static bool append_characters(const struct v8_heap *heap, struct v8_characters piece,
 			      gunichar2 *units, size_t *count)
 {
-	uint8_t bytes[2 * STRING_LENGTH_MAX];
+	uint8_t bytes[2 * STRING_LENGTH_MAX] = { 0 };
 	size_t wanted = MIN(piece.count, STRING_LENGTH_MAX - *count);
 	if (!memory_read(heap->memory, piece.address, bytes, wanted * piece.width))
 		return false;
