@@ -284,7 +284,9 @@ def test_threads_of_java_and_of_the_vm(scenes):
 def test_a_virtual_thread_has_its_carrier_or_is_cut_at_its_own_frames(lab, classes, version):
     if major(version) < 21:
         pytest.skip("has no virtual threads")
-    scenes = Stage(lab, version, classes).record({"virtual": {"mounted spin": 1000}})
+    # If it were inlined, a sample on the way down could take the place of a copy that never runs.
+    stage = Stage(lab, version, classes, "-XX:CompileCommand=dontinline,*::spin")
+    scenes = stage.record({"virtual": {"mounted spin": 1000}})
     whole = r"ForkJoinWorkerThread.run .*Continuation.enterSpecial .* (mounted ){6}spin"
     cut = r"^(\S*(Continuation|VirtualThread|[lL]ambda)\S* )*(mounted ){1,6}spin"
     assert share_of(scenes, f"{whole}|{cut}", "mounted spin") == 1
