@@ -20,6 +20,7 @@ enum {
 	PAGE = 4096,
 	CACHED_PAGES = 64,
 	HUNG_THREADS_MAX = 64,
+	GRACE_DIVISOR = 10,
 };
 
 enum worker_state {
@@ -192,16 +193,29 @@ static bool start_worker(MemoryReader *reader)
 	return reader->thread;
 }
 
-/* False if the worker hangs in a read. It holds the lock. */
+/* It holds the lock, here and below. */
+static void await_idle(struct worker *worker, uint64_t time_ns)
+{
+	int64_t until_us = g_get_monotonic_time() + (int64_t)(time_ns / 1000);
+	while (worker->state != WORKER_IDLE &&
+	       g_cond_wait_until(&worker->changed, &worker->lock, until_us))
+		continue;
+}
+
+/* False if the worker hangs in a read. */
 static bool await_job(struct worker *worker)
 {
-	while (worker->state != WORKER_IDLE) {
-		int64_t until_us = g_get_monotonic_time() + (int64_t)(worker->time_ns / 1000);
-		if (!g_cond_wait_until(&worker->changed, &worker->lock, until_us) &&
-		    worker->state == WORKER_READING && host_clock_now() > worker->deadline)
+	for (;;) {
+		await_idle(worker, worker->time_ns);
+		if (worker->state == WORKER_IDLE)
+			return true;
+		if (worker->state != WORKER_READING || host_clock_now() <= worker->deadline)
+			continue;
+		/* The whole agent may have been held up, as by a limit on its CPU time. */
+		await_idle(worker, worker->time_ns / GRACE_DIVISOR);
+		if (worker->state == WORKER_READING)
 			return false;
 	}
-	return true;
 }
 
 struct job_outcome memory_reader_run(MemoryReader *reader, uint32_t pid, memory_job *job,
