@@ -13,7 +13,7 @@ import pytest
 
 from harness import ROOT, machine
 from harness.bytecode import impossible_calls
-from harness.live import LiveRecording
+from harness.live_recording import LiveRecording
 from harness.processes import wait_until
 from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, program, read_profile, record,
                               versions)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.live import LiveRecording
+from harness.live_recording import LiveRecording
 from harness.machine import require_conda, require_root, require_tracepoint
 from harness.programs import ROOT
 from harness.runtimes import ALL_RUNTIMES, DEBIAN, functions, only, program, versions
