@@ -46,6 +46,11 @@ static void test_a_text_without_a_digest_must_be_permanent(void **state)
 	assert_named((struct span){ bytes, PATH }, "nothing");
 	make_string(bytes + PATH, "a key of an array", 0);
 	assert_named(memory, "total");
+	make_string(bytes + PATH, "a key that was freed", 0x7f56);
+	assert_named(memory, "total");
+	make_string(bytes + PATH, "/a.php", PHP_PERMANENT);
+	bytes[PATH + sizeof(struct php_string)]++;
+	assert_named(memory, "total");
 	make_string(bytes + NAME, "another key", 0);
 	assert_named(memory, "nothing");
 }

@@ -29,7 +29,9 @@ enum {
 	PHP_GENERATOR_FRAME = 56,
 	PHP_GENERATOR_DELEGATE = 152, /* node.parent: the generator that it yields from */
 	PHP_CALLED_FROM_C = 1 << 17,  /* ZEND_CALL_TOP */
-	PHP_PERMANENT = 1 << 8,       /* a string that outlasts requests */
+	/* The flags of an interned string that outlasts requests, and those that it may add. */
+	PHP_PERMANENT = 6 | 1 << 6 | 1 << 8,
+	PHP_OPTIONAL_FLAGS = 1 << 4 | 1 << 5 | 1 << 7 | 1 << 9,
 };
 
 /* The start of zend_execute_data. */

@@ -54,15 +54,19 @@ void php_copies_take(GHashTable *copies, struct sampled_frames *frames)
 	frames->managed_count = kept;
 }
 
-/* As the BPF program gives it. */
-static uint64_t hash_text(const struct text *text)
+static uint64_t hash_as_php(const struct text *text)
 {
-	if (text->length <= PHP_SHORT_TEXT_MAX)
-		return php_hash_short_text(text->words, text->length);
 	uint64_t hash = PHP_HASH_START;
 	for (size_t i = 0; i < text->length; i++)
 		hash = php_hash_byte(hash, text->bytes[i]);
 	return hash | PHP_HASH_MARK;
+}
+
+/* As the BPF program gives it. */
+static uint64_t hash_text(const struct text *text)
+{
+	return text->length <= PHP_SHORT_TEXT_MAX ? php_hash_short_text(text->words, text->length)
+						  : hash_as_php(text);
 }
 
 static bool read_string(struct memory *memory, uint64_t address, struct php_string *string,
@@ -76,7 +80,8 @@ static bool read_string(struct memory *memory, uint64_t address, struct php_stri
 
 /*
  * No digest vouches for such a text, so it must be one that PHP never frees. Any other string may
- * have taken a name's place, and may be the program's data.
+ * have taken a name's place, and may be the program's data. A freed one has half of a pointer
+ * for its flags.
  */
 static bool read_unhashed(struct memory *memory, uint64_t word, enum php_name name,
 			  struct text *text)
@@ -87,7 +92,8 @@ static bool read_unhashed(struct memory *memory, uint64_t word, enum php_name na
 	struct php_string string;
 	if (!read_string(memory, address, &string, text))
 		return false;
-	if (string.flags & PHP_PERMANENT)
+	if ((string.flags & ~PHP_OPTIONAL_FLAGS) == PHP_PERMANENT &&
+	    string.hash == hash_as_php(text))
 		return true;
 	text->length = 0;
 	return name == PHP_NAME_FILE; /* that of eval() may have been too long to hash */

@@ -49,7 +49,8 @@ static int names_agree(void)
 	       AT(offsetof(struct php_string, length), zend_string, len) &
 	       AT(sizeof(struct php_string), zend_string, val) &
 	       AT(offsetof(struct php_string, flags), zend_string, gc.u.type_info) &
-	       SAME(PHP_PERMANENT, IS_STR_PERMANENT << GC_FLAGS_SHIFT) &
+	       SAME(PHP_PERMANENT, IS_STRING | (IS_STR_INTERNED | IS_STR_PERMANENT)
+						       << GC_FLAGS_SHIFT) &
 	       SAME(hash | PHP_HASH_MARK, zend_inline_hash_func(text, strlen(text)));
 }
 
