@@ -29,12 +29,6 @@ enum {
 WALK_STATE_MAP(walk_state);
 
 struct {
-	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-	__type(key, __u32);
-	__type(value, __u32);
-} outputs SEC(".maps");
-
-struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, 64 << 10); /* the largest page */
 } wakeups SEC(".maps");
@@ -172,7 +166,7 @@ static __always_inline void copy_stack(struct loop *loop)
 	bpf_loop(STACK_SIZE_MAX / STACK_PAGE, copy_page, loop, 0);
 }
 
-/* The agent loads it once for tracepoints and once for other events. 1 keeps the sample. */
+/* The agent loads it once for each type of program. 1 keeps the sample. */
 SEC("perf_event")
 int perfleet_walk(void *context)
 {

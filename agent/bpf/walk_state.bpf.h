@@ -97,6 +97,12 @@ struct walk {
 SHARED_ARRAY(spaces, struct space, SPACE_SLOTS);
 SHARED_ARRAY(settings, struct walk_settings, 1);
 
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__type(key, __u32);
+	__type(value, __u32);
+} outputs SEC(".maps");
+
 static __always_inline void *array_at(void *map, __u32 index)
 {
 	return bpf_map_lookup_elem(map, &index);

@@ -204,7 +204,7 @@ void kernel_walk_keep_only(KernelWalk *walk, const GPtrArray *plan)
 	g_hash_table_foreach_remove(walk->holders, is_unused, (void *)plan);
 }
 
-/* A ring is drained when it is a quarter full, so the credit never runs out for long. */
+/* A ring is drained when it is at most half full, so the credit never runs out for long. */
 void kernel_walk_fit_buffers(KernelWalk *walk, Buffers *buffers)
 {
 	struct walk_settings *settings = walk_programs_maps(walk->programs)->settings;

@@ -105,7 +105,6 @@ static __always_inline void read_registers(struct walk *walk, struct task_struct
 }
 #endif
 
-/* It leaves half of the credit, since the samples beside such walks are large. */
 static __always_inline bool take_ration(struct walk *walk)
 {
 	const struct walk_settings *limits = array_at(&settings, 0);
@@ -113,7 +112,7 @@ static __always_inline bool take_ration(struct walk *walk)
 		return false;
 	renew_credit(walk, limits);
 	__u64 now = bpf_ktime_get_ns(), paid = walk->ration_time + RATION_NS;
-	if (paid > now + RATION_BURST_NS || walk->copy_credit < limits->copy_credit / 2)
+	if (paid > now + RATION_BURST_NS || !walk->copy_credit)
 		return false;
 	walk->ration_time = paid < now ? now : paid;
 	return true;
@@ -123,8 +122,16 @@ static __always_inline void start_walk(void *context, void *state, void *program
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct walk *walk = array_at(state, 0);
-	if (!walk || walk->busy || task->flags & PF_KTHREAD)
+	if (!walk || task->flags & PF_KTHREAD)
 		return;
+	if (walk->busy) {
+		/* A uprobe's walk can be preempted. The last one must not pass for this hit's. */
+		struct part_header empty = { .flags = PART_LAST };
+		if (rationed)
+			bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &empty,
+					      sizeof(empty));
+		return;
+	}
 	walk->busy = true;
 	read_registers(walk, task);
 	/* A task has none while it ends or loads a program, and io_uring's threads never have. */

@@ -115,7 +115,7 @@ static enum cut_cause finish_from_copy(Walker *walker, const struct process *pro
 	}
 	stack->whole = rest.whole;
 	walker->finished_from_copy++;
-	return rest.cause == CUT_COPY_FULL ? CUT_WALK_COPY_FULL : rest.cause;
+	return rest.cause == CUT_COPY_FULL && !stack->rationed ? CUT_WALK_COPY_FULL : rest.cause;
 }
 
 static void put_interleaved(Walker *walker, const struct process *process, Attachment *attachment,
@@ -126,7 +126,7 @@ static void put_interleaved(Walker *walker, const struct process *process, Attac
 	struct sampled_frames frames = { native.at, native.count, stack->whole,
 					 (struct managed_frame *)stack->managed->data,
 					 stack->managed->len };
-	if (runtime->anchor && attachment_is_ready(attachment))
+	if (runtime->anchor)
 		runtime->anchor(attachment->instance, &frames);
 	const struct frame_places *places = frame_cache_find(walker->frames, attachment, process,
 							     frames.managed, frames.managed_count);
@@ -157,9 +157,10 @@ static bool put_frames(Walker *walker, const struct process *process, uint64_t t
 	*cause = goes_on ? finish_from_copy(walker, process, time, architecture, stack)
 			 : cause_of_native_cut(stack, checked.right);
 
-	struct finished_walk walk = { stack->space, time, native_frames_of(stack),
-				      stack->has_copy || !checked.right,
-				      !stack->whole && *cause == CUT_WALK_COPY_FULL };
+	struct finished_walk walk = {
+		stack->space, time, native_frames_of(stack), stack->has_copy || !checked.right,
+		!stack->whole && (*cause == CUT_WALK_COPY_FULL || *cause == CUT_COPY_FULL)
+	};
 	if (abi == PERF_SAMPLE_REGS_ABI_64)
 		publisher_follow(walker->publisher, process, &walk);
 	if (attachment && stack->managed->len)

@@ -34,8 +34,9 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 			 "through a runtime that stats lists without a problem, and any other must "
 			 "keep them, as Java does with -XX:+PreserveFramePointer",
 	[CUT_NO_TABLE] =
-		"the agent has no unwind rules for a file in them, so callers may be missing: the "
-		"file must have .eh_frame, and an import must run where the recorded file is",
+		"the agent could not read the unwind rules of a file in them, so callers may be "
+		"missing: it must be able to open the file, and an import must run where the "
+		"recorded file is",
 	[CUT_BAD_STEP] = "the unwind rule of the outermost function shown leads off the stack, as "
 			 "when a program switches stacks or the rule is wrong: no setting helps",
 	[CUT_TOO_DEEP] =
@@ -55,7 +56,8 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 	[CUT_RUNTIME] = "the interpreter's frames were changing or not in memory when they were "
 			"read: no setting helps, but keeping the process out of swap may",
 	[CUT_NOT_WALKED] =
-		"they have only native frames, since a tracepoint has those of a runtime for every hit only at period 1, and a probe never: record the tracepoint with -c 1",
+		"they have only native frames, since a tracepoint has those of a runtime for "
+		"every hit only at period 1: record it with -c 1",
 };
 
 static char *describe_cut(const struct cut_summary *summary, enum cut_cause cause,

@@ -50,8 +50,7 @@ uint64_t ruby_flags(const struct ruby_heap *heap, uint64_t value)
 {
 	if (!ruby_is_pointer(value))
 		return 0;
-	/* A page that compaction has emptied cannot be read, which gives the type of a free slot.
-	 */
+	/* A page that compaction has emptied is unreadable, and so looks like free slots. */
 	uint64_t flags = memory_u64(heap->memory, value), type = flags & RUBY_TYPE_MASK;
 	if (heap->met_stale && (!type || type == RUBY_TYPE_ZOMBIE || type == RUBY_TYPE_MOVED))
 		*heap->met_stale = true;
