@@ -5,19 +5,18 @@ from typing import Any
 
 from .lab import Lab
 from .processes import wait_until
+from .recorded_host import ROOMY
 from .runtimes import Profile, keep_up, read_profile
 
 Condition = Callable[[Profile], object]
 
 
 class LiveRecording:
-    """Its rings have room for some seconds, in case the agent is held up."""
-
     def __init__(self, lab: Lab, *flags: object, command: Sequence[object] = ()) -> None:
         self.collector = lab.collector()
         self.status = None if command else 0  # the agent passes on that of a command
         self.agent = lab.agent("alpha").start_recording(
-            "--chunk-seconds", 0.25, "-m", "16M", *flags, to=self.collector, command=command,
+            "--chunk-seconds", 0.25, *ROOMY, *flags, to=self.collector, command=command,
             preexec_fn=None if command else keep_up)
 
     def wait(self, condition: Condition, **query: Any) -> Profile:

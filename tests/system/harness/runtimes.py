@@ -15,6 +15,7 @@ from .collector import Collector
 from .lab import Lab
 from .machine import require_conda
 from .processes import Process, wait_until
+from .recorded_host import ROOMY
 
 ALL_RUNTIMES = bool(os.environ.get("PERFLEET_ALL_RUNTIMES"))
 DEBIAN = "debian"
@@ -159,13 +160,7 @@ def is_loaded(idle: Process) -> bool:
     return bool(re.search(r"State:\s+S", Path(f"/proc/{idle.pid}/status").read_text()))
 
 
-class Recording(NamedTuple):
-    collector: Collector
-    agent: Process
-    workload: Process
-
-
-def run_recorded(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Recording:
+def run_recorded(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Collector:
     """Starts a command under an agent that has met its runtime before, as one that is always on
     has. Options are those of Processes.start, for the command."""
     idle = start_idle_runtimes(lab, command, **options)
@@ -173,23 +168,24 @@ def run_recorded(lab: Lab, command: Sequence[object], *flags: object, **options:
                                    stdin=PIPE, **options)
     collector = lab.collector()
     pids = ",".join(str(process.pid) for process in (workload, *idle))
-    agent = lab.agent("alpha").start_recording("-p", pids, *flags, to=collector, preexec_fn=keep_up)
+    agent = lab.agent("alpha").start_recording("-p", pids, *ROOMY, *flags, to=collector,
+                                               preexec_fn=keep_up)
     workload.open_gate().wait()
     agent.stop()
     for process in idle:
         process.kill()
-    return Recording(collector, agent, workload)
+    return collector
 
 
 def record(lab: Lab, command: Sequence[object], *flags: object, **options: Any) -> Profile:
     """The profile of run_recorded()."""
-    return read_profile(run_recorded(lab, command, *flags, **options).collector)
+    return read_profile(run_recorded(lab, command, *flags, **options))
 
 
 def record_running(lab: Lab, pid: int, *flags: object, samples: int = 100) -> Profile:
     """Records a process that is running already, until so many samples have arrived."""
     collector = lab.collector()
-    agent = lab.agent("alpha").start_recording("-p", pid, "--chunk-seconds", 0.5, *flags,
+    agent = lab.agent("alpha").start_recording("-p", pid, "--chunk-seconds", 0.5, *ROOMY, *flags,
                                                to=collector, preexec_fn=keep_up)
     wait_until(lambda: collector.samples() >= samples, f"{samples} samples")
     agent.stop()

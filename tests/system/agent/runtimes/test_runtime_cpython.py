@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, machine, wait_until
+from harness.rounds import Rounds, record_round
 from harness.runtimes import (
     ALL_RUNTIMES, DEBIAN, functions, only, program, record_running, versions)
-from rounds import Rounds, record_round
 
 WORKLOADS = ROOT / "tests/workloads/cpython"
 VERSIONS = versions([DEBIAN, "python=3.14"], [

@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, machine
+from harness.recorded_host import ROOMY
+from harness.rounds import Rounds, record_round
 from harness.runtimes import (
     ALL_RUNTIMES, DEBIAN, functions, only, program, read_profile, record_running, versions)
-from rounds import RING, Rounds, record_round
 
 WORKLOADS = ROOT / "tests/workloads/php"
 # Neither Debian 12 nor conda-forge has a thread-safe PHP. This is the prefix of one that was
@@ -253,7 +254,7 @@ def test_fpm_workers(lab, collector, agent, opcache):
         f"-dopcache.enable={opcache}", "-dopcache.file_update_protection=0"])
     fpm.wait_for("ready to handle connections")
     children = Path(f"/proc/{fpm.pid}/task/{fpm.pid}/children").read_text().split()
-    recording = agent.start_recording("-p", ",".join([str(fpm.pid), *children]), *RATE, *RING,
+    recording = agent.start_recording("-p", ",".join([str(fpm.pid), *children]), *RATE, *ROOMY,
                                       to=collector)
     # Without opcache, the agent wakes when all the code is gone, and most workers too.
     with contextlib.nullcontext() if opcache else recording.frozen():

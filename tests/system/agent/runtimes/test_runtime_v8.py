@@ -14,6 +14,7 @@ import pytest
 
 from harness import ROOT, machine
 from harness.processes import wait_until
+from harness.recorded_host import ROOMY
 from harness.runtimes import (ALL_RUNTIMES, DEBIAN, functions, keep_up, only, program,
                               read_profile, record, versions)
 
@@ -50,7 +51,7 @@ class Recording:
         os.killpg(process.pid, signal.SIGSTOP)
         self.collector = lab.collector()
         self.agent = lab.agent("alpha").start_recording(
-            "-p", pid or process.pid, "--chunk-seconds", 0.2, *flags, to=self.collector,
+            "-p", pid or process.pid, "--chunk-seconds", 0.2, *ROOMY, *flags, to=self.collector,
             preexec_fn=keep_up)
 
     def run_until(self, condition, what):

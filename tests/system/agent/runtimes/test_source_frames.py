@@ -7,8 +7,8 @@ import pytest
 
 from harness import SYSCALL_EVENT, wait_until
 from harness.downloads import Download
+from harness.rounds import Rounds, record_round
 from harness.runtimes import functions
-from rounds import Rounds, record_round
 
 pytestmark = pytest.mark.usefixtures("root")
 

@@ -8,6 +8,7 @@ import pytest
 
 from harness import SYSCALL_EVENT, spooled, wait_until, workload
 from harness.elf import build_c
+from harness.recorded_host import ROOMY
 from harness.runtimes import run_recorded
 from harness.scenes import FLAGS, PLAY, check_scene, read_folded
 
@@ -73,7 +74,7 @@ def status_of(collector):
 
 def test_only_the_first_samples_bring_a_copy(lab):
     command = workload("scenes", 0.5, "plain", "libc", "thread")
-    collector = run_recorded(lab, command, *CLOCK).collector
+    collector = run_recorded(lab, command, *CLOCK)
     for scene in ("plain", "libc", "thread"):
         check_scene(stacks_of(collector), scene)
     status = status_of(collector)
@@ -159,7 +160,8 @@ def test_a_library_that_takes_the_place_of_another_gets_no_wrong_caller(lab, age
     plugins = [build_plugin(lab.directory, "small", 1000),
                build_plugin(lab.directory, "large", 3000)]
     target = lab.processes.start([host, 1, "close", *plugins], env={"MICROSECONDS": 600_000_000})
-    recorder = agent.start_recording(*CLOCK, "--chunk-seconds", 0.1, "-p", target.pid, to=collector)
+    recorder = agent.start_recording(*CLOCK, *ROOMY, "--chunk-seconds", 0.1, "-p", target.pid,
+                                     to=collector)
 
     def whole(name):
         return collector.samples(focus=f"^{name}$") and sum(
@@ -186,7 +188,7 @@ def test_a_process_with_more_libraries_than_a_space_holds(lab):
     for plugin in plugins:
         plugin.write_bytes(image)
     collector = run_recorded(lab, [host, 2, "keep", *plugins], *CLOCK,
-                             env={"MICROSECONDS": 1500, "NAME": "plugin"}).collector
+                             env={"MICROSECONDS": 1500, "NAME": "plugin"})
     assert share(stacks_of(collector, focus="^work$"), r"_start;[^;]+;[^;]+;main;plugin;work") == 1
 
 

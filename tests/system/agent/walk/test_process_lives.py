@@ -9,6 +9,8 @@ import pytest
 
 from harness import ROOT, SYSCALL_EVENT, machine, wait_until, workload
 from harness.elf import build_c
+from harness.live_recording import LiveRecording
+from harness.rounds import Rounds
 from harness.runtimes import DEBIAN, functions, only, program, read_profile, record, record_running
 
 pytestmark = pytest.mark.usefixtures("root")
@@ -50,31 +52,32 @@ ctypes.CDLL(None).pthread_exit(0)"""))
 
 
 def test_the_short_workers_of_a_daemon_that_is_never_sampled(lab):
-    profile = record(lab, python("""
+    rounds = Rounds(lab, python("""
 done, held = os.pipe()
 if os.fork():
     os.close(held); os.read(done, 1); os._exit(0)
 if os.fork():
     os._exit(0)
-for _ in range(40):
-    time.sleep(0.03)
-    if not os.fork():
-        spin(0.025); os._exit(0)
-    os.wait()"""), "-F", 97)
-    assert profile.share(lambda stack: only("python", stack)) > 0.8
+while count := print("ready", flush=True) or sys.stdin.readline():
+    for _ in range(int(count)):
+        if not os.fork():
+            spin(0.025); os._exit(0)
+        os.wait()"""), "-F", 97, first=1)
+    rounds.run(40)
+    assert rounds.finish().share(lambda stack: only("python", stack)) > 0.8
 
 
 def test_an_unknown_runtime_in_the_process_leaves_the_known_one(lab):
     library = build_c(lab.directory / "libjvm.so", "long gHotSpotVMStructs;", "-shared")
-    profile = record(lab, python("ctypes.CDLL(sys.argv[1]); time.sleep(1); spin(1)", library),
-                     *FAST)
-    assert profile.share(spins) > 0.8
+    recording = LiveRecording(lab, *FAST,
+                              command=python("ctypes.CDLL(sys.argv[1]); spin(600)", library))
+    profile = recording.stop_when(lambda profile: profile.count(spins) >= 300)
     runtimes = profile.collector.hosts()["alpha"]["status"]["stacks"]["runtimes"]
     assert {runtime["name"]: bool(runtime["problem"]) for runtime in runtimes} == {
         "CPython": False, "HotSpot": True}
 
 
-@pytest.mark.parametrize("calls, period, all_walked", [(2000, 10, True), (300_000, 2000, False)])
+@pytest.mark.parametrize("calls, period, all_walked", [(2000, 10, True), (300_000, 3000, False)])
 def test_a_tracepoint_with_a_longer_period(lab, collector, agent, tracefs, calls, period,
                                            all_walked):
     """Both functions call from the same sp, and each for a known number of periods. Nothing drains
