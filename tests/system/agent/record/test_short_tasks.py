@@ -66,6 +66,11 @@ def seconds(report):
     return report["period"] / 1e9, report["loss"]["unsampled_ns"] / 1e9
 
 
+def little_of(truth):
+    """The kernel drops the ticks that interrupt other tests' BPF programs for tracepoints."""
+    return approx(0, abs=truth / 10)
+
+
 def chance(truth, frequency=99):
     """Five standard deviations of a CPU's clock that other tests compete for."""
     return approx(truth, abs=5 * (truth / frequency) ** 0.5)
@@ -80,7 +85,7 @@ def test_tasks_shorter_than_a_period_have_their_share(agent, collector, processe
     bystander.kill()
 
     report = collector.report(by="symbol")
-    assert seconds(report) == (chance(truth), 0)
+    assert seconds(report) == (chance(truth), little_of(truth))
     long_job = next(row for row in report["rows"] if row["symbol"] == "long_job")
     assert long_job["total"] / report["period"] == approx(0.25, abs=0.15)
     assert "short_job" in collector.samples_by("symbol")
@@ -91,7 +96,8 @@ def test_short_tasks_have_their_cycles(agent, collector, tmp_path, filtering):
     argv = ["env", "-u", "LD_PRELOAD", *workload("short_tasks", 200, 0.003)]
     done = agent.record("-e", "cycles", "-c", 5_000_000, to=collector, command=argv,
                         env=FakePmu(tmp_path, "intel").env)
-    assert seconds(collector.report()) == (chance(float(done.stdout), 200), 0)
+    truth = float(done.stdout)
+    assert seconds(collector.report()) == (chance(truth, 200), little_of(truth))
 
 
 def test_no_record_tells_of_another_process(agent, processes, filtering):
@@ -118,7 +124,7 @@ def test_a_shell_loop_under_the_rights_of_the_packaged_agent(lab, collector, use
         user.copy(AGENT), "record", "--spool", user.home / "spool", "--collector", collector.url,
         "-F", 499, "--", "sh", "-c", f"({SHELL_LOOP}) >{user.home}/times"])
     truth = seconds_of_times((user.home / "times").read_text())
-    assert seconds(collector.report()) == (approx(truth, rel=0.3), 0)
+    assert seconds(collector.report()) == (approx(truth, rel=0.3), little_of(truth))
     assert "true" in collector.samples_by("comm")
 
 
@@ -128,7 +134,7 @@ def test_a_set_user_id_program_has_its_samples_and_names(agent, collector, filte
     argv = set_user_id(workload("short_tasks", 3, 0.25))
     truth = float(record(agent, collector, target, argv, "-F", 999))
     report = collector.report(by="comm,symbol")
-    assert seconds(report) == (chance(truth, 999), 0)
+    assert seconds(report) == (chance(truth, 999), little_of(truth))
     shares = {(row["comm"], row["symbol"]): row["total"] / report["period"]
               for row in report["rows"]}
     assert shares["other-user", "short_job"] == approx(0.75, abs=0.1)
@@ -206,7 +212,7 @@ def test_an_older_thread_that_execs_stays_in_the_target(agent, collector, proces
     process.open_gate().wait()
     recorder.signal(signal.SIGCONT)
     recorder.wait()
-    assert seconds(collector.report()) == (chance(0.5, 999), 0)
+    assert seconds(collector.report()) == (chance(0.5, 999), little_of(0.5))
 
 
 def test_a_thread_that_execs_is_no_duplicate_of_the_first(agent, processes, filtering, set_user_id,

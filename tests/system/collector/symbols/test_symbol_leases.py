@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import pytest
 
@@ -145,13 +146,15 @@ def test_an_agent_that_ends_sees_the_symbols_arrive(lab, collector, agent, perf,
 def test_a_signal_ends_the_wait_and_the_symbols_stay(lab, collector, agent, stop, while_it):
     binary = program(lab)
     proxy = lab.proxy(collector)
-    script = f"{binary} 50; rm {binary}" + ("; exec sleep 600" if while_it == "records" else "")
     with leased(collector, binary):
         process = agent.start("record", *FAST, "--chunk-seconds", 1, to=proxy.url,
-                              command=["sh", "-c", script])
+                              command=["sh", "-c", f"{binary} 50; read line"], stdin=PIPE)
         wait_until(lambda: lease_requests(proxy, binary) and collector.samples())
+        path = agent.spool / f"{build_id(binary)}.symbols"
+        binary.unlink()
         if while_it == "waits":
-            wait_until((agent.spool / f"{build_id(binary)}.symbols").exists)
+            process.open_gate()
+            wait_until(path.exists)
         process.signal(stop)
         process.wait(status=None)
         assert process.returncode != -signal.SIGTERM and not uploads(proxy, binary)
