@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SYSCALL_EVENT, workload
+from harness import SYSCALL_EVENT, wait_until, workload
 from harness.debian import LONG, NAMES, clone, fresh_debian
 from harness.guest import KERNEL, URL
 from harness.machine import require_program
@@ -115,7 +115,15 @@ def test_they_record_the_host_when_set_up_as_the_pods_are(lab, guest):
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         curl(guest, collector.container[probe]["httpGet"]["path"])
     start(guest, agent, "perfleet-agent", agent.arguments(NODE_NAME="node-1"))
-    guest.run("/root/split 1; /root/syscalls 500")
+
+    def report(query):
+        return json.loads(curl(guest, f"/api/v1/report?limit=0&{query}"))
+
+    # In a container, only the process leads to its file, and the emulated agent is seconds late.
+    pid = guest.run("/root/split 1000 >/dev/null 2>&1 & echo $!").stdout.strip()
+    wait_until(lambda: any(row["symbol"] == "heavy_work" for row in report("by=symbol")["rows"]),
+               "the workload's names", guest.patience)
+    guest.run(f"kill {pid}; /root/syscalls 500")
     for probe in ("startupProbe", "livenessProbe"):
         command = shlex.join(agent.container[probe]["exec"]["command"])
         guest.run(f"podman exec perfleet-agent {command}")
@@ -126,9 +134,6 @@ def test_they_record_the_host_when_set_up_as_the_pods_are(lab, guest):
     start(guest, collector, "perfleet-collector", [])
     curl(guest, "/api/v1/compact", "-X POST")
     curl(guest, "/api/v1/export/perf.data", "-o /dev/null")
-
-    def report(query):
-        return json.loads(curl(guest, f"/api/v1/report?limit=0&{query}"))
     rows = report("event=cpu-clock&by=host,cgroup,symbol")["rows"]
     assert ("node-1", "/system.slice/console.service", "heavy_work") in \
         {(row["host"], row["cgroup"], row["symbol"]) for row in rows}

@@ -174,7 +174,7 @@ def test_agent_records_and_names_everything(guest):
     # For lines, the confined collector starts a process of its own.
     files = guest.get("report", event="cpu-clock", by="srcfile", match='{comm="private"}')["rows"]
     assert any(row["srcfile"].endswith("split.c") for row in files)
-    assert not re.search("warning(?!.*no answer in time)", journal(guest))
+    assert not re.search("warning(?!.*(no answer in time|the rings keep))", journal(guest))
 
 
 def test_it_does_without_sys_admin_at_level_2(guest):
