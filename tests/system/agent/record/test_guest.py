@@ -155,10 +155,12 @@ def test_a_cpu_that_is_added_is_recorded_and_the_others_go_on_exactly(host):
 
 
 def test_samples_on_both_sides_of_a_suspend_keep_their_times(host):
-    marks = host.record_during(f"-a --chunk-seconds 600 -e {SYSCALL_EVENT}", """
+    """The agent ends a chunk once it has noticed the suspend."""
+    report = f"{URL}/api/v1/report?host={host.name}"
+    marks = host.record_during(f"-a --chunk-seconds 600 -e {SYSCALL_EVENT}", f"""
         date +%s; syscalls 30; date +%s
         echo +4 >/sys/class/rtc/rtc0/wakealarm; echo mem >/sys/power/state
-        sleep 0.5
+        await 'wget -q -O - {report} | grep -q "samples.: *30"'
         date +%s; taskset 2 syscalls 50; date +%s""").stdout.split()
     start, asleep, awake, end = map(int, marks)
     assert awake > asleep + 1
