@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -46,14 +47,23 @@ def status_of(guest, host):
 
 
 def play(guest, host, command, scene):
-    """Until the collector has it: on a busy machine, the guest's agent can be seconds behind."""
+    """Until the collector has it whole. On a busy machine the guest's agent can be seconds behind,
+    and then takes no more copies: such stacks may be cut, but must be marked."""
+    def whole(stacks):
+        return Counter({stack: count for stack, count in stacks.items()
+                        if stack.startswith("_start;")})
+
     def has_arrived():
         guest.run(command)
-        return sum(count for stack, count in stacks_of(guest, host, "scenes").items()
+        return sum(count for stack, count in whole(stacks_of(guest, host, "scenes")).items()
                    if stack.endswith(f"{SCENES[scene][0]};work")) >= 10
 
     wait_until(has_arrived, f"samples of {scene}", guest.patience)
-    check_scene(stacks_of(guest, host, "scenes"), scene)
+    stacks = stacks_of(guest, host, "scenes")
+    check_scene(whole(stacks), scene)
+    short = sum(count for stack, count in (stacks - whole(stacks)).items()
+                if "work" in stack.split(";"))
+    assert short <= guest.get("report", host=host, match='{comm="scenes"}')["cut_stacks"]
 
 
 def stacks_of(guest, host, comm, query=""):
