@@ -2,6 +2,7 @@
 
 #include <elf.h>
 
+#include "agent/symbols/binary.h"
 #include "agent/unwind/expression.h"
 #include "agent/unwind/step.h"
 #include "shared/symbols/source_module.h"
@@ -102,7 +103,7 @@ static bool enter_code(struct walk *walk, uint64_t address)
 		cache->codes[cache->added++ % CACHED_CODE_RANGES] = walk->code;
 	else /* The kernel builds the vDSO with frame pointers. */
 		walk->lacked_file |=
-			mapping_has_file(mapping) && strcmp(mapping->path, "[vdso]") != 0;
+			mapping_has_file(mapping) && strcmp(mapping->path, VDSO_PATH) != 0;
 	return true;
 }
 

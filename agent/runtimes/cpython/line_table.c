@@ -1,6 +1,7 @@
 #include "agent/runtimes/cpython/line_table.h"
 
 #include "shared/cursor.h"
+#include "shared/lower_bound.h"
 
 /* Lines are summed modulo 2^32, so that no table can overflow them. */
 
@@ -89,15 +90,13 @@ GArray *cpython_decode_lines(uint32_t minor, struct span table, uint32_t first_l
 	return NULL;
 }
 
+static bool ends_by(const void *item, const void *key)
+{
+	return ((const struct line_range *)item)->end <= *(const uint32_t *)key;
+}
+
 uint32_t cpython_find_line(const GArray *ranges, uint32_t offset)
 {
-	size_t low = 0;
-	for (size_t high = ranges->len; low < high;) {
-		size_t middle = (low + high) / 2;
-		if (g_array_index(ranges, struct line_range, middle).end > offset)
-			high = middle;
-		else
-			low = middle + 1;
-	}
+	unsigned low = lower_bound(ranges, sizeof(struct line_range), &offset, ends_by);
 	return low < ranges->len ? g_array_index(ranges, struct line_range, low).line : 0;
 }

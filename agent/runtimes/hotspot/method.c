@@ -1,5 +1,7 @@
 #include "agent/runtimes/hotspot/method.h"
 
+#include "shared/lower_bound.h"
+
 enum {
 	NAME_SIZE_MAX = 4096,
 	METHOD_OVERHEAD = 160, /* its struct, its GArray, and the headers of five allocations */
@@ -148,18 +150,16 @@ static bool read_lines(JavaMethod *method, const struct vm_layout *layout, struc
 	return table != NULL;
 }
 
+static bool starts_before(const void *item, const void *key)
+{
+	return ((const struct line_start *)item)->index < *(const uint32_t *)key;
+}
+
 /* Of several lines that start at one index, HotSpot takes the first there and the last after it. */
 static uint32_t line_of(const JavaMethod *method, uint32_t index)
 {
 	const struct line_start *starts = (const struct line_start *)method->lines->data;
-	guint low = 0, high = method->lines->len;
-	while (low < high) {
-		guint middle = low + (high - low) / 2;
-		if (starts[middle].index < index)
-			low = middle + 1;
-		else
-			high = middle;
-	}
+	unsigned low = lower_bound(method->lines, sizeof(*starts), &index, starts_before);
 	if (low < method->lines->len && starts[low].index == index)
 		return starts[low].line;
 	return low ? starts[low - 1].line : 0;

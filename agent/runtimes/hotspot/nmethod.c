@@ -1,5 +1,7 @@
 #include "agent/runtimes/hotspot/nmethod.h"
 
+#include "shared/lower_bound.h"
+
 enum {
 	DEBUG_DATA_SIZE_MAX = 4 << 20, /* of each part */
 	METADATA_MAX = 1 << 15,
@@ -242,23 +244,22 @@ void nmethod_free(Nmethod *nmethod)
 	g_free(nmethod);
 }
 
+static bool lies_before(const void *item, const void *key)
+{
+	return ((const struct pc_scope *)item)->position < *(const uint32_t *)key;
+}
+
 /*
  * By default only calls and polls have a PcDesc, and other code takes the next one. But a loop's
  * poll comes before its last instructions, and the next PcDesc belongs to what follows the loop.
  */
 static const struct pc_scope *find_pc(const Nmethod *nmethod, uint32_t position)
 {
-	guint low = 0, high = nmethod->pcs->len;
-	while (low < high) {
-		guint middle = low + (high - low) / 2;
-		if (g_array_index(nmethod->pcs, struct pc_scope, middle).position < position)
-			low = middle + 1;
-		else
-			high = middle;
-	}
+	unsigned low = lower_bound(nmethod->pcs, sizeof(struct pc_scope), &position, lies_before);
 	const struct pc_scope *pcs = (const struct pc_scope *)nmethod->pcs->data;
-	const struct pc_scope *next = low < nmethod->pcs->len ? &pcs[low] : NULL;
-	if (low == 0 || (next && next->position == position))
+	bool has_next = low < nmethod->pcs->len;
+	const struct pc_scope *next = has_next ? &pcs[low] : NULL;
+	if (low == 0 || (has_next && next->position == position))
 		return next;
 	const struct pc_scope *before = &pcs[low - 1];
 	return before->is_poll && position - before->position <= LOOP_END_SIZE ? before : next;

@@ -1,6 +1,7 @@
 #include "agent/runtimes/v8/maglev.h"
 
 #include "shared/cursor.h"
+#include "shared/lower_bound.h"
 
 enum {
 	/* Deoptimization data ends in a bytecode offset, a translation and an offset for each exit.
@@ -27,17 +28,14 @@ static int compare_ends(const void *a, const void *b)
 	return (left->end > right->end) - (left->end < right->end);
 }
 
+static bool ends_by(const void *item, const void *key)
+{
+	return ((const struct v8_maglev_piece *)item)->end <= *(const int64_t *)key;
+}
+
 static guint first_ending_after(const GArray *pieces, int64_t offset)
 {
-	guint low = 0, high = pieces->len;
-	while (low < high) {
-		guint middle = low + (high - low) / 2;
-		if (g_array_index(pieces, struct v8_maglev_piece, middle).end <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return lower_bound(pieces, sizeof(struct v8_maglev_piece), &offset, ends_by);
 }
 
 /* Each is a piece that ends where the exit starts. */

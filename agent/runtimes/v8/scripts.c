@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "agent/runtimes/v8/script_list.h"
+#include "shared/lower_bound.h"
 
 enum {
 	SCRIPT_LINE_OFFSET = 24,
@@ -178,6 +179,11 @@ static bool scan_piece(V8Script *script, const struct v8_heap *heap)
 	return true;
 }
 
+static bool is_less(const void *item, const void *key)
+{
+	return *(const uint32_t *)item < *(const uint32_t *)key;
+}
+
 uint32_t v8_script_line(V8Script *script, const struct v8_heap *heap, int32_t position)
 {
 	uint32_t wanted = (uint32_t)position;
@@ -187,13 +193,6 @@ uint32_t v8_script_line(V8Script *script, const struct v8_heap *heap, int32_t po
 		script->is_stuck = !scan_piece(script, heap);
 	if (script->scanned < wanted)
 		return 0;
-	uint32_t before = 0, after = script->line_ends->len;
-	while (before < after) {
-		uint32_t middle = before + (after - before) / 2;
-		if (g_array_index(script->line_ends, uint32_t, middle) < wanted)
-			before = middle + 1;
-		else
-			after = middle;
-	}
+	unsigned before = lower_bound(script->line_ends, sizeof(uint32_t), &wanted, is_less);
 	return (uint32_t)MAX((int64_t)before + 1 + script->line_offset, 0);
 }
