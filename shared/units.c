@@ -4,9 +4,6 @@
 #include <string.h>
 #include <time.h>
 
-#define NS_PER_MINUTE (60 * NS_PER_SECOND)
-#define NS_PER_HOUR (60 * NS_PER_MINUTE)
-#define NS_PER_DAY (24 * NS_PER_HOUR)
 #define MAX_FRACTION_SCALE UINT64_C(1000000000000000000)
 
 /* Wide enough that no sum or product below overflows before its range is checked. */

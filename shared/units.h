@@ -11,6 +11,9 @@
 
 #define NS_PER_MS INT64_C(1000000)
 #define NS_PER_SECOND INT64_C(1000000000)
+#define NS_PER_MINUTE (60 * NS_PER_SECOND)
+#define NS_PER_HOUR (60 * NS_PER_MINUTE)
+#define NS_PER_DAY (24 * NS_PER_HOUR)
 
 struct error *parse_count(const char *text, uint64_t min, uint64_t max, uint64_t *count);
 struct error *parse_bool(const char *text, bool *value);

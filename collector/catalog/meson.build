@@ -7,6 +7,7 @@ collector_sources += files(
   'orphans.c',
   'pairing.c',
   'retention.c',
+  'rollups.c',
   'streams.c',
   'symbol_files.c',
 )

@@ -1,5 +1,6 @@
 #include "collector/catalog/objects.h"
 
+#include "collector/catalog/days.h"
 #include "collector/catalog/orphans.h"
 #include "collector/catalog/sql_private.h"
 #include "shared/cursor.h"
@@ -45,8 +46,8 @@ uint64_t run_first_digest(struct span digests)
 	return cursor_u64(&list);
 }
 
-#define SELECT_OBJECTS                                                                             \
-	"SELECT id, name, level, size, samples, first_arrival, last_arrival FROM objects "
+#define OBJECT_COLUMNS "id, name, level, size, samples, first_arrival, last_arrival"
+#define SELECT_OBJECTS "SELECT " OBJECT_COLUMNS ", revision, has_dead_data FROM objects "
 
 static struct error *take_object(void *objects, const struct sql_value *row)
 {
@@ -58,6 +59,8 @@ static struct error *take_object(void *objects, const struct sql_value *row)
 		.samples = row[4].integer,
 		.first_arrival = row[5].integer,
 		.last_arrival = row[6].integer,
+		.revision = row[7].integer,
+		.has_dead_data = row[8].integer != 0,
 	};
 
 	g_array_append_val(objects, object);
@@ -66,8 +69,9 @@ static struct error *take_object(void *objects, const struct sql_value *row)
 
 struct error *catalog_list_objects(Transaction *transaction, GArray *objects)
 {
-	return transaction_run(transaction, SELECT_OBJECTS "ORDER BY name", SQL_NO_ARGS,
-			       take_object, objects);
+	return transaction_run(transaction,
+			       "SELECT " OBJECT_COLUMNS ", 0, 0 FROM objects ORDER BY name",
+			       SQL_NO_ARGS, take_object, objects);
 }
 
 struct error *catalog_list_object_names(Transaction *transaction, GPtrArray *names)
@@ -126,6 +130,7 @@ static struct error *take_run(void *runs, const struct sql_value *row)
 		.size = row[4].integer,
 		.start_ns = row[5].integer,
 		.end_ns = row[6].integer,
+		.apart = row[9].integer,
 		.digests = g_byte_array_new(),
 		.labels_and_events = g_ref_string_new_intern(row[8].text),
 	};
@@ -135,16 +140,24 @@ static struct error *take_run(void *runs, const struct sql_value *row)
 	return NULL;
 }
 
+#define SELECT_RUNS(apart)                                                                         \
+	"SELECT stream, first_sequence, runs.last_sequence, position, size, runs.start_ns,"        \
+	" runs.end_ns, digests, labels || events, " apart " FROM runs"                             \
+	" JOIN streams ON streams.id = stream WHERE object = $1"
+
+struct error *catalog_list_runs_to_verify(Transaction *transaction, int64_t object, GArray *runs)
+{
+	return transaction_run(transaction, SELECT_RUNS("0"), SQL_ARGS(SQL_INT(object)), take_run,
+			       runs);
+}
+
 struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
 				GArray *runs)
 {
 	unsigned first = runs->len;
 
-	TRY(transaction_run(transaction,
-			    "SELECT stream, first_sequence, runs.last_sequence, position, size, "
-			    "start_ns, end_ns, digests, labels || events FROM runs "
-			    "JOIN streams ON streams.id = stream WHERE object = $1",
-			    SQL_ARGS(SQL_INT(object)), take_run, runs));
+	TRY(transaction_run(transaction, SELECT_RUNS("apart"), SQL_ARGS(SQL_INT(object)), take_run,
+			    runs));
 	for (unsigned i = first; i < runs->len; i++)
 		g_array_index(runs, struct stored_run, i).source = source;
 	return NULL;
@@ -175,8 +188,8 @@ struct error *catalog_add_object(Transaction *transaction, struct stored_object 
 	TRY(catalog_check_not_swept(transaction, object->name));
 	return transaction_get(
 		transaction,
-		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival) "
-		"VALUES ($1, $2, $3, $4, $5, $6) RETURNING id",
+		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival, revision) "
+		"VALUES ($1, $2, $3, $4, $5, $6, 0) RETURNING id",
 		SQL_ARGS(SQL_TEXT(object->name), SQL_INT(object->level), SQL_INT(object->size),
 			 SQL_INT(object->samples), SQL_INT(object->first_arrival),
 			 SQL_INT(object->last_arrival)),
@@ -186,15 +199,20 @@ struct error *catalog_add_object(Transaction *transaction, struct stored_object 
 struct error *catalog_add_run(Transaction *transaction, int64_t object,
 			      const struct stored_run *run)
 {
+	bool too_long = run->start_ns < 0 || day_of(run->end_ns) > day_of(run->start_ns) + 1;
+
 	return transaction_run(transaction,
 			       "INSERT INTO runs (stream, first_sequence, last_sequence, object, "
-			       "position, size, start_ns, end_ns, digests) "
-			       "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+			       "position, size, start_ns, end_ns, digests, apart) "
+			       "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
 			       SQL_ARGS(SQL_INT(run->stream), SQL_INT(run->first_sequence),
 					SQL_INT(run->last_sequence), SQL_INT(object),
 					SQL_INT(run->position), SQL_INT(run->size),
 					SQL_INT(run->start_ns), SQL_INT(run->end_ns),
-					SQL_BLOB(span_of_array(run->digests))),
+					SQL_BLOB(span_of_array(run->digests)),
+					SQL_INT(run->apart
+							?: too_long ? APART_BY_TIME
+								    : NOT_APART)),
 			       NULL, NULL);
 }
 
@@ -220,17 +238,20 @@ struct error *catalog_add_module_use(Transaction *transaction, int64_t object,
 }
 
 /* An id can be used again; a name cannot. */
-#define THIS_OBJECT " WHERE id = $1 AND name = $2 RETURNING 1"
+#define THIS_OBJECT " WHERE id = $1 AND name = $2 AND revision = $3 RETURNING 1"
 
 static struct error *change_object(Transaction *transaction, const char *sql,
 				   const struct stored_object *object)
 {
 	bool found;
 
-	TRY(transaction_find(transaction, sql,
-			     SQL_ARGS(SQL_INT(object->id), SQL_TEXT(object->name)), &found));
+	TRY(transaction_find(
+		transaction, sql,
+		SQL_ARGS(SQL_INT(object->id), SQL_TEXT(object->name), SQL_INT(object->revision)),
+		&found));
 	return found ? NULL
-		     : error_new(ERROR_CONFLICT, "%s has been removed meanwhile", object->name);
+		     : error_new(ERROR_CONFLICT, "%s has been removed or changed meanwhile",
+				 object->name);
 }
 
 struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
@@ -246,6 +267,13 @@ struct error *catalog_delete_object(Transaction *transaction, const struct store
 {
 	TRY(change_object(transaction, "DELETE FROM objects" THIS_OBJECT, object));
 	TRY(transaction_run(transaction, "DELETE FROM runs WHERE object = $1",
+			    SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
+	if (object->level == LEVEL_PACK)
+		return NULL;
+	TRY(transaction_run(transaction,
+			    level_is_rollups(object->level)
+				    ? "DELETE FROM rollup_slices WHERE object = $1"
+				    : "DELETE FROM segment_days WHERE object = $1",
 			    SQL_ARGS(SQL_INT(object->id)), NULL, NULL));
 	return transaction_run(transaction, "DELETE FROM module_uses WHERE object = $1",
 			       SQL_ARGS(SQL_INT(object->id)), NULL, NULL);

@@ -11,6 +11,21 @@ enum object_level {
 	LEVEL_PACK = 0,
 	LEVEL_SEGMENT = 1,
 	LEVEL_FULL_SEGMENT = 2, /* its dictionary is too large to merge with another */
+	LEVEL_SUMS = 3,         /* a segment that has only sums left of its samples */
+	LEVEL_ROLLUPS = 4,      /* a rollup file; it has slices in place of runs */
+	LEVEL_FULL_ROLLUPS = 5,
+};
+
+static inline bool level_is_rollups(enum object_level level)
+{
+	return level == LEVEL_ROLLUPS || level == LEVEL_FULL_ROLLUPS;
+}
+
+/* Why a run is never rolled up. Stored: never renumber. */
+enum run_apart {
+	NOT_APART = 0,
+	APART_BY_TIME = 1,    /* it touches over two days, or lies before 1970 */
+	APART_BY_OVERLAP = 2, /* another stream may have recorded the same */
 };
 
 struct stored_object {
@@ -19,6 +34,8 @@ struct stored_object {
 	enum object_level level;
 	uint64_t size, samples;
 	int64_t first_arrival, last_arrival;
+	int64_t revision;
+	bool has_dead_data;
 };
 
 struct stored_run {
@@ -27,8 +44,9 @@ struct stored_run {
 	uint64_t first_sequence, last_sequence;
 	uint64_t position, size;
 	int64_t start_ns, end_ns;
-	GByteArray *digests; /* chunk_digest() of each chunk, 8 bytes little-endian */
-	unsigned source;     /* as given to catalog_list_runs() */
+	enum run_apart apart; /* catalog_add_run() adds APART_BY_TIME by itself */
+	GByteArray *digests;  /* chunk_digest() of each chunk, 8 bytes little-endian */
+	unsigned source;      /* as given to catalog_list_runs() */
 };
 
 /* These arrays free what their elements hold. */
@@ -43,7 +61,7 @@ static inline struct stored_object *stored_object_at(const GArray *objects, unsi
 /* The digest of a run's first chunk. */
 uint64_t run_first_digest(struct span digests);
 
-/* All packs and segments, by name. */
+/* All packs, segments and rollup files, by name. It reads a catalog of any version. */
 struct error *catalog_list_objects(Transaction *transaction, GArray *objects);
 
 /* The names of all packs, then of all segments, then of all symbol files. */
@@ -65,6 +83,9 @@ struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t befo
 /* source tells the runs of several objects apart in one array. */
 struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
 				GArray *runs);
+
+/* The same for a catalog of any version: no run is apart. */
+struct error *catalog_list_runs_to_verify(Transaction *transaction, int64_t object, GArray *runs);
 
 /* Both leave *arrival_ns as it is if there is no pack. The first skips damaged packs. */
 struct error *catalog_get_oldest_pack_arrival(Transaction *transaction, int64_t *arrival_ns);
@@ -93,7 +114,7 @@ enum object_mark {
 	OBJECT_DAMAGED,
 };
 
-/* These two give ERROR_CONFLICT if the object has been removed meanwhile. */
+/* These two give ERROR_CONFLICT if the object has been removed or revised meanwhile. */
 struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
 				  enum object_mark mark);
 struct error *catalog_delete_object(Transaction *transaction, const struct stored_object *object);

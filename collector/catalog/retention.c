@@ -1,9 +1,16 @@
 #include "collector/catalog/retention.h"
 
+#include "collector/catalog/rollups.h"
 #include "collector/catalog/sql_private.h"
 
-struct error *catalog_expire_object(Transaction *transaction, const struct stored_object *object)
+struct error *catalog_expire_object(Transaction *transaction, const struct stored_object *object,
+				    int64_t now_ns)
 {
+	/* Retention is likely to take the rest of the day too, so it is not rolled up anew so soon.
+	 */
+	TRY(level_is_rollups(object->level)
+		    ? catalog_make_file_stale(transaction, object->name)
+		    : catalog_make_object_stale(transaction, object->id, now_ns + NS_PER_DAY));
 	TRY(transaction_run(
 		transaction,
 		"UPDATE streams SET expired_sequence = gone.sequence FROM "
@@ -91,7 +98,7 @@ struct error *catalog_load_expired_ranges(Transaction *transaction, GArray *rang
 }
 
 #define SELECT_NEW_RANGES(table)                                                                   \
-	"SELECT 0, hosts.name, labels, start_ns, end_ns FROM " table                               \
+	"SELECT 0, hosts.name, labels, " table ".start_ns, " table ".end_ns FROM " table           \
 	" JOIN streams ON streams.id = stream JOIN hosts ON hosts.id = streams.host "
 
 struct error *catalog_list_object_times(Transaction *transaction, const GArray *objects,
@@ -188,9 +195,10 @@ struct error *catalog_delete_unused_modules(Transaction *transaction, int64_t be
 
 /* A range names no stream. It may be of any that has its host and labels, and has lost chunks. */
 #define RANGES_OF_STREAMS                                                                          \
-	"SELECT r.host, r.labels, start_ns, end_ns, streams.name FROM expired_ranges AS r"         \
+	"SELECT r.host, r.labels, r.start_ns, r.end_ns, streams.name FROM expired_ranges AS r"     \
 	" JOIN hosts ON hosts.name = r.host JOIN streams ON streams.host = hosts.id"               \
-	" AND streams.labels = r.labels AND expired_sequence >= 0" IN_TIME
+	" AND streams.labels = r.labels AND expired_sequence >= 0"                                 \
+	" WHERE r.end_ns >= $1 AND r.start_ns < $2"
 
 struct expired_range_listing {
 	expired_range_handler *handler;

@@ -7,7 +7,8 @@
 #include "collector/catalog/objects.h"
 
 /* As catalog_delete_object(), and notes in each stream up to which chunk it has expired. */
-struct error *catalog_expire_object(Transaction *transaction, const struct stored_object *object);
+struct error *catalog_expire_object(Transaction *transaction, const struct stored_object *object,
+				    int64_t now_ns);
 
 struct stream_cutoffs {
 	int64_t before_ns;

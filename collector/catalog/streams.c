@@ -69,13 +69,16 @@ struct error *catalog_update_stream(Transaction *transaction, int64_t stream,
 		"UPDATE streams SET chunks = chunks + $2, dropped_chunks = dropped_chunks + $3,"
 		" highest_sequence = $4, last_sequence = coalesce($5, last_sequence),"
 		" latest_ns = CASE WHEN latest_ns < $6 THEN $6 ELSE latest_ns END,"
+		" start_ns = CASE WHEN start_ns > $9 THEN $9 ELSE start_ns END,"
+		" end_ns = CASE WHEN end_ns < $10 THEN $10 ELSE end_ns END,"
 		" last_arrival = $7, target = CASE WHEN target = '' THEN $8 ELSE target END"
 		" WHERE id = $1",
 		SQL_ARGS(SQL_INT(stream), SQL_INT(update->chunks), SQL_INT(update->dropped_chunks),
 			 SQL_INT(update->highest_sequence),
 			 update->last_sequence ? SQL_INT(*update->last_sequence) : SQL_NULL,
 			 SQL_INT(update->latest_ns), SQL_INT(update->arrival_ns),
-			 SQL_TEXT(update->target)),
+			 SQL_TEXT(update->target), SQL_INT(update->start_ns),
+			 SQL_INT(update->end_ns)),
 		NULL, NULL);
 }
 

@@ -45,6 +45,7 @@ struct stream_update {
 	int64_t highest_sequence;
 	const uint64_t *last_sequence; /* NULL unless the stream ends here */
 	int64_t latest_ns;             /* kept if it is the latest so far */
+	int64_t start_ns, end_ns;      /* of the chunk */
 	int64_t arrival_ns;
 	const char *target; /* kept unless the row has one */
 };

@@ -1,5 +1,6 @@
 #include "collector/catalog/symbol_files.h"
 
+#include "collector/catalog/rollups.h"
 #include "collector/catalog/sql_private.h"
 
 #define SELECT_FILES "SELECT module, object, size, digest, contents, arrival FROM symbol_files"
@@ -66,6 +67,7 @@ struct error *catalog_add_symbol_file(Transaction *transaction, const struct sto
 	TRY(transaction_run(transaction,
 			    "DELETE FROM symbol_files WHERE module = $1 AND contents = 0",
 			    SQL_ARGS(module), NULL, NULL));
+	TRY(catalog_make_module_stale(transaction, file->module));
 	int64_t last = -1;
 	TRY(transaction_get(transaction, "SELECT MAX(position) FROM symbol_files WHERE module = $1",
 			    SQL_ARGS(module), &last));

@@ -99,6 +99,8 @@ static struct error *update_stream(const struct entry *entry)
 			MAX(entry->dedup.stream.highest_sequence, entry_sequence(entry)),
 		.last_sequence = envelope->last ? &envelope->sequence : NULL,
 		.latest_ns = recorded_ns(entry),
+		.start_ns = entry->map.fleet_start,
+		.end_ns = entry->map.fleet_end,
 		.arrival_ns = entry->now_ns,
 		.target = target ?: "",
 	};

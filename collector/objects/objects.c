@@ -78,7 +78,7 @@ struct error *objects_list(Objects *objects, const char *folder, object_visitor 
 	return objects->backend->list(objects, folder, visit, context);
 }
 
-const char *const objects_data_folders[] = { "packs", "segments", "symbols", NULL };
+const char *const objects_data_folders[] = { "packs", "segments", "rollups", "symbols", NULL };
 
 struct error *objects_list_data(Objects *objects, object_visitor *visit, void *context)
 {

@@ -66,7 +66,7 @@ typedef struct error *object_visitor(void *context, const char *name, uint64_t s
 struct error *objects_list(Objects *objects, const char *folder, object_visitor *visit,
 			   void *context);
 
-/* The folders of packs, segments and symbol files. The list ends with NULL. */
+/* The folders of packs, segments, rollup files and symbol files. The list ends with NULL. */
 extern const char *const objects_data_folders[];
 
 /* Visits every object in them, whether the catalog refers to it or not. */

@@ -1,10 +1,12 @@
 collector_sources += files(
   'block.c',
   'block_codec.c',
+  'cohorts.c',
   'column.c',
   'decoder.c',
   'dictionary.c',
   'dictionary_codec.c',
+  'dictionary_copier.c',
   'interner.c',
   'radix_sort.c',
   'rebuilder.c',

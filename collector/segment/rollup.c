@@ -4,17 +4,25 @@
 #include "shared/perf/stack_cut.h"
 
 enum {
-	PREFETCH_DISTANCE = 8
+	PREFETCH_DISTANCE = 8,
+	STORED_IDLE = 1 << 16, /* in a group's stacks_cut */
 };
 
 struct group_key {
-	uint32_t event, comm, cgroup, stacks_cut;
+	uint32_t event, comm, cgroup, stacks_cut; /* with STORED_IDLE */
+};
+
+/* A row counts its samples in 32 bits, so a stack may need several. */
+struct full_row {
+	uint64_t key;
+	struct stack_sum sum;
 };
 
 /* Each interner has an array of sums beside it. */
 struct rollup {
 	struct interner group_keys, row_keys, sideband_keys;
 	GArray *groups, *rows, *sideband_sums;
+	GArray *full_rows; /* struct full_row, or NULL */
 	uint64_t samples;
 };
 
@@ -56,6 +64,7 @@ void rollup_free(Rollup *rollup)
 	g_array_unref(rollup->groups);
 	g_array_unref(rollup->rows);
 	g_array_unref(rollup->sideband_sums);
+	g_clear_pointer(&rollup->full_rows, g_array_unref);
 	g_free(rollup);
 }
 
@@ -64,15 +73,32 @@ static uint32_t find_group(Rollup *rollup, const struct group_key *key)
 	uint32_t index = interner_add(&rollup->group_keys, key);
 
 	if (index == rollup->groups->len) {
-		struct rollup_group group = { key->event, key->comm, key->cgroup, key->stacks_cut };
+		struct rollup_group group = { key->event, key->comm, key->cgroup,
+					      key->stacks_cut & ~STORED_IDLE,
+					      .idle = (key->stacks_cut & STORED_IDLE) != 0 };
 		g_array_append_val(rollup->groups, group);
 	}
 	return index;
 }
 
+uint32_t rollup_find_group(Rollup *rollup, const struct rollup_group *like)
+{
+	return find_group(rollup,
+			  &(struct group_key){ like->event, like->comm, like->cgroup,
+					       like->stacks_cut | (like->idle ? STORED_IDLE : 0) });
+}
+
 static uint64_t row_key(uint32_t group, uint32_t stack)
 {
 	return (uint64_t)group << 32 | stack;
+}
+
+static void set_row_aside(Rollup *rollup, uint64_t key, struct stack_sum *row)
+{
+	rollup->full_rows = rollup->full_rows ?: g_array_new(false, false, sizeof(struct full_row));
+	g_array_append_vals(rollup->full_rows, (&(struct full_row){ key, *row }), 1);
+	g_array_index(rollup->groups, struct rollup_group, key >> 32).rows++;
+	*row = (struct stack_sum){ row->stack };
 }
 
 static void add_row(Rollup *rollup, uint32_t number, struct stack_sum sum)
@@ -85,8 +111,12 @@ static void add_row(Rollup *rollup, uint32_t number, struct stack_sum sum)
 		g_array_append_val(rollup->rows, sum);
 		group->rows++;
 	} else {
-		g_array_index(rollup->rows, struct stack_sum, index).samples += sum.samples;
-		g_array_index(rollup->rows, struct stack_sum, index).period += sum.period;
+		struct stack_sum *row = &g_array_index(rollup->rows, struct stack_sum, index);
+
+		if (G_UNLIKELY(sum.samples > UINT32_MAX - row->samples))
+			set_row_aside(rollup, key, row);
+		row->samples += sum.samples;
+		row->period += sum.period;
 	}
 	group->samples += sum.samples;
 	group->period += sum.period;
@@ -100,7 +130,16 @@ static void prefetch_row(const Rollup *rollup, uint32_t likely_group, uint32_t s
 	interner_prefetch(&rollup->row_keys, &key, sizeof(key));
 }
 
-static void add_sidebands(Rollup *rollup, struct sideband_sum sidebands)
+void rollup_add_rows(Rollup *rollup, uint32_t group, const struct stack_sum *rows, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (i + PREFETCH_DISTANCE < count)
+			prefetch_row(rollup, group, rows[i + PREFETCH_DISTANCE].stack);
+		add_row(rollup, group, rows[i]);
+	}
+}
+
+void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands)
 {
 	uint64_t key = (uint64_t)sidebands.type << 32 | sidebands.event;
 	uint32_t index = interner_add(&rollup->sideband_keys, &key);
@@ -135,18 +174,26 @@ void rollup_add(Rollup *rollup, const struct block *block)
 	for (uint32_t i = 0; i < block->sidebands->len; i++) {
 		const struct sideband *sideband =
 			&g_array_index(block->sidebands, struct sideband, i);
-		add_sidebands(rollup, (struct sideband_sum){ sideband->type, sideband->event, 1,
-							     sideband->lost });
+		rollup_add_sidebands(rollup, (struct sideband_sum){ sideband->type, sideband->event,
+								    1, sideband->lost });
 	}
 }
 
-void rollup_merge(Rollup *rollup, const Rollup *other)
+static void merge(Rollup *rollup, const Rollup *other, bool with_cgroups)
 {
 	g_autofree uint32_t *groups = g_new(uint32_t, other->groups->len);
 
-	for (uint32_t i = 0; i < other->groups->len; i++)
-		groups[i] =
-			find_group(rollup, interner_at(&other->group_keys, struct group_key, i));
+	for (uint32_t i = 0; i < other->groups->len; i++) {
+		struct group_key key = *interner_at(&other->group_keys, struct group_key, i);
+
+		key.cgroup = with_cgroups ? key.cgroup : NO_STRING;
+		groups[i] = find_group(rollup, &key);
+	}
+	for (uint32_t i = 0; other->full_rows && i < other->full_rows->len; i++) {
+		const struct full_row *row = &g_array_index(other->full_rows, struct full_row, i);
+
+		add_row(rollup, groups[row->key >> 32], row->sum);
+	}
 	for (uint32_t i = 0; i < other->rows->len; i++) {
 		uint32_t group = groups[*interner_at(&other->row_keys, uint64_t, i) >> 32];
 		const struct stack_sum *row = &g_array_index(other->rows, struct stack_sum, i);
@@ -156,7 +203,35 @@ void rollup_merge(Rollup *rollup, const Rollup *other)
 		add_row(rollup, group, *row);
 	}
 	for (uint32_t i = 0; i < other->sideband_sums->len; i++)
-		add_sidebands(rollup, g_array_index(other->sideband_sums, struct sideband_sum, i));
+		rollup_add_sidebands(rollup,
+				     g_array_index(other->sideband_sums, struct sideband_sum, i));
+}
+
+void rollup_merge(Rollup *rollup, const Rollup *other)
+{
+	merge(rollup, other, true);
+}
+
+void rollup_merge_without_cgroups(Rollup *rollup, const Rollup *other)
+{
+	merge(rollup, other, false);
+}
+
+const GArray *rollup_groups(const Rollup *rollup)
+{
+	return rollup->groups;
+}
+
+const GArray *rollup_sideband_sums(const Rollup *rollup)
+{
+	return rollup->sideband_sums;
+}
+
+size_t rollup_memory(const Rollup *rollup)
+{
+	return interner_memory(&rollup->row_keys) + interner_memory(&rollup->group_keys) +
+	       rollup->rows->len * sizeof(struct stack_sum) +
+	       rollup->groups->len * sizeof(struct rollup_group);
 }
 
 uint64_t rollup_samples(const Rollup *rollup)
@@ -177,14 +252,23 @@ static uint64_t mean_period(const struct rollup_group *group)
 
 static void write_rows(Rollup *rollup, Codec *codec, GByteArray *out)
 {
-	uint32_t count = rollup->rows->len;
+	uint32_t listed = rollup->rows->len;
+	uint32_t count = listed + (rollup->full_rows ? rollup->full_rows->len : 0);
 	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
-	const struct stack_sum *rows = &g_array_index(rollup->rows, struct stack_sum, 0);
 	uint64_t *values = codec_values(codec, count);
 
-	for (uint32_t i = 0; i < count; i++)
+	for (uint32_t i = 0; i < listed; i++)
 		order[i] = (struct sort_entry){ *interner_at(&rollup->row_keys, uint64_t, i), i };
+	for (uint32_t i = listed; i < count; i++) {
+		struct full_row *row =
+			&g_array_index(rollup->full_rows, struct full_row, i - listed);
+
+		order[i] = (struct sort_entry){ row->key, i };
+		g_array_append_val(rollup->rows, row->sum);
+	}
 	radix_sort(order, count);
+
+	const struct stack_sum *rows = (const struct stack_sum *)(void *)rollup->rows->data;
 
 	for (uint32_t i = 0; i < count; i++) {
 		bool same_group = i && order[i].key >> 32 == order[i - 1].key >> 32;
@@ -202,13 +286,19 @@ static void write_rows(Rollup *rollup, Codec *codec, GByteArray *out)
 									     order[i].key >> 32)));
 	}
 	column_put(codec, out, count);
+	g_array_set_size(rollup->rows, listed);
 }
 
 void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows)
 {
-	table_put(codec, totals, rollup->groups, group_fields);
+	g_autoptr(GArray) groups = g_array_copy(rollup->groups);
+
+	for (uint32_t i = 0; i < groups->len; i++)
+		g_array_index(groups, struct rollup_group, i).stacks_cut =
+			interner_at(&rollup->group_keys, struct group_key, i)->stacks_cut;
+	table_put(codec, totals, groups, group_fields);
 	table_put(codec, totals, rollup->sideband_sums, sideband_sum_fields);
-	if (rollup->rows->len < rollup->samples / 2)
+	if (rows)
 		write_rows(rollup, codec, rows);
 }
 
@@ -219,7 +309,10 @@ struct error *rollup_read_totals(Codec *codec, struct cursor *input,
 	TRY(table_take(codec, input, groups, group_fields));
 	TRY(table_take(codec, input, sideband_sums, sideband_sum_fields));
 	for (uint32_t i = 0; i < groups->len; i++) {
-		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
+		struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
+
+		group->idle = (group->stacks_cut & STORED_IDLE) != 0;
+		group->stacks_cut &= ~STORED_IDLE;
 		if (group->event >= bounds->events || group->comm >= bounds->strings ||
 		    group->cgroup >= bounds->strings)
 			return segment_malformed("a rollup's group");

@@ -13,6 +13,7 @@ struct rollup_group {
 	uint32_t stacks_cut;   /* see misc_cut_code() */
 	uint64_t samples, period;
 	uint32_t rows; /* how many of the rows belong to this group */
+	uint32_t idle; /* 1 for samples of idle CPUs. Only rollup files tell them apart. */
 };
 
 struct stack_sum {
@@ -35,17 +36,25 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rollup, rollup_free)
 
 void rollup_add(Rollup *rollup, const struct block *block);
 
+/* The number of the group with the event, command, cgroup, stacks_cut and idle of like. */
+uint32_t rollup_find_group(Rollup *rollup, const struct rollup_group *like);
+void rollup_add_rows(Rollup *rollup, uint32_t group, const struct stack_sum *rows, size_t count);
+void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands);
+
 /* Adds other to a fleet rollup. Their streams must number their events alike. */
 void rollup_merge(Rollup *rollup, const Rollup *other);
 
+/* The same, but the groups lose their cgroups. */
+void rollup_merge_without_cgroups(Rollup *rollup, const Rollup *other);
+
+const GArray *rollup_groups(const Rollup *rollup);
+const GArray *rollup_sideband_sums(const Rollup *rollup);
+size_t rollup_memory(const Rollup *rollup);
 uint64_t rollup_samples(const Rollup *rollup);
 uint32_t rollup_row_count(const Rollup *rollup);
 
-/*
- * Appends the groups and the side-band sums to totals, and the sums by stack to rows. Where few
- * stacks repeat, rows would be no quicker to read than the samples, and nothing is appended to
- * them.
- */
+/* Appends the groups and the side-band sums to totals, and unless it is NULL the sums by stack to
+ * rows. */
 void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *rows);
 
 struct error *rollup_read_totals(Codec *codec, struct cursor *input,

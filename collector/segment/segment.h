@@ -25,6 +25,15 @@ struct block_extent {
 extern const struct field block_extent_fields[];
 
 /*
+ * In a sums segment an extent may be a piece in place of a block: the sums of the run within one
+ * hour. Its position and columns_size are those of an index that has rows and no blocks.
+ */
+static inline bool extent_is_piece(const struct block_extent *extent)
+{
+	return extent->records_size == 0;
+}
+
+/*
  * One rollup over consecutive runs of different hosts that have the same labels and events. Its
  * index, which has no blocks, follows the last of them.
  */

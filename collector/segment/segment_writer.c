@@ -143,7 +143,10 @@ static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *posit
 	g_autoptr(GByteArray) totals = g_byte_array_new();
 	size_t start = writer->pending->len;
 
-	rollup_write(rollup, writer->codec, totals, writer->pending);
+	/* Where few stacks repeat, rows would be no quicker to read than the samples. */
+	rollup_write(rollup, writer->codec, totals,
+		     rollup_row_count(rollup) < rollup_samples(rollup) / 2 ? writer->pending
+									   : NULL);
 	size_t rows_size = writer->pending->len > start ? seal(writer, start) : 0;
 
 	*position = position_of(writer);

@@ -3,6 +3,7 @@
  * the one commit that swaps it in, so a crash at any point leaves the old answers, and an orphan at
  * worst.
  */
+#include "collector/catalog/rollups.h"
 #include "collector/segment/decoder.h"
 #include "collector/segment/segment_writer.h"
 #include "collector/store/store_private.h"
@@ -153,9 +154,11 @@ static struct error *copy_blocks(struct compaction_job *job, const struct stored
 	return NULL;
 }
 
+/* A run's chunks start on one day, so that it touches at most two. */
 static bool continues(const struct stored_run *run, const struct stored_run *next)
 {
-	return next->stream == run->stream && next->first_sequence == run->last_sequence + 1;
+	return next->stream == run->stream && next->first_sequence == run->last_sequence + 1 &&
+	       next->apart == run->apart && day_of(next->start_ns) == day_of(run->start_ns);
 }
 
 /* Writes one new run from the old ones at *next and after. */
@@ -257,8 +260,10 @@ static struct error *swap_in(struct compaction_job *job, struct stored_object *s
 			     bool *committing)
 {
 	g_autoptr(Transaction) transaction = NULL;
+	g_autoptr(GArray) days = segment_days_new();
 
 	TRY(transaction_begin(job->store->catalog, TRANSACTION_WRITE_ROWS, &transaction));
+	TRY(catalog_list_days_of_sources(transaction, job->sources, days));
 	for (unsigned i = 0; i < job->sources->len; i++) {
 		segment->first_arrival =
 			MIN(segment->first_arrival, source_at(job, i)->first_arrival);
@@ -269,6 +274,7 @@ static struct error *swap_in(struct compaction_job *job, struct stored_object *s
 	for (unsigned i = 0; i < job->new_runs->len; i++)
 		TRY(catalog_add_run(transaction, segment->id,
 				    &g_array_index(job->new_runs, struct stored_run, i)));
+	TRY(catalog_add_segment_days(transaction, segment->id, days));
 	TRY(add_module_uses(transaction, job->dictionary, segment->id));
 	TRY(transaction_wait(transaction));
 	*committing = true;

@@ -34,7 +34,8 @@ static struct error *remove_rows(Store *store, Transaction *transaction, const G
 {
 	TRY(expired_ranges_add_objects(store, transaction, objects));
 	for (unsigned i = 0; i < objects->len; i++)
-		TRY(catalog_expire_object(transaction, stored_object_at(objects, i)));
+		TRY(catalog_expire_object(transaction, stored_object_at(objects, i),
+					  catalog_now(store->catalog, NULL)));
 	return NULL;
 }
 

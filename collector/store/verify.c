@@ -72,7 +72,7 @@ struct error *store_verify(Catalog *catalog, Objects *objects)
 		const struct stored_object *object = &g_array_index(all, struct stored_object, i);
 		g_autoptr(GArray) runs = stored_runs_new();
 
-		TRY(catalog_list_runs(transaction, object->id, 0, runs));
+		TRY(catalog_list_runs_to_verify(transaction, object->id, runs));
 
 		g_autoptr(Error) err = object->level == LEVEL_PACK
 					       ? verify_pack(objects, object->name, runs)

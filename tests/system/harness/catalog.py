@@ -26,15 +26,23 @@ def columns_in_sqlite(catalog):
                                " pragma_table_info(t.name) c WHERE t.type = 'table'"))
 
 
+def indexes_in_sqlite(catalog):
+    return set(catalog.execute("SELECT name FROM sqlite_schema"
+                               " WHERE type = 'index' AND sql NOT NULL"))
+
+
 def downgrade(collector):
     """Drops the tables and columns that version 1 lacks."""
     collector.stop()
     with contextlib.closing(sqlite3.connect(":memory:")) as model:
         model.executescript(MIGRATIONS[0].read_text())
-        first = columns_in_sqlite(model)
+        first, first_indexes = columns_in_sqlite(model), indexes_in_sqlite(model)
         for migration in MIGRATIONS[1:]:
             model.executescript(migration.read_text())
         added = columns_in_sqlite(model) - first
+        indexes = indexes_in_sqlite(model) - first_indexes
+    for (index,) in indexes:
+        run(collector, f"DROP INDEX {index}")
     for table, column in added:
         run(collector, f"ALTER TABLE {table} DROP COLUMN {column}" if table in dict(first)
             else f"DROP TABLE IF EXISTS {table}")

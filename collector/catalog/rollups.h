@@ -1,0 +1,81 @@
+/*
+ * Reads and writes the rows that tie rollup files to segments. For every hour that is not stale,
+ * the day's slices add up to the runs of the segments that are rolled up for that day, without the
+ * runs that are apart. Whoever changes either side keeps this true in the same transaction.
+ */
+#pragma once
+
+#include "collector/catalog/days.h"
+#include "collector/catalog/objects.h"
+
+struct segment_day {
+	int64_t object, day;
+	bool rolled_up;
+};
+
+GArray *segment_days_new(void);
+
+/*
+ * To replace objects by segments with the same runs: call the first before the sources are deleted,
+ * and the second for each new segment once it has its runs. ERROR_CONFLICT if some of the sources
+ * are rolled up for a day and others are not.
+ */
+struct error *catalog_list_days_of_sources(Transaction *transaction, const GArray *sources,
+					   GArray *days);
+struct error *catalog_add_segment_days(Transaction *transaction, int64_t segment,
+				       const GArray *source_days);
+
+/* The days from first to last for which a segment is not rolled up, by object and day. */
+struct error *catalog_list_unrolled_days(Transaction *transaction, int64_t first, int64_t last,
+					 GArray *days);
+
+/* ERROR_CONFLICT if it is rolled up already. */
+struct error *catalog_set_rolled_up(Transaction *transaction, int64_t segment, int64_t day);
+
+/* Where a rollup file has sums of one day. object is valid during the handler's call. */
+struct slice_address {
+	int64_t day;
+	const char *object;
+	uint64_t position, size;
+	HourSet stale_hours;
+};
+typedef struct error *slice_handler(void *context, const struct slice_address *slice);
+
+/* Both list by day. */
+struct error *catalog_list_slices(Transaction *transaction, int64_t first_day, int64_t last_day,
+				  slice_handler *handler, void *context);
+struct error *catalog_list_slices_of_file(Transaction *transaction, int64_t file,
+					  slice_handler *handler, void *context);
+
+struct error *catalog_add_slice(Transaction *transaction, int64_t file,
+				const struct slice_address *slice);
+
+/* As a redo_ns: as soon as possible. */
+#define REDO_NOW 0
+
+/*
+ * Call these in a TRANSACTION_WRITE before runs are deleted or set apart. Queries then pass over
+ * the slices in the hours of those runs, until their days are rolled up anew after redo_ns.
+ */
+struct error *catalog_make_object_stale(Transaction *transaction, int64_t object, int64_t redo_ns);
+struct error *catalog_make_stream_stale(Transaction *transaction, int64_t stream, int64_t from_ns,
+					int64_t to_ns, int64_t redo_ns);
+
+/* For a rollup file that is damaged or is about to be deleted. */
+struct error *catalog_make_file_stale(Transaction *transaction, const char *name);
+
+/* For a module whose frames get other names. */
+struct error *catalog_make_module_stale(Transaction *transaction, const char *module_hex);
+
+/* Appends the stale days (int64_t) that are due at now_ns, or in which no segment is left. */
+struct error *catalog_list_days_to_redo(Transaction *transaction, int64_t now_ns, GArray *days);
+
+/* Deletes the day's slices, so that no segment is rolled up for it. */
+struct error *catalog_reset_day(Transaction *transaction, int64_t day);
+
+/* A number that changes when a module of the object gets another symbol file. */
+struct error *catalog_get_symbols_version(Transaction *transaction, int64_t object,
+					  int64_t *version);
+
+/* Gives the new object the module uses of source. */
+struct error *catalog_copy_module_uses(Transaction *transaction, int64_t source, int64_t object);

@@ -1,0 +1,3 @@
+collector_sources += files(
+  'frame_folder.c',
+)
