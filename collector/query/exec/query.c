@@ -19,7 +19,8 @@ struct error *query_open(struct query_context context, struct selection *selecti
 static void forget_sums(struct query *query)
 {
 	g_clear_pointer(&query->totals, totals_free);
-	g_clear_pointer(&query->groups, groups_free);
+	if (!query->shared_groups)
+		g_clear_pointer(&query->groups, groups_free);
 	g_clear_pointer(&query->symbolizer, symbolizer_free);
 }
 
@@ -43,7 +44,7 @@ static struct error *sum_event(struct query *query, const struct query_options *
 	query->read_stacks =
 		options->consumer || options->blocks || selection_filters_stacks(query->selection);
 	query->totals = totals_new(plan->events->len, options->buckets);
-	query->groups = groups_new(options->keys, plan->budget);
+	query->groups = query->shared_groups ?: groups_new(options->keys, plan->budget);
 	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
 					   options->location_detail, plan->budget);
 	return event == NO_EVENT ? NULL : scan_run(query, options, query->totals);

@@ -39,6 +39,8 @@ typedef struct query {
 	struct query_plan *plan;
 	/* Unless this is 0, a sample's period counts as its square in this unit, rounded up. */
 	double square_unit;
+	/* Unless NULL, takes the place of the options' keys, so that queries share group ids. */
+	Groups *shared_groups;
 
 	/* After query_sum(). */
 	int event; /* the plan's, ALL_EVENTS or NO_EVENT */
