@@ -2,6 +2,7 @@
 
 #include "collector/query/exec/query.h"
 #include "collector/query/warnings.h"
+#include "shared/units.h"
 
 enum {
 	WARNING_HEADERS_MAX = 4,
@@ -22,13 +23,12 @@ void reply_warnings_add_headers(Request *request, GPtrArray *warnings)
 struct error *reply_warnings_add_expiry(Request *request, Transaction *transaction,
 					const struct selection *selection)
 {
-	char *warning = NULL;
+	g_autoptr(Expiry) expiry = NULL;
 
-	TRY(warnings_of_expiry(transaction, selection, &warning));
+	TRY(expiry_find(transaction, selection, &expiry));
 
 	GPtrArray *warnings = g_ptr_array_new_with_free_func(g_free);
-	if (warning)
-		g_ptr_array_add(warnings, warning);
+	expiry_warn(expiry, warnings);
 	reply_warnings_add_headers(request, warnings);
 	return NULL;
 }
@@ -60,6 +60,32 @@ static void add_list(json_t *answer, const char *key, void *const *texts, unsign
 	json_object_set_new(answer, key, list);
 }
 
+static void add_only_sums(const Expiry *expiry, json_t *answer)
+{
+	const struct expired_span *span = &expiry->spans[EXPIRED_TO_SUMS];
+
+	if (expired_span_is_empty(span))
+		return;
+
+	g_autofree char *from = format_time(span->start_ns);
+	g_autofree char *to = format_time(MIN(span->end_ns, INT64_MAX - 1) + 1);
+	json_t *object = json_pack("{ss ss sb sI s[]}", "from", from, "to", to, "counted",
+				   !expiry->needs_samples, "host_count",
+				   (json_int_t)span->host_count, "hosts");
+
+	add_list(object, "hosts", span->hosts->pdata, span->hosts->len);
+	json_object_set_new(answer, "only_sums", object);
+}
+
+void reply_warnings_add_expiry_json(const Expiry *expiry, json_t *answer)
+{
+	g_autoptr(GPtrArray) warnings = g_ptr_array_new_with_free_func(g_free);
+
+	expiry_warn(expiry, warnings);
+	add_list(answer, "warnings", warnings->pdata, warnings->len);
+	add_only_sums(expiry, answer);
+}
+
 void reply_warnings_add_json(const struct query *query, json_t *answer)
 {
 	struct loss loss = query_loss(query);
@@ -71,4 +97,5 @@ void reply_warnings_add_json(const struct query *query, json_t *answer)
 	json_object_set_new(answer, "loss", reply_warnings_loss_json(&loss));
 	add_list(answer, "warnings", warnings->pdata, warnings->len);
 	add_list(answer, "damaged", damaged, count);
+	add_only_sums(query->plan->expiry, answer);
 }

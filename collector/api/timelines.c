@@ -179,9 +179,7 @@ struct error *route_span(struct service *service, Request *request)
 
 	json_t *answer = json_pack("{ss ss? ss?}", "now", now, "from", from, "to", to);
 
-	if (query->plan->expiry)
-		json_object_set_new(answer, "warnings",
-				    json_pack("[o]", json_text(query->plan->expiry)));
+	reply_warnings_add_expiry_json(query->plan->expiry, answer);
 	reply_warnings_add_headers(request, query_warnings(query));
 	request_reply_json(request, 200, answer);
 	return NULL;

@@ -191,13 +191,17 @@ struct error *catalog_delete_unused_modules(Transaction *transaction, int64_t be
 }
 
 #define IN_TIME " WHERE end_ns >= $1 AND start_ns < $2"
-#define RANGES "SELECT host, labels, start_ns, end_ns, '' FROM expired_ranges" IN_TIME
+#define RANGES "SELECT host, labels, start_ns, end_ns, '', kind FROM expired_ranges" IN_TIME
 
-/* A range names no stream. It may be of any that has its host and labels, and has lost chunks. */
+/* A range names no stream. It may be of any that has its host and labels, and has lost samples. */
 #define RANGES_OF_STREAMS                                                                          \
-	"SELECT r.host, r.labels, r.start_ns, r.end_ns, streams.name FROM expired_ranges AS r"     \
+	"SELECT r.host, r.labels, r.start_ns, r.end_ns, streams.name, kind"                        \
+	" FROM expired_ranges AS r"                                                                \
 	" JOIN hosts ON hosts.name = r.host JOIN streams ON streams.host = hosts.id"               \
-	" AND streams.labels = r.labels AND expired_sequence >= 0"                                 \
+	" AND streams.labels = r.labels AND (expired_sequence >= 0 AND kind = 0"                   \
+	" OR kind = 1 AND EXISTS (SELECT 1 FROM runs JOIN objects ON objects.id = object"          \
+	" WHERE stream = streams.id AND level = 3 AND runs.end_ns >= r.start_ns"                   \
+	" AND runs.start_ns <= r.end_ns))"                                                         \
 	" WHERE r.end_ns >= $1 AND r.start_ns < $2"
 
 struct expired_range_listing {
@@ -208,8 +212,10 @@ struct expired_range_listing {
 static struct error *pass_expired_range(void *context, const struct sql_value *row)
 {
 	const struct expired_range_listing *listing = context;
-	struct expired_range range = { row[0].text, row[1].text, row[4].text, row[2].integer,
-				       row[3].integer };
+	struct expired_range range = {
+		row[0].text,    row[1].text,    row[4].text,
+		row[2].integer, row[3].integer, row[5].integer ? EXPIRED_TO_SUMS : EXPIRED_WHOLLY
+	};
 
 	return listing->handler(listing->context, &range);
 }

@@ -22,11 +22,19 @@ struct error *catalog_expire_streams(Transaction *transaction, struct stream_cut
 struct error *catalog_has_streams_to_expire(Transaction *transaction, struct stream_cutoffs cutoffs,
 					    bool *found);
 
+/* What is left of the samples of an expired range. Stored: never renumber. */
+enum expired_kind {
+	EXPIRED_WHOLLY = 0,
+	EXPIRED_TO_SUMS = 1,
+	EXPIRED_KINDS,
+};
+
 /* An expired range, with the caller's edits to it. */
 struct range_edit {
 	int64_t id;          /* 0 until it is stored */
 	char *host, *labels; /* interned GRefStrings */
 	int64_t start_ns, end_ns;
+	enum expired_kind kind;
 	bool changed, removed;
 };
 
@@ -63,6 +71,7 @@ struct expired_range {
 	const char *labels; /* JSON */
 	const char *stream; /* a stream's name, or "" */
 	int64_t start_ns, end_ns;
+	enum expired_kind kind;
 };
 typedef struct error *expired_range_handler(void *context, const struct expired_range *range);
 

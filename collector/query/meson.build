@@ -1,6 +1,7 @@
 collector_sources += files(
   'coverage.c',
   'events.c',
+  'expiry.c',
   'gaps.c',
   'key_values.c',
   'languages.c',

@@ -66,7 +66,7 @@ void query_plan_free(struct query_plan *plan)
 	g_ptr_array_unref(plan->streams);
 	g_array_unref(plan->events);
 	budget_free(plan->budget);
-	g_free(plan->expiry);
+	expiry_free(plan->expiry);
 	g_free(plan);
 }
 
@@ -310,7 +310,7 @@ static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
 	struct planner work = { plan, objects, event_indices, documents, identities, asked_key };
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	TRY(warnings_of_expiry(transaction, plan->selection, &plan->expiry));
+	TRY(expiry_find(transaction, plan->selection, &plan->expiry));
 	TRY(catalog_list_streams(transaction, plan->selection->from_ns, plan->selection->to_ns,
 				 take_stream, &work));
 	TRY(list_runs(transaction, &work));

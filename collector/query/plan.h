@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collector/query/context.h"
+#include "collector/query/expiry.h"
 #include "collector/query/selection.h"
 #include "collector/segment/decoder.h"
 #include "collector/store/store.h"
@@ -84,7 +85,7 @@ typedef struct query_plan {
 	bool overlaps_resolved;
 	uint64_t missing_chunks;
 	uint64_t unknown_tails; /* streams whose last chunk has not come */
-	char *expiry; /* the warning of what retention has removed from the selection, or NULL */
+	Expiry *expiry;
 } QueryPlan;
 
 struct error *query_plan_make(struct query_context context, const struct selection *selection,

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "collector/catalog/retention.h"
 #include "collector/query/events.h"
 #include "shared/options.h"
 #include "shared/units.h"
@@ -269,88 +268,6 @@ GPtrArray *warnings_of_selection(const WarningChecker *checker)
 	return warnings;
 }
 
-struct expiry_search {
-	const struct selection *selection;
-	char *labels_text; /* of the latest row: rows mostly repeat theirs */
-	json_t *labels;
-	char *first_host, *latest_host;
-	unsigned hosts;
-	bool has_unknown_host; /* a range that may be of any host */
-	int64_t start_ns, end_ns;
-};
-
-static struct error *take_expired_range(void *context, const struct expired_range *range)
-{
-	struct expiry_search *search = context;
-	const char *host = range->host;
-
-	if (g_strcmp0(search->labels_text, range->labels) != 0) {
-		g_free(search->labels_text);
-		json_decref(search->labels);
-		search->labels_text = g_strdup(range->labels);
-		search->labels = json_loads(range->labels, 0, NULL);
-	}
-
-	struct stream_fields fields = { host, range->stream, search->labels };
-	if (*host && !selection_takes_stream(search->selection, &fields))
-		return NULL;
-	search->start_ns = MIN(search->start_ns, range->start_ns);
-	search->end_ns = MAX(search->end_ns, range->end_ns);
-	search->has_unknown_host |= !*host;
-	if (*host && g_strcmp0(search->latest_host, host) != 0) {
-		g_free(search->latest_host);
-		search->latest_host = g_strdup(host);
-		search->first_host = search->first_host ?: g_strdup(host);
-		search->hosts++;
-	}
-	return NULL;
-}
-
-static char *describe_expiry(const struct expiry_search *search)
-{
-	g_autofree char *start = format_time(search->start_ns);
-	g_autofree char *end = format_time(search->end_ns);
-	GString *text = g_string_new(search->hosts ? "retention has removed samples"
-						   : "retention may have removed samples");
-
-	if (search->has_unknown_host)
-		g_string_append_printf(text, " up to %s", end);
-	else
-		g_string_append_printf(text, " from %s to %s", start, end);
-	g_string_append(text, " (--retain or --max-disk), and this answer lacks them");
-	if (search->hosts)
-		g_string_append_printf(text, ": of host '%s'", search->first_host);
-	if (search->hosts > 1)
-		g_string_append_printf(text, " and %u more", search->hosts - 1);
-	if (search->hosts && search->has_unknown_host)
-		g_string_append(text, ", at least");
-	return g_string_free(text, false);
-}
-
-struct error *warnings_of_expiry(Transaction *transaction, const struct selection *selection,
-				 char **warning)
-{
-	struct expiry_search search = { selection, .start_ns = INT64_MAX, .end_ns = INT64_MIN };
-	struct error *err = catalog_list_expired_ranges(
-		transaction, selection->from_ns, selection->to_ns,
-		selection_uses(selection, SAMPLE_KEY_STREAM_ID), take_expired_range, &search);
-
-	if (!err && (search.hosts || search.has_unknown_host))
-		*warning = describe_expiry(&search);
-	g_free(search.labels_text);
-	json_decref(search.labels);
-	g_free(search.first_host);
-	g_free(search.latest_host);
-	return err;
-}
-
-/* This warning comes first, since the headers hold only a few. */
-static void warn_of_expiry(const struct query_plan *plan, GPtrArray *warnings)
-{
-	if (plan->expiry)
-		g_ptr_array_insert(warnings, 0, g_strdup(plan->expiry));
-}
-
 static char *describe_absent_event(const struct query_plan *plan)
 {
 	g_autoptr(GPtrArray) names = g_ptr_array_new();
@@ -560,7 +477,7 @@ GPtrArray *warnings_of_plan(const struct query_plan *plan)
 	GPtrArray *warnings = g_ptr_array_new_with_free_func(g_free);
 
 	warn_of_plan(plan, plan->selected_event, warnings);
-	warn_of_expiry(plan, warnings);
+	expiry_warn(plan->expiry, warnings);
 	return warnings;
 }
 
@@ -654,6 +571,6 @@ GPtrArray *warnings_of_scan(const struct query_plan *plan, const struct scan_sum
 	stack_advice_warn_of_cuts(scan->cuts, scan->selected_samples, warnings);
 	warn_of_unsampled_time(scan, warnings);
 	g_ptr_array_sort(warnings, compare_texts);
-	warn_of_expiry(plan, warnings);
+	expiry_warn(plan->expiry, warnings);
 	return warnings;
 }

@@ -23,11 +23,7 @@ void warning_checker_add_stream(WarningChecker *checker, const struct stream_fie
 /* Warns of a time, a label or a value that no host has. */
 GPtrArray *warnings_of_selection(const WarningChecker *checker);
 
-/* Tells if retention has removed selected data. The caller frees *warning, which may stay NULL. */
-struct error *warnings_of_expiry(Transaction *transaction, const struct selection *selection,
-				 char **warning);
-
-/* All of the above, and warnings about hosts and events, for an answer that sums nothing. */
+/* The same, and warnings about retention, hosts and events, for an answer that sums nothing. */
 GPtrArray *warnings_of_plan(const struct query_plan *plan);
 
 /* The totals of one of the answer's events, before match and focus. */

@@ -51,3 +51,6 @@ CREATE TABLE stale_days (
 	hours BIGINT NOT NULL, -- a bit for each
 	redo_ns BIGINT NOT NULL -- when the day is to be rolled up anew
 ) WITHOUT ROWID;
+
+-- enum expired_kind: 1 if sums segments still have the sums of the range's samples.
+ALTER TABLE expired_ranges ADD COLUMN kind INTEGER NOT NULL DEFAULT 0;
