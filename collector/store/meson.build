@@ -10,6 +10,7 @@ collector_sources += files(
   'pins.c',
   'retention.c',
   'retired_objects.c',
+  'scratch.c',
   'space.c',
   'store.c',
   'stored_object.c',

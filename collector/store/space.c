@@ -135,6 +135,8 @@ struct space_view {
 	int64_t settled, removable, packs, retired;
 	int64_t segments, symbols; /* being written */
 	int64_t unwritten;         /* at most */
+	int64_t scratch;           /* of queries, which gives way to any write */
+	bool scratch_counts;       /* towards the limit */
 	int64_t disk_spare;        /* above the reserve; may be negative */
 	int64_t disk_reserve;
 	bool remote; /* the objects are not on this disk */
@@ -142,7 +144,8 @@ struct space_view {
 
 static int64_t used_bytes(const struct space_view *view)
 {
-	return view->settled + view->packs + view->retired + view->segments + view->symbols;
+	return view->settled + view->packs + view->retired + view->segments + view->symbols +
+	       (view->scratch_counts ? view->scratch : 0);
 }
 
 /* The caller holds the ledger's lock. */
@@ -160,6 +163,8 @@ static struct space_view view_locked(Store *store)
 				   : (int64_t)pin_table_retired_bytes(store->pins),
 		.segments = ledger->held[SPACE_SEGMENT],
 		.symbols = ledger->held[SPACE_SYMBOLS],
+		.scratch = ledger->scratch,
+		.scratch_counts = !store->options.has_remote,
 		.remote = objects_are_remote(store->objects),
 	};
 
@@ -306,6 +311,19 @@ static void reclaim_from_readers(const struct space_view *view, const Reservatio
 		pin_table_reclaim(store->pins, (uint64_t)lacking, &store->query_memory);
 }
 
+/* Empties the scratch files if they alone are in the way. Compaction cannot wait for more. */
+static void reclaim_scratch(const Reservation *reservation, int64_t more)
+{
+	struct space_view view = view_now(reservation->store), emptied = view;
+	int64_t leave = headroom_for(&view, reservation, more);
+
+	emptied.disk_spare += view.scratch;
+	emptied.scratch = 0;
+	if (!fits(&view, reservation->use, more, leave) &&
+	    (reservation->use == SPACE_SEGMENT || fits(&emptied, reservation->use, more, leave)))
+		scratch_files_empty(reservation->store);
+}
+
 /* Frees what can be freed at once. The caller holds space_lock, and has measured. */
 static struct error *free_space(const Reservation *reservation, int64_t more)
 {
@@ -321,6 +339,8 @@ static struct error *free_space(const Reservation *reservation, int64_t more)
 					    &removed));
 		TRY(vacuum_and_measure(store, &view));
 	}
+	reclaim_scratch(reservation, more);
+	view = view_now(store);
 	reclaim_from_readers(&view, reservation, more);
 	return NULL;
 }
@@ -357,7 +377,7 @@ static struct error *check_feasible(const struct space_view *view, const Reserva
 	if (view->limit && !removal_can_help(view, lasting_bytes(view, reservation, more)))
 		return no_room_under_limit(reservation->store, view, more);
 	if (!(view->remote && reservation->use == SPACE_PACK) &&
-	    more > view->disk_spare + shrinkable + view->segments)
+	    more > view->disk_spare + shrinkable + view->segments + view->scratch)
 		return no_room_on_disk(reservation->store, view, more);
 	return NULL;
 }
@@ -370,7 +390,7 @@ static struct error *check_worth_waiting(const Reservation *reservation, int64_t
 	int64_t leave = headroom_for(&view, reservation, more);
 
 	TRY(check_feasible(&view, reservation, more));
-	if ((view.packs && !store->compaction_failing) || view.retired ||
+	if ((view.packs && !store->compaction_failing) || view.retired || view.scratch ||
 	    view.segments + view.symbols > reservation->charged ||
 	    fits(&view, reservation->use, more, leave))
 		return NULL;
@@ -512,6 +532,27 @@ uint64_t store_spare_bytes(Store *store)
 	if (view.limit)
 		spare = MIN(spare, view.limit - used_bytes(&view) - view.packs);
 	return (uint64_t)MAX(0, spare);
+}
+
+bool space_reserve_scratch(Store *store, int64_t bytes)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->ledger.lock);
+	struct space_view view = view_locked(store);
+	int64_t spare = view.disk_spare - view.unwritten - view.packs;
+
+	if (view.limit && view.scratch_counts)
+		spare = MIN(spare, view.limit - used_bytes(&view) - view.packs);
+	if (view.scratch + bytes > spare - bytes)
+		return false;
+	store->ledger.scratch += bytes;
+	return true;
+}
+
+void space_release_scratch(Store *store, int64_t bytes)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->ledger.lock);
+
+	store->ledger.scratch -= bytes;
 }
 
 uint64_t space_for_merge(Store *store)

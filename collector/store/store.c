@@ -173,6 +173,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->compacting);
 	g_mutex_init(&store->space_lock);
+	g_mutex_init(&store->scratch_lock);
 	g_mutex_init(&store->ledger.lock);
 	g_cond_init(&store->ledger.compacted);
 	TRY(connect_to_remote(store));
@@ -203,6 +204,7 @@ void store_free(Store *store)
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->compacting);
 	g_mutex_clear(&store->space_lock);
+	g_mutex_clear(&store->scratch_lock);
 	g_mutex_clear(&store->ledger.lock);
 	g_cond_clear(&store->ledger.compacted);
 	g_free((char *)store->options.directory);

@@ -27,6 +27,7 @@ struct ledger {
 	int64_t orphans;          /* objects that the catalog does not list, as last seen */
 	int64_t held[SPACE_USES]; /* by reservations */
 	int64_t unmeasured;       /* by those that have ended since the measurement */
+	int64_t scratch;          /* by the scratch files of queries */
 	uint64_t charges;         /* grows whenever a reservation does */
 };
 
@@ -59,6 +60,9 @@ struct store {
 	atomic_bool urgent; /* a write has waited for room since compaction last started */
 	atomic_bool compaction_failing;
 
+	GMutex scratch_lock;
+	GList *scratch_files;
+
 	struct ledger ledger;
 	_Atomic uint64_t sample_capacity; /* the part of max_disk that is left for samples */
 	_Atomic uint64_t wanted_bytes;    /* by an upload that was told to retry */
@@ -85,6 +89,13 @@ struct error *space_after_compaction(Store *store);
 
 /* The largest total size of a merge's sources, since a merge never frees space for itself. */
 uint64_t space_for_merge(Store *store);
+
+/* Scratch files get at most half of the space that would be spare without them. */
+bool space_reserve_scratch(Store *store, int64_t bytes);
+void space_release_scratch(Store *store, int64_t bytes);
+
+/* scratch.c. Gives the space of all scratch files back. */
+void scratch_files_empty(Store *store);
 
 /* Adds the sources of a segment, whose files outlive their rows for a moment. */
 void reservation_cover_sources(Reservation *reservation, uint64_t bytes);
