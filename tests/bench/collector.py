@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -79,6 +79,13 @@ def first_fetch(collector: Collector, path: str, tries: int = 3) -> float:
         collector.restart()
         times.append(fetch(collector, path))
     return statistics.median(times)
+
+
+def print_table(rows: Iterable[Iterable[str]]) -> None:
+    head, *body = ([*row] for row in rows)
+    for row in (head, ["---"] * len(head), *body):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
 
 
 class Bench:

@@ -9,12 +9,12 @@ import re
 import statistics
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import fleet_load
-from collector import AGENT_CHUNK_BYTES, AGENT_INTERVAL, Bench, cpu_seconds, fetch
+from collector import AGENT_CHUNK_BYTES, AGENT_INTERVAL, Bench, cpu_seconds, fetch, print_table
 from recordings import FAST_HZ, recordings
 from harness.collector import Collector
 from harness.fleet import Fleet, Servers, own_servers
@@ -112,13 +112,6 @@ class FleetBench(Bench):
         stored = metric([first], "perfleet_stored_bytes")["segments"] - stored_before
         first.stop()
         return Trial(name, sent, cpu, used, seconds, stored, run_bytes(fleet) if fleet else 0)
-
-
-def print_table(rows: Iterable[Iterable[str]]) -> None:
-    head, *body = ([*row] for row in rows)
-    for row in (head, ["---"] * len(head), *body):
-        print(f"| {' | '.join(row)} |")
-    print()
 
 
 def print_measured(embedded: Trial, *shared: Trial) -> None:

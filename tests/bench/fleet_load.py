@@ -55,12 +55,56 @@ class Outcome:
         return sorted(self.seconds)[min(int(share * len(self.seconds)), len(self.seconds) - 1)]
 
 
-class Host:
+class Connection:
+    """To a collector on loopback. It opens when it is first used."""
+
+    def __init__(self, port: int) -> None:
+        self.port = port
+        self.writer: asyncio.StreamWriter | None = None
+
+    def close(self) -> None:
+        if self.writer:
+            self.writer.close()
+        self.writer = None
+
+    def own_headers(self) -> str:
+        return ""
+
+    def note_answer(self, headers: dict[str, str]) -> None:
+        pass
+
+    async def request(self, method: str, path: str, body: bytes = b"") -> int:
+        if not self.writer:
+            self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.port)
+        self.writer.write(
+            f"{method} /api/v1/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+            f"{self.own_headers()}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        first, *lines = (await self.reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        headers = dict(line.lower().split(": ", 1) for line in lines)
+        answer = await self.reader.readexactly(int(headers["content-length"]))
+        status = int(first.split()[1])
+        if status not in (200, 429, 503):
+            raise RuntimeError(f"{method} {path}: {status} {answer!r}")
+        self.note_answer(headers)
+        if headers.get("connection") == "close":
+            self.close()
+        return status
+
+    async def put(self, path: str, body: bytes) -> int:
+        """Tries until the collector takes it, and returns the number of refusals."""
+        for refusals in range(ATTEMPTS):
+            if await self.request("PUT", path, body) == 200:
+                return refusals
+            await asyncio.sleep(0.2)
+        raise RuntimeError(f"the collector refused {path} {ATTEMPTS} times")
+
+
+class Host(Connection):
     """Its boot clock stands at the end of its stretch when it starts."""
 
     def __init__(self, name: str, chunks: list[Chunk], port: int, outcome: Outcome) -> None:
+        super().__init__(port)
         self.chunks = chunks
-        self.port = port
         self.outcome = outcome
         self.boot_offset = chunks[-1].envelope["end_ns"] - time.monotonic_ns()
         self.exchange = ""
@@ -72,27 +116,14 @@ class Host:
     def boot_ns(self) -> int:
         return time.monotonic_ns() + self.boot_offset
 
-    async def request(self, method: str, path: str, body: bytes = b"") -> int:
-        sent = self.boot_ns()
-        self.writer.write(
-            f"{method} /api/v1/{path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
-            f"Perfleet-Clock: boot={self.own['boot_id']} now={sent},{time.time_ns()}"
-            f"{self.exchange}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
-        first, *lines = (await self.reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
-        headers = dict(line.lower().split(": ", 1) for line in lines)
-        answer = await self.reader.readexactly(int(headers["content-length"]))
-        status = int(first.split()[1])
-        if status not in (200, 429, 503):
-            raise RuntimeError(f"{method} {path}: {status} {answer!r}")
-        if "perfleet-time" in headers:
-            self.exchange = f" exchange={sent},{headers['perfleet-time']},{self.boot_ns()}"
-        if headers.get("connection") == "close":
-            self.writer.close()
-            await self.connect()
-        return status
+    def own_headers(self) -> str:
+        self.sent_ns = self.boot_ns()
+        return (f"Perfleet-Clock: boot={self.own['boot_id']} now={self.sent_ns},{time.time_ns()}"
+                f"{self.exchange}\r\n")
 
-    async def connect(self) -> None:
-        self.reader, self.writer = await asyncio.open_connection("127.0.0.1", self.port)
+    def note_answer(self, headers: dict[str, str]) -> None:
+        if "perfleet-time" in headers:
+            self.exchange = f" exchange={self.sent_ns},{headers['perfleet-time']},{self.boot_ns()}"
 
     async def send(self, number: int) -> None:
         chunk = self.chunks[number]
@@ -100,27 +131,20 @@ class Host:
         body = envelope_frame({**chunk.envelope, **self.own, "sequence": number, "last": last})
         body += chunk.frames
         started = time.monotonic()
-        for _ in range(ATTEMPTS):
-            if await self.request("PUT", f"streams/{self.own['stream']}/chunks/{number}",
-                                  body) == 200:
-                break
-            self.outcome.refusals += 1
-            await asyncio.sleep(0.2)
-        else:
-            raise RuntimeError(f"the collector refused a chunk {ATTEMPTS} times")
+        refusals = await self.put(f"streams/{self.own['stream']}/chunks/{number}", body)
+        self.outcome.refusals += refusals
         self.outcome.seconds.append(time.monotonic() - started)
         self.outcome.samples += chunk.samples
         self.outcome.bytes += len(body)
 
     async def play(self, start: float, interval: float, turns: asyncio.Semaphore) -> None:
         await asyncio.sleep(start - time.monotonic())
-        await self.connect()
         await self.request("GET", "clock")
         for number in range(len(self.chunks)):
             await asyncio.sleep(start + number * interval - time.monotonic())
             async with turns:
                 await self.send(number)
-        self.writer.close()
+        self.close()
 
 
 def play(port: int | list[int], chunks: list[Chunk], hosts: int, chunks_each: int,
