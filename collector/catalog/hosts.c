@@ -122,7 +122,7 @@ struct error *catalog_list_host_streams(Transaction *transaction, host_stream_ha
 		transaction,
 		"SELECT " HOST_SUMMARY_COLUMNS ", h.id, h.last_seen, s.id, s.name, s.labels,"
 		" s.events, s.chunks, s.dropped_chunks, s.highest_sequence, s.last_sequence"
-		" FROM hosts h JOIN streams s ON s.host = h.id"
+		" FROM hosts h JOIN streams s ON s.host = h.id WHERE s.pending = 0"
 		" ORDER BY h.name, s.latest_ns DESC, s.id DESC",
 		SQL_NO_ARGS, pass_host_stream, &(struct host_stream_listing){ handler, context });
 }

@@ -221,8 +221,8 @@ struct error *catalog_list_streams(Transaction *transaction, int64_t from_ns, in
 		"CASE WHEN EXISTS (SELECT 1 FROM streams AS other WHERE other.host = streams.host "
 		"AND other.id <> streams.id) THEN target ELSE '' END "
 		"FROM streams JOIN hosts ON hosts.id = host "
-		"WHERE highest_sequence + 1 > chunks OR EXISTS "
-		"(SELECT 1 FROM runs WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2) "
+		"WHERE pending = 0 AND (highest_sequence + 1 > chunks OR EXISTS "
+		"(SELECT 1 FROM runs WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2)) "
 		"ORDER BY hosts.name, origin_wall_ns, streams.name",
 		SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns)), pass_stream,
 		&(struct stream_listing){ handler, context });
@@ -260,8 +260,8 @@ static struct error *pass_json(void *context, const struct sql_value *row)
 struct error *catalog_list_label_sets(Transaction *transaction, json_text_handler *handler,
 				      void *context)
 {
-	return transaction_run(transaction, "SELECT DISTINCT labels FROM streams", SQL_NO_ARGS,
-			       pass_json, &(struct json_listing){ handler, context });
+	return transaction_run(transaction, "SELECT DISTINCT labels FROM streams WHERE pending = 0",
+			       SQL_NO_ARGS, pass_json, &(struct json_listing){ handler, context });
 }
 
 struct error *catalog_list_event_lists(Transaction *transaction, int64_t from_ns, int64_t to_ns,
@@ -269,7 +269,7 @@ struct error *catalog_list_event_lists(Transaction *transaction, int64_t from_ns
 {
 	return transaction_run(
 		transaction,
-		"SELECT DISTINCT events FROM streams WHERE EXISTS (SELECT 1 FROM runs"
+		"SELECT DISTINCT events FROM streams WHERE pending = 0 AND EXISTS (SELECT 1 FROM runs"
 		" WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2)",
 		SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns)), pass_json,
 		&(struct json_listing){ handler, context });

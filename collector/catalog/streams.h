@@ -84,7 +84,7 @@ struct error *catalog_delete_tombstone(Transaction *transaction, int64_t stream,
 
 /*
  * The functions below serve queries. They call a handler for each row, whose texts are valid during
- * the call. A time range is half-open.
+ * the call. A time range is half-open. No query may see a pending stream or count its runs.
  */
 
 struct stream_summary {

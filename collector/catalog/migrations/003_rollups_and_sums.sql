@@ -54,3 +54,22 @@ CREATE TABLE stale_days (
 
 -- enum expired_kind: 1 if sums segments still have the sums of the range's samples.
 ALTER TABLE expired_ranges ADD COLUMN kind INTEGER NOT NULL DEFAULT 0;
+
+-- An import that counts only once it is whole. Until then no query may see it, and its runs are apart.
+ALTER TABLE streams ADD COLUMN pending INTEGER NOT NULL DEFAULT 0;
+
+-- What tells whether one import is the beginning of another.
+CREATE TABLE import_fingerprints (
+	stream BIGINT PRIMARY KEY REFERENCES streams ON DELETE CASCADE,
+	recording TEXT NOT NULL, -- the fingerprint's field of that name
+	fingerprint TEXT NOT NULL -- JSON, as in the envelope
+);
+CREATE INDEX import_fingerprints_by_recording ON import_fingerprints (recording);
+
+-- Streams that a user has deleted, and of which an agent may still have chunks.
+CREATE TABLE deleted_streams (
+	name TEXT PRIMARY KEY,
+	highest_sequence BIGINT NOT NULL,
+	settings BIGINT NOT NULL, -- a hash of its labels, origin and cuts
+	deleted_ns BIGINT NOT NULL
+) WITHOUT ROWID;
