@@ -36,15 +36,18 @@ struct error *catalog_start_periodic_job(Transaction *transaction, const char *j
 					 int64_t interval_ns, bool *started);
 
 /*
- * Drops this lease's claims, and those of leases not renewed since renewed_since_ns. No other
- * collector can claim objects until the transaction ends.
+ * Drops the claims of leases not renewed since renewed_since_ns. No other collector can claim
+ * objects until the transaction ends.
  */
-struct error *catalog_release_claims(Transaction *transaction, int64_t lease, int64_t now_ns,
-				     int64_t renewed_since_ns);
+struct error *catalog_lock_claims(Transaction *transaction, int64_t now_ns,
+				  int64_t renewed_since_ns);
 
-/*
- * Claims objects for compaction, after catalog_release_claims(). It is queued. *others_busy becomes
- * true if another collector has claimed an object that arrived up to until_ns.
- */
-struct error *catalog_claim_objects(Transaction *transaction, int64_t lease, const GArray *objects,
-				    int64_t until_ns, bool *others_busy);
+/* Drops this lease's claims on the objects with these ids (int64_t). */
+struct error *catalog_release_claims(Transaction *transaction, int64_t lease, const GArray *ids);
+
+/* Whether any lease has claimed one of these objects, or one that arrived up to until_ns. */
+struct error *catalog_has_claim_on(Transaction *transaction, const GArray *objects, bool *found);
+struct error *catalog_has_claim_until(Transaction *transaction, int64_t until_ns, bool *found);
+
+/* Claims unclaimed objects, after catalog_lock_claims(). */
+struct error *catalog_claim_objects(Transaction *transaction, int64_t lease, const GArray *objects);

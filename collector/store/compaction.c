@@ -1,10 +1,6 @@
 /*
  * Chooses what to compact: packs in batches, and segments in tiers of similar size.
- *
- * Collectors that share a catalog claim the objects that they choose. A claim only saves work: if
- * two compact the same objects after all, the second commit finds them gone.
  */
-#include "collector/catalog/leases.h"
 #include "collector/store/store_private.h"
 #include "shared/units.h"
 
@@ -112,42 +108,24 @@ static void choose_segments(Store *store, GArray *segments, bool everything)
 	g_array_set_size(segments, 0);
 }
 
-/* A claim lasts until its collector chooses again, fails, or stops renewing its lease. */
-static struct error *begin_choosing(Store *store, Transaction **transaction)
+static struct error *choose(Store *store, struct goal goal, GArray *sources, Claim **claim,
+			    bool *others_busy)
 {
-	int64_t now_ns = catalog_now(store->catalog, NULL);
+	g_auto(ClaimTurn) turn = { 0 };
 
-	if (!store->lease)
-		return transaction_begin(store->catalog, TRANSACTION_READ, transaction);
-	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE_ROWS, transaction));
-	return catalog_release_claims(*transaction, lease_id(store->lease), now_ns,
-				      now_ns - LEASE_SILENCE_NS);
-}
-
-static struct error *release_claims(Store *store)
-{
-	g_autoptr(Transaction) transaction = NULL;
-
-	TRY(begin_choosing(store, &transaction));
-	return transaction_commit(transaction);
-}
-
-static struct error *choose(Store *store, struct goal goal, GArray *sources, bool *others_busy)
-{
-	g_autoptr(Transaction) transaction = NULL;
-
-	TRY(begin_choosing(store, &transaction));
-	TRY(catalog_list_oldest_packs(transaction, goal.until_ns, COMPACTION_BATCH_PACKS, sources));
+	TRY(claim_turn_begin(store->claims, &turn));
+	TRY(catalog_list_oldest_packs(turn.transaction, goal.until_ns, COMPACTION_BATCH_PACKS,
+				      sources));
+	claim_turn_skip_claimed(&turn, sources);
 	choose_packs(store, sources, goal.all_packs);
 	if (sources->len == 0) {
-		TRY(catalog_list_newest_segments(transaction, MERGE_CANDIDATES, sources));
+		TRY(catalog_list_newest_segments(turn.transaction, MERGE_CANDIDATES, sources));
+		claim_turn_skip_claimed(&turn, sources);
 		choose_segments(store, sources, goal.everything);
 	}
-	if (!store->lease)
-		return NULL;
-	TRY(catalog_claim_objects(transaction, lease_id(store->lease), sources, goal.until_ns,
-				  others_busy));
-	return transaction_commit(transaction);
+	if (sources->len == 0 && goal.everything)
+		TRY(claim_turn_find_busy(&turn, goal.until_ns, others_busy));
+	return claim_turn_commit(&turn, sources, claim);
 }
 
 static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
@@ -161,9 +139,10 @@ static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
 static struct error *compact_once(Store *store, struct goal goal, uint64_t *chunks, bool *done)
 {
 	g_autoptr(GArray) sources = stored_objects_new();
+	g_autoptr(Claim) claim = NULL;
 	bool others_busy = false;
 
-	TRY(choose(store, goal, sources, &others_busy));
+	TRY(choose(store, goal, sources, &claim, &others_busy));
 	*done = sources->len == 0 && !(goal.everything && others_busy);
 	if (sources->len == 0) {
 		if (!*done)
@@ -192,7 +171,5 @@ struct error *compaction_run(Store *store, bool everything, bool urgent, uint64_
 		if (!err && !done)
 			error_free(retired_delete(store));
 	}
-	if (err && store->lease)
-		error_free(release_claims(store));
 	return err;
 }

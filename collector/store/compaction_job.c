@@ -279,7 +279,7 @@ static struct error *swap_in(struct compaction_job *job, struct stored_object *s
 	TRY(transaction_wait(transaction));
 	*committing = true;
 	reservation_cover_sources(&job->reservation, source_bytes(job));
-	return retired_commit(job->store, &transaction, job->sources);
+	return store_commit_retiring(job->store, &transaction, job->sources);
 }
 
 static struct error *replace_sources(struct compaction_job *job, uint64_t *chunks)

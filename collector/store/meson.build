@@ -1,6 +1,7 @@
 collector_sources += files(
   'budget.c',
   'catalog_pairing.c',
+  'claims.c',
   'compaction.c',
   'compaction_job.c',
   'data_directory.c',

@@ -45,7 +45,7 @@ static struct error *commit_then_delete(Store *store, const GArray *objects)
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	TRY(remove_rows(store, transaction, objects));
-	return retired_commit(store, &transaction, objects);
+	return store_commit_retiring(store, &transaction, objects);
 }
 
 /* After a crash in between, the objects read as damaged until the next removal takes them. */
@@ -230,7 +230,7 @@ static struct error *remove_symbol_rows(Store *store, struct unused_symbols *unu
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	TRY(lower_cutoff(store, transaction, &unused->before_ns));
 	TRY(catalog_delete_unused_modules(transaction, unused->before_ns, unused->modules, files));
-	return retired_commit(store, &transaction, files);
+	return store_commit_retiring(store, &transaction, files);
 }
 
 static struct error *remove_symbols_unless_read(Store *store, struct unused_symbols *unused)

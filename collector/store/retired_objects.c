@@ -10,7 +10,7 @@ enum {
 	DELETION_BATCH = 256
 };
 
-struct error *retired_commit(Store *store, Transaction **held, const GArray *objects)
+struct error *store_commit_retiring(Store *store, Transaction **held, const GArray *objects)
 {
 	g_autoptr(Transaction) transaction = g_steal_pointer(held);
 

@@ -178,6 +178,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	g_cond_init(&store->ledger.compacted);
 	TRY(connect_to_remote(store));
 	store->pins = pin_table_new(objects, store->lease);
+	store->claims = claim_table_new(catalog, store->lease);
 	TRY(space_measure(store, false));
 	store->last.swept_us = g_get_monotonic_time();
 	periodic_start(&(struct periodic_options){ "store", run_round, store }, &store->thread);
@@ -200,6 +201,7 @@ void store_free(Store *store)
 	periodic_free(store->thread);
 	g_clear_pointer(&store->pins, pin_table_free);
 	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
+	claim_table_free(store->claims);
 	lease_free(store->lease);
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->compacting);
@@ -224,6 +226,11 @@ void store_pack_committed(Store *store, uint64_t size)
 bool store_has_remote(const Store *store)
 {
 	return store->options.has_remote;
+}
+
+Objects *store_objects(Store *store)
+{
+	return store->objects;
 }
 
 PinTable *store_pins(Store *store)

@@ -78,6 +78,26 @@ bool store_has_remote(const Store *store);
 /* Call it after a pack is committed. It starts compaction once a batch is ready. */
 void store_pack_committed(Store *store, uint64_t size);
 
+Objects *store_objects(Store *store);
+
+/* While a background job has a claim on objects, other jobs leave them alone. Retention does not.
+ */
+typedef struct claim Claim;
+
+/*
+ * Claims all of these struct stored_object, or none: *claim is NULL if another job of this or of
+ * another collector has one of them. Call this and claim_free() outside any transaction.
+ */
+struct error *store_claim(Store *store, const GArray *objects, Claim **claim);
+void claim_free(Claim *claim);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Claim, claim_free)
+
+/*
+ * Commits and frees a transaction that took these objects out of the catalog. Their files are
+ * deleted once nobody reads them.
+ */
+struct error *store_commit_retiring(Store *store, Transaction **transaction, const GArray *objects);
+
 /* For queries. */
 PinTable *store_pins(Store *store);
 Budget *store_new_budget(Store *store);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "collector/catalog/objects.h"
+#include "collector/store/claims.h"
 #include "collector/store/store.h"
 #include "shared/periodic.h"
 
@@ -43,6 +44,7 @@ struct store {
 	struct store_options options; /* with the defaults filled in */
 	Lease *lease;                 /* NULL unless the catalog is shared */
 	PinTable *pins;
+	ClaimTable *claims;
 	struct memory_pool query_memory;
 
 	Periodic *thread;
@@ -133,10 +135,10 @@ struct error *expired_ranges_add_objects(Store *store, Transaction *transaction,
 struct error *expired_ranges_add_tombstones(Store *store, Transaction *transaction,
 					    int64_t before_ns);
 
-/* retired_objects.c. Commits and frees a transaction that took these objects out of the catalog. */
-struct error *retired_commit(Store *store, Transaction **transaction, const GArray *objects);
-
-/* An epoch stands for all objects retired so far. It is in use while anybody reads one of them. */
+/*
+ * retired_objects.c. An epoch stands for all objects retired so far. It is in use while anybody
+ * reads one of them.
+ */
 struct error *retired_get_epoch(Store *store, Transaction *transaction, int64_t *epoch);
 struct error *retired_in_use(Store *store, int64_t epoch, bool *in_use);
 
