@@ -113,11 +113,26 @@ struct error *catalog_list_newest_segments(Transaction *transaction, unsigned li
 }
 
 struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t before_ns,
-					  bool settled_only, unsigned limit, GArray *objects)
+					  enum object_kind kind, unsigned limit, GArray *objects)
 {
-	return transaction_run(
-		transaction, settled_only ? OLDEST_OBJECTS(" AND " IS_SETTLED) : OLDEST_OBJECTS(""),
-		SQL_ARGS(SQL_INT(before_ns), SQL_INT(limit)), take_object, objects);
+	static const char *const statements[] = {
+		[OBJECTS_WITH_RUNS] = OLDEST_OBJECTS(" AND level <= 3"),
+		[OBJECTS_WAITING_PACKS] = OLDEST_OBJECTS(" AND " IS_WAITING_PACK),
+		[OBJECTS_SETTLED_SAMPLES] = OLDEST_OBJECTS(" AND level <= 2 AND " IS_SETTLED),
+		[OBJECTS_SUMS] = OLDEST_OBJECTS(" AND level = 3"),
+		[OBJECTS_ROLLUPS] = OLDEST_OBJECTS(" AND level > 3"),
+	};
+
+	return transaction_run(transaction, statements[kind],
+			       SQL_ARGS(SQL_INT(before_ns), SQL_INT(limit)), take_object, objects);
+}
+
+struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments)
+{
+	return transaction_run(transaction,
+			       SELECT_OBJECTS
+			       "WHERE level = 3 AND damaged = 0 ORDER BY first_arrival, id",
+			       SQL_NO_ARGS, take_object, segments);
 }
 
 static struct error *take_run(void *runs, const struct sql_value *row)
@@ -310,20 +325,28 @@ static struct error *take_totals(void *totals, const struct sql_value *row)
 		.samples = row[3].integer,
 		.damaged_objects = row[4].integer,
 		.oldest_pack_ns = row[5].integer,
+		.sums_bytes = row[6].integer,
+		.rollup_bytes = row[7].integer,
+		.summed_samples = row[8].integer,
+		.largest_segment_bytes = row[9].integer,
 	};
 	return NULL;
 }
 
 struct error *catalog_get_object_totals(Transaction *transaction, struct object_totals *totals)
 {
-	return transaction_run(
-		transaction,
-		"SELECT CAST(SUM(size) FILTER (WHERE level = 0) AS BIGINT),"
-		" CAST(SUM(size) FILTER (WHERE level > 0) AS BIGINT),"
-		" (SELECT CAST(SUM(size) AS BIGINT) FROM symbol_files),"
-		" CAST(SUM(samples) AS BIGINT), COUNT(*) FILTER (WHERE damaged <> 0),"
-		" MIN(first_arrival) FILTER (WHERE " IS_WAITING_PACK ") FROM objects",
-		SQL_NO_ARGS, take_totals, totals);
+	return transaction_run(transaction,
+			       "SELECT CAST(SUM(size) FILTER (WHERE level = 0) AS BIGINT),"
+			       " CAST(SUM(size) FILTER (WHERE level IN (1, 2)) AS BIGINT),"
+			       " (SELECT CAST(SUM(size) AS BIGINT) FROM symbol_files),"
+			       " CAST(SUM(samples) FILTER (WHERE level <= 2) AS BIGINT),"
+			       " COUNT(*) FILTER (WHERE damaged <> 0),"
+			       " MIN(first_arrival) FILTER (WHERE " IS_WAITING_PACK "),"
+			       " CAST(SUM(size) FILTER (WHERE level = 3) AS BIGINT),"
+			       " CAST(SUM(size) FILTER (WHERE level > 3) AS BIGINT),"
+			       " CAST(SUM(samples) FILTER (WHERE level = 3) AS BIGINT),"
+			       " MAX(size) FILTER (WHERE level IN (1, 2)) FROM objects",
+			       SQL_NO_ARGS, take_totals, totals);
 }
 
 enum {

@@ -74,12 +74,21 @@ struct error *catalog_list_oldest_packs(Transaction *transaction, int64_t until_
 struct error *catalog_list_newest_segments(Transaction *transaction, unsigned limit,
 					   GArray *segments);
 
-/*
- * The candidates for retention, oldest first. Settled objects are those that compaction will not
- * shrink: segments and damaged packs.
- */
+/* The objects that retention treats alike. */
+enum object_kind {
+	OBJECTS_WITH_RUNS, /* the next three together */
+	OBJECTS_WAITING_PACKS,
+	OBJECTS_SETTLED_SAMPLES, /* which compaction will not shrink: segments and damaged packs */
+	OBJECTS_SUMS,
+	OBJECTS_ROLLUPS,
+};
+
+/* The candidates for retention, oldest first. */
 struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t before_ns,
-					  bool settled_only, unsigned limit, GArray *objects);
+					  enum object_kind kind, unsigned limit, GArray *objects);
+
+/* The sums segments that are not damaged, oldest first. */
+struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments);
 
 /* source tells the runs of several objects apart in one array. */
 struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
@@ -127,8 +136,9 @@ struct error *catalog_sum_settled_objects(Transaction *transaction, int64_t bloc
 					  int64_t *sample_bytes, int64_t *symbol_bytes);
 
 struct object_totals {
-	int64_t pack_bytes, segment_bytes, symbol_bytes;
-	int64_t samples, damaged_objects;
+	int64_t pack_bytes, segment_bytes, sums_bytes, rollup_bytes, symbol_bytes;
+	int64_t largest_segment_bytes;
+	int64_t samples, summed_samples, damaged_objects;
 	int64_t oldest_pack_ns; /* the arrival of the oldest that waits for compaction, or 0 */
 };
 

@@ -82,15 +82,19 @@ static struct error *classify(FrameFolder *folder, DictionaryCopier *copier,
 	g_autofree char *dso = key_value_of_dso(path, module->in_kernel);
 	g_autoptr(SymbolTable) table = NULL;
 	g_autoptr(GBytes) source = NULL;
+	uint32_t *instance = &copier->instances[frames->key];
 
+	*instance = module->instance == INSTANCE_WITHOUT_DWARF ? INSTANCE_WITHOUT_DWARF : 0;
 	if (module->id.kind == MODULE_UNIDENTIFIED)
 		return NULL;
 	TRY(unless_file_is_at_fault(symbols_get(folder->symbols, &module->id, &table)));
 	if (!table)
 		return NULL;
-	if (module->id.kind != MODULE_JIT)
+	if (module->id.kind != MODULE_JIT && *instance != INSTANCE_WITHOUT_DWARF) {
 		TRY(unless_file_is_at_fault(
 			symbols_get_source(folder->symbols, &module->id, &source)));
+		*instance = source ? 0 : INSTANCE_WITHOUT_DWARF;
+	}
 	append_name(g_string_append_c(g_string_truncate(folder->text, 0), (char)language), dso);
 	for (const struct sort_entry *at = frames; at < frames + count; at++)
 		copier->class_of_frame[at->item] =
@@ -106,6 +110,7 @@ struct error *frame_folder_open(FrameFolder *folder, const struct dictionary *fr
 	g_autofree struct sort_entry *by_module = g_new(struct sort_entry, count);
 
 	copier->class_of_frame = g_new0(uint32_t, count);
+	copier->instances = g_new0(uint32_t, interner_count(&from->modules));
 	copier->frame_of_class = folder->frame_of_class;
 	for (uint32_t i = 0; i < count; i++)
 		by_module[i] = (struct sort_entry){ dictionary_frame(from, i)->module, i };

@@ -29,6 +29,12 @@ struct module {
 	uint8_t unused;
 };
 
+/*
+ * The instance of a module whose frames were folded before it had DWARF. They stand for whole
+ * functions, so what DWARF that came later says of their offsets is not true of their samples.
+ */
+#define INSTANCE_WITHOUT_DWARF UINT32_MAX
+
 /* The part that an address has in its sample's callchain. Stored: never renumber. */
 enum frame_role {
 	ROLE_CALLER = 0,       /* a return address */
@@ -69,6 +75,7 @@ typedef struct dictionary {
 	struct interner modules, frames, stacks;
 	size_t string_bytes;
 	bool has_hidden_frames; /* whether any may be a ROLE_MARKER or a ROLE_PRECISE_IP */
+	bool is_folded; /* a frame may stand for others of its function, and so has no line */
 } Dictionary;
 
 struct dictionary *dictionary_new(void);

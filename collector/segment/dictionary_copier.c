@@ -26,6 +26,7 @@ void dictionary_copier_free(DictionaryCopier *copier)
 	g_free(copier->stacks);
 	g_array_unref(copier->path);
 	g_free(copier->class_of_frame);
+	g_free(copier->instances);
 	g_free(copier);
 }
 
@@ -52,6 +53,8 @@ uint32_t dictionary_copy_module(DictionaryCopier *copier, uint32_t module)
 		struct module copy = *dictionary_module(copier->from, module);
 
 		copy.path = dictionary_copy_string(copier, copy.path);
+		if (copier->instances)
+			copy.instance = copier->instances[module];
 		copier->modules[module] = interner_add(&copier->to->modules, &copy);
 	}
 	return copier->modules[module];

@@ -18,6 +18,7 @@ typedef struct dictionary_copier {
 	 */
 	uint32_t *class_of_frame; /* freed with the copier */
 	GArray *frame_of_class;   /* borrowed */
+	uint32_t *instances;      /* to replace those of the modules; freed with the copier */
 } DictionaryCopier;
 
 /* Both dictionaries outlive it. */

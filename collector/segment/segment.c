@@ -77,8 +77,9 @@ static struct error *check_header(struct segment_reader *reader)
 	TRY(segment_read_bytes(reader->file, 0, SEGMENT_HEADER_SIZE, reader->section));
 
 	struct cursor header = cursor_over(span_of_array(reader->section));
-	struct span magic = { (const uint8_t *)SEGMENT_MAGIC, strlen(SEGMENT_MAGIC) };
-	if (!span_equal(cursor_span(&header, magic.size), magic) ||
+	struct span magic = cursor_span(&header, strlen(SEGMENT_MAGIC));
+	reader->has_sums = memcmp(magic.data, SUMS_SEGMENT_MAGIC, magic.size) == 0;
+	if ((!reader->has_sums && memcmp(magic.data, SEGMENT_MAGIC, magic.size) != 0) ||
 	    cursor_u32(&header) != SEGMENT_VERSION)
 		return error_new(ERROR_DAMAGED, "its header is not that of a segment of version %d",
 				 SEGMENT_VERSION);
@@ -104,12 +105,20 @@ static struct error *read_last_section(struct segment_reader *reader, bool dicti
 			    content);
 }
 
+static struct error *decode_dictionary(struct segment_reader *reader, struct cursor content,
+				       struct dictionary **dictionary)
+{
+	TRY(dictionary_read(reader->codec, &content, dictionary));
+	(*dictionary)->is_folded = reader->has_sums;
+	return NULL;
+}
+
 struct error *segment_read_dictionary(struct segment_reader *reader, struct dictionary **dictionary)
 {
 	struct cursor content;
 
 	TRY(read_last_section(reader, true, &content));
-	return dictionary_read(reader->codec, &content, dictionary);
+	return decode_dictionary(reader, content, dictionary);
 }
 
 struct error *segment_read_dictionary_with(struct segment_reader *reader, const char *text,
@@ -120,7 +129,7 @@ struct error *segment_read_dictionary_with(struct segment_reader *reader, const 
 
 	TRY(read_last_section(reader, true, &content));
 	TRY(dictionary_peek(reader->codec, content, text, &found));
-	return found ? dictionary_read(reader->codec, &content, dictionary) : NULL;
+	return found ? decode_dictionary(reader, content, dictionary) : NULL;
 }
 
 struct error *segment_read_fleet_rollups(struct segment_reader *reader, GArray *fleet_rollups)

@@ -9,6 +9,8 @@
 #include "collector/segment/rollup.h"
 
 #define SEGMENT_MAGIC "PFLTSEGM"
+/* Its own, so that a reader that knows no pieces refuses a sums segment. */
+#define SUMS_SEGMENT_MAGIC "PFLTSUMS"
 
 enum {
 	SEGMENT_VERSION = 1,
@@ -62,6 +64,7 @@ typedef struct segment_reader {
 	ObjectFile *file; /* borrowed, and set by the user */
 	Codec *codec;
 	GByteArray *section;
+	bool has_sums; /* the latest header that was read is that of a sums segment */
 } SegmentReader;
 
 struct segment_reader segment_reader_new(void);

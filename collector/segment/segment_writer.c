@@ -18,6 +18,7 @@ struct segment_writer {
 	segment_growth_handler *on_growth; /* or NULL */
 	void *growth_context;
 	const struct dictionary *dictionary;
+	bool for_sums;
 	Codec *codec;
 	GByteArray *pending;
 	uint64_t flushed;
@@ -34,21 +35,33 @@ struct segment_writer {
 	GArray *fleet_rollups;
 };
 
-SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
+static SegmentWriter *writer_new(int fd, const struct dictionary *dictionary, bool for_sums)
 {
 	SegmentWriter *writer = g_new0(SegmentWriter, 1);
 
 	writer->fd = fd;
 	writer->dictionary = dictionary;
+	writer->for_sums = for_sums;
 	writer->codec = codec_new();
 	writer->pending = g_byte_array_new();
 	writer->block = block_new();
 	writer->rollup = rollup_new();
 	writer->extents = g_array_new(false, false, sizeof(struct block_extent));
 	writer->fleet_rollups = g_array_new(false, false, sizeof(struct fleet_rollup));
-	put_bytes(writer->pending, SEGMENT_MAGIC, strlen(SEGMENT_MAGIC));
+	put_bytes(writer->pending, for_sums ? SUMS_SEGMENT_MAGIC : SEGMENT_MAGIC,
+		  strlen(SEGMENT_MAGIC));
 	put_u32(writer->pending, SEGMENT_VERSION);
 	return writer;
+}
+
+SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary)
+{
+	return writer_new(fd, dictionary, false);
+}
+
+SegmentWriter *segment_writer_new_for_sums(int fd, const struct dictionary *dictionary)
+{
+	return writer_new(fd, dictionary, true);
 }
 
 void segment_writer_free(SegmentWriter *writer)
@@ -137,25 +150,45 @@ bool segment_writer_run_is_full(const SegmentWriter *writer)
 	return writer->run_samples >= RUN_SAMPLES_MAX || writer->run_chunks >= RUN_CHUNKS_MAX;
 }
 
-/* Writes the rollup's rows, and then an index of the blocks so far. Returns the index's size. */
-static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *position)
+static size_t write_index_of(SegmentWriter *writer, Rollup *rollup, bool with_rows,
+			     const GArray *extents, uint64_t *position)
 {
 	g_autoptr(GByteArray) totals = g_byte_array_new();
 	size_t start = writer->pending->len;
 
-	/* Where few stacks repeat, rows would be no quicker to read than the samples. */
-	rollup_write(rollup, writer->codec, totals,
-		     rollup_row_count(rollup) < rollup_samples(rollup) / 2 ? writer->pending
-									   : NULL);
+	rollup_write(rollup, writer->codec, totals, with_rows ? writer->pending : NULL);
 	size_t rows_size = writer->pending->len > start ? seal(writer, start) : 0;
 
 	*position = position_of(writer);
 	start = writer->pending->len;
 	put_varint(writer->pending, rows_size);
-	table_put(writer->codec, writer->pending, writer->extents, block_extent_fields);
+	table_put(writer->codec, writer->pending, extents, block_extent_fields);
 	put_span(writer->pending, span_of_array(totals));
-	g_array_set_size(writer->extents, 0);
 	return seal(writer, start);
+}
+
+/* Writes the rollup's rows, and then an index of the blocks so far. Returns the index's size. */
+static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *position)
+{
+	/* Where few stacks repeat, rows would be no quicker to read than the samples. */
+	bool with_rows = !writer->for_sums && rollup_row_count(rollup) < rollup_samples(rollup) / 2;
+	size_t size = write_index_of(writer, rollup, with_rows, writer->extents, position);
+
+	g_array_set_size(writer->extents, 0);
+	return size;
+}
+
+struct error *segment_writer_add_piece(SegmentWriter *writer, Rollup *sums, int64_t start_ns,
+				       int64_t end_ns)
+{
+	g_autoptr(GArray) no_blocks = g_array_new(false, false, sizeof(struct block_extent));
+	struct block_extent piece = { start_ns, end_ns };
+
+	piece.columns_size = write_index_of(writer, sums, true, no_blocks, &piece.position);
+	g_array_append_val(writer->extents, piece);
+	rollup_merge(writer->rollup, sums);
+	writer->run_samples += rollup_samples(sums);
+	return flush(writer, FLUSH_SIZE);
 }
 
 void segment_writer_end_fleet_rollup(SegmentWriter *writer)
@@ -192,7 +225,10 @@ struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, 
 {
 	TRY(end_block(writer));
 	*size = write_index(writer, writer->rollup, position);
-	add_to_fleet_rollup(writer, writer->rollup, *position);
+	if (writer->for_sums)
+		rollup_free(writer->rollup);
+	else
+		add_to_fleet_rollup(writer, writer->rollup, *position);
 	writer->rollup = rollup_new();
 	writer->samples += writer->run_samples;
 	writer->run_samples = writer->run_chunks = 0;

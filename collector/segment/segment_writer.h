@@ -7,6 +7,7 @@ typedef struct segment_writer SegmentWriter;
 
 /* fd is an empty file. It and dictionary outlive the writer. */
 SegmentWriter *segment_writer_new(int fd, const struct dictionary *dictionary);
+SegmentWriter *segment_writer_new_for_sums(int fd, const struct dictionary *dictionary);
 void segment_writer_free(SegmentWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SegmentWriter, segment_writer_free)
 
@@ -18,6 +19,10 @@ void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *han
 /* The block to add the run's next chunks to. Call segment_writer_added() after each addition. */
 struct block *segment_writer_block(SegmentWriter *writer);
 struct error *segment_writer_added(SegmentWriter *writer);
+
+/* Adds the sums of a time within one hour to the run of a sums segment. */
+struct error *segment_writer_add_piece(SegmentWriter *writer, Rollup *sums, int64_t start_ns,
+				       int64_t end_ns);
 
 /* Whether the run is long enough, so that its rollup stays quick to read and small in memory. */
 bool segment_writer_run_is_full(const SegmentWriter *writer);

@@ -101,8 +101,9 @@ static struct error *list_oldest(Store *store, int64_t before_ns, bool settled_o
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return catalog_list_oldest_objects(transaction, before_ns, settled_only, REMOVAL_BATCH,
-					   objects);
+	return catalog_list_oldest_objects(
+		transaction, before_ns, settled_only ? OBJECTS_SETTLED_SAMPLES : OBJECTS_WITH_RUNS,
+		REMOVAL_BATCH, objects);
 }
 
 /* Removes what arrived before before_ns, oldest first, until bytes are gone. */

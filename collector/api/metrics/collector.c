@@ -154,9 +154,14 @@ static struct error *put_stored(GString *out, Catalog *catalog)
 	metric_begin(out, "perfleet_stored_bytes", "The objects that the catalog lists.");
 	metric_put(out, "perfleet_stored_bytes", "kind=\"packs\"", (double)totals.pack_bytes);
 	metric_put(out, "perfleet_stored_bytes", "kind=\"segments\"", (double)totals.segment_bytes);
+	metric_put(out, "perfleet_stored_bytes", "kind=\"sums\"", (double)totals.sums_bytes);
+	metric_put(out, "perfleet_stored_bytes", "kind=\"rollups\"", (double)totals.rollup_bytes);
 	metric_put(out, "perfleet_stored_bytes", "kind=\"symbols\"", (double)totals.symbol_bytes);
-	metric_put_single(out, "perfleet_stored_samples", "The samples in them.",
+	metric_put_single(out, "perfleet_stored_samples", "The samples in packs and segments.",
 			  (double)totals.samples);
+	metric_put_single(out, "perfleet_summed_samples",
+			  "The samples of which only sums are left.",
+			  (double)totals.summed_samples);
 	metric_put_single(out, "perfleet_damaged_objects",
 			  "Packs and segments that compaction has found damaged.",
 			  (double)totals.damaged_objects);

@@ -32,6 +32,7 @@ struct module_symbols {
 	struct module_id id;
 	const char *dso;
 	bool in_kernel, is_interpreter;
+	bool is_folded; /* in the dictionaries that use this */
 	enum language language;
 	GMutex loading;
 	atomic_bool loaded;
@@ -183,8 +184,10 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 		key_value_of_dso(dictionary_string(dictionary, module->path), module->in_kernel);
 	g_autofree char *dso = g_utf8_make_valid(file, -1);
 	char hex[MODULE_HEX_SIZE];
-	g_autofree char *key = g_strdup_printf("%s %d %s", module_id_hex(&module->id, hex),
-					       module->in_kernel, dso);
+	bool ignores_dwarf = module->instance == INSTANCE_WITHOUT_DWARF;
+	g_autofree char *key =
+		g_strdup_printf("%s %d%d%d %s", module_id_hex(&module->id, hex), module->in_kernel,
+				dictionary->is_folded, ignores_dwarf, dso);
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&symbolizer->mutex);
 
 	*found = g_hash_table_lookup(symbolizer->modules, key);
@@ -198,6 +201,8 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 		module->in_kernel
 			? LANGUAGE_KERNEL
 			: source_module_language(dictionary_string(dictionary, module->path));
+	(*found)->is_folded = dictionary->is_folded;
+	(*found)->lacks_source = ignores_dwarf;
 	(*found)->is_interpreter = dso_is_interpreter(dso);
 	g_mutex_init(&(*found)->loading);
 	g_hash_table_insert(symbolizer->modules, g_steal_pointer(&key), *found);
@@ -238,7 +243,7 @@ static struct error *read_source(Symbolizer *symbolizer, struct module_symbols *
 
 static struct error *load_source(Symbolizer *symbolizer, struct module_symbols *module)
 {
-	if (!is_managed(module))
+	if (!is_managed(module) && !module->lacks_source)
 		TRY(read_source(symbolizer, module, &module->source));
 	if (module->source || is_managed(module))
 		module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
@@ -291,6 +296,18 @@ static const char *keep_text(Symbolizer *symbolizer, const char *text)
 	return text && *text ? g_string_chunk_insert_const(symbolizer->texts, text) : empty;
 }
 
+/* A managed function's file is part of its symbol, and so is still true of a folded frame. */
+static void forget_line(const Symbolizer *symbolizer, const struct module_symbols *module,
+			struct location *location)
+{
+	location->line = 0;
+	if (is_managed(module) &&
+	    (symbolizer->detail & (LOCATION_LINE | LOCATION_FUNCTION)) != LOCATION_LINE)
+		return;
+	location->file = NULL;
+	location->start_line = 0;
+}
+
 /* Keeps the fields that the query's location detail asks for. With the mutex held. */
 static struct location keep_detail(Symbolizer *symbolizer, const struct module_symbols *module,
 				   struct location full)
@@ -298,6 +315,8 @@ static struct location keep_detail(Symbolizer *symbolizer, const struct module_s
 	struct location location = { .dso = keep_text(symbolizer, NULL) };
 
 	location.name = location.file = location.dso;
+	if (module->is_folded)
+		forget_line(symbolizer, module, &full);
 	if (symbolizer->detail & LOCATION_DSO) {
 		location.dso = module->dso;
 		location.in_kernel = module->in_kernel;

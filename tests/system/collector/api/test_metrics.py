@@ -158,7 +158,8 @@ def test_requests_and_storage_are_counted(lab, collector):
     assert scrape.value("perfleet_compaction_lag_seconds") == 0
     segment, = collector.objects("segments")
     assert {s.labels["kind"]: s.value for s in scrape.select("perfleet_stored_bytes")} == {
-        "packs": 0, "segments": len(segment.read_bytes()), "symbols": 0}
+        "packs": 0, "segments": len(segment.read_bytes()), "sums": 0, "symbols": 0,
+        "rollups": sum(len(file.read_bytes()) for file in collector.objects("rollups"))}
 
     assert scrape.value("process_cpu_seconds_total") == pytest.approx(
         collector.process.cpu_seconds(), abs=0.1)
