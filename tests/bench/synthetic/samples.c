@@ -23,7 +23,7 @@ enum {
 	JITTER_NS = 4096,
 	/* In 256ths of a host's samples. */
 	DAEMON_SHARE = 16,
-	HOST_SHARE = 24,
+	VARIANT_SHARE = 24,
 	BUILD_SHARE = 12,
 	REPEAT_SHARE = 104, /* have the stack of the sample before */
 };
@@ -32,7 +32,7 @@ struct draw {
 	uint64_t seed, samples, start_ns, end_ns, period_ns;
 	uint64_t slide, pid; /* added to each user address, and to each pid and tid */
 	uint64_t first_stack, stacks, daemon_stacks; /* those of the daemons start at 0 */
-	uint64_t host_favourite, build_favourite;    /* where their own ranking of stacks starts */
+	uint64_t variant_favourite, build_favourite; /* where their own ranking of stacks starts */
 };
 
 /* SplitMix64 */
@@ -57,9 +57,9 @@ static void draw_stacks(const struct draw *draw, uint64_t *state, uint32_t *stac
 	float log_daemon_stacks = log2f((float)draw->daemon_stacks);
 	uint32_t favourites[256] = { 0 };
 
-	for (unsigned i = 0; i < HOST_SHARE + BUILD_SHARE; i++)
+	for (unsigned i = 0; i < VARIANT_SHARE + BUILD_SHARE; i++)
 		favourites[DAEMON_SHARE + i] =
-			i < HOST_SHARE ? draw->host_favourite : draw->build_favourite;
+			i < VARIANT_SHARE ? draw->variant_favourite : draw->build_favourite;
 	for (uint64_t i = 0; i < draw->samples; i++) {
 		uint64_t bits = next_random(state);
 		uint8_t share = bits;

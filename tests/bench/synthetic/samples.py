@@ -7,7 +7,8 @@ import tempfile
 import uuid
 from array import array
 from bisect import bisect_left
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from harness.crafted import (CALLCHAIN, CGROUP, KERNEL, KERNEL_CONTEXT, PERIOD, 
                              USER_CONTEXT, Event, Recording, record)
 from harness.perf_data import ATTR, SAMPLE
 
-from .fleet import DAY, Chunk, Shape
+from .fleet import RESTART_NS, Chunk, Content, Shape
 from .programs import (FUNCTION_BYTES, KERNEL_START, SERVICE_STACKS, THREADS, Module, Programs,
                        Stack, programs)
 
@@ -33,7 +34,7 @@ STATUS = {"version": "0.1.0", "cpu_seconds": 1.5, "rss_bytes": 30 << 20, "spool_
 class Draw(ctypes.Structure):
     _fields_ = [(name, ctypes.c_uint64) for name in (
         "seed samples start_ns end_ns period_ns slide pid first_stack stacks daemon_stacks "
-        "host_favourite build_favourite").split()]
+        "variant_favourite build_favourite").split()]
 
 
 @cache
@@ -87,100 +88,107 @@ def pod_cgroup(name: str) -> str:
     return f"/kubepods/burstable/pod{uuid.UUID(digest[:32])}/{digest}"
 
 
-class ChunkWriter:
-    """After write(), it can count the samples of that chunk."""
+def head(content: Content, draw: Draw) -> bytes:
+    """With the preamble."""
+    code = programs()
+    records = Recording(EVENT, step_ns=0)
+    records.time = 0
+    records.parts[1] = record(ATTR, EVENT.attr() + array("Q", range(1, CPUS + 1)).tobytes())
+    records.kernel(KERNEL_START, code.kernel.id(0))
+    for process, program in enumerate([code.services[content.service], *code.daemons]):
+        pid = draw.pid + 10 * process
+        records.cgroup(100 + process,
+                       pod_cgroup(f"{content.pod} {content.build}") if content.pod and not process
+                       else f"/system.slice/{program.name}.service")
+        records.comm(pid, program.name)
+        for thread in range(1, 1 if process else len(THREADS)):
+            records.comm(pid, f"{program.name}-{THREADS[thread]}", pid + thread)
+        for module, build in ((program, 0 if process else content.build), (code.library, 0)):
+            records.mmap(pid, module.start + draw.slide, module.path, module.id(build),
+                         len(module.functions) * FUNCTION_BYTES, module.first_offset(build))
+    return b"".join(records.parts) + record(RECORD_FINISHED_INIT, b"")
 
-    def __init__(self, shape: Shape, most_samples: int) -> None:
-        self.shape = shape
-        self.code = programs()
-        self.templates, self.starts = templates()
-        longest = max(end - start for start, end in zip(self.starts, self.starts[1:]))
-        self.records = zeros("Q", most_samples * longest + 1024)
-        self.stacks, self.times = zeros("I", most_samples), zeros("Q", most_samples)
-        self.chunk: Chunk
 
-    def head(self, chunk: Chunk, draw: Draw) -> bytes:
-        """With the preamble."""
-        code, host = self.code, chunk.stream.host
-        head = Recording(EVENT, step_ns=0)
-        head.time = 0
-        head.parts[1] = record(ATTR, EVENT.attr() + array("Q", range(1, CPUS + 1)).tobytes())
-        head.kernel(KERNEL_START, code.kernel.id(0))
-        for process, program in enumerate([code.services[host.service], *code.daemons]):
-            pid = draw.pid + 10 * process
-            head.cgroup(100 + process,
-                        pod_cgroup(f"{host.name} {chunk.build}") if self.shape.pods and not process
-                        else f"/system.slice/{program.name}.service")
-            head.comm(pid, program.name)
-            for thread in range(1, 1 if process else len(THREADS)):
-                head.comm(pid, f"{program.name}-{THREADS[thread]}", pid + thread)
-            for module, build in ((program, 0 if process else chunk.build), (code.library, 0)):
-                head.mmap(pid, module.start + draw.slide, module.path, module.id(build),
-                          len(module.functions) * FUNCTION_BYTES, module.first_offset(build))
-        return b"".join(head.parts) + record(RECORD_FINISHED_INIT, b"")
+def plan_draw(content: Content) -> Draw:
+    code = programs()
+    # The processes start again with each build.
+    start = hash((content.service, content.build, content.pod))
+    return Draw(hash(content), content.samples, content.start_ns, content.end_ns - RESTART_NS - 1,
+                PERIOD_NS, start % 2**24 << 12, 1000 + start % 4_000_000,
+                code.first_stack(content.service), SERVICE_STACKS, code.daemon_stacks,
+                (content.variant + 1) * 7919 % SERVICE_STACKS,
+                (content.build + 1) * 613 % SERVICE_STACKS)
 
-    def draw(self, chunk: Chunk) -> Draw:
-        stream, host = chunk.stream, chunk.stream.host
-        # The processes start again with each build and each boot.
-        start = hash((stream.boot_wall_ns, host.number, chunk.build))
-        return Draw(stream.seed + chunk.sequence, chunk.samples,
-                    chunk.start_ns - stream.boot_wall_ns, chunk.end_ns - stream.boot_wall_ns - 1,
-                    PERIOD_NS, start % 2**24 << 12, 1000 + start % 4_000_000,
-                    self.code.first_stack(host.service), SERVICE_STACKS, self.code.daemon_stacks,
-                    host.number * 7919 % SERVICE_STACKS, (chunk.build + 1) * 613 % SERVICE_STACKS)
 
-    def envelope(self, chunk: Chunk, draw: Draw) -> dict[str, Any]:
-        stream = chunk.stream
-        live = bool(stream.boot_id)
+@cache
+def scratch_for(samples: int) -> array:
+    starts = templates()[1]
+    return zeros("Q", samples * max(end - start for start, end in zip(starts, starts[1:])) + 1024)
 
-        def anchor(wall_ns: int) -> dict[str, int]:
-            perf_ns = wall_ns - stream.boot_wall_ns
-            return {"perf_ns": perf_ns, "monotonic_ns": perf_ns * live, "boot_ns": perf_ns * live,
-                    "wall_ns": wall_ns, "counter": 0}
 
-        def counts(samples: int) -> dict[str, int]:
-            return {"samples": samples, "period": samples * PERIOD_NS, "lost_events": 0,
-                    "lost_samples": 0}
+@dataclass
+class Samples:
+    """Those of one content. Times are perf times."""
+    frame: bytes  # the chunk without its envelope
+    stacks: array
+    times: array
 
-        origin = anchor(stream.start_ns)
-        event = {"name": EVENT.name, "internal": False, "by_frequency": True, "speed": HZ,
-                 "chunk": counts(chunk.samples), "stream": counts(chunk.stream_samples)}
-        envelope = {
-            "host": stream.host.name, "labels": stream.host.labels, "boot_id": stream.boot_id,
-            "arch": "x86_64", "kernel_release": "6.1.0", "stream": stream.id,
-            "sequence": chunk.sequence, "last": chunk.last, "imported": not live, "dropped": False,
-            "start_ns": draw.start_ns, "end_ns": draw.end_ns, "origin": origin,
-            "cut_bytes": 4 << 20, "cut_ns": DAY // self.shape.host_day_chunks, "foreign_size": 0}
-        if not live:
-            return envelope | {"anchor": dict.fromkeys(origin, 0), "events": [event],
-                               "whole_heads": False}
-        return envelope | {
-            "anchor": anchor(chunk.end_ns), "events": [event | {"without_idle": True}],
-            "status": STATUS, "target": {
-                "kind": "host", "since_ns": origin["perf_ns"], "pid_namespace": 4026531836,
-                "cgroup": "", "cgroup_id": 0, "cgroup_root": 1, "sample_cgroups": True}}
+    def before(self, time_ns: int) -> int:
+        return bisect_left(self.times, time_ns)
 
-    def write(self, chunk: Chunk) -> bytes:
-        self.chunk = chunk
-        draw = self.draw(chunk)
-        head = self.head(chunk, draw)
-        content = memoryview(self.records).cast("B")
-        content[:len(head)] = head
-        size = len(head) + native().write_samples(
-            ctypes.addressof(draw), address(self.templates), address(self.starts),
-            address(self.records) + len(head), address(self.stacks), address(self.times))
-        return (envelope_frame(self.envelope(chunk, draw))
-                + lz4.frame.compress(content[:size], content_checksum=True))
-
-    def samples_before(self, time_ns: int) -> int:
-        chunk = self.chunk
-        if not chunk.start_ns < time_ns < chunk.end_ns:
-            return 0 if time_ns <= chunk.start_ns else chunk.samples
-        return bisect_left(self.times, time_ns - chunk.stream.boot_wall_ns, 0, chunk.samples)
-
-    def count(self, from_ns: int, to_ns: int, counts: array, keys: array | None = None) -> None:
-        """Adds those in this time to counts, by stack or by the stack's key."""
-        first, end = self.samples_before(from_ns), self.samples_before(to_ns)
+    def count(self, first: int, end: int, counts: array, keys: array | None = None) -> None:
+        """Adds those from first to before end to counts, by stack or by the stack's key."""
         if first < end:
             native().count_samples(address(self.stacks), first, end, keys and address(keys),
                                    address(counts))
+
+
+@lru_cache(512)
+def draw_samples(content: Content) -> Samples:
+    draw = plan_draw(content)
+    start = head(content, draw)
+    words, starts = templates()
+    scratch = scratch_for(1 << max(content.samples.bit_length(), 14))
+    stacks, times = zeros("I", content.samples), zeros("Q", content.samples)
+    records = memoryview(scratch).cast("B")
+    records[:len(start)] = start
+    size = len(start) + native().write_samples(
+        ctypes.addressof(draw), address(words), address(starts), address(scratch) + len(start),
+        address(stacks), address(times))
+    return Samples(lz4.frame.compress(records[:size], content_checksum=True), stacks, times)
+
+
+def envelope(shape: Shape, chunk: Chunk) -> dict[str, Any]:
+    stream, host = chunk.stream, chunk.stream.host
+    live = bool(stream.boot_id)
+
+    def anchor(wall_ns: int) -> dict[str, int]:
+        perf_ns = wall_ns - host.boot_wall_ns
+        return {"perf_ns": perf_ns, "monotonic_ns": perf_ns * live, "boot_ns": perf_ns * live,
+                "wall_ns": wall_ns, "counter": 0}
+
+    def counts(samples: int) -> dict[str, int]:
+        return {"samples": samples, "period": samples * PERIOD_NS, "lost_events": 0,
+                "lost_samples": 0}
+
+    origin = anchor(stream.start_ns)
+    event = {"name": EVENT.name, "internal": False, "by_frequency": True, "speed": HZ,
+             "chunk": counts(chunk.content.samples), "stream": counts(chunk.stream_samples)}
+    fields = {
+        "host": host.name, "labels": host.labels, "boot_id": stream.boot_id, "arch": "x86_64",
+        "kernel_release": "6.1.0", "stream": stream.id, "sequence": chunk.sequence,
+        "last": chunk.last, "imported": not live, "dropped": False,
+        "start_ns": chunk.content.start_ns, "end_ns": chunk.end_ns - host.boot_wall_ns - 1,
+        "origin": origin, "cut_bytes": 4 << 20, "cut_ns": shape.chunk_ns, "foreign_size": 0}
+    if not live:
+        return fields | {"anchor": dict.fromkeys(origin, 0), "events": [event],
+                         "whole_heads": False}
+    return fields | {
+        "anchor": anchor(chunk.end_ns), "events": [event | {"without_idle": True}],
+        "status": STATUS, "target": {
+            "kind": "host", "since_ns": origin["perf_ns"], "pid_namespace": 4026531836,
+            "cgroup": "", "cgroup_id": 0, "cgroup_root": 1, "sample_cgroups": True}}
+
+
+def chunk_file(shape: Shape, chunk: Chunk, samples: Samples) -> bytes:
+    return envelope_frame(envelope(shape, chunk)) + samples.frame

@@ -1,13 +1,15 @@
 """What the answers about a made-up fleet must be."""
 
 import heapq
+from array import array
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from .fleet import DAY, HOUR, SECOND, Host, Shape, host_name
+from .fleet import DAY, HOUR, SECOND, Chunk, Host, Shape, host_name
 from .programs import Stack, programs
-from .samples import ChunkWriter, zeros
+from .samples import Samples, zeros
 
 TOP = 20  # functions that are kept of each selection
 ONE_HOST = host_name(1)
@@ -49,31 +51,40 @@ def selections(shape: Shape) -> dict[str, Selection]:
 
 
 class Truth:
-    """Counts the samples of each chunk as it is written."""
+    """Counts the samples of each chunk that is sent."""
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self.code = programs()
         self.selections = selections(shape)
-        self.leaves = zeros("I", 0)
-        self.leaves.extend(stack.leaf for stack in self.code.stacks)
+        self.leaves = array("I", (stack.leaf for stack in self.code.stacks))
         self.by_stack = {name: zeros("I", len(self.leaves)) for name in self.selections}
         self.by_leaf = [zeros("I", len(self.code.names)) for _ in range(shape.hosts)]
         self.by_hour = [[0] * (shape.days * 24) for _ in range(shape.hosts)]
 
-    def add(self, writer: ChunkWriter) -> None:
-        chunk, start_ns = writer.chunk, self.shape.start_ns
-        host = chunk.stream.host
-        for name, selection in self.selections.items():
-            if selection.takes_host(host):
-                writer.count(selection.from_ns, selection.to_ns, self.by_stack[name])
-        writer.count(chunk.start_ns, chunk.end_ns, self.by_leaf[host.number], self.leaves)
+    @cache
+    def counts_for(self, host: Host) -> list[tuple[Selection, array]]:
+        return [(selection, self.by_stack[name]) for name, selection in self.selections.items()
+                if selection.takes_host(host)]
+
+    def add(self, chunk: Chunk, samples: Samples) -> None:
+        host, start_ns = chunk.stream.host, self.shape.start_ns
+        total = len(samples.stacks)
+
+        def before(time_ns: int) -> int:
+            if chunk.start_ns < time_ns < chunk.end_ns:
+                return samples.before(time_ns - host.boot_wall_ns)
+            return 0 if time_ns <= chunk.start_ns else total
+
+        for selection, counts in self.counts_for(host):
+            samples.count(before(selection.from_ns), before(selection.to_ns), counts)
+        samples.count(0, total, self.by_leaf[host.number], self.leaves)
         counted = 0
         for hour in range((chunk.start_ns - start_ns) // HOUR,
                           (chunk.end_ns - 1 - start_ns) // HOUR + 1):
-            before = writer.samples_before(start_ns + (hour + 1) * HOUR)
-            self.by_hour[host.number][hour] += before - counted
-            counted = before
+            so_far = before(start_ns + (hour + 1) * HOUR)
+            self.by_hour[host.number][hour] += so_far - counted
+            counted = so_far
 
     def of_selection(self, name: str) -> dict[str, Any]:
         functions: Counter[str] = Counter()
