@@ -243,19 +243,6 @@ static struct error *write_segment(struct compaction_job *job, struct stored_obj
 	return NULL;
 }
 
-static struct error *add_module_uses(Transaction *transaction, const struct dictionary *dictionary,
-				     int64_t object)
-{
-	for (uint32_t i = 0; i < interner_count(&dictionary->modules); i++) {
-		const struct module_id *id = &dictionary_module(dictionary, i)->id;
-		char hex[MODULE_HEX_SIZE];
-
-		if (id->kind != MODULE_UNIDENTIFIED)
-			TRY(catalog_add_module_use(transaction, object, module_id_hex(id, hex)));
-	}
-	return NULL;
-}
-
 static struct error *swap_in(struct compaction_job *job, struct stored_object *segment,
 			     bool *committing)
 {
@@ -275,7 +262,7 @@ static struct error *swap_in(struct compaction_job *job, struct stored_object *s
 		TRY(catalog_add_run(transaction, segment->id,
 				    &g_array_index(job->new_runs, struct stored_run, i)));
 	TRY(catalog_add_segment_days(transaction, segment->id, days));
-	TRY(add_module_uses(transaction, job->dictionary, segment->id));
+	TRY(stored_object_add_module_uses(transaction, job->dictionary, segment->id));
 	TRY(transaction_wait(transaction));
 	*committing = true;
 	reservation_cover_sources(&job->reservation, source_bytes(job));

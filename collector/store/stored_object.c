@@ -27,3 +27,16 @@ struct error *stored_object_read_chunk(Objects *objects, const char *name, uint6
 				 position);
 	return NULL;
 }
+
+struct error *stored_object_add_module_uses(Transaction *transaction,
+					    const struct dictionary *dictionary, int64_t object)
+{
+	for (uint32_t i = 0; i < interner_count(&dictionary->modules); i++) {
+		const struct module_id *id = &dictionary_module(dictionary, i)->id;
+		char hex[MODULE_HEX_SIZE];
+
+		if (id->kind != MODULE_UNIDENTIFIED)
+			TRY(catalog_add_module_use(transaction, object, module_id_hex(id, hex)));
+	}
+	return NULL;
+}
