@@ -103,7 +103,7 @@ struct error *command_serve(const CollectorSettings *settings)
 	if (!err)
 		err = service_start(&service, settings);
 	if (!err)
-		err = server_start(server, &service);
+		err = server_start(server, &service, store_query_queue(service.store));
 	if (!err)
 		run_until_stopped(server, settings, &signals);
 	if (service.store)

@@ -90,7 +90,8 @@ struct error *route_perf_data(struct service *service, Request *request)
 	TRY(read_either(request, "tag", "none", "host", &options.tag_hosts));
 	TRY(read_either(request, "mode", "file", "pipe", &options.pipe));
 	TRY(read_download(service, request, &options, &selection));
-	TRY(export_perf_data(service_query_context(service), selection, &options, &result));
+	TRY(export_perf_data(service_query_context(service, request), selection, &options,
+			     &result));
 	return reply_with_export(request, &result);
 }
 
@@ -102,6 +103,7 @@ struct error *route_symbols_tar(struct service *service, Request *request)
 
 	TRY(parameters_read_flag(request, "dwarf", true, &options.dwarf));
 	TRY(read_download(service, request, &options, &selection));
-	TRY(export_symbols_tar(service_query_context(service), selection, &options, &result));
+	TRY(export_symbols_tar(service_query_context(service, request), selection, &options,
+			       &result));
 	return reply_with_export(request, &result);
 }

@@ -129,5 +129,5 @@ struct error *parameters_open_query(struct service *service, const Request *requ
 	struct selection *selection = NULL;
 
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
-	return query_open(service_query_context(service), selection, query);
+	return query_open(service_query_context(service, request), selection, query);
 }

@@ -1,6 +1,7 @@
 /* Holds the parts of a running collector, which every handler gets. */
 #pragma once
 
+#include "collector/http/request.h"
 #include "collector/query/context.h"
 
 struct service {
@@ -11,7 +12,9 @@ struct service {
 	struct symbols *symbols;
 };
 
-static inline struct query_context service_query_context(const struct service *service)
+static inline struct query_context service_query_context(const struct service *service,
+							 const Request *request)
 {
-	return (struct query_context){ service->catalog, service->store, service->symbols };
+	return (struct query_context){ service->catalog, service->store, service->symbols,
+				       request_ticket(request) };
 }

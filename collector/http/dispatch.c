@@ -7,7 +7,8 @@
 #include "collector/http/server_private.h"
 
 enum {
-	WAITING_QUERIES_MAX = 256,
+	WAITING_SCRAPES_MAX = 256,
+	STATUS_CLIENT_CLOSED_REQUEST = 499, /* as in nginx */
 	SMALL_ANSWER_SIZE = 16 << 10,
 	SLOWEST_BODY_BYTES_PER_SECOND = 1024,
 	/* What a URL may take of a connection's memory, in which each parameter has an entry. */
@@ -138,6 +139,8 @@ static void finish_on_worker(Request *request)
 {
 	HttpServer *server = request->server;
 	enum pool pool = pool_of(request->route);
+	if (request->ticket)
+		watchdog_unwatch_hangup(server->watchdog, request->socket);
 	if (request->finish_error)
 		request_fail(request, g_steal_pointer(&request->finish_error));
 	refuse_if_too_much_is_unread(server, request, pool);
@@ -164,23 +167,94 @@ static void run_on_worker(void *data)
 	request_drop_holder(request);
 }
 
-static enum MHD_Result run_route(HttpServer *server, Request *request)
+static void refuse_as_cancelled(Request *request)
+{
+	if (request->hung_up)
+		request_refuse(request, STATUS_CLIENT_CLOSED_REQUEST, "cancelled",
+			       "the query was stopped, because the client closed its connection");
+	else
+		refuse_as_stopping(request);
+}
+
+/* False if the query has to start again. */
+static bool answer_query(Request *request)
+{
+	struct error *err = request->route->handler(request->server->service, request)
+				    ?: response_read_ahead(request);
+	if (ticket_is_interrupted(request->ticket)) {
+		error_free(err);
+		return false;
+	}
+	if (err)
+		request_fail(request, err);
+	return ticket_finish(request->ticket, (int64_t)response_memory(request));
+}
+
+static void enqueue_query(Request *request)
+{
+	if (ticket_enqueue(request->ticket))
+		return;
+	request_refuse_as_busy(request, "the waiting queries are at their limit of %d",
+			       LANE_WAITING_MAX);
+	request_drop_holder(request);
+}
+
+static void run_query_on_worker(void *data)
+{
+	Request *request = data;
+	if (ticket_is_cancelled(request->ticket)) {
+		refuse_as_cancelled(request);
+	} else if (!answer_query(request)) {
+		request_reset(request);
+		enqueue_query(request);
+		return;
+	}
+	request_drop_holder(request);
+}
+
+static void start_query(void *data)
+{
+	Request *request = data;
+	workers_run(request->server->workers, POOL_QUERY, run_query_on_worker, request);
+}
+
+static void cancel_query(void *data)
+{
+	Request *request = data;
+	request->hung_up = true;
+	ticket_cancel(request->ticket);
+}
+
+static void begin_query(HttpServer *server, Request *request, const char *version)
+{
+	const struct hangup_watch watch = { cancel_query, request,
+					    g_str_equal(version, MHD_HTTP_VERSION_1_1) };
+	request->ticket = ticket_new(server->queue, start_query, request);
+	request->socket = &client_of(request->connection)->socket;
+	watchdog_watch_hangup(server->watchdog, request->socket, &watch);
+	enqueue_query(request);
+}
+
+static enum MHD_Result run_route(HttpServer *server, Request *request, const char *version)
 {
 	enum pool pool = pool_of(request->route);
 	request->complete_us = g_get_monotonic_time();
 	if (request->route->kind == ROUTE_INSTANT) {
 		call_handler(request);
-	} else if ((pool == POOL_QUERY || pool == POOL_SCRAPE) &&
-		   workers_backlog(server->workers, pool) >= WAITING_QUERIES_MAX) {
-		request_refuse_as_busy(request, "the waiting queries are at their limit of %d",
-				       WAITING_QUERIES_MAX);
+	} else if (pool == POOL_SCRAPE &&
+		   workers_backlog(server->workers, pool) >= WAITING_SCRAPES_MAX) {
+		request_refuse_as_busy(request, "the waiting scrapes are at their limit of %d",
+				       WAITING_SCRAPES_MAX);
 	} else if (!workers_suspend(server->workers, request->connection)) {
 		refuse_as_stopping(request);
 	} else {
 		client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
 		request->on_finished = finish_on_worker;
 		g_atomic_int_inc(&server->unsent_replies);
-		workers_run(server->workers, pool, run_on_worker, request);
+		if (pool == POOL_QUERY)
+			begin_query(server, request, version);
+		else
+			workers_run(server->workers, pool, run_on_worker, request);
 		return MHD_YES;
 	}
 	return send_reply(server, request);
@@ -201,7 +275,7 @@ enum MHD_Result dispatch_step(void *data, struct MHD_Connection *connection, con
 		*upload_size = 0;
 		return take_body(server, request, part);
 	}
-	return request->status ? send_reply(server, request) : run_route(server, request);
+	return request->status ? send_reply(server, request) : run_route(server, request, version);
 }
 
 void dispatch_end(void *data, struct MHD_Connection *connection, void **slot,

@@ -70,15 +70,26 @@ static void drop_reply(Request *request)
 {
 	g_clear_pointer(&request->content_type, g_free);
 	g_clear_pointer(&request->reply_body, g_bytes_unref);
+	g_clear_pointer(&request->stream_start, g_byte_array_unref);
 	if (request->stream.release)
 		request->stream.release(request->stream.context);
 	request->stream = (struct byte_stream){ 0 };
+}
+
+void request_reset(Request *request)
+{
+	drop_reply(request);
+	request->status = 0;
+	g_ptr_array_set_size(request->reply_headers, 0);
+	deferred_error_unref(request->deferred_error);
+	request->deferred_error = deferred_error_new();
 }
 
 void request_free(Request *request)
 {
 	drop_reply(request);
 	g_clear_pointer(&request->response, MHD_destroy_response);
+	ticket_unref(request->ticket);
 	g_ptr_array_unref(request->reply_headers);
 	g_strfreev(request->token_hosts);
 	g_ptr_array_unref(request->path_parts);
@@ -153,6 +164,11 @@ int64_t request_idle_ns(const Request *request)
 DeferredError *request_deferred_error(const Request *request)
 {
 	return request->deferred_error;
+}
+
+Ticket *request_ticket(const Request *request)
+{
+	return request->ticket;
 }
 
 const char *const *request_token_hosts(const Request *request)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "collector/store/query_queue.h"
 #include "shared/byte_stream.h"
 #include "shared/deferred_error.h"
 #include "shared/error.h"
@@ -48,6 +49,12 @@ const char *const *request_token_hosts(const Request *request);
 
 /* Borrowed. Once it is set, it replaces the reply, or aborts a streamed one. */
 DeferredError *request_deferred_error(const Request *request);
+
+/*
+ * Borrowed, and NULL unless the route is a ROUTE_QUERY. A handler that makes budgets with it may be
+ * interrupted and called again, so it must change nothing.
+ */
+Ticket *request_ticket(const Request *request);
 
 /* An error reply drops the headers that were added before it. */
 void request_add_reply_header(Request *request, const char *name, const char *value);

@@ -16,6 +16,9 @@ struct request {
 	int64_t received_ns, idle_ns;
 	int64_t complete_us; /* when its body ended, on the monotonic clock; 0 if refused before */
 	DeferredError *deferred_error;
+	Ticket *ticket;
+	struct watched_socket *socket; /* if it has a ticket */
+	atomic_bool hung_up;
 
 	const struct route *route;
 	GPtrArray *path_parts;
@@ -32,6 +35,7 @@ struct request {
 	char *content_type;
 	GBytes *reply_body;
 	struct byte_stream stream;
+	GByteArray *stream_start; /* what response_read_ahead() has taken from it */
 	GPtrArray *reply_headers; /* name, value, name, ... */
 
 	int holders;                /* the worker, and whoever it was deferred to */
@@ -46,6 +50,9 @@ struct request {
 Request *request_new(HttpServer *server, struct MHD_Connection *connection, const char *method,
 		     const char *path);
 void request_free(Request *request);
+
+/* Forgets the reply, its headers and the deferred error, so that the handler can run again. */
+void request_reset(Request *request);
 
 /* Drops one of the request's holders. The last one calls on_finished. */
 void request_drop_holder(Request *request);

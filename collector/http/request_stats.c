@@ -67,6 +67,5 @@ struct server_stats server_stats(const Request *request)
 		.started_us = server->stats->started_us,
 		.connections = server->admitted_clients,
 		.max_connections = server->options.max_connections,
-		.waiting_queries = workers_backlog(server->workers, POOL_QUERY),
 	};
 }

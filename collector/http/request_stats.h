@@ -30,7 +30,7 @@ void request_stats_count(RequestStats *stats, const Request *request);
 struct server_stats {
 	GArray *entries;    /* struct request_counts, by route; the caller frees it */
 	int64_t started_us; /* since 1970 */
-	unsigned connections, max_connections, waiting_queries;
+	unsigned connections, max_connections;
 };
 
 /* Returns a snapshot for the server that took the request. */

@@ -7,6 +7,7 @@
 enum {
 	GZIP_MIN_SIZE = 256,
 	BLOCK_SIZE = 64 << 10,
+	READ_AHEAD_SIZE = 128 << 10,
 	/* Two pieces of the usual size, and gzip's state. */
 	STREAM_MEMORY = 1 << 20,
 };
@@ -161,10 +162,9 @@ static void on_done(void *data)
 		workers_run(reply->workers, POOL_DOWNLOAD, streamed_reply_free, reply);
 }
 
-static struct error *make_first_piece(struct streamed_reply *reply, Request *request)
+static void make_first_piece(struct streamed_reply *reply, Request *request)
 {
-	g_autoptr(GByteArray) plain = g_byte_array_new();
-	TRY(read_source(reply, plain));
+	g_autoptr(GByteArray) plain = g_steal_pointer(&request->stream_start);
 	if (should_compress(request, span_of_array(plain))) {
 		reply->gzip = gzip_new();
 		/* This yields at least the gzip header, and so does not look like the end. */
@@ -173,15 +173,10 @@ static struct error *make_first_piece(struct streamed_reply *reply, Request *req
 	} else {
 		put_span(reply->next, span_of_array(plain));
 	}
-	return NULL;
 }
 
-/*
- * Takes over the request's stream. It makes the first piece at once, so that a stream that cannot
- * start gets an ordinary error reply.
- */
-static struct error *streamed_reply_start(Workers *workers, Request *request,
-					  struct MHD_Response **response)
+/* Takes over the request's stream. */
+static struct MHD_Response *streamed_response(Workers *workers, Request *request)
 {
 	struct streamed_reply *reply = g_new(struct streamed_reply, 1);
 	*reply = (struct streamed_reply){
@@ -195,16 +190,44 @@ static struct error *streamed_reply_start(Workers *workers, Request *request,
 	};
 	g_mutex_init(&reply->lock);
 	request->stream = (struct byte_stream){ 0 };
+	request->reply_memory = STREAM_MEMORY;
+	make_first_piece(reply, request);
 
-	struct error *err = make_first_piece(reply, request);
-	if (err) {
-		streamed_reply_free(reply);
-		return err;
-	}
 	uint64_t size = reply->gzip ? 0 : reply->source.size;
-	*response = MHD_create_response_from_callback(size ?: MHD_SIZE_UNKNOWN, BLOCK_SIZE, on_read,
-						      reply, on_done);
+	return MHD_create_response_from_callback(size ?: MHD_SIZE_UNKNOWN, BLOCK_SIZE, on_read,
+						 reply, on_done);
+}
+
+struct error *response_read_ahead(Request *request)
+{
+	const struct byte_stream *stream = &request->stream;
+	if (!stream->next || request->stream_start)
+		return NULL;
+
+	g_autoptr(GByteArray) start = g_byte_array_new();
+	g_autoptr(GByteArray) piece = g_byte_array_new();
+	do {
+		TRY(stream->next(stream->context, g_byte_array_set_size(piece, 0)));
+		put_span(start, span_of_array(piece));
+	} while (piece->len && start->len < READ_AHEAD_SIZE);
+	if (piece->len) {
+		request->stream_start = g_steal_pointer(&start);
+		return NULL;
+	}
+
+	g_autofree char *content_type = g_strdup(request->content_type);
+	request_reply(request, request->status, content_type,
+		      g_byte_array_free_to_bytes(g_steal_pointer(&start)));
 	return NULL;
+}
+
+size_t response_memory(const Request *request)
+{
+	if (request->stream.next)
+		return STREAM_MEMORY;
+
+	size_t size = request->reply_body ? g_bytes_get_size(request->reply_body) : 0;
+	return size < READ_AHEAD_SIZE ? 0 : size;
 }
 
 static void release_bytes(void *bytes)
@@ -240,14 +263,12 @@ void response_prepare(Workers *workers, Request *request)
 	struct error *err = deferred_error_check(request->deferred_error);
 	if (!err && !request->status)
 		err = error_new(ERROR_FAILED, "the route gave no answer");
-	if (!err && request->stream.next) {
-		request->reply_memory = STREAM_MEMORY;
-		err = streamed_reply_start(workers, request, &request->response);
-	}
+	if (!err)
+		err = response_read_ahead(request) ?: deferred_error_check(request->deferred_error);
 	if (err)
 		request_fail(request, err);
-	if (request->reply_body)
-		request->response = whole_response(request);
+	request->response = request->stream.next ? streamed_response(workers, request)
+						 : whole_response(request);
 
 	GPtrArray *headers = request->reply_headers;
 	for (unsigned i = 0; i < headers->len; i += 2)

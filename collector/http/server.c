@@ -98,10 +98,11 @@ static void on_connection(void *server, struct MHD_Connection *connection, void 
 		client_free(server, *slot);
 }
 
-struct error *server_start(HttpServer *server, struct service *service)
+struct error *server_start(HttpServer *server, struct service *service, QueryQueue *queue)
 {
 	const struct server_options *options = &server->options;
 	server->service = service;
+	server->queue = queue;
 	struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_provide_certificate },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
@@ -132,6 +133,8 @@ void server_free(HttpServer *server)
 {
 	if (!server)
 		return;
+	if (server->queue)
+		query_queue_stop(server->queue);
 	workers_stop(server->workers);
 	for (int ms = 0; ms < LAST_REPLIES_WAIT_MS && g_atomic_int_get(&server->unsent_replies);
 	     ms++)

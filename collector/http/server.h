@@ -34,9 +34,12 @@ typedef struct http_server HttpServer;
 
 /* Reads the tokens and the certificate, and binds the port. Clients wait for server_start(). */
 struct error *server_open(const struct server_options *options, HttpServer **server);
-struct error *server_start(HttpServer *server, struct service *service);
 
-/* Lets running handlers answer, aborts streamed replies, and closes all connections. */
+/* Each ROUTE_QUERY takes its turn in queue, which must outlive the server. */
+struct error *server_start(HttpServer *server, struct service *service, QueryQueue *queue);
+
+/* Lets running handlers answer, refuses waiting ones, aborts streams, and closes all connections.
+ */
 void server_free(HttpServer *server);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpServer, server_free)
 

@@ -16,6 +16,7 @@ enum {
 struct http_server {
 	struct server_options options;
 	struct service *service;
+	QueryQueue *queue;
 	int listener;
 	struct MHD_Daemon *daemon;
 	Access *access;

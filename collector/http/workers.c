@@ -1,5 +1,7 @@
 #include "collector/http/workers.h"
 
+#include "collector/store/query_queue.h"
+
 struct workers {
 	GThreadPool *pools[POOL_COUNT];
 	GMutex lock;
@@ -25,7 +27,7 @@ Workers *workers_new(void)
 	const int threads[POOL_COUNT] = {
 		[POOL_INGEST] = CLAMP(cores, 2, 8), /* each may hold a decompressed chunk */
 		[POOL_UPLOAD] = 2,
-		[POOL_QUERY] = 8,
+		[POOL_QUERY] = QUERY_THREADS_MAX, /* the queue decides how many run */
 		[POOL_SCRAPE] = 2,
 		[POOL_PUBLIC] = 4,
 		[POOL_DOWNLOAD] = CLAMP(cores, 2, 8),

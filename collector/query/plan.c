@@ -331,7 +331,7 @@ struct error *query_plan_make(struct query_context context, const struct selecti
 	plan->context = context;
 	plan->selection = selection;
 	plan->selected_event = selection->event ? NO_EVENT : ALL_EVENTS;
-	plan->budget = store_new_budget(context.store);
+	plan->budget = query_context_new_budget(context);
 	plan->checker = warning_checker_new(selection);
 	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
 	plan->objects = g_ptr_array_new();

@@ -1,22 +1,22 @@
-/* Limits the memory that one query holds, out of a pool that all queries share. Thread-safe. */
+/*
+ * Limits the memory that one query holds, out of a pool that all queries share, and tells the query
+ * when to stop. Thread-safe.
+ */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdint.h>
-
-#include "shared/error.h"
-
-struct memory_pool {
-	int64_t size;
-	atomic_int_least64_t used;
-};
+#include "collector/store/query_queue.h"
 
 typedef struct budget {
 	struct memory_pool *pool;
 	int64_t limit;
 	atomic_int_least64_t used;
+	Ticket *ticket; /* or NULL */
 } Budget;
 
+/* The budgets of one ticket, such as those of a diff's two sides, share one limit. */
+Budget *budget_new_in_queue(Ticket *ticket);
+
+/* For what is small, and may neither wait nor fail because of queries. */
 Budget *budget_new(struct memory_pool *pool);
 
 /* Gives back all that is still charged. */
@@ -24,8 +24,15 @@ void budget_free(Budget *budget);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Budget, budget_free)
 
 /*
- * ERROR_LIMIT if this query alone is too large, ERROR_UNAVAILABLE if others hold the rest. The
- * bytes count in either case.
+ * ERROR_UNAVAILABLE if the work has to stop, because its client has gone or it must make way for
+ * other queries. Just return the error: the server starts the query again. It takes nanoseconds,
+ * and any loop that may run for long should call it or one of the functions that charge.
+ */
+struct error *budget_check(Budget *budget);
+
+/*
+ * ERROR_LIMIT if this query alone is too large, or else as budget_check(). The bytes count in
+ * either case.
  */
 struct error *budget_charge(Budget *budget, int64_t bytes);
 void budget_release(Budget *budget, int64_t bytes);

@@ -9,6 +9,7 @@ collector_sources += files(
   'lease.c',
   'orphans.c',
   'pins.c',
+  'query_queue.c',
   'retention.c',
   'retired_objects.c',
   'scratch.c',

@@ -170,6 +170,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->options.memory = options->memory ?: DEFAULT_MEMORY;
 	store->sample_capacity = options->max_disk;
 	store->query_memory.size = (int64_t)(store->options.memory / 3 * 2);
+	store->queue = query_queue_new(&(struct query_queue_options){ &store->query_memory });
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->compacting);
 	g_mutex_init(&store->space_lock);
@@ -202,6 +203,7 @@ void store_free(Store *store)
 	g_clear_pointer(&store->pins, pin_table_free);
 	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
 	claim_table_free(store->claims);
+	query_queue_free(store->queue);
 	lease_free(store->lease);
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->compacting);
@@ -238,9 +240,21 @@ PinTable *store_pins(Store *store)
 	return store->pins;
 }
 
+QueryQueue *store_query_queue(Store *store)
+{
+	return store->queue;
+}
+
+struct memory_pool *store_query_memory(Store *store)
+{
+	return &store->query_memory;
+}
+
 Budget *store_new_budget(Store *store)
 {
-	return budget_new(&store->query_memory);
+	g_autoptr(Ticket) ticket = ticket_new_background(store->queue);
+
+	return budget_new_in_queue(ticket);
 }
 
 struct error *store_compact(Store *store, uint64_t *chunks)

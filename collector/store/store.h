@@ -100,6 +100,13 @@ struct error *store_commit_retiring(Store *store, Transaction **transaction, con
 
 /* For queries. */
 PinTable *store_pins(Store *store);
+QueryQueue *store_query_queue(Store *store);
+struct memory_pool *store_query_memory(Store *store);
+
+/*
+ * For work without a request; a handler calls query_context_new_budget(). It never waits. After
+ * ERROR_UNAVAILABLE, free it and try again later.
+ */
 Budget *store_new_budget(Store *store);
 
 /*

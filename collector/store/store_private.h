@@ -46,6 +46,7 @@ struct store {
 	PinTable *pins;
 	ClaimTable *claims;
 	struct memory_pool query_memory;
+	QueryQueue *queue;
 
 	Periodic *thread;
 	atomic_bool stopping;

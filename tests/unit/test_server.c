@@ -12,7 +12,7 @@
 enum {
 	PIECE_SIZE = 100000,
 	UPLOAD_SIZE = 3 << 20,
-	BLOCKED_QUERIES = 12, /* more than there are threads for */
+	BLOCKED_QUERIES = QUERY_THREADS_MAX + 4, /* more than there are threads for */
 };
 
 #define wait_until(condition)                                                                      \
@@ -103,6 +103,8 @@ static const struct http_api api = { routes };
 
 static struct {
 	char *directory, *url;
+	struct memory_pool pool;
+	QueryQueue *queue;
 	HttpServer *server;
 } rig;
 
@@ -115,7 +117,9 @@ static int set_up(void **state)
 					  .client_timeout_ns = 60 * NS_PER_SECOND };
 	assert_ok(listen_address_parse("127.0.0.1:0", &options.address));
 	assert_ok(server_open(&options, &rig.server));
-	assert_ok(server_start(rig.server, NULL));
+	rig.pool.size = 1 << 30;
+	rig.queue = query_queue_new(&(struct query_queue_options){ &rig.pool });
+	assert_ok(server_start(rig.server, NULL, rig.queue));
 	rig.url = server_url(rig.server);
 	return 0;
 }
@@ -123,6 +127,7 @@ static int set_up(void **state)
 static int tear_down(void **state)
 {
 	server_free(rig.server);
+	query_queue_free(rig.queue);
 	g_free(rig.url);
 	return unit_remove_directory(rig.directory) || open_streams;
 }
@@ -295,7 +300,7 @@ static void test_ingest_does_not_wait_for_queries(void **state)
 	GThread *clients[BLOCKED_QUERIES];
 	for (int i = 0; i < BLOCKED_QUERIES; i++)
 		clients[i] = g_thread_new("client", call_run, call_new("/blocked"));
-	wait_until(blocked_queries >= 8);
+	wait_until(blocked_queries >= QUERY_THREADS_MAX);
 	g_autoptr(Call) ingest = get("/broken");
 	gate_is_open = true;
 	for (int i = 0; i < BLOCKED_QUERIES; i++) {

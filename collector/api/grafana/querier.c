@@ -92,7 +92,7 @@ struct error *call_open_query(const struct call *call, const struct call_selecti
 	struct selection *selection = NULL;
 
 	TRY(call_read_selection(call, fields, &selection));
-	return query_open(service_query_context(call->service), selection, query);
+	return query_open(service_query_context(call->service, call->request), selection, query);
 }
 
 void call_answer(const struct call *call, const ProtobufCMessage *part)

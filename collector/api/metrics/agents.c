@@ -151,7 +151,7 @@ struct error *agent_metrics_read(struct service *service, const struct selection
 
 	*metrics = (AgentMetrics){
 		.selection = selection,
-		.budget = store_new_budget(service->store),
+		.budget = budget_new(store_query_memory(service->store)),
 		.agents = g_array_new(false, false, sizeof(struct agent)),
 		.texts = g_string_chunk_new(1 << 12),
 	};

@@ -22,19 +22,48 @@ static void put_process(GString *out, const struct server_stats *server)
 			  (double)own_resident_bytes());
 }
 
+static void put_queue(GString *out, QueryQueue *queue)
+{
+	static const char *const lanes[LANE_COUNT] = {
+		[LANE_SHORT] = "lane=\"short\"",
+		[LANE_MEDIUM] = "lane=\"medium\"",
+		[LANE_LONG] = "lane=\"long\"",
+	};
+	struct query_queue_stats stats = query_queue_stats(queue);
+	unsigned waiting = 0;
+
+	metric_begin(out, PREFIX "lane_running_queries", "Queries that run, by lane.");
+	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+		metric_put(out, PREFIX "lane_running_queries", lanes[lane], stats.running[lane]);
+	metric_begin(out, PREFIX "lane_waiting_queries", "Queries that wait, by lane.");
+	for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+		metric_put(out, PREFIX "lane_waiting_queries", lanes[lane], stats.waiting[lane]);
+		waiting += stats.waiting[lane];
+	}
+	metric_put_single(out, PREFIX "waiting_queries", "Queries that wait for their turn.",
+			  waiting);
+	metric_put_single(out, PREFIX "query_wait_seconds_total",
+			  "The time that queries have waited for their turn.",
+			  (double)stats.waited_us / G_USEC_PER_SEC);
+	metric_put_single(out, PREFIX "query_restarts_total",
+			  "Times that a query made way for others, to start again later.",
+			  (double)stats.restarts);
+	metric_put_single(out, PREFIX "abandoned_queries_total",
+			  "Queries whose client hung up before the answer began.",
+			  (double)stats.cancellations);
+}
+
 static void put_load(GString *out, const struct server_stats *server, Store *store)
 {
-	g_autoptr(Budget) budget = store_new_budget(store);
+	const struct memory_pool *pool = store_query_memory(store);
 
 	metric_put_single(out, PREFIX "connections", "Open connections.", server->connections);
 	metric_put_single(out, PREFIX "connections_limit", "The most connections that are served.",
 			  server->max_connections);
-	metric_put_single(out, PREFIX "waiting_queries", "Queries that wait for a thread.",
-			  server->waiting_queries);
 	metric_put_single(out, PREFIX "query_memory_bytes", "Memory that queries hold.",
-			  (double)budget->pool->used);
+			  (double)pool->used);
 	metric_put_single(out, PREFIX "query_memory_limit_bytes", "The most that queries may hold.",
-			  (double)budget->pool->size);
+			  (double)pool->size);
 	metric_put_single(out, PREFIX "disk_spare_bytes",
 			  "What the file system has free beyond the collector's reserve.",
 			  (double)store_disk_spare_bytes(store));
@@ -181,6 +210,7 @@ bool collector_metrics_put(struct service *service, const Request *request, GStr
 
 	put_process(out, &server);
 	put_load(out, &server, service->store);
+	put_queue(out, store_query_queue(service->store));
 	put_requests(out, entries);
 	if (objects_get_stats(service->objects, &objects))
 		put_object_store(out, &objects);
