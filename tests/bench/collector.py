@@ -20,7 +20,7 @@ from functools import cached_property
 from pathlib import Path
 
 import fleet_load
-from recordings import FAST_HZ, SLOW_HZ, recordings
+from recordings import FAST_HZ, SLOW_HZ, recordings, shallow_recording
 from harness import AGENT, SYSCALL_EVENT, workload
 from harness.collector import Collector
 from harness.lab import Lab
@@ -28,7 +28,6 @@ from harness.processes import Process
 
 FLEET_HOSTS = 200
 AGENT_INTERVAL = 10
-AGENT_ROUNDS = 6
 AGENT_CHUNK_BYTES = "400K"  # about 10 s of four busy cores at 99 Hz
 
 Rows = Iterator[tuple[str, str]]
@@ -88,19 +87,31 @@ def print_table(rows: Iterable[Iterable[str]]) -> None:
     print(flush=True)
 
 
-class Bench:
-    def __init__(self, lab: Lab, files: dict[int, Path]) -> None:
-        self.lab = lab
-        self.files = files
+def perf_report(recording: Path) -> tuple[float, float]:
+    """With inlined frames, perf would spend most of its time waiting for addr2line."""
+    return run_quietly("perf", "report", "--stdio", "--no-inline", "-g", "-i", recording)
 
-    def chunks_of(self, hz: int, *args: object) -> list[fleet_load.Chunk]:
+
+class Bench:
+    def __init__(self, lab: Lab, directory: Path, agents: int = 2000, rounds: int = 6) -> None:
+        """directory is for the recordings."""
+        self.lab = lab
+        self.directory = directory
+        self.agent_count = agents
+        self.rounds = rounds
+
+    @cached_property
+    def files(self) -> dict[int, Path]:
+        return recordings(self.directory)
+
+    def chunks_of(self, recording: Path, *args: object) -> list[fleet_load.Chunk]:
         spool = self.lab.new_directory("spool")
-        run_quietly(AGENT, "import", self.files[hz], "--spool", spool, "--spool-max", "4G", *args)
+        run_quietly(AGENT, "import", recording, "--spool", spool, "--spool-max", "4G", *args)
         return fleet_load.read_spool(spool)
 
     @cached_property
     def chunks(self) -> list[fleet_load.Chunk]:
-        return self.chunks_of(FAST_HZ)
+        return self.chunks_of(self.files[FAST_HZ])
 
     @cached_property
     def samples(self) -> int:
@@ -108,9 +119,7 @@ class Bench:
 
     @cached_property
     def perf_report(self) -> tuple[float, float]:
-        """With inlined frames, perf would spend most of its time waiting for addr2line."""
-        return run_quietly("perf", "report", "--stdio", "--no-inline", "-g", "-i",
-                           self.files[FAST_HZ])
+        return perf_report(self.files[FAST_HZ])
 
     def with_recording(self, hz: int = FAST_HZ) -> Collector:
         """A collector that has the recording, with its symbols, as the host "recorded"."""
@@ -119,17 +128,31 @@ class Bench:
         collector.compact()
         return collector
 
-    def ingest(self) -> Rows:
+    def ingest_cpu_seconds(self, chunks: list[fleet_load.Chunk]) -> float:
         """One copy, so that every stack is new to the collector, as it is to perf."""
         collector = self.lab.collector()
         before = cpu_seconds(collector)
-        fleet_load.play(collector.port, self.chunks, 1, len(self.chunks))
+        sent = fleet_load.play(collector.port, chunks, 1, len(chunks))
         collector.compact()
-        rate = self.samples / (cpu_seconds(collector) - before)
-        perf_rate = self.samples / self.perf_report[1]
-        yield ("ingest, decode and compact", f"{rate:,.0f} samples per CPU second, "
-               f"{rate / perf_rate:.1f} times `perf report -g` ({perf_rate:,.0f})")
+        used = cpu_seconds(collector) - before
+        assert collector.samples() == sent.samples
         collector.stop()
+        return used
+
+    def ingest_of(self, stacks: str, chunks: list[fleet_load.Chunk], perf_cpu: float) -> Rows:
+        samples = sum(chunk.samples for chunk in chunks)
+        own = statistics.median(self.ingest_cpu_seconds(chunks) for _ in range(3))
+        yield (f"ingest, decode and compact {samples:,} samples with {stacks} stacks",
+               f"{samples / own:,.0f} samples per CPU second, "
+               f"{perf_cpu / own:.1f} times `perf report -g` ({samples / perf_cpu:,.0f})")
+
+    def ingest(self) -> Rows:
+        yield from self.ingest_of("deep", self.chunks, self.perf_report[1])
+
+    def shallow(self) -> Rows:
+        recording = shallow_recording(self.directory)
+        yield from self.ingest_of("shallow", self.chunks_of(recording),
+                                  statistics.median(perf_report(recording)[1] for _ in range(3)))
 
     def report(self) -> Rows:
         collector = self.with_recording()
@@ -204,48 +227,66 @@ class Bench:
             collector.stop()
 
     def agents_of(self, count: int, chunk_bytes: str) -> Rows:
-        chunks = self.chunks_of(FAST_HZ, "--chunk-bytes", chunk_bytes)
+        chunks = self.chunks_of(self.files[FAST_HZ], "--chunk-bytes", chunk_bytes)
         collector = self.with_recording()
         done = threading.Event()
         queries = []
+        started = time.time()
 
         def keep_asking() -> None:
             while not done.wait(1):
-                queries.append(fetch(collector, "report"))
+                queries.append((time.time(), fetch(collector, "report?from=now-5m")))
 
         asker = ThreadPoolExecutor().submit(keep_asking)
         try:
-            sent = fleet_load.play(collector.port, chunks, count, AGENT_ROUNDS, AGENT_INTERVAL)
+            sent = fleet_load.play(collector.port, chunks, count, self.rounds, AGENT_INTERVAL)
         finally:
             done.set()
+            ended = time.time()
             asker.result()
-        assert collector.samples(host="fleet-*") == sent.samples
+        assert collector.samples(host="fleet-*", from_=int(started) - 60) == sent.samples
         yield (f"{count:,} agents, {sent.samples // len(sent.seconds):,} samples a chunk",
                f"acknowledged in {sent.percentile(0.5) * 1000:.0f} ms (median) and "
                f"{sent.percentile(0.99) * 1000:.0f} ms (p99), {sent.refusals} refusals, "
-               f"peak {peak_megabytes(collector.process)} MB; "
-               f"{len(queries)} fleet reports meanwhile, the slowest {max(queries):.1f} s")
+               f"peak {peak_megabytes(collector.process)} MB; {len(queries)} reports meanwhile, "
+               f"the slowest {max(elapsed for _, elapsed in queries):.1f} s")
+
+        # Only the last reports cover about as many samples as those afterwards.
+        late = [elapsed for asked, elapsed in queries
+                if asked + elapsed >= ended - (ended - started) / 4] or [queries[-1][1]]
+        busy = statistics.median(late)
+        fetch(collector, "compact", "POST")
+        same = f"report?from={ended - 300:.3f}"
+        warm = statistics.median(fetch(collector, same) for _ in range(5))
+        first = first_fetch(collector, same)
+        yield (f"a report of the last 5 minutes, {sent.samples / 1e6:.0f} million samples, while "
+               "they send", f"{busy:.2f} s (the median of the last {len(late)}); once they have "
+               f"stopped and all is compacted, {first:.2f} s after a restart ({busy / first:.1f} "
+               f"times) and {warm:.2f} s when repeated ({busy / warm:.1f} times)")
         collector.stop()
 
     def agents(self) -> Rows:
-        yield from self.agents_of(2000, AGENT_CHUNK_BYTES)
+        yield from self.agents_of(self.agent_count, AGENT_CHUNK_BYTES)
 
     def crowd(self) -> Rows:
-        yield from self.agents_of(10000, "100K")
+        yield from self.agents_of(5 * self.agent_count, "100K")
 
 
 def main() -> None:
-    parts = ["ingest", "report", "size", "fleet", "agents", "crowd", "churn"]
+    parts = ["ingest", "shallow", "report", "size", "fleet", "agents", "crowd", "churn"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(parts)} (all)")
     parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
+    parser.add_argument("--agents", type=int, default=2000, help="crowd has 5 times as many (2000)")
+    parser.add_argument("--rounds", type=int, default=6,
+                        help=f"chunks from each agent, {AGENT_INTERVAL} s apart; up to 28 (6)")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
-        bench = Bench(lab, recordings(directory))
+        bench = Bench(lab, directory, args.agents, args.rounds)
         for part in args.parts or parts:
             for what, result in getattr(bench, part)():
                 print(f"| {what} | {result} |", flush=True)

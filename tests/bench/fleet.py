@@ -15,7 +15,7 @@ from pathlib import Path
 
 import fleet_load
 from collector import AGENT_CHUNK_BYTES, AGENT_INTERVAL, Bench, cpu_seconds, fetch, print_table
-from recordings import FAST_HZ, recordings
+from recordings import FAST_HZ
 from harness.collector import Collector
 from harness.fleet import Fleet, Servers, own_servers
 from harness.lab import Lab
@@ -172,8 +172,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
         directory.mkdir(exist_ok=True)
-        bench = FleetBench(lab, recordings(directory))
-        chunks = bench.chunks_of(FAST_HZ, "--chunk-bytes", AGENT_CHUNK_BYTES)
+        bench = FleetBench(lab, directory)
+        chunks = bench.chunks_of(bench.files[FAST_HZ], "--chunk-bytes", AGENT_CHUNK_BYTES)
         with own_servers(lab.new_directory("servers"), durable=True) as servers:
             trials = [bench.trial(name, chunks, args.hosts, count, where)
                       for name, count, where in (("SQLite and a directory", 1, None),

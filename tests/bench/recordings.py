@@ -2,10 +2,12 @@
 
 Debian builds gcc, python3 and sqlite3 without frame pointers. Go's compiler has deep stacks.
 One run of the programs is recorded by stock perf at 10 kHz and at 99 Hz at once.
+Another recording has a few shallow stacks, on which perf is at its quickest.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -13,10 +15,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system"))
 
-from harness import ROOT  # noqa: E402
+from harness import ROOT, workload  # noqa: E402
 
 FAST_HZ, SLOW_HZ = 10000, 99
 CPU_SECONDS = 100  # a million samples
+SHALLOW_HZ, SHALLOW_SECONDS = 25000, 30
 
 PYTHON = """
 import ast, json, pathlib, re, sysconfig, time, zlib
@@ -90,6 +93,23 @@ def recordings(directory: Path) -> dict[int, Path]:
         sys.exit(f"recording failed with the statuses {statuses}")
     done.touch()
     return files
+
+
+def shallow_recording(directory: Path) -> Path:
+    """Half user code and half system calls. Its programs are kept beside it, for their symbols."""
+    file = directory / "shallow.data"
+    if not file.exists():
+        print(f"recording shallow stacks for {SHALLOW_SECONDS} s", file=sys.stderr)
+        split, syscalls = (shlex.quote(shutil.copy(workload(name)[0], directory.resolve()))
+                           for name in ("split", "syscalls"))
+        half = SHALLOW_SECONDS // 2
+        # The limit on CPU time ends syscalls.
+        script = f"{split} {half} 1; ulimit -t {half}; {syscalls} {10**12}; true"
+        subprocess.run(["perf", "record", "-q", "-g", "-e", "cpu-clock", "-F", str(SHALLOW_HZ),
+                        "-m", "8M", "--no-buildid-cache", "-o", file.with_suffix(".part"),
+                        "sh", "-c", script], check=True, capture_output=True)
+        file.with_suffix(".part").rename(file)
+    return file
 
 
 if __name__ == "__main__":
