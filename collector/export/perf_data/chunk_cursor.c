@@ -1,29 +1,14 @@
 #include "collector/export/perf_data/chunk_cursor.h"
 
-#include "shared/perf/sample.h"
-
 static struct record record_at(const ChunkCursor *cursor, size_t offset)
 {
-	const uint8_t *at = cursor->chunk->parts.body.data + offset;
-	struct perf_event_header header;
-
-	memcpy(&header, at, sizeof(header));
-	return (struct record){ header.type, header.misc, { at, header.size } };
+	return normal_record_at(cursor->chunk->parts.body.data + offset);
 }
 
 /* The smallest sample is as long as the smallest other record: a header and four words. */
 static bool has_normal_size(const struct record *record)
 {
 	return record->bytes.size >= RECORD_HEADER_SIZE + NORMAL_TRAILER_SIZE;
-}
-
-static uint64_t time_of(const struct record *record)
-{
-	size_t offset = record->type == PERF_RECORD_SAMPLE
-				? NORMAL_SAMPLE_TIME
-				: record->bytes.size - NORMAL_TRAILER_SIZE + sizeof(uint64_t);
-
-	return load_u64(record->bytes.data + offset);
 }
 
 enum {
@@ -213,7 +198,7 @@ static struct error *index_records(ChunkCursor *cursor)
 		TRY(record_next(&records, &record));
 		if (!chunk_body_allows(record.type) || !has_normal_size(&record))
 			return error_new(ERROR_DAMAGED, "a stored chunk is not in normal form");
-		ref.time = time_of(&record);
+		ref.time = normal_record_time(&record);
 		ordered = ordered && ref.time >= latest;
 		latest = ref.time;
 		g_array_append_val(cursor->order, ref);
@@ -235,18 +220,16 @@ static struct error *apply_head(ChunkCursor *cursor)
 	return NULL;
 }
 
-struct error *chunk_cursor_open(Prescan *prescan, unsigned stream, ChunkCursor **opened)
+struct error *chunk_cursor_open(Prescan *prescan, uint32_t chunk, ChunkCursor **opened)
 {
+	const struct replay_position position = prescan_chunk_at(prescan, chunk)->position;
 	g_autoptr(ChunkCursor) cursor = g_new0(ChunkCursor, 1);
 
-	*opened = NULL;
-	cursor->stream = &prescan->streams[stream];
+	cursor->stream = &prescan->streams[position.stream];
 	cursor->machine = machine_new();
 	cursor->order = g_array_new(false, false, sizeof(struct record_ref));
-	TRY(replay_next(prescan->replay, stream, &cursor->chunk, &cursor->map));
-	if (!cursor->chunk)
-		return NULL;
-	TRY(merged_events_bind(prescan->events, stream, cursor->chunk, &cursor->bindings));
+	TRY(replay_read(prescan->replay, position, &cursor->chunk, &cursor->map));
+	TRY(merged_events_bind(prescan->events, position.stream, cursor->chunk, &cursor->bindings));
 	TRY(apply_head(cursor));
 	TRY(index_records(cursor));
 	*opened = g_steal_pointer(&cursor);
@@ -268,6 +251,18 @@ struct record chunk_cursor_take(ChunkCursor *cursor)
 {
 	return record_at(cursor,
 			 g_array_index(cursor->order, struct record_ref, cursor->next++).offset);
+}
+
+void chunk_cursor_end_at(ChunkCursor *cursor, int64_t time)
+{
+	unsigned count = cursor->order->len;
+
+	while (count > cursor->next &&
+	       time_map_apply(&cursor->map,
+			      g_array_index(cursor->order, struct record_ref, count - 1).time) >=
+		       time)
+		count--;
+	g_array_set_size(cursor->order, count);
 }
 
 struct error *chunk_cursor_apply(ChunkCursor *cursor, const struct record *record)

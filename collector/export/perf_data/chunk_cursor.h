@@ -5,6 +5,7 @@
 #pragma once
 
 #include "collector/export/perf_data/prescan.h"
+#include "shared/perf/sample.h"
 
 enum {
 	RECENT_THREADS = 64,
@@ -46,10 +47,29 @@ typedef struct chunk_cursor {
 	} cgroup;
 } ChunkCursor;
 
-/* Opens the stream's next chunk. *opened is NULL after the last. */
-struct error *chunk_cursor_open(Prescan *prescan, unsigned stream, ChunkCursor **opened);
+/* Opens one of the prescan's chunks. */
+struct error *chunk_cursor_open(Prescan *prescan, uint32_t chunk, ChunkCursor **opened);
 void chunk_cursor_free(ChunkCursor *cursor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ChunkCursor, chunk_cursor_free)
+
+/* The time of a record in normal form. */
+static inline uint64_t normal_record_time(const struct record *record)
+{
+	size_t offset = record->type == PERF_RECORD_SAMPLE
+				? NORMAL_SAMPLE_TIME
+				: record->bytes.size - NORMAL_TRAILER_SIZE + sizeof(uint64_t);
+
+	return load_u64(record->bytes.data + offset);
+}
+
+/* The record that starts here, among records whose framing is known to be right. */
+static inline struct record normal_record_at(const uint8_t *at)
+{
+	struct perf_event_header header;
+
+	memcpy(&header, at, sizeof(header));
+	return (struct record){ header.type, header.misc, { at, header.size } };
+}
 
 static inline bool chunk_cursor_is_done(const ChunkCursor *cursor)
 {
@@ -64,6 +84,9 @@ static inline int64_t chunk_cursor_time(const ChunkCursor *cursor)
 }
 
 struct record chunk_cursor_take(ChunkCursor *cursor);
+
+/* Drops the records from this fleet time on. */
+void chunk_cursor_end_at(ChunkCursor *cursor, int64_t time);
 
 /* Applies a side-band record to the cursor's machine. */
 struct error *chunk_cursor_apply(ChunkCursor *cursor, const struct record *record);

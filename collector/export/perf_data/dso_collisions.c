@@ -2,25 +2,63 @@
 
 #include "shared/log.h"
 
-/* Beyond so many files of one name, a further one counts as colliding without a comparison. */
 enum {
-	COMPARED_MAX = 8
+	/* Beyond so many files of one name, a further one collides without a comparison. */
+	COMPARED_MAX = 8,
+	FILE_BYTES = 192,
+};
+
+struct file {
+	struct module_id module;
+	bool checked, collides;
+	struct file *next; /* of the same name */
+	const char *name;  /* its group's */
+};
+
+/* The files of one name. */
+struct group {
+	struct file *last;
+	struct file *unchecked; /* the first of them; all after it are unchecked too */
+	GArray *plain;          /* the struct module_id without an alias */
 };
 
 struct dso_collisions {
 	Symbols *symbols;
-	GHashTable *plain;   /* by file name: an array of the struct module_id without an alias */
-	GHashTable *checked; /* by "ID NAME" */
+	GHashTable *groups; /* by file name */
+	GHashTable *files;  /* a set */
 };
+
+static void group_free(void *data)
+{
+	struct group *group = data;
+
+	g_array_unref(group->plain);
+	g_free(group);
+}
+
+static unsigned file_hash(const void *key)
+{
+	const struct file *file = key;
+
+	return load_u32(file->module.bytes) ^ g_str_hash(file->name);
+}
+
+static gboolean file_equal(const void *left, const void *right)
+{
+	const struct file *a = left, *b = right;
+
+	return a->module.size == b->module.size &&
+	       memcmp(a->module.bytes, b->module.bytes, MODULE_ID_MAX) == 0 &&
+	       g_str_equal(a->name, b->name);
+}
 
 DsoCollisions *dso_collisions_new(Symbols *symbols)
 {
 	DsoCollisions *collisions = g_new(DsoCollisions, 1);
 
 	collisions->symbols = symbols;
-	collisions->plain = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
-						  (GDestroyNotify)g_array_unref);
-	collisions->checked = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	collisions->groups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, group_free);
+	collisions->files = g_hash_table_new_full(file_hash, file_equal, g_free, NULL);
 	return collisions;
 }
 
@@ -28,8 +66,8 @@ void dso_collisions_free(DsoCollisions *collisions)
 {
 	if (!collisions)
 		return;
-	g_hash_table_unref(collisions->plain);
-	g_hash_table_unref(collisions->checked);
+	g_hash_table_unref(collisions->files);
+	g_hash_table_unref(collisions->groups);
 	g_free(collisions);
 }
 
@@ -73,26 +111,57 @@ static bool collides_with_any(const DsoCollisions *collisions, const struct modu
 	return false;
 }
 
+static struct file *find_file(DsoCollisions *collisions, const struct module_id *module,
+			      const char *path)
+{
+	g_autofree char *name = g_path_get_basename(path);
+	struct file wanted = { .module = *module, .name = name };
+	struct file *file = g_hash_table_lookup(collisions->files, &wanted);
+	struct group *group = NULL;
+
+	if (file)
+		return file;
+	if (!g_hash_table_lookup_extended(collisions->groups, name, (void **)&wanted.name,
+					  (void **)&group)) {
+		group = g_new0(struct group, 1);
+		group->plain = g_array_new(false, false, sizeof(*module));
+		wanted.name = name;
+		g_hash_table_insert(collisions->groups, g_steal_pointer(&name), group);
+	}
+	file = g_memdup2(&wanted, sizeof(wanted));
+	g_hash_table_add(collisions->files, file);
+	if (group->last)
+		group->last->next = file;
+	group->last = file;
+	group->unchecked = group->unchecked ?: file;
+	return file;
+}
+
+void dso_collisions_expect(DsoCollisions *collisions, const struct module_id *module,
+			   const char *path)
+{
+	find_file(collisions, module, path);
+}
+
 bool dso_collisions_check(DsoCollisions *collisions, const struct module_id *module,
 			  const char *path)
 {
-	char hex[MODULE_HEX_SIZE];
-	g_autofree char *name = g_path_get_basename(path);
-	g_autofree char *key = g_strconcat(module_id_hex(module, hex), " ", name, NULL);
-	void *known;
+	const struct file *file = find_file(collisions, module, path);
 
-	if (g_hash_table_lookup_extended(collisions->checked, key, NULL, &known))
-		return known;
+	while (!file->checked) {
+		struct group *group = g_hash_table_lookup(collisions->groups, file->name);
+		struct file *next = group->unchecked;
 
-	GArray *plain = g_hash_table_lookup(collisions->plain, name);
-	if (!plain) {
-		plain = g_array_new(false, false, sizeof(*module));
-		g_hash_table_insert(collisions->plain, g_steal_pointer(&name), plain);
+		group->unchecked = next->next;
+		next->checked = true;
+		next->collides = collides_with_any(collisions, &next->module, group->plain);
+		if (!next->collides)
+			g_array_append_val(group->plain, next->module);
 	}
+	return file->collides;
+}
 
-	bool collides = collides_with_any(collisions, module, plain);
-	if (!collides)
-		g_array_append_vals(plain, module, 1);
-	g_hash_table_insert(collisions->checked, g_steal_pointer(&key), GINT_TO_POINTER(collides));
-	return collides;
+size_t dso_collisions_memory(const DsoCollisions *collisions)
+{
+	return (size_t)g_hash_table_size(collisions->files) * FILE_BYTES;
 }

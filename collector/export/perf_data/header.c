@@ -70,8 +70,8 @@ static void put_event_descriptions(GByteArray *out, const EventTable *events, un
 /* Sample times are the time of day already, so any instant serves as the reference. */
 static void put_clock_data(GByteArray *out, const Prescan *prescan)
 {
-	const GArray *starts = prescan->stream_count ? prescan->streams[0].earliest : NULL;
-	uint64_t reference = starts && starts->len ? MAX(g_array_index(starts, int64_t, 0), 1) : 1;
+	bool has_chunk = prescan->stream_count && prescan->streams[0].chunk_count;
+	uint64_t reference = has_chunk ? MAX(prescan_chunk_at(prescan, 0)->start_ns, 1) : 1;
 
 	put_u32(out, 1); /* version */
 	put_u32(out, CLOCK_REALTIME);

@@ -6,6 +6,17 @@
 #include "collector/export/perf_data/widen.h"
 #include "collector/query/events.h"
 
+enum {
+	/*
+	 * In a pipe, perf takes more ids than one ATTR record holds for several events. It also
+	 * finds a sample's event by a search whose time grows with the ids.
+	 */
+	FLEET_COUNTERS_MAX = 8000,
+	/* Up to so many streams are no fleet, and keep as many counters as memory allows. */
+	FEW_STREAMS = 16,
+	FEW_STREAMS_COUNTERS_MAX = COUNTERS_MAX / 4,
+};
+
 struct merged_event {
 	char *name;
 	struct perf_event_attr attr;
@@ -26,8 +37,10 @@ struct merged_events {
 	uint64_t omitted_fields;
 	GPtrArray *events;    /* struct merged_event, in order of appearance */
 	GHashTable *by_name;  /* the same, by their keys */
-	GHashTable *bindings; /* by "STREAM KEY" */
+	GHashTable *bindings; /* by "STREAM KEY", and once counters are shared by "*FORMAT KEY" */
 	GPtrArray *counters;  /* struct merged_counter, in order of appearance */
+	unsigned counters_max;
+	bool shares_counters;
 	TracepointFormats *formats;
 	EventTable *table; /* NULL until finished */
 };
@@ -48,10 +61,13 @@ static void binding_free(void *data)
 	g_free(binding);
 }
 
-MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields)
+MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields, unsigned stream_count)
 {
 	MergedEvents *events = g_new0(MergedEvents, 1);
 
+	events->counters_max = stream_count > FEW_STREAMS ? FLEET_COUNTERS_MAX
+			       : stream_count > 1         ? FEW_STREAMS_COUNTERS_MAX
+							  : COUNTERS_MAX;
 	events->only = only;
 	events->omitted_fields = omitted_fields;
 	events->only_key = only ? event_canonical_name(only) : NULL;
@@ -129,10 +145,11 @@ static struct error *add_event(MergedEvents *events, struct binding *binding, co
 		attr.config = binding->format_id;
 	}
 	binding->merged = merge_event(events, key, listed, &attr);
-	for (unsigned i = 0; i < event->counters->len; i++)
+	for (unsigned i = 0; i < event->counters->len && !events->shares_counters; i++)
 		add_counter(events, binding, g_array_index(event->counters, struct counter, i));
 	if (!binding->first_counter)
 		add_counter(events, binding, (struct counter){ .cpu = -1, .tid = -1 });
+	events->shares_counters |= events->counters->len > events->counters_max;
 	return NULL;
 }
 
@@ -143,6 +160,15 @@ static struct error *bind_event(MergedEvents *events, unsigned stream, const cha
 	g_autofree char *key = g_strdup_printf("%u %s", stream, event_key);
 	struct binding *binding = g_hash_table_lookup(events->bindings, key);
 
+	if (!binding && events->shares_counters) {
+		uint16_t format_id = 0;
+
+		if (event->attr.type == PERF_TYPE_TRACEPOINT)
+			TRY(tracepoint_formats_add(events->formats, event, &format_id));
+		g_free(key);
+		key = g_strdup_printf("*%u %s", format_id, event_key);
+		binding = g_hash_table_lookup(events->bindings, key);
+	}
 	if (events->table) {
 		*bound = binding && binding->event ? binding : NULL;
 		return NULL;
@@ -243,6 +269,23 @@ static void number_counters(GPtrArray *counters)
 	}
 }
 
+/* Gives each event one counter, whose id is the event's index plus one. */
+static struct error *share_counters(MergedEvents *events)
+{
+	for (unsigned i = 0; i < events->counters->len; i++) {
+		struct merged_counter *merged = g_ptr_array_index(events->counters, i);
+		struct event *event = merged->binding->merged->event;
+
+		if (!event)
+			continue;
+		merged->id = event->index + 1;
+		TRY(event_table_add_counter(
+			events->table, event,
+			(struct counter){ .id = merged->id, .cpu = -1, .tid = -1 }));
+	}
+	return NULL;
+}
+
 static struct error *finish_counters(MergedEvents *events)
 {
 	for (unsigned i = 0; i < events->counters->len; i++) {
@@ -250,6 +293,8 @@ static struct error *finish_counters(MergedEvents *events)
 
 		merged->binding->event = merged->binding->merged->event;
 	}
+	if (events->shares_counters)
+		return share_counters(events);
 	number_counters(events->counters);
 	for (unsigned i = 0; i < events->counters->len; i++) {
 		const struct merged_counter *merged = g_ptr_array_index(events->counters, i);

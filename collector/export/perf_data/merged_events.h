@@ -22,8 +22,11 @@ struct binding {
 
 typedef struct merged_events MergedEvents;
 
-/* only names the one event to include, or is NULL for all. omitted_fields are PERF_SAMPLE_*. */
-MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields);
+/*
+ * only names the one event to include, or is NULL for all. omitted_fields are PERF_SAMPLE_*. If the
+ * streams have too many counters to list, each event gets just one, which all of them share.
+ */
+MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields, unsigned stream_count);
 void merged_events_free(MergedEvents *events);
 
 /*

@@ -11,9 +11,13 @@ collector_sources += files(
   'pid_map.c',
   'prescan.c',
   'reader_state.c',
+  'spill.c',
   'symbols_tar.c',
   'tracepoint_formats.c',
   'translator.c',
+  'wide_merge.c',
+  'wide_parts.c',
+  'wide_pids.c',
   'widen.c',
 )
 collector_libraries += dependency('libarchive')

@@ -5,11 +5,13 @@
 #include "collector/export/export.h"
 #include "collector/export/perf_data/header.h"
 #include "collector/export/perf_data/merge.h"
+#include "collector/export/perf_data/wide_merge.h"
 
 typedef struct download {
 	Prescan *prescan;
 	PassCache cache;
-	Merge *merge;               /* NULL if the cache has everything */
+	Merge *merge; /* NULL if the cache has everything, or the download is wide */
+	WideMerge *wide_merge;
 	GByteArray *before, *after; /* emptied once they are sent */
 	bool pipe;
 	uint64_t promised_size, sent_size; /* of the records */
@@ -21,6 +23,7 @@ static void download_free(void *context)
 
 	pass_cache_abandon(&download->cache);
 	merge_free(download->merge);
+	wide_merge_free(download->wide_merge);
 	prescan_free(download->prescan);
 	g_byte_array_unref(download->before);
 	g_byte_array_unref(download->after);
@@ -41,18 +44,18 @@ static struct error *download_next(void *context, GByteArray *out)
 	send_once(download->before, out);
 
 	size_t start = out->len;
-	if (download->merge)
+	if (download->wide_merge)
+		TRY(wide_merge_next(download->wide_merge, out));
+	else if (download->merge)
 		TRY(merge_next(download->merge, out));
 	else
 		pass_cache_take(&download->cache, out);
 	download->sent_size += out->len - start;
 	bool ended = out->len == start;
 
-	/* The passes differ only under a focus, if symbols arrive between them. */
 	if (!download->pipe && (download->sent_size > download->promised_size ||
 				(ended && download->sent_size < download->promised_size)))
-		return error_new(ERROR_UNAVAILABLE,
-				 "the selection changed during its download; ask again");
+		return merge_error_changed();
 	if (ended)
 		send_once(download->after, out);
 	return NULL;
@@ -70,7 +73,7 @@ static struct error *measure(Download *download, const struct translator_options
 	/* The budget may suffice without the cache. */
 	error_free(err);
 	pass_cache_abandon(cache);
-	TRY(prescan_charge(download->prescan, &cache->charged, 0));
+	TRY(budget_track(download->prescan->budget, &cache->charged, 0));
 	return merge_measure(download->prescan, options, cache, &download->promised_size, summary);
 }
 
@@ -82,7 +85,10 @@ static struct error *make_header(Download *download, const struct translator_opt
 		header_write_pipe(download->prescan, download->before);
 		return NULL;
 	}
-	TRY(measure(download, options, &summary));
+	if (download->wide_merge)
+		TRY(wide_merge_measure(download->wide_merge, &download->promised_size, &summary));
+	else
+		TRY(measure(download, options, &summary));
 	header_write_file(download->prescan, download->promised_size, &summary, download->before,
 			  download->after);
 	return NULL;
@@ -99,8 +105,10 @@ struct error *export_perf_data(struct query_context context, struct selection *s
 	download->after = g_byte_array_new();
 	download->pipe = options->pipe;
 	TRY(prescan_new(context, selection, options, &download->prescan));
+	if (download->prescan->is_wide)
+		TRY(wide_merge_new(download->prescan, &translation, &download->wide_merge));
 	TRY(make_header(download, &translation));
-	if (download->pipe || download->cache.overflowed)
+	if (!download->wide_merge && (download->pipe || download->cache.overflowed))
 		download->merge = merge_new(download->prescan, &translation);
 
 	uint64_t size = download->pipe ? 0

@@ -71,9 +71,5 @@ uint32_t pid_map_translate(PidMap *pids, uint32_t space, uint32_t id)
 
 size_t pid_map_memory(const PidMap *pids)
 {
-	enum {
-		NUMBER_BYTES = 72
-	};
-
-	return (size_t)g_hash_table_size(pids->numbers) * NUMBER_BYTES;
+	return (size_t)g_hash_table_size(pids->numbers) * PID_MAP_ENTRY_BYTES;
 }

@@ -8,9 +8,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Above the kernel's largest pid. */
 enum {
-	PID_STRIDE = 10000000
+	PID_STRIDE = 10000000, /* above the kernel's largest pid */
+	STRIDED_SPACES = 200,  /* about as many multiples of it as there are pids */
+	PID_MAP_ENTRY_BYTES = 72,
 };
 
 typedef struct pid_map PidMap;

@@ -14,7 +14,8 @@
 
 typedef struct reader_state ReaderState;
 
-ReaderState *reader_state_new(void);
+/* With clears_processes, each is introduced after a reader_state_unmap_all(). */
+ReaderState *reader_state_new(bool clears_processes);
 void reader_state_free(ReaderState *reader);
 
 /* Changes whenever an answer of reader_state_name_thread() may have ceased to hold. Never 0. */

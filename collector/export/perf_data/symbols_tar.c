@@ -9,6 +9,7 @@
 #include "collector/export/export.h"
 #include "collector/export/perf_data/cache_path.h"
 #include "collector/export/perf_data/merge.h"
+#include "collector/export/perf_data/wide_merge.h"
 #include "collector/query/languages.h"
 #include "collector/symbols/symbols.h"
 #include "shared/perf/alias.h"
@@ -123,8 +124,14 @@ static void symbols_tar_add_user_file(void *context, const struct module_id *mod
 	symbols_tar_add(tar, module, path, false);
 
 	struct member *member = g_hash_table_lookup(tar->ids, module_id_hex(module, id));
-	if (member)
-		member->is_aliased |= is_aliased;
+	if (!member)
+		return;
+	member->is_aliased |= is_aliased;
+	/* A wide download meets its files in an order that depends on how they are stored. */
+	if (tar->prescan->is_wide && !member->image && strcmp(path, member->path) < 0) {
+		g_free(member->path);
+		member->path = g_strdup(path);
+	}
 }
 
 static la_ssize_t tar_output(struct archive *writer, void *context, const void *data, size_t size)
@@ -343,6 +350,11 @@ static struct error *symbols_tar_next(void *context, GByteArray *out)
 	return NULL;
 }
 
+static int member_compare(const void *left, const void *right)
+{
+	return strcmp((*(struct member *const *)left)->id, (*(struct member *const *)right)->id);
+}
+
 static struct error *find_members(SymbolsTar *tar)
 {
 	const struct translator_options options = { .on_file = symbols_tar_add_user_file,
@@ -351,8 +363,15 @@ static struct error *find_members(SymbolsTar *tar)
 	uint64_t size;
 
 	kernel_space_each(tar->prescan->kernels, symbols_tar_add, tar);
-	return merge_measure(tar->prescan, &options, &(PassCache){ .overflowed = true }, &size,
-			     &summary);
+	if (!tar->prescan->is_wide)
+		return merge_measure(tar->prescan, &options, &(PassCache){ .overflowed = true },
+				     &size, &summary);
+
+	g_autoptr(WideMerge) merge = NULL;
+	TRY(wide_merge_new(tar->prescan, &options, &merge));
+	TRY(wide_merge_measure(merge, &size, &summary));
+	g_ptr_array_sort(tar->members, member_compare);
+	return NULL;
 }
 
 struct error *export_symbols_tar(struct query_context context, struct selection *selection,

@@ -1,7 +1,9 @@
 #include "collector/export/perf_data/translator.h"
 
 #include <sys/mman.h>
+#include <xxhash.h>
 
+#include "collector/export/perf_data/wide_pids.h"
 #include "collector/export/perf_data/widen.h"
 #include "shared/perf/alias.h"
 
@@ -17,9 +19,15 @@ Translator *translator_new(const Prescan *prescan, const struct translator_optio
 	translator->prescan = prescan;
 	translator->options = *options;
 	translator->all_threads = !selection_filters_samples(prescan->selection);
-	translator->pids = pid_map_new();
-	translator->reader = reader_state_new();
-	translator->collisions = dso_collisions_new(prescan->symbols);
+	translator->reader = reader_state_new(prescan->is_wide && prescan->has_jit);
+	if (prescan->is_wide) {
+		translator->collisions = prescan->collisions;
+		translator->has_vdso = prescan->has_vdso;
+		translator->vdso = prescan->vdso;
+	} else {
+		translator->pids = pid_map_new();
+		translator->collisions = dso_collisions_new(prescan->symbols);
+	}
 	translator->scratch = g_byte_array_new();
 	return translator;
 }
@@ -30,7 +38,8 @@ void translator_free(Translator *translator)
 		return;
 	pid_map_free(translator->pids);
 	reader_state_free(translator->reader);
-	dso_collisions_free(translator->collisions);
+	if (!translator->prescan->is_wide)
+		dso_collisions_free(translator->collisions);
 	g_byte_array_unref(translator->scratch);
 	g_free(translator);
 }
@@ -40,6 +49,8 @@ static uint32_t merged_id(Translator *translator, const ChunkCursor *cursor, uin
 {
 	if ((id == 0 || id == PERF_NO_ID) && !translator->options.tag_hosts)
 		return id;
+	if (!translator->pids)
+		return wide_pids_make_own(id);
 	return pid_map_translate(translator->pids, cursor->stream->pid_space, id);
 }
 
@@ -201,11 +212,10 @@ struct error *translate_sideband(Translator *translator, ChunkCursor *cursor,
 	}
 }
 
-void translate_dropped(const Translator *translator, const struct prescan_stream *stream,
-		       uint64_t time, GByteArray *out)
+void translate_dropped(const Prescan *prescan, const struct prescan_stream *stream, uint64_t time,
+		       GByteArray *out)
 {
-	const struct event *first =
-		event_table_at(merged_events_table(translator->prescan->events), 0);
+	const struct event *first = event_table_at(merged_events_table(prescan->events), 0);
 	const struct sample_id sample_id = {
 		.pid = PERF_NO_ID,
 		.tid = PERF_NO_ID,
@@ -380,6 +390,9 @@ static uint64_t announce_cgroup(struct sample_context *context)
 	if (cgroup.id != cursor->cgroup.id) {
 		cgroup.path = machine_cgroup_path(cursor->machine, cgroup.id);
 		cursor->cgroup.id = cgroup.id;
+		/* All parts of a wide download must agree on an id without asking each other. */
+		if (cgroup.path && context->translator->prescan->is_wide)
+			cgroup.id = XXH3_64bits(cgroup.path, strlen(cgroup.path)) >> 1;
 		cursor->cgroup.merged_id =
 			cgroup.path
 				? reader_state_cgroup(context->translator->reader,

@@ -26,10 +26,10 @@ typedef struct translator {
 	struct translator_options options;
 	bool all_threads;   /* the selection does not pick among a host's samples */
 	bool only_measures; /* samples are counted in unwritten_bytes, and not appended */
-	PidMap *pids;
+	PidMap *pids;       /* NULL in a wide download, which renumbers later: see wide_pids.h */
 	ReaderState *reader;
-	DsoCollisions *collisions;
-	struct module_id vdso; /* the one that goes by the name [vdso] */
+	DsoCollisions *collisions; /* in a wide download, the prescan's */
+	struct module_id vdso;     /* the one that goes by the name [vdso] */
 	bool has_vdso;
 	GByteArray *scratch;
 	struct sample_summary summary;
@@ -45,5 +45,5 @@ struct error *translate_sideband(Translator *translator, ChunkCursor *cursor,
 				 const struct record *record, uint64_t time, GByteArray *out);
 
 /* Appends a LOST record for the samples that a full spool cost the stream, if any. */
-void translate_dropped(const Translator *translator, const struct prescan_stream *stream,
-		       uint64_t time, GByteArray *out);
+void translate_dropped(const Prescan *prescan, const struct prescan_stream *stream, uint64_t time,
+		       GByteArray *out);

@@ -5,32 +5,41 @@
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
 #include "collector/segment/rebuilder.h"
+#include "collector/store/stored_object.h"
 
-/* A segment that some streams are reading. */
+enum {
+	OPEN_SEGMENTS_MAX = 64,
+	/* Divisors of the budget: what stays decoded, and the room left for the next dictionary. */
+	BLOCKS_SHARE = 8,
+	NEXT_DICTIONARY_SHARE = 3,
+	OPEN_BLOCK_BYTES = 8 << 10,
+};
+
 struct open_segment {
 	const struct plan_object *object;
 	struct run_set *set;
-	unsigned readers;
-	bool without_samples; /* then it has no frame names to filter by */
+	bool without_samples; /* then it has no dictionary */
 };
 
-/* The read position in one stream. */
-struct stream_cursor {
-	struct replay_stream described;
-	const struct plan_stream *stream;
-	bool without_samples;
-	unsigned next_run, next_block, next_chunk;
-	const struct plan_object *object;
-
-	struct open_segment *segment;
-	struct run_set *decoded; /* in place of a segment */
-	struct run_index *index;
+/* A decoded block, and the read position in it. */
+typedef struct open_block {
+	Replay *replay;
+	struct replay_position next;
+	const struct open_segment *segment; /* NULL for a chunk of a pack */
+	struct run_set *decoded;            /* in place of a segment */
 	struct block *read_block;
 	const struct block *block;
 	uint32_t *group_ids;
 	bool *omitted_sidebands;
 	Rebuilder *rebuilder;
 	size_t charged;
+	GList link;
+} OpenBlock;
+
+struct stream_entry {
+	struct replay_stream described;
+	const struct plan_stream *stream;
+	OpenBlock *open; /* or NULL */
 };
 
 struct replay {
@@ -39,58 +48,72 @@ struct replay {
 	Groups *groups;
 	struct filter filter;
 	struct segment_reader reader;
-	GArray *cursors;
-	GPtrArray *segments; /* struct open_segment */
+	GArray *streams; /* struct stream_entry */
+	/* In both, the least recently used comes first. */
+	GQueue segments, blocks;
+	size_t blocks_memory;
 };
 
-static struct stream_cursor *cursor_at(const Replay *replay, unsigned stream)
+static struct stream_entry *entry_at(const Replay *replay, unsigned stream)
 {
-	return &g_array_index(replay->cursors, struct stream_cursor, stream);
+	return &g_array_index(replay->streams, struct stream_entry, stream);
 }
 
-static void open_segment_free(void *data)
+static const struct plan_run *run_at(const Replay *replay, struct replay_position position)
 {
-	struct open_segment *segment = data;
+	return &g_array_index(entry_at(replay, position.stream)->stream->runs, struct plan_run,
+			      position.run);
+}
 
+static void open_block_free(OpenBlock *open)
+{
+	rebuilder_free(open->rebuilder);
+	g_free(open->group_ids);
+	g_free(open->omitted_sidebands);
+	block_free(open->read_block);
+	run_set_free(open->decoded);
+	budget_release(open->replay->plan->budget, (int64_t)open->charged);
+	g_free(open);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(OpenBlock, open_block_free)
+
+static void keep_block(Replay *replay, OpenBlock *open)
+{
+	open->link.data = entry_at(replay, open->next.stream)->open = open;
+	g_queue_push_tail_link(&replay->blocks, &open->link);
+	replay->blocks_memory += open->charged;
+}
+
+static OpenBlock *take_block(Replay *replay, OpenBlock *open)
+{
+	entry_at(replay, open->next.stream)->open = NULL;
+	g_queue_unlink(&replay->blocks, &open->link);
+	replay->blocks_memory -= open->charged;
+	return open;
+}
+
+static void close_segment(Replay *replay, GList *link)
+{
+	g_autofree struct open_segment *segment = link->data;
+
+	for (GList *next = replay->blocks.head; next;) {
+		OpenBlock *open = next->data;
+
+		next = next->next;
+		if (open->segment == segment)
+			open_block_free(take_block(replay, open));
+	}
 	run_set_free(segment->set);
-	g_free(segment);
-}
-
-static void leave_block(Replay *replay, struct stream_cursor *cursor)
-{
-	g_clear_pointer(&cursor->rebuilder, rebuilder_free);
-	g_clear_pointer(&cursor->group_ids, g_free);
-	g_clear_pointer(&cursor->omitted_sidebands, g_free);
-	g_clear_pointer(&cursor->read_block, block_free);
-	cursor->block = NULL;
-	budget_release(replay->plan->budget, (int64_t)cursor->charged);
-	cursor->charged = 0;
-}
-
-static void leave_run(Replay *replay, struct stream_cursor *cursor)
-{
-	leave_block(replay, cursor);
-	g_clear_pointer(&cursor->index, run_index_free);
-	g_clear_pointer(&cursor->decoded, run_set_free);
-	if (cursor->segment)
-		cursor->segment->readers--;
-	cursor->segment = NULL;
-}
-
-void replay_rewind(Replay *replay, unsigned stream)
-{
-	leave_run(replay, cursor_at(replay, stream));
-	cursor_at(replay, stream)->next_run = 0;
+	g_queue_delete_link(&replay->segments, link);
 }
 
 void replay_free(Replay *replay)
 {
 	if (!replay)
 		return;
-	for (unsigned i = 0; i < replay->cursors->len; i++)
-		leave_run(replay, cursor_at(replay, i));
-	g_array_unref(replay->cursors);
-	g_ptr_array_unref(replay->segments);
+	while (replay->segments.head)
+		close_segment(replay, replay->segments.head);
+	g_array_unref(replay->streams);
 	segment_reader_clear(&replay->reader);
 	groups_free(replay->groups);
 	symbolizer_free(replay->symbolizer);
@@ -115,17 +138,16 @@ struct error *replay_open(struct query_context context, const struct selection *
 	replay->groups = groups_new(NULL, plan->budget);
 	replay->filter = filter_make(selection, replay->groups, plan->selected_event);
 	replay->reader = segment_reader_new();
-	replay->cursors = g_array_new(false, false, sizeof(struct stream_cursor));
-	replay->segments = g_ptr_array_new_with_free_func(open_segment_free);
+	replay->streams = g_array_new(false, false, sizeof(struct stream_entry));
 	for (unsigned i = 0; i < plan->streams->len; i++) {
 		const struct plan_stream *stream = g_ptr_array_index(plan->streams, i);
-		struct stream_cursor cursor = {
+		struct stream_entry entry = {
 			.described = { stream->host, stream->name, stream->start_ns, stream->end_ns,
 				       stream->dropped_samples },
 			.stream = stream,
 		};
 		if (stream->runs->len || stream->dropped_samples)
-			g_array_append_val(replay->cursors, cursor);
+			g_array_append_val(replay->streams, entry);
 	}
 	*out = replay;
 	return NULL;
@@ -138,17 +160,22 @@ GPtrArray *replay_warnings(const Replay *replay)
 
 unsigned replay_stream_count(const Replay *replay)
 {
-	return replay->cursors->len;
+	return replay->streams->len;
 }
 
 const struct replay_stream *replay_stream_at(const Replay *replay, unsigned stream)
 {
-	return &cursor_at(replay, stream)->described;
+	return &entry_at(replay, stream)->described;
 }
 
-struct error *replay_charge(Replay *replay, int64_t bytes)
+const char *replay_object_name(const Replay *replay, struct replay_position position)
 {
-	return budget_charge(replay->plan->budget, bytes);
+	return run_at(replay, position)->object->name;
+}
+
+Budget *replay_budget(const Replay *replay)
+{
+	return replay->plan->budget;
 }
 
 static Objects *objects_of(const Replay *replay)
@@ -156,163 +183,301 @@ static Objects *objects_of(const Replay *replay)
 	return pin_table_objects(store_pins(replay->plan->context.store));
 }
 
-static Symbolizer *symbolizer_of(const Replay *replay, const struct stream_cursor *cursor)
+static bool lacks_room(const Replay *replay)
 {
-	return cursor->without_samples ? NULL : replay->symbolizer;
+	const Budget *budget = replay->plan->budget;
+
+	return budget->used > budget->limit - budget->limit / NEXT_DICTIONARY_SHARE;
 }
 
-/* A segment that nobody reads stays open until another is needed: the next stream may want it. */
-static struct error *join_segment(Replay *replay, struct stream_cursor *cursor)
+static bool is_being_read(const Replay *replay, const struct open_segment *segment)
+{
+	for (const GList *link = replay->blocks.head; link; link = link->next) {
+		if (((const OpenBlock *)link->data)->segment == segment)
+			return true;
+	}
+	return false;
+}
+
+/* Closes the oldest segments but for the spared latest ones: first those that no block needs. */
+static void make_room(Replay *replay, unsigned spared)
+{
+	GList *next = replay->segments.head;
+
+	for (unsigned left = replay->segments.length; left > spared && lacks_room(replay); left--) {
+		GList *link = next;
+
+		next = link->next;
+		if (!is_being_read(replay, link->data))
+			close_segment(replay, link);
+	}
+	while (replay->segments.length > spared &&
+	       (lacks_room(replay) || replay->segments.length > OPEN_SEGMENTS_MAX))
+		close_segment(replay, replay->segments.head);
+	while (replay->blocks.head &&
+	       (int64_t)replay->blocks_memory > replay->plan->budget->limit / BLOCKS_SHARE)
+		open_block_free(take_block(replay, replay->blocks.head->data));
+}
+
+/* Makes the object's segment the last of the open ones. */
+static struct error *use_segment(Replay *replay, const struct plan_object *object,
+				 bool without_samples)
 {
 	g_autoptr(RunSet) set = NULL;
+	struct plan_object wanted = *object;
 
-	for (unsigned i = 0; i < replay->segments->len; i++) {
-		struct open_segment *segment = g_ptr_array_index(replay->segments, i);
-		if (segment->object == cursor->object &&
-		    (cursor->without_samples || !segment->without_samples)) {
-			cursor->segment = segment;
-			segment->readers++;
+	for (GList *link = replay->segments.tail; link; link = link->prev) {
+		const struct open_segment *segment = link->data;
+
+		if (segment->object == object && segment->without_samples == without_samples) {
+			g_queue_unlink(&replay->segments, link);
+			g_queue_push_tail_link(&replay->segments, link);
+			make_room(replay, 1);
 			return NULL;
 		}
 	}
-	for (unsigned i = replay->segments->len; i-- > 0;) {
-		if (((struct open_segment *)g_ptr_array_index(replay->segments, i))->readers == 0)
-			g_ptr_array_remove_index_fast(replay->segments, i);
-	}
-	TRY(run_set_open_segment(objects_of(replay), replay->plan->budget, cursor->object,
-				 !cursor->without_samples, &replay->reader, &set));
-	TRY(run_set_symbolize(set, symbolizer_of(replay, cursor)));
-	cursor->segment = g_memdup2(&(struct open_segment){ cursor->object, g_steal_pointer(&set),
-							    1, cursor->without_samples },
-				    sizeof(struct open_segment));
-	g_ptr_array_add(replay->segments, cursor->segment);
+	make_room(replay, 0);
+	wanted.needs_strings = false; /* only samples do */
+	TRY(run_set_open_segment(objects_of(replay), replay->plan->budget, &wanted,
+				 !without_samples, &replay->reader, &set));
+	TRY(run_set_symbolize(set, without_samples ? NULL : replay->symbolizer));
+	g_queue_push_tail(
+		&replay->segments,
+		g_memdup2(&(struct open_segment){ object, g_steal_pointer(&set), without_samples },
+			  sizeof(struct open_segment)));
 	return NULL;
 }
 
 /* Leaves out the loss that an overlapping stream makes up for, or reports itself. */
-static void omit_covered_loss(struct stream_cursor *cursor, const struct block *block)
+static void omit_covered_loss(OpenBlock *open, const struct plan_stream *stream)
 {
-	cursor->omitted_sidebands = g_new(bool, block->sidebands->len);
+	const struct block *block = open->block;
+
+	open->omitted_sidebands = g_new(bool, block->sidebands->len);
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
 
 		for (uint32_t past = i + chunk->sidebands; i < past; i++)
-			cursor->omitted_sidebands[i] =
+			open->omitted_sidebands[i] =
 				overlap_sideband_share(
-					cursor->stream->overlap, chunk,
+					stream->overlap, chunk,
 					&g_array_index(block->sidebands, struct sideband, i)) == 0;
 	}
-	rebuilder_omit_sidebands(cursor->rebuilder, cursor->omitted_sidebands);
+	rebuilder_omit_sidebands(open->rebuilder, open->omitted_sidebands);
 }
 
-static struct error *enter_block(Replay *replay, struct stream_cursor *cursor,
-				 const struct run_set *set, const struct block *block)
+/* Whether the selection takes every sample of the stream in this time. */
+static bool takes_all(const Replay *replay, const struct plan_stream *stream, int64_t start_ns,
+		      int64_t end_ns)
 {
-	cursor->block = block;
-	cursor->next_chunk = 0;
-	cursor->rebuilder = rebuilder_new(cursor->without_samples ? NULL : set->dictionary, block);
-	if (cursor->stream->overlap)
-		omit_covered_loss(cursor, block);
-	if (cursor->without_samples)
+	const struct selection *selection = replay->plan->selection;
+
+	return !stream->overlap && !selection->event && !selection_filters_samples(selection) &&
+	       selection_covers(selection, start_ns, end_ns);
+}
+
+static struct error *enter_block(OpenBlock *open, const struct run_set *set, bool without_samples)
+{
+	const struct plan_stream *stream = entry_at(open->replay, open->next.stream)->stream;
+	const struct block *block = open->block;
+	int64_t start_ns, end_ns;
+
+	open->rebuilder = rebuilder_new(without_samples ? NULL : set->dictionary, block);
+	if (stream->overlap)
+		omit_covered_loss(open, stream);
+	block_time_range(block, &start_ns, &end_ns);
+	if (without_samples || takes_all(open->replay, stream, start_ns, end_ns))
 		return NULL;
 
-	struct filter_input input = run_set_filter_input(set, cursor->stream);
-	cursor->group_ids = g_new(uint32_t, block->samples->len);
-	TRY(filter_block(&replay->filter, &input, block, cursor->group_ids));
+	struct filter_input input = run_set_filter_input(set, stream);
+	open->group_ids = g_new(uint32_t, block->samples->len);
+	TRY(filter_block(&open->replay->filter, &input, block, open->group_ids));
 	for (uint32_t i = 0; i < block->samples->len; i++)
-		cursor->group_ids[i] =
-			group_is_selected(cursor->group_ids[i]) ? 0 : SAMPLE_REJECTED;
+		open->group_ids[i] = group_is_selected(open->group_ids[i]) ? 0 : SAMPLE_REJECTED;
 	return NULL;
 }
 
-static struct error *enter_run(Replay *replay, struct stream_cursor *cursor)
+static OpenBlock *open_block_new(Replay *replay, struct replay_position position)
 {
-	const struct plan_run *run =
-		&g_array_index(cursor->stream->runs, struct plan_run, cursor->next_run++);
+	OpenBlock *open = g_new0(OpenBlock, 1);
 
-	cursor->object = run->object;
-	if (run->object->is_pack) {
-		/* Damage is an error here, or an incomplete download would look whole. */
-		TRY(run_set_open_chunks(objects_of(replay), replay->plan->budget, run, 1, NULL,
-					&cursor->decoded));
-		TRY(run_set_symbolize(cursor->decoded, symbolizer_of(replay, cursor)));
-		return enter_block(replay, cursor, cursor->decoded,
-				   g_ptr_array_index(cursor->decoded->blocks, 0));
-	}
-	TRY(join_segment(replay, cursor));
-
-	struct block_bounds bounds = run_set_bounds(cursor->segment->set, cursor->stream);
-	cursor->index = run_index_new();
-	cursor->next_block = 0;
-	replay->reader.file = cursor->segment->set->file;
-	return segment_read_index(&replay->reader, run->position, run->size, &bounds,
-				  cursor->index);
+	open->replay = replay;
+	open->next = position;
+	open->next.chunk = 0;
+	return open;
 }
 
-static struct error *read_block(Replay *replay, struct stream_cursor *cursor)
+/* Reads the index of a run, and leaves its segment as the last of the open ones. */
+static struct error *read_index(Replay *replay, struct replay_position position,
+				bool without_samples, struct run_index *index)
 {
-	const struct block_extent *extent =
-		&g_array_index(cursor->index->blocks, struct block_extent, cursor->next_block++);
-	const struct run_set *set = cursor->segment->set;
-	struct block_bounds bounds = run_set_bounds(set, cursor->stream);
+	const struct plan_run *run = run_at(replay, position);
 
-	if (!selection_touches(replay->plan->selection, extent->start_ns, extent->end_ns))
-		return NULL;
-	cursor->read_block = block_new();
-	replay->reader.file = set->file;
-	TRY(segment_read_block(&replay->reader, extent,
-			       cursor->without_samples ? BLOCK_RECORDS : BLOCK_WHOLE, &bounds,
-			       cursor->read_block));
-	TRY(budget_track(replay->plan->budget, &cursor->charged, block_memory(cursor->read_block)));
-	return enter_block(replay, cursor, set, cursor->read_block);
+	TRY(use_segment(replay, run->object, without_samples));
+
+	const struct open_segment *segment = g_queue_peek_tail(&replay->segments);
+	struct block_bounds bounds = run_set_bounds(segment->set, run->stream);
+	replay->reader.file = segment->set->file;
+	return segment_read_index(&replay->reader, run->position, run->size, &bounds, index);
 }
 
-static struct error *advance(Replay *replay, struct stream_cursor *cursor, struct chunk **chunk,
+/* Goes on from read_index(). */
+static struct error *read_block(OpenBlock *open, const struct run_index *index)
+{
+	Replay *replay = open->replay;
+	const struct open_segment *segment = g_queue_peek_tail(&replay->segments);
+	struct block_bounds bounds =
+		run_set_bounds(segment->set, entry_at(replay, open->next.stream)->stream);
+
+	if (open->next.block >= index->blocks->len)
+		return segment_malformed("a run's index");
+	open->segment = segment;
+	open->block = open->read_block = block_new();
+	TRY(segment_read_block(&replay->reader,
+			       &g_array_index(index->blocks, struct block_extent, open->next.block),
+			       segment->without_samples ? BLOCK_RECORDS : BLOCK_WHOLE, &bounds,
+			       open->read_block));
+	TRY(budget_track(replay->plan->budget, &open->charged,
+			 OPEN_BLOCK_BYTES + block_memory(open->block)));
+	return enter_block(open, segment->set, segment->without_samples);
+}
+
+static struct error *rebuild(OpenBlock *open, uint32_t number, struct chunk **chunk,
 			     struct time_map *map)
 {
-	for (;;) {
-		if (cursor->block && cursor->next_chunk < cursor->block->chunks->len) {
-			*map = block_chunk_at(cursor->block, cursor->next_chunk++)->map;
-			if (selection_touches(replay->plan->selection, map->fleet_start,
-					      map->fleet_end))
-				return rebuilder_next(cursor->rebuilder, cursor->group_ids, chunk);
-			rebuilder_skip(cursor->rebuilder);
-		} else if (cursor->index && cursor->next_block < cursor->index->blocks->len) {
-			leave_block(replay, cursor);
-			TRY(read_block(replay, cursor));
-		} else {
-			leave_run(replay, cursor);
-			if (cursor->next_run == cursor->stream->runs->len)
-				return NULL;
-			TRY(enter_run(replay, cursor));
-		}
-	}
+	if (number >= open->block->chunks->len)
+		return segment_malformed("a block's chunks");
+	for (; open->next.chunk < number; open->next.chunk++)
+		rebuilder_skip(open->rebuilder);
+	*map = block_chunk_at(open->block, open->next.chunk++)->map;
+	return rebuilder_next(open->rebuilder, open->group_ids, chunk);
 }
 
-static struct error *next_chunk(Replay *replay, unsigned stream, bool without_samples,
-				struct chunk **chunk, struct time_map *map)
+static struct error *read_whole_from_pack(Replay *replay, const struct plan_run *run,
+					  struct chunk **chunk, struct time_map *map)
 {
-	struct stream_cursor *cursor = cursor_at(replay, stream);
+	g_autoptr(GByteArray) file = g_byte_array_new();
 
-	/* A pass over a stream is either with samples or without them throughout. */
-	g_assert(!cursor->block || cursor->without_samples == without_samples);
-	cursor->without_samples = without_samples;
-	*chunk = NULL;
+	TRY(stored_object_read_chunk(objects_of(replay), run->object->name, run->position,
+				     run->size, run->digest, file));
+	TRY(chunk_open(span_of_array(file), chunk));
+	*map = (struct time_map){ (*chunk)->envelope->start_ns, (*chunk)->envelope->end_ns,
+				  run->start_ns, run->end_ns };
+	return NULL;
+}
 
-	struct error *err = advance(replay, cursor, chunk, map);
+static struct error *read_from_pack(Replay *replay, struct replay_position position,
+				    bool without_samples, struct chunk **chunk,
+				    struct time_map *map)
+{
+	const struct plan_run *run = run_at(replay, position);
+	g_autoptr(OpenBlock) open = open_block_new(replay, position);
+
+	make_room(replay, 0);
+	if (without_samples ? !run->stream->overlap
+			    : takes_all(replay, run->stream, run->start_ns, run->end_ns))
+		return read_whole_from_pack(replay, run, chunk, map);
+	/* Damage is an error here, or an incomplete download would look whole. */
+	TRY(run_set_open_chunks(objects_of(replay), replay->plan->budget, run, 1, NULL,
+				&open->decoded));
+	TRY(run_set_symbolize(open->decoded, without_samples ? NULL : replay->symbolizer));
+	open->block = g_ptr_array_index(open->decoded->blocks, 0);
+	TRY(enter_block(open, open->decoded, without_samples));
+	return rebuild(open, 0, chunk, map);
+}
+
+static struct error *read_from_segment(Replay *replay, struct replay_position position,
+				       struct chunk **chunk, struct time_map *map)
+{
+	OpenBlock *kept = entry_at(replay, position.stream)->open;
+	g_autoptr(OpenBlock) open = kept ? take_block(replay, kept) : NULL;
+
+	if (!open || open->next.run != position.run || open->next.block != position.block ||
+	    open->next.chunk > position.chunk) {
+		g_autoptr(RunIndex) index = run_index_new();
+
+		g_clear_pointer(&open, open_block_free);
+		open = open_block_new(replay, position);
+		TRY(read_index(replay, position, false, index));
+		TRY(read_block(open, index));
+	}
+	TRY(rebuild(open, position.chunk, chunk, map));
+	if (open->next.chunk < open->block->chunks->len)
+		keep_block(replay, g_steal_pointer(&open));
+	return NULL;
+}
+
+static struct error *name_damage(const Replay *replay, struct replay_position position,
+				 struct error *err)
+{
 	return err && err->code == ERROR_DAMAGED
-		       ? error_wrap(err, "%s is damaged", cursor->object->name)
+		       ? error_wrap(err, "%s is damaged", replay_object_name(replay, position))
 		       : err;
 }
 
-struct error *replay_next(Replay *replay, unsigned stream, struct chunk **chunk,
+struct error *replay_read(Replay *replay, struct replay_position position, struct chunk **chunk,
 			  struct time_map *map)
 {
-	return next_chunk(replay, stream, false, chunk, map);
+	return name_damage(replay, position,
+			   run_at(replay, position)->object->is_pack
+				   ? read_from_pack(replay, position, false, chunk, map)
+				   : read_from_segment(replay, position, chunk, map));
 }
 
-struct error *replay_next_without_samples(Replay *replay, unsigned stream, struct chunk **chunk,
-					  struct time_map *map)
+static struct error *list_block(OpenBlock *open, replay_visitor *visit, void *context)
 {
-	return next_chunk(replay, stream, true, chunk, map);
+	for (struct replay_position at = open->next; at.chunk < open->block->chunks->len;
+	     at.chunk++) {
+		struct time_map map = block_chunk_at(open->block, at.chunk)->map;
+		g_autoptr(Chunk) chunk = NULL;
+
+		if (!selection_touches(open->replay->plan->selection, map.fleet_start,
+				       map.fleet_end))
+			continue;
+		TRY(rebuild(open, at.chunk, &chunk, &map));
+		TRY(visit(context, chunk, &map, at));
+	}
+	return NULL;
+}
+
+static struct error *list_segment_run(Replay *replay, struct replay_position at,
+				      replay_visitor *visit, void *context)
+{
+	g_autoptr(RunIndex) index = run_index_new();
+
+	TRY(read_index(replay, at, true, index));
+	for (; at.block < index->blocks->len; at.block++) {
+		const struct block_extent *extent =
+			&g_array_index(index->blocks, struct block_extent, at.block);
+		g_autoptr(OpenBlock) open = open_block_new(replay, at);
+
+		if (!selection_touches(replay->plan->selection, extent->start_ns, extent->end_ns))
+			continue;
+		TRY(read_block(open, index));
+		TRY(list_block(open, visit, context));
+	}
+	return NULL;
+}
+
+static struct error *list_pack_run(Replay *replay, struct replay_position at, replay_visitor *visit,
+				   void *context)
+{
+	g_autoptr(Chunk) chunk = NULL;
+	struct time_map map = { 0 };
+
+	TRY(read_from_pack(replay, at, true, &chunk, &map));
+	return selection_touches(replay->plan->selection, map.fleet_start, map.fleet_end)
+		       ? visit(context, chunk, &map, at)
+		       : NULL;
+}
+
+struct error *replay_list(Replay *replay, unsigned stream, replay_visitor *visit, void *context)
+{
+	for (struct replay_position at = { .stream = stream };
+	     at.run < entry_at(replay, stream)->stream->runs->len; at.run++)
+		TRY(name_damage(replay, at,
+				run_at(replay, at)->object->is_pack
+					? list_pack_run(replay, at, visit, context)
+					: list_segment_run(replay, at, visit, context)));
+	return NULL;
 }

@@ -9,6 +9,7 @@
 #include "collector/query/context.h"
 #include "collector/query/selection.h"
 #include "collector/segment/time_map.h"
+#include "collector/store/budget.h"
 #include "shared/chunk/chunk.h"
 
 struct replay_stream {
@@ -33,19 +34,30 @@ GPtrArray *replay_warnings(const Replay *replay);
 unsigned replay_stream_count(const Replay *replay);
 const struct replay_stream *replay_stream_at(const Replay *replay, unsigned stream);
 
+/* Where a chunk is stored. */
+struct replay_position {
+	uint32_t stream, run, block, chunk;
+};
+
+typedef struct error *replay_visitor(void *context, const struct chunk *chunk,
+				     const struct time_map *map, struct replay_position position);
+
 /*
- * The stream's next chunk that touches the selection's time, or NULL after the last. The caller
- * frees it. The counts in its envelope are those before the selection.
+ * Visits the stream's chunks that touch the selection's time, in order. They may lack their
+ * samples, which makes this quick enough for a first pass over events and modules.
  */
-struct error *replay_next(Replay *replay, unsigned stream, struct chunk **chunk,
+struct error *replay_list(Replay *replay, unsigned stream, replay_visitor *visit, void *context);
+
+/*
+ * Rebuilds a chunk that was listed. The caller frees it. The counts in its envelope are those
+ * before the selection. The latest blocks and dictionaries stay decoded, as far as the budget
+ * allows, so it is quickest to read one object after the other.
+ */
+struct error *replay_read(Replay *replay, struct replay_position position, struct chunk **chunk,
 			  struct time_map *map);
 
-/* The same without samples, which is far quicker, for a first pass over events and modules. */
-struct error *replay_next_without_samples(Replay *replay, unsigned stream, struct chunk **chunk,
-					  struct time_map *map);
+/* The name of the object that holds the chunk. */
+const char *replay_object_name(const Replay *replay, struct replay_position position);
 
-/* Goes back to the stream's first chunk. */
-void replay_rewind(Replay *replay, unsigned stream);
-
-/* Counts memory that the caller holds (negative: gives it back) against the query's budget. */
-struct error *replay_charge(Replay *replay, int64_t bytes);
+/* The query's budget, to which the caller charges its memory too. */
+Budget *replay_budget(const Replay *replay);
