@@ -155,6 +155,16 @@ static size_t run_memory(const struct spill_run *run)
 	return run->pages ? page_count(run->size) * sizeof(*run->pages) : run->size;
 }
 
+/* Other queries come first, since a run is nearly as quick to read from the file. */
+static bool fits_in_memory(const Spill *spill, size_t size)
+{
+	const Budget *budget = spill->budget;
+
+	return size <= spill->cut_run_size ||
+	       ((int64_t)(spill->runs_memory + size) <= budget->limit / RUNS_SHARE &&
+		budget->pool->used < budget->pool->size / 2);
+}
+
 struct error *spill_finish(Spill *spill, struct spill_run *run, bool in_memory)
 {
 	struct spill_block end = { 0 };
@@ -165,9 +175,7 @@ struct error *spill_finish(Spill *spill, struct spill_run *run, bool in_memory)
 		compress_block(spill);
 	put_bytes(spill->written, &end, HEADER_SIZE);
 	*run = (struct spill_run){ 0 };
-	if (spill->written->len > spill->cut_run_size &&
-	    (int64_t)(spill->runs_memory + spill->written->len) >
-		    spill->budget->limit / RUNS_SHARE) {
+	if (!fits_in_memory(spill, spill->written->len)) {
 		run->pages = in_memory ? NULL : put_pages(spill, written_after_header(spill));
 		if (!run->pages)
 			cut_written(spill, spill->cut_run_size);

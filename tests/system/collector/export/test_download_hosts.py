@@ -20,9 +20,9 @@ TEXT, MODULES = 0xffffffff81000000, 0xffffffffc0000000
 
 
 class Fleet:
-    def __init__(self, lab):
+    def __init__(self, lab, *flags):
         self.lab = lab
-        self.collector = lab.collector()
+        self.collector = lab.collector(*flags)
 
     def module(self, name, count=1):
         """Its functions NAME_0, NAME_1, ... start at offsets 0x1000, 0x2000, ..."""
@@ -272,8 +272,9 @@ def random_recording(rng, modules, kernels):
     return recording
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_random_hosts_read_in_perf_as_in_the_api(fleet, seed):
+@pytest.mark.parametrize("seed, memory", [(0, "384M"), (1, "16M")], ids=["narrow", "wide"])
+def test_random_hosts_read_in_perf_as_in_the_api(lab, seed, memory):
+    fleet = Fleet(lab, "--memory", memory)
     rng = random.Random(seed)
     modules = [fleet.module(name, 4) for name in ("one", "two", "three")] + [b""]
     kernels = [fleet.module(name) for name in ("old", "new")]
