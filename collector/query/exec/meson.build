@@ -4,11 +4,13 @@ collector_sources += files(
   'filter.c',
   'groups.c',
   'idle_classifier.c',
+  'location_sums.c',
   'query.c',
   'replay.c',
   'run_set.c',
   'scan.c',
   'stack_aggregator.c',
+  'stack_index.c',
   'symbolizer.c',
   'totals.c',
 )

@@ -1,6 +1,9 @@
 #include "collector/query/exec/stack_aggregator.h"
 
+#include "collector/query/exec/stack_index.h"
 #include "collector/segment/radix_sort.h"
+
+#define NO_GROUP UINT32_MAX
 
 enum {
 	PREFETCH_DISTANCE = 8,
@@ -11,12 +14,6 @@ enum {
 /* Consecutive sums of one group. */
 struct slice {
 	uint32_t group, first, count;
-};
-
-/* A stack that has samples in the current group. */
-struct leaf {
-	struct sum sum;
-	uint32_t stack;
 };
 
 /* A leaf's stack, or a caller's stack on the way to it. Node 0 is above the roots. */
@@ -41,6 +38,15 @@ struct stack_aggregator {
 	/* 0 for none. While a group's leaves are summed, it holds their numbers + 1 instead. */
 	uint32_t *node_of_stack;
 	GArray *leaves, *trie, *nodes;
+	LocationSums locations;
+
+	/*
+	 * While one group's sums keep coming, as a host's days do, they go through incoming into
+	 * the leaves. That keeps them in the CPU's cache, and out of the buffer until they are
+	 * merged.
+	 */
+	uint32_t latest_group;
+	GArray *incoming;
 };
 
 StackAggregator *stack_aggregator_new(const struct tree_consumer *consumer, Budget *budget,
@@ -53,6 +59,8 @@ StackAggregator *stack_aggregator_new(const struct tree_consumer *consumer, Budg
 	aggregator->max_bytes = max_bytes;
 	aggregator->sums = g_array_new(false, false, sizeof(struct stack_sum));
 	aggregator->slices = g_array_new(false, false, sizeof(struct slice));
+	aggregator->latest_group = NO_GROUP;
+	aggregator->incoming = g_array_new(false, false, sizeof(struct stack_sum));
 	aggregator->leaves = g_array_new(false, false, sizeof(struct leaf));
 	aggregator->trie = g_array_new(false, true, sizeof(struct trie_node));
 	aggregator->nodes = g_array_new(false, false, sizeof(struct tree_node));
@@ -66,6 +74,8 @@ void stack_aggregator_free(StackAggregator *aggregator)
 	budget_release(aggregator->budget, (int64_t)aggregator->charged);
 	g_array_unref(aggregator->sums);
 	g_array_unref(aggregator->slices);
+	g_array_unref(aggregator->incoming);
+	location_sums_clear(&aggregator->locations);
 	g_array_unref(aggregator->leaves);
 	g_array_unref(aggregator->trie);
 	g_array_unref(aggregator->nodes);
@@ -83,20 +93,107 @@ void stack_aggregator_start(StackAggregator *aggregator, const struct dictionary
 	aggregator->node_of_stack = g_new0(uint32_t, interner_count(&dictionary->stacks));
 }
 
+bool stack_aggregator_wants(const StackAggregator *aggregator, uint32_t group)
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+
+	return !consumer->wants || consumer->wants(consumer->context, group);
+}
+
+static struct leaf *leaf_at(const StackAggregator *aggregator, uint32_t number)
+{
+	return &g_array_index(aggregator->leaves, struct leaf, number);
+}
+
+static void sum_leaves(StackAggregator *aggregator, const struct stack_sum *sums, uint32_t count)
+{
+	uint32_t *leaf_of_stack = aggregator->node_of_stack;
+	uint32_t used = aggregator->leaves->len;
+	struct leaf *leaves =
+		&g_array_index(g_array_set_size(aggregator->leaves, used + count), struct leaf, 0);
+
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t number = leaf_of_stack[sums[i].stack];
+		uint32_t is_new = !number;
+
+		if (i + PREFETCH_DISTANCE < count)
+			__builtin_prefetch(&leaf_of_stack[sums[i + PREFETCH_DISTANCE].stack]);
+		/* Without a branch, which the processor would often guess wrong. */
+		leaves[used] = (struct leaf){ .stack = sums[i].stack };
+		used += is_new;
+		leaf_of_stack[sums[i].stack] = number |= used & -is_new;
+		sum_add(&leaves[number - 1].sum, sums[i].samples, sums[i].period);
+	}
+	g_array_set_size(aggregator->leaves, used);
+}
+
+static void end_leaves(StackAggregator *aggregator)
+{
+	for (uint32_t i = 0; i < aggregator->leaves->len; i++)
+		aggregator->node_of_stack[leaf_at(aggregator, i)->stack] = 0;
+}
+
+static struct stack_sum *append_sums(GArray *sums, uint32_t count)
+{
+	uint32_t first = sums->len;
+
+	return &g_array_index(g_array_set_size(sums, first + count), struct stack_sum, first);
+}
+
+/* Moves the leaves into a new slice. A leaf with more samples than a sum holds takes several. */
+static void move_leaves(StackAggregator *aggregator, uint32_t group, GArray *sums, GArray *slices)
+{
+	struct slice slice = { group, sums->len };
+
+	append_sums(sums, aggregator->leaves->len);
+	for (uint32_t i = 0; i < aggregator->leaves->len; i++) {
+		struct leaf leaf = *leaf_at(aggregator, i);
+
+		for (; leaf.sum.samples > UINT32_MAX; leaf.sum.samples -= UINT32_MAX)
+			*append_sums(sums, 1) = (struct stack_sum){ leaf.stack, UINT32_MAX };
+		g_array_index(sums, struct stack_sum, slice.first + i) =
+			(struct stack_sum){ leaf.stack, leaf.sum.samples, leaf.sum.period };
+	}
+	slice.count = sums->len - slice.first;
+	g_array_append_val(slices, slice);
+	g_array_set_size(aggregator->leaves, 0);
+}
+
+static void sum_incoming(StackAggregator *aggregator)
+{
+	GArray *incoming = aggregator->incoming;
+
+	if (incoming->len && stack_aggregator_wants(aggregator, aggregator->latest_group))
+		sum_leaves(aggregator, &g_array_index(incoming, struct stack_sum, 0),
+			   incoming->len);
+	g_array_set_size(incoming, 0);
+}
+
+/* Afterwards all sums are in the buffer. */
+static void end_latest_group(StackAggregator *aggregator)
+{
+	sum_incoming(aggregator);
+	end_leaves(aggregator);
+	if (aggregator->leaves->len)
+		move_leaves(aggregator, aggregator->latest_group, aggregator->sums,
+			    aggregator->slices);
+	aggregator->latest_group = NO_GROUP;
+}
+
 struct stack_sum *stack_aggregator_add(StackAggregator *aggregator, uint32_t group, size_t count)
 {
-	uint32_t first = aggregator->sums->len;
-	struct slice *last = aggregator->slices->len
-				     ? &g_array_index(aggregator->slices, struct slice,
-						      aggregator->slices->len - 1)
-				     : NULL;
-
-	if (last && last->group == group)
-		last->count += count;
-	else
-		g_array_append_vals(aggregator->slices, &(struct slice){ group, first, count }, 1);
-	return &g_array_index(g_array_set_size(aggregator->sums, first + count), struct stack_sum,
-			      first);
+	if (group == aggregator->latest_group) {
+		sum_incoming(aggregator);
+		return append_sums(aggregator->incoming, count);
+	}
+	if (aggregator->incoming->len || aggregator->leaves->len)
+		end_latest_group(aggregator);
+	aggregator->latest_group = group;
+	if (!stack_aggregator_wants(aggregator, group))
+		return append_sums(aggregator->incoming, count);
+	g_array_append_vals(aggregator->slices,
+			    &(struct slice){ group, aggregator->sums->len, count }, 1);
+	return append_sums(aggregator->sums, count);
 }
 
 static struct trie_node *trie_at(const StackAggregator *aggregator, uint32_t number)
@@ -130,44 +227,19 @@ static uint32_t add_path(StackAggregator *aggregator, uint32_t stack)
 	return leaf;
 }
 
-static struct leaf *leaf_at(const StackAggregator *aggregator, uint32_t number)
-{
-	return &g_array_index(aggregator->leaves, struct leaf, number);
-}
-
-static void sum_leaves(StackAggregator *aggregator, const struct slice *slice)
-{
-	const struct stack_sum *sums =
-		&g_array_index(aggregator->sums, struct stack_sum, slice->first);
-	uint32_t *leaf_of_stack = aggregator->node_of_stack;
-	uint32_t count = aggregator->leaves->len;
-
-	g_array_set_size(aggregator->leaves, count + slice->count);
-	for (uint32_t i = 0; i < slice->count; i++) {
-		uint32_t *number = &leaf_of_stack[sums[i].stack];
-
-		if (i + PREFETCH_DISTANCE < slice->count)
-			__builtin_prefetch(&leaf_of_stack[sums[i + PREFETCH_DISTANCE].stack]);
-		if (!*number) {
-			*leaf_at(aggregator, count) = (struct leaf){ .stack = sums[i].stack };
-			*number = ++count;
-		}
-		sum_add(&leaf_at(aggregator, *number - 1)->sum, sums[i].samples, sums[i].period);
-	}
-	g_array_set_size(aggregator->leaves, count);
-}
-
 static size_t buffered_bytes(const StackAggregator *aggregator)
 {
-	return aggregator->sums->len * sizeof(struct stack_sum) +
-	       aggregator->slices->len * (sizeof(struct slice) + 2 * sizeof(struct sort_entry));
+	return (aggregator->sums->len + aggregator->incoming->len) * sizeof(struct stack_sum) +
+	       aggregator->slices->len * (sizeof(struct slice) + 2 * sizeof(struct sort_entry)) +
+	       aggregator->leaves->len * sizeof(struct leaf);
 }
 
-static struct error *charge(StackAggregator *aggregator)
+/* scratch is what the next step takes besides. */
+static struct error *charge(StackAggregator *aggregator, size_t scratch)
 {
-	size_t size = buffered_bytes(aggregator) +
+	size_t size = buffered_bytes(aggregator) + scratch +
 		      interner_count(&aggregator->dictionary->stacks) * sizeof(uint32_t) +
-		      aggregator->leaves->len * sizeof(struct leaf) +
+		      location_sums_memory(&aggregator->locations) +
 		      aggregator->trie->len * sizeof(struct trie_node) +
 		      MAX(aggregator->trie->len, aggregator->nodes->len) * sizeof(struct tree_node);
 
@@ -189,7 +261,7 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 		TRY(frame_names_lookup(aggregator->names, node->frame, hiding, &chain));
 		if (chain.count > 1) {
 			g_array_set_size(nodes, nodes->len + chain.count - 1);
-			TRY(charge(aggregator));
+			TRY(charge(aggregator, 0));
 		}
 		node->child_depth = trie_at(aggregator, node->parent)->child_depth;
 		for (unsigned i = 0; i < chain.count; i++)
@@ -213,6 +285,18 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 	return NULL;
 }
 
+static struct error *hand_over_tree(StackAggregator *aggregator, uint32_t group)
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+	const struct tree_node *nodes = &g_array_index(aggregator->nodes, struct tree_node, 0);
+
+	if (consumer->take)
+		return consumer->take(consumer->context, group, nodes, aggregator->nodes->len);
+	location_sums_add_tree(&aggregator->locations, consumer->total_kind, nodes,
+			       aggregator->nodes->len);
+	return NULL;
+}
+
 /* Takes those of the leaves that hide their interpreter's frames, or else the others. */
 static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group, bool hiding)
 {
@@ -232,12 +316,9 @@ static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group
 		}
 		if (aggregator->trie->len == 1)
 			break;
-		TRY(charge(aggregator));
+		TRY(charge(aggregator, 0));
 		TRY(list_nodes(aggregator, hiding));
-		TRY(aggregator->consumer.take(
-			aggregator->consumer.context, group,
-			(const struct tree_node *)(void *)aggregator->nodes->data,
-			aggregator->nodes->len));
+		TRY(hand_over_tree(aggregator, group));
 	}
 	return NULL;
 }
@@ -249,11 +330,29 @@ static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
 	return emit_some_trees(aggregator, group, true);
 }
 
+static struct error *emit_sums(StackAggregator *aggregator, uint32_t group)
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+	uint32_t count = aggregator->leaves->len;
+	StackIndex *index = NULL;
+
+	location_sums_reset(&aggregator->locations);
+	TRY(frame_names_index(aggregator->names, count, &index));
+	if (index) {
+		TRY(charge(aggregator, 2 * sizeof(struct sort_entry) * count));
+		TRY(stack_index_sum(index, consumer->total_kind, leaf_at(aggregator, 0), count,
+				    &aggregator->locations));
+	} else {
+		TRY(emit_trees(aggregator, group));
+	}
+	TRY(consumer->take_sums(consumer->context, group, &aggregator->locations));
+	return charge(aggregator, 0);
+}
+
 /* Hands each wanted group's sums to take, as leaves. */
 static struct error *each_group(StackAggregator *aggregator,
 				struct error *(*take)(StackAggregator *, uint32_t group))
 {
-	const struct tree_consumer *consumer = &aggregator->consumer;
 	uint32_t count = aggregator->slices->len;
 	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
 
@@ -266,24 +365,31 @@ static struct error *each_group(StackAggregator *aggregator,
 	for (uint32_t i = 0; i < count;) {
 		uint32_t group = order[i].key;
 
-		if (consumer->wants && !consumer->wants(consumer->context, group)) {
+		if (!stack_aggregator_wants(aggregator, group)) {
 			i++;
 			continue;
 		}
-		g_array_set_size(aggregator->leaves, 0);
-		for (; i < count && order[i].key == group; i++)
+		for (; i < count && order[i].key == group; i++) {
+			const struct slice *slice =
+				&g_array_index(aggregator->slices, struct slice, order[i].item);
+
 			sum_leaves(aggregator,
-				   &g_array_index(aggregator->slices, struct slice, order[i].item));
-		for (uint32_t leaf = 0; leaf < aggregator->leaves->len; leaf++)
-			aggregator->node_of_stack[leaf_at(aggregator, leaf)->stack] = 0;
-		TRY(take(aggregator, group));
+				   &g_array_index(aggregator->sums, struct stack_sum, slice->first),
+				   slice->count);
+		}
+		end_leaves(aggregator);
+
+		struct error *err = aggregator->leaves->len ? take(aggregator, group) : NULL;
+		g_array_set_size(aggregator->leaves, 0);
+		TRY(err);
 	}
 	return NULL;
 }
 
 struct error *stack_aggregator_flush(StackAggregator *aggregator)
 {
-	TRY(each_group(aggregator, emit_trees));
+	end_latest_group(aggregator);
+	TRY(each_group(aggregator, aggregator->consumer.take ? emit_trees : emit_sums));
 	g_array_set_size(aggregator->sums, 0);
 	g_array_set_size(aggregator->slices, 0);
 	return NULL;
@@ -291,21 +397,7 @@ struct error *stack_aggregator_flush(StackAggregator *aggregator)
 
 static struct error *merge_leaves(StackAggregator *aggregator, uint32_t group)
 {
-	struct slice slice = { group, aggregator->merged_sums->len };
-
-	for (uint32_t i = 0; i < aggregator->leaves->len; i++) {
-		struct leaf leaf = *leaf_at(aggregator, i);
-
-		do {
-			struct stack_sum sum = { leaf.stack, MIN(leaf.sum.samples, UINT32_MAX),
-						 leaf.sum.period };
-
-			g_array_append_val(aggregator->merged_sums, sum);
-			leaf.sum = (struct sum){ leaf.sum.samples - sum.samples, 0 };
-		} while (leaf.sum.samples);
-	}
-	slice.count = aggregator->merged_sums->len - slice.first;
-	g_array_append_val(aggregator->merged_slices, slice);
+	move_leaves(aggregator, group, aggregator->merged_sums, aggregator->merged_slices);
 	return NULL;
 }
 
@@ -315,9 +407,10 @@ static struct error *merge_sums(StackAggregator *aggregator)
 	g_autoptr(GArray) sums = g_array_new(false, false, sizeof(struct stack_sum));
 	g_autoptr(GArray) slices = g_array_new(false, false, sizeof(struct slice));
 
+	end_latest_group(aggregator);
 	aggregator->merged_sums = sums;
 	aggregator->merged_slices = slices;
-	TRY(charge(aggregator));
+	TRY(charge(aggregator, 0));
 	TRY(each_group(aggregator, merge_leaves));
 	g_array_append_vals(g_array_set_size(aggregator->sums, 0), sums->data, sums->len);
 	g_array_append_vals(g_array_set_size(aggregator->slices, 0), slices->data, slices->len);

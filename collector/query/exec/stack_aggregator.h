@@ -1,27 +1,24 @@
 /*
  * Sums one worker's samples by group and stack, and turns each group's stacks into call trees of
- * named frames. A stack is thus walked and symbolized once, however many hosts and samples have it.
+ * named frames, or into sums by location. A stack is thus walked and symbolized once for a group,
+ * however many hosts and samples have it.
  */
 #pragma once
 
+#include "collector/query/exec/location_sums.h"
 #include "collector/query/exec/symbolizer.h"
-#include "collector/query/exec/totals.h"
 #include "collector/segment/rollup.h"
 
-/* A node of a call tree. A tree is an array of these in preorder. */
-struct tree_node {
-	uint32_t location;
-	uint32_t depth;  /* 0 for a root */
-	struct sum self; /* of the samples whose leaf it is */
-};
-
-/* Takes a tree of some of a group's samples. Several threads call it at once. */
+/* Takes some of a group's samples at a time. Several threads call it at once. */
 struct tree_consumer {
 	struct error *(*take)(void *context, uint32_t group, const struct tree_node *nodes,
 			      size_t count);
 	void *context;
-	/* Optional. No trees are built for a group for which it returns false. */
+	/* Optional. A group for which it returns false is dropped. It may not come to want one. */
 	bool (*wants)(void *context, uint32_t group);
+	/* In place of take, for a consumer that needs no more than this. It may change sums. */
+	struct error *(*take_sums)(void *context, uint32_t group, LocationSums *sums);
+	enum total_kind total_kind;
 };
 
 typedef struct stack_aggregator StackAggregator;
@@ -35,9 +32,12 @@ void stack_aggregator_free(StackAggregator *aggregator);
 void stack_aggregator_start(StackAggregator *aggregator, const struct dictionary *dictionary,
 			    FrameNames *names);
 
+/* The caller need not read the stacks of a group that is not wanted. */
+bool stack_aggregator_wants(const StackAggregator *aggregator, uint32_t group);
+
 /* Returns room for count sums of the group. The caller fills it before the next call. */
 struct stack_sum *stack_aggregator_add(StackAggregator *aggregator, uint32_t group, size_t count);
 
-/* Flushing hands the sums to the consumer, as trees. */
+/* Flushing hands the sums to the consumer. */
 struct error *stack_aggregator_flush_if_full(StackAggregator *aggregator);
 struct error *stack_aggregator_flush(StackAggregator *aggregator);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "collector/query/exec/stack_index.h"
 #include "collector/query/key_values.h"
 #include "collector/query/languages.h"
 #include "collector/segment/radix_sort.h"
@@ -10,6 +11,8 @@ enum {
 	LOCATION_MEMORY = 80,
 	MODULE_MEMORY = 256,
 	CHAIN_MEMORY = 64,
+	/* Walking one stack without an index costs about as much as indexing so many. */
+	INDEXED_PER_WALKED = 64,
 	SOURCE_DETAILS = LOCATION_FILE | LOCATION_LINE | LOCATION_FUNCTION,
 };
 
@@ -69,6 +72,10 @@ struct frame_names {
 	bool *selected; /* by focus and by language */
 	LanguageSet *languages;
 	size_t charged;
+
+	GMutex indexing;
+	StackIndex *index;
+	uint64_t walked; /* stacks, while there is no index */
 };
 
 static bool is_managed(const struct module_symbols *module)
@@ -637,6 +644,24 @@ struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 	return NULL;
 }
 
+struct error *frame_names_index(FrameNames *names, uint32_t stacks, StackIndex **index)
+{
+	const struct selection *selection = names->symbolizer->selection;
+	Budget *budget = names->symbolizer->budget;
+	size_t size = stack_index_memory(names->dictionary);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&names->indexing);
+
+	*index = names->index;
+	names->walked += stacks;
+	if (*index || selection->hides_interpreter || selection->inlines ||
+	    names->walked * INDEXED_PER_WALKED < interner_count(&names->dictionary->stacks) ||
+	    (int64_t)size > (budget->limit - budget->used) / 2)
+		return NULL;
+	TRY(budget_track(budget, &names->charged, names->charged + size));
+	*index = names->index = stack_index_new(names->dictionary, names);
+	return NULL;
+}
+
 /*
  * A focus needs one table at a time, so a fleet's DWARF need not fit in the query's memory. While
  * there is room the query keeps a table, which the cache might drop before the next dictionary.
@@ -776,6 +801,7 @@ struct error *frame_names_new(Symbolizer *symbolizer, const struct dictionary *d
 
 	names->symbolizer = symbolizer;
 	names->dictionary = dictionary;
+	g_mutex_init(&names->indexing);
 	TRY(budget_track(symbolizer->budget, &names->charged,
 			 frames * sizeof(CachedLocation) + chain_bytes +
 				 (size_t)interner_count(&dictionary->stacks) *
@@ -800,6 +826,8 @@ void frame_names_free(FrameNames *names)
 	if (!names)
 		return;
 	budget_release(names->symbolizer->budget, (int64_t)names->charged);
+	stack_index_free(names->index);
+	g_mutex_clear(&names->indexing);
 	g_free(names->modules);
 	g_free(names->of_frame);
 	g_free((void *)names->chain_of_frame);

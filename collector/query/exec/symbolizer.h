@@ -102,6 +102,13 @@ struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 				 struct location_chain *chain);
 
 /*
+ * Gives the dictionary's stack index, for summing so many more stacks. It is NULL until all calls
+ * together make it worth building, and if the selection or the query's memory does not allow one.
+ */
+typedef struct stack_index StackIndex;
+struct error *frame_names_index(FrameNames *names, uint32_t stacks, StackIndex **index);
+
+/*
  * For each stack of a stream with these labels, whether it passes the selection's focus and its
  * matchers of language; NULL if all do. Inlined functions count, shown or not.
  */

@@ -24,7 +24,8 @@ struct diff_row {
 };
 
 typedef struct diff {
-	struct report *reports[SIDE_COUNT]; /* for their keys and queries: they have no rows left */
+	struct report *reports[SIDE_COUNT]; /* for their keys and queries: they have no rows */
+	Groups *groups;                     /* of both sides */
 	struct sum totals[SIDE_COUNT];
 	GPtrArray *rows; /* struct diff_row, significant and large changes first */
 	size_t row_count, significant_count; /* before the limit */

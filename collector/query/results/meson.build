@@ -4,6 +4,7 @@ collector_sources += files(
   'host_timelines.c',
   'labels.c',
   'report.c',
+  'row_table.c',
   'significance.c',
   'summary.c',
   'tracks.c',

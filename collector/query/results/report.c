@@ -2,51 +2,8 @@
 
 #include "collector/catalog/streams.h"
 #include "collector/query/key_values.h"
+#include "collector/query/results/row_table.h"
 #include "shared/options.h"
-
-#define ALL_GROUPS UINT32_MAX
-
-enum {
-	ROW_MEMORY = 52, /* with its key and its share of the slots */
-	/* The last pass defers nothing, and so runs into the budget's limit. */
-	PASSES_MAX = 32,
-	PREFETCH_DISTANCE = 8,
-};
-
-struct row_key {
-	uint32_t group, location;
-};
-
-/*
- * Sums call trees into a report's rows, one for each group and location. Many hosts times many
- * functions may be more rows than a query's memory holds. The table then defers some groups to a
- * later pass over the samples, so that a report need keep only the top rows of each pass.
- */
-struct row_table {
-	GMutex mutex;
-	struct interner keys;
-	GArray *rows;
-	Budget *budget;
-	size_t charged;
-
-	unsigned pass;
-	/* This pass's groups. past_group only falls, so a group is summed whole or not at all. */
-	uint32_t first_group;
-	atomic_uint past_group;
-	bool has_two_groups;
-};
-
-/* A location's share of one tree. */
-struct location_sum {
-	struct sum self;
-	uint64_t total;
-	uint32_t open; /* how often it is on the path to the current node */
-};
-
-struct path_entry {
-	uint32_t location;      /* its index among the tree's */
-	uint64_t period_before; /* of all nodes before this one */
-};
 
 void report_free(struct report *report)
 {
@@ -95,6 +52,15 @@ static struct error *add_label_names(void *names, const char *json)
 	return NULL;
 }
 
+static bool plan_has_label(const struct query_plan *plan, const char *name)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		if (json_object_get(((struct plan_stream *)plan->streams->pdata[i])->labels, name))
+			return true;
+	}
+	return false;
+}
+
 /*
  * A label of any host is a key, so a report does not fail for selecting hosts that lack it.
  * Otherwise *key may be perf's name for one of ours, which takes its place.
@@ -104,6 +70,9 @@ static struct error *check_label(const struct query *query, char **key)
 	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_autoptr(Transaction) transaction = NULL;
 
+	/* Listing all labels reads every stream of the catalog. */
+	if (plan_has_label(query->plan, *key))
+		return NULL;
 	TRY(transaction_begin(query->plan->context.catalog, TRANSACTION_READ, &transaction));
 	TRY(catalog_list_label_sets(transaction, add_label_names, names));
 	if (g_hash_table_contains(names, *key))
@@ -128,9 +97,22 @@ static struct error *check_label(const struct query *query, char **key)
 			 all);
 }
 
-static struct error *read_keys(struct report *report, const char *by)
+void report_set_key_details(struct report *report, const unsigned details[GROUP_KEYS_MAX])
 {
 	unsigned group_keys = 0;
+
+	report->location_detail = 0;
+	for (unsigned i = 0; i < report->key_count; i++) {
+		report->key_details[i] = details[i];
+		report->location_detail |= details[i];
+		if (!details[i])
+			report->group_keys[group_keys++] = report->keys[i];
+	}
+}
+
+static struct error *read_keys(struct report *report, const char *by)
+{
+	unsigned details[GROUP_KEYS_MAX];
 
 	report->keys = g_strsplit(by, ",", GROUP_KEYS_MAX + 1);
 	report->key_count = g_strv_length(report->keys);
@@ -149,11 +131,9 @@ static struct error *read_keys(struct report *report, const char *by)
 			if (g_str_equal(report->keys[before], key))
 				return error_new(ERROR_USAGE, "by: '%s' is given twice", key);
 		}
-		report->key_details[i] = detail_of_key(report->query->plan, key);
-		report->location_detail |= report->key_details[i];
-		if (!report->key_details[i])
-			report->group_keys[group_keys++] = key;
+		details[i] = detail_of_key(report->query->plan, key);
 	}
+	report_set_key_details(report, details);
 	return NULL;
 }
 
@@ -192,148 +172,6 @@ const char *report_value(const struct report *report, const struct report_row *r
 	}
 }
 
-/* Pops the path down to depth. Only a location's outermost call adds to its total. */
-static void pop_path(GArray *path, unsigned depth, GArray *sums, uint64_t period)
-{
-	for (unsigned at = path->len; at > depth; at--) {
-		const struct path_entry *entry = &g_array_index(path, struct path_entry, at - 1);
-		struct location_sum *sum =
-			&g_array_index(sums, struct location_sum, entry->location);
-
-		if (--sum->open == 0)
-			sum->total += period - entry->period_before;
-	}
-}
-
-static void sum_by_location(const struct tree_node *nodes, size_t count, struct interner *locations,
-			    GArray *sums)
-{
-	g_autoptr(GArray) path = g_array_new(false, false, sizeof(struct path_entry));
-	uint64_t period = 0;
-
-	for (const struct tree_node *node = nodes; node < nodes + count; node++) {
-		uint32_t location = interner_add(locations, &node->location);
-
-		pop_path(path, node->depth, sums, period);
-		g_array_index(g_array_set_size(path, node->depth + 1), struct path_entry,
-			      node->depth) = (struct path_entry){ location, period };
-		if (location == sums->len)
-			g_array_set_size(sums, location + 1);
-
-		struct location_sum *sum = &g_array_index(sums, struct location_sum, location);
-		sum->open++;
-		sum_add(&sum->self, node->self.samples, node->self.period);
-		period += node->self.period;
-	}
-	pop_path(path, 0, sums, period);
-}
-
-static struct report_row *row_at(const struct row_table *table, uint32_t index)
-{
-	return &g_array_index(table->rows, struct report_row, index);
-}
-
-static void add_sums(struct row_table *table, uint32_t group, const struct interner *locations,
-		     const GArray *sums)
-{
-	for (uint32_t i = 0; i < sums->len; i++) {
-		uint32_t ahead = MIN(i + PREFETCH_DISTANCE, sums->len - 1);
-		const struct location_sum *sum = &g_array_index(sums, struct location_sum, i);
-		struct row_key key = { group, *interner_at(locations, uint32_t, ahead) };
-
-		interner_prefetch(&table->keys, &key, sizeof(key));
-		key.location = *interner_at(locations, uint32_t, i);
-
-		uint32_t index = interner_add(&table->keys, &key);
-		if (index == table->rows->len)
-			g_array_append_vals(table->rows,
-					    &(struct report_row){ key.group, key.location }, 1);
-
-		struct report_row *row = row_at(table, index);
-		sum_add(&row->self, sum->self.samples, sum->self.period);
-		row->total += sum->total;
-	}
-	table->has_two_groups |= table->rows->len && row_at(table, 0)->group != group;
-}
-
-/* The rest of the query needs room too, as for the next segment's dictionary. */
-static bool is_too_large(const struct row_table *table)
-{
-	int64_t size = (int64_t)table->rows->len * ROW_MEMORY;
-	int64_t others = table->budget->used - (int64_t)table->charged;
-	int64_t limit = table->budget->limit;
-
-	return size > CLAMP(limit / 4 * 3 - others, limit / 8, limit / 2);
-}
-
-/* Chooses the groups that hold the last eighth of the rows or more, but never the lowest group. */
-static uint32_t first_group_to_defer(const struct row_table *table)
-{
-	g_autoptr(GArray) counts = g_array_new(false, true, sizeof(uint32_t));
-	uint32_t below = 0;
-
-	for (uint32_t i = 0; i < table->rows->len; i++) {
-		uint32_t at = row_at(table, i)->group - table->first_group;
-
-		if (at >= counts->len)
-			g_array_set_size(counts, at + 1);
-		g_array_index(counts, uint32_t, at)++;
-	}
-	for (uint32_t at = 0;; at++) {
-		uint32_t count = g_array_index(counts, uint32_t, at);
-
-		if (below && below + count > table->rows->len / 8 * 7)
-			return table->first_group + at;
-		below += count;
-	}
-}
-
-static void defer_groups(struct row_table *table)
-{
-	uint32_t past = first_group_to_defer(table);
-	uint32_t kept = 0;
-
-	table->past_group = past;
-	table->has_two_groups = false;
-	interner_reset(&table->keys);
-	for (uint32_t i = 0; i < table->rows->len; i++) {
-		struct report_row row = *row_at(table, i);
-		struct row_key key = { row.group, row.location };
-
-		if (row.group >= past)
-			continue;
-		*row_at(table, kept++) = row;
-		g_array_append_val(table->keys.items, key);
-		table->has_two_groups |= row.group != row_at(table, 0)->group;
-	}
-	g_array_set_size(table->rows, kept);
-}
-
-static bool wants_group(void *context, uint32_t group)
-{
-	const struct row_table *table = context;
-
-	return group >= table->first_group && group < table->past_group;
-}
-
-static struct error *take_tree(void *context, uint32_t group, const struct tree_node *nodes,
-			       size_t count)
-{
-	struct row_table *table = context;
-	g_auto(Interner) locations = interner_new(sizeof(uint32_t));
-	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct location_sum));
-
-	sum_by_location(nodes, count, &locations, sums);
-
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&table->mutex);
-	if (!wants_group(table, group))
-		return NULL;
-	add_sums(table, group, &locations, sums);
-	if (table->has_two_groups && table->pass + 1 < PASSES_MAX && is_too_large(table))
-		defer_groups(table);
-	return budget_track(table->budget, &table->charged, (size_t)table->rows->len * ROW_MEMORY);
-}
-
 static int compare_rows(const void *first, const void *second, void *context)
 {
 	const struct report *report = context;
@@ -356,107 +194,52 @@ static int compare_rows(const void *first, const void *second, void *context)
 		       : 0;
 }
 
-/* Sorts the rows, and keeps the first limit. Most rows take one comparison, and no memory. */
-static void keep_first(struct report *report, GArray *rows, size_t limit)
-{
-	struct report_row *all = (struct report_row *)(void *)rows->data;
-	bool has_cutoff = false;
-	size_t kept = 0;
-
-	for (size_t i = 0; i < rows->len; i++) {
-		if (has_cutoff && compare_rows(&all[i], &all[limit - 1], report) > 0)
-			continue;
-		all[kept++] = all[i];
-		if (kept / 2 >= limit) {
-			g_qsort_with_data(all, (int)kept, sizeof(*all), compare_rows, report);
-			kept = limit;
-			has_cutoff = true;
-		}
-	}
-	g_array_sort_with_data(g_array_set_size(rows, kept), compare_rows, report);
-	g_array_set_size(rows, MIN(kept, limit));
-}
-
-/* Charges the report's rows, and the same again that sorting them takes. */
-static struct error *sort_rows(struct report *report, size_t limit)
+/* Sorting takes as much memory again as the rows. */
+static struct error *keep_first(struct report *report, size_t limit)
 {
 	Budget *budget = report->query->plan->budget;
+	GArray *rows = report->rows;
 
-	TRY(budget_track(budget, &report->charged,
-			 2 * sizeof(struct report_row) * report->rows->len));
-	keep_first(report, report->rows, limit);
-	return budget_track(budget, &report->charged,
-			    sizeof(struct report_row) * report->rows->len);
+	TRY(budget_track(budget, &report->charged, 2 * sizeof(struct report_row) * rows->len));
+	g_array_sort_with_data(rows, compare_rows, report);
+	g_array_set_size(rows, MIN(rows->len, limit));
+	return budget_track(budget, &report->charged, sizeof(struct report_row) * rows->len);
 }
 
-/* Adds the top rows of a pass to the report's. */
-static struct error *keep_pass(struct report *report, GArray *rows, size_t limit)
+/* Keeps the rows that may be among the first limit. Most take one comparison, and no memory. */
+static struct error *add_rows(struct report *report, uint32_t group, const LocationSums *sums,
+			      size_t limit)
 {
-	report->row_count += rows->len;
-	if (rows->len > limit)
-		keep_first(report, rows, limit);
-	g_array_append_vals(report->rows, rows->data, rows->len);
-	if (report->rows->len > limit)
-		keep_first(report, report->rows, limit);
+	for (const struct location_sum *sum = sums->rows; sum < sums->rows + sums->count; sum++) {
+		struct report_row row = { group, sum->location, sum->self, sum->total };
+		bool has_cutoff = report->row_count++ > report->rows->len;
+
+		if (has_cutoff && compare_rows(&row, report_row_at(report, limit - 1), report) > 0)
+			continue;
+		if (g_array_append_val(report->rows, row)->len / 2 >= limit)
+			TRY(keep_first(report, limit));
+	}
 	return budget_track(report->query->plan->budget, &report->charged,
 			    sizeof(struct report_row) * report->rows->len);
 }
 
-/* Groups and locations keep their ids from pass to pass, since the query stays the same. */
-static struct error *run_pass(struct report *report, struct row_table *table, size_t limit)
+static struct error *sum_rows(struct report *report, size_t limit)
 {
-	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct report_row));
-	struct query_options options = {
-		.keys = report->group_keys,
-		.location_detail = report->location_detail,
-		.consumer = &(struct tree_consumer){ take_tree, table, wants_group },
-	};
+	struct row_table_options options = { report->group_keys, report->location_detail };
+	g_autoptr(RowTable) table = NULL;
 
-	table->keys = interner_new(sizeof(struct row_key));
-	table->rows = rows;
-	table->past_group = ALL_GROUPS;
-	table->has_two_groups = false;
+	TRY(row_table_make(report->query, &options, &table));
+	for (uint32_t group = 0; group < groups_count(report->query->groups); group++) {
+		const LocationSums *sums = NULL;
 
-	struct error *err = table->pass == 0 ? query_sum(report->query, &options)
-					     : query_scan_again(report->query, &options);
-	interner_clear(&table->keys);
-	budget_release(table->budget, (int64_t)table->charged);
-	table->charged = 0;
-	table->first_group = table->past_group;
-	return err ?: keep_pass(report, rows, limit);
-}
-
-static struct error *sum_locations(struct report *report, size_t limit)
-{
-	struct row_table table = { .budget = report->query->plan->budget };
-	struct error *err = NULL;
-
-	g_mutex_init(&table.mutex);
-	for (; !err && table.first_group != ALL_GROUPS; table.pass++)
-		err = run_pass(report, &table, limit);
-	g_mutex_clear(&table.mutex);
-	return err ?: sort_rows(report, limit);
-}
-
-static struct error *sum_groups(struct report *report, size_t limit)
-{
-	TRY(query_sum(report->query, &(struct query_options){ .keys = report->group_keys }));
-
-	const GArray *groups = report->query->totals->groups;
-	for (uint32_t i = 0; i < groups->len; i++) {
-		struct sum sum = g_array_index(groups, struct sum, i);
-		if (sum.samples)
-			g_array_append_vals(report->rows,
-					    &(struct report_row){
-						    .group = i, .self = sum, .total = sum.period },
-					    1);
+		TRY(row_table_read(table, group, &sums));
+		if (sums->count)
+			TRY(add_rows(report, group, sums, limit));
 	}
-	report->row_count = report->rows->len;
-	keep_first(report, report->rows, limit);
 	return NULL;
 }
 
-struct error *report_make(struct query *query, const char *by, size_t limit, struct report **out)
+struct error *report_new(struct query *query, const char *by, struct report **out)
 {
 	g_autoptr(Report) report = g_new0(struct report, 1);
 
@@ -464,7 +247,17 @@ struct error *report_make(struct query *query, const char *by, size_t limit, str
 	report->rows = g_array_new(false, false, sizeof(struct report_row));
 	report->scratch = g_string_new(NULL);
 	TRY(read_keys(report, by));
-	TRY((report->location_detail ? sum_locations : sum_groups)(report, limit ?: SIZE_MAX));
+	*out = g_steal_pointer(&report);
+	return NULL;
+}
+
+struct error *report_make(struct query *query, const char *by, size_t limit, struct report **out)
+{
+	g_autoptr(Report) report = NULL;
+
+	TRY(report_new(query, by, &report));
+	TRY(sum_rows(report, limit ?: SIZE_MAX));
+	TRY(keep_first(report, limit ?: SIZE_MAX));
 	*out = g_steal_pointer(&report);
 	return NULL;
 }

@@ -25,6 +25,13 @@ typedef struct report {
 /* by is a comma-separated list of keys. Limit 0 keeps all rows. Takes query, also on failure. */
 struct error *report_make(struct query *query, const char *by, size_t limit,
 			  struct report **report);
+
+/* A report with its keys, but without rows: its query has not run. Takes query, also on failure. */
+struct error *report_new(struct query *query, const char *by, struct report **report);
+
+/* Sets which keys are of frames. A key can only change from one of frames to one of groups. */
+void report_set_key_details(struct report *report, const unsigned details[GROUP_KEYS_MAX]);
+
 void report_free(struct report *report);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Report, report_free)
 

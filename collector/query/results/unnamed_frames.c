@@ -1,60 +1,6 @@
 #include "collector/query/results/unnamed_frames.h"
 
-enum {
-	COUNT_MEMORY = 64
-};
-
-struct builder {
-	GMutex mutex;
-	struct interner keys;
-	GArray *counts;
-	Budget *budget;
-};
-
-static void count_add(struct interner *keys, GArray *counts, struct frame_count count)
-{
-	uint32_t index = interner_add(keys, &count.key);
-
-	if (index == counts->len)
-		g_array_append_val(counts, count);
-	else
-		g_array_index(counts, struct frame_count, index).frames += count.frames;
-}
-
-/* In reverse preorder, a node comes after its whole subtree. */
-static void count_tree(uint32_t host, const struct tree_node *nodes, size_t count, GArray *counts)
-{
-	g_auto(Interner) keys = interner_new(sizeof(struct frame_count_key));
-	g_autoptr(GArray) by_depth = g_array_new(false, true, sizeof(uint64_t));
-
-	for (const struct tree_node *node = nodes + count; node-- > nodes;) {
-		if (by_depth->len < node->depth + 2)
-			g_array_set_size(by_depth, node->depth + 2);
-
-		uint64_t *level = &g_array_index(by_depth, uint64_t, node->depth);
-		uint64_t samples = node->self.samples + level[1];
-		level[0] += samples;
-		level[1] = 0;
-		count_add(&keys, counts, (struct frame_count){ { host, node->location }, samples });
-	}
-}
-
-static struct error *take_tree(void *context, uint32_t host, const struct tree_node *nodes,
-			       size_t count)
-{
-	struct builder *builder = context;
-	g_autoptr(GArray) counts = g_array_new(false, false, sizeof(struct frame_count));
-
-	count_tree(host, nodes, count, counts);
-
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&builder->mutex);
-	unsigned known = builder->counts->len;
-	for (unsigned i = 0; i < counts->len; i++)
-		count_add(&builder->keys, builder->counts,
-			  g_array_index(counts, struct frame_count, i));
-	return budget_charge(builder->budget,
-			     (int64_t)(builder->counts->len - known) * COUNT_MEMORY);
-}
+#include "collector/query/results/row_table.h"
 
 /* By host, and then the most frames first. */
 static int compare_counts(const void *first, const void *second, void *context)
@@ -72,24 +18,36 @@ static int compare_counts(const void *first, const void *second, void *context)
 				location_at(query->symbolizer, b->key.location));
 }
 
-struct error *unnamed_frames_count(struct query *query, GArray **out)
+static struct error *list_counts(struct query *query, GArray *counts)
 {
 	static const char *const keys[] = { "host", NULL };
+	struct row_table_options options = { keys, LOCATION_UNNAMED_CAUSE, .all_events = true,
+					     .total_kind = TOTAL_FRAMES };
+	g_autoptr(RowTable) table = NULL;
+
+	TRY(row_table_make(query, &options, &table));
+	for (uint32_t host = 0; host < groups_count(query->groups); host++) {
+		const LocationSums *sums = NULL;
+
+		TRY(row_table_read(table, host, &sums));
+		for (uint32_t i = 0; i < sums->count; i++) {
+			struct frame_count count = { { host, sums->rows[i].location },
+						     sums->rows[i].total };
+
+			g_array_append_val(counts, count);
+		}
+		/* Sorting takes as much memory again. */
+		TRY(budget_charge(query->plan->budget,
+				  2 * (int64_t)sizeof(struct frame_count) * sums->count));
+	}
+	return NULL;
+}
+
+struct error *unnamed_frames_count(struct query *query, GArray **out)
+{
 	g_autoptr(GArray) counts = g_array_new(false, false, sizeof(struct frame_count));
-	struct builder builder = { .keys = interner_new(sizeof(struct frame_count_key)),
-				   .counts = counts,
-				   .budget = query->plan->budget };
-	struct tree_consumer consumer = { take_tree, &builder };
+	struct error *err = list_counts(query, counts);
 
-	g_mutex_init(&builder.mutex);
-
-	struct error *err =
-		query_sum(query, &(struct query_options){ .all_events = true,
-							  .keys = keys,
-							  .location_detail = LOCATION_UNNAMED_CAUSE,
-							  .consumer = &consumer });
-	g_mutex_clear(&builder.mutex);
-	interner_clear(&builder.keys);
 	if (err && err->code == ERROR_LIMIT)
 		return error_wrap(err, "counting frames without a name, which names=0 leaves out");
 	TRY(err);
