@@ -7,8 +7,6 @@
 
 enum {
 	PREFETCH_DISTANCE = 8,
-	/* A larger tree goes to the consumer in parts, each with the callers that it needs. */
-	TRIE_NODES_MAX = 1 << 14,
 };
 
 /* Consecutive sums of one group. */
@@ -16,7 +14,10 @@ struct slice {
 	uint32_t group, first, count;
 };
 
-/* A leaf's stack, or a caller's stack on the way to it. Node 0 is above the roots. */
+/*
+ * Without a stack index, each group's stacks go into a trie. A node is a leaf's stack, or a
+ * caller's stack on the way to it. Node 0 is above the roots.
+ */
 struct trie_node {
 	struct sum self;
 	uint32_t stack, frame;
@@ -285,15 +286,21 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 	return NULL;
 }
 
-static struct error *hand_over_tree(StackAggregator *aggregator, uint32_t group)
+/* A group that is on its way to the consumer. */
+struct delivery {
+	StackAggregator *aggregator;
+	uint32_t group;
+};
+
+static struct error *deliver_tree(void *context, const struct tree_node *nodes, size_t count)
 {
-	const struct tree_consumer *consumer = &aggregator->consumer;
-	const struct tree_node *nodes = &g_array_index(aggregator->nodes, struct tree_node, 0);
+	const struct delivery *delivery = context;
+	const struct tree_consumer *consumer = &delivery->aggregator->consumer;
 
 	if (consumer->take)
-		return consumer->take(consumer->context, group, nodes, aggregator->nodes->len);
-	location_sums_add_tree(&aggregator->locations, consumer->total_kind, nodes,
-			       aggregator->nodes->len);
+		return consumer->take(consumer->context, delivery->group, nodes, count);
+	location_sums_add_tree(&delivery->aggregator->locations, consumer->total_kind, nodes,
+			       count);
 	return NULL;
 }
 
@@ -304,7 +311,7 @@ static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group
 
 	for (uint32_t i = 0; i < count;) {
 		g_array_set_size(g_array_set_size(aggregator->trie, 0), 1);
-		for (; i < count && aggregator->trie->len < TRIE_NODES_MAX; i++) {
+		for (; i < count && aggregator->trie->len < TREE_PART_NODES; i++) {
 			const struct leaf *leaf = leaf_at(aggregator, i);
 			if (frame_names_hide_interpreter(aggregator->names, leaf->stack) != hiding)
 				continue;
@@ -318,34 +325,41 @@ static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group
 			break;
 		TRY(charge(aggregator, 0));
 		TRY(list_nodes(aggregator, hiding));
-		TRY(hand_over_tree(aggregator, group));
+		TRY(deliver_tree(&(struct delivery){ aggregator, group },
+				 &g_array_index(aggregator->nodes, struct tree_node, 0),
+				 aggregator->nodes->len));
 	}
 	return NULL;
 }
 
-/* Stacks of both kinds have callers in common, so they cannot share a trie. */
-static struct error *emit_trees(StackAggregator *aggregator, uint32_t group)
-{
-	TRY(emit_some_trees(aggregator, group, false));
-	return emit_some_trees(aggregator, group, true);
-}
-
-static struct error *emit_sums(StackAggregator *aggregator, uint32_t group)
+static struct error *walk_leaves(StackAggregator *aggregator, uint32_t group)
 {
 	const struct tree_consumer *consumer = &aggregator->consumer;
 	uint32_t count = aggregator->leaves->len;
 	StackIndex *index = NULL;
 
-	location_sums_reset(&aggregator->locations);
 	TRY(frame_names_index(aggregator->names, count, &index));
-	if (index) {
-		TRY(charge(aggregator, 2 * sizeof(struct sort_entry) * count));
-		TRY(stack_index_sum(index, consumer->total_kind, leaf_at(aggregator, 0), count,
-				    &aggregator->locations));
-	} else {
-		TRY(emit_trees(aggregator, group));
+	if (!index) {
+		/* Stacks of both kinds have callers in common, so they cannot share a trie. */
+		TRY(emit_some_trees(aggregator, group, false));
+		return emit_some_trees(aggregator, group, true);
 	}
-	TRY(consumer->take_sums(consumer->context, group, &aggregator->locations));
+	TRY(charge(aggregator, 2 * sizeof(struct sort_entry) * count));
+	if (consumer->take)
+		return stack_index_list(index, leaf_at(aggregator, 0), count, deliver_tree,
+					&(struct delivery){ aggregator, group });
+	return stack_index_sum(index, consumer->total_kind, leaf_at(aggregator, 0), count,
+			       &aggregator->locations);
+}
+
+static struct error *emit_group(StackAggregator *aggregator, uint32_t group)
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+
+	location_sums_reset(&aggregator->locations);
+	TRY(walk_leaves(aggregator, group));
+	if (consumer->take_sums)
+		TRY(consumer->take_sums(consumer->context, group, &aggregator->locations));
 	return charge(aggregator, 0);
 }
 
@@ -389,7 +403,7 @@ static struct error *each_group(StackAggregator *aggregator,
 struct error *stack_aggregator_flush(StackAggregator *aggregator)
 {
 	end_latest_group(aggregator);
-	TRY(each_group(aggregator, aggregator->consumer.take ? emit_trees : emit_sums));
+	TRY(each_group(aggregator, emit_group));
 	g_array_set_size(aggregator->sums, 0);
 	g_array_set_size(aggregator->slices, 0);
 	return NULL;

@@ -14,7 +14,7 @@ struct tree_consumer {
 	struct error *(*take)(void *context, uint32_t group, const struct tree_node *nodes,
 			      size_t count);
 	void *context;
-	/* Optional. A group for which it returns false is dropped. It may not come to want one. */
+	/* Optional. Once it has returned false for a group, it must do so for the whole scan. */
 	bool (*wants)(void *context, uint32_t group);
 	/* In place of take, for a consumer that needs no more than this. It may change sums. */
 	struct error *(*take_sums)(void *context, uint32_t group, LocationSums *sums);

@@ -73,83 +73,92 @@ static uint32_t name_of(const StackIndex *index, uint32_t node)
 }
 
 /* Some of the nodes on the way from a root to a leaf. */
-struct path {
+typedef struct path {
 	struct path_entry {
-		uint32_t node;
+		uint32_t node, location;
 		uint64_t weight;
 	} * entries;
 	uint32_t depth, capacity;
-};
+} Path;
 
-static void path_push(struct path *path, uint32_t node, uint64_t weight)
+static void path_clear(Path *path)
+{
+	g_free(path->entries);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Path, path_clear)
+
+static inline void path_push(Path *path, struct path_entry entry)
 {
 	if (G_UNLIKELY(path->depth == path->capacity)) {
 		path->capacity = 2 * path->capacity + 64;
 		path->entries = g_renew(struct path_entry, path->entries, path->capacity);
 	}
-	path->entries[path->depth++] = (struct path_entry){ node, weight };
+	path->entries[path->depth++] = entry;
 }
 
-/* Names a node whose callers are open in sums, and opens it. Threads that race find the same. */
-static struct error *enter_node(StackIndex *index, uint32_t node, LocationSums *sums)
+static uint32_t path_last_node(const Path *path)
 {
+	return path->depth ? path->entries[path->depth - 1].node : 0;
+}
+
+/*
+ * Pushes a later node, and those of its callers that the path lacks, onto entering. Returns the
+ * caller that the path has.
+ */
+static uint32_t climb_to_path(const StackIndex *index, const Path *path, uint32_t node,
+			      Path *entering)
+{
+	for (uint32_t last = path_last_node(path); node > last; node = index->nodes[node].parent)
+		path_push(entering, (struct path_entry){ node });
+	return node;
+}
+
+/* Moves the outermost node of entering onto the path, with its location. */
+static struct error *enter_node(const StackIndex *index, Path *path, Path *entering)
+{
+	uint32_t node = entering->entries[--entering->depth].node;
 	uint32_t name = name_of(index, node);
-	struct location_chain chain;
+	uint32_t location = name >> NAME_SHIFT;
 
-	if (name & NAMED) {
-		location_sums_at(sums, name >> NAME_SHIFT)->open++;
-		return NULL;
-	}
-	TRY(frame_names_lookup(index->names, name >> NAME_SHIFT, false, &chain));
-	name = chain.locations[0] << NAME_SHIFT | NAMED;
-	if (location_sums_at(sums, chain.locations[0])->open++)
-		name |= RECURSIVE;
-	atomic_store_explicit(&index->nodes[node].name, name, memory_order_release);
+	if (!(name & NAMED))
+		TRY(frame_names_location(index->names, name >> NAME_SHIFT, &location));
+	path_push(path, (struct path_entry){ node, location });
 	return NULL;
 }
 
-/* Leaves the nodes of the path that come after this one. */
-static void leave_nodes(const StackIndex *index, struct path *path, uint32_t node,
-			LocationSums *sums)
+static void close_nodes_after(Path *path, uint32_t node, LocationSums *sums)
 {
-	while (path->depth && path->entries[path->depth - 1].node > node)
-		location_sums_at(sums,
-				 name_of(index, path->entries[--path->depth].node) >> NAME_SHIFT)
-			->open--;
+	while (path_last_node(path) > node)
+		location_sums_at(sums, path->entries[--path->depth].location)->open--;
 }
 
-/* Moves the path on to a later node. entering is scratch space. */
-static struct error *move_path(StackIndex *index, struct path *path, uint32_t node,
-			       struct path *entering, LocationSums *sums)
-{
-	uint32_t last = path->depth ? path->entries[path->depth - 1].node : 0;
-
-	for (; node > last; node = index->nodes[node].parent)
-		path_push(entering, node, 0);
-	leave_nodes(index, path, node, sums);
-	while (entering->depth) {
-		node = entering->entries[--entering->depth].node;
-		TRY(enter_node(index, node, sums));
-		path_push(path, node, 0);
-	}
-	return NULL;
-}
-
+/* Names the leaves that lack a name, and their callers. Threads that race find the same. */
 static struct error *name_nodes(StackIndex *index, const struct sort_entry *order, uint32_t count,
 				LocationSums *sums)
 {
-	struct path path = { 0 };
-	struct path entering = { 0 };
-	struct error *err = NULL;
+	g_auto(Path) path = { 0 };
+	g_auto(Path) entering = { 0 };
 
-	for (uint32_t i = 0; i < count && !err; i++) {
-		if (!(name_of(index, order[i].key) & NAMED))
-			err = move_path(index, &path, order[i].key, &entering, sums);
+	for (uint32_t i = 0; i < count; i++) {
+		if (name_of(index, order[i].key) & NAMED)
+			continue;
+		close_nodes_after(&path, climb_to_path(index, &path, order[i].key, &entering),
+				  sums);
+		while (entering.depth) {
+			TRY(enter_node(index, &path, &entering));
+
+			struct path_entry entry = path.entries[path.depth - 1];
+			uint32_t name = entry.location << NAME_SHIFT | NAMED;
+			if (location_sums_at(sums, entry.location)->open++)
+				name |= RECURSIVE;
+			/* A store would take the cache line from the other threads. */
+			if (name_of(index, entry.node) != name)
+				atomic_store_explicit(&index->nodes[entry.node].name, name,
+						      memory_order_release);
+		}
 	}
-	leave_nodes(index, &path, 0, sums);
-	g_free(path.entries);
-	g_free(entering.entries);
-	return err;
+	close_nodes_after(&path, 0, sums);
+	return NULL;
 }
 
 /*
@@ -160,9 +169,9 @@ static void sweep(const StackIndex *index, enum total_kind kind, const struct le
 		  const struct sort_entry *order, uint32_t count, LocationSums *sums)
 {
 	uint32_t uncounted = kind == TOTAL_PERIOD ? RECURSIVE : 0;
-	struct path waiting = { 0 };
+	g_auto(Path) waiting = { 0 };
 
-	path_push(&waiting, UINT32_MAX, 0);
+	path_push(&waiting, (struct path_entry){ UINT32_MAX });
 	for (uint32_t i = count; i-- > 0;) {
 		struct sum self = leaves[order[i].item].sum;
 		uint64_t weight = total_weight(kind, self);
@@ -187,20 +196,60 @@ static void sweep(const StackIndex *index, enum total_kind kind, const struct le
 			location_sums_at(sums, name >> NAME_SHIFT)->total +=
 				name & uncounted ? 0 : weight;
 		}
-		path_push(&waiting, node, weight);
+		path_push(&waiting, (struct path_entry){ node, .weight = weight });
 	}
-	g_free(waiting.entries);
+}
+
+/* The leaves' nodes, in preorder. */
+static struct sort_entry *sort_leaves(const StackIndex *index, const struct leaf *leaves,
+				      uint32_t count)
+{
+	struct sort_entry *order = g_new(struct sort_entry, count);
+
+	for (uint32_t i = 0; i < count; i++)
+		order[i] = (struct sort_entry){ index->node_of_stack[leaves[i].stack], i };
+	radix_sort(order, count);
+	return order;
 }
 
 struct error *stack_index_sum(StackIndex *index, enum total_kind kind, const struct leaf *leaves,
 			      uint32_t count, LocationSums *sums)
 {
-	g_autofree struct sort_entry *order = g_new(struct sort_entry, count);
+	g_autofree struct sort_entry *order = sort_leaves(index, leaves, count);
 
-	for (uint32_t i = 0; i < count; i++)
-		order[i] = (struct sort_entry){ index->node_of_stack[leaves[i].stack], i };
-	radix_sort(order, count);
 	TRY(name_nodes(index, order, count, sums));
 	sweep(index, kind, leaves, order, count, sums);
+	return NULL;
+}
+
+struct error *stack_index_list(const StackIndex *index, const struct leaf *leaves, uint32_t count,
+			       tree_handler *take, void *context)
+{
+	g_autofree struct sort_entry *order = sort_leaves(index, leaves, count);
+	g_autoptr(GArray) part = g_array_new(false, false, sizeof(struct tree_node));
+	g_auto(Path) path = { 0 };
+	g_auto(Path) entering = { 0 };
+
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t caller = climb_to_path(index, &path, order[i].key, &entering);
+		uint32_t listed = part->len;
+
+		while (path_last_node(&path) > caller)
+			path.depth--;
+
+		struct tree_node *node = &g_array_index(
+			g_array_set_size(part, listed + entering.depth), struct tree_node, listed);
+		for (; entering.depth; node++) {
+			TRY(enter_node(index, &path, &entering));
+			*node = (struct tree_node){ path.entries[path.depth - 1].location,
+						    path.depth - 1 };
+		}
+		node[-1].self = leaves[order[i].item].sum;
+		if (part->len >= TREE_PART_NODES || i + 1 == count) {
+			TRY(take(context, &g_array_index(part, struct tree_node, 0), part->len));
+			g_array_set_size(part, 0);
+			path.depth = 0;
+		}
+	}
 	return NULL;
 }

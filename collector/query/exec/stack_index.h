@@ -9,6 +9,11 @@
 #include "collector/query/exec/location_sums.h"
 #include "collector/query/exec/symbolizer.h"
 
+enum {
+	/* A larger tree goes to its consumer in parts. */
+	TREE_PART_NODES = 1 << 14
+};
+
 /* A stack that has samples in the current group. */
 struct leaf {
 	struct sum sum;
@@ -22,5 +27,11 @@ size_t stack_index_memory(const struct dictionary *dictionary);
 StackIndex *stack_index_new(const struct dictionary *dictionary, FrameNames *names);
 void stack_index_free(StackIndex *index);
 
+/* Here and below, no two leaves have the same stack. */
 struct error *stack_index_sum(StackIndex *index, enum total_kind kind, const struct leaf *leaves,
 			      uint32_t count, LocationSums *sums);
+
+/* Gives the leaves' call tree to take, in parts that each have the callers that they need. */
+typedef struct error *tree_handler(void *context, const struct tree_node *nodes, size_t count);
+struct error *stack_index_list(const StackIndex *index, const struct leaf *leaves, uint32_t count,
+			       tree_handler *take, void *context);

@@ -644,6 +644,20 @@ struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 	return NULL;
 }
 
+struct error *frame_names_location(FrameNames *names, uint32_t frame, uint32_t *location)
+{
+	uint32_t cached = atomic_load_explicit(&names->of_frame[frame], memory_order_relaxed);
+	struct location_chain chain;
+
+	if (cached && !names->chain_of_frame) {
+		*location = location_of(cached);
+		return NULL;
+	}
+	TRY(frame_names_lookup(names, frame, false, &chain));
+	*location = chain.locations[0];
+	return NULL;
+}
+
 struct error *frame_names_index(FrameNames *names, uint32_t stacks, StackIndex **index)
 {
 	const struct selection *selection = names->symbolizer->selection;

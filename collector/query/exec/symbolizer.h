@@ -101,8 +101,11 @@ bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack);
 struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 				 struct location_chain *chain);
 
+/* The same for a selection that neither hides frames nor shows inlined functions. */
+struct error *frame_names_location(FrameNames *names, uint32_t frame, uint32_t *location);
+
 /*
- * Gives the dictionary's stack index, for summing so many more stacks. It is NULL until all calls
+ * Gives the dictionary's stack index, for walking so many more stacks. It is NULL until all calls
  * together make it worth building, and if the selection or the query's memory does not allow one.
  */
 typedef struct stack_index StackIndex;

@@ -2,9 +2,10 @@
 
 #include "collector/segment/radix_sort.h"
 
-/* What a node costs while the tree is built, and then while it is sorted. */
+/* What a node costs while the tree is built, and what sorting it then adds. */
 enum {
-	NODE_MEMORY = 80
+	BUILT_NODE_MEMORY = 32,
+	SORTED_NODE_MEMORY = 28 + sizeof(struct tree_node),
 };
 
 /* Node 0 is above the groups. */
@@ -18,6 +19,7 @@ struct builder {
 	struct interner keys;
 	GArray *sums; /* for each of keys */
 	Budget *budget;
+	size_t charged;
 };
 
 void call_tree_free(struct call_tree *tree)
@@ -29,6 +31,21 @@ void call_tree_free(struct call_tree *tree)
 	g_free(tree);
 }
 
+static bool follows_parent(const void *key, uint32_t node)
+{
+	return ((const struct node_key *)key)->parent + 1 == node;
+}
+
+/* As in dictionary_add_stack(), a child that comes right after its parent needs no hashing. */
+static uint32_t add_node(struct interner *keys, struct node_key key)
+{
+	if (follows_parent(&key, interner_count(keys)))
+		return interner_add_unlisted(keys, &key);
+	if (memcmp(interner_at(keys, struct node_key, key.parent + 1), &key, sizeof(key)) == 0)
+		return key.parent + 1;
+	return interner_add(keys, &key);
+}
+
 static struct error *take_tree(void *context, uint32_t group, const struct tree_node *nodes,
 			       size_t count)
 {
@@ -37,17 +54,19 @@ static struct error *take_tree(void *context, uint32_t group, const struct tree_
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&builder->mutex);
 	uint32_t known = interner_count(&builder->keys);
 
-	g_array_set_size(builder->sums, known + count + 1);
-	path[0] = interner_add(&builder->keys, (&(struct node_key){ 0, group }));
+	if (builder->sums->len < known + count + 1)
+		g_array_set_size(builder->sums, known + count + 1);
+	path[0] = add_node(&builder->keys, (struct node_key){ 0, group });
 	for (const struct tree_node *from = nodes; from < nodes + count; from++) {
 		struct node_key key = { path[from->depth], from->location };
-		uint32_t node = path[from->depth + 1] = interner_add(&builder->keys, &key);
+		uint32_t node = path[from->depth + 1] = add_node(&builder->keys, key);
 
-		sum_add(&g_array_index(builder->sums, struct sum, node), from->self.samples,
-			from->self.period);
+		if (from->self.samples)
+			sum_add(&g_array_index(builder->sums, struct sum, node), from->self.samples,
+				from->self.period);
 	}
-	g_array_set_size(builder->sums, interner_count(&builder->keys));
-	return budget_charge(builder->budget, (int64_t)(builder->sums->len - known) * NODE_MEMORY);
+	return budget_track(builder->budget, &builder->charged,
+			    (size_t)builder->sums->len * BUILT_NODE_MEMORY);
 }
 
 static int compare_locations(const void *a, const void *b, void *context)
@@ -139,16 +158,21 @@ struct error *call_tree_make(struct query *query, const char *const *keys, unsig
 
 	*tree = (struct call_tree){ query, g_array_new(false, false, sizeof(struct tree_node)) };
 	g_mutex_init(&builder.mutex);
-	interner_add(&builder.keys, (&(struct node_key){ UINT32_MAX, 0 }));
+	builder.keys.is_unlisted = follows_parent;
+	interner_add_unlisted(&builder.keys, &(struct node_key){ UINT32_MAX, 0 });
 
 	struct error *err =
 		query_sum(query, &(struct query_options){ .keys = keys,
 							  .location_detail = location_detail,
 							  .consumer = &consumer });
 	if (!err)
+		err = budget_track(builder.budget, &builder.charged,
+				   builder.charged + (size_t)interner_count(&builder.keys) *
+							     SORTED_NODE_MEMORY);
+	if (!err)
 		list_nodes(&builder, query, tree->nodes);
 	budget_release(builder.budget,
-		       (int64_t)(tree->nodes->len * (NODE_MEMORY - sizeof(struct tree_node))));
+		       (int64_t)(builder.charged - tree->nodes->len * sizeof(struct tree_node)));
 	g_mutex_clear(&builder.mutex);
 	interner_clear(&builder.keys);
 	TRY(err);

@@ -6,8 +6,6 @@
 #define NO_PARENT UINT32_MAX
 
 enum {
-	/* A member, a view node, and room for their arrays to grow. */
-	INDEXED_NODE_MEMORY = 112,
 	SHOWN_NODE_MEMORY = 160
 };
 
@@ -323,6 +321,15 @@ static bool *find_starts(const struct tree_view *view, const struct tree_view_op
 	return starts;
 }
 
+/* Sorting the members takes as much again. */
+static size_t builder_memory(const struct builder *builder)
+{
+	return 2 * sizeof(struct member) * builder->members->len +
+	       sizeof(struct view_node) * builder->view_nodes->len +
+	       (size_t)SHOWN_NODE_MEMORY * (builder->options->max_nodes - builder->room +
+					    g_sequence_get_length(builder->waiting));
+}
+
 static struct error *choose_nodes(struct tree_view *view, const struct tree_index *index,
 				  const struct tree_view_options *options)
 {
@@ -333,8 +340,8 @@ static struct error *choose_nodes(struct tree_view *view, const struct tree_inde
 	g_autoptr(GSequence) waiting = g_sequence_new(NULL);
 	struct builder builder = { index,   options,           starts, members, view_nodes,
 				   waiting, options->max_nodes };
+	size_t charged = 0;
 
-	TRY(budget_charge(budget, (int64_t)index->nodes->len * INDEXED_NODE_MEMORY));
 	g_array_set_size(view_nodes, 1);
 	add_first_members(&builder);
 	expand(&builder, 0, 0, members->len);
@@ -342,7 +349,7 @@ static struct error *choose_nodes(struct tree_view *view, const struct tree_inde
 		GSequenceIter *heaviest = g_sequence_get_begin_iter(waiting);
 		uint32_t number = GPOINTER_TO_UINT(g_sequence_get(heaviest));
 
-		TRY(budget_charge(budget, SHOWN_NODE_MEMORY));
+		TRY(budget_track(budget, &charged, builder_memory(&builder)));
 		g_sequence_remove(heaviest);
 		builder.room--;
 		(options->inverted ? show_with_callers : show_with_callees)(&builder, number);
@@ -371,6 +378,7 @@ struct error *tree_view_make(struct query *query, const struct tree_view_options
 	g_autoptr(TreeView) view = g_new(struct tree_view, 1);
 	*view = (struct tree_view){ g_steal_pointer(&tree->query), index.frames,
 				    g_array_new(false, false, sizeof(struct tree_node)) };
+	budget_release(query->plan->budget, (int64_t)(tree->nodes->len * sizeof(struct tree_node)));
 	g_clear_pointer(&tree, call_tree_free);
 	TRY(choose_nodes(view, &index, options));
 	*out = g_steal_pointer(&view);
