@@ -29,6 +29,7 @@ unit_tests = {
   'plan': query_rig,
   'query': query_rig,
   'query_random': query_rig,
+  'results_random': query_rig,
   'warnings': query_rig,
   'rings': agent_dep,
   's3': collector_dep,
