@@ -1,5 +1,7 @@
 #include "collector/catalog/objects.h"
 
+#include <xxhash.h>
+
 #include "collector/catalog/days.h"
 #include "collector/catalog/orphans.h"
 #include "collector/catalog/sql_private.h"
@@ -31,6 +33,15 @@ GArray *stored_objects_new(void)
 	return objects;
 }
 
+uint64_t stored_objects_size(const GArray *objects)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < objects->len; i++)
+		bytes += stored_object_at(objects, i)->size;
+	return bytes;
+}
+
 GArray *stored_runs_new(void)
 {
 	GArray *runs = g_array_new(false, false, sizeof(struct stored_run));
@@ -47,7 +58,8 @@ uint64_t run_first_digest(struct span digests)
 }
 
 #define OBJECT_COLUMNS "id, name, level, size, samples, first_arrival, last_arrival"
-#define SELECT_OBJECTS "SELECT " OBJECT_COLUMNS ", revision, has_dead_data FROM objects "
+#define ALL_OBJECT_COLUMNS OBJECT_COLUMNS ", revision, has_dead_data, shard"
+#define SELECT_OBJECTS "SELECT " ALL_OBJECT_COLUMNS " FROM objects "
 
 static struct error *take_object(void *objects, const struct sql_value *row)
 {
@@ -61,6 +73,7 @@ static struct error *take_object(void *objects, const struct sql_value *row)
 		.last_arrival = row[6].integer,
 		.revision = row[7].integer,
 		.has_dead_data = row[8].integer != 0,
+		.shard = row[9].integer,
 	};
 
 	g_array_append_val(objects, object);
@@ -70,7 +83,7 @@ static struct error *take_object(void *objects, const struct sql_value *row)
 struct error *catalog_list_objects(Transaction *transaction, GArray *objects)
 {
 	return transaction_run(transaction,
-			       "SELECT " OBJECT_COLUMNS ", 0, 0 FROM objects ORDER BY name",
+			       "SELECT " OBJECT_COLUMNS ", 0, 0, 0 FROM objects ORDER BY name",
 			       SQL_NO_ARGS, take_object, objects);
 }
 
@@ -83,14 +96,24 @@ struct error *catalog_list_object_names(Transaction *transaction, GPtrArray *nam
 }
 
 /* Only a shared catalog has the table of claims. */
-#define AND_UNCLAIMED " AND NOT EXISTS (SELECT 1 FROM claims WHERE object = objects.id)"
+#define IS_CLAIMED "EXISTS (SELECT 1 FROM claims WHERE object = objects.id)"
+#define AND_UNCLAIMED " AND NOT " IS_CLAIMED
 #define OLDEST_PACKS(and_more)                                                                     \
 	SELECT_OBJECTS "WHERE " IS_WAITING_PACK " AND first_arrival <= $1" and_more                \
 		       " ORDER BY first_arrival, id LIMIT $2"
-#define NEWEST_SEGMENTS(and_more)                                                                  \
+#define DAY_OF_SEGMENT(pick, rolled_up)                                                            \
+	"COALESCE((SELECT " pick "(day + 0) FROM segment_days"                                     \
+	" WHERE object = objects.id AND rolled_up + 0 = " rolled_up "), -1)"
+#define DAYS_OF_SEGMENT DAY_OF_SEGMENT("MAX", "1") ", " DAY_OF_SEGMENT("MIN", "0")
+#define NEWEST_SEGMENTS(claimed)                                                                   \
+	"SELECT " ALL_OBJECT_COLUMNS ", " claimed ", " DAYS_OF_SEGMENT " FROM objects"             \
+	" WHERE id IN (SELECT id FROM objects WHERE level = 1 AND shard = $1 AND damaged = 0"      \
+	" ORDER BY first_arrival DESC LIMIT $2) ORDER BY first_arrival, id"
+#define OBJECTS_TO_REWRITE(and_more)                                                               \
 	SELECT_OBJECTS                                                                             \
-	"WHERE id IN (SELECT id FROM objects WHERE level = 1 AND damaged = 0" and_more             \
-	" ORDER BY first_arrival DESC LIMIT $1) ORDER BY first_arrival, id"
+	"WHERE has_dead_data <> 0 AND level + 0 <= 2 AND (level > 0 AND damaged = 0"               \
+	" OR NOT EXISTS (SELECT 1 FROM runs WHERE object = objects.id))" and_more                  \
+	" ORDER BY level LIMIT $1"
 #define OLDEST_OBJECTS(and_more)                                                                   \
 	SELECT_OBJECTS "WHERE last_arrival < $1" and_more " ORDER BY last_arrival, id LIMIT $2"
 
@@ -103,13 +126,49 @@ struct error *catalog_list_oldest_packs(Transaction *transaction, int64_t until_
 			       SQL_ARGS(SQL_INT(until_ns), SQL_INT(limit)), take_object, packs);
 }
 
-struct error *catalog_list_newest_segments(Transaction *transaction, unsigned limit,
+static struct error *take_merge_candidate(void *context, const struct sql_value *row)
+{
+	GArray *segments = context;
+
+	TRY(take_object(segments, row));
+
+	struct stored_object *segment = stored_object_at(segments, segments->len - 1);
+	segment->claimed = row[10].integer != 0;
+	segment->last_rolled_day = row[11].integer;
+	segment->first_unrolled_day = row[12].integer;
+	return NULL;
+}
+
+struct error *catalog_list_newest_segments(Transaction *transaction, uint32_t shard, unsigned limit,
 					   GArray *segments)
 {
 	return transaction_run(transaction,
-			       transaction_is_shared(transaction) ? NEWEST_SEGMENTS(AND_UNCLAIMED)
-								  : NEWEST_SEGMENTS(""),
-			       SQL_ARGS(SQL_INT(limit)), take_object, segments);
+			       transaction_is_shared(transaction)
+				       ? NEWEST_SEGMENTS("CAST(" IS_CLAIMED " AS INTEGER)")
+				       : NEWEST_SEGMENTS("0"),
+			       SQL_ARGS(SQL_INT(shard), SQL_INT(limit)), take_merge_candidate,
+			       segments);
+}
+
+struct error *catalog_get_next_shard(Transaction *transaction, uint32_t after, uint32_t *shard)
+{
+	int64_t next = 0;
+
+	TRY(transaction_get(transaction,
+			    "SELECT MIN(shard) FROM objects WHERE level = 1 AND shard > $1",
+			    SQL_ARGS(SQL_INT(after)), &next));
+	*shard = next;
+	return NULL;
+}
+
+struct error *catalog_list_objects_to_rewrite(Transaction *transaction, unsigned limit,
+					      GArray *objects)
+{
+	return transaction_run(transaction,
+			       transaction_is_shared(transaction)
+				       ? OBJECTS_TO_REWRITE(AND_UNCLAIMED)
+				       : OBJECTS_TO_REWRITE(""),
+			       SQL_ARGS(SQL_INT(limit)), take_object, objects);
 }
 
 struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t before_ns,
@@ -148,6 +207,9 @@ static struct error *take_run(void *runs, const struct sql_value *row)
 		.apart = row[9].integer,
 		.digests = g_byte_array_new(),
 		.labels_and_events = g_ref_string_new_intern(row[8].text),
+		.labels_size = strlen(row[10].text),
+		.host_hash = XXH3_64bits(row[11].text, strlen(row[11].text)),
+		.highest_sequence = row[12].integer,
 	};
 
 	put_span(run.digests, row[7].blob);
@@ -157,8 +219,9 @@ static struct error *take_run(void *runs, const struct sql_value *row)
 
 #define SELECT_RUNS(apart)                                                                         \
 	"SELECT stream, first_sequence, runs.last_sequence, position, size, runs.start_ns,"        \
-	" runs.end_ns, digests, labels || events, " apart " FROM runs"                             \
-	" JOIN streams ON streams.id = stream WHERE object = $1"
+	" runs.end_ns, digests, labels || events, " apart ", labels, hosts.name, highest_sequence" \
+	" FROM runs JOIN streams ON streams.id = stream JOIN hosts ON hosts.id = host"             \
+	" WHERE object = $1"
 
 struct error *catalog_list_runs_to_verify(Transaction *transaction, int64_t object, GArray *runs)
 {
@@ -192,6 +255,12 @@ struct error *catalog_get_newest_pack_arrival(Transaction *transaction, int64_t 
 			       SQL_NO_ARGS, arrival_ns);
 }
 
+struct error *catalog_get_newest_arrival(Transaction *transaction, int64_t *arrival_ns)
+{
+	return transaction_get(transaction, "SELECT MAX(first_arrival) FROM objects", SQL_NO_ARGS,
+			       arrival_ns);
+}
+
 struct error *catalog_has_object(Transaction *transaction, const char *name, bool *found)
 {
 	return transaction_find(transaction, "SELECT 1 FROM objects WHERE name = $1",
@@ -203,11 +272,11 @@ struct error *catalog_add_object(Transaction *transaction, struct stored_object 
 	TRY(catalog_check_not_swept(transaction, object->name));
 	return transaction_get(
 		transaction,
-		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival, revision) "
-		"VALUES ($1, $2, $3, $4, $5, $6, 0) RETURNING id",
+		"INSERT INTO objects (name, level, size, samples, first_arrival, last_arrival, shard,"
+		" revision) VALUES ($1, $2, $3, $4, $5, $6, $7, 0) RETURNING id",
 		SQL_ARGS(SQL_TEXT(object->name), SQL_INT(object->level), SQL_INT(object->size),
 			 SQL_INT(object->samples), SQL_INT(object->first_arrival),
-			 SQL_INT(object->last_arrival)),
+			 SQL_INT(object->last_arrival), SQL_INT(object->shard)),
 		&object->id);
 }
 

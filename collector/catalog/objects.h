@@ -37,12 +37,20 @@ struct stored_object {
 	int64_t first_arrival, last_arrival;
 	int64_t revision;
 	bool has_dead_data;
+	uint32_t shard;
+
+	/* Only catalog_list_newest_segments() sets these. */
+	bool claimed;                                /* in a shared catalog */
+	int64_t last_rolled_day, first_unrolled_day; /* -1 if it has no such day */
 };
 
 struct stored_run {
 	int64_t stream;
 	char *labels_and_events; /* of its stream, as one interned text; NULL in a new run */
+	uint32_t labels_size;    /* where the events start in that text */
+	uint64_t host_hash;      /* of its host's name */
 	uint64_t first_sequence, last_sequence;
+	uint64_t highest_sequence; /* of its stream */
 	uint64_t position, size;
 	int64_t start_ns, end_ns;
 	enum run_apart apart; /* catalog_add_run() adds APART_BY_TIME by itself */
@@ -59,6 +67,9 @@ static inline struct stored_object *stored_object_at(const GArray *objects, unsi
 	return &g_array_index(objects, struct stored_object, index);
 }
 
+/* The sum of their sizes. */
+uint64_t stored_objects_size(const GArray *objects);
+
 /* The digest of a run's first chunk. */
 uint64_t run_first_digest(struct span digests);
 
@@ -68,11 +79,21 @@ struct error *catalog_list_objects(Transaction *transaction, GArray *objects);
 /* The names of all packs, then of all segments, then of all symbol files. */
 struct error *catalog_list_object_names(Transaction *transaction, GPtrArray *names);
 
-/* The candidates for compaction, oldest first: those that are neither damaged nor claimed. */
+/*
+ * The candidates for compaction, oldest first. None is damaged, and no pack is claimed in a shared
+ * catalog. The segments are of LEVEL_SEGMENT.
+ */
 struct error *catalog_list_oldest_packs(Transaction *transaction, int64_t until_ns, unsigned limit,
 					GArray *packs);
-struct error *catalog_list_newest_segments(Transaction *transaction, unsigned limit,
+struct error *catalog_list_newest_segments(Transaction *transaction, uint32_t shard, unsigned limit,
 					   GArray *segments);
+
+/* The lowest shard after this one that has a LEVEL_SEGMENT, or 0 if there is none. */
+struct error *catalog_get_next_shard(Transaction *transaction, uint32_t after, uint32_t *shard);
+
+/* The unclaimed segments with dead data, and the packs and damaged segments that have no other. */
+struct error *catalog_list_objects_to_rewrite(Transaction *transaction, unsigned limit,
+					      GArray *objects);
 
 /* The objects that retention treats alike. */
 enum object_kind {
@@ -100,6 +121,9 @@ struct error *catalog_list_runs_to_verify(Transaction *transaction, int64_t obje
 /* Both leave *arrival_ns as it is if there is no pack. The first skips damaged packs. */
 struct error *catalog_get_oldest_pack_arrival(Transaction *transaction, int64_t *arrival_ns);
 struct error *catalog_get_newest_pack_arrival(Transaction *transaction, int64_t *arrival_ns);
+
+/* The same for the latest first_arrival of any object. */
+struct error *catalog_get_newest_arrival(Transaction *transaction, int64_t *arrival_ns);
 
 struct error *catalog_has_object(Transaction *transaction, const char *name, bool *found);
 

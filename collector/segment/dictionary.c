@@ -61,6 +61,12 @@ uint32_t dictionary_find_string(const struct dictionary *dictionary, const char 
 	return GPOINTER_TO_UINT(g_hash_table_lookup(dictionary->string_numbers, text));
 }
 
+void dictionary_end_adding(struct dictionary *dictionary)
+{
+	interner_drop_slots(&dictionary->frames);
+	interner_drop_slots(&dictionary->stacks);
+}
+
 size_t dictionary_memory(const struct dictionary *dictionary)
 {
 	return dictionary->string_bytes + interner_memory(&dictionary->modules) +

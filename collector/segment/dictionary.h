@@ -87,6 +87,9 @@ uint32_t dictionary_add_string(struct dictionary *dictionary, const char *text);
 /* NO_STRING if it has none. */
 uint32_t dictionary_find_string(const struct dictionary *dictionary, const char *text);
 
+/* Frees the hash tables. Adding anything later builds them again. */
+void dictionary_end_adding(struct dictionary *dictionary);
+
 size_t dictionary_memory(const struct dictionary *dictionary);
 
 static inline const char *dictionary_string(const struct dictionary *dictionary, uint32_t number)

@@ -19,11 +19,16 @@ void interner_clear(struct interner *interner)
 	g_clear_pointer(&interner->slots, g_free);
 }
 
+void interner_drop_slots(struct interner *interner)
+{
+	g_clear_pointer(&interner->slots, g_free);
+	interner->mask = interner->free_slots = 0;
+}
+
 void interner_reset(struct interner *interner)
 {
 	g_array_set_size(interner->items, 0);
-	g_clear_pointer(&interner->slots, g_free);
-	interner->mask = interner->free_slots = 0;
+	interner_drop_slots(interner);
 }
 
 size_t interner_memory(const struct interner *interner)

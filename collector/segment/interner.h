@@ -23,6 +23,9 @@ struct interner {
 struct interner interner_new(size_t item_size);
 void interner_clear(struct interner *interner);
 
+/* Frees the hash table, which the next interner_add() builds again. */
+void interner_drop_slots(struct interner *interner);
+
 /* Forgets every item. */
 void interner_reset(struct interner *interner);
 

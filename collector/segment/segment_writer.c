@@ -6,8 +6,6 @@
 enum {
 	BLOCK_SAMPLES_MAX = 1 << 15,
 	BLOCK_MEMORY_MAX = 2 << 20,
-	RUN_SAMPLES_MAX = 1 << 19,
-	RUN_CHUNKS_MAX = 4096,
 	FLEET_ROLLUP_ROWS_MAX = 3 << 18,
 	FLEET_ROLLUP_SAMPLES_MAX = 1 << 30, /* a row counts its samples in 32 bits */
 	FLUSH_SIZE = 256 << 10,
@@ -82,6 +80,12 @@ void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *han
 {
 	writer->on_growth = handler;
 	writer->growth_context = context;
+}
+
+size_t segment_writer_memory(const SegmentWriter *writer)
+{
+	return writer->pending->len + block_memory(writer->block) + rollup_memory(writer->rollup) +
+	       (writer->fleet_sums ? rollup_memory(writer->fleet_sums) : 0);
 }
 
 struct block *segment_writer_block(SegmentWriter *writer)

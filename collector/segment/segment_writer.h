@@ -3,6 +3,11 @@
 
 #include "collector/segment/segment.h"
 
+enum {
+	RUN_SAMPLES_MAX = 1 << 19,
+	RUN_CHUNKS_MAX = 4096,
+};
+
 typedef struct segment_writer SegmentWriter;
 
 /* fd is an empty file. It and dictionary outlive the writer. */
@@ -15,6 +20,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SegmentWriter, segment_writer_free)
 typedef struct error *segment_growth_handler(void *context, uint64_t size);
 void segment_writer_on_growth(SegmentWriter *writer, segment_growth_handler *handler,
 			      void *context);
+
+/* What its sums and buffers take, without the dictionary. */
+size_t segment_writer_memory(const SegmentWriter *writer);
 
 /* The block to add the run's next chunks to. Call segment_writer_added() after each addition. */
 struct block *segment_writer_block(SegmentWriter *writer);

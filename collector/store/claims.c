@@ -64,15 +64,15 @@ unsigned claim_turn_count(const ClaimTurn *turn)
 	return g_hash_table_size(turn->table->by_name);
 }
 
-static bool is_claimed_here(const ClaimTable *table, const struct stored_object *object)
+bool claim_turn_has(const ClaimTurn *turn, const struct stored_object *object)
 {
-	return g_hash_table_contains(table->by_name, object->name);
+	return g_hash_table_contains(turn->table->by_name, object->name);
 }
 
 void claim_turn_skip_claimed(const ClaimTurn *turn, GArray *objects)
 {
 	for (unsigned i = objects->len; i-- > 0;) {
-		if (is_claimed_here(turn->table, stored_object_at(objects, i)))
+		if (claim_turn_has(turn, stored_object_at(objects, i)))
 			g_array_remove_index(objects, i);
 	}
 }
@@ -140,7 +140,7 @@ struct error *store_claim(Store *store, const GArray *objects, Claim **claim)
 	*claim = NULL;
 	TRY(claim_turn_begin(store->claims, &turn));
 	for (unsigned i = 0; i < objects->len; i++)
-		taken |= is_claimed_here(store->claims, stored_object_at(objects, i));
+		taken |= claim_turn_has(&turn, stored_object_at(objects, i));
 	if (!taken && store->lease)
 		TRY(catalog_has_claim_on(turn.transaction, objects, &taken));
 	if (taken)

@@ -24,8 +24,9 @@ struct error *claim_turn_begin(ClaimTable *table, ClaimTurn *turn);
 void claim_turn_clear(ClaimTurn *turn);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ClaimTurn, claim_turn_clear)
 
-/* How many objects the jobs of this collector have. */
+/* How many objects the jobs of this collector have, and whether this is one of them. */
 unsigned claim_turn_count(const ClaimTurn *turn);
+bool claim_turn_has(const ClaimTurn *turn, const struct stored_object *object);
 
 /* Removes those from objects. The catalog's lists of candidates leave out other collectors'. */
 void claim_turn_skip_claimed(const ClaimTurn *turn, GArray *objects);

@@ -1,175 +1,192 @@
-/*
- * Chooses what to compact: packs in batches, and segments in tiers of similar size.
- */
+#include "collector/store/compaction.h"
+
+#include "collector/store/shards.h"
 #include "collector/store/store_private.h"
 #include "shared/units.h"
 
 #define PACK_WAIT_NS (30 * NS_PER_SECOND)
 
 enum {
-	BATCH_BYTES_MAX = 32 << 20,
-	SEGMENT_BYTES_MAX = 1 << 30,
+	BATCH_BYTES_MAX = 16 << 20,
 	SMALL_SEGMENT_BYTES = 4 << 20,
 	MERGE_CANDIDATES = 512,
 	MERGE_SOURCES_MAX = 64,
-	/* A merge must grow its largest source this many times, so a sample is rewritten seldom. */
-	TIER_RATIO = 6,
+	/* In place of TIER_RATIO for the last merge, which SEGMENT_BYTES_MAX cuts short. */
+	LAST_TIER_RATIO = 3,
 	/* Retention removes whole objects, so none may be a large part of the time or the space. */
 	RETENTION_PARTS = 16,
-	OTHERS_POLL_US = 100000,
 };
 
-/* What one call of compaction_run() aims for. */
-struct goal {
-	bool everything;  /* also merges that gain little */
-	bool all_packs;   /* however few and young */
-	int64_t until_ns; /* packs that come later wait for the next run, so this one ends */
-};
-
-static uint64_t limit_for_retention(const Store *store, uint64_t bytes)
+/* The shards of one time go together, so they share the part. */
+static uint64_t bytes_for_retention(const Store *store, uint32_t shard)
 {
-	return store->options.max_disk ? MIN(bytes, store->sample_capacity / RETENTION_PARTS)
-				       : bytes;
+	if (!store->options.max_disk)
+		return UINT64_MAX;
+	return store->sample_capacity / RETENTION_PARTS >> shard_depth(shard) * SHARD_BITS;
+}
+
+static int64_t time_for_retention(const Store *store)
+{
+	return store->options.retain_ns / RETENTION_PARTS;
 }
 
 uint64_t compaction_batch_bytes(const Store *store)
 {
-	return MAX(1, limit_for_retention(store, MIN(BATCH_BYTES_MAX, store->options.memory / 10)));
+	return CLAMP(MIN(bytes_for_retention(store, ROOT_SHARD), store->options.memory / 20), 1,
+		     BATCH_BYTES_MAX);
+}
+
+double compaction_growth_allowed(const Store *store, const GArray *segments)
+{
+	const struct stored_object *first = stored_object_at(segments, 0);
+	int64_t span_ns = 1;
+	uint64_t bytes = 1;
+
+	for (unsigned i = 0; i < segments->len; i++) {
+		const struct stored_object *segment = stored_object_at(segments, i);
+
+		span_ns = MAX(span_ns, segment->last_arrival - first->first_arrival);
+		bytes += segment->size;
+	}
+	return MIN((double)time_for_retention(store) / (double)span_ns,
+		   (double)bytes_for_retention(store, first->shard) / (double)bytes);
 }
 
 static bool arrived_together(const Store *store, const struct stored_object *first,
 			     const struct stored_object *last)
 {
-	return last->last_arrival - first->first_arrival <=
-	       store->options.retain_ns / RETENTION_PARTS;
+	return last->last_arrival - first->first_arrival <= time_for_retention(store);
 }
 
-/* Leaves the oldest batch in packs, or nothing if it is small and young enough to wait. */
-static void choose_packs(Store *store, GArray *packs, bool all)
+struct error *compaction_choose_packs(Store *store, const ClaimTurn *turn, int64_t due_ns,
+				      int64_t until_ns, GArray *packs)
 {
+	uint64_t batch_bytes = compaction_batch_bytes(store);
 	uint64_t bytes = 0;
 	unsigned count = 0;
+	bool due = false;
 
-	while (count < packs->len && bytes < compaction_batch_bytes(store) &&
-	       (count == 0 || arrived_together(store, stored_object_at(packs, 0),
-					       stored_object_at(packs, count))))
-		bytes += stored_object_at(packs, count++)->size;
+	TRY(catalog_list_oldest_packs(turn->transaction, until_ns,
+				      COMPACTION_BATCH_PACKS + claim_turn_count(turn), packs));
+	claim_turn_skip_claimed(turn, packs);
+	due_ns = MAX(due_ns, catalog_now(store->catalog, NULL) - PACK_WAIT_NS);
+	for (; count < MIN(packs->len, COMPACTION_BATCH_PACKS) && bytes < batch_bytes; count++) {
+		const struct stored_object *pack = stored_object_at(packs, count);
 
-	bool due = all || count < packs->len || count == COMPACTION_BATCH_PACKS ||
-		   bytes >= compaction_batch_bytes(store) ||
-		   (count &&
-		    catalog_now(store->catalog, NULL) - stored_object_at(packs, 0)->first_arrival >=
-			    PACK_WAIT_NS);
+		if (count && !arrived_together(store, stored_object_at(packs, 0), pack))
+			break;
+		bytes += pack->size;
+		due |= pack->first_arrival <= due_ns || pack->has_dead_data;
+	}
+	due |= count < packs->len || count == COMPACTION_BATCH_PACKS || bytes >= batch_bytes;
 	g_array_set_size(packs, due ? count : 0);
+	return NULL;
+}
+
+struct error *compaction_choose_rewrite(const ClaimTurn *turn, GArray *objects)
+{
+	TRY(catalog_list_objects_to_rewrite(turn->transaction, 1 + claim_turn_count(turn),
+					    objects));
+	claim_turn_skip_claimed(turn, objects);
+	g_array_set_size(objects, MIN(objects->len, 1));
+	return NULL;
+}
+
+/* Consecutive segments that one merge could take. */
+struct window {
+	const struct stored_object *first;
+	uint64_t bytes, largest;
+	int64_t last_rolled_day, first_unrolled_day;
+};
+
+/* No day may be rolled up in one source and not in another, and no work be made for rolling up. */
+static bool agree_in_rollups(const struct window *window, const struct stored_object *next)
+{
+	bool rolled = next->last_rolled_day >= 0;
+	bool unrolled = next->first_unrolled_day >= 0;
+
+	/* Runs that are apart have no days. */
+	if (!(rolled || unrolled) ||
+	    (window->last_rolled_day < 0 && window->first_unrolled_day < 0))
+		return true;
+	if (rolled != (window->last_rolled_day >= 0) ||
+	    unrolled != (window->first_unrolled_day >= 0))
+		return false;
+	return !(rolled && unrolled) ||
+	       MAX(window->last_rolled_day, next->last_rolled_day) <
+		       MIN(window->first_unrolled_day, next->first_unrolled_day);
+}
+
+/* A merge across a segment that is in other hands would leave a gap in every run. */
+static bool window_can_take(const Store *store, const struct window *window,
+			    const struct stored_object *next)
+{
+	return !next->claimed && arrived_together(store, window->first, next) &&
+	       agree_in_rollups(window, next);
+}
+
+static void window_add(struct window *window, const struct stored_object *next)
+{
+	window->bytes += next->size;
+	window->largest = MAX(window->largest, next->size);
+	window->last_rolled_day = MAX(window->last_rolled_day, next->last_rolled_day);
+	/* As unsigned, -1 is the largest. */
+	if ((uint64_t)next->first_unrolled_day < (uint64_t)window->first_unrolled_day)
+		window->first_unrolled_day = next->first_unrolled_day;
+}
+
+static bool gains_something(const struct window *window)
+{
+	return window->bytes <= SMALL_SEGMENT_BYTES ||
+	       window->bytes >= window->largest + window->largest / 4;
 }
 
 /* How many segments from first on are worth merging; 0 for none. */
 static unsigned merge_length(const Store *store, const GArray *segments, unsigned first,
-			     uint64_t bytes_max, bool everything)
+			     uint64_t bytes_max, const struct merge_goal *goal)
 {
-	uint64_t bytes = 0;
-	uint64_t largest = 0;
+	struct window window = { stored_object_at(segments, first), 0, 0, -1, -1 };
 	unsigned best = 0;
 
 	for (unsigned count = 1; count <= MIN(segments->len - first, MERGE_SOURCES_MAX); count++) {
 		const struct stored_object *last = stored_object_at(segments, first + count - 1);
 
-		bytes += last->size;
-		largest = MAX(largest, last->size);
-		if (bytes > bytes_max ||
-		    !arrived_together(store, stored_object_at(segments, first), last))
+		if (last->first_arrival > goal->until_ns || !window_can_take(store, &window, last))
 			break;
-
-		bool gains_something =
-			bytes <= SMALL_SEGMENT_BYTES || bytes >= largest + largest / 4;
+		if (window.bytes + last->size > SEGMENT_BYTES_MAX && count > 2 &&
+		    window.bytes >= window.largest * LAST_TIER_RATIO)
+			return count - 1;
+		window_add(&window, last);
+		if (window.bytes > bytes_max)
+			break;
 		if (count > 1 &&
-		    (everything ? gains_something
-				: bytes >= largest * TIER_RATIO || count == MERGE_SOURCES_MAX))
+		    (window.bytes >= window.largest * TIER_RATIO || count == MERGE_SOURCES_MAX ||
+		     (last->first_arrival <= goal->eager_until_ns && gains_something(&window))))
 			best = count;
 	}
 	return best;
 }
 
-static void choose_segments(Store *store, GArray *segments, bool everything)
+struct error *compaction_choose_merge(Store *store, const ClaimTurn *turn, uint32_t shard,
+				      const struct merge_goal *goal, GArray *segments)
 {
-	/* While ingest waits, no merge may take longer than a batch of packs. */
-	uint64_t bytes_max = store->urgent ? compaction_batch_bytes(store)
-					   : limit_for_retention(store, SEGMENT_BYTES_MAX);
+	uint64_t bytes_max = goal->is_hurried ? compaction_batch_bytes(store) : SEGMENT_BYTES_MAX;
 
+	bytes_max = MIN(bytes_max, bytes_for_retention(store, shard));
 	bytes_max = MIN(bytes_max, space_for_merge(store));
+	TRY(catalog_list_newest_segments(turn->transaction, shard, MERGE_CANDIDATES, segments));
+	for (unsigned i = 0; i < segments->len; i++)
+		stored_object_at(segments, i)->claimed |=
+			claim_turn_has(turn, stored_object_at(segments, i));
 	for (unsigned first = 0; first < segments->len; first++) {
-		unsigned count = merge_length(store, segments, first, bytes_max, everything);
+		unsigned count = merge_length(store, segments, first, bytes_max, goal);
+
 		if (count) {
 			g_array_set_size(segments, first + count);
 			g_array_remove_range(segments, 0, first);
-			return;
+			return NULL;
 		}
 	}
 	g_array_set_size(segments, 0);
-}
-
-static struct error *choose(Store *store, struct goal goal, GArray *sources, Claim **claim,
-			    bool *others_busy)
-{
-	g_auto(ClaimTurn) turn = { 0 };
-
-	TRY(claim_turn_begin(store->claims, &turn));
-	TRY(catalog_list_oldest_packs(turn.transaction, goal.until_ns, COMPACTION_BATCH_PACKS,
-				      sources));
-	claim_turn_skip_claimed(&turn, sources);
-	choose_packs(store, sources, goal.all_packs);
-	if (sources->len == 0) {
-		TRY(catalog_list_newest_segments(turn.transaction, MERGE_CANDIDATES, sources));
-		claim_turn_skip_claimed(&turn, sources);
-		choose_segments(store, sources, goal.everything);
-	}
-	if (sources->len == 0 && goal.everything)
-		TRY(claim_turn_find_busy(&turn, goal.until_ns, others_busy));
-	return claim_turn_commit(&turn, sources, claim);
-}
-
-static struct error *newest_pack_arrival(Store *store, int64_t *arrival)
-{
-	g_autoptr(Transaction) transaction = NULL;
-
-	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return catalog_get_newest_pack_arrival(transaction, arrival);
-}
-
-static struct error *compact_once(Store *store, struct goal goal, uint64_t *chunks, bool *done)
-{
-	g_autoptr(GArray) sources = stored_objects_new();
-	g_autoptr(Claim) claim = NULL;
-	bool others_busy = false;
-
-	TRY(choose(store, goal, sources, &claim, &others_busy));
-	*done = sources->len == 0 && !(goal.everything && others_busy);
-	if (sources->len == 0) {
-		if (!*done)
-			g_usleep(OTHERS_POLL_US);
-		return NULL;
-	}
-
-	/* On a conflict, a source has been removed or a merge has yielded: choose again. */
-	g_autoptr(Error) err = compaction_job_run(store, sources, chunks);
-	return err && err->code != ERROR_CONFLICT ? g_steal_pointer(&err)
-						  : space_after_compaction(store);
-}
-
-struct error *compaction_run(Store *store, bool everything, bool urgent, uint64_t *chunks)
-{
-	struct goal goal = { everything, everything || urgent, INT64_MIN };
-	struct error *err = newest_pack_arrival(store, &goal.until_ns);
-
-	for (bool done = false; !err && !done && !store->stopping;) {
-		int64_t epoch = store->lease ? lease_begin_reading(store->lease) : 0;
-
-		err = compact_once(store, goal, chunks, &done);
-		if (store->lease)
-			lease_end_reading(store->lease, epoch);
-		/* A busy collector may stay in this loop for long, so it deletes as it goes. */
-		if (!err && !done)
-			error_free(retired_delete(store));
-	}
-	return err;
+	return NULL;
 }

@@ -1,51 +1,47 @@
-/*
- * Runs one compaction: writes a segment from packs or from segments. The segment is durable before
- * the one commit that swaps it in, so a crash at any point leaves the old answers, and an orphan at
- * worst.
- */
+#include "collector/store/compaction_job.h"
+
 #include "collector/catalog/rollups.h"
-#include "collector/segment/decoder.h"
-#include "collector/segment/segment_writer.h"
+#include "collector/store/segment_builder.h"
+#include "collector/store/shards.h"
 #include "collector/store/store_private.h"
 #include "collector/store/stored_object.h"
-#include "shared/files.h"
 #include "shared/log.h"
-#include "shared/perf/events.h"
+
+enum {
+	RUN_MEMORY = 200,       /* without its digests */
+	RUNS_MEMORY_SHARE = 16, /* a divisor of the store's memory */
+};
 
 typedef struct compaction_job {
+	struct build_context context;
 	Store *store;
 	GArray *sources;
-	GArray *old_runs, *new_runs;
-	GPtrArray *renumberings; /* for each source that is a segment */
-	const struct stored_object *reading;
-
-	struct dictionary *dictionary;
-	Decoder *decoder;
-	struct segment_reader reader;
-	struct block *old_block;
-	Reservation reservation;
-	int fd;
-	SegmentWriter *writer;
+	GArray *old_runs;
+	GArray *segments; /* struct new_segment */
+	bool is_split, is_committing;
 } CompactionJob;
 
-static void compaction_job_clear(struct compaction_job *job)
+static void compaction_job_clear(CompactionJob *job)
 {
-	segment_writer_free(job->writer);
-	fd_close(job->fd);
-	reservation_clear(&job->reservation);
-	block_free(job->old_block);
-	segment_reader_clear(&job->reader);
-	decoder_free(job->decoder);
-	dictionary_free(job->dictionary);
-	g_ptr_array_unref(job->renumberings);
+	reservation_clear(&job->context.reservation);
 	g_array_unref(job->old_runs);
-	g_array_unref(job->new_runs);
+	g_array_unref(job->segments);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CompactionJob, compaction_job_clear)
 
-static struct stored_object *source_at(const struct compaction_job *job, unsigned index)
+static struct stored_object *source_at(const CompactionJob *job, unsigned index)
 {
 	return stored_object_at(job->sources, index);
+}
+
+static struct stored_run *run_at(const CompactionJob *job, unsigned index)
+{
+	return &g_array_index(job->old_runs, struct stored_run, index);
+}
+
+static struct run_range all_runs(const CompactionJob *job)
+{
+	return (struct run_range){ run_at(job, 0), job->old_runs->len };
 }
 
 static struct error *mark_object(Store *store, const struct stored_object *object,
@@ -56,32 +52,6 @@ static struct error *mark_object(Store *store, const struct stored_object *objec
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	TRY(catalog_mark_object(transaction, object, mark));
 	return transaction_commit(transaction);
-}
-
-/* Keeps as many sources as the new dictionary has room for. */
-static struct error *absorb_dictionaries(struct compaction_job *job)
-{
-	for (unsigned i = 0; i < job->sources->len; i++) {
-		g_autoptr(Dictionary) old = NULL;
-		g_autoptr(ObjectFile) file = NULL;
-
-		if (i > 0 && dictionary_memory(job->dictionary) > job->store->options.memory / 6) {
-			g_array_set_size(job->sources, i);
-			break;
-		}
-		job->reading = source_at(job, i);
-		TRY(stored_object_open(job->store->objects, job->reading->name, &file));
-		job->reader.file = file;
-		TRY(segment_read_dictionary(&job->reader, &old));
-		if (i > 0 && dictionary_memory(job->dictionary) + dictionary_memory(old) >
-				     DICTIONARY_MEMORY_MAX) {
-			g_array_set_size(job->sources, i);
-			break;
-		}
-		g_ptr_array_add(job->renumberings, dictionary_merge(job->dictionary, old));
-	}
-	job->reading = NULL;
-	return NULL;
 }
 
 static int compare_runs(const void *first, const void *second)
@@ -97,229 +67,272 @@ static int compare_runs(const void *first, const void *second)
 	return (a->first_sequence > b->first_sequence) - (a->first_sequence < b->first_sequence);
 }
 
-static struct error *list_runs(struct compaction_job *job)
+static size_t runs_memory_max(const CompactionJob *job)
+{
+	return job->store->options.memory / RUNS_MEMORY_SHARE;
+}
+
+/* Keeps as many sources as there is memory for the rows of. */
+static struct error *list_runs(CompactionJob *job)
 {
 	g_autoptr(Transaction) transaction = NULL;
+	size_t memory = 0;
+	unsigned source = 0;
 
 	TRY(transaction_begin(job->store->catalog, TRANSACTION_READ, &transaction));
-	for (unsigned i = 0; i < job->sources->len; i++)
-		TRY(catalog_list_runs(transaction, source_at(job, i)->id, i, job->old_runs));
+	for (; source < job->sources->len && memory <= runs_memory_max(job); source++) {
+		unsigned listed = job->old_runs->len;
+
+		TRY(catalog_list_runs(transaction, source_at(job, source)->id, source,
+				      job->old_runs));
+		for (; listed < job->old_runs->len; listed++)
+			memory += RUN_MEMORY + run_at(job, listed)->digests->len;
+	}
+	g_array_set_size(job->sources, source);
 	g_array_sort(job->old_runs, compare_runs);
+	job->context.memory = 2 * memory; /* for the new runs too */
 	return NULL;
 }
 
-/* LZ4 shrinks a deep recursion to little, so the size of packs says nothing of their stacks. */
-static struct error *check_dictionary(const struct compaction_job *job)
+static int compare_kept(const void *first, const void *second, void *count)
 {
-	uint64_t limit = DICTIONARY_MEMORY_MAX;
+	return (((const struct stored_run *)first)->source >= *(unsigned *)count) -
+	       (((const struct stored_run *)second)->source >= *(unsigned *)count);
+}
 
-	if (job->sources->len > 1)
-		limit = MIN(limit, job->store->options.memory / 4);
-	if (dictionary_memory(job->dictionary) > limit)
-		return error_new(ERROR_LIMIT, "it has more stacks than a segment holds");
+static void keep_sources(CompactionJob *job, unsigned count)
+{
+	unsigned runs = job->old_runs->len;
+
+	if (count >= job->sources->len)
+		return;
+	g_array_set_size(job->sources, count);
+	/* The sort is stable. */
+	g_array_sort_with_data(job->old_runs, compare_kept, &count);
+	while (runs && run_at(job, runs - 1)->source >= count)
+		runs--;
+	g_array_set_size(job->old_runs, runs);
+}
+
+/* How many times larger than one merged from all sources a segment can get, in bytes and in rows.
+ */
+static double growth_left(const CompactionJob *job)
+{
+	size_t memory = 0;
+
+	for (unsigned i = 0; i < job->old_runs->len; i++) {
+		bool is_new = i == 0 || !run_continues(run_at(job, i - 1), run_at(job, i));
+
+		memory += (is_new ? RUN_MEMORY : 0) + run_at(job, i)->digests->len;
+	}
+	return MIN((double)SEGMENT_BYTES_MAX / (double)stored_objects_size(job->sources),
+		   (double)runs_memory_max(job) / (double)MAX(memory, 1));
+}
+
+/* Whether a segment of the first count sources, grown so many times, would have short runs. */
+static bool is_worth_splitting(const CompactionJob *job, unsigned count, double growth)
+{
+	struct shard_census census = shard_census_take(job->sources, count, job->old_runs);
+
+	/* At worst, each part has the whole dictionary. */
+	return shard_is_too_wide(source_at(job, 0)->shard, &census, growth) &&
+	       compaction_growth_allowed(job->store, job->sources) >= TIER_RATIO &&
+	       space_for_merge(job->store) >=
+		       stored_objects_size(job->sources) * SHARD_CHILDREN / 2;
+}
+
+static uint32_t child_of(const CompactionJob *job, const struct stored_run *run)
+{
+	return shard_child(source_at(job, 0)->shard, run->host_hash);
+}
+
+/*
+ * Finer shards are of no use if the dictionary grows with time alone, and each would have all of
+ * it. This tries one of them with the first count sources, whose whole dictionary takes
+ * whole_memory.
+ */
+static struct error *try_one_part(CompactionJob *job, unsigned count, size_t whole_memory,
+				  bool *is_smaller)
+{
+	g_autoptr(SegmentBuilder) builder = segment_builder_new(&job->context);
+	g_autoptr(GArray) part = g_array_new(false, false, sizeof(struct stored_run));
+	uint32_t child = child_of(job, run_at(job, job->old_runs->len / 2));
+
+	for (unsigned i = 0; i < job->old_runs->len; i++) {
+		if (child_of(job, run_at(job, i)) == child)
+			g_array_append_vals(part, run_at(job, i), 1);
+	}
+	TRY(segment_builder_absorb(
+		builder,
+		(struct run_range){ &g_array_index(part, struct stored_run, 0), part->len }, true,
+		&count));
+	*is_smaller = segment_builder_dictionary_memory(builder) <= whole_memory / 3 * 2;
 	return NULL;
 }
 
-static struct error *copy_chunk(struct compaction_job *job, const struct stored_run *run)
+/* Sets is_split, or leaves a builder that has absorbed the sources, of which it may drop the last.
+ */
+static struct error *plan_merge(CompactionJob *job, SegmentBuilder **builder)
 {
-	GByteArray *file = job->reader.section;
+	unsigned count = job->sources->len;
+	double growth = growth_left(job);
 
-	TRY(stored_object_read_chunk(job->store->objects, job->reading->name, run->position,
-				     run->size, run_first_digest(span_of_array(run->digests)),
-				     file));
-	TRY(decoder_add(job->decoder, span_of_array(file), run->start_ns, run->end_ns,
-			segment_writer_block(job->writer)));
-	TRY(check_dictionary(job));
-	return segment_writer_added(job->writer);
+	job->is_split = growth < TIER_RATIO && is_worth_splitting(job, count, MAX(growth, 1));
+	if (job->is_split)
+		return NULL;
+	*builder = segment_builder_new(&job->context);
+	TRY(segment_builder_absorb(*builder, all_runs(job), false, &count));
+
+	size_t memory = segment_builder_dictionary_memory(*builder);
+	if (count < job->sources->len && is_worth_splitting(job, count, 1)) {
+		g_clear_pointer(builder, segment_builder_free);
+		TRY(try_one_part(job, count, memory, &job->is_split));
+	}
+	keep_sources(job, job->is_split ? count * SHARD_CHILDREN : count);
+	if (*builder || job->is_split)
+		return NULL;
+	*builder = segment_builder_new(&job->context);
+	return segment_builder_absorb(*builder, all_runs(job), false, &count);
 }
 
-static struct error *copy_blocks(struct compaction_job *job, const struct stored_run *run)
+static int compare_children(const void *first, const void *second, void *job)
 {
-	const struct renumbering *renumbering = g_ptr_array_index(job->renumberings, run->source);
-	struct block_bounds bounds = { EVENTS_MAX, renumbering->string_count,
-				       renumbering->module_count, renumbering->stack_count };
-	g_autoptr(RunIndex) index = run_index_new();
-	g_autoptr(ObjectFile) file = NULL;
+	return (int)child_of(job, first) - (int)child_of(job, second);
+}
 
-	TRY(stored_object_open(job->store->objects, job->reading->name, &file));
-	job->reader.file = file;
-	TRY(segment_read_index(&job->reader, run->position, run->size, &bounds, index));
-	for (unsigned i = 0; i < index->blocks->len; i++) {
-		TRY(segment_read_block(&job->reader,
-				       &g_array_index(index->blocks, struct block_extent, i),
-				       BLOCK_WHOLE, &bounds, job->old_block));
-		block_append(segment_writer_block(job->writer), job->old_block, renumbering);
-		TRY(segment_writer_added(job->writer));
+static struct error *write_parts(CompactionJob *job)
+{
+	g_array_sort_with_data(job->old_runs, compare_children, job);
+	for (unsigned first = 0, past = 0; first < job->old_runs->len; first = past) {
+		g_autoptr(SegmentBuilder) builder = segment_builder_new(&job->context);
+		uint32_t child = child_of(job, run_at(job, first));
+		unsigned count = job->sources->len;
+
+		while (past < job->old_runs->len && child_of(job, run_at(job, past)) == child)
+			past++;
+
+		struct run_range runs = { run_at(job, first), past - first };
+		TRY(segment_builder_absorb(builder, runs, true, &count));
+		if (count < job->sources->len)
+			return error_new(ERROR_LIMIT,
+					 "a part has more stacks than a segment holds");
+		TRY(segment_builder_write(builder, runs, child, job->segments));
 	}
 	return NULL;
-}
-
-/* A run's chunks start on one day, so that it touches at most two. */
-static bool continues(const struct stored_run *run, const struct stored_run *next)
-{
-	return next->stream == run->stream && next->first_sequence == run->last_sequence + 1 &&
-	       next->apart == run->apart && day_of(next->start_ns) == day_of(run->start_ns);
-}
-
-/* Writes one new run from the old ones at *next and after. */
-static struct error *write_run(struct compaction_job *job, unsigned *next)
-{
-	const struct stored_run *old = &g_array_index(job->old_runs, struct stored_run, *next);
-	struct stored_run started = *old;
-
-	if (*next > 0 && old[-1].labels_and_events != old->labels_and_events)
-		segment_writer_end_fleet_rollup(job->writer);
-	started.labels_and_events = NULL;
-	started.digests = g_byte_array_new();
-	g_array_append_val(job->new_runs, started);
-
-	struct stored_run *run =
-		&g_array_index(job->new_runs, struct stored_run, job->new_runs->len - 1);
-	do {
-		job->reading = source_at(job, old->source);
-		TRY(job->reading->level == LEVEL_PACK ? copy_chunk(job, old)
-						      : copy_blocks(job, old));
-		run->last_sequence = old->last_sequence;
-		run->start_ns = MIN(run->start_ns, old->start_ns);
-		run->end_ns = MAX(run->end_ns, old->end_ns);
-		put_span(run->digests, span_of_array(old->digests));
-		old++;
-	} while (++*next < job->old_runs->len && continues(run, old) &&
-		 !segment_writer_run_is_full(job->writer));
-	return segment_writer_end_run(job->writer, &run->position, &run->size);
-}
-
-static uint64_t source_bytes(const struct compaction_job *job)
-{
-	uint64_t bytes = 0;
-
-	for (unsigned i = 0; i < job->sources->len; i++)
-		bytes += source_at(job, i)->size;
-	return bytes;
-}
-
-static struct error *reserve_output(void *job, uint64_t size)
-{
-	return reservation_grow(&((struct compaction_job *)job)->reservation, size, 0);
 }
 
 /*
  * A merge reserves its space ahead. Packs shrink by an unknown factor, so their segment reserves
- * as it grows.
+ * as it grows. So does one that is written anew, for dead data must go even if space is short.
  */
-static struct error *begin_reserving(struct compaction_job *job)
+static struct error *begin_reserving(CompactionJob *job)
 {
-	if (source_at(job, 0)->level == LEVEL_PACK) {
-		job->reservation.replaced_bytes = source_bytes(job);
-		return NULL;
-	}
+	Reservation *reservation = &job->context.reservation;
 
-	g_autoptr(Error) err = reservation_try_grow(&job->reservation, source_bytes(job));
+	if (source_at(job, 0)->level == LEVEL_PACK)
+		reservation->replaced_bytes = stored_objects_size(job->sources);
+	if (source_at(job, 0)->level == LEVEL_PACK || job->sources->len == 1)
+		return NULL;
+
+	g_autoptr(Error) err = reservation_try_grow(reservation, stored_objects_size(job->sources));
 	return err ? error_new(ERROR_CONFLICT, "the room for a merge has been taken") : NULL;
 }
 
-static struct error *write_segment(struct compaction_job *job, struct stored_object *segment)
+/* Sets *is_full in place of writing anything, if the first source can be merged with no other. */
+static struct error *write_segments(CompactionJob *job, bool *is_full)
 {
-	bool yields = source_at(job, 0)->level != LEVEL_PACK &&
-		      source_bytes(job) > compaction_batch_bytes(job->store);
+	const struct stored_object *first = source_at(job, 0);
+	g_autoptr(SegmentBuilder) builder = NULL;
 
+	if (first->level == LEVEL_PACK)
+		builder = segment_builder_new(&job->context);
+	else
+		TRY(plan_merge(job, &builder));
+	*is_full = first->level != LEVEL_PACK && job->sources->len == 1 && !job->is_split &&
+		   !first->has_dead_data;
+	if (*is_full || job->old_runs->len == 0)
+		return NULL;
 	TRY(begin_reserving(job));
-	TRY(file_create_scratch(job->store->options.directory, &job->fd));
-	job->writer = segment_writer_new(job->fd, job->dictionary);
-	segment_writer_on_growth(job->writer, reserve_output, job);
-	for (unsigned next = 0; next < job->old_runs->len;) {
-		if (job->store->stopping)
-			return error_new(ERROR_CONFLICT, "the collector is stopping");
-		if (yields && job->store->urgent)
-			return error_new(ERROR_CONFLICT, "ingest waits for compaction");
-		TRY(write_run(job, &next));
-	}
-	job->reading = NULL; /* what fails from here on is not the fault of a source */
-	TRY(segment_writer_finish(job->writer, &segment->size, &segment->samples));
-	TRY(objects_move_file(job->store->objects, segment->name, job->fd));
-	/* The commit may need the scratch file's space. */
-	fd_close(job->fd);
-	job->fd = -1;
-	return NULL;
+	return job->is_split
+		       ? write_parts(job)
+		       : segment_builder_write(builder, all_runs(job), first->shard, job->segments);
 }
 
-static struct error *swap_in(struct compaction_job *job, struct stored_object *segment,
-			     bool *committing)
+static struct error *add_segment(CompactionJob *job, Transaction *transaction,
+				 struct new_segment *segment, const GArray *source_days)
 {
+	struct stored_object *object = &segment->object;
+
+	object->first_arrival = INT64_MAX;
+	object->last_arrival = INT64_MIN;
+	for (unsigned i = 0; i < job->sources->len; i++) {
+		object->first_arrival =
+			MIN(object->first_arrival, source_at(job, i)->first_arrival);
+		object->last_arrival = MAX(object->last_arrival, source_at(job, i)->last_arrival);
+	}
+	TRY(catalog_add_object(transaction, object));
+	for (unsigned i = 0; i < segment->runs->len; i++)
+		TRY(catalog_add_run(transaction, object->id,
+				    &g_array_index(segment->runs, struct stored_run, i)));
+	TRY(catalog_add_segment_days(transaction, object->id, source_days));
+	return stored_object_add_module_uses(transaction, segment->modules, object->id);
+}
+
+static struct error *swap_in(CompactionJob *job)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(job_slot_commit_lock(job->context.slot));
 	g_autoptr(Transaction) transaction = NULL;
 	g_autoptr(GArray) days = segment_days_new();
 
 	TRY(transaction_begin(job->store->catalog, TRANSACTION_WRITE_ROWS, &transaction));
 	TRY(catalog_list_days_of_sources(transaction, job->sources, days));
-	for (unsigned i = 0; i < job->sources->len; i++) {
-		segment->first_arrival =
-			MIN(segment->first_arrival, source_at(job, i)->first_arrival);
-		segment->last_arrival = MAX(segment->last_arrival, source_at(job, i)->last_arrival);
+	for (unsigned i = 0; i < job->sources->len; i++)
 		TRY(catalog_delete_object(transaction, source_at(job, i)));
-	}
-	TRY(catalog_add_object(transaction, segment));
-	for (unsigned i = 0; i < job->new_runs->len; i++)
-		TRY(catalog_add_run(transaction, segment->id,
-				    &g_array_index(job->new_runs, struct stored_run, i)));
-	TRY(catalog_add_segment_days(transaction, segment->id, days));
-	TRY(stored_object_add_module_uses(transaction, job->dictionary, segment->id));
+	for (unsigned i = 0; i < job->segments->len; i++)
+		TRY(add_segment(job, transaction,
+				&g_array_index(job->segments, struct new_segment, i), days));
 	TRY(transaction_wait(transaction));
-	*committing = true;
-	reservation_cover_sources(&job->reservation, source_bytes(job));
+	job->is_committing = true;
+	reservation_cover_sources(&job->context.reservation, stored_objects_size(job->sources));
 	return store_commit_retiring(job->store, &transaction, job->sources);
 }
 
-static struct error *replace_sources(struct compaction_job *job, uint64_t *chunks)
+static struct error *replace_sources(CompactionJob *job)
 {
-	bool from_packs = source_at(job, 0)->level == LEVEL_PACK;
-	g_autofree char *name = objects_new_name("segments");
-	struct stored_object segment = { .name = name,
-					 .level = LEVEL_SEGMENT,
-					 .first_arrival = INT64_MAX,
-					 .last_arrival = INT64_MIN };
-	bool committing = false;
+	bool is_full = false;
 
-	if (!from_packs) {
-		TRY(absorb_dictionaries(job));
-		if (job->sources->len == 1)
-			return mark_object(job->store, source_at(job, 0), OBJECT_FULL);
-	}
 	TRY(list_runs(job));
-
-	struct error *err = write_segment(job, &segment) ?: swap_in(job, &segment, &committing);
-	/* A commit that failed may be on disk all the same, so its object is left to the sweep. */
-	if (err && (!committing || commit_did_not_fit(err)))
-		log_as_warning(objects_delete(job->store->objects, name));
-	TRY(err);
-
-	if (from_packs)
-		*chunks += job->old_runs->len;
-	return NULL;
+	if (job->old_runs->len)
+		TRY(write_segments(job, &is_full));
+	return is_full ? mark_object(job->store, source_at(job, 0), OBJECT_FULL) : swap_in(job);
 }
 
 /* Sets damaged if the error is the fault of that source. */
-static struct error *try_job(Store *store, GArray *sources, uint64_t *chunks,
-			     const struct stored_object **damaged)
+static struct error *try_job(Store *store, GArray *sources, JobSlot *slot,
+			     struct job_outcome *outcome, const struct stored_object **damaged)
 {
 	g_auto(CompactionJob) job = {
+		.context = { store, slot, sources, .reservation = { store, SPACE_SEGMENT } },
 		.store = store,
 		.sources = sources,
 		.old_runs = stored_runs_new(),
-		.new_runs = stored_runs_new(),
-		.renumberings = g_ptr_array_new_with_free_func((GDestroyNotify)renumbering_free),
-		.dictionary = dictionary_new(),
-		.reader = segment_reader_new(),
-		.old_block = block_new(),
-		.reservation = { store, SPACE_SEGMENT },
-		.fd = -1,
+		.segments = new_segments_new(),
 	};
-
-	job.decoder = decoder_new(job.dictionary);
-
-	struct error *err = replace_sources(&job, chunks);
+	struct error *err = replace_sources(&job);
 	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID ||
 				  (err->code == ERROR_LIMIT && sources->len == 1));
-	*damaged = unreadable ? job.reading : NULL;
+	/* A commit that failed may be on disk all the same, so its objects are left to the sweep.
+	 */
+	bool discards = err && (!job.is_committing || commit_did_not_fit(err));
+
+	*damaged = unreadable ? job.context.reading : NULL;
+	for (unsigned i = 0; discards && i < job.segments->len; i++)
+		log_as_warning(objects_delete(
+			store->objects,
+			g_array_index(job.segments, struct new_segment, i).object.name));
+	if (!err && source_at(&job, 0)->level == LEVEL_PACK)
+		outcome->chunks = job.old_runs->len;
+	outcome->was_split = job.is_split;
 	return err;
 }
 
@@ -340,18 +353,20 @@ static bool fewer_sources_may_fit(const struct error *err, const GArray *sources
 	       (err->code == ERROR_LIMIT || (packs && err->code == ERROR_NO_SPACE));
 }
 
-struct error *compaction_job_run(Store *store, GArray *sources, uint64_t *chunks)
+struct error *compaction_job_run(Store *store, GArray *sources, JobSlot *slot,
+				 struct job_outcome *outcome)
 {
 	const struct stored_object *damaged;
-	g_autoptr(Error) err = try_job(store, sources, chunks, &damaged);
+	g_autoptr(Error) err = try_job(store, sources, slot, outcome, &damaged);
 	while (err && fewer_sources_may_fit(err, sources)) {
 		error_free(err);
-		err = try_job(store, g_array_set_size(sources, sources->len / 2), chunks, &damaged);
+		err = try_job(store, g_array_set_size(sources, sources->len / 2), slot, outcome,
+			      &damaged);
 	}
 	/* The mark is permanent and holds for every collector, so a cached copy is no proof. */
 	if (damaged && evict_sources(store, sources)) {
 		error_free(err);
-		err = try_job(store, sources, chunks, &damaged);
+		err = try_job(store, sources, slot, outcome, &damaged);
 	}
 	if (!damaged)
 		return g_steal_pointer(&err);

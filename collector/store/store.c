@@ -1,5 +1,3 @@
-#include <malloc.h>
-
 #include "collector/catalog/leases.h"
 #include "collector/store/catalog_pairing.h"
 #include "collector/store/store_private.h"
@@ -40,6 +38,7 @@ struct error *store_prepare(Store *store)
 void store_compact_urgently(Store *store)
 {
 	store->urgent = true;
+	compactor_hurry(store->compactor);
 	periodic_wake(store->thread);
 }
 
@@ -87,35 +86,14 @@ static struct error *sweep(Store *store, bool on_request)
 	return taken ? orphans_sweep(store, false) : NULL;
 }
 
-static struct error *compact(Store *store, bool everything, uint64_t *chunks)
-{
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->compacting);
-	bool urgent = atomic_exchange(&store->urgent, false);
-	struct error *err =
-		store->prepared ? compaction_run(store, everything, urgent, chunks) : NULL;
-
-	store->compaction_failing = err != NULL;
-	/* A dictionary is many small pieces, which the allocator would keep. */
-	if (*chunks)
-		malloc_trim(0);
-	return err;
-}
-
 static bool batch_is_ready(const Store *store)
 {
 	return store->new_pack_bytes >= compaction_batch_bytes(store) ||
 	       store->new_packs >= COMPACTION_BATCH_PACKS;
 }
 
-static void start_new_batch(Store *store)
-{
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->mutex);
-
-	store->new_pack_bytes = store->new_packs = 0;
-}
-
 /* A full disk fails every round in the same way, which is worth one line. */
-static void report_once(struct job_result *latest, const char *work, struct error *err)
+void store_report_once(struct job_result *latest, const char *work, struct error *err)
 {
 	bool repeated = err && latest->failing && err->code == latest->code;
 
@@ -129,17 +107,16 @@ static void report_once(struct job_result *latest, const char *work, struct erro
 static int64_t run_round(void *data)
 {
 	Store *store = data;
-	uint64_t chunks = 0;
 
-	start_new_batch(store);
-	report_once(&store->last.removing, "removing old data", remove_old(store, false));
-	report_once(&store->last.deleting, "deleting objects", retired_delete(store));
+	store_report_once(&store->last.removing, "removing old data", remove_old(store, false));
+	store_report_once(&store->last.deleting, "deleting objects", retired_delete(store));
 	if (store->lease ||
 	    g_get_monotonic_time() - store->last.swept_us > SWEEP_INTERVAL_NS / 1000) {
-		report_once(&store->last.sweeping, "looking for strays", sweep(store, false));
+		store_report_once(&store->last.sweeping, "looking for strays", sweep(store, false));
 		store->last.swept_us = g_get_monotonic_time();
 	}
-	report_once(&store->last.compacting, "compacting", compact(store, false, &chunks));
+	store->urgent = false;
+	compactor_start_round(store->compactor);
 	return round_interval_ns(store) / 1000;
 }
 
@@ -172,7 +149,6 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->query_memory.size = (int64_t)(store->options.memory / 3 * 2);
 	store->queue = query_queue_new(&(struct query_queue_options){ &store->query_memory });
 	g_mutex_init(&store->mutex);
-	g_mutex_init(&store->compacting);
 	g_mutex_init(&store->space_lock);
 	g_mutex_init(&store->scratch_lock);
 	g_mutex_init(&store->ledger.lock);
@@ -182,6 +158,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->claims = claim_table_new(catalog, store->lease);
 	TRY(space_measure(store, false));
 	store->last.swept_us = g_get_monotonic_time();
+	store->compactor = compactor_new(store);
 	periodic_start(&(struct periodic_options){ "store", run_round, store }, &store->thread);
 	*out = g_steal_pointer(&store);
 	return NULL;
@@ -192,6 +169,8 @@ void store_stop(Store *store)
 	store->stopping = true;
 	if (store->thread)
 		periodic_stop(store->thread);
+	if (store->compactor)
+		compactor_stop(store->compactor);
 }
 
 void store_free(Store *store)
@@ -200,13 +179,13 @@ void store_free(Store *store)
 		return;
 	store_stop(store);
 	periodic_free(store->thread);
+	compactor_free(store->compactor);
 	g_clear_pointer(&store->pins, pin_table_free);
 	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
 	claim_table_free(store->claims);
 	query_queue_free(store->queue);
 	lease_free(store->lease);
 	g_mutex_clear(&store->mutex);
-	g_mutex_clear(&store->compacting);
 	g_mutex_clear(&store->space_lock);
 	g_mutex_clear(&store->scratch_lock);
 	g_mutex_clear(&store->ledger.lock);
@@ -221,8 +200,10 @@ void store_pack_committed(Store *store, uint64_t size)
 
 	store->new_pack_bytes += size;
 	store->new_packs++;
-	if (batch_is_ready(store))
-		periodic_wake(store->thread);
+	if (!batch_is_ready(store))
+		return;
+	store->new_pack_bytes = store->new_packs = 0;
+	compactor_wake(store->compactor);
 }
 
 bool store_has_remote(const Store *store)
@@ -266,7 +247,7 @@ struct error *store_compact(Store *store, uint64_t *chunks)
 	if (!store->prepared)
 		return g_steal_pointer(&err);
 	log_as_warning(g_steal_pointer(&err));
-	TRY(compact(store, true, chunks));
+	TRY(compactor_run_all(store->compactor, chunks));
 	if (store->stopping)
 		return error_new(ERROR_UNAVAILABLE, "the collector is shutting down");
 	log_as_warning(remove_old(store, true));

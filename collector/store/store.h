@@ -1,6 +1,6 @@
 /*
  * The store manages what lies in the object store: it reserves disk space for writers, and runs
- * compaction, retention and the sweep for orphans on a thread of its own. Thread-safe.
+ * compaction, retention and the sweep for orphans on threads of its own. Thread-safe.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct store_options {
 
 typedef struct store Store;
 
-/* Starts the thread that compacts and removes. */
+/* Starts the threads that compact and remove. */
 struct error *store_open(Catalog *catalog, Objects *objects, const struct store_options *options,
 			 Store **store);
 

@@ -3,6 +3,8 @@
 
 #include "collector/catalog/objects.h"
 #include "collector/store/claims.h"
+#include "collector/store/compaction.h"
+#include "collector/store/compactor.h"
 #include "collector/store/store.h"
 #include "shared/periodic.h"
 
@@ -48,19 +50,18 @@ struct store {
 	struct memory_pool query_memory;
 	QueryQueue *queue;
 
+	Compactor *compactor;
 	Periodic *thread;
 	atomic_bool stopping;
 	struct {
-		struct job_result removing, deleting, sweeping, compacting;
+		struct job_result removing, deleting, sweeping;
 		int64_t swept_us;
 	} last; /* only the thread uses this */
 
 	GMutex mutex;
-	uint64_t new_pack_bytes, new_packs; /* since the thread last woke; under mutex */
+	uint64_t new_pack_bytes, new_packs; /* since the last full batch; under mutex */
 
-	GMutex compacting; /* taken before space_lock */
-
-	atomic_bool urgent; /* a write has waited for room since compaction last started */
+	atomic_bool urgent; /* a write has waited for room since the last round */
 	atomic_bool compaction_failing;
 
 	GMutex scratch_lock;
@@ -77,6 +78,9 @@ struct store {
 
 /* store.c. Checks the pairing, or sweeps after a crash. No object is written before it succeeds. */
 struct error *store_prepare(Store *store);
+
+/* Logs err, unless the work failed in the same way the last time. Takes err. */
+void store_report_once(struct job_result *latest, const char *work, struct error *err);
 
 /* Starts compaction at once, and interrupts a long merge. */
 void store_compact_urgently(Store *store);
@@ -102,23 +106,6 @@ void scratch_files_empty(Store *store);
 
 /* Adds the sources of a segment, whose files outlive their rows for a moment. */
 void reservation_cover_sources(Reservation *reservation, uint64_t bytes);
-
-/*
- * compaction.c. Compacts what is worth its cost by now. With urgent that includes all packs, and
- * with everything also merges that gain little. It adds the chunks that left packs to *chunks.
- */
-struct error *compaction_run(Store *store, bool everything, bool urgent, uint64_t *chunks);
-uint64_t compaction_batch_bytes(const Store *store);
-
-enum {
-	COMPACTION_BATCH_PACKS = 1024
-};
-
-/*
- * compaction_job.c. Replaces packs, or segments, by one segment. It may leave the last of them as
- * they are, or mark an object as damaged or full instead; so each call makes some progress.
- */
-struct error *compaction_job_run(Store *store, GArray *sources, uint64_t *chunks);
 
 /* retention.c. Applies --retain. For this and the next, the caller holds space_lock. */
 struct error *retention_expire(Store *store);

@@ -15,6 +15,10 @@ CREATE INDEX open_streams ON streams (id) WHERE last_sequence IS NULL;
 ALTER TABLE objects ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
 -- The object holds data to which no row points any more, and is to be written anew without it.
 ALTER TABLE objects ADD COLUMN has_dead_data INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX objects_to_rewrite ON objects (level) WHERE has_dead_data <> 0;
+-- The part of the hosts that a segment holds, as in collector/store/shards.h. 0 stands for all.
+ALTER TABLE objects ADD COLUMN shard BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX segments_by_shard ON objects (level, shard, first_arrival);
 
 -- enum run_apart: why the run is never rolled up, or 0. Other runs touch at most two days.
 ALTER TABLE runs ADD COLUMN apart INTEGER NOT NULL DEFAULT 0;
