@@ -67,6 +67,13 @@ struct error *budget_charge(Budget *budget, int64_t bytes)
 	return budget->ticket ? ticket_make_room(budget->ticket) : NULL;
 }
 
+int64_t budget_left(const Budget *budget)
+{
+	int64_t together = budget->ticket ? ticket_count(budget->ticket, 0) : budget->used;
+
+	return MIN(budget->limit - budget->used, memory_pool_query_limit(budget->pool) - together);
+}
+
 struct error *budget_track(Budget *budget, size_t *held, size_t size)
 {
 	int64_t growth = (int64_t)size - (int64_t)*held;

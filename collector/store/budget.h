@@ -37,5 +37,8 @@ struct error *budget_check(Budget *budget);
 struct error *budget_charge(Budget *budget, int64_t bytes);
 void budget_release(Budget *budget, int64_t bytes);
 
+/* How much more may be charged. The other budgets of its ticket count too. */
+int64_t budget_left(const Budget *budget);
+
 /* For something that grows and shrinks: *held is what has been charged for it so far. */
 struct error *budget_track(Budget *budget, size_t *held, size_t size);

@@ -201,10 +201,13 @@ static struct diff *checked_diff(const struct model *model, bool by_tid, size_t 
 		query_rig_select((struct rig_selection){ .match = "host!=\"0\"" });
 	g_autoptr(Selection) base =
 		query_rig_select((struct rig_selection){ .match = "host!=\"1\"" });
+	struct query_context context = query_rig_context(model->rig);
+	g_autoptr(Budget) budget = store_new_budget(context.store);
 	struct diff *diff = NULL;
 
-	assert_ok(diff_make(query_rig_context(model->rig), current, base,
-			    by_tid ? "tid,symbol" : "host,symbol", limit, &diff));
+	context.ticket = budget->ticket; /* one for all of its queries, as a request has */
+	assert_ok(diff_make(context, current, base, by_tid ? "tid,symbol" : "host,symbol", limit,
+			    &diff));
 	assert_int_equal(diff->row_count, count_rows(model, of_current, of_base));
 	assert_int_equal(diff->rows->len, MIN(limit ?: SIZE_MAX, diff->row_count));
 	for (unsigned i = 0; i < diff->rows->len; i++) {
@@ -332,8 +335,7 @@ static void rows_that_do_not_fit_take_several_passes(void **state)
 
 	query_rig_compact(model->rig); /* decoded chunks would take much of the pool */
 
-	g_autoptr(Query) idle = ask(model, true);
-	struct memory_pool *pool = idle->plan->budget->pool;
+	struct memory_pool *pool = store_query_memory(query_rig_context(model->rig).store);
 	g_autofree Cells *of_base = model_cells(model, true, BASE_HOSTS);
 	char *report = report_text(checked_report(model, true, true, LIMIT), LIMIT);
 	char *diff = diff_text(checked_diff(model, true, LIMIT), LIMIT);
@@ -343,7 +345,7 @@ static void rows_that_do_not_fit_take_several_passes(void **state)
 	pool->size = SMALL_POOL;
 	assert_same_text(report, report_text(checked_report(model, true, true, LIMIT), LIMIT));
 	assert_same_text(diff, diff_text(checked_diff(model, true, LIMIT), LIMIT));
-	assert_int_equal(pool->used, idle->plan->budget->used);
+	assert_int_equal(pool->used, 0);
 }
 
 int main(void)

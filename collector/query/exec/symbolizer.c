@@ -669,7 +669,7 @@ struct error *frame_names_index(FrameNames *names, uint32_t stacks, StackIndex *
 	names->walked += stacks;
 	if (*index || selection->hides_interpreter || selection->inlines ||
 	    names->walked * INDEXED_PER_WALKED < interner_count(&names->dictionary->stacks) ||
-	    (int64_t)size > (budget->limit - budget->used) / 2)
+	    (int64_t)size > budget_left(budget) / 2)
 		return NULL;
 	TRY(budget_track(budget, &names->charged, names->charged + size));
 	*index = names->index = stack_index_new(names->dictionary, names);

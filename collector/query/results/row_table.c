@@ -169,8 +169,8 @@ static size_t table_memory(const RowTable *table)
 static bool is_too_large(const RowTable *table)
 {
 	const Budget *budget = table->query->plan->budget;
-	int64_t others = budget->used - (int64_t)table->charged;
 	int64_t limit = budget->limit;
+	int64_t others = limit - budget_left(budget) - (int64_t)table->charged;
 
 	return (int64_t)table_memory(table) > CLAMP(limit / 4 * 3 - others, limit / 8,
 						    limit / (table->options.shares_memory ? 4 : 2));
