@@ -22,6 +22,7 @@ struct connection {
 	CURL *curl;
 	struct curl_slist *headers;
 	bool has_token;
+	bool deleting; /* during such a request */
 	int64_t timeout_ns;
 	char detail[CURL_ERROR_SIZE];
 };
@@ -139,6 +140,7 @@ struct error *connection_new(const struct flags *flags, Connection **out)
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_piece);
 	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+	curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L); /* a host may be called ".." */
 	/* On one machine, compressing takes longer than it saves. */
 	if (!connection->endpoint.loopback)
 		curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "gzip");
@@ -170,7 +172,9 @@ static struct error *error_from_body(const Connection *connection, const GString
 
 	if (status == 400 && message)
 		return error_new(ERROR_USAGE, "%s", message);
-	if (denied)
+	if (denied && connection->deleting)
+		advice = " (--token-file needs a token with the role admin)";
+	else if (denied)
 		advice = connection->has_token ? " (--token-file needs a token with the role read)"
 					       : " (--token-file gives a token)";
 	else if (status >= 300 && status < 400)
@@ -225,6 +229,25 @@ struct error *connection_get_whole(Connection *connection, const char *uri,
 				   const struct receiver *receiver, GString *body)
 {
 	return perform(connection, uri, receiver, body);
+}
+
+struct error *connection_ask(Connection *connection, const char *method, const char *uri,
+			     const char *key, json_t **answer)
+{
+	g_autoptr(GString) body = g_string_new(NULL);
+
+	connection->deleting = g_str_equal(method, "DELETE");
+	curl_easy_setopt(connection->curl, CURLOPT_CUSTOMREQUEST, method);
+
+	struct error *err = perform(connection, uri, NULL, body);
+	curl_easy_setopt(connection->curl, CURLOPT_CUSTOMREQUEST, NULL);
+	connection->deleting = false;
+	if (err)
+		return err;
+	*answer = json_loadb(body->str, body->len, 0, NULL);
+	return json_object_get(*answer, key) ? NULL
+					     : error_new(ERROR_INVALID, "%s: " NO_COLLECTOR,
+							 connection->endpoint.display);
 }
 
 void connection_log_warnings(const Connection *connection)

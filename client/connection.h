@@ -1,8 +1,9 @@
-/* Sends GET requests to one collector's API with libcurl, and turns failures into errors. */
+/* Sends requests to one collector's API with libcurl, and turns failures into errors. */
 #pragma once
 
 #include "client/flags.h"
 #include "shared/bytes.h"
+#include "shared/json.h"
 
 typedef struct connection Connection;
 
@@ -26,6 +27,10 @@ struct error *connection_get(Connection *connection, const char *uri,
 /* The same, but appends the answer to body. receiver's take is not used; it may be NULL. */
 struct error *connection_get_whole(Connection *connection, const char *uri,
 				   const struct receiver *receiver, GString *body);
+
+/* For a route whose answer is a JSON object that has key. method is GET or DELETE. */
+struct error *connection_ask(Connection *connection, const char *method, const char *uri,
+			     const char *key, json_t **answer);
 
 /* When the collector sent its latest answer, in Unix seconds by its own clock. */
 int64_t connection_answer_time(const Connection *connection);

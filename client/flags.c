@@ -33,14 +33,14 @@ static char by_help[512];
 
 /* clang-format off */
 static const struct scoped_option all_options[] = {
-	{ SCOPE_ANY, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
-	{ SCOPE_ANY, { "event", "e", "EVENT", "only this event, as perf names it" } },
+	{ SCOPE_SELECTION, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
+	{ SCOPE_SELECTION, { "event", "e", "EVENT", "only this event, as perf names it" } },
 	{ SCOPE_START, { "from", NULL, "TIME", "from this time on: RFC 3339, Unix seconds or now-15m" } },
 	{ SCOPE_START, { "to", NULL, "TIME", "before this time" } },
-	{ SCOPE_ANY, { "last", "l", "DURATION", "only the latest 30s, 15m, 2h", FLAG_LAST } },
-	{ SCOPE_ANY, { "match", "m", "SELECTOR",
+	{ SCOPE_SELECTION, { "last", "l", "DURATION", "only the latest 30s, 15m, 2h", FLAG_LAST } },
+	{ SCOPE_SELECTION, { "match", "m", "SELECTOR",
 	  "a Prometheus selector, such as 'env=\"prod\",comm=~\"nginx.*\"'; repeatable" } },
-	{ SCOPE_ANY, { "focus", NULL, "REGEX", "only samples in a function, inlined or not, whose name has a match" } },
+	{ SCOPE_SELECTION, { "focus", NULL, "REGEX", "only samples in a function, inlined or not, whose name has a match" } },
 	{ SCOPE_DIFF, { "base-host", NULL, "HOST", "the base's hosts; repeatable" } },
 	{ SCOPE_DIFF, { "base-event", NULL, "EVENT", "the base's event (default: the selection's)" } },
 	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },
@@ -54,6 +54,8 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_STATS, { "format", NULL, "text|json", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_FORMAT, { "format", NULL, "text|json|csv", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_HOSTS, { "format", NULL, "text|json|names", "what to print (default: text)", FLAG_FORMAT } },
+	{ SCOPE_STREAMS, { "limit", "n", "ROWS", "only so many of the newest streams (default: all)" } },
+	{ SCOPE_STREAMS, { "format", NULL, "text|json|ids", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_TOP, { "delay", "d", "DURATION", "the time between two reports (default: 2s)", FLAG_DELAY } },
 	{ SCOPE_TOP, { "iterations", NULL, "COUNT", "stop after this many reports", FLAG_ITERATIONS } },
 	{ SCOPE_DOWNLOAD, { "output", "o", "FILE", "where to write; - is standard output", FLAG_OUTPUT } },
@@ -204,7 +206,7 @@ static struct error *set_delay(struct flags *flags, const char *value)
 
 struct error *flags_set(void *context, const struct option_spec *option, const char *value)
 {
-	static const char *const formats[] = { "text", "json", "csv", "names", NULL };
+	static const char *const formats[] = { "text", "json", "csv", "names", "ids", NULL };
 	static const char *const colours[] = { "auto", "always", "never", NULL };
 	struct flags *flags = context;
 

@@ -20,6 +20,8 @@ enum flag_scope {
 	SCOPE_DIFF = 1 << 7,
 	SCOPE_DOWNLOAD = 1 << 8,
 	SCOPE_STATS = 1 << 9,
+	SCOPE_SELECTION = 1 << 10,
+	SCOPE_STREAMS = 1 << 11,
 };
 
 enum format {
@@ -27,6 +29,7 @@ enum format {
 	FORMAT_JSON,
 	FORMAT_CSV,
 	FORMAT_NAMES,
+	FORMAT_IDS,
 };
 
 enum colour_choice {

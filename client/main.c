@@ -18,28 +18,38 @@ struct subcommand {
 
 static const struct subcommand subcommands[] = {
 	{ "hosts", NULL, "list the hosts, with their last chunk, gaps and clock",
-	  "  " PROGRAM " hosts --match 'env=\"prod\"' --last 1h\n", SCOPE_START | SCOPE_HOSTS,
-	  command_hosts },
+	  "  " PROGRAM " hosts --match 'env=\"prod\"' --last 1h\n",
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_HOSTS, command_hosts },
+	{ "streams", NULL, "list the recordings and imports, the newest first",
+	  "  " PROGRAM " streams --host db1 --last 1h\n",
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_STREAMS, command_streams },
 	{ "stats", NULL, "tell what the samples lack: loss, callers, names and runtimes",
-	  "  " PROGRAM " stats --host web-1 --last 15m\n", SCOPE_START | SCOPE_STATS,
-	  command_stats },
+	  "  " PROGRAM " stats --host web-1 --last 15m\n",
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_STATS, command_stats },
 	{ "report", NULL, "print where the samples fell, as perf report does",
 	  "  " PROGRAM " report --host 'web-*' --last 15m\n"
 	  "  " PROGRAM " report --event offcpu-time --by unit,symbol --format csv\n",
-	  SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT, command_report },
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT,
+	  command_report },
 	{ "top", NULL, "keep a report of the last minute on the screen",
-	  "  " PROGRAM " top --by host,comm --last 30s\n", SCOPE_ROWS | SCOPE_INLINE | SCOPE_TOP,
-	  command_top },
+	  "  " PROGRAM " top --by host,comm --last 30s\n",
+	  SCOPE_SELECTION | SCOPE_ROWS | SCOPE_INLINE | SCOPE_TOP, command_top },
 	{ "diff", NULL, "compare with another time, host or label value",
 	  "  " PROGRAM " diff --last 5m --base-from now-1h --base-to now-5m\n"
 	  "  " PROGRAM " diff --host canary --base-host 'web-*' --by symbol\n",
-	  SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT | SCOPE_DIFF, command_diff },
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT | SCOPE_DIFF,
+	  command_diff },
 	{ "download", "[perf.data|symbols.tar|folded|pprof|flamegraph.svg|firefox.json]...",
 	  "save the samples for perf, or in another format",
 	  "  " PROGRAM " download --host db1 --last 10m\n"
 	  "  " PROGRAM " download --last 1h --output busy.svg\n"
 	  "  " PROGRAM " download --last 1m --output - | perf script -i -\n",
-	  SCOPE_START | SCOPE_INLINE | SCOPE_DOWNLOAD, command_download },
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_INLINE | SCOPE_DOWNLOAD, command_download },
+	{ "delete", "host NAME... | stream ID...",
+	  "delete hosts or streams for good, by their whole names",
+	  "  " PROGRAM " delete host db1\n"
+	  "  " PROGRAM " delete stream 5f0c7e9a1b2d43c8a6f4e0d97b3c2a15\n",
+	  0, command_delete },
 };
 
 static void print_overview(FILE *out)

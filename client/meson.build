@@ -6,6 +6,8 @@ client_sources = files(
   'interrupt.c',
   'report.c',
   'stats.c',
+  'streams.c',
+  'table.c',
   'terminal.c',
   'top.c',
 )

@@ -1,6 +1,7 @@
 shared_sources = files(
   'chunk/chunk.c',
   'chunk/envelope.c',
+  'chunk/fingerprint.c',
   'chunk/lz4_frames.c',
   'chunk/stream_target.c',
   'chunk/verify.c',

@@ -81,8 +81,12 @@ static struct error *upload(ChunkSender *sender, Client *client, const char *nam
 	g_auto(Reply) reply = { 0 };
 	TRY(client_call(client, &call, &reply));
 	clock_sync_add_reply(sender->clock, &reply);
-	if (acknowledges(&reply, envelope, file))
+	if (acknowledges(&reply, envelope, file)) {
+		const char *notice = json_string_value(json_object_get(reply.json, "notice"));
+		if (notice)
+			log_info("stream %s: %s", envelope->stream_id, notice);
 		return NULL;
+	}
 	if (reply_is_refusal(&reply)) {
 		*refusal = client_reject(client, &reply);
 		return NULL;

@@ -117,8 +117,11 @@ static struct error *ask_for_stream(Client *client, const char *stream_id,
 	g_autofree char *path = g_strconcat("streams/", stream_id, NULL);
 	g_auto(Reply) reply = { 0 };
 	TRY(client_call(client, &(struct call){ .method = "GET", .path = path }, &reply));
-	if (reply.status == 404 && reply_error_code(&reply))
+	if (reply.status == 404 && reply_error_code(&reply)) {
+		if (g_str_equal(reply_error_code(&reply), "deleted"))
+			*state = (struct stream_state){ .deleted = true };
 		return NULL;
+	}
 	int complete;
 	json_int_t cut_bytes, cut_ns, perf_ns, wall_ns;
 	if (reply.status != 200 || json_unpack(reply.json, "{sbsIsIs{sIsI}}", "complete", &complete,
@@ -136,6 +139,15 @@ static struct error *ask_for_stream(Client *client, const char *stream_id,
 	return NULL;
 }
 
+/* The stream's new chunks get the names of those that it had before it was deleted. */
+static struct error *send_leftovers(Delivery *delivery)
+{
+	worker_set_hurry(delivery->chunks, true);
+	struct error *err = worker_wait(delivery->chunks, false);
+	worker_set_hurry(delivery->chunks, false);
+	return error_wrap(err, "sending what the spool has left of the import that was deleted");
+}
+
 struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 				   struct stream_state *state)
 {
@@ -143,6 +155,7 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 	spool_find_stream(delivery->spool, stream_id, state);
 	if (!delivery->collectors)
 		return NULL;
+	bool in_spool = state->known;
 	g_autoptr(Client) client = client_new(delivery->collectors);
 	client_set_pace(client, CLIENT_HURRIED);
 	struct backoff backoff = { .collectors = delivery->collectors->count, .hurried = true };
@@ -152,7 +165,7 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 		backoff_fail(&backoff, now, collectors_quiet_until(delivery->collectors));
 		/* Without an answer the chunks go to the spool, and delivery_finish() says why. */
 		if (!err || backoff.given_up)
-			return NULL;
+			return state->deleted && in_spool ? send_leftovers(delivery) : NULL;
 		g_usleep((backoff.retry_at - now) / 1000);
 	}
 }

@@ -67,6 +67,7 @@ void delivery_stop_waiting(Delivery *delivery);
 /* What the collector, or else the spool, holds of a stream. */
 struct stream_state {
 	bool known;
+	bool deleted;  /* by a user; it is then not known, and may begin anew */
 	bool complete; /* every chunk up to the last */
 	uint64_t cut_bytes, cut_ns;
 	bool whole_heads;

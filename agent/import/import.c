@@ -98,6 +98,7 @@ static void import_fill_envelope(const struct import *import, const OrderedRecor
 	if (settings->labels)
 		json_object_update(stream->labels, settings->labels);
 	stream->imported = true;
+	stream->fingerprint = ordered->fingerprint ? fingerprint_copy(ordered->fingerprint) : NULL;
 	stream->origin = earlier->known ? earlier->origin : import_anchor(import, ordered);
 	stream->whole_heads = earlier->whole_heads;
 	stream->cut_bytes = earlier->known ? earlier->cut_bytes : settings->chunk_bytes;

@@ -3,6 +3,7 @@ agent_sources += files(
   'byte_order.c',
   'dump.c',
   'file_header.c',
+  'fingerprinter.c',
   'import.c',
   'input.c',
   'local_code.c',

@@ -1,5 +1,6 @@
 #include "agent/import/ordered_records.h"
 
+#include "agent/import/fingerprinter.h"
 #include "agent/import/progress.h"
 #include "shared/perf/stale_tail.h"
 
@@ -16,6 +17,7 @@ struct record_reader {
 	OrderedRecords *ordered;
 	Recording *recording;
 	Progress *progress;
+	Fingerprinter *fingerprinter;
 	uint64_t latest_time; /* for records that have none: they keep their place in the file */
 	uint32_t split_type;  /* of the record whose pieces are being read, or 0 */
 };
@@ -152,6 +154,8 @@ static struct error *reader_visit(void *context, const struct record *record)
 	struct record_reader *reader = context;
 	const EventTable *events = reader->recording->metadata.events;
 
+	fingerprinter_add(reader->fingerprinter, record);
+
 	/*
 	 * A stale tail hides the record's id, so its event is taken to be the one that asks for
 	 * such records.
@@ -180,7 +184,8 @@ struct error *ordered_records_read(Recording *recording, const char *scratch_dir
 	ordered->sorter = sorter_new(&(struct sorter_options){ .directory = scratch_directory });
 
 	g_auto(Progress) progress = progress_begin("reading", recording->input->size);
-	struct record_reader reader = { ordered, recording, &progress };
+	g_autoptr(Fingerprinter) fingerprinter = fingerprinter_new(recording);
+	struct record_reader reader = { ordered, recording, &progress, fingerprinter };
 	TRY(recording_read(recording, reader_visit, &reader));
 	if (recording->metadata.counts_only)
 		return error_new(ERROR_INVALID,
@@ -188,6 +193,7 @@ struct error *ordered_records_read(Recording *recording, const char *scratch_dir
 				 "`perf stat record`; use `perf record`");
 	if (ordered->first_sample == 0)
 		ordered->first_sample = ordered->start;
+	ordered->fingerprint = fingerprinter_finish(fingerprinter);
 	*out = g_steal_pointer(&ordered);
 	return NULL;
 }
@@ -196,6 +202,7 @@ void ordered_records_free(OrderedRecords *ordered)
 {
 	if (!ordered)
 		return;
+	fingerprint_free(ordered->fingerprint);
 	loss_clear(&ordered->loss);
 	sorter_free(ordered->sorter);
 	g_free(ordered);

@@ -7,13 +7,15 @@
 #include "agent/import/recording.h"
 #include "agent/import/sorter.h"
 #include "agent/pipeline/pipeline.h"
+#include "shared/chunk/fingerprint.h"
 
 typedef struct ordered_records {
 	/* On the recording's clock, without made-up times. All 0 if no record has a time. */
 	uint64_t start, first_sample, end;
 
 	uint64_t records;
-	uint64_t stack_dumps; /* records that were left out, since they hold stack memory */
+	uint64_t stack_dumps;     /* records that were left out, since they hold stack memory */
+	Fingerprint *fingerprint; /* or NULL */
 	Loss loss;
 	Sorter *sorter;
 } OrderedRecords;

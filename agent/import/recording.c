@@ -61,6 +61,7 @@ static struct error *recording_read_file(Recording *recording, unsigned index,
 		extent.open_ended = true;
 	}
 	record_stream_free(recording->stream);
+	recording->file_index = index;
 	recording->stream =
 		record_stream_new(&extent, recording->metadata.events, &recording->skipped);
 

@@ -12,6 +12,7 @@ typedef struct recording {
 	struct skipped_bytes skipped;
 
 	RecordStream *stream;
+	unsigned file_index; /* of the stream's file in the input */
 	uint64_t earlier_files_size;
 } Recording;
 

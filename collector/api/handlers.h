@@ -20,6 +20,9 @@ route_handler route_symbols_offer, route_symbols_put, route_lease_take, route_le
 /* Reserves disk space for the body of route_symbols_put. */
 extern const struct body_quota symbol_file_quota;
 
+/* Listing and removing data. */
+route_handler route_streams, route_delete_stream, route_delete_host;
+
 /* Queries. */
 route_handler route_hosts, route_stats, route_label_names, route_label_values;
 route_handler route_timeline, route_host_timelines, route_span;

@@ -35,16 +35,6 @@ static json_t *parse_once(struct listing *listing, const char *text)
 	return value;
 }
 
-static bool has_event(json_t *events, const char *name)
-{
-	g_autoptr(GArray) identities = event_identities_of_json(events, name);
-	g_autofree char *wanted = event_canonical_name(name);
-	for (unsigned i = 0; i < identities->len; i++)
-		if (g_strcmp0(event_identity_at(identities, i)->key, wanted) == 0)
-			return true;
-	return false;
-}
-
 static bool takes_stream(struct listing *listing, const struct host_stream *stream, json_t *labels)
 {
 	const char *event = listing->selection->event;
@@ -54,7 +44,7 @@ static bool takes_stream(struct listing *listing, const struct host_stream *stre
 
 	struct stream_fields fields = { stream->host.name, stream->name, labels };
 	warning_checker_add_stream(listing->checker, &fields);
-	if (event && !has_event(parse_once(listing, stream->events), event))
+	if (event && !events_include(parse_once(listing, stream->events), event))
 		return false;
 	return selection_takes_stream(listing->selection, &fields);
 }

@@ -11,6 +11,7 @@ collector_sources += files(
   'report.c',
   'routes.c',
   'stats.c',
+  'stream_list.c',
   'streams.c',
   'symbols.c',
   'table.c',

@@ -96,9 +96,8 @@ static void add_security(json_t *operation, const struct route *route)
 		return;
 	}
 	/* The empty requirement stands for a collector without tokens. */
-	json_object_update_new(operation,
-			       json_pack("{s[{s[]} {}] ss}", "security", "token", "x-role",
-					 route_role(route) == ROLE_READ ? "read" : "ingest"));
+	json_object_update_new(operation, json_pack("{s[{s[]} {}] ss}", "security", "token",
+						    "x-role", role_name(route_role(route))));
 }
 
 /* The page's files are no part of the API. */

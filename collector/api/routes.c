@@ -29,6 +29,10 @@ static const struct route routes[] = {
 	{ "DELETE", API "symbols/*/leases/*", route_lease_release, ROUTE_INGEST },
 	{ "PUT", API "symbols/*", route_symbols_put, ROUTE_UPLOAD, .max_body = SYMBOL_FILE_MAX, .quota = &symbol_file_quota },
 
+	{ "DELETE", API "streams/*", route_delete_stream, ROUTE_ADMIN },
+	{ "DELETE", API "hosts/**", route_delete_host, ROUTE_ADMIN },
+
+	{ "GET", API "streams", route_streams, ROUTE_QUERY, SELECTION "limit cursor" },
 	{ "POST", API "compact", route_compact, ROUTE_QUERY },
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
 	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION "names" },

@@ -1,11 +1,15 @@
-/* Handles an agent's upload of a chunk, and its query for how much of a stream is stored. */
+/*
+ * Handles an agent's upload of a chunk, its query for how much of a stream is stored, and the
+ * deletion of streams.
+ */
 #include <inttypes.h>
 
 #include "collector/api/clock.h"
 #include "collector/api/handlers.h"
-#include "collector/catalog/streams.h"
+#include "collector/catalog/removal.h"
 #include "collector/ingest/ingest.h"
 #include "collector/query/pattern.h"
+#include "collector/store/removal.h"
 #include "shared/units.h"
 
 static bool token_allows_host(const Request *request, const char *host)
@@ -57,9 +61,9 @@ static void acknowledge(const struct deferred_put *put, const Upload *upload, bo
 {
 	g_autofree char *digest = g_strdup_printf("%016" PRIx64, upload->digest);
 	request_reply_json(put->request, 200,
-			   json_pack("{ss so ss sb}", "stream", upload->envelope->stream_id,
+			   json_pack("{ss so ss sb ss*}", "stream", upload->envelope->stream_id,
 				     "sequence", json_count(upload->envelope->sequence), "digest",
-				     digest, "duplicate", duplicate));
+				     digest, "duplicate", duplicate, "notice", upload->notice));
 	clock_add_reply_header(put->catalog, put->request);
 }
 
@@ -110,11 +114,38 @@ struct error *route_stream(struct service *service, Request *request)
 	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
 	TRY(catalog_prefetch_stream(transaction, id, &stream));
 	TRY(transaction_wait(transaction));
+	struct deleted_stream deleted;
+	TRY(catalog_find_deleted_stream(transaction, id, &deleted));
+	if (stream_is_still_deleted(&stream, &deleted)) {
+		request_refuse(request, 404, "deleted", "stream %s has been deleted", id);
+		return NULL;
+	}
 	if (!stream.id)
 		return error_new(ERROR_NOT_FOUND, "no chunk of stream %s has arrived", id);
 	if (!token_allows_host(request, stream.host))
 		return error_new(ERROR_DENIED,
 				 "this token is tied to other hosts than the stream's");
 	request_reply_json(request, 200, describe_stream(&stream));
+	return NULL;
+}
+
+/* DELETE streams/ID */
+struct error *route_delete_stream(struct service *service, Request *request)
+{
+	const char *id = request_path_part(request, 0);
+	TRY(stream_id_check(id));
+	TRY(removal_delete_stream(service->store, id));
+	request_reply_json(request, 200, json_pack("{si}", "deleted_streams", 1));
+	return NULL;
+}
+
+/* DELETE hosts/NAME */
+struct error *route_delete_host(struct service *service, Request *request)
+{
+	const char *name = request_path_part(request, 0);
+	uint64_t streams = 0;
+	TRY(host_name_check(name));
+	TRY(removal_delete_host(service->store, name, &streams));
+	request_reply_json(request, 200, json_pack("{so}", "deleted_streams", json_count(streams)));
 	return NULL;
 }

@@ -27,6 +27,7 @@ static struct error *take_stream(void *stream, const struct sql_value *row)
 		.highest_sequence = row[11].integer,
 		.has_ended = row[12].type != SQL_TYPE_NULL,
 		.last_sequence = row[12].integer,
+		.pending = row[13].integer != 0,
 	};
 	return NULL;
 }
@@ -38,7 +39,7 @@ struct error *catalog_prefetch_stream(Transaction *transaction, const char *name
 	return transaction_queue(
 		transaction,
 		"SELECT s.id, h.name, boot_id, labels, events, origin_perf_ns, origin_wall_ns,"
-		" cut_bytes, cut_ns, whole_heads, chunks, highest_sequence, last_sequence"
+		" cut_bytes, cut_ns, whole_heads, chunks, highest_sequence, last_sequence, pending"
 		" FROM streams s JOIN hosts h ON h.id = s.host WHERE s.name = $1",
 		SQL_ARGS(SQL_TEXT(name)), take_stream, stream);
 }

@@ -15,6 +15,7 @@ typedef struct stored_stream {
 	int64_t origin_wall_ns;
 	uint64_t cut_bytes, cut_ns;
 	bool whole_heads;
+	bool pending;             /* no query sees it until it is complete */
 	int64_t chunks;           /* ever stored, also those that retention has removed */
 	int64_t highest_sequence; /* -1 before the first chunk */
 	bool has_ended;

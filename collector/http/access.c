@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include "collector/http/listener.h"
 #include "collector/http/request_private.h"
 #include "collector/http/tokens.h"
 
@@ -90,7 +91,7 @@ static void check_token(Access *access, Request *request)
 		request_add_reply_header(request, "WWW-Authenticate", "Bearer realm=\"perfleet\"");
 	} else if (!(roles & needed)) {
 		request_fail(request, error_new(ERROR_DENIED, "this token lacks the role %s",
-						needed == ROLE_READ ? "read" : "ingest"));
+						role_name(needed)));
 	}
 }
 
@@ -104,12 +105,18 @@ static char *host_name_of(const char *header)
 	return g_ascii_strdown(header + bracketed, (gssize)size);
 }
 
-static bool names_this_machine(const Access *access, const char *header)
+static bool names_loopback(const char *header)
 {
 	g_autofree char *name = host_name_of(header);
 	struct in_addr address;
-	if (strcmp(name, "localhost") == 0 || strcmp(name, "::1") == 0 ||
-	    (g_str_has_prefix(name, "127.") && inet_pton(AF_INET, name, &address) == 1))
+	return strcmp(name, "localhost") == 0 || strcmp(name, "::1") == 0 ||
+	       (g_str_has_prefix(name, "127.") && inet_pton(AF_INET, name, &address) == 1);
+}
+
+static bool names_this_machine(const Access *access, const char *header)
+{
+	g_autofree char *name = host_name_of(header);
+	if (names_loopback(header))
 		return true;
 	for (const char *const *host = access->options.allowed_hosts; host && *host; host++) {
 		g_autofree char *allowed = host_name_of(*host);
@@ -134,6 +141,21 @@ static bool is_cross_site_write(const Request *request, const char *host)
 	return !authority || !host || g_ascii_strcasecmp(authority + strlen("://"), host) != 0;
 }
 
+/* A proxy on this machine passes on the requests of others, and mostly shows it in a header. */
+static bool comes_from_this_machine(const Request *request, const char *host)
+{
+	const struct sockaddr *peer =
+		MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+			->client_addr;
+	struct listen_address address = { .size = peer->sa_family == AF_INET
+							  ? sizeof(struct sockaddr_in)
+							  : sizeof(struct sockaddr_in6) };
+	memcpy(&address.storage, peer, address.size);
+	return listen_address_is_loopback(&address) && (!host || names_loopback(host)) &&
+	       !request_header(request, "Forwarded") && !request_header(request, "Via") &&
+	       !request_header(request, "X-Forwarded-For") && !request_header(request, "X-Real-IP");
+}
+
 void access_check(Access *access, Request *request)
 {
 	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
@@ -149,4 +171,11 @@ void access_check(Access *access, Request *request)
 	else if (is_cross_site_write(request, host))
 		request_fail(request, error_new(ERROR_DENIED,
 						"another site's page may not send this request"));
+	else if (request->route && request->route->kind == ROUTE_ADMIN &&
+		 !comes_from_this_machine(request, host))
+		request_fail(
+			request,
+			error_new(ERROR_DENIED,
+				  "without --tokens, only a client on the collector's machine may"
+				  " delete, through 127.0.0.1 or ::1 and no proxy"));
 }

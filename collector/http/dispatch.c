@@ -29,6 +29,7 @@ static enum pool pool_of(const struct route *route)
 		[ROUTE_INSTANT] = POOL_PUBLIC, [ROUTE_PUBLIC] = POOL_PUBLIC,
 		[ROUTE_QUERY] = POOL_QUERY,    [ROUTE_SCRAPE] = POOL_SCRAPE,
 		[ROUTE_INGEST] = POOL_INGEST,  [ROUTE_UPLOAD] = POOL_UPLOAD,
+		[ROUTE_ADMIN] = POOL_QUERY,
 	};
 	return pools[route->kind];
 }
@@ -65,6 +66,10 @@ void *dispatch_url(void *data, const char *url, struct MHD_Connection *connectio
 	for (const char *parameter = query; parameter; parameter = strchr(parameter + 1, '&'))
 		size += PARAMETER_ENTRY_SIZE;
 	client_of(connection)->url_too_long = size > URL_MAX_SIZE;
+	/* A NUL would cut the path short, to the name of something else. No name has a \1. */
+	char *nul = strstr(url, "%00");
+	if (nul && (!query || nul < query))
+		nul[2] = '1';
 	if (size > URL_MAX_SIZE && query && query[1])
 		query[1] = '\0';
 	return NULL;

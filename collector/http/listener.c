@@ -60,7 +60,10 @@ bool listen_address_is_loopback(const struct listen_address *address)
 	const struct sockaddr_in6 *v6 = (const void *)&address->storage;
 	if (address->storage.ss_family == AF_INET)
 		return ntohl(v4->sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	return IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr);
+	/* A socket on [::] sees its IPv4 clients under mapped addresses. */
+	return IN6_IS_ADDR_LOOPBACK(&v6->sin6_addr) ||
+	       (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr) &&
+		v6->sin6_addr.s6_addr[12] == IN_LOOPBACKNET);
 }
 
 char *listen_address_text(const struct listen_address *address)

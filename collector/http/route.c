@@ -12,6 +12,8 @@ bool route_needs_token(const struct route *route)
 
 enum role route_role(const struct route *route)
 {
+	if (route->kind == ROUTE_ADMIN)
+		return ROLE_ADMIN;
 	return route->kind == ROUTE_INGEST || route->kind == ROUTE_UPLOAD ? ROLE_INGEST : ROLE_READ;
 }
 

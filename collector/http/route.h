@@ -12,6 +12,7 @@ enum route_kind {
 	ROUTE_SCRAPE,  /* the role read; has its own threads, so it answers under query overload */
 	ROUTE_INGEST,  /* the role ingest; must be quick, because acknowledgements wait behind it */
 	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
+	ROUTE_ADMIN,   /* the role admin; without tokens, only a client on the same machine */
 };
 
 enum {

@@ -6,7 +6,7 @@
 #include "shared/files.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define LINE_FORM "a line reads ROLE TOKEN [HOST...], where ROLE is ingest, read or ingest,read"
+#define LINE_FORM "a line reads ROLE[,ROLE] TOKEN [HOST...], where ROLE is ingest, read or admin"
 
 enum {
 	FILE_MAX_SIZE = 64 << 20,
@@ -53,11 +53,22 @@ static GStrv split_words(const char *line)
 	return g_strv_builder_end(words);
 }
 
+const char *role_name(enum role role)
+{
+	static const char *const names[] = {
+		[ROLE_INGEST] = "ingest",
+		[ROLE_READ] = "read",
+		[ROLE_ADMIN] = "admin",
+	};
+	return names[role];
+}
+
 static unsigned role_named(const char *word)
 {
-	if (g_ascii_strcasecmp(word, "ingest") == 0)
-		return ROLE_INGEST;
-	return g_ascii_strcasecmp(word, "read") == 0 ? ROLE_READ : 0;
+	for (unsigned role = ROLE_INGEST; role <= ROLE_ADMIN; role <<= 1)
+		if (g_ascii_strcasecmp(word, role_name(role)) == 0)
+			return role;
+	return 0;
 }
 
 static struct error *check_token_syntax(const char *token)
@@ -84,10 +95,11 @@ static struct error *add_line(Tokens *tokens, const char *line)
 		return error_new(ERROR_USAGE, "no %s; " LINE_FORM, roles ? "token" : "role");
 	TRY(check_token_syntax(*word));
 	char **hosts = word + 1;
-	if (*hosts && (roles & ROLE_READ))
-		return error_new(ERROR_USAGE,
-				 "a token that may read sees every host, so it cannot be tied to"
-				 " some; " LINE_FORM);
+	if (*hosts && roles != ROLE_INGEST)
+		return error_new(
+			ERROR_USAGE,
+			"a token that may %s every host, so it cannot be tied to some; " LINE_FORM,
+			roles & ROLE_READ ? "read sees" : "delete reaches");
 
 	struct grant *grant = g_new(struct grant, 1);
 	*grant = (struct grant){ roles, *hosts ? g_strdupv(hosts) : NULL };

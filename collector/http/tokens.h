@@ -7,7 +7,10 @@
 enum role {
 	ROLE_INGEST = 1 << 0,
 	ROLE_READ = 1 << 1,
+	ROLE_ADMIN = 1 << 2,
 };
+
+const char *role_name(enum role role);
 
 struct grant {
 	unsigned roles;

@@ -81,5 +81,6 @@ void upload_free(Upload *upload)
 	free(upload->counts);
 	g_free(upload->clock);
 	error_free(upload->conflict);
+	g_free(upload->notice);
 	g_free(upload);
 }

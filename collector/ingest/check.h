@@ -20,6 +20,7 @@ typedef struct upload {
 	/* Set by dedup_classify(). An upload that has neither is new. */
 	bool duplicate;
 	struct error *conflict;
+	char *notice; /* for the sender to show to its user, or NULL */
 
 	uint64_t position; /* set by pack_write() */
 } Upload;
@@ -31,6 +32,9 @@ static inline bool upload_is_new(const Upload *upload)
 {
 	return !upload->duplicate && !upload->conflict;
 }
+
+#define upload_set_notice(upload, ...)                                                             \
+	(g_free((upload)->notice), (upload)->notice = g_strdup_printf(__VA_ARGS__))
 
 /* Decompresses file, and checks its checksums and its envelope. ERROR_INVALID or ERROR_LIMIT. */
 struct error *check_envelope(struct span file, Chunk **chunk);

@@ -1,15 +1,27 @@
 #include "collector/ingest/commit.h"
 
 #include "collector/catalog/hosts.h"
+#include "collector/catalog/imports.h"
 #include "collector/catalog/objects.h"
+#include "collector/catalog/removal.h"
 #include "collector/ingest/dedup.h"
+#include "collector/ingest/replacement.h"
+
+/* One try to commit a batch. Only the rare one that deletes a stream keeps all other writers out.
+ */
+struct attempt {
+	enum transaction_kind kind;
+	bool needs_write; /* it failed for that reason */
+};
 
 /* One upload on its way through the transaction. */
 struct entry {
 	Transaction *transaction;
 	Upload *upload;
 	int64_t pack, now_ns;
+	struct attempt *attempt;
 	int64_t host, stream;
+	bool begins_stream;
 	Dedup dedup;
 	Retime *retime;
 	struct time_map map;
@@ -26,6 +38,24 @@ static void entry_free(void *data)
 static int64_t entry_sequence(const struct entry *entry)
 {
 	return (int64_t)entry->upload->envelope->sequence;
+}
+
+static struct error *require_write(const struct entry *entry)
+{
+	entry->attempt->needs_write = entry->attempt->kind != TRANSACTION_WRITE;
+	return entry->attempt->needs_write ? error_new(ERROR_CONFLICT, "other writers may run")
+					   : NULL;
+}
+
+static bool completes_stream(const struct entry *entry)
+{
+	const struct envelope *envelope = entry->upload->envelope;
+	StoredStream after = entry->dedup.stream;
+	after.chunks += !envelope->dropped;
+	after.has_ended |= envelope->last;
+	if (envelope->last)
+		after.last_sequence = entry_sequence(entry);
+	return stored_stream_is_complete(&after);
 }
 
 static struct error *add_tombstone(const struct entry *entry)
@@ -53,6 +83,7 @@ static struct error *add_chunk(const struct entry *entry)
 		.size = entry->upload->file.size,
 		.start_ns = entry->map.fleet_start,
 		.end_ns = entry->map.fleet_end,
+		.apart = entry->dedup.stream.pending ? APART_BY_PENDING : NOT_APART,
 		.digests = digests,
 	};
 	if (entry->dedup.has_tombstone)
@@ -155,13 +186,27 @@ static struct error *prefetch_stream(struct entry *entry)
 	return dedup_prefetch(&entry->dedup, entry->transaction, entry->upload);
 }
 
+static struct error *delete_leftovers(struct entry *entry)
+{
+	StoredStream *stream = &entry->dedup.stream;
+	TRY(require_write(entry));
+	TRY(catalog_delete_stream(entry->transaction, entry->upload->envelope->stream_id, stream,
+				  entry->now_ns));
+	stored_stream_clear(stream);
+	*stream = (StoredStream){ .highest_sequence = -1 };
+	return NULL;
+}
+
 static struct error *classify_and_prefetch_clocks(struct entry *entry)
 {
 	Upload *upload = entry->upload;
 	TRY(dedup_classify(&entry->dedup, entry->transaction, upload));
 	if (!upload_is_new(upload))
 		return NULL;
+	if (entry->dedup.replaces_leftovers)
+		TRY(delete_leftovers(entry));
 	entry->stream = entry->dedup.stream.id;
+	entry->begins_stream = !entry->stream;
 	entry->retime = retime_new(entry->host, upload->envelope, upload->clock);
 	TRY(retime_prefetch(entry->retime, entry->transaction, entry->stream));
 	if (entry->stream)
@@ -170,14 +215,52 @@ static struct error *classify_and_prefetch_clocks(struct entry *entry)
 				  upload->events, &entry->stream);
 }
 
+static struct error *begin_stream(struct entry *entry)
+{
+	const Fingerprint *fingerprint = entry->upload->envelope->fingerprint;
+	Dedup *dedup = &entry->dedup;
+	dedup->stream.highest_sequence = dedup->deleted_chunks - 1;
+	if (dedup->deleted_chunks)
+		TRY(catalog_skip_deleted_chunks(entry->transaction, entry->stream,
+						dedup->stream.highest_sequence));
+	dedup->stream.pending = dedup->begins_pending && !completes_stream(entry);
+	if (dedup->stream.pending)
+		TRY(catalog_set_pending(entry->transaction, entry->stream, true));
+	return fingerprint ? catalog_add_fingerprint(entry->transaction, entry->stream, fingerprint)
+			   : NULL;
+}
+
+static struct error *update_import(const struct entry *entry)
+{
+	const struct envelope *envelope = entry->upload->envelope;
+	if (envelope->last && envelope->fingerprint && !entry->begins_stream)
+		TRY(catalog_update_fingerprint(entry->transaction, entry->stream,
+					       envelope->fingerprint));
+	if (!completes_stream(entry))
+		return NULL;
+	if (entry->dedup.stream.pending)
+		TRY(catalog_set_pending(entry->transaction, entry->stream, false));
+
+	g_auto(Replacement) replacement = { 0 };
+	TRY(replacement_plan(entry->transaction, entry->upload, entry->stream, &replacement));
+	if (replacement_is_empty(&replacement))
+		return NULL;
+	TRY(require_write(entry));
+	return replacement_apply(entry->transaction, &replacement, entry->upload, entry->now_ns);
+}
+
 static struct error *write_rows(struct entry *entry)
 {
 	if (!upload_is_new(entry->upload))
 		return NULL;
+	if (entry->begins_stream)
+		TRY(begin_stream(entry));
 	TRY(retime_chunk(entry->retime, entry->transaction, entry->stream, &entry->map));
 	TRY(entry->upload->envelope->dropped ? add_tombstone(entry) : add_chunk(entry));
 	TRY(update_gaps(entry));
 	TRY(update_stream(entry));
+	if (entry->upload->envelope->imported)
+		TRY(update_import(entry));
 	TRY(update_host_counters(entry));
 	return update_host_status(entry);
 }
@@ -216,11 +299,11 @@ static int compare_hosts(const void *first, const void *second)
 
 /* Each round takes two round trips to the catalog, however many chunks it has. */
 static struct error *add_uploads(Transaction *transaction, GPtrArray *uploads, int64_t pack,
-				 int64_t now_ns)
+				 int64_t now_ns, struct attempt *attempt)
 {
 	g_autoptr(GPtrArray) waiting = g_ptr_array_new_with_free_func(entry_free);
 	for (unsigned i = 0; i < uploads->len; i++) {
-		struct entry entry = { transaction, uploads->pdata[i], pack, now_ns };
+		struct entry entry = { transaction, uploads->pdata[i], pack, now_ns, attempt };
 		g_ptr_array_add(waiting, g_memdup2(&entry, sizeof(entry)));
 	}
 	/* All collectors lock hosts in this order, so they cannot deadlock. */
@@ -234,10 +317,11 @@ static struct error *add_uploads(Transaction *transaction, GPtrArray *uploads, i
 		TRY(transaction_wait(transaction));
 		TRY(step_all(round, write_rows));
 	}
-	/* A conflict leaves no trace, not even the host's row that was added to be locked. */
+	/* A conflict or a duplicate leaves no trace, not even a host that was added to be locked.
+	 */
 	for (unsigned i = 0; i < uploads->len; i++) {
 		const Upload *upload = uploads->pdata[i];
-		if (upload->conflict)
+		if (!upload_is_new(upload))
 			TRY(catalog_delete_unused_host(transaction, upload->envelope->host));
 	}
 	return NULL;
@@ -260,11 +344,11 @@ static bool count_new_samples(const GPtrArray *uploads, uint64_t *samples)
 	return any;
 }
 
-struct error *commit_batch(Catalog *catalog, GPtrArray *uploads, const Pack *pack,
-			   bool *pack_in_use)
+static struct error *try_commit(Catalog *catalog, GPtrArray *uploads, const Pack *pack,
+				struct attempt *attempt, bool *pack_in_use)
 {
 	g_autoptr(Transaction) transaction = NULL;
-	TRY(transaction_begin(catalog, TRANSACTION_WRITE_ROWS, &transaction));
+	TRY(transaction_begin(catalog, attempt->kind, &transaction));
 	int64_t now_ns = catalog_now(catalog, NULL);
 	struct stored_object row = { .name = pack->name,
 				     .level = LEVEL_PACK,
@@ -273,7 +357,7 @@ struct error *commit_batch(Catalog *catalog, GPtrArray *uploads, const Pack *pac
 				     .last_arrival = now_ns };
 	if (pack->name)
 		TRY(catalog_add_object(transaction, &row));
-	TRY(add_uploads(transaction, uploads, row.id, now_ns));
+	TRY(add_uploads(transaction, uploads, row.id, now_ns, attempt));
 
 	uint64_t samples;
 	bool has_new_chunks = count_new_samples(uploads, &samples);
@@ -285,4 +369,22 @@ struct error *commit_batch(Catalog *catalog, GPtrArray *uploads, const Pack *pac
 	struct error *err = transaction_commit(transaction);
 	*pack_in_use = has_new_chunks && !commit_did_not_fit(err);
 	return err;
+}
+
+struct error *commit_batch(Catalog *catalog, GPtrArray *uploads, const Pack *pack,
+			   bool *pack_in_use)
+{
+	struct attempt attempt = { TRANSACTION_WRITE_ROWS };
+	g_autoptr(Error) err = try_commit(catalog, uploads, pack, &attempt, pack_in_use);
+	if (!attempt.needs_write)
+		return g_steal_pointer(&err);
+
+	for (unsigned i = 0; i < uploads->len; i++) {
+		Upload *upload = uploads->pdata[i];
+		upload->duplicate = false;
+		g_clear_pointer(&upload->conflict, error_free);
+		g_clear_pointer(&upload->notice, g_free);
+	}
+	return try_commit(catalog, uploads, pack, &(struct attempt){ TRANSACTION_WRITE },
+			  pack_in_use);
 }

@@ -2,6 +2,10 @@
 
 #include <inttypes.h>
 
+#include "collector/catalog/imports.h"
+#include "collector/catalog/removal.h"
+#include "collector/ingest/replacement.h"
+
 static void mark_conflict(Upload *upload, const char *reason)
 {
 	upload->conflict =
@@ -72,6 +76,20 @@ static void compare_with_stream(Upload *upload, const StoredStream *stream)
 		mark_conflict(upload, reason);
 }
 
+/* Agents from before fingerprints make the same chunks of a file, but for their envelopes. */
+static struct error *compare_digests(const Dedup *dedup, Transaction *transaction, Upload *upload,
+				     uint64_t stored)
+{
+	bool same = upload->envelope->dropped || stored == upload->digest;
+	if (!same && upload->envelope->imported) {
+		g_autoptr(Fingerprint) fingerprint = NULL;
+		TRY(catalog_find_fingerprint(transaction, dedup->stream.id, &fingerprint));
+		same = !fingerprint != !upload->envelope->fingerprint;
+	}
+	mark_duplicate_or_conflict(upload, same, "other content is stored under this number");
+	return NULL;
+}
+
 /* For a sequence number under which a chunk or a tombstone has arrived before. */
 static struct error *compare_with_earlier_upload(Dedup *dedup, Transaction *transaction,
 						 Upload *upload)
@@ -82,11 +100,8 @@ static struct error *compare_with_earlier_upload(Dedup *dedup, Transaction *tran
 	bool has_chunk;
 	TRY(catalog_find_chunk_digest(transaction, dedup->stream.id, sequence, &digest,
 				      &has_chunk));
-	if (has_chunk) {
-		mark_duplicate_or_conflict(upload, is_tombstone || digest == upload->digest,
-					   "other content is stored under this number");
-		return NULL;
-	}
+	if (has_chunk)
+		return compare_digests(dedup, transaction, upload, digest);
 
 	g_autofree char *counts = NULL;
 	TRY(catalog_find_tombstone(transaction, dedup->stream.id, sequence, &counts));
@@ -101,6 +116,38 @@ static struct error *compare_with_earlier_upload(Dedup *dedup, Transaction *tran
 	return NULL;
 }
 
+static uint64_t settings_of(const Upload *upload)
+{
+	const struct envelope *envelope = upload->envelope;
+	return stream_settings_hash(upload->labels, envelope->origin.wall_ns, envelope->cut_bytes,
+				    envelope->cut_ns);
+}
+
+/*
+ * A recording goes on after the chunks that were deleted. An import may be made again, but its
+ * chunks may also be what was left to send of the deleted one: so it counts only if all of it
+ * comes.
+ */
+static struct error *classify_first(Dedup *dedup, Transaction *transaction, Upload *upload,
+				    const struct deleted_stream *deleted)
+{
+	const struct envelope *envelope = upload->envelope;
+	if (envelope->imported) {
+		dedup->begins_pending = deleted->found && deleted->settings == settings_of(upload);
+		return replacement_classify(transaction, upload, &dedup->begins_pending);
+	}
+	dedup->deleted_chunks = deleted->found ? deleted->highest_sequence + 1 : 0;
+	upload->duplicate = (int64_t)envelope->sequence < dedup->deleted_chunks;
+	return NULL;
+}
+
+/* Whether the upload may be of another import than its stream, with a deletion in between. */
+static bool has_other_settings(const Upload *upload, const StoredStream *stream)
+{
+	return upload->envelope->imported && strcmp(stream->host, upload->envelope->host) == 0 &&
+	       settings_of(upload) != stored_stream_settings(stream);
+}
+
 struct error *dedup_prefetch(Dedup *dedup, Transaction *transaction, const Upload *upload)
 {
 	return catalog_prefetch_stream(transaction, upload->envelope->stream_id, &dedup->stream);
@@ -109,8 +156,19 @@ struct error *dedup_prefetch(Dedup *dedup, Transaction *transaction, const Uploa
 struct error *dedup_classify(Dedup *dedup, Transaction *transaction, Upload *upload)
 {
 	int64_t sequence = (int64_t)upload->envelope->sequence;
-	if (!dedup->stream.id)
-		return NULL;
+	if (!dedup->stream.id || has_other_settings(upload, &dedup->stream)) {
+		struct deleted_stream deleted;
+		TRY(catalog_find_deleted_stream(transaction, upload->envelope->stream_id,
+						&deleted));
+		dedup->replaces_leftovers =
+			dedup->stream.id && stream_is_still_deleted(&dedup->stream, &deleted);
+		if (!dedup->stream.id || dedup->replaces_leftovers)
+			return classify_first(dedup, transaction, upload, &deleted);
+		/* A leftover of the deleted import, after the file was imported again. */
+		upload->duplicate = deleted.found && deleted.settings == settings_of(upload);
+		if (upload->duplicate)
+			return NULL;
+	}
 	compare_with_stream(upload, &dedup->stream);
 	/* Only a late or repeated chunk needs more than its stream's row. */
 	if (!upload_is_new(upload) || sequence > dedup->stream.highest_sequence)

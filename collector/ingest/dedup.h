@@ -13,6 +13,11 @@ typedef struct dedup {
 	bool in_gap; /* the chunk is late, and its number lies in this gap: */
 	struct sequence_gap gap;
 	bool has_tombstone;
+
+	/* For an upload that begins its stream, perhaps anew after a deletion. */
+	bool replaces_leftovers; /* stream is what came of a deleted import, and has to go */
+	bool begins_pending;
+	int64_t deleted_chunks; /* of a recording that goes on */
 } Dedup;
 
 void dedup_clear(Dedup *dedup);

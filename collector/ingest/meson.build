@@ -4,4 +4,5 @@ collector_sources += files(
   'dedup.c',
   'ingest.c',
   'pack.c',
+  'replacement.c',
 )

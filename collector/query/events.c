@@ -186,3 +186,14 @@ enum quantity event_quantity(const char *event)
 		return QUANTITY_CYCLES;
 	return g_str_equal(name, "offcpu-time") ? QUANTITY_WAITING_NS : QUANTITY_EVENTS;
 }
+
+bool events_include(json_t *events, const char *name)
+{
+	g_autoptr(GArray) identities = event_identities_of_json(events, name);
+	g_autofree char *wanted = event_canonical_name(name);
+
+	for (unsigned i = 0; i < identities->len; i++)
+		if (g_strcmp0(event_identity_at(identities, i)->key, wanted) == 0)
+			return true;
+	return false;
+}

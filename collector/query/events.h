@@ -36,6 +36,9 @@ static inline const struct event_identity *event_identity_at(const GArray *ident
 	return &g_array_index(identities, struct event_identity, index);
 }
 
+/* Whether one of those events is the named one, in any spelling. */
+bool events_include(json_t *events, const char *name);
+
 /* What an event's periods count. */
 enum quantity {
 	QUANTITY_EVENTS,

@@ -12,6 +12,7 @@ collector_sources += files(
   'orphans.c',
   'pins.c',
   'query_queue.c',
+  'removal.c',
   'retention.c',
   'retired_objects.c',
   'scratch.c',

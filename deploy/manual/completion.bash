@@ -23,7 +23,8 @@ _perfleet_files() {
 	compopt -o "$1" 2>/dev/null
 }
 
-_perfleet_hosts() {
+# Offers what the client prints for these arguments.
+_perfleet_ask() {
 	local i connection=()
 	for ((i = 2; i < ${#words[@]}; i++)); do
 		case ${words[i]} in
@@ -33,8 +34,15 @@ _perfleet_hosts() {
 		--collector=* | --token-file=* | --ca-file=*) connection+=("${words[i]}") ;;
 		esac
 	done
-	_perfleet_offer "$current" < <("$program" hosts --format names --timeout 2 \
-		"${connection[@]}" 2>/dev/null)
+	_perfleet_offer "$current" < <("$program" "$@" --timeout 2 "${connection[@]}" 2>/dev/null)
+}
+
+_perfleet_deletable() {
+	case " ${words[*]:2} " in
+	*' host '*) _perfleet_ask hosts --format names ;;
+	*' stream '*) _perfleet_ask streams --format ids --limit 1000 ;;
+	*) _perfleet_list "$current" host stream ;;
+	esac
 }
 
 # The help of report's --by lists the keys, over several lines.
@@ -51,7 +59,7 @@ _perfleet_value() {
 	*DIR | PATH) _perfleet_files dirnames ;;
 	*'|'*) _perfleet_list "$current" "${1//|/ }" ;;
 	host) _perfleet_list "$current" host ;;
-	HOST) _perfleet_hosts ;;
+	HOST) _perfleet_ask hosts --format names ;;
 	MODE) _perfleet_list "$current" auto fp dwarf none ;;
 	STYLE) _perfleet_list "$current" auto path virtual ;;
 	PID*) _perfleet_list "$current" "$(cd /proc && echo [0-9]*)" ;;
@@ -78,6 +86,8 @@ _perfleet_operand() {
 	local choices='\[([^]]*\|[^]]*)\]'
 	if [[ $1 == *FILE* ]]; then
 		_perfleet_files default
+	elif [[ $1 == *'stream ID'* ]]; then
+		_perfleet_deletable
 	elif [[ $1 =~ $choices ]]; then
 		_perfleet_list "$current" "${BASH_REMATCH[1]//|/ }"
 	fi

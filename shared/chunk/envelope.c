@@ -57,6 +57,7 @@ struct envelope *envelope_copy(const struct envelope *envelope)
 	copy->status = json_deep_copy(envelope->status);
 	copy->target = json_deep_copy(envelope->target);
 	copy->processes = envelope->processes ? g_array_copy(envelope->processes) : NULL;
+	copy->fingerprint = envelope->fingerprint ? fingerprint_copy(envelope->fingerprint) : NULL;
 	copy->events = envelope_events_new();
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		struct envelope_event event =
@@ -78,6 +79,7 @@ void envelope_free(struct envelope *envelope)
 	json_decref(envelope->labels);
 	json_decref(envelope->status);
 	json_decref(envelope->target);
+	fingerprint_free(envelope->fingerprint);
 	g_clear_pointer(&envelope->processes, g_array_unref);
 	g_array_unref(envelope->events);
 	g_free(envelope);
@@ -202,6 +204,9 @@ void envelope_write(GByteArray *out, const struct envelope *envelope)
 	/* Where it is true it is left out: a resumed import must repeat its chunks to the byte. */
 	if (envelope->imported && !envelope->whole_heads)
 		json_object_set_new(object, "whole_heads", json_false());
+	if (envelope->fingerprint)
+		json_object_set_new(object, "fingerprint",
+				    fingerprint_to_json(envelope->fingerprint, envelope->last));
 
 	g_autofree char *text = json_dumps(object, JSON_COMPACT | JSON_SORT_KEYS);
 	g_assert(text);
@@ -343,6 +348,7 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 	int imported = 0;
 	int dropped = 0;
 	json_t *status = json_object_get(object, "status");
+	json_t *fingerprint = json_object_get(object, "fingerprint");
 
 	TRY(unpack(object, "{ss sI sb sb sb sI sI sI sI sI}", "stream", &stream_id, "sequence",
 		   WORD_AT(envelope->sequence), "last", &last, "imported", &imported, "dropped",
@@ -374,6 +380,9 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 					 STATUS_MAX_SIZE);
 		envelope->status = json_incref(status);
 	}
+	if (fingerprint && imported)
+		TRY(error_wrap(fingerprint_from_json(fingerprint, &envelope->fingerprint),
+			       "its fingerprint"));
 	TRY(unpack_coverage(object, envelope));
 	return unpack_events(json_object_get(object, "events"), envelope->events);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "shared/chunk/fingerprint.h"
 #include "shared/cursor.h"
 #include "shared/json.h"
 
@@ -73,6 +74,9 @@ typedef struct envelope {
 	 * process, up to 65,536, which moves its cuts.
 	 */
 	bool whole_heads;
+
+	/* Of an import, or NULL. Only the last chunk is written with its checkpoints. */
+	Fingerprint *fingerprint;
 
 	uint64_t foreign_size; /* of the foreign part, decompressed; chunk_write() sets it */
 

@@ -11,7 +11,7 @@ from harness.chunks import Stream
 # The tables from which the programs parse their flags.
 SOURCES = {"perfleet": "client/flags.c", "perfleet-agent": "agent/cli/flags.c",
            "perfleet-collector": "collector/settings.c"}
-COMMANDS = {"perfleet": ["hosts", "stats", "report", "top", "diff", "download"],
+COMMANDS = {"perfleet": ["hosts", "streams", "stats", "report", "top", "diff", "download", "delete"],
             "perfleet-agent": ["record", "import", "flush", "dump", "check"],
             "perfleet-collector": [""]}
 
@@ -79,7 +79,8 @@ def test_completion_knows_every_command_and_flag(complete, program):
 
 
 @pytest.mark.parametrize("line, offered", [
-    ("perfleet d", "diff download"),
+    ("perfleet d", "diff download delete"),
+    ("perfleet delete ", "host stream"),
     ("perfleet report --base", ""),
     ("perfleet diff --collector http://a:1 --base-f", "--base-from"),
     ("perfleet report --format ", "text json csv"),
@@ -106,4 +107,7 @@ def test_completion_offers_hosts_as_text(complete, collector, processes):
     assert complete("perfleet top --host w", PERFLEET_COLLECTOR=collector.url) == expected
     assert complete(f"perfleet diff --collector {collector.url} --base-host w",
                     PERFLEET_COLLECTOR=f"{collector.url}/elsewhere") == expected
+    assert complete("perfleet delete host db w", PERFLEET_COLLECTOR=collector.url) == expected
+    assert complete("perfleet delete stream ", PERFLEET_COLLECTOR=collector.url) == \
+        set(collector.streams())
     assert not (processes.directory / "ran").exists()

@@ -125,6 +125,13 @@ class Collector:
     def post(self, path: str, body: bytes = b"", **query: Any) -> Response:
         return self.request("POST", path, body, **query)
 
+    def delete(self, path: str, status: int | None = 200, **options: Any) -> Response:
+        return self.request("DELETE", path, status=status, **options)
+
+    def streams(self, **query: Any) -> dict[str, Any]:
+        """By id, the newest first."""
+        return {stream["id"]: stream for stream in self.get("streams", **query).json()["streams"]}
+
     def hosts(self, **query: Any) -> dict[str, Any]:
         """By name."""
         return {host["name"]: host for host in self.get("hosts", **query).json()["hosts"]}

@@ -3,12 +3,14 @@
 import gzip
 import json
 import re
+import time
 from pathlib import Path
 
 import jsonschema
 import pytest
 
 from harness import ROOT
+from harness.chunks import Stream, anchor
 from harness.crafted import Event, Recording, build_id, symbol_file
 
 SPECIFICATION = Path("/usr/share/openapi-specification/schemas/v3.0/schema.json")
@@ -16,7 +18,7 @@ DESCRIBED = json.loads((ROOT / "collector/api/openapi.json").read_text())
 OPERATIONS = [(method, path) for path, item in DESCRIBED["paths"].items() for method in item]
 MODULE = build_id("server")
 SYMBOLS = symbol_file(MODULE, {0x1000: "main", 0x1100: "serve"})
-TOKENS = {"read": "r" * 32, "ingest": "i" * 32}
+TOKENS = {"read": "r" * 32, "ingest": "i" * 32, "admin": "a" * 32}
 # What an operation or a parameter cannot go without.
 NEEDS = {"getDiff": {"base_host": "*"}, "root_dso": {"root": "main"}}
 
@@ -54,10 +56,18 @@ class Api:
         self.parts = {"stream": stream, "module": MODULE.hex()}
         self.bodies = {"putChunk": chunk, "putSymbols": SYMBOLS}
 
+    def something_to_delete(self):
+        stream = Stream("spare", origin=anchor(time.time_ns()))
+        self.collector.put(stream.path(0), stream.chunk(0, samples=0), status=200,
+                           headers={"Authorization": f"Bearer {TOKENS['ingest']}"})
+        return {"stream": stream.id, "host_name": "spare"}
+
     def call(self, method, path, status=200, role=None, headers=(), **query):
         operation = self.paths[path][method]
         parts = {p["name"]: self.parts.get(p["name"], p.get("example"))
                  for p in operation["parameters"] if p["in"] == "path"}
+        if role_of(operation) == "admin":
+            parts = self.something_to_delete()
         headers = dict(headers)
         if token := TOKENS.get(role_of(operation) if role is None else role):
             headers["Authorization"] = f"Bearer {token}"
