@@ -7,6 +7,7 @@ collector_sources += files(
   'compaction_slots.c',
   'compactor.c',
   'data_directory.c',
+  'decode_cache.c',
   'expired_ranges.c',
   'lease.c',
   'orphans.c',

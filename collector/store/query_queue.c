@@ -54,7 +54,7 @@ struct ticket {
 };
 
 struct query_queue {
-	struct query_queue_options options;
+	struct memory_pool *pool;
 	Periodic *thread;
 	atomic_bool has_garbage; /* a large query has freed its memory */
 
@@ -101,7 +101,7 @@ static void set_state(Ticket *ticket, enum ticket_state state)
 
 static int64_t capacity(const QueryQueue *queue, enum lane lane)
 {
-	const struct memory_pool *pool = queue->options.pool;
+	const struct memory_pool *pool = queue->pool;
 
 	return lane == LANE_LONG ? memory_pool_query_limit(pool)
 				 : pool->size / 16 * lanes[lane].sixteenths;
@@ -452,11 +452,11 @@ static void note_garbage(const Ticket *ticket)
 
 /* The queue. */
 
-QueryQueue *query_queue_new(const struct query_queue_options *options)
+QueryQueue *query_queue_new(struct memory_pool *pool)
 {
 	QueryQueue *queue = g_new0(QueryQueue, 1);
 
-	queue->options = *options;
+	queue->pool = pool;
 	g_mutex_init(&queue->mutex);
 	g_cond_init(&queue->released);
 	periodic_start(
@@ -569,7 +569,7 @@ void ticket_unref(Ticket *ticket)
 
 struct memory_pool *ticket_pool(const Ticket *ticket)
 {
-	return ticket->queue->options.pool;
+	return ticket->queue->pool;
 }
 
 /* One that is started again keeps its place, so only older ones count against it. */
@@ -709,8 +709,8 @@ struct error *ticket_make_room(Ticket *ticket)
 		g_mutex_lock(&queue->mutex);
 		grow(ticket);
 		g_mutex_unlock(&queue->mutex);
-		if (queue->options.on_growth)
-			queue->options.on_growth(queue->options.context);
+		if (queue->pool->cache)
+			decode_cache_trim(queue->pool->cache);
 	}
 	return ticket_check(ticket);
 }

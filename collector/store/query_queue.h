@@ -12,11 +12,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "shared/error.h"
+#include "collector/store/decode_cache.h"
 
 struct memory_pool {
 	int64_t size;
 	atomic_int_least64_t used;
+	DecodeCache *cache; /* it lives in what is not used; or NULL */
 };
 
 /* The most that one query may hold. The rest of the pool is kept for cheaper ones. */
@@ -39,14 +40,7 @@ enum {
 
 typedef struct query_queue QueryQueue;
 
-struct query_queue_options {
-	struct memory_pool *pool;
-	/* Unless NULL, called whenever queries have taken more of the pool. */
-	void (*on_growth)(void *context);
-	void *context;
-};
-
-QueryQueue *query_queue_new(const struct query_queue_options *options);
+QueryQueue *query_queue_new(struct memory_pool *pool);
 
 /* Every ticket must be gone. */
 void query_queue_free(QueryQueue *queue);

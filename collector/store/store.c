@@ -108,6 +108,7 @@ static int64_t run_round(void *data)
 {
 	Store *store = data;
 
+	decode_cache_trim(store->query_memory.cache);
 	store_report_once(&store->last.removing, "removing old data", remove_old(store, false));
 	store_report_once(&store->last.deleting, "deleting objects", retired_delete(store));
 	if (store->lease ||
@@ -147,7 +148,8 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->options.memory = options->memory ?: DEFAULT_MEMORY;
 	store->sample_capacity = options->max_disk;
 	store->query_memory.size = (int64_t)(store->options.memory / 3 * 2);
-	store->queue = query_queue_new(&(struct query_queue_options){ &store->query_memory });
+	store->query_memory.cache = decode_cache_new(&store->query_memory);
+	store->queue = query_queue_new(&store->query_memory);
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->space_lock);
 	g_mutex_init(&store->scratch_lock);
@@ -184,6 +186,7 @@ void store_free(Store *store)
 	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
 	claim_table_free(store->claims);
 	query_queue_free(store->queue);
+	decode_cache_free(store->query_memory.cache);
 	lease_free(store->lease);
 	g_mutex_clear(&store->mutex);
 	g_mutex_clear(&store->space_lock);

@@ -118,7 +118,7 @@ static int set_up(void **state)
 	assert_ok(listen_address_parse("127.0.0.1:0", &options.address));
 	assert_ok(server_open(&options, &rig.server));
 	rig.pool.size = 1 << 30;
-	rig.queue = query_queue_new(&(struct query_queue_options){ &rig.pool });
+	rig.queue = query_queue_new(&rig.pool);
 	assert_ok(server_start(rig.server, NULL, rig.queue));
 	rig.url = server_url(rig.server);
 	return 0;

@@ -53,6 +53,21 @@ static void put_queue(GString *out, QueryQueue *queue)
 			  (double)stats.cancellations);
 }
 
+static void put_decode_cache(GString *out, DecodeCache *cache)
+{
+	struct decode_cache_stats stats = decode_cache_stats(cache);
+
+	metric_put_single(out, PREFIX "decode_cache_bytes",
+			  "Decoded chunks and dictionaries that are kept for later queries.",
+			  (double)stats.bytes);
+	metric_put_single(out, PREFIX "decode_cache_hits_total",
+			  "Chunks and dictionaries that a query found decoded.",
+			  (double)stats.hits);
+	metric_put_single(out, PREFIX "decode_cache_misses_total",
+			  "Chunks and dictionaries that a query had to decode.",
+			  (double)stats.misses);
+}
+
 static void put_load(GString *out, const struct server_stats *server, Store *store)
 {
 	const struct memory_pool *pool = store_query_memory(store);
@@ -211,6 +226,7 @@ bool collector_metrics_put(struct service *service, const Request *request, GStr
 	put_process(out, &server);
 	put_load(out, &server, service->store);
 	put_queue(out, store_query_queue(service->store));
+	put_decode_cache(out, store_query_memory(service->store)->cache);
 	put_requests(out, entries);
 	if (objects_get_stats(service->objects, &objects))
 		put_object_store(out, &objects);

@@ -7,7 +7,6 @@
 #include "shared/perf/stack_cut.h"
 
 enum {
-	PACK_BATCH_BYTES = 1 << 20,
 	WORKER_MEMORY_MIN = 8 << 20,
 	AGGREGATOR_BYTES_MAX = 32 << 20,
 };
@@ -344,6 +343,16 @@ static struct error *read_segment_run(struct worker *worker, const struct plan_r
 	return add_rollup(worker, run);
 }
 
+/* Other queries share the chunk, so its periods are squared in a copy. */
+static struct error *add_chunk(struct worker *worker, const struct block *chunk)
+{
+	g_autoptr(GArray) copied = worker->square_unit > 0 ? g_array_copy(chunk->samples) : NULL;
+	struct block block = *chunk;
+
+	block.samples = copied ?: chunk->samples;
+	return add_block(worker, &block);
+}
+
 static struct error *read_run(struct worker *worker, const struct plan_run *run, size_t index)
 {
 	const struct block *chunk =
@@ -354,7 +363,7 @@ static struct error *read_run(struct worker *worker, const struct plan_run *run,
 	if (worker->idle_classifier && !stream_may_idle(run->stream, worker->filter->event))
 		worker->idle_classifier = NULL;
 	if (chunk)
-		TRY(add_block(worker, chunk));
+		TRY(add_chunk(worker, chunk));
 	else if (!run->object->is_pack)
 		TRY(read_segment_run(worker, run));
 
@@ -484,27 +493,21 @@ static void job_free(void *data)
 /* Returns how many workers the jobs can keep busy. */
 static unsigned list_jobs(const struct query_plan *plan, GPtrArray *jobs)
 {
-	struct job *batch = NULL;
-	uint64_t batch_bytes = 0;
-	unsigned parallelism = 0;
+	g_autoptr(GPtrArray) batches = run_set_batch_chunks(plan);
+	unsigned parallelism = batches->len;
 
+	for (unsigned i = 0; i < batches->len; i++) {
+		const GArray *batch = g_ptr_array_index(batches, i);
+		struct job *job = job_new(NULL);
+
+		job->run_count = g_array_append_vals(job->runs, batch->data, batch->len)->len;
+		g_ptr_array_add(jobs, job);
+	}
 	for (unsigned i = 0; i < plan->objects->len; i++) {
 		const struct plan_object *object = g_ptr_array_index(plan->objects, i);
 		if (!object->is_pack) {
 			g_ptr_array_add(jobs, job_new(object));
 			parallelism += object->runs->len;
-			continue;
-		}
-		for (unsigned r = 0; r < object->runs->len; r++) {
-			struct plan_run *run = g_ptr_array_index(object->runs, r);
-			if (!batch || batch_bytes + run->size > PACK_BATCH_BYTES) {
-				batch = job_new(NULL);
-				batch_bytes = 0;
-				g_ptr_array_add(jobs, batch);
-				parallelism++;
-			}
-			batch->run_count = g_array_append_vals(batch->runs, run, 1)->len;
-			batch_bytes += run->size;
 		}
 	}
 	return parallelism;
@@ -584,9 +587,8 @@ static struct error *open_run_set(const struct scan *scan, struct worker *worker
 					 query->read_stacks || filter_needs_strings(&scan->filter),
 					 &worker->reader, &set));
 	else
-		TRY(run_set_open_chunks(objects, query->plan->budget,
-					&g_array_index(job->runs, struct plan_run, 0),
-					job->runs->len, worker->damaged, &set));
+		TRY(run_set_share_chunks(objects, query->plan->budget, job->runs, worker->damaged,
+					 &set));
 	TRY(run_set_symbolize(set, query->read_stacks ? query->symbolizer : NULL));
 	job->set = g_steal_pointer(&set);
 	return classify_idle(scan, worker, job);
