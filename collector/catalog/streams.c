@@ -166,8 +166,8 @@ struct error *catalog_add_tombstone(Transaction *transaction, int64_t stream, in
 {
 	return transaction_run(
 		transaction,
-		"INSERT INTO tombstones (stream, sequence, start_ns, end_ns, arrival, counts)"
-		" VALUES ($1, $2, $3, $4, $5, $6)",
+		"INSERT INTO tombstones (stream, sequence, start_ns, end_ns, arrival, counts,"
+		" writer_version) VALUES ($1, $2, $3, $4, $5, $6, 3)",
 		SQL_ARGS(SQL_INT(stream), SQL_INT(sequence), SQL_INT(tombstone->start_ns),
 			 SQL_INT(tombstone->end_ns), SQL_INT(arrival_ns),
 			 SQL_TEXT(tombstone->counts)),

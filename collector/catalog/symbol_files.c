@@ -73,8 +73,8 @@ struct error *catalog_add_symbol_file(Transaction *transaction, const struct sto
 			    SQL_ARGS(module), &last));
 	return transaction_run(
 		transaction,
-		"INSERT INTO symbol_files (module, position, contents, object, size, digest, arrival)"
-		" VALUES ($1, $2, $3, $4, $5, $6, $7)",
+		"INSERT INTO symbol_files (module, position, contents, object, size, digest, arrival,"
+		" writer_version) VALUES ($1, $2, $3, $4, $5, $6, $7, 3)",
 		SQL_ARGS(module, SQL_INT(last + 1), SQL_INT(file->contents), SQL_TEXT(file->object),
 			 SQL_INT(file->size), SQL_INT(file->digest), SQL_INT(file->arrival)),
 		NULL, NULL);

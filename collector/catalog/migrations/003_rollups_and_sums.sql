@@ -77,3 +77,8 @@ CREATE TABLE deleted_streams (
 	settings BIGINT NOT NULL, -- a hash of its labels, origin and cuts
 	deleted_ns BIGINT NOT NULL
 ) WITHOUT ROWID;
+
+-- The version of the catalog that a row's writer knew. An earlier one would not keep the streams'
+-- times and the stale days up to date, so PostgreSQL, where it may still run, has no default.
+ALTER TABLE tombstones ADD COLUMN writer_version INTEGER NOT NULL DEFAULT 2;
+ALTER TABLE symbol_files ADD COLUMN writer_version INTEGER NOT NULL DEFAULT 2;
