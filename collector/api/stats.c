@@ -124,11 +124,13 @@ struct error *route_stats(struct service *service, Request *request)
 	g_autoptr(GArray) frame_counts = NULL;
 	g_autoptr(json_t) stacks_by_host = json_object();
 	bool with_names = false;
+	uint64_t unknown_tails = 0;
 
 	TRY(parameters_read_flag(request, "names", true, &with_names));
 	TRY(parameters_open_query(service, request, &query));
 	TRY(with_names ? unnamed_frames_count(query, &frame_counts)
 		       : query_sum(query, &(struct query_options){ .all_events = true }));
+	TRY(plan_count_unknown_tails(query->plan, &unknown_tails));
 	if (with_names)
 		TRY(list_stacks(service->catalog, stacks_by_host));
 
@@ -140,7 +142,7 @@ struct error *route_stats(struct service *service, Request *request)
 	}
 
 	json_t *answer = json_pack("{so so so}", "records", records_json(query), "events", events,
-				   "unknown_tails", json_count(query->plan->unknown_tails));
+				   "unknown_tails", json_count(unknown_tails));
 	if (frame_counts)
 		json_object_set_new(answer, "hosts",
 				    hosts_json(query, stacks_by_host, frame_counts));

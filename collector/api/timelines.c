@@ -75,7 +75,7 @@ struct error *route_timeline(struct service *service, Request *request)
 
 	TRY(parameters_read_step(request, &timeline->buckets.step_ns));
 	TRY(parameters_open_query(service, request, &timeline->query));
-	TRY(buckets_lay_out(timeline->query->plan, &timeline->buckets));
+	TRY(query_lay_out(timeline->query, NULL, &timeline->buckets));
 	TRY(query_sum(timeline->query, &(struct query_options){ .buckets = &timeline->buckets }));
 	choose_points(timeline);
 	reply_timeline(request, g_steal_pointer(&timeline));

@@ -86,6 +86,12 @@ struct error *sql_take_text(void *context, const struct sql_value *row)
 	return NULL;
 }
 
+struct error *sql_append_integer(void *context, const struct sql_value *row)
+{
+	g_array_append_vals(context, &row[0].integer, 1);
+	return NULL;
+}
+
 struct first_value {
 	int64_t *value;
 	bool seen;

@@ -47,9 +47,10 @@ static struct error *run_for_ids(Transaction *transaction, const char *head, con
 struct error *catalog_list_streams_with_runs(Transaction *transaction, int64_t from_ns,
 					     int64_t to_ns, GArray *ids)
 {
-	return transaction_run(transaction,
-			       "SELECT DISTINCT stream + 0 FROM runs WHERE apart = 0 AND " RUN_IN_TIME,
-			       SQL_ARGS(TIME_ARGS(from_ns, to_ns)), sql_append_integer, ids);
+	return transaction_run(
+		transaction,
+		"SELECT DISTINCT stream + 0 FROM runs WHERE apart = 0 AND " RUN_IN_TIME,
+		SQL_ARGS(TIME_ARGS(from_ns, to_ns)), sql_append_integer, ids);
 }
 
 struct error *catalog_list_streams_of_host(Transaction *transaction, const char *host,
@@ -80,7 +81,7 @@ struct stream_listing {
 	" origin_wall_ns, origin_perf_ns, (SELECT COALESCE(MAX(end_perf_ns), 0)"                   \
 	" FROM placed_stretches WHERE stream = streams.id), start_ns, end_ns,"                     \
 	" highest_sequence + 1 - chunks - dropped_chunks, dropped_chunks, expired_sequence,"       \
-	" last_sequence FROM streams LEFT JOIN hosts ON hosts.id = host WHERE "
+	" last_sequence FROM streams LEFT JOIN hosts ON hosts.id = host WHERE pending = 0 AND "
 
 static struct error *pass_stream(void *context, const struct sql_value *row)
 {
@@ -119,12 +120,12 @@ struct error *catalog_list_streams_of_hosts(Transaction *transaction, const GArr
 					    int64_t from_ns, int64_t to_ns,
 					    stream_summary_handler *handler, void *context)
 {
-	return run_for_ids(
-		transaction,
-		SELECT_STREAMS "end_ns >= $1 AND start_ns < $2 AND last_day >= $3 AND host",
-		"ORDER BY host, start_ns",
-		SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns), SQL_INT(day_of(from_ns))), host_ids,
-		pass_stream, &(struct stream_listing){ handler, context });
+	return run_for_ids(transaction,
+			   SELECT_STREAMS
+			   "end_ns >= $1 AND start_ns < $2 AND last_day >= $3 AND host",
+			   "ORDER BY host, start_ns",
+			   SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns), SQL_INT(day_of(from_ns))),
+			   host_ids, pass_stream, &(struct stream_listing){ handler, context });
 }
 
 struct error *catalog_list_open_streams(Transaction *transaction, int64_t from_ns, int64_t to_ns,
@@ -211,22 +212,22 @@ struct error *catalog_list_apart_runs(Transaction *transaction, int64_t from_ns,
 				      run_address_handler *handler, void *context)
 {
 	return transaction_run(transaction,
-			       SELECT_RUNS_AND_HOSTS
-			       "apart IN (1, 2) AND end_ns >= $1 AND start_ns < $2",
+			       SELECT_RUNS_AND_HOSTS "apart > 0 AND end_ns >= $1 AND start_ns < $2",
 			       SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns)), pass_run,
 			       &(struct run_listing){ handler, context });
 }
 
 static struct error *take_span(void *spans, const struct sql_value *row)
 {
-	struct stream_span span = { row[0].integer, row[1].integer, row[2].integer, row[3].integer };
+	struct stream_span span = { row[0].integer, row[1].integer, row[2].integer,
+				    row[3].integer };
 
 	g_array_append_val(spans, span);
 	return NULL;
 }
 
-#define SELECT_SPANS(rows)                                                                         \
-	"SELECT stream, (SELECT host FROM streams WHERE id = stream), start_ns, end_ns FROM"       \
+#define SELECT_SPANS(rows)                                                                           \
+	"SELECT stream, (SELECT host FROM streams WHERE id = stream), start_ns, end_ns FROM"         \
 	" (SELECT stream + 0 AS stream, MIN(start_ns) AS start_ns, MAX(end_ns) AS end_ns FROM " rows \
 	" GROUP BY 1) AS spans"
 

@@ -4,6 +4,7 @@ collector_sources += files(
   'hosts.c',
   'imports.c',
   'leases.c',
+  'lookups.c',
   'objects.c',
   'orphans.c',
   'pairing.c',

@@ -194,6 +194,23 @@ struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments
 			       SQL_NO_ARGS, take_object, segments);
 }
 
+struct error *catalog_list_unrolled_segments(Transaction *transaction, unsigned limit,
+					     GArray *segments)
+{
+	return transaction_run(transaction,
+			       SELECT_OBJECTS
+			       "WHERE damaged = 0 AND id IN (SELECT object FROM segment_days"
+			       " WHERE rolled_up = 0) ORDER BY first_arrival, id LIMIT $1",
+			       SQL_ARGS(SQL_INT(limit)), take_object, segments);
+}
+
+struct error *catalog_list_rollup_files(Transaction *transaction, GArray *files)
+{
+	return transaction_run(transaction,
+			       SELECT_OBJECTS "WHERE level IN (4, 5) ORDER BY first_arrival, id",
+			       SQL_NO_ARGS, take_object, files);
+}
+
 static struct error *take_run(void *runs, const struct sql_value *row)
 {
 	struct stored_run run = {
@@ -338,13 +355,28 @@ static struct error *change_object(Transaction *transaction, const char *sql,
 				 object->name);
 }
 
+struct error *catalog_check_object(Transaction *transaction, const struct stored_object *object)
+{
+	return change_object(transaction,
+			     "SELECT 1 FROM objects WHERE id = $1 AND name = $2 AND revision = $3",
+			     object);
+}
+
+struct error *catalog_get_revision(Transaction *transaction, int64_t object, int64_t *revision)
+{
+	return transaction_get(transaction, "SELECT revision FROM objects WHERE id = $1",
+			       SQL_ARGS(SQL_INT(object)), revision);
+}
+
 struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
 				  enum object_mark mark)
 {
-	return change_object(transaction,
-			     mark == OBJECT_FULL ? "UPDATE objects SET level = 2" THIS_OBJECT
-						 : "UPDATE objects SET damaged = 1" THIS_OBJECT,
-			     object);
+	return change_object(
+		transaction,
+		mark == OBJECT_FULL
+			? "UPDATE objects SET level = CASE WHEN level < 4 THEN 2 ELSE 5 END" THIS_OBJECT
+			: "UPDATE objects SET damaged = 1" THIS_OBJECT,
+		object);
 }
 
 struct error *catalog_delete_object(Transaction *transaction, const struct stored_object *object)
@@ -416,76 +448,4 @@ struct error *catalog_get_object_totals(Transaction *transaction, struct object_
 			       " CAST(SUM(samples) FILTER (WHERE level = 3) AS BIGINT),"
 			       " MAX(size) FILTER (WHERE level IN (1, 2)) FROM objects",
 			       SQL_NO_ARGS, take_totals, totals);
-}
-
-enum {
-	/* To PostgreSQL, starting a statement costs several times what a row does. */
-	STREAMS_AT_ONCE = 60,
-};
-
-/*
- * For $1 and $2, the times, and then STREAMS_AT_ONCE ids. Every run has its object, but a plain
- * join would let a planner start from a few objects and read all their runs each time.
- */
-static char *runs_statement(void)
-{
-	GString *sql = g_string_new("SELECT name, level, position, runs.size, start_ns, end_ns, "
-				    "substr(digests, 1, 8), stream "
-				    "FROM runs LEFT JOIN objects ON objects.id = object "
-				    "WHERE end_ns >= $1 AND start_ns < $2 AND stream IN ($3");
-
-	for (unsigned i = 1; i < STREAMS_AT_ONCE; i++)
-		g_string_append_printf(sql, ", $%u", 3 + i);
-	g_string_append(sql, ") ORDER BY stream, end_ns, first_sequence");
-	return g_string_free(sql, false);
-}
-
-struct run_address_listing {
-	run_address_handler *handler;
-	void *context;
-	const int64_t *streams;
-	size_t first;  /* the index of the statement's first stream */
-	size_t latest; /* the index of the latest row's stream */
-};
-
-static struct error *pass_run_address(void *context, const struct sql_value *row)
-{
-	struct run_address_listing *listing = context;
-
-	if (listing->streams[listing->latest] != row[7].integer) {
-		listing->latest = listing->first;
-		while (listing->streams[listing->latest] != row[7].integer)
-			listing->latest++;
-	}
-
-	struct run_address run = {
-		.stream_index = listing->latest,
-		.object = row[0].text,
-		.in_pack = row[1].integer == LEVEL_PACK,
-		.position = row[2].integer,
-		.size = row[3].integer,
-		.start_ns = row[4].integer,
-		.end_ns = row[5].integer,
-		.digest = run_first_digest(row[6].blob),
-	};
-	return listing->handler(listing->context, &run);
-}
-
-struct error *catalog_list_runs_of_streams(Transaction *transaction, const int64_t *streams,
-					   size_t count, int64_t from_ns, int64_t to_ns,
-					   run_address_handler *handler, void *context)
-{
-	g_autofree char *sql = runs_statement();
-	struct sql_value values[2 + STREAMS_AT_ONCE] = { SQL_INT(from_ns), SQL_INT(to_ns) };
-	struct run_address_listing listing = { handler, context, streams };
-
-	for (; listing.first < count; listing.first += STREAMS_AT_ONCE) {
-		/* The last stream fills the arguments that are left. */
-		for (size_t i = 0; i < STREAMS_AT_ONCE; i++)
-			values[2 + i] = SQL_INT(streams[MIN(listing.first + i, count - 1)]);
-		TRY(transaction_run(transaction, sql,
-				    (struct sql_arguments){ values, G_N_ELEMENTS(values) },
-				    pass_run_address, &listing));
-	}
-	return NULL;
 }

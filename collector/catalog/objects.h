@@ -111,6 +111,13 @@ struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t befo
 /* The sums segments that are not damaged, oldest first. */
 struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments);
 
+/* The candidates for rollups, oldest first: segments that are not rolled up for some day. */
+struct error *catalog_list_unrolled_segments(Transaction *transaction, unsigned limit,
+					     GArray *segments);
+
+/* Oldest first. */
+struct error *catalog_list_rollup_files(Transaction *transaction, GArray *files);
+
 /* source tells the runs of several objects apart in one array. */
 struct error *catalog_list_runs(Transaction *transaction, int64_t object, unsigned source,
 				GArray *runs);
@@ -144,14 +151,17 @@ struct error *catalog_add_module_use(Transaction *transaction, int64_t object,
 				     const char *module_hex);
 
 enum object_mark {
-	OBJECT_FULL, /* it becomes a LEVEL_FULL_SEGMENT */
+	OBJECT_FULL, /* it gets LEVEL_FULL_SEGMENT or LEVEL_FULL_ROLLUPS */
 	OBJECT_DAMAGED,
 };
 
-/* These two give ERROR_CONFLICT if the object has been removed or revised meanwhile. */
+/* These three give ERROR_CONFLICT if the object has been removed or revised meanwhile. */
+struct error *catalog_check_object(Transaction *transaction, const struct stored_object *object);
 struct error *catalog_mark_object(Transaction *transaction, const struct stored_object *object,
 				  enum object_mark mark);
 struct error *catalog_delete_object(Transaction *transaction, const struct stored_object *object);
+
+struct error *catalog_get_revision(Transaction *transaction, int64_t object, int64_t *revision);
 
 /* Sums of sizes, each size rounded up to a multiple of block_size. */
 struct error *catalog_sum_waiting_packs(Transaction *transaction, int64_t block_size,
@@ -167,19 +177,3 @@ struct object_totals {
 };
 
 struct error *catalog_get_object_totals(Transaction *transaction, struct object_totals *totals);
-
-/* Where a query finds a run. object is valid during the handler's call. */
-struct run_address {
-	size_t stream_index; /* into the ids that were asked for */
-	const char *object;
-	bool in_pack;
-	uint64_t position, size;
-	int64_t start_ns, end_ns;
-	uint64_t digest; /* of its first chunk */
-};
-typedef struct error *run_address_handler(void *context, const struct run_address *run);
-
-/* Visits the runs of these streams that touch the half-open range, each stream's in time order. */
-struct error *catalog_list_runs_of_streams(Transaction *transaction, const int64_t *streams,
-					   size_t count, int64_t from_ns, int64_t to_ns,
-					   run_address_handler *handler, void *context);

@@ -143,19 +143,14 @@ struct error *catalog_add_slice(Transaction *transaction, int64_t file,
 	" SET hours = stale_days.hours | excluded.hours,"                                          \
 	" redo_ns = CASE WHEN stale_days.redo_ns = 0 THEN 0 ELSE excluded.redo_ns END"
 
-struct stale_day {
-	int64_t day;
-	HourSet hours;
-};
-
-static struct error *take_stale_run(void *context, const struct sql_value *row)
+static struct error *take_rolled_up_run(void *context, const struct sql_value *row)
 {
 	GArray *days = context;
 	int64_t day = row[0].integer;
 
-	if (!days->len || g_array_index(days, struct stale_day, days->len - 1).day != day)
-		g_array_append_vals(days, &(struct stale_day){ day }, 1);
-	g_array_index(days, struct stale_day, days->len - 1).hours |=
+	if (!days->len || g_array_index(days, struct day_hours, days->len - 1).day != day)
+		g_array_append_vals(days, &(struct day_hours){ day }, 1);
+	g_array_index(days, struct day_hours, days->len - 1).hours |=
 		hours_touched(day, row[1].integer, row[2].integer);
 	return NULL;
 }
@@ -164,14 +159,20 @@ static struct error *take_stale_run(void *context, const struct sql_value *row)
 	"SELECT day, start_ns, end_ns FROM runs JOIN segment_days ON segment_days.object = runs.object" \
 	" WHERE rolled_up + 0 = 1 AND apart + 0 = 0 AND " condition " ORDER BY day"
 
-static struct error *make_runs_stale(Transaction *transaction, const char *sql,
-				     struct sql_arguments arguments, int64_t redo_ns)
+struct error *catalog_list_rolled_up_hours(Transaction *transaction, int64_t stream,
+					   int64_t from_ns, int64_t to_ns, GArray *days)
 {
-	g_autoptr(GArray) days = g_array_new(false, false, sizeof(struct stale_day));
+	return transaction_run(
+		transaction,
+		SELECT_ROLLED_UP_RUNS("stream = $1 AND end_ns >= $2 AND start_ns < $3"),
+		SQL_ARGS(SQL_INT(stream), SQL_INT(from_ns), SQL_INT(to_ns)), take_rolled_up_run,
+		days);
+}
 
-	TRY(transaction_run(transaction, sql, arguments, take_stale_run, days));
+static struct error *make_stale(Transaction *transaction, const GArray *days, int64_t redo_ns)
+{
 	for (unsigned i = 0; i < days->len; i++) {
-		const struct stale_day *day = &g_array_index(days, struct stale_day, i);
+		const struct day_hours *day = &g_array_index(days, struct day_hours, i);
 
 		if (day->hours)
 			TRY(transaction_run(
@@ -184,17 +185,50 @@ static struct error *make_runs_stale(Transaction *transaction, const char *sql,
 
 struct error *catalog_make_object_stale(Transaction *transaction, int64_t object, int64_t redo_ns)
 {
-	return make_runs_stale(transaction, SELECT_ROLLED_UP_RUNS("runs.object = $1"),
-			       SQL_ARGS(SQL_INT(object)), redo_ns);
+	g_autoptr(GArray) days = g_array_new(false, false, sizeof(struct day_hours));
+
+	TRY(transaction_run(transaction, SELECT_ROLLED_UP_RUNS("runs.object = $1"),
+			    SQL_ARGS(SQL_INT(object)), take_rolled_up_run, days));
+	return make_stale(transaction, days, redo_ns);
 }
 
 struct error *catalog_make_stream_stale(Transaction *transaction, int64_t stream, int64_t from_ns,
 					int64_t to_ns, int64_t redo_ns)
 {
-	return make_runs_stale(
-		transaction,
-		SELECT_ROLLED_UP_RUNS("stream = $1 AND end_ns >= $2 AND start_ns < $3"),
-		SQL_ARGS(SQL_INT(stream), SQL_INT(from_ns), SQL_INT(to_ns)), redo_ns);
+	g_autoptr(GArray) days = g_array_new(false, false, sizeof(struct day_hours));
+
+	TRY(catalog_list_rolled_up_hours(transaction, stream, from_ns, to_ns, days));
+	return make_stale(transaction, days, redo_ns);
+}
+
+/* The runs of stream $1 from $2 to $3 that lie in segment $4, or are rolled up for some day. */
+#define RUNS_TO_SET_APART                                                                          \
+	" WHERE stream = $1 AND end_ns >= $2 AND start_ns <= $3 AND apart + 0 < 2 AND"             \
+	" (object + 0 = $4 OR (apart + 0 = 0 AND EXISTS (SELECT 1 FROM segment_days AS s"          \
+	" WHERE s.object = runs.object AND rolled_up + 0 = 1)))"
+#define SPAN_ARGS(span, segment)                                                                   \
+	SQL_ARGS(SQL_INT((span)->stream), SQL_INT((span)->start_ns), SQL_INT((span)->end_ns),      \
+		 SQL_INT(segment))
+
+struct error *catalog_has_runs_to_set_apart(Transaction *transaction,
+					    const struct stream_span *span, int64_t segment,
+					    bool *found)
+{
+	return transaction_find(transaction, "SELECT 1 FROM runs" RUNS_TO_SET_APART " LIMIT 1",
+				SPAN_ARGS(span, segment), found);
+}
+
+struct error *catalog_set_runs_apart(Transaction *transaction, const struct stream_span *span,
+				     int64_t segment)
+{
+	TRY(catalog_make_stream_stale(transaction, span->stream, span->start_ns, span->end_ns + 1,
+				      REDO_NOW));
+	TRY(transaction_run(transaction,
+			    "UPDATE objects SET revision = revision + 1"
+			    " WHERE id IN (SELECT object FROM runs" RUNS_TO_SET_APART ")",
+			    SPAN_ARGS(span, segment), NULL, NULL));
+	return transaction_run(transaction, "UPDATE runs SET apart = 2" RUNS_TO_SET_APART,
+			       SPAN_ARGS(span, segment), NULL, NULL);
 }
 
 #define ADD_DAYS_OF_FILES(files)                                                                   \
@@ -208,17 +242,18 @@ struct error *catalog_make_file_stale(Transaction *transaction, const char *name
 			       SQL_ARGS(SQL_TEXT(name)), NULL, NULL);
 }
 
+#define USERS_OF_MODULE "SELECT object FROM module_uses WHERE module = $1"
+
 struct error *catalog_make_module_stale(Transaction *transaction, const char *module_hex)
 {
-	return transaction_run(
-		transaction, ADD_DAYS_OF_FILES("SELECT object FROM module_uses WHERE module = $1"),
-		SQL_ARGS(SQL_TEXT(module_hex)), NULL, NULL);
-}
-
-static struct error *take_day(void *days, const struct sql_value *row)
-{
-	g_array_append_vals(days, &row[0].integer, 1);
-	return NULL;
+	TRY(transaction_run(
+		transaction,
+		ADD_STALE_DAYS("SELECT DISTINCT day, 16777215, 0 FROM segment_days"
+			       " WHERE rolled_up + 0 = 1 AND object IN (" USERS_OF_MODULE ")"),
+		SQL_ARGS(SQL_TEXT(module_hex)), NULL, NULL));
+	/* Its frames may stand for those of other builds, on days on which it never ran. */
+	return transaction_run(transaction, ADD_DAYS_OF_FILES(USERS_OF_MODULE),
+			       SQL_ARGS(SQL_TEXT(module_hex)), NULL, NULL);
 }
 
 struct error *catalog_list_days_to_redo(Transaction *transaction, int64_t now_ns, GArray *days)
@@ -227,7 +262,7 @@ struct error *catalog_list_days_to_redo(Transaction *transaction, int64_t now_ns
 			       "SELECT day FROM stale_days WHERE redo_ns <= $1 OR NOT EXISTS"
 			       " (SELECT 1 FROM segment_days AS s"
 			       " WHERE rolled_up = 1 AND s.day = stale_days.day)",
-			       SQL_ARGS(SQL_INT(now_ns)), take_day, days);
+			       SQL_ARGS(SQL_INT(now_ns)), sql_append_integer, days);
 }
 
 struct error *catalog_reset_day(Transaction *transaction, int64_t day)
@@ -256,10 +291,43 @@ struct error *catalog_get_symbols_version(Transaction *transaction, int64_t obje
 			       SQL_ARGS(SQL_INT(object)), version);
 }
 
-struct error *catalog_copy_module_uses(Transaction *transaction, int64_t source, int64_t object)
+struct roll_listing {
+	run_to_roll_handler *handler;
+	void *context;
+};
+
+static struct error *pass_run_to_roll(void *context, const struct sql_value *row)
 {
-	return transaction_run(transaction,
-			       "INSERT INTO module_uses (module, object) SELECT module, $2"
-			       " FROM module_uses WHERE object = $1 ON CONFLICT DO NOTHING",
-			       SQL_ARGS(SQL_INT(source), SQL_INT(object)), NULL, NULL);
+	const struct roll_listing *listing = context;
+	struct run_to_roll run = { row[0].text,    row[1].text,    row[2].text,    row[3].integer,
+				   row[4].integer, row[5].integer, row[6].integer, row[7].integer };
+
+	return listing->handler(listing->context, &run);
+}
+
+struct error *catalog_list_runs_to_roll(Transaction *transaction, int64_t segment,
+					run_to_roll_handler *handler, void *context)
+{
+	return transaction_run(
+		transaction,
+		"SELECT hosts.name, labels, events, origin_wall_ns, position, size, runs.start_ns,"
+		" runs.end_ns FROM runs LEFT JOIN streams ON streams.id = stream"
+		" LEFT JOIN hosts ON hosts.id = host WHERE object = $1 AND apart + 0 = 0",
+		SQL_ARGS(SQL_INT(segment)), pass_run_to_roll,
+		&(struct roll_listing){ handler, context });
+}
+
+struct error *catalog_list_unrolled_days_of(Transaction *transaction, int64_t segment, GArray *days)
+{
+	return transaction_run(
+		transaction,
+		"SELECT day FROM segment_days WHERE object = $1 AND rolled_up + 0 = 0"
+		" ORDER BY day DESC",
+		SQL_ARGS(SQL_INT(segment)), sql_append_integer, days);
+}
+
+struct error *catalog_count_runs(Transaction *transaction, int64_t object, int64_t *count)
+{
+	return transaction_get(transaction, "SELECT COUNT(*) FROM runs WHERE object = $1",
+			       SQL_ARGS(SQL_INT(object)), count);
 }

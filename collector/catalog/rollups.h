@@ -6,7 +6,7 @@
 #pragma once
 
 #include "collector/catalog/days.h"
-#include "collector/catalog/objects.h"
+#include "collector/catalog/lookups.h"
 
 struct segment_day {
 	int64_t object, day;
@@ -50,6 +50,26 @@ struct error *catalog_list_slices_of_file(Transaction *transaction, int64_t file
 struct error *catalog_add_slice(Transaction *transaction, int64_t file,
 				const struct slice_address *slice);
 
+struct day_hours {
+	int64_t day;
+	HourSet hours;
+};
+
+/* Appends the hours (struct day_hours) in which slices have the stream's runs that touch the range.
+ */
+struct error *catalog_list_rolled_up_hours(Transaction *transaction, int64_t stream,
+					   int64_t from_ns, int64_t to_ns, GArray *days);
+
+/*
+ * Both concern the span's runs that lie in the segment or are rolled up. The second gives them
+ * APART_BY_OVERLAP, makes their hours stale, and raises the revisions of their segments.
+ */
+struct error *catalog_has_runs_to_set_apart(Transaction *transaction,
+					    const struct stream_span *span, int64_t segment,
+					    bool *found);
+struct error *catalog_set_runs_apart(Transaction *transaction, const struct stream_span *span,
+				     int64_t segment);
+
 /* As a redo_ns: as soon as possible. */
 #define REDO_NOW 0
 
@@ -77,5 +97,23 @@ struct error *catalog_reset_day(Transaction *transaction, int64_t day);
 struct error *catalog_get_symbols_version(Transaction *transaction, int64_t object,
 					  int64_t *version);
 
-/* Gives the new object the module uses of source. */
-struct error *catalog_copy_module_uses(Transaction *transaction, int64_t source, int64_t object);
+/* A run with what a rollup file keeps of its stream. Its texts are valid during the handler's call.
+ */
+struct run_to_roll {
+	const char *host;
+	const char *labels, *events; /* JSON */
+	int64_t origin_ns;
+	uint64_t position, size;
+	int64_t start_ns, end_ns;
+};
+typedef struct error *run_to_roll_handler(void *context, const struct run_to_roll *run);
+
+/* All of the segment's runs that are not apart. */
+struct error *catalog_list_runs_to_roll(Transaction *transaction, int64_t segment,
+					run_to_roll_handler *handler, void *context);
+
+/* Appends the days (int64_t) for which the segment is not rolled up, the latest first. */
+struct error *catalog_list_unrolled_days_of(Transaction *transaction, int64_t segment,
+					    GArray *days);
+
+struct error *catalog_count_runs(Transaction *transaction, int64_t object, int64_t *count);

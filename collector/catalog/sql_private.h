@@ -43,6 +43,9 @@ typedef struct error *sql_row_handler(void *context, const struct sql_value *row
 /* For an int64_t: keeps the first column, unless it is NULL. */
 sql_row_handler sql_take_integer;
 
+/* For a GArray of int64_t: appends the first column. */
+sql_row_handler sql_append_integer;
+
 /* For a bool: sets it. */
 sql_row_handler sql_set_found;
 

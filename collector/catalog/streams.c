@@ -1,5 +1,6 @@
 #include "collector/catalog/streams.h"
 
+#include "collector/catalog/days.h"
 #include "collector/catalog/sql_private.h"
 
 void stored_stream_clear(StoredStream *stream)
@@ -72,6 +73,7 @@ struct error *catalog_update_stream(Transaction *transaction, int64_t stream,
 		" latest_ns = CASE WHEN latest_ns < $6 THEN $6 ELSE latest_ns END,"
 		" start_ns = CASE WHEN start_ns > $9 THEN $9 ELSE start_ns END,"
 		" end_ns = CASE WHEN end_ns < $10 THEN $10 ELSE end_ns END,"
+		" last_day = CASE WHEN last_day < $11 THEN $11 ELSE last_day END,"
 		" last_arrival = $7, target = CASE WHEN target = '' THEN $8 ELSE target END"
 		" WHERE id = $1",
 		SQL_ARGS(SQL_INT(stream), SQL_INT(update->chunks), SQL_INT(update->dropped_chunks),
@@ -79,7 +81,7 @@ struct error *catalog_update_stream(Transaction *transaction, int64_t stream,
 			 update->last_sequence ? SQL_INT(*update->last_sequence) : SQL_NULL,
 			 SQL_INT(update->latest_ns), SQL_INT(update->arrival_ns),
 			 SQL_TEXT(update->target), SQL_INT(update->start_ns),
-			 SQL_INT(update->end_ns)),
+			 SQL_INT(update->end_ns), SQL_INT(day_of(update->end_ns))),
 		NULL, NULL);
 }
 
@@ -179,54 +181,6 @@ struct error *catalog_delete_tombstone(Transaction *transaction, int64_t stream,
 	return transaction_run(transaction,
 			       "DELETE FROM tombstones WHERE stream = $1 AND sequence = $2",
 			       SQL_ARGS(SQL_INT(stream), SQL_INT(sequence)), NULL, NULL);
-}
-
-struct stream_listing {
-	stream_summary_handler *handler;
-	void *context;
-};
-
-static struct error *pass_stream(void *context, const struct sql_value *row)
-{
-	const struct stream_listing *listing = context;
-	struct stream_summary stream = {
-		.id = row[0].integer,
-		.name = row[1].text,
-		.host = row[2].text,
-		.labels = row[3].text,
-		.events = row[4].text,
-		.origin_wall_ns = row[5].integer,
-		.missing_chunks = row[6].integer,
-		.dropped_chunks = row[7].integer,
-		.has_ended = row[8].type != SQL_TYPE_NULL,
-		.expired_sequence = row[9].integer,
-		.boot_id = row[10].text,
-		.origin_perf_ns = row[11].integer,
-		.end_perf_ns = row[12].integer,
-		.target = row[13].text && *row[13].text ? row[13].text : NULL,
-	};
-
-	return listing->handler(listing->context, &stream);
-}
-
-struct error *catalog_list_streams(Transaction *transaction, int64_t from_ns, int64_t to_ns,
-				   stream_summary_handler *handler, void *context)
-{
-	return transaction_run(
-		transaction,
-		"SELECT streams.id, streams.name, hosts.name, labels, events, origin_wall_ns, "
-		"highest_sequence + 1 - chunks - dropped_chunks, dropped_chunks, last_sequence, "
-		"expired_sequence, boot_id, origin_perf_ns, (SELECT COALESCE(MAX(end_perf_ns), 0) "
-		"FROM placed_stretches WHERE stream = streams.id), "
-		/* Most hosts have one stream, whose target is then not worth parsing. */
-		"CASE WHEN EXISTS (SELECT 1 FROM streams AS other WHERE other.host = streams.host "
-		"AND other.id <> streams.id) THEN target ELSE '' END "
-		"FROM streams JOIN hosts ON hosts.id = host "
-		"WHERE pending = 0 AND (highest_sequence + 1 > chunks OR EXISTS "
-		"(SELECT 1 FROM runs WHERE stream = streams.id AND end_ns >= $1 AND start_ns < $2)) "
-		"ORDER BY hosts.name, origin_wall_ns, streams.name",
-		SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns)), pass_stream,
-		&(struct stream_listing){ handler, context });
 }
 
 static struct error *take_stream_id(void *ids, const struct sql_value *row)

@@ -88,23 +88,6 @@ struct error *catalog_delete_tombstone(Transaction *transaction, int64_t stream,
  * the call. A time range is half-open. No query may see a pending stream or count its runs.
  */
 
-struct stream_summary {
-	int64_t id;
-	const char *name, *host, *boot_id;
-	const char *labels, *events; /* JSON */
-	const char *target;          /* JSON; NULL if it has none or is its host's only stream */
-	int64_t origin_wall_ns;
-	uint64_t origin_perf_ns, end_perf_ns;
-	int64_t missing_chunks, dropped_chunks;
-	int64_t expired_sequence; /* the highest that retention has removed, or -1 */
-	bool has_ended;
-};
-typedef struct error *stream_summary_handler(void *context, const struct stream_summary *stream);
-
-/* The streams that have a run in the time range or lack chunks at any time, by host and age. */
-struct error *catalog_list_streams(Transaction *transaction, int64_t from_ns, int64_t to_ns,
-				   stream_summary_handler *handler, void *context);
-
 /* Adds to a set of owned int64_t the ids of the streams with a run or a tombstone in the range. */
 struct error *catalog_list_stream_ids(Transaction *transaction, int64_t from_ns, int64_t to_ns,
 				      GHashTable *ids);

@@ -1,4 +1,5 @@
 collector_sources += files(
+  'contested_times.c',
   'coverage.c',
   'events.c',
   'expiry.c',
@@ -8,6 +9,11 @@ collector_sources += files(
   'overlap.c',
   'pattern.c',
   'plan.c',
+  'plan_hours.c',
+  'plan_runs.c',
+  'plan_slices.c',
+  'plan_streams.c',
+  'time_set.c',
   'selection.c',
   'selector_parser.c',
   'stack_advice.c',

@@ -1,13 +1,11 @@
 #include "collector/query/overlap.h"
 
+#include "collector/query/contested_times.h"
 #include "collector/query/coverage.h"
 #include "collector/query/gaps.h"
 #include "shared/lower_bound.h"
 #include "shared/perf/abi.h"
 #include "shared/units.h"
-
-/* Streams of one boot share the perf clock, but each is placed in fleet time by itself. */
-#define FLEET_TIME_SLACK_NS (60 * NS_PER_SECOND)
 
 /* Chunks that follow one another may leave nanoseconds of fleet time between them. */
 #define NEGLIGIBLE_SHARE 0.001
@@ -93,14 +91,22 @@ static int find_shared_event(const struct query_plan *plan, const struct plan_st
 	return -1;
 }
 
+/* Most streams have no other beside them, and their targets are not worth parsing. */
+static const struct stream_target *target_of(struct plan_stream *stream)
+{
+	if (!stream->target.cgroup) {
+		stream->described_target = json_loads(stream->target_text ?: "", 0, NULL);
+		stream->target = stream_target_unpack(stream->described_target);
+	}
+	return &stream->target;
+}
+
 static struct error *consider_pair(struct query_plan *plan, struct plan_stream *a,
 				   struct plan_stream *b)
 {
-	bool a_knows_b = stream_target_recognises(&a->target, &b->target);
-	bool b_knows_a = stream_target_recognises(&b->target, &a->target);
 	bool shares_event = false;
 
-	if ((!a_knows_b && !b_knows_a) || stream_target_is_disjoint(&a->target, &b->target))
+	if (!targets_may_overlap(target_of(a), target_of(b)))
 		return NULL;
 	for (uint32_t i = 0; i < a->event_count && !shares_event; i++)
 		shares_event = find_shared_event(plan, a, i, b) >= 0;
@@ -108,8 +114,8 @@ static struct error *consider_pair(struct query_plan *plan, struct plan_stream *
 		return NULL;
 	g_ptr_array_add(overlap_of(plan, a)->peers, overlap_of(plan, b));
 	g_ptr_array_add(b->overlap->peers, a->overlap);
-	a->overlap->demoted |= !a_knows_b;
-	b->overlap->demoted |= !b_knows_a;
+	a->overlap->demoted |= !stream_target_recognises(&a->target, &b->target);
+	b->overlap->demoted |= !stream_target_recognises(&b->target, &a->target);
 	return budget_charge(plan->budget, 4 * sizeof(void *));
 }
 
@@ -345,10 +351,6 @@ static bool wins(const struct rival *rival, enum coverage_level level, enum cove
 	return level > own || (level == own && rival->outranks);
 }
 
-struct time_range {
-	int64_t start_ns, end_ns; /* both included */
-};
-
 static int compare_ranges(const void *first, const void *second)
 {
 	const struct time_range *a = first;
@@ -505,18 +507,11 @@ static const struct covered_chunk *find_contested(const struct overlap *overlap,
 	return NULL;
 }
 
-static bool is_loss_record(uint32_t type)
-{
-	return type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
-	       type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE ||
-	       type == SIDEBAND_UNSAMPLED;
-}
-
 double overlap_sideband_share(const Overlap *overlap, const struct block_chunk *stored,
 			      const struct sideband *sideband)
 {
 	const struct covered_chunk *chunk =
-		is_loss_record(sideband->type) ? find_contested(overlap, &stored->map) : NULL;
+		sideband_is_loss(sideband->type) ? find_contested(overlap, &stored->map) : NULL;
 	int64_t time = time_map_apply(&stored->map, sideband->time);
 
 	if (!chunk)
@@ -601,7 +596,7 @@ void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dicti
 bool overlap_allows_rollup(const struct plan_run *run, const GArray *sideband_sums)
 {
 	for (unsigned i = 0; run->rivals && i < sideband_sums->len; i++) {
-		if (is_loss_record(g_array_index(sideband_sums, struct sideband_sum, i).type))
+		if (sideband_is_loss(g_array_index(sideband_sums, struct sideband_sum, i).type))
 			return false;
 	}
 	return !run->contested_unevenly;

@@ -1,264 +1,101 @@
 #include "collector/query/plan.h"
 
-#include "collector/catalog/objects.h"
-#include "collector/catalog/streams.h"
-#include "collector/query/events.h"
+#include "collector/catalog/rollups.h"
 #include "collector/query/gaps.h"
 #include "collector/query/overlap.h"
+#include "collector/query/planner_private.h"
 #include "collector/query/warnings.h"
 #include "collector/store/stored_object.h"
+#include "shared/log.h"
 
 enum {
-	STREAM_MEMORY = 2048,
-	OBJECT_MEMORY = 256,
+	OBJECT_MEMORY = 384
 };
 
-struct planner {
-	struct query_plan *plan;
-	GHashTable *objects;       /* by name */
-	GHashTable *event_indices; /* + 1, by a key that tells events apart */
-	GHashTable *documents;     /* parsed JSON by its text: streams mostly repeat theirs */
-	GHashTable *identities;    /* of each of the documents that lists events */
-	const char *asked_key;     /* of the selection's event, or NULL */
-	struct plan_stream *stream;
-};
-
-static void plan_stream_free(void *data)
+static void plan_object_free(void *data)
 {
-	struct plan_stream *stream = data;
+	struct plan_object *object = data;
 
-	overlap_free(stream->overlap);
-	g_clear_pointer(&stream->tombstones, g_array_unref);
-	g_array_unref(stream->dropped);
-	json_decref(stream->described_target);
-	g_free(stream->boot_id);
-	g_free(stream->name);
-	g_free(stream->host);
-	json_decref(stream->labels);
-	json_decref(stream->described_events);
-	g_free(stream->events);
-	g_array_unref(stream->runs);
-	g_free(stream);
+	g_ptr_array_unref(object->runs);
+	g_clear_pointer(&object->slices, g_ptr_array_unref);
+	g_clear_pointer(&object->times, g_array_unref);
+	g_free(object->name);
+	g_free(object);
 }
 
-static void plan_event_clear(void *data)
+static void plan_clear(struct query_plan *plan)
 {
-	struct plan_event *event = data;
+	if (!plan->streams)
+		return;
+	g_ptr_array_unref(plan->objects);
+	pins_free(plan->pins);
+	warning_checker_free(plan->checker);
+	g_ptr_array_unref(plan->streams);
+	g_array_unref(plan->events);
+	g_array_unref(plan->days);
+	g_array_unref(plan->times);
+	g_string_chunk_free(plan->texts);
+	expiry_free(plan->expiry);
+	budget_release(plan->budget, (int64_t)plan->charged);
+}
 
-	g_free(event->name);
-	g_free(event->unique_name);
+/* All but the context, the selection and the budget start anew. */
+static void plan_reset(struct query_plan *plan, struct plan_needs needs)
+{
+	const struct selection *selection = plan->selection;
+
+	plan_clear(plan);
+	*plan = (struct query_plan){
+		.context = plan->context,
+		.selection = selection,
+		.budget = plan->budget,
+		.needs = needs,
+		.selected_event = selection->event ? NO_EVENT : ALL_EVENTS,
+		.checker = warning_checker_new(selection),
+		.texts = g_string_chunk_new(1 << 14),
+		.streams = g_ptr_array_new_with_free_func(plan_stream_free),
+		.objects = g_ptr_array_new_with_free_func(plan_object_free),
+		.events = g_array_new(false, false, sizeof(struct plan_event)),
+		.days = g_array_new(false, false, sizeof(struct plan_day)),
+		.times = time_set_new(),
+	};
+	g_array_set_clear_func(plan->events, plan_event_clear);
 }
 
 void query_plan_free(struct query_plan *plan)
 {
 	if (!plan)
 		return;
-	for (unsigned i = 0; i < plan->objects->len; i++) {
-		struct plan_object *object = g_ptr_array_index(plan->objects, i);
-
-		g_ptr_array_unref(object->runs);
-		g_free(object->name);
-		g_free(object);
-	}
-	pins_free(plan->pins);
-	warning_checker_free(plan->checker);
-	g_ptr_array_unref(plan->objects);
-	g_ptr_array_unref(plan->streams);
-	g_array_unref(plan->events);
+	plan_clear(plan);
 	budget_free(plan->budget);
-	expiry_free(plan->expiry);
 	g_free(plan);
 }
 
-static void document_free(void *document)
+struct error *plan_charge(struct query_plan *plan, size_t bytes)
 {
-	json_decref(document);
+	return budget_track(plan->budget, &plan->charged, plan->charged + bytes);
 }
 
-static json_t *parse_document(struct planner *work, const char *text)
+struct error *planner_find_object(Planner *work, const char *name, enum object_level level,
+				  struct plan_object **out)
 {
-	json_t *document = g_hash_table_lookup(work->documents, text);
-
-	if (!document) {
-		document = json_loads(text, 0, NULL) ?: json_null();
-		g_hash_table_insert(work->documents, g_strdup(text), document);
-	}
-	return document;
-}
-
-static struct error *take_stream(void *context, const struct stream_summary *row)
-{
-	struct planner *work = context;
-	json_t *labels = parse_document(work, row->labels);
-	struct stream_fields fields = { row->host, row->name, labels };
-
-	warning_checker_add_stream(work->plan->checker, &fields);
-	if (!selection_takes_stream(work->plan->selection, &fields))
-		return NULL;
-
-	struct plan_stream stream = {
-		.id = row->id,
-		.name = g_strdup(row->name),
-		.host = g_strdup(row->host),
-		.labels = json_incref(labels),
-		.described_events = json_incref(parse_document(work, row->events)),
-		.origin_ns = row->origin_wall_ns,
-		.has_gaps = row->missing_chunks > 0,
-		.has_tombstones = row->dropped_chunks > 0,
-		.tail_unknown = !row->has_ended,
-		.expired_sequence = row->expired_sequence,
-		.boot_id = g_strdup(row->boot_id),
-		.start_perf_ns = row->origin_perf_ns,
-		.end_perf_ns = row->end_perf_ns,
-		.dropped = g_array_new(false, true, sizeof(struct event_counts)),
-		.runs = g_array_new(false, false, sizeof(struct plan_run)),
-		.start_ns = INT64_MAX,
-		.end_ns = INT64_MIN,
-	};
-	if (row->target)
-		stream.described_target = json_loads(row->target, 0, NULL);
-	stream.target = stream_target_unpack(stream.described_target);
-	g_ptr_array_add(work->plan->streams, g_memdup2(&stream, sizeof(stream)));
-	return budget_charge(work->plan->budget, STREAM_MEMORY);
-}
-
-static struct plan_object *find_object(struct planner *work, const char *name, bool is_pack)
-{
-	struct plan_object *object = g_hash_table_lookup(work->objects, name);
+	struct plan_object *object = *out = g_hash_table_lookup(work->objects, name);
 
 	if (object)
-		return object;
-	object = g_new(struct plan_object, 1);
-	*object = (struct plan_object){ g_strdup(name), is_pack, .runs = g_ptr_array_new() };
+		return NULL;
+	object = *out = g_new(struct plan_object, 1);
+	*object = (struct plan_object){
+		.name = g_strdup(name),
+		.is_pack = level == LEVEL_PACK,
+		.is_sums = level == LEVEL_SUMS,
+		.runs = g_ptr_array_new(),
+		.slices = level_is_rollups(level) ? g_ptr_array_new_with_free_func(plan_slice_free)
+						  : NULL,
+	};
 	pins_add(work->plan->pins, name);
 	g_ptr_array_add(work->plan->objects, object);
 	g_hash_table_insert(work->objects, object->name, object);
-	return object;
-}
-
-static struct error *take_run(void *context, const struct run_address *row)
-{
-	struct planner *work = context;
-	struct plan_stream *stream = work->plan->streams->pdata[row->stream_index];
-	unsigned known = work->plan->objects->len;
-	struct plan_run run = {
-		.stream = stream,
-		.object = find_object(work, row->object, row->in_pack),
-		.position = row->position,
-		.size = row->size,
-		.start_ns = row->start_ns,
-		.end_ns = row->end_ns,
-		.digest = row->digest,
-	};
-
-	g_array_append_val(stream->runs, run);
-	stream->start_ns = MIN(stream->start_ns, run.start_ns);
-	stream->end_ns = MAX(stream->end_ns, run.end_ns);
-	return budget_charge(work->plan->budget,
-			     2 * sizeof(run) +
-				     (work->plan->objects->len > known ? OBJECT_MEMORY : 0));
-}
-
-static struct error *list_runs(Transaction *transaction, struct planner *work)
-{
-	const GPtrArray *streams = work->plan->streams;
-	const struct selection *selection = work->plan->selection;
-	g_autofree int64_t *ids = g_new(int64_t, streams->len);
-
-	for (unsigned i = 0; i < streams->len; i++)
-		ids[i] = ((const struct plan_stream *)streams->pdata[i])->id;
-	return catalog_list_runs_of_streams(transaction, ids, streams->len, selection->from_ns,
-					    selection->to_ns, take_run, work);
-}
-
-static void name_event(struct plan_event *event, const char *unique_name, size_t rank_length)
-{
-	plan_event_clear(event);
-	event->unique_name = g_strdup(unique_name);
-	event->name =
-		g_strndup(unique_name, strlen(unique_name) - MIN(rank_length, strlen(unique_name)));
-}
-
-static uint32_t find_event(struct planner *work, json_t *described,
-			   const struct event_identity *own)
-{
-	GArray *events = work->plan->events;
-	const char *name = json_string_value(json_object_get(described, "name")) ?: "";
-	g_autofree char *key = g_strconcat(own->key ? "+" : "-", own->key ?: name, NULL);
-	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
-	bool is_asked = own->key && g_strcmp0(own->key, work->asked_key) == 0;
-	const char *spelling = is_asked ? work->plan->selection->event : own->unique_name ?: name;
-	size_t rank_length = strlen(own->unique_name ?: name) - strlen(name);
-
-	if (!index) {
-		struct plan_event event = { .internal = !own->key, .speed_since_ns = INT64_MIN };
-
-		name_event(&event, spelling, rank_length);
-		index = g_array_append_val(events, event)->len;
-		g_hash_table_insert(work->event_indices, g_steal_pointer(&key),
-				    GUINT_TO_POINTER(index));
-	} else if (!g_str_equal(plan_event_at(work->plan, index - 1)->unique_name, spelling)) {
-		name_event(plan_event_at(work->plan, index - 1), own->key, rank_length);
-	}
-	if (is_asked)
-		work->plan->selected_event = (int)index - 1;
-
-	struct plan_event *event = plan_event_at(work->plan, index - 1);
-	json_t *frequency = json_object_get(described, "frequency");
-	if (work->stream->origin_ns >= event->speed_since_ns) {
-		event->speed_since_ns = work->stream->origin_ns;
-		event->by_frequency = frequency != NULL;
-		event->speed =
-			json_integer_value(frequency ?: json_object_get(described, "period"));
-	}
-	return index - 1;
-}
-
-static void number_events(struct planner *work)
-{
-	struct plan_stream *stream = work->stream;
-	const GArray *identities = g_hash_table_lookup(work->identities, stream->described_events);
-
-	if (!identities) {
-		identities = event_identities_of_json(stream->described_events,
-						      work->plan->selection->event);
-		g_hash_table_insert(work->identities, stream->described_events, (void *)identities);
-	}
-	stream->event_count = json_array_size(stream->described_events);
-	stream->events = g_new(uint32_t, stream->event_count);
-	for (uint32_t i = 0; i < stream->event_count; i++)
-		stream->events[i] = find_event(work, json_array_get(stream->described_events, i),
-					       event_identity_at(identities, i));
-}
-
-static void add_dropped(struct query_plan *plan, struct plan_stream *stream)
-{
-	const GArray *dropped = stream->dropped;
-
-	stream->dropped_samples = 0;
-	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
-		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
-		struct plan_event *event = plan_event_at(plan, stream->events[i]);
-
-		event->dropped_samples += counts->samples;
-		event->lost_events += counts->lost_events;
-		event->lost_samples += counts->lost_samples;
-		event->unsampled_ns += counts->unsampled_ns;
-		if (!plan->selection->event || plan->selected_event == (int)stream->events[i])
-			stream->dropped_samples += counts->samples;
-	}
-}
-
-void plan_sum_dropped(struct query_plan *plan)
-{
-	for (unsigned i = 0; i < plan->events->len; i++) {
-		struct plan_event *event = plan_event_at(plan, i);
-
-		event->dropped_samples = event->lost_events = event->lost_samples = 0;
-		event->unsampled_ns = 0;
-	}
-	for (unsigned i = 0; i < plan->streams->len; i++)
-		add_dropped(plan, plan->streams->pdata[i]);
+	return plan_charge(work->plan, OBJECT_MEMORY);
 }
 
 static struct error *list_tombstones(Transaction *transaction, const struct query_plan *plan)
@@ -273,77 +110,135 @@ static struct error *list_tombstones(Transaction *transaction, const struct quer
 	return NULL;
 }
 
-static struct error *plan_stream(Transaction *transaction, struct planner *work)
+static void planner_clear(Planner *work)
+{
+	transaction_free(work->transaction);
+	g_hash_table_unref(work->objects);
+	g_hash_table_unref(work->documents);
+	g_hash_table_unref(work->streams);
+	g_array_unref(work->slices);
+	g_array_unref(work->unrolled_runs);
+	g_array_unref(work->unrolled_days);
+	g_array_unref(work->tombstone_spans);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Planner, planner_clear)
+
+static struct error *find_objects(Planner *work)
 {
 	struct query_plan *plan = work->plan;
-	struct plan_stream *stream = work->stream;
 
-	for (unsigned i = 0; i < stream->runs->len; i++) {
-		struct plan_run *run = &g_array_index(stream->runs, struct plan_run, i);
-		g_ptr_array_add(run->object->runs, run);
-	}
-	if (stream->has_gaps)
-		TRY(gaps_count_missing(transaction, plan->selection, stream->id,
-				       stream->expired_sequence, &stream->missing_chunks));
-	plan->missing_chunks += stream->missing_chunks;
-	if (stream->has_tombstones)
-		TRY(gaps_sum_dropped(transaction, plan->selection, stream->id, stream->dropped));
-	if (stream->runs->len == 0 && stream->dropped->len == 0)
-		return NULL;
-	number_events(work);
-	plan->unknown_tails += stream->tail_unknown;
-	return NULL;
+	TRY(transaction_begin(plan->context.catalog, TRANSACTION_READ, &work->transaction));
+	TRY(expiry_find(work->transaction, plan->selection, &plan->expiry));
+	plan->expiry->needs_samples = plan->needs.single_samples;
+	TRY(planner_choose_hours(work));
+	TRY(planner_list_runs(work));
+	return planner_list_slices(work);
 }
 
-static struct error *read_catalog(Catalog *catalog, struct query_plan *plan)
+/* Sets *damaged to the name of a rollup file that is at fault. */
+static struct error *try_to_plan(struct query_plan *plan, const char **damaged)
+{
+	g_auto(Planner) work = {
+		.plan = plan,
+		.objects = g_hash_table_new(g_str_hash, g_str_equal),
+		.documents = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		.streams = g_hash_table_new(g_int64_hash, g_int64_equal),
+		.slices = g_array_new(false, false, sizeof(struct slice_address)),
+		.unrolled_runs = g_array_new(false, false, sizeof(struct run_address)),
+		.unrolled_days = segment_days_new(),
+		.tombstone_spans = g_array_new(false, false, sizeof(struct stream_span)),
+	};
+
+	plan->pins = pins_begin_lookup(store_pins(plan->context.store));
+	struct error *err = find_objects(&work);
+	pins_end_lookup(plan->pins);
+
+	err = err ?: planner_read_slices(&work);
+	*damaged = work.damaged;
+	TRY(err);
+	TRY(planner_finish_streams(&work));
+	TRY(overlaps_find(plan));
+	return list_tombstones(work.transaction, plan);
+}
+
+struct error *plan_give_up_rollups(const struct query_plan *plan, const char *name,
+				   const char *reason)
 {
 	g_autoptr(Transaction) transaction = NULL;
-	g_autoptr(GHashTable) objects = g_hash_table_new(g_str_hash, g_str_equal);
-	g_autoptr(GHashTable) event_indices =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(GHashTable) documents =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, document_free);
-	g_autoptr(GHashTable) identities =
-		g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-	g_autofree char *asked_key =
-		plan->selection->event ? event_canonical_name(plan->selection->event) : NULL;
-	struct planner work = { plan, objects, event_indices, documents, identities, asked_key };
 
-	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	TRY(expiry_find(transaction, plan->selection, &plan->expiry));
-	TRY(catalog_list_streams(transaction, plan->selection->from_ns, plan->selection->to_ns,
-				 take_stream, &work));
-	TRY(list_runs(transaction, &work));
-	for (unsigned i = 0; i < plan->streams->len; i++) {
-		work.stream = g_ptr_array_index(plan->streams, i);
-		TRY(plan_stream(transaction, &work));
-	}
-	plan_sum_dropped(plan);
-	TRY(overlaps_find(plan));
-	return list_tombstones(transaction, plan);
+	log_warning("%s is damaged, and is made anew from the segments: %s", name, reason);
+	TRY(transaction_begin(plan->context.catalog, TRANSACTION_WRITE, &transaction));
+	TRY(catalog_make_file_stale(transaction, name));
+	return transaction_commit(transaction);
 }
 
-struct error *query_plan_make(struct query_context context, const struct selection *selection,
-			      struct query_plan **out)
+struct error *query_plan_remake(struct query_plan *plan, struct plan_needs needs)
+{
+	const char *damaged = NULL;
+
+	plan_reset(plan, needs);
+
+	g_autoptr(Error) err = try_to_plan(plan, &damaged);
+	if (!damaged)
+		return g_steal_pointer(&err);
+	log_as_warning(plan_give_up_rollups(plan, damaged, err->message));
+	needs.runs = true;
+	plan_reset(plan, needs);
+	return try_to_plan(plan, &damaged);
+}
+
+struct error *query_plan_make_for(struct query_context context, const struct selection *selection,
+				  struct plan_needs needs, struct query_plan **out)
 {
 	g_autoptr(QueryPlan) plan = g_new0(struct query_plan, 1);
 
 	plan->context = context;
 	plan->selection = selection;
-	plan->selected_event = selection->event ? NO_EVENT : ALL_EVENTS;
 	plan->budget = query_context_new_budget(context);
-	plan->checker = warning_checker_new(selection);
-	plan->streams = g_ptr_array_new_with_free_func(plan_stream_free);
-	plan->objects = g_ptr_array_new();
-	plan->events = g_array_new(false, false, sizeof(struct plan_event));
-	g_array_set_clear_func(plan->events, plan_event_clear);
-
-	plan->pins = pins_begin_lookup(store_pins(context.store));
-	struct error *err = read_catalog(context.catalog, plan);
-	pins_end_lookup(plan->pins);
-	TRY(err);
+	TRY(query_plan_remake(plan, needs));
 	*out = g_steal_pointer(&plan);
 	return NULL;
+}
+
+bool plan_meets(const struct query_plan *plan, const struct plan_needs *needs)
+{
+	for (unsigned i = 0; needs->single_samples && i < plan->objects->len; i++) {
+		if (((const struct plan_object *)plan->objects->pdata[i])->is_sums)
+			return false;
+	}
+	for (unsigned i = 0; i < plan->days->len; i++) {
+		if (plan_usable_hours(plan, needs, *plan_day_at(plan, i)) !=
+		    plan_day_at(plan, i)->hours)
+			return false;
+	}
+	return true;
+}
+
+struct tail_count {
+	const struct selection *selection;
+	uint64_t *count;
+};
+
+static struct error *count_tail(void *context, const struct stream_summary *row)
+{
+	const struct tail_count *tails = context;
+	g_autoptr(json_t) labels =
+		tails->selection->matchers->len ? json_loads(row->labels, 0, NULL) : NULL;
+
+	*tails->count += selection_takes_stream(
+		tails->selection, &(struct stream_fields){ row->host, row->name, labels });
+	return NULL;
+}
+
+struct error *plan_count_unknown_tails(const struct query_plan *plan, uint64_t *count)
+{
+	const struct selection *selection = plan->selection;
+	g_autoptr(Transaction) transaction = NULL;
+
+	*count = 0;
+	TRY(transaction_begin(plan->context.catalog, TRANSACTION_READ, &transaction));
+	return catalog_list_open_streams(transaction, selection->from_ns, selection->to_ns,
+					 count_tail, &(struct tail_count){ selection, count });
 }
 
 const char *plan_stream_value(const struct plan_stream *stream, const char *key)

@@ -1,14 +1,16 @@
 /*
  * Plans a query: lists from one snapshot of the catalog the streams, events, objects and runs that
- * a selection needs. This is where hosts and labels are matched. The plan pins its objects, so they
- * stay readable until it is freed.
+ * a selection needs. Whole hours come from rollup files where those have them. This is where hosts
+ * and labels are matched. The plan pins its objects, so they stay readable until it is freed.
  */
 #pragma once
 
 #include "collector/query/context.h"
 #include "collector/query/expiry.h"
 #include "collector/query/selection.h"
+#include "collector/query/time_set.h"
 #include "collector/segment/decoder.h"
+#include "collector/segment/rollup_file.h"
 #include "collector/store/store.h"
 #include "shared/chunk/stream_target.h"
 
@@ -27,16 +29,50 @@ struct plan_event {
 	uint64_t dropped_samples, lost_events, lost_samples, unsampled_ns;
 };
 
+/* What a query needs that rollup files may lack. */
+struct plan_needs {
+	bool single_samples; /* sums segments lack them too, and are left out */
+	bool runs;           /* to tell streams or source lines apart */
+	bool whole_days;     /* only those have each series' own stacks */
+	int64_t step_ns;     /* of a timeline, or 0. An hour must lie within one step. */
+};
+
+/* The hours of one day that come from rollup files. */
+struct plan_day {
+	int64_t day;
+	HourSet hours;
+};
+
+/* A selected series that has runs in a slice's hours. */
+struct plan_member {
+	const struct plan_stream *stream;
+	struct cell_extent cell;
+	uint32_t number, cohort; /* in the slice */
+};
+
+struct plan_slice {
+	struct plan_day day;
+	struct cell_extent extent;
+	struct slice_index *index; /* without its members */
+	uint32_t member_count;     /* that it had */
+	GArray *members;           /* struct plan_member */
+	bool *cohort_is_whole;     /* no member with runs in these hours is left out */
+};
+
 struct plan_object {
 	char *name;
-	bool is_pack;
+	bool is_pack, is_sums;
 	bool needs_strings; /* another stream may count instead for some cgroups in it */
 	GPtrArray *runs;    /* struct plan_run */
+	TimeSet *times;     /* the selection's, without the hours that rollup files have of it */
+	GPtrArray *slices;  /* struct plan_slice; NULL unless it is a rollup file */
 };
 
 struct plan_run {
 	const struct plan_stream *stream;
 	struct plan_object *object;
+	const TimeSet *times; /* in which its samples count */
+	uint64_t first_sequence;
 	uint64_t position, size;
 	int64_t start_ns, end_ns;
 	uint64_t digest; /* in a pack */
@@ -47,20 +83,23 @@ struct plan_run {
 	uint64_t start_perf_ns, end_perf_ns; /* if contested */
 };
 
+/* A stream, or a series of a rollup file. A series has no id, name, gaps, target or runs. */
 struct plan_stream {
 	int64_t id;
-	char *name, *host;
+	char *name, *host; /* equal hosts have one address */
 	json_t *labels;
 	json_t *described_events;
-	int64_t origin_ns;
-	bool has_gaps, has_tombstones, tail_unknown;
+	int64_t origin_ns, last_origin_ns; /* they differ only in a series */
+	bool is_series, has_gaps, has_tombstones, tail_unknown;
 	int64_t expired_sequence;
-	char *boot_id; /* "" for an import */
+	char *boot_id;           /* "" for an import */
+	const char *target_text; /* JSON, or NULL; overlaps_find() makes the next two of it */
 	json_t *described_target;
 	struct stream_target target;
 	uint64_t start_perf_ns, end_perf_ns; /* of an agent's stream, as far as it has come */
 
-	uint32_t *events; /* the plan's index for each of the stream's events */
+	const TimeSet *times; /* the selection's */
+	uint32_t *events;     /* the plan's index for each of the stream's events */
 	uint32_t event_count;
 	GArray *runs; /* struct plan_run, in order of sequence */
 	int64_t start_ns, end_ns;
@@ -74,8 +113,13 @@ struct plan_stream {
 typedef struct query_plan {
 	struct query_context context;
 	const struct selection *selection;
+	struct plan_needs needs;
 	Pins *pins;
 	Budget *budget;
+	size_t charged;
+	GStringChunk *texts;
+	TimeSet *times; /* the selection's */
+	GArray *days;   /* struct plan_day, in order */
 	struct warning_checker *checker;
 	GPtrArray *streams; /* by host, then age: the order does not depend on arrival */
 	GPtrArray *objects;
@@ -84,12 +128,25 @@ typedef struct query_plan {
 	int selected_event;
 	bool overlaps_resolved;
 	uint64_t missing_chunks;
-	uint64_t unknown_tails; /* streams whose last chunk has not come */
 	Expiry *expiry;
 } QueryPlan;
 
-struct error *query_plan_make(struct query_context context, const struct selection *selection,
-			      struct query_plan **plan);
+struct error *query_plan_make_for(struct query_context context, const struct selection *selection,
+				  struct plan_needs needs, struct query_plan **plan);
+
+/* A plan for single samples. It has only real streams, and all their runs. */
+static inline struct error *query_plan_make(struct query_context context,
+					    const struct selection *selection,
+					    struct query_plan **plan)
+{
+	return query_plan_make_for(context, selection,
+				   (struct plan_needs){ .single_samples = true }, plan);
+}
+
+/* Plans anew from a later snapshot, in place. Only the budget stays. */
+struct error *query_plan_remake(struct query_plan *plan, struct plan_needs needs);
+bool plan_meets(const struct query_plan *plan, const struct plan_needs *needs);
+
 void query_plan_free(struct query_plan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QueryPlan, query_plan_free)
 
@@ -98,6 +155,13 @@ enum {
 	ALL_EVENTS = -1,
 	NO_EVENT = -2
 };
+
+/* Has the days of a damaged rollup file rolled up anew. Until then, plans read their runs. */
+struct error *plan_give_up_rollups(const struct query_plan *plan, const char *name,
+				   const char *reason);
+
+/* Counts the selection's streams whose last chunk has not come. */
+struct error *plan_count_unknown_tails(const struct query_plan *plan, uint64_t *count);
 
 /* Sums the streams' dropped counts into the events, and into their own dropped_samples. */
 void plan_sum_dropped(struct query_plan *plan);
@@ -118,4 +182,21 @@ void plan_span(const struct query_plan *plan, int64_t *first_ns, int64_t *last_n
 static inline struct plan_event *plan_event_at(const struct query_plan *plan, unsigned index)
 {
 	return &g_array_index(plan->events, struct plan_event, index);
+}
+
+static inline struct plan_day *plan_day_at(const struct query_plan *plan, unsigned index)
+{
+	return &g_array_index(plan->days, struct plan_day, index);
+}
+
+/* Whether a selected time lies within one step of a timeline. Any does if step_ns is 0. */
+bool plan_is_one_step(const struct query_plan *plan, int64_t step_ns, int64_t start_ns,
+		      int64_t length_ns);
+
+/* Whether the day's own cells serve, and not only those of its hours. */
+static inline bool plan_day_is_whole(const struct query_plan *plan, int64_t step_ns,
+				     struct plan_day day)
+{
+	return day.hours == ALL_HOURS &&
+	       plan_is_one_step(plan, step_ns, hour_start_ns(day.day, 0), NS_PER_DAY);
 }

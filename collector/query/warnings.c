@@ -422,7 +422,8 @@ static const struct plan_stream *find_import_beside_agent(const struct query_pla
 	for (unsigned i = 0; i < plan->streams->len; i++) {
 		struct plan_stream *stream = plan->streams->pdata[i];
 
-		if (stream->start_ns < stream->end_ns && stream_has_event(stream, event))
+		if (!stream->is_series && stream->start_ns < stream->end_ns &&
+		    stream_has_event(stream, event))
 			g_ptr_array_add(streams, stream);
 	}
 	g_ptr_array_sort(streams, compare_starts);

@@ -1,3 +1,4 @@
 collector_sources += files(
+  'apart_runs.c',
   'frame_folder.c',
 )

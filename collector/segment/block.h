@@ -42,6 +42,13 @@ struct block_sample {
 /* The type of a side-band entry that holds an event's unsampled_ns. No real one has it. Stored. */
 #define SIDEBAND_UNSAMPLED PERF_RECORD_SAMPLE
 
+static inline bool sideband_is_loss(uint32_t type)
+{
+	return type == PERF_RECORD_LOST || type == PERF_RECORD_LOST_SAMPLES ||
+	       type == PERF_RECORD_THROTTLE || type == PERF_RECORD_UNTHROTTLE ||
+	       type == SIDEBAND_UNSAMPLED;
+}
+
 /*
  * A side-band record: any record but a sample. A chunk lists those of its body, then its foreign
  * records, and then SIDEBAND_UNSAMPLED.

@@ -12,6 +12,8 @@ collector_sources += files(
   'rebuilder.c',
   'record_columns.c',
   'rollup.c',
+  'rollup_file.c',
+  'rollup_writer.c',
   'sample_columns.c',
   'segment.c',
   'segment_writer.c',

@@ -126,7 +126,7 @@ RollupWriter *rollup_writer_new(int fd, segment_growth_handler *on_growth, void 
 	};
 	begin_cohort(writer);
 	put_bytes(writer->pending, ROLLUP_FILE_MAGIC, strlen(ROLLUP_FILE_MAGIC));
-	put_u32(writer->pending, ROLLUP_FILE_VERSION);
+	put_u32(writer->pending, SEGMENT_VERSION);
 	return writer;
 }
 

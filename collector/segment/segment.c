@@ -65,8 +65,8 @@ struct error *segment_read_bytes(ObjectFile *file, uint64_t position, uint64_t s
 	return err;
 }
 
-static struct error *read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
-				  struct cursor *content)
+struct error *segment_read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
+				   struct cursor *content)
 {
 	TRY(segment_read_bytes(reader->file, position, size, reader->section));
 	return section_open(span_of_array(reader->section), content);
@@ -78,7 +78,8 @@ static struct error *check_header(struct segment_reader *reader)
 
 	struct cursor header = cursor_over(span_of_array(reader->section));
 	struct span magic = cursor_span(&header, strlen(SEGMENT_MAGIC));
-	reader->has_sums = memcmp(magic.data, SUMS_SEGMENT_MAGIC, magic.size) == 0;
+	reader->has_sums = memcmp(magic.data, SUMS_SEGMENT_MAGIC, magic.size) == 0 ||
+			    memcmp(magic.data, ROLLUP_FILE_MAGIC, magic.size) == 0;
 	if ((!reader->has_sums && memcmp(magic.data, SEGMENT_MAGIC, magic.size) != 0) ||
 	    cursor_u32(&header) != SEGMENT_VERSION)
 		return error_new(ERROR_DAMAGED, "its header is not that of a segment of version %d",
@@ -100,9 +101,10 @@ static struct error *read_last_section(struct segment_reader *reader, bool dicti
 	uint64_t fleet_rollups_size = cursor_u64(&footer);
 	uint64_t dictionary_size = cursor_u64(&footer);
 	if (dictionary)
-		return read_section(reader, end - dictionary_size, dictionary_size, content);
-	return read_section(reader, end - dictionary_size - fleet_rollups_size, fleet_rollups_size,
-			    content);
+		return segment_read_section(reader, end - dictionary_size, dictionary_size,
+					    content);
+	return segment_read_section(reader, end - dictionary_size - fleet_rollups_size,
+				    fleet_rollups_size, content);
 }
 
 static struct error *decode_dictionary(struct segment_reader *reader, struct cursor content,
@@ -132,11 +134,16 @@ struct error *segment_read_dictionary_with(struct segment_reader *reader, const 
 	return found ? decode_dictionary(reader, content, dictionary) : NULL;
 }
 
+struct error *segment_read_list(struct segment_reader *reader, struct cursor *content)
+{
+	return read_last_section(reader, false, content);
+}
+
 struct error *segment_read_fleet_rollups(struct segment_reader *reader, GArray *fleet_rollups)
 {
 	struct cursor content;
 
-	TRY(read_last_section(reader, false, &content));
+	TRY(segment_read_list(reader, &content));
 	return table_take(reader->codec, &content, fleet_rollups, fleet_rollup_fields);
 }
 
@@ -145,7 +152,7 @@ struct error *segment_read_index(struct segment_reader *reader, uint64_t positio
 {
 	struct cursor content;
 
-	TRY(read_section(reader, position, size, &content));
+	TRY(segment_read_section(reader, position, size, &content));
 	index->rows_size = cursor_varint(&content);
 	index->rows_position = position - index->rows_size;
 	TRY(table_take(reader->codec, &content, index->blocks, block_extent_fields));
@@ -158,7 +165,7 @@ struct error *segment_read_rows(struct segment_reader *reader, const struct run_
 {
 	struct cursor content;
 
-	TRY(read_section(reader, index->rows_position, index->rows_size, &content));
+	TRY(segment_read_section(reader, index->rows_position, index->rows_size, &content));
 	return rollup_read_rows(reader->codec, &content, bounds, index->groups, rows);
 }
 
@@ -168,11 +175,11 @@ struct error *segment_read_block(struct segment_reader *reader, const struct blo
 {
 	struct cursor content;
 
-	TRY(read_section(reader, extent->position, extent->columns_size, &content));
+	TRY(segment_read_section(reader, extent->position, extent->columns_size, &content));
 	TRY(block_read_columns(reader->codec, &content, parts, bounds, block));
 	if (!(parts & BLOCK_RECORDS))
 		return NULL;
-	TRY(read_section(reader, extent->position + extent->columns_size, extent->records_size,
-			 &content));
+	TRY(segment_read_section(reader, extent->position + extent->columns_size,
+				 extent->records_size, &content));
 	return block_read_records(reader->codec, &content, bounds, block);
 }

@@ -11,6 +11,7 @@
 #define SEGMENT_MAGIC "PFLTSEGM"
 /* Its own, so that a reader that knows no pieces refuses a sums segment. */
 #define SUMS_SEGMENT_MAGIC "PFLTSUMS"
+#define ROLLUP_FILE_MAGIC "PFLTROLL"
 
 enum {
 	SEGMENT_VERSION = 1,
@@ -85,6 +86,12 @@ struct error *segment_read_rows(struct segment_reader *reader, const struct run_
 struct error *segment_read_block(struct segment_reader *reader, const struct block_extent *extent,
 				 unsigned parts, const struct block_bounds *bounds,
 				 struct block *block);
+
+/* The content is valid until the reader's next read. The list is the section before the dictionary.
+ */
+struct error *segment_read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
+				   struct cursor *content);
+struct error *segment_read_list(struct segment_reader *reader, struct cursor *content);
 
 /* Reads bytes of a stored object into out; a file that is too short is damaged. */
 struct error *segment_read_bytes(ObjectFile *file, uint64_t position, uint64_t size,

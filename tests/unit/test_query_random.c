@@ -241,7 +241,7 @@ static void check_timeline(QueryRig *rig, const struct model *model,
 	g_autoptr(Query) query = ask(rig, question);
 	struct buckets buckets = { .step_ns = question->step_ns };
 
-	assert_ok(buckets_lay_out(query->plan, &buckets));
+	assert_ok(query_lay_out(query, NULL, &buckets));
 	assert_ok(query_sum(query, &(struct query_options){ .buckets = &buckets }));
 
 	g_autofree struct sum *expected = g_new0(struct sum, buckets.count + 1);

@@ -161,7 +161,7 @@ struct error *call_select_series(const struct call *call)
 				   .by_group = true };
 	TRY(call_open_query(call, &fields, &query));
 	TRY(check_groups(query->plan, keys));
-	TRY(buckets_lay_out(query->plan, &buckets));
+	TRY(query_lay_out(query, keys, &buckets));
 	TRY(query_sum(query, &(struct query_options){ .keys = keys, .buckets = &buckets }));
 
 	g_autoptr(GArray) groups = heaviest_groups(query, input->limit);

@@ -3,12 +3,16 @@
 -- The fleet time that a stream's chunks and tombstones span. The end is before the start if none is left.
 ALTER TABLE streams ADD COLUMN start_ns BIGINT NOT NULL DEFAULT 9223372036854775807;
 ALTER TABLE streams ADD COLUMN end_ns BIGINT NOT NULL DEFAULT -9223372036854775807;
-UPDATE streams SET start_ns = spans.start_ns, end_ns = spans.end_ns FROM (
+-- The day of end_ns. It changes seldom, so an index on it costs ingest little.
+ALTER TABLE streams ADD COLUMN last_day BIGINT NOT NULL DEFAULT -1;
+UPDATE streams SET start_ns = spans.start_ns, end_ns = spans.end_ns,
+	last_day = CASE WHEN spans.end_ns < 0 THEN -1 ELSE spans.end_ns / 86400000000000 END FROM (
 	SELECT stream, MIN(start_ns) AS start_ns, MAX(end_ns) AS end_ns FROM (
 		SELECT stream, start_ns, end_ns FROM runs
 		UNION ALL SELECT stream, start_ns, end_ns FROM tombstones) AS chunks
 	GROUP BY stream) AS spans
 WHERE streams.id = spans.stream;
+CREATE INDEX streams_by_day ON streams (host, last_day);
 CREATE INDEX open_streams ON streams (id) WHERE last_sequence IS NULL;
 
 -- It grows when the rows of an object's runs change, so that a job that has read them starts again.

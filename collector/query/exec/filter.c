@@ -8,22 +8,29 @@ struct task_key {
 	uint64_t cpu;
 };
 
-typedef struct group_cache {
-	struct interner task_keys;
-	GArray *group_ids; /* for each of task_keys */
-	struct task_group {
-		bool known;
-		uint32_t cpu, group_id;
-	} * of_task;
-} GroupCache;
+/* The group id that a task of a block had last. */
+struct task_group {
+	bool known;
+	uint32_t cpu, group_id;
+};
 
-static void group_cache_clear(struct group_cache *cache)
+GroupCache group_cache_new(void)
+{
+	return (GroupCache){ interner_new(sizeof(struct task_key)),
+			     g_array_new(false, false, sizeof(uint32_t)) };
+}
+
+void group_cache_reset(GroupCache *cache)
+{
+	interner_reset(&cache->task_keys);
+	g_array_set_size(cache->group_ids, 0);
+}
+
+void group_cache_clear(GroupCache *cache)
 {
 	interner_clear(&cache->task_keys);
 	g_array_unref(cache->group_ids);
-	g_free(cache->of_task);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupCache, group_cache_clear)
 
 struct filter filter_make(const struct selection *selection, Groups *groups, int event)
 {
@@ -49,8 +56,8 @@ bool filter_needs_strings(const struct filter *filter)
 	return filter->fields & (TASK_FIELD_COMM | TASK_FIELD_CGROUP);
 }
 
-struct error *filter_task(const struct filter *filter, const struct filter_input *input,
-			  const struct task *task, uint32_t cpu, uint32_t *group_id)
+static struct error *find_group(const struct filter *filter, const struct filter_input *input,
+				const struct task *task, uint32_t cpu, uint32_t *group_id)
 {
 	struct task_fields fields = { task->pid, task->tid, cpu, .labels = input->stream->labels };
 	char *values[SAMPLE_KEY_COUNT] = { 0 };
@@ -75,9 +82,9 @@ struct error *filter_task(const struct filter *filter, const struct filter_input
 	return err;
 }
 
-static struct error *find_group(const struct filter *filter, const struct filter_input *input,
-				struct group_cache *cache, const struct task *task, uint32_t cpu,
-				uint32_t *group_id)
+struct error *filter_task(const struct filter *filter, const struct filter_input *input,
+			  GroupCache *cache, const struct task *task, uint32_t cpu,
+			  uint32_t *group_id)
 {
 	struct task_key task_key = {
 		.task.pid = filter->fields & TASK_FIELD_PID ? task->pid : 0,
@@ -89,30 +96,29 @@ static struct error *find_group(const struct filter *filter, const struct filter
 	uint32_t index = interner_add(&cache->task_keys, &task_key);
 
 	if (index == cache->group_ids->len) {
-		TRY(filter_task(filter, input, &task_key.task, cpu, group_id));
+		TRY(find_group(filter, input, &task_key.task, cpu, group_id));
 		g_array_append_vals(cache->group_ids, group_id, 1);
 	}
 	*group_id = g_array_index(cache->group_ids, uint32_t, index);
 	return NULL;
 }
 
-/* Marks the samples that lie outside the selection's time, and clears the others' group ids. */
-static void filter_times(const struct selection *selection, const struct block *block,
-			 uint32_t *group_ids)
+/* Marks the samples that lie outside the times, and clears the others' group ids. */
+static void filter_times(const TimeSet *times, const struct block *block, uint32_t *group_ids)
 {
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
 		bool touched =
-			selection_touches(selection, chunk->map.fleet_start, chunk->map.fleet_end);
-		bool at_edge = touched && !selection_covers(selection, chunk->map.fleet_start,
-							    chunk->map.fleet_end);
+			time_set_touches(times, chunk->map.fleet_start, chunk->map.fleet_end);
+		bool at_edge = touched && !time_set_covers(times, chunk->map.fleet_start,
+							   chunk->map.fleet_end);
 
 		for (uint32_t past = i + chunk->samples; i < past; i++) {
 			bool inside = touched;
 			if (at_edge) {
 				int64_t time =
 					time_map_apply(&chunk->map, block_samples(block)[i].time);
-				inside = selection_covers(selection, time, time);
+				inside = time_set_covers(times, time, time);
 			}
 			group_ids[i] = inside ? 0 : GROUP_OUTSIDE;
 		}
@@ -122,13 +128,11 @@ static void filter_times(const struct selection *selection, const struct block *
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids)
 {
-	g_auto(GroupCache) cache = {
-		interner_new(sizeof(struct task_key)),
-		g_array_new(false, false, sizeof(uint32_t)),
-		g_new0(struct task_group, interner_count(&block->tasks)),
-	};
+	g_auto(GroupCache) cache = group_cache_new();
+	g_autofree struct task_group *of_task =
+		g_new0(struct task_group, interner_count(&block->tasks));
 
-	filter_times(filter->selection, block, group_ids);
+	filter_times(input->times, block, group_ids);
 	if (input->stream->overlap)
 		overlap_mark_samples(input->stream->overlap, input->dictionary, block,
 				     GROUP_OUTSIDE, group_ids);
@@ -136,7 +140,7 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		const struct block_sample *sample = &block_samples(block)[i];
 		const struct block_counter *counter =
 			interner_at(&block->counters, struct block_counter, sample->counter);
-		struct task_group *latest = &cache.of_task[sample->task];
+		struct task_group *latest = &of_task[sample->task];
 		uint32_t cpu = filter->fields & TASK_FIELD_CPU ? counter->cpu : 0;
 
 		if (group_ids[i] == GROUP_OUTSIDE ||
@@ -146,9 +150,9 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		}
 		if (G_UNLIKELY(!latest->known || latest->cpu != cpu)) {
 			*latest = (struct task_group){ true, cpu };
-			TRY(find_group(filter, input, &cache,
-				       interner_at(&block->tasks, struct task, sample->task), cpu,
-				       &latest->group_id));
+			TRY(filter_task(filter, input, &cache,
+					interner_at(&block->tasks, struct task, sample->task), cpu,
+					&latest->group_id));
 		}
 		group_ids[i] = input->selected && !input->selected[sample->stack]
 				       ? GROUP_UNMATCHED

@@ -44,12 +44,26 @@ struct filter_input {
 	const struct plan_stream *stream;
 	const struct dictionary *dictionary;
 	const bool *selected; /* see frame_names_selected() */
+	const TimeSet *times; /* in which the samples count */
 };
+
+/* The group ids of the tasks of one stream and dictionary. */
+typedef struct group_cache {
+	struct interner task_keys;
+	GArray *group_ids; /* for each of task_keys */
+} GroupCache;
+
+GroupCache group_cache_new(void);
+void group_cache_reset(GroupCache *cache);
+void group_cache_clear(GroupCache *cache);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupCache, group_cache_clear)
 
 /* Applies the selector to a task on a CPU. Gives its group's id, or GROUP_UNMATCHED. */
 struct error *filter_task(const struct filter *filter, const struct filter_input *input,
-			  const struct task *task, uint32_t cpu, uint32_t *group_id);
+			  GroupCache *cache, const struct task *task, uint32_t cpu,
+			  uint32_t *group_id);
 
-/* Gives a group id for each sample. The block needs its times unless the selection covers it. */
+/* Gives a group id for each sample. The block needs its times unless those of the input cover it.
+ */
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids);

@@ -63,13 +63,9 @@ bool groups_use(const Groups *groups, enum sample_key key)
 	return false;
 }
 
-bool groups_use_stream_key(const Groups *groups)
+const char *groups_key_name(const Groups *groups, unsigned key)
 {
-	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
-		if (sample_keys[key].scope == KEY_OF_STREAM && groups_use(groups, key))
-			return true;
-	}
-	return false;
+	return key < groups->key_count ? groups->keys[key].name : NULL;
 }
 
 struct error *groups_find(Groups *groups, const struct plan_stream *stream,

@@ -14,8 +14,8 @@ Groups *groups_new(const char *const *keys, Budget *budget);
 void groups_free(Groups *groups);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
 
-/* Whether a key is host or stream_id, neither of which a fleet rollup has. */
-bool groups_use_stream_key(const Groups *groups);
+/* NULL after the last. */
+const char *groups_key_name(const Groups *groups, unsigned key);
 bool groups_use(const Groups *groups, enum sample_key key);
 
 /* Numbers groups from 0. task_values has the keys of tasks, and NULL for others. Thread-safe. */

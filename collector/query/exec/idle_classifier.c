@@ -172,13 +172,18 @@ bool idle_classifier_needs_samples(IdleClassifier *classifier, const GArray *gro
 	return false;
 }
 
+bool idle_classifier_is_idle_sum(IdleClassifier *classifier, uint32_t comm, uint32_t stack)
+{
+	return comm == classifier->comm && kind_of_stack(classifier, stack) != STACK_WORK;
+}
+
 struct sum idle_classifier_sum_group(IdleClassifier *classifier, const struct rollup_group *group,
 				     const struct stack_sum *rows)
 {
 	struct sum sum = { 0 };
 
 	for (uint32_t i = 0; group->comm == classifier->comm && i < group->rows; i++) {
-		if (kind_of_stack(classifier, rows[i].stack) == STACK_IDLING)
+		if (idle_classifier_is_idle_sum(classifier, group->comm, rows[i].stack))
 			sum_add(&sum, rows[i].samples, rows[i].period);
 	}
 	return sum;

@@ -4,14 +4,30 @@
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
 
+static struct plan_needs needs_of(const struct filter *filter, const struct query_options *options)
+{
+	return (struct plan_needs){
+		.single_samples = options->blocks || filter_needs_samples(filter),
+		.runs = selection_uses(filter->selection, SAMPLE_KEY_STREAM_ID) ||
+			groups_use(filter->groups, SAMPLE_KEY_STREAM_ID) ||
+			options->location_detail &
+				(LOCATION_FILE | LOCATION_LINE | LOCATION_FUNCTION),
+		.step_ns = options->buckets ? options->buckets->step_ns : 0,
+	};
+}
+
 struct error *query_open(struct query_context context, struct selection *selection,
 			 struct query **out)
 {
 	g_autoptr(Query) query = g_new0(struct query, 1);
 
+	g_autoptr(Groups) no_keys = groups_new(NULL, NULL);
+	struct filter filter = filter_make(selection, no_keys, ALL_EVENTS);
+
 	query->selection = selection;
 	query->damaged = damage_table_new();
-	TRY(query_plan_make(context, selection, &query->plan));
+	TRY(query_plan_make_for(context, selection, needs_of(&filter, &(struct query_options){ 0 }),
+				&query->plan));
 	*out = g_steal_pointer(&query);
 	return NULL;
 }
@@ -35,14 +51,48 @@ void query_free(struct query *query)
 	g_free(query);
 }
 
+static bool reads_stacks(const struct query *query, const struct query_options *options)
+{
+	return options->consumer || options->blocks || selection_filters_stacks(query->selection);
+}
+
+static struct error *plan_again(struct query *query, struct plan_needs needs)
+{
+	forget_sums(query);
+	return query_plan_remake(query->plan, needs);
+}
+
+struct error *query_prepare(struct query *query, const struct query_options *options)
+{
+	g_autoptr(Groups) own = query->shared_groups ? NULL : groups_new(options->keys, NULL);
+	struct filter filter =
+		filter_make(query->selection, own ?: query->shared_groups, ALL_EVENTS);
+	struct plan_needs needs = needs_of(&filter, options);
+
+	needs.single_samples |= query->square_unit > 0;
+	query->read_stacks = reads_stacks(query, options);
+	if (!plan_meets(query->plan, &needs))
+		TRY(plan_again(query, needs));
+	query->plan->expiry->needs_samples = needs.single_samples;
+	if (scan_has_cells(query, &filter, options->buckets))
+		return NULL;
+	needs.whole_days = true;
+	return plan_again(query, needs);
+}
+
+struct error *query_lay_out(struct query *query, const char *const *keys, struct buckets *buckets)
+{
+	TRY(query_prepare(query, &(struct query_options){ .keys = keys, .buckets = buckets }));
+	return buckets_lay_out(query->plan, buckets);
+}
+
 static struct error *sum_event(struct query *query, const struct query_options *options, int event)
 {
 	const struct query_plan *plan = query->plan;
 
 	forget_sums(query);
 	query->event = event;
-	query->read_stacks =
-		options->consumer || options->blocks || selection_filters_stacks(query->selection);
+	query->read_stacks = reads_stacks(query, options);
 	query->totals = totals_new(plan->events->len, options->buckets);
 	query->groups = query->shared_groups ?: groups_new(options->keys, plan->budget);
 	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
@@ -63,8 +113,9 @@ static int next_event(const struct query_plan *plan, int after, const struct tot
 
 struct error *query_sum(struct query *query, const struct query_options *options)
 {
-	int event = query->plan->selected_event;
+	TRY(query_prepare(query, options));
 
+	int event = query->plan->selected_event;
 	TRY(overlaps_resolve(query->plan,
 			     pin_table_objects(store_pins(query->plan->context.store))));
 	if (event != ALL_EVENTS || options->all_events)

@@ -2,7 +2,7 @@
  * Executes a query: the entry to this folder, from which every result starts. query_sum() takes the
  * stored samples of a plan through these steps:
  *
- *   scan.c              reads rollups or blocks, on every core
+ *   scan.c              reads cells, rollups or blocks, on every core
  *   filter.c            applies the selection to each sample, and finds its group (groups.c)
  *   totals.c            sums what passes by event, group and time bucket
  *   stack_aggregator.c  sums it by stack, and turns the stacks into call trees
@@ -56,6 +56,15 @@ struct error *query_open(struct query_context context, struct selection *selecti
 			 struct query **query);
 void query_free(struct query *query);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Query, query_free)
+
+/*
+ * Plans anew if the options need what the plan's rollup files lack. The plan then has other streams
+ * and events. query_sum() does this by itself.
+ */
+struct error *query_prepare(struct query *query, const struct query_options *options);
+
+/* Prepares the query for a timeline by these keys, and calls buckets_lay_out(). */
+struct error *query_lay_out(struct query *query, const char *const *keys, struct buckets *buckets);
 
 /* A second call replaces the first one's sums. */
 struct error *query_sum(struct query *query, const struct query_options *options);

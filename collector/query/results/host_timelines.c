@@ -80,7 +80,7 @@ struct error *host_timelines_make(struct query *query, int64_t step_ns, HostTime
 			     .rows = g_hash_table_new(g_str_hash, g_str_equal) },
 		.hosts = g_array_new(false, false, sizeof(struct host_row)),
 	};
-	TRY(buckets_lay_out(query->plan, &made->buckets));
+	TRY(query_lay_out(query, NULL, &made->buckets));
 	TRY(list_hosts(made));
 	TRY(query_sum(query, &(struct query_options){ .buckets = &made->buckets }));
 	count_gaps(made);

@@ -1,0 +1,242 @@
+/*
+ * Chooses and reads the cells of a rollup file. A cohort's cell stands for all its members if the
+ * query takes them all and does not tell them apart.
+ */
+#include "collector/query/exec/scan_private.h"
+
+enum {
+	/* A slice's overview is read in place of its members' tables if it has at most so many
+	 * times theirs. */
+	OVERVIEW_RATIO = 16
+};
+
+struct cell_listing {
+	const struct query_plan *plan;
+	const struct filter *filter;
+	const struct buckets *buckets;
+	bool needs_stacks;
+	const struct plan_slice *slice;
+	GArray *cells; /* or NULL */
+};
+
+static const struct plan_member *member_at(const struct plan_slice *slice, unsigned index)
+{
+	return &g_array_index(slice->members, struct plan_member, index);
+}
+
+static void list_cell(const struct cell_listing *listing, struct plan_cell cell)
+{
+	cell.slice = listing->slice;
+	if (listing->cells)
+		g_array_append_val(listing->cells, cell);
+}
+
+static bool takes_whole_day(const struct cell_listing *listing)
+{
+	return plan_day_is_whole(listing->plan, listing->buckets ? listing->buckets->step_ns : 0,
+				 listing->slice->day);
+}
+
+/* Lists a day's rollup, or else the table of hours that follows it. */
+static void list_day(const struct cell_listing *listing, const struct plan_stream *stream,
+		     struct cell_extent extent)
+{
+	if (takes_whole_day(listing))
+		list_cell(listing, (struct plan_cell){ CELL_ROLLUP, stream, NULL, extent.position,
+						       extent.size,
+						       hour_start_ns(listing->slice->day.day, 0) });
+	else
+		list_cell(listing,
+			  (struct plan_cell){ CELL_HOURS, stream, NULL,
+					      extent.position + extent.size, extent.hours_size });
+}
+
+static void list_hours(const struct cell_listing *listing, const struct plan_member *member)
+{
+	const struct plan_slice *slice = listing->slice;
+
+	for (unsigned i = 0; i < slice->index->hour_cells->len; i++) {
+		const struct hour_cell *cell =
+			&g_array_index(slice->index->hour_cells, struct hour_cell, i);
+
+		if (cell->cohort == member->cohort && slice->day.hours >> cell->hour & 1)
+			list_cell(listing,
+				  (struct plan_cell){ CELL_ROLLUP, member->stream, NULL,
+						      cell->position, cell->size,
+						      hour_start_ns(slice->day.day, cell->hour) });
+	}
+}
+
+static const struct slice_cohort *cohort_of(const struct plan_slice *slice,
+					    const struct plan_member *member)
+{
+	return &g_array_index(slice->index->cohorts, struct slice_cohort, member->cohort);
+}
+
+/* The members from first to before past are those that the plan has of one cohort. */
+static bool cohort_serves(const struct cell_listing *listing, unsigned first, unsigned past)
+{
+	const struct plan_slice *slice = listing->slice;
+	const struct plan_member *member = member_at(slice, first);
+
+	if (!slice->cohort_is_whole[member->cohort] ||
+	    (listing->filter->fields & TASK_FIELD_CGROUP && !cohort_of(slice, member)->has_cgroups))
+		return false;
+	for (unsigned i = first + 1; i < past; i++) {
+		if (!streams_agree(listing->filter, listing->buckets, member->stream,
+				   member_at(slice, i)->stream))
+			return false;
+	}
+	return true;
+}
+
+static unsigned end_of_cohort(const struct plan_slice *slice, unsigned first)
+{
+	unsigned past = first + 1;
+
+	while (past < slice->members->len &&
+	       member_at(slice, past)->cohort == member_at(slice, first)->cohort)
+		past++;
+	return past;
+}
+
+static bool overview_serves_best(const struct cell_listing *listing)
+{
+	const struct plan_slice *slice = listing->slice;
+	unsigned by_themselves = 0;
+
+	if (!listing->buckets || listing->needs_stacks || listing->filter->fields)
+		return false;
+	for (unsigned first = 0, past = 0; first < slice->members->len; first = past) {
+		past = end_of_cohort(slice, first);
+		by_themselves += cohort_serves(listing, first, past) ? 0 : past - first;
+	}
+	return (uint64_t)by_themselves * OVERVIEW_RATIO > slice->member_count;
+}
+
+static bool list_slice(const struct cell_listing *listing)
+{
+	const struct plan_slice *slice = listing->slice;
+	bool needs_hour_cells = listing->needs_stacks && !takes_whole_day(listing);
+
+	if (overview_serves_best(listing)) {
+		list_cell(listing, (struct plan_cell){ CELL_OVERVIEW, member_at(slice, 0)->stream,
+						       NULL, slice->index->overview_position,
+						       slice->index->overview_size });
+		return true;
+	}
+	for (unsigned first = 0, past = 0; first < slice->members->len; first = past) {
+		const struct plan_member *member = member_at(slice, first);
+
+		past = end_of_cohort(slice, first);
+		if (!cohort_serves(listing, first, past)) {
+			if (needs_hour_cells)
+				return false;
+			for (; member < member_at(slice, first) + (past - first); member++)
+				list_day(listing, member->stream, member->cell);
+		} else if (needs_hour_cells) {
+			list_hours(listing, member);
+		} else {
+			list_day(listing, member->stream, cohort_of(slice, member)->cell);
+		}
+	}
+	return true;
+}
+
+static int compare_cells(const void *first, const void *second)
+{
+	const struct plan_cell *a = first;
+	const struct plan_cell *b = second;
+
+	if (a->stream->host != b->stream->host)
+		return strcmp(a->stream->host, b->stream->host);
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+bool cells_list(const struct query *query, const struct filter *filter,
+		const struct buckets *buckets, const struct plan_object *file, GArray *cells)
+{
+	struct cell_listing listing = { query->plan, filter, buckets, query->read_stacks,
+					.cells = cells };
+
+	for (unsigned i = 0; i < file->slices->len; i++) {
+		listing.slice = file->slices->pdata[i];
+		if (!list_slice(&listing))
+			return false;
+	}
+	/* A host's stacks are walked once if all its days come together. */
+	if (cells)
+		g_array_sort(cells, compare_cells);
+	return true;
+}
+
+static struct error *add_hour_sums(struct worker *worker, const struct plan_slice *slice,
+				   const struct hour_sum *sums, size_t count)
+{
+	for (const struct hour_sum *sum = sums; sum < sums + count; sum++) {
+		const struct hour_key *key = &sum->key;
+
+		if (key->event >= worker->input.stream->event_count)
+			return segment_malformed("the event of an hour");
+		if (!(slice->day.hours >> key->hour & 1))
+			continue;
+		if (key->sideband) {
+			worker_add_sidebands(worker,
+					     &(struct sideband_sum){ key->sideband - 1, key->event,
+								     sum->count, sum->amount });
+			continue;
+		}
+
+		struct rollup_group group = { key->event,       key->comm,  key->cgroup,
+					      key->stacks_cut,  sum->count, sum->amount,
+					      .idle = key->idle };
+		TRY(worker_add_group(worker, group, NULL,
+				     hour_start_ns(slice->day.day, key->hour)));
+	}
+	return NULL;
+}
+
+static struct error *add_overview(struct worker *worker, const struct plan_slice *slice)
+{
+	const struct hour_sum *sums = (const struct hour_sum *)(void *)worker->hour_sums->data;
+	unsigned next = 0;
+
+	for (unsigned i = 0; i < slice->members->len; i++) {
+		const struct plan_member *member = member_at(slice, i);
+
+		while (next < worker->hour_sums->len && sums[next].key.member < member->number)
+			next++;
+
+		unsigned first = next;
+		while (next < worker->hour_sums->len && sums[next].key.member == member->number)
+			next++;
+		worker_enter_stream(worker, member->stream, NULL);
+		TRY(worker_leave_stream(worker,
+					add_hour_sums(worker, slice, sums + first, next - first)));
+	}
+	return NULL;
+}
+
+static struct error *add_cell(struct worker *worker, const struct plan_cell *cell,
+			      const struct block_bounds *bounds)
+{
+	if (cell->kind == CELL_HOURS)
+		return add_hour_sums(worker, cell->slice,
+				     (const struct hour_sum *)(void *)worker->hour_sums->data,
+				     worker->hour_sums->len);
+	TRY(segment_read_index(&worker->reader, cell->position, cell->size, bounds, worker->index));
+	return worker_add_rollup(worker, worker->index, false, NULL, cell->start_ns);
+}
+
+struct error *worker_read_cell(struct worker *worker, const struct plan_cell *cell)
+{
+	struct block_bounds bounds = run_set_bounds(worker->set, cell->stream);
+
+	if (cell->kind != CELL_ROLLUP)
+		TRY(rollup_file_read_hours(&worker->reader, cell->position, cell->size,
+					   bounds.strings, worker->hour_sums));
+	if (cell->kind == CELL_OVERVIEW)
+		return add_overview(worker, cell->slice);
+	worker_enter_stream(worker, cell->stream, NULL);
+	return worker_leave_stream(worker, add_cell(worker, cell, &bounds));
+}

@@ -1,0 +1,286 @@
+/* Reads a run for a worker: its rollup where that answers the query, and otherwise its blocks. */
+#include <math.h>
+
+#include "collector/query/exec/scan_private.h"
+#include "collector/query/overlap.h"
+#include "shared/perf/stack_cut.h"
+
+static void add_block_sidebands(struct worker *worker, const struct block *block)
+{
+	const Overlap *overlap = worker->input.stream->overlap;
+
+	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
+		const struct block_chunk *chunk = block_chunk_at(block, c);
+
+		for (uint32_t past = i + chunk->sidebands; i < past; i++) {
+			const struct sideband *sideband =
+				&g_array_index(block->sidebands, struct sideband, i);
+			int64_t time = time_map_apply(&chunk->map, sideband->time);
+
+			if (!time_set_covers(worker->input.times, time, time))
+				continue;
+
+			double share =
+				overlap ? overlap_sideband_share(overlap, chunk, sideband) : 1;
+			if (share > 0)
+				worker_add_sidebands(
+					worker, &(struct sideband_sum){
+							sideband->type, sideband->event, 1,
+							share_of_count(sideband->lost, share) });
+		}
+	}
+}
+
+static bool within_one_bucket(const struct buckets *buckets, int64_t start_ns, int64_t end_ns)
+{
+	return !buckets || buckets_index(buckets, start_ns) == buckets_index(buckets, end_ns);
+}
+
+/* Whether samples of this span can be summed without looking at their times. */
+static bool can_ignore_times(const struct worker *worker, int64_t start_ns, int64_t end_ns)
+{
+	return !worker->options.blocks && time_set_covers(worker->input.times, start_ns, end_ns) &&
+	       within_one_bucket(worker->options.buckets, start_ns, end_ns);
+}
+
+/* Whether a rollup of this span has all that the query asks about, except perhaps stacks. */
+static bool can_use_rollup(const struct worker *worker, int64_t start_ns, int64_t end_ns)
+{
+	return can_ignore_times(worker, start_ns, end_ns) &&
+	       !filter_needs_samples(worker->filter) && worker->square_unit == 0;
+}
+
+static void add_points(struct worker *worker, const struct block *block, const uint32_t *group_ids)
+{
+	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
+		const struct time_map *map = &block_chunk_at(block, c)->map;
+		bool ignores_times = can_ignore_times(worker, map->fleet_start, map->fleet_end);
+
+		for (uint32_t past = i + block_chunk_at(block, c)->samples; i < past; i++) {
+			const struct block_sample *sample = &block_samples(block)[i];
+			if (!group_is_selected(group_ids[i]))
+				continue;
+
+			int64_t time = ignores_times ? map->fleet_start
+						     : time_map_apply(map, sample->time);
+			struct sum sum = { 1, sample->period };
+			bool idling =
+				worker->idle_classifier &&
+				idle_classifier_is_idle(worker->idle_classifier, block, sample);
+			worker_add_point(worker, time, group_ids[i], sum,
+					 idling ? sum : (struct sum){ 0 });
+		}
+	}
+}
+
+static void add_stacks(struct worker *worker, const struct block *block, const uint32_t *group_ids)
+{
+	for (uint32_t i = 0, past = 0; i < block->samples->len; i = past) {
+		while (past < block->samples->len && group_ids[past] == group_ids[i])
+			past++;
+		if (!group_is_selected(group_ids[i]))
+			continue;
+
+		struct stack_sum *sum =
+			stack_aggregator_add(worker->aggregator, group_ids[i], past - i);
+		for (const struct block_sample *sample = &block_samples(block)[i]; i < past;
+		     i++, sample++)
+			*sum++ = (struct stack_sum){ sample->stack, 1, sample->period };
+	}
+}
+
+static void square_periods(struct block_sample *samples, size_t count, double unit)
+{
+	for (size_t i = 0; i < count; i++) {
+		double units = (double)samples[i].period / unit;
+		samples[i].period = (uint64_t)MIN(ceil(units * units), 0x1p62);
+	}
+}
+
+static struct error *add_block(struct worker *worker, const struct block *block)
+{
+	uint32_t *group_ids =
+		(uint32_t *)(void *)g_array_set_size(worker->group_ids, block->samples->len)->data;
+
+	TRY(filter_block(worker->filter, &worker->input, block, group_ids));
+	add_block_sidebands(worker, block);
+	if (worker->square_unit > 0)
+		square_periods(block_samples(block), block->samples->len, worker->square_unit);
+	if (worker->options.blocks)
+		TRY(worker->options.blocks->take(worker->options.blocks->context, worker->set,
+						 block, group_ids));
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		const struct block_sample *sample = &block_samples(block)[i];
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, sample->counter);
+		struct event_totals *event = worker_event_totals(worker, counter->event);
+
+		if (group_ids[i] == GROUP_OUTSIDE)
+			continue;
+		event->considered++;
+		event->considered_period += sample->period;
+		if (!group_is_selected(group_ids[i]))
+			continue;
+		if (counter->misc & MISC_STACK_CUT)
+			worker_add_cut_stacks(
+				worker, event,
+				interner_at(&block->tasks, struct task, sample->task)->comm,
+				misc_cut_code(counter->misc), 1);
+		sum_add(&event->taken, 1, sample->period);
+		sum_add(totals_group(worker->totals, group_ids[i]), 1, sample->period);
+	}
+	if (worker->options.buckets)
+		add_points(worker, block, group_ids);
+	if (!worker->aggregator)
+		return NULL;
+	add_stacks(worker, block, group_ids);
+	return stack_aggregator_flush_if_full(worker->aggregator);
+}
+
+/* A piece has no times within its hour, so all of it counts where it starts. */
+static struct error *read_piece(struct worker *worker, const struct plan_run *run,
+				const struct block_extent *extent,
+				const struct block_bounds *bounds)
+{
+	int64_t time_ns = CLAMP(extent->start_ns, run->start_ns, run->end_ns);
+
+	if (!time_set_covers(run->times, time_ns, time_ns))
+		return NULL;
+	TRY(segment_read_index(&worker->reader, extent->position, extent->columns_size, bounds,
+			       worker->piece));
+	return worker_add_rollup(worker, worker->piece, false, NULL, time_ns);
+}
+
+static struct error *read_blocks(struct worker *worker, const struct plan_run *run,
+				 const struct block_bounds *bounds)
+{
+	for (unsigned i = 0; i < worker->index->blocks->len; i++) {
+		const struct block_extent *extent =
+			&g_array_index(worker->index->blocks, struct block_extent, i);
+		unsigned parts = BLOCK_SAMPLES | (worker_needs_stacks(worker) ? BLOCK_STACKS : 0);
+
+		if (!time_set_touches(run->times, extent->start_ns, extent->end_ns))
+			continue;
+		if (extent_is_piece(extent)) {
+			TRY(read_piece(worker, run, extent, bounds));
+			continue;
+		}
+		if (run->rivals || !can_ignore_times(worker, extent->start_ns, extent->end_ns))
+			parts |= BLOCK_TIMES;
+		TRY(segment_read_block(&worker->reader, extent, parts, bounds, worker->block));
+		TRY(add_block(worker, worker->block));
+	}
+	return NULL;
+}
+
+static struct error *read_segment_run(struct worker *worker, const struct plan_run *run)
+{
+	struct block_bounds bounds = run_set_bounds(worker->set, run->stream);
+
+	TRY(segment_read_index(&worker->reader, run->position, run->size, &bounds, worker->index));
+	if (worker->idle_classifier &&
+	    !idle_classifier_has_idle_task(worker->idle_classifier, worker->index->groups))
+		worker->idle_classifier = NULL;
+	if (!overlap_allows_rollup(run, worker->index->sideband_sums) ||
+	    !can_use_rollup(worker, run->start_ns, run->end_ns) ||
+	    (!worker->index->rows_size && worker_needs_stacks(worker)))
+		return read_blocks(worker, run, &bounds);
+
+	if (worker->idle_classifier) {
+		TRY(segment_read_rows(&worker->reader, worker->index, &bounds, worker->rows));
+		if (idle_classifier_needs_samples(worker->idle_classifier, worker->index->groups,
+						  worker->rows))
+			return read_blocks(worker, run, &bounds);
+	}
+	return worker_add_rollup(worker, worker->index, worker->idle_classifier != NULL, run,
+				 run->start_ns);
+}
+
+/* Other queries share the chunk, so its periods are squared in a copy. */
+static struct error *add_chunk(struct worker *worker, const struct block *chunk)
+{
+	g_autoptr(GArray) copied = worker->square_unit > 0 ? g_array_copy(chunk->samples) : NULL;
+	struct block block = *chunk;
+
+	block.samples = copied ?: chunk->samples;
+	return add_block(worker, &block);
+}
+
+struct error *worker_read_run(struct worker *worker, const struct plan_run *run, size_t index)
+{
+	const struct block *chunk =
+		run->object->is_pack ? g_ptr_array_index(worker->set->blocks, index) : NULL;
+
+	if (run->object->is_pack && !chunk)
+		return NULL;
+	worker_enter_stream(worker, run->stream, run->times);
+	return worker_leave_stream(worker, chunk ? add_chunk(worker, chunk)
+						 : read_segment_run(worker, run));
+}
+
+static int compare_positions(const void *first, const void *second)
+{
+	const struct plan_run *a = first;
+	const struct plan_run *b = second;
+
+	return (a->position > b->position) - (a->position < b->position);
+}
+
+/* If the fleet rollup can replace the runs that start at first, describes it as one run. */
+static bool can_replace_runs(struct worker *worker, const struct fleet_rollup *rollup,
+			     const struct plan_run *first, size_t available, struct plan_run *whole)
+{
+	if (rollup->runs == 0 || rollup->runs > available ||
+	    first[rollup->runs - 1].position > rollup->position)
+		return false;
+	*whole = *first;
+	whole->position = rollup->position;
+	whole->size = rollup->size;
+	whole->times = worker->input.times = first->object->times;
+	for (uint32_t i = 0; i < rollup->runs; i++) {
+		if (first[i].rivals || !streams_agree(worker->filter, worker->options.buckets,
+						      first->stream, first[i].stream))
+			return false;
+		whole->start_ns = MIN(whole->start_ns, first[i].start_ns);
+		whole->end_ns = MAX(whole->end_ns, first[i].end_ns);
+	}
+	return can_use_rollup(worker, whole->start_ns, whole->end_ns);
+}
+
+/* Finding idle samples may need a run's blocks, and a fleet rollup has none. */
+struct error *worker_list_runs(struct worker *worker, const struct plan_object *segment,
+			       const struct run_set *set, GArray *listed_runs)
+{
+	const GPtrArray *planned = segment->runs;
+	g_autoptr(GArray) rollups = g_array_new(false, false, sizeof(struct fleet_rollup));
+	unsigned next = 0;
+	unsigned kept = 0;
+
+	if (planned->len > 1) {
+		worker->reader.file = set->file;
+		TRY(segment_read_fleet_rollups(&worker->reader, rollups));
+	}
+	for (unsigned i = 0; i < planned->len; i++)
+		g_array_append_vals(listed_runs, g_ptr_array_index(planned, i), 1);
+	g_array_sort(listed_runs, compare_positions);
+
+	struct plan_run *runs = &g_array_index(listed_runs, struct plan_run, 0);
+	const struct fleet_rollup *listed = (const struct fleet_rollup *)(void *)rollups->data;
+	for (unsigned i = 0; i < planned->len; kept++) {
+		struct plan_run whole;
+
+		while (next < rollups->len && listed[next].first_run < runs[i].position)
+			next++;
+		if (next < rollups->len && listed[next].first_run == runs[i].position &&
+		    !(set->idle_classifier &&
+		      stream_may_idle(runs[i].stream, worker->filter->event)) &&
+		    can_replace_runs(worker, &listed[next], &runs[i], planned->len - i, &whole)) {
+			i += listed[next].runs;
+			runs[kept] = whole;
+		} else {
+			runs[kept] = runs[i++];
+		}
+	}
+	g_array_set_size(listed_runs, kept);
+	return NULL;
+}

@@ -1,0 +1,190 @@
+/* Adds sums to a worker's totals and stack aggregator, wherever they were stored. */
+#include "collector/query/exec/scan_private.h"
+#include "collector/query/overlap.h"
+
+void worker_enter_stream(struct worker *worker, const struct plan_stream *stream,
+			 const TimeSet *times)
+{
+	const struct buckets *buckets = worker->options.buckets;
+
+	if (stream != worker->input.stream)
+		group_cache_reset(&worker->groups);
+	worker->input = run_set_filter_input(worker->set, stream);
+	worker->input.times = times ?: stream->times;
+	worker->may_idle = buckets && stream_may_idle(stream, worker->filter->event);
+	worker->idle_classifier = worker->may_idle ? worker->set->idle_classifier : NULL;
+	if (!buckets || !buckets->rows)
+		return;
+
+	/* The event's totals start from zero, so that they show what this stream adds. */
+	struct event_totals *event = &worker->totals->events[worker->filter->event];
+	worker->row = GPOINTER_TO_SIZE(g_hash_table_lookup(buckets->rows, stream->host));
+	worker->points = worker->totals->points + worker->row * buckets->count;
+	worker->other_rows = *event;
+	*event = (struct event_totals){ 0 };
+}
+
+struct error *worker_leave_stream(struct worker *worker, struct error *err)
+{
+	if (worker->options.buckets && worker->options.buckets->rows) {
+		struct event_totals *event = &worker->totals->events[worker->filter->event];
+
+		event_totals_add(&worker->totals->rows[worker->row], event);
+		event_totals_add(event, &worker->other_rows);
+	}
+	TRY(err);
+
+	/* The codec's scratch space is about as large again. */
+	size_t size =
+		2 * (block_memory(worker->block) + worker->rows->len * sizeof(struct stack_sum) +
+		     worker->hour_sums->len * sizeof(struct hour_sum)) +
+		totals_memory(worker->totals);
+	return budget_track(worker->plan->budget, &worker->charged, MAX(size, worker->charged));
+}
+
+void worker_add_sidebands(struct worker *worker, const struct sideband_sum *sidebands)
+{
+	if (sidebands->type != SIDEBAND_UNSAMPLED)
+		totals_count_records(worker->totals, sidebands->type, sidebands->records);
+	event_totals_add_loss(worker_event_totals(worker, sidebands->event), sidebands->type,
+			      sidebands->records, sidebands->lost);
+}
+
+void worker_add_cut_stacks(struct worker *worker, struct event_totals *event, uint32_t comm,
+			   uint32_t code, uint64_t samples)
+{
+	event->cut_stacks += samples;
+	if (worker->set->names)
+		cut_counts_add(worker->totals->cuts, comm, code, samples);
+}
+
+/* Moves the selected rows to the front, and leaves group with their count and sums. */
+static void keep_selected(const bool *selected, struct stack_sum *rows, struct rollup_group *group)
+{
+	uint32_t count = group->rows;
+
+	group->rows = 0;
+	group->samples = group->period = 0;
+	for (uint32_t i = 0; i < count; i++) {
+		if (!selected[rows[i].stack])
+			continue;
+		group->samples += rows[i].samples;
+		group->period += rows[i].period;
+		rows[group->rows++] = rows[i];
+	}
+}
+
+static struct error *find_group_id(struct worker *worker, const struct rollup_group *group,
+				   uint32_t *group_id)
+{
+	return filter_task(worker->filter, &worker->input, &worker->groups,
+			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup }, 0,
+			   group_id);
+}
+
+static struct sum idling_of(const struct worker *worker, const struct rollup_group *group,
+			    const struct stack_sum *rows)
+{
+	if (worker->idle_classifier)
+		return idle_classifier_sum_group(worker->idle_classifier, group, rows);
+	return worker->may_idle && group->idle ? (struct sum){ group->samples, group->period }
+					       : (struct sum){ 0 };
+}
+
+struct error *worker_add_group(struct worker *worker, struct rollup_group group,
+			       struct stack_sum *rows, int64_t time_ns)
+{
+	struct event_totals *event = worker_event_totals(worker, group.event);
+	uint32_t group_id = GROUP_UNMATCHED;
+
+	if (!filter_takes_event(worker->filter, worker->input.stream, group.event))
+		return NULL;
+	event->considered += group.samples;
+	event->considered_period += group.period;
+	TRY(find_group_id(worker, &group, &group_id));
+	if (!group_is_selected(group_id))
+		return NULL;
+	if (worker->input.selected)
+		keep_selected(worker->input.selected, rows, &group);
+
+	if (group.stacks_cut)
+		worker_add_cut_stacks(worker, event, group.comm, group.stacks_cut, group.samples);
+	sum_add(&event->taken, group.samples, group.period);
+	sum_add(totals_group(worker->totals, group_id), group.samples, group.period);
+	if (worker->options.buckets)
+		worker_add_point(worker, time_ns, group_id,
+				 (struct sum){ group.samples, group.period },
+				 idling_of(worker, &group, rows));
+	if (worker->aggregator && group.rows)
+		memcpy(stack_aggregator_add(worker->aggregator, group_id, group.rows), rows,
+		       group.rows * sizeof(*rows));
+	return NULL;
+}
+
+/* Rows are most of the work, and a filter on a command or cgroup takes none of most hosts'. */
+static struct error *read_rows_if_wanted(struct worker *worker, const struct run_index *index,
+					 bool *has_rows)
+{
+	struct block_bounds bounds = run_set_bounds(worker->set, worker->input.stream);
+
+	for (unsigned i = 0; !*has_rows && i < index->groups->len; i++) {
+		const struct rollup_group *group =
+			&g_array_index(index->groups, struct rollup_group, i);
+		uint32_t group_id = GROUP_UNMATCHED;
+
+		if (filter_takes_event(worker->filter, worker->input.stream, group->event))
+			TRY(find_group_id(worker, group, &group_id));
+		if (group_is_selected(group_id)) {
+			TRY(segment_read_rows(&worker->reader, index, &bounds, worker->rows));
+			*has_rows = true;
+		}
+	}
+	return NULL;
+}
+
+struct error *worker_add_rollup(struct worker *worker, const struct run_index *index, bool has_rows,
+				const struct plan_run *run, int64_t time_ns)
+{
+	size_t first_row = 0;
+
+	if (worker_needs_stacks(worker))
+		TRY(read_rows_if_wanted(worker, index, &has_rows));
+	for (unsigned i = 0; i < index->sideband_sums->len; i++)
+		worker_add_sidebands(worker,
+				     &g_array_index(index->sideband_sums, struct sideband_sum, i));
+	for (unsigned i = 0; i < index->groups->len; i++) {
+		const struct rollup_group *group =
+			&g_array_index(index->groups, struct rollup_group, i);
+		struct stack_sum *rows =
+			has_rows ? &g_array_index(worker->rows, struct stack_sum, first_row) : NULL;
+
+		if (!run || !overlap_covers_group(run, worker->set->dictionary, group))
+			TRY(worker_add_group(worker, *group, rows, time_ns));
+		first_row += group->rows;
+	}
+	return worker->aggregator ? stack_aggregator_flush_if_full(worker->aggregator) : NULL;
+}
+
+static bool agree_in(const struct plan_stream *a, const struct plan_stream *b, const char *key)
+{
+	return g_str_equal(plan_stream_value(a, key), plan_stream_value(b, key));
+}
+
+/* A label may also take the place of a sample's key. */
+bool streams_agree(const struct filter *filter, const struct buckets *buckets,
+		   const struct plan_stream *a, const struct plan_stream *b)
+{
+	if (buckets && buckets->rows && a->host != b->host)
+		return false;
+	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
+		if (!agree_in(a, b, groups_key_name(filter->groups, i)))
+			return false;
+	}
+	for (unsigned i = 0; i < filter->selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(filter->selection, i);
+
+		if (matcher->key != SAMPLE_KEY_NONE && !agree_in(a, b, matcher->name))
+			return false;
+	}
+	return true;
+}
