@@ -6,6 +6,7 @@
 #include "collector/commands.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
+#include "collector/rollups/rollups.h"
 #include "collector/store/data_directory.h"
 #include "collector/store/store.h"
 #include "collector/symbols/fetcher.h"
@@ -31,6 +32,7 @@ static struct error *service_start(struct service *service, const CollectorSetti
 	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
 	if (settings->debuginfod_urls)
 		symbols_use_servers(service->symbols, service->store);
+	service->rollups = rollups_new(service_query_context(service));
 	service->ingest = ingest_new(service->catalog, service->objects, service->store);
 	return NULL;
 }
@@ -38,6 +40,7 @@ static struct error *service_start(struct service *service, const CollectorSetti
 static void service_stop(struct service *service)
 {
 	g_clear_pointer(&service->ingest, ingest_free);
+	g_clear_pointer(&service->rollups, rollups_free);
 	g_clear_pointer(&service->symbols, symbols_free);
 	g_clear_pointer(&service->store, store_free);
 }
@@ -106,6 +109,8 @@ struct error *command_serve(const CollectorSettings *settings)
 		err = server_start(server, &service, store_query_queue(service.store));
 	if (!err)
 		run_until_stopped(server, settings, &signals);
+	if (service.rollups)
+		rollups_stop(service.rollups);
 	if (service.store)
 		store_stop(service.store);
 	server_free(server);

@@ -1,6 +1,7 @@
 /* Handles the routes that operate the collector: GET healthz, GET readyz and POST compact. */
 #include "collector/api/handlers.h"
 
+#include "collector/rollups/rollups.h"
 #include "collector/store/store.h"
 #include "shared/json.h"
 
@@ -24,6 +25,7 @@ struct error *route_compact(struct service *service, Request *request)
 	uint64_t chunks = 0;
 
 	TRY(store_compact(service->store, &chunks));
+	TRY(rollups_update(service->rollups));
 	request_reply_json(request, 200, json_pack("{so}", "compacted_chunks", json_count(chunks)));
 	return NULL;
 }

@@ -8,6 +8,7 @@ struct service {
 	struct catalog *catalog;
 	struct objects *objects;
 	struct ingest *ingest;
+	struct rollups *rollups;
 	struct store *store;
 	struct symbols *symbols;
 };

@@ -197,17 +197,19 @@ struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments
 struct error *catalog_list_unrolled_segments(Transaction *transaction, unsigned limit,
 					     GArray *segments)
 {
-	return transaction_run(transaction,
-			       SELECT_OBJECTS
-			       "WHERE damaged = 0 AND id IN (SELECT object FROM segment_days"
-			       " WHERE rolled_up = 0) ORDER BY first_arrival, id LIMIT $1",
-			       SQL_ARGS(SQL_INT(limit)), take_object, segments);
+	return transaction_run(
+		transaction,
+		SELECT_OBJECTS
+		"WHERE damaged = 0 AND id IN (SELECT object FROM segment_days"
+		" WHERE rolled_up = 0) ORDER BY first_arrival DESC, id DESC LIMIT $1",
+		SQL_ARGS(SQL_INT(limit)), take_object, segments);
 }
 
 struct error *catalog_list_rollup_files(Transaction *transaction, GArray *files)
 {
 	return transaction_run(transaction,
-			       SELECT_OBJECTS "WHERE level IN (4, 5) ORDER BY first_arrival, id",
+			       SELECT_OBJECTS
+			       "WHERE level IN (4, 5) ORDER BY first_arrival DESC, id DESC",
 			       SQL_NO_ARGS, take_object, files);
 }
 

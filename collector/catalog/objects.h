@@ -111,11 +111,11 @@ struct error *catalog_list_oldest_objects(Transaction *transaction, int64_t befo
 /* The sums segments that are not damaged, oldest first. */
 struct error *catalog_list_sound_sums(Transaction *transaction, GArray *segments);
 
-/* The candidates for rollups, oldest first: segments that are not rolled up for some day. */
+/* The candidates for rollups, newest first: segments that are not rolled up for some day. */
 struct error *catalog_list_unrolled_segments(Transaction *transaction, unsigned limit,
 					     GArray *segments);
 
-/* Oldest first. */
+/* Newest first. */
 struct error *catalog_list_rollup_files(Transaction *transaction, GArray *files);
 
 /* source tells the runs of several objects apart in one array. */

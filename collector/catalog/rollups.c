@@ -299,8 +299,12 @@ struct roll_listing {
 static struct error *pass_run_to_roll(void *context, const struct sql_value *row)
 {
 	const struct roll_listing *listing = context;
-	struct run_to_roll run = { row[0].text,    row[1].text,    row[2].text,    row[3].integer,
-				   row[4].integer, row[5].integer, row[6].integer, row[7].integer };
+	struct run_to_roll run = { { row[0].text, row[1].text, row[2].text },
+				   row[3].integer,
+				   row[4].integer,
+				   row[5].integer,
+				   row[6].integer,
+				   row[7].integer };
 
 	return listing->handler(listing->context, &run);
 }

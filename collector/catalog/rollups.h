@@ -97,11 +97,21 @@ struct error *catalog_reset_day(Transaction *transaction, int64_t day);
 struct error *catalog_get_symbols_version(Transaction *transaction, int64_t object,
 					  int64_t *version);
 
+/* All streams of one host that have the same labels and events. */
+struct series {
+	const char *host;
+	const char *labels, *events; /* JSON */
+};
+
+static inline int series_compare(const struct series *a, const struct series *b)
+{
+	return strcmp(a->host, b->host) ?: strcmp(a->labels, b->labels) ?: strcmp(a->events, b->events);
+}
+
 /* A run with what a rollup file keeps of its stream. Its texts are valid during the handler's call.
  */
 struct run_to_roll {
-	const char *host;
-	const char *labels, *events; /* JSON */
+	struct series series;
 	int64_t origin_ns;
 	uint64_t position, size;
 	int64_t start_ns, end_ns;

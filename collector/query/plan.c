@@ -166,6 +166,7 @@ struct error *plan_give_up_rollups(const struct query_plan *plan, const char *na
 {
 	g_autoptr(Transaction) transaction = NULL;
 
+	objects_evict(store_objects(plan->context.store), name);
 	log_warning("%s is damaged, and is made anew from the segments: %s", name, reason);
 	TRY(transaction_begin(plan->context.catalog, TRANSACTION_WRITE, &transaction));
 	TRY(catalog_make_file_stale(transaction, name));

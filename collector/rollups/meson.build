@@ -1,4 +1,8 @@
 collector_sources += files(
   'apart_runs.c',
   'frame_folder.c',
+  'job.c',
+  'merge.c',
+  'roll_up.c',
+  'rollups.c',
 )

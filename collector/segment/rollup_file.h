@@ -4,14 +4,8 @@
  */
 #pragma once
 
-#include "collector/catalog/days.h"
+#include "collector/catalog/rollups.h"
 #include "collector/segment/segment.h"
-
-/* All streams of one host that have the same labels and events. */
-struct series {
-	const char *host;
-	const char *labels, *events; /* JSON, as in the catalog */
-};
 
 typedef struct series_list {
 	GByteArray *texts;
@@ -82,7 +76,8 @@ typedef struct slice_index {
 	GArray *members, *cohorts, *hour_cells;
 	/* The two sections before the index: struct member_hour, and then the overview. */
 	uint64_t spans_position, spans_size;
-	/* A table of all members' hours for timelines: without tasks, and of side-bands only loss. */
+	/* A table of all members' hours for timelines: without tasks, and of side-bands only loss.
+	 */
 	uint64_t overview_position, overview_size;
 } SliceIndex;
 

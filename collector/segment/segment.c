@@ -78,9 +78,9 @@ static struct error *check_header(struct segment_reader *reader)
 
 	struct cursor header = cursor_over(span_of_array(reader->section));
 	struct span magic = cursor_span(&header, strlen(SEGMENT_MAGIC));
-	reader->has_sums = memcmp(magic.data, SUMS_SEGMENT_MAGIC, magic.size) == 0 ||
+	reader->is_folded = memcmp(magic.data, SUMS_SEGMENT_MAGIC, magic.size) == 0 ||
 			    memcmp(magic.data, ROLLUP_FILE_MAGIC, magic.size) == 0;
-	if ((!reader->has_sums && memcmp(magic.data, SEGMENT_MAGIC, magic.size) != 0) ||
+	if ((!reader->is_folded && memcmp(magic.data, SEGMENT_MAGIC, magic.size) != 0) ||
 	    cursor_u32(&header) != SEGMENT_VERSION)
 		return error_new(ERROR_DAMAGED, "its header is not that of a segment of version %d",
 				 SEGMENT_VERSION);
@@ -111,7 +111,7 @@ static struct error *decode_dictionary(struct segment_reader *reader, struct cur
 				       struct dictionary **dictionary)
 {
 	TRY(dictionary_read(reader->codec, &content, dictionary));
-	(*dictionary)->is_folded = reader->has_sums;
+	(*dictionary)->is_folded = reader->is_folded;
 	return NULL;
 }
 

@@ -65,7 +65,7 @@ typedef struct segment_reader {
 	ObjectFile *file; /* borrowed, and set by the user */
 	Codec *codec;
 	GByteArray *section;
-	bool has_sums; /* the latest header that was read is that of a sums segment */
+	bool is_folded; /* the latest header that was read is that of sums or rollups */
 } SegmentReader;
 
 struct segment_reader segment_reader_new(void);

@@ -219,6 +219,11 @@ Objects *store_objects(Store *store)
 	return store->objects;
 }
 
+const struct store_options *store_options_of(const Store *store)
+{
+	return &store->options;
+}
+
 PinTable *store_pins(Store *store)
 {
 	return store->pins;

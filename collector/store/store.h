@@ -78,6 +78,9 @@ bool store_has_remote(const Store *store);
 /* Call it after a pack is committed. It starts compaction once a batch is ready. */
 void store_pack_committed(Store *store, uint64_t size);
 
+/* With the defaults filled in. */
+const struct store_options *store_options_of(const Store *store);
+
 Objects *store_objects(Store *store);
 
 /* While a background job has a claim on objects, other jobs leave them alone. Retention does not.

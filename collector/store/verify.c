@@ -1,7 +1,7 @@
 /* Checks every checksum of every pack and segment, for --verify. */
 #include <stdio.h>
 
-#include "collector/segment/segment.h"
+#include "collector/segment/rollup_file.h"
 #include "collector/store/store_private.h"
 #include "collector/store/stored_object.h"
 #include "shared/perf/events.h"
@@ -60,6 +60,50 @@ static struct error *verify_segment(Objects *objects, const char *name, const GA
 	return NULL;
 }
 
+struct slice_check {
+	struct segment_reader *reader;
+	struct block_bounds bounds;
+	uint32_t series;
+};
+
+static struct error *verify_slice(void *context, const struct slice_address *slice)
+{
+	struct slice_check *check = context;
+
+	return rollup_file_verify_slice(check->reader, &check->bounds, check->series, slice->day,
+					(struct cell_extent){ slice->position, slice->size });
+}
+
+static struct error *verify_rollup_file(Objects *objects, Transaction *transaction,
+					const struct stored_object *object)
+{
+	g_auto(SegmentReader) reader = segment_reader_new();
+	g_autoptr(Dictionary) dictionary = NULL;
+	g_autoptr(SeriesList) list = NULL;
+	g_autoptr(ObjectFile) file = NULL;
+
+	TRY(stored_object_open(objects, object->name, &file));
+	reader.file = file;
+	TRY(segment_read_dictionary(&reader, &dictionary));
+	TRY(rollup_file_read_series(&reader, &list));
+
+	struct slice_check check = { &reader, block_bounds_of(dictionary, EVENTS_MAX),
+				     list->series->len };
+	return catalog_list_slices_of_file(transaction, object->id, verify_slice, &check);
+}
+
+static struct error *verify_object(Objects *objects, Transaction *transaction,
+				   const struct stored_object *object)
+{
+	g_autoptr(GArray) runs = stored_runs_new();
+
+	if (level_is_rollups(object->level))
+		return verify_rollup_file(objects, transaction, object);
+	TRY(catalog_list_runs_to_verify(transaction, object->id, runs));
+	return object->level == LEVEL_PACK ? verify_pack(objects, object->name, runs)
+					   : verify_segment(objects, object->name, runs);
+}
+
 struct error *store_verify(Catalog *catalog, Objects *objects)
 {
 	g_autoptr(Transaction) transaction = NULL;
@@ -70,13 +114,8 @@ struct error *store_verify(Catalog *catalog, Objects *objects)
 	TRY(catalog_list_objects(transaction, all));
 	for (unsigned i = 0; i < all->len; i++) {
 		const struct stored_object *object = &g_array_index(all, struct stored_object, i);
-		g_autoptr(GArray) runs = stored_runs_new();
+		g_autoptr(Error) err = verify_object(objects, transaction, object);
 
-		TRY(catalog_list_runs_to_verify(transaction, object->id, runs));
-
-		g_autoptr(Error) err = object->level == LEVEL_PACK
-					       ? verify_pack(objects, object->name, runs)
-					       : verify_segment(objects, object->name, runs);
 		if (err && err->code != ERROR_DAMAGED)
 			return error_wrap(g_steal_pointer(&err), "%s", object->name);
 		if (err) {
