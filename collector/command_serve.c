@@ -32,7 +32,8 @@ static struct error *service_start(struct service *service, const CollectorSetti
 	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
 	if (settings->debuginfod_urls)
 		symbols_use_servers(service->symbols, service->store);
-	service->rollups = rollups_new(service_query_context(service));
+	service->rollups = rollups_new(
+		(struct query_context){ service->catalog, service->store, service->symbols });
 	service->ingest = ingest_new(service->catalog, service->objects, service->store);
 	return NULL;
 }

@@ -133,12 +133,14 @@ static void expiry_comes_first_and_the_rest_is_sorted(void **state)
 	g_autoptr(Query) query = query_rig_open(*state, (struct rig_selection){ .host = "db" });
 
 	assert_ok(query_sum(query, &(struct query_options){ 0 }));
-	query->plan->expiry = g_strdup("retention has removed samples");
+	query->plan->expiry->spans[EXPIRED_WHOLLY].has_unknown_host = true;
+	query->plan->expiry->spans[EXPIRED_WHOLLY].start_ns = 0;
+	query->plan->expiry->spans[EXPIRED_WHOLLY].end_ns = 0;
 	g_hash_table_insert(query->damaged, g_strdup("a-pack"), g_strdup("it is too short"));
 
 	g_autoptr(GPtrArray) warnings = query_warnings(query);
 	assert_int_equal(warnings->len, 3);
-	assert_string_equal(warnings->pdata[0], query->plan->expiry);
+	assert_true(g_str_has_prefix(warnings->pdata[0], "retention may have removed samples"));
 	assert_string_equal(warnings->pdata[1],
 			    "a-pack is damaged, and samples in it are left out: it is too short");
 	assert_non_null(strstr(warnings->pdata[2], "no host 'db'"));

@@ -60,17 +60,21 @@ GPtrArray *labels_list_names(const struct query *query)
 	return sorted_copies(names, compare_texts);
 }
 
-static void add_values_of_streams(const struct query_plan *plan, const char *name,
-				  GHashTable *values)
+static struct error *add_values_of_streams(struct query *query, const char *name,
+					   GHashTable *values)
 {
-	int event = plan->selected_event;
+	const struct query_plan *plan = query->plan;
+	const char *keys[] = { name, NULL };
 
+	if (sample_key_find(name, KEY_OF_STREAM) == SAMPLE_KEY_STREAM_ID)
+		TRY(query_prepare(query, &(struct query_options){ .keys = keys }));
 	for (unsigned i = 0; i < plan->streams->len; i++) {
 		const struct plan_stream *stream = g_ptr_array_index(plan->streams, i);
 
-		if (is_selected(stream, event))
+		if (is_selected(stream, plan->selected_event))
 			g_hash_table_add(values, (char *)plan_stream_value(stream, name));
 	}
+	return NULL;
 }
 
 static struct error *add_values_of_samples(struct query *query, const char *name,
@@ -125,7 +129,7 @@ struct error *labels_list_values(struct query *query, const char *name, GPtrArra
 		 selection_filters_samples(query->selection))
 		TRY(add_values_of_samples(query, name, values));
 	else
-		add_values_of_streams(query->plan, name, values);
+		TRY(add_values_of_streams(query, name, values));
 	*out = sorted_copies(values, sample_key_has_flag(name, KEY_NUMBER) ? compare_numbers
 									   : compare_texts);
 	return NULL;
