@@ -1,5 +1,25 @@
 #include "collector/ingest/check.h"
 
+#include <stdatomic.h>
+
+enum {
+	SPARE_BUFFER_MAX = 5 << 20, /* a chunk of the default size */
+};
+
+/* Faulting in new pages for each chunk would take as long as decompressing it. */
+static GByteArray *_Atomic spare_buffer;
+
+static GByteArray *take_buffer(void)
+{
+	return atomic_exchange(&spare_buffer, NULL) ?: g_byte_array_new();
+}
+
+static void keep_buffer(GByteArray *taken)
+{
+	g_autoptr(GByteArray) dropped =
+		taken->len <= SPARE_BUFFER_MAX ? atomic_exchange(&spare_buffer, taken) : taken;
+}
+
 /* Takes value. */
 static char *canonical_text(json_t *value)
 {
@@ -52,12 +72,17 @@ static struct error *blame_sender(struct error *err)
 
 struct error *check_envelope(struct span file, Chunk **chunk)
 {
-	return blame_sender(chunk_open(file, chunk));
+	g_autoptr(GByteArray) buffer = take_buffer();
+
+	return blame_sender(chunk_open_in(file, buffer, false, chunk));
 }
 
 struct error *check_records(struct span file, Chunk *chunk, Upload **upload)
 {
 	TRY(blame_sender(chunk_verify(chunk)));
+	chunk->parts = (struct chunk_parts){ 0 };
+	keep_buffer(g_steal_pointer(&chunk->storage));
+
 	struct envelope *envelope = g_steal_pointer(&chunk->envelope);
 	*upload = g_new(Upload, 1);
 	**upload = (Upload){

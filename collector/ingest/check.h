@@ -39,5 +39,5 @@ static inline bool upload_is_new(const Upload *upload)
 /* Decompresses file, and checks its checksums and its envelope. ERROR_INVALID or ERROR_LIMIT. */
 struct error *check_envelope(struct span file, Chunk **chunk);
 
-/* Parses every record of the chunk that file gave, and takes its envelope. The same errors. */
+/* Parses every record of the chunk that file gave, and empties the chunk. The same errors. */
 struct error *check_records(struct span file, Chunk *chunk, Upload **upload);

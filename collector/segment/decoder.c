@@ -4,12 +4,15 @@
 #include "shared/chunk/chunk.h"
 
 enum {
-	RECENT_THREADS = 256
+	RECENT_THREADS = 256,
+	RECENT_COUNTERS = 64,
+	ROWS_AT_ONCE = 128,
 };
 
 struct decoder {
 	struct dictionary *dictionary;
 	StackEncoder *encoder;
+	GByteArray *buffer; /* for the records of a chunk */
 };
 
 struct recent_thread {
@@ -17,6 +20,14 @@ struct recent_thread {
 	struct task task;
 	uint32_t number; /* of the task in the block */
 	struct process *process;
+};
+
+struct recent_counter {
+	uint64_t id;
+	uint32_t cpu;
+	uint16_t misc;
+	bool is_set;
+	uint32_t number; /* in the block */
 };
 
 /* The work on one chunk. */
@@ -28,6 +39,9 @@ struct decoding {
 	uint64_t changes;
 	uint32_t samples_before;
 	struct recent_thread recent[RECENT_THREADS];
+	struct recent_counter counters[RECENT_COUNTERS];
+	struct block_sample rows[ROWS_AT_ONCE]; /* that the block does not have yet */
+	uint32_t row_count;
 };
 
 Decoder *decoder_new(struct dictionary *dictionary)
@@ -36,6 +50,7 @@ Decoder *decoder_new(struct dictionary *dictionary)
 
 	decoder->dictionary = dictionary;
 	decoder->encoder = stack_encoder_new(dictionary);
+	decoder->buffer = g_byte_array_new();
 	return decoder;
 }
 
@@ -44,6 +59,7 @@ void decoder_free(Decoder *decoder)
 	if (!decoder)
 		return;
 	stack_encoder_free(decoder->encoder);
+	g_byte_array_unref(decoder->buffer);
 	g_free(decoder);
 }
 
@@ -72,6 +88,29 @@ static const struct recent_thread *find_thread(struct decoding *work, const stru
 	return recent;
 }
 
+static uint32_t find_counter(struct decoding *work, const struct sample *sample)
+{
+	struct recent_counter *recent =
+		&work->counters[(sample->cpu * 4 + sample->id * 2 + sample->misc) %
+				RECENT_COUNTERS];
+
+	if (recent->is_set && recent->id == sample->id && recent->cpu == sample->cpu &&
+	    recent->misc == sample->misc)
+		return recent->number;
+
+	struct block_counter counter = { sample->id, sample->event->index, sample->cpu,
+					 sample->misc };
+	*recent = (struct recent_counter){ sample->id, sample->cpu, sample->misc, true,
+					   interner_add(&work->block->counters, &counter) };
+	return recent->number;
+}
+
+static void append_rows(struct decoding *work)
+{
+	g_array_append_vals(work->block->samples, work->rows, work->row_count);
+	work->row_count = 0;
+}
+
 static struct error *add_sample(struct decoding *work, const struct record *record)
 {
 	struct block *block = work->block;
@@ -80,18 +119,17 @@ static struct error *add_sample(struct decoding *work, const struct record *reco
 	TRY(sample_parse(work->chunk->events, record, &sample));
 
 	const struct recent_thread *thread = find_thread(work, &sample);
-	struct block_counter counter = { .id = sample.id,
-					 .event = sample.event->index,
-					 .cpu = sample.cpu,
-					 .misc = sample.misc };
-	struct block_sample row = {
+	uint32_t number = block->samples->len + work->row_count;
+	work->rows[work->row_count++] = (struct block_sample){
 		.time = sample.time,
 		.period = sample.period,
-		.counter = interner_add(&block->counters, &counter),
+		.counter = find_counter(work, &sample),
 		.task = thread->number,
-		.stack = stack_encoder_add(work->decoder->encoder, thread->process, &sample),
+		.stack =
+			stack_encoder_add(work->decoder->encoder, thread->process, &sample, number),
 	};
-	g_array_append_val(block->samples, row);
+	if (work->row_count == ROWS_AT_ONCE)
+		append_rows(work);
 	if (sample_has_extras(&sample))
 		block_put_extras(block->extras, &sample);
 	work->samples_before++;
@@ -141,6 +179,7 @@ static struct error *add_records(struct decoding *work)
 		TRY(record.type == PERF_RECORD_SAMPLE ? add_sample(work, &record)
 						      : add_sideband(work, &record));
 	}
+	append_rows(work);
 	for (struct cursor foreign = cursor_over(work->chunk->parts.foreign);
 	     cursor_left(&foreign);) {
 		struct sideband sideband = { 0 };
@@ -171,7 +210,7 @@ struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, 
 	g_autoptr(Chunk) chunk = NULL;
 	g_autoptr(Machine) machine = machine_new();
 
-	TRY(chunk_open(file, &chunk));
+	TRY(chunk_open_in(file, decoder->buffer, true, &chunk));
 
 	const struct chunk_parts *parts = &chunk->parts;
 	struct decoding work = {

@@ -11,8 +11,8 @@ void decoder_free(Decoder *decoder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
 
 /*
- * Appends a chunk's file to block. The fleet times are those of the envelope's start and end.
- * After an error the block is of no use.
+ * Appends a chunk's file, whose digest the caller has checked, to block. The fleet times are those
+ * of the envelope's start and end. After an error the block is of no use.
  */
 struct error *decoder_add(Decoder *decoder, struct span file, int64_t start_ns, int64_t end_ns,
 			  struct block *block);

@@ -101,7 +101,7 @@ static void set_row_aside(Rollup *rollup, uint64_t key, struct stack_sum *row)
 	*row = (struct stack_sum){ row->stack };
 }
 
-static void add_row(Rollup *rollup, uint32_t number, struct stack_sum sum)
+static inline void add_row(Rollup *rollup, uint32_t number, struct stack_sum sum)
 {
 	struct rollup_group *group = &g_array_index(rollup->groups, struct rollup_group, number);
 	uint64_t key = row_key(number, sum.stack);
@@ -154,17 +154,39 @@ void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands)
 	}
 }
 
+/* The group of a task's last sample. */
+struct recent_group {
+	uint32_t event, stacks_cut, group;
+	bool is_set;
+};
+
+static uint32_t group_of_sample(Rollup *rollup, const struct block *block,
+				const struct block_sample *sample, struct recent_group *of_tasks)
+{
+	const struct block_counter *counter =
+		interner_at(&block->counters, struct block_counter, sample->counter);
+	struct recent_group *recent = &of_tasks[sample->task];
+	uint32_t stacks_cut = misc_cut_code(counter->misc);
+
+	if (!recent->is_set || recent->event != counter->event ||
+	    recent->stacks_cut != stacks_cut) {
+		const struct task *task = interner_at(&block->tasks, struct task, sample->task);
+		struct group_key key = { counter->event, task->comm, task->cgroup, stacks_cut };
+
+		*recent = (struct recent_group){ counter->event, stacks_cut,
+						 find_group(rollup, &key), true };
+	}
+	return recent->group;
+}
+
 void rollup_add(Rollup *rollup, const struct block *block)
 {
 	const struct block_sample *samples = block_samples(block);
+	g_autofree struct recent_group *of_tasks =
+		g_new0(struct recent_group, interner_count(&block->tasks));
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
-		const struct block_counter *counter =
-			interner_at(&block->counters, struct block_counter, samples[i].counter);
-		const struct task *task = interner_at(&block->tasks, struct task, samples[i].task);
-		struct group_key key = { counter->event, task->comm, task->cgroup,
-					 misc_cut_code(counter->misc) };
-		uint32_t group = find_group(rollup, &key);
+		uint32_t group = group_of_sample(rollup, block, &samples[i], of_tasks);
 
 		if (i + PREFETCH_DISTANCE < block->samples->len)
 			prefetch_row(rollup, group, samples[i + PREFETCH_DISTANCE].stack);

@@ -2,6 +2,9 @@
 
 enum {
 	RECENT_FRAMES = 1 << 13,
+	RECENT_CHAINS = 1 << 11,
+	RECENT_MAPPINGS = 1 << 8,
+	REGION_SHIFT = 20,
 	CHAIN_MAX = UINT16_MAX / sizeof(uint64_t) + 2
 };
 
@@ -42,14 +45,36 @@ struct recent_frame {
 	uint32_t frame;
 };
 
+/* An earlier sample of the chunk. */
+struct recent_chain {
+	const uint8_t *entries;
+	uint64_t ip;
+	uint32_t mappings_number;
+	uint32_t check; /* a part of its hash, so that most other chains are not even compared */
+	uint32_t stack;
+	uint32_t unmapped_start; /* in the block */
+	uint16_t size, unmapped_size;
+	uint8_t cpumode;
+};
+
+/* A mapping whose module the block has a load of. */
+struct recent_mapping {
+	uint64_t start, size, bias;
+	uint32_t context; /* mappings_number, and whether it is the kernel's */
+	uint32_t module;
+};
+
 struct stack_encoder {
 	struct dictionary *dictionary;
-	Machine *machine;
+	const struct process *kernel;
 	struct block *block;
 	uint32_t last_number;
+	uint32_t sample_number;
 
 	struct interner pids;
-	GArray *spaces; /* for each of pids */
+	GArray *spaces;                         /* for each of pids */
+	const struct address_space *last_space; /* NULL at the start of a chunk */
+	uint32_t last_pid;
 
 	struct interner loads;
 	GArray *load_modules; /* for each load, the instance of its module */
@@ -58,6 +83,8 @@ struct stack_encoder {
 
 	/* Most addresses repeat, and this spares them the search through mappings and frames. */
 	struct recent_frame recent[RECENT_FRAMES];
+	struct recent_chain chains[RECENT_CHAINS];
+	struct recent_mapping mappings[RECENT_MAPPINGS];
 
 	/* The sample before, from its root: the next one mostly starts with the same callers. */
 	uint32_t path_frames[CHAIN_MAX], path_stacks[CHAIN_MAX];
@@ -66,6 +93,12 @@ struct stack_encoder {
 	struct entry entries[CHAIN_MAX];
 	struct pending pending[CHAIN_MAX];
 };
+
+/* Gives 24 bits, to each of which most of value's contribute. */
+static uint32_t spread(uint64_t value)
+{
+	return value * 0x9e3779b97f4a7c15 >> 40;
+}
 
 StackEncoder *stack_encoder_new(struct dictionary *dictionary)
 {
@@ -94,8 +127,9 @@ void stack_encoder_free(StackEncoder *encoder)
 
 void stack_encoder_start(StackEncoder *encoder, Machine *machine, struct block *block)
 {
-	encoder->machine = machine;
 	encoder->block = block;
+	encoder->last_space = NULL;
+	encoder->kernel = machine_kernel(machine);
 	interner_reset(&encoder->pids);
 	interner_reset(&encoder->loads);
 	interner_reset(&encoder->uses);
@@ -107,9 +141,14 @@ void stack_encoder_start(StackEncoder *encoder, Machine *machine, struct block *
 static const struct address_space *space_of(StackEncoder *encoder, const struct process *process,
 					    uint32_t pid)
 {
-	uint32_t index = interner_add(&encoder->pids, &pid);
-	uint64_t kernel_version = machine_kernel(encoder->machine)->version;
+	const struct address_space *last = encoder->last_space;
+	uint64_t kernel_version = encoder->kernel->version;
 
+	if (last && encoder->last_pid == pid && last->serial == process->serial &&
+	    last->version == process->version && last->kernel_version == kernel_version)
+		return last;
+
+	uint32_t index = interner_add(&encoder->pids, &pid);
 	if (index == encoder->spaces->len)
 		g_array_set_size(encoder->spaces, index + 1);
 
@@ -122,6 +161,8 @@ static const struct address_space *space_of(StackEncoder *encoder, const struct 
 		space->kernel_version = kernel_version;
 		space->mappings_number = ++encoder->last_number;
 	}
+	encoder->last_space = space;
+	encoder->last_pid = pid;
 	return space;
 }
 
@@ -163,11 +204,37 @@ static uint32_t module_instance(StackEncoder *encoder, const struct load_key *lo
 	struct module module = *dictionary_module(encoder->dictionary, load->module);
 	module.instance = g_array_index(encoder->instances, uint32_t, use)++;
 
-	struct module_load module_load = { load->bias, encoder->block->samples->len, pid,
+	struct module_load module_load = { load->bias, encoder->sample_number, pid,
 					   interner_add(&encoder->dictionary->modules, &module) };
 	g_array_append_val(encoder->block->module_loads, module_load);
 	g_array_append_val(encoder->load_modules, module_load.module);
 	return module_load.module;
+}
+
+/* Fills in recent, unless the address is in no mapping that has a name. */
+static bool find_mapping(StackEncoder *encoder, const struct address_space *space,
+			 const struct process *process, uint32_t pid, const struct entry *entry,
+			 struct recent_mapping *recent)
+{
+	bool in_kernel = entry->cpumode == CPUMODE_KERNEL;
+	struct mapping *mapping =
+		process_find_mapping(in_kernel ? encoder->kernel : process, entry->address);
+
+	if (!mapping || !*mapping->path)
+		return false;
+	if (!mapping->mark)
+		mark_mapping(encoder, mapping, in_kernel);
+
+	struct load_key load = {
+		.bias = mapping->mark & MARK_ODD_BIAS ? mapping_bias(mapping)
+						      : mapping->start - mapping->pgoff,
+		.process_number = space->process_number,
+		.module = mapping->mark >> MARK_BITS,
+	};
+	*recent = (struct recent_mapping){ mapping->start, mapping->end - mapping->start, load.bias,
+					   space->mappings_number * 2 + in_kernel,
+					   module_instance(encoder, &load, pid) };
+	return true;
 }
 
 static struct frame resolve_frame(StackEncoder *encoder, const struct address_space *space,
@@ -176,26 +243,18 @@ static struct frame resolve_frame(StackEncoder *encoder, const struct address_sp
 {
 	struct frame frame = { .offset = entry->role == ROLE_MARKER ? entry->address : 0,
 			       .role = entry->role };
-	bool in_kernel = entry->cpumode == CPUMODE_KERNEL;
-	struct mapping *mapping =
-		entry->cpumode == CPUMODE_OTHER
-			? NULL
-			: process_find_mapping(in_kernel ? machine_kernel(encoder->machine)
-							 : process,
-					       entry->address);
 
-	if (mapping && *mapping->path) {
-		if (!mapping->mark)
-			mark_mapping(encoder, mapping, in_kernel);
+	if (entry->cpumode == CPUMODE_OTHER)
+		return frame;
 
-		struct load_key load = {
-			.bias = mapping->mark & MARK_ODD_BIAS ? mapping_bias(mapping)
-							      : mapping->start - mapping->pgoff,
-			.process_number = space->process_number,
-			.module = mapping->mark >> MARK_BITS,
-		};
-		frame.module = module_instance(encoder, &load, pid);
-		frame.offset = entry->address - load.bias;
+	uint32_t context = space->mappings_number * 2 + (entry->cpumode == CPUMODE_KERNEL);
+	struct recent_mapping *recent =
+		&encoder->mappings[spread((entry->address >> REGION_SHIFT) + context) %
+				   RECENT_MAPPINGS];
+	if ((recent->context == context && entry->address - recent->start < recent->size) ||
+	    find_mapping(encoder, space, process, pid, entry, recent)) {
+		frame.module = recent->module;
+		frame.offset = entry->address - recent->bias;
 	}
 	return frame;
 }
@@ -263,13 +322,13 @@ static uint64_t context_of(const struct address_space *space, const struct entry
 
 static struct recent_frame *recent_frame(StackEncoder *encoder, uint64_t address, uint64_t context)
 {
-	return &encoder->recent[((address + context) * 0x9e3779b97f4a7c15 >> 40) % RECENT_FRAMES];
+	return &encoder->recent[spread(address + context) % RECENT_FRAMES];
 }
 
-static void find_frames(StackEncoder *encoder, const struct process *process, uint32_t pid,
-			struct entry *entries, size_t count)
+static void find_frames(StackEncoder *encoder, const struct address_space *space,
+			const struct process *process, uint32_t pid, struct entry *entries,
+			size_t count)
 {
-	const struct address_space *space = space_of(encoder, process, pid);
 	struct interner *frames = &encoder->dictionary->frames;
 	struct pending *past = encoder->pending;
 
@@ -301,8 +360,8 @@ static void find_frames(StackEncoder *encoder, const struct process *process, ui
 	}
 }
 
-uint32_t stack_encoder_add(StackEncoder *encoder, struct process *process,
-			   const struct sample *sample)
+static uint32_t encode(StackEncoder *encoder, const struct address_space *space,
+		       const struct process *process, const struct sample *sample)
 {
 	struct entry *chain = &encoder->entries[1];
 	size_t chain_size = list_chain(sample, chain);
@@ -310,7 +369,7 @@ uint32_t stack_encoder_add(StackEncoder *encoder, struct process *process,
 	size_t count = (size_t)(chain + chain_size - leaf);
 	uint32_t stack = EMPTY_STACK;
 
-	find_frames(encoder, process, sample->pid, leaf, count);
+	find_frames(encoder, space, process, sample->pid, leaf, count);
 	for (size_t depth = 0; depth < count; depth++) {
 		uint32_t frame = leaf[count - 1 - depth].frame;
 
@@ -323,4 +382,54 @@ uint32_t stack_encoder_add(StackEncoder *encoder, struct process *process,
 		stack = encoder->path_stacks[depth];
 	}
 	return stack;
+}
+
+static uint64_t hash_chain(const struct sample *sample, uint32_t mappings_number)
+{
+	uint64_t hash = sample->ip * 3 + mappings_number;
+
+	for (size_t i = 0; i < sample_depth(sample); i++)
+		hash = (hash << 5 | hash >> 59) + sample_entry(sample, i);
+	return (hash ^ hash >> 29) * 0x9e3779b97f4a7c15;
+}
+
+static bool is_same_chain(const struct recent_chain *a, const struct recent_chain *b)
+{
+	return a->check == b->check && a->mappings_number == b->mappings_number && a->ip == b->ip &&
+	       a->cpumode == b->cpumode &&
+	       span_equal((struct span){ a->entries, a->size },
+			  (struct span){ b->entries, b->size });
+}
+
+uint32_t stack_encoder_add(StackEncoder *encoder, struct process *process,
+			   const struct sample *sample, uint32_t number)
+{
+	const struct address_space *space = space_of(encoder, process, sample->pid);
+	GByteArray *unmapped = encoder->block->unmapped;
+	uint64_t hash = hash_chain(sample, space->mappings_number);
+	struct recent_chain *recent = &encoder->chains[(hash >> 48) % RECENT_CHAINS];
+	struct recent_chain chain = {
+		.entries = sample->callchain.data,
+		.ip = sample->ip,
+		.mappings_number = space->mappings_number,
+		.check = hash >> 16,
+		.unmapped_start = unmapped->len,
+		.size = sample->callchain.size,
+		.cpumode = cpumode_of_sample(sample),
+	};
+
+	if (is_same_chain(recent, &chain)) {
+		if (recent->unmapped_size) {
+			uint8_t *copy = put_space(unmapped, recent->unmapped_size);
+
+			memcpy(copy, unmapped->data + recent->unmapped_start,
+			       recent->unmapped_size);
+		}
+		return recent->stack;
+	}
+	encoder->sample_number = number;
+	chain.stack = encode(encoder, space, process, sample);
+	chain.unmapped_size = unmapped->len - chain.unmapped_start;
+	*recent = chain;
+	return chain.stack;
 }

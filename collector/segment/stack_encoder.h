@@ -17,8 +17,9 @@ void stack_encoder_free(StackEncoder *encoder);
 void stack_encoder_start(StackEncoder *encoder, Machine *machine, struct block *block);
 
 /*
- * Gives the stack of the block's next sample, and adds to the block the module loads and unmapped
- * addresses from which the callchain can be rebuilt.
+ * Gives the stack of the sample that has this number in the block, and adds to the block the module
+ * loads and unmapped addresses from which the callchain can be rebuilt. The samples' bytes must
+ * stay in place until the next chunk starts.
  */
 uint32_t stack_encoder_add(StackEncoder *encoder, struct process *process,
-			   const struct sample *sample);
+			   const struct sample *sample, uint32_t number);

@@ -110,7 +110,8 @@ struct error *chunk_from_parts(struct envelope *envelope, GByteArray *storage,
 	return NULL;
 }
 
-static struct error *read_foreign(struct cursor *file, uint64_t size, GByteArray *storage)
+static struct error *read_foreign(struct cursor *file, uint64_t size, bool is_known,
+				  GByteArray *storage)
 {
 	size_t stream_size = storage->len;
 	uint32_t magic = cursor_u32(file);
@@ -118,7 +119,7 @@ static struct error *read_foreign(struct cursor *file, uint64_t size, GByteArray
 
 	TRY(cursor_check(file, "the chunk"));
 	if (magic == FOREIGN_FRAME_MAGIC)
-		TRY(lz4_frame_decompress(&frame, CHUNK_STREAM_MAX_SIZE, storage));
+		TRY(lz4_frame_decompress(&frame, CHUNK_STREAM_MAX_SIZE, is_known, storage));
 	if (storage->len - stream_size != size || cursor_left(&frame))
 		return error_new(
 			ERROR_INVALID,
@@ -127,35 +128,43 @@ static struct error *read_foreign(struct cursor *file, uint64_t size, GByteArray
 }
 
 static struct error *read_frames(struct cursor *file, const struct envelope *envelope,
-				 GByteArray *storage, struct chunk_parts *parts)
+				 bool is_known, GByteArray *storage, struct chunk_parts *parts)
 {
-	TRY(lz4_frame_decompress(file, CHUNK_STREAM_MAX_SIZE, storage));
+	TRY(lz4_frame_decompress(file, CHUNK_STREAM_MAX_SIZE, is_known, storage));
 
 	size_t stream_size = storage->len;
 	if (envelope->foreign_size)
-		TRY(read_foreign(file, envelope->foreign_size, storage));
+		TRY(read_foreign(file, envelope->foreign_size, is_known, storage));
 	TRY(split_stream((struct span){ storage->data, stream_size }, parts));
 	parts->foreign = (struct span){ storage->data + stream_size, storage->len - stream_size };
 	return NULL;
 }
 
-struct error *chunk_open(struct span file, struct chunk **chunk)
+struct error *chunk_open_in(struct span file, GByteArray *buffer, bool is_known,
+			    struct chunk **chunk)
 {
 	struct cursor input = cursor_over(file);
 	g_autoptr(Envelope) envelope = NULL;
-	g_autoptr(GByteArray) storage = g_byte_array_new();
+	g_autoptr(GByteArray) storage = g_byte_array_set_size(g_byte_array_ref(buffer), 0);
 	struct chunk_parts parts = { 0 };
 
 	if (file.size > CHUNK_MAX_SIZE)
 		return error_new(ERROR_LIMIT, "the chunk is larger than %d bytes", CHUNK_MAX_SIZE);
 	TRY(envelope_read(&input, &envelope));
 	if (!envelope->dropped)
-		TRY(read_frames(&input, envelope, storage, &parts));
+		TRY(read_frames(&input, envelope, is_known, storage, &parts));
 	if (cursor_left(&input))
 		return error_new(ERROR_INVALID, "%zu stray bytes follow the chunk",
 				 cursor_left(&input));
 	return chunk_from_parts(g_steal_pointer(&envelope), g_steal_pointer(&storage), &parts,
 				chunk);
+}
+
+struct error *chunk_open(struct span file, struct chunk **chunk)
+{
+	g_autoptr(GByteArray) buffer = g_byte_array_new();
+
+	return chunk_open_in(file, buffer, false, chunk);
 }
 
 void chunk_free(struct chunk *chunk)

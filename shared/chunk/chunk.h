@@ -39,6 +39,13 @@ typedef struct chunk {
 /* Decompresses file, checks its checksums and reads its preamble. Keeps nothing of file. */
 struct error *chunk_open(struct span file, struct chunk **chunk);
 
+/*
+ * The same, into a buffer of which the chunk takes a reference. Using one again saves the faults of
+ * new pages. is_known says that the file has the digest of one that was opened before.
+ */
+struct error *chunk_open_in(struct span file, GByteArray *buffer, bool is_known,
+			    struct chunk **chunk);
+
 /* Makes a chunk of parts that lie in storage, and takes envelope and storage, also on failure. */
 struct error *chunk_from_parts(struct envelope *envelope, GByteArray *storage,
 			       const struct chunk_parts *parts, struct chunk **chunk);

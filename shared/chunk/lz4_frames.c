@@ -94,8 +94,19 @@ struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size
 	return NULL;
 }
 
-struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteArray *out)
+/* The checksum is the last that the cursor has passed. */
+static struct error *check_content(const struct cursor *input, const uint8_t *content, size_t size)
 {
+	if (XXH32(content, size, 0) !=
+	    load_u32(input->input.data + input->offset - sizeof(uint32_t)))
+		return error_new(ERROR_INVALID, "the LZ4 frame is damaged or fails its checksum");
+	return NULL;
+}
+
+struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, bool is_known,
+				   GByteArray *out)
+{
+	size_t start = out->len;
 	g_autoptr(LZ4F_dctx) context = NULL;
 	LZ4F_frameInfo_t info;
 	size_t taken = cursor_left(input);
@@ -110,6 +121,8 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteA
 	if (info.frameType != LZ4F_frame || !info.contentChecksumFlag)
 		return error_new(ERROR_INVALID, "the LZ4 frame has no content checksum");
 
+	/* As in begin_frame(), libxxhash does the work. Few writers add checksums to blocks. */
+	const LZ4F_decompressOptions_t options = { .skipChecksums = !info.blockChecksumFlag };
 	size_t capacity =
 		MIN(info.contentSize, cursor_left(input) * EXPANSION_MAX) + GROWTH_STEP / 4;
 	for (size_t hint = 1; hint != 0; capacity = GROWTH_STEP) {
@@ -119,7 +132,7 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteA
 
 		taken = cursor_left(input);
 		hint = LZ4F_decompress(context, target, &produced,
-				       input->input.data + input->offset, &taken, NULL);
+				       input->input.data + input->offset, &taken, &options);
 		TRY(lz4_check(hint, ERROR_INVALID,
 			      "the LZ4 frame is damaged or fails its checksum"));
 		cursor_span(input, taken);
@@ -131,5 +144,5 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteA
 		if (hint != 0 && taken == 0 && produced == 0)
 			return error_new(ERROR_INVALID, "the LZ4 frame is cut short");
 	}
-	return NULL;
+	return is_known ? NULL : check_content(input, out->data + start, out->len - start);
 }

@@ -14,5 +14,9 @@ void skippable_end(GByteArray *out, size_t start);
 /* Appends one frame, with a content checksum, that holds all parts. */
 struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size_t count);
 
-/* Appends the content of the frame at the cursor; out may grow to max_size. */
-struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, GByteArray *out);
+/*
+ * Appends the content of the frame at the cursor; out may grow to max_size. With is_known the frame
+ * has passed this before, and its content is not checked again.
+ */
+struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, bool is_known,
+				   GByteArray *out);

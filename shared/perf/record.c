@@ -94,7 +94,7 @@ struct error *record_full_size(struct span prefix, uint64_t *size)
 	return NULL;
 }
 
-struct error *record_next(struct cursor *records, struct record *record)
+struct error *record_next_unusual(struct cursor *records, struct record *record)
 {
 	struct cursor ahead = *records;
 	struct span rest = cursor_rest(&ahead);

@@ -27,8 +27,27 @@ struct sample_id {
  */
 struct error *record_full_size(struct span prefix, uint64_t *size);
 
+/* record_next() for what is not a whole record of the kernel's. */
+struct error *record_next_unusual(struct cursor *records, struct record *record);
+
 /* Takes the next record from records, which must have bytes left. */
-struct error *record_next(struct cursor *records, struct record *record);
+static inline struct error *record_next(struct cursor *records, struct record *record)
+{
+	size_t left = cursor_left(records);
+
+	if (G_UNLIKELY(left < RECORD_HEADER_SIZE))
+		return record_next_unusual(records, record);
+
+	const uint8_t *start = records->input.data + records->offset;
+	uint64_t header = load_u64(start);
+	size_t size = header >> 48;
+	if (G_UNLIKELY((uint32_t)header >= RECORD_FIRST_TOOL_TYPE || size < RECORD_HEADER_SIZE ||
+		       size > left))
+		return record_next_unusual(records, record);
+	*record = (struct record){ (uint32_t)header, (uint16_t)(header >> 32), { start, size } };
+	records->offset += size;
+	return NULL;
+}
 
 /* A cursor just past the header. */
 static inline struct cursor record_fields(const struct record *record)
