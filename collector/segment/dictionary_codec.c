@@ -225,10 +225,8 @@ static struct error *read_stacks(Codec *codec, struct cursor *input, struct dict
 	TRY(read_calls(codec, input, frame_count, starts, callees));
 	TRY(cursor_count(input, &count));
 	TRY(column_take(codec, input, count, &values));
-	interner_reset(&dictionary->stacks);
 
-	struct stack *stacks = &g_array_index(
-		g_array_set_size(dictionary->stacks.items, MAX(count, 1)), struct stack, 0);
+	struct stack *stacks = interner_replace_items(&dictionary->stacks, MAX(count, 1));
 	stacks[EMPTY_STACK] = (struct stack){ 0 };
 	for (uint32_t i = 1; i < count; i++) {
 		if (values[i] == 0 || values[i] > i)

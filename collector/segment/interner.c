@@ -47,6 +47,15 @@ static void prefer_huge_pages(char *start, size_t size)
 			MADV_HUGEPAGE);
 }
 
+void *interner_replace_items(struct interner *interner, uint32_t count)
+{
+	interner_reset(interner);
+
+	GArray *items = g_array_set_size(interner->items, count);
+	prefer_huge_pages(items->data, (size_t)count * g_array_get_element_size(items));
+	return items->data;
+}
+
 void interner_grow(struct interner *interner)
 {
 	GArray *items = interner->items;

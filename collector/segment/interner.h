@@ -29,6 +29,9 @@ void interner_drop_slots(struct interner *interner);
 /* Forgets every item. */
 void interner_reset(struct interner *interner);
 
+/* Forgets every item, and returns so many unset ones for the caller to fill. */
+void *interner_replace_items(struct interner *interner, uint32_t count);
+
 size_t interner_memory(const struct interner *interner);
 void interner_grow(struct interner *interner);
 

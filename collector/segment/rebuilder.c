@@ -1,10 +1,15 @@
 #include "collector/segment/rebuilder.h"
 
+#include "shared/prefetch.h"
+
 enum {
-	PREFETCH_DISTANCE = 4,
+	PREFETCHED_SAMPLES = 16,
+	PREFETCHED_DEPTH = 32,
 	RECENT_BIASES = 256,
 	CHAIN_MAX = UINT16_MAX / sizeof(uint64_t),
-	USUAL_SAMPLE_SIZE = 256
+	USUAL_SAMPLE_SIZE = 256,
+	WRITTEN_STACKS = 1 << 12,
+	WALKED_MAX = 64,
 };
 
 struct process_module {
@@ -28,6 +33,17 @@ struct rebuilder {
 	struct recent_bias recent[RECENT_BIASES];
 };
 
+/* Where the chunk already has the entries of a stack, as one process has it loaded. */
+struct written_stack {
+	uint32_t stack, pid;
+	uint32_t start, end; /* in the chunk's storage */
+};
+
+/* A stack that the sample being rebuilt is the first to pass through. */
+struct walked_stack {
+	uint32_t stack, depth;
+};
+
 /* The work on one chunk. */
 struct rebuilding {
 	const EventTable *events;
@@ -35,6 +51,12 @@ struct rebuilding {
 	struct cursor sideband_records, extras, unmapped;
 	GByteArray *out;
 	uint64_t chain[CHAIN_MAX + 2];
+
+	/* Most of a deep stack is that of an earlier sample, and copying beats walking. */
+	struct written_stack written[WRITTEN_STACKS];
+	uint32_t stale_size; /* what starts before this has other biases */
+	struct walked_stack walked[WALKED_MAX];
+	size_t walked_count;
 };
 
 Rebuilder *rebuilder_new(const struct dictionary *dictionary, const struct block *block)
@@ -65,7 +87,8 @@ void rebuilder_omit_sidebands(Rebuilder *rebuilder, const bool *omitted)
 	rebuilder->omitted_sidebands = omitted;
 }
 
-static uint64_t *stored_bias(Rebuilder *rebuilder, struct process_module key)
+__attribute__((noinline)) static uint64_t *stored_bias(Rebuilder *rebuilder,
+						       struct process_module key)
 {
 	uint32_t index = interner_add(&rebuilder->bias_keys, &key);
 
@@ -79,7 +102,7 @@ static struct recent_bias *recent_bias(Rebuilder *rebuilder, struct process_modu
 	return &rebuilder->recent[(key.pid * 13 + key.module) % RECENT_BIASES];
 }
 
-static void apply_module_loads(Rebuilder *rebuilder)
+static void apply_module_loads(Rebuilder *rebuilder, struct rebuilding *work)
 {
 	const GArray *module_loads = rebuilder->block->module_loads;
 
@@ -89,64 +112,153 @@ static void apply_module_loads(Rebuilder *rebuilder)
 		struct process_module key = { module_load->pid, module_load->module };
 		if (module_load->sample > rebuilder->sample)
 			break;
-		*stored_bias(rebuilder, key) = module_load->bias;
+
+		uint32_t known = rebuilder->biases->len;
+		uint64_t *bias = stored_bias(rebuilder, key);
+		if (rebuilder->biases->len == known && *bias != module_load->bias)
+			work->stale_size = work->out->len;
+		*bias = module_load->bias;
 		*recent_bias(rebuilder, key) = (struct recent_bias){ key, module_load->bias };
 	}
 }
 
-static uint64_t address_of(Rebuilder *rebuilder, uint32_t pid, const struct frame *frame)
+static inline uint64_t bias_of(Rebuilder *rebuilder, uint32_t pid, uint32_t module)
 {
-	struct process_module key = { pid, frame->module };
+	struct process_module key = { pid, module };
 	struct recent_bias *recent = recent_bias(rebuilder, key);
 
-	if (G_UNLIKELY(recent->key.pid != pid || recent->key.module != key.module))
+	if (G_UNLIKELY(recent->key.pid != pid || recent->key.module != module))
 		*recent = (struct recent_bias){ key, *stored_bias(rebuilder, key) };
-	return frame->offset + recent->bias;
+	return recent->bias;
 }
 
+/* Appends the rest of a chain if the chunk already has it. */
+static bool copy_written(struct rebuilding *work, uint32_t stack, uint32_t pid, size_t *depth)
+{
+	const struct written_stack *written = &work->written[stack % WRITTEN_STACKS];
+
+	if (written->stack != stack || written->pid != pid || written->start < work->stale_size)
+		return false;
+
+	size_t count = (written->end - written->start) / sizeof(uint64_t);
+	if (*depth + count >= CHAIN_MAX)
+		return false;
+	memcpy(&work->chain[*depth], work->out->data + written->start, count * sizeof(uint64_t));
+	*depth += count;
+	return true;
+}
+
+/* Appends the entries of any frame. */
+static size_t put_frame(Rebuilder *rebuilder, struct rebuilding *work, const struct frame *frame,
+			bool is_leaf, struct sample *sample, size_t depth)
+{
+	uint64_t address;
+
+	if (frame_is_unmapped(frame)) {
+		address = cursor_u64(&work->unmapped);
+		work->walked_count = 0; /* the next sample has another address there */
+	} else {
+		address = frame->offset + bias_of(rebuilder, sample->pid, frame->module);
+	}
+	if (is_leaf && frame->role != ROLE_CALLER)
+		sample->ip = address;
+	if (frame->role == ROLE_IP || frame->role == ROLE_PRECISE_IP)
+		return depth;
+	if (frame->role == ROLE_USER_ENTRY)
+		work->chain[depth++] = (uint64_t)PERF_CONTEXT_USER;
+	else if (frame->role == ROLE_KERNEL_ENTRY)
+		work->chain[depth++] = (uint64_t)PERF_CONTEXT_KERNEL;
+	work->chain[depth] = address;
+	return depth + 1;
+}
+
+/*
+ * A stack that is not numbered right after its parent branched off an earlier one there. Only such
+ * parents, and the leaf's, are worth remembering.
+ */
 static void rebuild_callchain(Rebuilder *rebuilder, struct rebuilding *work, uint32_t leaf,
 			      struct sample *sample)
 {
 	const struct stack *stacks = dictionary_stack(rebuilder->dictionary, 0);
 	const struct frame *frames = dictionary_frame(rebuilder->dictionary, 0);
-	uint64_t *chain = work->chain;
+	const uint32_t pid = sample->pid;
 	size_t depth = 0;
 
-	for (uint32_t at = leaf; at != EMPTY_STACK && depth < CHAIN_MAX; at = stacks[at].parent) {
-		const struct frame *frame = &frames[stacks[at].frame];
-		uint64_t address = frame_is_unmapped(frame)
-					   ? cursor_u64(&work->unmapped)
-					   : address_of(rebuilder, sample->pid, frame);
+	work->walked_count = 0;
+	for (uint32_t at = leaf; at != EMPTY_STACK && depth < CHAIN_MAX;) {
+		const struct stack stack = stacks[at];
+		const struct frame *frame = &frames[stack.frame];
 
-		if (frame->role != ROLE_CALLER) {
-			if (at == leaf)
-				sample->ip = address;
-			if (frame->role == ROLE_IP || frame->role == ROLE_PRECISE_IP)
-				continue;
-			if (frame->role == ROLE_USER_ENTRY)
-				chain[depth++] = (uint64_t)PERF_CONTEXT_USER;
-			else if (frame->role == ROLE_KERNEL_ENTRY)
-				chain[depth++] = (uint64_t)PERF_CONTEXT_KERNEL;
-		}
-		chain[depth++] = address;
+		if (G_LIKELY(frame->role == ROLE_CALLER && frame->module != NO_MODULE))
+			work->chain[depth++] =
+				frame->offset + bias_of(rebuilder, pid, frame->module);
+		else
+			depth = put_frame(rebuilder, work, frame, at == leaf, sample, depth);
+		if (stack.parent == --at && at + 1 != leaf)
+			continue;
+		at = stack.parent;
+		if (at == EMPTY_STACK || copy_written(work, at, pid, &depth))
+			break;
+		if (work->walked_count < WALKED_MAX)
+			work->walked[work->walked_count++] = (struct walked_stack){ at, depth };
 	}
-	sample->callchain = (struct span){ (const uint8_t *)chain, depth * sizeof(*chain) };
+	sample->callchain = (struct span){ (const uint8_t *)work->chain, depth * sizeof(uint64_t) };
 }
 
-/* Samples are written one by one, and their stacks and frames lie anywhere in the dictionary. */
+/* Where a sample in normal form has its first entry. */
+static uint32_t sample_callchain_offset(const struct event *event)
+{
+	uint64_t has = event->attr.sample_type;
+	unsigned words = 3 + !!(has & PERF_SAMPLE_ADDR) + !!(has & PERF_SAMPLE_PERIOD);
+
+	return NORMAL_SAMPLE_TIME + words * sizeof(uint64_t);
+}
+
+static struct error *write_sample(struct rebuilding *work, const struct sample *sample)
+{
+	uint32_t start = work->out->len + sample_callchain_offset(sample->event);
+
+	TRY(sample_write(work->out, sample));
+	/* The record may have no callchain, or a cut one. */
+	if (!(sample->event->attr.sample_type & PERF_SAMPLE_CALLCHAIN) ||
+	    load_u64(work->out->data + start - sizeof(uint64_t)) != sample_depth(sample))
+		return NULL;
+
+	const uint32_t pid = sample->pid, end = start + sample->callchain.size;
+	for (size_t i = 0; i < work->walked_count; i++) {
+		const struct walked_stack walked = work->walked[i];
+
+		work->written[walked.stack % WRITTEN_STACKS] =
+			(struct written_stack){ walked.stack, pid,
+						start + walked.depth * sizeof(uint64_t), end };
+	}
+	return NULL;
+}
+
+/*
+ * A walk through a large dictionary misses the CPU's cache at every few stacks. Walking the next
+ * samples side by side first makes those misses overlap.
+ */
 static void prefetch_ahead(const Rebuilder *rebuilder)
 {
-	const struct block_sample *row = &block_samples(rebuilder->block)[rebuilder->sample];
+	const struct block_sample *rows = &block_samples(rebuilder->block)[rebuilder->sample];
+	const struct stack *stacks = dictionary_stack(rebuilder->dictionary, 0);
+	const struct frame *frames = dictionary_frame(rebuilder->dictionary, 0);
+	uint32_t at[PREFETCHED_SAMPLES], any = true;
 
-	if (rebuilder->sample + 2 * PREFETCH_DISTANCE >= rebuilder->block->samples->len)
+	if (rebuilder->sample % PREFETCHED_SAMPLES ||
+	    rebuilder->sample + PREFETCHED_SAMPLES > rebuilder->block->samples->len)
 		return;
-
-	const struct stack *near =
-		dictionary_stack(rebuilder->dictionary, row[PREFETCH_DISTANCE].stack);
-	__builtin_prefetch(dictionary_stack(rebuilder->dictionary,
-					    row[PREFETCH_DISTANCE + PREFETCH_DISTANCE].stack));
-	__builtin_prefetch(dictionary_stack(rebuilder->dictionary, near->parent));
-	__builtin_prefetch(dictionary_frame(rebuilder->dictionary, near->frame));
+	for (unsigned i = 0; i < PREFETCHED_SAMPLES; i++)
+		at[i] = rows[i].stack;
+	for (unsigned depth = 0; depth < PREFETCHED_DEPTH && any; depth++) {
+		any = false;
+		for (unsigned i = 0; i < PREFETCHED_SAMPLES; i++) {
+			prefetch(frames, stacks[at[i]].frame * sizeof(*frames));
+			at[i] = stacks[at[i]].parent;
+			any |= at[i];
+		}
+	}
 }
 
 static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work, uint32_t past)
@@ -175,10 +287,14 @@ static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work
 		sample.time = row->time;
 		sample.period = row->period;
 		prefetch_ahead(rebuilder);
-		apply_module_loads(rebuilder);
-		rebuild_callchain(rebuilder, work, row->stack, &sample);
-		if (!work->group_ids || work->group_ids[rebuilder->sample] != SAMPLE_REJECTED)
-			TRY(sample_write(work->out, &sample));
+		apply_module_loads(rebuilder, work);
+
+		bool taken =
+			!work->group_ids || work->group_ids[rebuilder->sample] != SAMPLE_REJECTED;
+		if (taken || cursor_left(&work->unmapped))
+			rebuild_callchain(rebuilder, work, row->stack, &sample);
+		if (taken)
+			TRY(write_sample(work, &sample));
 	}
 	return NULL;
 }
@@ -260,6 +376,9 @@ struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *group_ids, st
 	put_span(work->out, parts.foreign);
 	work->events = made->events;
 	work->group_ids = group_ids;
+	work->stale_size = 0;
+	if (rebuilder->dictionary)
+		memset(work->written, 0, sizeof(work->written));
 	TRY(write_body(rebuilder, work, stored));
 	rebuilder->sideband += stored->sidebands;
 	point_into_storage(made);

@@ -5,6 +5,7 @@ workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = [
   'forbid_perf',
+  'call_tree',
   'churn',
   'crowd',
   'forked_calls',

@@ -226,6 +226,7 @@ struct error *chunk_cursor_open(Prescan *prescan, uint32_t chunk, ChunkCursor **
 	g_autoptr(ChunkCursor) cursor = g_new0(ChunkCursor, 1);
 
 	cursor->stream = &prescan->streams[position.stream];
+	cursor->number = chunk;
 	cursor->machine = machine_new();
 	cursor->order = g_array_new(false, false, sizeof(struct record_ref));
 	TRY(replay_read(prescan->replay, position, &cursor->chunk, &cursor->map));

@@ -19,6 +19,7 @@ struct recent_thread {
 	uint32_t merged_pid, merged_tid; /* in the download */
 	uint64_t generation;             /* see reader_state_name_thread() */
 	const struct process *process;
+	uint64_t salt; /* stands for its mappings and its generation, in the translator's cache */
 	/* Ranges whose mappings the reader already has, the latest first. */
 	struct {
 		uint64_t start, size;
@@ -32,6 +33,7 @@ struct record_ref {
 
 typedef struct chunk_cursor {
 	const struct prescan_stream *stream;
+	uint32_t number; /* the prescan's */
 	Chunk *chunk;
 	struct time_map map;
 	GPtrArray *bindings; /* by the index of the chunk's event */

@@ -1,24 +1,32 @@
 #include "collector/export/perf_data/merge.h"
 
+#include "collector/export/perf_data/read_ahead.h"
 #include "shared/heap.h"
 
 /* The time of a stream that has nothing but loss in the selection. */
 #define NEVER INT64_MAX
 
-/* An open chunk's next record, or the moment at which a stream's next chunk is due. */
-struct merge_input {
-	int64_t time;
-	ChunkCursor *cursor; /* NULL for a stream */
+enum {
+	/* After a smaller chunk, a thread for the next one would cost more than it saves. */
+	READ_AHEAD_BYTES = 256 << 10
+};
+
+/* The chunks of a stream that are still to be opened, by the prescan's numbers. */
+struct due_chunks {
 	unsigned stream;
-	uint32_t chunk, past_chunk; /* those to open, by the prescan's numbers */
-	bool carried;               /* see struct merge_part */
+	uint32_t next, past;
+	bool carried; /* see struct merge_part */
 };
 
 struct merge {
 	Prescan *prescan;
 	Translator *translator;
-	Heap heap; /* owns its struct merge_input items; equal times keep their order */
+	/* Both own their items. Equal times keep their order, across both. */
+	Heap due;  /* struct due_chunks, by the start of the next */
+	Heap open; /* ChunkCursor, by the time of the next record */
 	uint64_t last_serial;
+	ReadAhead ahead;
+	uint32_t opened_chunks;
 	int64_t now;
 	bool is_part;
 	int64_t from_ns, until_ns; /* of a part */
@@ -26,31 +34,29 @@ struct merge {
 	size_t charged;
 };
 
-static struct merge_input *top_input(const Merge *merge)
+static void push_due(Merge *merge, struct due_chunks due)
 {
-	return heap_top(&merge->heap).item;
+	int64_t time =
+		due.next < due.past ? prescan_chunk_at(merge->prescan, due.next)->start_ns : NEVER;
+
+	heap_push(&merge->due, (struct heap_entry){ heap_signed_key(time), ++merge->last_serial,
+						    g_memdup2(&due, sizeof(due)) });
 }
 
-static void push_input(Merge *merge, struct merge_input input)
+static struct due_chunks pop_due(Merge *merge)
 {
-	heap_push(&merge->heap,
-		  (struct heap_entry){ heap_signed_key(input.time), ++merge->last_serial,
-				       g_memdup2(&input, sizeof(input)) });
+	g_autofree struct due_chunks *due = heap_top(&merge->due).item;
+
+	heap_pop(&merge->due);
+	return *due;
 }
 
-static void pop_input(Merge *merge)
+static void advance_now(Merge *merge, const Heap *heap)
 {
-	g_free(top_input(merge));
-	heap_pop(&merge->heap);
-}
+	uint64_t key = heap_top(heap).key;
 
-static void postpone_top_input(Merge *merge, int64_t time)
-{
-	struct heap_entry top = heap_top(&merge->heap);
-
-	top_input(merge)->time = time;
-	top.key = heap_signed_key(time);
-	heap_replace_top(&merge->heap, top);
+	if (key > heap_signed_key(merge->now) && key != heap_signed_key(NEVER))
+		merge->now = (int64_t)(key - heap_signed_key(0));
 }
 
 static Merge *merge_new_empty(Prescan *prescan, const struct translator_options *options)
@@ -70,14 +76,9 @@ Merge *merge_new(Prescan *prescan, const struct translator_options *options)
 
 	for (unsigned i = 0; i < prescan->stream_count; i++) {
 		uint32_t first = prescan->streams[i].first_chunk;
-		uint32_t count = prescan->streams[i].chunk_count;
 
-		push_input(merge, (struct merge_input){
-					  .time = count ? prescan_chunk_at(prescan, first)->start_ns
-							: NEVER,
-					  .stream = i,
-					  .chunk = first,
-					  .past_chunk = first + count });
+		push_due(merge,
+			 (struct due_chunks){ i, first, first + prescan->streams[i].chunk_count });
 	}
 	return merge;
 }
@@ -94,11 +95,9 @@ Merge *merge_new_part(Prescan *prescan, const struct translator_options *options
 		const struct prescan_chunk *chunk = prescan_chunk_at(prescan, part->chunks[i]);
 
 		if (i >= part->carried || chunk->end_ns > part->from_ns)
-			push_input(merge, (struct merge_input){ .time = chunk->start_ns,
-								.stream = chunk->position.stream,
-								.chunk = part->chunks[i],
-								.past_chunk = part->chunks[i] + 1,
-								.carried = i < part->carried });
+			push_due(merge,
+				 (struct due_chunks){ chunk->position.stream, part->chunks[i],
+						      part->chunks[i] + 1, i < part->carried });
 	}
 	return merge;
 }
@@ -112,10 +111,14 @@ void merge_free(Merge *merge)
 {
 	if (!merge)
 		return;
-	for (; merge->heap.count; pop_input(merge))
-		chunk_cursor_free(top_input(merge)->cursor);
+	read_ahead_clear(&merge->ahead);
+	while (merge->due.count)
+		pop_due(merge);
+	for (size_t i = 0; i < merge->open.count; i++)
+		chunk_cursor_free(merge->open.entries[i].item);
 	budget_release(merge->prescan->budget, (int64_t)merge->charged);
-	heap_clear(&merge->heap);
+	heap_clear(&merge->due);
+	heap_clear(&merge->open);
 	translator_free(merge->translator);
 	g_free(merge);
 }
@@ -141,46 +144,59 @@ static struct error *skip_until(ChunkCursor *cursor, int64_t time)
 	return NULL;
 }
 
-static struct error *open_chunk(Merge *merge, const struct merge_input *input)
+static struct error *open_chunk(Merge *merge, const struct due_chunks *due)
 {
 	g_autoptr(ChunkCursor) cursor = NULL;
 
-	TRY(chunk_cursor_open(merge->prescan, input->chunk, &cursor));
-	if (input->carried)
+	TRY(read_ahead_take(&merge->ahead, merge->prescan, due->next, &cursor));
+	merge->opened_chunks++;
+	if (due->carried)
 		TRY(skip_until(cursor, merge->from_ns));
 	if (cursor->map.fleet_end > merge->until_ns)
 		chunk_cursor_end_at(cursor, merge->until_ns);
 	if (chunk_cursor_is_done(cursor))
 		return NULL;
 	merge->cursors_memory += chunk_cursor_memory(cursor);
-	push_input(merge,
-		   (struct merge_input){ .time = chunk_cursor_time(cursor), .cursor = cursor });
+	heap_push(&merge->open, (struct heap_entry){ heap_signed_key(chunk_cursor_time(cursor)),
+						     ++merge->last_serial, cursor });
 	cursor = NULL;
 	return NULL;
 }
 
-static struct error *pass_stream(Merge *merge, GByteArray *out)
+static void read_ahead(Merge *merge)
 {
-	struct merge_input input = *top_input(merge);
-	const struct prescan_stream *stream = &merge->prescan->streams[input.stream];
+	const struct due_chunks *due = merge->due.count ? heap_top(&merge->due).item : NULL;
 
-	pop_input(merge);
-	if (input.chunk == stream->first_chunk && !input.carried)
+	if (due && due->next < due->past)
+		read_ahead_start(&merge->ahead, merge->prescan, due->next);
+}
+
+static struct error *pass_due(Merge *merge, GByteArray *out)
+{
+	const size_t memory = merge->cursors_memory;
+
+	advance_now(merge, &merge->due);
+
+	struct due_chunks due = pop_due(merge);
+	const struct prescan_stream *stream = &merge->prescan->streams[due.stream];
+	if (due.next == stream->first_chunk && !due.carried)
 		translate_dropped(merge->prescan, stream, merge->now, out);
-	if (input.chunk < input.past_chunk)
-		TRY(open_chunk(merge, &input));
-	if (++input.chunk < input.past_chunk) {
-		input.time = prescan_chunk_at(merge->prescan, input.chunk)->start_ns;
-		push_input(merge, input);
-	}
+	if (due.next < due.past)
+		TRY(open_chunk(merge, &due));
+	if (++due.next < due.past)
+		push_due(merge, due);
+	if (merge->cursors_memory - memory >= READ_AHEAD_BYTES)
+		read_ahead(merge);
 	return charge(merge);
 }
 
 static struct error *pass_record(Merge *merge, GByteArray *out)
 {
-	ChunkCursor *cursor = top_input(merge)->cursor;
+	struct heap_entry top = heap_top(&merge->open);
+	ChunkCursor *cursor = top.item;
 	const struct record record = chunk_cursor_take(cursor);
 
+	advance_now(merge, &merge->open);
 	if (record.type == PERF_RECORD_SAMPLE)
 		TRY(translate_sample(merge->translator, cursor, &record, merge->now, out));
 	else
@@ -189,11 +205,18 @@ static struct error *pass_record(Merge *merge, GByteArray *out)
 	if (chunk_cursor_is_done(cursor)) {
 		merge->cursors_memory -= chunk_cursor_memory(cursor);
 		chunk_cursor_free(cursor);
-		pop_input(merge);
+		heap_pop(&merge->open);
 	} else {
-		postpone_top_input(merge, chunk_cursor_time(cursor));
+		top.key = heap_signed_key(chunk_cursor_time(cursor));
+		heap_replace_top(&merge->open, top);
 	}
 	return NULL;
+}
+
+static bool chunk_is_due(const Merge *merge)
+{
+	return merge->due.count &&
+	       (!merge->open.count || heap_precedes(merge->due.entries, merge->open.entries));
 }
 
 static uint64_t bytes_so_far(const Merge *merge, const GByteArray *out)
@@ -205,14 +228,8 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 {
 	const uint64_t start = bytes_so_far(merge, out);
 
-	while (merge->heap.count && bytes_so_far(merge, out) - start < ROUND_BYTES) {
-		if (top_input(merge)->time != NEVER)
-			merge->now = MAX(merge->now, top_input(merge)->time);
-		if (top_input(merge)->cursor)
-			TRY(pass_record(merge, out));
-		else
-			TRY(pass_stream(merge, out));
-	}
+	while (!merge_is_done(merge) && bytes_so_far(merge, out) - start < ROUND_BYTES)
+		TRY(chunk_is_due(merge) ? pass_due(merge, out) : pass_record(merge, out));
 	if (bytes_so_far(merge, out) > start && !merge->is_part)
 		record_end(out, record_begin(out, RECORD_FINISHED_ROUND, 0), NULL);
 	reader_state_trim(merge->translator->reader);
@@ -221,7 +238,7 @@ struct error *merge_next(Merge *merge, GByteArray *out)
 
 bool merge_is_done(const Merge *merge)
 {
-	return merge->heap.count == 0;
+	return merge->due.count == 0 && merge->open.count == 0;
 }
 
 struct error *merge_error_changed(void)
@@ -242,7 +259,8 @@ struct error *merge_measure(Prescan *prescan, const struct translator_options *o
 		TRY(merge_next(merge, g_byte_array_set_size(round, 0)));
 		*size += round->len;
 		ended = round->len == 0;
-		pass_cache_add(cache, &round);
+		pass_cache_add(cache, &round,
+			       (double)merge->opened_chunks / MAX(prescan->chunks->len, 1));
 		TRY(budget_track(prescan->budget, &cache->charged, cache->size));
 	}
 	*summary = merge->translator->summary;

@@ -10,6 +10,7 @@ collector_sources += files(
   'perf_data.c',
   'pid_map.c',
   'prescan.c',
+  'read_ahead.c',
   'reader_state.c',
   'spill.c',
   'symbols_tar.c',

@@ -4,6 +4,8 @@
 
 enum {
 	CACHE_BYTES_MAX = 32 << 20,
+	FORECAST_BYTES_MAX = CACHE_BYTES_MAX / 2 * 3,
+	TRIAL_SHARE = 16, /* an earlier forecast counts as made at this share of the pass */
 	ACCELERATION = 4
 };
 
@@ -36,12 +38,13 @@ static void await_compressor(PassCache *cache)
 		keep(cache, g_thread_join(g_steal_pointer(&cache->compressor)));
 }
 
-void pass_cache_add(PassCache *cache, GByteArray **round)
+void pass_cache_add(PassCache *cache, GByteArray **round, double progress)
 {
 	GByteArray *full = *round;
 
 	await_compressor(cache);
-	if (cache->size > CACHE_BYTES_MAX)
+	if (cache->size > CACHE_BYTES_MAX ||
+	    (double)cache->size / MAX(progress, 1.0 / TRIAL_SHARE) > FORECAST_BYTES_MAX)
 		pass_cache_abandon(cache);
 	if (cache->overflowed || full->len == 0)
 		return;

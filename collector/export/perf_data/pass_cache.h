@@ -17,9 +17,10 @@ typedef struct pass_cache {
 
 /*
  * Compresses *round while the caller makes the next, and leaves an array to make that in. An empty
- * round ends the pass: only then are size and overflowed final.
+ * round ends the pass: only then are size and overflowed final. progress is about the share of the
+ * pass that is done, or more. The cache gives up as soon as the whole is not going to fit.
  */
-void pass_cache_add(PassCache *cache, GByteArray **round);
+void pass_cache_add(PassCache *cache, GByteArray **round, double progress);
 
 /* Appends the oldest round and drops it, or appends nothing after the last. */
 void pass_cache_take(PassCache *cache, GByteArray *out);

@@ -10,6 +10,8 @@
 enum {
 	WORD = sizeof(uint64_t),
 	CPUS_MAX = 1 << 13,
+	PAGE_BITS = 12,
+	PAGE_BYTES = 1 << PAGE_BITS,
 };
 
 Translator *translator_new(const Prescan *prescan, const struct translator_options *options)
@@ -238,7 +240,8 @@ struct sample_context {
 	struct sample sample;
 	struct sample_id sample_id; /* with the download's pid and tid */
 	struct recent_thread *thread;
-	bool drops_cgroup; /* the record has one, and the download's event has not */
+	size_t kernel_depth; /* no entry from this one on follows a marker of the kernel */
+	bool drops_cgroup;   /* the record has one, and the download's event has not */
 	GByteArray *out;
 };
 
@@ -255,13 +258,17 @@ static void introduce_thread(struct sample_context *context)
 		uint64_t generation = translate_thread(translator, cursor, thread, false,
 						       &context->sample_id, context->out);
 
+		const uint64_t identity[] = { cursor->number, thread->process->version,
+					      generation };
+
 		*recent = (struct recent_thread){ .epoch = reader_state_epoch(translator->reader),
 						  .pid = sample->pid,
 						  .tid = sample->tid,
 						  .merged_pid = context->sample_id.pid,
 						  .merged_tid = context->sample_id.tid,
 						  .generation = generation,
-						  .process = thread->process };
+						  .process = thread->process,
+						  .salt = XXH3_64bits(identity, sizeof(identity)) };
 	}
 	context->thread = recent;
 	context->sample_id.pid = recent->merged_pid;
@@ -330,26 +337,88 @@ static bool announce_address(struct sample_context *context, uint64_t address)
 	memmove(&thread->announced[1], &thread->announced[0],
 		sizeof(thread->announced) - sizeof(thread->announced[0]));
 	thread->announced[0].start = mapping->start + 1;
-	thread->announced[0].size = mapping->end - thread->announced[0].start;
+	/* No marker may pass for an address in it. */
+	uint64_t end = MIN(mapping->end, (uint64_t)PERF_CONTEXT_MAX);
+	thread->announced[0].size = end - MIN(end, thread->announced[0].start);
 	return true;
 }
 
-static inline bool is_announced(const struct recent_thread *thread, uint64_t address)
+/* The index of the thread's range that holds the address, or ANNOUNCED_RANGES. */
+static unsigned find_announced(const struct recent_thread *thread, uint64_t address)
 {
-	for (unsigned i = 0; i < ANNOUNCED_RANGES; i++) {
-		if (address - thread->announced[i].start < thread->announced[i].size)
-			return true;
-	}
-	return false;
+	unsigned i = 0;
+
+	while (i < ANNOUNCED_RANGES &&
+	       address - thread->announced[i].start >= thread->announced[i].size)
+		i++;
+	return i;
+}
+
+/* The first address of a page has a tag of its own, since the byte before it lies elsewhere. */
+static inline uint64_t page_tag(uint64_t salt, uint64_t address)
+{
+	return ((address >> PAGE_BITS) + ((address - 1) >> PAGE_BITS)) ^ salt;
+}
+
+static inline size_t slot_of(uint64_t tag)
+{
+	return tag * 0x9e3779b97f4a7c15 >> (64 - ANNOUNCED_BITS);
 }
 
 /* perf looks up a return address as it is, and an import the byte before it. */
+__attribute__((noinline)) static bool announce_uncached(struct sample_context *context,
+							uint64_t address)
+{
+	const struct recent_thread *thread = context->thread;
+	uint64_t *tags = context->translator->announced;
+	uint64_t tag = address ^ ~thread->salt;
+
+	if (tags[slot_of(tag)] == tag)
+		return true;
+
+	unsigned index = find_announced(thread, address);
+	if (index == ANNOUNCED_RANGES) {
+		if (!announce_address(context, address))
+			return false;
+		index = find_announced(thread, address);
+		if (index == ANNOUNCED_RANGES)
+			return announce_address(context, address - 1);
+	}
+
+	/* A page that the mapping does not fill is cached address by address. */
+	uint64_t second = (address >> PAGE_BITS << PAGE_BITS) + 1,
+		 start = thread->announced[index].start;
+	if (address < second ||
+	    (second >= start && second - start + PAGE_BYTES - 1 <= thread->announced[index].size))
+		tag = page_tag(thread->salt, address);
+	tags[slot_of(tag)] = tag;
+	return true;
+}
+
+static inline bool is_cached(const uint64_t *tags, uint64_t salt, uint64_t address)
+{
+	uint64_t tag = page_tag(salt, address);
+
+	return tags[slot_of(tag)] == tag;
+}
+
 static inline bool announce_frame(struct sample_context *context, uint64_t address)
 {
-	if (G_LIKELY(is_announced(context->thread, address)))
-		return true;
-	return announce_address(context, address) &&
-	       (is_announced(context->thread, address) || announce_address(context, address - 1));
+	return is_cached(context->translator->announced, context->thread->salt, address) ||
+	       announce_uncached(context, address);
+}
+
+/* The index of the first entry from this one on that needs a closer look, or the depth. */
+static inline size_t skip_announced(const struct sample_context *context, size_t index)
+{
+	const uint64_t *tags = context->translator->announced;
+	const uint64_t salt = context->thread->salt;
+	const struct sample *sample = &context->sample;
+	const size_t depth = sample_depth(sample);
+
+	while (index < depth && is_cached(tags, salt, sample_entry(sample, index)))
+		index++;
+	return index;
 }
 
 static bool in_kernel(const struct sample *sample)
@@ -366,12 +435,16 @@ static bool announce_frames(struct sample_context *context)
 
 	if (!in_kernel(sample) && !announce_frame(context, sample->ip))
 		return false;
-	for (size_t i = 0; i < sample_depth(sample); i++) {
+	context->kernel_depth = 0;
+	for (size_t i = 0; i < sample_depth(sample);
+	     i = kernel ? i + 1 : skip_announced(context, i + 1)) {
 		uint64_t entry = sample_entry(sample, i);
 
 		if (callchain_is_marker(entry))
 			kernel = entry == (uint64_t)PERF_CONTEXT_KERNEL;
-		else if (!kernel && !announce_frame(context, entry))
+		else if (kernel)
+			context->kernel_depth = i + 1;
+		else if (!announce_frame(context, entry))
 			return false;
 	}
 	for (size_t at = 0; at < branches.size; at += BRANCH_ENTRY_SIZE) {
@@ -432,7 +505,7 @@ static void move_kernel_frames(const struct sample_context *context, uint8_t *co
 
 	if (kernel)
 		move_address(context, copy + NORMAL_SAMPLE_IP);
-	for (size_t i = 0; i < sample_depth(sample); i++) {
+	for (size_t i = 0; i < sample_depth(sample) && (kernel || i < context->kernel_depth); i++) {
 		uint64_t entry = sample_entry(sample, i);
 
 		if (callchain_is_marker(entry))

@@ -6,6 +6,10 @@
 #include "collector/export/perf_data/pid_map.h"
 #include "collector/export/perf_data/reader_state.h"
 
+enum {
+	ANNOUNCED_BITS = 13
+};
+
 struct translator_options {
 	bool tag_hosts; /* commands read COMM@HOST */
 	/* Optional. Called at least once for each user-space file that a frame falls into. */
@@ -33,6 +37,8 @@ typedef struct translator {
 	bool has_vdso;
 	GByteArray *scratch;
 	struct sample_summary summary;
+	/* A cache of pages and addresses whose mappings the reader has: see page_tag(). */
+	uint64_t announced[1 << ANNOUNCED_BITS];
 } Translator;
 
 Translator *translator_new(const Prescan *prescan, const struct translator_options *options);
