@@ -24,6 +24,7 @@ struct group {
 
 struct dso_collisions {
 	Symbols *symbols;
+	GMutex lock;
 	GHashTable *groups; /* by file name */
 	GHashTable *files;  /* a set */
 };
@@ -57,6 +58,7 @@ DsoCollisions *dso_collisions_new(Symbols *symbols)
 	DsoCollisions *collisions = g_new(DsoCollisions, 1);
 
 	collisions->symbols = symbols;
+	g_mutex_init(&collisions->lock);
 	collisions->groups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, group_free);
 	collisions->files = g_hash_table_new_full(file_hash, file_equal, g_free, NULL);
 	return collisions;
@@ -68,6 +70,7 @@ void dso_collisions_free(DsoCollisions *collisions)
 		return;
 	g_hash_table_unref(collisions->files);
 	g_hash_table_unref(collisions->groups);
+	g_mutex_clear(&collisions->lock);
 	g_free(collisions);
 }
 
@@ -146,6 +149,7 @@ void dso_collisions_expect(DsoCollisions *collisions, const struct module_id *mo
 bool dso_collisions_check(DsoCollisions *collisions, const struct module_id *module,
 			  const char *path)
 {
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&collisions->lock);
 	const struct file *file = find_file(collisions, module, path);
 
 	while (!file->checked) {

@@ -19,7 +19,7 @@ void dso_collisions_free(DsoCollisions *collisions);
 void dso_collisions_expect(DsoCollisions *collisions, const struct module_id *module,
 			   const char *path);
 
-/* Whether a file with a module id collides with one that was checked earlier. */
+/* Whether a file with a module id collides with one that was checked earlier. Thread-safe. */
 bool dso_collisions_check(DsoCollisions *collisions, const struct module_id *module,
 			  const char *path);
 

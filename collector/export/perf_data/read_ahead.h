@@ -11,7 +11,7 @@ typedef struct read_ahead {
 	ChunkCursor *cursor;
 } ReadAhead;
 
-/* It must be idle. Nothing else may use the prescan's replay until it is idle again. */
+/* It must be idle. */
 void read_ahead_start(ReadAhead *ahead, Prescan *prescan, uint32_t chunk);
 
 /* As chunk_cursor_open(). If it was started, then it was for this chunk. */

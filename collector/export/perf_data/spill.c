@@ -10,7 +10,7 @@ enum {
 	BLOCKS_SHARE = 6,   /* for one decompressed block of each run */
 	RUNS_SHARE = 4,     /* for whole runs */
 	CUT_RUNS_SHARE = 8, /* for the starts of runs that have no room */
-	WRITTEN_SHARE = 8,  /* for the run being written */
+	WRITTEN_SHARE = 16, /* for a run that is being written */
 	BLOCK_SIZE_MIN = 1 << 10,
 	BLOCK_SIZE_MAX = 64 << 10,
 	HEADER_SIZE = sizeof(struct spill_block),
@@ -21,11 +21,6 @@ struct spill {
 	ScratchFile *file;
 	size_t block_size, cut_run_size;
 	size_t runs_memory, charged;
-
-	/* The run being written: its finished blocks, each after its header, and the next. */
-	GByteArray *written, *block;
-	bool is_cut;
-
 	GByteArray *compressed; /* a block from the file */
 };
 
@@ -38,8 +33,6 @@ Spill *spill_new(Store *store, Budget *budget, uint32_t read_runs, uint32_t kept
 	spill->block_size =
 		CLAMP(budget->limit / BLOCKS_SHARE / read_runs, BLOCK_SIZE_MIN, BLOCK_SIZE_MAX);
 	spill->cut_run_size = budget->limit / CUT_RUNS_SHARE / kept_runs;
-	spill->written = g_byte_array_new();
-	spill->block = g_byte_array_new();
 	spill->compressed = g_byte_array_new();
 	return spill;
 }
@@ -50,10 +43,19 @@ void spill_free(Spill *spill)
 		return;
 	budget_release(spill->budget, (int64_t)spill->charged);
 	scratch_file_free(spill->file);
-	g_byte_array_unref(spill->written);
-	g_byte_array_unref(spill->block);
 	g_byte_array_unref(spill->compressed);
 	g_free(spill);
+}
+
+SpillWriter spill_writer_new(const Spill *spill)
+{
+	return (SpillWriter){ spill, g_byte_array_new(), g_byte_array_new() };
+}
+
+void spill_writer_clear(SpillWriter *writer)
+{
+	g_byte_array_unref(writer->written);
+	g_byte_array_unref(writer->block);
 }
 
 static int64_t first_time(struct span records)
@@ -63,39 +65,41 @@ static int64_t first_time(struct span records)
 	return (int64_t)normal_record_time(&record);
 }
 
-static void compress_block(Spill *spill)
+static void compress_block(SpillWriter *writer)
 {
-	const struct span records = span_of_array(spill->block);
-	const size_t start = spill->written->len;
+	const struct span records = span_of_array(writer->block);
+	const size_t start = writer->written->len;
 	int room = LZ4_compressBound((int)records.size);
-	uint8_t *at = put_space(spill->written, HEADER_SIZE + room);
+	uint8_t *at = put_space(writer->written, HEADER_SIZE + room);
 	struct spill_block header = { first_time(records), records.size };
 
 	header.compressed_size = LZ4_compress_default(
 		(const char *)records.data, (char *)at + HEADER_SIZE, (int)records.size, room);
 	memcpy(at, &header, HEADER_SIZE);
-	g_byte_array_set_size(spill->written, start + HEADER_SIZE + header.compressed_size);
-	g_byte_array_set_size(spill->block, 0);
+	g_byte_array_set_size(writer->written, start + HEADER_SIZE + header.compressed_size);
+	g_byte_array_set_size(writer->block, 0);
 }
 
-bool spill_write(Spill *spill, struct span records)
+bool spill_write(SpillWriter *writer, struct span records)
 {
+	const Spill *spill = writer->spill;
 	size_t taken = 0;
 
-	for (size_t at = 0; at < records.size && !spill->is_cut;) {
+	for (size_t at = 0; at < records.size && !writer->is_cut;) {
 		size_t size = normal_record_at(records.data + at).bytes.size;
-		size_t filled = spill->block->len + at - taken;
+		size_t filled = writer->block->len + at - taken;
 
 		if (filled && filled + size > spill->block_size) {
-			put_bytes(spill->block, records.data + taken, at - taken);
-			compress_block(spill);
+			put_bytes(writer->block, records.data + taken, at - taken);
+			compress_block(writer);
 			taken = at;
-			spill->is_cut = spill->written->len > spill->budget->limit / WRITTEN_SHARE;
+			writer->is_cut =
+				writer->written->len > spill->budget->limit / WRITTEN_SHARE;
 		}
 		at += size;
 	}
-	put_bytes(spill->block, records.data + taken, records.size - taken);
-	return !spill->is_cut;
+	put_bytes(writer->block, records.data + taken, records.size - taken);
+	return !writer->is_cut;
 }
 
 static size_t page_count(size_t size)
@@ -127,27 +131,27 @@ static uint64_t *put_pages(Spill *spill, struct span bytes)
 }
 
 /* Ends the run that has been written after so many bytes, or after its first block. */
-static void cut_written(Spill *spill, size_t size)
+static void cut_written(SpillWriter *writer, size_t size)
 {
 	struct spill_block header;
 
 	for (size_t at = 0;; at += HEADER_SIZE + header.compressed_size) {
-		memcpy(&header, spill->written->data + at, HEADER_SIZE);
+		memcpy(&header, writer->written->data + at, HEADER_SIZE);
 		if (header.size == 0)
 			return;
 		if (at && at + header.compressed_size > size) {
-			put_bytes(g_byte_array_set_size(spill->written, at),
+			put_bytes(g_byte_array_set_size(writer->written, at),
 				  &(struct spill_block){ .time = header.time }, HEADER_SIZE);
-			spill->is_cut = true;
+			writer->is_cut = true;
 			return;
 		}
 	}
 }
 
-static struct span written_after_header(const Spill *spill)
+static struct span written_after_header(const SpillWriter *writer)
 {
-	return (struct span){ spill->written->data + HEADER_SIZE,
-			      spill->written->len - HEADER_SIZE };
+	return (struct span){ writer->written->data + HEADER_SIZE,
+			      writer->written->len - HEADER_SIZE };
 }
 
 static size_t run_memory(const struct spill_run *run)
@@ -165,30 +169,26 @@ static bool fits_in_memory(const Spill *spill, size_t size)
 		budget->pool->used < budget->pool->size / 2);
 }
 
-struct error *spill_finish(Spill *spill, struct spill_run *run, bool in_memory)
+struct error *spill_finish(Spill *spill, SpillWriter *writer, bool in_memory, struct spill_run *run)
 {
 	struct spill_block end = { 0 };
 
-	if (spill->is_cut)
-		end.time = first_time(span_of_array(spill->block));
-	else if (spill->block->len)
-		compress_block(spill);
-	put_bytes(spill->written, &end, HEADER_SIZE);
+	if (writer->is_cut)
+		end.time = first_time(span_of_array(writer->block));
+	else if (writer->block->len)
+		compress_block(writer);
+	put_bytes(writer->written, &end, HEADER_SIZE);
 	*run = (struct spill_run){ 0 };
-	if (!fits_in_memory(spill, spill->written->len)) {
-		run->pages = in_memory ? NULL : put_pages(spill, written_after_header(spill));
+	if (!fits_in_memory(spill, writer->written->len)) {
+		run->pages = in_memory ? NULL : put_pages(spill, written_after_header(writer));
 		if (!run->pages)
-			cut_written(spill, spill->cut_run_size);
+			cut_written(writer, spill->cut_run_size);
 	}
-	memcpy(&run->next, spill->written->data, HEADER_SIZE);
-	run->is_cut = spill->is_cut;
-	run->size = written_after_header(spill).size;
-	run->memory = run->pages ? NULL : g_memdup2(written_after_header(spill).data, run->size);
-
-	spill->is_cut = false;
+	memcpy(&run->next, writer->written->data, HEADER_SIZE);
+	run->is_cut = writer->is_cut;
+	run->size = written_after_header(writer).size;
+	run->memory = run->pages ? NULL : g_memdup2(written_after_header(writer).data, run->size);
 	spill->runs_memory += run_memory(run);
-	g_byte_array_set_size(spill->written, 0);
-	g_byte_array_set_size(spill->block, 0);
 	return budget_track(spill->budget, &spill->charged, spill->runs_memory);
 }
 

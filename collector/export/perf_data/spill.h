@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collector/store/store.h"
+#include "shared/bytes.h"
 
 typedef struct spill Spill;
 
@@ -28,11 +29,27 @@ struct spill_run {
 	size_t size, offset;
 };
 
-/* Adds records in normal form to the run being written. False once it takes no more. */
-bool spill_write(Spill *spill, struct span records);
+/* A run that is being written. Each thread may have one. */
+typedef struct spill_writer {
+	const Spill *spill;
+	GByteArray *written; /* the finished blocks, each after its header */
+	GByteArray *block;
+	bool is_cut;
+} SpillWriter;
 
-/* Ends that run. If it got any records, it has a block. in_memory keeps it out of the file. */
-struct error *spill_finish(Spill *spill, struct spill_run *run, bool in_memory);
+SpillWriter spill_writer_new(const Spill *spill);
+void spill_writer_clear(SpillWriter *writer);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SpillWriter, spill_writer_clear)
+
+/* Adds records in normal form. False once the run takes no more. */
+bool spill_write(SpillWriter *writer, struct span records);
+
+/*
+ * Stores the run. If it got any records, it has a block. in_memory keeps it out of the file. This
+ * and the functions below are for one thread at a time.
+ */
+struct error *spill_finish(Spill *spill, SpillWriter *writer, bool in_memory,
+			   struct spill_run *run);
 
 /* The next block's records, for the caller to free. NULL at the end, which may come at any time. */
 uint8_t *spill_read(Spill *spill, struct spill_run *run, uint32_t *size);

@@ -43,6 +43,7 @@ typedef struct symbols_tar {
 	Prescan *prescan; /* keeps retention from removing the members */
 	bool with_dwarf;
 	GQueue pending; /* of the current member, whose DWARF is too large to send in one piece */
+	GMutex lock;    /* held to add a member */
 	GPtrArray *members;
 	GHashTable *ids;   /* members by id */
 	GHashTable *names; /* the first member of each file name */
@@ -79,6 +80,7 @@ static void symbols_tar_free(void *context)
 	g_hash_table_unref(tar->names);
 	g_ptr_array_unref(tar->members);
 	prescan_free(tar->prescan);
+	g_mutex_clear(&tar->lock);
 	g_free(tar);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(SymbolsTar, symbols_tar_free)
@@ -119,6 +121,7 @@ static void symbols_tar_add_user_file(void *context, const struct module_id *mod
 				      const char *path, bool is_aliased)
 {
 	SymbolsTar *tar = context;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&tar->lock);
 	char id[MODULE_HEX_SIZE];
 
 	symbols_tar_add(tar, module, path, false);
@@ -380,6 +383,7 @@ struct error *export_symbols_tar(struct query_context context, struct selection 
 {
 	g_autoptr(SymbolsTar) tar = g_new0(SymbolsTar, 1);
 
+	g_mutex_init(&tar->lock);
 	tar->symbols = context.symbols;
 	tar->members = g_ptr_array_new_with_free_func(member_free);
 	tar->ids = g_hash_table_new(g_str_hash, g_str_equal);

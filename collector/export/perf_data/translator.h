@@ -12,7 +12,10 @@ enum {
 
 struct translator_options {
 	bool tag_hosts; /* commands read COMM@HOST */
-	/* Optional. Called at least once for each user-space file that a frame falls into. */
+	/*
+	 * Optional. Called at least once for each user-space file that a frame falls into. A wide
+	 * download calls it from several threads at once.
+	 */
 	void (*on_file)(void *context, const struct module_id *module, const char *path,
 			bool has_offset_alias);
 	void *context;

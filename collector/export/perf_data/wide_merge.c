@@ -9,6 +9,9 @@ enum {
 	/* Parts are translated in batches, so that one reading of a dictionary serves many. */
 	BATCH_PARTS_MIN = 256,
 	OPEN_PART_BYTES = 192,
+	/* Each thread holds a chunk or two, and the run that it writes. */
+	BUDGET_PER_THREAD = 32 << 20,
+	THREADS_MAX = 4,
 };
 
 /* A part that has been translated, and whose records are being sent. */
@@ -32,7 +35,9 @@ struct wide_merge {
 	Heap heap; /* owns its struct open_part items; ties go by the part's number */
 	int64_t now;
 	uint64_t sent, rounds;
-	GByteArray *translated;
+	uint64_t measured_size;
+	struct sample_summary summary;
+	GMutex lock;          /* held to change any of this during a batch */
 	unsigned next_stream; /* for write_chunkless(), after all parts */
 	size_t blocks_memory, charged;
 };
@@ -61,7 +66,7 @@ struct error *wide_merge_new(Prescan *prescan, const struct translator_options *
 	merge->pids = wide_pids_new(prescan->pid_space_count);
 	merge->next_part_ns = INT64_MIN;
 	merge->now = MAX(1, prescan->selection->from_ns);
-	merge->translated = g_byte_array_new();
+	g_mutex_init(&merge->lock);
 
 	uint32_t width = wide_parts_width(merge->parts);
 	merge->batch_size = MAX(width, BATCH_PARTS_MIN);
@@ -99,7 +104,7 @@ void wide_merge_free(WideMerge *merge)
 	spill_free(merge->spill);
 	wide_pids_free(merge->pids);
 	wide_parts_free(merge->parts);
-	g_byte_array_unref(merge->translated);
+	g_mutex_clear(&merge->lock);
 	g_free(merge->parts_left);
 	g_free(merge);
 }
@@ -119,38 +124,88 @@ static void write_chunkless(const WideMerge *merge, unsigned stream, GByteArray 
 				  out);
 }
 
-static struct error *measure_part(WideMerge *merge, uint32_t number, uint64_t *size,
-				  struct sample_summary *summary)
+/* Parts that several threads take in turn. */
+struct batch {
+	WideMerge *merge;
+	struct error *(*handle)(WideMerge *merge, uint32_t number);
+	const GArray *numbers;
+	atomic_uint next;
+};
+
+static void *work_on_batch(void *data)
+{
+	struct batch *batch = data;
+
+	for (unsigned i; (i = batch->next++) < batch->numbers->len;) {
+		struct error *err =
+			batch->handle(batch->merge, g_array_index(batch->numbers, uint32_t, i));
+
+		if (err) {
+			batch->next = batch->numbers->len;
+			return err;
+		}
+	}
+	return NULL;
+}
+
+static struct error *for_each_part(WideMerge *merge, uint32_t first, uint32_t past,
+				   struct error *(*handle)(WideMerge *merge, uint32_t number))
+{
+	g_autoptr(GArray) numbers = wide_parts_by_object(merge->parts, first, past);
+	struct batch batch = { merge, handle, numbers };
+	int64_t count = MIN(merge->prescan->budget->limit / BUDGET_PER_THREAD,
+			    MIN(g_get_num_processors(), THREADS_MAX));
+	GThread *threads[THREADS_MAX] = { NULL };
+
+	for (int64_t i = 1; i < count; i++)
+		threads[i] = g_thread_try_new("download", work_on_batch, &batch, NULL);
+
+	struct error *err = work_on_batch(&batch);
+	for (int64_t i = 1; i < count; i++) {
+		struct error *own = threads[i] ? g_thread_join(threads[i]) : NULL;
+
+		if (err)
+			error_free(own);
+		else
+			err = own;
+	}
+	return err;
+}
+
+static struct error *measure_part(WideMerge *merge, uint32_t number)
 {
 	g_autoptr(Merge) part = merge_of_part(merge, number);
+	g_autoptr(GByteArray) records = g_byte_array_new();
 	const struct sample_summary *own = &merge_translator(part)->summary;
+	struct sample_summary *all = &merge->summary;
+	uint64_t size = 0;
 
 	merge_translator(part)->only_measures = true;
 	while (!merge_is_done(part)) {
-		TRY(merge_next(part, g_byte_array_set_size(merge->translated, 0)));
-		*size += merge->translated->len;
+		TRY(merge_next(part, g_byte_array_set_size(records, 0)));
+		size += records->len;
 	}
-	*size += own->unwritten_bytes;
+
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&merge->lock);
+	merge->measured_size += size + own->unwritten_bytes;
 	if (own->first_sample_ns)
-		summary->first_sample_ns =
-			MIN(summary->first_sample_ns ?: UINT64_MAX, own->first_sample_ns);
-	summary->last_sample_ns = MAX(summary->last_sample_ns, own->last_sample_ns);
-	summary->cpus = MAX(summary->cpus, own->cpus);
+		all->first_sample_ns =
+			MIN(all->first_sample_ns ?: UINT64_MAX, own->first_sample_ns);
+	all->last_sample_ns = MAX(all->last_sample_ns, own->last_sample_ns);
+	all->cpus = MAX(all->cpus, own->cpus);
 	return NULL;
 }
 
 struct error *wide_merge_measure(WideMerge *merge, uint64_t *size, struct sample_summary *summary)
 {
-	g_autoptr(GArray) numbers =
-		wide_parts_by_object(merge->parts, 0, wide_parts_count(merge->parts));
+	g_autoptr(GByteArray) records = g_byte_array_new();
 
-	*size = 0;
-	*summary = (struct sample_summary){ 0 };
-	for (unsigned i = 0; i < numbers->len; i++)
-		TRY(measure_part(merge, g_array_index(numbers, uint32_t, i), size, summary));
+	TRY(for_each_part(merge, 0, wide_parts_count(merge->parts), measure_part));
+	*size = merge->measured_size;
+	*summary = merge->summary;
 	for (unsigned i = 0; i < merge->prescan->stream_count; i++) {
-		write_chunkless(merge, i, g_byte_array_set_size(merge->translated, 0));
-		*size += merge->translated->len;
+		write_chunkless(merge, i, g_byte_array_set_size(records, 0));
+		*size += records->len;
 	}
 	*size += (*size + ROUND_BYTES - 1) / ROUND_BYTES * RECORD_HEADER_SIZE;
 	return NULL;
@@ -175,27 +230,31 @@ static struct error *translate_part(WideMerge *merge, uint32_t number, struct op
 				    bool in_memory)
 {
 	g_autoptr(Merge) part = merge_of_part(merge, number);
+	g_autoptr(GByteArray) translated = g_byte_array_new();
+	g_auto(SpillWriter) writer = spill_writer_new(merge->spill);
 	uint64_t skipped = open->read;
 
-	spill_run_clear(merge->spill, &open->run);
 	for (bool has_room = true; has_room && !merge_is_done(part);) {
-		TRY(merge_next(part, g_byte_array_set_size(merge->translated, 0)));
+		TRY(merge_next(part, g_byte_array_set_size(translated, 0)));
 
-		struct span records = span_of_array(merge->translated);
+		struct span records = span_of_array(translated);
 		if (!skip_records(&records, &skipped))
 			return merge_error_changed();
-		has_room = records.size == 0 || spill_write(merge->spill, records);
+		has_room = records.size == 0 || spill_write(&writer, records);
 	}
-	return spill_finish(merge->spill, &open->run, in_memory);
+
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&merge->lock);
+	spill_run_clear(merge->spill, &open->run);
+	return spill_finish(merge->spill, &writer, in_memory, &open->run);
 }
 
 static struct error *open_part(WideMerge *merge, uint32_t number)
 {
 	struct open_part *part = g_new0(struct open_part, 1);
+	struct error *err = translate_part(merge, number, part, false);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&merge->lock);
 
 	part->pid_space = pid_space_of(merge, number);
-
-	struct error *err = translate_part(merge, number, part, false);
 	if (err || part->run.next.size == 0) {
 		close_part(merge, part);
 		return err;
@@ -209,10 +268,8 @@ static struct error *open_batch(WideMerge *merge)
 {
 	uint32_t count = wide_parts_count(merge->parts);
 	uint32_t past = merge->next_part + MIN(merge->batch_size, count - merge->next_part);
-	g_autoptr(GArray) numbers = wide_parts_by_object(merge->parts, merge->next_part, past);
 
-	for (unsigned i = 0; i < numbers->len; i++)
-		TRY(open_part(merge, g_array_index(numbers, uint32_t, i)));
+	TRY(for_each_part(merge, merge->next_part, past, open_part));
 	merge->next_part = past;
 	merge->next_part_ns = past < count ? wide_parts_at(merge->parts, past).from_ns : INT64_MAX;
 	return charge(merge);

@@ -9,9 +9,7 @@
 
 enum {
 	OPEN_SEGMENTS_MAX = 64,
-	/* Divisors of the budget: what stays decoded, and the room left for the next dictionary. */
-	BLOCKS_SHARE = 8,
-	NEXT_DICTIONARY_SHARE = 3,
+	BLOCKS_SHARE = 8, /* a divisor of the budget */
 	OPEN_BLOCK_BYTES = 8 << 10,
 };
 
@@ -47,6 +45,7 @@ struct replay {
 	Symbolizer *symbolizer;
 	Groups *groups;
 	struct filter filter;
+	GMutex lock; /* for all that follows */
 	struct segment_reader reader;
 	GArray *streams; /* struct stream_entry */
 	/* In both, the least recently used comes first. */
@@ -118,6 +117,7 @@ void replay_free(Replay *replay)
 	groups_free(replay->groups);
 	symbolizer_free(replay->symbolizer);
 	query_plan_free(replay->plan);
+	g_mutex_clear(&replay->lock);
 	g_free(replay);
 }
 
@@ -131,6 +131,7 @@ struct error *replay_open(struct query_context context, const struct selection *
 
 	struct query_plan *plan = g_steal_pointer(&made);
 	Replay *replay = g_new0(Replay, 1);
+	g_mutex_init(&replay->lock);
 	replay->plan = plan;
 	replay->symbolizer = selection_filters_stacks(selection)
 				     ? symbolizer_new(context.symbols, selection, 0, plan->budget)
@@ -183,11 +184,9 @@ static Objects *objects_of(const Replay *replay)
 	return pin_table_objects(store_pins(replay->plan->context.store));
 }
 
-static bool lacks_room(const Replay *replay)
+static bool uses_thirds(const Replay *replay, int thirds)
 {
-	const Budget *budget = replay->plan->budget;
-
-	return budget->used > budget->limit - budget->limit / NEXT_DICTIONARY_SHARE;
+	return replay->plan->budget->used > replay->plan->budget->limit / 3 * thirds;
 }
 
 static bool is_being_read(const Replay *replay, const struct open_segment *segment)
@@ -199,12 +198,16 @@ static bool is_being_read(const Replay *replay, const struct open_segment *segme
 	return false;
 }
 
-/* Closes the oldest segments but for the spared latest ones: first those that no block needs. */
+/*
+ * Closes the oldest segments but for the spared latest ones, and first those that no block needs.
+ * A third of the budget is for the next dictionary.
+ */
 static void make_room(Replay *replay, unsigned spared)
 {
 	GList *next = replay->segments.head;
 
-	for (unsigned left = replay->segments.length; left > spared && lacks_room(replay); left--) {
+	for (unsigned left = replay->segments.length; left > spared && uses_thirds(replay, 1);
+	     left--) {
 		GList *link = next;
 
 		next = link->next;
@@ -212,7 +215,7 @@ static void make_room(Replay *replay, unsigned spared)
 			close_segment(replay, link);
 	}
 	while (replay->segments.length > spared &&
-	       (lacks_room(replay) || replay->segments.length > OPEN_SEGMENTS_MAX))
+	       (uses_thirds(replay, 2) || replay->segments.length > OPEN_SEGMENTS_MAX))
 		close_segment(replay, replay->segments.head);
 	while (replay->blocks.head &&
 	       (int64_t)replay->blocks_memory > replay->plan->budget->limit / BLOCKS_SHARE)
@@ -418,6 +421,8 @@ static struct error *name_damage(const Replay *replay, struct replay_position po
 struct error *replay_read(Replay *replay, struct replay_position position, struct chunk **chunk,
 			  struct time_map *map)
 {
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&replay->lock);
+
 	return name_damage(replay, position,
 			   run_at(replay, position)->object->is_pack
 				   ? read_from_pack(replay, position, false, chunk, map)

@@ -1,8 +1,8 @@
 /*
  * Rebuilds a selection's chunks as their agents cut them, wherever they are stored, without the
  * samples that the filter rejects. Other records stay, whatever their time. If the selection names
- * no event, every event is taken. The objects stay pinned until the replay is freed. Not
- * thread-safe.
+ * no event, every event is taken. The objects stay pinned until the replay is freed. Only
+ * replay_read() is thread-safe.
  */
 #pragma once
 
