@@ -1,13 +1,14 @@
 #include "collector/query/exec/stack_index.h"
 
 #include "collector/segment/radix_sort.h"
+#include "shared/prefetch.h"
 
 /* A node's name is its location and these flags. Until it is NAMED, it is its frame instead. */
 enum {
 	NAMED = 1,
 	RECURSIVE = 2, /* a caller has the same location */
 	NAME_SHIFT = 2,
-	PREFETCH_DISTANCE = 8,
+	PREFETCH_DISTANCE = 16,
 };
 
 /* Node 0 is above the roots. The callers of a named node are named too. */
@@ -70,6 +71,15 @@ void stack_index_free(StackIndex *index)
 static uint32_t name_of(const StackIndex *index, uint32_t node)
 {
 	return atomic_load_explicit(&index->nodes[node].name, memory_order_acquire);
+}
+
+/* A leaf's nearest callers mostly lie right before it. */
+static inline void prefetch_node(const StackIndex *index, uint32_t node)
+{
+	size_t offset = node * sizeof(struct index_node);
+
+	prefetch(index->nodes, offset);
+	prefetch(index->nodes, offset - MIN(offset, CACHE_LINE));
 }
 
 /* Some of the nodes on the way from a root to a leaf. */
@@ -140,6 +150,8 @@ static struct error *name_nodes(StackIndex *index, const struct sort_entry *orde
 	g_auto(Path) entering = { 0 };
 
 	for (uint32_t i = 0; i < count; i++) {
+		if (i + PREFETCH_DISTANCE < count)
+			prefetch_node(index, order[i + PREFETCH_DISTANCE].key);
 		if (name_of(index, order[i].key) & NAMED)
 			continue;
 		close_nodes_after(&path, climb_to_path(index, &path, order[i].key, &entering),
@@ -178,8 +190,10 @@ static void sweep(const StackIndex *index, enum total_kind kind, const struct le
 		uint32_t next = i > 0 ? order[i - 1].key : 0;
 		uint32_t node = order[i].key;
 
-		if (i >= PREFETCH_DISTANCE)
-			__builtin_prefetch(&leaves[order[i - PREFETCH_DISTANCE].item]);
+		if (i >= PREFETCH_DISTANCE) {
+			prefetch(leaves, order[i - PREFETCH_DISTANCE].item * sizeof(*leaves));
+			prefetch_node(index, order[i - PREFETCH_DISTANCE].key);
+		}
 		sum_add(&location_sums_at(sums, name_of(index, node) >> NAME_SHIFT)->self,
 			self.samples, self.period);
 		for (;; node = index->nodes[node].parent) {
