@@ -115,10 +115,18 @@ struct error *worker_add_group(struct worker *worker, struct rollup_group group,
 		worker_add_point(worker, time_ns, group_id,
 				 (struct sum){ group.samples, group.period },
 				 idling_of(worker, &group, rows));
-	if (worker->aggregator && group.rows)
+	if (worker->aggregator && rows && group.rows)
 		memcpy(stack_aggregator_add(worker->aggregator, group_id, group.rows), rows,
 		       group.rows * sizeof(*rows));
 	return NULL;
+}
+
+/* A pass of a large report wants only some groups' stacks. A focus needs them for the totals. */
+static bool wants_rows(const struct worker *worker, uint32_t group_id)
+{
+	return group_is_selected(group_id) &&
+	       (!worker->aggregator || worker->input.selected || worker->idle_classifier ||
+		stack_aggregator_wants(worker->aggregator, group_id));
 }
 
 /* Rows are most of the work, and a filter on a command or cgroup takes none of most hosts'. */
@@ -134,7 +142,7 @@ static struct error *read_rows_if_wanted(struct worker *worker, const struct run
 
 		if (filter_takes_event(worker->filter, worker->input.stream, group->event))
 			TRY(find_group_id(worker, group, &group_id));
-		if (group_is_selected(group_id)) {
+		if (wants_rows(worker, group_id)) {
 			TRY(segment_read_rows(&worker->reader, index, &bounds, worker->rows));
 			*has_rows = true;
 		}
