@@ -15,6 +15,8 @@ struct symbol_table {
 	struct entry entries[];
 };
 
+static _Atomic uint64_t bytes_in_all;
+
 SymbolTable *symbol_table_new(const struct symbol *symbols, uint32_t count)
 {
 	size_t bytes = sizeof(SymbolTable) + count * sizeof(struct entry);
@@ -22,6 +24,7 @@ SymbolTable *symbol_table_new(const struct symbol *symbols, uint32_t count)
 		bytes += strlen(symbols[i].name) + 1;
 
 	SymbolTable *table = g_atomic_rc_box_alloc(bytes);
+	bytes_in_all += bytes;
 	table->bytes = bytes;
 	table->base = 0;
 	table->count = count;
@@ -40,10 +43,20 @@ SymbolTable *symbol_table_ref(SymbolTable *table)
 	return g_atomic_rc_box_acquire(table);
 }
 
+static void symbol_table_clear(void *table)
+{
+	bytes_in_all -= ((SymbolTable *)table)->bytes;
+}
+
 void symbol_table_unref(SymbolTable *table)
 {
 	if (table)
-		g_atomic_rc_box_release(table);
+		g_atomic_rc_box_release_full(table, symbol_table_clear);
+}
+
+uint64_t symbol_tables_bytes_in_all(void)
+{
+	return bytes_in_all;
 }
 
 SymbolTable *symbol_table_merge(const SymbolTable *first, const SymbolTable *second)

@@ -24,6 +24,9 @@ void symbol_table_set_base(SymbolTable *table, uint64_t base);
 /* The memory that it takes. */
 size_t symbol_table_bytes(const SymbolTable *table);
 
+/* The memory of all tables in this process. */
+uint64_t symbol_tables_bytes_in_all(void);
+
 /* For a TableCache. Wrapping takes the table, and unwrapping gives a new reference. */
 GBytes *symbol_table_wrap(SymbolTable *table);
 SymbolTable *symbol_table_unwrap(GBytes *wrapped);

@@ -130,6 +130,13 @@ struct error *symbols_get(Symbols *symbols, const struct module_id *module, Symb
 	return symbols_load(symbols, hex, &stored, table);
 }
 
+size_t symbols_bytes_to_charge(const Symbols *symbols, const SymbolTable *table)
+{
+	return table && symbol_tables_bytes_in_all() > symbols->cache_bytes
+		       ? symbol_table_bytes(table)
+		       : 0;
+}
+
 static struct error *load_supplement_id(void *context, GBytes **kept)
 {
 	const struct loading *loading = context;

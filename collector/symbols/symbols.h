@@ -29,6 +29,12 @@ void symbols_use_servers(Symbols *symbols, Store *store);
 struct error *symbols_get(Symbols *symbols, const struct module_id *module, SymbolTable **table);
 
 /*
+ * The cache cannot free a table that somebody holds. So once the tables exceed the cache's size,
+ * the holder of a further one has to pay for it. table may be NULL.
+ */
+size_t symbols_bytes_to_charge(const Symbols *symbols, const SymbolTable *table);
+
+/*
  * For source_table_find(); NULL without DWARF or a Go table. ERROR_INVALID, ERROR_LIMIT and
  * ERROR_DAMAGED concern this module alone, and may come with a table that lacks something.
  */

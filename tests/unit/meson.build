@@ -28,6 +28,7 @@ unit_tests = {
   'keys': query_rig,
   'plan': query_rig,
   'query': query_rig,
+  'query_queue': collector_dep,
   'query_random': query_rig,
   'results_random': query_rig,
   'warnings': query_rig,

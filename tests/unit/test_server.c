@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "collector/http/server.h"
+#include "collector/store/budget.h"
 #include "shared/units.h"
 
 enum {
@@ -19,7 +20,7 @@ enum {
 	while (!(condition))                                                                       \
 	g_usleep(G_TIME_SPAN_MILLISECOND)
 
-static atomic_int open_streams, blocked_queries;
+static atomic_int open_streams, blocked_queries, endless_queries;
 static atomic_bool gate_is_open;
 
 struct counter_stream {
@@ -70,6 +71,19 @@ static struct error *route_blocked(struct service *service, Request *request)
 	return NULL;
 }
 
+static struct error *route_endless(struct service *service, Request *request)
+{
+	g_autoptr(Budget) budget = budget_new_in_queue(request_ticket(request));
+	struct error *err = NULL;
+	endless_queries++;
+	while (!gate_is_open && !err)
+		err = budget_check(budget);
+	endless_queries--;
+	if (!err)
+		request_reply_json(request, 200, json_array());
+	return err;
+}
+
 static struct error *route_broken(struct service *service, Request *request)
 {
 	return error_errno(ENOENT, "opening a file of the collector's own");
@@ -91,6 +105,7 @@ static struct error *route_small(struct service *service, Request *request)
 static const struct route routes[] = {
 	{ "GET", "/counter/*/*", route_counter, ROUTE_QUERY },
 	{ "GET", "/blocked", route_blocked, ROUTE_QUERY },
+	{ "GET", "/endless", route_endless, ROUTE_QUERY },
 	{ "GET", "/large", route_large, ROUTE_QUERY },
 	{ "GET", "/large/public", route_large, ROUTE_PUBLIC },
 	{ "GET", "/small", route_small, ROUTE_QUERY },
@@ -117,6 +132,7 @@ static int set_up(void **state)
 					  .client_timeout_ns = 60 * NS_PER_SECOND };
 	assert_ok(listen_address_parse("127.0.0.1:0", &options.address));
 	assert_ok(server_open(&options, &rig.server));
+	gate_is_open = false;
 	rig.pool.size = 1 << 30;
 	rig.queue = query_queue_new(&rig.pool);
 	assert_ok(server_start(rig.server, NULL, rig.queue));
@@ -225,18 +241,26 @@ static void test_streams_that_nobody_reads_are_released(void **state)
 	wait_until(open_streams == 0);
 }
 
-/* Returns once the answer has begun, and reads no more of it. */
-static Call *get_without_reading(const char *path)
+/* Sends a request, and returns the connection. */
+static Call *ask(const char *path, curl_socket_t *socket)
 {
 	g_autofree char *head = g_strdup_printf("GET %s HTTP/1.1\r\nHost: localhost\r\n\r\n", path);
 	Call *call = call_new(path);
-	curl_socket_t socket = CURL_SOCKET_BAD;
-	char start[sizeof("HTTP/1.1 200")] = "";
 
 	curl_easy_setopt(call->curl, CURLOPT_CONNECT_ONLY, 1L);
 	call_run(call);
-	curl_easy_getinfo(call->curl, CURLINFO_ACTIVESOCKET, &socket);
-	assert_int_equal(write(socket, head, strlen(head)), strlen(head));
+	curl_easy_getinfo(call->curl, CURLINFO_ACTIVESOCKET, socket);
+	assert_int_equal(write(*socket, head, strlen(head)), strlen(head));
+	return call;
+}
+
+/* Returns once the answer has begun, and reads no more of it. */
+static Call *get_without_reading(const char *path)
+{
+	curl_socket_t socket = CURL_SOCKET_BAD;
+	Call *call = ask(path, &socket);
+	char start[sizeof("HTTP/1.1 200")] = "";
+
 	wait_until(read(socket, start, sizeof(start) - 1) > 0 || *start);
 	call->status = strtol(start + strlen("HTTP/1.1"), NULL, 10);
 	return call;
@@ -311,6 +335,28 @@ static void test_ingest_does_not_wait_for_queries(void **state)
 	assert_int_equal(ingest->status, 500);
 }
 
+static void test_work_stops_when_its_client_goes(void **state)
+{
+	curl_socket_t socket = CURL_SOCKET_BAD;
+	Call *call = ask("/endless", &socket);
+	wait_until(endless_queries == 1);
+	call_free(call);
+	wait_until(endless_queries == 0);
+	assert_int_equal(query_queue_stats(rig.queue).cancellations, 1);
+}
+
+static void test_a_cheap_query_passes_endless_ones(void **state)
+{
+	GThread *clients[BLOCKED_QUERIES];
+	for (int i = 0; i < BLOCKED_QUERIES; i++)
+		clients[i] = g_thread_new("client", call_run, call_new("/endless"));
+	wait_until(query_queue_stats(rig.queue).restarts > 0);
+	assert_int_equal(status_of(get("/small")), 200);
+	gate_is_open = true;
+	for (int i = 0; i < BLOCKED_QUERIES; i++)
+		assert_int_equal(status_of(g_thread_join(clients[i])), 200);
+}
+
 #define SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -323,6 +369,8 @@ int main(void)
 		SERVER_TEST(test_stopping_cuts_a_stream),
 		SERVER_TEST(test_an_upload_lies_in_an_unlinked_file),
 		SERVER_TEST(test_ingest_does_not_wait_for_queries),
+		SERVER_TEST(test_work_stops_when_its_client_goes),
+		SERVER_TEST(test_a_cheap_query_passes_endless_ones),
 	};
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	return cmocka_run_group_tests(tests, NULL, NULL);

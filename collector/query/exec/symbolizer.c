@@ -283,7 +283,10 @@ static struct error *load_symbols(Symbolizer *symbolizer, struct module_symbols 
 		!err && shows_source(symbolizer) ? load_source(symbolizer, module) : NULL;
 	module->loaded = true;
 	TRY(failure);
-	return budget_charge(symbolizer->budget, (int64_t)(count * sizeof(CachedLocation)));
+	return budget_charge(
+		symbolizer->budget,
+		(int64_t)(count * sizeof(CachedLocation) +
+			  symbols_bytes_to_charge(symbolizer->symbols, module->table)));
 }
 
 static bool in_focus(const Symbolizer *symbolizer, const struct location *location)
