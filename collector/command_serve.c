@@ -1,5 +1,4 @@
 /* Opens the store, starts ingest, symbols and the HTTP server on it, and handles signals. */
-#include <malloc.h>
 #include <signal.h>
 
 #include "collector/api/routes.h"
@@ -8,6 +7,7 @@
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
 #include "collector/rollups/rollups.h"
+#include "collector/store/allocator.h"
 #include "collector/store/data_directory.h"
 #include "collector/store/store.h"
 #include "collector/symbols/fetcher.h"
@@ -16,24 +16,8 @@
 #include "shared/supervisor.h"
 
 enum {
-	SYMBOLS_SHARE_OF_MEMORY = 4, /* a quarter */
-	MEMORY_PER_ARENA = 96 << 20,
+	SYMBOLS_SHARE_OF_MEMORY = 4 /* a quarter */
 };
-
-/*
- * By default glibc has 8 arenas for each core, and once large blocks have been freed, each keeps up
- * to 64 MiB that no other can use. A block that is mapped goes back to the system when it is freed,
- * but costs page faults, so by default the 8 MiB buffers of ingest stay below the threshold.
- */
-static void limit_allocator(uint64_t memory)
-{
-	uint64_t arenas = MIN(g_get_num_processors(), memory / MEMORY_PER_ARENA);
-	int mapped_from = (int)CLAMP(memory / 32, 256 << 10, 16 << 20);
-
-	mallopt(M_ARENA_MAX, (int)MAX(arenas, 2));
-	mallopt(M_MMAP_THRESHOLD, mapped_from);
-	mallopt(M_TRIM_THRESHOLD, 2 * mapped_from);
-}
 
 static struct error *service_start(struct service *service, const CollectorSettings *settings)
 {
@@ -112,7 +96,7 @@ static void run_until_stopped(HttpServer *server, const CollectorSettings *setti
 
 struct error *command_serve(const CollectorSettings *settings)
 {
-	limit_allocator(settings->memory);
+	allocator_limit(settings->memory);
 	if (settings->debuginfod_urls)
 		fetcher_configure((const char *const *)settings->debuginfod_urls, settings->data);
 	sigset_t signals = block_signals();

@@ -121,7 +121,8 @@ struct error *route_streams(struct service *service, Request *request)
 	TRY(parameters_read_count(request, "limit", 0, UINT64_MAX, &limit));
 	TRY(parameters_read_count(request, "cursor", 0, INT64_MAX, &cursor));
 
-	g_autoptr(Budget) budget = store_new_budget(service->store);
+	g_autoptr(Budget) budget =
+		query_context_new_budget(service_query_context(service, request));
 	g_autoptr(JsonWriter) out = json_writer_new(NULL, NULL);
 	struct listing listing = { selection, limit, out, budget, .last_read = (int64_t)cursor };
 	json_writer_begin_object(out, NULL, NULL);

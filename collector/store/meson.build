@@ -1,4 +1,5 @@
 collector_sources += files(
+  'allocator.c',
   'budget.c',
   'catalog_pairing.c',
   'claims.c',

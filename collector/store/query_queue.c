@@ -3,11 +3,13 @@
 #include <malloc.h>
 #include <time.h>
 
+#include "collector/store/allocator.h"
 #include "shared/periodic.h"
 #include "shared/units.h"
 
 enum {
 	ROUND_US = 20 * 1000,
+	SCARCE_ROUND_US = 250 * 1000,
 	/* An evicted query may be waiting for a lock of its evictor's, so this wait has to end. */
 	EVICTION_WAIT_US = G_USEC_PER_SEC,
 	/* Waiting for the catalog or for S3 takes a thread too, but no core. */
@@ -57,6 +59,7 @@ struct query_queue {
 	struct memory_pool *pool;
 	Periodic *thread;
 	atomic_bool has_garbage; /* a large query has freed its memory */
+	atomic_bool is_scarce;   /* as the allocator was last told */
 
 	GMutex mutex;
 	GCond released;
@@ -326,6 +329,11 @@ static void dispatch(QueryQueue *queue)
 		periodic_wake_within(queue->thread, ROUND_US);
 }
 
+static bool memory_is_scarce(const QueryQueue *queue)
+{
+	return queue->pool->used > queue->pool->size / 2;
+}
+
 static int64_t run_round(void *data)
 {
 	QueryQueue *queue = data;
@@ -333,11 +341,18 @@ static int64_t run_round(void *data)
 	g_mutex_lock(&queue->mutex);
 	dispatch(queue);
 	g_mutex_unlock(&queue->mutex);
+
+	bool scarce = memory_is_scarce(queue);
+	if (atomic_exchange(&queue->is_scarce, scarce) != scarce) {
+		allocator_set_scarce(scarce);
+		if (scarce)
+			queue->has_garbage = true;
+	}
 	/* The allocator would keep the small pieces, in an arena that the next query may not use.
 	 */
 	if (atomic_exchange(&queue->has_garbage, false))
 		malloc_trim(0);
-	return PERIODIC_UNTIL_WOKEN;
+	return scarce ? SCARCE_ROUND_US : PERIODIC_UNTIL_WOKEN;
 }
 
 /* Granting memory. */
@@ -711,6 +726,8 @@ struct error *ticket_make_room(Ticket *ticket)
 		g_mutex_unlock(&queue->mutex);
 		if (queue->pool->cache)
 			decode_cache_trim(queue->pool->cache);
+		if (!queue->is_scarce && memory_is_scarce(queue))
+			periodic_wake(queue->thread);
 	}
 	return ticket_check(ticket);
 }
