@@ -48,6 +48,7 @@ struct stored_run {
 	int64_t stream;
 	char *labels_and_events; /* of its stream, as one interned text; NULL in a new run */
 	uint32_t labels_size;    /* where the events start in that text */
+	uint32_t cohort;         /* for the caller's use */
 	uint64_t host_hash;      /* of its host's name */
 	uint64_t first_sequence, last_sequence;
 	uint64_t highest_sequence; /* of its stream */

@@ -1,7 +1,8 @@
 #include "collector/segment/dictionary.h"
 
 enum {
-	STRING_OVERHEAD = 48
+	STRING_OVERHEAD = 48,
+	PREFETCH_DISTANCE = 16,
 };
 
 static bool follows_its_parent(const void *stack, uint32_t number)
@@ -73,6 +74,27 @@ size_t dictionary_memory(const struct dictionary *dictionary)
 	       interner_memory(&dictionary->frames) + interner_memory(&dictionary->stacks);
 }
 
+/* For a stack of source whose parent has its number already. Others are mostly found right after
+ * theirs. */
+static inline void prefetch_stack(const struct dictionary *dictionary,
+				  const struct dictionary *source, const uint32_t *stacks,
+				  const uint32_t *frames, uint32_t number, bool is_near)
+{
+	if (number >= interner_count(&source->stacks))
+		return;
+
+	const struct stack *old = dictionary_stack(source, number);
+	struct stack stack = { stacks[old->parent], frames[old->frame] };
+	if (stack.parent == EMPTY_STACK)
+		return;
+	if (is_near) {
+		interner_prefetch_item(&dictionary->stacks, &stack, sizeof(stack));
+	} else {
+		__builtin_prefetch(dictionary_stack(dictionary, stack.parent + 1));
+		interner_prefetch(&dictionary->stacks, &stack, sizeof(stack));
+	}
+}
+
 struct renumbering *dictionary_merge(struct dictionary *dictionary, const struct dictionary *source)
 {
 	struct renumbering *new = g_new0(struct renumbering, 1);
@@ -100,6 +122,11 @@ struct renumbering *dictionary_merge(struct dictionary *dictionary, const struct
 	for (uint32_t i = 1; i < new->stack_count; i++) {
 		const struct stack *old = dictionary_stack(source, i);
 		struct stack stack = { new->stacks[old->parent], frames[old->frame] };
+
+		prefetch_stack(dictionary, source, new->stacks, frames, i + 2 * PREFETCH_DISTANCE,
+			       false);
+		prefetch_stack(dictionary, source, new->stacks, frames, i + PREFETCH_DISTANCE,
+			       true);
 		new->stacks[i] = dictionary_add_stack(dictionary, stack);
 	}
 	return new;

@@ -6,6 +6,10 @@
 #include "collector/segment/dictionary.h"
 #include "collector/segment/radix_sort.h"
 
+enum {
+	CALLS_AT_ONCE = 64
+};
+
 struct call {
 	uint32_t caller, callee; /* frames, as numbered in the file */
 };
@@ -96,6 +100,27 @@ static uint32_t *write_calls(Codec *codec, GByteArray *out, const struct interne
 	return ranks;
 }
 
+/* In passes, so that the misses of the CPU's cache overlap. */
+static void number_calls(const struct dictionary *dictionary, const uint32_t *frames,
+			 uint32_t first, uint32_t count, struct interner *calls,
+			 uint32_t *call_of_stack)
+{
+	struct call batch[CALLS_AT_ONCE];
+
+	for (uint32_t i = 0; i < count; i++) {
+		const struct stack *stack = dictionary_stack(dictionary, first + i);
+
+		batch[i] =
+			(struct call){ frames[dictionary_stack(dictionary, stack->parent)->frame],
+				       frames[stack->frame] };
+		interner_prefetch(calls, &batch[i], sizeof(batch[i]));
+	}
+	for (uint32_t i = 0; i < count; i++)
+		interner_prefetch_item(calls, &batch[i], sizeof(batch[i]));
+	for (uint32_t i = 0; i < count; i++)
+		call_of_stack[first + i] = interner_add(calls, &batch[i]);
+}
+
 void dictionary_write(Codec *codec, GByteArray *out, const struct dictionary *dictionary)
 {
 	uint32_t count = interner_count(&dictionary->stacks);
@@ -106,12 +131,9 @@ void dictionary_write(Codec *codec, GByteArray *out, const struct dictionary *di
 	write_modules(codec, out, dictionary);
 
 	g_autofree uint32_t *frames = write_frames(codec, out, dictionary);
-	for (uint32_t i = 0; i < count; i++) {
-		const struct stack *stack = dictionary_stack(dictionary, i);
-		struct call call = { frames[dictionary_stack(dictionary, stack->parent)->frame],
-				     frames[stack->frame] };
-		call_of_stack[i] = interner_add(&calls, &call);
-	}
+	for (uint32_t first = 0; first < count; first += CALLS_AT_ONCE)
+		number_calls(dictionary, frames, first, MIN(count - first, CALLS_AT_ONCE), &calls,
+			     call_of_stack);
 
 	g_autofree uint32_t *ranks =
 		write_calls(codec, out, &calls, interner_count(&dictionary->frames));

@@ -91,6 +91,17 @@ static inline void interner_prefetch(const struct interner *interner, const void
 		__builtin_prefetch(&interner->slots[interner_hash(item, size) & interner->mask]);
 }
 
+/* Some time after that, starts to fetch the item that it will most likely compare. */
+static inline void interner_prefetch_item(const struct interner *interner, const void *item,
+					  size_t size)
+{
+	uint32_t slot =
+		interner->slots ? interner->slots[interner_hash(item, size) & interner->mask] : 0;
+
+	if (slot)
+		__builtin_prefetch(interner->items->data + ((slot & interner->mask) - 1) * size);
+}
+
 /* The number of *item; it is new if that is the count before the call. */
 #define interner_add(interner, item) interner_add_sized(interner, item, sizeof(*(item)))
 

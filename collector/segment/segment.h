@@ -37,7 +37,7 @@ static inline bool extent_is_piece(const struct block_extent *extent)
 }
 
 /*
- * One rollup over consecutive runs of different hosts that have the same labels and events. Its
+ * One rollup over consecutive runs of different hosts that are in one cohort. Its
  * index, which has no blocks, follows the last of them.
  */
 struct fleet_rollup {

@@ -1,6 +1,7 @@
 #include "collector/segment/segment_writer.h"
 
 #include "shared/files.h"
+#include "shared/units.h"
 
 /* A block is the least that a query reads at an edge, and what a download holds for each stream. */
 enum {
@@ -8,6 +9,7 @@ enum {
 	BLOCK_MEMORY_MAX = 2 << 20,
 	FLEET_ROLLUP_ROWS_MAX = 3 << 18,
 	FLEET_ROLLUP_SAMPLES_MAX = 1 << 30, /* a row counts its samples in 32 bits */
+	SAMPLES_PER_LONG_ROW = 32,          /* so that the rows add about 1% to the bytes */
 	FLUSH_SIZE = 256 << 10,
 };
 
@@ -30,6 +32,7 @@ struct segment_writer {
 	struct fleet_rollup fleet_rollup;
 	Rollup *fleet_sums;     /* NULL between fleet rollups */
 	uint64_t separate_rows; /* the rows of its runs' own rollups */
+	int64_t fleet_start_ns, fleet_end_ns;
 	GArray *fleet_rollups;
 };
 
@@ -40,6 +43,8 @@ static SegmentWriter *writer_new(int fd, const struct dictionary *dictionary, bo
 	writer->fd = fd;
 	writer->dictionary = dictionary;
 	writer->for_sums = for_sums;
+	writer->fleet_start_ns = INT64_MAX;
+	writer->fleet_end_ns = INT64_MIN;
 	writer->codec = codec_new();
 	writer->pending = g_byte_array_new();
 	writer->block = block_new();
@@ -134,6 +139,8 @@ static struct error *end_block(SegmentWriter *writer)
 	extent.records_size = seal(writer, start);
 
 	g_array_append_val(writer->extents, extent);
+	writer->fleet_start_ns = MIN(writer->fleet_start_ns, extent.start_ns);
+	writer->fleet_end_ns = MAX(writer->fleet_end_ns, extent.end_ns);
 	rollup_add(writer->rollup, block);
 	writer->run_samples += block->samples->len;
 	writer->run_chunks += block->chunks->len;
@@ -195,12 +202,27 @@ struct error *segment_writer_add_piece(SegmentWriter *writer, Rollup *sums, int6
 	return flush(writer, FLUSH_SIZE);
 }
 
+/*
+ * The runs must share most of their stacks. Rollup files answer for whole hours, so a fleet rollup
+ * that is longer serves only the few queries that they cannot, and has to be very small.
+ */
+static bool is_worth_its_bytes(const SegmentWriter *writer, const Rollup *sums)
+{
+	bool is_long =
+		(double)writer->fleet_end_ns - (double)writer->fleet_start_ns > (double)NS_PER_HOUR;
+
+	return rollup_row_count(sums) < writer->separate_rows / 2 &&
+	       (!is_long || rollup_row_count(sums) < rollup_samples(sums) / SAMPLES_PER_LONG_ROW);
+}
+
 void segment_writer_end_fleet_rollup(SegmentWriter *writer)
 {
 	g_autoptr(Rollup) rollup = g_steal_pointer(&writer->fleet_sums);
+	bool is_wanted = rollup && is_worth_its_bytes(writer, rollup);
 
-	/* A fleet rollup is worth its bytes only if the runs share most of their stacks. */
-	if (!rollup || rollup_row_count(rollup) >= writer->separate_rows / 2)
+	writer->fleet_start_ns = INT64_MAX;
+	writer->fleet_end_ns = INT64_MIN;
+	if (!is_wanted)
 		return;
 	writer->fleet_rollup.size = write_index(writer, rollup, &writer->fleet_rollup.position);
 	g_array_append_val(writer->fleet_rollups, writer->fleet_rollup);

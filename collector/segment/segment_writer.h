@@ -38,7 +38,7 @@ bool segment_writer_run_is_full(const SegmentWriter *writer);
 /* Tells where the run's index lies. */
 struct error *segment_writer_end_run(SegmentWriter *writer, uint64_t *position, uint64_t *size);
 
-/* Call it before a run whose stream has other labels or events than the one before. */
+/* Call it before a run whose stream is in another cohort than the one before. */
 void segment_writer_end_fleet_rollup(SegmentWriter *writer);
 
 /* Writes the dictionary, and tells the file's size and how many samples it holds. */

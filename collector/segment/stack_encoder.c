@@ -332,6 +332,8 @@ static void find_frames(StackEncoder *encoder, const struct address_space *space
 	struct interner *frames = &encoder->dictionary->frames;
 	struct pending *past = encoder->pending;
 
+	for (const struct entry *entry = entries; entry < entries + count; entry++)
+		__builtin_prefetch(recent_frame(encoder, entry->address, context_of(space, entry)));
 	for (struct entry *entry = entries; entry < entries + count; entry++) {
 		uint64_t context = context_of(space, entry);
 		const struct recent_frame *recent = recent_frame(encoder, entry->address, context);
@@ -350,6 +352,8 @@ static void find_frames(StackEncoder *encoder, const struct address_space *space
 		interner_prefetch(frames, &past->frame, sizeof(past->frame));
 		past++;
 	}
+	for (const struct pending *pending = encoder->pending; pending < past; pending++)
+		interner_prefetch_item(frames, &pending->frame, sizeof(pending->frame));
 	for (const struct pending *pending = encoder->pending; pending < past; pending++) {
 		struct entry *entry = pending->entry;
 		uint64_t context = context_of(space, entry);

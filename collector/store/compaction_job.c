@@ -1,6 +1,8 @@
 #include "collector/store/compaction_job.h"
 
 #include "collector/catalog/rollups.h"
+#include "collector/segment/cohorts.h"
+#include "collector/segment/interner.h"
 #include "collector/store/segment_builder.h"
 #include "collector/store/shards.h"
 #include "collector/store/store_private.h"
@@ -10,6 +12,9 @@
 enum {
 	RUN_MEMORY = 200,       /* without its digests */
 	RUNS_MEMORY_SHARE = 16, /* a divisor of the store's memory */
+	/* Smaller cohorts would make fleet rollups that are not worth their bytes. */
+	HOSTS_PER_COHORT = 4,
+	COHORTS_MIN = 4,
 };
 
 typedef struct compaction_job {
@@ -59,12 +64,42 @@ static int compare_runs(const void *first, const void *second)
 	const struct stored_run *a = first;
 	const struct stored_run *b = second;
 
+	if (a->cohort != b->cohort)
+		return a->cohort < b->cohort ? -1 : 1;
 	/* The texts are interned: equal ones have one address. */
 	if (a->labels_and_events != b->labels_and_events)
 		return strcmp(a->labels_and_events, b->labels_and_events);
 	if (a->stream != b->stream)
 		return a->stream < b->stream ? -1 : 1;
 	return (a->first_sequence > b->first_sequence) - (a->first_sequence < b->first_sequence);
+}
+
+static void assign_cohorts(CompactionJob *job)
+{
+	g_auto(Interner) texts = interner_new(sizeof(char *));
+	g_auto(Interner) hosts = interner_new(sizeof(uint64_t));
+	g_autoptr(GArray) members = g_array_new(false, false, sizeof(struct cohort_member));
+	g_autoptr(GStringChunk) labels = g_string_chunk_new(1024);
+
+	for (unsigned i = 0; i < job->old_runs->len; i++) {
+		struct stored_run *run = run_at(job, i);
+
+		interner_add(&hosts, &run->host_hash);
+		run->cohort = interner_add(&texts, &run->labels_and_events);
+		if (run->cohort < members->len)
+			continue;
+
+		struct cohort_member member = {
+			g_string_chunk_insert_len(labels, run->labels_and_events, run->labels_size),
+			run->labels_and_events + run->labels_size,
+		};
+		g_array_append_val(members, member);
+	}
+	cohorts_assign((struct cohort_member *)(void *)members->data, members->len,
+		       MAX(COHORTS_MIN, interner_count(&hosts) / HOSTS_PER_COHORT));
+	for (unsigned i = 0; i < job->old_runs->len; i++)
+		run_at(job, i)->cohort =
+			g_array_index(members, struct cohort_member, run_at(job, i)->cohort).cohort;
 }
 
 static size_t runs_memory_max(const CompactionJob *job)
@@ -89,6 +124,8 @@ static struct error *list_runs(CompactionJob *job)
 			memory += RUN_MEMORY + run_at(job, listed)->digests->len;
 	}
 	g_array_set_size(job->sources, source);
+	g_clear_pointer(&transaction, transaction_free);
+	assign_cohorts(job);
 	g_array_sort(job->old_runs, compare_runs);
 	job->context.memory = 2 * memory; /* for the new runs too */
 	return NULL;

@@ -299,7 +299,7 @@ static struct error *write_file(SegmentBuilder *builder, struct run_range runs,
 	builder->writer = segment_writer_new(builder->fd, builder->dictionary);
 	segment_writer_on_growth(builder->writer, reserve_output, context);
 	for (const struct stored_run *next = runs.first; next < past;) {
-		if (next > runs.first && next[-1].labels_and_events != next->labels_and_events)
+		if (next > runs.first && next[-1].cohort != next->cohort)
 			segment_writer_end_fleet_rollup(builder->writer);
 		TRY(write_run(builder, &next, past, segment->runs));
 	}

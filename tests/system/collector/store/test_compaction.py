@@ -2,10 +2,12 @@
 
 import contextlib
 import fcntl
+import io
 import os
 import random
 import signal
 import struct
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -41,11 +43,15 @@ def send_stacks(collector, stream, number, program, samples=1, depth=1):
 
 
 def send_rounds(collector, streams, rounds, program, samples):
-    with ThreadPoolExecutor(4) as pool:
+    """The first host has enough samples to overfill a segment if all run the same program."""
+    def send(stream, number):
+        overfills = program is build_of_round and stream is streams[0]
+        send_stacks(collector, stream, number, program(stream, number),
+                    500 if overfills else samples, 500)
+
+    with ThreadPoolExecutor(16) as pool:
         for number in range(rounds):
-            list(pool.map(lambda stream: send_stacks(collector, stream, number,
-                                                     program(stream, number), samples, 500),
-                          streams))
+            list(pool.map(send, streams, [number] * len(streams)))
 
 
 def own_program(stream, number):
@@ -67,36 +73,105 @@ def answers(collector):
 
 def test_a_fleet_that_overfills_a_segment_gets_a_row_for_each_host(lab):
     """One chunk of each host has more stacks than a segment holds in so little memory."""
-    collector = lab.collector("--memory", "16M")
-    streams = [Stream(f"host-{number}") for number in range(150)]
-    send_rounds(collector, streams, 4, own_program, 3)
-    collector.args += ["--memory", "384M"]
-    collector.compact()
-    assert shards(collector) - {0}
-    assert rows(collector) <= 1.2 * len(streams)
-
-    collector.restart()
-    roomy = lab.collector()
-    send_rounds(roomy, streams, 4, own_program, 3)
-    roomy.compact()
+    tight, roomy = lab.collector("--memory", "16M"), lab.collector()
+    streams = [Stream(f"host-{number}") for number in range(64)]
+    for collector in tight, roomy:
+        send_rounds(collector, streams, 3, own_program, 8)
+        collector.compact()
     assert (shards(roomy), rows(roomy)) == ({0}, len(streams))
-    assert answers(collector) == answers(roomy)
+    assert len(shards(tight)) > 1 and rows(tight) == len(streams)
+    tight.args += ["--memory", "384M"]
+    tight.restart()
+    assert answers(tight) == answers(roomy)
 
 
-@pytest.mark.parametrize("hosts, rounds, samples, program", [
-    (8, 3, 60, own_program), (64, 4, 0, None)], ids=["few hosts", "the same new code on all"])
-def test_no_shards_where_they_would_not_help(lab, hosts, rounds, samples, program):
+def build_of_round(stream, number):
+    return f"build-{number}"
+
+
+@pytest.mark.parametrize("hosts, program, samples", [(8, own_program, 60), (64, build_of_round, 1)])
+def test_no_shards_where_they_would_not_help(lab, hosts, program, samples):
+    """Few hosts have few rows, and every shard would need the code that all hosts run."""
     collector = lab.collector("--memory", "16M")
     streams = [Stream(f"host-{number}") for number in range(hosts)]
-    if program:
-        send_rounds(collector, streams, rounds, program, samples)
-    else:
-        for number in range(rounds):
-            for stream in streams:
-                send_stacks(collector, stream, number, f"build-{number}", 40, 4000)
+    send_rounds(collector, streams, 3, program, samples)
     collector.compact()
     assert shards(collector) == {0}
     assert catalog.run(collector, "SELECT 1 FROM objects WHERE level = 2"), "it must overfill one"
+
+
+def dictionary_strings(segment):
+    """The first part of the dictionary: two sizes as varints, then maybe a zstd frame."""
+    data = segment.read_bytes()
+    section = io.BytesIO(data[-16 - struct.unpack("<Q", data[-8:])[0]:])
+    size, stored_size = read_varint(section), read_varint(section)
+    stored = section.read(stored_size)
+    if stored_size == size:
+        return stored
+    return subprocess.check_output(["zstd", "-d"], input=stored)
+
+
+def read_varint(file):
+    [byte] = file.read(1)
+    return byte if byte < 128 else byte - 128 + 128 * read_varint(file)
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_a_deleted_host_leaves_nothing_in_its_segment(lab, data_directory, level):
+    collector, model = lab.collector(), lab.collector()
+    send_stacks(collector, Stream("gone"), 0, "secret", 50, 20)
+    for each in collector, model:
+        send_stacks(each, Stream("kept"), 0, "public", 30, 20)
+        each.compact()
+    [before] = collector.objects("segments")
+    assert b"secret" in dictionary_strings(before)
+    catalog.run(collector, f"UPDATE objects SET level = {level}")
+
+    collector.delete("hosts/gone")
+    collector.restart()  # which starts a round
+    wait_until(lambda: not before.exists(), "the segment to be written anew")
+    [after], [expected] = collector.objects("segments"), model.objects("segments")
+    assert b"secret" not in dictionary_strings(after) and b"public" in dictionary_strings(after)
+    assert abs(after.stat().st_size - expected.stat().st_size) < 32
+    assert catalog.run(collector, "SELECT samples, has_dead_data FROM objects") == [(30, 0)]
+
+    collector.delete("hosts/kept")
+    collector.compact()
+    assert not collector.objects("segments")
+
+
+def test_segments_that_are_rolled_up_merge_among_themselves(collector):
+    def segments():
+        return catalog.run(collector, "SELECT rolled_up FROM segment_days ORDER BY rolled_up")
+
+    streams = [Stream(f"host-{number}") for number in range(4)]
+    for first in 0, 1000:
+        # Gaps keep the chunks in runs of their own, of which a rollup file needs 256.
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda stream: [stream.send(collector, first + 2 * number)
+                                          for number in range(64)], streams))
+        collector.compact()
+    streams[0].send(collector, 1)
+    collector.compact()
+    assert segments() == [(0,), (1,)]
+    assert collector.samples() == 5130
+
+
+def fleet_rollup_count(segment):
+    data = segment.read_bytes()
+    return data[-16 - sum(struct.unpack("<QQ", data[-16:]))]
+
+
+def test_a_label_of_each_host_keeps_the_fleet_rollups(lab, data_directory):
+    collector = lab.collector()
+    for number in range(16):
+        labels = {"serial": str(number), "zone": "ab"[number % 2]}
+        send_stacks(collector, Stream(f"host-{number}", labels=labels), 0, "app", 10 + number)
+    queries = ["report?by=serial", "report?by=zone,dso", 'report?match=serial!="3"', "report"]
+    before = [collector.get(query).body for query in queries]
+    collector.compact()
+    assert list(map(fleet_rollup_count, collector.objects("segments"))) == [2]
+    assert [collector.get(query).body for query in queries] == before
 
 
 @contextlib.contextmanager
