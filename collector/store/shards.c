@@ -38,10 +38,10 @@ struct shard_census shard_census_take(const GArray *sources, unsigned source_cou
 		const struct stored_run *run = &g_array_index(runs, struct stored_run, i);
 		uint64_t chunks = run->last_sequence - run->first_sequence + 1;
 
+		interner_add(&hosts, &run->host_hash);
 		if (run->source >= source_count)
 			continue;
 		if (!previous || previous->stream != run->stream) {
-			interner_add(&hosts, &run->host_hash);
 			census.streams++;
 			census.cut_streams++;
 			chunks_of_stream = 0;

@@ -22,7 +22,8 @@ uint32_t shard_child(uint32_t shard, uint64_t host_hash);
 
 /* What one segment would hold. */
 struct shard_census {
-	uint64_t hosts, streams;
+	uint64_t hosts; /* of all sources */
+	uint64_t streams;
 	uint64_t cut_streams; /* that have more chunks elsewhere */
 	uint64_t samples, chunks;
 	double recorded_ns; /* summed over all runs */

@@ -43,15 +43,16 @@ def send_stacks(collector, stream, number, program, samples=1, depth=1):
 
 
 def send_rounds(collector, streams, rounds, program, samples):
-    """The first host has enough samples to overfill a segment if all run the same program."""
+    """Each round becomes a segment. If all run the same program, the first host fills it."""
     def send(stream, number):
         overfills = program is build_of_round and stream is streams[0]
         send_stacks(collector, stream, number, program(stream, number),
-                    500 if overfills else samples, 500)
+                    384 if overfills else samples, 480)
 
     with ThreadPoolExecutor(16) as pool:
         for number in range(rounds):
             list(pool.map(send, streams, [number] * len(streams)))
+            collector.compact()
 
 
 def own_program(stream, number):
@@ -72,12 +73,11 @@ def answers(collector):
 
 
 def test_a_fleet_that_overfills_a_segment_gets_a_row_for_each_host(lab):
-    """One chunk of each host has more stacks than a segment holds in so little memory."""
+    """In so little memory, one chunk of each host has as many stacks as a segment holds."""
     tight, roomy = lab.collector("--memory", "16M"), lab.collector()
     streams = [Stream(f"host-{number}") for number in range(64)]
     for collector in tight, roomy:
-        send_rounds(collector, streams, 3, own_program, 8)
-        collector.compact()
+        send_rounds(collector, streams, 4, own_program, 6)
     assert (shards(roomy), rows(roomy)) == ({0}, len(streams))
     assert len(shards(tight)) > 1 and rows(tight) == len(streams)
     tight.args += ["--memory", "384M"]
@@ -89,13 +89,12 @@ def build_of_round(stream, number):
     return f"build-{number}"
 
 
-@pytest.mark.parametrize("hosts, program, samples", [(8, own_program, 60), (64, build_of_round, 1)])
+@pytest.mark.parametrize("hosts, program, samples", [(8, own_program, 48), (64, build_of_round, 1)])
 def test_no_shards_where_they_would_not_help(lab, hosts, program, samples):
     """Few hosts have few rows, and every shard would need the code that all hosts run."""
     collector = lab.collector("--memory", "16M")
     streams = [Stream(f"host-{number}") for number in range(hosts)]
-    send_rounds(collector, streams, 3, program, samples)
-    collector.compact()
+    send_rounds(collector, streams, 2, program, samples)
     assert shards(collector) == {0}
     assert catalog.run(collector, "SELECT 1 FROM objects WHERE level = 2"), "it must overfill one"
 
