@@ -51,6 +51,10 @@ struct error *catalog_verify(Catalog *catalog);
 /* Writes a snapshot to a new SQLite file at path, durably, while others go on writing. */
 struct error *catalog_copy_to_file(Catalog *catalog, const char *path);
 
+enum {
+	CATALOG_IDS_AT_ONCE = 32 /* the most for a function that takes several rows */
+};
+
 enum transaction_kind {
 	TRANSACTION_READ,  /* sees one snapshot, and waits for nobody */
 	TRANSACTION_WRITE, /* no other writer runs meanwhile, in any collector */

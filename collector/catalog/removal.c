@@ -17,38 +17,79 @@ uint64_t stream_settings_hash(const char *labels, int64_t origin_wall_ns, uint64
 	return XXH3_64bits(settings->data, settings->len);
 }
 
-struct error *catalog_delete_stream(Transaction *transaction, const char *name,
-				    const StoredStream *stream, int64_t now_ns)
+static struct error *take_stream_to_delete(void *streams, const struct sql_value *row)
 {
-	/* SQLite may give the id to the next stream, so no row that names it may stay. */
-	static const char *const statements[] = {
-		("UPDATE objects SET has_dead_data = 1, revision = revision + 1"
-		 " WHERE id IN (SELECT object FROM runs WHERE stream = $1)"),
-		"DELETE FROM runs WHERE stream = $1", "DELETE FROM tombstones WHERE stream = $1",
-		"DELETE FROM streams WHERE id = $1", /* the other tables cascade */
+	struct stream_to_delete stream = {
+		.id = row[0].integer,
+		.highest_sequence = row[2].integer,
+		.settings = stream_settings_hash(row[3].text, row[4].integer, row[5].integer,
+						 row[6].integer),
 	};
 
-	TRY(catalog_make_stream_stale(transaction, stream->id, INT64_MIN, INT64_MAX, REDO_NOW));
-	for (size_t i = 0; i < G_N_ELEMENTS(statements); i++)
-		TRY(transaction_run(transaction, statements[i], SQL_ARGS(SQL_INT(stream->id)), NULL,
-				    NULL));
+	g_strlcpy(stream.name, row[1].text, sizeof(stream.name));
+	g_array_append_val(streams, stream);
+	return NULL;
+}
+
+struct error *catalog_list_streams_to_delete(Transaction *transaction, const char *host,
+					     unsigned limit, GArray *streams)
+{
+	return transaction_run(
+		transaction,
+		"SELECT id, name, highest_sequence, labels, origin_wall_ns, cut_bytes, cut_ns"
+		" FROM streams WHERE host = (SELECT id FROM hosts WHERE name = $1) LIMIT $2",
+		SQL_ARGS(SQL_TEXT(host), SQL_INT(limit)), take_stream_to_delete, streams);
+}
+
+static struct error *remember(Transaction *transaction, const struct stream_to_delete *stream,
+			      int64_t now_ns)
+{
 	return transaction_run(
 		transaction,
 		"INSERT INTO deleted_streams (name, highest_sequence, settings, deleted_ns)"
 		" VALUES ($1, $2, $3, $4) ON CONFLICT (name) DO UPDATE"
 		" SET highest_sequence = $2, settings = $3, deleted_ns = $4",
-		SQL_ARGS(SQL_TEXT(name), SQL_INT(stream->highest_sequence),
-			 SQL_INT(stored_stream_settings(stream)), SQL_INT(now_ns)),
+		SQL_ARGS(SQL_TEXT(stream->name), SQL_INT(stream->highest_sequence),
+			 SQL_INT(stream->settings), SQL_INT(now_ns)),
 		NULL, NULL);
 }
 
-struct error *catalog_list_stream_names(Transaction *transaction, const char *host, unsigned limit,
-					GPtrArray *names)
+struct error *catalog_delete_streams(Transaction *transaction,
+				     const struct stream_to_delete *streams, size_t count,
+				     int64_t now_ns)
 {
-	return transaction_run(transaction,
-			       "SELECT name FROM streams"
-			       " WHERE host = (SELECT id FROM hosts WHERE name = $1) LIMIT $2",
-			       SQL_ARGS(SQL_TEXT(host), SQL_INT(limit)), sql_take_text, names);
+	/* SQLite may give an id to the next stream, so no row that names it may stay. */
+	static const char *const statements[] = {
+		("UPDATE objects SET has_dead_data = 1, revision = revision + 1"
+		 " WHERE id IN (SELECT object FROM runs WHERE stream IN " SQL_ID_LIST ")"),
+		("DELETE FROM runs WHERE stream IN " SQL_ID_LIST),
+		("DELETE FROM tombstones WHERE stream IN " SQL_ID_LIST),
+		("DELETE FROM streams WHERE id IN " SQL_ID_LIST), /* the other tables cascade */
+	};
+	int64_t ids[CATALOG_IDS_AT_ONCE];
+	struct sql_value values[CATALOG_IDS_AT_ONCE];
+
+	g_assert(count > 0 && count <= CATALOG_IDS_AT_ONCE);
+	for (size_t i = 0; i < count; i++) {
+		ids[i] = streams[i].id;
+		TRY(remember(transaction, &streams[i], now_ns));
+	}
+	TRY(catalog_make_streams_stale(transaction, ids, count));
+	for (size_t i = 0; i < G_N_ELEMENTS(statements); i++)
+		TRY(transaction_run(transaction, statements[i], sql_id_list(ids, count, values),
+				    NULL, NULL));
+	return transaction_wait(transaction);
+}
+
+struct error *catalog_delete_stream(Transaction *transaction, const char *name,
+				    const StoredStream *stream, int64_t now_ns)
+{
+	struct stream_to_delete one = { .id = stream->id,
+					.highest_sequence = stream->highest_sequence,
+					.settings = stored_stream_settings(stream) };
+
+	g_strlcpy(one.name, name, sizeof(one.name));
+	return catalog_delete_streams(transaction, &one, 1, now_ns);
 }
 
 struct error *catalog_delete_host(Transaction *transaction, const char *name, bool *found)

@@ -3,16 +3,29 @@
 
 #include "collector/catalog/streams.h"
 
+/* What it takes to delete a stream, and to remember it. */
+struct stream_to_delete {
+	int64_t id;
+	char name[STREAM_ID_SIZE + 1];
+	int64_t highest_sequence;
+	uint64_t settings;
+};
+
+/* Appends up to limit of the host's streams. */
+struct error *catalog_list_streams_to_delete(Transaction *transaction, const char *host,
+					     unsigned limit, GArray *streams);
+
 /*
- * In a TRANSACTION_WRITE. No query sees the stream after the commit. The objects that held its runs
- * are marked, to be written anew without them.
+ * For 1 to CATALOG_IDS_AT_ONCE streams, in a TRANSACTION_WRITE. No query sees them after the
+ * commit. The objects that held their runs are marked, to be written anew without them.
  */
+struct error *catalog_delete_streams(Transaction *transaction,
+				     const struct stream_to_delete *streams, size_t count,
+				     int64_t now_ns);
+
+/* The same for one. */
 struct error *catalog_delete_stream(Transaction *transaction, const char *name,
 				    const StoredStream *stream, int64_t now_ns);
-
-/* Appends the names of up to limit of the host's streams. */
-struct error *catalog_list_stream_names(Transaction *transaction, const char *host, unsigned limit,
-					GPtrArray *names);
 
 /* For a host without streams. *found is false if the catalog knew nothing of it. */
 struct error *catalog_delete_host(Transaction *transaction, const char *name, bool *found);

@@ -201,6 +201,17 @@ struct error *catalog_make_stream_stale(Transaction *transaction, int64_t stream
 	return make_stale(transaction, days, redo_ns);
 }
 
+struct error *catalog_make_streams_stale(Transaction *transaction, const int64_t *streams,
+					 size_t count)
+{
+	g_autoptr(GArray) days = g_array_new(false, false, sizeof(struct day_hours));
+	struct sql_value values[CATALOG_IDS_AT_ONCE];
+
+	TRY(transaction_run(transaction, SELECT_ROLLED_UP_RUNS("stream IN " SQL_ID_LIST),
+			    sql_id_list(streams, count, values), take_rolled_up_run, days));
+	return make_stale(transaction, days, REDO_NOW);
+}
+
 /* The runs of stream $1 from $2 to $3 that lie in segment $4, or are rolled up for some day. */
 #define RUNS_TO_SET_APART                                                                          \
 	" WHERE stream = $1 AND end_ns >= $2 AND start_ns <= $3 AND apart + 0 < 2 AND"             \

@@ -81,6 +81,10 @@ struct error *catalog_make_object_stale(Transaction *transaction, int64_t object
 struct error *catalog_make_stream_stale(Transaction *transaction, int64_t stream, int64_t from_ns,
 					int64_t to_ns, int64_t redo_ns);
 
+/* The same for all runs of 1 to CATALOG_IDS_AT_ONCE streams, with REDO_NOW. */
+struct error *catalog_make_streams_stale(Transaction *transaction, const int64_t *streams,
+					 size_t count);
+
 /* For a rollup file that is damaged or is about to be deleted. */
 struct error *catalog_make_file_stale(Transaction *transaction, const char *name);
 

@@ -81,3 +81,17 @@ bool transaction_is_shared(const Transaction *transaction);
 
 /* Every object that the catalog refers to. The sweep deletes all others. */
 #define SELECT_NAMES_IN_USE "SELECT name FROM objects UNION ALL SELECT object FROM symbol_files"
+
+/* For `IN`: to PostgreSQL, starting a statement costs several times what a row does. */
+#define SQL_ID_LIST                                                                                   \
+	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20," \
+	" $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)"
+
+/* Fills values with the arguments of SQL_ID_LIST. The last id stands in for those that it lacks. */
+static inline struct sql_arguments sql_id_list(const int64_t *ids, size_t count,
+					       struct sql_value values[CATALOG_IDS_AT_ONCE])
+{
+	for (size_t i = 0; i < CATALOG_IDS_AT_ONCE; i++)
+		values[i] = SQL_INT(ids[MIN(i, count - 1)]);
+	return (struct sql_arguments){ values, CATALOG_IDS_AT_ONCE };
+}

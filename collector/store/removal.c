@@ -16,17 +16,8 @@ enum {
 	BATCH_STREAMS = 1000,
 	BATCH_US = 50000,
 	PAUSE_US = 10000,
+	GROUP_CHUNKS = 10000,
 };
-
-static struct error *delete_stream(Store *store, Transaction *transaction, const char *name,
-				   StoredStream *stream)
-{
-	TRY(catalog_prefetch_stream(transaction, name, stream));
-	TRY(transaction_wait(transaction));
-	if (!stream->id)
-		return error_new(ERROR_NOT_FOUND, "there is no stream %s", name);
-	return catalog_delete_stream(transaction, name, stream, catalog_now(store->catalog, NULL));
-}
 
 static struct error *commit_last(Store *store, Transaction *transaction)
 {
@@ -43,7 +34,11 @@ struct error *removal_delete_stream(Store *store, const char *name)
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(delete_stream(store, transaction, name, &stream));
+	TRY(catalog_prefetch_stream(transaction, name, &stream));
+	TRY(transaction_wait(transaction));
+	if (!stream.id)
+		return error_new(ERROR_NOT_FOUND, "there is no stream %s", name);
+	TRY(catalog_delete_stream(transaction, name, &stream, catalog_now(store->catalog, NULL)));
 	TRY(catalog_delete_unused_host(transaction, stream.host));
 	TRY(commit_last(store, transaction));
 	log_info("deleted stream %s of host '%s'", name, stream.host);
@@ -56,23 +51,38 @@ struct host_removal {
 	bool done, found;
 };
 
+/* How many of the streams from first on to delete between two looks at the clock. */
+static unsigned group_size(const GArray *streams, unsigned first)
+{
+	int64_t chunks = 0;
+	unsigned count = 0;
+
+	while (first + count < streams->len && count < CATALOG_IDS_AT_ONCE && chunks < GROUP_CHUNKS)
+		chunks += g_array_index(streams, struct stream_to_delete, first + count++)
+				  .highest_sequence;
+	return count;
+}
+
 /* The host goes with its last stream, so that its agent cannot begin another in between. */
 static struct error *delete_batch(Store *store, struct host_removal *removal)
 {
-	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+	g_autoptr(GArray) streams = g_array_new(false, false, sizeof(struct stream_to_delete));
 	g_autoptr(Transaction) transaction = NULL;
 	unsigned count = 0;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
-	TRY(catalog_list_stream_names(transaction, removal->name, BATCH_STREAMS, names));
+	TRY(catalog_list_streams_to_delete(transaction, removal->name, BATCH_STREAMS, streams));
 
 	int64_t deadline_us = g_get_monotonic_time() + BATCH_US;
-	while (count < names->len && (count == 0 || g_get_monotonic_time() < deadline_us)) {
-		g_auto(StoredStream) stream = { 0 };
+	while (count < streams->len && (count == 0 || g_get_monotonic_time() < deadline_us)) {
+		unsigned size = group_size(streams, count);
 
-		TRY(delete_stream(store, transaction, names->pdata[count++], &stream));
+		TRY(catalog_delete_streams(transaction,
+					   &g_array_index(streams, struct stream_to_delete, count),
+					   size, catalog_now(store->catalog, NULL)));
+		count += size;
 	}
-	removal->done = count == names->len && count < BATCH_STREAMS;
+	removal->done = count == streams->len && count < BATCH_STREAMS;
 	if (removal->done)
 		TRY(catalog_delete_host(transaction, removal->name, &removal->found));
 	TRY(removal->done ? commit_last(store, transaction) : transaction_commit(transaction));

@@ -1,5 +1,6 @@
 """Today's programs on the data directory, catalog, bucket and spool that release 0.1.0 wrote."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -98,7 +99,7 @@ def test_it_opens_whole_and_gives_the_same_answers(lab, archive, old, perf):
 
     assert_same(release.answers(collector.start(), perf), old.answers("stored"))
     collector.compact()
-    assert version(collector) == len(MIGRATIONS)
+    assert version(collector) == len(MIGRATIONS) and collector.objects("rollups")
     assert_same(release.answers(collector, perf), old.answers("stored"))
 
     spool = shutil.copytree(archive / "spool", lab.directory / "spool")
@@ -161,6 +162,29 @@ def test_a_kill_at_any_point_of_the_migration_loses_nothing(old):
                 break
             collector = old.collector()
     assert versions == {1, len(MIGRATIONS)}
+
+
+def test_a_kill_while_it_is_rolled_up_loses_nothing(old):
+    """Kills it each time that it has stored another object, whose commit may be under way."""
+    collector = old.collector()
+
+    def names():
+        return {file.name for folder in ("segments", "rollups") for file in collector.objects(folder)}
+
+    def is_done():
+        return not run(collector, "SELECT 1 FROM objects WHERE level = 0"
+                                  " UNION SELECT 1 FROM segment_days WHERE rolled_up = 0")
+
+    for _ in range(3):
+        before = names()
+        with contextlib.closing(collector.start().connect()) as connection:
+            connection.request("POST", "/api/v1/compact")
+            wait_until(lambda: names() - before or is_done(), "an object")
+            collector.kill()
+    old.check_quickly(collector.start())
+    collector.compact()
+    assert is_done()
+    old.check_quickly(collector)
 
 
 def test_a_kill_while_postgresql_runs_the_migration_loses_nothing(lab, archive, servers):

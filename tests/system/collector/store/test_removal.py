@@ -40,7 +40,7 @@ def record(collector, stream, number, **fields):
 
 
 def stored_bytes(collector):
-    return sum(len(file.read_bytes()) for folder in ("packs", "segments")
+    return sum(len(file.read_bytes()) for folder in ("packs", "segments", "rollups")
                for file in collector.objects(folder))
 
 
@@ -89,6 +89,7 @@ def test_answers_are_as_if_the_data_had_never_come(lab, either):
         if day < 2:
             either.compact()
 
+    assert either.objects("rollups")
     for stream in doomed:
         assert either.delete(f"streams/{stream.id}").json() == {"deleted_streams": 1}
     assert either.delete("hosts/gone").json() == {"deleted_streams": 3}
