@@ -52,8 +52,8 @@ class Writer:
     def agent(self, host, spool=None):
         return self.lab.agent(host, spool, program=self.programs / "agent/perfleet-agent")
 
-    def recording(self, seed, version):
-        """Of 40 s, and so of several chunks."""
+    def recording(self, seed, version, samples):
+        """200 samples take 40 s, and so several chunks."""
         rng = random.Random(seed)
         recording = Recording(Event("cpu-clock"), Event("page-faults", id=2, config=2),
                               step_ns=SECOND // 5)
@@ -63,7 +63,7 @@ class Writer:
             recording.mmap(pid, BASE, "/bin/server", build_id(f"build {version}"))
             recording.mmap(pid, 2 * BASE, "/lib/libstripped.so", build_id("stripped"))
         code = BASE + 0x1010 + 0x1000 * version
-        for i in range(200):
+        for i in range(samples):
             leaf = rng.choice([code + 0x200, code + 0x300, code + 0x400, 2 * BASE + 0x40])
             recording.sample(rng.choice([7, 8]), [leaf, code + 0x100, code],
                              [KERNEL + 0x20] * (i % 9 == 0), event=int(i % 10 == 0),
@@ -72,10 +72,10 @@ class Writer:
                 recording.lost(3)
         return recording.write(self.lab.new_directory("recording") / "perf.data")
 
-    def import_as(self, host, at, version, *args, to=None, spool=None):
+    def import_as(self, host, at, version, samples=200, to=None, spool=None):
         labels = ["env=test"] if host == "db" else ["env=prod"] + ["rack=r3"] * (host == "web-3")
         self.agent(host, spool).import_file(
-            self.recording(f"{host} {at}", version), "--at", at, *args,
+            self.recording(f"{host} {at}", version, samples), "--at", at,
             *(word for label in labels for word in ("--label", label)), to=to)
 
     def fill(self, collector):
@@ -88,6 +88,8 @@ class Writer:
                 self.import_as(host, at, min(day, 1), to=collector)
             collector.compact()
 
+        for job in range(260):  # enough runs for a rollup file
+            self.import_as(f"ci-{job % 2}", MIDNIGHT + 900 * job, job % 2, samples=3, to=collector)
         live = LiveStream(None, host="agent-1", labels={"env": "prod"})
         for number in 0, 1, 3, 4, 6:
             records = [Record(1000 * number + 10 * i, SAMPLE, 5, period=1000) for i in range(20)]

@@ -1,5 +1,7 @@
 """Listing streams, and deleting streams and hosts."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import pytest
@@ -40,8 +42,7 @@ def record(collector, stream, number, **fields):
 
 
 def stored_bytes(collector):
-    return sum(len(file.read_bytes()) for folder in ("packs", "segments", "rollups")
-               for file in collector.objects(folder))
+    return run(collector, "SELECT SUM(size) FROM objects WHERE level < 4")[0][0]
 
 
 def client(lab, collector, *args, status=0):
@@ -76,6 +77,10 @@ def test_the_listing_describes_and_selects(either):
 def test_answers_are_as_if_the_data_had_never_come(lab, either):
     """The deleted streams share packs, segments and rollups with the others."""
     never = lab.collector(fleet=None)
+    sparse = Stream("web-1")  # each chunk is a run, and a rollup file needs 256
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda job: sparse.send(*job),
+                      itertools.product([either, never], range(0, 2 * 256, 2))))
     doomed = []
     for day in range(3):
         origin = anchor(ORIGIN_WALL_NS + day * DAY)
@@ -86,7 +91,7 @@ def test_answers_are_as_if_the_data_had_never_come(lab, either):
         gone = Stream("gone", labels={"env": "typo"}, origin=origin)
         send_noise(either, gone, 0)
         gone.send(either, 2, dropped=True)
-        if day < 2:
+        if day == 1:
             either.compact()
 
     assert either.objects("rollups")
