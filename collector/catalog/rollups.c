@@ -341,6 +341,15 @@ struct error *catalog_list_unrolled_days_of(Transaction *transaction, int64_t se
 		SQL_ARGS(SQL_INT(segment)), sql_append_integer, days);
 }
 
+struct error *catalog_sum_unrolled_segments(Transaction *transaction, int64_t *bytes)
+{
+	*bytes = 0;
+	return transaction_get(transaction,
+			       "SELECT CAST(SUM(size) AS BIGINT) FROM objects"
+			       " WHERE id IN (SELECT object FROM segment_days WHERE rolled_up = 0)",
+			       SQL_NO_ARGS, bytes);
+}
+
 struct error *catalog_count_runs(Transaction *transaction, int64_t object, int64_t *count)
 {
 	return transaction_get(transaction, "SELECT COUNT(*) FROM runs WHERE object = $1",

@@ -130,4 +130,7 @@ struct error *catalog_list_runs_to_roll(Transaction *transaction, int64_t segmen
 struct error *catalog_list_unrolled_days_of(Transaction *transaction, int64_t segment,
 					    GArray *days);
 
+/* The size of the segments that are not rolled up for some day. */
+struct error *catalog_sum_unrolled_segments(Transaction *transaction, int64_t *bytes);
+
 struct error *catalog_count_runs(Transaction *transaction, int64_t object, int64_t *count);

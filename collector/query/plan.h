@@ -29,12 +29,27 @@ struct plan_event {
 	uint64_t dropped_samples, lost_events, lost_samples, unsampled_ns;
 };
 
+/* The steps of a timeline. Without one, length_ns is 0. */
+struct time_steps {
+	int64_t origin_ns, length_ns;
+};
+
+/* Whether a time lies within one step. It must not start before the origin. */
+static inline bool is_within_one_step(struct time_steps steps, int64_t start_ns, int64_t length_ns)
+{
+	uint64_t step_ns = (uint64_t)steps.length_ns;
+
+	return !step_ns ||
+	       ((uint64_t)start_ns - (uint64_t)steps.origin_ns) % step_ns + (uint64_t)length_ns <=
+		       step_ns;
+}
+
 /* What a query needs that rollup files may lack. */
 struct plan_needs {
-	bool single_samples; /* sums segments lack them too, and are left out */
-	bool runs;           /* to tell streams or source lines apart */
-	bool whole_days;     /* only those have each series' own stacks */
-	int64_t step_ns;     /* of a timeline, or 0. An hour must lie within one step. */
+	bool single_samples;     /* sums segments lack them too, and are left out */
+	bool runs;               /* to tell streams or source lines apart */
+	bool whole_days;         /* only those have each series' own stacks */
+	struct time_steps steps; /* an hour must lie within one */
 };
 
 /* The hours of one day that come from rollup files. */
@@ -189,14 +204,9 @@ static inline struct plan_day *plan_day_at(const struct query_plan *plan, unsign
 	return &g_array_index(plan->days, struct plan_day, index);
 }
 
-/* Whether a selected time lies within one step of a timeline. Any does if step_ns is 0. */
-bool plan_is_one_step(const struct query_plan *plan, int64_t step_ns, int64_t start_ns,
-		      int64_t length_ns);
-
 /* Whether the day's own cells serve, and not only those of its hours. */
-static inline bool plan_day_is_whole(const struct query_plan *plan, int64_t step_ns,
-				     struct plan_day day)
+static inline bool plan_day_is_whole(struct plan_day day, struct time_steps steps)
 {
 	return day.hours == ALL_HOURS &&
-	       plan_is_one_step(plan, step_ns, hour_start_ns(day.day, 0), NS_PER_DAY);
+	       is_within_one_step(steps, hour_start_ns(day.day, 0), NS_PER_DAY);
 }

@@ -17,16 +17,6 @@ struct plan_day *plan_find_day(const struct query_plan *plan, int64_t day)
 									 : NULL;
 }
 
-bool plan_is_one_step(const struct query_plan *plan, int64_t step_ns, int64_t start_ns,
-		      int64_t length_ns)
-{
-	int64_t origin_ns = plan->selection->from_ns == INT64_MIN ? 0 : plan->selection->from_ns;
-
-	return !step_ns || ((uint64_t)start_ns - (uint64_t)origin_ns) % (uint64_t)step_ns +
-					   (uint64_t)length_ns <=
-				   (uint64_t)step_ns;
-}
-
 HourSet plan_usable_hours(const struct query_plan *plan, const struct plan_needs *needs,
 			  struct plan_day day)
 {
@@ -34,11 +24,11 @@ HourSet plan_usable_hours(const struct query_plan *plan, const struct plan_needs
 		int64_t start_ns = hour_start_ns(day.day, hour);
 
 		if (!selection_covers(plan->selection, start_ns, start_ns + NS_PER_HOUR - 1) ||
-		    !plan_is_one_step(plan, needs->step_ns, start_ns, NS_PER_HOUR))
+		    !is_within_one_step(needs->steps, start_ns, NS_PER_HOUR))
 			day.hours &= ~(1U << hour);
 	}
 	if (needs->single_samples || needs->runs ||
-	    (needs->whole_days && !plan_day_is_whole(plan, needs->step_ns, day)))
+	    (needs->whole_days && !plan_day_is_whole(day, needs->steps)))
 		return 0;
 	return day.hours;
 }

@@ -65,9 +65,15 @@ void rollup_source_copy_sidebands(const RollupSource *source, Rollup *rollup)
 		rollup_add_sidebands(rollup, g_array_index(sums, struct sideband_sum, i));
 }
 
-struct error *rollup_job_check_stop(const RollupJob *job)
+size_t rollup_source_memory(const RollupSource *source)
 {
-	return *job->stopping ? error_new(ERROR_CONFLICT, "the collector is stopping") : NULL;
+	return dictionary_memory(source->dictionary) + dictionary_copier_memory(source->copier);
+}
+
+struct error *rollup_job_track(const RollupJob *job, size_t memory)
+{
+	return job_slot_update(job->slot, memory + rollup_writer_memory(job->writer) +
+						  dictionary_memory(job->dictionary));
 }
 
 struct error *rollup_job_end_slice(RollupJob *job, int64_t day)
@@ -184,6 +190,8 @@ static struct error *write_file(RollupJob *job, struct error *(*write)(RollupJob
 
 struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *job))
 {
+	g_autoptr(JobSlot) slot =
+		job_slot_new(store_slots(job->context.store), JOB_ROLLUPS, 0, true);
 	g_autofree char *name = objects_new_name("rollups");
 	g_autoptr(GArray) symbol_versions = g_array_new(false, true, sizeof(int64_t));
 	g_autoptr(GArray) rolled_up = segment_days_new();
@@ -200,6 +208,7 @@ struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *j
 	job->folder = folder;
 	job->reservation = (Reservation){ job->context.store, SPACE_SEGMENT };
 	job->fd = -1;
+	job_slot_wait(job->slot = slot);
 
 	struct error *err = write_file(job, write, &file);
 	g_clear_pointer(&job->pins, pins_free);

@@ -27,6 +27,7 @@ typedef struct merger {
 	GArray *slices;  /* struct source_slice, the latest day first */
 	GArray *members; /* struct source_member, of the current day */
 	GArray *hour_sums;
+	size_t memory; /* of the sources */
 } Merger;
 
 static void source_slice_clear(void *data)
@@ -66,7 +67,9 @@ static RollupSource *source_of(const Merger *work, const struct source_slice *sl
 static struct error *take_slice(void *context, const struct slice_address *row)
 {
 	Merger *work = context;
-	struct source_slice slice = { work->sources->len - 1, row->day, { row->position, row->size } };
+	struct source_slice slice = { work->sources->len - 1,
+				      row->day,
+				      { row->position, row->size } };
 
 	g_array_append_val(work->slices, slice);
 	return NULL;
@@ -84,20 +87,20 @@ static struct error *list_slices(Merger *work, int64_t file)
 static struct error *open_sources(Merger *work)
 {
 	RollupJob *job = work->job;
-	size_t bytes = 0;
 
 	for (unsigned i = 0; i < job->sources->len; i++) {
 		g_autoptr(RollupSource) source = NULL;
 		SeriesList *list = NULL;
 
 		TRY(rollup_source_open(job, i, &source));
-		bytes += dictionary_memory(source->dictionary) + dictionary_copier_memory(source->copier);
+		size_t bytes = work->memory + rollup_source_memory(source);
 		if (i == 1 && bytes > job->memory)
 			return error_new(ERROR_LIMIT, "their dictionaries are too large");
 		if (i > 1 && bytes > job->memory) {
 			g_array_set_size(job->sources, i);
 			break;
 		}
+		work->memory = bytes;
 		TRY(rollup_file_read_series(&source->reader, &list));
 		g_ptr_array_add(work->series_lists, list);
 		g_ptr_array_add(work->sources, g_steal_pointer(&source));
@@ -114,14 +117,18 @@ static struct error *list_members(Merger *work, struct source_slice *slice)
 
 	slice->index = slice_index_new();
 	slice->spans = g_array_new(false, false, sizeof(struct member_hour));
-	TRY(rollup_file_read_slice(reader, slice->day, slice->extent, list->series->len, slice->index));
+	TRY(rollup_file_read_slice(reader, slice->day, slice->extent, list->series->len,
+				   slice->index));
 	TRY(rollup_file_read_spans(reader, slice->day, slice->index, slice->spans));
 	slice->new_cohorts = g_new0(uint32_t, slice->index->cohorts->len);
 	for (unsigned i = 0; i < slice->index->members->len; i++) {
 		const struct slice_member *member = slice_member_at(slice->index, i);
-		struct source_member listed = { &g_array_index(list->series, struct series, member->series), slice, member, span };
+		struct source_member listed = { &g_array_index(list->series, struct series,
+							       member->series),
+						slice, member, span };
 
-		while (span < slice->spans->len && g_array_index(slice->spans, struct member_hour, span).member == i)
+		while (span < slice->spans->len &&
+		       g_array_index(slice->spans, struct member_hour, span).member == i)
 			span++;
 		listed.past_span = span;
 		g_array_append_val(work->members, listed);
@@ -143,7 +150,8 @@ static void assign_cohorts(Merger *work)
 	g_autofree struct cohort_member *fresh = g_new(struct cohort_member, count);
 
 	for (unsigned i = 0; i < count; i++)
-		fresh[i] = (struct cohort_member){ member_at(work, i)->series->labels, member_at(work, i)->series->events };
+		fresh[i] = (struct cohort_member){ member_at(work, i)->series->labels,
+						   member_at(work, i)->series->events };
 
 	uint32_t cohorts = cohorts_assign(fresh, count, COHORTS_MAX);
 	g_autofree uint32_t *joined_to = g_new0(uint32_t, cohorts + 1);
@@ -152,8 +160,10 @@ static void assign_cohorts(Merger *work)
 	for (unsigned i = 1; i < count; i++) {
 		const struct source_member *member = member_at(work, i);
 
-		if (member->slice == member[-1].slice && member->member->cohort == member[-1].member->cohort)
-			joined_to[root_of(joined_to, fresh[i].cohort)] = root_of(joined_to, fresh[i - 1].cohort);
+		if (member->slice == member[-1].slice &&
+		    member->member->cohort == member[-1].member->cohort)
+			joined_to[root_of(joined_to, fresh[i].cohort)] =
+				root_of(joined_to, fresh[i - 1].cohort);
 	}
 	for (unsigned i = 0; i < count; i++) {
 		struct source_member *member = member_at(work, i);
@@ -173,14 +183,17 @@ static int compare_members(const void *first, const void *second)
 	return series_compare(a->series, b->series);
 }
 
-static struct error *add_cell(RollupSource *source, uint64_t position, uint64_t size, Rollup *rollup)
+static struct error *add_cell(RollupSource *source, uint64_t position, uint64_t size,
+			      Rollup *rollup)
 {
 	TRY(rollup_source_read(source, position, size));
 	rollup_source_copy_sidebands(source, rollup);
 	for (unsigned i = 0, row = 0; i < source->index->groups->len; i++) {
-		struct rollup_group group = g_array_index(source->index->groups, struct rollup_group, i);
+		struct rollup_group group =
+			g_array_index(source->index->groups, struct rollup_group, i);
 
-		rollup_source_copy_rows(source, group, &g_array_index(source->rows, struct stack_sum, row), rollup);
+		rollup_source_copy_rows(
+			source, group, &g_array_index(source->rows, struct stack_sum, row), rollup);
 		row += group.rows;
 	}
 	return NULL;
@@ -202,11 +215,14 @@ static struct error *add_member(Merger *work, const struct source_member *member
 		hour_table_add(&sums->hours, sum);
 	}
 	for (unsigned i = member->first_span; i < member->past_span; i++) {
-		const struct member_hour *row = &g_array_index(member->slice->spans, struct member_hour, i);
+		const struct member_hour *row =
+			&g_array_index(member->slice->spans, struct member_hour, i);
 
 		series_span_add(&sums->spans[row->hour], &row->span);
 	}
-	if (!g_array_index(member->slice->index->cohorts, struct slice_cohort, member->member->cohort).has_cgroups)
+	if (!g_array_index(member->slice->index->cohorts, struct slice_cohort,
+			   member->member->cohort)
+		     .has_cgroups)
 		rollup_writer_drop_cgroups(work->job->writer);
 	return NULL;
 }
@@ -217,22 +233,26 @@ static struct error *write_member(Merger *work, unsigned *next)
 	const struct source_member *first = member_at(work, *next);
 	g_autoptr(MemberSums) sums = member_sums_new();
 
-	for (; *next < work->members->len && compare_members(first, member_at(work, *next)) == 0; ++*next)
+	for (; *next < work->members->len && compare_members(first, member_at(work, *next)) == 0;
+	     ++*next)
 		TRY(add_member(work, member_at(work, *next), sums));
 	TRY(rollup_writer_add_member(work->job->writer, first->series, sums));
 	if (rollup_writer_memory(work->job->writer) > work->job->memory)
 		return error_new(ERROR_LIMIT, "the sums of one day are too large");
-	return rollup_job_check_stop(work->job);
+	return rollup_job_track(work->job, work->memory);
 }
 
 /* The day's source slices are those from first to before past. */
-static struct error *write_hour(Merger *work, unsigned first, unsigned past, uint32_t cohort, unsigned hour)
+static struct error *write_hour(Merger *work, unsigned first, unsigned past, uint32_t cohort,
+				unsigned hour)
 {
 	g_autoptr(Rollup) rollup = NULL;
 
-	for (const struct source_slice *slice = slice_at(work, first); first < past; first++, slice++) {
+	for (const struct source_slice *slice = slice_at(work, first); first < past;
+	     first++, slice++) {
 		for (unsigned i = 0; i < slice->index->hour_cells->len; i++) {
-			const struct hour_cell *cell = &g_array_index(slice->index->hour_cells, struct hour_cell, i);
+			const struct hour_cell *cell =
+				&g_array_index(slice->index->hour_cells, struct hour_cell, i);
 
 			if (cell->hour != hour || slice->new_cohorts[cell->cohort] != cohort)
 				continue;
@@ -288,7 +308,8 @@ struct error *merge_rollup_files(RollupJob *job)
 	TRY(open_sources(&work));
 	g_array_sort(work.slices, compare_latest_first);
 	for (unsigned first = 0, past = 0; first < work.slices->len; first = past) {
-		while (past < work.slices->len && slice_at(&work, past)->day == slice_at(&work, first)->day)
+		while (past < work.slices->len &&
+		       slice_at(&work, past)->day == slice_at(&work, first)->day)
 			past++;
 		TRY(write_day(&work, first, past));
 	}

@@ -194,7 +194,7 @@ static struct error *add_run(Roller *work, const struct run_to_roll *run)
 				       &bounds, work->block));
 		add_block(work);
 	}
-	return rollup_job_check_stop(work->job);
+	return NULL;
 }
 
 static void add_spans(int64_t day, const struct run_to_roll *run, MemberSums *sums)
@@ -251,13 +251,13 @@ static struct error *end_cohort(Roller *work)
 	return rollup_writer_end_cohort(work->job->writer);
 }
 
-static bool sums_fill_memory(const Roller *work)
+static size_t memory_of_hours(const Roller *work)
 {
-	size_t bytes = rollup_writer_memory(work->job->writer);
+	size_t bytes = 0;
 
 	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++)
 		bytes += work->of_cohort[hour] ? rollup_memory(work->of_cohort[hour]) : 0;
-	return bytes > work->job->memory;
+	return bytes;
 }
 
 /* A day's slices add up, so one that fills the memory just ends early. */
@@ -275,7 +275,11 @@ static struct error *write_day(Roller *work)
 
 		TRY(write_member(work, runs, &next));
 
-		bool ends_slice = next == runs->len || sums_fill_memory(work);
+		size_t hours = memory_of_hours(work);
+		bool ends_slice =
+			next == runs->len ||
+			hours + rollup_writer_memory(work->job->writer) > work->job->memory;
+		TRY(rollup_job_track(work->job, hours + rollup_source_memory(work->source)));
 		if (ends_slice || ((const struct listed_run *)runs->pdata[next])->cohort != cohort)
 			TRY(end_cohort(work));
 		if (ends_slice)

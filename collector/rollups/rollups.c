@@ -16,7 +16,8 @@ enum {
 	/* With less, the segments answer as quickly, and a rollup file would only take room. */
 	WORTHWHILE_RUNS = 256,
 	WORTHWHILE_SAMPLES = 16 << 20,
-	/* So much is rolled up at once, however young. It is also about as much as one job takes. */
+	/* So much is rolled up at once, however young. It is also about as much as one job takes.
+	 */
 	URGENT_RUNS = 20000,
 	URGENT_SAMPLES = 256 << 20,
 	FILE_BYTES_MAX = 1 << 30,
@@ -43,7 +44,8 @@ enum progress {
 	PROGRESS_BLOCKED, /* another job has claimed what is to be done */
 };
 
-static struct error *list_days_to_redo(const Rollups *rollups, Transaction *transaction, GArray *days)
+static struct error *list_days_to_redo(const Rollups *rollups, Transaction *transaction,
+				       GArray *days)
 {
 	return catalog_list_days_to_redo(transaction, catalog_now(rollups->context.catalog, NULL),
 					 g_array_set_size(days, 0));
@@ -69,8 +71,9 @@ static struct error *reset_stale_days(const Rollups *rollups)
 
 static RollupJob job_of(const Rollups *rollups, GArray *sources)
 {
-	return (RollupJob){ rollups->context, &rollups->stopping,
-			    store_options_of(rollups->context.store)->memory / SHARE_OF_MEMORY, sources };
+	return (RollupJob){ rollups->context,
+			    store_options_of(rollups->context.store)->memory / SHARE_OF_MEMORY,
+			    sources };
 }
 
 /* Leaves the segments of one job, or none if they may wait. */
@@ -83,7 +86,8 @@ static struct error *choose_segments(const Rollups *rollups, bool on_request, GA
 	bool due = on_request;
 
 	TRY(transaction_begin(rollups->context.catalog, TRANSACTION_READ, &transaction));
-	TRY(catalog_list_unrolled_segments(transaction, SOURCES_MAX + g_hash_table_size(rollups->unreadable), segments));
+	TRY(catalog_list_unrolled_segments(
+		transaction, SOURCES_MAX + g_hash_table_size(rollups->unreadable), segments));
 	while (count < segments->len && runs < URGENT_RUNS && samples < URGENT_SAMPLES) {
 		const struct stored_object *segment = stored_object_at(segments, count);
 		int64_t own_runs = 0;
@@ -99,8 +103,12 @@ static struct error *choose_segments(const Rollups *rollups, bool on_request, GA
 		count++;
 	}
 
-	bool worthwhile = runs >= WORTHWHILE_RUNS || samples >= WORTHWHILE_SAMPLES || count >= SOURCES_MAX;
-	g_array_set_size(segments, worthwhile && (due || runs >= URGENT_RUNS || samples >= URGENT_SAMPLES) ? count : 0);
+	bool worthwhile =
+		runs >= WORTHWHILE_RUNS || samples >= WORTHWHILE_SAMPLES || count >= SOURCES_MAX;
+	g_array_set_size(segments,
+			 worthwhile && (due || runs >= URGENT_RUNS || samples >= URGENT_SAMPLES)
+				 ? count
+				 : 0);
 	return NULL;
 }
 
@@ -111,7 +119,8 @@ static struct error *claim_each(Store *store, GArray *segments, GPtrArray *claim
 		g_autoptr(GArray) one = g_array_new(false, false, sizeof(struct stored_object));
 		Claim *claim = NULL;
 
-		TRY(store_claim(store, g_array_append_vals(one, stored_object_at(segments, i), 1), &claim));
+		TRY(store_claim(store, g_array_append_vals(one, stored_object_at(segments, i), 1),
+				&claim));
 		if (claim)
 			g_ptr_array_add(claims, claim);
 		else
@@ -164,7 +173,8 @@ static uint64_t largest_merge(Store *store)
 {
 	uint64_t max_disk = store_options_of(store)->max_disk;
 
-	return MIN(MIN(FILE_BYTES_MAX, store_spare_bytes(store) / 2), max_disk ? max_disk / MAX_DISK_PER_FILE : UINT64_MAX);
+	return MIN(MIN(FILE_BYTES_MAX, store_spare_bytes(store) / 2),
+		   max_disk ? max_disk / MAX_DISK_PER_FILE : UINT64_MAX);
 }
 
 /* Leaves the newest files that are worth merging, the newest first. */
@@ -182,7 +192,8 @@ static void keep_files_to_merge(const Rollups *rollups, bool on_request, GArray 
 			continue;
 		}
 		if (bytes + file->size > bytes_max ||
-		    (count > 0 && !on_request && !file->has_dead_data && file->size > MERGE_RATIO * bytes))
+		    (count > 0 && !on_request && !file->has_dead_data &&
+		     file->size > MERGE_RATIO * bytes))
 			break;
 		bytes += file->size;
 		count++;
@@ -191,7 +202,8 @@ static void keep_files_to_merge(const Rollups *rollups, bool on_request, GArray 
 }
 
 /* A file by itself is written anew if it has dead data, or several slices of one day. */
-static struct error *keep_file_to_rewrite(const Rollups *rollups, Transaction *transaction, GArray *files)
+static struct error *keep_file_to_rewrite(const Rollups *rollups, Transaction *transaction,
+					  GArray *files)
 {
 	while (files->len) {
 		const struct stored_object *file = stored_object_at(files, files->len - 1);
@@ -199,7 +211,8 @@ static struct error *keep_file_to_rewrite(const Rollups *rollups, Transaction *t
 
 		if (!file->has_dead_data && file->level == LEVEL_ROLLUPS &&
 		    file->size <= store_spare_bytes(rollups->context.store) / 2)
-			TRY(catalog_list_slices_of_file(transaction, file->id, count_slice, &count));
+			TRY(catalog_list_slices_of_file(transaction, file->id, count_slice,
+							&count));
 		if (file->has_dead_data || count.slices > count.days) {
 			g_array_remove_range(files, 0, files->len - 1);
 			break;
@@ -240,14 +253,17 @@ static struct error *remove_file(const Rollups *rollups, const struct stored_obj
 	TRY(transaction_begin(rollups->context.catalog, TRANSACTION_WRITE, &transaction));
 	TRY(catalog_make_file_stale(transaction, file->name));
 	TRY(catalog_delete_object(transaction, file));
-	return store_commit_retiring(rollups->context.store, &transaction, g_array_append_vals(one, file, 1));
+	return store_commit_retiring(rollups->context.store, &transaction,
+				     g_array_append_vals(one, file, 1));
 }
 
 /* Takes err, and sees to it that the same merge is not chosen again. */
-static struct error *after_failed_merge(const Rollups *rollups, const RollupJob *job, struct error *taken)
+static struct error *after_failed_merge(const Rollups *rollups, const RollupJob *job,
+					struct error *taken)
 {
 	g_autoptr(Error) err = taken;
-	const struct stored_object *oldest = stored_object_at(job->sources, MIN(job->sources->len, 2) - 1);
+	const struct stored_object *oldest =
+		stored_object_at(job->sources, MIN(job->sources->len, 2) - 1);
 
 	if (err->code == ERROR_DAMAGED) {
 		log_warning("%s is damaged, and is made anew from the segments: %s",
@@ -316,7 +332,8 @@ static struct error *update(Rollups *rollups, bool on_request)
 		/* On a conflict, a source has changed: choose again. */
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
-		if (progress == PROGRESS_NONE || (!on_request && (err || progress == PROGRESS_BLOCKED)))
+		if (progress == PROGRESS_NONE ||
+		    (!on_request && (err || progress == PROGRESS_BLOCKED)))
 			break;
 		if (err || progress == PROGRESS_BLOCKED)
 			g_usleep(OTHERS_POLL_US);
@@ -353,7 +370,8 @@ Rollups *rollups_new(struct query_context context)
 	rollups->context = context;
 	rollups->unreadable = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_mutex_init(&rollups->working);
-	periodic_start(&(struct periodic_options){ "rollups", run_round, rollups, ROUND_US }, &rollups->thread);
+	periodic_start(&(struct periodic_options){ "rollups", run_round, rollups, ROUND_US },
+		       &rollups->thread);
 	return rollups;
 }
 

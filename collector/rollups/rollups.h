@@ -12,7 +12,7 @@ typedef struct rollups Rollups;
 /* Starts the thread. */
 Rollups *rollups_new(struct query_context context);
 
-/* Interrupts the work, which a request may be waiting for. */
+/* Lets no further job begin. store_stop() interrupts the one that is running. */
 void rollups_stop(Rollups *rollups);
 void rollups_free(Rollups *rollups);
 

@@ -1,12 +1,11 @@
 /* Declares a job that writes one rollup file, from segments or from other rollup files. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "collector/catalog/rollups.h"
 #include "collector/query/context.h"
 #include "collector/rollups/frame_folder.h"
 #include "collector/segment/rollup_writer.h"
+#include "collector/store/compaction_slots.h"
 
 enum {
 	COHORTS_MAX = 16
@@ -14,7 +13,6 @@ enum {
 
 typedef struct rollup_job {
 	struct query_context context;
-	const atomic_bool *stopping;
 	size_t memory; /* for dictionaries, and as much again for sums */
 
 	GArray *sources;         /* struct stored_object; the job may leave out the last */
@@ -22,6 +20,7 @@ typedef struct rollup_job {
 	GArray *symbol_versions; /* int64_t, for each source */
 	GArray *rolled_up;       /* struct segment_day */
 	Pins *pins;
+	JobSlot *slot;
 
 	struct dictionary *dictionary;
 	FrameFolder *folder;
@@ -31,7 +30,7 @@ typedef struct rollup_job {
 	GArray *slices; /* struct slice_address */
 } RollupJob;
 
-/* job.c. The caller fills in the first four fields. ERROR_CONFLICT if it is to choose again. */
+/* job.c. The caller fills in the first three fields. ERROR_CONFLICT if it is to choose again. */
 struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *job));
 
 /* One source, open for reading. */
@@ -52,11 +51,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(RollupSource, rollup_source_free)
 struct error *rollup_source_read(RollupSource *source, uint64_t position, uint64_t size);
 
 /* Adds the rows that have been read, or only their side-band sums, in the new file's numbers. */
-void rollup_source_copy_rows(RollupSource *source, struct rollup_group group, struct stack_sum *rows,
-			     Rollup *rollup);
+void rollup_source_copy_rows(RollupSource *source, struct rollup_group group,
+			     struct stack_sum *rows, Rollup *rollup);
 void rollup_source_copy_sidebands(const RollupSource *source, Rollup *rollup);
 
-struct error *rollup_job_check_stop(const RollupJob *job);
+size_t rollup_source_memory(const RollupSource *source);
+
+/* Tells what the job holds beside its writer and dictionary. ERROR_CONFLICT if it has to give up.
+ */
+struct error *rollup_job_track(const RollupJob *job, size_t memory);
 struct error *rollup_job_end_slice(RollupJob *job, int64_t day);
 
 /* roll_up.c and merge.c. ERROR_LIMIT from a merge means that its sums do not fit into memory. */

@@ -96,7 +96,8 @@ JobSlot *job_slot_new(SlotTable *table, enum job_kind kind, uint64_t source_byte
 /* Jobs start in order, but packs do not wait for a merge that itself waits for another. */
 static bool is_next(const SlotTable *table, const JobSlot *slot)
 {
-	bool may_pass = slot->kind == JOB_PACKS && count_of_kind(&table->running, JOB_SEGMENTS);
+	bool may_pass = slot->kind == JOB_PACKS &&
+			table->running.length > count_of_kind(&table->running, JOB_PACKS);
 
 	for (const GList *link = table->waiting.head; link->data != slot; link = link->next) {
 		if (!may_pass || ((const JobSlot *)link->data)->kind == JOB_PACKS)

@@ -12,6 +12,7 @@
 enum job_kind {
 	JOB_PACKS,
 	JOB_SEGMENTS,
+	JOB_ROLLUPS,
 	JOB_KINDS,
 };
 
@@ -19,6 +20,9 @@ typedef struct slot_table SlotTable;
 
 SlotTable *slot_table_new(Store *store, unsigned cores);
 void slot_table_free(SlotTable *table);
+
+/* For jobs outside this folder, which share compaction's memory. */
+SlotTable *store_slots(Store *store);
 
 /* Whether a job of this kind is waiting for its slot, so that another need not be chosen yet. */
 bool slot_table_has_waiting(SlotTable *table, enum job_kind kind);

@@ -413,3 +413,8 @@ struct error *compactor_run_all(Compactor *compactor, uint64_t *chunks)
 	compactor_start_round(compactor);
 	return err;
 }
+
+SlotTable *store_slots(Store *store)
+{
+	return store->compactor->slots;
+}

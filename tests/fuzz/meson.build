@@ -23,6 +23,7 @@ fuzz_targets = {
   'terminal': client_dep,
   'tokens': collector_dep,
   'recording': agent_dep,
+  'rollup_file': collector_dep,
   'ruby': agent_dep,
   'tracing_data': shared_dep,
   'units': shared_dep,

@@ -1,7 +1,7 @@
 #include "collector/api/metrics/collector.h"
 
 #include "collector/api/metrics/exposition.h"
-#include "collector/catalog/objects.h"
+#include "collector/catalog/rollups.h"
 #include "collector/http/request_stats.h"
 #include "collector/store/store.h"
 #include "shared/own_usage.h"
@@ -192,9 +192,11 @@ static struct error *put_stored(GString *out, Catalog *catalog)
 	int64_t now_ns = catalog_now(catalog, NULL);
 	g_autoptr(Transaction) transaction = NULL;
 	struct object_totals totals = { 0 };
+	int64_t unrolled_bytes = 0;
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
 	TRY(catalog_get_object_totals(transaction, &totals));
+	TRY(catalog_sum_unrolled_segments(transaction, &unrolled_bytes));
 	metric_begin(out, "perfleet_stored_bytes", "The objects that the catalog lists.");
 	metric_put(out, "perfleet_stored_bytes", "kind=\"packs\"", (double)totals.pack_bytes);
 	metric_put(out, "perfleet_stored_bytes", "kind=\"segments\"", (double)totals.segment_bytes);
@@ -214,6 +216,8 @@ static struct error *put_stored(GString *out, Catalog *catalog)
 	metric_put_single(out, "perfleet_compaction_lag_seconds",
 			  "The age of the oldest pack that waits for compaction.",
 			  (double)lag_ns / NS_PER_SECOND);
+	metric_put_single(out, "perfleet_rollup_backlog_bytes",
+			  "The segments that rollup files lack.", (double)unrolled_bytes);
 	return NULL;
 }
 

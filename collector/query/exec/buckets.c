@@ -6,6 +6,17 @@ enum {
 	POINTS_MAX = 200000
 };
 
+struct time_steps buckets_steps(const struct buckets *buckets, const struct selection *selection)
+{
+	int64_t origin_ns = selection->from_ns == INT64_MIN ? 0 : selection->from_ns;
+
+	if (!buckets)
+		return (struct time_steps){ 0 };
+	if (buckets->from_whole_hour && origin_ns > 0)
+		origin_ns -= origin_ns % NS_PER_HOUR;
+	return (struct time_steps){ origin_ns, buckets->step_ns };
+}
+
 struct error *buckets_lay_out(const struct query_plan *plan, struct buckets *buckets)
 {
 	const struct selection *selection = plan->selection;
@@ -21,8 +32,8 @@ struct error *buckets_lay_out(const struct query_plan *plan, struct buckets *buc
 	if (from >= to)
 		return NULL;
 
-	__int128 into_step = (from - (selection->from_ns == INT64_MIN ? 0 : selection->from_ns)) %
-			     buckets->step_ns;
+	__int128 into_step =
+		(from - buckets_steps(buckets, selection).origin_ns) % buckets->step_ns;
 	from = MAX(from - (into_step < 0 ? into_step + buckets->step_ns : into_step), INT64_MIN);
 
 	__int128 count = (to - from + buckets->step_ns - 1) / buckets->step_ns;

@@ -9,10 +9,14 @@ struct buckets {
 	size_t count;
 	/* Optional, and only for a single event: each host's own row, by the host's name. */
 	GHashTable *rows;
-	bool by_group; /* also fills the totals' cells */
+	bool from_whole_hour; /* the first may then start before the selection does */
+	bool by_group;        /* also fills the totals' cells */
 };
 
-/* Sets start_ns and count from step_ns. Buckets align with the selection's start, or else 1970. */
+/* Buckets align with the selection's start, or else 1970. buckets may be NULL. */
+struct time_steps buckets_steps(const struct buckets *buckets, const struct selection *selection);
+
+/* Sets start_ns and count from step_ns. */
 struct error *buckets_lay_out(const struct query_plan *plan, struct buckets *buckets);
 
 /* time_ns must lie in one of the buckets. */

@@ -12,7 +12,7 @@ static struct plan_needs needs_of(const struct filter *filter, const struct quer
 			groups_use(filter->groups, SAMPLE_KEY_STREAM_ID) ||
 			options->location_detail &
 				(LOCATION_FILE | LOCATION_LINE | LOCATION_FUNCTION),
-		.step_ns = options->buckets ? options->buckets->step_ns : 0,
+		.steps = buckets_steps(options->buckets, filter->selection),
 	};
 }
 

@@ -33,8 +33,8 @@ static void list_cell(const struct cell_listing *listing, struct plan_cell cell)
 
 static bool takes_whole_day(const struct cell_listing *listing)
 {
-	return plan_day_is_whole(listing->plan, listing->buckets ? listing->buckets->step_ns : 0,
-				 listing->slice->day);
+	return plan_day_is_whole(listing->slice->day,
+				 buckets_steps(listing->buckets, listing->plan->selection));
 }
 
 /* Lists a day's rollup, or else the table of hours that follows it. */

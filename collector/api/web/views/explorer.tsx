@@ -11,7 +11,7 @@ import { isOffCpu, unitOf } from "../core/format";
 import { splitTyped } from "../core/matchers";
 import { framesQuery, pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
 import { go, useUrlState } from "../core/state";
-import { formatSpan, isoSpan, SECOND, stepFor, widen } from "../core/time";
+import { formatSpan, HOUR, isoSpan, SECOND, Span, stepFor, widen } from "../core/time";
 import { useAnswer } from "../core/use_answer";
 import { Activity } from "./activity";
 import { Compare } from "./compare";
@@ -22,6 +22,16 @@ import { TopBar } from "./top_bar";
 const TIMELINE_STEPS = 300;
 /** Of all hosts together. */
 const TIMELINE_POINTS = 300_000;
+
+/** Beyond so many hours of all hosts together, a timeline takes whole hours, which rollups have. */
+const SAMPLED_HOST_HOURS = 2_000;
+const FEWEST_STEPS = 12;
+
+function timelineStep(range: Span, hosts: number): number {
+	const step = stepFor(range, Math.min(TIMELINE_STEPS, TIMELINE_POINTS / hosts));
+	const hours = (range.to - range.from) / HOUR;
+	return hours >= FEWEST_STEPS && hours * hosts > SAMPLED_HOST_HOURS ? Math.max(step, HOUR) : step;
+}
 
 /** Fleet time, in whole seconds. It moves on a refresh and on a change of the range, not while reading. */
 function useNow(span: SpanAnswer, rangeText: string): number {
@@ -57,7 +67,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 
 	// Without a time, so that a host that has gone silent stays in the list.
 	const hosts = useAnswer<{ hosts: Host[] }>("hosts", { match: state.match });
-	const step = stepFor(times.range, Math.min(TIMELINE_STEPS, TIMELINE_POINTS / (hosts.data?.hosts.length || 1)));
+	const step = timelineStep(times.range, hosts.data?.hosts.length || 1);
 	const timelines = useAnswer<TimelinesAnswer>("timeline/hosts", stats.data && hosts.data && !hosts.loading
 		? { ...rangeQuery(scope), ...isoSpan(widen(times.range, step)), step: `${step}ms` } : null);
 	const overview = both(hosts, timelines);
