@@ -235,7 +235,8 @@ struct error *catalog_set_runs_apart(Transaction *transaction, const struct stre
 	TRY(catalog_make_stream_stale(transaction, span->stream, span->start_ns, span->end_ns + 1,
 				      REDO_NOW));
 	TRY(transaction_run(transaction,
-			    "UPDATE objects SET revision = revision + 1"
+			    "UPDATE objects SET revision = revision + 1,"
+			    " has_dead_data = CASE WHEN level < 3 THEN 1 ELSE has_dead_data END"
 			    " WHERE id IN (SELECT object FROM runs" RUNS_TO_SET_APART ")",
 			    SPAN_ARGS(span, segment), NULL, NULL));
 	return transaction_run(transaction, "UPDATE runs SET apart = 2" RUNS_TO_SET_APART,

@@ -62,7 +62,7 @@ struct error *catalog_list_rolled_up_hours(Transaction *transaction, int64_t str
 
 /*
  * Both concern the span's runs that lie in the segment or are rolled up. The second gives them
- * APART_BY_OVERLAP, makes their hours stale, and raises the revisions of their segments.
+ * APART_BY_OVERLAP, makes their hours stale, and has their segments written anew.
  */
 struct error *catalog_has_runs_to_set_apart(Transaction *transaction,
 					    const struct stream_span *span, int64_t segment,

@@ -12,6 +12,7 @@
 enum {
 	RUN_MEMORY = 200,       /* without its digests */
 	RUNS_MEMORY_SHARE = 16, /* a divisor of the store's memory */
+	FEW_RUNS_SHARE = 16,
 	/* Smaller cohorts would make fleet rollups that are not worth their bytes. */
 	HOSTS_PER_COHORT = 4,
 	COHORTS_MIN = 4,
@@ -232,20 +233,26 @@ static struct error *plan_merge(CompactionJob *job, SegmentBuilder **builder)
 	return segment_builder_absorb(*builder, all_runs(job), false, &count);
 }
 
-static int compare_children(const void *first, const void *second, void *job)
+/* The segment that a run goes into: its host's shard, or else whether it is to lie apart. */
+static uint32_t part_of(const CompactionJob *job, const struct stored_run *run)
 {
-	return (int)child_of(job, first) - (int)child_of(job, second);
+	return job->is_split ? child_of(job, run) : run->apart != NOT_APART;
+}
+
+static int compare_parts(const void *first, const void *second, void *job)
+{
+	return (int)part_of(job, first) - (int)part_of(job, second);
 }
 
 static struct error *write_parts(CompactionJob *job)
 {
-	g_array_sort_with_data(job->old_runs, compare_children, job);
+	g_array_sort_with_data(job->old_runs, compare_parts, job);
 	for (unsigned first = 0, past = 0; first < job->old_runs->len; first = past) {
 		g_autoptr(SegmentBuilder) builder = segment_builder_new(&job->context);
-		uint32_t child = child_of(job, run_at(job, first));
+		uint32_t part = part_of(job, run_at(job, first));
 		unsigned count = job->sources->len;
 
-		while (past < job->old_runs->len && child_of(job, run_at(job, past)) == child)
+		while (past < job->old_runs->len && part_of(job, run_at(job, past)) == part)
 			past++;
 
 		struct run_range runs = { run_at(job, first), past - first };
@@ -253,9 +260,28 @@ static struct error *write_parts(CompactionJob *job)
 		if (count < job->sources->len)
 			return error_new(ERROR_LIMIT,
 					 "a part has more stacks than a segment holds");
-		TRY(segment_builder_write(builder, runs, child, job->segments));
+		TRY(segment_builder_write(builder, runs,
+					  job->is_split ? part : source_at(job, 0)->shard,
+					  job->segments));
+		if (!job->is_split && part)
+			g_array_index(job->segments, struct new_segment, job->segments->len - 1)
+				.object.level = LEVEL_FULL_SEGMENT;
 	}
 	return NULL;
+}
+
+/*
+ * Every query of their time reads the runs that are apart. A few of them get a segment of their
+ * own, which is merged no more, so that they do not cost the dictionary of all others.
+ */
+static bool has_few_apart_runs(const CompactionJob *job)
+{
+	unsigned apart = 0;
+
+	for (unsigned i = 0; i < job->old_runs->len; i++)
+		apart += run_at(job, i)->apart != NOT_APART;
+	return source_at(job, 0)->level != LEVEL_PACK && apart > 0 &&
+	       apart <= job->old_runs->len / FEW_RUNS_SHARE;
 }
 
 /*
@@ -290,9 +316,10 @@ static struct error *write_segments(CompactionJob *job, bool *is_full)
 	if (*is_full || job->old_runs->len == 0)
 		return NULL;
 	TRY(begin_reserving(job));
-	return job->is_split
-		       ? write_parts(job)
-		       : segment_builder_write(builder, all_runs(job), first->shard, job->segments);
+	if (!job->is_split && !has_few_apart_runs(job))
+		return segment_builder_write(builder, all_runs(job), first->shard, job->segments);
+	g_clear_pointer(&builder, segment_builder_free);
+	return write_parts(job);
 }
 
 static struct error *add_segment(CompactionJob *job, Transaction *transaction,

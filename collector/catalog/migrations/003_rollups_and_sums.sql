@@ -17,7 +17,7 @@ CREATE INDEX open_streams ON streams (id) WHERE last_sequence IS NULL;
 
 -- It grows when the rows of an object's runs change, so that a job that has read them starts again.
 ALTER TABLE objects ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
--- The object holds data to which no row points any more, and is to be written anew without it.
+-- The object is to be written anew: no row points to some of its data, or runs have been set apart.
 ALTER TABLE objects ADD COLUMN has_dead_data INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX objects_to_rewrite ON objects (level) WHERE has_dead_data <> 0;
 -- The part of the hosts that a segment holds, as in collector/store/shards.h. 0 stands for all.
@@ -28,6 +28,7 @@ CREATE INDEX segments_by_shard ON objects (level, shard, first_arrival);
 ALTER TABLE runs ADD COLUMN apart INTEGER NOT NULL DEFAULT 0;
 UPDATE runs SET apart = 1
 WHERE start_ns < 0 OR end_ns / 86400000000000 > start_ns / 86400000000000 + 1;
+UPDATE objects SET has_dead_data = 1 WHERE level > 0 AND id IN (SELECT object FROM runs WHERE apart = 1);
 CREATE INDEX runs_by_time ON runs (apart, end_ns, start_ns, stream);
 
 -- The days that a segment's runs touch, and whether the rollups of that day have these runs.

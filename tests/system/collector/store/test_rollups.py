@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from harness import catalog, known_days
 from harness.chunks import SECOND
 from harness.known_days import DAY, DAYS, HOUR, MIDNIGHT, KnownStream, sum_by, time_text
 from harness.live import SAMPLE, LiveStream, Record
+from harness.pyroscope import Querier, compile_messages
 
 QUESTIONS = int(os.environ.get("PERFLEET_SEEDS", 8)) * 5
 STREAMS = 270  # a rollup file needs 256 runs
@@ -216,6 +218,8 @@ def test_a_late_recording_that_overlaps_one_in_a_rollup_counts_once(collector):
         collector.compact()
         assert collector.samples(host="alpha") == 20
     assert catalog.run(collector, "SELECT COUNT(*) FROM runs WHERE apart <> 0") == [(2,)]
+    assert catalog.run(collector, "SELECT COUNT(*) FROM runs WHERE apart = 0 AND object IN"
+                       " (SELECT object FROM runs WHERE apart <> 0)") == [(0,)]
     assert collector.samples_by("stream_id", host="alpha") == {host.id: 10, command.id: 10}
 
 
@@ -245,3 +249,29 @@ def test_a_chunk_of_many_days_and_chunks_that_are_not_there(collector):
     loss = collector.report()["loss"]
     assert loss["missing_chunks"] == 1
     assert loss["dropped_samples"] == sum(s.event == "cpu-clock" for s in lossy.chunks[1])
+
+
+def test_a_kill_at_any_point_of_the_work_changes_no_answer(collector):
+    _, samples = rolled_up_fleet(collector)
+    samples += send(collector, known_days.sparse_fleet(random.Random(2), STREAMS))
+    before = collector.report(by="host,symbol")
+    for delay in 0.01, 0.03, 0.06, 0.1, 0.2, 0.4:
+        connection = collector.connect()
+        connection.request("POST", "/api/v1/compact")
+        time.sleep(delay)
+        collector.kill()
+        connection.close()
+        assert collector.start().report(by="host,symbol") == before
+    collector.compact()
+    assert collector.report(by="host,symbol") == before and len(collector.objects("rollups")) == 1
+
+
+def test_grafanas_steps_of_whole_hours_start_on_the_hour(lab, collector):
+    _, samples = rolled_up_fleet(collector)
+    start, end = 5 * HOUR + 7 * SECOND, 2 * DAY + 9 * SECOND
+    (series,) = Querier(collector, compile_messages(lab)).call(
+        "SelectSeries", profile_typeID="process_cpu:cpu:nanoseconds:cpu:nanoseconds", step=7200,
+        start=(MIDNIGHT + start) // 10**6, end=(MIDNIGHT + end) // 10**6).series
+    assert {point.timestamp * 10**6 - MIDNIGHT: point.value for point in series.points} == sum_by(
+        (s for s in samples if s.event == "cpu-clock" and start <= s.time < end and not s.is_idle),
+        lambda sample: sample.time - (sample.time - 5 * HOUR) % (2 * HOUR))
