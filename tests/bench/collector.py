@@ -53,9 +53,13 @@ def cpu_seconds(collector: Collector) -> float:
     return time.clock_gettime(~collector.process.pid << 3 | 2)
 
 
-def peak_megabytes(process: Process) -> int:
+def peak_bytes(process: Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) >> 10
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) << 10
+
+
+def peak_megabytes(process: Process) -> int:
+    return peak_bytes(process) >> 20
 
 
 def stored_bytes(collector: Collector) -> int:
@@ -121,9 +125,9 @@ class Bench:
     def perf_report(self) -> tuple[float, float]:
         return perf_report(self.files[FAST_HZ])
 
-    def with_recording(self, hz: int = FAST_HZ) -> Collector:
+    def with_recording(self, hz: int = FAST_HZ, **options: object) -> Collector:
         """A collector that has the recording, with its symbols, as the host "recorded"."""
-        collector = self.lab.collector()
+        collector = self.lab.collector(**options)
         self.lab.agent("recorded").import_file(self.files[hz], to=collector)
         collector.compact()
         return collector

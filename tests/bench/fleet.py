@@ -5,20 +5,26 @@ Prints what was measured, and the sizes of larger fleets that follow from it.
 """
 
 import argparse
+import math
 import re
 import statistics
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import fleet_load
-from collector import AGENT_CHUNK_BYTES, AGENT_INTERVAL, Bench, cpu_seconds, fetch, print_table
-from recordings import FAST_HZ
+from collector import AGENT_CHUNK_BYTES, Bench, cpu_seconds, fetch, peak_bytes, print_table
+from recordings import FAST_HZ, SLOW_HZ
 from harness.collector import Collector
 from harness.fleet import Fleet, Servers, own_servers
 from harness.lab import Lab
+from sizing import DIGEST_BYTES, Cost, Costs, IngestCosts, PlanCosts, SampleCosts, print_sizes
+from synthetic.fleet import DAY, SECOND, Shape
+from synthetic.truth import ONE_HOST
+from synthetic.upload import upload
 
 ROUNDS = 4
 INTERVAL = 5  # half an agent's, so each host here stands for two
@@ -26,13 +32,9 @@ INTERVAL = 5  # half an agent's, so each host here stands for two
 QUERIES = {"report": "report", "report of one host": "report?host=fleet-00007",
            "timeline": "timeline?host=fleet-*&step=24h", "folded stacks": "export/folded"}
 
-SIZED_HOSTS = (1000, 10000, 100000)
-SIZED_SAMPLES = 4 * 99 * AGENT_INTERVAL  # in a chunk
-SIZED_SECONDS = 30 * 24 * 3600
-# From collector/store/compaction.c and collector/segment/.
-SEGMENT_BYTES = 1 << 30
-RUN_SAMPLES = 1 << 19
-DIGEST_BYTES = 8
+ROLLED_UP_SAMPLES = 16 << 20  # fewer get no rollup file
+PLANNED_DAYS = 10
+SINGLE_SAMPLES = "match=pid!%3D%221%22"  # takes all samples, but no rollup can tell
 
 
 @dataclass
@@ -42,7 +44,6 @@ class Trial:
     cpu: float  # of all collectors
     used: Counter[str]  # of the servers
     query_seconds: dict[str, float]
-    stored_bytes: int
     run_bytes: float  # a row of the table runs, with its indexes
 
     @property
@@ -67,10 +68,11 @@ def catalog_use(servers: Servers | None) -> Counter[str]:
     """A connection's counts are sure to be in once it has ended."""
     if not servers:
         return Counter()
-    [(transactions, log_bytes)] = servers.postgres.database().run(
-        "SELECT xact_commit + xact_rollback, pg_current_wal_lsn() - '0/0'"
+    [(transactions, log_bytes, row_writes)] = servers.postgres.database().run(
+        "SELECT xact_commit + xact_rollback, pg_current_wal_lsn() - '0/0', (SELECT"
+        " SUM(n_tup_ins + n_tup_upd) FROM pg_stat_user_tables WHERE relname = 'runs')"
         " FROM pg_stat_database WHERE datname = current_database()")
-    return Counter(transactions=transactions, log_bytes=int(log_bytes),
+    return Counter(transactions=transactions, log_bytes=int(log_bytes), row_writes=int(row_writes),
                    cpu_us=int(servers.postgres.cpu_seconds() * 1e6))
 
 
@@ -86,6 +88,22 @@ def warm_seconds(collector: Collector, path: str) -> float:
     return statistics.median([fetch(collector, path) for _ in range(10)][3:])
 
 
+def query_cost(servers: Servers, collector: Collector, path: str, tries: int) -> Cost:
+    """The collector's CPU time and peak memory for a first answer. PostgreSQL counts its time in
+    ticks, so that is the mean of so many tries."""
+    firsts = []
+    for _ in range(3):
+        collector.restart()
+        before = cpu_seconds(collector)
+        fetch(collector, path)
+        firsts.append((cpu_seconds(collector) - before, peak_bytes(collector.process)))
+    before = servers.postgres.cpu_seconds()
+    for _ in range(tries):
+        fetch(collector, path)
+    seconds, memory = map(statistics.median, zip(*firsts))
+    return Cost(seconds + (servers.postgres.cpu_seconds() - before) / tries, memory)
+
+
 class FleetBench(Bench):
     def trial(self, name: str, chunks: list[fleet_load.Chunk], hosts: int, count: int,
               servers: Servers | None) -> Trial:
@@ -93,13 +111,12 @@ class FleetBench(Bench):
         first = self.lab.collector(fleet=fleet)
         self.lab.agent("recorded").import_file(self.files[min(self.files)], to=first)
         first.compact()
-        stored_before = metric([first], "perfleet_stored_bytes")["segments"]
         first.stop()
 
         before = catalog_use(servers)
         collectors = [first.start(), *(self.lab.collector(fleet=fleet) for _ in range(count - 1))]
         sent = fleet_load.play([each.port for each in collectors], chunks, hosts, ROUNDS, INTERVAL)
-        first.compact()
+        fetch(first, "compact", "POST")
         cpu = sum(map(cpu_seconds, collectors))
         requests = metric(collectors, "perfleet_collector_s3_requests_total")
         for collector in collectors:
@@ -109,9 +126,54 @@ class FleetBench(Bench):
         first.start()
         assert first.samples(host="fleet-*") == sent.samples
         seconds = {label: warm_seconds(first, path) for label, path in QUERIES.items()}
-        stored = metric([first], "perfleet_stored_bytes")["segments"] - stored_before
         first.stop()
-        return Trial(name, sent, cpu, used, seconds, stored, run_bytes(fleet) if fleet else 0)
+        return Trial(name, sent, cpu, used, seconds, run_bytes(fleet) if fleet else 0)
+
+    def sample_costs(self, servers: Servers) -> SampleCosts:
+        collector = self.with_recording(SLOW_HZ, fleet=servers.fleet())
+        hosts = math.ceil(ROLLED_UP_SAMPLES / self.samples)
+        sent = fleet_load.play(collector.port, self.chunks, hosts, len(self.chunks))
+        fetch(collector, "compact", "POST")
+        assert collector.samples(host="fleet-*") == sent.samples
+        segments, rollups = (sum(collector.fleet.bucket.sizes(folder).values())
+                             for folder in ("segments/", "rollups/"))
+        assert rollups, "the collector has written no rollup file"
+        nothing, report, one, every = (query_cost(servers, collector, path, 2) for path in (
+            "report?to=1", "report", f"report?{SINGLE_SAMPLES}&host=fleet-00000",
+            f"report?{SINGLE_SAMPLES}&host=fleet-*"))
+        stacks = collector.get("export/folded", host="fleet-00000").body.count(b"\n")
+        collector.stop()
+        return SampleCosts(segments / sent.samples, rollups / hosts, stacks, report - nothing,
+                           (every - one).seconds / (sent.samples - self.samples))
+
+    def plan_costs(self, servers: Servers, hosts: int) -> PlanCosts:
+        """Totals read what a report reads, but for the stacks."""
+        collector = self.lab.collector(fleet=servers.fleet())
+        shape = Shape((time.time_ns() // DAY - PLANNED_DAYS) * DAY, hosts, PLANNED_DAYS,
+                      host_day_samples=1, host_day_streams=1 / PLANNED_DAYS, host_day_chunks=1,
+                      pods=False)
+        truth = upload(collector.port, shape)
+        fetch(collector, "compact", "POST")
+        assert collector.samples() == truth["selections"]["month"]["samples"]
+        collector.fleet.database.run("ANALYZE")
+        [(runs,)] = collector.fleet.database.run("SELECT COUNT(*) FROM runs")
+
+        def totals(days: int, more: str = "") -> Cost:
+            start = shape.start_ns // SECOND
+            return query_cost(servers, collector, f"stats?names=0&from={start - 1 + bool(days)}"
+                              f"&to={start + days * DAY // SECOND}&{more}", 10)
+
+        nothing = totals(0)
+        each_host, host_days = [], []
+        for more in ("", f"host={ONE_HOST}"):
+            day = totals(1, more)
+            host_days.append((totals(PLANNED_DAYS, more) - day) * (1 / hosts / (PLANNED_DAYS - 1)))
+            each_host.append((day - nothing) * (1 / hosts))
+        costs = PlanCosts(*each_host, Cost(max(cost.seconds for cost in host_days),
+                                           max(cost.memory for cost in host_days)),
+                          (totals(PLANNED_DAYS, SINGLE_SAMPLES) - nothing) * (1 / runs))
+        collector.stop()
+        return costs
 
 
 def print_measured(embedded: Trial, *shared: Trial) -> None:
@@ -142,32 +204,18 @@ def print_measured(embedded: Trial, *shared: Trial) -> None:
     ])
 
 
-def sizes_for(hosts: int, trial: Trial) -> dict[str, str]:
-    chunk_rate = hosts / AGENT_INTERVAL
-    sample_rate = chunk_rate * SIZED_SAMPLES
-    stored_each = trial.stored_bytes / trial.sent.samples
-    # A segment holds all hosts, so the more there are, the shorter its time and with it its runs.
-    run_chunks = max(1, min(RUN_SAMPLES, SEGMENT_BYTES / stored_each / hosts) // SIZED_SAMPLES)
-    rows = chunk_rate * SIZED_SECONDS / run_chunks
-    row_bytes = trial.run_bytes + (run_chunks - 1) * DIGEST_BYTES
-    return {
-        "hosts": f"{hosts:,}",
-        "network in": f"{sample_rate * trial.sent.bytes / trial.sent.samples / 1e6:,.0f} MB/s",
-        "collectors' cores": f"{sample_rate / trial.rate:.1f}",
-        "objects": f"{sample_rate * SIZED_SECONDS * stored_each / 1e12:,.1f} TB",
-        "PostgreSQL's cores": f"{chunk_rate * trial.per_chunk('cpu_us') / 1e6:.2f}",
-        "its log": f"{chunk_rate * trial.per_chunk('log_bytes') / 1e6:.1f} MB/s",
-        "chunks in a run": f"{run_chunks:.0f}",
-        "rows of the table runs": f"{rows / 1e6:,.0f} million, {rows * row_bytes / 1e9:,.0f} GB",
-        "rows that a fleet's query of 5 minutes reads":
-            f"{hosts + max(hosts, chunk_rate * 300 / run_chunks):,.0f}",
-    }
+def ingest_costs(trial: Trial) -> IngestCosts:
+    return IngestCosts(trial.rate, trial.sent.bytes / trial.sent.samples,
+                       trial.per_chunk("cpu_us") / 1e6, trial.per_chunk("log_bytes"),
+                       trial.per_chunk("row_writes"), trial.run_bytes)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recordings", type=Path, help="keep the recordings here, or use them")
     parser.add_argument("--hosts", type=int, default=600, help="how many to play (600)")
+    parser.add_argument("--planned-hosts", type=int, default=2000,
+                        help="how many to measure the planning of queries on (2000)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab:
         directory = args.recordings or Path(scratch)
@@ -179,14 +227,14 @@ def main() -> None:
                       for name, count, where in (("SQLite and a directory", 1, None),
                                                  ("PostgreSQL and S3", 1, servers),
                                                  ("the same, 3 collectors", 3, servers))]
+            costs = Costs(ingest_costs(trials[-1]), bench.sample_costs(servers),
+                          bench.plan_costs(servers, args.planned_hosts))
     sent = trials[0].sent
     print(f"{args.hosts:,} hosts, each with {ROUNDS} chunks of "
           f"{sent.samples // len(sent.seconds):,} samples, {INTERVAL} s apart. "
           "In brackets, the ratio to the first column.\n")
     print_measured(*trials)
-    print("Worked out from the last column, for hosts with 4 busy cores at 99 Hz, and 30 days:\n")
-    sizes = [sizes_for(hosts, trials[-1]) for hosts in SIZED_HOSTS]
-    print_table([label, *(size[label] for size in sizes)] for label in sizes[0])
+    print_sizes(costs)
 
 
 if __name__ == "__main__":
