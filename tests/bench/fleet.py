@@ -44,7 +44,6 @@ class Trial:
     cpu: float  # of all collectors
     used: Counter[str]  # of the servers
     query_seconds: dict[str, float]
-    run_bytes: float  # a row of the table runs, with its indexes
 
     @property
     def rate(self) -> float:
@@ -127,7 +126,7 @@ class FleetBench(Bench):
         assert first.samples(host="fleet-*") == sent.samples
         seconds = {label: warm_seconds(first, path) for label, path in QUERIES.items()}
         first.stop()
-        return Trial(name, sent, cpu, used, seconds, run_bytes(fleet) if fleet else 0)
+        return Trial(name, sent, cpu, used, seconds)
 
     def sample_costs(self, servers: Servers) -> SampleCosts:
         collector = self.with_recording(SLOW_HZ, fleet=servers.fleet())
@@ -171,7 +170,8 @@ class FleetBench(Bench):
             each_host.append((day - nothing) * (1 / hosts))
         costs = PlanCosts(*each_host, Cost(max(cost.seconds for cost in host_days),
                                            max(cost.memory for cost in host_days)),
-                          (totals(PLANNED_DAYS, SINGLE_SAMPLES) - nothing) * (1 / runs))
+                          (totals(PLANNED_DAYS, SINGLE_SAMPLES) - nothing) * (1 / runs),
+                          run_bytes(collector.fleet))
         collector.stop()
         return costs
 
@@ -204,10 +204,14 @@ def print_measured(embedded: Trial, *shared: Trial) -> None:
     ])
 
 
-def ingest_costs(trial: Trial) -> IngestCosts:
-    return IngestCosts(trial.rate, trial.sent.bytes / trial.sent.samples,
-                       trial.per_chunk("cpu_us") / 1e6, trial.per_chunk("log_bytes"),
-                       trial.per_chunk("row_writes"), trial.run_bytes)
+def ingest_costs(trial: Trial, light: Trial) -> IngestCosts:
+    """What PostgreSQL spends on connections and leases is in both, and is not a cost of chunks."""
+    def per_chunk(what: str) -> float:
+        return (max(0, trial.used[what] - light.used[what])
+                / (len(trial.sent.seconds) - len(light.sent.seconds)))
+
+    return IngestCosts(trial.rate, trial.sent.bytes / trial.sent.samples, per_chunk("cpu_us") / 1e6,
+                       per_chunk("log_bytes"), per_chunk("row_writes"))
 
 
 def main() -> None:
@@ -227,7 +231,8 @@ def main() -> None:
                       for name, count, where in (("SQLite and a directory", 1, None),
                                                  ("PostgreSQL and S3", 1, servers),
                                                  ("the same, 3 collectors", 3, servers))]
-            costs = Costs(ingest_costs(trials[-1]), bench.sample_costs(servers),
+            light = bench.trial("", chunks, max(8, args.hosts // 10), 3, servers)
+            costs = Costs(ingest_costs(trials[-1], light), bench.sample_costs(servers),
                           bench.plan_costs(servers, args.planned_hosts))
     sent = trials[0].sent
     print(f"{args.hosts:,} hosts, each with {ROUNDS} chunks of "

@@ -40,7 +40,6 @@ class IngestCosts:
     catalog_seconds: float  # of PostgreSQL's CPU for each chunk
     log_bytes: float  # for each chunk
     row_writes: float  # to the table runs for each chunk, while those two were measured
-    row_bytes: float  # of a run of one chunk, with its indexes
 
 
 @dataclass
@@ -60,6 +59,7 @@ class PlanCosts:
     other_host: Cost  # what a query of one host pays for each of the others
     host_day: Cost  # selected or not
     run: Cost
+    row_bytes: float  # in the table runs, of a run of one chunk, with its indexes
 
 
 @dataclass
@@ -167,7 +167,7 @@ class SizedFleet:
     def catalog_column(self) -> dict[str, str]:
         ingest = self.costs.ingest
         rows = self.chunk_rate * self.days * DAY / self.run_chunks
-        row_bytes = ingest.row_bytes + (self.run_chunks - 1) * DIGEST_BYTES
+        row_bytes = self.costs.plan.row_bytes + (self.run_chunks - 1) * DIGEST_BYTES
         return {
             "hosts": f"{self.hosts:,}",
             "shards": f"{self.tiers()[-1][1]:,}",
@@ -201,9 +201,11 @@ def print_costs(costs: Costs) -> None:
     print_table([
         ["measured", ""],
         ["a sample", f"{ingest.sent_bytes:.1f} bytes sent, {samples.stored_bytes:.1f} stored"],
+        ["a further chunk, in PostgreSQL", f"{ingest.catalog_seconds * 1000:.2f} ms of CPU, "
+         f"{ingest.log_bytes / 1000:.1f} kB of log"],
         ["rollups of a host's day", f"{rounded(samples.rollup_bytes / 1e6)} MB, "
          f"for {samples.stacks:,} stacks"],
-        ["the table `runs`", f"{ingest.row_bytes:.0f} bytes a row, "
+        ["the table `runs`", f"{plan.row_bytes:.0f} bytes a row, "
          f"{ingest.row_writes:.1f} rows written for a chunk"],
         ["a report from one slice", f"{rounded(samples.report.seconds)} s of CPU, "
          f"{samples.report.memory / 1e6:.0f} MB"],
