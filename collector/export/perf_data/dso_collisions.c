@@ -5,7 +5,7 @@
 enum {
 	/* Beyond so many files of one name, a further one collides without a comparison. */
 	COMPARED_MAX = 8,
-	FILE_BYTES = 192,
+	FILE_BYTES = 96,
 };
 
 struct file {

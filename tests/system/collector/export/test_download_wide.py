@@ -89,6 +89,15 @@ def test_chunks_that_overlap_are_cut_without_a_loss_however_they_are_stored(lab)
         assert download.perf.stats(download.file)["FORK"] == 4 * 3 * (1 if query else 3)
 
 
+def test_a_stream_that_has_only_loss_keeps_it(lab):
+    collector = lab.collector(*SMALL_MEMORY)
+    WideFleet(hosts=4, chunks=1, samples=200, depth=4, processes=1).send(collector)
+    chunks.Stream("gone").send(collector, 0, samples=77, dropped=True)
+    data = collector.get("export/perf.data").body
+    assert [struct.unpack_from("<Q", data, offset + 16)[0]
+            for kind, offset, _ in perf_data.records(data) if kind == perf_data.LOST] == [77]
+
+
 def test_scratch_space_gives_way_and_changes_no_byte(lab):
     collector = lab.collector(*SMALL_MEMORY, fleet=None)
     LARGE.send(collector)
