@@ -332,10 +332,10 @@ static struct error *read_block(OpenBlock *open, const struct run_index *index)
 	struct block_bounds bounds =
 		run_set_bounds(segment->set, entry_at(replay, open->next.stream)->stream);
 
-	if (open->next.block >= index->blocks->len)
-		return segment_malformed("a run's index");
 	open->segment = segment;
 	open->block = open->read_block = block_new();
+	if (open->next.block >= index->blocks->len)
+		return segment_malformed("a run's index");
 	TRY(segment_read_block(&replay->reader,
 			       &g_array_index(index->blocks, struct block_extent, open->next.block),
 			       segment->without_samples ? BLOCK_RECORDS : BLOCK_WHOLE, &bounds,
