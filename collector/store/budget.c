@@ -38,7 +38,7 @@ struct error *budget_check(Budget *budget)
 /* Returns what all the budgets of its ticket hold. */
 static int64_t count(Budget *budget, int64_t bytes)
 {
-	int64_t own = budget->used += bytes;
+	int64_t own = atomic_fetch_add(&budget->used, bytes) + bytes;
 
 	if (budget->ticket)
 		return ticket_count(budget->ticket, bytes);

@@ -713,7 +713,7 @@ struct error *ticket_check(Ticket *ticket)
 int64_t ticket_count(Ticket *ticket, int64_t bytes)
 {
 	ticket_pool(ticket)->used += bytes;
-	return ticket->used += bytes;
+	return atomic_fetch_add(&ticket->used, bytes) + bytes;
 }
 
 struct error *ticket_make_room(Ticket *ticket)

@@ -273,7 +273,8 @@ struct filter_input run_set_filter_input(const struct run_set *set,
 {
 	return (struct filter_input){ stream, set->dictionary,
 				      set->names ? frame_names_selected(set->names, stream->labels)
-						 : NULL, stream->times };
+						 : NULL,
+				      stream->times };
 }
 
 struct block_bounds run_set_bounds(const struct run_set *set, const struct plan_stream *stream)
