@@ -23,7 +23,8 @@ KEEP_ALL = ["--retain", "36500d"]  # it counts from arrival, and the archive onl
 REPORT = "report?limit=0&event=cpu-clock"
 EDGES = f"from={MIDNIGHT - 20}&to={MIDNIGHT + 2 * DAY + HOUR + 15}"
 QUERIES = [
-    "hosts", "span", "labels/rack/values", "labels/env/values", "labels/comm/values", "stats", f"stats?{EDGES}",
+    "hosts", "span", "labels/rack/values", "labels/env/values", "labels/comm/values", "stats",
+    f"stats?{EDGES}",
     REPORT, f"{REPORT}&{EDGES}", f"{REPORT}&from={MIDNIGHT}&to={MIDNIGHT + DAY}",
     f"{REPORT}&by=host,symbol", f"{REPORT}&by=env,rack,dso", f"{REPORT}&by=pid,comm",
     f"{REPORT}&host=web-2", f'{REPORT}&match=env="prod",comm="worker"', f"{REPORT}&focus=parse",
@@ -35,8 +36,8 @@ QUERIES = [
 
 def samples_in_download(collector: Collector, perf: Perf, file: Path) -> dict[str, Any]:
     """As stock perf reads them."""
-    script = perf.read("script", collector.download(file), "--ns", "-F", "comm,time,period,event,ip",
-                       quiet=False)
+    script = perf.read("script", collector.download(file), "--ns", "-F",
+                       "comm,time,period,event,ip", quiet=False)
     samples = sorted(" ".join(sample.split()) for sample in script.stdout.split("\n\n"))
     return {"count": len(samples), "sha1": hashlib.sha1("\n".join(samples).encode()).hexdigest()}
 

@@ -84,7 +84,8 @@ def test_copies_that_are_cut_off_anywhere(lab, collector, agent, perf):
         (lab.directory / "copy").write_bytes(data[:size])
         agent.import_file(lab.directory / "copy", to=collector)
         assert len(collector.streams()) == 2
-    assert collector.samples() == others + len(perf.read("script", whole, "-F", "tid").stdout.split())
+    samples = len(perf.read("script", whole, "-F", "tid").stdout.split())
+    assert collector.samples() == others + samples
     assert all(stream["events"] == ["cpu-clock:u"] for stream in collector.streams().values())
 
 

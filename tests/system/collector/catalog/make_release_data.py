@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 from harness import ROOT, release  # noqa: E402
 from harness.chunks import SECOND  # noqa: E402
-from harness.crafted import NOBODY, Event, Recording, build_id, symbol_file  # noqa: E402
+from harness.crafted import Event, Recording, build_id, symbol_file  # noqa: E402
 from harness.fleet import own_servers  # noqa: E402
 from harness.lab import Lab  # noqa: E402
 from harness.live import SAMPLE, LiveStream, Record  # noqa: E402
@@ -57,7 +57,7 @@ class Writer:
         rng = random.Random(seed)
         recording = Recording(Event("cpu-clock"), Event("page-faults", id=2, config=2),
                               step_ns=SECOND // 5)
-        recording.mmap(NOBODY, KERNEL, "[kernel.kallsyms]_text", build_id("kernel"), 1 << 24, KERNEL)
+        recording.kernel(KERNEL, build_id("kernel"))
         for pid, comm in (7, "server"), (8, "worker"):
             recording.comm(pid, comm)
             recording.mmap(pid, BASE, "/bin/server", build_id(f"build {version}"))
@@ -83,9 +83,9 @@ class Writer:
             collector.put(f"symbols/{build_id(f'build {version}').hex()}",
                           symbols(f"build {version}", 0x1000 * version), status=200)
         # The first runs cross midnight, and those of web-1 and web-2 share fleet rollups.
-        for day, at in enumerate([MIDNIGHT - 25, MIDNIGHT + DAY + 5 * HOUR, MIDNIGHT + 2 * DAY + HOUR]):
+        for day, at in enumerate([-25, DAY + 5 * HOUR, 2 * DAY + HOUR]):
             for host in "web-1", "web-2", "web-3", "db":
-                self.import_as(host, at, min(day, 1), to=collector)
+                self.import_as(host, MIDNIGHT + at, min(day, 1), to=collector)
             collector.compact()
 
         for job in range(260):  # enough runs for a rollup file
@@ -103,7 +103,8 @@ class Writer:
         """With chunks, and with the tombstones of those that a recording has pushed out."""
         self.import_as("web-1", MIDNIGHT + 9 * HOUR, 1, spool=spool)
         streams = {path.name[:32] for path in spool.glob("*.lz4")}
-        self.agent("other", spool).record("-e", "cpu-clock:u", "--spool-max", "20K", command=["true"])
+        self.agent("other", spool).record("-e", "cpu-clock:u", "--spool-max", "20K",
+                                          command=["true"])
         for path in spool.iterdir():
             if path.name != "version" and path.name[:32] not in streams:
                 path.unlink()
@@ -149,7 +150,7 @@ def anonymous(member):
 def main():
     with tempfile.TemporaryDirectory() as scratch, Lab(Path(scratch)) as lab, \
             own_servers(lab.new_directory("servers")) as servers:
-        programs = Path(sys.argv[1]).resolve() if sys.argv[1:] else build(lab.new_directory("source"))
+        programs = Path(sys.argv[1]).resolve() if sys.argv[1:] else build(lab.new_directory("src"))
         writer, out = Writer(lab, programs), lab.new_directory("out")
         writer.make_spool(out / "spool")
         writer.write(out / "sqlite", out / "spool", None)

@@ -169,7 +169,8 @@ def test_a_kill_while_it_is_rolled_up_loses_nothing(old):
     collector = old.collector()
 
     def names():
-        return {file.name for folder in ("segments", "rollups") for file in collector.objects(folder)}
+        return {file.name for folder in ("segments", "rollups")
+                for file in collector.objects(folder)}
 
     def is_done():
         return not run(collector, "SELECT 1 FROM objects WHERE level = 0"
