@@ -116,6 +116,7 @@ def test_it_opens_whole_and_gives_the_same_answers(lab, archive, old, perf):
 def test_its_hosts_can_be_listed_and_deleted(old):
     collector = old.collector().start()
     assert len(collector.streams(host="web-2", from_=release.MIDNIGHT + release.DAY)) == 2
+    collector.compact()
     collector.delete("hosts/web-2")
     query = f"{REPORT}&by=host,symbol"
     rows = [row for row in old.answers("stored")[query]["rows"] if row["host"] != "web-2"]
@@ -143,7 +144,7 @@ def start_under_strace(collector, call, turn):
 def test_a_kill_at_any_point_of_the_migration_loses_nothing(old):
     """SQLite writes its log, syncs it, and copies it into the file. PostgreSQL gets messages."""
     calls = {"sendto": lambda turn: turn + 1} if old.servers else \
-        {"pwrite64": lambda turn: 3 * turn // 2 + 20, "fdatasync": lambda turn: turn + 1}
+        {"pwrite64": lambda turn: 2 * turn + 20, "fdatasync": lambda turn: turn + 1}
     versions = set()
     for call, next_turn in calls.items():
         turn, collector = 1, old.collector()

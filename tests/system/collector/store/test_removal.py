@@ -74,41 +74,41 @@ def test_the_listing_describes_and_selects(either):
         assert list(either.streams(**selection)) == [stream.id for stream in expected]
 
 
-def test_answers_are_as_if_the_data_had_never_come(lab, either):
+def test_answers_are_as_if_the_data_had_never_come(lab, collector):
     """The deleted streams share packs, segments and rollups with the others."""
     never = lab.collector(fleet=None)
     sparse = Stream("web-1")  # each chunk is a run, and a rollup file needs 256
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda job: sparse.send(*job),
-                      itertools.product([either, never], range(0, 2 * 256, 2))))
+                      itertools.product([collector, never], range(0, 2 * 256, 2))))
     doomed = []
     for day in range(3):
         origin = anchor(ORIGIN_WALL_NS + day * DAY)
         kept = Stream("web-1", labels={"env": "prod"}, origin=origin)
-        send(either, kept, samples=10 + day)
+        send(collector, kept, samples=10 + day)
         send(never, kept, samples=10 + day)
-        doomed.append(send(either, Stream("web-1", labels={"env": "prod"}, origin=origin)))
+        doomed.append(send(collector, Stream("web-1", labels={"env": "prod"}, origin=origin)))
         gone = Stream("gone", labels={"env": "typo"}, origin=origin)
-        send_noise(either, gone, 0)
-        gone.send(either, 2, dropped=True)
+        send_noise(collector, gone, 0)
+        gone.send(collector, 2, dropped=True)
         if day == 1:
-            either.compact()
+            collector.compact()
 
-    assert either.objects("rollups")
+    assert collector.objects("rollups")
     for stream in doomed:
-        assert either.delete(f"streams/{stream.id}").json() == {"deleted_streams": 1}
-    assert either.delete("hosts/gone").json() == {"deleted_streams": 3}
-    assert answers(either) == answers(never) and list(either.hosts()) == ["web-1"]
-    either.delete("hosts/gone", 404)
-    either.delete(f"streams/{doomed[0].id}", 404)
+        assert collector.delete(f"streams/{stream.id}").json() == {"deleted_streams": 1}
+    assert collector.delete("hosts/gone").json() == {"deleted_streams": 3}
+    assert answers(collector) == answers(never) and list(collector.hosts()) == ["web-1"]
+    collector.delete("hosts/gone", 404)
+    collector.delete(f"streams/{doomed[0].id}", 404)
 
-    either.compact()
+    collector.compact()
     never.compact()
-    assert answers(either) == answers(never)
-    assert run(either, "SELECT name FROM objects WHERE has_dead_data = 1") == []
-    assert stored_bytes(either) < stored_bytes(never) + 2000 * 4  # less than one chunk of noise
-    either.stop()
-    either.command("--verify").wait()
+    assert answers(collector) == answers(never)
+    assert run(collector, "SELECT name FROM objects WHERE has_dead_data = 1") == []
+    assert stored_bytes(collector) < stored_bytes(never) + 2000 * 4  # less than one chunk of noise
+    collector.stop()
+    collector.command("--verify").wait()
 
 
 def test_the_next_stream_inherits_nothing_with_a_row_number(collector):
