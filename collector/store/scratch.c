@@ -1,5 +1,7 @@
 #include "collector/store/scratch.h"
 
+#include <fcntl.h>
+
 #include "collector/store/store_private.h"
 #include "shared/files.h"
 
@@ -105,6 +107,15 @@ bool scratch_file_read(ScratchFile *file, uint64_t page, size_t offset, void *ou
 
 	return page >> 32 == file->generation &&
 	       pread(file->fd, out, size, position_of(page) + (off_t)offset) == (ssize_t)size;
+}
+
+void scratch_file_prefetch(ScratchFile *file, uint64_t page)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&file->lock);
+
+	if (page >> 32 == file->generation)
+		(void)posix_fadvise(file->fd, position_of(page), SCRATCH_PAGE_SIZE,
+				    POSIX_FADV_WILLNEED);
 }
 
 void scratch_file_release(ScratchFile *file, uint64_t page)

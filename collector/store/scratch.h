@@ -22,5 +22,8 @@ bool scratch_file_put(ScratchFile *file, struct span bytes, uint64_t *page);
 /* False if the page is gone. */
 bool scratch_file_read(ScratchFile *file, uint64_t page, size_t offset, void *out, size_t size);
 
+/* Starts to fetch a page from the disk, since a large file does not stay in the page cache. */
+void scratch_file_prefetch(ScratchFile *file, uint64_t page);
+
 /* Lets another page take its place. */
 void scratch_file_release(ScratchFile *file, uint64_t page);

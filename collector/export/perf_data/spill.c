@@ -202,6 +202,8 @@ static const uint8_t *read_pages(Spill *spill, struct spill_run *run, size_t siz
 		size_t offset = run->offset % SCRATCH_PAGE_SIZE;
 		size_t piece = MIN(size - done, SCRATCH_PAGE_SIZE - offset);
 
+		if (offset == 0 && page + 1 < page_count(run->size))
+			scratch_file_prefetch(spill->file, run->pages[page + 1]);
 		if (!scratch_file_read(spill->file, run->pages[page], offset, out + done, piece))
 			return NULL;
 		done += piece;
