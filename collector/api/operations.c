@@ -26,6 +26,7 @@ struct error *route_compact(struct service *service, Request *request)
 
 	TRY(store_compact(service->store, &chunks));
 	TRY(rollups_update(service->rollups));
+	TRY(store_compact_again(service->store, &chunks));
 	request_reply_json(request, 200, json_pack("{so}", "compacted_chunks", json_count(chunks)));
 	return NULL;
 }

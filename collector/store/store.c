@@ -264,3 +264,14 @@ struct error *store_compact(Store *store, uint64_t *chunks)
 	log_as_warning(sweep(store, true));
 	return catalog_vacuum(store->catalog);
 }
+
+struct error *store_compact_again(Store *store, uint64_t *chunks)
+{
+	uint64_t more = 0;
+
+	TRY(compactor_run_all(store->compactor, &more));
+	*chunks += more;
+	if (store->lease)
+		log_as_warning(lease_renew(store->lease) ?: retired_delete(store));
+	return NULL;
+}

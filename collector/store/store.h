@@ -123,3 +123,6 @@ struct error *store_verify(Catalog *catalog, Objects *objects);
 
 /* Runs retention, all compaction and a sweep now. *chunks counts those that left packs. */
 struct error *store_compact(Store *store, uint64_t *chunks);
+
+/* After rolling up, more segments agree in that and can be merged. It adds to *chunks. */
+struct error *store_compact_again(Store *store, uint64_t *chunks);

@@ -36,6 +36,7 @@ unit_tests = {
   's3': collector_dep,
   'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
+  'shards': collector_dep,
   'server': [collector_dep, dependency('libcurl')],
   'source_names': [agent_dep, collector_dep],
   'spool': agent_dep,

@@ -150,6 +150,7 @@ def test_segments_that_are_rolled_up_merge_among_themselves(collector):
             list(pool.map(lambda stream: [stream.send(collector, first + 2 * number)
                                           for number in range(64)], streams))
         collector.compact()
+        assert segments() == [(1,)]
     streams[0].send(collector, 1)
     collector.compact()
     assert segments() == [(0,), (1,)]
