@@ -181,8 +181,10 @@ static size_t write_index_of(SegmentWriter *writer, Rollup *rollup, bool with_ro
 /* Writes the rollup's rows, and then an index of the blocks so far. Returns the index's size. */
 static size_t write_index(SegmentWriter *writer, Rollup *rollup, uint64_t *position)
 {
-	/* Where few stacks repeat, rows would be no quicker to read than the samples. */
-	bool with_rows = !writer->for_sums && rollup_row_count(rollup) < rollup_samples(rollup) / 2;
+	/* Where few stacks repeat, rows would be little quicker to read than a run's blocks. */
+	bool with_rows =
+		!writer->for_sums &&
+		(rollup != writer->rollup || rollup_row_count(rollup) < rollup_samples(rollup) / 3);
 	size_t size = write_index_of(writer, rollup, with_rows, writer->extents, position);
 
 	g_array_set_size(writer->extents, 0);

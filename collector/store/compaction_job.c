@@ -432,7 +432,7 @@ struct error *compaction_job_run(Store *store, GArray *sources, JobSlot *slot,
 		error_free(err);
 		err = try_job(store, sources, slot, outcome, &damaged);
 	}
-	if (!damaged)
+	if (!err || !damaged)
 		return g_steal_pointer(&err);
 
 	/* A source that retention has just removed reads as damaged too, and this finds it gone. */
