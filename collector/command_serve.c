@@ -10,6 +10,7 @@
 #include "collector/store/allocator.h"
 #include "collector/store/data_directory.h"
 #include "collector/store/store.h"
+#include "collector/sums/sums_segment.h"
 #include "collector/symbols/fetcher.h"
 #include "collector/symbols/symbols.h"
 #include "shared/log.h"
@@ -22,15 +23,18 @@ enum {
 static struct error *service_start(struct service *service, const CollectorSettings *settings)
 {
 	uint64_t symbol_memory = settings->memory / SYMBOLS_SHARE_OF_MEMORY;
+	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
+
 	const struct store_options store = {
 		.directory = settings->data,
 		.has_remote = remote_is_used(&settings->remote),
 		.retain_ns = settings->retain_ns,
+		.retain_sums_ns = settings->retain_sums_ns,
+		.sums_maker = sums_maker_with(service->symbols),
 		.max_disk = settings->max_disk,
 		.memory = settings->memory - symbol_memory,
 	};
 	TRY(store_open(service->catalog, service->objects, &store, &service->store));
-	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
 	if (settings->debuginfod_urls)
 		symbols_use_servers(service->symbols, service->store);
 	service->rollups = rollups_new(

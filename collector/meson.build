@@ -18,6 +18,7 @@ protoc = [
 subdir('api')
 subdir('http')
 subdir('export')
+subdir('sums')
 subdir('rollups')
 subdir('query')
 subdir('ingest')

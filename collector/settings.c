@@ -21,6 +21,7 @@ enum option_id {
 	OPTION_DATA,
 	OPTION_LISTEN,
 	OPTION_RETAIN,
+	OPTION_RETAIN_SUMS,
 	OPTION_MAX_DISK,
 	OPTION_MEMORY,
 	OPTION_CATALOG,
@@ -51,7 +52,8 @@ static const struct option_spec options[] = {
 	{ "data", NULL, "DIR", "keep everything here; created if need be", OPTION_DATA },
 	{ "listen", NULL, "HOST:PORT", "port 0 picks a free one (" DEFAULT_LISTEN ")", OPTION_LISTEN },
 	{ "retain", NULL, "DURATION", "remove samples this long after they arrive (30d)", OPTION_RETAIN },
-	{ "max-disk", NULL, "SIZE", "remove the oldest samples to keep DIR under this", OPTION_MAX_DISK },
+	{ "retain-sums", NULL, "DURATION", "keep their sums by hour this long (as --retain)", OPTION_RETAIN_SUMS },
+	{ "max-disk", NULL, "SIZE", "keep DIR under this: the oldest samples go, then sums", OPTION_MAX_DISK },
 	{ "memory", NULL, "SIZE", "for queries, compaction and symbols together (384M)", OPTION_MEMORY },
 	{ "catalog", NULL, "postgresql://...", "keep the catalog in PostgreSQL, which many collectors can share", OPTION_CATALOG },
 	{ "objects", NULL, "s3://BUCKET/PREFIX", "keep samples and symbols in S3; see the AWS_* variables", OPTION_OBJECTS },
@@ -180,6 +182,8 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return listen_address_parse(value, &settings->address);
 	case OPTION_RETAIN:
 		return set_seconds(&settings->retain_ns, value, INT64_MAX);
+	case OPTION_RETAIN_SUMS:
+		return set_seconds(&settings->retain_sums_ns, value, INT64_MAX);
 	case OPTION_MAX_DISK:
 		return set_size(&settings->max_disk, value, DISK_MIN);
 	case OPTION_MEMORY:
@@ -264,6 +268,12 @@ static struct error *check_combination(const CollectorSettings *settings)
 		return error_new(ERROR_USAGE, "--migrate needs both --catalog and --objects");
 	if (settings->command != COMMAND_SERVE)
 		return NULL;
+	if (settings->retain_sums_ns && settings->retain_sums_ns < settings->retain_ns)
+		return error_new(
+			ERROR_USAGE,
+			"--retain-sums is shorter than --retain, which is %" G_GINT64_FORMAT
+			"s; both count from a sample's arrival, so raise the one or lower the other",
+			settings->retain_ns / NS_PER_SECOND);
 	if (!settings->certificate_path != !settings->key_path)
 		return error_new(ERROR_USAGE, "--tls-cert and --tls-key go together");
 	if (settings->tokens_path && settings->no_auth)

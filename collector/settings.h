@@ -24,7 +24,8 @@ typedef struct collector_settings {
 	struct listen_address address;
 
 	int64_t retain_ns;
-	uint64_t max_disk; /* 0 for no limit */
+	int64_t retain_sums_ns; /* 0 for as long as retain_ns */
+	uint64_t max_disk;      /* 0 for no limit */
 	uint64_t memory;
 	struct remote_options remote;
 

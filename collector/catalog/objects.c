@@ -50,6 +50,14 @@ GArray *stored_runs_new(void)
 	return runs;
 }
 
+void stored_run_extend(struct stored_run *run, const struct stored_run *next)
+{
+	run->last_sequence = next->last_sequence;
+	run->start_ns = MIN(run->start_ns, next->start_ns);
+	run->end_ns = MAX(run->end_ns, next->end_ns);
+	put_span(run->digests, span_of_array(next->digests));
+}
+
 uint64_t run_first_digest(struct span digests)
 {
 	struct cursor list = cursor_over(digests);

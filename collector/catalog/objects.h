@@ -71,6 +71,9 @@ static inline struct stored_object *stored_object_at(const GArray *objects, unsi
 /* The sum of their sizes. */
 uint64_t stored_objects_size(const GArray *objects);
 
+/* Adds the chunks of next, which follow those of run. */
+void stored_run_extend(struct stored_run *run, const struct stored_run *next);
+
 /* The digest of a run's first chunk. */
 uint64_t run_first_digest(struct span digests);
 

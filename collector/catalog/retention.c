@@ -84,6 +84,7 @@ static struct error *take_range(void *ranges, const struct sql_value *row)
 		.labels = g_ref_string_new_intern(row[2].text),
 		.start_ns = row[3].integer,
 		.end_ns = row[4].integer,
+		.kind = row[5].integer ? EXPIRED_TO_SUMS : EXPIRED_WHOLLY,
 	};
 
 	g_array_append_val(ranges, range);
@@ -92,23 +93,19 @@ static struct error *take_range(void *ranges, const struct sql_value *row)
 
 struct error *catalog_load_expired_ranges(Transaction *transaction, GArray *ranges)
 {
-	return transaction_run(transaction,
-			       "SELECT id, host, labels, start_ns, end_ns FROM expired_ranges",
-			       SQL_NO_ARGS, take_range, ranges);
+	return transaction_run(
+		transaction, "SELECT id, host, labels, start_ns, end_ns, kind FROM expired_ranges",
+		SQL_NO_ARGS, take_range, ranges);
 }
 
 #define SELECT_NEW_RANGES(table)                                                                   \
-	"SELECT 0, hosts.name, labels, " table ".start_ns, " table ".end_ns FROM " table           \
+	"SELECT 0, hosts.name, labels, " table ".start_ns, " table ".end_ns, 0 FROM " table        \
 	" JOIN streams ON streams.id = stream JOIN hosts ON hosts.id = streams.host "
 
-struct error *catalog_list_object_times(Transaction *transaction, const GArray *objects,
-					GArray *ranges)
+struct error *catalog_list_object_times(Transaction *transaction, int64_t object, GArray *ranges)
 {
-	for (unsigned i = 0; i < objects->len; i++)
-		TRY(transaction_run(transaction, SELECT_NEW_RANGES("runs") "WHERE object = $1",
-				    SQL_ARGS(SQL_INT(stored_object_at(objects, i)->id)), take_range,
-				    ranges));
-	return NULL;
+	return transaction_run(transaction, SELECT_NEW_RANGES("runs") "WHERE object = $1",
+			       SQL_ARGS(SQL_INT(object)), take_range, ranges);
 }
 
 struct error *catalog_list_tombstone_times(Transaction *transaction, int64_t before_ns,
@@ -125,12 +122,13 @@ static struct error *save_range(Transaction *transaction, const struct range_edi
 				    SQL_ARGS(SQL_INT(range->id)), NULL, NULL));
 	if (range->removed || (range->id && !range->changed))
 		return NULL;
-	return transaction_run(
-		transaction,
-		"INSERT INTO expired_ranges (host, labels, start_ns, end_ns) VALUES ($1, $2, $3, $4)",
-		SQL_ARGS(SQL_TEXT(range->host), SQL_TEXT(range->labels), SQL_INT(range->start_ns),
-			 SQL_INT(range->end_ns)),
-		NULL, NULL);
+	return transaction_run(transaction,
+			       "INSERT INTO expired_ranges (host, labels, start_ns, end_ns, kind)"
+			       " VALUES ($1, $2, $3, $4, $5)",
+			       SQL_ARGS(SQL_TEXT(range->host), SQL_TEXT(range->labels),
+					SQL_INT(range->start_ns), SQL_INT(range->end_ns),
+					SQL_INT(range->kind)),
+			       NULL, NULL);
 }
 
 struct error *catalog_save_expired_ranges(Transaction *transaction, const GArray *ranges)
@@ -138,6 +136,30 @@ struct error *catalog_save_expired_ranges(Transaction *transaction, const GArray
 	for (unsigned i = 0; i < ranges->len; i++)
 		TRY(save_range(transaction, &g_array_index(ranges, struct range_edit, i)));
 	return NULL;
+}
+
+/* $1 and $2 are the ends of a time. */
+#define RUNS_OF_SUMS                                                                               \
+	" FROM streams JOIN hosts ON hosts.id = streams.host JOIN runs ON stream = streams.id"     \
+	" LEFT JOIN objects ON objects.id = object WHERE level + 0 = 3"                            \
+	" AND streams.end_ns >= $1 AND streams.start_ns <= $2 AND runs.end_ns >= $1 AND runs.start_ns <= $2"
+#define OF_HOST " AND hosts.name = $3 AND labels = $4"
+
+struct error *catalog_get_start_of_sums(Transaction *transaction, const struct range_edit *range,
+					bool earliest, int64_t *start_ns)
+{
+	static const char *const statements[2][2] = {
+		{ "SELECT runs.start_ns" RUNS_OF_SUMS " LIMIT 1",
+		  "SELECT MIN(runs.start_ns)" RUNS_OF_SUMS },
+		{ "SELECT runs.start_ns" RUNS_OF_SUMS OF_HOST " LIMIT 1",
+		  "SELECT MIN(runs.start_ns)" RUNS_OF_SUMS OF_HOST },
+	};
+	struct sql_value values[] = { SQL_INT(range->start_ns), SQL_INT(range->end_ns),
+				      SQL_TEXT(range->host), SQL_TEXT(range->labels) };
+	bool has_host = *range->host;
+
+	return transaction_get(transaction, statements[has_host][earliest],
+			       (struct sql_arguments){ values, has_host ? 4 : 2 }, start_ns);
 }
 
 struct error *catalog_has_active_stream(Transaction *transaction, int64_t now_ns, bool *found)

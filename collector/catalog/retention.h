@@ -43,12 +43,18 @@ GArray *range_edits_new(void);
 struct error *catalog_load_expired_ranges(Transaction *transaction, GArray *ranges);
 
 /* These two give the times of data that is about to be removed, as new ranges. */
-struct error *catalog_list_object_times(Transaction *transaction, const GArray *objects,
-					GArray *ranges);
+struct error *catalog_list_object_times(Transaction *transaction, int64_t object, GArray *ranges);
 struct error *catalog_list_tombstone_times(Transaction *transaction, int64_t before_ns,
 					   GArray *ranges);
 
 struct error *catalog_save_expired_ranges(Transaction *transaction, const GArray *ranges);
+
+/*
+ * The start of a run in a sums segment that has the range's host and labels, and touches its time:
+ * of the earliest, or more quickly of any. It leaves *start_ns as it is if there is none.
+ */
+struct error *catalog_get_start_of_sums(Transaction *transaction, const struct range_edit *range,
+					bool earliest, int64_t *start_ns);
 
 /* Whether an unfinished stream has sent a chunk lately: within three times its cut_ns. */
 struct error *catalog_has_active_stream(Transaction *transaction, int64_t now_ns, bool *found);

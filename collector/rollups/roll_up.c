@@ -156,15 +156,16 @@ static struct error *add_piece(Roller *work, const struct block_extent *extent, 
 	TRY(rollup_source_read(source, extent->position, extent->columns_size));
 	rollup_source_copy_sidebands(source, rollup);
 	for (unsigned i = 0, row = 0; i < source->index->groups->len; i++) {
-		struct rollup_group group =
-			g_array_index(source->index->groups, struct rollup_group, i);
+		const struct rollup_group *stored =
+			&g_array_index(source->index->groups, struct rollup_group, i);
+		struct rollup_group group = *stored;
 		unsigned past = row + group.rows;
 
 		for (group.rows = 1; row < past; row++) {
 			struct stack_sum *sum = &g_array_index(source->rows, struct stack_sum, row);
 
 			group.idle = work->idle_classifier &&
-				     idle_classifier_is_idle_sum(work->idle_classifier, group.comm,
+				     idle_classifier_is_idle_sum(work->idle_classifier, stored,
 								 sum->stack);
 			rollup_source_copy_rows(source, group, sum, rollup);
 		}

@@ -13,7 +13,7 @@ struct rollup_group {
 	uint32_t stacks_cut;   /* see misc_cut_code() */
 	uint64_t samples, period;
 	uint32_t rows; /* how many of the rows belong to this group */
-	uint32_t idle; /* 1 for samples of idle CPUs. Only rollup files tell them apart. */
+	uint32_t idle; /* 1 for samples of idle CPUs. Only rollup files and pieces tell. */
 };
 
 struct stack_sum {

@@ -4,9 +4,11 @@
  */
 #include "collector/catalog/retention.h"
 #include "collector/store/store_private.h"
+#include "shared/lower_bound.h"
 
 enum {
-	/* For one host and set of labels. Beyond it, the ranges that are nearest become one. */
+	/* For one host, set of labels and kind. Beyond it, the ranges that are nearest become one.
+	 */
 	RANGES_PER_HOST = 8,
 	/* Beyond these, the oldest ranges become one that names no host. */
 	ROWS_MAX = 50000,
@@ -21,7 +23,7 @@ static struct range_edit *range_at(const GArray *ranges, unsigned index)
 
 static bool same_host(const struct range_edit *a, const struct range_edit *b)
 {
-	return a->host == b->host && a->labels == b->labels;
+	return a->host == b->host && a->labels == b->labels && a->kind == b->kind;
 }
 
 static int compare_by_host(const void *first, const void *second)
@@ -30,7 +32,7 @@ static int compare_by_host(const void *first, const void *second)
 	const struct range_edit *b = second;
 
 	if (!same_host(a, b))
-		return strcmp(a->host, b->host) ?: strcmp(a->labels, b->labels);
+		return strcmp(a->host, b->host) ?: strcmp(a->labels, b->labels) ?: (int)a->kind - (int)b->kind;
 	return (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
 }
 
@@ -98,12 +100,13 @@ static void join_by_host(GArray *ranges, unsigned rows_max)
 /* Host names come and go for ever, as in a cluster that scales. */
 static void join_oldest(GArray *ranges, unsigned rows_max)
 {
-	struct range_edit *nameless = NULL;
+	struct range_edit *oldest[EXPIRED_KINDS] = { NULL };
 	unsigned rows = 0;
 
 	g_array_sort(ranges, compare_newest_first);
 	for (unsigned i = 0; i < ranges->len; i++) {
 		struct range_edit *range = range_at(ranges, i);
+		struct range_edit *nameless = oldest[range->kind];
 
 		if (range->removed || ++rows < rows_max)
 			continue;
@@ -114,7 +117,7 @@ static void join_oldest(GArray *ranges, unsigned rows_max)
 			nameless->host = g_ref_string_new_intern("");
 			nameless->labels = g_ref_string_new_intern("{}");
 		} else {
-			nameless = range;
+			oldest[range->kind] = range;
 		}
 	}
 }
@@ -133,11 +136,15 @@ static struct error *add_ranges(Store *store, Transaction *transaction, GArray *
 }
 
 struct error *expired_ranges_add_objects(Store *store, Transaction *transaction,
-					 const GArray *objects)
+					 const GArray *objects, enum expired_kind kind)
 {
 	g_autoptr(GArray) ranges = range_edits_new();
 
-	TRY(catalog_list_object_times(transaction, objects, ranges));
+	for (unsigned i = 0; i < objects->len; i++)
+		TRY(catalog_list_object_times(transaction, stored_object_at(objects, i)->id,
+					      ranges));
+	for (unsigned i = 0; i < ranges->len; i++)
+		range_at(ranges, i)->kind = kind;
 	return add_ranges(store, transaction, ranges);
 }
 
@@ -148,4 +155,87 @@ struct error *expired_ranges_add_tombstones(Store *store, Transaction *transacti
 
 	TRY(catalog_list_tombstone_times(transaction, before_ns, ranges));
 	return add_ranges(store, transaction, ranges);
+}
+
+static bool sorts_before(const void *range, const void *key)
+{
+	return compare_by_host(range, key) < 0;
+}
+
+/* The latest end of those in gone, which is sorted, that touch the range. INT64_MIN if none does.
+ */
+static int64_t find_cut(const GArray *gone, const struct range_edit *range)
+{
+	struct range_edit key = { .host = range->host,
+				  .labels = range->labels,
+				  .start_ns = INT64_MIN };
+	int64_t cut = INT64_MIN;
+
+	for (unsigned i = *range->host ? lower_bound(gone, sizeof(key), &key, sorts_before) : 0;
+	     i < gone->len && (!*range->host || same_host(range_at(gone, i), &key)); i++) {
+		if (range_at(gone, i)->start_ns <= range->end_ns &&
+		    range_at(gone, i)->end_ns >= range->start_ns)
+			cut = MAX(cut, range_at(gone, i)->end_ns);
+	}
+	return cut;
+}
+
+/* Data goes in order of arrival, so sums that came late may be left before the cut. */
+static struct error *trim(Transaction *transaction, struct range_edit *range, int64_t cut_ns)
+{
+	struct range_edit part = *range;
+	int64_t start_ns = INT64_MAX;
+
+	part.end_ns = MIN(cut_ns, range->end_ns);
+	TRY(catalog_get_start_of_sums(transaction, &part, true, &start_ns));
+	if (start_ns == INT64_MAX && cut_ns < range->end_ns) {
+		part.start_ns = cut_ns + 1;
+		part.end_ns = range->end_ns;
+		TRY(catalog_get_start_of_sums(transaction, &part, false, &start_ns));
+		start_ns = start_ns == INT64_MAX ? INT64_MAX : part.start_ns;
+	}
+	range->removed = start_ns == INT64_MAX;
+	range->changed = start_ns > range->start_ns;
+	range->start_ns = MAX(range->start_ns, start_ns);
+	return NULL;
+}
+
+struct error *expired_ranges_trim_sums(Transaction *transaction, GArray *gone)
+{
+	g_autoptr(GArray) ranges = range_edits_new();
+
+	if (gone->len == 0)
+		return NULL;
+	g_array_sort(gone, compare_by_host);
+	TRY(catalog_load_expired_ranges(transaction, ranges));
+	for (unsigned i = 0; i < ranges->len; i++) {
+		struct range_edit *range = range_at(ranges, i);
+		int64_t cut_ns = range->kind == EXPIRED_TO_SUMS ? find_cut(gone, range) : INT64_MIN;
+
+		if (cut_ns != INT64_MIN)
+			TRY(trim(transaction, range, cut_ns));
+	}
+	return catalog_save_expired_ranges(transaction, ranges);
+}
+
+struct error *expired_ranges_drop_deleted_sums(Transaction *transaction, const GArray *objects)
+{
+	g_autoptr(GArray) ranges = range_edits_new();
+	bool any = false;
+
+	for (unsigned i = 0; i < objects->len; i++)
+		any |= stored_object_at(objects, i)->level == LEVEL_SUMS &&
+		       stored_object_at(objects, i)->has_dead_data;
+	if (any)
+		TRY(catalog_load_expired_ranges(transaction, ranges));
+	for (unsigned i = 0; i < ranges->len; i++) {
+		struct range_edit *range = range_at(ranges, i);
+		int64_t start_ns = INT64_MAX;
+
+		if (range->kind != EXPIRED_TO_SUMS)
+			continue;
+		TRY(catalog_get_start_of_sums(transaction, range, false, &start_ns));
+		range->removed = start_ns == INT64_MAX;
+	}
+	return catalog_save_expired_ranges(transaction, ranges);
 }

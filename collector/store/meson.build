@@ -23,5 +23,7 @@ collector_sources += files(
   'space.c',
   'store.c',
   'stored_object.c',
+  'sums.c',
+  'sums_job.c',
   'verify.c',
 )

@@ -1,6 +1,6 @@
 /*
  * Removes the data that arrived first, when it is too old or its space is needed, and then the
- * symbol files that no segment refers to.
+ * symbol files that no segment refers to. sums.c first keeps what it can as sums.
  */
 #include <inttypes.h>
 
@@ -21,22 +21,36 @@ enum {
 	REMOVAL_BATCH = 256,
 	REMOVAL_BATCH_BYTES = 64 << 20,
 	REMOVAL_COMMIT_ROOM = 512 << 10,
+	/* Rollup files keep the sums of removed data for a while. Beyond this part they go first.
+	 */
+	ROLLUPS_SHARE_MAX = 2,
 };
 
 struct removal {
-	bool settled_only; /* for --max-disk: removing a pack would lose much and gain little */
+	const char *reason;
+	enum object_kind kind;
+	int64_t before_ns;
+	uint64_t wanted_bytes;
+	/* These are filled in. */
 	bool conflicted;
-	uint64_t objects, bytes, samples;
+	uint64_t objects, bytes, samples, summed_samples;
 	int64_t last_arrival;
 };
 
 static struct error *remove_rows(Store *store, Transaction *transaction, const GArray *objects)
 {
-	TRY(expired_ranges_add_objects(store, transaction, objects));
-	for (unsigned i = 0; i < objects->len; i++)
-		TRY(catalog_expire_object(transaction, stored_object_at(objects, i),
-					  catalog_now(store->catalog, NULL)));
-	return NULL;
+	g_autoptr(GArray) times_of_sums = range_edits_new();
+
+	TRY(expired_ranges_drop_deleted_sums(transaction, objects));
+	TRY(expired_ranges_add_objects(store, transaction, objects, EXPIRED_WHOLLY));
+	for (unsigned i = 0; i < objects->len; i++) {
+		const struct stored_object *object = stored_object_at(objects, i);
+
+		if (object->level == LEVEL_SUMS)
+			TRY(catalog_list_object_times(transaction, object->id, times_of_sums));
+		TRY(catalog_expire_object(transaction, object, catalog_now(store->catalog, NULL)));
+	}
+	return expired_ranges_trim_sums(transaction, times_of_sums);
 }
 
 static struct error *commit_then_delete(Store *store, const GArray *objects)
@@ -95,27 +109,33 @@ static struct error *remove_objects(Store *store, const GArray *objects)
 	return err;
 }
 
-static struct error *list_oldest(Store *store, int64_t before_ns, bool settled_only,
-				 GArray *objects)
+static struct error *list_oldest(Store *store, const struct removal *removal, GArray *objects)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
-	return catalog_list_oldest_objects(
-		transaction, before_ns, settled_only ? OBJECTS_SETTLED_SAMPLES : OBJECTS_WITH_RUNS,
-		REMOVAL_BATCH, objects);
+	return catalog_list_oldest_objects(transaction, removal->before_ns, removal->kind,
+					   REMOVAL_BATCH, objects);
 }
 
-/* Removes what arrived before before_ns, oldest first, until bytes are gone. */
-static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t bytes,
-				   struct removal *removal)
+static void count_removed(struct removal *removal, const struct stored_object *object)
 {
-	while (removal->bytes < bytes) {
+	removal->objects++;
+	removal->bytes += object->size;
+	*(object->level == LEVEL_SUMS ? &removal->summed_samples : &removal->samples) +=
+		object->samples;
+	removal->last_arrival = object->last_arrival;
+}
+
+/* Removes what arrived before before_ns, oldest first, until the wanted bytes are gone. */
+static struct error *remove_oldest(Store *store, struct removal *removal)
+{
+	while (removal->bytes < removal->wanted_bytes) {
 		g_autoptr(GArray) objects = stored_objects_new();
-		uint64_t wanted = MIN(bytes - removal->bytes, REMOVAL_BATCH_BYTES);
+		uint64_t wanted = MIN(removal->wanted_bytes - removal->bytes, REMOVAL_BATCH_BYTES);
 		unsigned count = 0;
 
-		TRY(list_oldest(store, before_ns, removal->settled_only, objects));
+		TRY(list_oldest(store, removal, objects));
 		for (uint64_t chosen = 0; count < objects->len && chosen < wanted;)
 			chosen += stored_object_at(objects, count++)->size;
 		if (count == 0)
@@ -126,33 +146,35 @@ static struct error *remove_oldest(Store *store, int64_t before_ns, uint64_t byt
 		if (err && err->code != ERROR_CONFLICT)
 			return g_steal_pointer(&err);
 		/* The caller has to measure the space again. */
-		if (err && removal->settled_only) {
+		if (err && removal->wanted_bytes != UINT64_MAX) {
 			removal->conflicted = true;
 			break;
 		}
-		for (unsigned i = 0; !err && i < count; i++) {
-			const struct stored_object *object = stored_object_at(objects, i);
-
-			removal->objects++;
-			removal->bytes += object->size;
-			removal->samples += object->samples;
-			removal->last_arrival = object->last_arrival;
-		}
+		for (unsigned i = 0; !err && i < count; i++)
+			count_removed(removal, stored_object_at(objects, i));
 	}
 	return NULL;
 }
 
-static struct error *remove_and_log(Store *store, const char *reason, int64_t before_ns,
-				    uint64_t bytes, struct removal *removal)
+static struct error *remove_and_log(Store *store, struct removal *removal)
 {
-	struct error *err = remove_oldest(store, before_ns, bytes, removal);
+	struct error *err = remove_oldest(store, removal);
 
-	if (removal->objects) {
-		g_autofree char *until = format_time(removal->last_arrival);
-		log_info("%s: removed %" PRIu64 " samples that arrived up to %s (%" PRIu64
-			 " bytes in %" PRIu64 " objects)",
-			 reason, removal->samples, until, removal->bytes, removal->objects);
-	}
+	if (!removal->objects)
+		return err;
+
+	g_autofree char *until = format_time(removal->last_arrival);
+	g_autoptr(GString) what = g_string_new(NULL);
+	if (removal->samples || !removal->summed_samples)
+		g_string_append_printf(what, "%" PRIu64 " samples%s", removal->samples,
+				       removal->summed_samples ? " and " : "");
+	if (removal->summed_samples)
+		g_string_append_printf(what, "the sums of %" PRIu64 " samples",
+				       removal->summed_samples);
+	g_string_append_printf(what, " that arrived up to %s", until);
+	log_info("%s: removed %s (%" PRIu64 " bytes in %" PRIu64 " objects)", removal->reason,
+		 removal->kind == OBJECTS_ROLLUPS ? "rollup files" : what->str, removal->bytes,
+		 removal->objects);
 	return err;
 }
 
@@ -273,23 +295,74 @@ static struct error *remove_unused_symbols(Store *store, int64_t before_ns)
 
 struct error *retention_expire(Store *store)
 {
+	const struct store_options *options = &store->options;
 	int64_t now_ns = catalog_now(store->catalog, NULL);
-	int64_t before_ns = now_ns - store->options.retain_ns;
-	struct removal removal = { 0 };
+	struct removal removal = { options->retain_sums_ns > options->retain_ns ? "--retain-sums"
+										: "--retain",
+				   OBJECTS_WITH_RUNS, now_ns - options->retain_sums_ns,
+				   UINT64_MAX };
 
-	TRY(remove_and_log(store, "--retain", before_ns, UINT64_MAX, &removal));
-	TRY(expire_streams(store, now_ns, before_ns));
-	TRY(remove_unused_symbols(store, before_ns));
+	TRY(remove_and_log(store, &removal));
+	TRY(expire_streams(store, now_ns, removal.before_ns));
+	TRY(remove_unused_symbols(store, now_ns - options->retain_ns));
 	return removal.objects ? catalog_vacuum(store->catalog) : NULL;
 }
 
-struct error *retention_remove_oldest(Store *store, uint64_t bytes, bool *removed)
+/* On a full disk only a larger removal finds room for its commit. */
+static struct error *remove_unsummed(Store *store, const struct sums_step *step)
 {
-	struct removal removal = { .settled_only = true };
+	struct removal first = { step->reason, step->kind, step->last_arrival + 1, 1 };
+	struct removal more = { step->reason, step->kind, step->due_ns, REMOVAL_COMMIT_ROOM };
+	g_autoptr(Error) err = remove_and_log(store, &first);
 
-	TRY(remove_and_log(store, "--max-disk", INT64_MAX, bytes, &removal));
-	*removed = removal.objects || removal.conflicted;
+	return err && err->code == ERROR_NO_SPACE ? remove_and_log(store, &more)
+						  : g_steal_pointer(&err);
+}
+
+struct error *retention_follow_sums(Store *store, const struct sums_step *step, bool *progress)
+{
+	*progress = step->result != SUMS_MUST_WAIT;
+	if (step->result == SUMS_LACK_ROOM)
+		return remove_and_log(
+			store, &(struct removal){ "--max-disk", OBJECTS_SUMS, INT64_MAX, 1 });
+	if (step->result == SUMS_GIVEN_UP)
+		TRY(remove_unsummed(store, step));
+	else if (step->result != SUMS_WRITTEN)
+		return NULL;
+	return remove_unused_symbols(store, step->last_arrival);
+}
+
+static struct error *rollups_crowd_out_data(Store *store, bool *crowding)
+{
+	g_autoptr(Transaction) transaction = NULL;
+	struct object_totals totals = { 0 };
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	TRY(catalog_get_object_totals(transaction, &totals));
+	*crowding = (uint64_t)totals.rollup_bytes > store->sample_capacity / ROLLUPS_SHARE_MAX;
+	return NULL;
+}
+
+struct error *retention_make_room(Store *store, uint64_t bytes, bool *progress)
+{
+	static const enum object_kind order[] = { OBJECTS_SUMS, OBJECTS_SETTLED_SAMPLES,
+						  OBJECTS_ROLLUPS };
+	struct removal removal = { "--max-disk", .before_ns = INT64_MAX, .wanted_bytes = bytes };
+	struct sums_step step = { SUMS_NOTHING_TO_DO };
+	bool crowding = false;
+
+	TRY(rollups_crowd_out_data(store, &crowding));
+	if (!crowding)
+		TRY(sums_make_room(store, bytes, &step));
+	if (step.result != SUMS_NOTHING_TO_DO)
+		return retention_follow_sums(store, &step, progress);
+	*progress = false;
+	for (size_t i = 0; !*progress && i < G_N_ELEMENTS(order); i++) {
+		removal.kind = crowding ? OBJECTS_ROLLUPS : order[i];
+		TRY(remove_and_log(store, &removal));
+		*progress = removal.objects || removal.conflicted;
+	}
 	if (removal.conflicted)
 		return NULL;
-	return remove_unused_symbols(store, *removed ? removal.last_arrival : INT64_MAX);
+	return remove_unused_symbols(store, *progress ? removal.last_arrival : INT64_MAX);
 }

@@ -264,10 +264,7 @@ static struct error *write_run(SegmentBuilder *builder, const struct stored_run 
 
 		TRY(builder->decoder ? copy_chunk(builder, old) : copy_blocks(builder, old));
 		TRY(report_memory(builder, 0));
-		run->last_sequence = old->last_sequence;
-		run->start_ns = MIN(run->start_ns, old->start_ns);
-		run->end_ns = MAX(run->end_ns, old->end_ns);
-		put_span(run->digests, span_of_array(old->digests));
+		stored_run_extend(run, old);
 	} while (++*next < past && run_continues(run, *next) &&
 		 !segment_writer_run_is_full(builder->writer));
 	return segment_writer_end_run(builder->writer, &run->position, &run->size);

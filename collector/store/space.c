@@ -6,6 +6,9 @@
  * take at most a third of what is free, so that compaction and symbol files always find room, and
  * ingest waits beyond that. A full file system never makes retention remove anything, because
  * another program may have filled it.
+ *
+ * Sums are written before the samples that they replace can go. So the room for one sums segment
+ * counts as taken for every other write.
  */
 #include <errno.h>
 #include <fts.h>
@@ -23,6 +26,8 @@ enum {
 	WORKING_SHARE = 64,
 	/* A removal frees this much more, so that the next write does not need another. */
 	EXTRA_SHARE = 32,
+	/* No segment is made larger. */
+	SUMS_ROOM_SHARE = 16,
 	POLL_US = 100000,
 	/* Other collectors fill the same space, unseen until the next measurement. */
 	SHARED_MEASURE_US = G_USEC_PER_SEC,
@@ -31,9 +36,18 @@ enum {
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FTS, fts_close)
 
+/* What writing an object of this size takes until it is committed. */
+static int64_t cost_of(const Store *store, enum space_use use, uint64_t size)
+{
+	uint64_t moving = use == SPACE_PACK ? 0 : MIN(size, OBJECT_MOVE_STEP);
+
+	return (int64_t)(store->options.has_remote ? size : size + moving + CATALOG_GROWTH);
+}
+
 struct listed_bytes {
 	int64_t packs, segments; /* a damaged pack stays as it is, and counts as a segment */
 	int64_t symbols, removable_symbols;
+	int64_t largest_sums; /* that a job may have to write */
 };
 
 static struct error *read_catalog(Store *store, struct listed_bytes *listed)
@@ -47,6 +61,12 @@ static struct error *read_catalog(Store *store, struct listed_bytes *listed)
 		return NULL;
 	TRY(catalog_sum_settled_objects(transaction, block_size, &listed->segments,
 					&listed->symbols));
+
+	struct object_totals totals = { 0 };
+	if (!store->options.has_remote)
+		TRY(catalog_get_object_totals(transaction, &totals));
+	listed->largest_sums =
+		MAX(totals.largest_segment_bytes, MIN(totals.sums_bytes, SUMS_BYTES_MAX));
 	return retention_removable_symbol_bytes(store, transaction, &listed->removable_symbols);
 }
 
@@ -119,13 +139,19 @@ struct error *space_measure(Store *store, bool with_orphans)
 		ledger->orphans =
 			MAX(0, files - listed.packs - listed.segments - listed.symbols - retired);
 	others += ledger->orphans + listed.symbols;
-	ledger->usage = (struct usage){ .settled = others + listed.segments,
-					.removable = listed.segments + listed.removable_symbols,
-					.packs = listed.packs };
-	ledger->unmeasured -= measured;
-	ledger->measured_us = g_get_monotonic_time();
 	store->sample_capacity =
 		store->options.max_disk - MIN(store->options.max_disk, (uint64_t)others);
+
+	int64_t sums_size =
+		MIN(listed.largest_sums, (int64_t)(store->sample_capacity / SUMS_ROOM_SHARE));
+	int64_t sums_room = sums_size ? cost_of(store, SPACE_SEGMENT, sums_size) : 0;
+	ledger->usage =
+		(struct usage){ .settled = others + listed.segments + sums_room,
+				.removable = listed.segments + listed.removable_symbols + sums_room,
+				.sums_room = sums_room,
+				.packs = listed.packs };
+	ledger->unmeasured -= measured;
+	ledger->measured_us = g_get_monotonic_time();
 	return NULL;
 }
 
@@ -133,6 +159,7 @@ struct error *space_measure(Store *store, bool with_orphans)
 struct space_view {
 	int64_t limit; /* or 0 */
 	int64_t settled, removable, packs, retired;
+	int64_t sums_room;         /* a part of settled */
 	int64_t segments, symbols; /* being written */
 	int64_t unwritten;         /* at most */
 	int64_t scratch;           /* of queries, which gives way to any write */
@@ -157,6 +184,7 @@ static struct space_view view_locked(Store *store)
 		.limit = (int64_t)MIN(store->options.max_disk, INT64_MAX / 4),
 		.settled = ledger->usage.settled,
 		.removable = ledger->usage.removable,
+		.sums_room = ledger->usage.sums_room,
 		.packs = ledger->usage.packs + ledger->unmeasured + ledger->held[SPACE_PACK],
 		.retired = store->options.has_remote
 				   ? 0
@@ -183,14 +211,6 @@ static struct space_view view_now(Store *store)
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->ledger.lock);
 
 	return view_locked(store);
-}
-
-/* What writing an object of this size takes until it is committed. */
-static int64_t cost_of(const Store *store, enum space_use use, uint64_t size)
-{
-	uint64_t moving = use == SPACE_PACK ? 0 : MIN(size, OBJECT_MOVE_STEP);
-
-	return (int64_t)(store->options.has_remote ? size : size + moving + CATALOG_GROWTH);
 }
 
 static int64_t growth_of(const Reservation *reservation, uint64_t size)
@@ -324,6 +344,21 @@ static void reclaim_scratch(const Reservation *reservation, int64_t more)
 		scratch_files_empty(reservation->store);
 }
 
+/* Takes the room for sums back from queries and slow readers. */
+static void reclaim_sums_room(Store *store)
+{
+	struct space_view view = view_now(store);
+
+	if (view.scratch && view.scratch_counts && used_bytes(&view) > view.limit) {
+		scratch_files_empty(store);
+		view = view_now(store);
+	}
+	if (view.retired && used_bytes(&view) > view.limit)
+		pin_table_reclaim(store->pins,
+				  (uint64_t)MIN(view.retired, used_bytes(&view) - view.limit),
+				  &store->query_memory);
+}
+
 /* Frees what can be freed at once. The caller holds space_lock, and has measured. */
 static struct error *free_space(const Reservation *reservation, int64_t more)
 {
@@ -334,9 +369,10 @@ static struct error *free_space(const Reservation *reservation, int64_t more)
 					  (int64_t)store->sample_capacity / WORKING_SHARE >
 				  view.limit)
 		TRY(vacuum_and_measure(store, &view));
-	for (bool removed = true; removed && excess_of(&view, reservation, more);) {
-		TRY(retention_remove_oldest(store, (uint64_t)excess_of(&view, reservation, more),
-					    &removed));
+	for (bool progress = true; progress && excess_of(&view, reservation, more);) {
+		reclaim_sums_room(store);
+		TRY(retention_make_room(store, (uint64_t)excess_of(&view, reservation, more),
+					&progress));
 		TRY(vacuum_and_measure(store, &view));
 	}
 	reclaim_scratch(reservation, more);
@@ -495,6 +531,44 @@ struct error *reservation_try_grow(Reservation *reservation, uint64_t size)
 	return err ?: catching_up();
 }
 
+struct error *reservation_grow_for_sums(Reservation *reservation, uint64_t size)
+{
+	Store *store = reservation->store;
+	int64_t more = growth_of(reservation, size);
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&store->ledger.lock);
+	struct space_view view = view_locked(store);
+	int64_t lasting =
+		view.settled - view.sums_room + (store->compaction_failing ? view.packs : 0);
+
+	/* Above a limit that has been lowered, sums are the way back under it. */
+	if (!view.limit || store->options.has_remote || lasting > view.limit ||
+	    used_bytes(&view) - view.sums_room + more <= view.limit) {
+		charge(reservation, more);
+		return NULL;
+	}
+	return lasting + reservation->charged + more > view.limit
+		       ? no_room_under_limit(store, &view, more)
+		       : catching_up();
+}
+
+uint64_t space_for_sums(Store *store)
+{
+	struct space_view view = view_now(store);
+	int64_t spare = view.disk_spare - view.unwritten - (view.remote ? 0 : view.packs);
+
+	if (view.limit && !store->options.has_remote)
+		spare = MIN(spare, view.limit - used_bytes(&view) + view.sums_room);
+	spare -= CATALOG_GROWTH;
+	return (uint64_t)MAX(0, spare - MIN(spare / 2, OBJECT_MOVE_STEP));
+}
+
+uint64_t space_excess(Store *store)
+{
+	struct space_view view = view_now(store);
+
+	return (uint64_t)excess_of(&view, &(Reservation){ store, SPACE_PACK }, 0);
+}
+
 struct error *space_enforce_limit(Store *store)
 {
 	uint64_t wanted = atomic_exchange(&store->wanted_bytes, 0);
@@ -512,7 +586,9 @@ struct error *space_enforce_limit(Store *store)
 		return NULL;
 	TRY(free_space(&nothing, commit));
 	view = view_now(store);
-	return view.settled > view.limit ? no_room_under_limit(store, &view, commit) : NULL;
+	return view.settled - view.sums_room > view.limit
+		       ? no_room_under_limit(store, &view, commit)
+		       : NULL;
 }
 
 struct error *space_after_compaction(Store *store)

@@ -121,6 +121,14 @@ static int64_t run_round(void *data)
 	return round_interval_ns(store) / 1000;
 }
 
+static int64_t run_sums_round(void *data)
+{
+	Store *store = data;
+
+	store_report_once(&store->sums.last, "keeping sums", sums_run(store, false));
+	return round_interval_ns(store) / 1000;
+}
+
 /* An object store that is down now is checked when it is back. */
 static struct error *connect_to_remote(Store *store)
 {
@@ -145,6 +153,7 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->options = *options;
 	store->options.directory = g_strdup(options->directory);
 	store->options.retain_ns = options->retain_ns ?: DEFAULT_RETAIN_NS;
+	store->options.retain_sums_ns = MAX(options->retain_sums_ns, store->options.retain_ns);
 	store->options.memory = options->memory ?: DEFAULT_MEMORY;
 	store->sample_capacity = options->max_disk;
 	store->query_memory.size = (int64_t)(store->options.memory / 3 * 2);
@@ -152,6 +161,8 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->queue = query_queue_new(&store->query_memory);
 	g_mutex_init(&store->mutex);
 	g_mutex_init(&store->space_lock);
+	g_mutex_init(&store->sums.lock);
+	store->sums.full = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	g_mutex_init(&store->scratch_lock);
 	g_mutex_init(&store->ledger.lock);
 	g_cond_init(&store->ledger.compacted);
@@ -162,6 +173,9 @@ struct error *store_open(Catalog *catalog, Objects *objects, const struct store_
 	store->last.swept_us = g_get_monotonic_time();
 	store->compactor = compactor_new(store);
 	periodic_start(&(struct periodic_options){ "store", run_round, store }, &store->thread);
+	periodic_start(&(struct periodic_options){ "sums", run_sums_round, store,
+						   round_interval_ns(store) / 1000 },
+		       &store->sums.thread);
 	*out = g_steal_pointer(&store);
 	return NULL;
 }
@@ -173,6 +187,9 @@ void store_stop(Store *store)
 		periodic_stop(store->thread);
 	if (store->compactor)
 		compactor_stop(store->compactor);
+	if (store->sums.thread)
+		periodic_stop(store->sums.thread);
+	sums_wait_for_job(store);
 }
 
 void store_free(Store *store)
@@ -180,8 +197,11 @@ void store_free(Store *store)
 	if (!store)
 		return;
 	store_stop(store);
+	periodic_free(store->sums.thread);
 	periodic_free(store->thread);
 	compactor_free(store->compactor);
+	g_hash_table_unref(store->sums.full);
+	g_mutex_clear(&store->sums.lock);
 	g_clear_pointer(&store->pins, pin_table_free);
 	g_clear_pointer(&store->unused_symbols.modules, g_ptr_array_unref);
 	claim_table_free(store->claims);
@@ -258,6 +278,7 @@ struct error *store_compact(Store *store, uint64_t *chunks)
 	TRY(compactor_run_all(store->compactor, chunks));
 	if (store->stopping)
 		return error_new(ERROR_UNAVAILABLE, "the collector is shutting down");
+	log_as_warning(error_wrap(sums_run(store, true), "keeping sums"));
 	log_as_warning(remove_old(store, true));
 	if (store->lease)
 		log_as_warning(lease_renew(store->lease) ?: retired_delete(store));

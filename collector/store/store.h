@@ -7,13 +7,16 @@
 #include "collector/catalog/catalog.h"
 #include "collector/store/budget.h"
 #include "collector/store/pins.h"
+#include "collector/store/sums_maker.h"
 
 /* Zero means the default. */
 struct store_options {
 	const char *directory; /* the data directory */
 	/* --catalog or --objects is given. max_disk then counts objects, and not the directory. */
 	bool has_remote;
-	int64_t retain_ns;
+	int64_t retain_ns, retain_sums_ns;
+	struct sums_maker
+		sums_maker; /* not called after store_stop(). Without one, no sums are kept. */
 	uint64_t max_disk;
 	uint64_t memory; /* for queries and compaction together */
 };
@@ -55,8 +58,8 @@ enum {
 
 /*
  * Reserves size bytes in all. Call it before they are written, outside any transaction. It
- * removes the oldest samples if max_disk needs that, and waits for compaction until deadline_us on
- * the monotonic clock. ERROR_NO_SPACE if no room is in sight.
+ * sums or removes the oldest data if max_disk needs that, and waits for compaction until
+ * deadline_us on the monotonic clock. ERROR_NO_SPACE if no room is in sight.
  */
 struct error *reservation_grow(Reservation *reservation, uint64_t size, int64_t deadline_us);
 

@@ -1,11 +1,12 @@
 /* Declares the store's state, and the functions by which this folder's files call each other. */
 #pragma once
 
-#include "collector/catalog/objects.h"
+#include "collector/catalog/retention.h"
 #include "collector/store/claims.h"
 #include "collector/store/compaction.h"
 #include "collector/store/compactor.h"
 #include "collector/store/store.h"
+#include "collector/store/sums.h"
 #include "shared/periodic.h"
 
 /* Symbol files to remove once no query reads the objects that were retired up to epoch. */
@@ -19,6 +20,7 @@ struct usage {
 	int64_t packs;     /* that wait for compaction */
 	int64_t settled;   /* what compaction will not shrink: all other objects and files */
 	int64_t removable; /* the part of that which retention could remove */
+	int64_t sums_room; /* the part of both which is only kept free, to write sums in */
 };
 
 /* The measured usage, and the reservations since. Its lock is taken after space_lock. */
@@ -64,6 +66,14 @@ struct store {
 	atomic_bool urgent; /* a write has waited for room since the last round */
 	atomic_bool compaction_failing;
 
+	struct {
+		Periodic *thread;
+		struct job_result last; /* only the thread uses this */
+		GMutex lock;       /* held by a job, and guards the rest; taken after space_lock */
+		unsigned failures; /* in a row, to sum the oldest samples */
+		GHashTable *full; /* the names of those whose dictionaries are too large to merge */
+	} sums;
+
 	GMutex scratch_lock;
 	GList *scratch_files;
 
@@ -97,6 +107,18 @@ struct error *space_after_compaction(Store *store);
 /* The largest total size of a merge's sources, since a merge never frees space for itself. */
 uint64_t space_for_merge(Store *store);
 
+/* The bytes that retention would have to free for the next write. */
+uint64_t space_excess(Store *store);
+
+/* About how large a sums segment can be written now. */
+uint64_t space_for_sums(Store *store);
+
+/*
+ * As reservation_try_grow(), with the room that is kept for sums. It fails with ERROR_NO_SPACE only
+ * if no compaction or end of a download would help.
+ */
+struct error *reservation_grow_for_sums(Reservation *reservation, uint64_t size);
+
 /* Scratch files get at most half of the space that would be spare without them. */
 bool space_reserve_scratch(Store *store, int64_t bytes);
 void space_release_scratch(Store *store, int64_t bytes);
@@ -107,11 +129,14 @@ void scratch_files_empty(Store *store);
 /* Adds the sources of a segment, whose files outlive their rows for a moment. */
 void reservation_cover_sources(Reservation *reservation, uint64_t bytes);
 
-/* retention.c. Applies --retain. For this and the next, the caller holds space_lock. */
+/* retention.c. Removes what is too old. For this and the next two, the caller holds space_lock. */
 struct error *retention_expire(Store *store);
 
-/* Removes so many bytes of the oldest segments. *removed is false once none is left. */
-struct error *retention_remove_oldest(Store *store, uint64_t bytes, bool *removed);
+/* One step towards freeing so many bytes. *progress is false if another would be no use now. */
+struct error *retention_make_room(Store *store, uint64_t bytes, bool *progress);
+
+/* Removes what the step has made needless, or has found in its way. */
+struct error *retention_follow_sums(Store *store, const struct sums_step *step, bool *progress);
 
 /* The size of the symbol files that could be removed if no sample were left. */
 struct error *retention_removable_symbol_bytes(Store *store, Transaction *transaction,
@@ -119,9 +144,15 @@ struct error *retention_removable_symbol_bytes(Store *store, Transaction *transa
 
 /* expired_ranges.c. Both record the times of what the transaction goes on to remove. */
 struct error *expired_ranges_add_objects(Store *store, Transaction *transaction,
-					 const GArray *objects);
+					 const GArray *objects, enum expired_kind kind);
 struct error *expired_ranges_add_tombstones(Store *store, Transaction *transaction,
 					    int64_t before_ns);
+
+/* If streams have been deleted from sums segments among these, drops the ranges that they left. */
+struct error *expired_ranges_drop_deleted_sums(Transaction *transaction, const GArray *objects);
+
+/* Shortens the ranges of sums, after the transaction has removed sums of the times in gone. */
+struct error *expired_ranges_trim_sums(Transaction *transaction, GArray *gone);
 
 /*
  * retired_objects.c. An epoch stands for all objects retired so far. It is in use while anybody

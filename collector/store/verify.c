@@ -23,14 +23,23 @@ static struct error *verify_indexed(struct segment_reader *reader,
 				    uint64_t size)
 {
 	g_autoptr(RunIndex) index = run_index_new();
+	g_autoptr(RunIndex) piece = run_index_new();
 	g_autoptr(Block) block = block_new();
 	g_autoptr(GArray) rows = g_array_new(false, false, sizeof(struct stack_sum));
 
 	TRY(segment_read_index(reader, position, size, bounds, index));
-	for (unsigned i = 0; i < index->blocks->len; i++)
-		TRY(segment_read_block(reader,
-				       &g_array_index(index->blocks, struct block_extent, i),
-				       BLOCK_WHOLE, bounds, block));
+	for (unsigned i = 0; i < index->blocks->len; i++) {
+		const struct block_extent *extent =
+			&g_array_index(index->blocks, struct block_extent, i);
+
+		if (!extent_is_piece(extent)) {
+			TRY(segment_read_block(reader, extent, BLOCK_WHOLE, bounds, block));
+			continue;
+		}
+		TRY(segment_read_index(reader, extent->position, extent->columns_size, bounds,
+				       piece));
+		TRY(segment_read_rows(reader, piece, bounds, rows));
+	}
 	return index->rows_size ? segment_read_rows(reader, index, bounds, rows) : NULL;
 }
 

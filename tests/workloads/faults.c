@@ -6,6 +6,7 @@
  *   FAULT_RATE   one call in so many fails, and as many writes are short (0: none)
  *   FAULT_KILL   a pattern for "THREAD CALL PATH"
  *   FAULT_TURN   the process is killed before the call that matches for this time
+ *   FAULT_AT_ONCE  1 to start without a connection
  *
  * Each fault is a line on standard error.
  */
@@ -52,7 +53,8 @@ static enum outcome on_path(const char *call, const char *path)
 	char thread[16] = "";
 	char what[PATH_MAX + 64];
 
-	if (!armed || !directory || strncmp(path, directory, strlen(directory)) != 0)
+	if (!(armed || setting("FAULT_AT_ONCE")) || !directory ||
+	    strncmp(path, directory, strlen(directory)) != 0)
 		return WORKS;
 	prctl(PR_GET_NAME, thread);
 	(void)snprintf(what, sizeof(what), "%s %s %s", thread, call, path + strlen(directory));

@@ -172,9 +172,14 @@ bool idle_classifier_needs_samples(IdleClassifier *classifier, const GArray *gro
 	return false;
 }
 
-bool idle_classifier_is_idle_sum(IdleClassifier *classifier, uint32_t comm, uint32_t stack)
+bool idle_classifier_is_idle_sum(IdleClassifier *classifier, const struct rollup_group *group,
+				 uint32_t stack)
 {
-	return comm == classifier->comm && kind_of_stack(classifier, stack) != STACK_WORK;
+	if (group->comm != classifier->comm)
+		return false;
+
+	enum stack_kind kind = kind_of_stack(classifier, stack);
+	return kind == STACK_IDLING || (kind == STACK_NAMELESS && group->idle);
 }
 
 struct sum idle_classifier_sum_group(IdleClassifier *classifier, const struct rollup_group *group,
@@ -183,7 +188,7 @@ struct sum idle_classifier_sum_group(IdleClassifier *classifier, const struct ro
 	struct sum sum = { 0 };
 
 	for (uint32_t i = 0; group->comm == classifier->comm && i < group->rows; i++) {
-		if (idle_classifier_is_idle_sum(classifier, group->comm, rows[i].stack))
+		if (idle_classifier_is_idle_sum(classifier, group, rows[i].stack))
 			sum_add(&sum, rows[i].samples, rows[i].period);
 	}
 	return sum;

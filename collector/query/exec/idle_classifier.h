@@ -31,8 +31,9 @@ bool idle_classifier_has_idle_task(const IdleClassifier *classifier, const GArra
 bool idle_classifier_needs_samples(IdleClassifier *classifier, const GArray *groups,
 				   const GArray *rows);
 
-/* Without its samples, a stack of the idle task counts as idling unless its names say otherwise. */
-bool idle_classifier_is_idle_sum(IdleClassifier *classifier, uint32_t comm, uint32_t stack);
+/* Where a stack's names do not tell, a piece's group says what its samples did. */
+bool idle_classifier_is_idle_sum(IdleClassifier *classifier, const struct rollup_group *group,
+				 uint32_t stack);
 
 /* The idle part of a group of a rollup, in the same way. */
 struct sum idle_classifier_sum_group(IdleClassifier *classifier, const struct rollup_group *group,

@@ -152,6 +152,10 @@ class Collector:
         rows = self.report(by=key, **query)["rows"]
         return {row[key]: row["samples"] for row in rows if row["samples"]}
 
+    def single_samples(self, **query: Any) -> int:
+        """Without those of which retention has kept only sums."""
+        return sum(self.samples_by("pid", **query).values())
+
     def compact(self) -> None:
         self.post("compact", status=200)
 

@@ -124,7 +124,7 @@ def test_under_max_disk_the_warning_ends_where_the_samples_begin(lab):
     for number in range(80):
         wait_until(lambda: send_noise(collector, stream, number, expect=None).status == 200)
     collector.compact()
-    first = START + 80 - collector.samples() // 2000
+    first = START + 80 - collector.single_samples() // 2000
     assert first > START
     assert told(collector, from_=first - 0.001) and not told(collector, from_=first)
 

@@ -57,8 +57,8 @@ class Ordeal:
         self.struck = Counter()
 
     def stored(self):
-        """The numbers of the chunks in the collector, each of which must be there whole, once."""
-        answer = self.collector.get("timeline", host="scripted").json()
+        """The numbers of the chunks that have their samples. Each must be there whole, once."""
+        answer = self.collector.get("timeline", host="scripted", match='pid="7"').json()
         assert "damaged" not in answer
         assert {point["samples"] for point in answer["points"]} <= {SAMPLES}
         return [int(datetime.fromisoformat(point["time"][:19] + "+00:00").timestamp())
@@ -133,10 +133,10 @@ def test_nothing_is_lost_or_doubled(lab, agent, tracefs, data_directory):
     ordeal.check_directory()
 
 
-def test_retention_takes_only_the_oldest(lab, data_directory):
+def test_retention_takes_only_the_oldest_and_keeps_their_sums(lab, data_directory):
     ordeal = Ordeal(lab, "--max-disk", "600K")
     oldest = [0]
-    while "--max-disk: removed" not in ordeal.collector.process.stderr:
+    while "--max-disk: kept only sums" not in ordeal.collector.process.stderr:
         status = send_noise(ordeal.collector, ordeal.stream, ordeal.acknowledged, SAMPLES,
                             expect=None).status
         assert status in (200, 429) and ordeal.acknowledged < ROUND_CHUNKS
@@ -146,6 +146,7 @@ def test_retention_takes_only_the_oldest(lab, data_directory):
     def check(stored):
         assert stored[-1] in (ordeal.acknowledged - 1, ordeal.acknowledged)
         assert stored[0] >= oldest[-1] and (stored[0] == 0 or len(stored) >= 10)
+        assert ordeal.collector.samples() == (stored[-1] + 1) * SAMPLES
         oldest.append(stored[0])
 
     ordeal.run(RETENTION, check)

@@ -316,7 +316,7 @@ def test_max_disk_bounds_the_objects(lab, fleet):
             collector.compact()
     wait_until(lambda: sum(fleet.bucket.sizes().values()) < 513 << 10, "the deletions")
     assert sum(fleet.bucket.sizes().values()) > 256 << 10
-    assert "--max-disk: removed" in collector.process.stderr
+    assert "--max-disk: kept only sums" in collector.process.stderr
     assert collector.samples(from_=1_700_000_049) == 2000
 
 

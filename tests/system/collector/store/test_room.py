@@ -53,8 +53,8 @@ def start_flushes(lab, collectors, chunks):
 
 
 def assert_nothing_removed(collector, chunks):
-    assert collector.samples() == chunks * SAMPLES
-    assert "--max-disk: removed" not in collector.process.stderr
+    assert collector.single_samples() == chunks * SAMPLES
+    assert "--max-disk: " not in collector.process.stderr
 
 
 def large_symbol_file(name, size):
@@ -142,9 +142,9 @@ def test_a_stalled_download_does_not_stop_ingest(lab, data_directory, memory, li
     for second in range(0, 200, 4):
         send(collector, "other", range(second, second + 4), 4 * SAMPLES)
         assert disk_use(collector) <= limit
-        if not collector.samples(host="history"):
+        if not collector.single_samples(host="history"):
             break
-    assert collector.samples(host="history") == 0
+    assert collector.single_samples(host="history") == 0
     if whole:
         assert download.read() == expected
     else:
@@ -180,7 +180,7 @@ def test_room_is_made_for_a_symbol_file(lab):
     collector = lab.collector("--max-disk", "3M")
     send(collector, "history", range(100))
     deliver(collector, *large_symbol_file("large", 2 * MIB))
-    assert 10 * SAMPLES < collector.samples() < 100 * SAMPLES
+    assert 10 * SAMPLES < collector.single_samples() < collector.samples() == 100 * SAMPLES
 
 
 def test_symbol_files_that_pass_the_limit_cost_no_sample(lab):

@@ -122,8 +122,9 @@ def test_max_disk_keeps_the_newest_and_counts_every_byte(lab, data_directory):
     for number in range(150):
         send_noise(collector, stream, number)
         assert disk_use(collector) <= limit
-    collector.process.wait_for(r"--max-disk: removed \d+ samples")
-    points = collector.get("timeline").json()["points"]
+    collector.process.wait_for(r"--max-disk: kept only sums of \d+ samples")
+    assert collector.samples() == 150 * 2000
+    points = collector.get("timeline", match='pid="7"').json()["points"]
     assert 20 < len(points) < 150 and {point["samples"] for point in points} == {2000}
     assert collector.samples(from_=ORIGIN_WALL_NS // SECOND + 149) == 2000
     assert collector.stats()["loss"]["missing_chunks"] == 0
@@ -170,8 +171,8 @@ def test_samples_go_in_small_parts_of_the_room_that_other_files_leave(lab, data_
     collector.stop()
     os.truncate(other, other.stat().st_size + limit - file_bytes(collector.data))
     collector.start()
-    collector.process.wait_for(r"--max-disk: removed \d+ samples")
-    assert collector.samples() >= 10 * 8000
+    collector.process.wait_for(r"--max-disk: (kept only sums of|removed) \d+ samples")
+    assert collector.single_samples() >= 10 * 8000
 
 
 def test_deep_recursion_is_compacted_within_the_memory(lab):
@@ -223,12 +224,12 @@ def test_a_download_keeps_what_retention_removes(lab):
         if collector.fleet and number % 20 == 0:
             collector.compact()  # there the limit is applied now and then, not at each write
         status = send_noise(collector, other, number, size, expect=None).status
-        if collector.samples(host="alpha") < 20 * 20000:
+        if collector.single_samples(host="alpha") < 20 * 20000:
             break
         # Packs that only the download keeps count as gone, so it takes more than their size.
         if status == 507:
             size = min(2 * size, 640000)
-    assert collector.samples(host="alpha") < 20 * 20000
+    assert collector.single_samples(host="alpha") < 20 * 20000
     assert start + download.read() == whole
     connection.close()
     wait_until(lambda: send_noise(collector, other, 999, 20000, expect=None).status == 200)

@@ -1,0 +1,4 @@
+collector_sources += files(
+  'pieces.c',
+  'sums_segment.c',
+)
