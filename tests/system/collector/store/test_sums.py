@@ -326,7 +326,8 @@ def test_under_max_disk_the_oldest_sums_go_last_and_samples_keep_an_eighth(lab):
     summed, whole = (50 - count // 500
                      for count in (collector.samples(), collector.single_samples()))
     assert 0 < summed < whole < 50
-    assert 1 / 10 < stored_bytes(collector)["segments"] / sum(stored_bytes(collector).values()) < 0.5
+    sizes = stored_bytes(collector)
+    assert 1 / 10 < sizes["segments"] / sum(sizes.values()) < 1 / 2
     assert collector.samples(from_=MIDNIGHT + summed * HOUR) == (50 - summed) * 500
     assert [warning.split(" from ")[0] for warning in collector.stats(names=0)["warnings"]][:2] \
         == ["retention has removed samples", f"{KEPT} of the samples"]
