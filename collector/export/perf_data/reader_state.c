@@ -30,7 +30,7 @@ struct reader_state {
 	size_t range_count;
 	uint64_t lowest, highest; /* no range has ever reached past these */
 	uint64_t epoch;
-	bool clears_processes;
+	struct reader_options options;
 	GHashTable *cgroups;    /* ids by path */
 	GHashTable *cgroup_ids; /* the same ids, as a set */
 	uint64_t spare_cgroup_id;
@@ -49,14 +49,14 @@ static void known_thread_free(void *data)
 	g_free(thread);
 }
 
-ReaderState *reader_state_new(bool clears_processes)
+ReaderState *reader_state_new(struct reader_options options)
 {
 	ReaderState *reader = g_new0(ReaderState, 1);
 
 	reader->threads = g_hash_table_new_full(NULL, NULL, NULL, known_thread_free);
 	reader->lowest = UINT64_MAX;
 	reader->epoch = 1;
-	reader->clears_processes = clears_processes;
+	reader->options = options;
 	reader->cgroups = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 	reader->cgroup_ids = g_hash_table_new(g_int64_hash, g_int64_equal);
 	reader->spare_cgroup_id = UINT64_C(1) << 48;
@@ -116,7 +116,8 @@ static struct known_thread *need_leader(ReaderState *reader, const struct sample
 					GByteArray *out)
 {
 	struct known_thread *leader = find_thread(reader, sample_id->pid);
-	uint32_t nobody = sample_id->pid == PERF_NO_ID ? 0 : PERF_NO_ID;
+	bool from_idle = reader->options.forks_from_idle && sample_id->pid != 0;
+	uint32_t nobody = sample_id->pid == PERF_NO_ID || from_idle ? 0 : PERF_NO_ID;
 	const struct task_record fork = { .pid = sample_id->pid,
 					  .tid = sample_id->pid,
 					  .parent_pid = nobody,
@@ -124,7 +125,7 @@ static struct known_thread *need_leader(ReaderState *reader, const struct sample
 
 	if (leader && leader->pid == sample_id->pid)
 		return leader;
-	if (reader->clears_processes && sample_id->pid && sample_id->pid != PERF_NO_ID)
+	if (reader->options.clears_processes && sample_id->pid && sample_id->pid != PERF_NO_ID)
 		reader_state_unmap_all(sample_id, out);
 	return announce_fork(reader, sample_id, fork, NULL, out);
 }

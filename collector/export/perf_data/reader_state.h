@@ -14,8 +14,14 @@
 
 typedef struct reader_state ReaderState;
 
-/* With clears_processes, each is introduced after a reader_state_unmap_all(). */
-ReaderState *reader_state_new(bool clears_processes);
+/* For the parts of a wide download, which introduce the same processes again and again. */
+struct reader_options {
+	bool clears_processes; /* each is introduced after a reader_state_unmap_all() */
+	/* The idle task is their parent, since an import cuts a chunk at a FORK without one. */
+	bool forks_from_idle;
+};
+
+ReaderState *reader_state_new(struct reader_options options);
 void reader_state_free(ReaderState *reader);
 
 /* Changes whenever an answer of reader_state_name_thread() may have ceased to hold. Never 0. */

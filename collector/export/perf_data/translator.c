@@ -21,7 +21,9 @@ Translator *translator_new(const Prescan *prescan, const struct translator_optio
 	translator->prescan = prescan;
 	translator->options = *options;
 	translator->all_threads = !selection_filters_samples(prescan->selection);
-	translator->reader = reader_state_new(prescan->is_wide && prescan->has_jit);
+	translator->reader = reader_state_new(
+		(struct reader_options){ .clears_processes = prescan->is_wide && prescan->has_jit,
+					 .forks_from_idle = prescan->is_wide });
 	if (prescan->is_wide) {
 		translator->collisions = prescan->collisions;
 		translator->has_vdso = prescan->has_vdso;

@@ -68,7 +68,9 @@ def test_hundreds_of_hosts_keep_their_threads_and_names(lab, collector):
 
     download = Download(lab, collector)
     assert download.rows() == download.api_rows()
-    assert exact_rows(download.imported()) == exact_rows(collector)
+    copy = download.imported()
+    assert exact_rows(copy) == exact_rows(collector)
+    assert copy.hosts()["copy"]["chunks"] == 3, "one for each 10 s, not for each process"
 
 
 def test_chunks_that_overlap_are_cut_without_a_loss_however_they_are_stored(lab):
