@@ -310,7 +310,9 @@ struct error *catalog_add_object(Transaction *transaction, struct stored_object 
 struct error *catalog_add_run(Transaction *transaction, int64_t object,
 			      const struct stored_run *run)
 {
-	bool too_long = run->start_ns < 0 || day_of(run->end_ns) > day_of(run->start_ns) + 1;
+	/* The last day has hours that a time in nanoseconds cannot name. */
+	bool too_long = run->start_ns < 0 || day_of(run->end_ns) > day_of(run->start_ns) + 1 ||
+			day_of(run->end_ns) == day_of(INT64_MAX);
 
 	return transaction_run(transaction,
 			       "INSERT INTO runs (stream, first_sequence, last_sequence, object, "

@@ -24,7 +24,7 @@ static inline bool level_is_rollups(enum object_level level)
 /* Why a run is never rolled up. Stored: never renumber. */
 enum run_apart {
 	NOT_APART = 0,
-	APART_BY_TIME = 1,    /* it touches over two days, or lies before 1970 */
+	APART_BY_TIME = 1,    /* it touches over two days, a time before 1970, or 2262-04-11 */
 	APART_BY_OVERLAP = 2, /* another stream may have recorded the same */
 	APART_BY_PENDING = 3, /* its stream is or was pending: see the column of that name */
 };

@@ -27,7 +27,8 @@ CREATE INDEX segments_by_shard ON objects (level, shard, first_arrival);
 -- enum run_apart: why the run is never rolled up, or 0. Other runs touch at most two days.
 ALTER TABLE runs ADD COLUMN apart INTEGER NOT NULL DEFAULT 0;
 UPDATE runs SET apart = 1
-WHERE start_ns < 0 OR end_ns / 86400000000000 > start_ns / 86400000000000 + 1;
+WHERE start_ns < 0 OR end_ns / 86400000000000 > start_ns / 86400000000000 + 1
+	OR end_ns / 86400000000000 = 9223372036854775807 / 86400000000000;
 UPDATE objects SET has_dead_data = 1 WHERE level > 0 AND id IN (SELECT object FROM runs WHERE apart = 1);
 CREATE INDEX runs_by_time ON runs (apart, end_ns, start_ns, stream);
 
