@@ -91,6 +91,7 @@ struct error *catalog_touch_symbol_files(Transaction *transaction, const char *m
 struct error *catalog_mark_symbol_file_damaged(Transaction *transaction,
 					       const struct stored_file *file)
 {
+	TRY(catalog_make_module_stale(transaction, file->module));
 	return transaction_run(
 		transaction,
 		"UPDATE symbol_files SET contents = 0 WHERE module = $1 AND object = $2",

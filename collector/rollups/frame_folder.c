@@ -34,7 +34,7 @@ void frame_folder_free(FrameFolder *folder)
 	g_free(folder);
 }
 
-/* Queries warn of a file that is at fault, and do without it. So does folding. */
+/* Queries warn of a file that is at fault, and may read it later, so its frames are not folded. */
 static struct error *unless_file_is_at_fault(struct error *err)
 {
 	if (err && err->code != ERROR_DAMAGED && err->code != ERROR_INVALID &&
@@ -42,6 +42,13 @@ static struct error *unless_file_is_at_fault(struct error *err)
 		return err;
 	error_free(err);
 	return NULL;
+}
+
+/* An agent may withdraw a name from a perf map or jitdump at any time. */
+static bool has_lasting_names(const struct module *module, enum language language)
+{
+	return module->id.kind == MODULE_JIT ? source_module_path(language) != NULL
+					     : module->id.kind != MODULE_UNIDENTIFIED;
 }
 
 static void append_name(GString *text, const char *name)
@@ -85,14 +92,16 @@ static struct error *classify(FrameFolder *folder, DictionaryCopier *copier,
 	uint32_t *instance = &copier->instances[frames->key];
 
 	*instance = module->instance == INSTANCE_WITHOUT_DWARF ? INSTANCE_WITHOUT_DWARF : 0;
-	if (module->id.kind == MODULE_UNIDENTIFIED)
+	if (!has_lasting_names(module, language))
 		return NULL;
 	TRY(unless_file_is_at_fault(symbols_get(folder->symbols, &module->id, &table)));
 	if (!table)
 		return NULL;
 	if (module->id.kind != MODULE_JIT && *instance != INSTANCE_WITHOUT_DWARF) {
-		TRY(unless_file_is_at_fault(
-			symbols_get_source(folder->symbols, &module->id, &source)));
+		g_autoptr(Error) err = symbols_get_source(folder->symbols, &module->id, &source);
+
+		if (err && !source)
+			return unless_file_is_at_fault(g_steal_pointer(&err));
 		*instance = source ? 0 : INSTANCE_WITHOUT_DWARF;
 	}
 	append_name(g_string_append_c(g_string_truncate(folder->text, 0), (char)language), dso);

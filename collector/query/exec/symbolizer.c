@@ -219,10 +219,13 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 static void add_warning(Symbolizer *symbolizer, const struct module_symbols *module,
 			const char *lacking, const struct error *err)
 {
+	g_autofree char *text =
+		g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message);
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&symbolizer->mutex);
 
-	g_ptr_array_add(symbolizer->warnings,
-			g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message));
+	/* A module is read once for segments and once for rollup files. */
+	if (!g_ptr_array_find_with_equal_func(symbolizer->warnings, text, g_str_equal, NULL))
+		g_ptr_array_add(symbolizer->warnings, g_steal_pointer(&text));
 }
 
 static bool shows_source(const Symbolizer *symbolizer)

@@ -2,17 +2,20 @@
 
 import os
 import random
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pytest
 
-from harness import catalog, known_days
+from harness import catalog, chunks, crafted, known_days
 from harness.chunks import SECOND
+from harness.downloads import put_symbols
 from harness.known_days import DAY, DAYS, HOUR, MIDNIGHT, KnownStream, sum_by, time_text
 from harness.live import SAMPLE, LiveStream, Record
 from harness.pyroscope import Querier, compile_messages
+from harness.source_module import MODULE_JIT
 
 QUESTIONS = int(os.environ.get("PERFLEET_SEEDS", 8)) * 5
 STREAMS = 270  # a rollup file needs 256 runs
@@ -200,6 +203,48 @@ def test_frames_get_their_names_after_they_are_rolled_up(collector):
         assert not any(name.startswith("app+0x") for name in collector.samples_by("symbol"))
         collector.compact()
     assert catalog.run(collector, "SELECT * FROM stale_days") == [] and collector.objects("rollups")
+
+
+def test_a_damaged_symbol_file_takes_only_its_own_builds_names(lab):
+    collector = lab.collector(fleet=None)
+    rolled_up_fleet(collector)
+    collector.stop()
+    for file in collector.objects("symbols"):
+        if known_days.build_of(2 * DAY) in file.read_bytes():
+            file.write_bytes(file.read_bytes().replace(b"parse", b"worse"))
+    collector.start().report()  # It finds the damage.
+    for _ in "stale", "made anew":
+        first_day = collector.report(by="symbol", to=time_text(DAY))
+        assert "app+0x" not in str(first_day["rows"])
+        warnings = collector.report(from_=time_text(2 * DAY + 9 * HOUR // 2))["warnings"]
+        assert sum("app has no names" in warning for warning in warnings) == 1
+        collector.compact()
+
+
+def test_jit_code_loses_a_name_after_it_is_rolled_up(collector):
+    def send_part(host, number, name):
+        part = crafted.build_id(host)[:16] + struct.pack(">I", number)
+        put_symbols(collector, part.hex(), crafted.symbol_file(part, {0x1000: name}))
+
+    head, whole = chunks.perf_stream(0, 0), chunks.perf_stream(0, 10)
+    for host in "alpha", "beta":
+        mapping = chunks.record(10, struct.pack(
+            "<IIQQQII16sII8sIIQQQ", 7, 7, 0x400000, 0x1000, 0x1000, 2**32 - 1, MODULE_JIT,
+            crafted.build_id(host)[:16], 5, 2, b"[jit]", 7, 7, 0, 0, chunks.COUNTER_ID), misc=2)
+        chunks.Stream(host).send(collector, 0, records=head + mapping + whole[len(head):])
+        send_part(host, 1, "compiled")
+    rolled_up_fleet(collector)
+    assert collector.samples_by("symbol")["compiled"] == 20
+    send_part("alpha", 2, "[withdrawn]")
+    assert collector.samples_by("symbol").get("compiled") == 10
+
+
+def test_times_before_1970_and_on_the_last_day_are_never_rolled_up(collector):
+    for host, wall_ns in ("early", -HOUR), ("late", 2**63 - 10 * SECOND):
+        chunks.Stream(host, origin=chunks.anchor(wall_ns)).send(collector, 0)
+    collector.compact()
+    assert catalog.run(collector, "SELECT day FROM segment_days") == []
+    assert collector.samples_by("host") == {"early": 10, "late": 10}
 
 
 def test_a_late_recording_that_overlaps_one_in_a_rollup_counts_once(collector):
