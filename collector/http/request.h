@@ -51,8 +51,8 @@ const char *const *request_token_hosts(const Request *request);
 DeferredError *request_deferred_error(const Request *request);
 
 /*
- * Borrowed, and NULL unless the route is a ROUTE_QUERY. A handler that makes budgets with it may be
- * interrupted and called again, so it must change nothing.
+ * Borrowed, and NULL unless the route is a ROUTE_QUERY or a ROUTE_ADMIN. A handler that makes
+ * budgets with it, or whose answer exceeds 128 KiB, may be called again, so it must change nothing.
  */
 Ticket *request_ticket(const Request *request);
 

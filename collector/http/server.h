@@ -38,8 +38,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 /* Each ROUTE_QUERY takes its turn in queue, which must outlive the server. */
 struct error *server_start(HttpServer *server, struct service *service, QueryQueue *queue);
 
-/* Lets running handlers answer, refuses waiting ones, aborts streams, and closes all connections.
- */
+/* Lets running handlers answer, refuses waiting ones, aborts streams, and closes connections. */
 void server_free(HttpServer *server);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpServer, server_free)
 

@@ -13,5 +13,5 @@ struct query_context {
 static inline Budget *query_context_new_budget(struct query_context context)
 {
 	return context.ticket ? budget_new_in_queue(context.ticket)
-			      : store_new_budget(context.store);
+			      : budget_new(store_query_memory(context.store));
 }

@@ -37,7 +37,7 @@ enum ticket_state {
 
 struct ticket {
 	QueryQueue *queue;
-	ticket_starter *start; /* NULL in the background, where it takes no slot */
+	ticket_starter *start;
 	void *context;
 	uint64_t serial; /* lower is older */
 	atomic_int_least64_t used, cpu_ns;
@@ -66,7 +66,7 @@ struct query_queue {
 	/* Each has the oldest first. */
 	GQueue active, waiting[LANE_COUNT];
 	bool newest_is_next[LANE_COUNT];
-	uint64_t last_serial, background_serial;
+	uint64_t last_serial;
 	uint64_t restarts, cancellations, waited_us;
 	bool stopped;
 };
@@ -176,8 +176,8 @@ static bool has_free_slot(const QueryQueue *queue, enum lane lane)
 	unsigned threads = 0;
 
 	for_each_ticket(ticket, &queue->active) {
-		threads += ticket->start && ticket->state != TICKET_SENDING;
-		in_lane += ticket->start && ticket->state == TICKET_RUNNING && ticket->lane == lane;
+		threads += ticket->state != TICKET_SENDING;
+		in_lane += ticket->state == TICKET_RUNNING && ticket->lane == lane;
 	}
 	return in_lane < lanes[lane].slots && threads < QUERY_THREADS_MAX;
 }
@@ -348,8 +348,7 @@ static int64_t run_round(void *data)
 		if (scarce)
 			queue->has_garbage = true;
 	}
-	/* The allocator would keep the small pieces, in an arena that the next query may not use.
-	 */
+	/* The allocator would keep small pieces in an arena that the next query may not use. */
 	if (atomic_exchange(&queue->has_garbage, false))
 		malloc_trim(0);
 	return scarce ? SCARCE_ROUND_US : PERIODIC_UNTIL_WOKEN;
@@ -521,7 +520,7 @@ struct query_queue_stats query_queue_stats(QueryQueue *queue)
 	for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 		stats.waiting[lane] = queue->waiting[lane].length;
 	for_each_ticket(ticket, &queue->active)
-		stats.running[ticket->lane] += ticket->start && ticket->state != TICKET_SENDING;
+		stats.running[ticket->lane] += ticket->state != TICKET_SENDING;
 	return stats;
 }
 
@@ -537,18 +536,6 @@ Ticket *ticket_new(QueryQueue *queue, ticket_starter *starter, void *context)
 	ticket->context = context;
 	ticket->serial = ++queue->last_serial;
 	ticket->link.data = ticket;
-	return ticket;
-}
-
-Ticket *ticket_new_background(QueryQueue *queue)
-{
-	Ticket *ticket = ticket_new(queue, NULL, NULL);
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&queue->mutex);
-
-	ticket->serial = queue->background_serial ?: ticket->serial;
-	queue->background_serial = 0;
-	ticket->lane = ticket->memory_lane = LANE_LONG;
-	set_state(ticket, TICKET_RUNNING);
 	return ticket;
 }
 
@@ -568,8 +555,6 @@ static void ticket_clear(void *data)
 	Ticket *ticket = data;
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&ticket->queue->mutex);
 
-	if (!ticket->start && ticket->interrupted)
-		ticket->queue->background_serial = ticket->serial;
 	drop_reply_bytes(ticket);
 	note_garbage(ticket);
 	set_state(ticket, TICKET_NEW);

@@ -63,12 +63,6 @@ typedef void ticket_starter(void *context);
 
 Ticket *ticket_new(QueryQueue *queue, ticket_starter *start, void *context);
 
-/*
- * For work that no client waits for. It runs at once, in the long lane. If it is interrupted, the
- * next such ticket inherits its age, so that queries cannot keep it out for ever.
- */
-Ticket *ticket_new_background(QueryQueue *queue);
-
 Ticket *ticket_ref(Ticket *ticket);
 void ticket_unref(Ticket *ticket);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Ticket, ticket_unref)

@@ -259,13 +259,6 @@ struct memory_pool *store_query_memory(Store *store)
 	return &store->query_memory;
 }
 
-Budget *store_new_budget(Store *store)
-{
-	g_autoptr(Ticket) ticket = ticket_new_background(store->queue);
-
-	return budget_new_in_queue(ticket);
-}
-
 struct error *store_compact(Store *store, uint64_t *chunks)
 {
 	*chunks = 0;

@@ -110,12 +110,6 @@ QueryQueue *store_query_queue(Store *store);
 struct memory_pool *store_query_memory(Store *store);
 
 /*
- * For work without a request; a handler calls query_context_new_budget(). It never waits. After
- * ERROR_UNAVAILABLE, free it and try again later.
- */
-Budget *store_new_budget(Store *store);
-
-/*
  * damaged has the names of objects that a reader could not read. ERROR_UNAVAILABLE if one may
  * instead have been deleted, which happens only after this collector's lease has run out.
  */

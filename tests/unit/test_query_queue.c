@@ -169,22 +169,31 @@ static void an_answer_that_has_begun_is_never_interrupted(void **state)
 	assert_false(charge(older, 0));
 }
 
-static void background_work_is_not_kept_out_for_ever(void **state)
+static void a_hang_up_stops_a_query_that_runs(void **state)
 {
-	struct played *first = running_with(100);
-	Ticket *ticket = ticket_new_background(rig.queue);
-	struct played job = { ticket, budget_new_in_queue(ticket) };
+	struct played *query = running_with(100);
+	struct played *next = waiting_for(100);
 
-	assert_false(charge(&job, 100));
-	end(&job);
-	end(first);
+	ticket_cancel(query->ticket);
+	assert_fails(budget_check(query->budget), ERROR_UNAVAILABLE, "the client has gone");
+	assert_false(ticket_finish(query->ticket, 0));
+	requeue(query);
+	assert_true(query->starts == 2 && ticket_is_cancelled(query->ticket));
+	assert_int_equal(next->starts, 2);
+}
 
-	struct played *second = running_with(100);
-	job.ticket = ticket_new_background(rig.queue);
-	job.budget = budget_new_in_queue(job.ticket);
-	assert_true(charge(&job, 100));
-	assert_false(charge(second, 0));
-	end(&job);
+/* As a deletion does, whose second run would find nothing. */
+static void a_handler_that_never_checks_is_not_run_twice(void **state)
+{
+	struct played *oldest = running_with(0);
+	struct played *download = sending_with(70);
+	struct played *evicted = running_with(40);
+
+	assert_true(charge(download, 40));
+	budget_release(evicted->budget, 40L * MIB);
+	assert_true(ticket_finish(evicted->ticket, 0));
+	ticket_cancel(oldest->ticket);
+	assert_true(ticket_finish(oldest->ticket, 0));
 }
 
 static void the_waiting_are_bounded_and_stopping_starts_them(void **state)
@@ -240,7 +249,8 @@ int main(void)
 		QUEUE_TEST(a_slow_download_holds_up_only_what_does_not_fit_beside_it),
 		QUEUE_TEST(slow_clients_cannot_close_the_cheap_lanes),
 		QUEUE_TEST(an_answer_that_has_begun_is_never_interrupted),
-		QUEUE_TEST(background_work_is_not_kept_out_for_ever),
+		QUEUE_TEST(a_hang_up_stops_a_query_that_runs),
+		QUEUE_TEST(a_handler_that_never_checks_is_not_run_twice),
 		QUEUE_TEST(the_waiting_are_bounded_and_stopping_starts_them),
 		QUEUE_TEST(the_cache_gives_way_to_queries),
 	};

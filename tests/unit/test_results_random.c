@@ -202,7 +202,7 @@ static struct diff *checked_diff(const struct model *model, bool by_tid, size_t 
 	g_autoptr(Selection) base =
 		query_rig_select((struct rig_selection){ .match = "host!=\"1\"" });
 	struct query_context context = query_rig_context(model->rig);
-	g_autoptr(Budget) budget = store_new_budget(context.store);
+	g_autoptr(Budget) budget = query_context_new_budget(context);
 	struct diff *diff = NULL;
 
 	context.ticket = budget->ticket; /* one for all of its queries, as a request has */
