@@ -127,6 +127,8 @@ struct error *connection_new(const struct flags *flags, Connection **out)
 	TRY(ca_file_check(flags->ca_file));
 	if (flags->token_file)
 		TRY(use_token(connection, flags->token_file));
+	else if (connection->endpoint.loopback)
+		connection->headers = curl_slist_append(NULL, "Connection: " DIRECT_CONNECTION);
 	connection->timeout_ns = flags->timeout_ns;
 
 	CURL *curl = connection->curl = curl_easy_init();

@@ -15,3 +15,6 @@
 
 /* How long an agent's lease on the upload of a symbol file lasts, unless it is renewed. */
 #define UPLOAD_LEASE_SECONDS 10
+
+/* As the header Connection, which proxies drop, it shows that a request has passed none. */
+#define DIRECT_CONNECTION "direct"

@@ -5,6 +5,7 @@
 #include "collector/http/listener.h"
 #include "collector/http/request_private.h"
 #include "collector/http/tokens.h"
+#include "shared/protocol.h"
 
 struct access {
 	struct access_options options;
@@ -141,7 +142,18 @@ static bool is_cross_site_write(const Request *request, const char *host)
 	return !authority || !host || g_ascii_strcasecmp(authority + strlen("://"), host) != 0;
 }
 
-/* A proxy on this machine passes on the requests of others, and mostly shows it in a header. */
+/*
+ * A proxy on this machine passes on the requests of others. It need not add a header, but it does
+ * not pass Connection on, and no page can set that.
+ */
+static bool comes_through_no_proxy(const Request *request)
+{
+	const char *options = request_header(request, MHD_HTTP_HEADER_CONNECTION);
+	return options && g_ascii_strcasecmp(options, DIRECT_CONNECTION) == 0 &&
+	       !request_header(request, "Forwarded") && !request_header(request, "Via") &&
+	       !request_header(request, "X-Forwarded-For") && !request_header(request, "X-Real-IP");
+}
+
 static bool comes_from_this_machine(const Request *request, const char *host)
 {
 	const struct sockaddr *peer =
@@ -152,8 +164,7 @@ static bool comes_from_this_machine(const Request *request, const char *host)
 							  : sizeof(struct sockaddr_in6) };
 	memcpy(&address.storage, peer, address.size);
 	return listen_address_is_loopback(&address) && (!host || names_loopback(host)) &&
-	       !request_header(request, "Forwarded") && !request_header(request, "Via") &&
-	       !request_header(request, "X-Forwarded-For") && !request_header(request, "X-Real-IP");
+	       comes_through_no_proxy(request);
 }
 
 void access_check(Access *access, Request *request)
@@ -177,5 +188,6 @@ void access_check(Access *access, Request *request)
 			request,
 			error_new(ERROR_DENIED,
 				  "without --tokens, only a client on the collector's machine may"
-				  " delete, through 127.0.0.1 or ::1 and no proxy"));
+				  " delete, through 127.0.0.1 or ::1 and no proxy, with the header"
+				  " \"Connection: " DIRECT_CONNECTION "\""));
 }

@@ -105,9 +105,10 @@ class Collector:
         if query:
             names = {name.rstrip("_"): value for name, value in query.items()}
             target += "?" + urlencode(names, doseq=True)
+        direct = {"Connection": "direct"} if method == "DELETE" else {}
         connection = self.connect()
         try:
-            connection.request(method, target, body, {**self.headers, **(headers or {})})
+            connection.request(method, target, body, {**direct, **self.headers, **(headers or {})})
             answer = connection.getresponse()
             response = Response(answer.status, answer.headers, answer.read())
         finally:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from harness import wait_until
+from harness.balancer import start_nginx
 from harness.catalog import run
 from harness.chunks import ORIGIN_WALL_NS, SECOND, Stream, anchor, send_noise
 from harness.crafted import Recording
@@ -267,8 +268,16 @@ def test_without_tokens_no_page_or_proxy_deletes(lab):
     path = f"hosts/{quote('a b')}"
     for headers in [{"Origin": "https://evil.example"}, {"Sec-Fetch-Site": "cross-site"},
                     {"Host": "evil.example"}, {"Host": "profiles.example"},
-                    {"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=192.0.2.1"}]:
+                    {"X-Forwarded-For": "192.0.2.1"}, {"Forwarded": "for=192.0.2.1"},
+                    {"Connection": "close"}]:
         collector.delete(path, 403, headers=headers)
     assert "Access-Control-Allow-Origin" not in collector.request("OPTIONS", path).headers
     assert collector.samples() == 20
     collector.delete(path)
+
+
+def test_without_tokens_a_proxy_that_adds_no_header_does_not_delete(lab, collector):
+    send(collector, Stream("alpha"))
+    front = start_nginx(lab, [collector] * 3)
+    assert "no proxy" in client(lab, front, "delete", "host", "alpha", status=1).stderr
+    assert front.samples() == 20
