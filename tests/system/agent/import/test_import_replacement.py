@@ -138,6 +138,31 @@ def test_another_recording_that_starts_alike_stays(lab, collector, agent, first,
     assert collector.samples() == first + second
 
 
+@pytest.mark.parametrize("mode", ["--threads", "pipe"])
+def test_two_recordings_of_one_process_both_stay(lab, collector, agent, mode):
+    """Neither kind says where it ends, and both begin with the same mappings."""
+    busy = lab.processes.start(["sh", "-c", "while :; do :; done"])
+    counts = [0]
+    for seconds in 0.3, 0.6, 0.2:
+        path = lab.new_directory("recording") / "perf.data"
+
+        def has_recorded_samples():
+            with open(path.with_name("piped"), "wb") as piped:
+                output = ["-o", "-"] if mode == "pipe" else ["-o", path, mode]
+                lab.processes.start(
+                    ["perf", "record", "--no-buildid-cache", "--no-bpf-event", "-e", "cpu-clock:u",
+                     "-p", busy.pid, *output, "--", "sleep", seconds], stdout=piped).wait(None)
+            return agent.run("dump", recorded).stdout.count("SAMPLE ")
+
+        recorded = path.with_name("piped") if mode == "pipe" else path
+        wait_until(has_recorded_samples, "samples")
+        agent.import_file(recorded, to=collector)
+        counts.append(collector.samples())
+    busy.signal(signal.SIGKILL)
+    busy.wait(None)
+    assert len(collector.streams()) == 3 and counts == sorted(set(counts))
+
+
 def test_another_host_keeps_its_import(lab, collector):
     lab.agent("alpha").import_file(crafted(lab, 15), to=collector)
     lab.agent("beta").import_file(crafted(lab, 35), to=collector)
