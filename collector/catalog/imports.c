@@ -93,21 +93,14 @@ struct error *catalog_list_imports_of(Transaction *transaction, const char *host
 		take_import, imports);
 }
 
-static struct error *set_runs_apart(Transaction *transaction, int64_t stream)
+struct error *catalog_set_pending(Transaction *transaction, int64_t stream, bool pending)
 {
-	TRY(catalog_make_stream_stale(transaction, stream, INT64_MIN, INT64_MAX, REDO_NOW));
 	TRY(transaction_run(transaction,
 			    "UPDATE objects SET revision = revision + 1"
 			    " WHERE id IN (SELECT object FROM runs WHERE stream = $1)",
 			    SQL_ARGS(SQL_INT(stream)), NULL, NULL));
-	return transaction_run(transaction, "UPDATE runs SET apart = $2 WHERE stream = $1",
-			       SQL_ARGS(SQL_INT(stream), SQL_INT(APART_BY_PENDING)), NULL, NULL);
-}
-
-struct error *catalog_set_pending(Transaction *transaction, int64_t stream, bool pending)
-{
-	if (pending)
-		TRY(set_runs_apart(transaction, stream));
+	TRY(pending ? catalog_set_stream_apart(transaction, stream)
+		    : catalog_bring_stream_back(transaction, stream));
 	return transaction_run(transaction, "UPDATE streams SET pending = $2 WHERE id = $1",
 			       SQL_ARGS(SQL_INT(stream), SQL_INT(pending)), NULL, NULL);
 }

@@ -29,5 +29,5 @@ GArray *stored_imports_new(void);
 struct error *catalog_list_imports_of(Transaction *transaction, const char *host,
 				      const char *recording, GArray *imports);
 
-/* Hiding a stream that has runs takes a TRANSACTION_WRITE. They stay apart for good. */
+/* For a stream that has runs, it takes a TRANSACTION_WRITE. They are apart while it is pending. */
 struct error *catalog_set_pending(Transaction *transaction, int64_t stream, bool pending);

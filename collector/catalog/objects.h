@@ -26,7 +26,7 @@ enum run_apart {
 	NOT_APART = 0,
 	APART_BY_TIME = 1,    /* it touches over two days, a time before 1970, or 2262-04-11 */
 	APART_BY_OVERLAP = 2, /* another stream may have recorded the same */
-	APART_BY_PENDING = 3, /* its stream is or was pending: see the column of that name */
+	APART_BY_PENDING = 3, /* its stream is pending: see the column of that name */
 };
 
 struct stored_object {

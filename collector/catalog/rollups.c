@@ -243,6 +243,37 @@ struct error *catalog_set_runs_apart(Transaction *transaction, const struct stre
 			       SPAN_ARGS(span, segment), NULL, NULL);
 }
 
+struct error *catalog_set_stream_apart(Transaction *transaction, int64_t stream)
+{
+	TRY(catalog_make_stream_stale(transaction, stream, INT64_MIN, INT64_MAX, REDO_NOW));
+	return transaction_run(transaction, "UPDATE runs SET apart = $2 WHERE stream = $1",
+			       SQL_ARGS(SQL_INT(stream), SQL_INT(APART_BY_PENDING)), NULL, NULL);
+}
+
+/* These take the stream as $1, and the length of a day as $2. */
+#define SET_APART_ONLY_BY_TIME                                                                     \
+	"UPDATE runs SET apart = CASE WHEN start_ns < 0 OR end_ns / $2 > start_ns / $2 + 1"        \
+	" THEN 1 ELSE 0 END WHERE stream = $1"
+#define ADD_DAYS_OF_STREAM(column)                                                                 \
+	"INSERT INTO segment_days (object, day, rolled_up) SELECT object, " column " / $2, 0"      \
+	" FROM runs LEFT JOIN objects ON objects.id = object"                                      \
+	" WHERE stream = $1 AND apart + 0 = 0 AND level + 0 > 0 ON CONFLICT DO NOTHING"
+
+struct error *catalog_bring_stream_back(Transaction *transaction, int64_t stream)
+{
+	static const char *const statements[] = {
+		SET_APART_ONLY_BY_TIME,
+		ADD_DAYS_OF_STREAM("start_ns"),
+		ADD_DAYS_OF_STREAM("end_ns"),
+	};
+
+	for (size_t i = 0; i < G_N_ELEMENTS(statements); i++)
+		TRY(transaction_run(transaction, statements[i],
+				    SQL_ARGS(SQL_INT(stream), SQL_INT(NS_PER_DAY)), NULL, NULL));
+	/* Where a segment is rolled up already, the slices lack these runs. */
+	return catalog_make_stream_stale(transaction, stream, INT64_MIN, INT64_MAX, REDO_NOW);
+}
+
 #define ADD_DAYS_OF_FILES(files)                                                                   \
 	ADD_STALE_DAYS(                                                                            \
 		"SELECT DISTINCT day, 16777215, 0 FROM rollup_slices WHERE object IN (" files ")")

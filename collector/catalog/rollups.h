@@ -70,6 +70,10 @@ struct error *catalog_has_runs_to_set_apart(Transaction *transaction,
 struct error *catalog_set_runs_apart(Transaction *transaction, const struct stream_span *span,
 				     int64_t segment);
 
+/* For an import that becomes pending, and for one that is so no more. */
+struct error *catalog_set_stream_apart(Transaction *transaction, int64_t stream);
+struct error *catalog_bring_stream_back(Transaction *transaction, int64_t stream);
+
 /* As a redo_ns: as soon as possible. */
 #define REDO_NOW 0
 

@@ -7,8 +7,7 @@
 #include "collector/ingest/dedup.h"
 #include "collector/ingest/replacement.h"
 
-/* One try to commit a batch. Only the rare one that deletes a stream keeps all other writers out.
- */
+/* One try to commit a batch. Only the rare one that changes stored runs keeps other writers out. */
 struct attempt {
 	enum transaction_kind kind;
 	bool needs_write; /* it failed for that reason */
@@ -238,8 +237,10 @@ static struct error *update_import(const struct entry *entry)
 					       envelope->fingerprint));
 	if (!completes_stream(entry))
 		return NULL;
-	if (entry->dedup.stream.pending)
+	if (entry->dedup.stream.pending) {
+		TRY(require_write(entry));
 		TRY(catalog_set_pending(entry->transaction, entry->stream, false));
+	}
 
 	g_auto(Replacement) replacement = { 0 };
 	TRY(replacement_plan(entry->transaction, entry->upload, entry->stream, &replacement));
