@@ -10,12 +10,13 @@ from datetime import datetime
 import pytest
 
 from harness import catalog, chunks, crafted, known_days
-from harness.chunks import SECOND
+from harness.chunks import SECOND, Stream, anchor
 from harness.downloads import put_symbols
 from harness.known_days import DAY, DAYS, HOUR, MIDNIGHT, KnownStream, sum_by, time_text
 from harness.live import SAMPLE, LiveStream, Record
 from harness.pyroscope import Querier, compile_messages
 from harness.source_module import MODULE_JIT
+from harness.sums import keep_only_sums
 
 QUESTIONS = int(os.environ.get("PERFLEET_SEEDS", 8)) * 5
 STREAMS = 270  # a rollup file needs 256 runs
@@ -279,6 +280,87 @@ def test_a_deleted_stream_leaves_the_rollups(collector):
         check_against_truth(collector, samples, QUESTIONS // 8)
         collector.compact()
     assert len(collector.objects("rollups")) == 1 and old not in collector.objects("rollups")
+
+
+def empty_the_segments(collector):
+    collector.stop()
+    for segment in collector.objects("segments"):
+        segment.write_bytes(b"")
+    collector.start()
+
+
+@pytest.mark.parametrize("in_fleet", [False, True])
+def test_an_import_that_was_pending_is_rolled_up(request, lab, in_fleet):
+    """It completes with runs in a segment that is rolled up, in one that is not, and in packs."""
+    collector = lab.collector(
+        fleet=request.getfixturevalue("servers").fleet() if in_fleet else None)
+    again = Stream("again", origin=anchor(MIDNIGHT + 5 * HOUR))
+    again.send(collector, 0)
+    collector.delete("hosts/again")
+    again.send(collector, 0)
+    _, samples = rolled_up_fleet(collector)
+    again.send(collector, 1, start_ns=DAYS * DAY, end_ns=DAYS * DAY + 1, samples=0)
+    collector.compact()
+    again.send(collector, 2)
+    assert collector.samples() == len(samples)
+    again.send(collector, 3, last=True)
+    assert collector.samples() == len(samples) + 30
+
+    samples += send(collector, known_days.sparse_fleet(random.Random(2), STREAMS))
+    collector.compact()
+    assert catalog.run(collector, "SELECT * FROM runs WHERE apart <> 0") == []
+    assert catalog.run(collector, "SELECT DISTINCT day, rolled_up FROM segment_days ORDER BY day") \
+        == [(MIDNIGHT // DAY + day, 1) for day in range(DAYS + 1)]
+    if not in_fleet:
+        empty_the_segments(collector)
+    assert collector.samples() == len(samples) + 30
+
+
+WHOLE_DAYS = [(0, DAYS * DAY), (0, DAY)]
+WHOLE_HOURS = [*WHOLE_DAYS, (3 * HOUR, 2 * DAY + HOUR), (DAY + HOUR, DAY + 9 * HOUR)]
+
+
+def check_whole_hours(collector, samples, windows=WHOLE_HOURS):
+    for start, end in windows:
+        rows = collector.report(by="host,comm,symbol", event="cpu-clock", from_=time_text(start),
+                                to=time_text(end))["rows"]
+        assert {(row["host"], row["comm"], row["symbol"]): row["self"]
+                for row in rows if row["self"]} == sum_by(
+            (s for s in samples if s.event == "cpu-clock" and start <= s.time < end),
+            lambda sample: (sample.host, sample.comm, sample.stack[-1]))
+
+
+def test_sums_segments_are_rolled_up_compared_and_deleted_from(lab):
+    def diff():
+        return collector.get("diff", by="zone,symbol", limit=0, event="cpu-clock",
+                             from_=time_text(DAY + HOUR), base_to=time_text(DAY + HOUR)).json()
+
+    def figures(answer):
+        """Sums do not tell how periods vary, which the test of significance uses."""
+        return {(row["zone"], row["symbol"]): {**row, "p_value": None, "significant": None}
+                for row in answer["rows"]}
+
+    collector = lab.collector(fleet=None)
+    known_days.send_symbols(collector)
+    streams = known_days.sparse_fleet(random.Random(1), STREAMS)
+    samples = send(collector, streams)
+    before = diff()
+    assert before["rows"] and not collector.objects("rollups")
+    keep_only_sums(collector)
+    (old,) = collector.objects("rollups")
+    check_whole_hours(collector, samples)
+    after = diff()
+    assert figures(after) == figures(before) and "only sums" in str(after["warnings"])
+
+    collector.delete(f"streams/{streams[7].id}")
+    gone = {sample for chunk in streams[7].chunks for sample in chunk}
+    samples = [sample for sample in samples if sample not in gone]
+    check_whole_hours(collector, samples)
+    collector.compact()
+    assert old not in collector.objects("rollups")
+    check_whole_hours(collector, samples)
+    empty_the_segments(collector)
+    check_whole_hours(collector, samples, WHOLE_DAYS)
 
 
 def test_a_chunk_of_many_days_and_chunks_that_are_not_there(collector):
