@@ -96,7 +96,8 @@ void fingerprinter_add(Fingerprinter *fingerprinter, const struct record *record
 	XXH3_128bits_update(fingerprinter->hash, record->bytes.data, record->bytes.size);
 	fingerprinter->fingerprint->records++;
 
-	/* Any thread may be the first to write a sample, so what perf wrote before names them all.
+	/*
+	 * Any thread may be the first to write a sample, so what perf wrote before names them all.
 	 */
 	if (fingerprinter->has_thread_files && record->type == RECORD_FINISHED_INIT)
 		name_recording(fingerprinter);

@@ -57,7 +57,7 @@ struct run_address {
 };
 typedef struct error *run_address_handler(void *context, const struct run_address *run);
 
-/* All four list the runs that touch the range, in no order. Only the last has those that are apart. */
+/* These list the runs that touch the range, in no order. Only the last has those that are apart. */
 struct error *catalog_list_runs_of_streams(Transaction *transaction, const GArray *ids,
 					   int64_t from_ns, int64_t to_ns,
 					   run_address_handler *handler, void *context);
@@ -75,7 +75,7 @@ struct stream_span {
 	int64_t start_ns, end_ns;
 };
 
-/* Both append a struct stream_span for each stream: of its tombstones, or its runs in the object. */
+/* Both append a span for each stream: of its tombstones, or of its runs in the object. */
 struct error *catalog_list_tombstone_spans(Transaction *transaction, int64_t from_ns, int64_t to_ns,
 					   GArray *spans);
 struct error *catalog_list_object_spans(Transaction *transaction, int64_t object, GArray *spans);

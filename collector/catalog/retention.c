@@ -6,7 +6,8 @@
 struct error *catalog_expire_object(Transaction *transaction, const struct stored_object *object,
 				    int64_t now_ns)
 {
-	/* Retention is likely to take the rest of the day too, so it is not rolled up anew so soon.
+	/*
+	 * Retention is likely to take the rest of the day too, so it is not rolled up anew so soon.
 	 */
 	TRY(level_is_rollups(object->level)
 		    ? catalog_make_file_stale(transaction, object->name)

@@ -55,7 +55,8 @@ struct day_hours {
 	HourSet hours;
 };
 
-/* Appends the hours (struct day_hours) in which slices have the stream's runs that touch the range.
+/*
+ * Appends the hours (struct day_hours) in which slices have the stream's runs that touch the range.
  */
 struct error *catalog_list_rolled_up_hours(Transaction *transaction, int64_t stream,
 					   int64_t from_ns, int64_t to_ns, GArray *days);
@@ -116,7 +117,8 @@ static inline int series_compare(const struct series *a, const struct series *b)
 	return strcmp(a->host, b->host) ?: strcmp(a->labels, b->labels) ?: strcmp(a->events, b->events);
 }
 
-/* A run with what a rollup file keeps of its stream. Its texts are valid during the handler's call.
+/*
+ * A run with what a rollup file keeps of its stream. Its texts are valid during the handler's call.
  */
 struct run_to_roll {
 	struct series series;

@@ -318,7 +318,8 @@ static struct error *add_uploads(Transaction *transaction, GPtrArray *uploads, i
 		TRY(transaction_wait(transaction));
 		TRY(step_all(round, write_rows));
 	}
-	/* A conflict or a duplicate leaves no trace, not even a host that was added to be locked.
+	/*
+	 * A conflict or a duplicate leaves no trace, not even a host that was added to be locked.
 	 */
 	for (unsigned i = 0; i < uploads->len; i++) {
 		const Upload *upload = uploads->pdata[i];

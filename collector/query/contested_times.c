@@ -64,7 +64,8 @@ static bool may_overlap(const struct stream_summary *a, const struct stream_summ
 	return targets_may_overlap(&a_target, &b_target) && share_an_event(a, b);
 }
 
-static void compare_with_open(struct sweep *sweep, GArray *open, const struct stream_summary *stream)
+static void compare_with_open(struct sweep *sweep, GArray *open,
+			      const struct stream_summary *stream)
 {
 	for (unsigned i = open->len; i-- > 0;) {
 		const struct stream_summary *other = &g_array_index(open, struct stream_summary, i);
@@ -156,9 +157,11 @@ struct error *contested_times_find(Transaction *transaction, GArray *spans, GArr
 	for (unsigned i = 0; i < joined->len;) {
 		struct stream_span all = g_array_index(joined, struct stream_span, i);
 
-		for (g_array_set_size(hosts, 0); i < joined->len && hosts->len < HOSTS_AT_ONCE; i++) {
+		for (g_array_set_size(hosts, 0); i < joined->len && hosts->len < HOSTS_AT_ONCE;
+		     i++) {
 			widen(&all, &g_array_index(joined, struct stream_span, i));
-			g_array_append_val(hosts, g_array_index(joined, struct stream_span, i).host);
+			g_array_append_val(hosts,
+					   g_array_index(joined, struct stream_span, i).host);
 		}
 		TRY(catalog_list_streams_of_hosts(transaction, hosts, earlier(all.start_ns),
 						  later(all.end_ns) + 1, take_stream, &sweep));

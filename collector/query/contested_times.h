@@ -19,7 +19,7 @@ static inline bool targets_may_overlap(const struct stream_target *a, const stru
 }
 
 /*
- * Looks at the hosts and times of spans, which it reorders. It appends each contested time, for both
- * streams, to found. Both arrays are of struct stream_span.
+ * Looks at the hosts and times of spans, which it reorders. It appends each contested time, for
+ * both streams, to found. Both arrays are of struct stream_span.
  */
 struct error *contested_times_find(Transaction *transaction, GArray *spans, GArray *found);

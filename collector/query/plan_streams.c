@@ -108,7 +108,8 @@ static uint32_t find_event(struct numbering *work, json_t *described,
 	const char *name = json_string_value(json_object_get(described, "name")) ?: "";
 	g_autofree char *key = g_strconcat(own->key ? "+" : "-", own->key ?: name, NULL);
 	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
-	bool is_asked = own->key && g_strcmp0(own->key, work->asked_key) == 0;
+	bool is_asked = work->plan->selection->event && own->key &&
+			g_strcmp0(own->key, work->asked_key) == 0;
 	const char *spelling = is_asked ? work->plan->selection->event : own->unique_name ?: name;
 	size_t rank_length = strlen(own->unique_name ?: name) - strlen(name);
 

@@ -28,8 +28,9 @@ TimeSet *time_set_rest(const TimeSet *set, struct time_range range)
 		struct time_range own = time_set_at(set, i);
 
 		if (own.start_ns > range.start_ns)
-			time_set_append(rest, (struct time_range){ range.start_ns,
-								   MIN(own.start_ns - 1, range.end_ns) });
+			time_set_append(rest,
+					(struct time_range){ range.start_ns,
+							     MIN(own.start_ns - 1, range.end_ns) });
 		if (own.end_ns >= range.end_ns)
 			return rest;
 		range.start_ns = MAX(range.start_ns, own.end_ns + 1);

@@ -15,8 +15,9 @@ static struct error *find_unmarked(Catalog *catalog, int64_t segment, GArray *co
 	for (unsigned i = contested->len; i-- > 0;) {
 		bool found = false;
 
-		TRY(catalog_has_runs_to_set_apart(
-			transaction, &g_array_index(contested, struct stream_span, i), segment, &found));
+		TRY(catalog_has_runs_to_set_apart(transaction,
+						  &g_array_index(contested, struct stream_span, i),
+						  segment, &found));
 		if (!found)
 			g_array_remove_index_fast(contested, i);
 	}
@@ -35,7 +36,8 @@ struct error *apart_runs_mark(Catalog *catalog, struct stored_object *segment)
 	TRY(transaction_begin(catalog, TRANSACTION_WRITE, &transaction));
 	TRY(catalog_check_object(transaction, segment));
 	for (unsigned i = 0; i < contested->len; i++)
-		TRY(catalog_set_runs_apart(transaction, &g_array_index(contested, struct stream_span, i),
+		TRY(catalog_set_runs_apart(transaction,
+					   &g_array_index(contested, struct stream_span, i),
 					   segment->id));
 	TRY(catalog_get_revision(transaction, segment->id, &segment->revision));
 	return transaction_commit(transaction);

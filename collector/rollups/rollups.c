@@ -16,7 +16,8 @@ enum {
 	/* With less, the segments answer as quickly, and a rollup file would only take room. */
 	WORTHWHILE_RUNS = 256,
 	WORTHWHILE_SAMPLES = 16 << 20,
-	/* So much is rolled up at once, however young. It is also about as much as one job takes.
+	/*
+	 * So much is rolled up at once, however young. It is also about as much as one job takes.
 	 */
 	URGENT_RUNS = 20000,
 	URGENT_SAMPLES = 256 << 20,

@@ -57,7 +57,8 @@ void rollup_source_copy_sidebands(const RollupSource *source, Rollup *rollup);
 
 size_t rollup_source_memory(const RollupSource *source);
 
-/* Tells what the job holds beside its writer and dictionary. ERROR_CONFLICT if it has to give up.
+/*
+ * Tells what the job holds beside its writer and dictionary. ERROR_CONFLICT if it has to give up.
  */
 struct error *rollup_job_track(const RollupJob *job, size_t memory);
 struct error *rollup_job_end_slice(RollupJob *job, int64_t day);

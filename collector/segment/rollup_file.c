@@ -38,11 +38,16 @@ static const struct field member_hour_fields[] = {
 
 /* The amount is stored as what it has beyond count times a mean, and that mean in a column. */
 static const struct field hour_sum_fields[] = {
-	RELATIVE_FIELD(struct hour_sum, key.member), RELATIVE_FIELD(struct hour_sum, key.hour),
-	FIELD(struct hour_sum, key.event),           FIELD(struct hour_sum, key.comm),
-	FIELD(struct hour_sum, key.cgroup),          FIELD(struct hour_sum, key.stacks_cut),
-	FIELD(struct hour_sum, key.idle),            FIELD(struct hour_sum, key.sideband),
-	FIELD(struct hour_sum, count),               FIELD(struct hour_sum, amount),
+	RELATIVE_FIELD(struct hour_sum, key.member),
+	RELATIVE_FIELD(struct hour_sum, key.hour),
+	FIELD(struct hour_sum, key.event),
+	FIELD(struct hour_sum, key.comm),
+	FIELD(struct hour_sum, key.cgroup),
+	FIELD(struct hour_sum, key.stacks_cut),
+	FIELD(struct hour_sum, key.idle),
+	FIELD(struct hour_sum, key.sideband),
+	FIELD(struct hour_sum, count),
+	FIELD(struct hour_sum, amount),
 	{ 0 },
 };
 
@@ -72,7 +77,8 @@ struct error *rollup_file_read_series(struct segment_reader *reader, SeriesList 
 	g_autoptr(SeriesList) list = g_new(SeriesList, 1);
 	struct cursor content;
 
-	*list = (SeriesList){ g_byte_array_new(), g_array_new(false, false, sizeof(struct series)) };
+	*list = (SeriesList){ g_byte_array_new(),
+			      g_array_new(false, false, sizeof(struct series)) };
 	TRY(segment_read_list(reader, &content));
 	TRY(blob_take(reader->codec, &content, list->texts));
 	for (struct cursor texts = cursor_over(span_of_array(list->texts)); cursor_left(&texts);) {
@@ -165,7 +171,8 @@ struct error *rollup_file_read_slice(struct segment_reader *reader, int64_t day,
 			return segment_malformed("a member of a slice");
 	}
 	for (unsigned i = 0; i < index->hour_cells->len; i++) {
-		const struct hour_cell *cell = &g_array_index(index->hour_cells, struct hour_cell, i);
+		const struct hour_cell *cell =
+			&g_array_index(index->hour_cells, struct hour_cell, i);
 
 		if (cell->cohort >= index->cohorts->len || cell->hour >= HOURS_PER_DAY)
 			return segment_malformed("a cell of a slice");
@@ -212,7 +219,8 @@ void hour_sums_write(Codec *codec, GByteArray *out, const GArray *sums)
 
 	for (unsigned i = 0; i < stored->len; i++) {
 		struct hour_sum *sum = &g_array_index(stored, struct hour_sum, i);
-		uint64_t mean = sum->key.sideband || !sum->count ? latest : sum->amount / sum->count;
+		uint64_t mean =
+			sum->key.sideband || !sum->count ? latest : sum->amount / sum->count;
 
 		if (!sum->key.sideband)
 			sum->amount -= mean * sum->count;
@@ -280,9 +288,11 @@ struct error *rollup_file_verify_slice(struct segment_reader *reader,
 		TRY(verify_cell(reader, bounds,
 				g_array_index(index->cohorts, struct slice_cohort, i).cell));
 	for (unsigned i = 0; i < index->hour_cells->len; i++) {
-		const struct hour_cell *cell = &g_array_index(index->hour_cells, struct hour_cell, i);
+		const struct hour_cell *cell =
+			&g_array_index(index->hour_cells, struct hour_cell, i);
 
-		TRY(verify_cell(reader, bounds, (struct cell_extent){ cell->position, cell->size }));
+		TRY(verify_cell(reader, bounds,
+				(struct cell_extent){ cell->position, cell->size }));
 	}
 	return rollup_file_read_hours(reader, index->overview_position, index->overview_size,
 				      bounds->strings, sums);

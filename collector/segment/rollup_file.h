@@ -76,7 +76,8 @@ typedef struct slice_index {
 	GArray *members, *cohorts, *hour_cells;
 	/* The two sections before the index: struct member_hour, and then the overview. */
 	uint64_t spans_position, spans_size;
-	/* A table of all members' hours for timelines: without tasks, and of side-bands only loss.
+	/*
+	 * A table of all members' hours for timelines: without tasks, and of side-bands only loss.
 	 */
 	uint64_t overview_position, overview_size;
 } SliceIndex;

@@ -87,10 +87,12 @@ void member_sums_add_hour(MemberSums *sums, unsigned hour, const Rollup *rollup)
 	rollup_merge(sums->cell, rollup);
 	for (unsigned i = 0; i < groups->len; i++) {
 		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
-		struct hour_key key = { 0,           hour, group->event, group->comm, group->cgroup,
-					group->stacks_cut, group->idle };
+		struct hour_key key = { 0,           hour,          group->event,
+					group->comm, group->cgroup, group->stacks_cut,
+					group->idle };
 
-		hour_table_add(&sums->hours, &(struct hour_sum){ key, group->samples, group->period });
+		hour_table_add(&sums->hours,
+			       &(struct hour_sum){ key, group->samples, group->period });
 	}
 	for (unsigned i = 0; i < sidebands->len; i++) {
 		const struct sideband_sum *sum = &g_array_index(sidebands, struct sideband_sum, i);
@@ -279,7 +281,8 @@ struct error *rollup_writer_add_hour(RollupWriter *writer, unsigned hour, Rollup
 		rollup_merge_without_cgroups(bare, cell);
 
 	struct cell_extent written = write_cell(writer, bare ?: cell, NULL);
-	struct hour_cell added = { writer->slice->cohorts->len, hour, written.position, written.size };
+	struct hour_cell added = { writer->slice->cohorts->len, hour, written.position,
+				   written.size };
 	g_array_append_val(writer->slice->hour_cells, added);
 	return flush(writer, FLUSH_SIZE);
 }

@@ -87,7 +87,8 @@ struct error *segment_read_block(struct segment_reader *reader, const struct blo
 				 unsigned parts, const struct block_bounds *bounds,
 				 struct block *block);
 
-/* The content is valid until the reader's next read. The list is the section before the dictionary.
+/*
+ * The content is valid until the reader's next read. The list is the section before the dictionary.
  */
 struct error *segment_read_section(struct segment_reader *reader, uint64_t position, uint64_t size,
 				   struct cursor *content);

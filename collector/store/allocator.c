@@ -5,7 +5,8 @@
 
 enum {
 	MEMORY_PER_ARENA = 96 << 20,
-	/* By default the 8 MiB buffers of ingest stay below the threshold, or it is a third slower.
+	/*
+	 * By default the 8 MiB buffers of ingest stay below the threshold, or it is a third slower.
 	 */
 	MEMORY_PER_THRESHOLD = 32,
 	SCARCE_MEMORY_PER_THRESHOLD = 512,

@@ -37,7 +37,8 @@ struct error *claim_turn_find_busy(const ClaimTurn *turn, int64_t until_ns, bool
 /* Claims unclaimed objects, and ends the transaction. *claim stays NULL if the array is empty. */
 struct error *claim_turn_commit(ClaimTurn *turn, const GArray *objects, Claim **claim);
 
-/* As claim_free(), but other collectors learn of it only from the next turn, which saves a commit.
+/*
+ * As claim_free(), but other collectors learn of it only from the next turn, which saves a commit.
  */
 void claim_free_before_turn(Claim *claim);
 

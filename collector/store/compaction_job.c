@@ -152,7 +152,8 @@ static void keep_sources(CompactionJob *job, unsigned count)
 	g_array_set_size(job->old_runs, runs);
 }
 
-/* How many times larger than one merged from all sources a segment can get, in bytes and in rows.
+/*
+ * How many times larger than one merged from all sources a segment can get, in bytes and in rows.
  */
 static double growth_left(const CompactionJob *job)
 {
@@ -208,7 +209,8 @@ static struct error *try_one_part(CompactionJob *job, unsigned count, size_t who
 	return NULL;
 }
 
-/* Sets is_split, or leaves a builder that has absorbed the sources, of which it may drop the last.
+/*
+ * Sets is_split, or leaves a builder that has absorbed the sources, of which it may drop the last.
  */
 static struct error *plan_merge(CompactionJob *job, SegmentBuilder **builder)
 {
@@ -385,7 +387,8 @@ static struct error *try_job(Store *store, GArray *sources, JobSlot *slot,
 	struct error *err = replace_sources(&job);
 	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID ||
 				  (err->code == ERROR_LIMIT && sources->len == 1));
-	/* A commit that failed may be on disk all the same, so its objects are left to the sweep.
+	/*
+	 * A commit that failed may be on disk all the same, so its objects are left to the sweep.
 	 */
 	bool discards = err && (!job.is_committing || commit_did_not_fit(err));
 

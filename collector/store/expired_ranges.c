@@ -7,7 +7,8 @@
 #include "shared/lower_bound.h"
 
 enum {
-	/* For one host, set of labels and kind. Beyond it, the ranges that are nearest become one.
+	/*
+	 * For one host, set of labels and kind. Beyond it, the ranges that are nearest become one.
 	 */
 	RANGES_PER_HOST = 8,
 	/* Beyond these, the oldest ranges become one that names no host. */
@@ -162,7 +163,8 @@ static bool sorts_before(const void *range, const void *key)
 	return compare_by_host(range, key) < 0;
 }
 
-/* The latest end of those in gone, which is sorted, that touch the range. INT64_MIN if none does.
+/*
+ * The latest end of those in gone, which is sorted, that touch the range. INT64_MIN if none does.
  */
 static int64_t find_cut(const GArray *gone, const struct range_edit *range)
 {

@@ -21,7 +21,8 @@ enum {
 	REMOVAL_BATCH = 256,
 	REMOVAL_BATCH_BYTES = 64 << 20,
 	REMOVAL_COMMIT_ROOM = 512 << 10,
-	/* Rollup files keep the sums of removed data for a while. Beyond this part they go first.
+	/*
+	 * Rollup files keep the sums of removed data for a while. Beyond this part they go first.
 	 */
 	ROLLUPS_SHARE_MAX = 2,
 };

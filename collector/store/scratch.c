@@ -13,7 +13,8 @@ struct scratch_file {
 	Store *store;
 	GMutex lock; /* taken after the store's scratch_lock, and before the ledger's */
 	int fd;      /* or -1 */
-	/* A page's handle is its index, with the number of times that the file was emptied above.
+	/*
+	 * A page's handle is its index, with the number of times that the file was emptied above.
 	 */
 	uint32_t generation;
 	uint32_t reserved_pages;

@@ -86,7 +86,8 @@ const struct store_options *store_options_of(const Store *store);
 
 Objects *store_objects(Store *store);
 
-/* While a background job has a claim on objects, other jobs leave them alone. Retention does not.
+/*
+ * While a background job has a claim on objects, other jobs leave them alone. Retention does not.
  */
 typedef struct claim Claim;
 

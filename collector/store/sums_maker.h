@@ -12,7 +12,8 @@
 struct sums_request {
 	Catalog *catalog;
 	Objects *objects;
-	/* Segments, or sums segments. Those whose dictionaries memory has no room for are dropped.
+	/*
+	 * Segments, or sums segments. Those whose dictionaries memory has no room for are dropped.
 	 */
 	GArray *sources;
 	unsigned least_sources; /* with fewer left it fails with ERROR_LIMIT */

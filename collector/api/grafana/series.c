@@ -159,7 +159,8 @@ struct error *call_select_series(const struct call *call)
 
 	struct buckets buckets = { .step_ns = llround(input->step_seconds * 1000) * NS_PER_MS,
 				   .by_group = true };
-	/* Grafana's ranges start at any time, and steps from there would cut every hour's rollup.
+	/*
+	 * Grafana's ranges start at any time, and steps from there would cut every hour's rollup.
 	 */
 	buckets.from_whole_hour = buckets.step_ns % NS_PER_HOUR == 0;
 	TRY(call_open_query(call, &fields, &query));

@@ -63,7 +63,8 @@ struct error *filter_task(const struct filter *filter, const struct filter_input
 			  GroupCache *cache, const struct task *task, uint32_t cpu,
 			  uint32_t *group_id);
 
-/* Gives a group id for each sample. The block needs its times unless those of the input cover it.
+/*
+ * Gives a group id for each sample. The block needs its times unless those of the input cover it.
  */
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids);

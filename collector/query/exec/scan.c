@@ -69,7 +69,8 @@ static unsigned list_rollup_jobs(const struct scan *scan)
 		if (!cells_list(scan->query, &scan->filter, scan->options->buckets, object,
 				job->cells))
 			g_error("a scan needs more than query_prepare() was told");
-		parallelism += job->run_count = job->cells->len;
+		job->run_count = job->cells->len;
+		parallelism += job->cells->len;
 		if (job->cells->len)
 			g_ptr_array_add(scan->jobs, job);
 		else
