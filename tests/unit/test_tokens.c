@@ -30,7 +30,7 @@ static void test_faults_name_the_line_and_never_the_token(void **state)
 	static const char *const cases[][2] = {
 		{ "# nothing\n", "no token" },
 		{ "\r\nsecret read", "line 2: no role" },
-		{ "admin secret", "line 1: no role" },
+		{ "owner secret", "line 1: no role" },
 		{ "read", "line 1: no token" },
 		{ "read \"secret\"", "without quotes" },
 		{ "read secret host", "cannot be tied" },
