@@ -121,7 +121,7 @@ static uint32_t find_event(struct numbering *work, json_t *described,
 		g_hash_table_insert(work->event_indices, g_steal_pointer(&key),
 				    GUINT_TO_POINTER(index));
 	} else if (!g_str_equal(plan_event_at(work->plan, index - 1)->unique_name, spelling)) {
-		name_event(plan_event_at(work->plan, index - 1), own->key, rank_length);
+		name_event(plan_event_at(work->plan, index - 1), own->key ?: name, rank_length);
 	}
 	if (is_asked)
 		work->plan->selected_event = (int)index - 1;

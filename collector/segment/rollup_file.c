@@ -214,7 +214,7 @@ struct error *rollup_file_read_spans(struct segment_reader *reader, int64_t day,
 void hour_sums_write(Codec *codec, GByteArray *out, const GArray *sums)
 {
 	g_autoptr(GArray) stored = g_array_copy((GArray *)sums);
-	g_autofree uint64_t *means = g_new(uint64_t, sums->len);
+	g_autofree uint64_t *means = g_new0(uint64_t, sums->len);
 	uint64_t latest = 0;
 
 	for (unsigned i = 0; i < stored->len; i++) {

@@ -61,6 +61,12 @@ def seconds_of_times(output):
     return sum(60 * int(m) + float(s) for m, s in re.findall(r"(\d+)m([\d.]+)s", output))
 
 
+def stolen_seconds():
+    """The kernel's clock events run on while a hypervisor has the CPU, and `times` does not."""
+    with open("/proc/stat") as stat:
+        return int(stat.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def seconds(report):
     """Sampled, and not."""
     return report["period"] / 1e9, report["loss"]["unsampled_ns"] / 1e9
@@ -174,11 +180,13 @@ def test_many_set_user_id_programs_leave_no_descriptors_and_no_ids(agent, filter
 @pytest.mark.parametrize("events", ["cpu-clock:S", "{cpu-clock,page-faults}:S"])
 def test_a_group_read_follows_set_user_id_programs(agent, collector, filtering, set_user_id,
                                                    events):
+    stolen = stolen_seconds()
     output = record(agent, collector, "command", [
         "sh", "-c", '"$@"; "$@"; "$@"; times', "sh", *set_user_id(workload("split", 0.4))],
         "-F", 999, "-e", events)
     sampled, unsampled = seconds(collector.report(event="cpu-clock"))
-    assert sampled + unsampled == approx(seconds_of_times(output), rel=0.15)
+    truth = seconds_of_times(output)
+    assert 0.85 * truth < sampled + unsampled < 1.15 * truth + stolen_seconds() - stolen
     assert sampled > unsampled
 
 

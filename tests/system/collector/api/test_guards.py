@@ -16,7 +16,8 @@ from harness.s3_mock import MockS3, error
 
 NEEDS = {"/api/v1/diff": {"base_host": "*"}}
 # These answer from the catalog alone.
-READS_NO_SAMPLES = {"/metrics", "/api/v1/hosts", "/api/v1/labels", "/api/v1/span"}
+READS_NO_SAMPLES = {"/metrics", "/api/v1/hosts", "/api/v1/labels", "/api/v1/span",
+                    "/api/v1/streams"}
 
 
 def routes(collector, parameter=None):
