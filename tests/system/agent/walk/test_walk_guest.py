@@ -96,13 +96,6 @@ def test_a_whole_host_with_a_python_that_ran_before_the_agent(guest):
     assert named > 20 and named > 0.9 * stacks.total(), stacks
 
 
-def test_a_cpu_that_comes_back_has_its_stacks_walked(guest):
-    online = "/sys/devices/system/cpu/cpu1/online"
-    with recording(guest, "back", "-a"):
-        guest.run(f"echo 0 >{online}; echo 1 >{online}")
-        play(guest, "back", "taskset 2 scenes 0.3 plain", "plain")
-
-
 def test_a_kprobe_and_a_tracepoint_have_their_stacks_walked(guest):
     guest.run("mount -t tracefs nodev /sys/kernel/tracing\n"
               "echo 'p:test/nap hrtimer_nanosleep' >/sys/kernel/tracing/kprobe_events")
@@ -126,3 +119,11 @@ def test_without_cap_bpf_stacks_are_copied(guest):
     assert re.search(r"stacks walked in the kernel +no: .*CAP_BPF",
                      guest.run(f"{PERFMON} perfleet-agent check").stdout)
     assert re.search(r"stacks walked in the kernel +yes", guest.run("perfleet-agent check").stdout)
+
+
+# Last, so that no other test runs on a kernel whose CPU was taken away.
+def test_a_cpu_that_comes_back_has_its_stacks_walked(guest):
+    online = "/sys/devices/system/cpu/cpu1/online"
+    with recording(guest, "back", "-a"):
+        guest.run(f"echo 0 >{online}; echo 1 >{online}")
+        play(guest, "back", "taskset 2 scenes 0.3 plain", "plain")

@@ -41,7 +41,7 @@ MATCHERS = [("env", "=", "prod"), ("env", "!=", "prod"), ("tier", "!=", "gold"),
 # Values for what only shows the samples. None is absent. Enums and flags need no entry.
 SHOWING = {"by": [None, "host", "pid,comm"], "limit": [None, 1], "depth": [None, 2],
            "step": [None, "7ms"], "root": [None, "shop::checkout", "shop::audit"],
-           "root_dso": [None], "tag": [None], "mode": [None]}
+           "root_dso": [None], "tag": [None], "mode": [None], "cursor": [None]}
 
 
 @dataclass(frozen=True)
@@ -196,7 +196,15 @@ def check_values(fleet, query, samples):
         assert set(values["values"]) == {str(getattr(sample, key)) for sample in samples}
 
 
-# These three read no samples, so they answer for whole streams.
+# These four read no samples, so they answer for whole streams.
+def check_streams(fleet, query, samples):
+    streams = fleet.collector.get("streams", **{**query, "limit": 0}).json()["streams"]
+    hosts = {stream["host"] for stream in streams}
+    assert hosts >= {sample.host for sample in samples}
+    assert all(any(fnmatch.fnmatch(host, glob) for glob in query.get("host", "*"))
+               for host in hosts)
+
+
 def check_hosts(fleet, query, samples):
     assert set(fleet.collector.hosts(**query)) >= {sample.host for sample in samples}
 
@@ -289,7 +297,7 @@ CHECKS = {"stats": check_stats, "report": check_report, "diff": check_diff, "tre
           "timeline": check_timeline, "timeline/hosts": check_host_timelines, "span": check_span,
           "hosts": check_hosts, "labels": check_labels, "labels/{label}/values": check_values,
           "export/folded": check_folded, "export/flamegraph.svg": check_flame_graph,
-          "export/firefox.json": check_firefox}
+          "export/firefox.json": check_firefox, "streams": check_streams}
 CHECKS_WITH_A_TOOL = {"export/pprof": check_pprof, "export/perf.data": check_perf_data,
                       "export/symbols.tar": check_symbols}
 
