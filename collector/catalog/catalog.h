@@ -86,6 +86,15 @@ static inline bool commit_did_not_fit(const struct error *err)
 	return err && err->code == ERROR_NO_SPACE && !err->errnum;
 }
 
+/*
+ * Whether a job that ended with err has left the catalog as it was, and so may delete the objects
+ * that it wrote. Those of a commit that may be on disk all the same are left to the sweep.
+ */
+static inline bool failed_without_commit(const struct error *err, bool began_to_commit)
+{
+	return err && (!began_to_commit || commit_did_not_fit(err));
+}
+
 /* Rolls back unless committed. */
 void transaction_free(Transaction *transaction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Transaction, transaction_free)

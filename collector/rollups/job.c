@@ -215,8 +215,7 @@ struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *j
 	rollup_writer_free(job->writer);
 	fd_close(job->fd);
 	err = err ?: commit(job, &file, &committing);
-	/* A commit that failed may be on disk all the same, so its object is left to the sweep. */
-	if (err && file.size && (!committing || commit_did_not_fit(err)))
+	if (file.size && failed_without_commit(err, committing))
 		log_as_warning(objects_delete(store_objects(job->context.store), name));
 	reservation_clear(&job->reservation);
 	return err;

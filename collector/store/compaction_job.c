@@ -387,10 +387,7 @@ static struct error *try_job(Store *store, GArray *sources, JobSlot *slot,
 	struct error *err = replace_sources(&job);
 	bool unreadable = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID ||
 				  (err->code == ERROR_LIMIT && sources->len == 1));
-	/*
-	 * A commit that failed may be on disk all the same, so its objects are left to the sweep.
-	 */
-	bool discards = err && (!job.is_committing || commit_did_not_fit(err));
+	bool discards = failed_without_commit(err, job.is_committing);
 
 	*damaged = unreadable ? job.context.reading : NULL;
 	for (unsigned i = 0; discards && i < job.segments->len; i++)

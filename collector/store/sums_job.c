@@ -52,14 +52,13 @@ static struct error *swap_rows(Store *store, Transaction *transaction,
 	}
 	/* All of their streams may have been deleted. */
 	if (request->runs->len == 0)
-		return transaction_wait(transaction);
+		return NULL;
 	TRY(catalog_add_object(transaction, sums));
 	for (unsigned i = 0; i < request->runs->len; i++)
 		TRY(catalog_add_run(transaction, sums->id,
 				    &g_array_index(request->runs, struct stored_run, i)));
 	TRY(catalog_add_segment_days(transaction, sums->id, days));
-	TRY(stored_object_add_module_uses(transaction, request->dictionary, sums->id));
-	return transaction_wait(transaction);
+	return stored_object_add_module_uses(transaction, request->dictionary, sums->id);
 }
 
 static struct error *swap_in(Store *store, const struct sums_request *request,
@@ -75,6 +74,7 @@ static struct error *swap_in(Store *store, const struct sums_request *request,
 
 	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
 	TRY(swap_rows(store, transaction, request, &sums));
+	TRY(transaction_wait(transaction));
 	*committing = true;
 	reservation_cover_sources(reservation, stored_objects_size(request->sources));
 	return store_commit_retiring(store, &transaction, request->sources);
@@ -102,8 +102,7 @@ struct error *sums_job_run(Store *store, struct sums_job *job)
 
 	struct error *err = write_file(store, &request, name)
 				    ?: swap_in(store, &request, &reservation, name, &committing);
-	/* A commit that failed may be on disk all the same, so its object is left to the sweep. */
-	if (err && request.size && (!committing || commit_did_not_fit(err)))
+	if (request.size && failed_without_commit(err, committing))
 		log_as_warning(objects_delete(store->objects, name));
 	job->size = request.size;
 	job->damaged = err && (err->code == ERROR_DAMAGED || err->code == ERROR_INVALID)
