@@ -34,12 +34,13 @@ static char *events_text(const struct envelope *envelope)
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		struct envelope_event *event =
 			&g_array_index(envelope->events, struct envelope_event, i);
-		json_array_append_new(events,
-				      json_pack("{so sb so* so}", "name", json_text(event->name),
-						"internal", event->internal, "without_idle",
-						event->without_idle ? json_true() : NULL,
-						event->by_frequency ? "frequency" : "period",
-						json_count(event->speed)));
+		json_array_append_new(
+			events, json_pack("{so sb so* so* so}", "name", json_text(event->name),
+					  "internal", event->internal, "without_idle",
+					  event->without_idle ? json_true() : NULL, "within_span",
+					  event->within_span ? json_true() : NULL,
+					  event->by_frequency ? "frequency" : "period",
+					  json_count(event->speed)));
 	}
 	return canonical_text(events);
 }

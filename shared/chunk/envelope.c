@@ -161,9 +161,10 @@ static json_t *pack_events(const GArray *events)
 		const struct envelope_event *event =
 			&g_array_index(events, struct envelope_event, i);
 		json_array_append_new(
-			list, json_pack("{so sb so* sb sI so so}", "name",
+			list, json_pack("{so sb so* so* sb sI so so}", "name",
 					json_text(event->name ?: ""), "internal", event->internal,
 					"without_idle", event->without_idle ? json_true() : NULL,
+					"within_span", event->within_span ? json_true() : NULL,
 					"by_frequency", event->by_frequency, "speed",
 					WORD(event->speed), "chunk", pack_counts(&event->chunk),
 					"stream", pack_counts(&event->stream)));
@@ -265,6 +266,7 @@ static struct error *unpack_event(json_t *object, GArray *events)
 				 EVENT_NAME_MAX);
 	event.name = g_strdup(name);
 	event.internal = internal;
+	event.within_span = json_is_true(json_object_get(object, "within_span"));
 	event.without_idle = json_is_true(json_object_get(object, "without_idle"));
 	event.by_frequency = by_frequency;
 	g_array_append_val(events, event);

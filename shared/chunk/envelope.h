@@ -41,6 +41,7 @@ struct envelope_event {
 	char *name;
 	bool internal;
 	bool without_idle; /* a clock whose idle ticks the agent has dropped */
+	bool within_span;  /* offcpu-time whose waits all begin within their chunk's span */
 	bool by_frequency;
 	uint64_t speed;             /* Hz, or the period */
 	struct event_counts chunk;  /* this chunk's */
