@@ -114,8 +114,8 @@ class Recording:
     def sample(self, pid: int, user: Sequence[int] = (), kernel: Sequence[int] = (), *,
                tid: int | None = None, event: int = 0, period: int | None = None,
                raw: bytes = b"", branches: Sequence[tuple[int, int]] = (), weight: int = 0,
-               cgroup: int = 0, misc: int = 0) -> None:
-        """Stacks are leaf first."""
+               cgroup: int = 0, misc: int = 0, tail: bytes = b"") -> None:
+        """Stacks are leaf first. With a tail, that holds the fields from WEIGHT on."""
         source = self.events[event]
         chain = [KERNEL_CONTEXT, *kernel] * bool(kernel) + [USER_CONTEXT, *user] * bool(user)
         raw += bytes(-(len(raw) + 4) % 8)
@@ -125,7 +125,7 @@ class Recording:
             RAW: struct.pack("<I", len(raw)) + raw,
             BRANCHES: struct.pack("<Q", len(branches))
             + b"".join(struct.pack("<QQQ", *ends, 0) for ends in branches),
-            WEIGHT: struct.pack("<Q", weight),
+            WEIGHT: tail or struct.pack("<Q", weight),
             DATA_SRC: bytes(8),
             CGROUP: struct.pack("<Q", cgroup),
         }
