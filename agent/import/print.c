@@ -7,7 +7,7 @@
 #include "agent/import/metadata.h"
 #include "agent/pipeline/stage.h"
 #include "shared/perf/preamble.h"
-#include "shared/perf/sample.h"
+#include "shared/perf/wait.h"
 #include "shared/units.h"
 
 void print_escaped(FILE *out, const char *text)
@@ -88,6 +88,25 @@ static void print_size(FILE *out, const char *key, struct span field)
 		print_count(out, key, field.size);
 }
 
+static void print_wait(FILE *out, const struct sample *sample)
+{
+	static const char *const states[WAIT_STATE_COUNT] = { "unstated", "asleep", "runqueue",
+							      "throttled" };
+	struct wait_details details = sample_wait(sample);
+	fprintf(out, " state=%s", states[misc_wait_state(sample->misc)]);
+	print_count(out, "elapsed", details.elapsed_ns);
+	if (sample->misc & MISC_WAIT_GOES_ON)
+		fputs(" goes_on=1", out);
+	if (sample->misc & MISC_WAIT_SUMMED)
+		print_count(out, "summed", details.count);
+	if (details.waker[0])
+		print_text(out, "waker", details.waker);
+	if (details.waker_tid) {
+		print_count(out, "waker_pid", details.waker_pid);
+		print_count(out, "waker_tid", details.waker_tid);
+	}
+}
+
 static struct error *print_sample(FILE *out, const EventTable *events, const struct record *record)
 {
 	struct sample sample;
@@ -104,6 +123,9 @@ static struct error *print_sample(FILE *out, const EventTable *events, const str
 		print_address(out, "addr", sample.addr);
 	if (fields & PERF_SAMPLE_CGROUP)
 		print_count(out, "cgroup", sample.cgroup);
+	if (attr_has_wait_details(&sample.event->attr) &&
+	    g_strcmp0(sample.event->name, OFFCPU_EVENT_NAME) == 0)
+		print_wait(out, &sample);
 	print_words(out, "read", sample.read, "%" PRIu64);
 	print_size(out, "raw_bytes", sample.raw);
 	if (sample.branches.size)

@@ -3,11 +3,13 @@
 #include "agent/pipeline/head.h"
 #include "shared/perf/idle.h"
 #include "shared/perf/preamble.h"
+#include "shared/perf/wait.h"
 
 struct cutter {
 	struct stage stage;
 	NormalForm *form;
 	const EventTable *events;
+	const struct event *waits; /* a live offcpu-time, or NULL */
 	struct time_conv time_conv;
 	struct pipeline_hooks hooks;
 	Head *head;
@@ -27,8 +29,10 @@ static struct event_counts *counts_of(const Cutter *cutter, const struct event *
 	return &g_array_index(cutter->envelope->events, struct envelope_event, event->index).chunk;
 }
 
-static void list_events(Envelope *envelope, const EventTable *events, bool without_idle)
+static void list_events(const Cutter *cutter, bool without_idle)
 {
+	Envelope *envelope = cutter->envelope;
+	const EventTable *events = cutter->events;
 	g_array_set_size(envelope->events, 0);
 	for (unsigned i = 0; i < event_table_count(events); i++) {
 		const struct event *event = event_table_at(events, i);
@@ -36,6 +40,7 @@ static void list_events(Envelope *envelope, const EventTable *events, bool witho
 			.name = g_strdup(event->name ?: ""),
 			.internal = event->internal,
 			.without_idle = without_idle && attr_is_clock(&event->attr),
+			.within_span = event == cutter->waits,
 			.by_frequency = event->attr.freq,
 			.speed = event->attr.sample_period,
 		};
@@ -237,6 +242,13 @@ static struct error *add_oversized(Cutter *cutter, const struct sample *sample)
 	return add_record(cutter, &loss, sample->time);
 }
 
+/* Where the part of the wait that this sample counts begins. */
+static uint64_t wait_start(const struct sample *sample)
+{
+	return sample->time -
+	       (sample->misc & MISC_WAIT_SUMMED ? sample_wait(sample).elapsed_ns : sample->period);
+}
+
 static struct error *add_sample(Cutter *cutter, const struct sample *sample, struct span encoded)
 {
 	TRY(cut_if_due(cutter, sample->time));
@@ -255,6 +267,8 @@ static struct error *add_sample(Cutter *cutter, const struct sample *sample, str
 			return add_oversized(cutter, sample);
 	}
 	extend_span(cutter, sample->time);
+	if (sample->event == cutter->waits)
+		extend_span(cutter, wait_start(sample));
 	struct event_counts *counts = counts_of(cutter, sample->event);
 	counts->samples++;
 	counts->period += sample->period;
@@ -317,6 +331,7 @@ Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
 		(struct stage){ .take = cutter_take, .finish = cutter_finish, .free = cutter_free };
 	cutter->form = form;
 	cutter->events = normal_form_events(form);
+	cutter->waits = normal_form_live_offcpu(form);
 	cutter->time_conv = options->time_conv;
 	cutter->hooks = options->hooks;
 	cutter->body = body_new();
@@ -329,7 +344,7 @@ Cutter *cutter_new(const struct pipeline_options *options, NormalForm *form)
 	});
 	cutter->envelope = envelope_copy(options->stream);
 	cutter->envelope->sequence = 0;
-	list_events(cutter->envelope, cutter->events, options->kallsyms);
+	list_events(cutter, options->kallsyms);
 	cutter->preamble = g_byte_array_new();
 	cutter->foreign = g_byte_array_new();
 	update_preamble(cutter);

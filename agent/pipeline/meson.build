@@ -13,6 +13,7 @@ agent_sources += files(
   'stages/jit_frames.c',
   'stages/moved_text.c',
   'stages/offcpu.c',
+  'stages/open_waits.c',
   'stages/source_frames.c',
   'stages/thread_states.c',
   'stages/unwind.c',

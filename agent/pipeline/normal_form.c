@@ -1,5 +1,7 @@
 #include "agent/pipeline/normal_form.h"
 
+#include "shared/perf/wait.h"
+
 /* Far above the kernel's ids, which count up from 1. */
 #define FIRST_MADE_UP_ID (UINT64_C(1) << 48)
 
@@ -11,6 +13,7 @@ struct normal_form {
 	const struct event *imported_offcpu; /* the source's */
 	struct pipeline_hooks hooks;
 	GByteArray *buffer;
+	bool live;
 	bool synthesizing; /* during normal_form_synthesized() */
 };
 
@@ -47,7 +50,8 @@ static void follow_leader(struct perf_event_attr *attr, const struct perf_event_
 }
 
 /* As `perf record --off-cpu` has it, less the raw payload that only newer perf understands. */
-static struct perf_event_attr offcpu_attr(const struct perf_event_attr *like, bool cgroup)
+static struct perf_event_attr offcpu_attr(const struct perf_event_attr *like, bool cgroup,
+					  bool details)
 {
 	struct perf_event_attr attr = {
 		.type = PERF_TYPE_SOFTWARE,
@@ -55,7 +59,8 @@ static struct perf_event_attr offcpu_attr(const struct perf_event_attr *like, bo
 		.config = PERF_COUNT_SW_BPF_OUTPUT,
 		.sample_period = 1,
 		.sample_type = PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN |
-			       (cgroup ? PERF_SAMPLE_CGROUP : 0),
+			       (cgroup ? PERF_SAMPLE_CGROUP : 0) |
+			       (details ? WAIT_SAMPLE_FIELDS : 0),
 		.use_clockid = like->use_clockid,
 		.clockid = like->clockid,
 	};
@@ -67,8 +72,8 @@ static struct perf_event_attr chunk_attr(const NormalForm *form, const struct ev
 {
 	struct perf_event_attr attr = event->attr;
 	if (event == form->imported_offcpu)
-		return offcpu_attr(&attr,
-				   attr.sample_type & (PERF_SAMPLE_CGROUP | PERF_SAMPLE_RAW));
+		return offcpu_attr(&attr, attr.sample_type & (PERF_SAMPLE_CGROUP | PERF_SAMPLE_RAW),
+				   attr_has_wait_details(&attr));
 
 	const struct event *leader = sampling_leader(form->source, event);
 	if (leader)
@@ -96,7 +101,7 @@ static struct error *make_up_ids(EventTable *events)
 
 static struct error *make_events(NormalForm *form, const struct pipeline_options *options)
 {
-	const struct event *offcpu_switch = options->offcpu_switch;
+	const struct event *offcpu_switch = options->offcpu_switch ?: options->kernel_waits;
 	unsigned count = event_table_count(form->source);
 	bool periods_vary = event_table_any(form->source, attr_reads_counters);
 	for (unsigned i = 0; i < count; i++) {
@@ -120,7 +125,7 @@ static struct error *make_events(NormalForm *form, const struct pipeline_options
 	if (offcpu_switch && !form->imported_offcpu) {
 		const struct perf_event_attr *like = &offcpu_switch->attr;
 		struct perf_event_attr attr =
-			offcpu_attr(like, like->sample_type & PERF_SAMPLE_CGROUP);
+			offcpu_attr(like, like->sample_type & PERF_SAMPLE_CGROUP, form->live);
 		TRY(event_table_add(form->events, &attr, OFFCPU_EVENT_NAME, &added));
 		form->derived_offcpu = added;
 	}
@@ -138,6 +143,7 @@ struct error *normal_form_new(const struct pipeline_options *options, NormalForm
 	form->events = event_table_new();
 	form->counters_taken = g_new0(unsigned, count);
 	form->hooks = options->hooks;
+	form->live = options->stream && !options->stream->imported;
 	form->buffer = g_byte_array_new();
 	struct error *err = make_events(form, options);
 	if (err) {
@@ -166,6 +172,11 @@ const EventTable *normal_form_events(const NormalForm *form)
 const struct event *normal_form_derived_offcpu(const NormalForm *form)
 {
 	return form->derived_offcpu;
+}
+
+const struct event *normal_form_live_offcpu(const NormalForm *form)
+{
+	return form->live ? form->derived_offcpu : NULL;
 }
 
 bool normal_form_imports_offcpu(const NormalForm *form)

@@ -17,6 +17,9 @@ const EventTable *normal_form_events(const NormalForm *form);
 /* offcpu-time if it is to be derived, else NULL. */
 const struct event *normal_form_derived_offcpu(const NormalForm *form);
 
+/* The same if the stream is live, so that its samples have the details of shared/perf/wait.h. */
+const struct event *normal_form_live_offcpu(const NormalForm *form);
+
 /* Whether the source has an offcpu-time of its own. */
 bool normal_form_imports_offcpu(const NormalForm *form);
 

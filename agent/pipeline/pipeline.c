@@ -1,7 +1,13 @@
 #include "agent/pipeline/pipeline.h"
 
 #include "agent/pipeline/cutter.h"
+#include "agent/pipeline/stages/open_waits.h"
 #include "shared/perf/ksymbol.h"
+
+static struct stage *place_open_waits(const struct stage_setup *setup)
+{
+	return setup->waits ? open_waits_stage(setup->waits) : NULL;
+}
 
 /* The stages between the normal form and the cutter, in the order in which items pass them. */
 static stage_constructor *const stages[] = {
@@ -13,6 +19,8 @@ static stage_constructor *const stages[] = {
 	idle_ticks_new,
 	/* Before deferred stacks, since a sleeper's user stack comes only after it has woken. */
 	offcpu_new,
+	/* Right after its sources, whose samples it passes on. */
+	place_open_waits,
 	deferred_new,
 	/* From here on every callchain is complete, and the machine is as of the sample's time. */
 	moved_text_stage_new,
@@ -35,6 +43,7 @@ static void connect_stages(Pipeline *pipeline, const struct pipeline_options *op
 
 	struct stage_setup setup = { options, pipeline->form, cutter_machine(pipeline->cutter),
 				     &pipeline->counts };
+	setup.waits = open_waits_new(&setup);
 	struct stage *last = &pipeline->entry;
 	for (size_t i = 0; i < G_N_ELEMENTS(stages); i++) {
 		last->next = stages[i](&setup);

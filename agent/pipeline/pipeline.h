@@ -57,6 +57,9 @@ struct pipeline_options {
 	/* Derive offcpu-time from this event's samples (sched_switch) and SWITCH records. */
 	const struct event *offcpu_switch;
 
+	/* Or from the waits that BPF reports with this event, which has another name. */
+	const struct event *kernel_waits;
+
 	/* Names JIT code, unless NULL. It outlives the pipeline. */
 	struct jit *jit;
 

@@ -44,12 +44,15 @@ struct stage {
 	struct stage *next; /* set by whoever connects the stages */
 };
 
+typedef struct open_waits OpenWaits;
+
 /* What a stage is made from. All but options outlive the stage. */
 struct stage_setup {
 	const struct pipeline_options *options;
 	NormalForm *form;
 	Machine *machine; /* the processes, as of the last item that reached the cutter */
 	struct pipeline_counts *counts;
+	OpenWaits *waits; /* NULL unless the stream is live and has offcpu-time */
 };
 
 /* Returns NULL if the recording does not need the stage. */

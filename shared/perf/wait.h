@@ -43,6 +43,11 @@ struct wait_details {
 	char waker[WAKER_NAME_SIZE];   /* padded with zeros; empty if nobody is known */
 };
 
+static inline bool attr_has_wait_details(const struct perf_event_attr *attr)
+{
+	return (attr->sample_type & WAIT_SAMPLE_FIELDS) == WAIT_SAMPLE_FIELDS;
+}
+
 static inline enum wait_state misc_wait_state(uint32_t misc)
 {
 	return (misc & MISC_WAIT_STATE_MASK) >> MISC_WAIT_STATE_SHIFT;

@@ -1,8 +1,9 @@
 /*
- * This stage adds a sample of offcpu-time each time that a thread runs again.
+ * This stage finds waits in the records of context switches. In a live stream it is a source of
+ * open_waits.h. In an import it adds a sample of offcpu-time each time that a thread runs again.
  * docs/internals/exactness.md has the rules.
  */
-#include "agent/pipeline/stage.h"
+#include "agent/pipeline/stages/open_waits.h"
 #include "agent/pipeline/stages/thread_states.h"
 #include "shared/perf/sideband.h"
 
@@ -20,6 +21,7 @@ struct sleeper {
 	bool doubtful; /* records were lost since: it may have run, or exited */
 	bool ran;      /* it was sampled, first at ran_time, with no SWITCH in */
 	uint64_t ran_time;
+	enum wait_state state;
 	uint64_t since;      /* its switch out, or the end of the last loss */
 	uint64_t certain_ns; /* how long it slept before the first loss */
 
@@ -34,6 +36,7 @@ typedef struct offcpu {
 	struct stage stage;
 	const struct event *sched_switch, *offcpu_time; /* the chunk's events */
 	bool switch_records; /* without them, a sleep ends at the thread's next sample */
+	OpenWaits *waits;    /* NULL in an import */
 	ThreadStates *sleepers;
 	/* The last record's time, in all and in each ring: a loss begins no sooner. */
 	uint64_t last_time, last_time_by_cpu[CPUS_MAX];
@@ -52,12 +55,9 @@ static struct sleeper *find_asleep(const Offcpu *offcpu, uint32_t tid)
 	return sleeper && sleeper->asleep ? sleeper : NULL;
 }
 
-/* Without slept_until_now, the end of the sleep was lost, and only what is certain counts. */
-static struct error *end_sleep(Offcpu *offcpu, struct sleeper *sleeper, uint64_t time,
-			       bool slept_until_now)
+static struct sample sample_of(const Offcpu *offcpu, const struct sleeper *sleeper)
 {
-	sleeper->asleep = false;
-	struct sample sample = {
+	return (struct sample){
 		.event = offcpu->offcpu_time,
 		.id = event_first_id(offcpu->offcpu_time),
 		.misc = sleeper->misc,
@@ -65,23 +65,45 @@ static struct error *end_sleep(Offcpu *offcpu, struct sleeper *sleeper, uint64_t
 		.tid = sleeper->thread.tid,
 		.cpu = sleeper->cpu,
 		.ip = sleeper->ip,
-		.time = time,
-		.period = sleeper->certain_ns +
-			  (slept_until_now ? time_between(sleeper->since, time) : 0),
 		.cgroup = sleeper->cgroup,
 		.callchain = span_of_array(sleeper->callchain),
 	};
+}
+
+static struct error *report_begin(Offcpu *offcpu, const struct sleeper *sleeper)
+{
+	if (!offcpu->waits || sleeper->doubtful)
+		return NULL;
+	struct sample where = sample_of(offcpu, sleeper);
+	return open_waits_begin(offcpu->waits,
+				&(struct wait){ &where, sleeper->state, sleeper->since });
+}
+
+/* Without slept_until_now, the end of the sleep was lost, and only what is certain counts. */
+static struct error *end_sleep(Offcpu *offcpu, struct sleeper *sleeper, uint64_t time,
+			       bool slept_until_now)
+{
+	sleeper->asleep = false;
+	struct sample sample = sample_of(offcpu, sleeper);
+	if (offcpu->waits) {
+		struct wait wait = { &sample, sleeper->state, sleeper->since };
+		return slept_until_now ? open_waits_end(offcpu->waits, &wait, time, NULL)
+				       : open_waits_abandon(offcpu->waits, sample.tid, 0);
+	}
+	sample.time = time;
+	sample.period =
+		sleeper->certain_ns + (slept_until_now ? time_between(sleeper->since, time) : 0);
 	return sample.period ? stage_pass_sample(&offcpu->stage, &sample) : NULL;
 }
 
-static void begin_sleep(Offcpu *offcpu, const struct sample *sample)
+static struct error *begin_sleep(Offcpu *offcpu, const struct sample *sample)
 {
 	/* The idle task is no sleeper, and a dead thread switches out as tid -1. */
 	if (sample->tid == 0 || sample->tid == PERF_NO_ID)
-		return;
+		return NULL;
 	struct sleeper *sleeper = thread_states_get(offcpu->sleepers, sample->tid);
 	if (sleeper->thread.exited)
-		return;
+		return NULL;
 	*sleeper = (struct sleeper){
 		.thread = sleeper->thread,
 		.asleep = true,
@@ -95,6 +117,7 @@ static void begin_sleep(Offcpu *offcpu, const struct sample *sample)
 	};
 	g_byte_array_set_size(sleeper->callchain, 0);
 	put_span(sleeper->callchain, sample->callchain);
+	return report_begin(offcpu, sleeper);
 }
 
 static struct error *follow_sample(Offcpu *offcpu, const struct sample *sample)
@@ -109,9 +132,7 @@ static struct error *follow_sample(Offcpu *offcpu, const struct sample *sample)
 		sleeper->ran = true;
 		sleeper->ran_time = sample->time;
 	}
-	if (leaving)
-		begin_sleep(offcpu, sample);
-	return NULL;
+	return leaving ? begin_sleep(offcpu, sample) : NULL;
 }
 
 static struct error *follow_switch(Offcpu *offcpu, const struct item *item, uint32_t tid)
@@ -128,21 +149,27 @@ static struct error *follow_switch(Offcpu *offcpu, const struct item *item, uint
 		return end_sleep(offcpu, sleeper, item->time, false);
 	sleeper->left = true;
 	sleeper->ran = false;
-	return NULL;
+	if (!(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT))
+		return NULL;
+	sleeper->state = WAIT_RUNQUEUE;
+	return report_begin(offcpu, sleeper);
 }
 
 /* Any sleeper may have run on that CPU between the ring's last record and its LOST record. */
-static void follow_loss(Offcpu *offcpu, uint32_t cpu, uint64_t time)
+static struct error *follow_loss(Offcpu *offcpu, uint32_t cpu, uint64_t time)
 {
 	uint64_t begin = cpu < CPUS_MAX ? offcpu->last_time_by_cpu[cpu] : offcpu->last_time;
 	for (const GList *at = thread_states_living(offcpu->sleepers); at; at = at->next) {
 		struct sleeper *sleeper = at->data;
+		if (offcpu->waits && sleeper->ran && sleeper->left)
+			TRY(open_waits_abandon(offcpu->waits, sleeper->thread.tid, 0));
 		if (!sleeper->doubtful && !(sleeper->ran && sleeper->left))
 			sleeper->certain_ns = time_between(sleeper->since, begin);
 		sleeper->doubtful = true;
 		sleeper->ran = false;
 		sleeper->since = time;
 	}
+	return offcpu->waits ? open_waits_abandon_all(offcpu->waits, begin) : NULL;
 }
 
 /* A thread that exits, or whose tid is given anew, has run since it last fell asleep. */
@@ -178,7 +205,7 @@ static struct error *follow_record(Offcpu *offcpu, const struct item *item)
 		TRY(follow_task(offcpu, item));
 		break;
 	case PERF_RECORD_LOST:
-		follow_loss(offcpu, sample_id.cpu, item->time);
+		TRY(follow_loss(offcpu, sample_id.cpu, item->time));
 		break;
 	default:
 		break;
@@ -224,7 +251,7 @@ static bool has_switch_records(const struct perf_event_attr *attr)
 
 struct stage *offcpu_new(const struct stage_setup *setup)
 {
-	if (!normal_form_derived_offcpu(setup->form))
+	if (!normal_form_derived_offcpu(setup->form) || !setup->options->offcpu_switch)
 		return NULL;
 
 	Offcpu *offcpu = g_new0(Offcpu, 1);
@@ -234,6 +261,7 @@ struct stage *offcpu_new(const struct stage_setup *setup)
 					      setup->options->offcpu_switch->index);
 	offcpu->offcpu_time = normal_form_derived_offcpu(setup->form);
 	offcpu->switch_records = event_table_any(setup->options->events, has_switch_records);
+	offcpu->waits = setup->waits;
 	offcpu->sleepers = thread_states_new(sizeof(struct sleeper), sleeper_clear);
 	return &offcpu->stage;
 }
