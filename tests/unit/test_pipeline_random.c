@@ -220,7 +220,7 @@ static void test_stages_do_not_depend_on_cuts(void **state)
 			remove_waits(uncut->lines);
 		}
 		assert_same_lines(seed, cut->lines, uncut->lines);
-		for (unsigned event = CLOCK; event < OFFCPU + !live; event++) {
+		for (unsigned event = CLOCK; event <= (live ? OFFCPU - 1 : OFFCPU); event++) {
 			struct event_counts got = rig_totals(cut, event);
 			struct event_counts expected = rig_totals(uncut, event);
 			assert_memory_equal(&got, &expected, sizeof(got));
