@@ -35,6 +35,7 @@ shared_sources = files(
   'printable.c',
   'sample_keys.c',
   'supervisor.c',
+  'symbols/demangle.c',
   'symbols/dwarf_section.c',
   'symbols/elf_file.c',
   'symbols/go_table.c',
@@ -50,6 +51,7 @@ if get_option('b_sanitize') == 'thread'
 endif
 
 shared_libraries = [
+  cc.find_library('iberty'),
   dependency('glib-2.0', include_type: 'system'),
   dependency('inih'),
   dependency('jansson'),

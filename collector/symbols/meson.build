@@ -1,5 +1,4 @@
 collector_sources += files(
-  'demangle.c',
   'dwarf_lines.c',
   'dwarf_process.c',
   'elf_names.c',
@@ -20,7 +19,6 @@ collector_sources += files(
   'upload_lease.c',
 )
 collector_libraries += [
-  cc.find_library('iberty'),
   dependency('libdebuginfod'),
   dependency('libdw'),
   dependency('liblzma'),

@@ -1,6 +1,6 @@
 #include "collector/symbols/symbol_list.h"
 
-#include "collector/symbols/demangle.h"
+#include "shared/symbols/demangle.h"
 
 enum {
 	CANDIDATES_MAX = 4 << 20,

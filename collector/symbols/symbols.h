@@ -7,9 +7,9 @@
 #include "collector/catalog/catalog.h"
 #include "collector/objects/objects.h"
 #include "collector/store/store.h"
-#include "collector/symbols/demangle.h"
 #include "collector/symbols/module_dwarf.h"
 #include "collector/symbols/symbol_table.h"
+#include "shared/symbols/demangle.h"
 
 enum {
 	SYMBOL_FILE_MAX = 1 << 30

@@ -1,7 +1,7 @@
 /* The collector's reading of an uploaded symbol file. */
-#include "collector/symbols/demangle.h"
 #include "collector/symbols/elf_names.h"
 #include "collector/symbols/go_lines.h"
+#include "shared/symbols/demangle.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
-#include "collector/symbols/demangle.h"
 #include "collector/symbols/elf_names.h"
 #include "collector/symbols/table_cache.h"
+#include "shared/symbols/demangle.h"
 
 #define TABLE(...)                                                                                 \
 	table_of((const struct candidate[]){ __VA_ARGS__ },                                        \

@@ -1,4 +1,4 @@
-#include "collector/symbols/demangle.h"
+#include "shared/symbols/demangle.h"
 
 #include <glib.h>
 #include <libiberty/demangle.h>
