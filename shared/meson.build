@@ -30,6 +30,7 @@ shared_sources = files(
   'perf/sample.c',
   'perf/sideband.c',
   'perf/time_conv.c',
+  'perf/trace_format.c',
   'perf/tracing_data.c',
   'periodic.c',
   'printable.c',

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 
+#include "agent/events/filter.h"
 #include "agent/events/kernel_support.h"
 #include "agent/events/open.h"
 #include "shared/files.h"
@@ -100,6 +101,7 @@ static int open_member(CounterGroup *group, unsigned member, const struct counte
 	if (member == 0)
 		*leader_fd = counter.fd;
 	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.own_id) == 0 &&
+			 event_filter_apply(spec, counter.fd) &&
 			 set_program(counter.fd, &spec->attr, scope) &&
 			 ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, scope->ring->fd) == 0;
 	int errnum = connected ? 0 : errno;
@@ -193,6 +195,8 @@ static struct error *open_error(int errnum, const struct event_spec *spec, bool 
 {
 	if (errnum == EACCES || errnum == EPERM)
 		return denied(spec, scope);
+	if (errnum == FILTER_REFUSED)
+		return event_filter_error(spec);
 	if (errnum == EMFILE)
 		return out_of_descriptors(spec);
 	return error_new(ERROR_FAILED, "the event %s is not supported: %s (perf_event_open: %s)",

@@ -42,6 +42,7 @@ static struct error *list_events(Counters *counters, const GPtrArray *specs)
 		struct event *event;
 		TRY(event_table_add(counters->events, &spec->attr, spec->name, &event));
 		event->internal = spec->role == ROLE_SIDEBAND;
+		event->filter = g_strdup(spec->filter);
 		if (spec->tracepoint.system)
 			event_set_tracepoint(event, &spec->tracepoint);
 		if (spec->role == ROLE_OFFCPU_SWITCH)
@@ -355,6 +356,8 @@ char *counters_describe(const Counters *counters)
 			text,
 			event->attr.freq ? "%s%s at %" PRIu64 " Hz" : "%s%s with period %" PRIu64,
 			i ? ", " : "", event->name, (uint64_t)event->attr.sample_period);
+		if (event->filter)
+			g_string_append_printf(text, " where %s", event->filter);
 	}
 	if (count > DESCRIBED_EVENTS_MAX)
 		g_string_append_printf(text, " and %u more events", count - DESCRIBED_EVENTS_MAX);

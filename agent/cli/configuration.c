@@ -41,7 +41,8 @@ static struct error *end_section(struct reader *reader)
 		struct event_request *request =
 			&g_array_index(group->requests, struct event_request, i);
 		struct event_request moved = { g_steal_pointer(&request->events),
-					       group->first_speed };
+					       group->first_speed,
+					       g_steal_pointer(&request->filter) };
 		g_array_append_val(reader->flags->requests, moved);
 	}
 	return NULL;

@@ -9,6 +9,7 @@ enum {
 enum flag {
 	FLAG_EVENT,
 	FLAG_GROUP,
+	FLAG_FILTER,
 	FLAG_FREQUENCY,
 	FLAG_PERIOD,
 	FLAG_CALLCHAINS,
@@ -41,6 +42,9 @@ static const struct scoped_option all_options[] = {
 	  "events as perf names them: A,B or '{A,B}' or '{A,B}:S' (default: cpu-clock)",
 	  FLAG_EVENT } },
 	{ SCOPE_RECORD, { "group", NULL, "A,B", "the same as -e '{A,B}'", FLAG_GROUP } },
+	{ SCOPE_RECORD, { "filter", NULL, "FILTER",
+	  "record only the hits of the last -e's tracepoints or probes whose fields pass, as in "
+	  "'count > 4096 && fd != 1'", FLAG_FILTER } },
 	{ SCOPE_RECORD, { "frequency", "fF", "HZ",
 	  "samples a second, or max, for the events that follow; the first speed is also for those "
 	  "before it (default: 99, and period 1 for tracepoints)", FLAG_FREQUENCY } },
@@ -104,6 +108,7 @@ struct option_spec *flags_options(unsigned scopes)
 static void clear_request(void *request)
 {
 	g_free(((struct event_request *)request)->events);
+	g_free(((struct event_request *)request)->filter);
 }
 
 Flags *flags_new(void)
@@ -181,6 +186,28 @@ static struct error *add_events(Flags *flags, const char *value, bool as_group)
 	};
 	g_array_append_val(flags->requests, request);
 	flags->speed_unused = false;
+	return NULL;
+}
+
+/* A hit must pass all filters of its event, as in perf. */
+static struct error *add_filter(Flags *flags, const char *value)
+{
+	if (flags->requests->len == 0)
+		return error_new(ERROR_USAGE, "a filter must follow its event, as in -e "
+					      "sched:sched_switch --filter 'prev_state != 0'");
+
+	g_autofree char *added = g_strstrip(g_strdup(value));
+	if (!*added)
+		return error_new(ERROR_USAGE, "the value is empty");
+	if (!g_utf8_validate(added, -1, NULL))
+		return error_new(ERROR_USAGE, "the filter is not UTF-8");
+
+	struct event_request *request =
+		&g_array_index(flags->requests, struct event_request, flags->requests->len - 1);
+	g_autofree char *before = request->filter;
+	request->filter = before ? g_strdup_printf("(%s) && (%s)", before, added) : g_strdup(added);
+	if (strlen(request->filter) > EVENT_FILTER_MAX)
+		return error_new(ERROR_USAGE, "a filter is longer than %d bytes", EVENT_FILTER_MAX);
 	return NULL;
 }
 
@@ -289,6 +316,8 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 	case FLAG_EVENT:
 	case FLAG_GROUP:
 		return add_events(flags, value, flag == FLAG_GROUP);
+	case FLAG_FILTER:
+		return add_filter(flags, value);
 	case FLAG_FREQUENCY:
 	case FLAG_PERIOD:
 		return set_speed(flags, value, flag == FLAG_FREQUENCY);

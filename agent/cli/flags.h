@@ -69,7 +69,7 @@ struct error *flags_set(void *context, const struct option_spec *option, const c
 /* After the last option: refuses a speed that applies to nothing, and more than one target. */
 struct error *flags_check(const Flags *flags);
 
-/* Whether the option names events or a speed. */
+/* Whether the option names events, their filter or a speed. */
 bool flags_option_is_of_group(const struct option_spec *option);
 
 bool flags_have_target(const Flags *flags);

@@ -1,4 +1,5 @@
 agent_sources += files(
+  'filter.c',
   'generic.c',
   'kernel_support.c',
   'multiplexing.c',

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "agent/events/filter.h"
 #include "agent/events/names.h"
 #include "agent/events/open.h"
 #include "agent/events/pmu.h"
@@ -99,6 +100,11 @@ static struct error *add_offcpu_switch(struct planner *planner)
 		return error_new(ERROR_USAGE,
 				 "--trace-offcpu needs %s outside any :S group; to have it in one "
 				 "too, write %s/name=switches/ there",
+				 SWITCH_EVENT, SWITCH_EVENT);
+	if (spec->filter)
+		return error_new(ERROR_USAGE,
+				 "--trace-offcpu needs every hit of %s; to record it with a filter "
+				 "too, write %s/name=switches/",
 				 SWITCH_EVENT, SWITCH_EVENT);
 	spec->role = ROLE_OFFCPU_SWITCH;
 	spec->speed = (struct speed){ .value = 1 };
@@ -323,14 +329,23 @@ static void add_own_events(struct planner *planner)
 	add_dummy(planner, ROLE_WAKEUP);
 }
 
+static struct error *add_request(struct planner *planner, const struct event_request *request)
+{
+	unsigned first = planner->groups->len;
+	TRY(add_events(planner, request->events, request->speed));
+	for (unsigned i = first; request->filter && i < planner->groups->len; i++) {
+		const GPtrArray *group = planner->groups->pdata[i];
+		for (unsigned j = 0; j < group->len; j++)
+			TRY(event_filter_set(group->pdata[j], request->filter));
+	}
+	return NULL;
+}
+
 static struct error *add_requests(struct planner *planner)
 {
 	const GArray *requests = planner->options->requests;
-	for (unsigned i = 0; i < requests->len; i++) {
-		const struct event_request *request =
-			&g_array_index(requests, struct event_request, i);
-		TRY(add_events(planner, request->events, request->speed));
-	}
+	for (unsigned i = 0; i < requests->len; i++)
+		TRY(add_request(planner, &g_array_index(requests, struct event_request, i)));
 	if (requests->len == 0)
 		TRY(add_events(planner, DEFAULT_EVENT, (struct speed){ 0 }));
 	return planner->options->trace_offcpu ? add_offcpu_switch(planner) : NULL;

@@ -17,6 +17,7 @@ enum {
 struct event_request {
 	char *events;
 	struct speed speed;
+	char *filter; /* for each of the events, or NULL */
 };
 
 struct plan_options {

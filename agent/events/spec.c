@@ -8,6 +8,7 @@ static void event_spec_free(void *data)
 	if (!spec)
 		return;
 	g_free(spec->name);
+	g_free(spec->filter);
 	g_free(spec->pmu);
 	g_free(spec->tracepoint.system);
 	g_free(spec->tracepoint.format);
@@ -109,6 +110,7 @@ bool event_specs_equal(const GPtrArray *a, const GPtrArray *b)
 		const struct event_spec *left = a->pdata[i], *right = b->pdata[i];
 		if (left->role != right->role || left->rationed_walks != right->rationed_walks ||
 		    strcmp(left->name, right->name) != 0 ||
+		    g_strcmp0(left->filter, right->filter) != 0 ||
 		    memcmp(&left->attr, &right->attr, sizeof(left->attr)) != 0)
 			return false;
 	}

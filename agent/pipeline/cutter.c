@@ -39,6 +39,7 @@ static void list_events(const Cutter *cutter, bool without_idle)
 		struct envelope_event listed = {
 			.name = g_strdup(event->name ?: ""),
 			.internal = event->internal,
+			.filter = g_strdup(event->filter),
 			.without_idle = without_idle && attr_is_clock(&event->attr),
 			.within_span = event == cutter->waits,
 			.by_frequency = event->attr.freq,

@@ -35,7 +35,8 @@ static char *events_text(const struct envelope *envelope)
 		struct envelope_event *event =
 			&g_array_index(envelope->events, struct envelope_event, i);
 		json_array_append_new(
-			events, json_pack("{so sb so* so* so}", "name", json_text(event->name),
+			events, json_pack("{so so* sb so* so* so}", "name", json_text(event->name),
+					  "filter", event->filter ? json_text(event->filter) : NULL,
 					  "internal", event->internal, "without_idle",
 					  event->without_idle ? json_true() : NULL, "within_span",
 					  event->within_span ? json_true() : NULL,

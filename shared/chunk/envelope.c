@@ -22,6 +22,7 @@ static void envelope_event_clear(void *data)
 	struct envelope_event *event = data;
 
 	g_free(event->name);
+	g_free(event->filter);
 }
 
 static GArray *envelope_events_new(void)
@@ -63,6 +64,7 @@ struct envelope *envelope_copy(const struct envelope *envelope)
 		struct envelope_event event =
 			g_array_index(envelope->events, struct envelope_event, i);
 		event.name = g_strdup(event.name);
+		event.filter = g_strdup(event.filter);
 		g_array_append_val(copy->events, event);
 	}
 	return copy;
@@ -161,13 +163,15 @@ static json_t *pack_events(const GArray *events)
 		const struct envelope_event *event =
 			&g_array_index(events, struct envelope_event, i);
 		json_array_append_new(
-			list, json_pack("{so sb so* so* sb sI so so}", "name",
-					json_text(event->name ?: ""), "internal", event->internal,
-					"without_idle", event->without_idle ? json_true() : NULL,
-					"within_span", event->within_span ? json_true() : NULL,
-					"by_frequency", event->by_frequency, "speed",
-					WORD(event->speed), "chunk", pack_counts(&event->chunk),
-					"stream", pack_counts(&event->stream)));
+			list, json_pack("{so so* sb so* so* sb sI so so}", "name",
+					json_text(event->name ?: ""), "filter",
+					event->filter ? json_text(event->filter) : NULL, "internal",
+					event->internal, "without_idle",
+					event->without_idle ? json_true() : NULL, "within_span",
+					event->within_span ? json_true() : NULL, "by_frequency",
+					event->by_frequency, "speed", WORD(event->speed), "chunk",
+					pack_counts(&event->chunk), "stream",
+					pack_counts(&event->stream)));
 	}
 	return list;
 }
@@ -251,6 +255,7 @@ static struct error *unpack_event(json_t *object, GArray *events)
 {
 	struct envelope_event event = { 0 };
 	const char *name = "";
+	const char *filter = json_string_value(json_object_get(object, "filter"));
 	int internal = 0;
 	int by_frequency = 0;
 	json_t *chunk = NULL;
@@ -264,7 +269,11 @@ static struct error *unpack_event(json_t *object, GArray *events)
 	if (strlen(name) > EVENT_NAME_MAX)
 		return error_new(ERROR_LIMIT, "an event's name is longer than %d bytes",
 				 EVENT_NAME_MAX);
+	if (filter && strlen(filter) > EVENT_FILTER_MAX)
+		return error_new(ERROR_LIMIT, "an event's filter is longer than %d bytes",
+				 EVENT_FILTER_MAX);
 	event.name = g_strdup(name);
+	event.filter = g_strdup(filter);
 	event.internal = internal;
 	event.within_span = json_is_true(json_object_get(object, "within_span"));
 	event.without_idle = json_is_true(json_object_get(object, "without_idle"));

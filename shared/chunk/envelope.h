@@ -40,6 +40,7 @@ struct event_counts {
 struct envelope_event {
 	char *name;
 	bool internal;
+	char *filter;      /* the agent's --filter, or NULL */
 	bool without_idle; /* a clock whose idle ticks the agent has dropped */
 	bool within_span;  /* offcpu-time whose waits all begin within their chunk's span */
 	bool by_frequency;

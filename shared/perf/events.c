@@ -25,6 +25,7 @@ static void event_free(void *data)
 	struct event *event = data;
 
 	g_free(event->name);
+	g_free(event->filter);
 	g_free(event->tracepoint.system);
 	g_free(event->tracepoint.format);
 	g_array_unref(event->counters);
@@ -70,6 +71,7 @@ struct error *event_table_add_copy(EventTable *table, const struct event *source
 {
 	TRY(event_table_add(table, attr, source->name, event));
 	(*event)->internal = source->internal;
+	(*event)->filter = g_strdup(source->filter);
 	event_set_tracepoint(*event, &source->tracepoint);
 	for (unsigned i = 0; i < source->counters->len; i++)
 		TRY(event_table_add_counter(table, *event,

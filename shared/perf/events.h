@@ -11,6 +11,7 @@
 enum {
 	EVENTS_MAX = 4096,
 	EVENT_NAME_MAX = 512,
+	EVENT_FILTER_MAX = 2048,
 	COUNTERS_MAX = 1 << 20,
 };
 
@@ -36,6 +37,7 @@ struct event {
 	struct perf_event_attr attr;
 	GArray *counters; /* struct counter */
 	struct tracepoint tracepoint;
+	char *filter; /* that its hits have passed, or NULL. Only a live event knows it. */
 	/* The agent's own carrier of side-band records: its loss is not a loss of samples. */
 	bool internal;
 	bool more_counters; /* while reading: the next ATTR record goes on with its ids */
