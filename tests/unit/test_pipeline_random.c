@@ -138,7 +138,9 @@ static void add_events(Rig *rig, bool stages, bool old_layout)
 	rig_add_event(rig, "clock", attr);
 	if (!stages)
 		return;
-	rig->options.offcpu_switch = rig_add_event(rig, "switch", attr);
+	const struct event *sched_switch = rig_add_event(rig, "switch", attr);
+	/* A live stream cuts its waits into pieces, which test_open_waits.c adds up. */
+	rig->options.offcpu_switch = rig->stream->imported ? sched_switch : NULL;
 	attr.sample_type |= PERF_SAMPLE_READ;
 	attr.read_format = PERF_FORMAT_GROUP | PERF_FORMAT_ID;
 	rig_add_event(rig, "leader", attr);
@@ -198,29 +200,15 @@ static void test_chunks_name_samples_as_one_machine_does(void **state)
 	}
 }
 
-static void remove_waits(GString *lines)
-{
-	g_auto(GStrv) all = g_strsplit(lines->str, "\n", -1);
-	g_string_truncate(lines, 0);
-	for (char **line = all; *line; line++)
-		if (!strstr(*line, OFFCPU_EVENT_NAME))
-			g_string_append_printf(lines, "%s\n", *line);
-}
-
 static void test_stages_do_not_depend_on_cuts(void **state)
 {
 	for (uint32_t seed = 0; seed < seed_count(); seed++) {
 		g_autoptr(GRand) cuts = g_rand_new_with_seed(~seed);
 		g_autoptr(Rig) cut = run(seed, true, cuts);
 		g_autoptr(Rig) uncut = run(seed, true, NULL);
-		/* A live stream cuts its waits into pieces, which test_open_waits.c adds up. */
-		bool live = !cut->stream->imported;
-		if (live) {
-			remove_waits(cut->lines);
-			remove_waits(uncut->lines);
-		}
 		assert_same_lines(seed, cut->lines, uncut->lines);
-		for (unsigned event = CLOCK; event <= (live ? OFFCPU - 1 : OFFCPU); event++) {
+		for (unsigned event = CLOCK; event < OFFCPU + (unsigned)cut->stream->imported;
+		     event++) {
 			struct event_counts got = rig_totals(cut, event);
 			struct event_counts expected = rig_totals(uncut, event);
 			assert_memory_equal(&got, &expected, sizeof(got));
