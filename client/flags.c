@@ -41,6 +41,8 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_SELECTION, { "match", "m", "SELECTOR",
 	  "a Prometheus selector, such as 'env=\"prod\",comm=~\"nginx.*\"'; repeatable" } },
 	{ SCOPE_SELECTION, { "focus", NULL, "REGEX", "only samples in a function, inlined or not, whose name has a match" } },
+	{ SCOPE_SELECTION, { "min-period", NULL, "PERIOD", "only waits, calls or periods at least this long, such as 100ms" } },
+	{ SCOPE_SELECTION, { "max-period", NULL, "PERIOD", "only those shorter than this" } },
 	{ SCOPE_DIFF, { "base-host", NULL, "HOST", "the base's hosts; repeatable" } },
 	{ SCOPE_DIFF, { "base-event", NULL, "EVENT", "the base's event (default: the selection's)" } },
 	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },

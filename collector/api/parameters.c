@@ -42,6 +42,31 @@ static struct error *read_time(const Request *request, const char *name, int64_t
 	return text ? error_wrap(parse_time(text, now_ns, ns), "%s", name) : NULL;
 }
 
+/* A plain number is in the event's own unit, as periods are in answers. */
+static struct error *read_period(const Request *request, const char *name, uint64_t *period)
+{
+	const char *text = request_parameter(request, name);
+	int64_t ns = 0;
+
+	if (!text || !text[strspn(text, G_CSET_DIGITS ". \t")])
+		return parameters_read_count(request, name, 0, UINT64_MAX, period);
+	TRY(error_wrap(parse_duration(text, &ns), "%s", name));
+	*period = ns;
+	return NULL;
+}
+
+static struct error *read_periods(const Request *request, struct selection *selection)
+{
+	TRY(read_period(request, "min_period", &selection->min_period));
+	TRY(read_period(request, "max_period", &selection->max_period));
+	if (selection->min_period >= selection->max_period)
+		return error_new(
+			ERROR_USAGE,
+			"max_period must be above min_period, and above 0: a number without "
+			"a unit is in nanoseconds, or in the event's own unit");
+	return NULL;
+}
+
 /* Which of a request's parameters hold the selection. */
 struct parameter_names {
 	const char *from, *to, *host, *match, *event;
@@ -63,6 +88,8 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 		return error_new(ERROR_USAGE, "%s (%s) is later than %s (%s)", names.from,
 				 request_parameter(request, names.from), names.to,
 				 request_parameter(request, names.to));
+
+	TRY(read_periods(request, parsed));
 
 	g_autoptr(GPtrArray) hosts = request_parameters(request, names.host);
 	for (unsigned i = 0; i < hosts->len; i++)

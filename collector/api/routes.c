@@ -7,7 +7,7 @@
 #include "shared/protocol.h"
 
 #define API API_PREFIX
-#define SELECTION "host... match... event from to focus "
+#define SELECTION "host... match... event from to focus min_period max_period "
 #define BASE "base_host... base_match... base_event base_from base_to "
 
 /* clang-format off */

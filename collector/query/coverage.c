@@ -251,7 +251,7 @@ static struct error *read_segment_run(struct coverage_reader *work, const struct
 		bool with_records = may_be_last || stream_target_is_tasks(&stream->target);
 
 		if (extent_is_piece(extent) ||
-		    !selection_touches(work->plan->selection, extent->start_ns, extent->end_ns))
+		    !plan_needs_chunks(work->plan, stream, extent->start_ns, extent->end_ns))
 			continue;
 		TRY(segment_read_block(&work->reader, extent, with_records ? BLOCK_RECORDS : 0,
 				       &bounds, block));

@@ -132,6 +132,27 @@ static int precedence(const struct event_identity *identity, const char *asked)
 		       : g_str_equal(identity->unique_name, identity->key);
 }
 
+static void mark_wall_time(GArray *identities)
+{
+	bool has_clock = false;
+
+	for (unsigned i = 0; i < identities->len; i++) {
+		struct event_identity *identity =
+			&g_array_index(identities, struct event_identity, i);
+		bool is_clock = event_quantity(identity->key) == QUANTITY_CPU_NS;
+
+		identity->is_in_wall_time = (is_clock && !has_clock) ||
+					    g_strcmp0(identity->key, OFFCPU_EVENT_NAME) == 0;
+		has_clock |= is_clock;
+	}
+}
+
+bool event_identity_is_in(const struct event_identity *identity, const char *key)
+{
+	return key && (g_strcmp0(identity->key, key) == 0 ||
+		       (identity->is_in_wall_time && g_str_equal(key, WALL_TIME_EVENT_NAME)));
+}
+
 GArray *event_identities_of_names(const GPtrArray *names, const char *asked)
 {
 	GArray *identities = list_identities(names);
@@ -158,6 +179,7 @@ GArray *event_identities_of_names(const GPtrArray *names, const char *asked)
 		g_free(identity->key);
 		identity->key = g_strconcat(identity->unique_name, taken ? "#0" : "", NULL);
 	}
+	mark_wall_time(identities);
 	return identities;
 }
 
@@ -184,7 +206,9 @@ enum quantity event_quantity(const char *event)
 		return QUANTITY_CPU_NS;
 	if (g_str_equal(name, "cycles") || g_str_equal(name, "cpu-cycles"))
 		return QUANTITY_CYCLES;
-	return g_str_equal(name, "offcpu-time") ? QUANTITY_WAITING_NS : QUANTITY_EVENTS;
+	if (g_str_equal(name, WALL_TIME_EVENT_NAME))
+		return QUANTITY_WALL_NS;
+	return g_str_equal(name, OFFCPU_EVENT_NAME) ? QUANTITY_WAITING_NS : QUANTITY_EVENTS;
 }
 
 bool events_include(json_t *events, const char *name)
@@ -193,7 +217,7 @@ bool events_include(json_t *events, const char *name)
 	g_autofree char *wanted = event_canonical_name(name);
 
 	for (unsigned i = 0; i < identities->len; i++)
-		if (g_strcmp0(event_identity_at(identities, i)->key, wanted) == 0)
+		if (event_identity_is_in(event_identity_at(identities, i), wanted))
 			return true;
 	return false;
 }

@@ -14,10 +14,17 @@
  */
 char *event_canonical_name(const char *name);
 
+/* No stream has this event. It is a stream's first CPU clock and its waits together. */
+#define WALL_TIME_EVENT_NAME "wall-time"
+
 struct event_identity {
 	char *unique_name; /* in its stream: "NAME#2" for the second of that name */
 	char *key;         /* equal for events that are summed; NULL for an internal event */
+	bool is_in_wall_time;
 };
+
+/* Whether a selection of the event with this key takes it. */
+bool event_identity_is_in(const struct event_identity *identity, const char *key);
 
 /*
  * A struct event_identity for each of one stream's names, in which NULL stands for an internal
@@ -45,6 +52,7 @@ enum quantity {
 	QUANTITY_CYCLES,
 	QUANTITY_CPU_NS,
 	QUANTITY_WAITING_NS,
+	QUANTITY_WALL_NS,
 };
 
 /* event may have modifiers, and may be NULL. */
@@ -52,5 +60,12 @@ enum quantity event_quantity(const char *event);
 
 static inline bool quantity_is_time(enum quantity quantity)
 {
-	return quantity == QUANTITY_CPU_NS || quantity == QUANTITY_WAITING_NS;
+	return quantity != QUANTITY_EVENTS && quantity != QUANTITY_CYCLES;
+}
+
+static inline bool event_has_waits(const char *event)
+{
+	enum quantity quantity = event_quantity(event);
+
+	return quantity == QUANTITY_WAITING_NS || quantity == QUANTITY_WALL_NS;
 }

@@ -13,6 +13,7 @@ collector_sources += files(
   'plan_runs.c',
   'plan_slices.c',
   'plan_streams.c',
+  'plan_waits.c',
   'time_set.c',
   'selection.c',
   'selector_parser.c',

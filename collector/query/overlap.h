@@ -24,10 +24,16 @@ struct error *overlaps_resolve(struct query_plan *plan, Objects *objects);
 
 /*
  * Sets the group id to covered for each sample that another stream counts instead. It skips the
- * samples that have that id already. The block needs its times.
+ * waits, and the samples that have that id already. The block needs its times.
  */
 void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
 			  const struct block *block, uint32_t covered, uint32_t *group_ids);
+
+/* Appends to covered the parts of a wait, which lies in range, that another stream counts. */
+void overlap_find_covered(const Overlap *overlap, const struct dictionary *dictionary,
+			  const struct block *block, const struct block_chunk *chunk,
+			  const struct block_sample *sample, struct time_range range,
+			  TimeSet *covered);
 
 /*
  * How much of a side-band record of this chunk is its stream's to count, from 0 to 1. That is less

@@ -180,9 +180,10 @@ struct error *query_plan_remake(struct query_plan *plan, struct plan_needs needs
 	plan_reset(plan, needs);
 
 	g_autoptr(Error) err = try_to_plan(plan, &damaged);
-	if (!damaged)
+	if (damaged)
+		log_as_warning(plan_give_up_rollups(plan, damaged, err->message));
+	else if (err || !plan_misplaces_waits(plan, &needs))
 		return g_steal_pointer(&err);
-	log_as_warning(plan_give_up_rollups(plan, damaged, err->message));
 	needs.runs = true;
 	plan_reset(plan, needs);
 	return try_to_plan(plan, &damaged);
@@ -212,7 +213,7 @@ bool plan_meets(const struct query_plan *plan, const struct plan_needs *needs)
 		    plan_day_at(plan, i)->hours)
 			return false;
 	}
-	return true;
+	return !plan_misplaces_waits(plan, needs);
 }
 
 struct tail_count {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "collector/query/context.h"
+#include "collector/query/events.h"
 #include "collector/query/expiry.h"
 #include "collector/query/selection.h"
 #include "collector/query/time_set.h"
@@ -48,6 +49,7 @@ static inline bool is_within_one_step(struct time_steps steps, int64_t start_ns,
 struct plan_needs {
 	bool single_samples;     /* sums segments lack them too, and are left out */
 	bool runs;               /* to tell streams or source lines apart */
+	bool waits;              /* the later runs whose waits may reach back into the time */
 	bool whole_days;         /* only those have each series' own stacks */
 	struct time_steps steps; /* an hour must lie within one */
 };
@@ -113,6 +115,10 @@ struct plan_stream {
 	struct stream_target target;
 	uint64_t start_perf_ns, end_perf_ns; /* of an agent's stream, as far as it has come */
 
+	int waits_event;        /* its index for offcpu-time, or -1 */
+	bool waits_within_span; /* of their chunks */
+	int64_t first_ns;       /* no wait begins earlier */
+
 	const TimeSet *times; /* the selection's */
 	uint32_t *events;     /* the plan's index for each of the stream's events */
 	uint32_t event_count;
@@ -154,8 +160,11 @@ static inline struct error *query_plan_make(struct query_context context,
 					    const struct selection *selection,
 					    struct query_plan **plan)
 {
-	return query_plan_make_for(context, selection,
-				   (struct plan_needs){ .single_samples = true }, plan);
+	struct plan_needs needs = { .single_samples = true,
+				    .waits = !selection->event ||
+					     event_has_waits(selection->event) };
+
+	return query_plan_make_for(context, selection, needs, plan);
 }
 
 /* Plans anew from a later snapshot, in place. Only the budget stays. */
@@ -190,6 +199,18 @@ enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *n
 /* Reads the one chunk of a run in a pack, and decodes it as compaction would. */
 struct error *plan_run_decode(const struct plan_run *run, Objects *objects, Decoder *decoder,
 			      struct block **block);
+
+/* How early the waits may begin that count for the stream's chunks from start_ns on. */
+int64_t plan_waits_start(const struct query_plan *plan, const struct plan_stream *stream,
+			 int64_t start_ns);
+
+/* Whether the stream's chunks of this time may have anything for the selection's. */
+static inline bool plan_needs_chunks(const struct query_plan *plan,
+				     const struct plan_stream *stream, int64_t start_ns,
+				     int64_t end_ns)
+{
+	return selection_touches(plan->selection, plan_waits_start(plan, stream, start_ns), end_ns);
+}
 
 /* Where the plan's chunks start and end. If it has none, first_ns is after last_ns. */
 void plan_span(const struct query_plan *plan, int64_t *first_ns, int64_t *last_ns);

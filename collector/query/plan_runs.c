@@ -58,6 +58,7 @@ static struct error *take_stream(void *context, const struct stream_summary *row
 	stream->has_tombstones = row->dropped_chunks > 0;
 	stream->tail_unknown = !row->has_ended;
 	stream->expired_sequence = row->expired_sequence;
+	stream->first_ns = row->expired_sequence < 0 ? row->start_ns : INT64_MIN;
 	stream->boot_id = g_string_chunk_insert(texts, row->boot_id);
 	stream->target_text = *row->target ? g_string_chunk_insert(texts, row->target) : NULL;
 	stream->start_perf_ns = row->origin_perf_ns;
@@ -92,11 +93,15 @@ static struct error *take_run(void *context, const struct run_address *row)
 		.end_ns = row->end_ns,
 		.digest = row->digest,
 	};
-	if (!time_set_touches(run.times, run.start_ns, run.end_ns))
+	if (!time_set_touches(run.times, plan_waits_start(work->plan, stream, run.start_ns),
+			      run.end_ns))
 		return NULL;
 	g_array_append_val(stream->runs, run);
-	stream->start_ns = MIN(stream->start_ns, run.start_ns);
-	stream->end_ns = MAX(stream->end_ns, run.end_ns);
+	stream->start_ns = MIN(stream->start_ns, MIN(run.start_ns, work->plan->selection->to_ns));
+	if (run.start_ns < work->plan->selection->to_ns)
+		stream->end_ns = MAX(stream->end_ns, run.end_ns);
+	else
+		stream->end_ns = MAX(stream->end_ns, work->plan->selection->to_ns);
 	return plan_charge(work->plan, sizeof(run) * 3 / 2);
 }
 
@@ -236,6 +241,7 @@ struct error *planner_list_runs(Planner *work)
 		TRY(list_runs_in(work, time_set_at(times, i), by_range->pdata[i]));
 	for (unsigned i = 0; i < work->unrolled_runs->len; i++)
 		TRY(take_run(work, &g_array_index(work->unrolled_runs, struct run_address, i)));
+	TRY(planner_list_later_waits(work, take_run));
 	plan_sort_streams(plan);
 	for (unsigned i = 0; i < plan->streams->len; i++)
 		sort_runs(plan->streams->pdata[i]);

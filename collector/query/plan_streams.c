@@ -86,7 +86,9 @@ struct error *planner_add_stream(Planner *work, const char *name, const struct s
 		.runs = g_array_new(false, false, sizeof(struct plan_run)),
 		.start_ns = INT64_MAX,
 		.end_ns = INT64_MIN,
+		.first_ns = INT64_MIN,
 	};
+	plan_stream_find_waits(&stream);
 	g_ptr_array_add(plan->streams, *out = g_memdup2(&stream, sizeof(stream)));
 	TRY(keep_document(work, series->labels, stream.labels));
 	TRY(keep_document(work, series->events, stream.described_events));
@@ -106,10 +108,10 @@ static uint32_t find_event(struct numbering *work, json_t *described,
 {
 	GArray *events = work->plan->events;
 	const char *name = json_string_value(json_object_get(described, "name")) ?: "";
-	g_autofree char *key = g_strconcat(own->key ? "+" : "-", own->key ?: name, NULL);
+	bool is_asked = event_identity_is_in(own, work->asked_key);
+	g_autofree char *key =
+		g_strconcat(own->key ? "+" : "-", is_asked ? work->asked_key : own->key ?: name, NULL);
 	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
-	bool is_asked = work->plan->selection->event && own->key &&
-			g_strcmp0(own->key, work->asked_key) == 0;
 	const char *spelling = is_asked ? work->plan->selection->event : own->unique_name ?: name;
 	size_t rank_length = strlen(own->unique_name ?: name) - strlen(name);
 
@@ -128,7 +130,8 @@ static uint32_t find_event(struct numbering *work, json_t *described,
 
 	struct plan_event *event = plan_event_at(work->plan, index - 1);
 	json_t *frequency = json_object_get(described, "frequency");
-	if (work->stream->last_origin_ns >= event->speed_since_ns) {
+	bool has_speed = event_quantity(event->name) != QUANTITY_WALL_NS || !event_has_waits(name);
+	if (has_speed && work->stream->last_origin_ns >= event->speed_since_ns) {
 		event->speed_since_ns = work->stream->last_origin_ns;
 		event->by_frequency = frequency != NULL;
 		event->speed =

@@ -43,6 +43,13 @@ HourSet plan_usable_hours(const struct query_plan *plan, const struct plan_needs
 /* plan_runs.c. Lists the selected streams and their runs for all else. */
 struct error *planner_list_runs(Planner *work);
 
+/* plan_waits.c. The first sets what a stream's described_events say of its waits. */
+void plan_stream_find_waits(struct plan_stream *stream);
+struct error *planner_list_later_waits(Planner *work, run_address_handler *take);
+
+/* Whether it lacks later runs, or has rollup files that count waits in the hour of their end. */
+bool plan_misplaces_waits(const struct query_plan *plan, const struct plan_needs *needs);
+
 /* plan_slices.c. The first pins the rollup files. The second reads which series they have. */
 struct error *planner_list_slices(Planner *work);
 struct error *planner_read_slices(Planner *work);

@@ -34,6 +34,7 @@ struct selection *selection_new(void)
 	*selection = (struct selection){
 		.from_ns = INT64_MIN,
 		.to_ns = INT64_MAX,
+		.max_period = UINT64_MAX,
 		.hosts = g_ptr_array_new_with_free_func(g_free),
 		.matchers = g_ptr_array_new_with_free_func(matcher_free),
 		.deferred_error = deferred_error_new(),
@@ -181,7 +182,7 @@ bool selection_filters_samples(const struct selection *selection)
 	for (unsigned i = 0; i < selection->matchers->len; i++)
 		if (selection_matcher_at(selection, i)->key != SAMPLE_KEY_NONE)
 			return true;
-	return selection->focus;
+	return selection->focus || selection_bounds_periods(selection);
 }
 
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value)

@@ -35,9 +35,10 @@ static inline bool matcher_wants_one_value(const struct matcher *matcher)
 }
 
 typedef struct selection {
-	char *event;            /* NULL: the first that has samples */
-	int64_t from_ns, to_ns; /* half-open; INT64_MIN and INT64_MAX where unbounded */
-	GPtrArray *hosts;       /* patterns; empty for all */
+	char *event;                     /* NULL: the first that has samples */
+	int64_t from_ns, to_ns;          /* half-open; INT64_MIN and INT64_MAX where unbounded */
+	uint64_t min_period, max_period; /* half-open too; of a wait, its whole length */
+	GPtrArray *hosts;                /* patterns; empty for all */
 	GPtrArray *matchers;
 	bool matches_language;  /* one of the matchers does */
 	Pattern *focus;         /* or NULL */
@@ -73,6 +74,17 @@ bool selection_uses(const struct selection *selection, enum sample_key key);
 static inline bool selection_filters_stacks(const struct selection *selection)
 {
 	return selection->focus || selection->matches_language;
+}
+
+static inline bool selection_bounds_periods(const struct selection *selection)
+{
+	return selection->min_period || selection->max_period != UINT64_MAX;
+}
+
+static inline bool selection_takes_period(const struct selection *selection, uint64_t period)
+{
+	return period >= selection->min_period &&
+	       (period < selection->max_period || selection->max_period == UINT64_MAX);
 }
 
 /* Whether it filters stacks or tasks, and so may take only part of a stream. */

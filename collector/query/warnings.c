@@ -486,7 +486,8 @@ GPtrArray *warnings_of_plan(const struct query_plan *plan)
 static bool much_is_unsampled(const struct scanned_event *scanned)
 {
 	const struct plan_event *event = scanned->event;
-	bool is_clock = event_quantity(event->name) == QUANTITY_CPU_NS;
+	enum quantity quantity = event_quantity(event->name);
+	bool is_clock = quantity == QUANTITY_CPU_NS || quantity == QUANTITY_WALL_NS;
 	double frequency = event->by_frequency ? (double)MAX(event->speed, 1) : ASSUMED_FREQUENCY;
 	double period_ns =
 		is_clock && !event->by_frequency ? (double)event->speed : NS_PER_SECOND / frequency;

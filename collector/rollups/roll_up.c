@@ -2,8 +2,8 @@
 #include "collector/query/exec/idle_classifier.h"
 #include "collector/rollups/rollups_private.h"
 #include "collector/segment/cohorts.h"
+#include "collector/segment/hour_parts.h"
 #include "shared/perf/events.h"
-#include "shared/perf/stack_cut.h"
 
 enum {
 	/* With fewer samples from each series, the sums of several cohorts are not worth their
@@ -23,6 +23,7 @@ typedef struct roller {
 	RollupSource *source;
 	IdleClassifier *idle_classifier; /* or NULL */
 	struct block *block;
+	BlockExtras *extras;
 
 	int64_t day;
 	/* For each hour, or NULL. */
@@ -36,6 +37,7 @@ static void roller_clear(Roller *work)
 		rollup_free(work->of_cohort[hour]);
 	}
 	block_free(work->block);
+	block_extras_free(work->extras);
 	idle_classifier_free(work->idle_classifier);
 	rollup_source_free(work->source);
 	g_array_unref(work->runs);
@@ -99,40 +101,35 @@ static Rollup *rollup_at(Roller *work, int64_t time_ns)
 	return work->of_series[hour] = work->of_series[hour] ?: rollup_new();
 }
 
-static void add_sample(Roller *work, Rollup *rollup, const struct block_sample *sample)
+static void add_sample(Roller *work, const struct block_sample *sample, struct wait_extent whole)
 {
-	const struct block *block = work->block;
-	const struct block_counter *counter =
-		interner_at(&block->counters, struct block_counter, sample->counter);
-	const struct task *task = interner_at(&block->tasks, struct task, sample->task);
-	struct rollup_group group = { counter->event,
-				      task->comm,
-				      task->cgroup,
-				      misc_cut_code(counter->misc),
-				      .rows = 1,
-				      .idle = work->idle_classifier &&
-					      idle_classifier_is_idle(work->idle_classifier, block,
-								      sample) };
+	struct rollup_group group = rollup_group_of_sample(work->block, sample);
+	struct wait_extent part;
 
-	rollup_source_copy_rows(work->source, group,
-				&(struct stack_sum){ sample->stack, 1, sample->period }, rollup);
+	group.rows = 1;
+	group.idle = work->idle_classifier &&
+		     idle_classifier_is_idle(work->idle_classifier, work->block, sample);
+	for (int64_t rest_ns = whole.start_ns; hour_parts_next(whole, &rest_ns, &part);) {
+		Rollup *rollup = rollup_at(work, part.start_ns);
+
+		if (rollup)
+			rollup_source_copy_rows(
+				work->source, group,
+				&(struct stack_sum){ sample->stack, 1, part.period }, rollup);
+	}
 }
 
-static void add_block(Roller *work)
+static void add_block(Roller *work, const struct sample_extras *extras)
 {
 	const struct block *block = work->block;
-	const struct block_sample *sample = block_samples(block);
 	const struct sideband *sideband = (const struct sideband *)(void *)block->sidebands->data;
 
-	for (uint32_t c = 0; c < block->chunks->len; c++) {
+	for (uint32_t c = 0, sample = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
 
-		for (uint32_t i = 0; i < chunk->samples; i++, sample++) {
-			Rollup *rollup = rollup_at(work, time_map_apply(&chunk->map, sample->time));
-
-			if (rollup)
-				add_sample(work, rollup, sample);
-		}
+		for (uint32_t past = sample + chunk->samples; sample < past; sample++)
+			add_sample(work, &block_samples(block)[sample],
+				   hour_parts_of_sample(block, &chunk->map, extras, sample));
 		for (uint32_t i = 0; i < chunk->sidebands; i++, sideband++) {
 			Rollup *rollup =
 				rollup_at(work, time_map_apply(&chunk->map, sideband->time));
@@ -191,9 +188,11 @@ static struct error *add_run(Roller *work, const struct run_to_roll *run)
 				      CLAMP(extent->start_ns, run->start_ns, run->end_ns)));
 			continue;
 		}
-		TRY(segment_read_block(reader, extent, BLOCK_SAMPLES | BLOCK_TIMES | BLOCK_STACKS,
-				       &bounds, work->block));
-		add_block(work);
+
+		const struct sample_extras *extras = NULL;
+		TRY(hour_parts_read_block(reader, extent, &bounds, work->block, work->extras,
+					  &extras));
+		add_block(work, extras);
 	}
 	return NULL;
 }
@@ -306,7 +305,7 @@ static struct error *roll_up_segment(RollupJob *job, unsigned number)
 	g_autoptr(Budget) budget = budget_new(&unlimited);
 	g_auto(Roller) work = { job, g_string_chunk_new(1 << 14),
 				g_array_new(false, false, sizeof(struct listed_run)),
-				.block = block_new() };
+				.block = block_new(), .extras = block_extras_new() };
 
 	TRY(read_catalog(&work, segment->id, days));
 	sort_by_cohort(&work, segment->samples);

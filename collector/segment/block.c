@@ -114,6 +114,15 @@ void block_append(struct block *block, const struct block *source,
 	put_span(block->extras, span_of_array(source->extras));
 }
 
+bool block_has_extras(const struct block *block)
+{
+	for (uint32_t c = 0; c < block->chunks->len; c++) {
+		if (block_chunk_at(block, c)->extras_size)
+			return true;
+	}
+	return false;
+}
+
 void block_put_extras(GByteArray *out, const struct sample *sample)
 {
 	const struct span spans[] = { sample->raw, sample->branches, sample->details,

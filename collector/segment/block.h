@@ -104,6 +104,12 @@ static inline struct block_sample *block_samples(const struct block *block)
 	return (struct block_sample *)(void *)block->samples->data;
 }
 
+static inline const struct block_counter *block_counter_of(const struct block *block,
+							   const struct block_sample *sample)
+{
+	return interner_at(&block->counters, struct block_counter, sample->counter);
+}
+
 /* The fields of a sample that no column holds, and that go to the block's extras. */
 #define EXTRA_FIELDS                                                                               \
 	(~(uint64_t)(NORMAL_SAMPLE_FIELDS | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN |           \
@@ -113,6 +119,9 @@ static inline bool sample_has_extras(const struct sample *sample)
 {
 	return sample->event->attr.sample_type & EXTRA_FIELDS;
 }
+
+/* This is known without the block's records. */
+bool block_has_extras(const struct block *block);
 
 void block_put_extras(GByteArray *out, const struct sample *sample);
 void block_take_extras(struct cursor *input, struct sample *sample);

@@ -2,14 +2,17 @@
 
 #include "collector/segment/radix_sort.h"
 #include "shared/perf/stack_cut.h"
+#include "shared/perf/wait.h"
 
 enum {
 	PREFETCH_DISTANCE = 8,
-	STORED_IDLE = 1 << 16, /* in a group's stacks_cut */
+	/* A group's marks are stored together, in the column of stacks_cut. */
+	STORED_IDLE = 1 << 16,
+	STORED_STATE_SHIFT = 17,
 };
 
 struct group_key {
-	uint32_t event, comm, cgroup, stacks_cut; /* with STORED_IDLE */
+	uint32_t event, comm, cgroup, marks;
 };
 
 /* A row counts its samples in 32 bits, so a stack may need several. */
@@ -68,14 +71,27 @@ void rollup_free(Rollup *rollup)
 	g_free(rollup);
 }
 
+static uint32_t marks_of(const struct rollup_group *group)
+{
+	return group->stacks_cut | (group->idle ? STORED_IDLE : 0) |
+	       group->wait_state << STORED_STATE_SHIFT;
+}
+
+static void set_marks(struct rollup_group *group, uint32_t marks)
+{
+	group->stacks_cut = marks % STORED_IDLE;
+	group->idle = (marks & STORED_IDLE) != 0;
+	group->wait_state = (marks >> STORED_STATE_SHIFT) % WAIT_STATE_COUNT;
+}
+
 static uint32_t find_group(Rollup *rollup, const struct group_key *key)
 {
 	uint32_t index = interner_add(&rollup->group_keys, key);
 
 	if (index == rollup->groups->len) {
-		struct rollup_group group = { key->event, key->comm, key->cgroup,
-					      key->stacks_cut & ~STORED_IDLE,
-					      .idle = (key->stacks_cut & STORED_IDLE) != 0 };
+		struct rollup_group group = { key->event, key->comm, key->cgroup };
+
+		set_marks(&group, key->marks);
 		g_array_append_val(rollup->groups, group);
 	}
 	return index;
@@ -83,9 +99,19 @@ static uint32_t find_group(Rollup *rollup, const struct group_key *key)
 
 uint32_t rollup_find_group(Rollup *rollup, const struct rollup_group *like)
 {
-	return find_group(rollup,
-			  &(struct group_key){ like->event, like->comm, like->cgroup,
-					       like->stacks_cut | (like->idle ? STORED_IDLE : 0) });
+	return find_group(rollup, &(struct group_key){ like->event, like->comm, like->cgroup,
+						       marks_of(like) });
+}
+
+struct rollup_group rollup_group_of_sample(const struct block *block,
+					   const struct block_sample *sample)
+{
+	const struct block_counter *counter = block_counter_of(block, sample);
+	const struct task *task = interner_at(&block->tasks, struct task, sample->task);
+
+	return (struct rollup_group){ counter->event, task->comm, task->cgroup,
+				      misc_cut_code(counter->misc),
+				      .wait_state = misc_wait_state(counter->misc) };
 }
 
 static uint64_t row_key(uint32_t group, uint32_t stack)
@@ -156,25 +182,22 @@ void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands)
 
 /* The group of a task's last sample. */
 struct recent_group {
-	uint32_t event, stacks_cut, group;
+	uint32_t event, misc, group;
 	bool is_set;
 };
 
 static uint32_t group_of_sample(Rollup *rollup, const struct block *block,
 				const struct block_sample *sample, struct recent_group *of_tasks)
 {
-	const struct block_counter *counter =
-		interner_at(&block->counters, struct block_counter, sample->counter);
+	const struct block_counter *counter = block_counter_of(block, sample);
 	struct recent_group *recent = &of_tasks[sample->task];
-	uint32_t stacks_cut = misc_cut_code(counter->misc);
+	uint32_t misc = counter->misc & ~PERF_RECORD_MISC_CPUMODE_MASK;
 
-	if (!recent->is_set || recent->event != counter->event ||
-	    recent->stacks_cut != stacks_cut) {
-		const struct task *task = interner_at(&block->tasks, struct task, sample->task);
-		struct group_key key = { counter->event, task->comm, task->cgroup, stacks_cut };
+	if (!recent->is_set || recent->event != counter->event || recent->misc != misc) {
+		struct rollup_group like = rollup_group_of_sample(block, sample);
 
-		*recent = (struct recent_group){ counter->event, stacks_cut,
-						 find_group(rollup, &key), true };
+		*recent = (struct recent_group){ counter->event, misc,
+						 rollup_find_group(rollup, &like), true };
 	}
 	return recent->group;
 }
@@ -317,7 +340,7 @@ void rollup_write(Rollup *rollup, Codec *codec, GByteArray *totals, GByteArray *
 
 	for (uint32_t i = 0; i < groups->len; i++)
 		g_array_index(groups, struct rollup_group, i).stacks_cut =
-			interner_at(&rollup->group_keys, struct group_key, i)->stacks_cut;
+			interner_at(&rollup->group_keys, struct group_key, i)->marks;
 	table_put(codec, totals, groups, group_fields);
 	table_put(codec, totals, rollup->sideband_sums, sideband_sum_fields);
 	if (rows)
@@ -333,8 +356,7 @@ struct error *rollup_read_totals(Codec *codec, struct cursor *input,
 	for (uint32_t i = 0; i < groups->len; i++) {
 		struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
 
-		group->idle = (group->stacks_cut & STORED_IDLE) != 0;
-		group->stacks_cut &= ~STORED_IDLE;
+		set_marks(group, group->stacks_cut);
 		if (group->event >= bounds->events || group->comm >= bounds->strings ||
 		    group->cgroup >= bounds->strings)
 			return segment_malformed("a rollup's group");

@@ -12,8 +12,9 @@ struct rollup_group {
 	uint32_t comm, cgroup; /* strings */
 	uint32_t stacks_cut;   /* see misc_cut_code() */
 	uint64_t samples, period;
-	uint32_t rows; /* how many of the rows belong to this group */
-	uint32_t idle; /* 1 for samples of idle CPUs. Only rollup files and pieces tell. */
+	uint32_t rows;       /* how many of the rows belong to this group */
+	uint32_t idle;       /* 1 for samples of idle CPUs. Only rollup files and pieces tell. */
+	uint32_t wait_state; /* enum wait_state */
 };
 
 struct stack_sum {
@@ -34,9 +35,13 @@ Rollup *rollup_new(void);
 void rollup_free(Rollup *rollup);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rollup, rollup_free)
 
+/* The group of one sample, without sums and without idle. */
+struct rollup_group rollup_group_of_sample(const struct block *block,
+					   const struct block_sample *sample);
+
 void rollup_add(Rollup *rollup, const struct block *block);
 
-/* The number of the group with the event, command, cgroup, stacks_cut and idle of like. */
+/* The number of the group with the event, command, cgroup, stacks_cut, idle and state of like. */
 uint32_t rollup_find_group(Rollup *rollup, const struct rollup_group *like);
 void rollup_add_rows(Rollup *rollup, uint32_t group, const struct stack_sum *rows, size_t count);
 void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands);

@@ -177,8 +177,14 @@ struct error *segment_read_block(struct segment_reader *reader, const struct blo
 
 	TRY(segment_read_section(reader, extent->position, extent->columns_size, &content));
 	TRY(block_read_columns(reader->codec, &content, parts, bounds, block));
-	if (!(parts & BLOCK_RECORDS))
-		return NULL;
+	return parts & BLOCK_RECORDS ? segment_read_records(reader, extent, bounds, block) : NULL;
+}
+
+struct error *segment_read_records(struct segment_reader *reader, const struct block_extent *extent,
+				   const struct block_bounds *bounds, struct block *block)
+{
+	struct cursor content;
+
 	TRY(segment_read_section(reader, extent->position + extent->columns_size,
 				 extent->records_size, &content));
 	return block_read_records(reader->codec, &content, bounds, block);

@@ -87,6 +87,10 @@ struct error *segment_read_block(struct segment_reader *reader, const struct blo
 				 unsigned parts, const struct block_bounds *bounds,
 				 struct block *block);
 
+/* Adds BLOCK_RECORDS to a block that was read without. */
+struct error *segment_read_records(struct segment_reader *reader, const struct block_extent *extent,
+				   const struct block_bounds *bounds, struct block *block);
+
 /*
  * The content is valid until the reader's next read. The list is the section before the dictionary.
  */

@@ -1,6 +1,5 @@
 #include "collector/sums/pieces.h"
 
-#include "shared/perf/stack_cut.h"
 #include "shared/units.h"
 
 enum {
@@ -39,12 +38,6 @@ void pieces_free(Pieces *pieces)
 		return;
 	g_array_unref(pieces->open);
 	g_free(pieces);
-}
-
-/* Rounds down, also before 1970. */
-static int64_t hour_of(int64_t time_ns)
-{
-	return time_ns / NS_PER_HOUR - (time_ns % NS_PER_HOUR < 0);
 }
 
 static struct piece *piece_at(const Pieces *pieces, unsigned index)
@@ -108,9 +101,9 @@ struct chunk_cursor {
 	Rollup *sums; /* of that hour; NULL at first */
 };
 
-static struct error *seek(struct chunk_cursor *cursor, uint64_t perf_ns)
+static struct error *seek(struct chunk_cursor *cursor, int64_t time_ns)
 {
-	int64_t hour = hour_of(time_map_apply(cursor->map, perf_ns));
+	int64_t hour = hour_of(time_ns);
 
 	if (cursor->sums && hour == cursor->hour)
 		return NULL;
@@ -119,26 +112,22 @@ static struct error *seek(struct chunk_cursor *cursor, uint64_t perf_ns)
 			 &cursor->sums);
 }
 
-static void add_sample(Rollup *sums, DictionaryCopier *copier, IdleClassifier *classifier,
-		       const struct block *block, const struct block_sample *sample)
+static struct error *add_sample(struct chunk_cursor *cursor, DictionaryCopier *copier,
+				struct rollup_group group, uint32_t stack, struct wait_extent whole)
 {
-	const struct block_counter *counter =
-		interner_at(&block->counters, struct block_counter, sample->counter);
-	const struct task *task = interner_at(&block->tasks, struct task, sample->task);
-	struct rollup_group group = {
-		counter->event,
-		task->comm,
-		task->cgroup,
-		misc_cut_code(counter->misc),
-		.idle = classifier && idle_classifier_is_idle(classifier, block, sample),
-	};
-	struct stack_sum row = { dictionary_copy_stack(copier, sample->stack), 1, sample->period };
+	struct wait_extent part;
 
-	rollup_add_rows(sums, find_group(sums, copier, group), &row, 1);
+	for (int64_t rest_ns = whole.start_ns; hour_parts_next(whole, &rest_ns, &part);) {
+		struct stack_sum row = { dictionary_copy_stack(copier, stack), 1, part.period };
+
+		TRY(seek(cursor, part.start_ns));
+		rollup_add_rows(cursor->sums, find_group(cursor->sums, copier, group), &row, 1);
+	}
+	return NULL;
 }
 
 struct error *pieces_add_block(Pieces *pieces, DictionaryCopier *copier, IdleClassifier *classifier,
-			       const struct block *block)
+			       const struct block *block, const struct sample_extras *extras)
 {
 	for (uint32_t c = 0, sample = 0, record = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
@@ -146,15 +135,18 @@ struct error *pieces_add_block(Pieces *pieces, DictionaryCopier *copier, IdleCla
 
 		TRY(write_hours_before(pieces, hour_of(chunk->map.fleet_start)));
 		for (uint32_t past = sample + chunk->samples; sample < past; sample++) {
-			TRY(seek(&cursor, block_samples(block)[sample].time));
-			add_sample(cursor.sums, copier, classifier, block,
-				   &block_samples(block)[sample]);
+			const struct block_sample *row = &block_samples(block)[sample];
+			struct rollup_group group = rollup_group_of_sample(block, row);
+
+			group.idle = classifier && idle_classifier_is_idle(classifier, block, row);
+			TRY(add_sample(&cursor, copier, group, row->stack,
+				       hour_parts_of_sample(block, &chunk->map, extras, sample)));
 		}
 		for (uint32_t past = record + chunk->sidebands; record < past; record++) {
 			const struct sideband *sideband =
 				&g_array_index(block->sidebands, struct sideband, record);
 
-			TRY(seek(&cursor, sideband->time));
+			TRY(seek(&cursor, time_map_apply(&chunk->map, sideband->time)));
 			rollup_add_sidebands(cursor.sums,
 					     (struct sideband_sum){ sideband->type, sideband->event,
 								    1, sideband->lost });

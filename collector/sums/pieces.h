@@ -3,6 +3,7 @@
 
 #include "collector/query/exec/idle_classifier.h"
 #include "collector/segment/dictionary_copier.h"
+#include "collector/segment/hour_parts.h"
 #include "collector/segment/segment_writer.h"
 
 typedef struct pieces Pieces;
@@ -11,9 +12,9 @@ Pieces *pieces_new(SegmentWriter *writer);
 void pieces_free(Pieces *pieces);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pieces, pieces_free)
 
-/* The block has its samples, times and stacks. classifier may be NULL. */
+/* The block and its extras are from hour_parts_read_block(). classifier may be NULL. */
 struct error *pieces_add_block(Pieces *pieces, DictionaryCopier *copier, IdleClassifier *classifier,
-			       const struct block *block);
+			       const struct block *block, const struct sample_extras *extras);
 
 /* Adds a piece of another sums segment. It renumbers the stacks of rows. */
 struct error *pieces_add_piece(Pieces *pieces, DictionaryCopier *copier,

@@ -204,12 +204,18 @@ static struct error *add_extent(struct summing *work, const struct source *sourc
 		return pieces_add_piece(work->pieces, source->copier, extent, work->piece_index,
 					work->rows);
 	}
-	TRY(segment_read_block(&work->reader, extent,
-			       keeps_samples ? BLOCK_WHOLE : BLOCK_WHOLE & ~BLOCK_RECORDS,
-			       &source->bounds, work->block));
-	return keeps_samples ? keep_block(work, source->copier)
-			     : pieces_add_block(work->pieces, source->copier,
-						source->idle_classifier, work->block);
+	if (keeps_samples) {
+		TRY(segment_read_block(&work->reader, extent, BLOCK_WHOLE, &source->bounds,
+				       work->block));
+		return keep_block(work, source->copier);
+	}
+
+	g_autoptr(BlockExtras) extras = block_extras_new();
+	const struct sample_extras *of_samples = NULL;
+	TRY(hour_parts_read_block(&work->reader, extent, &source->bounds, work->block, extras,
+				  &of_samples));
+	return pieces_add_block(work->pieces, source->copier, source->idle_classifier, work->block,
+				of_samples);
 }
 
 static struct error *add_run(struct summing *work, const struct stored_run *run)

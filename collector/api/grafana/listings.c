@@ -23,6 +23,8 @@ static struct error *add_types(void *types, const char *json)
 			g_tree_insert(types,
 				      profile_type_of_event(event_identity_at(identities, i)->key),
 				      NULL);
+		if (event_has_waits(event_identity_at(identities, i)->key))
+			g_tree_insert(types, profile_type_of_event(WALL_TIME_EVENT_NAME), NULL);
 	}
 	return NULL;
 }

@@ -210,7 +210,8 @@ struct error *merged_events_bind(MergedEvents *events, unsigned stream, const st
 					   : g_strdup_printf("%u %s", internals++, listed->name);
 		struct binding *binding = NULL;
 
-		if (!events->only || !own || g_str_equal(own, events->only_key))
+		if (!events->only || !own ||
+		    event_identity_is_in(event_identity_at(identities, i), events->only_key))
 			TRY(bind_event(events, stream, key, listed,
 				       event_table_at(chunk->events, i), &binding));
 		g_ptr_array_add(bound, binding);

@@ -48,7 +48,13 @@ struct filter filter_make(const struct selection *selection, Groups *groups, int
 
 bool filter_needs_samples(const struct filter *filter)
 {
-	return filter->fields & (TASK_FIELD_PID | TASK_FIELD_TID | TASK_FIELD_CPU);
+	return filter->fields & (TASK_FIELD_PID | TASK_FIELD_TID | TASK_FIELD_CPU) ||
+	       filter_needs_extras(filter);
+}
+
+bool filter_needs_extras(const struct filter *filter)
+{
+	return selection_bounds_periods(filter->selection);
 }
 
 bool filter_needs_strings(const struct filter *filter)
@@ -125,6 +131,18 @@ static void filter_times(const TimeSet *times, const struct block *block, uint32
 	}
 }
 
+/* A wait has been picked by its whole length, and may count although its sample lies outside. */
+static void filter_periods(const struct selection *selection, const struct wait *waits,
+			   const struct block *block, uint32_t *group_ids)
+{
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		if (waits && waits[i].place != NO_WAIT)
+			group_ids[i] = waits[i].place == WAIT_INSIDE ? 0 : GROUP_OUTSIDE;
+		else if (!selection_takes_period(selection, block_samples(block)[i].period))
+			group_ids[i] = GROUP_OUTSIDE;
+	}
+}
+
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids)
 {
@@ -133,6 +151,8 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		g_new0(struct task_group, interner_count(&block->tasks));
 
 	filter_times(input->times, block, group_ids);
+	if (input->waits || selection_bounds_periods(filter->selection))
+		filter_periods(filter->selection, input->waits, block, group_ids);
 	if (input->stream->overlap)
 		overlap_mark_samples(input->stream->overlap, input->dictionary, block,
 				     GROUP_OUTSIDE, group_ids);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "collector/query/exec/groups.h"
-#include "collector/segment/block.h"
+#include "collector/query/exec/waits.h"
 
 /* The sample is of another event or time, or an overlapping stream counts in its place. */
 #define GROUP_OUTSIDE UINT32_MAX
@@ -33,10 +33,18 @@ struct filter filter_make(const struct selection *selection, Groups *groups, int
 bool filter_needs_samples(const struct filter *filter);
 bool filter_needs_strings(const struct filter *filter);
 
+/* Whether it reads fields that only a block's extras have. */
+bool filter_needs_extras(const struct filter *filter);
+
 static inline bool filter_takes_event(const struct filter *filter, const struct plan_stream *stream,
 				      uint32_t event)
 {
 	return filter->event == ALL_EVENTS || stream->events[event] == (uint32_t)filter->event;
+}
+
+static inline bool filter_takes_waits(const struct filter *filter, const struct plan_stream *stream)
+{
+	return stream->waits_event >= 0 && filter_takes_event(filter, stream, stream->waits_event);
 }
 
 /* Where the samples come from. The dictionary may be NULL unless filter_needs_strings(). */
@@ -45,6 +53,9 @@ struct filter_input {
 	const struct dictionary *dictionary;
 	const bool *selected; /* see frame_names_selected() */
 	const TimeSet *times; /* in which the samples count */
+	/* Of the block being read, as in struct cut_block. */
+	const struct sample_extras *extras;
+	const struct wait *waits;
 };
 
 /* The group ids of the tasks of one stream and dictionary. */

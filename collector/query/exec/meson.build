@@ -10,10 +10,12 @@ collector_sources += files(
   'run_set.c',
   'scan.c',
   'scan_cells.c',
+  'scan_points.c',
   'scan_runs.c',
   'scan_sums.c',
   'stack_aggregator.c',
   'stack_index.c',
   'symbolizer.c',
   'totals.c',
+  'waits.c',
 )

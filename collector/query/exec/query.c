@@ -6,12 +6,17 @@
 
 static struct plan_needs needs_of(const struct filter *filter, const struct query_options *options)
 {
+	const char *event = filter->selection->event;
+
 	return (struct plan_needs){
 		.single_samples = options->blocks || filter_needs_samples(filter),
 		.runs = selection_uses(filter->selection, SAMPLE_KEY_STREAM_ID) ||
 			groups_use(filter->groups, SAMPLE_KEY_STREAM_ID) ||
 			options->location_detail &
 				(LOCATION_FILE | LOCATION_LINE | LOCATION_FUNCTION),
+		.waits = event ? event_has_waits(event)
+			       : options->all_events || options->buckets ||
+					 selection_bounds_periods(filter->selection),
 		.steps = buckets_steps(options->buckets, filter->selection),
 	};
 }
@@ -70,6 +75,7 @@ struct error *query_prepare(struct query *query, const struct query_options *opt
 	struct plan_needs needs = needs_of(&filter, options);
 
 	needs.single_samples |= query->square_unit > 0;
+	needs.waits |= query->may_choose_waits;
 	query->read_stacks = reads_stacks(query, options);
 	if (!plan_meets(query->plan, &needs))
 		TRY(plan_again(query, needs));
@@ -111,25 +117,34 @@ static int next_event(const struct query_plan *plan, int after, const struct tot
 	return NO_EVENT;
 }
 
-struct error *query_sum(struct query *query, const struct query_options *options)
+static struct error *prepare_to_sum(struct query *query, const struct query_options *options)
 {
 	TRY(query_prepare(query, options));
+	return overlaps_resolve(query->plan,
+				pin_table_objects(store_pins(query->plan->context.store)));
+}
+
+struct error *query_sum(struct query *query, const struct query_options *options)
+{
+	TRY(prepare_to_sum(query, options));
 
 	int event = query->plan->selected_event;
-	TRY(overlaps_resolve(query->plan,
-			     pin_table_objects(store_pins(query->plan->context.store))));
 	if (event != ALL_EVENTS || options->all_events)
 		return sum_event(query, options, event);
 
 	/* The first event nearly always has samples. If not, the consumer has seen none. */
 	int first = next_event(query->plan, -1, NULL);
-	TRY(sum_event(query, options, first));
-	if (first == NO_EVENT || query->totals->events[first].taken.samples ||
-	    next_event(query->plan, first, NULL) == NO_EVENT)
-		return NULL;
-
+	if (first == NO_EVENT || !event_has_waits(plan_event_at(query->plan, first)->name)) {
+		TRY(sum_event(query, options, first));
+		if (first == NO_EVENT || query->totals->events[first].taken.samples ||
+		    next_event(query->plan, first, NULL) == NO_EVENT)
+			return NULL;
+	}
+	query->may_choose_waits = true;
+	TRY(prepare_to_sum(query, options));
+	first = next_event(query->plan, -1, NULL);
 	TRY(sum_event(query, &(struct query_options){ 0 }, ALL_EVENTS));
-	event = next_event(query->plan, first, query->totals);
+	event = next_event(query->plan, -1, query->totals);
 	return sum_event(query, options, event == NO_EVENT ? first : event);
 }
 

@@ -16,9 +16,13 @@
 #include "collector/query/exec/run_set.h"
 #include "collector/query/exec/stack_aggregator.h"
 
-/* Takes single samples, with their times and stacks. Several threads call it at once. */
+/*
+ * Takes single samples, with their times and stacks. The input has their stream, extras and waits.
+ * Several threads call it at once.
+ */
 struct block_consumer {
-	struct error *(*take)(void *context, const struct run_set *set, const struct block *block,
+	struct error *(*take)(void *context, const struct run_set *set,
+			      const struct filter_input *input, const struct block *block,
 			      const uint32_t *group_ids);
 	void *context;
 };
@@ -41,6 +45,8 @@ typedef struct query {
 	double square_unit;
 	/* Unless NULL, takes the place of the options' keys, so that queries share group ids. */
 	Groups *shared_groups;
+
+	bool may_choose_waits; /* as the event, where the selection names none */
 
 	/* After query_sum(). */
 	int event; /* the plan's, ALL_EVENTS or NO_EVENT */

@@ -27,6 +27,7 @@ typedef struct open_block {
 	struct run_set *decoded;            /* in place of a segment */
 	struct block *read_block;
 	const struct block *block;
+	WaitCutter *cutter; /* NULL if the selection takes all of the block */
 	uint32_t *group_ids;
 	bool *omitted_sidebands;
 	Rebuilder *rebuilder;
@@ -67,6 +68,7 @@ static const struct plan_run *run_at(const Replay *replay, struct replay_positio
 static void open_block_free(OpenBlock *open)
 {
 	rebuilder_free(open->rebuilder);
+	wait_cutter_free(open->cutter);
 	g_free(open->group_ids);
 	g_free(open->omitted_sidebands);
 	block_free(open->read_block);
@@ -276,7 +278,35 @@ static bool takes_all(const Replay *replay, const struct plan_stream *stream, in
 	const struct selection *selection = replay->plan->selection;
 
 	return !stream->overlap && !selection->event && !selection_filters_samples(selection) &&
-	       selection_covers(selection, start_ns, end_ns);
+	       selection_covers(selection, plan_waits_start(replay->plan, stream, start_ns),
+				end_ns);
+}
+
+/* Sets *block to the block with its waits cut. */
+static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
+				    const struct plan_stream *stream, const struct block **block)
+{
+	const struct filter *filter = &open->replay->filter;
+	struct filter_input input = run_set_filter_input(set, stream);
+	bool cuts_waits = filter_takes_waits(filter, stream);
+	struct cut_request request = {
+		filter->selection, stream,     input.dictionary,
+		input.times,       cuts_waits, cuts_waits || filter_needs_extras(filter)
+	};
+	const struct cut_block *cut = NULL;
+
+	open->cutter = wait_cutter_new();
+	TRY(wait_cutter_cut(open->cutter, &request, *block, &cut));
+	TRY(budget_track(open->replay->plan->budget, &open->charged,
+			 open->charged + wait_cutter_memory(open->cutter)));
+	*block = &cut->block;
+	input.extras = cut->extras;
+	input.waits = cut->waits;
+	open->group_ids = g_new(uint32_t, cut->block.samples->len);
+	TRY(filter_block(filter, &input, &cut->block, open->group_ids));
+	for (uint32_t i = 0; i < cut->block.samples->len; i++)
+		open->group_ids[i] = group_is_selected(open->group_ids[i]) ? 0 : SAMPLE_REJECTED;
+	return NULL;
 }
 
 static struct error *enter_block(OpenBlock *open, const struct run_set *set, bool without_samples)
@@ -285,18 +315,12 @@ static struct error *enter_block(OpenBlock *open, const struct run_set *set, boo
 	const struct block *block = open->block;
 	int64_t start_ns, end_ns;
 
+	block_time_range(block, &start_ns, &end_ns);
+	if (!without_samples && !takes_all(open->replay, stream, start_ns, end_ns))
+		TRY(filter_samples(open, set, stream, &block));
 	open->rebuilder = rebuilder_new(without_samples ? NULL : set->dictionary, block);
 	if (stream->overlap)
 		omit_covered_loss(open, stream);
-	block_time_range(block, &start_ns, &end_ns);
-	if (without_samples || takes_all(open->replay, stream, start_ns, end_ns))
-		return NULL;
-
-	struct filter_input input = run_set_filter_input(set, stream);
-	open->group_ids = g_new(uint32_t, block->samples->len);
-	TRY(filter_block(&open->replay->filter, &input, block, open->group_ids));
-	for (uint32_t i = 0; i < block->samples->len; i++)
-		open->group_ids[i] = group_is_selected(open->group_ids[i]) ? 0 : SAMPLE_REJECTED;
 	return NULL;
 }
 
@@ -429,6 +453,13 @@ struct error *replay_read(Replay *replay, struct replay_position position, struc
 				   : read_from_segment(replay, position, chunk, map));
 }
 
+static bool is_needed(const Replay *replay, struct replay_position at, int64_t start_ns,
+		      int64_t end_ns)
+{
+	return plan_needs_chunks(replay->plan, entry_at(replay, at.stream)->stream, start_ns,
+				 end_ns);
+}
+
 static struct error *list_block(OpenBlock *open, replay_visitor *visit, void *context)
 {
 	for (struct replay_position at = open->next; at.chunk < open->block->chunks->len;
@@ -436,8 +467,7 @@ static struct error *list_block(OpenBlock *open, replay_visitor *visit, void *co
 		struct time_map map = block_chunk_at(open->block, at.chunk)->map;
 		g_autoptr(Chunk) chunk = NULL;
 
-		if (!selection_touches(open->replay->plan->selection, map.fleet_start,
-				       map.fleet_end))
+		if (!is_needed(open->replay, at, map.fleet_start, map.fleet_end))
 			continue;
 		TRY(rebuild(open, at.chunk, &chunk, &map));
 		TRY(visit(context, chunk, &map, at));
@@ -456,7 +486,7 @@ static struct error *list_segment_run(Replay *replay, struct replay_position at,
 			&g_array_index(index->blocks, struct block_extent, at.block);
 		g_autoptr(OpenBlock) open = open_block_new(replay, at);
 
-		if (!selection_touches(replay->plan->selection, extent->start_ns, extent->end_ns))
+		if (!is_needed(replay, at, extent->start_ns, extent->end_ns))
 			continue;
 		TRY(read_block(open, index));
 		TRY(list_block(open, visit, context));
@@ -471,7 +501,7 @@ static struct error *list_pack_run(Replay *replay, struct replay_position at, re
 	struct time_map map = { 0 };
 
 	TRY(read_from_pack(replay, at, true, &chunk, &map));
-	return selection_touches(replay->plan->selection, map.fleet_start, map.fleet_end)
+	return is_needed(replay, at, map.fleet_start, map.fleet_end)
 		       ? visit(context, chunk, &map, at)
 		       : NULL;
 }

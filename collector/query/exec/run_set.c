@@ -122,9 +122,9 @@ static struct error *decode_chunks(const struct chunk_source *source, struct run
 		TRY(source->damaged ? damage_table_add(source->damaged, run->object, err) : err);
 		g_ptr_array_add(set->blocks, block);
 		if (block && source->drops_records) {
-			drop_bytes(block->records);
 			drop_bytes(block->unmapped);
-			drop_bytes(block->extras);
+			if (block->extras->len == 0) /* only the records say how to read those */
+				drop_bytes(block->records);
 		}
 		block_bytes += block ? block_memory(block) + BLOCK_OVERHEAD : 0;
 		TRY(budget_track(set->budget, &set->charged,

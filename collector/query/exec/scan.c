@@ -276,6 +276,7 @@ static struct worker worker_new(const struct scan *scan)
 		.piece = run_index_new(),
 		.hour_sums = g_array_new(false, false, sizeof(struct hour_sum)),
 		.block = block_new(),
+		.cutter = wait_cutter_new(),
 		.rows = g_array_new(false, false, sizeof(struct stack_sum)),
 		.group_ids = g_array_new(false, false, sizeof(uint32_t)),
 	};
@@ -299,6 +300,7 @@ static void worker_clear(struct worker *worker)
 	run_index_free(worker->piece);
 	g_array_unref(worker->hour_sums);
 	block_free(worker->block);
+	wait_cutter_free(worker->cutter);
 	g_array_unref(worker->rows);
 	g_array_unref(worker->group_ids);
 }

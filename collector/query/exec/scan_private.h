@@ -26,6 +26,7 @@ struct worker {
 	struct segment_reader reader;
 	struct run_index *index, *piece;
 	struct block *block;
+	WaitCutter *cutter;
 	GArray *rows, *hour_sums, *group_ids;
 	size_t charged;
 };
@@ -55,9 +56,19 @@ static inline void worker_add_point(struct worker *worker, int64_t time, uint32_
 	if (idling.samples)
 		totals_add_idling(worker->totals, &worker->points[bucket] - worker->totals->points,
 				  idling);
-	if (worker->options.buckets->by_group && sum.samples)
+	if (worker->options.buckets->by_group && (sum.samples || sum.period))
 		totals_add_cell(worker->totals, (struct cell){ group, bucket },
 				sum.period - idling.period);
+}
+
+/* Whether what lies in this span can be summed without looking at times. */
+static inline bool worker_can_ignore_times(const struct worker *worker, int64_t start_ns,
+					   int64_t end_ns)
+{
+	const struct buckets *buckets = worker->options.buckets;
+
+	return !worker->options.blocks && time_set_covers(worker->input.times, start_ns, end_ns) &&
+	       (!buckets || buckets_index(buckets, start_ns) == buckets_index(buckets, end_ns));
 }
 
 void worker_add_sidebands(struct worker *worker, const struct sideband_sum *sidebands);
@@ -75,6 +86,9 @@ struct error *worker_add_rollup(struct worker *worker, const struct run_index *i
 /* Whether the two may be summed together: the query does not tell them apart. */
 bool streams_agree(const struct filter *filter, const struct buckets *buckets,
 		   const struct plan_stream *a, const struct plan_stream *b);
+
+/* scan_points.c */
+void worker_add_points(struct worker *worker, const struct block *block, const uint32_t *group_ids);
 
 /* scan_runs.c. index counts the chunks of the run set, if the run lies in a pack. */
 struct error *worker_read_run(struct worker *worker, const struct plan_run *run, size_t index);

@@ -31,46 +31,39 @@ static void add_block_sidebands(struct worker *worker, const struct block *block
 	}
 }
 
-static bool within_one_bucket(const struct buckets *buckets, int64_t start_ns, int64_t end_ns)
+/* How early anything begins that the query takes of the stream's chunks from start_ns on. */
+static int64_t earliest_of(const struct worker *worker, const struct plan_stream *stream,
+			   int64_t start_ns)
 {
-	return !buckets || buckets_index(buckets, start_ns) == buckets_index(buckets, end_ns);
-}
-
-/* Whether samples of this span can be summed without looking at their times. */
-static bool can_ignore_times(const struct worker *worker, int64_t start_ns, int64_t end_ns)
-{
-	return !worker->options.blocks && time_set_covers(worker->input.times, start_ns, end_ns) &&
-	       within_one_bucket(worker->options.buckets, start_ns, end_ns);
+	return filter_takes_waits(worker->filter, stream)
+		       ? plan_waits_start(worker->plan, stream, start_ns)
+		       : start_ns;
 }
 
 /* Whether a rollup of this span has all that the query asks about, except perhaps stacks. */
 static bool can_use_rollup(const struct worker *worker, int64_t start_ns, int64_t end_ns)
 {
-	return can_ignore_times(worker, start_ns, end_ns) &&
+	return worker_can_ignore_times(worker, start_ns, end_ns) &&
 	       !filter_needs_samples(worker->filter) && worker->square_unit == 0;
 }
 
-static void add_points(struct worker *worker, const struct block *block, const uint32_t *group_ids)
+/* How to read the chunks of this span, as far as that is known before their samples are. */
+static struct cut_request cut_request_of(const struct worker *worker, const struct plan_run *run,
+					 int64_t start_ns, int64_t end_ns)
 {
-	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
-		const struct time_map *map = &block_chunk_at(block, c)->map;
-		bool ignores_times = can_ignore_times(worker, map->fleet_start, map->fleet_end);
+	const struct filter_input *input = &worker->input;
+	bool with_extras = worker->options.blocks || filter_needs_extras(worker->filter);
+	bool cuts_waits = filter_takes_waits(worker->filter, run->stream) &&
+			  (with_extras || run->rivals ||
+			   !worker_can_ignore_times(
+				   worker, earliest_of(worker, run->stream, start_ns), end_ns));
 
-		for (uint32_t past = i + block_chunk_at(block, c)->samples; i < past; i++) {
-			const struct block_sample *sample = &block_samples(block)[i];
-			if (!group_is_selected(group_ids[i]))
-				continue;
-
-			int64_t time = ignores_times ? map->fleet_start
-						     : time_map_apply(map, sample->time);
-			struct sum sum = { 1, sample->period };
-			bool idling =
-				worker->idle_classifier &&
-				idle_classifier_is_idle(worker->idle_classifier, block, sample);
-			worker_add_point(worker, time, group_ids[i], sum,
-					 idling ? sum : (struct sum){ 0 });
-		}
-	}
+	return (struct cut_request){ worker->plan->selection,
+				     run->stream,
+				     input->dictionary,
+				     input->times,
+				     cuts_waits,
+				     with_extras };
 }
 
 static void add_stacks(struct worker *worker, const struct block *block, const uint32_t *group_ids)
@@ -97,7 +90,7 @@ static void square_periods(struct block_sample *samples, size_t count, double un
 	}
 }
 
-static struct error *add_block(struct worker *worker, const struct block *block)
+static struct error *add_cut_block(struct worker *worker, const struct block *block)
 {
 	uint32_t *group_ids =
 		(uint32_t *)(void *)g_array_set_size(worker->group_ids, block->samples->len)->data;
@@ -108,7 +101,7 @@ static struct error *add_block(struct worker *worker, const struct block *block)
 		square_periods(block_samples(block), block->samples->len, worker->square_unit);
 	if (worker->options.blocks)
 		TRY(worker->options.blocks->take(worker->options.blocks->context, worker->set,
-						 block, group_ids));
+						 &worker->input, block, group_ids));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
 		const struct block_counter *counter =
@@ -130,11 +123,22 @@ static struct error *add_block(struct worker *worker, const struct block *block)
 		sum_add(totals_group(worker->totals, group_ids[i]), 1, sample->period);
 	}
 	if (worker->options.buckets)
-		add_points(worker, block, group_ids);
+		worker_add_points(worker, block, group_ids);
 	if (!worker->aggregator)
 		return NULL;
 	add_stacks(worker, block, group_ids);
 	return stack_aggregator_flush_if_full(worker->aggregator);
+}
+
+static struct error *add_block(struct worker *worker, const struct cut_request *request,
+			       const struct block *block)
+{
+	const struct cut_block *cut = NULL;
+
+	TRY(wait_cutter_cut(worker->cutter, request, block, &cut));
+	worker->input.extras = cut->extras;
+	worker->input.waits = cut->waits;
+	return add_cut_block(worker, &cut->block);
 }
 
 /* A piece has no times within its hour, so all of it counts where it starts. */
@@ -151,24 +155,54 @@ static struct error *read_piece(struct worker *worker, const struct plan_run *ru
 	return worker_add_rollup(worker, worker->piece, false, NULL, time_ns);
 }
 
+static struct error *read_block(struct worker *worker, const struct plan_run *run,
+				const struct block_extent *extent,
+				const struct block_bounds *bounds)
+{
+	struct cut_request request = cut_request_of(worker, run, extent->start_ns, extent->end_ns);
+	unsigned parts = BLOCK_SAMPLES | (worker_needs_stacks(worker) ? BLOCK_STACKS : 0);
+
+	if (run->rivals || request.cuts_waits ||
+	    !worker_can_ignore_times(worker, extent->start_ns, extent->end_ns))
+		parts |= BLOCK_TIMES;
+	TRY(segment_read_block(&worker->reader, extent, parts, bounds, worker->block));
+	request.with_extras |= request.cuts_waits && block_has_summed_waits(worker->block);
+	if (request.with_extras && block_has_extras(worker->block))
+		TRY(segment_read_records(&worker->reader, extent, bounds, worker->block));
+	return add_block(worker, &request, worker->block);
+}
+
+/* No wait is longer than all of the run's waits together, unless it began in an earlier run. */
+static bool may_reach_times(const struct worker *worker, const struct plan_run *run,
+			    const struct block_extent *extent)
+{
+	int64_t start_ns = earliest_of(worker, run->stream, extent->start_ns);
+	__int128 waited_ns = 0;
+
+	if (start_ns < extent->start_ns && !selection_bounds_periods(worker->plan->selection)) {
+		for (unsigned i = 0; i < worker->index->groups->len; i++) {
+			const struct rollup_group *group =
+				&g_array_index(worker->index->groups, struct rollup_group, i);
+
+			waited_ns +=
+				(int)group->event == run->stream->waits_event ? group->period : 0;
+		}
+		start_ns = (int64_t)MAX(start_ns, extent->start_ns - waited_ns);
+	}
+	return time_set_touches(run->times, start_ns, extent->end_ns);
+}
+
 static struct error *read_blocks(struct worker *worker, const struct plan_run *run,
 				 const struct block_bounds *bounds)
 {
 	for (unsigned i = 0; i < worker->index->blocks->len; i++) {
 		const struct block_extent *extent =
 			&g_array_index(worker->index->blocks, struct block_extent, i);
-		unsigned parts = BLOCK_SAMPLES | (worker_needs_stacks(worker) ? BLOCK_STACKS : 0);
 
-		if (!time_set_touches(run->times, extent->start_ns, extent->end_ns))
-			continue;
-		if (extent_is_piece(extent)) {
+		if (extent_is_piece(extent))
 			TRY(read_piece(worker, run, extent, bounds));
-			continue;
-		}
-		if (run->rivals || !can_ignore_times(worker, extent->start_ns, extent->end_ns))
-			parts |= BLOCK_TIMES;
-		TRY(segment_read_block(&worker->reader, extent, parts, bounds, worker->block));
-		TRY(add_block(worker, worker->block));
+		else if (may_reach_times(worker, run, extent))
+			TRY(read_block(worker, run, extent, bounds));
 	}
 	return NULL;
 }
@@ -182,7 +216,7 @@ static struct error *read_segment_run(struct worker *worker, const struct plan_r
 	    !idle_classifier_has_idle_task(worker->idle_classifier, worker->index->groups))
 		worker->idle_classifier = NULL;
 	if (!overlap_allows_rollup(run, worker->index->sideband_sums) ||
-	    !can_use_rollup(worker, run->start_ns, run->end_ns) ||
+	    !can_use_rollup(worker, earliest_of(worker, run->stream, run->start_ns), run->end_ns) ||
 	    (!worker->index->rows_size && worker_needs_stacks(worker)))
 		return read_blocks(worker, run, &bounds);
 
@@ -197,13 +231,16 @@ static struct error *read_segment_run(struct worker *worker, const struct plan_r
 }
 
 /* Other queries share the chunk, so its periods are squared in a copy. */
-static struct error *add_chunk(struct worker *worker, const struct block *chunk)
+static struct error *add_chunk(struct worker *worker, const struct plan_run *run,
+			       const struct block *chunk)
 {
+	struct cut_request request = cut_request_of(worker, run, run->start_ns, run->end_ns);
 	g_autoptr(GArray) copied = worker->square_unit > 0 ? g_array_copy(chunk->samples) : NULL;
 	struct block block = *chunk;
 
 	block.samples = copied ?: chunk->samples;
-	return add_block(worker, &block);
+	request.with_extras |= request.cuts_waits && block_has_summed_waits(chunk);
+	return add_block(worker, &request, &block);
 }
 
 struct error *worker_read_run(struct worker *worker, const struct plan_run *run, size_t index)
@@ -214,7 +251,7 @@ struct error *worker_read_run(struct worker *worker, const struct plan_run *run,
 	if (run->object->is_pack && !chunk)
 		return NULL;
 	worker_enter_stream(worker, run->stream, run->times);
-	return worker_leave_stream(worker, chunk ? add_chunk(worker, chunk)
+	return worker_leave_stream(worker, chunk ? add_chunk(worker, run, chunk)
 						 : read_segment_run(worker, run));
 }
 
@@ -241,7 +278,8 @@ static bool can_replace_runs(struct worker *worker, const struct fleet_rollup *r
 		if (first[i].rivals || !streams_agree(worker->filter, worker->options.buckets,
 						      first->stream, first[i].stream))
 			return false;
-		whole->start_ns = MIN(whole->start_ns, first[i].start_ns);
+		whole->start_ns = MIN(whole->start_ns,
+				      earliest_of(worker, first[i].stream, first[i].start_ns));
 		whole->end_ns = MAX(whole->end_ns, first[i].end_ns);
 	}
 	return can_use_rollup(worker, whole->start_ns, whole->end_ns);

@@ -38,7 +38,7 @@ struct error *worker_leave_stream(struct worker *worker, struct error *err)
 	size_t size =
 		2 * (block_memory(worker->block) + worker->rows->len * sizeof(struct stack_sum) +
 		     worker->hour_sums->len * sizeof(struct hour_sum)) +
-		totals_memory(worker->totals);
+		totals_memory(worker->totals) + wait_cutter_memory(worker->cutter);
 	return budget_track(worker->plan->budget, &worker->charged, MAX(size, worker->charged));
 }
 

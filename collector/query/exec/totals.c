@@ -71,9 +71,9 @@ void totals_find_span(const struct totals *totals, size_t *first, size_t *count)
 {
 	size_t past = totals->point_count;
 
-	while (past > 0 && totals->points[past - 1].samples == 0)
+	while (past > 0 && sum_is_empty(totals->points[past - 1]))
 		past--;
-	for (*first = 0; *first < past && totals->points[*first].samples == 0;)
+	for (*first = 0; *first < past && sum_is_empty(totals->points[*first]);)
 		++*first;
 	*count = past - *first;
 }

@@ -18,6 +18,12 @@ static inline void sum_add(struct sum *sum, uint64_t samples, uint64_t period)
 	sum->period += period;
 }
 
+/* A bucket within a wait has a period and no sample. */
+static inline bool sum_is_empty(struct sum sum)
+{
+	return !sum.samples && !sum.period;
+}
+
 struct event_totals {
 	struct sum taken;    /* what passes the filter */
 	uint64_t considered; /* samples in the selection's time, before match and focus */

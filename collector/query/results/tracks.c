@@ -68,7 +68,8 @@ static struct error *name_stack(struct builder *builder, const struct run_set *s
 	return NULL;
 }
 
-static struct error *take_block(void *context, const struct run_set *set, const struct block *block,
+static struct error *take_block(void *context, const struct run_set *set,
+				const struct filter_input *input, const struct block *block,
 				const uint32_t *group_ids)
 {
 	struct builder *builder = context;

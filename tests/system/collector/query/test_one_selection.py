@@ -30,8 +30,8 @@ SEED = os.environ.get("PERFLEET_FUZZ_SEED", "1")
 ROUNDS = 24
 ROUNDS_WITH_A_TOOL = 5
 
-SELECTION = {"host", "match", "event", "from", "to", "focus"}
-BASE = {f"base_{name}" for name in SELECTION - {"focus"}}
+SELECTION = {"host", "match", "event", "from", "to", "focus", "min_period", "max_period"}
+BASE = {f"base_{name}" for name in ("host", "match", "event", "from", "to")}
 # The first three are inlined wherever they occur, or are the start of such a name.
 FOCUSES = ["push_back", "^shop::Basket<int>::grow$", "audit", "shop::", "^shop::browse$",
            "grow|hash_rows", "^main$", "deflate", "^schedule$", "nowhere"]
