@@ -5,13 +5,11 @@
  */
 #pragma once
 
-#include "agent/probe_sites/probe_name.h"
-#include "agent/probe_sites/site.h"
+#include "agent/probe_sites/attached_files.h"
 #include "shared/perf/sideband.h"
 
 enum {
-	PROBE_FILES_MAX = 64,       /* that one probe is attached to at a time */
-	PROBE_FILE_SITES_MAX = 256, /* of one probe in one file */
+	PROBE_ROOTS_MAX = 1024, /* containers and chroots in which one probe's path is watched */
 };
 
 /* All of it may be zero: then only the agent's own root is searched at the start. */
@@ -19,25 +17,16 @@ struct probe_follower_options {
 	void *context;
 	/* Appends the processes that are being recorded, as pid_t. */
 	void (*list_processes)(void *context, GArray *pids);
+	const char *program; /* the command's, which has not started yet; or NULL. Copied. */
+	bool unsafe_returns; /* allows the return probes that only may break a program */
 };
 
 typedef struct probe_follower ProbeFollower;
 
 ProbeFollower *probe_follower_new(const struct probe_follower_options *options);
 
-/* Its probes must have been freed. */
 void probe_follower_free(ProbeFollower *follower);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProbeFollower, probe_follower_free)
-
-struct probe_site_hooks {
-	void *context;
-	/*
-	 * Attaches to a site, which stays valid until it is dropped. *attachment is the hook's own.
-	 * After an error, the file's other sites are dropped too.
-	 */
-	struct error *(*add)(void *context, const struct probe_site *site, void **attachment);
-	void (*drop)(void *context, void *attachment);
-};
 
 typedef struct followed_probe FollowedProbe;
 
@@ -56,9 +45,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(FollowedProbe, followed_probe_free)
 /* A target process has mapped code. */
 void probe_follower_see_mapping(ProbeFollower *follower, const struct mmap_record *mmap);
 
-/* Readable when a file may have been replaced; or -1. Then call probe_follower_read_changes(). */
+/*
+ * Readable when a file may have been replaced; or -1. Call probe_follower_read_changes() then, and
+ * after PROBE_WRITER_SIGNAL.
+ */
 int probe_follower_fd(const ProbeFollower *follower);
 void probe_follower_read_changes(ProbeFollower *follower);
 
 /* Drops the files that have been replaced and that no process uses. Call it once for each chunk. */
 void probe_follower_sweep(ProbeFollower *follower);
+
+/* Drops all sites for good, at the end of a recording. */
+void probe_follower_stop(ProbeFollower *follower);

@@ -1,3 +1,17 @@
 agent_sources += files(
+  'attached_files.c',
+  'bare_name.c',
+  'calls.c',
+  'entry_watches.c',
+  'follower.c',
+  'function_sites.c',
+  'held_file.c',
+  'near_misses.c',
   'probe_name.c',
+  'probed_binary.c',
+  'return_hazards.c',
+  'root.c',
+  'usdt_arguments.c',
+  'usdt_sites.c',
+  'watched_root.c',
 )

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum {
+	PROBE_FILE_SITES_MAX = 256, /* of one probe in one file */
 	USDT_ARGUMENTS_MAX = 12,
 	USDT_NO_REGISTER = -1,
 };
