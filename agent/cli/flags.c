@@ -16,6 +16,7 @@ enum flag {
 	FLAG_CALL_GRAPH,
 	FLAG_DEFER_CALLCHAINS,
 	FLAG_TRACE_OFFCPU,
+	FLAG_UNSAFE_RETURN_PROBES,
 	FLAG_ALL_CPUS,
 	FLAG_PID,
 	FLAG_CGROUP,
@@ -62,6 +63,9 @@ static const struct scoped_option all_options[] = {
 	  FLAG_DEFER_CALLCHAINS } },
 	{ SCOPE_RECORD, { "trace-offcpu", NULL, NULL,
 	  "also record where threads wait, as the event offcpu-time", FLAG_TRACE_OFFCPU } },
+	{ SCOPE_RECORD, { "unsafe-return-probes", NULL, NULL,
+	  "allow uretprobe: and latency: on functions that an exception may leave, "
+	  "which then aborts the program", FLAG_UNSAFE_RETURN_PROBES } },
 	{ SCOPE_RECORD, { "all-cpus", "a", NULL, "record the whole host", FLAG_ALL_CPUS } },
 	{ SCOPE_RECORD, { "pid", "p", "PID[,PID...]",
 	  "record these processes, and the threads and children that they start", FLAG_PID } },
@@ -329,6 +333,8 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return set_choice(&flags->defer_callchains, value);
 	case FLAG_TRACE_OFFCPU:
 		return set_choice(&flags->trace_offcpu, value);
+	case FLAG_UNSAFE_RETURN_PROBES:
+		return set_choice(&flags->unsafe_return_probes, value);
 	case FLAG_ALL_CPUS:
 		return parse_bool(value, &flags->all_cpus);
 	case FLAG_PID:

@@ -15,6 +15,7 @@ struct probe_follower {
 	char *program;
 	EntryWatches *watches;
 	GPtrArray *probes; /* FollowedProbe, borrowed */
+	bool unsafe_returns;
 };
 
 struct followed_probe {
@@ -45,6 +46,11 @@ void probe_follower_free(ProbeFollower *follower)
 	entry_watches_free(follower->watches);
 	g_free(follower->program);
 	g_free(follower);
+}
+
+void probe_follower_allow_unsafe(ProbeFollower *follower, bool allowed)
+{
+	follower->unsafe_returns = allowed;
 }
 
 static GArray *list_processes(const ProbeFollower *follower)
@@ -244,7 +250,7 @@ struct error *probe_follower_add(ProbeFollower *follower, const ProbeName *name,
 		.roots = g_ptr_array_new_with_free_func((GDestroyNotify)watched_root_free),
 		.refusals = g_ptr_array_new_with_free_func((GDestroyNotify)error_free),
 	};
-	made->files = attached_files_new(made->name, hooks, follower->options.unsafe_returns);
+	made->files = attached_files_new(made->name, hooks, follower->unsafe_returns);
 	g_ptr_array_add(follower->probes, made);
 	TRY(error_wrap(start(made), "%s", name->text));
 	*probe = g_steal_pointer(&made);

@@ -18,7 +18,6 @@ struct probe_follower_options {
 	/* Appends the processes that are being recorded, as pid_t. */
 	void (*list_processes)(void *context, GArray *pids);
 	const char *program; /* the command's, which has not started yet; or NULL. Copied. */
-	bool unsafe_returns; /* allows the return probes that only may break a program */
 };
 
 typedef struct probe_follower ProbeFollower;
@@ -27,6 +26,9 @@ ProbeFollower *probe_follower_new(const struct probe_follower_options *options);
 
 void probe_follower_free(ProbeFollower *follower);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProbeFollower, probe_follower_free)
+
+/* For the probes that are added from now on: allows return probes that only may break a program. */
+void probe_follower_allow_unsafe(ProbeFollower *follower, bool allowed);
 
 typedef struct followed_probe FollowedProbe;
 

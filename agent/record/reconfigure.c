@@ -207,6 +207,7 @@ static struct error *reload(Session *session, const struct record_settings *sett
 {
 	g_autoptr(GPtrArray) plan = NULL;
 	g_autoptr(Counters) next = NULL;
+	probe_follower_allow_unsafe(session->probe_follower, settings->unsafe_return_probes);
 	*refusal = make_new_plan(session, settings, &plan);
 	if (*refusal || changes_nothing(session, &settings->stream, plan))
 		return NULL;

@@ -41,6 +41,7 @@ enum {
 	WATCH_DETACHED,
 	WATCH_CGROUP,
 	WATCH_RESUME,
+	WATCH_PROBED_FILES,
 	WATCH_WALKS,
 	WATCH_FIRST_WAKEUP,
 };
@@ -72,6 +73,7 @@ static sigset_t handled_signals(void)
 	sigaddset(&signals, SIGTERM);
 	sigaddset(&signals, SIGHUP);
 	sigaddset(&signals, SIGCHLD);
+	sigaddset(&signals, PROBE_WRITER_SIGNAL);
 	return signals;
 }
 
@@ -150,6 +152,8 @@ static struct error *handle_signals(struct recorder *recorder)
 	for (struct signalfd_siginfo info; read(recorder->signal_fd, &info, sizeof(info)) > 0;) {
 		if (info.ssi_signo == SIGHUP) {
 			reload = true;
+		} else if (info.ssi_signo == PROBE_WRITER_SIGNAL) {
+			probe_follower_read_changes(recorder->session->probe_follower);
 		} else if (info.ssi_signo == SIGCHLD) {
 			recorder->stopping |=
 				recorder->command && command_has_ended(recorder->command);
@@ -188,6 +192,7 @@ static void list_watches(struct recorder *recorder)
 	watch(recorder, filter ? task_filter_detached_fd(filter) : -1);
 	watch(recorder, session->target->inotify_fd);
 	watch(recorder, recorder->resume_fd);
+	watch(recorder, probe_follower_fd(session->probe_follower));
 	const KernelWalk *walk = recorder->walks_due == NEVER ? session->stacks->kernel : NULL;
 	watch(recorder, walk ? walk_programs_wakeup_fd(kernel_walk_programs(walk)) : -1);
 	for (unsigned i = 0; !recorder->wakeup_paused_until && i < wakeup_rings->len; i++)
@@ -257,6 +262,8 @@ static struct error *do_work(struct recorder *recorder)
 	if (recorder->stopping)
 		return NULL;
 
+	if (has_fired(recorder, WATCH_PROBED_FILES))
+		probe_follower_read_changes(session->probe_follower);
 	if (has_fired(recorder, WATCH_DETACHED)) {
 		TRY(session_reattach(session));
 		recorder->advance_due = MIN(recorder->advance_due, now + HOLD_BACK_NS);
@@ -283,8 +290,10 @@ static struct error *do_work(struct recorder *recorder)
 	}
 	uint64_t cut = stream_next_cut(session->stream);
 	TRY(session_advance(session));
-	return reconfigure_follow_host(session,
-				       cpu_changed || stream_next_cut(session->stream) != cut);
+	bool has_cut = stream_next_cut(session->stream) != cut;
+	if (has_cut)
+		probe_follower_sweep(session->probe_follower);
+	return reconfigure_follow_host(session, cpu_changed || has_cut);
 }
 
 static struct error *record_until_stopped(struct recorder *recorder, uint64_t duration_ns)

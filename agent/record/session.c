@@ -54,6 +54,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.modules = session->modules,
 		.jit = session->jit,
 		.stacks = session->stacks,
+		.probe_follower = session->probe_follower,
 		.walks_stacks = plan_walks_stacks(session->plan),
 		.time_conv = session->time_conv,
 		.origin = origin,
@@ -84,6 +85,15 @@ static struct error *start_counting(Session *session, const struct record_settin
 	return session_start_stream(session, &settings->stream, origin, running);
 }
 
+static void list_recorded_processes(void *context, GArray *pids)
+{
+	const Session *session = context;
+	if (session->stream)
+		stream_list_processes(session->stream, pids);
+	else
+		target_list_processes(session->target, pids);
+}
+
 struct error *session_open(const struct record_settings *settings, pid_t command_pid,
 			   Session **session)
 {
@@ -97,6 +107,12 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	made->cgroups = cgroups_new();
 	TRY(target_open(&settings->target, command_pid, made->cgroups, &made->support,
 			&made->target));
+	made->probe_follower = probe_follower_new(&(struct probe_follower_options){
+		.context = made,
+		.list_processes = list_recorded_processes,
+		.program = settings->command ? settings->command[0] : NULL,
+	});
+	probe_follower_allow_unsafe(made->probe_follower, settings->unsafe_return_probes);
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
@@ -119,6 +135,7 @@ void session_free(Session *session)
 {
 	if (!session)
 		return;
+	probe_follower_free(session->probe_follower);
 	stream_free(session->stream);
 	counters_free(session->counters);
 	jit_free(session->jit);
@@ -175,6 +192,7 @@ struct error *session_stop(Session *session)
 	if (!session->support.lost_counters || counters_hide_loss(session->counters))
 		TRY(provoke_lost_records(session));
 	TRY(stream_finish(session->stream, host_clock_now()));
+	probe_follower_stop(session->probe_follower);
 	if (ring_loss_missed_ticks(session->loss))
 		log_info("the kernel's timer missed %" PRIu64 " ticks, which gave no sample",
 			 ring_loss_missed_ticks(session->loss));

@@ -23,6 +23,7 @@ typedef struct session {
 	Modules *modules;
 	Jit *jit;
 	Stacks *stacks;
+	ProbeFollower *probe_follower;
 	Stream *stream;
 	struct stream_settings stream_settings; /* only its labels and chunk limits are valid */
 } Session;

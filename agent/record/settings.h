@@ -12,4 +12,5 @@ struct record_settings {
 	char **command;       /* or NULL. With another target, it only says how long to record. */
 	uint64_t duration_ns; /* 0 for no end */
 	size_t ring_pages;    /* 0 for the default */
+	bool unsafe_return_probes;
 };

@@ -84,7 +84,9 @@ static void seal(void *context, struct envelope *envelope)
 
 static void identify(void *context, struct mmap_record *mmap)
 {
-	modules_identify(((Stream *)context)->options.modules, mmap);
+	const Stream *stream = context;
+	probe_follower_see_mapping(stream->options.probe_follower, mmap);
+	modules_identify(stream->options.modules, mmap);
 }
 
 static void sampled(void *context, uint32_t pid, const struct mapping *mapping)

@@ -6,6 +6,7 @@
 
 #include "agent/capture/ring_loss.h"
 #include "agent/pipeline/stream_settings.h"
+#include "agent/probe_sites/follower.h"
 #include "agent/record/stacks.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/symbols/modules.h"
@@ -24,6 +25,7 @@ struct stream_options {
 	Modules *modules;
 	Jit *jit;
 	Stacks *stacks;
+	ProbeFollower *probe_follower;
 	bool walks_stacks; /* as plan_walks_stacks() says */
 	struct time_conv time_conv;
 	struct clock_anchor origin;
