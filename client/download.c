@@ -38,9 +38,17 @@ static const struct export_format exports[] = {
 	{ "pprof",
 	  "profile.pb.gz",
 	  { ".pb.gz", ".pprof", ".pgo" },
-	  { "inline", "interpreter", "by" } },
-	{ "flamegraph.svg", "flamegraph.svg", { ".svg" }, { "inline", "interpreter" }, true },
-	{ "firefox.json", "firefox.json", { ".json" }, { "inline", "interpreter" }, true },
+	  { "inline", "interpreter", "by", "weight" } },
+	{ "flamegraph.svg",
+	  "flamegraph.svg",
+	  { ".svg" },
+	  { "inline", "interpreter", "weight" },
+	  true },
+	{ "firefox.json",
+	  "firefox.json",
+	  { ".json" },
+	  { "inline", "interpreter", "weight" },
+	  true },
 };
 static const struct export_format *const perf_data = &exports[0];
 static const struct export_format *const symbols_tar = &exports[1];

@@ -51,6 +51,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_ROWS, { "by", NULL, "KEYS", by_help } },
 	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
 	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
+	{ SCOPE_ROWS, { "weight", NULL, "field_NAME", "sum this field of a tracepoint or probe in place of periods" } },
 	{ SCOPE_INLINE, { "inline", NULL, NULL, "count inlined functions as frames", FLAG_SWITCH } },
 	{ SCOPE_INLINE, { "no-interpreter", NULL, NULL, "hide an interpreter's own frames among Python's, Java's and the like", FLAG_NO_SWITCH } },
 	{ SCOPE_STATS, { "format", NULL, "text|json", "what to print (default: text)", FLAG_FORMAT } },
@@ -62,8 +63,8 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_TOP, { "iterations", NULL, "COUNT", "stop after this many reports", FLAG_ITERATIONS } },
 	{ SCOPE_DOWNLOAD, { "output", "o", "FILE", "where to write; - is standard output", FLAG_OUTPUT } },
 	{ SCOPE_DOWNLOAD, { "tag", NULL, "host", "in perf.data, commands read COMM@HOST" } },
-	{ SCOPE_DOWNLOAD, { "weight", NULL, "scaled|samples|period",
-	  "what folded stacks count (default: periods, scaled so that equal ones count 1)" } },
+	{ SCOPE_DOWNLOAD, { "weight", NULL, "scaled|samples|period|field_NAME",
+	  "what counts: a field's values, or for folded stacks also samples (default: periods, there scaled so that equal ones count 1)" } },
 	{ SCOPE_DOWNLOAD, { "by", NULL, "KEYS", "the labels of pprof's samples (default: comm)" } },
 	{ SCOPE_DOWNLOAD, { "no-dwarf", NULL, NULL, "leave source lines out of symbols.tar", FLAG_NO_SWITCH } },
 	{ SCOPE_DOWNLOAD, { "no-stacks", NULL, NULL, "leave stacks out of perf.data, as perf2bolt needs", FLAG_NO_SWITCH } },
@@ -92,7 +93,8 @@ struct option_spec *flags_options(unsigned scopes)
 
 	g_autofree char *names = sample_key_list_join(&keys, ", ");
 	g_snprintf(by_help, sizeof(by_help),
-		   "what makes a row: labels, and %s (default: comm,dso,symbol)", names);
+		   "what makes a row: field_NAME, labels, and %s (default: comm,dso,symbol)",
+		   names);
 	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
 

@@ -15,6 +15,13 @@ enum sample_key sample_key_find(const char *name, unsigned scopes)
 	return SAMPLE_KEY_NONE;
 }
 
+const char *key_field_name(const char *key)
+{
+	return g_str_has_prefix(key, FIELD_KEY_PREFIX) && key[strlen(FIELD_KEY_PREFIX)]
+		       ? key + strlen(FIELD_KEY_PREFIX)
+		       : NULL;
+}
+
 bool sample_key_has_flag(const char *name, unsigned flag)
 {
 	/* Reports call this for every cell, so the flag is tested before the name. */

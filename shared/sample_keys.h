@@ -36,6 +36,12 @@ extern const struct sample_key_info sample_keys[SAMPLE_KEY_COUNT];
 /* The key with this name, if its scope is one of scopes. Otherwise SAMPLE_KEY_NONE. */
 enum sample_key sample_key_find(const char *name, unsigned scopes);
 
+/* Besides the table's keys, each field of a tracepoint or probe is one: field_NAME. */
+#define FIELD_KEY_PREFIX "field_"
+
+/* The NAME of such a key, or NULL. */
+const char *key_field_name(const char *key);
+
 /* False for a name that is no key. */
 bool sample_key_has_flag(const char *name, unsigned flag);
 

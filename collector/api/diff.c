@@ -152,6 +152,8 @@ struct error *route_diff(struct service *service, Request *request)
 	int64_t now_ns = catalog_now(service->catalog, NULL);
 	TRY(parameters_read_base_selection(request, now_ns, &base));
 	TRY(parameters_read_selection(request, now_ns, &current));
+	TRY(parameters_read_weight(request, base));
+	TRY(parameters_read_weight(request, current));
 	TRY(diff_make(service_query_context(service, request), current, base, parameters.by,
 		      parameters.limit, &diff));
 	for (char **key = diff->reports[SIDE_CURRENT]->keys; *key; key++) {

@@ -12,16 +12,32 @@ static struct error *reply_with_export(Request *request, const struct export_res
 	return NULL;
 }
 
-struct error *route_folded(struct service *service, Request *request)
+/* A field's sums are written as they are. */
+static struct error *read_folded_weight(const Request *request, struct selection *selection,
+					unsigned *weight)
 {
 	/* In the order of enum folded_weight. */
 	static const char *const weights[] = { "scaled", "samples", "period", NULL };
+	g_autoptr(Error) no_choice = parameters_read_choice(request, "weight", weights, weight);
+	if (!no_choice)
+		return NULL;
+
+	g_autoptr(Error) no_field = parameters_read_weight(request, selection);
+	*weight = FOLDED_PERIOD;
+	return no_field ? error_new(ERROR_USAGE, "%s, field_NAME", no_choice->message) : NULL;
+}
+
+struct error *route_folded(struct service *service, Request *request)
+{
+	g_autoptr(Selection) selection = NULL;
 	struct query *query = NULL;
 	struct export_result result;
 	unsigned weight = 0;
 
-	TRY(parameters_read_choice(request, "weight", weights, &weight));
-	TRY(parameters_open_query(service, request, &query));
+	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
+	TRY(read_folded_weight(request, selection, &weight));
+	TRY(query_open(service_query_context(service, request), g_steal_pointer(&selection),
+		       &query));
 	TRY(export_folded(query, weight, &result));
 	return reply_with_export(request, &result);
 }

@@ -26,7 +26,8 @@ struct error *route_label_names(struct service *service, Request *request)
 
 	TRY(parameters_open_query(service, request, &query));
 
-	g_autoptr(GPtrArray) names = labels_list_names(query);
+	g_autoptr(GPtrArray) names = NULL;
+	TRY(labels_list_names(query, &names));
 	reply_warnings_add_headers(request, query_warnings(query));
 	request_reply_json(request, 200, json_pack("{so}", "labels", list_json(names, names->len)));
 	return NULL;

@@ -150,11 +150,26 @@ struct error *parameters_read_step(const Request *request, int64_t *step_ns)
 				    : NULL;
 }
 
+struct error *parameters_read_weight(const Request *request, struct selection *selection)
+{
+	g_autofree char *given = g_strstrip(g_strdup(request_parameter(request, "weight") ?: ""));
+
+	if (key_field_name(given))
+		selection->weight = g_steal_pointer(&given);
+	else if (*given && g_ascii_strcasecmp(given, "period") != 0)
+		return error_new(
+			ERROR_USAGE,
+			"weight: '%.100s' is neither period nor a field, as in field_bytes", given);
+	return NULL;
+}
+
 struct error *parameters_open_query(struct service *service, const Request *request,
 				    struct query **query)
 {
-	struct selection *selection = NULL;
+	g_autoptr(Selection) selection = NULL;
 
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
-	return query_open(service_query_context(service, request), selection, query);
+	TRY(parameters_read_weight(request, selection));
+	return query_open(service_query_context(service, request), g_steal_pointer(&selection),
+			  query);
 }

@@ -34,6 +34,9 @@ struct error *parameters_read_base_selection(const Request *request, int64_t now
 /* Reads step, the length of a timeline's buckets. */
 struct error *parameters_read_step(const Request *request, int64_t *step_ns);
 
-/* Reads the selection and plans a query for it. */
+/* Reads weight, which is period or field_NAME. */
+struct error *parameters_read_weight(const Request *request, struct selection *selection);
+
+/* Reads the selection and the weight, and plans a query for it. */
 struct error *parameters_open_query(struct service *service, const Request *request,
 				    struct query **query);

@@ -94,6 +94,8 @@ void reply_warnings_add_json(const struct query *query, json_t *answer)
 	g_autofree void **damaged = g_hash_table_get_keys_as_array(query->damaged, &count);
 
 	qsort(damaged, count, sizeof(*damaged), compare_texts);
+	if (query->selection->weight)
+		json_object_set_new(answer, "weight", json_text(query->selection->weight));
 	json_object_set_new(answer, "loss", reply_warnings_loss_json(&loss));
 	add_list(answer, "warnings", warnings->pdata, warnings->len);
 	add_list(answer, "damaged", damaged, count);

@@ -50,6 +50,27 @@ static json_t *event_json(const struct plan_event *event, const struct event_tot
 			 json_count(totals->cut_stacks), "cut_share", cut_stacks_share(totals));
 }
 
+static void add_filters(const struct query_plan *plan, uint32_t event, json_t *object)
+{
+	g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(json_t) filters = json_array();
+
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = plan->streams->pdata[i];
+
+		for (uint32_t own = 0; own < stream->event_count; own++) {
+			const char *filter = stream->events[own] == event
+						     ? plan_stream_filter(stream, own)
+						     : NULL;
+
+			if (filter && g_hash_table_add(seen, (char *)filter))
+				json_array_append_new(filters, json_text(filter));
+		}
+	}
+	if (json_array_size(filters))
+		json_object_set(object, "filters", filters);
+}
+
 static json_t *file_json(const struct location *location, uint64_t frames, json_t *stacks)
 {
 	g_autofree char *advice = stack_advice_for_unnamed(location->cause, stacks);
@@ -136,9 +157,13 @@ struct error *route_stats(struct service *service, Request *request)
 
 	json_t *events = json_array();
 	for (unsigned i = 0; i < query->plan->events->len; i++) {
-		if (query_has_event(query, i))
-			json_array_append_new(events, event_json(plan_event_at(query->plan, i),
-								 &query->totals->events[i]));
+		if (!query_has_event(query, i))
+			continue;
+
+		json_t *event =
+			event_json(plan_event_at(query->plan, i), &query->totals->events[i]);
+		add_filters(query->plan, i, event);
+		json_array_append_new(events, event);
 	}
 
 	json_t *answer = json_pack("{so so so}", "records", records_json(query), "events", events,

@@ -14,15 +14,19 @@ static struct error *read_options(const Request *request, struct tree_view_optio
 {
 	static const char *const directions[] = { "callees", "callers", NULL };
 	struct sample_key_list keys = sample_key_list_for_tree();
+	const char *by = request_parameter(request, "by") ?: "";
 	unsigned key = 0;
 	unsigned direction = 0;
 	uint64_t max_nodes = DEFAULT_NODES;
 	uint64_t max_depth = NODES_MAX;
 
-	TRY(parameters_read_choice(request, "by", keys.names, &key));
+	g_autoptr(Error) no_key = parameters_read_choice(request, "by", keys.names, &key);
+	if (no_key && !key_field_name(by))
+		return error_new(ERROR_USAGE, "%s, field_NAME", no_key->message);
 	TRY(parameters_read_choice(request, "direction", directions, &direction));
+	by = no_key ? by : keys.names[key];
 	*options = (struct tree_view_options){
-		.key = g_str_equal(keys.names[key], "none") ? NULL : keys.names[key],
+		.key = g_str_equal(by, "none") ? NULL : by,
 		.root = request_parameter(request, "root"),
 		.root_dso = request_parameter(request, "root_dso"),
 		.location_detail = LOCATION_DSO | LOCATION_SYMBOL,
@@ -45,7 +49,7 @@ static json_t *frame_json(const struct tree_view *view, uint32_t index, const ch
 		json_pack("{so}", "name", json_text(tree_view_frame_name(view, index, scratch)));
 
 	if (frame->is_group) {
-		json_object_set_new(object, "key", json_string(key));
+		json_object_set_new(object, "key", json_text(key));
 	} else {
 		const struct location *location =
 			location_at(view->query->symbolizer, frame->location);

@@ -274,7 +274,10 @@ static void write_thread(JsonWriter *out, const struct firefox *profile,
 			    { "category" }));
 	json_writer_begin_object(out, "samples", NULL);
 	json_writer_unsigned(out, "length", track->count);
-	json_writer_value(out, "weightType", json_string(in_ms ? "tracing-ms" : "samples"));
+	json_writer_value(out, "weightType",
+			  json_string(in_ms                                 ? "tracing-ms"
+				      : profile->quantity == QUANTITY_BYTES ? "bytes"
+									    : "samples"));
 	json_writer_lazy_array(out, "stack", track->count, write_sample_stack, thread);
 	json_writer_lazy_array(out, "time", track->count, write_sample_time, thread);
 	if (profile->weighted)
@@ -403,7 +406,8 @@ struct error *export_firefox(struct query *query, struct export_result *result)
 		.functions = g_array_new(false, false, sizeof(uint32_t)),
 		.files = g_ptr_array_new(),
 		.file_numbers = g_hash_table_new(g_str_hash, g_str_equal),
-		.quantity = event_quantity(query_event_name(query)),
+		.quantity = query_quantity(query),
+		.weighted = query->selection->weight != NULL,
 		.scratch = g_string_new(NULL),
 	};
 	number_functions(profile);

@@ -144,13 +144,14 @@ static void add_box(struct flame_graph *graph, const char *name, enum box_kind k
 
 	g_string_append(svg, "<g><title>");
 	add_text(svg, name, NAME_LENGTH_MAX);
+	g_string_append_printf(svg, " (%" PRIu64 " samples, ", total.samples);
+	add_text(svg, graph->tree->query->selection->weight ?: "period", NAME_LENGTH_MAX);
 	g_string_append_printf(
 		svg,
-		" (%" PRIu64 " samples, period %" PRIu64 ", %.2f%%)</title>"
+		" %" PRIu64 ", %.2f%%)</title>"
 		"<rect x=\"%.2f\" y=\"%u\" width=\"%.2f\" height=\"%d\" fill=\"#%06x\"%s/>",
-		total.samples, total.period, 100 * width / (WIDTH - 2 * MARGIN), x, y, width,
-		ROW_HEIGHT, colour_of(name, kind),
-		width >= NARROWEST_OUTLINED ? " stroke=\"#fff\"" : "");
+		total.period, 100 * width / (WIDTH - 2 * MARGIN), x, y, width, ROW_HEIGHT,
+		colour_of(name, kind), width >= NARROWEST_OUTLINED ? " stroke=\"#fff\"" : "");
 	if (length >= 3) {
 		g_string_append_printf(svg, "<text x=\"%.2f\" y=\"%u\">", x + TEXT_INDENT,
 				       y + BASELINE);

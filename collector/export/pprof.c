@@ -258,10 +258,23 @@ static void put_main_mapping(struct pprof *pprof)
 }
 
 /* The measures have the names of Go's own CPU profile, which its compiler looks for. */
+static const char *measure_name(const struct query *query)
+{
+	if (query_quantity(query) == QUANTITY_CPU_NS)
+		return "cpu";
+	return query->selection->weight ?: query_event_name(query) ?: "period";
+}
+
+static const char *measure_unit(const struct query *query)
+{
+	if (query_quantity(query) == QUANTITY_BYTES)
+		return "bytes";
+	return quantity_is_time(query_quantity(query)) ? "nanoseconds" : "count";
+}
+
 static void put_head(struct pprof *pprof)
 {
 	const struct query *query = pprof->tree->query;
-	enum quantity quantity = event_quantity(query_event_name(query));
 	struct sum total = query_total(query).taken;
 	g_auto(GStrv) summary = summary_lines(query);
 	Pprof__Measure count = PPROF__MEASURE__INIT;
@@ -272,9 +285,8 @@ static void put_head(struct pprof *pprof)
 	string_index(pprof, "");
 	count.name = string_index(pprof, "samples");
 	count.unit = string_index(pprof, "count");
-	period.name = string_index(
-		pprof, quantity == QUANTITY_CPU_NS ? "cpu" : query_event_name(query) ?: "period");
-	period.unit = string_index(pprof, quantity_is_time(quantity) ? "nanoseconds" : "count");
+	period.name = string_index(pprof, measure_name(query));
+	period.unit = string_index(pprof, measure_unit(query));
 	if (total.samples) {
 		plan_span(query->plan, &start_ns, &end_ns);
 		start_ns = MAX(start_ns, query->selection->from_ns);

@@ -53,6 +53,7 @@ enum quantity {
 	QUANTITY_CPU_NS,
 	QUANTITY_WAITING_NS,
 	QUANTITY_WALL_NS,
+	QUANTITY_BYTES, /* only of a weight */
 };
 
 /* event may have modifiers, and may be NULL. */
@@ -60,7 +61,8 @@ enum quantity event_quantity(const char *event);
 
 static inline bool quantity_is_time(enum quantity quantity)
 {
-	return quantity != QUANTITY_EVENTS && quantity != QUANTITY_CYCLES;
+	return quantity != QUANTITY_EVENTS && quantity != QUANTITY_CYCLES &&
+	       quantity != QUANTITY_BYTES;
 }
 
 static inline bool event_has_waits(const char *event)

@@ -48,6 +48,11 @@ static char *comm_of(const struct task_fields *task)
 	return g_utf8_make_valid(task->comm, -1);
 }
 
+static char *waker_of(const struct task_fields *task)
+{
+	return g_utf8_make_valid(task->waker ?: "", -1);
+}
+
 /* A repaired command may be longer, since U+FFFD has more bytes than the one that it replaces. */
 static bool is_comm(const char *text)
 {
@@ -193,6 +198,8 @@ static const struct {
 	[SAMPLE_KEY_UNIT] = { TASK_FIELD_CGROUP, unit_of, is_unit,
 			      "a unit has its kind in its name, as in nginx.service" },
 	[SAMPLE_KEY_POD] = { TASK_FIELD_CGROUP, pod_of, is_pod_uid, "a pod is its uid" },
+	[SAMPLE_KEY_WAKER] = { TASK_FIELD_WAKER, waker_of, is_comm,
+			       "the kernel cuts a command's name at 15 bytes" },
 };
 
 unsigned key_value_fields(enum sample_key key)

@@ -30,7 +30,8 @@ bool labels_override_language(json_t *labels);
 struct task_fields {
 	uint32_t pid, tid, cpu;
 	const char *comm, *cgroup;
-	json_t *labels; /* of its stream */
+	json_t *labels;    /* of its stream */
+	const char *waker; /* of the sample, if it is a wait; or NULL */
 };
 
 enum {
@@ -39,6 +40,7 @@ enum {
 	TASK_FIELD_CPU = 1 << 2,
 	TASK_FIELD_COMM = 1 << 3,
 	TASK_FIELD_CGROUP = 1 << 4,
+	TASK_FIELD_WAKER = 1 << 5,
 };
 
 /* The TASK_FIELD bits that key_value_of_task() reads for a KEY_OF_TASK key. */
@@ -49,6 +51,14 @@ char *key_value_of_task(const struct task_fields *task, enum sample_key key);
 
 /* Why no task can have this value of a KEY_OF_TASK key, or NULL if one can. */
 const char *key_value_why_impossible(enum sample_key key, const char *value);
+
+/* The value of a key field_NAME. */
+struct field_value {
+	const char *text; /* UTF-8, as perf prints it; "" if the sample has no such field */
+	bool is_number, is_signed;
+	bool hides_number; /* the text may be digits that are not the number in decimal */
+	uint64_t number;
+};
 
 /* What reports call a mapping's file, as perf does: "libc.so.6", "[ext4]". The caller frees it. */
 char *key_value_of_dso(const char *path, bool in_kernel);

@@ -14,8 +14,9 @@ struct rival {
 	const struct overlap *other;
 	uint32_t own_event, event; /* the event's index in this stream, and in the other */
 	bool outranks;
-	bool contains;  /* it has all of this stream's tasks, so it makes up for any loss */
-	bool by_cgroup; /* it has only the tasks whose samples name a cgroup within its target */
+	bool unfiltered; /* it has every hit, and this stream only those that pass a filter */
+	bool contains;   /* it has all of this stream's tasks, so it makes up for any loss */
+	bool by_cgroup;  /* it has only the tasks whose samples name a cgroup within its target */
 };
 
 struct overlap {
@@ -245,9 +246,16 @@ static struct error *add_rival(struct overlap *overlap, const struct overlap *ot
 		if (event < 0)
 			continue;
 
+		/* A stream with another filter lacks hits that this one has. */
+		const char *own_filter = plan_stream_filter(overlap->stream, i);
+		const char *filter = plan_stream_filter(other->stream, event);
+		if (filter && g_strcmp0(filter, own_filter) != 0)
+			continue;
+
+		rival.unfiltered = own_filter && !filter;
 		rival.own_event = i;
 		rival.event = event;
-		rival.outranks = outranks(other, event, overlap, i);
+		rival.outranks = rival.unfiltered || outranks(other, event, overlap, i);
 
 		struct rival *added = g_memdup2(&rival, sizeof(rival));
 		g_ptr_array_add(overlap->rivals, added);
@@ -344,7 +352,8 @@ static struct error *mark_contested_runs(struct overlap *overlap)
 
 static bool wins(const struct rival *rival, enum coverage_level level, enum coverage_level own)
 {
-	return level > own || (level == own && rival->outranks);
+	return level > own || (level == own && rival->outranks) ||
+	       (rival->unfiltered && level >= COVERAGE_PARTIAL);
 }
 
 static int compare_ranges(const void *first, const void *second)

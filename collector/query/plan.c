@@ -250,6 +250,15 @@ const char *plan_stream_value(const struct plan_stream *stream, const char *key)
 	return key_value_of_stream(&fields, key) ?: "";
 }
 
+bool plan_has_label(const struct query_plan *plan, const char *name)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		if (json_object_get(((struct plan_stream *)plan->streams->pdata[i])->labels, name))
+			return true;
+	}
+	return false;
+}
+
 enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *name)
 {
 	enum sample_key key = sample_key_find(name, KEY_OF_FRAME);

@@ -193,6 +193,15 @@ void plan_sum_dropped(struct query_plan *plan);
 /* As key_value_of_stream(), but "" for what is absent. */
 const char *plan_stream_value(const struct plan_stream *stream, const char *key);
 
+/* The agent's --filter for the stream's event with this index, or NULL. */
+static inline const char *plan_stream_filter(const struct plan_stream *stream, uint32_t event)
+{
+	return json_string_value(
+		json_object_get(json_array_get(stream->described_events, event), "filter"));
+}
+
+bool plan_has_label(const struct query_plan *plan, const char *name);
+
 /* The key of frames with this name. SAMPLE_KEY_NONE also if a stream has it as a label. */
 enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *name);
 

@@ -118,7 +118,8 @@ static GPtrArray *list_named_hosts(const struct selection *selection)
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection_matcher_at(selection, i);
 
-		if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
+		if (matcher->of_field ||
+		    (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE))
 			continue;
 		needs_all |= hosts->len || !matcher_wants_one_value(matcher) ||
 			     sample_key_find(matcher->name, KEY_OF_STREAM) != SAMPLE_KEY_HOST;

@@ -1,8 +1,6 @@
 #include "collector/query/selection.h"
 
-enum {
-	MATCHERS_MAX = 64
-};
+#include <inttypes.h>
 
 static void matcher_free(void *data)
 {
@@ -47,6 +45,7 @@ struct selection *selection_copy(const struct selection *selection)
 	struct selection *copy = g_memdup2(selection, sizeof(*selection));
 
 	copy->event = g_strdup(selection->event);
+	copy->weight = g_strdup(selection->weight);
 	copy->hosts = g_ptr_array_copy(selection->hosts, copy_text, NULL);
 	copy->matchers = g_ptr_array_copy(selection->matchers, copy_matcher, NULL);
 	copy->focus = pattern_copy(selection->focus);
@@ -59,6 +58,7 @@ void selection_free(struct selection *selection)
 	if (!selection)
 		return;
 	g_free(selection->event);
+	g_free(selection->weight);
 	g_ptr_array_unref(selection->hosts);
 	g_ptr_array_unref(selection->matchers);
 	pattern_free(selection->focus);
@@ -107,6 +107,7 @@ struct error *selection_add_term(struct selection *selection, const struct selec
 	*matcher = (struct matcher){
 		.name = g_strdup(term->name),
 		.key = sample_key_find(term->name, KEY_OF_TASK),
+		.of_field = key_field_name(term->name) != NULL,
 		.negated = term->negated,
 		.value = g_utf8_make_valid(term->value, -1),
 		.pattern = pattern,
@@ -134,6 +135,30 @@ bool matcher_takes(const struct selection *selection, const struct matcher *matc
 	       matcher->negated;
 }
 
+static bool number_matches(const struct selection *selection, const struct matcher *matcher,
+			   const struct field_value *value)
+{
+	char decimal[sizeof("-18446744073709551615")];
+	guint64 wanted = 0;
+
+	if (!matcher->pattern && g_ascii_strncasecmp(matcher->value, "0x", 2) == 0)
+		return g_ascii_string_to_unsigned(matcher->value + 2, 16, 0, UINT64_MAX, &wanted,
+						  NULL) &&
+		       wanted == value->number;
+	g_snprintf(decimal, sizeof(decimal), value->is_signed ? "%" PRId64 : "%" PRIu64,
+		   value->number);
+	return !value->hides_number &&
+	       text_matches(selection, matcher->pattern, matcher->value, decimal);
+}
+
+bool matcher_takes_field(const struct selection *selection, const struct matcher *matcher,
+			 const struct field_value *value)
+{
+	return (text_matches(selection, matcher->pattern, matcher->value, value->text) ||
+		(value->is_number && number_matches(selection, matcher, value))) !=
+	       matcher->negated;
+}
+
 static bool takes_host(const struct selection *selection, const char *host)
 {
 	for (unsigned i = 0; i < selection->hosts->len; i++)
@@ -155,7 +180,9 @@ static bool matcher_takes_stream(const struct selection *selection, const struct
 		return matcher_takes_languages(matcher, matcher->negated ? 0 : matcher->languages);
 	if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
 		return true;
-	return matcher_takes(selection, matcher, key_value_of_stream(stream, matcher->name));
+
+	const char *value = key_value_of_stream(stream, matcher->name);
+	return (matcher->of_field && !value) || matcher_takes(selection, matcher, value);
 }
 
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
@@ -180,7 +207,8 @@ bool selection_uses(const struct selection *selection, enum sample_key key)
 bool selection_filters_samples(const struct selection *selection)
 {
 	for (unsigned i = 0; i < selection->matchers->len; i++)
-		if (selection_matcher_at(selection, i)->key != SAMPLE_KEY_NONE)
+		if (selection_matcher_at(selection, i)->key != SAMPLE_KEY_NONE ||
+		    selection_matcher_at(selection, i)->of_field)
 			return true;
 	return selection->focus || selection_bounds_periods(selection);
 }

@@ -10,11 +10,16 @@
 #include "collector/query/selector_parser.h"
 #include "shared/deferred_error.h"
 
+enum {
+	MATCHERS_MAX = 64
+};
+
 /* One term of a selector. */
 struct matcher {
 	char *name;
 	/* A key of tasks, or language. SAMPLE_KEY_NONE for labels and keys of streams. */
 	enum sample_key key;
+	bool of_field; /* its name is field_NAME, and its key SAMPLE_KEY_NONE */
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */
@@ -44,6 +49,7 @@ typedef struct selection {
 	Pattern *focus;         /* or NULL */
 	bool inlines;           /* inline=1 shows inlined functions as frames; it selects nothing */
 	bool hides_interpreter; /* interpreter=0, which selects nothing either */
+	char *weight; /* the key field_NAME whose values count in place of periods, or NULL */
 	DeferredError *deferred_error; /* set when a regular expression exceeds its limits */
 } Selection;
 
@@ -92,6 +98,10 @@ bool selection_filters_samples(const struct selection *selection);
 
 /* Whether value (numbers in decimal) passes every matcher of key. */
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
+
+/* A matcher of a field takes the text that perf prints, and the number in decimal or as 0x... */
+bool matcher_takes_field(const struct selection *selection, const struct matcher *matcher,
+			 const struct field_value *value);
 
 /* For a stack with frames of these languages. A matcher asks for one such frame, or for none. */
 bool selection_takes_languages(const struct selection *selection, LanguageSet languages);

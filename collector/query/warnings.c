@@ -80,7 +80,8 @@ WarningChecker *warning_checker_new(const struct selection *selection)
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 
-		if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
+		if (matcher->of_field ||
+		    (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE))
 			continue;
 
 		struct matcher_state state = matcher_state_new(matcher);
@@ -458,6 +459,44 @@ static void warn_of_import_beside_agent(const struct query_plan *plan, int event
 				import->host, import->name));
 }
 
+static char *describe_filter(const struct plan_stream *stream, const char *filter)
+{
+	return filter ? g_strdup_printf("'%s' with --filter '%.100s'", stream->host, filter)
+		      : g_strdup_printf("'%s' without one", stream->host);
+}
+
+static void warn_of_different_filters(const struct query_plan *plan, int event, GPtrArray *warnings)
+{
+	const struct plan_stream *first = NULL;
+	const char *first_filter = NULL;
+
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = plan->streams->pdata[i];
+		uint32_t index = 0;
+
+		while (index < stream->event_count && (int)stream->events[index] != event)
+			index++;
+		if (index == stream->event_count)
+			continue;
+
+		const char *filter = plan_stream_filter(stream, index);
+		first_filter = first ? first_filter : filter;
+		first = first ?: stream;
+		if (g_strcmp0(filter, first_filter) == 0)
+			continue;
+
+		g_autofree char *one = describe_filter(first, first_filter);
+		g_autofree char *other = describe_filter(stream, filter);
+		g_ptr_array_add(
+			warnings,
+			g_strdup_printf("this sums recordings of '%s' with different filters, "
+					"such as %s and %s, and a hit that passes two filters "
+					"counts twice: stream_id in by or match tells them apart",
+					plan_event_at(plan, event)->unique_name, one, other));
+		return;
+	}
+}
+
 /* event is the answer's: an index into the plan's, ALL_EVENTS or NO_EVENT. */
 static void warn_of_plan(const struct query_plan *plan, int event, GPtrArray *warnings)
 {
@@ -469,6 +508,7 @@ static void warn_of_plan(const struct query_plan *plan, int event, GPtrArray *wa
 	if (event >= 0) {
 		warn_of_other_events(plan, event, warnings);
 		warn_of_import_beside_agent(plan, event, warnings);
+		warn_of_different_filters(plan, event, warnings);
 	}
 	warn_of_absent_hosts(plan, warnings);
 }

@@ -6,6 +6,8 @@
 
 #include "shared/perf/events.h"
 
+#define TRACE_COMMON_PREFIX "common_"
+
 enum {
 	TRACE_FIELDS_MAX = 256, /* further ones are left out */
 	TRACE_FIELD_NAME_MAX = 63,
@@ -55,7 +57,7 @@ const struct trace_field *trace_format_find(const TraceFormat *format, const cha
 /* Whether every tracepoint has it. */
 static inline bool trace_field_is_common(const struct trace_field *field)
 {
-	return g_str_has_prefix(field->name, "common_");
+	return g_str_has_prefix(field->name, TRACE_COMMON_PREFIX);
 }
 
 /* "PREFIXa, PREFIXb", without the common fields. The caller frees it. */

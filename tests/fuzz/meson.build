@@ -9,6 +9,7 @@ fuzz_targets = {
   'envelope': shared_dep,
   'event_identity': collector_dep,
   'event_syntax': agent_dep,
+  'fields': collector_dep,
   'hotspot': agent_dep,
   'jit_log': agent_dep,
   'options': shared_dep,

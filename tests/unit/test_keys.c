@@ -26,6 +26,7 @@ static const char *const wanted[SAMPLE_KEY_COUNT] = {
 	[SAMPLE_KEY_CONTAINER] = CONTAINER,
 	[SAMPLE_KEY_UNIT] = (SCOPE),
 	[SAMPLE_KEY_POD] = POD,
+	[SAMPLE_KEY_WAKER] = "", /* the rig has no waits */
 	[SAMPLE_KEY_STREAM_ID] = "00000000000000000000000000000001",
 	[SAMPLE_KEY_DSO] = "lib.so",
 	[SAMPLE_KEY_SYMBOL] = "C",
@@ -69,6 +70,8 @@ static void a_selector_knows_all_keys_but_those_of_frames(void **state)
 		bool known = sample_keys[key].scope != KEY_OF_FRAME;
 
 		assert_non_null(wanted[key]);
+		if (!*wanted[key])
+			continue;
 		if (key == SAMPLE_KEY_LANGUAGE) { /* both samples have it */
 			assert_int_equal(period_where(*state, key, "="), 1 + WANTED_PERIOD);
 			assert_int_equal(period_where(*state, key, "!="), 0);
@@ -100,17 +103,18 @@ static void labels_lists_the_keys_of_a_selector_and_their_values(void **state)
 {
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
 		g_autoptr(Query) query = query_rig_open(*state, (struct rig_selection){ 0 });
-		g_autoptr(GPtrArray) names = labels_list_names(query);
+		g_autoptr(GPtrArray) names = NULL;
 		g_autoptr(GPtrArray) values = NULL;
 		bool known = sample_keys[key].scope != KEY_OF_FRAME || key == SAMPLE_KEY_LANGUAGE;
 
+		assert_ok(labels_list_names(query, &names));
 		assert_ok(labels_list_values(query, sample_keys[key].name, &values));
 		assert_int_equal(g_ptr_array_find_with_equal_func(names, sample_keys[key].name,
 								  g_str_equal, NULL),
 				 known);
 		assert_int_equal(
 			g_ptr_array_find_with_equal_func(values, wanted[key], g_str_equal, NULL),
-			known);
+			known && *wanted[key]);
 	}
 }
 
@@ -158,7 +162,7 @@ static void openapi_names_each_key_where_it_is_taken(void **state)
 	assert_int_equal(json_unpack(document, "{s{s{s{ss} s{ss}}} s{s{s{s[{s{so}}]}}}}",
 				     "components", "parameters", "match", "description", &match,
 				     "by", "description", &by, "paths", "/api/v1/tree", "get",
-				     "parameters", "schema", "enum", &choices),
+				     "parameters", "schema", "anyOf", &choices),
 			 0);
 
 	g_autofree char *of_tree = json_dumps(choices, 0);

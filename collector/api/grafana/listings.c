@@ -87,7 +87,8 @@ struct error *call_label_names(const struct call *call)
 
 	TRY(call_open_query(call, &fields, &query));
 
-	g_autoptr(GPtrArray) names = labels_list_names(query);
+	g_autoptr(GPtrArray) names = NULL;
+	TRY(labels_list_names(query, &names));
 	reply_warnings_add_headers(call->request, query_warnings(query));
 	answer_texts(call, names);
 	return NULL;

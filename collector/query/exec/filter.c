@@ -2,16 +2,23 @@
 
 #include "collector/query/overlap.h"
 
+enum {
+	/* A field may have another value in each sample. */
+	CACHED_GROUPS_MAX = 1 << 14
+};
+
 /* Tasks that differ only in what the query does not ask about share a group id. */
 struct task_key {
 	struct task task;
-	uint64_t cpu;
+	struct sample_traits traits;
 };
+G_STATIC_ASSERT(sizeof(struct task_key) == sizeof(struct task) + sizeof(struct sample_traits));
 
 /* The group id that a task of a block had last. */
 struct task_group {
 	bool known;
-	uint32_t cpu, group_id;
+	uint32_t group_id;
+	struct sample_traits traits;
 };
 
 GroupCache group_cache_new(void)
@@ -30,6 +37,17 @@ void group_cache_clear(GroupCache *cache)
 {
 	interner_clear(&cache->task_keys);
 	g_array_unref(cache->group_ids);
+	field_reader_free(cache->fields);
+}
+
+static void add_field_key(struct filter *filter, const char *key)
+{
+	for (unsigned i = 0; i < filter->field_key_count; i++) {
+		if (g_str_equal(filter->field_keys[i], key))
+			return;
+	}
+	if (key_field_name(key))
+		filter->field_keys[filter->field_key_count++] = key;
 }
 
 struct filter filter_make(const struct selection *selection, Groups *groups, int event)
@@ -43,6 +61,10 @@ struct filter filter_make(const struct selection *selection, Groups *groups, int
 		filter.keys[filter.key_count++] = key;
 		filter.fields |= key_value_fields(key);
 	}
+	for (unsigned i = 0; groups_key_name(groups, i); i++)
+		add_field_key(&filter, groups_key_name(groups, i));
+	for (unsigned i = 0; i < selection->matchers->len; i++)
+		add_field_key(&filter, selection_matcher_at(selection, i)->name);
 	return filter;
 }
 
@@ -54,7 +76,8 @@ bool filter_needs_samples(const struct filter *filter)
 
 bool filter_needs_extras(const struct filter *filter)
 {
-	return selection_bounds_periods(filter->selection);
+	return filter->fields & TASK_FIELD_WAKER || filter->field_key_count ||
+	       filter->selection->weight || selection_bounds_periods(filter->selection);
 }
 
 bool filter_needs_strings(const struct filter *filter)
@@ -62,12 +85,37 @@ bool filter_needs_strings(const struct filter *filter)
 	return filter->fields & (TASK_FIELD_COMM | TASK_FIELD_CGROUP);
 }
 
-static struct error *find_group(const struct filter *filter, const struct filter_input *input,
-				const struct task *task, uint32_t cpu, uint32_t *group_id)
+static bool takes_fields(const struct filter *filter, FieldReader *reader,
+			 struct group_values *values)
 {
-	struct task_fields fields = { task->pid, task->tid, cpu, .labels = input->stream->labels };
-	char *values[SAMPLE_KEY_COUNT] = { 0 };
-	bool taken = true;
+	for (unsigned i = 0; i < filter->selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(filter->selection, i);
+		if (!matcher->of_field)
+			continue;
+
+		struct field_value value = field_reader_value(reader, matcher->name);
+		if (!matcher_takes_field(filter->selection, matcher, &value))
+			return false;
+	}
+	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
+		const char *key = groups_key_name(filter->groups, i);
+
+		if (key_field_name(key))
+			values->of_fields[i] = field_reader_value(reader, key).text;
+	}
+	return true;
+}
+
+static struct error *find_group(const struct filter *filter, const struct filter_input *input,
+				FieldReader *reader, const struct task_key *task_key,
+				uint32_t *group_id)
+{
+	const struct task *task = &task_key->task;
+	struct task_fields fields = { task->pid, task->tid, task_key->traits.cpu,
+				      .labels = input->stream->labels,
+				      .waker = task_key->traits.waker };
+	struct group_values values = { 0 };
+	bool taken = !reader || takes_fields(filter, reader, &values);
 
 	if (filter->fields & TASK_FIELD_COMM)
 		fields.comm = dictionary_string(input->dictionary, task->comm);
@@ -76,37 +124,55 @@ static struct error *find_group(const struct filter *filter, const struct filter
 	for (unsigned i = 0; taken && i < filter->key_count; i++) {
 		enum sample_key key = filter->keys[i];
 
-		values[key] = key_value_of_task(&fields, key);
-		taken = selection_takes(filter->selection, key, values[key]);
+		values.of_keys[key] = key_value_of_task(&fields, key);
+		taken = selection_takes(filter->selection, key, values.of_keys[key]);
 	}
 	*group_id = GROUP_UNMATCHED;
 
 	struct error *err =
-		taken ? groups_find(filter->groups, input->stream, values, group_id) : NULL;
+		taken ? groups_find(filter->groups, input->stream, &values, group_id) : NULL;
 	for (unsigned i = 0; i < filter->key_count; i++)
-		g_free(values[filter->keys[i]]);
+		g_free(values.of_keys[filter->keys[i]]);
 	return err;
 }
 
 struct error *filter_task(const struct filter *filter, const struct filter_input *input,
-			  GroupCache *cache, const struct task *task, uint32_t cpu,
-			  uint32_t *group_id)
+			  GroupCache *cache, const struct task *task,
+			  const struct sample_traits *traits, uint32_t *group_id)
 {
 	struct task_key task_key = {
 		.task.pid = filter->fields & TASK_FIELD_PID ? task->pid : 0,
 		.task.tid = filter->fields & TASK_FIELD_TID ? task->tid : 0,
 		.task.comm = filter->fields & TASK_FIELD_COMM ? task->comm : NO_STRING,
 		.task.cgroup = filter->fields & TASK_FIELD_CGROUP ? task->cgroup : NO_STRING,
-		.cpu = cpu,
+		.traits = *traits,
 	};
-	uint32_t index = interner_add(&cache->task_keys, &task_key);
 
+	if (cache->fields && cache->group_ids->len == CACHED_GROUPS_MAX)
+		group_cache_reset(cache);
+
+	uint32_t index = interner_add(&cache->task_keys, &task_key);
 	if (index == cache->group_ids->len) {
-		TRY(find_group(filter, input, &task_key.task, cpu, group_id));
+		TRY(find_group(filter, input, cache->fields, &task_key, group_id));
 		g_array_append_vals(cache->group_ids, group_id, 1);
 	}
 	*group_id = g_array_index(cache->group_ids, uint32_t, index);
 	return NULL;
+}
+
+/* Of the block's sample with this index. */
+static struct sample_traits read_traits(const struct filter *filter,
+					const struct filter_input *input, FieldReader *reader,
+					const struct block_counter *counter, uint32_t index)
+{
+	struct sample_traits traits = { filter->fields & TASK_FIELD_CPU ? counter->cpu : 0 };
+
+	if (reader && input->extras)
+		traits.field_values = field_reader_enter(reader, &input->extras[index]);
+	if (filter->fields & TASK_FIELD_WAKER && input->waits &&
+	    input->waits[index].place == WAIT_INSIDE)
+		memcpy(traits.waker, input->waits[index].details.waker, WAKER_NAME_SIZE - 1);
+	return traits;
 }
 
 /* Marks the samples that lie outside the times, and clears the others' group ids. */
@@ -150,6 +216,9 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 	g_autofree struct task_group *of_task =
 		g_new0(struct task_group, interner_count(&block->tasks));
 
+	if (filter->field_key_count)
+		cache.fields = field_reader_new(filter->field_keys, filter->field_key_count,
+						input->stream->labels);
 	filter_times(input->times, block, group_ids);
 	if (input->waits || selection_bounds_periods(filter->selection))
 		filter_periods(filter->selection, input->waits, block, group_ids);
@@ -161,18 +230,20 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		const struct block_counter *counter =
 			interner_at(&block->counters, struct block_counter, sample->counter);
 		struct task_group *latest = &of_task[sample->task];
-		uint32_t cpu = filter->fields & TASK_FIELD_CPU ? counter->cpu : 0;
 
 		if (group_ids[i] == GROUP_OUTSIDE ||
 		    !filter_takes_event(filter, input->stream, counter->event)) {
 			group_ids[i] = GROUP_OUTSIDE;
 			continue;
 		}
-		if (G_UNLIKELY(!latest->known || latest->cpu != cpu)) {
-			*latest = (struct task_group){ true, cpu };
+
+		struct sample_traits traits = read_traits(filter, input, cache.fields, counter, i);
+		if (G_UNLIKELY(!latest->known ||
+			       memcmp(&latest->traits, &traits, sizeof(traits)) != 0)) {
+			*latest = (struct task_group){ true, .traits = traits };
 			TRY(filter_task(filter, input, &cache,
-					interner_at(&block->tasks, struct task, sample->task), cpu,
-					&latest->group_id));
+					interner_at(&block->tasks, struct task, sample->task),
+					&traits, &latest->group_id));
 		}
 		group_ids[i] = input->selected && !input->selected[sample->stack]
 				       ? GROUP_UNMATCHED

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "collector/query/exec/field_reader.h"
 #include "collector/query/exec/groups.h"
 #include "collector/query/exec/waits.h"
 
@@ -25,6 +26,8 @@ struct filter {
 	enum sample_key keys[SAMPLE_KEY_COUNT]; /* of tasks, that it matches or groups by */
 	unsigned key_count;
 	unsigned fields; /* the TASK_FIELD bits that those keys read */
+	const char *field_keys[MATCHERS_MAX + GROUP_KEYS_MAX]; /* each field_NAME, once */
+	unsigned field_key_count;
 };
 
 struct filter filter_make(const struct selection *selection, Groups *groups, int event);
@@ -61,7 +64,8 @@ struct filter_input {
 /* The group ids of the tasks of one stream and dictionary. */
 typedef struct group_cache {
 	struct interner task_keys;
-	GArray *group_ids; /* for each of task_keys */
+	GArray *group_ids;   /* for each of task_keys */
+	FieldReader *fields; /* at the sample that is being filtered, if the filter reads fields */
 } GroupCache;
 
 GroupCache group_cache_new(void);
@@ -69,10 +73,17 @@ void group_cache_reset(GroupCache *cache);
 void group_cache_clear(GroupCache *cache);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(GroupCache, group_cache_clear)
 
-/* Applies the selector to a task on a CPU. Gives its group's id, or GROUP_UNMATCHED. */
+/* What the keys read of a sample besides its task. What the filter does not use is zero. */
+struct sample_traits {
+	uint32_t cpu;
+	uint32_t field_values; /* from field_reader_enter() */
+	char waker[WAKER_NAME_SIZE];
+};
+
+/* Applies the selector to such samples of a task. Gives its group's id, or GROUP_UNMATCHED. */
 struct error *filter_task(const struct filter *filter, const struct filter_input *input,
-			  GroupCache *cache, const struct task *task, uint32_t cpu,
-			  uint32_t *group_id);
+			  GroupCache *cache, const struct task *task,
+			  const struct sample_traits *traits, uint32_t *group_id);
 
 /*
  * Gives a group id for each sample. The block needs its times unless those of the input cover it.

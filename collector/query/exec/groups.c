@@ -8,7 +8,7 @@ enum {
 
 struct group_key {
 	const char *name;
-	enum sample_key key; /* SAMPLE_KEY_NONE for a label */
+	enum sample_key key; /* SAMPLE_KEY_NONE for a label or a field */
 };
 
 struct groups {
@@ -69,7 +69,7 @@ const char *groups_key_name(const Groups *groups, unsigned key)
 }
 
 struct error *groups_find(Groups *groups, const struct plan_stream *stream,
-			  char *const task_values[SAMPLE_KEY_COUNT], uint32_t *group)
+			  const struct group_values *own, uint32_t *group)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&groups->mutex);
 	const char *values[GROUP_KEYS_MAX] = { 0 };
@@ -78,7 +78,8 @@ struct error *groups_find(Groups *groups, const struct plan_stream *stream,
 
 	for (unsigned i = 0; i < groups->key_count; i++) {
 		const struct group_key *key = &groups->keys[i];
-		const char *value = key->key == SAMPLE_KEY_NONE ? NULL : task_values[key->key];
+		const char *value =
+			key->key == SAMPLE_KEY_NONE ? own->of_fields[i] : own->of_keys[key->key];
 
 		values[i] = g_string_chunk_insert_const(
 			groups->texts, value ?: plan_stream_value(stream, key->name));

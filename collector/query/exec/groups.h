@@ -18,9 +18,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Groups, groups_free)
 const char *groups_key_name(const Groups *groups, unsigned key);
 bool groups_use(const Groups *groups, enum sample_key key);
 
-/* Numbers groups from 0. task_values has the keys of tasks, and NULL for others. Thread-safe. */
+/* What a sample has for the keys. NULL stands for a value that is its stream's. */
+struct group_values {
+	char *of_keys[SAMPLE_KEY_COUNT];
+	const char *of_fields[GROUP_KEYS_MAX]; /* by the index among the groups' keys */
+};
+
+/* Numbers groups from 0. Thread-safe. */
 struct error *groups_find(Groups *groups, const struct plan_stream *stream,
-			  char *const task_values[SAMPLE_KEY_COUNT], uint32_t *group);
+			  const struct group_values *own, uint32_t *group);
 
 /* Call these only when no thread is finding groups. key is an index into the keys. */
 uint32_t groups_count(const Groups *groups);

@@ -1,6 +1,8 @@
 collector_sources += files(
   'buckets.c',
   'cut_counts.c',
+  'event_fields.c',
+  'field_reader.c',
   'filter.c',
   'groups.c',
   'idle_classifier.c',

@@ -1,5 +1,8 @@
 #include "collector/query/exec/query.h"
 
+#include <inttypes.h>
+
+#include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/scan.h"
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
@@ -30,6 +33,7 @@ struct error *query_open(struct query_context context, struct selection *selecti
 	struct filter filter = filter_make(selection, no_keys, ALL_EVENTS);
 
 	query->selection = selection;
+	query->field_warnings = g_ptr_array_new_with_free_func(g_free);
 	query->damaged = damage_table_new();
 	TRY(query_plan_make_for(context, selection, needs_of(&filter, &(struct query_options){ 0 }),
 				&query->plan));
@@ -51,6 +55,7 @@ void query_free(struct query *query)
 		return;
 	forget_sums(query);
 	g_hash_table_unref(query->damaged);
+	g_ptr_array_unref(query->field_warnings);
 	query_plan_free(query->plan);
 	g_clear_pointer(&query->selection, selection_free);
 	g_free(query);
@@ -103,6 +108,10 @@ static struct error *sum_event(struct query *query, const struct query_options *
 	query->groups = query->shared_groups ?: groups_new(options->keys, plan->budget);
 	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
 					   options->location_detail, plan->budget);
+
+	struct filter filter = filter_make(query->selection, query->groups, event);
+	g_ptr_array_set_size(query->field_warnings, 0);
+	TRY(event_fields_check(plan, &filter, query->field_warnings));
 	return event == NO_EVENT ? NULL : scan_run(query, options, query->totals);
 }
 
@@ -124,11 +133,22 @@ static struct error *prepare_to_sum(struct query *query, const struct query_opti
 				pin_table_objects(store_pins(query->plan->context.store)));
 }
 
+/* A query that asks about a field, and names no event, means one that has the field. */
+static struct error *choose_by_fields(const struct query *query,
+				      const struct query_options *options, int *event)
+{
+	g_autoptr(Groups) own = query->shared_groups ? NULL : groups_new(options->keys, NULL);
+	struct filter filter = filter_make(query->selection, own ?: query->shared_groups, *event);
+
+	return options->all_events ? NULL : event_fields_choose_event(query->plan, &filter, event);
+}
+
 struct error *query_sum(struct query *query, const struct query_options *options)
 {
 	TRY(prepare_to_sum(query, options));
 
 	int event = query->plan->selected_event;
+	TRY(choose_by_fields(query, options, &event));
 	if (event != ALL_EVENTS || options->all_events)
 		return sum_event(query, options, event);
 
@@ -165,6 +185,16 @@ const char *query_event_name(const struct query *query)
 {
 	return query->event >= 0 ? plan_event_at(query->plan, query->event)->unique_name
 				 : query->selection->event;
+}
+
+enum quantity query_quantity(const struct query *query)
+{
+	const char *weight = query->selection->weight;
+
+	if (!weight)
+		return event_quantity(query_event_name(query));
+	return strstr(weight, "bytes") || g_str_has_suffix(weight, "_size") ? QUANTITY_BYTES
+									    : QUANTITY_EVENTS;
 }
 
 struct event_totals query_total(const struct query *query)
@@ -226,6 +256,19 @@ double cut_stacks_share(const struct event_totals *totals)
 	return totals->cut_stacks ? (double)totals->cut_stacks / (double)totals->taken.samples : 0;
 }
 
+/* A field that the event lacks explains the other warnings, so it comes first. */
+static void warn_of_fields(const struct query *query, GPtrArray *warnings)
+{
+	for (unsigned i = 0; i < query->field_warnings->len; i++)
+		g_ptr_array_insert(warnings, (int)i, g_strdup(query->field_warnings->pdata[i]));
+	if (query->totals->weightless)
+		g_ptr_array_add(warnings,
+				g_strdup_printf("%s is negative or absent in %" PRIu64
+						" of the samples, which have the weight 0",
+						query->selection->weight,
+						query->totals->weightless));
+}
+
 GPtrArray *query_warnings(const struct query *query)
 {
 	const struct query_plan *plan = query->plan;
@@ -254,5 +297,8 @@ GPtrArray *query_warnings(const struct query *query)
 							unsampled_ns_of(query, i) };
 	}
 	cut_counts_summarize(query->totals->cuts, scan.cuts);
-	return warnings_of_scan(plan, &scan);
+
+	GPtrArray *warnings = warnings_of_scan(plan, &scan);
+	warn_of_fields(query, warnings);
+	return warnings;
 }

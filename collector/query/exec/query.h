@@ -55,6 +55,7 @@ typedef struct query {
 	Groups *groups;
 	Symbolizer *symbolizer;
 	GHashTable *damaged; /* see damage_table_new() */
+	GPtrArray *field_warnings;
 } Query;
 
 /* Takes selection, also on failure. */
@@ -83,6 +84,9 @@ bool query_has_event(const struct query *query, unsigned index);
 
 /* The event that was summed, or else the one that the selection names, or NULL. */
 const char *query_event_name(const struct query *query);
+
+/* What the answer's periods count. Only its name tells of a weight's unit. */
+enum quantity query_quantity(const struct query *query);
 
 /* The sum over all of the answer's events. */
 struct event_totals query_total(const struct query *query);

@@ -1,6 +1,6 @@
 #include "collector/query/exec/replay.h"
 
-#include "collector/query/exec/filter.h"
+#include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/run_set.h"
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
@@ -46,6 +46,7 @@ struct replay {
 	Symbolizer *symbolizer;
 	Groups *groups;
 	struct filter filter;
+	GPtrArray *field_warnings;
 	GMutex lock; /* for all that follows */
 	struct segment_reader reader;
 	GArray *streams; /* struct stream_entry */
@@ -116,6 +117,7 @@ void replay_free(Replay *replay)
 		close_segment(replay, replay->segments.head);
 	g_array_unref(replay->streams);
 	segment_reader_clear(&replay->reader);
+	g_ptr_array_unref(replay->field_warnings);
 	groups_free(replay->groups);
 	symbolizer_free(replay->symbolizer);
 	query_plan_free(replay->plan);
@@ -132,7 +134,7 @@ struct error *replay_open(struct query_context context, const struct selection *
 	TRY(overlaps_resolve(made, pin_table_objects(store_pins(context.store))));
 
 	struct query_plan *plan = g_steal_pointer(&made);
-	Replay *replay = g_new0(Replay, 1);
+	g_autoptr(Replay) replay = g_new0(Replay, 1);
 	g_mutex_init(&replay->lock);
 	replay->plan = plan;
 	replay->symbolizer = selection_filters_stacks(selection)
@@ -152,13 +154,19 @@ struct error *replay_open(struct query_context context, const struct selection *
 		if (stream->runs->len || stream->dropped_samples)
 			g_array_append_val(replay->streams, entry);
 	}
-	*out = replay;
+	replay->field_warnings = g_ptr_array_new_with_free_func(g_free);
+	TRY(event_fields_check(plan, &replay->filter, replay->field_warnings));
+	*out = g_steal_pointer(&replay);
 	return NULL;
 }
 
 GPtrArray *replay_warnings(const Replay *replay)
 {
-	return warnings_of_plan(replay->plan);
+	GPtrArray *warnings = warnings_of_plan(replay->plan);
+
+	for (unsigned i = 0; i < replay->field_warnings->len; i++)
+		g_ptr_array_add(warnings, g_strdup(replay->field_warnings->pdata[i]));
+	return warnings;
 }
 
 unsigned replay_stream_count(const Replay *replay)

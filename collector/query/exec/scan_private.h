@@ -9,6 +9,7 @@ struct worker {
 	const struct filter *filter;
 	struct query_options options;
 	double square_unit;
+	uint64_t weights; /* the sum so far, if the selection has a weight */
 	struct totals *totals;
 	StackAggregator *aggregator; /* NULL unless the options have a tree consumer */
 	GHashTable *damaged;

@@ -97,6 +97,9 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 
 	TRY(filter_block(worker->filter, &worker->input, block, group_ids));
 	add_block_sidebands(worker, block);
+	if (worker->plan->selection->weight)
+		TRY(fields_weigh(worker->plan->selection->weight, worker->input.extras, group_ids,
+				 block, &worker->weights, &worker->totals->weightless));
 	if (worker->square_unit > 0)
 		square_periods(block_samples(block), block->samples->len, worker->square_unit);
 	if (worker->options.blocks)
@@ -230,12 +233,13 @@ static struct error *read_segment_run(struct worker *worker, const struct plan_r
 				 run->start_ns);
 }
 
-/* Other queries share the chunk, so its periods are squared in a copy. */
+/* Other queries share the chunk, so its periods are weighed and squared in a copy. */
 static struct error *add_chunk(struct worker *worker, const struct plan_run *run,
 			       const struct block *chunk)
 {
 	struct cut_request request = cut_request_of(worker, run, run->start_ns, run->end_ns);
-	g_autoptr(GArray) copied = worker->square_unit > 0 ? g_array_copy(chunk->samples) : NULL;
+	bool changes_periods = worker->square_unit > 0 || worker->plan->selection->weight;
+	g_autoptr(GArray) copied = changes_periods ? g_array_copy(chunk->samples) : NULL;
 	struct block block = *chunk;
 
 	block.samples = copied ?: chunk->samples;

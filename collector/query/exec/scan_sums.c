@@ -78,8 +78,8 @@ static struct error *find_group_id(struct worker *worker, const struct rollup_gr
 				   uint32_t *group_id)
 {
 	return filter_task(worker->filter, &worker->input, &worker->groups,
-			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup }, 0,
-			   group_id);
+			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup },
+			   &(struct sample_traits){ 0 }, group_id);
 }
 
 static struct sum idling_of(const struct worker *worker, const struct rollup_group *group,

@@ -128,6 +128,7 @@ void event_totals_add(struct event_totals *event, const struct event_totals *oth
 
 void totals_add(struct totals *totals, const struct totals *other)
 {
+	totals->weightless += other->weightless;
 	GHashTableIter records;
 	void *type;
 	void *count;

@@ -50,6 +50,7 @@ typedef struct totals {
 	GArray *cell_periods; /* uint64_t, for each of cells, without idling */
 	GHashTable *records;  /* uint64_t counts by type, of all but samples */
 	CutCounts *cuts;      /* empty unless the query reads stacks */
+	uint64_t weightless;  /* samples whose weight is negative or absent */
 } Totals;
 
 /* buckets may be NULL. */

@@ -1,5 +1,9 @@
 #include "collector/query/results/labels.h"
 
+#include <math.h>
+
+#include "collector/query/exec/event_fields.h"
+
 static int compare_texts(const void *a, const void *b)
 {
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
@@ -11,6 +15,19 @@ static int compare_numbers(const void *a, const void *b)
 	int64_t second = g_ascii_strtoll(*(const char *const *)b, NULL, 10);
 
 	return (first > second) - (first < second);
+}
+
+/* Numbers in any base come first, by their values. */
+static int compare_fields(const void *a, const void *b)
+{
+	char *first_end = NULL;
+	char *second_end = NULL;
+	double first = g_ascii_strtod(*(const char *const *)a, &first_end);
+	double second = g_ascii_strtod(*(const char *const *)b, &second_end);
+
+	first = *first_end || isnan(first) ? INFINITY : first;
+	second = *second_end || isnan(second) ? INFINITY : second;
+	return (first > second) - (first < second) ?: compare_texts(a, b);
 }
 
 static GPtrArray *sorted_copies(GHashTable *texts, GCompareFunc compare)
@@ -38,14 +55,14 @@ static bool is_selected(const struct plan_stream *stream, int event)
 	return false;
 }
 
-GPtrArray *labels_list_names(const struct query *query)
+struct error *labels_list_names(const struct query *query, GPtrArray **out)
 {
-	g_autoptr(GHashTable) names = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	int event = query->plan->selected_event;
 
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
 		if (selector_knows_key(key))
-			g_hash_table_add(names, (char *)sample_keys[key].name);
+			g_hash_table_add(names, g_strdup(sample_keys[key].name));
 	}
 	for (unsigned i = 0; i < query->plan->streams->len; i++) {
 		const struct plan_stream *stream = g_ptr_array_index(query->plan->streams, i);
@@ -55,9 +72,11 @@ GPtrArray *labels_list_names(const struct query *query)
 		if (!is_selected(stream, event))
 			continue;
 		json_object_foreach(stream->labels, name, value)
-			g_hash_table_add(names, (char *)name);
+			g_hash_table_add(names, g_strdup(name));
 	}
-	return sorted_copies(names, compare_texts);
+	TRY(event_fields_list(query->plan, names));
+	*out = sorted_copies(names, compare_texts);
+	return NULL;
 }
 
 static struct error *add_values_of_streams(struct query *query, const char *name,
@@ -125,12 +144,13 @@ struct error *labels_list_values(struct query *query, const char *name, GPtrArra
 
 	if (plan_find_frame_key(query->plan, name) == SAMPLE_KEY_LANGUAGE)
 		TRY(add_languages(query, values));
-	else if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE ||
+	else if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE || key_field_name(name) ||
 		 selection_filters_samples(query->selection))
 		TRY(add_values_of_samples(query, name, values));
 	else
 		TRY(add_values_of_streams(query, name, values));
 	*out = sorted_copies(values, sample_key_has_flag(name, KEY_NUMBER) ? compare_numbers
+				     : key_field_name(name)                ? compare_fields
 									   : compare_texts);
 	return NULL;
 }

@@ -3,8 +3,9 @@
 
 #include "collector/query/exec/query.h"
 
-/* The selected streams' labels and every key that match knows: sorted strings, in a new array. */
-GPtrArray *labels_list_names(const struct query *query);
+/* The selected streams' labels and fields, and every key that match knows: sorted, in a new array.
+ */
+struct error *labels_list_names(const struct query *query, GPtrArray **names);
 
 /*
  * The values of one of them, without "": sorted strings, in a new array. A name that nobody has

@@ -52,15 +52,6 @@ static struct error *add_label_names(void *names, const char *json)
 	return NULL;
 }
 
-static bool plan_has_label(const struct query_plan *plan, const char *name)
-{
-	for (unsigned i = 0; i < plan->streams->len; i++) {
-		if (json_object_get(((struct plan_stream *)plan->streams->pdata[i])->labels, name))
-			return true;
-	}
-	return false;
-}
-
 /*
  * A label of any host is a key, so a report does not fail for selecting hosts that lack it.
  * Otherwise *key may be perf's name for one of ours, which takes its place.
@@ -93,8 +84,8 @@ static struct error *check_label(const struct query *query, char **key)
 	if (nearest)
 		return error_new(ERROR_USAGE, "by: '%s' is no key and no label: did you mean '%s'?",
 				 *key, nearest);
-	return error_new(ERROR_USAGE, "by: '%s' is no label of any host, and none of %s", *key,
-			 all);
+	return error_new(ERROR_USAGE,
+			 "by: '%s' is no label of any host, and none of %s, field_NAME", *key, all);
 }
 
 void report_set_key_details(struct report *report, const unsigned details[GROUP_KEYS_MAX])
@@ -124,7 +115,7 @@ static struct error *read_keys(struct report *report, const char *by)
 
 		if (sample_key_find(lower, KEY_OF_ANY) != SAMPLE_KEY_NONE)
 			memcpy(key, lower, strlen(key));
-		else
+		else if (!key_field_name(key))
 			TRY(check_label(report->query, &report->keys[i]));
 		key = report->keys[i];
 		for (unsigned before = 0; before < i; before++) {

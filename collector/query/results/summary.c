@@ -38,8 +38,9 @@ void summary_append(GString *text, const struct query *query)
 		printable_append(text, query_event_name(query));
 		g_string_append_c(text, '\'');
 	}
-	g_string_append_printf(text, "\n# Event count: %" PRIu64 "\n",
-			       query_total(query).taken.period);
+	g_string_append(text, query->selection->weight ? "\n# Sum of " : "\n# Event count");
+	printable_append(text, query->selection->weight ?: "");
+	g_string_append_printf(text, ": %" PRIu64 "\n", query_total(query).taken.period);
 	add_loss(text, &loss);
 	for (unsigned i = 0; i < warnings->len; i++) {
 		g_string_append(text, "# Warning: ");

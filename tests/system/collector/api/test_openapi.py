@@ -149,7 +149,9 @@ def test_an_operation_does_what_is_described(api, method, path):
     seen = {usual.headers.get_content_type()}
     for parameter in api.query_parameters(method, path):
         name, schema = parameter["name"], parameter["schema"]
-        values = [*schema.get("enum", ()), *[True, False] * (schema["type"] == "boolean"),
+        # A list of choices may have the pattern of field_NAME beside it.
+        choices = schema.get("anyOf", [schema])[0].get("enum", [])
+        values = [*choices, *[True, False] * (schema["type"] == "boolean"),
                   *[schema[key] for key in ("minimum", "maximum") if key in schema],
                   *[parameter[key] for key in ("example",) if key in parameter]]
         assert values, f"{name} needs an example"
@@ -161,10 +163,10 @@ def test_an_operation_does_what_is_described(api, method, path):
             api.call(method, path, **{name: values[0] + [values[0][0] + " "]})
         else:
             assert "given twice" in api.call(method, path, 400, **{name: ["1", "2"]}).error
-        if "enum" in schema:
+        if choices:
             error = api.call(method, path, 400, **{name: "other"}).error
             assert sorted(re.split(", | or ", re.split("none of |must be ", error)[1])) == sorted(
-                schema["enum"])
+                choices + ["field_NAME"] * ("anyOf" in schema))
     assert seen == set(api.paths[path][method]["responses"]["200"]["content"])
 
 

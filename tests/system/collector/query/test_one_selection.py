@@ -41,7 +41,8 @@ MATCHERS = [("env", "=", "prod"), ("env", "!=", "prod"), ("tier", "!=", "gold"),
 # Values for what only shows the samples. None is absent. Enums and flags need no entry.
 SHOWING = {"by": [None, "host", "pid,comm"], "limit": [None, 1], "depth": [None, 2],
            "step": [None, "7ms"], "root": [None, "shop::checkout", "shop::audit"],
-           "root_dso": [None], "tag": [None], "mode": [None], "cursor": [None]}
+           "root_dso": [None], "tag": [None], "mode": [None], "cursor": [None],
+           "weight": [None, "period"]}
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,12 @@ class Fleet:
 
     def showing(self, route, chance):
         """Random values for all of the route's parameters that select nothing."""
+        schemas = {name: schema.get("anyOf", [schema])[0]
+                   for name, schema in self.parameters[route].items()}
         shown = {name: chance.choice([None, *schema["enum"]] if "enum" in schema
                                      else [None, 0, 1] if schema["type"] == "boolean"
                                      else SHOWING[name])
-                 for name, schema in self.parameters[route].items() if name not in SELECTION | BASE}
+                 for name, schema in schemas.items() if name not in SELECTION | BASE}
         return {name: value for name, value in shown.items() if value is not None}
 
 

@@ -1,0 +1,28 @@
+/* Reads the fields that a query asks about from the samples of one block, each by its own format.
+ */
+#pragma once
+
+#include "collector/query/key_values.h"
+#include "collector/segment/block_extras.h"
+
+typedef struct field_reader FieldReader;
+
+/* It borrows the keys, such as "field_fd", and the labels of the block's stream. */
+FieldReader *field_reader_new(const char *const *keys, unsigned count, json_t *labels);
+void field_reader_free(FieldReader *reader);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(FieldReader, field_reader_free)
+
+/* Goes to a sample. Samples that get the same number have the same values. */
+uint32_t field_reader_enter(FieldReader *reader, const struct sample_extras *sample);
+
+/* Of that sample, for one of the keys. It lasts until the reader's next use for the same key. */
+struct field_value field_reader_value(FieldReader *reader, const char *key);
+
+/*
+ * Replaces the period of each selected sample with its weight: the value of the field that key
+ * names, times the hits that the sample stands for. The weight is 0 if the value is negative or
+ * absent, and *weightless counts those samples. *sum grows by the weights, up to a limit.
+ */
+struct error *fields_weigh(const char *key, const struct sample_extras *extras,
+			   const uint32_t *group_ids, const struct block *block, uint64_t *sum,
+			   uint64_t *weightless);
