@@ -185,8 +185,9 @@ static char *visit_function(CallSearch *search, uint64_t address)
 	search->decoded += MIN(function.size, DECODED_BYTES_MAX);
 	if (search->decoded > DECODED_BYTES_MAX)
 		return g_strdup("more code than can be checked");
-	return calls_list(binary, function, search->pending) ? NULL
-							     : g_strdup("a call through a pointer");
+	return calls_list(binary, function, search->pending)
+		       ? NULL
+		       : g_strdup("a call or jump through a pointer");
 }
 
 static char *find_hazardous_call(const ProbedBinary *binary, const GArray *addresses)

@@ -15,6 +15,7 @@ fuzz_targets = {
   'options': shared_dep,
   'php': agent_dep,
   'pipeline': agent_dep,
+  'probe_sites': agent_dep,
   'profile_type': collector_dep,
   'tombstones': agent_dep,
   's3_answer': collector_dep,

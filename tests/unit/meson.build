@@ -25,6 +25,7 @@ unit_tests = {
   'options': shared_dep,
   'periodic': shared_dep,
   'php': agent_dep,
+  'probe_sites': agent_dep,
   'keys': query_rig,
   'plan': query_rig,
   'query': query_rig,
