@@ -71,6 +71,16 @@ struct error *catalog_list_streams_with_gaps(Transaction *transaction, GArray *i
 			       sql_append_integer, ids);
 }
 
+struct error *catalog_list_waiting_streams_around(Transaction *transaction, int64_t from_ns,
+						  int64_t to_ns, GArray *ids)
+{
+	return transaction_run(
+		transaction,
+		"SELECT id FROM streams WHERE start_ns < $1 AND end_ns >= $2"
+		" AND events LIKE '%offcpu-time%' AND events NOT LIKE '%within_span%'",
+		SQL_ARGS(SQL_INT(from_ns), SQL_INT(to_ns)), sql_append_integer, ids);
+}
+
 struct stream_listing {
 	stream_summary_handler *handler;
 	void *context;

@@ -16,6 +16,11 @@ struct error *catalog_list_streams_of_host(Transaction *transaction, const char 
 					   int64_t from_ns, int64_t to_ns, GArray *ids);
 struct error *catalog_list_streams_with_gaps(Transaction *transaction, GArray *ids);
 
+/* Those that stamp waits at their ends, and last beyond this time on both sides. It has no index.
+ */
+struct error *catalog_list_waiting_streams_around(Transaction *transaction, int64_t from_ns,
+						  int64_t to_ns, GArray *ids);
+
 struct stream_summary {
 	int64_t id, host_id;
 	const char *name, *host, *boot_id;

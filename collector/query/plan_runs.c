@@ -166,6 +166,7 @@ static struct error *list_streams_in(Planner *work, const GPtrArray *hosts, stru
 /* by_range has the ids of the streams that have runs in each range of the time. */
 static struct error *list_streams(Planner *work, const GPtrArray *by_range)
 {
+	const struct selection *selection = work->plan->selection;
 	g_autoptr(GArray) ids = g_array_new(false, false, sizeof(int64_t));
 
 	for (unsigned i = 0; i < by_range->len; i++) {
@@ -180,6 +181,10 @@ static struct error *list_streams(Planner *work, const GPtrArray *by_range)
 		g_array_append_val(
 			ids, g_array_index(work->tombstone_spans, struct stream_span, i).stream);
 	TRY(catalog_list_streams_with_gaps(work->transaction, ids));
+	/* An import has no chunk for a time in which all its threads slept. */
+	if (work->plan->needs.waits && selection_is_bounded(selection))
+		TRY(catalog_list_waiting_streams_around(work->transaction, selection->from_ns,
+							selection->to_ns, ids));
 	sort_unique(ids);
 	return catalog_list_streams(work->transaction, ids, take_stream, work);
 }

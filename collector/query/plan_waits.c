@@ -61,8 +61,11 @@ bool plan_misplaces_waits(const struct query_plan *plan, const struct plan_needs
 	bool cuts_time = selection->from_ns != INT64_MIN || selection->to_ns != INT64_MAX ||
 			 needs->steps.length_ns;
 
-	return needs->waits && (!plan->needs.waits || (cuts_time && plan->days->len)) &&
-	       any_stamps_waits_at_end(plan);
+	if (!needs->waits || !cuts_time)
+		return false;
+	if (plan->needs.waits)
+		return plan->days->len && any_stamps_waits_at_end(plan);
+	return selection_is_bounded(selection) || any_stamps_waits_at_end(plan);
 }
 
 struct error *planner_list_later_waits(Planner *work, run_address_handler *take)

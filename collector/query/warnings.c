@@ -405,6 +405,36 @@ static void warn_of_other_events(const struct query_plan *plan, int event, GPtrA
 					hosts == 1 ? "" : "s", first_host, first_event));
 }
 
+/* Without this, such a host would look as if nothing on it had waited. */
+static bool warn_of_hosts_without_waits(const struct query_plan *plan, GPtrArray *warnings)
+{
+	struct plan_stream *const *streams = (struct plan_stream *const *)plan->streams->pdata;
+	const char *first_host = NULL;
+	unsigned hosts = 0;
+
+	for (unsigned next = 0; next < plan->streams->len;) {
+		const char *host = streams[next]->host;
+		bool has_data = false;
+		bool has_waits = false;
+
+		for (; next < plan->streams->len && streams[next]->host == host; next++) {
+			has_data |= streams[next]->event_count > 0;
+			has_waits |= streams[next]->event_count && streams[next]->waits_event >= 0;
+		}
+		if (has_data && !has_waits && hosts++ == 0)
+			first_host = host;
+	}
+
+	g_autofree char *others =
+		hosts > 1 ? g_strdup_printf(" and %u more hosts do", hosts - 1) : g_strdup(" does");
+	if (hosts)
+		g_ptr_array_add(
+			warnings,
+			g_strdup_printf("'%s'%s not record waits: give the agent --trace-offcpu",
+					first_host, others));
+	return hosts > 0;
+}
+
 static int compare_starts(const void *first, const void *second)
 {
 	const struct plan_stream *a = *(struct plan_stream *const *)first;
@@ -503,7 +533,10 @@ static void warn_of_plan(const struct query_plan *plan, int event, GPtrArray *wa
 	/* If no stream is selected at all, more warnings would only repeat that. */
 	if (warn_of_selection(plan->checker, warnings))
 		return;
-	if (event == NO_EVENT && plan->selection->event)
+
+	bool lacks_waits = event_has_waits(plan->selection->event) &&
+			   warn_of_hosts_without_waits(plan, warnings);
+	if (event == NO_EVENT && plan->selection->event && !lacks_waits)
 		g_ptr_array_add(warnings, describe_absent_event(plan));
 	if (event >= 0) {
 		warn_of_other_events(plan, event, warnings);

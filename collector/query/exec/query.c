@@ -154,9 +154,9 @@ struct error *query_sum(struct query *query, const struct query_options *options
 
 	/* The first event nearly always has samples. If not, the consumer has seen none. */
 	int first = next_event(query->plan, -1, NULL);
-	if (first == NO_EVENT || !event_has_waits(plan_event_at(query->plan, first)->name)) {
+	if (first != NO_EVENT && !event_has_waits(plan_event_at(query->plan, first)->name)) {
 		TRY(sum_event(query, options, first));
-		if (first == NO_EVENT || query->totals->events[first].taken.samples ||
+		if (query->totals->events[first].taken.samples ||
 		    next_event(query->plan, first, NULL) == NO_EVENT)
 			return NULL;
 	}
