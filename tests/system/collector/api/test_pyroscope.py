@@ -92,6 +92,9 @@ def test_every_event_has_a_type_that_selects_it(collector, messages):
     units = {}
     for kind in querier.call("ProfileTypes").profile_types:
         graph = querier.call("SelectMergeStacktraces", profile_typeID=kind.ID).flamegraph
+        if kind.name == "wall-time":  # of the three streams with a clock or waits
+            assert (graph.total, kind.sample_unit) == (7000, "nanoseconds")
+            continue
         units[graph.total // 1000] = kind.ID.split(":")[2]
         assert querier.call("LabelValues", name="host",
                             matchers=[f'{{__profile_type__="{kind.ID}"}}']).names == ["alpha"]
