@@ -156,12 +156,12 @@ static bool any_sampled_tracepoint(const GPtrArray *plan, spec_test *test, const
 static bool samples_every_hit_of(const EventSpec *spec, const void *attr)
 {
 	return spec->attr.config == ((const struct perf_event_attr *)attr)->config &&
-	       !spec->attr.freq && spec->attr.sample_period == 1;
+	       !spec->attr.freq && spec->attr.sample_period == 1 && !spec->filter;
 }
 
 /*
  * Returns whether all its stacks are walked. A tracepoint's program runs at every hit, so without a
- * ration it would undo the saving of a longer period.
+ * ration it would undo the saving of a longer period, or of a filter.
  */
 static bool prepare_event(KernelWalk *walk, const GPtrArray *plan, EventSpec *spec)
 {

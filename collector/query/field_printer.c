@@ -235,6 +235,33 @@ size_t field_printer_memory(const FieldPrinter *printer)
 	return printer->memory;
 }
 
+static bool prints_function(const struct conversion *conversion)
+{
+	return *conversion->extension && strchr("sSfF", *conversion->extension);
+}
+
+bool field_printer_needs_kernel(const FieldPrinter *printer)
+{
+	return printer->conversions->len && prints_function(conversion_at(printer->conversions, 0));
+}
+
+static bool append_function(GString *text, const struct conversion *conversion,
+			    const struct kernel_image *kernel, uint64_t address)
+{
+	uint64_t offset = address - kernel->bias;
+	uint32_t index = 0;
+
+	if (!prints_function(conversion) || !kernel->table ||
+	    !symbol_table_find(kernel->table, offset, &index))
+		return false;
+
+	struct symbol function = symbol_table_at(kernel->table, index);
+	g_string_append(text, function.name);
+	if (g_ascii_isupper(*conversion->extension))
+		g_string_append_printf(text, "+0x%" PRIx64, offset - function.start);
+	return true;
+}
+
 static void append_text(GString *text, struct span bytes)
 {
 	const char *start = (const char *)bytes.data;
@@ -331,14 +358,15 @@ static bool append_pointee(const FieldPrinter *printer, const char *extension, s
 }
 
 static bool append_part(const FieldPrinter *printer, const struct conversion *conversion,
-			struct span bytes)
+			struct span bytes, const struct kernel_image *kernel)
 {
 	struct print_input input = { &printer->field, bytes, printer->long_size,
 				     printer->made_texts };
 	struct print_value value = print_argument_evaluate(conversion->argument, &input);
 
 	if (value.kind == PRINT_NUMBER)
-		return append_number(printer->text, conversion, value.number);
+		return append_function(printer->text, conversion, kernel, value.number) ||
+		       append_number(printer->text, conversion, value.number);
 	if (value.kind == PRINT_BYTES && conversion->letter == 'p')
 		return append_pointee(printer, conversion->extension, value.text);
 	if (value.kind == PRINT_UNKNOWN || conversion->letter != 's')
@@ -347,7 +375,8 @@ static bool append_part(const FieldPrinter *printer, const struct conversion *co
 	return true;
 }
 
-static bool print_by_format(const FieldPrinter *printer, struct span bytes)
+static bool print_by_format(const FieldPrinter *printer, struct span bytes,
+			    const struct kernel_image *kernel)
 {
 	g_string_chunk_clear(printer->made_texts);
 	for (unsigned i = 0; i < printer->conversions->len && printer->text->len < FIELD_TEXT_MAX;
@@ -355,7 +384,7 @@ static bool print_by_format(const FieldPrinter *printer, struct span bytes)
 		const struct conversion *conversion = conversion_at(printer->conversions, i);
 
 		g_string_append(printer->text, i ? conversion->before : printer->prefix);
-		if (!append_part(printer, conversion, bytes))
+		if (!append_part(printer, conversion, bytes, kernel))
 			return false;
 	}
 	/* "" would pass for a sample without the field. */
@@ -382,12 +411,13 @@ static void print_by_type(const struct trace_field *field, struct span bytes, GS
 	}
 }
 
-struct field_value field_printer_print(FieldPrinter *printer, struct span bytes)
+struct field_value field_printer_print(FieldPrinter *printer, struct span bytes,
+				       const struct kernel_image *kernel)
 {
 	GString *text = g_string_truncate(printer->text, 0);
 	bool is_number = printer->field.kind == TRACE_FIELD_INTEGER;
 
-	if (!print_by_format(printer, bytes))
+	if (!print_by_format(printer, bytes, kernel))
 		print_by_type(&printer->field, bytes, g_string_truncate(text, 0));
 	g_string_truncate(text, FIELD_TEXT_MAX);
 	if (!g_utf8_validate(text->str, -1, NULL)) {

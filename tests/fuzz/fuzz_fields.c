@@ -14,7 +14,8 @@ static void print_fields(const struct tracepoint *tracepoint, struct span raw)
 		if (!trace_field_bytes(field, raw, &bytes))
 			continue;
 
-		struct field_value value = field_printer_print(printer, bytes);
+		struct field_value value =
+			field_printer_print(printer, bytes, &(struct kernel_image){ 0 });
 		g_assert_true(g_utf8_validate(value.text, -1, NULL));
 		g_assert_cmpuint(strlen(value.text), <=, strlen("\uFFFD") * FIELD_TEXT_MAX);
 		g_assert_true(*value.text || !value.is_number);

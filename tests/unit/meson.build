@@ -14,6 +14,7 @@ unit_tests = {
   'cpython': agent_dep,
   'event_names': agent_dep,
   'export': collector_dep,
+  'field_printer': collector_dep,
   'files': shared_dep,
   'heap': shared_dep,
   'idle_ticks': pipeline_rig,

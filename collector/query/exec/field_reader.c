@@ -21,7 +21,10 @@ struct bound_field {
 struct field_reader {
 	const char *const *keys;
 	unsigned count;
-	json_t *labels;
+	struct field_source source;
+	struct kernel_image kernel;
+	bool sought_kernel;
+	struct error *err;
 
 	GHashTable *events;  /* a GArray of struct bound_field, by struct event */
 	GHashTable *numbers; /* by GBytes with the event and its fields' bytes */
@@ -38,14 +41,14 @@ static void bound_field_clear(void *data)
 	field_printer_free(((struct bound_field *)data)->printer);
 }
 
-FieldReader *field_reader_new(const char *const *keys, unsigned count, json_t *labels)
+FieldReader *field_reader_new(const char *const *keys, unsigned count, struct field_source source)
 {
 	FieldReader *reader = g_new(FieldReader, 1);
 
 	*reader = (FieldReader){
 		.keys = keys,
 		.count = count,
-		.labels = labels,
+		.source = source,
 		.events = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
 		.numbers = g_hash_table_new_full(g_bytes_hash, g_bytes_equal,
 						 (GDestroyNotify)g_bytes_unref, NULL),
@@ -61,6 +64,8 @@ void field_reader_free(FieldReader *reader)
 	g_hash_table_unref(reader->events);
 	g_hash_table_unref(reader->numbers);
 	g_byte_array_unref(reader->identity);
+	g_clear_pointer(&reader->kernel.table, symbol_table_unref);
+	error_free(reader->err);
 	g_free(reader);
 }
 
@@ -134,16 +139,51 @@ uint32_t field_reader_enter(FieldReader *reader, const struct sample_extras *sam
 	return number_values(reader);
 }
 
+/* A block knows where the kernel lies if any of its samples has a frame there. */
+static struct error *find_kernel(const struct field_source *source, struct kernel_image *kernel)
+{
+	for (unsigned i = 0; i < source->block->module_loads->len; i++) {
+		const struct module_load *load =
+			&g_array_index(source->block->module_loads, struct module_load, i);
+		const struct module *module = dictionary_module(source->dictionary, load->module);
+
+		if (!module->in_kernel || module->id.kind == MODULE_UNIDENTIFIED ||
+		    !g_str_has_prefix(dictionary_string(source->dictionary, module->path),
+				      KERNEL_MAP_NAME))
+			continue;
+		kernel->bias = load->bias;
+
+		/* Reports warn of a damaged symbol file. Here it counts as a missing one. */
+		g_autoptr(Error) err = symbols_get(source->symbols, &module->id, &kernel->table);
+		return err && err->code != ERROR_DAMAGED ? g_steal_pointer(&err) : NULL;
+	}
+	return NULL;
+}
+
+static struct field_value print_field(FieldReader *reader, unsigned index, struct span bytes)
+{
+	FieldPrinter *printer = g_array_index(reader->fields, struct bound_field, index).printer;
+
+	if (!reader->sought_kernel && field_printer_needs_kernel(printer)) {
+		reader->sought_kernel = true;
+		reader->err = find_kernel(&reader->source, &reader->kernel);
+	}
+	return field_printer_print(printer, bytes, &reader->kernel);
+}
+
+struct error *field_reader_finish(FieldReader *reader)
+{
+	return g_steal_pointer(&reader->err);
+}
+
 struct field_value field_reader_value(FieldReader *reader, const char *key)
 {
-	const char *label = json_string_value(json_object_get(reader->labels, key));
+	const char *label = json_string_value(json_object_get(reader->source.labels, key));
 	struct span bytes;
 
 	for (unsigned i = 0; !label && reader->fields && i < reader->count; i++) {
 		if (g_str_equal(reader->keys[i], key) && find_bytes(reader, i, &bytes))
-			return field_printer_print(
-				g_array_index(reader->fields, struct bound_field, i).printer,
-				bytes);
+			return print_field(reader, i, bytes);
 	}
 	return (struct field_value){ label ?: "" };
 }
@@ -173,7 +213,7 @@ struct error *fields_weigh(const char *key, const struct sample_extras *extras,
 			   const uint32_t *group_ids, const struct block *block, uint64_t *sum,
 			   uint64_t *weightless)
 {
-	g_autoptr(FieldReader) reader = field_reader_new(&key, 1, NULL);
+	g_autoptr(FieldReader) reader = field_reader_new(&key, 1, (struct field_source){ 0 });
 
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		struct block_sample *sample = &block_samples(block)[i];

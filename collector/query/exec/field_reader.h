@@ -4,11 +4,20 @@
 
 #include "collector/query/key_values.h"
 #include "collector/segment/block_extras.h"
+#include "collector/symbols/symbols.h"
 
 typedef struct field_reader FieldReader;
 
-/* It borrows the keys, such as "field_fd", and the labels of the block's stream. */
-FieldReader *field_reader_new(const char *const *keys, unsigned count, json_t *labels);
+struct field_source {
+	json_t *labels; /* of the stream; one that has a key's name takes the field's place */
+	/* These name the kernel's functions. */
+	const struct block *block;
+	const struct dictionary *dictionary;
+	Symbols *symbols;
+};
+
+/* It borrows the keys, such as "field_fd", and what the source points to. */
+FieldReader *field_reader_new(const char *const *keys, unsigned count, struct field_source source);
 void field_reader_free(FieldReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(FieldReader, field_reader_free)
 
@@ -17,6 +26,9 @@ uint32_t field_reader_enter(FieldReader *reader, const struct sample_extras *sam
 
 /* Of that sample, for one of the keys. It lasts until the reader's next use for the same key. */
 struct field_value field_reader_value(FieldReader *reader, const char *key);
+
+/* Call it last. If the symbols could not be read, some values were addresses in place of names. */
+struct error *field_reader_finish(FieldReader *reader);
 
 /*
  * Replaces the period of each selected sample with its weight: the value of the field that key

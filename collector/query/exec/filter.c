@@ -82,7 +82,7 @@ bool filter_needs_extras(const struct filter *filter)
 
 bool filter_needs_strings(const struct filter *filter)
 {
-	return filter->fields & (TASK_FIELD_COMM | TASK_FIELD_CGROUP);
+	return filter->fields & (TASK_FIELD_COMM | TASK_FIELD_CGROUP) || filter->field_key_count;
 }
 
 static bool takes_fields(const struct filter *filter, FieldReader *reader,
@@ -218,7 +218,9 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 
 	if (filter->field_key_count)
 		cache.fields = field_reader_new(filter->field_keys, filter->field_key_count,
-						input->stream->labels);
+						(struct field_source){ input->stream->labels, block,
+								       input->dictionary,
+								       input->symbols });
 	filter_times(input->times, block, group_ids);
 	if (input->waits || selection_bounds_periods(filter->selection))
 		filter_periods(filter->selection, input->waits, block, group_ids);
@@ -249,5 +251,5 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 				       ? GROUP_UNMATCHED
 				       : latest->group_id;
 	}
-	return NULL;
+	return cache.fields ? field_reader_finish(cache.fields) : NULL;
 }

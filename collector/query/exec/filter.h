@@ -56,6 +56,7 @@ struct filter_input {
 	const struct dictionary *dictionary;
 	const bool *selected; /* see frame_names_selected() */
 	const TimeSet *times; /* in which the samples count */
+	Symbols *symbols;
 	/* Of the block being read, as in struct cut_block. */
 	const struct sample_extras *extras;
 	const struct wait *waits;

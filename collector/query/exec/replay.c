@@ -308,6 +308,7 @@ static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
 	TRY(budget_track(open->replay->plan->budget, &open->charged,
 			 open->charged + wait_cutter_memory(open->cutter)));
 	*block = &cut->block;
+	input.symbols = open->replay->plan->context.symbols;
 	input.extras = cut->extras;
 	input.waits = cut->waits;
 	open->group_ids = g_new(uint32_t, cut->block.samples->len);

@@ -10,6 +10,7 @@ void worker_enter_stream(struct worker *worker, const struct plan_stream *stream
 	if (stream != worker->input.stream)
 		group_cache_reset(&worker->groups);
 	worker->input = run_set_filter_input(worker->set, stream);
+	worker->input.symbols = worker->plan->context.symbols;
 	worker->input.times = times ?: stream->times;
 	worker->may_idle = buckets && stream_may_idle(stream, worker->filter->event);
 	worker->idle_classifier = worker->may_idle ? worker->set->idle_classifier : NULL;

@@ -164,6 +164,22 @@ def test_a_weight_is_refused_where_it_means_nothing(fleet):
     assert "weight" in fleet.get("export/perf.data", 400, weight="field_bytes").error
 
 
+@pytest.mark.parametrize("compact", [False, True])
+def test_an_address_in_the_kernel_is_its_function_on_every_host(lab, collector, compact):
+    text = format_of(("void * at", 8, 8, 0), print_fmt='"at=%pS", REC->at')
+    for host, start in ("one", 0xffffffff81000000), ("two", 0xffffffff9a000000):
+        recording = Recording(Event(EVENT, 1, 1, RAW, 2, 1, text))
+        recording.kernel(start, MODULE)
+        for address in start + 0x1024, 0x400000:
+            recording.sample(7, kernel=[start + 0x1000], raw=struct.pack("<8xQ", address))
+        send(lab, collector, recording, host)
+    collector.put(f"symbols/{MODULE.hex()}", crafted.symbol_file(MODULE, {0x1000: "tcp_drop"}),
+                  status=200)
+    if compact:
+        collector.compact()
+    assert collector.samples_by("field_at") == {"tcp_drop+0x24": 2, "0x400000": 2}
+
+
 def record_numbers(numbers, period=1):
     text = format_of(("u64 n", 8, 8, 0), print_fmt='"%llu", REC->n')
     recording = Recording(Event(EVENT, 1, 1, PERIOD | RAW, 2, 1, text))
