@@ -24,8 +24,29 @@ struct pid {
 	struct upid numbers[1];
 };
 
+struct xol_area {
+	unsigned long vaddr;
+};
+
+struct uprobes_state {
+	struct xol_area *xol_area;
+};
+
 struct mm_struct {
 	unsigned long end_code, start_stack;
+	struct uprobes_state uprobes_state;
+};
+
+struct return_instance {
+	unsigned long stack, orig_ret_vaddr;
+	struct return_instance *next;
+};
+
+struct uprobe_task {
+	unsigned long vaddr, xol_vaddr;
+	void *active_uprobe;
+	struct return_instance *return_instances;
+	unsigned depth;
 };
 
 struct thread_struct {
@@ -44,6 +65,7 @@ struct task_struct {
 	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
 	struct mm_struct *mm;
+	struct uprobe_task *utask;
 	__u64 self_exec_id;
 	char comm[16];
 	void *perf_event_ctxp;

@@ -71,7 +71,9 @@ static long list_native(__u32 index, struct loop *loop)
 {
 	struct walk *walk = loop->walk;
 	make_room(loop);
-	__u64 pc = walk->registers[REG_PC], sp = walk->registers[REG_SP];
+	__u64 sp = walk->registers[REG_SP];
+	__u64 pc = unhook_return(&walk->hooked, walk->registers[REG_PC], sp - PUSHED_BY_CALL);
+	walk->registers[REG_PC] = pc;
 	__u32 flags = walk->flags;
 	int step = STEP_NATIVE;
 #ifdef RUNTIME_UNWINDS
@@ -100,9 +102,19 @@ static long list_chain(__u32 index, struct loop *loop)
 	__u64 fp = walk->registers[REG_FP], pc = stack_word(walk, fp + 8);
 	if (!pc)
 		return 1;
-	add_word(walk, WORD_CHAIN, pc & walk->address_mask);
+	add_word(walk, WORD_CHAIN, unhook_return(&walk->hooked, pc & walk->address_mask, fp + 8));
 	walk->registers[REG_FP] = stack_word(walk, fp);
 	return walk->registers[REG_FP] == fp;
+}
+
+/* The words are a copy of the stack from sp on. */
+static long unhook_word(__u32 index, struct loop *loop)
+{
+	struct walk *walk = loop->walk;
+	__u64 *word = &walk->words[opaque(index) % PART_WORDS];
+	*word = unhook_return(&walk->hooked, *word,
+			      walk->registers[REG_SP] + index * sizeof(__u64));
+	return 0;
 }
 
 static long copy_page(__u32 index, struct loop *loop)
@@ -118,6 +130,8 @@ static long copy_page(__u32 index, struct loop *loop)
 	/* A large frame may have pages that were never touched. They count as zeros. */
 	if (!user_read(walk->words, size, at) && !walk->knows_stack_end)
 		return 1;
+	if (walk->hooked.count)
+		bpf_loop(size / sizeof(__u64), unhook_word, loop, 0);
 	walk->registers[REG_SP] = at + size;
 	walk->part.count = size / sizeof(__u64);
 	send_part(loop->context, walk);
@@ -149,6 +163,10 @@ static __always_inline void copy_stack(struct loop *loop)
 {
 	struct walk *walk = loop->walk;
 	make_room(loop);
+#ifdef TARGET_AARCH64
+	walk->registers[REG_LINK] =
+		unhook_return(&walk->hooked, walk->registers[REG_LINK], walk->registers[REG_SP]);
+#endif
 	add_word(walk, WORD_REGISTERS, walk->flags);
 	__u64 count = opaque(walk->part.count);
 	if (count > PART_WORDS)

@@ -1,7 +1,7 @@
 /* The state of one walk, which the entry program fills and hands on to a walking program. */
 #pragma once
 
-#include "agent/bpf/base.bpf.h"
+#include "agent/bpf/hooked_returns.bpf.h"
 #include "agent/bpf/walk_abi.h"
 
 #ifdef TARGET_AARCH64
@@ -74,6 +74,7 @@ struct walk {
 	struct part_header part;
 	__u64 words[PART_WORDS + WALK_REGISTERS + 1];
 	struct cached_caller callers[CALLER_CACHE_SIZE];
+	struct hooked_returns hooked;
 };
 
 #define WALK_STATE_MAP(name)                                                                       \

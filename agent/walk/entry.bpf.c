@@ -4,6 +4,7 @@
  */
 #include "agent/bpf/marks.bpf.h"
 #include "agent/bpf/skipped_ticks.bpf.h"
+#include "agent/bpf/uprobe_task.bpf.h"
 
 enum {
 	FORKS_FOLLOWED = 4,
@@ -170,6 +171,8 @@ static __always_inline void start_walk(void *context, void *state, void *program
 	walk->window_address = NO_WINDOW;
 	walk->checkpoint.pc = 0;
 	walk->main_stack_end = task->mm->start_stack;
+	list_hooked_returns(task, &walk->hooked);
+	leave_uprobe_page(task, &walk->hooked, &walk->registers[REG_PC], &walk->registers[REG_SP]);
 
 	bpf_tail_call(context, programs, program);
 	bpf_tail_call(context, programs, 0);
