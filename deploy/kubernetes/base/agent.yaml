@@ -36,7 +36,7 @@ spec:
               # Those of deploy/systemd/perfleet-agent.service, and IPC_LOCK for the rings,
               # since a pod cannot raise its limit on locked memory. The seccomp profile of
               # some releases of CRI-O passes perf_event_open only with PERFMON too.
-              add: [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, IPC_LOCK]
+              add: [SYS_ADMIN, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, SYSLOG, LEASE, IPC_LOCK]
             # With those, it passes bpf, pidfd_open and process_vm_readv too.
             seccompProfile:
               type: RuntimeDefault
