@@ -4,7 +4,11 @@
 #include <linux/bpf.h>
 #include <stdbool.h>
 
+#ifdef __bpf__
 #include <bpf/bpf_helpers.h>
 
 /* The kernel keeps the helpers that read tasks for programs under a GPL-compatible licence. */
 char program_license[] SEC("license") = "Dual MIT/GPL";
+#else
+#include "agent/bpf/outside.bpf.h"
+#endif

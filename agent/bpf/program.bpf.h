@@ -184,6 +184,8 @@ static __always_inline void copy_stack(struct loop *loop)
 	bpf_loop(STACK_SIZE_MAX / STACK_PAGE, copy_page, loop, 0);
 }
 
+int perfleet_walk(void *context);
+
 /* The agent loads it once for each type of program. 1 keeps the sample. */
 SEC("perf_event")
 int perfleet_walk(void *context)

@@ -85,6 +85,12 @@ struct walk {
 		__type(value, struct walk);                                                        \
 	} name SEC(".maps")
 
+#ifdef __bpf__
+#define SIZED_VALUE(type) __uint(value_size, sizeof(type))
+#else
+#define SIZED_VALUE(type) __type(value, type)
+#endif
+
 /* The agent writes these through memory that it has mapped. */
 #define SHARED_ARRAY(name, value_type, count)                                                      \
 	struct {                                                                                   \
@@ -92,7 +98,7 @@ struct walk {
 		__uint(map_flags, BPF_F_MMAPABLE);                                                 \
 		__uint(max_entries, count);                                                        \
 		__uint(key_size, sizeof(__u32));                                                   \
-		__uint(value_size, sizeof(value_type));                                            \
+		SIZED_VALUE(value_type);                                                           \
 	} name SEC(".maps")
 
 SHARED_ARRAY(spaces, struct space, SPACE_SLOTS);
@@ -104,10 +110,7 @@ struct {
 	__type(value, __u32);
 } outputs SEC(".maps");
 
-static __always_inline void *array_at(void *map, __u32 index)
-{
-	return bpf_map_lookup_elem(map, &index);
-}
+#define array_at(map, index) bpf_map_lookup_elem(map, &(__u32){ index })
 
 /*
  * Copies and rationed walks get a share of the ring each time it is drained, so that they crowd no

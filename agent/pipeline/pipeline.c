@@ -34,6 +34,7 @@ struct pipeline {
 	NormalForm *form;
 	struct stage entry; /* has only next, which is the first stage */
 	Cutter *cutter;
+	OpenWaits *waits;
 	struct pipeline_counts counts;
 };
 
@@ -43,7 +44,7 @@ static void connect_stages(Pipeline *pipeline, const struct pipeline_options *op
 
 	struct stage_setup setup = { options, pipeline->form, cutter_machine(pipeline->cutter),
 				     &pipeline->counts };
-	setup.waits = open_waits_new(&setup);
+	setup.waits = pipeline->waits = open_waits_new(&setup);
 	struct stage *last = &pipeline->entry;
 	for (size_t i = 0; i < G_N_ELEMENTS(stages); i++) {
 		last->next = stages[i](&setup);
@@ -169,6 +170,11 @@ struct error *pipeline_finish(Pipeline *pipeline, uint64_t time)
 		if (stage->finish)
 			TRY(stage->finish(stage, time));
 	return NULL;
+}
+
+OpenWaits *pipeline_waits(const Pipeline *pipeline)
+{
+	return pipeline->waits;
 }
 
 Machine *pipeline_machine(Pipeline *pipeline)

@@ -44,6 +44,12 @@ struct pipeline_hooks {
 	 * the pipeline forget what was unmapped.
 	 */
 	uint64_t (*list_code)(void *context, uint32_t pid, GArray *ranges);
+
+	/*
+	 * Sets the misc, ip and callchain of a sample whose thread is off its CPU, with this sum of
+	 * nvcsw and nivcsw. False if it has run since, or there is no time to read it at this cut.
+	 */
+	bool (*read_stack)(void *context, uint64_t switches, struct sample *sample);
 };
 
 struct pipeline_options {
@@ -81,6 +87,7 @@ struct pipeline_counts {
 };
 
 typedef struct pipeline Pipeline;
+typedef struct open_waits OpenWaits;
 
 struct error *pipeline_new(const struct pipeline_options *options, Pipeline **out);
 void pipeline_free(Pipeline *pipeline);
@@ -123,3 +130,6 @@ struct error *pipeline_finish(Pipeline *pipeline, uint64_t time);
  * callchain.
  */
 Machine *pipeline_machine(Pipeline *pipeline);
+
+/* NULL unless the stream is live and has offcpu-time. */
+OpenWaits *pipeline_waits(const Pipeline *pipeline);

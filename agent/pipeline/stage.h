@@ -44,8 +44,6 @@ struct stage {
 	struct stage *next; /* set by whoever connects the stages */
 };
 
-typedef struct open_waits OpenWaits;
-
 /* What a stage is made from. All but options outlive the stage. */
 struct stage_setup {
 	const struct pipeline_options *options;

@@ -7,6 +7,7 @@ agent_sources += files(
   'reload_attach.c',
   'session.c',
   'setuid.c',
+  'sleepers.c',
   'stacks.c',
   'stream.c',
   'target_metadata.c',

@@ -151,6 +151,13 @@ bool processes_contain(const Processes *processes, uint32_t pid)
 	return pid != 0 && pid != PERF_NO_ID && !is_unknown(processes, pid);
 }
 
+struct error *processes_learn(Processes *processes, uint32_t pid, uint64_t time)
+{
+	return processes->has_procfs && is_unknown(processes, pid)
+		       ? synthesize(processes, (pid_t)pid, time)
+		       : NULL;
+}
+
 struct error *processes_observe(Processes *processes, const struct record *record,
 				const struct sample_id *sample_id)
 {
@@ -171,7 +178,5 @@ struct error *processes_observe(Processes *processes, const struct record *recor
 	if (G_LIKELY(sample_id->pid == processes->last_pid))
 		return NULL;
 	processes->last_pid = sample_id->pid;
-	return is_unknown(processes, sample_id->pid)
-		       ? synthesize(processes, (pid_t)sample_id->pid, sample_id->time)
-		       : NULL;
+	return processes_learn(processes, sample_id->pid, sample_id->time);
 }

@@ -36,3 +36,6 @@ struct error *processes_observe(Processes *processes, const struct record *recor
 
 /* Passes records in normal form to pipeline_push_synthesized(). */
 struct error *processes_push_synthesized(Processes *processes, struct span records, uint64_t time);
+
+/* Reads the process from /proc, unless it is known. */
+struct error *processes_learn(Processes *processes, uint32_t pid, uint64_t time);

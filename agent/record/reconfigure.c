@@ -92,6 +92,8 @@ static struct error *switch_stream(Session *session, const struct stream_setting
 	struct clock_anchor origin = host_clock_anchor();
 	counters_disable(previous, next);
 	g_usleep(HOLD_BACK_NS / 1000); /* until the last records have reached the rings */
+	if (next->offcpu_switch)
+		stream_expect_heir(ending);
 	TRY(finish_old_stream(ending, previous, next, origin.perf_ns));
 	if (next->buffers != previous->buffers)
 		buffers_skip(session->buffers, origin.perf_ns);
@@ -99,9 +101,9 @@ static struct error *switch_stream(Session *session, const struct stream_setting
 	g_autoptr(GArray) running = g_array_new(false, false, sizeof(pid_t));
 	stream_list_processes(ending, running);
 	TRY(session_start_stream(session, settings, origin, running));
-	TRY(stream_inherit_processes(session->stream, ending));
+	TRY(stream_inherit(session->stream, ending));
 	stream_expect_other_counters(session->stream);
-	return NULL;
+	return stream_find_sleepers(session->stream);
 }
 
 static struct error *open_on_all_cpus(const Session *session, Buffers **buffers, Hotplug **hotplug,

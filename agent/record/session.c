@@ -82,7 +82,8 @@ static struct error *start_counting(Session *session, const struct record_settin
 		/* Listed after the counters start, so that every later change has a record. */
 		target_list_processes(target, running);
 	}
-	return session_start_stream(session, &settings->stream, origin, running);
+	TRY(session_start_stream(session, &settings->stream, origin, running));
+	return target->kind == TARGET_COMMAND ? NULL : stream_find_sleepers(session->stream);
 }
 
 static void list_recorded_processes(void *context, GArray *pids)

@@ -19,6 +19,7 @@ void stacks_free(Stacks *stacks)
 {
 	if (!stacks)
 		return;
+	snapshots_free(stacks->snapshots);
 	walker_free(stacks->walker);
 	kernel_walk_free(stacks->kernel);
 	source_names_free(stacks->names);
@@ -35,6 +36,8 @@ void stacks_adapt_plan(Stacks *stacks, const struct plan_options *options, const
 		       const struct kernel_support *support, GPtrArray *plan)
 {
 	g_clear_pointer(&stacks->missing, g_free);
+	if (options->trace_offcpu && !stacks->snapshots)
+		stacks->snapshots = snapshots_new();
 	if (!options->automatic_stacks || !plan_stack_copy(plan))
 		return;
 	g_autoptr(Error) err =

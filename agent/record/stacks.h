@@ -7,6 +7,7 @@
 #include "agent/capture/buffers.h"
 #include "agent/capture/kernel_walk.h"
 #include "agent/events/plan.h"
+#include "agent/sleepers/snapshots.h"
 #include "agent/symbols/modules.h"
 #include "agent/walk/walker.h"
 
@@ -16,7 +17,8 @@ typedef struct stacks {
 	/* Both are NULL until a plan needs them, and where the kernel cannot walk. */
 	KernelWalk *kernel;
 	Walker *walker;
-	char *missing; /* why it cannot, or NULL */
+	char *missing;        /* why it cannot, or NULL */
+	Snapshots *snapshots; /* NULL until a plan has offcpu-time */
 } Stacks;
 
 Stacks *stacks_new(Delivery *delivery, Modules *modules);

@@ -10,8 +10,10 @@
 #include "agent/capture/unsampled.h"
 #include "agent/host/host_clock.h"
 #include "agent/host/procfs.h"
+#include "agent/pipeline/stages/open_waits.h"
 #include "agent/record/kernel_maps.h"
 #include "agent/record/processes.h"
+#include "agent/record/sleepers.h"
 #include "agent/record/target_metadata.h"
 #include "agent/symbols/kallsyms.h"
 #include "shared/log.h"
@@ -19,12 +21,15 @@
 #include "shared/units.h"
 
 #define RESYNTHESIS_INTERVAL_NS NS_PER_SECOND
+#define LOOK_BEFORE_CUT_NS (100 * NS_PER_MS)
 
 struct stream {
 	struct stream_options options;
 	Pipeline *pipeline;
 	Walker *walker; /* NULL unless stacks are walked in the kernel */
 	Processes *processes;
+	Sleepers *sleepers;      /* NULL without offcpu-time */
+	uint64_t looked_for_cut; /* next_cut at the last look at them */
 	KernelMaps *kernel;
 	Unsampled *unsampled;
 	DuplicateRecords *duplicates; /* NULL until counters overlap */
@@ -116,6 +121,28 @@ static uint64_t list_code(void *context, uint32_t pid, GArray *ranges)
 	return host_clock_now();
 }
 
+static bool read_stack(void *context, uint64_t switches, struct sample *sample)
+{
+	return sleepers_read_stack(((Stream *)context)->sleepers, switches, sample);
+}
+
+static Sleepers *make_sleepers(Stream *stream)
+{
+	const struct stream_options *options = &stream->options;
+	if (!pipeline_waits(stream->pipeline))
+		return NULL;
+	return sleepers_new(&(struct sleepers_options){
+		.target = options->counters->target,
+		.cgroups = options->cgroups,
+		.processes = stream->processes,
+		.pipeline = stream->pipeline,
+		.snapshots = options->stacks->snapshots,
+		.walker = stream->walker,
+		.opener = { open_code, stream },
+		.from_switches = options->counters->offcpu_switch,
+	});
+}
+
 static void replace_text(char **field, const char *text)
 {
 	g_free(*field);
@@ -174,11 +201,13 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 			   .open = open_code,
 			   .cgroup_path = cgroup_path,
 			   .thread_exists = thread_exists,
-			   .list_code = list_code },
+			   .list_code = list_code,
+			   .read_stack = read_stack },
 	};
 	TRY(pipeline_new(&pipeline, &made->pipeline));
 	made->processes =
 		processes_new(options->counters->target, options->cgroups, made->pipeline);
+	made->sleepers = make_sleepers(made);
 	made->kernel = kernel_maps_new(options->modules, pipeline_machine(made->pipeline));
 	*stream = g_steal_pointer(&made);
 	return NULL;
@@ -191,6 +220,7 @@ void stream_free(Stream *stream)
 	duplicate_records_free(stream->duplicates);
 	unsampled_free(stream->unsampled);
 	kernel_maps_free(stream->kernel);
+	sleepers_free(stream->sleepers);
 	processes_free(stream->processes);
 	pipeline_free(stream->pipeline);
 	g_free(stream);
@@ -214,8 +244,22 @@ struct error *stream_synthesize(Stream *stream, const GArray *pids)
 	return processes_synthesize(stream->processes, pids, stream->time);
 }
 
-struct error *stream_inherit_processes(Stream *stream, const Stream *previous)
+void stream_expect_heir(Stream *stream)
 {
+	if (stream->sleepers)
+		open_waits_expect_heir(pipeline_waits(stream->pipeline));
+}
+
+struct error *stream_find_sleepers(Stream *stream)
+{
+	return stream->sleepers ? sleepers_start(stream->sleepers, stream->time) : NULL;
+}
+
+struct error *stream_inherit(Stream *stream, const Stream *previous)
+{
+	if (stream->sleepers && previous->sleepers)
+		open_waits_inherit(pipeline_waits(stream->pipeline),
+				   pipeline_waits(previous->pipeline));
 	return processes_inherit(stream->processes, previous->processes, stream->time);
 }
 
@@ -380,13 +424,40 @@ static struct error *take_batch(Stream *stream)
 	return NULL;
 }
 
-static struct error *take_records(Stream *stream, uint64_t limit)
+static struct error *take_merged(Stream *stream, uint64_t limit)
 {
 	Merge *merge = stream->options.counters->buffers->merge;
 	for (struct record record; merge_next(merge, limit, &record);)
 		TRY(take_record(stream, &record));
 	stream->time = MAX(stream->time, limit - 1);
 	return NULL;
+}
+
+static struct error *take_records(Stream *stream, uint64_t limit)
+{
+	for (uint64_t time;
+	     stream->sleepers && (time = sleepers_next_sighting(stream->sleepers)) < limit;) {
+		TRY(take_merged(stream, time));
+		TRY(sleepers_pass_sighting(stream->sleepers));
+	}
+	return take_merged(stream, limit);
+}
+
+/* Just ahead of a cut, so that its chunk has what the look finds. */
+static uint64_t next_look(const Stream *stream)
+{
+	if (!stream->sleepers || stream->looked_for_cut == stream->next_cut ||
+	    !sleepers_need_look(stream->sleepers))
+		return UINT64_MAX;
+	return stream->next_cut - MIN(LOOK_BEFORE_CUT_NS, stream->chunk_ns / 2);
+}
+
+static struct error *look_if_due(Stream *stream)
+{
+	if (host_clock_now() < next_look(stream))
+		return NULL;
+	stream->looked_for_cut = stream->next_cut;
+	return sleepers_look(stream->sleepers, stream->time);
 }
 
 /* An agent that was held up does not make up for the cuts that it missed with empty chunks. */
@@ -401,7 +472,10 @@ static struct error *cut_if_due(Stream *stream, uint64_t limit)
 	unsampled_report(stream->unsampled, stream->pipeline);
 	if (stream->duplicates)
 		duplicate_records_sweep(stream->duplicates);
-	return pipeline_cut(stream->pipeline, stream->time);
+	TRY(pipeline_cut(stream->pipeline, stream->time));
+	if (stream->sleepers)
+		sleepers_rest(stream->sleepers, stream->time);
+	return NULL;
 }
 
 /* A lost MMAP2 or COMM would spoil every later sample of its process. */
@@ -432,6 +506,7 @@ struct error *stream_advance(Stream *stream, uint64_t limit)
 	merge_hold(stream->options.counters->buffers->merge);
 	drain_give_back(stream->options.counters->buffers->drain);
 	TRY(report_loss(stream, false));
+	TRY(look_if_due(stream));
 	jit_advance(stream->options.jit, stream->time, false);
 	if (stream->walker)
 		walker_advance(stream->walker, pipeline_machine(stream->pipeline));
@@ -446,7 +521,8 @@ uint64_t stream_next_cut(const Stream *stream)
 
 uint64_t stream_next_poll(const Stream *stream)
 {
-	return stream->walker ? walker_next_advance(stream->walker) : UINT64_MAX;
+	return MIN(next_look(stream),
+		   stream->walker ? walker_next_advance(stream->walker) : UINT64_MAX);
 }
 
 bool stream_is_busy(const Stream *stream)

@@ -43,8 +43,14 @@ void stream_list_processes(const Stream *stream, GArray *pids);
 /* Synthesizes records for the kernel and for pids, as they are at the stream's start. */
 struct error *stream_synthesize(Stream *stream, const GArray *pids);
 
-/* See processes_inherit(). */
-struct error *stream_inherit_processes(Stream *stream, const Stream *previous);
+/* The next stream will inherit this one's open waits. Call it before stream_finish(). */
+void stream_expect_heir(Stream *stream);
+
+/* Takes over the open waits, and the processes as processes_inherit() does. */
+struct error *stream_inherit(Stream *stream, const Stream *previous);
+
+/* Finds the threads that were waiting at the stream's start. Call it before the first advance. */
+struct error *stream_find_sleepers(Stream *stream);
 
 /* From now on the rings may hold records of other counters, which are left out. */
 void stream_expect_other_counters(Stream *stream);
@@ -66,7 +72,7 @@ struct error *stream_flush_loss(Stream *stream);
 
 uint64_t stream_next_cut(const Stream *stream);
 
-/* When a runtime that is starting should be looked at again, or UINT64_MAX. */
+/* When sleepers or a runtime that is starting should be looked at again, or UINT64_MAX. */
 uint64_t stream_next_poll(const Stream *stream);
 
 /* Whether the last stream_advance() found any record. */

@@ -11,9 +11,14 @@ agent_sources += files(
   'source_names.c',
 )
 
+runtime_programs = []
 subdir('cpython')
 subdir('hotspot')
 subdir('jit')
 subdir('php')
 subdir('ruby')
 subdir('v8')
+
+# Each runs in the kernel, and in the agent for threads that are asleep.
+bpf_programs += runtime_programs
+agent_sources += runtime_programs

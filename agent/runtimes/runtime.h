@@ -52,11 +52,15 @@ struct source_frame {
 	uint32_t first_line, line; /* of the function, and of the place; 0 if unknown */
 };
 
+/* A BPF program as the agent's own code, which agent/walk/outside.h runs. */
+typedef int outside_program(void *context);
+
 struct runtime {
 	const char *name; /* as `stats` shows it, such as "CPython" */
 	enum language language;
-	const char *marker;      /* a dynamic symbol that only this runtime's file defines */
-	struct span program;     /* its BPF object */
+	const char *marker;  /* a dynamic symbol that only this runtime's file defines */
+	struct span program; /* its BPF object */
+	outside_program *walk_outside;
 	bool unwinds;            /* the program steps over frames on the native stack */
 	bool generates_all_code; /* no managed frame ever runs in the runtime's own file */
 

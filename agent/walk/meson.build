@@ -1,5 +1,6 @@
 agent_sources += files(
   'eager_rules.c',
+  'outside.c',
   'parts.c',
   'programs.c',
   'publisher.c',

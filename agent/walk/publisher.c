@@ -337,6 +337,18 @@ bool publisher_has_runtime(Publisher *publisher, const struct process *process)
 	return find_build(publisher, process, true, &module);
 }
 
+const struct space_slot *publisher_find_runtime(Publisher *publisher, const struct process *process)
+{
+	if (!publisher_has_runtime(publisher, process))
+		return NULL;
+	const struct space_slot *own = spaces_find_own(publisher->spaces, process);
+	if (!own || is_due(own, host_clock_now())) {
+		look_again(publisher, process);
+		own = spaces_find_own(publisher->spaces, process);
+	}
+	return own && own->space->program ? own : NULL;
+}
+
 bool publisher_meets_runtime(Publisher *publisher, const struct process *process,
 			     const struct finished_walk *walk, size_t first)
 {

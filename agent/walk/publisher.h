@@ -28,6 +28,10 @@ void publisher_advance(Publisher *publisher, const Machine *machine);
 /* When it wants that call next: 0 while work is left, and UINT64_MAX for never. */
 uint64_t publisher_next_advance(const Publisher *publisher);
 
+/* The process's space, made now if need be, if walks by it list a runtime's frames; or NULL. */
+const struct space_slot *publisher_find_runtime(Publisher *publisher,
+						const struct process *process);
+
 struct checked_walk {
 	bool right; /* else it has been cut where it went wrong */
 	Attachment

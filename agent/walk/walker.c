@@ -7,9 +7,14 @@
 #include "shared/perf/stack_cut.h"
 #include "shared/symbols/source_module.h"
 
+enum {
+	/* Each walk that misses a rule has it published for the next. */
+	OUTSIDE_ATTEMPTS = 4
+};
+
 struct walker {
 	WalkPrograms *programs;
-	Parts *parts;
+	Parts *parts, *outside_parts;
 	Publisher *publisher;
 	FrameCache *frames;
 	GByteArray *callchain;
@@ -24,8 +29,12 @@ struct user_registers {
 Walker *walker_new(WalkPrograms *programs, struct code_opener opener, SourceNames *names)
 {
 	Walker *walker = g_new(Walker, 1);
-	*walker = (Walker){ programs, parts_new(), publisher_new(programs, opener),
-			    frame_cache_new(names), g_byte_array_new() };
+	*walker = (Walker){ programs,
+			    parts_new(),
+			    parts_new(),
+			    publisher_new(programs, opener),
+			    frame_cache_new(names),
+			    g_byte_array_new() };
 	return walker;
 }
 
@@ -36,6 +45,7 @@ void walker_free(Walker *walker)
 	frame_cache_free(walker->frames);
 	publisher_free(walker->publisher);
 	parts_free(walker->parts);
+	parts_free(walker->outside_parts);
 	g_byte_array_unref(walker->callchain);
 	g_free(walker);
 }
@@ -256,6 +266,51 @@ bool walker_try_stack(Walker *walker, const struct process *process, uint64_t ma
 	if (publisher_has_runtime(walker->publisher, process))
 		sample->misc = misc_with_cut(sample->misc, CUT_NOT_WALKED);
 	return false;
+}
+
+static struct kernel_stack *walk_outside(Walker *walker, const struct process *process,
+					 const struct user_thread *thread,
+					 const struct sample *sample)
+{
+	const struct space_slot *slot = publisher_find_runtime(walker->publisher, process);
+	if (!slot || !thread->thread_pointer)
+		return NULL;
+	struct outside_walk walk = { slot->attachment->build->runtime,
+				     walk_programs_maps(walker->programs),
+				     slot->space,
+				     sample->pid,
+				     sample->tid,
+				     thread,
+				     walker->outside_parts };
+	if (!attachment_run(slot->attachment, sample->pid, outside_walk_run, &walk))
+		return NULL;
+	return parts_find(walk.parts, &(struct sample){ sample->event, .tid = sample->tid }, 0);
+}
+
+bool walker_try_sleeper(Walker *walker, const struct process *process,
+			const struct user_thread *thread, struct sample *sample)
+{
+	const struct architecture *host = architecture_native();
+	const struct sample bare = *sample;
+	struct user_registers own = { PERF_SAMPLE_REGS_ABI_64, thread->registers[host->sp],
+				      thread->registers[host->pc] };
+	int attempts = 0;
+	for (struct kernel_stack *stack; attempts < OUTSIDE_ATTEMPTS &&
+					 (stack = walk_outside(walker, process, thread, &bare));) {
+		attempts++;
+		*sample = bare;
+		add_stack(walker, process, sample, own, stack);
+		if (cut_cause_of_code(misc_cut_code(sample->misc)) != CUT_WALK_PENDING)
+			break;
+	}
+	if (!attempts && publisher_has_runtime(walker->publisher, process))
+		sample->misc = misc_with_cut(sample->misc, CUT_ASLEEP);
+	return attempts;
+}
+
+Unwinder *walker_unwinder(const Walker *walker)
+{
+	return publisher_unwinder(walker->publisher);
 }
 
 void walker_advance(Walker *walker, const Machine *machine)

@@ -8,8 +8,8 @@
 #include <jansson.h>
 
 #include "agent/runtimes/source_names.h"
-#include "agent/unwind/unwind_cache.h"
-#include "agent/walk/programs.h"
+#include "agent/unwind/unwinder.h"
+#include "agent/walk/outside.h"
 #include "shared/perf/sample.h"
 
 typedef struct walker Walker;
@@ -41,6 +41,16 @@ void walker_add_stack(Walker *walker, const struct process *process, uint64_t ma
  */
 bool walker_try_stack(Walker *walker, const struct process *process, uint64_t mask,
 		      struct sample *sample);
+
+/*
+ * The same for a 64-bit thread that is asleep, which it walks from outside. It returns false unless
+ * the process has a runtime whose frames it can list, and marks the sample if they will be lacking.
+ */
+bool walker_try_sleeper(Walker *walker, const struct process *process,
+			const struct user_thread *thread, struct sample *sample);
+
+/* Changes with each stream. */
+Unwinder *walker_unwinder(const Walker *walker);
 
 /*
  * Call it after each batch of records, and at walker_next_advance(). That is 0 while work is left,

@@ -58,6 +58,8 @@ static const char *const cut_advice[CUT_CAUSE_COUNT] = {
 	[CUT_NOT_WALKED] =
 		"they have only native frames, since a tracepoint has those of a runtime for "
 		"every hit only at period 1: record it with -c 1",
+	[CUT_ASLEEP] =
+		"their threads were waiting before the agent saw them, and it could not read all of their stacks from outside: run it as root, on Linux 6.1 or later with BTF",
 };
 
 static char *describe_cut(const struct cut_summary *summary, enum cut_cause cause,

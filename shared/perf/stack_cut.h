@@ -22,6 +22,7 @@ enum cut_cause {
 	CUT_WALK_LOST = 14,      /* what BPF found did not reach the agent */
 	CUT_RUNTIME = 15,        /* a runtime's list of frames could not be read to its end */
 	CUT_NOT_WALKED = 16,     /* only a copy was taken, which lacks a runtime's frames */
+	CUT_ASLEEP = 17, /* the thread was already waiting, and could not be read from outside */
 	CUT_CAUSE_COUNT,
 };
 

@@ -148,8 +148,8 @@ static void check_chain(FramePointers *pointers, const struct sample *sample,
 {
 	const struct process *process = machine_find_process(pointers->machine, sample->pid);
 	size_t depth = sample_depth(sample), first = sample_kernel_depth(sample) + 1;
-	/* So far only the kernel's limit or the lack of a deferred part can have cut it. */
-	if (checked->misc & MISC_STACK_CUT)
+	/* Without a cause, the kernel's limit or the lack of a deferred part has cut it. */
+	if (checked->misc & MISC_STACK_CUT && !(checked->misc & MISC_CUT_CAUSE_MASK))
 		checked->misc = misc_with_cut(checked->misc, depth < event_max_stack(sample->event)
 								     ? CUT_DEFERRED
 								     : CUT_KERNEL_LIMIT);

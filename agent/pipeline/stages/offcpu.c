@@ -3,15 +3,18 @@
  * open_waits.h. In an import it adds a sample of offcpu-time each time that a thread runs again.
  * docs/internals/exactness.md has the rules.
  */
+#include "agent/bpf/idle_sleep.h"
 #include "agent/pipeline/stages/open_waits.h"
 #include "agent/pipeline/stages/thread_states.h"
 #include "shared/perf/sideband.h"
+#include "shared/perf/trace_format.h"
 
 /* An interrupt can sample a thread just before the kernel records that it is back. */
 #define SWITCH_IN_SLACK_NS NS_PER_MS
 
 enum {
 	CPUS_MAX = 8192,
+	REPORTED_STATES = 0xff, /* of prev_state; the next bit says that it was preempted */
 };
 
 struct sleeper {
@@ -21,7 +24,6 @@ struct sleeper {
 	bool doubtful; /* records were lost since: it may have run, or exited */
 	bool ran;      /* it was sampled, first at ran_time, with no SWITCH in */
 	uint64_t ran_time;
-	enum wait_state state;
 	uint64_t since;      /* its switch out, or the end of the last loss */
 	uint64_t certain_ns; /* how long it slept before the first loss */
 
@@ -29,7 +31,7 @@ struct sleeper {
 	uint16_t misc;
 	uint32_t pid, cpu;
 	uint64_t ip, cgroup;
-	GByteArray *callchain;
+	GByteArray *callchain; /* only in an import */
 };
 
 typedef struct offcpu {
@@ -37,6 +39,9 @@ typedef struct offcpu {
 	const struct event *sched_switch, *offcpu_time; /* the chunk's events */
 	bool switch_records; /* without them, a sleep ends at the thread's next sample */
 	OpenWaits *waits;    /* NULL in an import */
+	const Machine *machine;
+	TraceFormat *format;
+	const struct trace_field *prev_state; /* NULL in an import, which keeps idle sleeps */
 	ThreadStates *sleepers;
 	/* The last record's time, in all and in each ring: a loss begins no sooner. */
 	uint64_t last_time, last_time_by_cpu[CPUS_MAX];
@@ -66,17 +71,9 @@ static struct sample sample_of(const Offcpu *offcpu, const struct sleeper *sleep
 		.cpu = sleeper->cpu,
 		.ip = sleeper->ip,
 		.cgroup = sleeper->cgroup,
-		.callchain = span_of_array(sleeper->callchain),
+		.callchain =
+			sleeper->callchain ? span_of_array(sleeper->callchain) : (struct span){ 0 },
 	};
-}
-
-static struct error *report_begin(Offcpu *offcpu, const struct sleeper *sleeper)
-{
-	if (!offcpu->waits || sleeper->doubtful)
-		return NULL;
-	struct sample where = sample_of(offcpu, sleeper);
-	return open_waits_begin(offcpu->waits,
-				&(struct wait){ &where, sleeper->state, sleeper->since });
 }
 
 /* Without slept_until_now, the end of the sleep was lost, and only what is certain counts. */
@@ -84,16 +81,26 @@ static struct error *end_sleep(Offcpu *offcpu, struct sleeper *sleeper, uint64_t
 			       bool slept_until_now)
 {
 	sleeper->asleep = false;
+	if (offcpu->waits)
+		return open_waits_abandon(offcpu->waits, sleeper->thread.tid,
+					  slept_until_now ? time : 0);
 	struct sample sample = sample_of(offcpu, sleeper);
-	if (offcpu->waits) {
-		struct wait wait = { &sample, sleeper->state, sleeper->since };
-		return slept_until_now ? open_waits_end(offcpu->waits, &wait, time, NULL)
-				       : open_waits_abandon(offcpu->waits, sample.tid, 0);
-	}
 	sample.time = time;
 	sample.period =
 		sleeper->certain_ns + (slept_until_now ? time_between(sleeper->since, time) : 0);
 	return sample.period ? stage_pass_sample(&offcpu->stage, &sample) : NULL;
+}
+
+/* A kernel thread has neither user frames nor mappings. */
+static bool falls_idle(const Offcpu *offcpu, const struct sample *sample)
+{
+	struct span state;
+	if (!offcpu->prev_state || sample_kernel_depth(sample) < sample_depth(sample) ||
+	    !trace_field_bytes(offcpu->prev_state, sample->raw, &state))
+		return false;
+	const struct process *process = machine_find_process(offcpu->machine, sample->pid);
+	return is_idle_sleep(!process || !process_next_mapping(process, NULL),
+			     trace_field_integer(offcpu->prev_state, state, 0) & REPORTED_STATES);
 }
 
 static struct error *begin_sleep(Offcpu *offcpu, const struct sample *sample)
@@ -101,6 +108,8 @@ static struct error *begin_sleep(Offcpu *offcpu, const struct sample *sample)
 	/* The idle task is no sleeper, and a dead thread switches out as tid -1. */
 	if (sample->tid == 0 || sample->tid == PERF_NO_ID)
 		return NULL;
+	if (falls_idle(offcpu, sample))
+		return open_waits_abandon(offcpu->waits, sample->tid, 0);
 	struct sleeper *sleeper = thread_states_get(offcpu->sleepers, sample->tid);
 	if (sleeper->thread.exited)
 		return NULL;
@@ -113,11 +122,15 @@ static struct error *begin_sleep(Offcpu *offcpu, const struct sample *sample)
 		.cpu = sample->cpu,
 		.ip = sample->ip,
 		.cgroup = sample->cgroup,
-		.callchain = sleeper->callchain ?: g_byte_array_new(),
+		.callchain = sleeper->callchain,
 	};
+	if (offcpu->waits)
+		return open_waits_begin(offcpu->waits,
+					&(struct wait){ sample, WAIT_UNSTATED, sample->time });
+	sleeper->callchain = sleeper->callchain ?: g_byte_array_new();
 	g_byte_array_set_size(sleeper->callchain, 0);
 	put_span(sleeper->callchain, sample->callchain);
-	return report_begin(offcpu, sleeper);
+	return NULL;
 }
 
 static struct error *follow_sample(Offcpu *offcpu, const struct sample *sample)
@@ -138,9 +151,12 @@ static struct error *follow_sample(Offcpu *offcpu, const struct sample *sample)
 static struct error *follow_switch(Offcpu *offcpu, const struct item *item, uint32_t tid)
 {
 	struct sleeper *sleeper = find_asleep(offcpu, tid);
+	bool back = !(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT);
+	/* It may have fallen asleep before this stream, or in another cgroup. */
 	if (!sleeper)
-		return NULL;
-	if (!(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT)) {
+		return back && offcpu->waits ? open_waits_abandon(offcpu->waits, tid, item->time)
+					     : NULL;
+	if (back) {
 		bool ran = sleeper->ran &&
 			   time_between(sleeper->ran_time, item->time) > SWITCH_IN_SLACK_NS;
 		return end_sleep(offcpu, sleeper, item->time, !ran);
@@ -149,10 +165,12 @@ static struct error *follow_switch(Offcpu *offcpu, const struct item *item, uint
 		return end_sleep(offcpu, sleeper, item->time, false);
 	sleeper->left = true;
 	sleeper->ran = false;
-	if (!(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT))
+	if (!offcpu->waits || sleeper->doubtful ||
+	    !(item->record.misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT))
 		return NULL;
-	sleeper->state = WAIT_RUNQUEUE;
-	return report_begin(offcpu, sleeper);
+	struct sample where = sample_of(offcpu, sleeper);
+	return open_waits_begin(offcpu->waits,
+				&(struct wait){ &where, WAIT_RUNQUEUE, sleeper->since });
 }
 
 /* Any sleeper may have run on that CPU between the ring's last record and its LOST record. */
@@ -169,7 +187,7 @@ static struct error *follow_loss(Offcpu *offcpu, uint32_t cpu, uint64_t time)
 		sleeper->ran = false;
 		sleeper->since = time;
 	}
-	return offcpu->waits ? open_waits_abandon_all(offcpu->waits, begin) : NULL;
+	return offcpu->waits ? open_waits_doubt(offcpu->waits, begin, time) : NULL;
 }
 
 /* A thread that exits, or whose tid is given anew, has run since it last fell asleep. */
@@ -231,7 +249,8 @@ static struct error *offcpu_finish(struct stage *stage, uint64_t time)
 	Offcpu *offcpu = (Offcpu *)stage;
 	for (const GList *at = thread_states_living(offcpu->sleepers); at; at = at->next) {
 		struct sleeper *sleeper = at->data;
-		if (sleeper->asleep)
+		/* A live stream's open waits end in the next stage, or go on in the next stream. */
+		if (sleeper->asleep && (!offcpu->waits || sleeper->ran))
 			TRY(end_sleep(offcpu, sleeper, time, !sleeper->doubtful && !sleeper->ran));
 	}
 	return NULL;
@@ -241,6 +260,7 @@ static void offcpu_free(struct stage *stage)
 {
 	Offcpu *offcpu = (Offcpu *)stage;
 	thread_states_free(offcpu->sleepers);
+	trace_format_free(offcpu->format);
 	g_free(offcpu);
 }
 
@@ -262,6 +282,9 @@ struct stage *offcpu_new(const struct stage_setup *setup)
 	offcpu->offcpu_time = normal_form_derived_offcpu(setup->form);
 	offcpu->switch_records = event_table_any(setup->options->events, has_switch_records);
 	offcpu->waits = setup->waits;
+	offcpu->machine = setup->machine;
+	offcpu->format = trace_format_parse(&offcpu->sched_switch->tracepoint);
+	offcpu->prev_state = setup->waits ? trace_format_find(offcpu->format, "prev_state") : NULL;
 	offcpu->sleepers = thread_states_new(sizeof(struct sleeper), sleeper_clear);
 	return &offcpu->stage;
 }

@@ -12,7 +12,8 @@ enum {
 struct waiter {
 	struct thread_state thread;
 	bool open;
-	bool has_pieces;
+	bool presumed, has_pieces;
+	bool stack_was_read; /* from outside, which is not tried again */
 	enum wait_state state;
 	uint64_t since, switches;
 	uint64_t counted_until;
@@ -28,7 +29,9 @@ struct open_waits {
 	struct stage stage;
 	const struct event *event;
 	uint64_t start_ns;
+	struct pipeline_hooks hooks;
 	ThreadStates *waiters;
+	bool in_doubt, has_heir;
 };
 
 static void waiter_clear(void *state)
@@ -66,12 +69,12 @@ static struct error *pass_wait(OpenWaits *waits, struct sample sample, enum wait
 	return stage_pass_sample(&waits->stage, &sample);
 }
 
-static struct error *pass_piece(OpenWaits *waits, struct waiter *waiter, uint64_t time,
-				uint16_t flags, const struct wait_details *waker)
+static struct sample sample_of(const OpenWaits *waits, const struct waiter *waiter, uint64_t time)
 {
-	struct sample sample = {
+	return (struct sample){
+		.event = waits->event,
 		.misc = waiter->callchain->len ? waiter->misc
-					       : misc_with_cut(PERF_RECORD_MISC_USER, CUT_UNSTATED),
+					       : misc_with_cut(PERF_RECORD_MISC_USER, CUT_ASLEEP),
 		.pid = waiter->pid,
 		.tid = waiter->thread.tid,
 		.cpu = waiter->cpu,
@@ -81,6 +84,12 @@ static struct error *pass_piece(OpenWaits *waits, struct waiter *waiter, uint64_
 		.cgroup = waiter->cgroup,
 		.callchain = span_of_array(waiter->callchain),
 	};
+}
+
+static struct error *pass_piece(OpenWaits *waits, struct waiter *waiter, uint64_t time,
+				uint16_t flags, const struct wait_details *waker)
+{
+	struct sample sample = sample_of(waits, waiter, time);
 	struct wait_details details = waker ? *waker : (struct wait_details){ 0 };
 	details.elapsed_ns = time - waiter->since;
 	details.count = 1;
@@ -103,9 +112,23 @@ static struct error *close_wait(OpenWaits *waits, struct waiter *waiter, uint64_
 				  : NULL;
 }
 
+static bool is_known(const struct waiter *waiter)
+{
+	return waiter->open && !waiter->presumed;
+}
+
 static bool is_open(const struct waiter *waiter, const struct wait *wait)
 {
-	return waiter->open && wait->since <= waiter->since;
+	return is_known(waiter) && wait->since <= waiter->since;
+}
+
+static void start_wait(const OpenWaits *waits, struct waiter *waiter, uint64_t since)
+{
+	waiter->open = true;
+	waiter->presumed = waiter->has_pieces = waiter->stack_was_read = false;
+	waiter->switches = 0;
+	waiter->since = since ? MAX(since, waits->start_ns) : waiter->counted_until;
+	waiter->counted_until = MAX(waiter->counted_until, waiter->since);
 }
 
 static struct error *open_wait(OpenWaits *waits, struct waiter *waiter, const struct wait *wait)
@@ -114,11 +137,7 @@ static struct error *open_wait(OpenWaits *waits, struct waiter *waiter, const st
 	/* A thread that is woken stays where it is until it runs. */
 	if (!wait->since || wait->since != waiter->ended)
 		set_stack(waiter, &(struct sample){ 0 });
-	waiter->open = true;
-	waiter->has_pieces = false;
-	waiter->switches = 0;
-	waiter->since = wait->since ? MAX(wait->since, waits->start_ns) : waiter->counted_until;
-	waiter->counted_until = MAX(waiter->counted_until, waiter->since);
+	start_wait(waits, waiter, wait->since);
 	return NULL;
 }
 
@@ -167,7 +186,7 @@ struct error *open_waits_abandon(OpenWaits *waits, uint32_t tid, uint64_t time)
 struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time)
 {
 	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next)
-		TRY(close_wait(waits, at->data, time, NULL));
+		TRY(close_wait(waits, at->data, is_known(at->data) ? time : 0, NULL));
 	return NULL;
 }
 
@@ -186,6 +205,88 @@ struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, 
 			     : NULL;
 }
 
+void open_waits_presume(OpenWaits *waits, const struct sample *where)
+{
+	struct waiter *waiter = get_waiter(waits, where->tid);
+	if (waiter->open)
+		return;
+	start_wait(waits, waiter, 0);
+	update_wait(waiter, &(struct wait){ where });
+	waiter->presumed = true;
+}
+
+struct error *open_waits_doubt(OpenWaits *waits, uint64_t begin, uint64_t end)
+{
+	waits->in_doubt = true;
+	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next) {
+		struct waiter *waiter = at->data;
+		if (!waiter->open)
+			continue;
+		TRY(close_wait(waits, waiter, waiter->presumed ? 0 : begin, NULL));
+		start_wait(waits, waiter, end);
+		waiter->state = WAIT_UNSTATED;
+		waiter->presumed = true;
+	}
+	return NULL;
+}
+
+bool open_waits_in_doubt(const OpenWaits *waits)
+{
+	return waits->in_doubt;
+}
+
+void open_waits_end_doubt(OpenWaits *waits)
+{
+	waits->in_doubt = false;
+}
+
+void open_waits_sight(OpenWaits *waits, const struct sample *where, uint64_t switches)
+{
+	struct waiter *waiter = get_waiter(waits, where->tid);
+	if (is_known(waiter) || waiter->thread.exited)
+		return;
+	if (!waiter->open)
+		start_wait(waits, waiter, where->time);
+	waiter->presumed = false;
+	update_wait(waiter, &(struct wait){ where, .switches = switches });
+	set_stack(waiter, where);
+}
+
+bool open_waits_knows(const OpenWaits *waits, uint32_t tid)
+{
+	const struct waiter *waiter = thread_states_find(waits->waiters, tid);
+	return waiter && is_known(waiter);
+}
+
+void open_waits_list_others(const OpenWaits *waits, GHashTable *pids, GArray *tids)
+{
+	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next) {
+		const struct waiter *waiter = at->data;
+		if (waiter->open && !g_hash_table_contains(pids, GUINT_TO_POINTER(waiter->pid)))
+			g_array_append_val(tids, waiter->thread.tid);
+	}
+}
+
+void open_waits_expect_heir(OpenWaits *waits)
+{
+	waits->has_heir = true;
+}
+
+void open_waits_inherit(OpenWaits *waits, const OpenWaits *finished)
+{
+	for (const GList *at = thread_states_living(finished->waiters); at; at = at->next) {
+		const struct waiter *old = at->data;
+		if (!is_known(old))
+			continue;
+		struct waiter *waiter = get_waiter(waits, old->thread.tid), fresh = *waiter;
+		*waiter = *old;
+		waiter->thread = fresh.thread;
+		waiter->counted_until = MAX(old->counted_until, fresh.counted_until);
+		waiter->callchain = fresh.callchain;
+		put_span(waiter->callchain, span_of_array(old->callchain));
+	}
+}
+
 static struct error *open_waits_take(struct stage *stage, const struct item *item)
 {
 	OpenWaits *waits = (OpenWaits *)stage;
@@ -199,13 +300,28 @@ static struct error *open_waits_take(struct stage *stage, const struct item *ite
 	return stage_pass(stage, item);
 }
 
+/* False if the stack may yet come: with the wait's end, or at a later cut. */
+static bool complete_stack(OpenWaits *waits, struct waiter *waiter, uint64_t time)
+{
+	if (waiter->callchain->len || waiter->stack_was_read || !waiter->switches ||
+	    !waits->hooks.read_stack)
+		return true;
+	struct sample sample = sample_of(waits, waiter, time);
+	waiter->stack_was_read =
+		waits->hooks.read_stack(waits->hooks.context, waiter->switches, &sample);
+	if (waiter->stack_was_read)
+		set_stack(waiter, &sample);
+	return waiter->stack_was_read;
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): other stages lower the time. */
 static struct error *open_waits_advance(struct stage *stage, uint64_t *time)
 {
 	OpenWaits *waits = (OpenWaits *)stage;
 	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next) {
 		struct waiter *waiter = at->data;
-		if (waiter->open && *time > waiter->counted_until)
+		if (is_known(waiter) && *time > waiter->counted_until &&
+		    complete_stack(waits, waiter, *time))
 			TRY(pass_piece(waits, waiter, *time, MISC_WAIT_GOES_ON, NULL));
 	}
 	return NULL;
@@ -213,7 +329,18 @@ static struct error *open_waits_advance(struct stage *stage, uint64_t *time)
 
 static struct error *open_waits_finish(struct stage *stage, uint64_t time)
 {
-	return open_waits_abandon_all((OpenWaits *)stage, time);
+	OpenWaits *waits = (OpenWaits *)stage;
+	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next) {
+		struct waiter *waiter = at->data;
+		if (!is_known(waiter))
+			continue;
+		complete_stack(waits, waiter, time);
+		if (!waits->has_heir)
+			TRY(close_wait(waits, waiter, time, NULL));
+		else if (time > waiter->counted_until)
+			TRY(pass_piece(waits, waiter, time, MISC_WAIT_GOES_ON, NULL));
+	}
+	return NULL;
 }
 
 static void open_waits_free(struct stage *stage)
@@ -233,9 +360,15 @@ OpenWaits *open_waits_new(const struct stage_setup *setup)
 			   open_waits_free },
 		.event = normal_form_live_offcpu(setup->form),
 		.start_ns = setup->options->stream->origin.perf_ns,
+		.hooks = setup->options->hooks,
 		.waiters = thread_states_new(sizeof(struct waiter), waiter_clear),
 	};
 	return waits;
+}
+
+const struct event *open_waits_event(const OpenWaits *waits)
+{
+	return waits->event;
 }
 
 struct stage *open_waits_stage(OpenWaits *waits)

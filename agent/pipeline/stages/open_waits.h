@@ -22,7 +22,7 @@ struct wait {
 	uint64_t since; /* 0 if it began before the source was watching */
 	/*
 	 * Optional. The thread's nvcsw + nivcsw while it waits. With it, a missing stack is read
-	 * from outside at the next cut, if the thread has not run by then.
+	 * from outside at the next cut, if the thread has not run by then. Pieces wait for it.
 	 */
 	uint64_t switches;
 };
@@ -30,6 +30,11 @@ struct wait {
 /* NULL unless the stream is live and has offcpu-time. Sources find it in their stage_setup. */
 OpenWaits *open_waits_new(const struct stage_setup *setup);
 struct stage *open_waits_stage(OpenWaits *waits);
+const struct event *open_waits_event(const OpenWaits *waits);
+
+/* Another stream will inherit the open waits, so their last pieces here say that they go on. */
+void open_waits_expect_heir(OpenWaits *waits);
+void open_waits_inherit(OpenWaits *waits, const OpenWaits *finished);
 
 /*
  * The thread is in this wait, as of the last item or the cut that is being made. If the wait is
@@ -42,9 +47,6 @@ struct error *open_waits_begin(OpenWaits *waits, const struct wait *wait);
  * The wait ended at time. It need not have been begun. If it has no stack, it takes that of the
  * thread's open wait, or of the wait that ended just as it began. Of waker, which may be NULL, only
  * the three waker fields are read.
- *
- * The agent itself begins the waits of threads that sleep through the start of the stream. A source
- * must therefore end the first sleep of a thread that it did not see fall asleep, with since 0.
  */
 struct error *open_waits_end(OpenWaits *waits, const struct wait *wait, uint64_t time,
 			     const struct wait_details *waker);
@@ -58,3 +60,28 @@ struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time);
 /* Passes on count short waits, total_ns in all, that lie between wait->since and time. */
 struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, uint64_t time,
 				     uint64_t total_ns, uint64_t count);
+
+/*
+ * The rest is for a source that sees only context switches, and so cannot know of a thread that
+ * makes none. A *presumed* wait has no pieces, and counts only once the thread is seen to be in it:
+ * by a sighting from outside, or by open_waits_abandon() with a time.
+ */
+
+/* The thread may have been waiting since the stream's start. Only where's thread is read. */
+void open_waits_presume(OpenWaits *waits, const struct sample *where);
+
+/* Any thread may have run between begin and end. Open waits end, and are presumed from then on. */
+struct error *open_waits_doubt(OpenWaits *waits, uint64_t begin, uint64_t end);
+
+/* Whether that has happened since open_waits_end_doubt(). */
+bool open_waits_in_doubt(const OpenWaits *waits);
+void open_waits_end_doubt(OpenWaits *waits);
+
+/* The thread was off its CPU at where->time, and all earlier items have passed. */
+void open_waits_sight(OpenWaits *waits, const struct sample *where, uint64_t switches);
+
+/* Whether the thread has an open wait that is more than presumed. */
+bool open_waits_knows(const OpenWaits *waits, uint32_t tid);
+
+/* Appends the waiting threads, as pid_t, whose process is not in a set of pids. */
+void open_waits_list_others(const OpenWaits *waits, GHashTable *pids, GArray *tids);

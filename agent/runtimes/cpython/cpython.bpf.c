@@ -213,4 +213,5 @@ static __always_inline bool runtime_next(struct walk *walk, const void *untyped)
 }
 
 #define RUNTIME_LISTS_FRAMES
+#define OUTSIDE_NAME cpython_walk_outside
 #include "agent/bpf/program.bpf.h"

@@ -61,11 +61,14 @@ static int locate(void *instance, struct memory *memory, void *code,
 	return cpython_code_locate(code, frame->position, places);
 }
 
+outside_program cpython_walk_outside;
+
 const struct runtime cpython_runtime = {
 	.name = "CPython",
 	.language = LANGUAGE_PYTHON,
 	.marker = CPYTHON_EVAL_SYMBOL,
 	.program = { program, sizeof(program) },
+	.walk_outside = cpython_walk_outside,
 	.inspect = inspect,
 	.free_build = g_free,
 	.attach = attach,

@@ -7,4 +7,4 @@ agent_sources += files(
   'layout.c',
   'line_table.c',
 )
-bpf_programs += files('cpython.bpf.c')
+runtime_programs += files('cpython.bpf.c')

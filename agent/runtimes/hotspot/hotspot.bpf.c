@@ -62,4 +62,5 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *unt
 	return step_generated(walk, config);
 }
 
+#define OUTSIDE_NAME hotspot_walk_outside
 #include "agent/bpf/program.bpf.h"

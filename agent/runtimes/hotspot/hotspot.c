@@ -155,11 +155,14 @@ static int locate(void *instance, struct memory *memory, void *untyped,
 	return 1;
 }
 
+outside_program hotspot_walk_outside;
+
 const struct runtime hotspot_runtime = {
 	.name = "HotSpot",
 	.language = LANGUAGE_JAVA,
 	.marker = "gHotSpotVMStructs",
 	.program = { program, sizeof(program) },
+	.walk_outside = hotspot_walk_outside,
 	.unwinds = true,
 	.generates_all_code = true,
 	.inspect = inspect,

@@ -5,4 +5,4 @@ agent_sources += files(
   'names.c',
   'php.c',
 )
-bpf_programs += files('php.bpf.c')
+runtime_programs += files('php.bpf.c')

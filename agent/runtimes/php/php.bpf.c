@@ -461,4 +461,5 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *dat
 	return STEP_NATIVE;
 }
 
+#define OUTSIDE_NAME php_walk_outside
 #include "agent/bpf/program.bpf.h"

@@ -79,11 +79,14 @@ static int locate(void *data, struct memory *memory, void *code, const struct ma
 	return php_names_locate(code, memory, frame, instance->scratch, places) ? 1 : -1;
 }
 
+outside_program php_walk_outside;
+
 const struct runtime php_runtime = {
 	.name = "PHP",
 	.language = LANGUAGE_PHP,
 	.marker = "zend_execute_ex",
 	.program = { program, sizeof(program) },
+	.walk_outside = php_walk_outside,
 	.inspect = inspect,
 	.free_build = g_free,
 	.attach = attach,

@@ -9,4 +9,4 @@ agent_sources += files(
   'ruby.c',
   'thread_slots.c',
 )
-bpf_programs += files('ruby.bpf.c')
+runtime_programs += files('ruby.bpf.c')

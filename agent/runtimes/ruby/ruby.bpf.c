@@ -149,4 +149,5 @@ static __always_inline bool runtime_next(struct walk *walk, const void *config)
 
 #define RUNTIME_LISTS_FRAMES
 #define RUNTIME_UNWINDS
+#define OUTSIDE_NAME ruby_walk_outside
 #include "agent/bpf/program.bpf.h"

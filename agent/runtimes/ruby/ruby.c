@@ -83,11 +83,14 @@ static int ruby_locate(void *instance, struct memory *memory, void *code,
 	return 1;
 }
 
+outside_program ruby_walk_outside;
+
 const struct runtime ruby_runtime = {
 	.name = "Ruby",
 	.language = LANGUAGE_RUBY,
 	.marker = "ruby_version",
 	.program = { bpf_object, sizeof(bpf_object) },
+	.walk_outside = ruby_walk_outside,
 	.unwinds = true,
 	.inspect = ruby_inspect,
 	.free_build = g_free,

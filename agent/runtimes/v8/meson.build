@@ -12,4 +12,4 @@ agent_sources += files(
   'translation.c',
   'v8.c',
 )
-bpf_programs += files('v8.bpf.c')
+runtime_programs += files('v8.bpf.c')

@@ -267,4 +267,5 @@ static __always_inline enum step runtime_step(struct walk *walk, const void *con
 	return needs_scan ? step_by_scan(walk, config, code) : step_over_frame(walk, config, code);
 }
 
+#define OUTSIDE_NAME v8_walk_outside
 #include "agent/bpf/program.bpf.h"

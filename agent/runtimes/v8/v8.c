@@ -63,11 +63,14 @@ static int locate(void *instance G_GNUC_UNUSED, struct memory *memory G_GNUC_UNU
 	return v8_code_names_locate(code, frame->position, places);
 }
 
+outside_program v8_walk_outside;
+
 const struct runtime v8_runtime = {
 	.name = "V8",
 	.language = LANGUAGE_JAVASCRIPT,
 	.marker = "v8dbg_off_fp_function",
 	.program = { program, sizeof(program) },
+	.walk_outside = v8_walk_outside,
 	.unwinds = true,
 	.inspect = inspect,
 	.free_build = g_free,
