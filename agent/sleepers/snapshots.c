@@ -31,7 +31,7 @@ static bool iterate(const Snapshots *snapshots, uint32_t tid, struct snapshot *o
 
 static bool load(Snapshots *snapshots)
 {
-	bpf_log_start();
+	set_libbpf_log();
 	snapshots->object = bpf_object__open_mem(program, sizeof(program), NULL);
 	if (!snapshots->object || bpf_object__load(snapshots->object) != 0)
 		return false;

@@ -159,10 +159,15 @@ static int print_log(enum libbpf_print_level level, const char *format, va_list 
 	return level == LIBBPF_DEBUG ? 0 : vfprintf(stderr, format, arguments);
 }
 
+void set_libbpf_log(void)
+{
+	libbpf_set_print(g_getenv("PERFLEET_BPF_LOG") ? print_log : NULL);
+}
+
 struct error *walk_programs_load(int marks_fd, WalkPrograms **programs)
 {
 	WalkPrograms *made = g_new0(WalkPrograms, 1);
-	libbpf_set_print(g_getenv("PERFLEET_BPF_LOG") ? print_log : NULL);
+	set_libbpf_log();
 	if (!start(made, marks_fd)) {
 		struct error *err = error_errno(errno, "loading the BPF programs");
 		walk_programs_free(made);

@@ -26,6 +26,9 @@ struct walk_maps {
 
 typedef struct walk_programs WalkPrograms;
 
+/* Silences libbpf, unless PERFLEET_BPF_LOG is set. */
+void set_libbpf_log(void);
+
 /* marks_fd is the task filter's map, or -1. */
 struct error *walk_programs_load(int marks_fd, WalkPrograms **programs);
 void walk_programs_free(WalkPrograms *programs);

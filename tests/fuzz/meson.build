@@ -21,6 +21,7 @@ fuzz_targets = {
   's3_answer': collector_dep,
   'segment': collector_dep,
   'selector': collector_dep,
+  'sleeper': agent_dep,
   'source_symbol': collector_dep,
   'terminal': client_dep,
   'tokens': collector_dep,

@@ -44,6 +44,7 @@ unit_tests = {
   'spool': agent_dep,
   'machine': pipeline_rig,
   'mappings': pipeline_rig,
+  'open_waits': pipeline_rig,
   'open_binaries': agent_dep,
   'perf_records': pipeline_rig,
   'pipeline_cutter': pipeline_rig,

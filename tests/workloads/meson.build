@@ -16,6 +16,7 @@ workloads = [
   'sleeper',
   'split',
   'stall',
+  'stuck',
   'syscalls',
   'thread_exec',
   'throwaway',
