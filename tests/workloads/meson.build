@@ -8,6 +8,7 @@ workloads = [
   'call_tree',
   'churn',
   'crowd',
+  'filtered_calls',
   'forked_calls',
   'jit',
   'late',
