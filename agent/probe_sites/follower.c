@@ -257,9 +257,9 @@ struct error *probe_follower_add(ProbeFollower *follower, const ProbeName *name,
 	return NULL;
 }
 
-static void stop(FollowedProbe *probe)
+static void stop(ProbeFollower *follower, FollowedProbe *probe)
 {
-	g_ptr_array_remove(probe->follower->probes, probe);
+	g_ptr_array_remove(follower->probes, probe);
 	probe->follower = NULL;
 	g_clear_pointer(&probe->files, attached_files_free);
 	g_clear_pointer(&probe->roots, g_ptr_array_unref);
@@ -268,7 +268,7 @@ static void stop(FollowedProbe *probe)
 void probe_follower_stop(ProbeFollower *follower)
 {
 	while (follower->probes->len)
-		stop(follower->probes->pdata[0]);
+		stop(follower, follower->probes->pdata[0]);
 }
 
 void followed_probe_free(FollowedProbe *probe)
@@ -276,7 +276,7 @@ void followed_probe_free(FollowedProbe *probe)
 	if (!probe)
 		return;
 	if (probe->follower)
-		stop(probe);
+		stop(probe->follower, probe);
 	g_clear_pointer(&probe->refusals, g_ptr_array_unref);
 	g_free(probe->wanted);
 	probe_name_free(probe->name);
