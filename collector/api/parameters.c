@@ -67,6 +67,18 @@ static struct error *read_periods(const Request *request, struct selection *sele
 	return NULL;
 }
 
+static struct error *read_wait_options(const Request *request, struct selection *selection)
+{
+	bool takes_idle = true;
+
+	TRY(parameters_read_flag(request, "idle", true, &takes_idle));
+	TRY(parameters_read_flag(request, "leaf", false, &selection->self_at_leaf));
+	/* For another event it would only make the query read stacks. */
+	selection->hides_idle =
+		!takes_idle && (!selection->event || event_has_waits(selection->event));
+	return NULL;
+}
+
 /* Which of a request's parameters hold the selection. */
 struct parameter_names {
 	const char *from, *to, *host, *match, *event;
@@ -90,6 +102,7 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 				 request_parameter(request, names.to));
 
 	TRY(read_periods(request, parsed));
+	TRY(read_wait_options(request, parsed));
 
 	g_autoptr(GPtrArray) hosts = request_parameters(request, names.host);
 	for (unsigned i = 0; i < hosts->len; i++)

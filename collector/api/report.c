@@ -75,6 +75,17 @@ static json_t *head_json(const struct report *report)
 	return head;
 }
 
+static void hint_at_idle_waits(GString *text, const struct query *query)
+{
+	struct event_totals total = query_total(query);
+
+	if (total.idle_waits_period > total.taken.period / 2)
+		g_string_append_printf(text,
+				       "# Idle: %.1f%% of this is threads that wait for work; "
+				       "--no-idle, or idle=0 in the API, leaves that out\n",
+				       percent(total.idle_waits_period, total.taken.period));
+}
+
 /* Takes report. */
 static void reply(Request *request, struct report *report, enum table_format format)
 {
@@ -96,6 +107,7 @@ static void reply(Request *request, struct report *report, enum table_format for
 		g_autoptr(GString) head = g_string_new(NULL);
 
 		summary_append(head, report->query);
+		hint_at_idle_waits(head, report->query);
 		table_reply_text(request, &table, head->str, "Overhead  Children       Samples",
 				 "........  ........  ............");
 	} else {

@@ -7,7 +7,7 @@
 #include "shared/protocol.h"
 
 #define API API_PREFIX
-#define SELECTION "host... match... event from to focus min_period max_period "
+#define SELECTION "host... match... event from to focus idle min_period max_period "
 #define BASE "base_host... base_match... base_event base_from base_to "
 
 /* clang-format off */
@@ -36,17 +36,17 @@ static const struct route routes[] = {
 	{ "POST", API "compact", route_compact, ROUTE_QUERY },
 	{ "GET", API "hosts", route_hosts, ROUTE_QUERY, SELECTION },
 	{ "GET", API "stats", route_stats, ROUTE_QUERY, SELECTION "names" },
-	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format inline interpreter weight" },
-	{ "GET", API "diff", route_diff, ROUTE_QUERY, SELECTION BASE "by limit format inline interpreter weight" },
+	{ "GET", API "report", route_report, ROUTE_QUERY, SELECTION "by limit format inline interpreter leaf weight" },
+	{ "GET", API "diff", route_diff, ROUTE_QUERY, SELECTION BASE "by limit format inline interpreter leaf weight" },
 	{ "GET", API "labels", route_label_names, ROUTE_QUERY, SELECTION },
 	{ "GET", API "labels/*/values", route_label_values, ROUTE_QUERY, SELECTION "limit" },
 	{ "GET", API "timeline", route_timeline, ROUTE_QUERY, SELECTION "step weight" },
 	{ "GET", API "timeline/hosts", route_host_timelines, ROUTE_QUERY, SELECTION "step weight" },
 	{ "GET", API "span", route_span, ROUTE_QUERY, SELECTION },
-	{ "GET", API "tree", route_tree, ROUTE_QUERY, SELECTION "by direction root root_dso limit depth inline interpreter weight" },
+	{ "GET", API "tree", route_tree, ROUTE_QUERY, SELECTION "by direction root root_dso limit depth inline interpreter leaf weight" },
 	{ "GET", API "export/folded", route_folded, ROUTE_QUERY, SELECTION "weight inline interpreter" },
 	{ "GET", API "export/pprof", route_pprof, ROUTE_QUERY, SELECTION "by inline interpreter weight" },
-	{ "GET", API "export/flamegraph.svg", route_flame_graph, ROUTE_QUERY, SELECTION "inline interpreter weight" },
+	{ "GET", API "export/flamegraph.svg", route_flame_graph, ROUTE_QUERY, SELECTION "inline interpreter leaf weight" },
 	{ "GET", API "export/firefox.json", route_firefox, ROUTE_QUERY, SELECTION "inline interpreter weight" },
 	{ "GET", API "export/perf.data", route_perf_data, ROUTE_QUERY, SELECTION "tag mode stacks cgroups" },
 	{ "GET", API "export/symbols.tar", route_symbols_tar, ROUTE_QUERY, SELECTION "tag mode stacks cgroups dwarf" },

@@ -228,7 +228,8 @@ struct error *export_flame_graph(struct query *query, struct export_result *resu
 
 	graph->text = g_string_new(NULL);
 	graph->scratch = g_string_new(NULL);
-	TRY(call_tree_make(query, keys, LOCATION_DSO | LOCATION_SYMBOL, &graph->tree));
+	TRY(call_tree_make(query, keys, LOCATION_DSO | LOCATION_SYMBOL, STACKS_TRIMMED,
+			   &graph->tree));
 	graph->all = query_total(query).taken;
 	sum_totals(graph);
 	add_head(graph);

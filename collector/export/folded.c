@@ -145,7 +145,7 @@ struct error *export_folded(struct query *query, enum folded_weight weight,
 	static const char *const keys[] = { "comm", NULL };
 	struct call_tree *tree = NULL;
 
-	TRY(call_tree_make(query, keys, LOCATION_SYMBOL, &tree));
+	TRY(call_tree_make(query, keys, LOCATION_SYMBOL, STACKS_WHOLE, &tree));
 	/* Periods of 0 are equal too. */
 	if (weight == FOLDED_SCALED && query_total(query).taken.period == 0)
 		weight = FOLDED_SAMPLES;

@@ -340,7 +340,7 @@ struct error *export_pprof(struct query *taken, const char *by, struct export_re
 	TRY(report_read_group_keys(query, by, &pprof->keys));
 	TRY(call_tree_make(g_steal_pointer(&query), (const char *const *)pprof->keys,
 			   LOCATION_DSO | LOCATION_SYMBOL | LOCATION_LINE | LOCATION_FUNCTION,
-			   &pprof->tree));
+			   STACKS_WHOLE, &pprof->tree));
 	TRY(budget_charge(pprof->tree->query->plan->budget,
 			  (int64_t)symbolizer_count(pprof->tree->query->symbolizer) *
 				  LOCATION_MEMORY));

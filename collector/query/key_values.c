@@ -179,6 +179,11 @@ static char *pod_of(const struct task_fields *task)
 	return found;
 }
 
+static char *wait_of(const struct task_fields *task)
+{
+	return g_strdup(wait_reason_name(task->wait));
+}
+
 /* How each KEY_OF_TASK key gets its value. */
 static const struct {
 	unsigned fields;
@@ -198,6 +203,7 @@ static const struct {
 	[SAMPLE_KEY_UNIT] = { TASK_FIELD_CGROUP, unit_of, is_unit,
 			      "a unit has its kind in its name, as in nginx.service" },
 	[SAMPLE_KEY_POD] = { TASK_FIELD_CGROUP, pod_of, is_pod_uid, "a pod is its uid" },
+	[SAMPLE_KEY_WAIT] = { TASK_FIELD_WAIT, wait_of },
 	[SAMPLE_KEY_WAKER] = { TASK_FIELD_WAKER, waker_of, is_comm,
 			       "the kernel cuts a command's name at 15 bytes" },
 };

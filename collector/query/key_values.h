@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "collector/query/wait_reasons.h"
 #include "shared/json.h"
 #include "shared/sample_keys.h"
 
@@ -32,6 +33,7 @@ struct task_fields {
 	const char *comm, *cgroup;
 	json_t *labels;    /* of its stream */
 	const char *waker; /* of the sample, if it is a wait; or NULL */
+	enum wait_reason wait;
 };
 
 enum {
@@ -41,6 +43,7 @@ enum {
 	TASK_FIELD_COMM = 1 << 3,
 	TASK_FIELD_CGROUP = 1 << 4,
 	TASK_FIELD_WAKER = 1 << 5,
+	TASK_FIELD_WAIT = 1 << 6,
 };
 
 /* The TASK_FIELD bits that key_value_of_task() reads for a KEY_OF_TASK key. */

@@ -26,3 +26,4 @@ collector_libraries += [dependency('libpcre2-8'), cc.find_library('m')]
 
 subdir('exec')
 subdir('results')
+subdir('wait_names')

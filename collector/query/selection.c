@@ -210,7 +210,7 @@ bool selection_filters_samples(const struct selection *selection)
 		if (selection_matcher_at(selection, i)->key != SAMPLE_KEY_NONE ||
 		    selection_matcher_at(selection, i)->of_field)
 			return true;
-	return selection->focus || selection_bounds_periods(selection);
+	return selection->hides_idle || selection->focus || selection_bounds_periods(selection);
 }
 
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value)

@@ -49,7 +49,9 @@ typedef struct selection {
 	Pattern *focus;         /* or NULL */
 	bool inlines;           /* inline=1 shows inlined functions as frames; it selects nothing */
 	bool hides_interpreter; /* interpreter=0, which selects nothing either */
-	char *weight; /* the key field_NAME whose values count in place of periods, or NULL */
+	char *weight;      /* the key field_NAME whose values count in place of periods, or NULL */
+	bool hides_idle;   /* idle=0 leaves out waits for work */
+	bool self_at_leaf; /* leaf=1 takes the stacks of waits as any others */
 	DeferredError *deferred_error; /* set when a regular expression exceeds its limits */
 } Selection;
 
@@ -77,9 +79,15 @@ bool selection_takes_stream(const struct selection *selection, const struct stre
 /* Whether any matcher asks about key. */
 bool selection_uses(const struct selection *selection, enum sample_key key);
 
+/* Whether it asks what the stacks of waits mean. */
+static inline bool selection_reads_waits(const struct selection *selection)
+{
+	return selection->hides_idle || selection_uses(selection, SAMPLE_KEY_WAIT);
+}
+
 static inline bool selection_filters_stacks(const struct selection *selection)
 {
-	return selection->focus || selection->matches_language;
+	return selection->focus || selection->matches_language || selection_reads_waits(selection);
 }
 
 static inline bool selection_bounds_periods(const struct selection *selection)

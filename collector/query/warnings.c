@@ -614,6 +614,8 @@ static void warn_of_no_match(const struct selection *selection, const struct sca
 		return;
 	if (wants_long_comm(selection))
 		advice = "the kernel cuts a command's name at 15 bytes";
+	else if (selection->hides_idle && !selection->focus && !selection->matchers->len)
+		advice = "they are all idle waits, which idle=0 leaves out";
 	else if (selection->focus)
 		advice = "focus is a regular expression, in which spaces and letter case count";
 	g_ptr_array_add(warnings, g_strdup_printf("the filters take none of the %" PRIu64

@@ -283,7 +283,8 @@ static void check_call_tree(const struct model *model, bool with_index)
 		g_hash_table_insert(periods, (char *)sample->stack,
 				    GSIZE_TO_POINTER(period + sample->period));
 	}
-	assert_ok(call_tree_make(ask(model, with_index), NULL, LOCATION_SYMBOL, &tree));
+	assert_ok(
+		call_tree_make(ask(model, with_index), NULL, LOCATION_SYMBOL, STACKS_WHOLE, &tree));
 	for (unsigned i = 1; i < tree->nodes->len; i++) {
 		const struct tree_node *node = &g_array_index(tree->nodes, struct tree_node, i);
 

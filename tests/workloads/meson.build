@@ -21,6 +21,7 @@ workloads = [
   'syscalls',
   'thread_exec',
   'throwaway',
+  'wait_kinds',
 ]
 
 foreach name : workloads

@@ -111,9 +111,12 @@ static struct error *find_group(const struct filter *filter, const struct filter
 				uint32_t *group_id)
 {
 	const struct task *task = &task_key->task;
-	struct task_fields fields = { task->pid, task->tid, task_key->traits.cpu,
+	struct task_fields fields = { task->pid,
+				      task->tid,
+				      task_key->traits.cpu,
 				      .labels = input->stream->labels,
-				      .waker = task_key->traits.waker };
+				      .waker = task_key->traits.waker,
+				      .wait = task_key->traits.wait };
 	struct group_values values = { 0 };
 	bool taken = !reader || takes_fields(filter, reader, &values);
 
@@ -215,6 +218,7 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 	g_auto(GroupCache) cache = group_cache_new();
 	g_autofree struct task_group *of_task =
 		g_new0(struct task_group, interner_count(&block->tasks));
+	bool reads_waits = filter_reads_waits(filter, input->stream);
 
 	if (filter->field_key_count)
 		cache.fields = field_reader_new(filter->field_keys, filter->field_key_count,
@@ -240,6 +244,11 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		}
 
 		struct sample_traits traits = read_traits(filter, input, cache.fields, counter, i);
+		struct wait_meaning wait = { REASON_NONE };
+		if (reads_waits && (int)counter->event == input->stream->waits_event)
+			TRY(wait_stack_classify(input->names, sample->stack,
+						misc_wait_state(counter->misc), &wait));
+		traits.wait = wait.reason;
 		if (G_UNLIKELY(!latest->known ||
 			       memcmp(&latest->traits, &traits, sizeof(traits)) != 0)) {
 			*latest = (struct task_group){ true, .traits = traits };
@@ -247,7 +256,8 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 					interner_at(&block->tasks, struct task, sample->task),
 					&traits, &latest->group_id));
 		}
-		group_ids[i] = input->selected && !input->selected[sample->stack]
+		group_ids[i] = (input->selected && !input->selected[sample->stack]) ||
+					       (wait.idle && filter->selection->hides_idle)
 				       ? GROUP_UNMATCHED
 				       : latest->group_id;
 	}

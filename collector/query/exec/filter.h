@@ -7,6 +7,7 @@
 
 #include "collector/query/exec/field_reader.h"
 #include "collector/query/exec/groups.h"
+#include "collector/query/exec/wait_stacks.h"
 #include "collector/query/exec/waits.h"
 
 /* The sample is of another event or time, or an overlapping stream counts in its place. */
@@ -50,6 +51,13 @@ static inline bool filter_takes_waits(const struct filter *filter, const struct 
 	return stream->waits_event >= 0 && filter_takes_event(filter, stream, stream->waits_event);
 }
 
+/* Whether it asks what the stacks of this stream's waits mean. */
+static inline bool filter_reads_waits(const struct filter *filter, const struct plan_stream *stream)
+{
+	return (filter->fields & TASK_FIELD_WAIT || filter->selection->hides_idle) &&
+	       filter_takes_waits(filter, stream);
+}
+
 /* Where the samples come from. The dictionary may be NULL unless filter_needs_strings(). */
 struct filter_input {
 	const struct plan_stream *stream;
@@ -57,6 +65,7 @@ struct filter_input {
 	const bool *selected; /* see frame_names_selected() */
 	const TimeSet *times; /* in which the samples count */
 	Symbols *symbols;
+	FrameNames *names; /* may be NULL unless filter_reads_waits() */
 	/* Of the block being read, as in struct cut_block. */
 	const struct sample_extras *extras;
 	const struct wait *waits;
@@ -79,6 +88,7 @@ struct sample_traits {
 	uint32_t cpu;
 	uint32_t field_values; /* from field_reader_enter() */
 	char waker[WAKER_NAME_SIZE];
+	uint64_t wait; /* enum wait_reason */
 };
 
 /* Applies the selector to such samples of a task. Gives its group's id, or GROUP_UNMATCHED. */

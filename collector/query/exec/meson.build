@@ -19,5 +19,6 @@ collector_sources += files(
   'stack_index.c',
   'symbolizer.c',
   'totals.c',
+  'wait_stacks.c',
   'waits.c',
 )

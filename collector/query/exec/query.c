@@ -63,7 +63,14 @@ void query_free(struct query *query)
 
 static bool reads_stacks(const struct query *query, const struct query_options *options)
 {
-	return options->consumer || options->blocks || selection_filters_stacks(query->selection);
+	bool by_wait =
+		query->shared_groups
+			? groups_use(query->shared_groups, SAMPLE_KEY_WAIT)
+			: options->keys &&
+				  g_strv_contains(options->keys, sample_keys[SAMPLE_KEY_WAIT].name);
+
+	return options->consumer || options->blocks || by_wait ||
+	       selection_filters_stacks(query->selection);
 }
 
 static struct error *plan_again(struct query *query, struct plan_needs needs)

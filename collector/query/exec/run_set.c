@@ -274,7 +274,7 @@ struct filter_input run_set_filter_input(const struct run_set *set,
 	return (struct filter_input){ stream, set->dictionary,
 				      set->names ? frame_names_selected(set->names, stream->labels)
 						 : NULL,
-				      stream->times };
+				      stream->times, .names = set->names };
 }
 
 struct block_bounds run_set_bounds(const struct run_set *set, const struct plan_stream *stream)

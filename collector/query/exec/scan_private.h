@@ -45,7 +45,12 @@ static inline struct event_totals *worker_event_totals(struct worker *worker, ui
 static inline bool worker_needs_stacks(const struct worker *worker)
 {
 	return worker->aggregator || worker->options.blocks || worker->input.selected ||
-	       worker->idle_classifier;
+	       worker->idle_classifier || filter_reads_waits(worker->filter, worker->input.stream);
+}
+
+static inline bool worker_is_wait(const struct worker *worker, uint32_t event)
+{
+	return (int)event == worker->input.stream->waits_event;
 }
 
 static inline void worker_add_point(struct worker *worker, int64_t time, uint32_t group,
@@ -75,6 +80,10 @@ static inline bool worker_can_ignore_times(const struct worker *worker, int64_t 
 void worker_add_sidebands(struct worker *worker, const struct sideband_sum *sidebands);
 void worker_add_cut_stacks(struct worker *worker, struct event_totals *event, uint32_t comm,
 			   uint32_t code, uint64_t samples);
+
+/* Gives the aggregator a selected wait. */
+struct error *worker_add_wait(struct worker *worker, uint32_t group_id, enum wait_state state,
+			      struct stack_sum sum);
 
 /* rows may be NULL unless the worker needs stacks. All its samples count at time_ns. */
 struct error *worker_add_group(struct worker *worker, struct rollup_group group,

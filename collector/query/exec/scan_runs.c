@@ -82,6 +82,27 @@ static void add_stacks(struct worker *worker, const struct block *block, const u
 	}
 }
 
+/* For a stream with waits, whose stacks are summed apart from the others. */
+static struct error *add_stacks_singly(struct worker *worker, const struct block *block,
+				       const uint32_t *group_ids)
+{
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		const struct block_sample *sample = &block_samples(block)[i];
+		const struct block_counter *counter =
+			interner_at(&block->counters, struct block_counter, sample->counter);
+		struct stack_sum sum = { sample->stack, 1, sample->period };
+
+		if (!group_is_selected(group_ids[i]))
+			continue;
+		if (worker_is_wait(worker, counter->event))
+			TRY(worker_add_wait(worker, group_ids[i], misc_wait_state(counter->misc),
+					    sum));
+		else
+			*stack_aggregator_add(worker->aggregator, group_ids[i], 1) = sum;
+	}
+	return NULL;
+}
+
 static void square_periods(struct block_sample *samples, size_t count, double unit)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -129,7 +150,10 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 		worker_add_points(worker, block, group_ids);
 	if (!worker->aggregator)
 		return NULL;
-	add_stacks(worker, block, group_ids);
+	if (filter_takes_waits(worker->filter, worker->input.stream))
+		TRY(add_stacks_singly(worker, block, group_ids));
+	else
+		add_stacks(worker, block, group_ids);
 	return stack_aggregator_flush_if_full(worker->aggregator);
 }
 

@@ -76,11 +76,11 @@ static void keep_selected(const bool *selected, struct stack_sum *rows, struct r
 }
 
 static struct error *find_group_id(struct worker *worker, const struct rollup_group *group,
-				   uint32_t *group_id)
+				   enum wait_reason wait, uint32_t *group_id)
 {
 	return filter_task(worker->filter, &worker->input, &worker->groups,
 			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup },
-			   &(struct sample_traits){ 0 }, group_id);
+			   &(struct sample_traits){ .wait = wait }, group_id);
 }
 
 static struct sum idling_of(const struct worker *worker, const struct rollup_group *group,
@@ -92,17 +92,40 @@ static struct sum idling_of(const struct worker *worker, const struct rollup_gro
 					       : (struct sum){ 0 };
 }
 
-struct error *worker_add_group(struct worker *worker, struct rollup_group group,
-			       struct stack_sum *rows, int64_t time_ns)
+struct error *worker_add_wait(struct worker *worker, uint32_t group_id, enum wait_state state,
+			      struct stack_sum sum)
+{
+	struct wait_meaning meaning;
+
+	TRY(wait_stack_read(worker->input.names, sum.stack, state, &meaning));
+	if (meaning.idle)
+		worker_event_totals(worker, worker->input.stream->waits_event)->idle_waits_period +=
+			sum.period;
+	*stack_aggregator_add(stack_aggregator_for_waits(worker->aggregator), group_id, 1) = sum;
+	return NULL;
+}
+
+static struct error *add_rows(struct worker *worker, uint32_t group_id,
+			      const struct rollup_group *group, const struct stack_sum *rows)
+{
+	if (!worker_is_wait(worker, group->event)) {
+		memcpy(stack_aggregator_add(worker->aggregator, group_id, group->rows), rows,
+		       group->rows * sizeof(*rows));
+		return NULL;
+	}
+	for (uint32_t i = 0; i < group->rows; i++)
+		TRY(worker_add_wait(worker, group_id, group->wait_state, rows[i]));
+	return NULL;
+}
+
+/* All of the group's rows have this reason. */
+static struct error *add_part(struct worker *worker, struct rollup_group group,
+			      struct stack_sum *rows, enum wait_reason wait, int64_t time_ns)
 {
 	struct event_totals *event = worker_event_totals(worker, group.event);
 	uint32_t group_id = GROUP_UNMATCHED;
 
-	if (!filter_takes_event(worker->filter, worker->input.stream, group.event))
-		return NULL;
-	event->considered += group.samples;
-	event->considered_period += group.period;
-	TRY(find_group_id(worker, &group, &group_id));
+	TRY(find_group_id(worker, &group, wait, &group_id));
 	if (!group_is_selected(group_id))
 		return NULL;
 	if (worker->input.selected)
@@ -116,9 +139,57 @@ struct error *worker_add_group(struct worker *worker, struct rollup_group group,
 		worker_add_point(worker, time_ns, group_id,
 				 (struct sum){ group.samples, group.period },
 				 idling_of(worker, &group, rows));
-	if (worker->aggregator && rows && group.rows)
-		memcpy(stack_aggregator_add(worker->aggregator, group_id, group.rows), rows,
-		       group.rows * sizeof(*rows));
+	return worker->aggregator && rows && group.rows ? add_rows(worker, group_id, &group, rows)
+							: NULL;
+}
+
+/* Moves the rows that mean the same as the first to the front. part gets their count and sums. */
+static struct error *gather_alike(FrameNames *names, struct stack_sum *rows, uint32_t count,
+				  struct rollup_group *part, struct wait_meaning *first)
+{
+	part->samples = part->period = part->rows = 0;
+	TRY(wait_stack_classify(names, rows->stack, part->wait_state, first));
+	for (uint32_t i = 0; i < count; i++) {
+		struct stack_sum row = rows[i];
+		struct wait_meaning meaning;
+
+		TRY(wait_stack_classify(names, row.stack, part->wait_state, &meaning));
+		if (meaning.reason != first->reason || meaning.idle != first->idle)
+			continue;
+		part->samples += row.samples;
+		part->period += row.period;
+		rows[i] = rows[part->rows];
+		rows[part->rows++] = row;
+	}
+	return NULL;
+}
+
+static bool splits_by_wait(const struct worker *worker, const struct rollup_group *group)
+{
+	return worker_is_wait(worker, group->event) &&
+	       filter_reads_waits(worker->filter, worker->input.stream);
+}
+
+struct error *worker_add_group(struct worker *worker, struct rollup_group group,
+			       struct stack_sum *rows, int64_t time_ns)
+{
+	struct event_totals *event = worker_event_totals(worker, group.event);
+	struct rollup_group part = group;
+
+	if (!filter_takes_event(worker->filter, worker->input.stream, group.event))
+		return NULL;
+	event->considered += group.samples;
+	event->considered_period += group.period;
+	if (!splits_by_wait(worker, &group))
+		return add_part(worker, group, rows, REASON_NONE, time_ns);
+	for (uint32_t done = 0; rows && done < group.rows; done += part.rows) {
+		struct wait_meaning wait;
+
+		TRY(gather_alike(worker->input.names, rows + done, group.rows - done, &part,
+				 &wait));
+		if (!wait.idle || !worker->filter->selection->hides_idle)
+			TRY(add_part(worker, part, rows + done, wait.reason, time_ns));
+	}
 	return NULL;
 }
 
@@ -140,10 +211,12 @@ static struct error *read_rows_if_wanted(struct worker *worker, const struct run
 		const struct rollup_group *group =
 			&g_array_index(index->groups, struct rollup_group, i);
 		uint32_t group_id = GROUP_UNMATCHED;
+		bool splits = splits_by_wait(worker, group);
 
-		if (filter_takes_event(worker->filter, worker->input.stream, group->event))
-			TRY(find_group_id(worker, group, &group_id));
-		if (wants_rows(worker, group_id)) {
+		if (!splits &&
+		    filter_takes_event(worker->filter, worker->input.stream, group->event))
+			TRY(find_group_id(worker, group, REASON_NONE, &group_id));
+		if (splits || wants_rows(worker, group_id)) {
 			TRY(segment_read_rows(&worker->reader, index, &bounds, worker->rows));
 			*has_rows = true;
 		}

@@ -1,6 +1,7 @@
 #include "collector/query/exec/stack_aggregator.h"
 
 #include "collector/query/exec/stack_index.h"
+#include "collector/query/exec/wait_stacks.h"
 #include "collector/segment/radix_sort.h"
 
 #define NO_GROUP UINT32_MAX
@@ -24,6 +25,8 @@ struct trie_node {
 	uint32_t parent, first_child, next_sibling;
 	/* Once it is listed. A hidden frame has those of its caller. */
 	uint32_t child_depth, tree_node;
+	/* In a wait: the stack that gets self, and the tree node for that if this is the stack. */
+	uint32_t own_stack, own_node;
 };
 
 struct stack_aggregator {
@@ -48,6 +51,10 @@ struct stack_aggregator {
 	 */
 	uint32_t latest_group;
 	GArray *incoming;
+
+	/* A sample of the CPU may have the same stack as a wait, so waits are summed apart. */
+	StackAggregator *waits;
+	GArray *owners; /* for each of nodes; NULL unless this is the aggregator of waits */
 };
 
 StackAggregator *stack_aggregator_new(const struct tree_consumer *consumer, Budget *budget,
@@ -80,6 +87,8 @@ void stack_aggregator_free(StackAggregator *aggregator)
 	g_array_unref(aggregator->leaves);
 	g_array_unref(aggregator->trie);
 	g_array_unref(aggregator->nodes);
+	g_clear_pointer(&aggregator->owners, g_array_unref);
+	stack_aggregator_free(aggregator->waits);
 	g_free(aggregator->node_of_stack);
 	g_free(aggregator);
 }
@@ -92,6 +101,19 @@ void stack_aggregator_start(StackAggregator *aggregator, const struct dictionary
 	aggregator->merging_is_futile = false;
 	g_free(aggregator->node_of_stack);
 	aggregator->node_of_stack = g_new0(uint32_t, interner_count(&dictionary->stacks));
+	g_clear_pointer(&aggregator->waits, stack_aggregator_free);
+}
+
+StackAggregator *stack_aggregator_for_waits(StackAggregator *aggregator)
+{
+	if (aggregator->consumer.trims_waits && !aggregator->waits) {
+		aggregator->waits = stack_aggregator_new(&aggregator->consumer, aggregator->budget,
+							 aggregator->max_bytes / 2);
+		aggregator->waits->owners = g_array_new(false, false, sizeof(uint32_t));
+		stack_aggregator_start(aggregator->waits, aggregator->dictionary,
+				       aggregator->names);
+	}
+	return aggregator->waits ?: aggregator;
 }
 
 bool stack_aggregator_wants(const StackAggregator *aggregator, uint32_t group)
@@ -259,7 +281,8 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 	for (uint32_t number = trie_at(aggregator, 0)->first_child; number;) {
 		struct trie_node *node = trie_at(aggregator, number);
 
-		TRY(frame_names_lookup(aggregator->names, node->frame, hiding, &chain));
+		TRY((aggregator->owners ? frame_names_lookup_in_wait : frame_names_lookup)(
+			aggregator->names, node->frame, hiding, &chain));
 		if (chain.count > 1) {
 			g_array_set_size(nodes, nodes->len + chain.count - 1);
 			TRY(charge(aggregator, 0));
@@ -270,6 +293,8 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 				(struct tree_node){ chain.locations[i], node->child_depth++ };
 		node->tree_node =
 			chain.count ? listed - 1 : trie_at(aggregator, node->parent)->tree_node;
+		node->own_node = chain.count ? listed - chain.count + chain.own
+					     : trie_at(aggregator, node->parent)->own_node;
 		if (node->self.samples)
 			sum_add(&g_array_index(nodes, struct tree_node, node->tree_node).self,
 				node->self.samples, node->self.period);
@@ -283,6 +308,48 @@ static struct error *list_nodes(StackAggregator *aggregator, bool hiding)
 		number = node->next_sibling;
 	}
 	g_array_set_size(nodes, listed);
+	return NULL;
+}
+
+static void list_owners(StackAggregator *aggregator)
+{
+	GArray *owners = g_array_set_size(aggregator->owners, aggregator->nodes->len);
+
+	for (uint32_t number = 1; number < aggregator->trie->len; number++) {
+		const struct trie_node *leaf = trie_at(aggregator, number);
+		const struct trie_node *owner = leaf;
+
+		if (!leaf->self.samples)
+			continue;
+		while (owner->stack != leaf->own_stack)
+			owner = trie_at(aggregator, owner->parent);
+		/* It and all its callers may be hidden. */
+		g_array_index(owners, uint32_t, leaf->tree_node) =
+			owner->child_depth ? owner->own_node : leaf->tree_node;
+	}
+}
+
+static struct error *deliver_waits(StackAggregator *aggregator, uint32_t group)
+{
+	const struct tree_consumer *consumer = &aggregator->consumer;
+	const struct tree_node *nodes = &g_array_index(aggregator->nodes, struct tree_node, 0);
+	size_t count = aggregator->nodes->len;
+
+	list_owners(aggregator);
+
+	const uint32_t *owners = &g_array_index(aggregator->owners, uint32_t, 0);
+	if (consumer->take)
+		return consumer->take_waits(consumer->context, group, nodes, owners, count);
+	location_sums_add_tree(&aggregator->locations, consumer->total_kind, nodes, count);
+	for (size_t i = 0; i < count; i++) {
+		if (nodes[i].self.samples)
+			sum_move(&location_sums_find(&aggregator->locations, nodes[i].location)
+					  ->self,
+				 &location_sums_find(&aggregator->locations,
+						     nodes[owners[i]].location)
+					  ->self,
+				 nodes[i].self);
+	}
 	return NULL;
 }
 
@@ -304,6 +371,20 @@ static struct error *deliver_tree(void *context, const struct tree_node *nodes, 
 	return NULL;
 }
 
+static struct error *add_leaf(StackAggregator *aggregator, const struct leaf *leaf)
+{
+	struct wait_meaning wait = { .shown_stack = leaf->stack };
+
+	if (aggregator->owners)
+		TRY(wait_stack_read(aggregator->names, leaf->stack, WAIT_UNSTATED, &wait));
+
+	uint32_t number = aggregator->node_of_stack[wait.shown_stack]
+				  ?: add_path(aggregator, wait.shown_stack);
+	sum_add(&trie_at(aggregator, number)->self, leaf->sum.samples, leaf->sum.period);
+	trie_at(aggregator, number)->own_stack = wait.own_stack;
+	return NULL;
+}
+
 /* Takes those of the leaves that hide their interpreter's frames, or else the others. */
 static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group, bool hiding)
 {
@@ -313,21 +394,18 @@ static struct error *emit_some_trees(StackAggregator *aggregator, uint32_t group
 		g_array_set_size(g_array_set_size(aggregator->trie, 0), 1);
 		for (; i < count && aggregator->trie->len < TREE_PART_NODES; i++) {
 			const struct leaf *leaf = leaf_at(aggregator, i);
-			if (frame_names_hide_interpreter(aggregator->names, leaf->stack) != hiding)
-				continue;
-
-			uint32_t number = aggregator->node_of_stack[leaf->stack]
-						  ?: add_path(aggregator, leaf->stack);
-
-			trie_at(aggregator, number)->self = leaf->sum;
+			if (frame_names_hide_interpreter(aggregator->names, leaf->stack) == hiding)
+				TRY(add_leaf(aggregator, leaf));
 		}
 		if (aggregator->trie->len == 1)
 			break;
 		TRY(charge(aggregator, 0));
 		TRY(list_nodes(aggregator, hiding));
-		TRY(deliver_tree(&(struct delivery){ aggregator, group },
-				 &g_array_index(aggregator->nodes, struct tree_node, 0),
-				 aggregator->nodes->len));
+		TRY(aggregator->owners
+			    ? deliver_waits(aggregator, group)
+			    : deliver_tree(&(struct delivery){ aggregator, group },
+					   &g_array_index(aggregator->nodes, struct tree_node, 0),
+					   aggregator->nodes->len));
 	}
 	return NULL;
 }
@@ -338,7 +416,8 @@ static struct error *walk_leaves(StackAggregator *aggregator, uint32_t group)
 	uint32_t count = aggregator->leaves->len;
 	StackIndex *index = NULL;
 
-	TRY(frame_names_index(aggregator->names, count, &index));
+	if (!aggregator->owners)
+		TRY(frame_names_index(aggregator->names, count, &index));
 	if (!index) {
 		/* Stacks of both kinds have callers in common, so they cannot share a trie. */
 		TRY(emit_some_trees(aggregator, group, false));
@@ -406,7 +485,7 @@ struct error *stack_aggregator_flush(StackAggregator *aggregator)
 	TRY(each_group(aggregator, emit_group));
 	g_array_set_size(aggregator->sums, 0);
 	g_array_set_size(aggregator->slices, 0);
-	return NULL;
+	return aggregator->waits ? stack_aggregator_flush(aggregator->waits) : NULL;
 }
 
 static struct error *merge_leaves(StackAggregator *aggregator, uint32_t group)
@@ -433,6 +512,8 @@ static struct error *merge_sums(StackAggregator *aggregator)
 
 struct error *stack_aggregator_flush_if_full(StackAggregator *aggregator)
 {
+	if (aggregator->waits)
+		TRY(stack_aggregator_flush_if_full(aggregator->waits));
 	if (buffered_bytes(aggregator) < aggregator->max_bytes)
 		return NULL;
 	/* Merging holds the sums twice for a moment. */

@@ -19,6 +19,14 @@ struct tree_consumer {
 	/* In place of take, for a consumer that needs no more than this. It may change sums. */
 	struct error *(*take_sums)(void *context, uint32_t group, LocationSums *sums);
 	enum total_kind total_kind;
+	/*
+	 * Waits go without the scheduler's frames, and their self time goes to the program's own
+	 * function. With take, they come to take_waits, where owners has for each node with samples
+	 * the index of that function's node.
+	 */
+	bool trims_waits;
+	struct error *(*take_waits)(void *context, uint32_t group, const struct tree_node *nodes,
+				    const uint32_t *owners, size_t count);
 };
 
 typedef struct stack_aggregator StackAggregator;
@@ -34,6 +42,9 @@ void stack_aggregator_start(StackAggregator *aggregator, const struct dictionary
 
 /* The caller need not read the stacks of a group that is not wanted. */
 bool stack_aggregator_wants(const StackAggregator *aggregator, uint32_t group);
+
+/* Where to add the sums of waits. The aggregator flushes and frees it. */
+StackAggregator *stack_aggregator_for_waits(StackAggregator *aggregator);
 
 /* Returns room for count sums of the group. The caller fills it before the next call. */
 struct stack_sum *stack_aggregator_add(StackAggregator *aggregator, uint32_t group, size_t count);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "collector/query/exec/stack_index.h"
+#include "collector/query/exec/wait_stacks.h"
 #include "collector/query/key_values.h"
 #include "collector/query/languages.h"
 #include "collector/segment/radix_sort.h"
@@ -26,7 +27,7 @@ enum {
 /* The function at one offset of a module, and the functions that are inlined there. */
 struct inline_chain {
 	uint64_t offset;
-	unsigned count;
+	unsigned count, own;
 	uint32_t locations[];
 };
 
@@ -44,8 +45,8 @@ struct module_symbols {
 	CachedLocation of_cause[UNNAMED_CAUSE_COUNT]; /* with LOCATION_UNNAMED_CAUSE */
 	bool source_read;                             /* and any warning has been added */
 	bool lacks_source;
-	GBytes *source;     /* NULL without DWARF, or if the query does not hold it */
-	GHashTable *chains; /* by offset, under the mutex */
+	GBytes *source; /* NULL without DWARF, or if the query does not hold it */
+	GHashTable *chains, *chains_in_waits; /* by offset, under the mutex */
 };
 
 struct symbolizer {
@@ -76,6 +77,7 @@ struct frame_names {
 	GMutex indexing;
 	StackIndex *index;
 	uint64_t walked; /* stacks, while there is no index */
+	WaitStacks *_Atomic waits;
 };
 
 static bool is_managed(const struct module_symbols *module)
@@ -90,6 +92,7 @@ static void module_symbols_free(void *data)
 	g_clear_pointer(&module->table, symbol_table_unref);
 	g_clear_pointer(&module->source, g_bytes_unref);
 	g_clear_pointer(&module->chains, g_hash_table_unref);
+	g_clear_pointer(&module->chains_in_waits, g_hash_table_unref);
 	g_mutex_clear(&module->loading);
 	g_free(module->of_symbol);
 	g_free(module);
@@ -216,16 +219,27 @@ static struct error *find_module(Symbolizer *symbolizer, const struct dictionary
 	return budget_charge(symbolizer->budget, MODULE_MEMORY + 2 * (int64_t)strlen(dso));
 }
 
+static void add_warning_text(Symbolizer *symbolizer, const char *text)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&symbolizer->mutex);
+
+	/* A module is read once for segments and once for rollup files. */
+	if (!g_ptr_array_find_with_equal_func(symbolizer->warnings, text, g_str_equal, NULL))
+		g_ptr_array_add(symbolizer->warnings, g_strdup(text));
+}
+
 static void add_warning(Symbolizer *symbolizer, const struct module_symbols *module,
 			const char *lacking, const struct error *err)
 {
 	g_autofree char *text =
 		g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message);
-	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&symbolizer->mutex);
 
-	/* A module is read once for segments and once for rollup files. */
-	if (!g_ptr_array_find_with_equal_func(symbolizer->warnings, text, g_str_equal, NULL))
-		g_ptr_array_add(symbolizer->warnings, g_steal_pointer(&text));
+	add_warning_text(symbolizer, text);
+}
+
+void frame_names_warn(FrameNames *names, const char *text)
+{
+	add_warning_text(names->symbolizer, text);
 }
 
 static bool shows_source(const Symbolizer *symbolizer)
@@ -259,6 +273,7 @@ static struct error *load_source(Symbolizer *symbolizer, struct module_symbols *
 		module->chains = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	if (!module->source)
 		return NULL;
+	module->chains_in_waits = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, g_free);
 	/* The query may hold it long after the cache has let it go. */
 	return budget_charge(symbolizer->budget, (int64_t)g_bytes_get_size(module->source));
 }
@@ -509,30 +524,59 @@ static struct error *cached_location_of(FrameNames *names, uint32_t number, uint
 	return NULL;
 }
 
-/* Finds the DWARF frames to show, and returns their count. The first gets the symbol's name. */
+static unsigned find_own_inline(const struct module_symbols *module,
+				const struct source_frame *frames, unsigned count)
+{
+	unsigned own = 0;
+
+	for (unsigned i = 0, highest = 0; i < count; i++) {
+		g_autofree char *name = source_frame_name(&frames[i]);
+		struct frame_text text = { module->language, module->dso, name, frames[i].file };
+		unsigned rank = frame_traits_of(&text).rank;
+
+		if (rank >= highest) {
+			highest = rank;
+			own = i;
+		}
+	}
+	return own;
+}
+
+/*
+ * Finds the DWARF frames to show, and returns their count. The first gets the symbol's name. own is
+ * NULL except in a wait.
+ */
 static unsigned find_source(const Symbolizer *symbolizer, const struct module_symbols *module,
-			    uint64_t offset, struct source_frame frames[INLINE_DEPTH_MAX])
+			    uint64_t offset, struct source_frame frames[INLINE_DEPTH_MAX],
+			    unsigned *own)
 {
 	unsigned count = source_table_find(span_of_bytes(module->source), offset, frames);
 	uint32_t index;
 
 	if (!count || !module->table || !symbol_table_find(module->table, offset, &index))
 		return 0;
-	if (!symbolizer->selection->inlines && !(symbolizer->detail & LOCATION_FUNCTION))
-		frames[0] = frames[count - 1];
-	frames[0].function = symbol_table_at(module->table, index).name;
-	return symbolizer->selection->inlines ? count : 1;
+
+	const char *function = frames[0].function = symbol_table_at(module->table, index).name;
+	unsigned innermost = own ? find_own_inline(module, frames, count) : count - 1;
+	if (own)
+		*own = symbolizer->selection->inlines ? innermost : 0;
+	if (symbolizer->selection->inlines)
+		return count;
+	if (!(symbolizer->detail & LOCATION_FUNCTION))
+		frames[0] = frames[innermost];
+	frames[0].function = function;
+	return 1;
 }
 
 /* Adds an empty chain with room for count locations. */
-static struct error *add_chain(Symbolizer *symbolizer, struct module_symbols *module,
-			       uint64_t offset, unsigned count, struct inline_chain **chain)
+static struct error *add_chain(Symbolizer *symbolizer, GHashTable *chains, uint64_t offset,
+			       unsigned count, struct inline_chain **chain)
 {
 	size_t size = sizeof(struct inline_chain) + count * sizeof(uint32_t);
 
 	*chain = g_malloc0(size);
 	(*chain)->offset = offset;
-	g_hash_table_insert(module->chains, &(*chain)->offset, *chain);
+	g_hash_table_insert(chains, &(*chain)->offset, *chain);
 	return budget_charge(symbolizer->budget, CHAIN_MEMORY + (int64_t)size);
 }
 
@@ -544,7 +588,7 @@ static struct error *make_managed_chain(Symbolizer *symbolizer, struct module_sy
 	uint32_t index = 0;
 	uint32_t cached = 0;
 
-	TRY(add_chain(symbolizer, module, offset, 1, &chain));
+	TRY(add_chain(symbolizer, module->chains, offset, 1, &chain));
 	*made = chain;
 	if (!module->table || !symbol_table_find(module->table, offset, &index))
 		return NULL;
@@ -554,13 +598,16 @@ static struct error *make_managed_chain(Symbolizer *symbolizer, struct module_sy
 }
 
 static struct error *make_chain(Symbolizer *symbolizer, struct module_symbols *module,
-				uint64_t offset, const struct inline_chain **made)
+				uint64_t offset, bool in_wait, const struct inline_chain **made)
 {
 	struct source_frame frames[INLINE_DEPTH_MAX];
-	unsigned count = find_source(symbolizer, module, offset, frames);
+	unsigned own = 0;
+	unsigned count = find_source(symbolizer, module, offset, frames, in_wait ? &own : NULL);
 	struct inline_chain *chain = NULL;
 
-	TRY(add_chain(symbolizer, module, offset, count, &chain));
+	TRY(add_chain(symbolizer, in_wait ? module->chains_in_waits : module->chains, offset, count,
+		      &chain));
+	chain->own = own;
 	*made = chain;
 	for (unsigned i = 0; i < count; i++) {
 		g_autofree char *name = source_frame_name(&frames[i]);
@@ -581,7 +628,8 @@ static struct error *make_chain(Symbolizer *symbolizer, struct module_symbols *m
 
 /* *chain is empty if DWARF does not cover the frame. */
 static struct error *find_chain(Symbolizer *symbolizer, struct module_symbols *module,
-				const struct frame *frame, const struct inline_chain **chain)
+				const struct frame *frame, bool in_wait,
+				const struct inline_chain **chain)
 {
 	static const struct inline_chain empty;
 	uint64_t offset = instruction_of(frame);
@@ -593,26 +641,30 @@ static struct error *find_chain(Symbolizer *symbolizer, struct module_symbols *m
 		return NULL;
 
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&module->loading);
-	*chain = g_hash_table_lookup(module->chains, &offset);
+	in_wait &= !is_managed(module);
+	*chain = g_hash_table_lookup(in_wait ? module->chains_in_waits : module->chains, &offset);
 	if (*chain)
 		return NULL;
-	return (is_managed(module) ? make_managed_chain : make_chain)(symbolizer, module, offset,
-								      chain);
+	return is_managed(module) ? make_managed_chain(symbolizer, module, offset, chain)
+				  : make_chain(symbolizer, module, offset, in_wait, chain);
 }
 
 /* *chain is NULL if the symbol table alone names the frame. */
-static struct error *chain_of(FrameNames *names, uint32_t number, const struct inline_chain **chain)
+static struct error *chain_of(FrameNames *names, uint32_t number, bool in_wait,
+			      const struct inline_chain **chain)
 {
 	*chain = NULL;
 	if (!names->chain_of_frame)
 		return NULL;
 
-	const struct inline_chain *found = names->chain_of_frame[number];
+	const struct inline_chain *found = in_wait ? NULL : names->chain_of_frame[number];
 	if (!found) {
 		const struct frame *frame = dictionary_frame(names->dictionary, number);
 
-		TRY(find_chain(names->symbolizer, names->modules[frame->module], frame, &found));
-		names->chain_of_frame[number] = found;
+		TRY(find_chain(names->symbolizer, names->modules[frame->module], frame, in_wait,
+			       &found));
+		if (!in_wait)
+			names->chain_of_frame[number] = found;
 	}
 	*chain = found->count ? found : NULL;
 	return NULL;
@@ -629,24 +681,76 @@ bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack)
 	       names->languages[stack] & MANAGED_LANGUAGES;
 }
 
-struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
-				 struct location_chain *out)
+static struct error *look_up(FrameNames *names, uint32_t frame, bool hiding, bool in_wait,
+			     struct location_chain *out)
 {
 	const struct inline_chain *chain = NULL;
 	uint32_t cached = 0;
 
-	out->count = 0;
+	out->count = out->own = 0;
 	if (hiding && module_of(names, frame)->is_interpreter)
 		return NULL;
-	TRY(chain_of(names, frame, &chain));
+	TRY(chain_of(names, frame, in_wait, &chain));
 	if (chain) {
 		out->count = chain->count;
+		out->own = chain->own;
 		memcpy(out->locations, chain->locations, chain->count * sizeof(uint32_t));
 		return NULL;
 	}
 	TRY(cached_location_of(names, frame, &cached));
 	out->count = 1;
 	out->locations[0] = location_of(cached);
+	return NULL;
+}
+
+struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
+				 struct location_chain *chain)
+{
+	return look_up(names, frame, hiding, false, chain);
+}
+
+struct error *frame_names_lookup_in_wait(FrameNames *names, uint32_t frame, bool hiding,
+					 struct location_chain *chain)
+{
+	return look_up(names, frame, hiding, true, chain);
+}
+
+struct error *frame_names_traits(FrameNames *names, uint32_t number, struct frame_traits *traits)
+{
+	const struct frame *frame = dictionary_frame(names->dictionary, number);
+	struct module_symbols *module = names->modules[frame->module];
+	struct frame_text text = { module->language, module->dso, NULL, "" };
+	g_autofree char *function = NULL;
+	uint32_t index = 0;
+
+	if (!module->loaded)
+		TRY(load_symbols(names->symbolizer, module));
+	if (find_symbol(module, frame, &index) == FRAME_IS_NAMED) {
+		const char *name = symbol_table_at(module->table, index).name;
+		struct source_symbol symbol =
+			is_managed(module) ? source_symbol_parse(name)
+					   : (struct source_symbol){ shown_name(name), "" };
+
+		text.function = function = symbol.function;
+		text.file = symbol.file;
+	}
+	*traits = frame_traits_of(&text);
+	return NULL;
+}
+
+struct error *frame_names_waits(FrameNames *names, WaitStacks **stacks)
+{
+	*stacks = names->waits;
+	if (*stacks)
+		return NULL;
+
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&names->indexing);
+	if (!names->waits) {
+		TRY(budget_track(names->symbolizer->budget, &names->charged,
+				 names->charged + wait_stacks_memory(names->dictionary)));
+		names->waits = wait_stacks_new(names->dictionary, names);
+	}
+	*stacks = names->waits;
 	return NULL;
 }
 
@@ -847,6 +951,7 @@ void frame_names_free(FrameNames *names)
 		return;
 	budget_release(names->symbolizer->budget, (int64_t)names->charged);
 	stack_index_free(names->index);
+	wait_stacks_free(names->waits);
 	g_mutex_clear(&names->indexing);
 	g_free(names->modules);
 	g_free(names->of_frame);

@@ -8,6 +8,7 @@
 
 #include "collector/query/selection.h"
 #include "collector/query/stack_advice.h"
+#include "collector/query/wait_names/frame_traits.h"
 #include "collector/segment/dictionary.h"
 #include "collector/store/budget.h"
 #include "collector/symbols/source_table.h"
@@ -88,6 +89,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(FrameNames, frame_names_free)
  */
 struct location_chain {
 	unsigned count;
+	unsigned own; /* in a wait, the innermost of them that is not a library's */
 	uint32_t locations[INLINE_DEPTH_MAX];
 };
 
@@ -101,6 +103,10 @@ bool frame_names_hide_interpreter(const FrameNames *names, uint32_t stack);
 struct error *frame_names_lookup(FrameNames *names, uint32_t frame, bool hiding,
 				 struct location_chain *chain);
 
+/* The same in a wait, where a line lies in the frame's own code and not in an inlined wrapper. */
+struct error *frame_names_lookup_in_wait(FrameNames *names, uint32_t frame, bool hiding,
+					 struct location_chain *chain);
+
 /* The same for a selection that neither hides frames nor shows inlined functions. */
 struct error *frame_names_location(FrameNames *names, uint32_t frame, uint32_t *location);
 
@@ -110,6 +116,14 @@ struct error *frame_names_location(FrameNames *names, uint32_t frame, uint32_t *
  */
 typedef struct stack_index StackIndex;
 struct error *frame_names_index(FrameNames *names, uint32_t stacks, StackIndex **index);
+
+/* For wait_stacks.c: its cache for the dictionary, and what it reads of a frame. */
+typedef struct wait_stacks WaitStacks;
+struct error *frame_names_waits(FrameNames *names, WaitStacks **stacks);
+struct error *frame_names_traits(FrameNames *names, uint32_t frame, struct frame_traits *traits);
+
+/* Adds to symbolizer_warnings(), unless they have it. */
+void frame_names_warn(FrameNames *names, const char *text);
 
 /*
  * For each stack of a stream with these labels, whether it passes the selection's focus and its

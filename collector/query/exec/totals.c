@@ -118,6 +118,7 @@ void event_totals_add(struct event_totals *event, const struct event_totals *oth
 	sum_add(&event->taken, other->taken.samples, other->taken.period);
 	event->considered += other->considered;
 	event->considered_period += other->considered_period;
+	event->idle_waits_period += other->idle_waits_period;
 	event->cut_stacks += other->cut_stacks;
 	event->lost_records += other->lost_records;
 	event->lost_events += other->lost_events;

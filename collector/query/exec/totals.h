@@ -24,11 +24,19 @@ static inline bool sum_is_empty(struct sum sum)
 	return !sum.samples && !sum.period;
 }
 
+/* from may go below zero, and wraps around. */
+static inline void sum_move(struct sum *from, struct sum *to, struct sum amount)
+{
+	sum_add(from, -amount.samples, -amount.period);
+	sum_add(to, amount.samples, amount.period);
+}
+
 struct event_totals {
 	struct sum taken;    /* what passes the filter */
 	uint64_t considered; /* samples in the selection's time, before match and focus */
 	uint64_t considered_period;
 	uint64_t cut_stacks;
+	uint64_t idle_waits_period; /* of what is taken; 0 unless the query sums stacks */
 	uint64_t lost_records, lost_events, lost_samples, throttles, unsampled_ns;
 };
 

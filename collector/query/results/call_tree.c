@@ -17,7 +17,7 @@ struct node_key {
 struct builder {
 	GMutex mutex;
 	struct interner keys;
-	GArray *sums; /* for each of keys */
+	GArray *sums, *moved; /* for each of keys; moved may be shorter */
 	Budget *budget;
 	size_t charged;
 };
@@ -28,6 +28,7 @@ void call_tree_free(struct call_tree *tree)
 		return;
 	query_free(tree->query);
 	g_array_unref(tree->nodes);
+	g_clear_pointer(&tree->moved, g_array_unref);
 	g_free(tree);
 }
 
@@ -46,8 +47,9 @@ static uint32_t add_node(struct interner *keys, struct node_key key)
 	return interner_add(keys, &key);
 }
 
-static struct error *take_tree(void *context, uint32_t group, const struct tree_node *nodes,
-			       size_t count)
+/* owners may be NULL. */
+static struct error *take_waits(void *context, uint32_t group, const struct tree_node *nodes,
+				const uint32_t *owners, size_t count)
 {
 	struct builder *builder = context;
 	g_autofree uint32_t *path = g_new(uint32_t, count + 1);
@@ -56,6 +58,8 @@ static struct error *take_tree(void *context, uint32_t group, const struct tree_
 
 	if (builder->sums->len < known + count + 1)
 		g_array_set_size(builder->sums, known + count + 1);
+	if (owners)
+		g_array_set_size(builder->moved, builder->sums->len);
 	path[0] = add_node(&builder->keys, (struct node_key){ 0, group });
 	for (const struct tree_node *from = nodes; from < nodes + count; from++) {
 		struct node_key key = { path[from->depth], from->location };
@@ -64,9 +68,21 @@ static struct error *take_tree(void *context, uint32_t group, const struct tree_
 		if (from->self.samples)
 			sum_add(&g_array_index(builder->sums, struct sum, node), from->self.samples,
 				from->self.period);
+		if (owners && from->self.samples)
+			sum_move(&g_array_index(builder->moved, struct sum, node),
+				 &g_array_index(builder->moved, struct sum,
+						path[nodes[owners[from - nodes]].depth + 1]),
+				 from->self);
 	}
 	return budget_track(builder->budget, &builder->charged,
-			    (size_t)builder->sums->len * BUILT_NODE_MEMORY);
+			    (size_t)builder->sums->len * BUILT_NODE_MEMORY +
+				    2 * sizeof(struct sum) * builder->moved->len);
+}
+
+static struct error *take_tree(void *context, uint32_t group, const struct tree_node *nodes,
+			       size_t count)
+{
+	return take_waits(context, group, nodes, NULL, count);
 }
 
 static int compare_locations(const void *a, const void *b, void *context)
@@ -120,8 +136,9 @@ static struct sort_entry *sort_siblings(const struct builder *builder, struct qu
 }
 
 /* A parent has a lower number than its children, so one pass up and one down place every node. */
-static void list_nodes(const struct builder *builder, struct query *query, GArray *nodes)
+static void list_nodes(const struct builder *builder, struct query *query, struct call_tree *tree)
 {
+	GArray *nodes = tree->nodes;
 	uint32_t count = interner_count(&builder->keys);
 	g_autofree struct sort_entry *siblings = sort_siblings(builder, query);
 	g_autofree uint32_t *below = g_new0(uint32_t, count);
@@ -132,6 +149,9 @@ static void list_nodes(const struct builder *builder, struct query *query, GArra
 		below[interner_at(&builder->keys, struct node_key, node)->parent] +=
 			below[node] + 1;
 	g_array_set_size(nodes, count - 1);
+	if (builder->moved->len)
+		tree->moved =
+			g_array_set_size(g_array_new(false, true, sizeof(struct sum)), count - 1);
 	for (uint32_t i = 0; i < count - 1; i++) {
 		uint32_t node = siblings[i].item;
 		const struct node_key *key = interner_at(&builder->keys, struct node_key, node);
@@ -140,6 +160,9 @@ static void list_nodes(const struct builder *builder, struct query *query, GArra
 		g_array_index(nodes, struct tree_node, position) =
 			(struct tree_node){ key->location, child_depth[key->parent],
 					    g_array_index(builder->sums, struct sum, node) };
+		if (node < builder->moved->len)
+			g_array_index(tree->moved, struct sum, position) =
+				g_array_index(builder->moved, struct sum, node);
 		next_position[key->parent] += below[node] + 1;
 		next_position[node] = position + 1;
 		child_depth[node] = child_depth[key->parent] + 1;
@@ -147,14 +170,18 @@ static void list_nodes(const struct builder *builder, struct query *query, GArra
 }
 
 struct error *call_tree_make(struct query *query, const char *const *keys, unsigned location_detail,
-			     struct call_tree **out)
+			     enum call_tree_stacks stacks, struct call_tree **out)
 {
 	g_autoptr(CallTree) tree = g_new(struct call_tree, 1);
 	g_autoptr(GArray) sums = g_array_new(false, true, sizeof(struct sum));
+	g_autoptr(GArray) moved = g_array_new(false, true, sizeof(struct sum));
 	struct builder builder = { .keys = interner_new(sizeof(struct node_key)),
 				   .sums = sums,
+				   .moved = moved,
 				   .budget = query->plan->budget };
-	struct tree_consumer consumer = { take_tree, &builder };
+	struct tree_consumer consumer = { take_tree, &builder, .take_waits = take_waits,
+					  .trims_waits = stacks == STACKS_TRIMMED &&
+							 !query->selection->self_at_leaf };
 
 	*tree = (struct call_tree){ query, g_array_new(false, false, sizeof(struct tree_node)) };
 	g_mutex_init(&builder.mutex);
@@ -170,7 +197,7 @@ struct error *call_tree_make(struct query *query, const char *const *keys, unsig
 				   builder.charged + (size_t)interner_count(&builder.keys) *
 							     SORTED_NODE_MEMORY);
 	if (!err)
-		list_nodes(&builder, query, tree->nodes);
+		list_nodes(&builder, query, tree);
 	budget_release(builder.budget,
 		       (int64_t)(builder.charged - tree->nodes->len * sizeof(struct tree_node)));
 	g_mutex_clear(&builder.mutex);

@@ -239,7 +239,10 @@ static struct error *run_pass(RowTable *table, uint32_t first_group,
 	struct tree_consumer consumer = { .context = table,
 					  .wants = wants_group,
 					  .take_sums = take_sums,
-					  .total_kind = table->options.total_kind };
+					  .total_kind = table->options.total_kind,
+					  .trims_waits =
+						  table->options.total_kind == TOTAL_PERIOD &&
+						  !table->query->selection->self_at_leaf };
 
 	drop_groups(table, table->first_group);
 	table->pass = first_group > table->first_group ? table->pass + 1 : 0;

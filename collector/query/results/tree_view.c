@@ -11,9 +11,9 @@ enum {
 
 struct tree_index_node {
 	uint32_t frame;
-	uint32_t parent; /* NO_PARENT for a root */
-	uint32_t end;    /* the first node past its subtree */
-	struct sum self, total;
+	uint32_t parent;        /* NO_PARENT for a root */
+	uint32_t end;           /* the first node past its subtree */
+	struct sum self, total; /* a wait's self is at the program's own function */
 };
 
 /* The whole call tree, in a form that can be walked up and down. */
@@ -107,6 +107,11 @@ static void index_tree(struct tree_index *index, const struct call_tree *tree, b
 			.self = from->self,
 			.total = from->self,
 		};
+		if (tree->moved) {
+			struct sum moved = g_array_index(tree->moved, struct sum, i);
+
+			sum_add(&node.self, moved.samples, moved.period);
+		}
 		open[node.frame]++;
 		walk.node = index->nodes->len;
 		walk.depth++;
@@ -364,7 +369,7 @@ struct error *tree_view_make(struct query *query, const struct tree_view_options
 	const char *const keys[] = { options->key, NULL };
 	g_autoptr(CallTree) tree = NULL;
 
-	TRY(call_tree_make(query, keys, options->location_detail, &tree));
+	TRY(call_tree_make(query, keys, options->location_detail, STACKS_TRIMMED, &tree));
 	TRY(budget_charge(
 		query->plan->budget,
 		(int64_t)(tree->nodes->len * sizeof(struct tree_index_node) +

@@ -157,7 +157,8 @@ def test_an_operation_does_what_is_described(api, method, path):
         assert values, f"{name} needs an example"
         for value in values:
             seen.add(api.call(method, path, **{name: words(value)}).headers.get_content_type())
-        if "default" in schema and path != "/metrics":  # which counts these calls
+        # One counts these calls, and the other tells the time.
+        if "default" in schema and path not in ("/metrics", "/api/v1/span"):
             assert api.call(method, path, **{name: words(schema["default"])}).body == usual.body
         if schema["type"] == "array":
             api.call(method, path, **{name: values[0] + [values[0][0] + " "]})
