@@ -102,9 +102,7 @@ def test_sleeps_count_once_across_cuts(lab, agent, collector, perf, tracefs, def
     deliver_and_compare(agent, collector, perf, lab.directory / "perf.data")
     assert 0.79e9 < under(collector, "take_nap", "offcpu-time") <= slept_ns
     assert under(collector, "take_nap", "sched:sched_switch") >= 2
-    sleeps = [sample.period for sample in perf.script(lab.directory / "perf.data")
-              if sample.event == "offcpu-time"]
-    assert sum(period > 0.39e9 for period in sleeps) >= 2
+    assert collector.samples(event="offcpu-time", min_period="390ms") >= 2
 
 
 def test_sleep_at_the_end_counts_until_then(processes, agent, collector, tracefs):

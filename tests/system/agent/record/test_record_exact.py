@@ -130,8 +130,8 @@ def test_sleeps_count_in_full_across_cuts(agent):
                           command=workload("sleeper", 2, 0.35))
     slept = int(result.stdout.split()[-1])
     assert spooled.speeds(spooled.envelopes(agent)[0])["sched:sched_switch"] == "1"
-    longest = sorted(int(s["period"]) for s in spooled.records(agent, "SAMPLE")
-                     if s["event"] == "offcpu-time")[-2:]
+    longest = sorted(int(s["elapsed"]) for s in spooled.records(agent, "SAMPLE")
+                     if s["event"] == "offcpu-time" and "goes_on" not in s)[-2:]
     assert min(longest) > 0.34e9
     assert spooled.totals(agent, "period")["offcpu-time"] > 0.98 * slept
 
