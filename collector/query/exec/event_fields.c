@@ -124,8 +124,8 @@ static struct error *read_fields(FieldSearch *search, const struct plan_run *run
 				       : read_from_segment(search->plan, run, &reader, &chunk);
 
 	segment_reader_clear(&reader);
-	if (err)
-		return err->code == ERROR_DAMAGED ? NULL : g_steal_pointer(&err);
+	if (!chunk)
+		return err && err->code == ERROR_DAMAGED ? NULL : g_steal_pointer(&err);
 	for (uint32_t i = 0; i < MIN(event_table_count(chunk->events), run->stream->event_count);
 	     i++) {
 		if (may_have_fields(search, run->stream->events[i]))

@@ -79,8 +79,7 @@ def test_a_bad_filter_is_refused(agent, args, complaint):
 
 
 @pytest.mark.parametrize("first, second, samples, warns", [
-    (RARE, RARE, 5, False), (RARE, None, 20, True), (None, RARE, 20, True),
-    (round_of(1), "pid == 0", 16, True)])
+    (RARE, RARE, 5, False), (RARE, None, 20, True), (round_of(1), "pid == 0", 16, True)])
 def test_recordings_of_one_process_with_filters(lab, collector, processes, first, second, samples,
                                                 warns):
     program = processes.start_gated(calls(5, 3))

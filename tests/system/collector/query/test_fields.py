@@ -1,6 +1,5 @@
 """A tracepoint's fields as keys and weights, and the key waker."""
 
-import json
 import re
 import struct
 import sys
@@ -56,7 +55,8 @@ def send(lab, collector, recording, host, *args):
 
 def record_writes(host):
     pack, period, config, text = HOSTS[host]
-    recording = Recording(Event(), Event(EVENT, 2, period, CALLCHAIN | PERIOD | RAW, 2, config, text))
+    recording = Recording(Event(),
+                          Event(EVENT, 2, period, CALLCHAIN | PERIOD | RAW, 2, config, text))
     recording.comm(7, "writer")
     recording.mmap(7, 0x400000, "/bin/writer", MODULE)
     recording.sample(7, [SMALL])
@@ -132,7 +132,8 @@ def test_every_route_sums_the_weight(fleet, lab):
 
     small, large = 200 * 11, 5000 * 11
     report = get("report", by="symbol").json()
-    assert {row["symbol"]: row["self"] for row in report["rows"]} == {"small": small, "large": large}
+    assert [(row["symbol"], row["self"]) for row in report["rows"]] == [("large", large),
+                                                                        ("small", small)]
     assert (report["weight"], report["samples"]) == ("field_bytes", 8)
     assert [text for text in report["warnings"] if "negative or absent in 2 of the" in text]
     assert get("tree").json()["period"] == small + large
@@ -143,10 +144,10 @@ def test_every_route_sums_the_weight(fleet, lab):
     assert sorted(get("export/folded").text.splitlines()) == [f"writer;large {large}",
                                                               f"writer;small {small}"]
     assert f"large (4 samples, field_bytes {large}," in get("export/flamegraph.svg").text
-    tables = [thread["samples"] for thread in json.loads(get("export/firefox.json").text)["threads"]]
+    tables = [thread["samples"] for thread in get("export/firefox.json").json()["threads"]]
     assert {table["weightType"] for table in tables} == {"bytes"}
     assert sum(sum(table["weight"]) for table in tables) == small + large
-    text = lab.processes.run([CLIENT, "report", "--collector", fleet.url, "--weight", "field_bytes"])
+    text = lab.processes.run([CLIENT, "report", "--collector", fleet.url, "--weight=field_bytes"])
     assert f"# Sum of field_bytes: {small + large}\n" in text.stdout
     # The weights have not changed what other queries share.
     assert fleet.report(event=EVENT)["period"] == 44
