@@ -59,8 +59,51 @@ struct thread_struct {
 #endif
 };
 
+struct kernfs_node {
+	__u64 id;
+};
+
+struct cgroup {
+	struct kernfs_node *kn;
+};
+
+struct cgroup_subsys_state {
+	struct cgroup *cgroup;
+	struct cgroup_subsys_state *parent;
+};
+
+struct css_set {
+	struct cgroup_subsys_state *subsys[1];
+};
+
+struct rq {
+	int cpu;
+	__u64 clock;
+};
+
+struct cfs_rq {
+	struct rq *rq;
+	__u64 throttled_clock_self, throttled_clock_self_time;
+};
+
+struct sched_entity {
+	struct cfs_rq *cfs_rq;
+};
+
+struct thread_info {
+	__u32 cpu;
+	__u64 preempt_count; /* on arm64 */
+};
+
 struct task_struct {
-	unsigned flags;
+	struct thread_info thread_info;
+	unsigned __state, flags; /* NOLINT(bugprone-reserved-identifier): the kernel's name */
+	int on_cpu;
+	struct sched_entity se;
+	struct task_group *sched_task_group;
+	bool throttled;
+	unsigned long nvcsw, nivcsw;
+	struct css_set *cgroups;
 	int exit_state, pid, tgid;
 	struct task_struct *group_leader, *real_parent;
 	struct pid *thread_pid;
@@ -90,7 +133,12 @@ struct bpf_perf_event_data_kern {
 	struct perf_event *event;
 };
 
+struct bpf_iter_meta {
+	struct seq_file *seq;
+};
+
 struct bpf_iter__task {
+	struct bpf_iter_meta *meta;
 	struct task_struct *task;
 };
 
@@ -99,3 +147,7 @@ struct task_struct___two_contexts {
 	void *perf_event_ctxp[2];
 };
 #pragma clang attribute pop
+
+enum cgroup_subsys_id {
+	perf_event_cgrp_id,
+};

@@ -13,6 +13,7 @@
 #pragma once
 
 #include "agent/bpf/native_step.bpf.h"
+#include "agent/bpf/wait_output.bpf.h"
 
 enum {
 	STACK_PAGE = 4096,
@@ -208,6 +209,8 @@ int perfleet_walk(void *context)
 	walk->part.flags |= PART_LAST | (walk->outcome == STEP_OUTERMOST ? PART_WHOLE : 0) |
 			    (walk->managed_cut ? PART_MANAGED_CUT : 0);
 	send_part(context, walk);
+	if (walk->for_wait)
+		send_next_wait(context);
 
 	__u64 nothing = 0;
 	if (walk->wakes_agent && bpf_ringbuf_query(&wakeups, BPF_RB_AVAIL_DATA) == 0)

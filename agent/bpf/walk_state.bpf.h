@@ -59,6 +59,7 @@ struct walk {
 
 	/* The rest is no concern of a runtime, but for own. */
 	bool busy, is_32_bit, wakes_agent, knows_stack_end;
+	bool for_wait; /* the kernel writes no sample, so the program has to */
 	__u32 tgid;
 	__u32 outcome; /* of the last step */
 	__u64 main_stack_end, address_mask;

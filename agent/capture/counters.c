@@ -6,6 +6,7 @@
 
 #include "agent/host/host_clock.h"
 #include "agent/host/procfs.h"
+#include "agent/pipeline/normal_form.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
@@ -37,7 +38,7 @@ static struct error *list_events(Counters *counters, const GPtrArray *specs)
 {
 	for (unsigned i = 0; i < specs->len; i++) {
 		const struct event_spec *spec = specs->pdata[i];
-		if (spec->role == ROLE_WAKEUP)
+		if (spec->role == ROLE_WAKEUP || spec->role == ROLE_WAIT_RECORDS)
 			continue;
 		struct event *event;
 		TRY(event_table_add(counters->events, &spec->attr, spec->name, &event));
@@ -47,6 +48,8 @@ static struct error *list_events(Counters *counters, const GPtrArray *specs)
 			event_set_tracepoint(event, &spec->tracepoint);
 		if (spec->role == ROLE_OFFCPU_SWITCH)
 			counters->offcpu_switch = event;
+		if (spec->role == ROLE_WAITS)
+			counters->kernel_waits = event;
 	}
 	return NULL;
 }
@@ -89,13 +92,29 @@ void counters_free(Counters *counters)
 	g_free(counters);
 }
 
+/* What these counters lose is lost to offcpu-time. */
+static void list_as_waits(Counters *counters, const CounterGroup *group)
+{
+	for (unsigned i = 0; counters->kernel_waits->counters->len && i < group->counters->len;
+	     i++) {
+		struct id_pair id_pair = {
+			g_array_index(group->counters, struct open_counter, i).own_id,
+			event_first_id(counters->kernel_waits)
+		};
+		g_hash_table_add(counters->listed_ids, g_memdup2(&id_pair, sizeof(id_pair)));
+	}
+}
+
 static struct error *list_counters(Counters *counters)
 {
 	unsigned first_event = 0;
 	g_hash_table_remove_all(counters->listed_ids);
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
-		if (counter_group_leader(group)->role == ROLE_WAKEUP)
+		enum event_role role = counter_group_leader(group)->role;
+		if (role == ROLE_WAIT_RECORDS)
+			list_as_waits(counters, group);
+		if (role == ROLE_WAKEUP || role == ROLE_WAIT_RECORDS)
 			continue;
 		for (unsigned j = 0; j < group->counters->len; j++) {
 			const struct open_counter *counter =
@@ -154,7 +173,10 @@ static struct error *open_in_scope(Counters *counters, GPtrArray *groups,
 		    (wakeup && (!with_wakeup || rings->len == 0)))
 			continue;
 		scope.ring = &g_array_index(rings, struct ring, scope.ring_index);
-		TRY(counter_group_open(group, &scope));
+		struct counter_scope own = scope;
+		if (role_is_for_waits(counter_group_leader(group)->role))
+			own.cgroup_fd = own.filter_fd = own.walker_fd = -1;
+		TRY(counter_group_open(group, &own));
 	}
 	return NULL;
 }
@@ -352,10 +374,14 @@ char *counters_describe(const Counters *counters)
 	unsigned count = event_table_count(counters->events) - 1; /* the last is the agent's own */
 	for (unsigned i = 0; i < MIN(count, DESCRIBED_EVENTS_MAX); i++) {
 		const struct event *event = event_table_at(counters->events, i);
-		g_string_append_printf(
-			text,
-			event->attr.freq ? "%s%s at %" PRIu64 " Hz" : "%s%s with period %" PRIu64,
-			i ? ", " : "", event->name, (uint64_t)event->attr.sample_period);
+		if (event == counters->kernel_waits)
+			g_string_append_printf(text, ", %s", event->name);
+		else
+			g_string_append_printf(text,
+					       event->attr.freq ? "%s%s at %" PRIu64 " Hz"
+								: "%s%s with period %" PRIu64,
+					       i ? ", " : "", event->name,
+					       (uint64_t)event->attr.sample_period);
 		if (event->filter)
 			g_string_append_printf(text, " where %s", event->filter);
 	}

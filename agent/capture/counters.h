@@ -12,7 +12,7 @@ typedef struct counters {
 	GPtrArray *groups; /* CounterGroup, in the plan's order */
 	GPtrArray *fresh;  /* those that were not taken over from the previous counters */
 	EventTable *events;
-	const struct event *offcpu_switch;
+	const struct event *offcpu_switch, *kernel_waits;
 	const Target *target;
 	const Buffers *buffers;
 	/* Threads appeared while counters were opened, so some may have two of an event. */

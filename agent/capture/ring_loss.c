@@ -96,9 +96,11 @@ static struct error *report_group(RingLoss *loss, const CounterGroup *group, str
 		}
 		ring->reported += count;
 		report->sideband |= counter_group_leader(group)->role == ROLE_SIDEBAND;
+		uint64_t id = counter->identity.id;
+		counters_find_event(report->counters, &id);
 		if (count)
-			TRY(pipeline_add_loss(report->pipeline, counter->identity.id,
-					      counter->identity.cpu, count, report->time));
+			TRY(pipeline_add_loss(report->pipeline, id, counter->identity.cpu, count,
+					      report->time));
 	}
 	return NULL;
 }

@@ -3,10 +3,7 @@
  * tasks alone. Nothing about any other task leaves the kernel.
  */
 #include "agent/bpf/marks.bpf.h"
-
-enum {
-	PID_NAMESPACE_LEVELS = 33, /* the kernel's limit */
-};
+#include "agent/bpf/pids.bpf.h"
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -25,19 +22,6 @@ static __always_inline int has_counters(struct task_struct *task)
 	if (bpf_core_field_exists(older->perf_event_ctxp))
 		return BPF_CORE_READ(older, perf_event_ctxp[1]) != 0;
 	return BPF_CORE_READ(task, perf_event_ctxp) != 0;
-}
-
-static __always_inline __u32 pid_in_namespace(struct task_struct *task, __u32 namespace)
-{
-	struct pid *pid = BPF_CORE_READ(task, group_leader, thread_pid);
-	unsigned level = BPF_CORE_READ(pid, level);
-	char *numbers = (char *)pid + bpf_core_field_offset(pid->numbers);
-	for (unsigned i = 0; i < PID_NAMESPACE_LEVELS && i <= level; i++) {
-		struct upid *number = (void *)(numbers + i * bpf_core_type_size(struct upid));
-		if (BPF_CORE_READ(number, ns, ns.inum) == namespace)
-			return BPF_CORE_READ(number, nr);
-	}
-	return 0;
 }
 
 static __always_inline void report_if_detached(struct task_struct *task, struct task_mark *mark,

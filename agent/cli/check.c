@@ -10,6 +10,7 @@
 #include "agent/events/tracepoints.h"
 #include "agent/host/kernel_files.h"
 #include "agent/host/procfs.h"
+#include "agent/waits/kernel_waits.h"
 
 static void print_line(const char *subject, bool available, const char *otherwise)
 {
@@ -87,7 +88,8 @@ static void print_tracepoints(const struct kernel_support *support)
 	if (!err)
 		err = try_plan(&(struct plan_options){ .requests = requests }, support, true,
 			       false);
-	print_line("tracepoints, --trace-offcpu", !err, err ? err->message : NULL);
+	print_line(support->kernel_waits ? "tracepoints" : "tracepoints, --trace-offcpu", !err,
+		   err ? err->message : NULL);
 }
 
 /* The kernel shows zeros for addresses that this user may not know. */
@@ -117,7 +119,23 @@ static void print_kernel_walk(const Target *target, const struct kernel_support 
 		   "without walks in the kernel, only a perf map names their functions");
 }
 
-static void print_bpf(const struct kernel_support *support)
+static void print_kernel_waits(const Target *target, struct kernel_support *support)
+{
+	g_autoptr(KernelWaits) waits = NULL;
+	g_autoptr(Error) err = kernel_waits_load(target, support, &waits);
+	g_autofree char *advice =
+		err ? g_strdup_printf(
+			      "--trace-offcpu samples every context switch, and knows no wakers; %s",
+			      err->message)
+		    : NULL;
+	support->kernel_waits = !err;
+	print_line("waits timed in the kernel", !err, advice);
+	if (waits)
+		print_line("time throttled by a cgroup's quota", kernel_waits_see_throttles(waits),
+			   "needs a kernel with CPU quotas, and Linux 6.18 or kprobes");
+}
+
+static void print_bpf(struct kernel_support *support)
 {
 	g_autoptr(Target) target = NULL;
 	g_autoptr(Error) err = target_open(&(struct target_options){ TARGET_COMMAND }, getpid(),
@@ -131,11 +149,13 @@ static void print_bpf(const struct kernel_support *support)
 			      err->message)
 		    : NULL;
 	print_line("their short and set-user-id tasks", !err, advice);
-	if (target)
-		print_kernel_walk(target, support);
+	if (!target)
+		return;
+	print_kernel_walk(target, support);
+	print_kernel_waits(target, support);
 }
 
-static void print_support(const struct kernel_support *support)
+static void print_support(struct kernel_support *support)
 {
 	print_line("own processes (COMMAND, -p)", true, NULL);
 	print_bpf(support);

@@ -18,6 +18,7 @@ struct kernel_support {
 	bool namespaces;          /* 4.12, with CAP_PERFMON */
 	bool inherited_reads;     /* 6.12 */
 	bool deferred_callchains; /* 6.19 */
+	bool kernel_waits;        /* BPF times waits; only the caller can find that out */
 	uint64_t max_frequency;
 };
 

@@ -111,6 +111,11 @@ static struct error *add_offcpu_switch(struct planner *planner)
 	return NULL;
 }
 
+static bool times_waits_in_kernel(const struct planner *planner)
+{
+	return planner->options->trace_offcpu && planner->support->kernel_waits;
+}
+
 static void set_speed(const struct planner *planner, struct event_spec *spec)
 {
 	struct speed *speed = &spec->speed;
@@ -309,9 +314,33 @@ static struct perf_event_attr *add_dummy(struct planner *planner, enum event_rol
 	return &spec->attr;
 }
 
+static struct perf_event_attr *add_wait_output(struct planner *planner, const char *name,
+					       enum event_role role)
+{
+	struct event_spec *spec = event_spec_add(add_group(planner), name, PERF_TYPE_SOFTWARE,
+						 PERF_COUNT_SW_BPF_OUTPUT);
+	spec->role = role;
+	set_normal_form(planner, &spec->attr);
+	spec->attr.sample_period = 1;
+	spec->attr.inherit = false;
+	spec->attr.sample_type |= PERF_SAMPLE_RAW;
+	return &spec->attr;
+}
+
+static void add_wait_outputs(struct planner *planner)
+{
+	struct perf_event_attr *attr = add_wait_output(planner, OFFCPU_EVENT_NAME, ROLE_WAITS);
+	set_callchain(planner, attr);
+	if (planner->support->cgroups)
+		attr->sample_type |= PERF_SAMPLE_CGROUP;
+	add_wait_output(planner, "waits", ROLE_WAIT_RECORDS);
+}
+
 /* Side-band records have an event of their own, so that the count of lost samples is exact. */
 static void add_own_events(struct planner *planner)
 {
+	if (times_waits_in_kernel(planner))
+		add_wait_outputs(planner);
 	struct perf_event_attr *attr = add_dummy(planner, ROLE_SIDEBAND);
 	attr->mmap2 = attr->comm = attr->comm_exec = attr->task = true;
 	/*
@@ -322,7 +351,7 @@ static void add_own_events(struct planner *planner)
 	attr->ksymbol = planner->support->ksymbols;
 	attr->namespaces = planner->support->namespaces;
 	attr->cgroup = planner->support->cgroups;
-	attr->context_switch = planner->options->trace_offcpu;
+	attr->context_switch = planner->options->trace_offcpu && !times_waits_in_kernel(planner);
 	if (planner->defer_callchains)
 		attr_set_flags(attr, attr_flags(attr) | ATTR_FLAG_DEFER_OUTPUT);
 
@@ -348,7 +377,16 @@ static struct error *add_requests(struct planner *planner)
 		TRY(add_request(planner, &g_array_index(requests, struct event_request, i)));
 	if (requests->len == 0)
 		TRY(add_events(planner, DEFAULT_EVENT, (struct speed){ 0 }));
-	return planner->options->trace_offcpu ? add_offcpu_switch(planner) : NULL;
+	if (!planner->options->trace_offcpu)
+		return NULL;
+	if (!times_waits_in_kernel(planner))
+		return add_offcpu_switch(planner);
+	/* The same options give the same samples of this event on every host. */
+	GPtrArray *group = NULL;
+	struct event_spec *switches = find_event(planner, SWITCH_EVENT, &group);
+	if (switches)
+		switches->speed = (struct speed){ .value = 1 };
+	return NULL;
 }
 
 struct error *plan_make(const struct plan_options *options, const struct kernel_support *support,
@@ -419,10 +457,20 @@ bool plan_has_unbounded_rate(const GPtrArray *groups)
 		const GPtrArray *group = groups->pdata[i];
 		for (unsigned j = 0; j < group->len; j++) {
 			const struct event_spec *spec = group->pdata[j];
-			if (spec->role <= ROLE_OFFCPU_SWITCH && !spec->attr.freq &&
+			if (spec->role <= ROLE_WAITS && !spec->attr.freq &&
 			    spec->attr.sample_period == 1)
 				return true;
 		}
+	}
+	return false;
+}
+
+bool plan_has_kernel_waits(const GPtrArray *groups)
+{
+	for (unsigned i = 0; i < groups->len; i++) {
+		const GPtrArray *group = groups->pdata[i];
+		if (((const struct event_spec *)group->pdata[0])->role == ROLE_WAITS)
+			return true;
 	}
 	return false;
 }

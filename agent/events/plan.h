@@ -47,6 +47,8 @@ void plan_move_clocks_to_cpus(GPtrArray *groups);
 /* Whether an event is sampled at every occurrence, which can come at any rate. */
 bool plan_has_unbounded_rate(const GPtrArray *groups);
 
+bool plan_has_kernel_waits(const GPtrArray *groups);
+
 /* How many bytes of stack a sample holds at most. */
 uint32_t plan_stack_copy(const GPtrArray *groups);
 

@@ -27,9 +27,17 @@ struct event_encoding {
 enum event_role {
 	ROLE_SAMPLED,
 	ROLE_OFFCPU_SWITCH, /* sampled, and the source of offcpu-time */
+	ROLE_WAITS,         /* is offcpu-time: BPF writes the records of waits to it, with stacks */
 	ROLE_SIDEBAND,      /* carries the records that describe processes */
 	ROLE_WAKEUP,        /* writes to the wake-up rings when code is mapped; in no chunk */
+	ROLE_WAIT_RECORDS,  /* takes the records of waits that need no stack; in no chunk */
 };
+
+/* The BPF programs write to such an event, on whole CPUs, and keep to the target themselves. */
+static inline bool role_is_for_waits(enum event_role role)
+{
+	return role == ROLE_WAITS || role == ROLE_WAIT_RECORDS;
+}
 
 typedef struct event_spec {
 	char *name;

@@ -16,6 +16,7 @@ agent_sources += files(
   'stages/open_waits.c',
   'stages/source_frames.c',
   'stages/thread_states.c',
+  'stages/timed_waits.c',
   'stages/unwind.c',
   'stages/walked_stacks.c',
 )

@@ -101,12 +101,13 @@ static struct error *make_up_ids(EventTable *events)
 
 static struct error *make_events(NormalForm *form, const struct pipeline_options *options)
 {
-	const struct event *offcpu_switch = options->offcpu_switch ?: options->kernel_waits;
+	const struct event *offcpu_switch = options->offcpu_switch;
 	unsigned count = event_table_count(form->source);
 	bool periods_vary = event_table_any(form->source, attr_reads_counters);
 	for (unsigned i = 0; i < count; i++) {
 		const struct event *event = event_table_at(form->source, i);
-		if (g_strcmp0(event->name, OFFCPU_EVENT_NAME) == 0)
+		if (g_strcmp0(event->name, OFFCPU_EVENT_NAME) == 0 &&
+		    event != options->kernel_waits)
 			form->imported_offcpu = event;
 	}
 
@@ -118,7 +119,11 @@ static struct error *make_events(NormalForm *form, const struct pipeline_options
 			attr.sample_type &= ~(uint64_t)PERF_SAMPLE_CALLCHAIN;
 			attr.exclude_callchain_user = false;
 		}
+		if (event == options->kernel_waits)
+			attr = offcpu_attr(&attr, attr.sample_type & PERF_SAMPLE_CGROUP, true);
 		TRY(event_table_add_copy(form->events, event, &attr, &added));
+		if (event == options->kernel_waits)
+			form->derived_offcpu = added;
 		form->counters_taken[i] = event->counters->len;
 	}
 	/* A download holds sched_switch beside the offcpu-time that was derived from it. */

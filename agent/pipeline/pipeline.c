@@ -19,6 +19,7 @@ static stage_constructor *const stages[] = {
 	idle_ticks_new,
 	/* Before deferred stacks, since a sleeper's user stack comes only after it has woken. */
 	offcpu_new,
+	timed_waits_new,
 	/* Right after its sources, whose samples it passes on. */
 	place_open_waits,
 	deferred_new,
@@ -86,6 +87,14 @@ static struct error *push_sample(Pipeline *pipeline, const struct record *record
 	if (unchanged && record->bytes.size % sizeof(uint64_t) == 0)
 		item.record = *record;
 	return stage_pass(&pipeline->entry, &item);
+}
+
+struct error *pipeline_push_wait(Pipeline *pipeline, struct span record, uint64_t time)
+{
+	struct sample sample = { .event = normal_form_live_offcpu(pipeline->form),
+				 .time = time,
+				 .raw = record };
+	return stage_pass_sample(&pipeline->entry, &sample);
 }
 
 static struct error *follow_ksymbol(Pipeline *pipeline, const struct record *record, uint64_t time)

@@ -63,8 +63,9 @@ struct pipeline_options {
 	/* Derive offcpu-time from this event's samples (sched_switch) and SWITCH records. */
 	const struct event *offcpu_switch;
 
-	/* Or from the waits that BPF reports with this event, which has another name. */
+	/* Or from the waits that BPF reports with this event, which becomes offcpu-time. */
 	const struct event *kernel_waits;
+	struct wait_history *wait_history; /* needed with it, and outlives the pipeline */
 
 	/* Names JIT code, unless NULL. It outlives the pipeline. */
 	struct jit *jit;
@@ -108,6 +109,9 @@ struct error *pipeline_push(Pipeline *pipeline, const struct record *record, uin
  */
 struct error *pipeline_push_synthesized(Pipeline *pipeline, const struct record *record,
 					uint64_t time);
+
+/* Takes a record of wait_abi.h that has no stack. Only with kernel_waits. */
+struct error *pipeline_push_wait(Pipeline *pipeline, struct span record, uint64_t time);
 
 /* Adds a LOST record: count events of the counter id found the ring of cpu full. */
 struct error *pipeline_add_loss(Pipeline *pipeline, uint64_t id, uint32_t cpu, uint64_t count,

@@ -88,11 +88,13 @@ static struct error *switch_stream(Session *session, const struct stream_setting
 	g_autoptr(Stream) ending = g_steal_pointer(&session->stream);
 	session->counters = next;
 
+	TRY(session_connect_waits(session, next));
+	TRY(stream_see_last_waits(ending));
 	counters_reset_reads(next);
 	struct clock_anchor origin = host_clock_anchor();
 	counters_disable(previous, next);
 	g_usleep(HOLD_BACK_NS / 1000); /* until the last records have reached the rings */
-	if (next->offcpu_switch)
+	if (next->offcpu_switch || next->kernel_waits)
 		stream_expect_heir(ending);
 	TRY(finish_old_stream(ending, previous, next, origin.perf_ns));
 	if (next->buffers != previous->buffers)
@@ -158,6 +160,7 @@ struct error *reconfigure_follow_host(Session *session, bool check_cpus)
 		if ((check_cpus && hotplug_cpu_returned(session->hotplug, i)) || new_cgroup) {
 			TRY(stream_flush_loss(session->stream));
 			TRY(counters_reopen_cpu(session->counters, i));
+			TRY(session_connect_waits(session, session->counters));
 			TRY(drain_learn_events(session->buffers->drain, session->counters->events));
 		}
 	}
@@ -168,12 +171,8 @@ static struct error *make_new_plan(Session *session, const struct record_setting
 				   GPtrArray **plan)
 {
 	TRY(kernel_support_probe(&session->support));
-	TRY(plan_make(&settings->plan, &session->support,
-		      target_kind_is_tasks(session->target->kind), plan));
-	if (session->target->filter)
-		plan_move_clocks_to_cpus(*plan);
-	stacks_adapt_plan(session->stacks, &settings->plan, session->target, &session->support,
-			  *plan);
+	TRY(session_make_plan(session, &settings->plan, plan));
+	TRY(session_prepare_stacks(session, &settings->plan, *plan));
 	TRY(buffers_fit_plan(session->buffers, settings->plan.automatic_stacks, *plan));
 	return stacks_connect(session->stacks, *plan, session->buffers);
 }
@@ -229,5 +228,7 @@ struct error *reconfigure_reload(Session *session, const struct record_settings 
 	TRY(reload(session, settings, refusal));
 	if (session->stacks->kernel)
 		kernel_walk_keep_only(session->stacks->kernel, session->plan);
+	if (!plan_has_kernel_waits(session->plan))
+		g_clear_pointer(&session->waits, kernel_waits_free);
 	return NULL;
 }

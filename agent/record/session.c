@@ -30,10 +30,40 @@ static void try_filter(Session *session)
 	if (!target_kind_is_tasks(session->target->kind))
 		return;
 	error_free(target_start_filter(session->target, &session->support));
-	if (session->target->filter)
-		plan_move_clocks_to_cpus(session->plan);
-	else if (session->target->kind == TARGET_COMMAND)
+	if (!session->target->filter && session->target->kind == TARGET_COMMAND)
 		prctl(PR_SET_CHILD_SUBREAPER, 1); /* so that orphans stay in the process tree */
+}
+
+/* Without BPF, the plan gets waits from samples of each context switch. */
+static void try_kernel_waits(Session *session, const struct plan_options *options)
+{
+	if (options->trace_offcpu && !session->waits)
+		error_free(kernel_waits_load(session->target, &session->support, &session->waits));
+	session->support.kernel_waits = session->waits;
+}
+
+struct error *session_make_plan(Session *session, const struct plan_options *options,
+				GPtrArray **plan)
+{
+	try_kernel_waits(session, options);
+	TRY(plan_make(options, &session->support, target_kind_is_tasks(session->target->kind),
+		      plan));
+	if (session->target->filter)
+		plan_move_clocks_to_cpus(*plan);
+	return NULL;
+}
+
+struct error *session_prepare_stacks(Session *session, const struct plan_options *options,
+				     GPtrArray *plan)
+{
+	stacks_adapt_plan(session->stacks, options, session->target, &session->support, plan);
+	return session->waits ? kernel_waits_prepare_walk(session->waits, session->stacks->kernel)
+			      : NULL;
+}
+
+struct error *session_connect_waits(Session *session, const Counters *counters)
+{
+	return counters->kernel_waits ? kernel_waits_connect(session->waits, counters) : NULL;
 }
 
 struct error *session_start_stream(Session *session, const struct stream_settings *settings,
@@ -55,11 +85,14 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.jit = session->jit,
 		.stacks = session->stacks,
 		.probe_follower = session->probe_follower,
+		.waits = session->counters->kernel_waits ? session->waits : NULL,
 		.walks_stacks = plan_walks_stacks(session->plan),
 		.time_conv = session->time_conv,
 		.origin = origin,
 	};
 	TRY(drain_learn_events(session->buffers->drain, session->counters->events));
+	if (options.waits)
+		TRY(kernel_waits_start(options.waits, origin.perf_ns));
 	TRY(stream_new(&options, &session->stream));
 	return stream_synthesize(session->stream, running);
 }
@@ -82,6 +115,7 @@ static struct error *start_counting(Session *session, const struct record_settin
 		/* Listed after the counters start, so that every later change has a record. */
 		target_list_processes(target, running);
 	}
+	TRY(session_connect_waits(session, session->counters));
 	TRY(session_start_stream(session, &settings->stream, origin, running));
 	return target->kind == TARGET_COMMAND ? NULL : stream_find_sleepers(session->stream);
 }
@@ -103,8 +137,6 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 
 	g_autoptr(Session) made = g_new0(Session, 1);
 	TRY(kernel_support_probe(&made->support));
-	TRY(plan_make(&settings->plan, &made->support, target_kind_is_tasks(settings->target.kind),
-		      &made->plan));
 	made->cgroups = cgroups_new();
 	TRY(target_open(&settings->target, command_pid, made->cgroups, &made->support,
 			&made->target));
@@ -114,14 +146,15 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 		.program = settings->command ? settings->command[0] : NULL,
 	});
 	probe_follower_allow_unsafe(made->probe_follower, settings->unsafe_return_probes);
+	try_filter(made);
+	TRY(session_make_plan(made, &settings->plan, &made->plan));
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
 	made->time_conv = kernel_time_conv();
 	made->ring_pages = settings->ring_pages;
 	made->stacks = stacks_new(made->delivery, made->modules);
-	try_filter(made);
-	stacks_adapt_plan(made->stacks, &settings->plan, made->target, &made->support, made->plan);
+	TRY(session_prepare_stacks(made, &settings->plan, made->plan));
 	TRY(buffers_open(settings->ring_pages, made->plan, &made->buffers));
 	TRY(buffers_fit_plan(made->buffers, settings->plan.automatic_stacks, made->plan));
 	TRY(stacks_connect(made->stacks, made->plan, made->buffers));
@@ -138,6 +171,7 @@ void session_free(Session *session)
 		return;
 	probe_follower_free(session->probe_follower);
 	stream_free(session->stream);
+	kernel_waits_free(session->waits);
 	counters_free(session->counters);
 	jit_free(session->jit);
 	modules_free(session->modules);
@@ -189,6 +223,9 @@ struct error *session_stop(Session *session)
 {
 	TRY(session_reattach(session));
 	stream_expect_stop(session->stream);
+	if (session->waits)
+		kernel_waits_stop(session->waits);
+	TRY(stream_see_last_waits(session->stream));
 	counters_disable(session->counters, NULL);
 	if (!session->support.lost_counters || counters_hide_loss(session->counters))
 		TRY(provoke_lost_records(session));

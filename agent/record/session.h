@@ -24,6 +24,7 @@ typedef struct session {
 	Jit *jit;
 	Stacks *stacks;
 	ProbeFollower *probe_follower;
+	KernelWaits *waits; /* NULL unless BPF times the plan's waits */
 	Stream *stream;
 	struct stream_settings stream_settings; /* only its labels and chunk limits are valid */
 } Session;
@@ -40,6 +41,17 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Session, session_free)
  */
 struct error *session_start_stream(Session *session, const struct stream_settings *settings,
 				   struct clock_anchor origin, const GArray *running);
+
+/* Makes a plan, and loads what it needs to time waits in the kernel. */
+struct error *session_make_plan(Session *session, const struct plan_options *options,
+				GPtrArray **plan);
+
+/* Has the kernel walk the stacks of such a plan where it can. */
+struct error *session_prepare_stacks(Session *session, const struct plan_options *options,
+				     GPtrArray *plan);
+
+/* Call it whenever these counters, which may have no waits, have been opened or reopened. */
+struct error *session_connect_waits(Session *session, const Counters *counters);
 
 /* Reopens the counters of tasks that lost them by running a set-user-id program. */
 struct error *session_reattach(Session *session);

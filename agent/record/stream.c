@@ -5,11 +5,13 @@
 #include <signal.h>
 #include <sys/utsname.h>
 
+#include "agent/bpf/wait_abi.h"
 #include "agent/capture/duplicate_records.h"
 #include "agent/capture/live_record.h"
 #include "agent/capture/unsampled.h"
 #include "agent/host/host_clock.h"
 #include "agent/host/procfs.h"
+#include "agent/pipeline/normal_form.h"
 #include "agent/pipeline/stages/open_waits.h"
 #include "agent/record/kernel_maps.h"
 #include "agent/record/processes.h"
@@ -45,6 +47,8 @@ struct stream {
 	bool sideband_lost;
 	uint64_t next_resynthesis;
 	uint64_t samples, lost;
+	GByteArray *last_waits; /* a snapshot, or NULL */
+	uint64_t last_waits_time;
 };
 
 static struct error *deliver(void *context, const struct envelope *envelope, GBytes *file)
@@ -189,6 +193,8 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 		.time_conv = options->time_conv,
 		.stream = envelope,
 		.offcpu_switch = options->counters->offcpu_switch,
+		.kernel_waits = options->counters->kernel_waits,
+		.wait_history = options->waits ? kernel_waits_history(options->waits) : NULL,
 		.jit = options->jit,
 		.walker = made->walker,
 		.source_names = made->walker ? options->stacks->names : NULL,
@@ -218,6 +224,7 @@ void stream_free(Stream *stream)
 	if (!stream)
 		return;
 	duplicate_records_free(stream->duplicates);
+	g_clear_pointer(&stream->last_waits, g_byte_array_unref);
 	unsampled_free(stream->unsampled);
 	kernel_maps_free(stream->kernel);
 	sleepers_free(stream->sleepers);
@@ -352,6 +359,12 @@ static struct error *take_record(Stream *stream, const struct record *record)
 {
 	if (take_part(stream, record))
 		return NULL;
+	struct span wait;
+	if (stream->options.waits && record->type == PERF_RECORD_SAMPLE &&
+	    kernel_waits_find_record(stream->options.waits, stream->options.counters->events,
+				     record, &wait))
+		return pipeline_push_wait(stream->pipeline, wait,
+					  live_record_sample_id(record).time);
 	if (G_UNLIKELY(record->type == PERF_RECORD_LOST)) {
 		if (stream->walker)
 			walker_note_loss(stream->walker, live_record_sample_id(record).cpu);
@@ -390,6 +403,11 @@ static struct error *take_record(Stream *stream, const struct record *record)
 
 static struct error *report_loss(Stream *stream, bool all)
 {
+	uint64_t waits = stream->options.waits ? kernel_waits_take_loss(stream->options.waits) : 0;
+	if (waits)
+		TRY(pipeline_add_loss(stream->pipeline,
+				      event_first_id(stream->options.counters->kernel_waits),
+				      PERF_NO_ID, waits, stream->time));
 	return ring_loss_report(stream->options.loss, stream->options.counters, all,
 				stream->pipeline, stream->time, &stream->sideband_lost);
 }
@@ -460,6 +478,32 @@ static struct error *look_if_due(Stream *stream)
 	return sleepers_look(stream->sleepers, stream->time);
 }
 
+static struct error *push_snapshot(Stream *stream, GByteArray *records, enum wait_flag flags)
+{
+	size_t size = sizeof(struct sums_record);
+	for (size_t at = 0; at + size <= records->len; at += size) {
+		uint8_t *record = records->data + at;
+		record[offsetof(struct wait_record, flags)] |= flags;
+		/* A process that was moved into the cgroup may never run there. */
+		TRY(processes_learn(stream->processes,
+				    load_u32(record + offsetof(struct wait_record, pid)),
+				    stream->time));
+		TRY(pipeline_push_wait(stream->pipeline, (struct span){ record, size },
+				       stream->time));
+	}
+	return NULL;
+}
+
+/* Takes the records before a cut, and then the waits that go on past it. */
+static struct error *take_records_and_waits(Stream *stream, uint64_t end)
+{
+	g_autoptr(GByteArray) snapshot = g_byte_array_new();
+	if (stream->options.waits)
+		TRY(kernel_waits_snapshot(stream->options.waits, snapshot));
+	TRY(take_records(stream, end));
+	return push_snapshot(stream, snapshot, 0);
+}
+
 /* An agent that was held up does not make up for the cuts that it missed with empty chunks. */
 static struct error *cut_if_due(Stream *stream, uint64_t limit)
 {
@@ -467,7 +511,7 @@ static struct error *cut_if_due(Stream *stream, uint64_t limit)
 		return NULL;
 	uint64_t end = limit - (limit - stream->next_cut) % stream->chunk_ns;
 	stream->next_cut = end + stream->chunk_ns;
-	TRY(take_records(stream, end));
+	TRY(take_records_and_waits(stream, end));
 	TRY(report_loss(stream, true));
 	unsampled_report(stream->unsampled, stream->pipeline);
 	if (stream->duplicates)
@@ -535,9 +579,23 @@ void stream_expect_stop(Stream *stream)
 	stream->until_ns = host_clock_now();
 }
 
+struct error *stream_see_last_waits(Stream *stream)
+{
+	if (!stream->options.waits)
+		return NULL;
+	stream->last_waits = g_byte_array_new();
+	struct error *err = kernel_waits_snapshot(stream->options.waits, stream->last_waits);
+	stream->last_waits_time = host_clock_now();
+	return err;
+}
+
 struct error *stream_finish(Stream *stream, uint64_t end)
 {
 	unsampled_read_counters(stream->unsampled);
+	if (stream->last_waits) {
+		TRY(stream_advance(stream, stream->last_waits_time));
+		TRY(push_snapshot(stream, stream->last_waits, WAIT_LAST));
+	}
 	TRY(stream_advance(stream, end));
 	unsampled_report(stream->unsampled, stream->pipeline);
 	TRY(report_loss(stream, true));

@@ -10,6 +10,7 @@
 #include "agent/record/stacks.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/symbols/modules.h"
+#include "agent/waits/kernel_waits.h"
 #include "shared/units.h"
 
 /* How long a record may take to reach its ring. Newer records wait in the merge for this long. */
@@ -26,7 +27,8 @@ struct stream_options {
 	Jit *jit;
 	Stacks *stacks;
 	ProbeFollower *probe_follower;
-	bool walks_stacks; /* as plan_walks_stacks() says */
+	KernelWaits *waits; /* NULL unless BPF times the counters' waits */
+	bool walks_stacks;  /* as plan_walks_stacks() says */
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };
@@ -80,6 +82,9 @@ bool stream_is_busy(const Stream *stream);
 
 /* Call it before counters stop ahead of the stream's end. */
 void stream_expect_stop(Stream *stream);
+
+/* Call it just before the stream's end. Looks which threads wait, and what they have summed. */
+struct error *stream_see_last_waits(Stream *stream);
 
 /* Takes in all records from before end, and cuts the last chunk. */
 struct error *stream_finish(Stream *stream, uint64_t end);

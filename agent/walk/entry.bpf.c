@@ -25,9 +25,12 @@ enum {
 PROGRAM_ARRAY(tick_programs);
 PROGRAM_ARRAY(hit_programs);
 PROGRAM_ARRAY(probe_programs);
+PROGRAM_ARRAY(wait_programs);
+PROGRAM_ARRAY(wait_probe_programs);
 WALK_STATE_MAP(tick_state);
 WALK_STATE_MAP(hit_state);
 WALK_STATE_MAP(probe_state);
+WALK_STATE_MAP(wait_state);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
@@ -244,4 +247,28 @@ int perfleet_rationed_probe(void *context)
 	if (hit_is_in_target())
 		start_walk(context, &probe_state, &probe_programs, true);
 	return 1;
+}
+
+static __always_inline void walk_for_wait(void *context, void *programs)
+{
+	struct walk *walk = array_at(&wait_state, 0);
+	if (!walk)
+		return;
+	walk->for_wait = true;
+	start_walk(context, &wait_state, programs, false);
+}
+
+/* The programs of agent/waits/ hand over to these two, in the scheduler. */
+SEC("raw_tp")
+int perfleet_wait(void *context)
+{
+	walk_for_wait(context, &wait_programs);
+	return 0;
+}
+
+SEC("kprobe")
+int perfleet_wait_probe(void *context)
+{
+	walk_for_wait(context, &wait_probe_programs);
+	return 0;
 }

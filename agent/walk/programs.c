@@ -27,6 +27,8 @@ enum {
 	TICKS,
 	HITS,
 	PROBES,
+	WAITS,
+	WAIT_PROBES,
 	PROGRAM_TYPES,
 };
 
@@ -34,6 +36,8 @@ static const struct program_type types[] = {
 	[TICKS] = { BPF_PROG_TYPE_PERF_EVENT, "tick_state", "tick_programs" },
 	[HITS] = { BPF_PROG_TYPE_TRACEPOINT, "hit_state", "hit_programs" },
 	[PROBES] = { BPF_PROG_TYPE_KPROBE, "probe_state", "probe_programs" },
+	[WAITS] = { BPF_PROG_TYPE_RAW_TRACEPOINT, "wait_state", "wait_programs" },
+	[WAIT_PROBES] = { BPF_PROG_TYPE_KPROBE, "wait_state", "wait_probe_programs" },
 };
 
 static const struct {
@@ -46,6 +50,8 @@ static const struct {
 	[ENTRY_RATIONED] = { "perfleet_rationed", HITS },
 	[ENTRY_PROBE] = { "perfleet_probe", PROBES },
 	[ENTRY_RATIONED_PROBE] = { "perfleet_rationed_probe", PROBES },
+	[ENTRY_WAIT] = { "perfleet_wait", WAITS },
+	[ENTRY_WAIT_PROBE] = { "perfleet_wait_probe", WAIT_PROBES },
 };
 
 static const char *const shared_maps[] = { "spaces",     "settings",  "rules",   "rows",
@@ -60,6 +66,7 @@ struct walk_programs {
 	struct ring_buffer *wakeups;
 	struct clock_ticks *clocks;
 	unsigned clock_count;
+	int wait_stacks_fd, next_wait_fd;
 };
 
 static int map_fd(const WalkPrograms *programs, const char *name)
@@ -85,6 +92,9 @@ static BpfObject *load_walker(const WalkPrograms *programs, const struct program
 	for (size_t i = 0; i < G_N_ELEMENTS(shared_maps); i++)
 		if (!share_map(object, shared_maps[i], map_fd(programs, shared_maps[i])))
 			return NULL;
+	if (type >= &types[WAITS] && !(share_map(object, "wait_stacks", programs->wait_stacks_fd) &&
+				       share_map(object, "next_wait", programs->next_wait_fd)))
+		return NULL;
 	struct bpf_program *program = bpf_object__find_program_by_name(object, "perfleet_walk");
 	if (bpf_program__set_type(program, type->type) != 0 || bpf_object__load(object) != 0)
 		return NULL;
@@ -224,6 +234,13 @@ struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program ent
 			TRY(add_walker(programs, &types[type], i, programs->objects[i]));
 	programs->serves[type] = true;
 	return NULL;
+}
+
+void walk_programs_set_wait_maps(WalkPrograms *programs, int stacks_fd, int next_wait_fd)
+{
+	programs->serves[WAITS] = programs->serves[WAIT_PROBES] = false;
+	programs->wait_stacks_fd = stacks_fd;
+	programs->next_wait_fd = next_wait_fd;
 }
 
 int walk_programs_wakeup_fd(const WalkPrograms *programs)

@@ -13,6 +13,8 @@ enum entry_program {
 	ENTRY_RATIONED, /* the same, for processes with a runtime and at a bounded rate */
 	ENTRY_PROBE,    /* these two for a kprobe or a uprobe */
 	ENTRY_RATIONED_PROBE,
+	ENTRY_WAIT, /* these two for tail calls from a raw tracepoint and from a kprobe */
+	ENTRY_WAIT_PROBE,
 };
 
 /* The memory is the maps' own, so the kernel sees each store. */
@@ -41,6 +43,12 @@ struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct 
 
 /* Loads all programs that this entry hands over to, now and later. */
 struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program entry);
+
+/*
+ * Call it before the entries for waits are served. Their walks end by sending a sample with the two
+ * maps of wait_output.bpf.h, which are borrowed until the next call. -1 ends the service.
+ */
+void walk_programs_set_wait_maps(WalkPrograms *programs, int stacks_fd, int next_wait_fd);
 
 /* Readable once a walk has met something new, until walk_programs_clear_wakeup(). */
 int walk_programs_wakeup_fd(const WalkPrograms *programs);

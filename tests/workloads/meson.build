@@ -16,6 +16,7 @@ workloads = [
   'mappings',
   'sleeper',
   'split',
+  'switches',
   'stall',
   'stuck',
   'syscalls',

@@ -191,7 +191,7 @@ struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time)
 }
 
 struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, uint64_t time,
-				     uint64_t total_ns, uint64_t count)
+				     uint64_t total_ns, const struct wait_details *known)
 {
 	uint64_t elapsed_ns = MAX(time_between(wait->since, time), total_ns);
 	uint64_t inside_ns = MIN(elapsed_ns, time_between(waits->start_ns, time));
@@ -200,7 +200,8 @@ struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, 
 	struct sample sample = *wait->where;
 	sample.time = time;
 	sample.period = (unsigned __int128)total_ns * inside_ns / elapsed_ns;
-	struct wait_details details = { .elapsed_ns = inside_ns, .count = count };
+	struct wait_details details = *known;
+	details.elapsed_ns = inside_ns;
 	return sample.period ? pass_wait(waits, sample, wait->state, MISC_WAIT_SUMMED, &details)
 			     : NULL;
 }

@@ -57,9 +57,12 @@ struct error *open_waits_abandon(OpenWaits *waits, uint32_t tid, uint64_t time);
 /* The same for all threads. */
 struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time);
 
-/* Passes on count short waits, total_ns in all, that lie between wait->since and time. */
+/*
+ * Passes on short waits, total_ns in all, that lie between wait->since and time. known has their
+ * count and waker.
+ */
 struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, uint64_t time,
-				     uint64_t total_ns, uint64_t count);
+				     uint64_t total_ns, const struct wait_details *known);
 
 /*
  * The rest is for a source that sees only context switches, and so cannot know of a thread that

@@ -76,9 +76,9 @@ def test_wrong_calls(processes, args, words):
     ("-e sched:sched_switch,cs", ["sched:sched_switch with period 1", "cs at 99 Hz"]),
     ("-e sched:sched_wakeup*",
      ["sched:sched_wakeup with period 1", "sched:sched_wakeup_new with period 1"]),
-    ("-f 1000 -e cpu-clock --trace-offcpu",
-     ["cpu-clock at 1000 Hz", "sched:sched_switch with period 1"]),
-    ("-f 1000 -e sched:sched_switch --trace-offcpu", ["sched:sched_switch with period 1"]),
+    ("-f 1000 -e cpu-clock --trace-offcpu", ["cpu-clock at 1000 Hz", "offcpu-time"]),
+    ("-f 1000 -e sched:sched_switch --trace-offcpu",
+     ["sched:sched_switch with period 1", "offcpu-time"]),
 ])
 def test_speeds(plan, tracefs, args, events):
     assert sorted(plan(*args.split())) == sorted(events)

@@ -89,7 +89,7 @@ def test_deferred_stacks_reach_every_sample(lab, agent, collector, perf, tracefs
 
 @pytest.mark.parametrize("deferred", [False, True])
 def test_sleeps_count_once_across_cuts(lab, agent, collector, perf, tracefs, deferred):
-    options = ["-f", 1000, "-e", "cpu-clock", "--trace-offcpu"]
+    options = ["-f", 1000, "-e", "cpu-clock", "-e", "sched:sched_switch", "--trace-offcpu"]
     process = agent.start_recording(*["--defer-callchains"] * deferred, *options, *SMALL_CHUNKS,
                                     command=workload("sleeper", "--gate", 2, 0.4), stdin=PIPE)
     # However long the agent is held up, the naps bring one more cut.
@@ -114,8 +114,8 @@ def test_sleep_at_the_end_counts_until_then(processes, agent, collector, tracefs
     def chunks():
         return collector.hosts().get("alpha", {}).get("chunks", 0)
 
-    wait_until(lambda: chunks() and totals(collector).get("sched:sched_switch")
-               and under(collector, "take_nap", "sched:sched_switch"), "the nap")
+    wait_until(lambda: chunks() and totals(collector).get("offcpu-time")
+               and under(collector, "take_nap", "offcpu-time"), "the nap")
     asleep_at = time.monotonic()
     seen = chunks()
     wait_until(lambda: chunks() > seen + 2, "more cuts")

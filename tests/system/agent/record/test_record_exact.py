@@ -129,7 +129,6 @@ def test_sleeps_count_in_full_across_cuts(agent):
     result = agent.record("-f", 1000, "-e", "cpu-clock:u", "--trace-offcpu", "--chunk-seconds", 0.1,
                           command=workload("sleeper", 2, 0.35))
     slept = int(result.stdout.split()[-1])
-    assert spooled.speeds(spooled.envelopes(agent)[0])["sched:sched_switch"] == "1"
     longest = sorted(int(s["elapsed"]) for s in spooled.records(agent, "SAMPLE")
                      if s["event"] == "offcpu-time" and "goes_on" not in s)[-2:]
     assert min(longest) > 0.34e9
