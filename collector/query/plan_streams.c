@@ -112,7 +112,7 @@ static uint32_t find_event(struct numbering *work, json_t *described,
 	g_autofree char *key =
 		g_strconcat(own->key ? "+" : "-", is_asked ? work->asked_key : own->key ?: name, NULL);
 	unsigned index = GPOINTER_TO_UINT(g_hash_table_lookup(work->event_indices, key));
-	const char *spelling = is_asked ? work->plan->selection->event : own->unique_name ?: name;
+	const char *spelling = (is_asked ? work->plan->selection->event : own->unique_name) ?: name;
 	size_t rank_length = strlen(own->unique_name ?: name) - strlen(name);
 
 	if (!index) {
