@@ -26,6 +26,7 @@ shared_sources = files(
   'perf/mapping_tree.c',
   'perf/mappings.c',
   'perf/preamble.c',
+  'perf/probe_text.c',
   'perf/record.c',
   'perf/sample.c',
   'perf/sideband.c',

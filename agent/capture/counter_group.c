@@ -1,5 +1,6 @@
 #include "agent/capture/counter_group.h"
 
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/ioctl.h>
@@ -8,6 +9,7 @@
 #include "agent/events/filter.h"
 #include "agent/events/kernel_support.h"
 #include "agent/events/open.h"
+#include "agent/events/probe_spec.h"
 #include "shared/files.h"
 
 enum {
@@ -83,6 +85,13 @@ static bool set_program(int fd, const struct perf_event_attr *attr,
 	return program_fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_BPF, program_fd) == 0;
 }
 
+/* A probe's counter is where its program writes, and has no program itself. */
+static bool connect_probe(int fd, const struct probe_spec *probe, const struct counter_scope *scope)
+{
+	return probe->outputs_fd < 0 ||
+	       bpf_map_update_elem(probe->outputs_fd, &scope->ring->cpu, &fd, BPF_ANY) == 0;
+}
+
 /* Returns 0 or an errno. */
 static int open_member(CounterGroup *group, unsigned member, const struct counter_scope *scope,
 		       int *leader_fd)
@@ -102,7 +111,8 @@ static int open_member(CounterGroup *group, unsigned member, const struct counte
 		*leader_fd = counter.fd;
 	bool connected = ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.own_id) == 0 &&
 			 event_filter_apply(spec, counter.fd) &&
-			 set_program(counter.fd, &spec->attr, scope) &&
+			 (spec->probe ? connect_probe(counter.fd, spec->probe, scope)
+				      : set_program(counter.fd, &spec->attr, scope)) &&
 			 ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, scope->ring->fd) == 0;
 	int errnum = connected ? 0 : errno;
 	counter.identity.id = listed_id(group, &counter);

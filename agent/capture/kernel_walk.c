@@ -168,6 +168,11 @@ static bool prepare_event(KernelWalk *walk, const GPtrArray *plan, EventSpec *sp
 	const struct perf_event_attr *attr = &spec->attr;
 	if (!attr_copies_stacks(attr) || attr->type != PERF_TYPE_TRACEPOINT)
 		return attr_copies_stacks(attr);
+	/* A probe's program calls the walk itself, for the hits that it samples. */
+	if (spec->probe) {
+		g_autoptr(Error) err = walk_programs_serve(walk->programs, ENTRY_PROBE);
+		return walk->filters_hits && !err;
+	}
 	if (any_sampled_tracepoint(plan, samples_every_hit_of, attr))
 		return attach_to_tracepoint(walk, attr, false);
 	spec->rationed_walks = attach_to_tracepoint(walk, attr, true);

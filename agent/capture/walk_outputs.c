@@ -11,11 +11,6 @@
 #include "shared/perf/sample.h"
 #include "shared/perf/stale_tail.h"
 
-enum {
-	/* The header, the five fields of every sample, and the size of the raw data. */
-	PART_OFFSET = RECORD_HEADER_SIZE + 5 * sizeof(uint64_t) + sizeof(uint32_t),
-};
-
 struct output {
 	int fd;                   /* -1 while its CPU is offline */
 	uint64_t id, previous_id; /* the records of that one may still wait */
@@ -35,9 +30,8 @@ static const struct ring *ring_at(const WalkOutputs *outputs, unsigned index)
 	return &g_array_index(outputs->rings, struct ring, index);
 }
 
-struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index)
+struct error *bpf_output_open(const struct ring *ring, int map_fd, int *output_fd, uint64_t *id)
 {
-	const struct ring *ring = ring_at(outputs, ring_index);
 	struct perf_event_attr attr = {
 		.size = sizeof(attr),
 		.type = PERF_TYPE_SOFTWARE,
@@ -52,16 +46,25 @@ struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index)
 	g_auto(Fd) fd = sys_perf_event_open(&attr, -1, ring->cpu, -1, 0);
 	if (fd < 0 && errno == ENODEV)
 		return NULL;
-	uint64_t id;
-	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_ID, &id) != 0 ||
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_ID, id) != 0 ||
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0 ||
-	    bpf_map_update_elem(walk_programs_maps(outputs->programs)->outputs_fd, &ring->cpu, &fd,
-				BPF_ANY) != 0)
+	    bpf_map_update_elem(map_fd, &ring->cpu, &fd, BPF_ANY) != 0)
 		return error_errno(errno, "opening the BPF programs' output on CPU %d", ring->cpu);
+	*output_fd = g_steal_fd(&fd);
+	return NULL;
+}
+
+struct error *walk_outputs_reopen(WalkOutputs *outputs, unsigned ring_index)
+{
+	const struct ring *ring = ring_at(outputs, ring_index);
+	int fd = -1;
+	uint64_t id = 0;
+	TRY(bpf_output_open(ring, walk_programs_maps(outputs->programs)->outputs_fd, &fd, &id));
+	if (fd < 0)
+		return NULL;
 	struct output *output = &outputs->by_cpu[ring->cpu];
 	fd_close(output->fd);
-	*output =
-		(struct output){ g_steal_fd(&fd), id, output->id, .last_time = output->last_time };
+	*output = (struct output){ fd, id, output->id, .last_time = output->last_time };
 	return NULL;
 }
 
@@ -128,7 +131,8 @@ bool walk_outputs_find_part(const WalkOutputs *outputs, const struct record *sam
 	if (sample_id.cpu >= outputs->cpus ||
 	    !is_own(&outputs->by_cpu[sample_id.cpu], sample_id.id))
 		return false;
-	*part = (struct span){ sample->bytes.data + PART_OFFSET, sample->bytes.size - PART_OFFSET };
+	*part = (struct span){ sample->bytes.data + BPF_OUTPUT_OFFSET,
+			       sample->bytes.size - BPF_OUTPUT_OFFSET };
 	return true;
 }
 

@@ -5,6 +5,14 @@
 #include "agent/walk/programs.h"
 #include "shared/perf/record.h"
 
+enum {
+	/* The header, the five fields of every sample, and the size of the raw data. */
+	BPF_OUTPUT_OFFSET = RECORD_HEADER_SIZE + 5 * sizeof(uint64_t) + sizeof(uint32_t),
+};
+
+/* Opens such an event, and puts it in a map by its CPU. Sets nothing if that CPU is offline. */
+struct error *bpf_output_open(const struct ring *ring, int map_fd, int *output_fd, uint64_t *id);
+
 typedef struct walk_outputs WalkOutputs;
 
 /* From now on the programs write to these rings, which outlive the outputs. */

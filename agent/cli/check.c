@@ -10,6 +10,7 @@
 #include "agent/events/tracepoints.h"
 #include "agent/host/kernel_files.h"
 #include "agent/host/procfs.h"
+#include "agent/probes/probes.h"
 #include "agent/waits/kernel_waits.h"
 
 static void print_line(const char *subject, bool available, const char *otherwise)
@@ -153,6 +154,9 @@ static void print_bpf(struct kernel_support *support)
 		return;
 	print_kernel_walk(target, support);
 	print_kernel_waits(target, support);
+	g_autoptr(Error) no_probes = probes_check_support(target, support);
+	print_line("probes (uprobe:, usdt:, latency:)", !no_probes,
+		   no_probes ? no_probes->message : NULL);
 }
 
 static void print_support(struct kernel_support *support)
@@ -181,6 +185,26 @@ static void print_support(struct kernel_support *support)
 	       kernel_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
 }
 
+static void list_target(void *target, GArray *pids)
+{
+	target_list_processes(target, pids);
+}
+
+/* Loads the probes' programs and finds their sites, but sets no breakpoint. */
+static struct error *try_probes(const struct record_settings *settings,
+				const struct kernel_support *support, Target *target)
+{
+	g_autoptr(GPtrArray) plan = NULL;
+	TRY(plan_make(&settings->plan, support, true, &plan));
+	if (target_kind_is_tasks(target->kind))
+		error_free(target_start_filter(target, support));
+	g_autoptr(ProbeFollower) follower = probe_follower_new(&(struct probe_follower_options){
+		target, list_target, settings->command ? settings->command[0] : NULL });
+	probe_follower_allow_unsafe(follower, settings->unsafe_return_probes);
+	g_autoptr(Probes) probes = probes_new(target, follower, false);
+	return probes_start(probes, plan, support, NULL);
+}
+
 struct error *check_run(const struct record_settings *settings)
 {
 	struct utsname system = { 0 };
@@ -196,6 +220,7 @@ struct error *check_run(const struct record_settings *settings)
 	g_autoptr(Cgroups) cgroups = cgroups_new();
 	g_autoptr(Target) target = NULL;
 	TRY(target_open(&settings->target, getpid(), cgroups, &support, &target));
+	TRY(try_probes(settings, &support, target));
 	return try_plan(&settings->plan, &support, target_kind_is_tasks(settings->target.kind),
 			true);
 }

@@ -17,7 +17,7 @@ struct error *event_filter_set(struct event_spec *spec, const char *filter)
 
 bool event_filter_apply(const struct event_spec *spec, int fd)
 {
-	if (!spec->filter || spec->attr.type != PERF_TYPE_TRACEPOINT ||
+	if (!spec->filter || spec->probe || spec->attr.type != PERF_TYPE_TRACEPOINT ||
 	    ioctl(fd, PERF_EVENT_IOC_SET_FILTER, spec->filter) == 0)
 		return true;
 	if (errno != ENOMEM)

@@ -7,6 +7,8 @@ agent_sources += files(
   'open.c',
   'plan.c',
   'pmu.c',
+  'probe_filter.c',
+  'probe_spec.c',
   'spec.c',
   'syntax.c',
   'tracepoints.c',

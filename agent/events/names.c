@@ -4,9 +4,17 @@
 
 #include "agent/events/generic.h"
 #include "agent/events/pmu.h"
+#include "agent/events/probe_spec.h"
 #include "agent/events/tracepoints.h"
 #include "agent/host/kernel_files.h"
 #include "shared/options.h"
+#include "shared/perf/probe_text.h"
+
+static struct error *find_probe(const char *root, const struct parsed_event *parsed,
+				GPtrArray *specs)
+{
+	return probe_spec_add(parsed, specs);
+}
 
 /* The event keeps its name as typed, but in lower case where perf lists it so. */
 static struct error *find_generic(const char *root, const struct parsed_event *parsed,
@@ -101,10 +109,7 @@ typedef struct error *event_source(const char *pmu_root, const struct parsed_eve
  * error, such as an unreadable tracefs, is reported only if no later source knows the name.
  */
 static event_source *const event_sources[] = {
-	find_generic,
-	find_in_pmus,
-	find_tracepoints,
-	find_in_libpfm,
+	find_probe, find_generic, find_in_pmus, find_tracepoints, find_in_libpfm,
 };
 
 static void list_pmus(const char *root, bool with_terms, GPtrArray *names)
@@ -182,7 +187,10 @@ static struct error *apply_term(const char *root, const struct event_term *term,
 		return apply_speed(term, spec);
 	if (strcmp(term->key, "name") == 0 && term->value) {
 		g_free(spec->name);
-		spec->name = g_strdup(term->value);
+		/* Readers tell by the name that the periods are time. */
+		bool is_time = spec->probe && spec->probe->name->kind == PROBE_LATENCY &&
+			       !g_str_has_prefix(term->value, LATENCY_PREFIX);
+		spec->name = g_strconcat(is_time ? LATENCY_PREFIX : "", term->value, NULL);
 		spec->renamed = true;
 		return NULL;
 	}

@@ -11,6 +11,12 @@ struct perf_event_attr event_open_attr(const struct event_spec *spec, bool leads
 {
 	struct perf_event_attr attr = spec->attr;
 	attr.disabled = leads;
+	if (spec->probe) {
+		attr.type = PERF_TYPE_SOFTWARE;
+		attr.config = PERF_COUNT_SW_BPF_OUTPUT;
+		attr.freq = false;
+		attr.sample_period = 1;
+	}
 	if (!leads && attr.sample_type & PERF_SAMPLE_READ) {
 		attr.freq = false;
 		attr.sample_period = 0;

@@ -6,6 +6,7 @@
 #include "agent/events/names.h"
 #include "agent/events/open.h"
 #include "agent/events/pmu.h"
+#include "agent/events/probe_spec.h"
 #include "agent/host/host_clock.h"
 #include "agent/host/procfs.h"
 #include "agent/symbols/kallsyms.h"
@@ -200,6 +201,14 @@ static void set_sample_fields(const struct planner *planner, struct event_spec *
 	}
 }
 
+/* A BPF program writes the samples, on any CPU and with any period. */
+static void adapt_to_probe(struct perf_event_attr *attr)
+{
+	attr->inherit = false;
+	attr->sample_type |= PERF_SAMPLE_PERIOD;
+	attr_set_flags(attr, attr_flags(attr) & ~ATTR_FLAG_DEFER_CALLCHAIN);
+}
+
 /* The leader's samples stand for the members', so these have its speed and fields. */
 static void follow_leader(struct event_spec *member, const struct event_spec *leader)
 {
@@ -275,6 +284,8 @@ static void finish_group(const struct planner *planner, GPtrArray *group)
 			spec->attr.pinned = spec->attr.exclusive = false;
 		set_speed(planner, spec);
 		set_sample_fields(planner, spec);
+		if (spec->probe)
+			adapt_to_probe(&spec->attr);
 	}
 	if (group_reads_counts(group))
 		set_group_read(planner, group);
@@ -414,6 +425,7 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 	for (unsigned i = 0; i < made->len; i++)
 		finish_group(&planner, made->pdata[i]);
 	TRY(check_names(&planner));
+	probe_specs_describe(made);
 	for (unsigned i = 0; i < made->len; i++)
 		TRY(event_open_negotiate(made->pdata[i]));
 	add_own_events(&planner);

@@ -1,5 +1,6 @@
 #include "agent/events/spec.h"
 
+#include "agent/events/probe_spec.h"
 #include "agent/host/cpus.h"
 
 static void event_spec_free(void *data)
@@ -10,6 +11,7 @@ static void event_spec_free(void *data)
 	g_free(spec->name);
 	g_free(spec->filter);
 	g_free(spec->pmu);
+	probe_spec_free(spec->probe);
 	g_free(spec->tracepoint.system);
 	g_free(spec->tracepoint.format);
 	g_clear_pointer(&spec->cpus, g_array_unref);
@@ -111,6 +113,7 @@ bool event_specs_equal(const GPtrArray *a, const GPtrArray *b)
 		if (left->role != right->role || left->rationed_walks != right->rationed_walks ||
 		    strcmp(left->name, right->name) != 0 ||
 		    g_strcmp0(left->filter, right->filter) != 0 ||
+		    !probe_specs_equal(left->probe, right->probe) ||
 		    memcmp(&left->attr, &right->attr, sizeof(left->attr)) != 0)
 			return false;
 	}

@@ -44,9 +44,10 @@ typedef struct event_spec {
 	enum event_role role;
 	struct perf_event_attr attr;
 	struct tracepoint tracepoint;
-	char *filter; /* on its fields, in the kernel's syntax; or NULL */
-	char *pmu;    /* whose terms it takes, if it was found in sysfs; else NULL */
-	GArray *cpus; /* int: where its PMU outside the cores counts, or NULL */
+	struct probe_spec *probe; /* or NULL. Its attr is what chunks show: a tracepoint's. */
+	char *filter;             /* on its fields, in the kernel's syntax; or NULL */
+	char *pmu;                /* whose terms it takes, if it was found in sysfs; else NULL */
+	GArray *cpus;             /* int: where its PMU outside the cores counts, or NULL */
 	/* Where cores are of several kinds: the struct event_encoding to try on a CPU, in turn. */
 	GArray *encodings;
 	struct speed speed;

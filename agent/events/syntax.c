@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "shared/perf/probe_text.h"
+
 static void term_clear(void *data)
 {
 	struct event_term *term = data;
@@ -14,6 +16,7 @@ static void parsed_event_free(void *data)
 	struct parsed_event *event = data;
 	g_free(event->text);
 	g_free(event->name);
+	g_free(event->fields);
 	g_clear_pointer(&event->terms, g_array_unref);
 	g_free(event->modifiers);
 	g_free(event);
@@ -112,12 +115,49 @@ static size_t event_length(const char *text)
 	return length;
 }
 
+/* Leaves *at behind the probe's fields. */
+static struct error *take_probe(const char **at, struct probe_text parts,
+				struct parsed_event *event)
+{
+	size_t listed = parts.fields_end - parts.name_end;
+	if (listed && (listed == 1 || (*at)[parts.fields_end - 1] != ')'))
+		return error_new(ERROR_USAGE, "a probe's fields lack their closing )");
+	event->name = trimmed_copy(*at, parts.name_end);
+	event->fields = listed ? trimmed_copy(*at + parts.name_end + 1, listed - 2) : g_strdup("");
+	*at += parts.fields_end;
+	return NULL;
+}
+
+static struct error *split_probe(struct parsed_event *event)
+{
+	const char *rest = event->text + strlen(event->name);
+	size_t length = strlen(rest);
+	event->modifiers = g_strdup("");
+	if (!g_utf8_validate(event->text, -1, NULL))
+		return error_new(ERROR_USAGE, "a probe's name is not UTF-8");
+	if (length == 0)
+		return NULL;
+	if (length < 2 || rest[0] != '/' || strchr(rest + 1, '/') != rest + length - 1)
+		return error_new(ERROR_USAGE,
+				 "only (FIELDS) and then /TERMS/ can follow %s, and not \"%s\"; a "
+				 "path or function with odd characters needs double quotes",
+				 event->name, rest);
+	g_autofree char *terms = trimmed_copy(rest + 1, length - 2);
+	return event_terms_parse(terms, &event->terms);
+}
+
 static struct error *parse_event(const char **at, struct parsed_group *group)
 {
-	size_t length = event_length(*at);
 	struct parsed_event *event = g_new0(struct parsed_event, 1);
 	g_ptr_array_add(group->events, event);
-	event->text = trimmed_copy(*at, length);
+	while (g_ascii_isspace(**at))
+		++*at;
+	struct probe_text parts;
+	if (probe_text_split(*at, &parts))
+		TRY(take_probe(at, parts, event));
+	size_t length = event_length(*at);
+	g_autofree char *rest = trimmed_copy(*at, length);
+	event->text = g_strconcat(event->name ?: "", rest, NULL);
 	*at += length;
 
 	if (**at == '{')
@@ -126,6 +166,11 @@ static struct error *parse_event(const char **at, struct parsed_group *group)
 		return error_new(ERROR_USAGE, "an event is longer than %d bytes",
 				 EVENT_NAME_MAX - 1);
 
+	if (event->fields && group->braced)
+		return error_new(ERROR_USAGE,
+				 "a probe cannot be in a group: put it outside the braces");
+	if (event->fields)
+		return split_probe(event);
 	const char *slash = strchr(event->text, '/');
 	if (slash)
 		TRY(split_with_terms(event, slash));

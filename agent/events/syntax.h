@@ -13,6 +13,7 @@ struct event_term {
 struct parsed_event {
 	char *text;      /* all of it, as typed */
 	char *name;      /* before the terms and modifiers: an event, or a PMU */
+	char *fields;    /* a probe's list, which text leaves out; NULL unless it is a probe */
 	GArray *terms;   /* struct event_term; NULL without slashes */
 	char *modifiers; /* "" for none */
 };

@@ -14,6 +14,7 @@ agent_sources += files(
   'stages/moved_text.c',
   'stages/offcpu.c',
   'stages/open_waits.c',
+  'stages/probe_hits.c',
   'stages/source_frames.c',
   'stages/thread_states.c',
   'stages/timed_waits.c',

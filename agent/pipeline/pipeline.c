@@ -14,6 +14,7 @@ static stage_constructor *const stages[] = {
 	/* First, so that a stack is unwound once and no stage has to hold on to its copy. */
 	walked_stacks_new,
 	unwind_new,
+	probe_hits_new,
 	group_reads_new,
 	/* After group reads, so that the time that an idle tick has read is dropped with it. */
 	idle_ticks_new,

@@ -58,8 +58,8 @@ typedef struct stage *stage_constructor(const struct stage_setup *setup);
 
 /* Each has its file in stages/. */
 stage_constructor deferred_new, frame_pointers_new, group_reads_new, idle_ticks_new, jit_frames_new,
-	moved_text_stage_new, offcpu_new, source_frames_new, timed_waits_new, unwind_new,
-	walked_stacks_new;
+	moved_text_stage_new, offcpu_new, probe_hits_new, source_frames_new, timed_waits_new,
+	unwind_new, walked_stacks_new;
 
 /* Passes an item on to the stage after this one. */
 static inline struct error *stage_pass(const struct stage *stage, const struct item *item)

@@ -161,6 +161,7 @@ struct error *reconfigure_follow_host(Session *session, bool check_cpus)
 			TRY(stream_flush_loss(session->stream));
 			TRY(counters_reopen_cpu(session->counters, i));
 			TRY(session_connect_waits(session, session->counters));
+			log_as_warning(probes_connect(session->probes, session->counters));
 			TRY(drain_learn_events(session->buffers->drain, session->counters->events));
 		}
 	}
@@ -194,8 +195,10 @@ static struct error *prepare_counters(Session *session, GPtrArray *plan, Counter
 				      struct error **refusal)
 {
 	stream_expect_other_counters(session->stream);
-	*refusal =
-		counters_new(plan, session->target, session->buffers, session->counters, counters);
+	*refusal = probes_start(session->probes, plan, &session->support, session->stacks->kernel);
+	if (!*refusal)
+		*refusal = counters_new(plan, session->target, session->buffers, session->counters,
+					counters);
 	if (!*refusal)
 		TRY(reload_attach_threads(*counters, session->stream, refusal));
 	if (!*refusal)
@@ -226,6 +229,7 @@ struct error *reconfigure_reload(Session *session, const struct record_settings 
 				 struct error **refusal)
 {
 	TRY(reload(session, settings, refusal));
+	probes_keep_only(session->probes, session->plan);
 	if (session->stacks->kernel)
 		kernel_walk_keep_only(session->stacks->kernel, session->plan);
 	if (!plan_has_kernel_waits(session->plan))

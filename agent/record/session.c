@@ -86,6 +86,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.stacks = session->stacks,
 		.probe_follower = session->probe_follower,
 		.waits = session->counters->kernel_waits ? session->waits : NULL,
+		.probes = session->probes,
 		.walks_stacks = plan_walks_stacks(session->plan),
 		.time_conv = session->time_conv,
 		.origin = origin,
@@ -93,6 +94,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 	TRY(drain_learn_events(session->buffers->drain, session->counters->events));
 	if (options.waits)
 		TRY(kernel_waits_start(options.waits, origin.perf_ns));
+	TRY(probes_connect(session->probes, session->counters));
 	TRY(stream_new(&options, &session->stream));
 	return stream_synthesize(session->stream, running);
 }
@@ -148,6 +150,7 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	probe_follower_allow_unsafe(made->probe_follower, settings->unsafe_return_probes);
 	try_filter(made);
 	TRY(session_make_plan(made, &settings->plan, &made->plan));
+	made->probes = probes_new(made->target, made->probe_follower, true);
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
@@ -160,6 +163,7 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	TRY(stacks_connect(made->stacks, made->plan, made->buffers));
 	made->loss = ring_loss_new(made->buffers->rings->len, made->support.lost_counters);
 	stacks_prepare_processes(made->stacks, made->target);
+	TRY(probes_start(made->probes, made->plan, &made->support, made->stacks->kernel));
 	TRY(start_counting(made, settings, command_pid));
 	*session = g_steal_pointer(&made);
 	return NULL;
@@ -169,6 +173,7 @@ void session_free(Session *session)
 {
 	if (!session)
 		return;
+	probes_free(session->probes);
 	probe_follower_free(session->probe_follower);
 	stream_free(session->stream);
 	kernel_waits_free(session->waits);

@@ -25,6 +25,7 @@ typedef struct session {
 	Stacks *stacks;
 	ProbeFollower *probe_follower;
 	KernelWaits *waits; /* NULL unless BPF times the plan's waits */
+	Probes *probes;
 	Stream *stream;
 	struct stream_settings stream_settings; /* only its labels and chunk limits are valid */
 } Session;

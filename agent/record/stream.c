@@ -49,6 +49,7 @@ struct stream {
 	uint64_t samples, lost;
 	GByteArray *last_waits; /* a snapshot, or NULL */
 	uint64_t last_waits_time;
+	uint64_t missed_calls; /* of probes; they are among the lost */
 };
 
 static struct error *deliver(void *context, const struct envelope *envelope, GBytes *file)
@@ -357,7 +358,9 @@ static bool take_part(Stream *stream, const struct record *record)
 
 static struct error *take_record(Stream *stream, const struct record *record)
 {
-	if (take_part(stream, record))
+	if (take_part(stream, record) ||
+	    probes_take_record(stream->options.probes, stream->options.counters, stream->pipeline,
+			       record))
 		return NULL;
 	struct span wait;
 	if (stream->options.waits && record->type == PERF_RECORD_SAMPLE &&
@@ -408,6 +411,9 @@ static struct error *report_loss(Stream *stream, bool all)
 		TRY(pipeline_add_loss(stream->pipeline,
 				      event_first_id(stream->options.counters->kernel_waits),
 				      PERF_NO_ID, waits, stream->time));
+	if (all)
+		TRY(probes_report_missed(stream->options.probes, stream->options.counters,
+					 stream->pipeline, stream->time, &stream->missed_calls));
 	return ring_loss_report(stream->options.loss, stream->options.counters, all,
 				stream->pipeline, stream->time, &stream->sideband_lost);
 }
@@ -600,9 +606,9 @@ struct error *stream_finish(Stream *stream, uint64_t end)
 	unsampled_report(stream->unsampled, stream->pipeline);
 	TRY(report_loss(stream, true));
 	TRY(pipeline_finish(stream->pipeline, stream->time));
-	if (stream->lost)
+	if (stream->lost > stream->missed_calls)
 		log_warning("lost %" PRIu64 " events beside %" PRIu64 " samples, because the rings "
 			    "were full: raise -m, or lower the speed",
-			    stream->lost, stream->samples);
+			    stream->lost - stream->missed_calls, stream->samples);
 	return NULL;
 }

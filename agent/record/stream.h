@@ -6,7 +6,7 @@
 
 #include "agent/capture/ring_loss.h"
 #include "agent/pipeline/stream_settings.h"
-#include "agent/probe_sites/follower.h"
+#include "agent/probes/probes.h"
 #include "agent/record/stacks.h"
 #include "agent/runtimes/jit/jit.h"
 #include "agent/symbols/modules.h"
@@ -28,7 +28,8 @@ struct stream_options {
 	Stacks *stacks;
 	ProbeFollower *probe_follower;
 	KernelWaits *waits; /* NULL unless BPF times the counters' waits */
-	bool walks_stacks;  /* as plan_walks_stacks() says */
+	Probes *probes;
+	bool walks_stacks; /* as plan_walks_stacks() says */
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };

@@ -1,6 +1,7 @@
 #include "collector/query/events.h"
 
 #include "shared/perf/events.h"
+#include "shared/perf/probe_text.h"
 
 /* Only p may repeat among modifiers. That tells them from the names of most tracepoints. */
 static bool is_modifiers(const char *text)
@@ -81,6 +82,20 @@ static void append_canonical(GString *name, char *text)
 	}
 }
 
+/* A probe has no modifiers, and neither its fields nor its speed change what it counts. */
+static void append_probe(GString *name, char *text, struct probe_text parts)
+{
+	char *rest = text + parts.fields_end;
+	g_string_append_len(name, text, (gssize)parts.name_end);
+	if (*rest == '/' && g_str_has_suffix(rest + 1, "/")) {
+		g_autofree char *given = g_strndup(rest + 1, strlen(rest) - 2);
+		g_autofree char *terms = counting_terms(given);
+		if (!*terms)
+			return;
+	}
+	g_string_append(name, rest);
+}
+
 char *event_canonical_name(const char *name)
 {
 	const char *rank = strrchr(name, '#');
@@ -90,7 +105,11 @@ char *event_canonical_name(const char *name)
 
 	g_autofree char *text = g_strndup(name, rank - name);
 	GString *canonical = g_string_new(NULL);
-	append_canonical(canonical, text);
+	struct probe_text parts;
+	if (probe_text_split(text, &parts))
+		append_probe(canonical, text, parts);
+	else
+		append_canonical(canonical, text);
 	return g_string_free(g_string_append(canonical, rank), false);
 }
 
@@ -208,6 +227,8 @@ enum quantity event_quantity(const char *event)
 		return QUANTITY_CYCLES;
 	if (g_str_equal(name, WALL_TIME_EVENT_NAME))
 		return QUANTITY_WALL_NS;
+	if (event && g_str_has_prefix(event, LATENCY_PREFIX))
+		return QUANTITY_LATENCY_NS;
 	return g_str_equal(name, OFFCPU_EVENT_NAME) ? QUANTITY_WAITING_NS : QUANTITY_EVENTS;
 }
 

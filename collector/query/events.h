@@ -53,6 +53,7 @@ enum quantity {
 	QUANTITY_CPU_NS,
 	QUANTITY_WAITING_NS,
 	QUANTITY_WALL_NS,
+	QUANTITY_LATENCY_NS,
 	QUANTITY_BYTES, /* only of a weight */
 };
 

@@ -36,3 +36,8 @@ shared_module('faults', 'faults.c', name_prefix: '', override_options: workload_
 executable('scenes', 'scenes.c', c_args: ['-fno-optimize-sibling-calls', '-fomit-frame-pointer'],
   link_args: '-Wl,--build-id', dependencies: dependency('threads'),
   override_options: workload_options)
+
+foreach name, flag : {'probed': '-fomit-frame-pointer', 'probed_fp': '-fno-omit-frame-pointer'}
+  executable(name, 'probed.c', c_args: [workload_args, flag], link_args: '-Wl,--build-id',
+    dependencies: dependency('threads'), override_options: workload_options)
+endforeach

@@ -26,6 +26,7 @@ char *profile_type_of_event(const char *event)
 		[QUANTITY_CPU_NS] = "cpu:nanoseconds",
 		[QUANTITY_WAITING_NS] = "waiting:nanoseconds",
 		[QUANTITY_WALL_NS] = "wall:nanoseconds",
+		[QUANTITY_LATENCY_NS] = "latency:nanoseconds",
 	};
 	const char *measure = measures[event_quantity(event)];
 	g_autofree char *name = name_of_event(event);

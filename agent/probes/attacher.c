@@ -1,0 +1,326 @@
+#include "agent/probes/attacher.h"
+
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/pidfd.h>
+
+#include "agent/events/pmu.h"
+#include "agent/host/kernel_files.h"
+#include "shared/files.h"
+#include "shared/log.h"
+
+enum {
+	/* The uprobe PMU's config. */
+	CONFIG_RETURN = 1,
+	CONFIG_SEMAPHORE_SHIFT = 32,
+
+	EVERY_PROCESS = 0,
+	/* Closing takes the kernel tens of milliseconds, in which no new process can be attached.
+	 */
+	QUIET_MS = 250,
+	ENDED_KEPT_MAX = 32,
+};
+
+static const unsigned char forks_object[] __attribute__((aligned(8))) = {
+#include "agent/bpf/forks.bpf.inc"
+};
+
+/* A link keeps its event open. */
+struct links {
+	int entry_fd, return_fd;
+};
+
+struct breakpoint {
+	struct breakpoint_request request;
+	GHashTable *links; /* by pid: struct links */
+};
+
+struct attacher {
+	uint32_t pmu_type;
+	struct bpf_object *forks;
+	struct bpf_link *fork_link;
+	struct ring_buffer *children;
+	int exits_fd; /* an epoll of the processes' pidfds */
+	int stop_fd;
+	GThread *thread;
+
+	GMutex lock;
+	GPtrArray *breakpoints;
+	GHashTable *processes; /* by pid: its pidfd. Without a thread, only EVERY_PROCESS. */
+	GArray *ended;         /* pid_t, whose links are still open */
+};
+
+static void close_links(void *data)
+{
+	struct links *links = data;
+	fd_close(links->return_fd);
+	fd_close(links->entry_fd);
+	g_free(links);
+}
+
+static void close_pidfd(void *fd)
+{
+	fd_close(GPOINTER_TO_INT(fd));
+}
+
+/* Negative with errno set. */
+static int open_link(const Attacher *attacher, const struct breakpoint_request *request, pid_t pid,
+		     bool at_return)
+{
+	const struct probe_site *site = request->site;
+	struct perf_event_attr attr = {
+		.size = sizeof(attr),
+		.type = attacher->pmu_type,
+		.config = site->semaphore_offset << CONFIG_SEMAPHORE_SHIFT |
+			  (at_return ? CONFIG_RETURN : 0),
+		.uprobe_path = (uintptr_t)site->path,
+		.probe_offset = site->offset,
+		.disabled = true, /* its program runs all the same, and on every CPU */
+	};
+	g_auto(Fd) event = pid == EVERY_PROCESS
+				   ? sys_perf_event_open(&attr, -1, sched_getcpu(), -1, 0)
+				   : sys_perf_event_open(&attr, pid, -1, -1, 0);
+	struct bpf_link_create_opts options;
+	memset(&options, 0, sizeof(options));
+	options.sz = sizeof(options);
+	options.perf_event.bpf_cookie = (uint64_t)request->key << 32 | (uint32_t)pid;
+	int program = at_return ? request->return_fd : request->entry_fd;
+	return event < 0 ? -1 : bpf_link_create(program, event, BPF_PERF_EVENT, &options);
+}
+
+static struct error *refusal(int errnum, const struct probe_site *site)
+{
+	enum {
+		NOT_SUPPORTED = 524 /* the kernel's ENOTSUPP */
+	};
+	if (errnum == EACCES || errnum == EPERM)
+		return error_new(ERROR_DENIED, "probes need root, or CAP_SYS_ADMIN");
+	if (errnum == NOT_SUPPORTED || errnum == EOPNOTSUPP)
+		return error_new(ERROR_FAILED,
+				 "the kernel cannot probe the instruction at 0x%" PRIx64 " in %s",
+				 site->offset, site->shown_path);
+	return error_errno(errnum, "attaching to 0x%" PRIx64 " in %s", site->offset,
+			   site->shown_path);
+}
+
+static unsigned count_attachments(const Attacher *attacher)
+{
+	unsigned count = 0;
+	for (unsigned i = 0; i < attacher->breakpoints->len; i++)
+		count += g_hash_table_size(((Breakpoint *)attacher->breakpoints->pdata[i])->links);
+	return count;
+}
+
+/* The entry comes first, so that no return is seen without it. */
+static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pid)
+{
+	const struct breakpoint_request *request = &breakpoint->request;
+	if (pid != EVERY_PROCESS && count_attachments(attacher) >= ATTACHMENTS_MAX)
+		return error_new(ERROR_LIMIT,
+				 "the probes' sites times the target's processes are more than %d: "
+				 "record a cgroup instead",
+				 ATTACHMENTS_MAX);
+	g_auto(Fd) entry = open_link(attacher, request, pid, false);
+	bool returns = request->return_fd >= 0;
+	int exit = entry >= 0 && returns ? open_link(attacher, request, pid, true) : -1;
+	if (entry < 0 || (returns && exit < 0))
+		return errno == ESRCH ? NULL : refusal(errno, request->site);
+	struct links links = { g_steal_fd(&entry), exit };
+	g_hash_table_insert(breakpoint->links, GINT_TO_POINTER(pid),
+			    g_memdup2(&links, sizeof(links)));
+	return NULL;
+}
+
+static void close_ended(Attacher *attacher, unsigned index)
+{
+	pid_t pid = g_array_index(attacher->ended, pid_t, index);
+	g_array_remove_index(attacher->ended, index);
+	for (unsigned i = 0; i < attacher->breakpoints->len; i++)
+		g_hash_table_remove(((Breakpoint *)attacher->breakpoints->pdata[i])->links,
+				    GINT_TO_POINTER(pid));
+}
+
+static void read_exits(Attacher *attacher)
+{
+	for (struct epoll_event end; epoll_wait(attacher->exits_fd, &end, 1, 0) > 0;) {
+		pid_t pid = end.data.fd;
+		g_hash_table_remove(attacher->processes, GINT_TO_POINTER(pid));
+		g_array_append_val(attacher->ended, pid);
+	}
+}
+
+static void add_process(Attacher *attacher, pid_t pid)
+{
+	read_exits(attacher);
+	if (pid == EVERY_PROCESS ||
+	    g_hash_table_contains(attacher->processes, GINT_TO_POINTER(pid)))
+		return;
+	for (unsigned i = attacher->ended->len; i-- > 0;)
+		if (g_array_index(attacher->ended, pid_t, i) == pid)
+			close_ended(attacher, i);
+
+	g_auto(Fd) pidfd = pidfd_open(pid, 0);
+	struct epoll_event end = { EPOLLIN, { .fd = pid } };
+	if (pidfd < 0 || epoll_ctl(attacher->exits_fd, EPOLL_CTL_ADD, pidfd, &end) != 0) {
+		if (errno != ESRCH && errno != EINVAL)
+			log_as_warning(error_errno(errno, "process %d is not probed", pid));
+		return;
+	}
+	g_hash_table_insert(attacher->processes, GINT_TO_POINTER(pid),
+			    GINT_TO_POINTER(g_steal_fd(&pidfd)));
+	for (unsigned i = 0; i < attacher->breakpoints->len; i++)
+		log_as_warning(error_wrap(attach(attacher, attacher->breakpoints->pdata[i], pid),
+					  "process %d is not probed", pid));
+}
+
+static int take_child(void *attacher, void *pid, size_t size)
+{
+	add_process(attacher, *(const pid_t *)pid);
+	return 0;
+}
+
+static void *follow_processes(void *data)
+{
+	Attacher *attacher = data;
+	/* A child runs unprobed until this thread has, so it goes ahead of the child if it may. */
+	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 });
+	struct pollfd fds[] = { { attacher->stop_fd, POLLIN },
+				{ ring_buffer__epoll_fd(attacher->children), POLLIN },
+				{ attacher->exits_fd, POLLIN } };
+	for (int timeout = -1;;) {
+		bool quiet = poll(fds, G_N_ELEMENTS(fds), timeout) == 0;
+		if (fds[0].revents)
+			return NULL;
+		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&attacher->lock);
+		ring_buffer__consume(attacher->children);
+		read_exits(attacher);
+		if (attacher->ended->len > (quiet ? 0 : ENDED_KEPT_MAX))
+			close_ended(attacher, 0);
+		timeout = attacher->ended->len == 0 ? -1 : quiet ? 0 : QUIET_MS;
+	}
+}
+
+/* False with errno set. */
+static bool watch_forks(Attacher *attacher, int marks_fd)
+{
+	struct bpf_object *object = bpf_object__open_mem(forks_object, sizeof(forks_object), NULL);
+	attacher->forks = object;
+	if (!object || bpf_map__reuse_fd(bpf_object__find_map_by_name(object, "marks"), marks_fd) ||
+	    bpf_object__load(object))
+		return false;
+	attacher->children = ring_buffer__new(bpf_object__find_map_fd_by_name(object, "children"),
+					      take_child, attacher, NULL);
+	attacher->fork_link = bpf_program__attach(bpf_object__next_program(object, NULL));
+	attacher->exits_fd = epoll_create1(EPOLL_CLOEXEC);
+	attacher->stop_fd = eventfd(0, EFD_CLOEXEC);
+	return attacher->children && attacher->fork_link && attacher->exits_fd >= 0 &&
+	       attacher->stop_fd >= 0;
+}
+
+static struct error *start_following(Attacher *attacher, const Target *target)
+{
+	if (!watch_forks(attacher, task_filter_marks_fd(target->filter)))
+		return error_errno(errno, "watching for the target's new processes");
+	g_autoptr(GArray) pids = g_array_copy(target->pids);
+	target_add_descendants(target, pids);
+	for (unsigned i = 0; i < pids->len; i++)
+		add_process(attacher, g_array_index(pids, pid_t, i));
+
+	g_autoptr(GError) failure = NULL;
+	attacher->thread = g_thread_try_new("attacher", follow_processes, attacher, &failure);
+	return failure ? error_new(ERROR_FAILED, "starting a thread: %s", failure->message) : NULL;
+}
+
+static struct error *read_pmu_type(uint32_t *type)
+{
+	g_autofree char *text = kernel_file_text(PMU_ROOT "/uprobe/type");
+	if (!text)
+		return error_new(ERROR_FAILED, "probes need a kernel with CONFIG_UPROBE_EVENTS");
+	*type = g_ascii_strtoull(text, NULL, 10);
+	return NULL;
+}
+
+/* The kernel checks the rights before it looks at the path. */
+struct error *attacher_check_kernel(void)
+{
+	struct perf_event_attr attr = { .size = sizeof(attr), .disabled = true };
+	TRY(read_pmu_type(&attr.type));
+	g_auto(Fd) fd = sys_perf_event_open(&attr, 0, -1, -1, 0);
+	return fd < 0 && (errno == EACCES || errno == EPERM) ? refusal(EPERM, NULL) : NULL;
+}
+
+struct error *attacher_new(const Target *target, Attacher **attacher)
+{
+	g_autoptr(Attacher) made = g_new0(Attacher, 1);
+	g_mutex_init(&made->lock);
+	made->exits_fd = made->stop_fd = -1;
+	made->breakpoints = g_ptr_array_new();
+	made->processes = g_hash_table_new_full(NULL, NULL, NULL, close_pidfd);
+	made->ended = g_array_new(false, false, sizeof(pid_t));
+	TRY(read_pmu_type(&made->pmu_type));
+	if (target_kind_is_tasks(target->kind))
+		TRY(start_following(made, target));
+	else
+		g_hash_table_insert(made->processes, GINT_TO_POINTER(EVERY_PROCESS),
+				    GINT_TO_POINTER(-1));
+	*attacher = g_steal_pointer(&made);
+	return NULL;
+}
+
+void attacher_free(Attacher *attacher)
+{
+	if (!attacher)
+		return;
+	if (attacher->thread) {
+		eventfd_write(attacher->stop_fd, 1);
+		g_thread_join(attacher->thread);
+	}
+	bpf_link__destroy(attacher->fork_link);
+	ring_buffer__free(attacher->children);
+	bpf_object__close(attacher->forks);
+	g_hash_table_unref(attacher->processes);
+	fd_close(attacher->exits_fd);
+	fd_close(attacher->stop_fd);
+	g_ptr_array_unref(attacher->breakpoints);
+	g_array_unref(attacher->ended);
+	g_mutex_clear(&attacher->lock);
+	g_free(attacher);
+}
+
+static struct error *attach_all(Attacher *attacher, Breakpoint *breakpoint)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&attacher->lock);
+	g_ptr_array_add(attacher->breakpoints, breakpoint);
+	GHashTableIter iterator;
+	g_hash_table_iter_init(&iterator, attacher->processes);
+	for (void *pid; g_hash_table_iter_next(&iterator, &pid, NULL);)
+		TRY(attach(attacher, breakpoint, GPOINTER_TO_INT(pid)));
+	return NULL;
+}
+
+struct error *attacher_add(Attacher *attacher, const struct breakpoint_request *request,
+			   Breakpoint **breakpoint)
+{
+	Breakpoint *made = g_new(Breakpoint, 1);
+	*made = (Breakpoint){ *request, g_hash_table_new_full(NULL, NULL, NULL, close_links) };
+	struct error *err = attach_all(attacher, made);
+	if (err)
+		attacher_remove(attacher, made);
+	else
+		*breakpoint = made;
+	return err;
+}
+
+void attacher_remove(Attacher *attacher, Breakpoint *breakpoint)
+{
+	g_mutex_lock(&attacher->lock);
+	g_ptr_array_remove(attacher->breakpoints, breakpoint);
+	g_mutex_unlock(&attacher->lock);
+	g_hash_table_unref(breakpoint->links);
+	g_free(breakpoint);
+}
