@@ -33,6 +33,7 @@ unit_tests = {
   'query_queue': collector_dep,
   'query_random': query_rig,
   'results_random': query_rig,
+  'wait_names': collector_dep,
   'warnings': query_rig,
   'rings': agent_dep,
   's3': collector_dep,

@@ -82,7 +82,7 @@ const struct kernel_rule kernel_rules[] = {
 			     "wb_wait_for_completion", "submit_bio_wait", "blk_mq_get_tag",
 			     "rq_qos_wait", "*iomap_dio_rw", "*blkdev_direct_IO*",
 			     "*blockdev_direct_IO", "*inode_dio_wait", "read_events",
-			     "*do_io_getevents", "request_wait_answer") },
+			     "*do_io_getevents", "request_wait_answer", "filemap_fault") },
 
 	{ WEAK, KIND_DISK,
 	  .functions = NAMES("io_schedule*", "blk_io_schedule", "wait_for_completion_io*",
