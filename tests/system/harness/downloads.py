@@ -63,9 +63,10 @@ def add_row(rows: Counter[Any], key: tuple[str, str, str, str], samples: int, pe
 
 
 def reports(collector: Collector, by: str, **query: Any) -> dict[str, list[Any]]:
-    """The rows with samples of their own, for each event that has any."""
+    """The rows with samples of their own as perf counts them, for each event that has any."""
     events = [event["name"] for event in collector.stats(**query)["events"] if event["samples"]]
-    return {event: [row for row in collector.report(by=by, **{**query, "event": event})["rows"]
+    return {event: [row for row in
+                    collector.report(by=by, leaf=1, **{**query, "event": event})["rows"]
                     if row["samples"]]
             for event in events if query.get("event", event) == event}
 

@@ -170,7 +170,7 @@ def test_all_formats_agree(fleet, perf, tmp_path, query, takes):
     assert tuple(sum(point[key] for point in points) for key in ("samples", "period")) == totals
     assert (len(script), sum(sample.period for sample in script)) == totals
     assert folded_stacks(collector, query) == stacks
-    assert svg_stacks(collector.get("export/flamegraph.svg", **query).text) == stacks
+    assert svg_stacks(collector.get("export/flamegraph.svg", leaf=1, **query).text) == stacks
     assert firefox_stacks(collector.get("export/firefox.json", **query).json()) == stacks
     profile = Pprof(collector.download(tmp_path / "profile", "export/pprof", **query))
     assert pprof_stacks(profile) == stacks
