@@ -1,7 +1,7 @@
 /* What the agent and the BPF programs of probes tell each other. */
 #pragma once
 
-#include <linux/types.h>
+#include "agent/bpf/filter_abi.h"
 
 /* The system in the format of every probe. */
 #define PROBE_SYSTEM "perfleet_probe"
@@ -14,7 +14,6 @@ enum {
 	PROBE_PAYLOAD_MAX =
 		PROBE_COMMON_SIZE + PROBE_FIELDS_MAX * 8 + PROBE_STRINGS_MAX * PROBE_STRING_SIZE,
 	PROBE_CALLERS_MAX = 127,
-	PROBE_FILTER_STEPS_MAX = 32,
 	PROBE_NO_REGISTER = -1,
 };
 
@@ -23,23 +22,6 @@ struct probe_field {
 	__u16 offset;
 	__u8 size; /* so many low bytes count */
 	__u8 is_signed, is_string, at_return;
-};
-
-/* A filter is in postfix order. */
-enum probe_filter_operation {
-	FILTER_EQUAL,
-	FILTER_LESS,
-	FILTER_GREATER,
-	FILTER_SHARES_BITS,
-	FILTER_NOT,
-	FILTER_AND,
-	FILTER_OR,
-};
-
-struct probe_filter_step {
-	__u64 operand;
-	__u16 operation, offset;
-	__u32 is_signed;
 };
 
 enum probe_speed {
@@ -57,9 +39,9 @@ struct probe_settings {
 	__u32 speed;
 	__u16 format_id, payload_size;
 	__u8 hooks_return, walks_stacks, lists_callers;
-	__u8 field_count, filter_length;
+	__u8 field_count;
 	struct probe_field fields[PROBE_FIELDS_MAX];
-	struct probe_filter_step filter[PROBE_FILTER_STEPS_MAX];
+	struct compiled_filter filter;
 };
 
 /*

@@ -1,8 +1,11 @@
 #include "agent/capture/kernel_walk.h"
 
 #include <bpf/bpf.h>
+#include <inttypes.h>
 #include <sys/ioctl.h>
 
+#include "agent/capture/walk_filter.h"
+#include "agent/events/filter_steps.h"
 #include "agent/events/plan.h"
 #include "agent/host/procfs.h"
 #include "agent/unwind/architecture.h"
@@ -14,16 +17,24 @@ struct kernel_walk {
 	bool filters_hits; /* the program for tracepoints can tell the target's tasks */
 	/*
 	 * A program belongs to its tracepoint, whichever event it was given to. So each has one
-	 * event that never counts and only holds the program. This maps holder_key() to that
-	 * descriptor.
+	 * event that never counts and only holds the program. This maps holder_key() to a struct
+	 * holder.
 	 */
 	GHashTable *holders;
 };
 
-static void close_holder(void *fd)
+typedef struct holder {
+	int fd;
+	WalkFilter *filter; /* the program, if it walks only the hits that pass one; or NULL */
+} Holder;
+
+static void holder_free(Holder *holder)
 {
-	close(GPOINTER_TO_INT(fd));
+	fd_close(holder->fd);
+	walk_filter_free(holder->filter);
+	g_free(holder);
 }
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Holder, holder_free)
 
 /* Only the unified hierarchy's cgroups can be told in a BPF program. */
 static bool set_cgroup(KernelWalk *walk)
@@ -69,7 +80,8 @@ struct error *kernel_walk_load(const Target *target, const struct kernel_support
 	TRY(load_programs(target, support, &programs));
 	*walk = g_new(KernelWalk, 1);
 	**walk = (KernelWalk){ target, programs,
-			       .holders = g_hash_table_new_full(NULL, NULL, NULL, close_holder) };
+			       .holders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
+								(GDestroyNotify)holder_free) };
 	(*walk)->filters_hits = set_hit_filter(*walk);
 	return NULL;
 }
@@ -88,9 +100,10 @@ WalkPrograms *kernel_walk_programs(const KernelWalk *walk)
 	return walk->programs;
 }
 
-static void *holder_key(const struct perf_event_attr *attr, bool rationed)
+static char *holder_key(const EventSpec *spec)
 {
-	return GSIZE_TO_POINTER(2 * attr->config + rationed);
+	return g_strdup_printf("%" PRIu64 " %d %s", (uint64_t)spec->attr.config,
+			       spec->rationed_walks, spec->filtered_walks ? spec->filter : "");
 }
 
 /*
@@ -114,19 +127,41 @@ static bool set_program(KernelWalk *walk, int holder, enum entry_program entry)
 	return !err;
 }
 
-static bool attach_to_tracepoint(KernelWalk *walk, const struct perf_event_attr *of, bool rationed)
+/* The kernel takes the one that fits the kind of tracepoint. */
+static bool set_walker(KernelWalk *walk, int holder, bool rationed)
 {
-	if (!walk->filters_hits || g_hash_table_contains(walk->holders, holder_key(of, rationed)))
+	return set_program(walk, holder, rationed ? ENTRY_RATIONED : ENTRY_HIT) ||
+	       set_program(walk, holder, rationed ? ENTRY_RATIONED_PROBE : ENTRY_PROBE);
+}
+
+/* A kprobe or uprobe refuses it, since its fields are read only after its programs have run. */
+static bool set_filtered_walker(KernelWalk *walk, Holder *holder, const EventSpec *spec)
+{
+	struct compiled_filter filter = { 0 };
+	g_autoptr(Error) err = walk_programs_serve(walk->programs, ENTRY_HIT);
+	if (err || !filter_compile_for_tracepoint(&spec->tracepoint, spec->filter, &filter))
+		return false;
+	holder->filter =
+		walk_filter_load(&filter, walk_programs_entry_fd(walk->programs, ENTRY_HIT));
+	return holder->filter && ioctl(holder->fd, PERF_EVENT_IOC_SET_BPF,
+				       walk_filter_program_fd(holder->filter)) == 0;
+}
+
+/* Attaches the program that the spec's rationed_walks and filtered_walks ask for. */
+static bool attach_to_tracepoint(KernelWalk *walk, const EventSpec *spec)
+{
+	g_autofree char *key = holder_key(spec);
+	if (!walk->filters_hits || g_hash_table_contains(walk->holders, key))
 		return walk->filters_hits;
 	GThread *opener =
-		g_thread_try_new("holder", open_holder, GSIZE_TO_POINTER(of->config), NULL);
-	g_auto(Fd) fd = opener ? GPOINTER_TO_INT(g_thread_join(opener)) : -1;
-	/* The kernel takes the one that fits the kind of tracepoint. */
-	if (fd < 0 || !(set_program(walk, fd, rationed ? ENTRY_RATIONED : ENTRY_HIT) ||
-			set_program(walk, fd, rationed ? ENTRY_RATIONED_PROBE : ENTRY_PROBE)))
+		g_thread_try_new("holder", open_holder, GSIZE_TO_POINTER(spec->attr.config), NULL);
+	g_autoptr(Holder) holder = g_new0(Holder, 1);
+	holder->fd = opener ? GPOINTER_TO_INT(g_thread_join(opener)) : -1;
+	if (holder->fd < 0 ||
+	    !(spec->filtered_walks ? set_filtered_walker(walk, holder, spec)
+				   : set_walker(walk, holder->fd, spec->rationed_walks)))
 		return false;
-	g_hash_table_insert(walk->holders, holder_key(of, rationed),
-			    GINT_TO_POINTER(g_steal_fd(&fd)));
+	g_hash_table_insert(walk->holders, g_steal_pointer(&key), g_steal_pointer(&holder));
 	return true;
 }
 
@@ -159,6 +194,14 @@ static bool samples_every_hit_of(const EventSpec *spec, const void *attr)
 	       !spec->attr.freq && spec->attr.sample_period == 1 && !spec->filter;
 }
 
+static bool needs_ration_at(const EventSpec *spec, const void *attr)
+{
+	struct compiled_filter filter;
+	return spec->attr.config == ((const struct perf_event_attr *)attr)->config &&
+	       (spec->attr.freq || spec->attr.sample_period != 1 || !spec->filter ||
+		!filter_compile_for_tracepoint(&spec->tracepoint, spec->filter, &filter));
+}
+
 /*
  * Returns whether all its stacks are walked. A tracepoint's program runs at every hit, so without a
  * ration it would undo the saving of a longer period, or of a filter.
@@ -174,8 +217,14 @@ static bool prepare_event(KernelWalk *walk, const GPtrArray *plan, EventSpec *sp
 		return walk->filters_hits && !err;
 	}
 	if (any_sampled_tracepoint(plan, samples_every_hit_of, attr))
-		return attach_to_tracepoint(walk, attr, false);
-	spec->rationed_walks = attach_to_tracepoint(walk, attr, true);
+		return attach_to_tracepoint(walk, spec);
+	/* A rationed walk of the same hit could take the place of a filtered one. */
+	spec->filtered_walks = spec->filter && !any_sampled_tracepoint(plan, needs_ration_at, attr);
+	if (spec->filtered_walks && attach_to_tracepoint(walk, spec))
+		return true;
+	spec->filtered_walks = false;
+	spec->rationed_walks = true;
+	spec->rationed_walks = attach_to_tracepoint(walk, spec);
 	return false;
 }
 
@@ -195,11 +244,11 @@ void kernel_walk_take_events(KernelWalk *walk, GPtrArray *plan)
 
 static bool uses_holder(const EventSpec *spec, const void *key)
 {
-	return (attr_walks_stacks(&spec->attr) || spec->rationed_walks) &&
-	       holder_key(&spec->attr, spec->rationed_walks) == key;
+	g_autofree char *own = holder_key(spec);
+	return (attr_walks_stacks(&spec->attr) || spec->rationed_walks) && g_str_equal(own, key);
 }
 
-static gboolean is_unused(void *key, void *fd, void *plan)
+static gboolean is_unused(void *key, void *holder, void *plan)
 {
 	return !any_sampled_tracepoint(plan, uses_holder, key);
 }

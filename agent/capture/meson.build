@@ -13,6 +13,7 @@ agent_sources += files(
   'target.c',
   'task_filter.c',
   'unsampled.c',
+  'walk_filter.c',
   'walk_outputs.c',
 )
-bpf_programs += files('task_filter.bpf.c')
+bpf_programs += files('task_filter.bpf.c', 'walk_filter.bpf.c')

@@ -1,5 +1,6 @@
 agent_sources += files(
   'filter.c',
+  'filter_steps.c',
   'generic.c',
   'kernel_support.c',
   'multiplexing.c',
@@ -7,7 +8,6 @@ agent_sources += files(
   'open.c',
   'plan.c',
   'pmu.c',
-  'probe_filter.c',
   'probe_spec.c',
   'spec.c',
   'syntax.c',

@@ -56,6 +56,7 @@ typedef struct event_spec {
 	bool reads_counts;   /* :S */
 	bool most_precise;   /* :P */
 	bool no_callchains;  /* by the term call-graph=no */
+	bool filtered_walks; /* only the hits that pass its filter are walked */
 	bool rationed_walks; /* it copies stacks, and some hits in runtimes are walked too */
 } EventSpec;
 

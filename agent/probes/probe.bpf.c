@@ -2,6 +2,7 @@
  * The programs of one probe, which run at all of its sites. They filter and sample the hits, and
  * write each sample to the probe's own event.
  */
+#include "agent/bpf/filter.bpf.h"
 #include "agent/bpf/marks.bpf.h"
 #include "agent/bpf/pids.bpf.h"
 #include "agent/bpf/probe_abi.h"
@@ -125,12 +126,6 @@ static __always_inline __u64 user_word(__u64 address)
 	return word;
 }
 
-static __always_inline __u64 extend(__u64 value, __u8 size, bool is_signed)
-{
-	unsigned unused = 64 - 8 * size;
-	return is_signed ? (__u64)((__s64)(value << unused) >> unused) : value << unused >> unused;
-}
-
 static __always_inline __u64 saved_register(__u64 registers, __s16 offset)
 {
 	__u64 value = 0;
@@ -152,14 +147,6 @@ __noinline __u64 read_location(__u64 registers, const struct probe_location *at)
 	if (size <= sizeof(value))
 		bpf_probe_read_user(&value, size, (void *)address);
 	return extend(value, at->size, at->is_signed);
-}
-
-/* The verifier passes no context to such a function, but lets its address be a number. */
-static __always_inline __u64 address_of(void *context)
-{
-	__u64 address;
-	bpf_probe_read_kernel(&address, sizeof(address), &context);
-	return address;
 }
 
 /* False if the site is being dropped. */
@@ -187,36 +174,9 @@ static __always_inline bool read_fields(void *context, struct call *call, bool a
 	return locations;
 }
 
-__noinline __u64 compare(__u64 value, __u64 operand, __u32 operation, __u32 is_signed)
+static __always_inline bool call_passes_filter(const struct call *call)
 {
-	__u64 bias = is_signed ? 1ULL << 63 : 0;
-	if (operation == FILTER_SHARES_BITS)
-		return (value & operand) != 0;
-	if (operation == FILTER_EQUAL)
-		return value == operand;
-	return operation == FILTER_LESS ? value + bias < operand + bias
-					: value + bias > operand + bias;
-}
-
-static __always_inline bool passes_filter(const struct call *call)
-{
-	__u64 results = 1; /* a stack of bits */
-#pragma nounroll
-	for (unsigned i = 0; i < PROBE_FILTER_STEPS_MAX && i < probe.filter_length; i++) {
-		const volatile struct probe_filter_step *step = &probe.filter[i];
-		if (step->operation == FILTER_NOT)
-			results ^= 1;
-		else if (step->operation == FILTER_AND)
-			results = results >> 1 & (results | ~1ULL);
-		else if (step->operation == FILTER_OR)
-			results = results >> 1 | (results & 1);
-		else
-			results =
-				results << 1 |
-				compare(*(const __u64 *)((const char *)call->words + step->offset),
-					step->operand, step->operation, step->is_signed);
-	}
-	return results & 1;
+	return passes_filter(&probe.filter, call->words, false);
 }
 
 static __always_inline __u64 random_below(__u64 limit)
@@ -314,10 +274,10 @@ __noinline __u64 list_callers(struct scratch *scratch, __u64 address, __u64 sp, 
 static __always_inline int take_hit(__u64 *context, struct scratch *scratch)
 {
 	struct call *call = &scratch->call;
-	if (probe.filter_length && !(read_fields(context, call, false) && passes_filter(call)))
+	if (probe.filter.length && !(read_fields(context, call, false) && call_passes_filter(call)))
 		return 0;
 	__u64 period = sample_hit(), callers = 0;
-	if (!period || !(probe.filter_length || read_fields(context, call, false)))
+	if (!period || !(probe.filter.length || read_fields(context, call, false)))
 		return 0;
 	if (probe.lists_callers)
 		callers = list_callers(scratch, return_address(context), context[SAVED_SP],
@@ -385,7 +345,7 @@ int perfleet_return(__u64 *context)
 	}
 	if (!call)
 		return count_missed();
-	if (read_fields(context, call, true) && passes_filter(call)) {
+	if (read_fields(context, call, true) && call_passes_filter(call)) {
 		__u64 period = probe.speed == PROBE_BY_LENGTH
 				       ? sample_length(now - call->head.start)
 				       : sample_hit();

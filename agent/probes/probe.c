@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "agent/bpf/walk_abi.h"
-#include "agent/events/probe_filter.h"
+#include "agent/events/filter_steps.h"
 #include "agent/probes/locations.h"
 #include "shared/units.h"
 
@@ -85,8 +85,7 @@ static struct error *fill_settings(const struct event_spec *spec, const Target *
 	set_speed(spec, settings);
 	for (unsigned i = 0; i < probe->field_count; i++)
 		settings->fields[i] = probe->fields[i].layout;
-	return spec->filter ? probe_filter_compile(probe, spec->filter, settings->filter,
-						   &settings->filter_length)
+	return spec->filter ? filter_compile_for_probe(probe, spec->filter, &settings->filter)
 			    : NULL;
 }
 

@@ -188,22 +188,35 @@ struct field_value field_reader_value(FieldReader *reader, const char *key)
 	return (struct field_value){ label ?: "" };
 }
 
+static bool takes_every_hit(const struct event *event)
+{
+	return !event->attr.freq && event->attr.sample_period == 1;
+}
+
 /* Some periods are no count of hits: sched:sched_stat_runtime's are nanoseconds. */
 static uint64_t hits_of(const struct event *event, const struct block_sample *sample)
 {
-	return !event->attr.freq && event->attr.sample_period == 1 ? 1 : sample->period;
+	return takes_every_hit(event) ? 1 : sample->period;
 }
 
 /* A value from 2^63 on is an error code in an unsigned field. */
 static struct error *read_weight(const FieldReader *reader, int64_t *value)
 {
 	const struct bound_field *bound = &g_array_index(reader->fields, struct bound_field, 0);
+	const struct event *event = reader->sample.event;
 	struct span bytes;
 
 	if (bound->printer && bound->field.kind != TRACE_FIELD_INTEGER)
 		return error_new(ERROR_USAGE, "weight: %s of '%s' is no number, but %s",
-				 reader->keys[0], reader->sample.event->name,
+				 reader->keys[0], event->name,
 				 bound->field.kind == TRACE_FIELD_STRING ? "a string" : "an array");
+	if (bound->printer && g_str_has_prefix(event->name ?: "", "latency:") &&
+	    !takes_every_hit(event))
+		return error_new(
+			ERROR_USAGE,
+			"weight: '%s' was sampled by the time of its calls, so their number "
+			"is not known: record it with -c 1",
+			event->name);
 	if (find_bytes(reader, 0, &bytes))
 		*value = (int64_t)trace_field_integer(&bound->field, bytes, 0);
 	return NULL;

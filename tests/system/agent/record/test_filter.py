@@ -34,6 +34,13 @@ def test_rare_hits_among_many_have_their_own_stacks(agent, collector, text):
     assert len(collector.samples_by("field_pid")) == 40
 
 
+def test_the_hits_that_pass_are_walked_in_the_kernel(agent, collector):
+    agent.record("-e", SYSCALL_EVENT, "--filter", "pid == 0 || (pid & 1 && !(pid < 5))",
+                 command=calls(4, 5), to=collector)
+    assert callers(collector) == {"common_call": 20, "rare_call": 2}
+    assert collector.stats()["hosts"][0]["stacks"]["walked"] == 22
+
+
 def test_samples_and_loss_add_up_to_the_hits_that_pass(agent, processes):
     program = processes.start_gated(calls(5000, 2))
     recorder = agent.start_recording("-e", SYSCALL_EVENT, "--filter", RARE, "-m", 8,
