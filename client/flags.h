@@ -22,6 +22,8 @@ enum flag_scope {
 	SCOPE_STATS = 1 << 9,
 	SCOPE_SELECTION = 1 << 10,
 	SCOPE_STREAMS = 1 << 11,
+	SCOPE_THREADS = 1 << 12,
+	SCOPE_HISTOGRAM = 1 << 13,
 };
 
 enum format {

@@ -39,6 +39,14 @@ static const struct subcommand subcommands[] = {
 	  "  " PROGRAM " diff --host canary --base-host 'web-*' --by symbol\n",
 	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT | SCOPE_DIFF,
 	  command_diff },
+	{ "threads", NULL, "show what each thread waited for, where, and who woke it",
+	  "  " PROGRAM
+	  " threads --host web-1 --from 2026-01-02T14:05:00Z --to 2026-01-02T14:05:10Z\n"
+	  "  " PROGRAM " threads --last 5m --min-period 1s --stacks\n",
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_INLINE | SCOPE_THREADS, command_threads },
+	{ "histogram", NULL, "print how long waits or calls are, or how large weights",
+	  "  " PROGRAM " histogram --event offcpu-time --by wait --last 15m\n",
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_HISTOGRAM | SCOPE_FORMAT, command_histogram },
 	{ "download", "[perf.data|symbols.tar|folded|pprof|flamegraph.svg|firefox.json]...",
 	  "save the samples for perf, or in another format",
 	  "  " PROGRAM " download --host db1 --last 10m\n"
@@ -58,7 +66,7 @@ static void print_overview(FILE *out)
 		    "Asks a perfleet collector for reports and downloads.\n\nCommands:\n",
 		    out);
 	for (size_t i = 0; i < G_N_ELEMENTS(subcommands); i++)
-		(void)fprintf(out, "  %-10s%s\n", subcommands[i].name, subcommands[i].summary);
+		(void)fprintf(out, "  %-11s%s\n", subcommands[i].name, subcommands[i].summary);
 	(void)fputs("\n`" PROGRAM
 		    " COMMAND --help` lists a command's options, and --version prints "
 		    "the version.\n",

@@ -4,11 +4,14 @@ client_sources = files(
   'flags.c',
   'hosts.c',
   'interrupt.c',
+  'lanes.c',
   'report.c',
   'stats.c',
   'streams.c',
   'table.c',
   'terminal.c',
+  'text_lines.c',
+  'threads.c',
   'top.c',
 )
 

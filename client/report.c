@@ -1,4 +1,4 @@
-/* `perfleet report` and `perfleet diff` print the table that the collector lays out. */
+/* `perfleet report`, `diff` and `histogram` print the table that the collector lays out. */
 #include <unistd.h>
 
 #include "client/commands.h"
@@ -27,6 +27,11 @@ static struct error *print_table(const struct flags *flags, Connection *connecti
 struct error *command_report(const struct flags *flags, Connection *connection)
 {
 	return print_table(flags, connection, "report", report_line_style);
+}
+
+struct error *command_histogram(const struct flags *flags, Connection *connection)
+{
+	return print_table(flags, connection, "histogram", comment_line_style);
 }
 
 struct error *command_diff(const struct flags *flags, Connection *connection)

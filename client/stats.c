@@ -2,37 +2,7 @@
 #include <inttypes.h>
 
 #include "client/commands.h"
-#include "client/terminal.h"
-#include "shared/files.h"
-#include "shared/json.h"
-
-struct output {
-	GString *text;
-	bool colour;
-};
-
-static G_GNUC_PRINTF(3, 4) void add_line(struct output *out, const char *style, const char *format,
-					 ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	g_autofree char *line = g_strdup_vprintf(format, arguments);
-	va_end(arguments);
-	terminal_append(out->text, out->colour ? style : NULL,
-			(struct span){ (const uint8_t *)line, strlen(line) }, SIZE_MAX);
-	g_string_append_c(out->text, '\n');
-}
-
-static const char *text_of(json_t *object, const char *key)
-{
-	return json_string_value(json_object_get(object, key)) ?: "";
-}
-
-static uint64_t count_of(json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
+#include "client/text_lines.h"
 
 static double percent_of(json_t *object, const char *key)
 {
@@ -44,10 +14,10 @@ static void add_event(struct output *out, json_t *event)
 	uint64_t lost = count_of(event, "lost_events") + count_of(event, "lost_samples") +
 			count_of(event, "dropped_samples");
 
-	add_line(out, lost ? STYLE_YELLOW : NULL,
-		 "%s: %" PRIu64 " samples, %" PRIu64 " lost, %.1f%% of the stacks cut",
-		 text_of(event, "unique_name"), count_of(event, "samples"), lost,
-		 percent_of(event, "cut_share"));
+	output_line(out, lost ? STYLE_YELLOW : NULL,
+		    "%s: %" PRIu64 " samples, %" PRIu64 " lost, %.1f%% of the stacks cut",
+		    text_of(event, "unique_name"), count_of(event, "samples"), lost,
+		    percent_of(event, "cut_share"));
 }
 
 static char *method_text(json_t *stacks)
@@ -68,17 +38,17 @@ static void add_stacks(struct output *out, json_t *stacks)
 	size_t index;
 	json_t *runtime;
 
-	add_line(out, NULL, "  stacks: %s", method);
+	output_line(out, NULL, "  stacks: %s", method);
 	if (*text_of(stacks, "missing"))
-		add_line(out, STYLE_YELLOW,
-			 "  no BPF, so no managed frames, and deep stacks are cut: %s",
-			 text_of(stacks, "missing"));
+		output_line(out, STYLE_YELLOW,
+			    "  no BPF, so no managed frames, and deep stacks are cut: %s",
+			    text_of(stacks, "missing"));
 	json_array_foreach(json_object_get(stacks, "runtimes"), index, runtime) {
 		const char *problem = text_of(runtime, "problem");
 
-		add_line(out, *problem ? STYLE_YELLOW : NULL, "  runtime: %s %s in %s%s%s",
-			 text_of(runtime, "name"), text_of(runtime, "version"),
-			 text_of(runtime, "path"), *problem ? ": " : "", problem);
+		output_line(out, *problem ? STYLE_YELLOW : NULL, "  runtime: %s %s in %s%s%s",
+			    text_of(runtime, "name"), text_of(runtime, "version"),
+			    text_of(runtime, "path"), *problem ? ": " : "", problem);
 	}
 }
 
@@ -89,13 +59,14 @@ static void add_host(struct output *out, json_t *host)
 	json_t *file;
 
 	g_string_append_c(out->text, '\n');
-	add_line(out, STYLE_BOLD, "%s", text_of(host, "name"));
+	output_line(out, STYLE_BOLD, "%s", text_of(host, "name"));
 	if (stacks)
 		add_stacks(out, stacks);
-	add_line(out, NULL, "  frames without a name: %.1f%%", percent_of(host, "unnamed_share"));
+	output_line(out, NULL, "  frames without a name: %.1f%%",
+		    percent_of(host, "unnamed_share"));
 	json_array_foreach(json_object_get(host, "unnamed_files"), index, file)
-		add_line(out, NULL, "    %" PRIu64 " in %s: %s", count_of(file, "frames"),
-			 text_of(file, "dso"), text_of(file, "advice"));
+		output_line(out, NULL, "    %" PRIu64 " in %s: %s", count_of(file, "frames"),
+			    text_of(file, "dso"), text_of(file, "advice"));
 }
 
 static void add_answer(struct output *out, json_t *answer)
@@ -104,11 +75,10 @@ static void add_answer(struct output *out, json_t *answer)
 	json_t *item;
 
 	if (!json_array_size(json_object_get(answer, "events")))
-		add_line(out, NULL, "The selection has no recordings.");
+		output_line(out, NULL, "The selection has no recordings.");
 	json_array_foreach(json_object_get(answer, "events"), index, item)
 		add_event(out, item);
-	json_array_foreach(json_object_get(answer, "warnings"), index, item)
-		add_line(out, STYLE_YELLOW, "Warning: %s", json_string_value(item) ?: "");
+	output_warnings(out, answer);
 	json_array_foreach(json_object_get(answer, "hosts"), index, item)
 		add_host(out, item);
 }
@@ -126,10 +96,10 @@ struct error *command_stats(const struct flags *flags, Connection *connection)
 		return error_new(ERROR_INVALID, "%s: not the answer of a perfleet collector",
 				 connection_address(connection));
 
+	struct output out = { text, terminal_uses_colour(flags->colour) };
 	if (flags->format == FORMAT_JSON)
 		terminal_append_json(text, answer);
 	else
-		add_answer(&(struct output){ text, terminal_uses_colour(flags->colour) }, answer);
-	return fd_write_all(STDOUT_FILENO, (struct span){ (const uint8_t *)text->str, text->len },
-			    "standard output");
+		add_answer(&out, answer);
+	return output_print(&out);
 }

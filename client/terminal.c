@@ -72,6 +72,11 @@ static const char *comment_style(const char *line)
 	return STYLE_DIM;
 }
 
+const char *comment_line_style(const char *line)
+{
+	return *line == '#' ? comment_style(line) : NULL;
+}
+
 const char *report_line_style(const char *line)
 {
 	double percent = g_ascii_strtod(line, NULL);

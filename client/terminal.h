@@ -31,7 +31,7 @@ void terminal_append_json(GString *out, json_t *value);
 
 /* Picks the style of a line of text, or NULL. */
 typedef const char *line_styler(const char *line);
-line_styler report_line_style, diff_line_style;
+line_styler comment_line_style, report_line_style, diff_line_style;
 
 /* Prints text that comes in pieces to standard output, line by line. */
 typedef struct printer {

@@ -286,3 +286,16 @@ char *format_time(int64_t unix_ns)
 	strftime(date, sizeof(date), "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
 	return g_strdup_printf("%s.%09" PRId64 "Z", date, fraction);
 }
+
+char *format_duration(uint64_t ns)
+{
+	static const char *const units[] = { "ns", "us", "ms", "s" };
+	double value = (double)ns;
+	size_t unit = 0;
+
+	for (; value >= 999.5 && unit + 1 < G_N_ELEMENTS(units); unit++)
+		value /= 1000;
+
+	int decimals = unit ? (value < 9.995) + (value < 99.95) : 0;
+	return g_strdup_printf("%.*f%s", decimals, value, units[unit]);
+}

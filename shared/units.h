@@ -32,3 +32,7 @@ struct error *parse_time(const char *text, int64_t now_ns, int64_t *unix_ns);
 
 /* "2026-01-02T03:04:05.123456789Z". The caller frees it. */
 char *format_time(int64_t unix_ns);
+
+/* "350ns", "1.05ms", "2.00s", "125s": three digits, as parse_duration() reads. The caller frees it.
+ */
+char *format_duration(uint64_t ns);

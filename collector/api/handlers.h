@@ -26,7 +26,7 @@ route_handler route_streams, route_delete_stream, route_delete_host;
 /* Queries. */
 route_handler route_hosts, route_stats, route_label_names, route_label_values;
 route_handler route_timeline, route_host_timelines, route_span;
-route_handler route_report, route_diff, route_tree;
+route_handler route_report, route_diff, route_tree, route_threads, route_histogram;
 
 /* Exports. */
 route_handler route_folded, route_pprof, route_flame_graph, route_firefox;

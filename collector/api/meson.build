@@ -2,6 +2,7 @@ collector_sources += files(
   'clock.c',
   'diff.c',
   'exports.c',
+  'histogram.c',
   'hosts.c',
   'labels.c',
   'openapi.c',
@@ -15,6 +16,7 @@ collector_sources += files(
   'streams.c',
   'symbols.c',
   'table.c',
+  'threads.c',
   'timelines.c',
   'tree.c',
 )

@@ -44,6 +44,8 @@ static const struct route routes[] = {
 	{ "GET", API "timeline/hosts", route_host_timelines, ROUTE_QUERY, SELECTION "step weight" },
 	{ "GET", API "span", route_span, ROUTE_QUERY, SELECTION },
 	{ "GET", API "tree", route_tree, ROUTE_QUERY, SELECTION "by direction root root_dso limit depth inline interpreter leaf weight" },
+	{ "GET", API "threads", route_threads, ROUTE_QUERY, SELECTION "limit step longest inline interpreter" },
+	{ "GET", API "histogram", route_histogram, ROUTE_QUERY, SELECTION "by limit format weight" },
 	{ "GET", API "export/folded", route_folded, ROUTE_QUERY, SELECTION "weight inline interpreter" },
 	{ "GET", API "export/pprof", route_pprof, ROUTE_QUERY, SELECTION "by inline interpreter weight" },
 	{ "GET", API "export/flamegraph.svg", route_flame_graph, ROUTE_QUERY, SELECTION "inline interpreter leaf weight" },

@@ -1,9 +1,9 @@
 /* Handles GET tree, which answers with a pruned call tree and its functions as compact JSON. */
+#include "collector/api/frame_json.h"
 #include "collector/api/handlers.h"
 #include "collector/api/parameters.h"
 #include "collector/api/reply_warnings.h"
 #include "collector/query/results/tree_view.h"
-#include "shared/symbols/source_module.h"
 
 enum {
 	DEFAULT_NODES = 10000,
@@ -51,15 +51,7 @@ static json_t *frame_json(const struct tree_view *view, uint32_t index, const ch
 	if (frame->is_group) {
 		json_object_set_new(object, "key", json_text(key));
 	} else {
-		const struct location *location =
-			location_at(view->query->symbolizer, frame->location);
-
-		json_object_set_new(object, "dso", json_text(location->dso));
-		if (source_module_path(location->language))
-			json_object_set_new(object, "language",
-					    json_string(language_name(location->language)));
-		if (location->in_kernel)
-			json_object_set_new(object, "kernel", json_true());
+		frame_json_describe(object, location_at(view->query->symbolizer, frame->location));
 	}
 	json_object_set_new(object, "samples", json_count(frame->self.samples));
 	json_object_set_new(object, "self", json_count(frame->self.period));

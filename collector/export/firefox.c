@@ -17,15 +17,18 @@ enum {
 	GECKO_VERSION = 32,
 };
 
+#define INTERVAL_PHASE "1"
+
 enum category {
 	CATEGORY_OTHER,
 	CATEGORY_USER,
 	CATEGORY_KERNEL,
+	CATEGORY_WAIT,
 };
 
 struct thread {
 	const struct track *track;
-	int64_t start_ns; /* of the profile */
+	const struct firefox *profile;
 };
 
 struct firefox {
@@ -62,9 +65,9 @@ static const struct location *function_at(const struct firefox *profile, size_t 
 }
 
 /* The format has no entry for the empty stack. */
-static const struct track_stack *stack_at(const struct firefox *profile, size_t index)
+static const struct named_stack *stack_at(const struct firefox *profile, size_t index)
 {
-	return &g_array_index(profile->tracks->stacks, struct track_stack, index + 1);
+	return &g_array_index(profile->tracks->stacks, struct named_stack, index + 1);
 }
 
 static const struct track_sample *sample_at(const struct thread *thread, size_t index)
@@ -99,17 +102,25 @@ static void write_index(JsonWriter *out, const void *context, size_t index)
 	json_writer_unsigned(out, NULL, index);
 }
 
-/* The strings are the files' names, and then the functions'. */
-static void write_name(JsonWriter *out, const void *context, size_t index)
+/* The strings are the files' names, the functions', and then the reasons of waits if there are any.
+ */
+static size_t first_reason_string(const struct firefox *profile)
 {
-	const struct firefox *profile = context;
-	size_t files = profile->files->len;
+	return profile->files->len + profile->functions->len;
+}
 
-	json_writer_value(out, NULL,
-			  json_text(index < files
-					    ? g_ptr_array_index(profile->files, index)
-					    : location_symbol(function_at(profile, index - files),
-							      profile->scratch)));
+static const char *string_at(const struct firefox *profile, size_t index)
+{
+	if (index < profile->files->len)
+		return g_ptr_array_index(profile->files, index);
+	if (index >= first_reason_string(profile))
+		return wait_reason_name(index - first_reason_string(profile));
+	return location_symbol(function_at(profile, index - profile->files->len), profile->scratch);
+}
+
+static void write_name(JsonWriter *out, const void *profile, size_t index)
+{
+	json_writer_value(out, NULL, json_text(string_at(profile, index)));
 }
 
 static void write_library(JsonWriter *out, const void *context, size_t index)
@@ -164,12 +175,14 @@ static void write_sample_stack(JsonWriter *out, const void *thread, size_t index
 	write_stack(out, sample_at(thread, index)->stack);
 }
 
-static void write_sample_time(JsonWriter *out, const void *context, size_t index)
+static uint64_t since_start(const struct thread *thread, int64_t time_ns)
 {
-	const struct thread *thread = context;
+	return (uint64_t)time_ns - (uint64_t)thread->profile->start_ns;
+}
 
-	write_milliseconds(out, (uint64_t)sample_at(thread, index)->time_ns -
-					(uint64_t)thread->start_ns);
+static void write_sample_time(JsonWriter *out, const void *thread, size_t index)
+{
+	write_milliseconds(out, since_start(thread, sample_at(thread, index)->time_ns));
 }
 
 static void write_sample_period(JsonWriter *out, const void *thread, size_t index)
@@ -182,6 +195,78 @@ static void write_sample_duration(JsonWriter *out, const void *thread, size_t in
 	write_milliseconds(out, sample_at(thread, index)->period);
 }
 
+static const struct track_wait *wait_at(const struct thread *thread, size_t index)
+{
+	return &thread->track->waits[index];
+}
+
+static void write_wait_name(JsonWriter *out, const void *context, size_t index)
+{
+	const struct thread *thread = context;
+
+	json_writer_unsigned(out, NULL,
+			     first_reason_string(thread->profile) + wait_at(thread, index)->reason);
+}
+
+static void write_wait_start(JsonWriter *out, const void *thread, size_t index)
+{
+	write_milliseconds(out, since_start(thread, wait_at(thread, index)->start_ns));
+}
+
+static void write_wait_end(JsonWriter *out, const void *thread, size_t index)
+{
+	write_milliseconds(out, since_start(thread, wait_at(thread, index)->end_ns));
+}
+
+static void write_wait_category(JsonWriter *out, const void *thread, size_t index)
+{
+	json_writer_unsigned(out, NULL,
+			     wait_at(thread, index)->idle ? CATEGORY_OTHER : CATEGORY_WAIT);
+}
+
+static json_t *milliseconds_json(uint64_t ns)
+{
+	return json_real((double)ns / NS_PER_MS);
+}
+
+static void describe_waker(json_t *data, const struct wait_details *details)
+{
+	g_autofree char *waker =
+		details->waker_tid ? g_strdup_printf("%s (%u)", details->waker, details->waker_tid)
+				   : g_strdup(details->waker);
+
+	if (*waker)
+		json_object_set_new(data, "waker", json_text(waker));
+}
+
+static void write_wait_data(JsonWriter *out, const void *context, size_t index)
+{
+	const struct thread *thread = context;
+	const struct firefox *profile = thread->profile;
+	const struct track_wait *wait = wait_at(thread, index);
+	json_t *data = json_pack(
+		"{ss so}", "type", wait->summed ? "ShortWaits" : "Wait", "length",
+		milliseconds_json(wait->summed ? wait->period : wait->details.elapsed_ns));
+
+	if (wait->summed)
+		json_object_set_new(data, "count", json_count(wait->details.count));
+	if (wait->goes_on)
+		json_object_set_new(data, "ended", json_string("not yet"));
+	describe_waker(data, &wait->details);
+	if (wait->stack) {
+		const struct location *function =
+			location_at(profile->tracks->query->symbolizer, wait->function);
+
+		json_object_update_new(
+			data,
+			json_pack("{so s{so so}}", "function",
+				  json_text(location_symbol(function, profile->scratch)), "cause",
+				  "time", milliseconds_json(since_start(thread, wait->start_ns)),
+				  "stack", json_count(wait->stack - 1)));
+	}
+	json_writer_value(out, NULL, data);
+}
+
 struct column {
 	const char *name;
 	json_item_writer *write_item;
@@ -190,14 +275,14 @@ struct column {
 
 #define COLUMNS(...) ((const struct column[]){ __VA_ARGS__, { 0 } })
 
-static void write_table(JsonWriter *out, const struct firefox *profile, const char *name,
-			size_t count, const struct column *columns)
+static void write_table(JsonWriter *out, const void *context, const char *name, size_t count,
+			const struct column *columns)
 {
 	json_writer_begin_object(out, name, NULL);
 	for (const struct column *column = columns; column->name; column++) {
 		if (column->write_item)
 			json_writer_lazy_array(out, column->name, count, column->write_item,
-					       profile);
+					       context);
 		else
 			json_writer_lazy_array(out, column->name, count, write_constant,
 					       column->constant ?: "null");
@@ -214,7 +299,9 @@ static void write_shared_tables(JsonWriter *out, const struct firefox *profile)
 
 	json_writer_lazy_array(out, "libs", files, write_library, profile);
 	json_writer_begin_object(out, "shared", NULL);
-	json_writer_lazy_array(out, "stringArray", files + functions, write_name, profile);
+	json_writer_lazy_array(out, "stringArray",
+			       files + functions + (profile->tracks->waits->len ? REASON_COUNT : 0),
+			       write_name, profile);
 	write_table(out, profile, "stackTable", profile->tracks->stacks->len - 1,
 		    COLUMNS({ "frame", write_stack_frame }, { "prefix", write_stack_parent }));
 	write_table(out, profile, "frameTable", functions,
@@ -269,9 +356,13 @@ static void write_thread(JsonWriter *out, const struct firefox *profile,
 					   "default", "processStartupTime", 0,
 					   "processShutdownTime", "registerTime", 0,
 					   "unregisterTime", "pausedRanges"));
-	write_table(out, profile, "markers", 0,
-		    COLUMNS({ "data" }, { "name" }, { "startTime" }, { "endTime" }, { "phase" },
-			    { "category" }));
+	if (track->wait_count)
+		json_writer_literal(out, "showMarkersInTimeline", "true");
+	write_table(out, thread, "markers", track->wait_count,
+		    COLUMNS({ "data", write_wait_data }, { "name", write_wait_name },
+			    { "startTime", write_wait_start }, { "endTime", write_wait_end },
+			    { "phase", .constant = INTERVAL_PHASE },
+			    { "category", write_wait_category }));
 	json_writer_begin_object(out, "samples", NULL);
 	json_writer_unsigned(out, "length", track->count);
 	json_writer_value(out, "weightType",
@@ -305,7 +396,7 @@ static void write_threads(JsonWriter *out, struct firefox *profile)
 
 		if (!first || first->pid != track->pid || first->host != track->host)
 			first = track;
-		profile->threads[i] = (struct thread){ track, profile->start_ns };
+		profile->threads[i] = (struct thread){ track, profile };
 		write_thread(out, profile, &profile->threads[i], first);
 	}
 	json_writer_end_array(out);
@@ -331,6 +422,47 @@ static json_t *category_json(const char *name, const char *colour)
 	return json_pack("{ss ss s[s]}", "name", name, "color", colour, "subcategories", "Other");
 }
 
+static json_t *field_json(const char *key, const char *label, const char *format)
+{
+	return json_pack("{ss ss ss}", "key", key, "label", label, "format", format);
+}
+
+/* Takes the two fields that only this type has. */
+static json_t *schema_json(const char *type, const char *label, json_t *display, json_t *length,
+			   json_t *other)
+{
+	return json_pack("{ss ss ss ss so s[oooo]}", "name", type, "chartLabel", label,
+			 "tableLabel", label, "tooltipLabel", label, "display", display, "fields",
+			 field_json("function", "Function", "string"),
+			 field_json("waker", "Waker", "string"), length, other);
+}
+
+/* Short waits fill only a part of their marker, so the timeline does not show them as a block. */
+static json_t *marker_schemas_json(void)
+{
+	return json_pack(
+		"[oo]",
+		schema_json("Wait", "{marker.name} in {marker.data.function}",
+			    json_pack("[sss]", "marker-chart", "marker-table", "timeline-overview"),
+			    field_json("length", "Whole wait", "duration"),
+			    field_json("ended", "Ended", "string")),
+		schema_json(
+			"ShortWaits",
+			"{marker.data.count} short waits ({marker.name}) in {marker.data.function}",
+			json_pack("[ss]", "marker-chart", "marker-table"),
+			field_json("length", "Time waited", "duration"),
+			field_json("count", "Waits", "integer")));
+}
+
+static char *dropped_waits_text(const struct tracks *tracks)
+{
+	g_autofree char *length = format_duration(tracks->shortest_wait_ns);
+
+	return g_strdup_printf(
+		"there are over %d waits, so those under %s have no markers; select less time or fewer threads",
+		TRACK_WAITS_MAX, length);
+}
+
 static json_t *meta_json(const struct firefox *profile)
 {
 	g_auto(GStrv) summary = summary_lines(profile->tracks->query);
@@ -341,15 +473,16 @@ static json_t *meta_json(const struct firefox *profile)
 		json_array_append_new(entries, json_pack("{ss ss ss}", "label", halves[0], "format",
 							 "string", "value", halves[1] ?: ""));
 	}
-	return json_pack("{si si ss ss sf sI si si sb sb sb sb s[] s[ooo] s{ss ss ss} s[{ss so}]}",
+	return json_pack("{si si ss ss sf sI si si sb sb sb sb so s[oooo] s{ss ss ss} s[{ss so}]}",
 			 "preprocessedProfileVersion", FORMAT_VERSION, "version", GECKO_VERSION,
 			 "product", "perfleet", "importedFrom", "perfleet", "interval",
 			 interval_ms(profile), "startTime",
 			 (json_int_t)(profile->start_ns / NS_PER_MS), "processType", 0, "stackwalk",
 			 1, "symbolicated", true, "symbolicationNotSupported", true,
 			 "usesOnlyOneStackType", true, "sourceCodeIsNotOnSearchfox", true,
-			 "markerSchema", "categories", category_json("Other", "grey"),
-			 category_json("User", "yellow"), category_json("Kernel", "orange"),
+			 "markerSchema", marker_schemas_json(), "categories",
+			 category_json("Other", "grey"), category_json("User", "yellow"),
+			 category_json("Kernel", "orange"), category_json("Wait", "blue"),
 			 "sampleUnits", "time", "ms", "eventDelay", "ms", "threadCPUDelta",
 			 profile->quantity == QUANTITY_CYCLES ? "variable CPU cycles" : "ns",
 			 "extra", "label", "Selection", "entries", entries);
@@ -382,12 +515,18 @@ static void measure_samples(struct firefox *profile)
 	const GArray *samples = profile->tracks->samples;
 	const struct track_sample *all = &g_array_index(samples, struct track_sample, 0);
 
-	if (samples->len == 0)
+	if (tracks->len == 0)
 		return;
 	profile->start_ns = INT64_MAX;
 	for (unsigned i = 0; i < samples->len; i++) {
 		profile->start_ns = MIN(profile->start_ns, all[i].time_ns);
 		profile->weighted |= all[i].period != all[0].period;
+	}
+	for (unsigned i = 0; i < tracks->len; i++) {
+		const struct track *track = &g_array_index(tracks, struct track, i);
+
+		if (track->wait_count)
+			profile->start_ns = MIN(profile->start_ns, track->waits[0].start_ns);
 	}
 	profile->start_ns -= (profile->start_ns % NS_PER_MS + NS_PER_MS) % NS_PER_MS;
 	profile->many_hosts = g_array_index(tracks, struct track, 0).host !=
@@ -420,6 +559,8 @@ struct error *export_firefox(struct query *query, struct export_result *result)
 	write_threads(out, profile);
 	json_writer_end_object(out);
 	result->warnings = query_warnings(query);
+	if (tracks->shortest_wait_ns)
+		g_ptr_array_add(result->warnings, dropped_waits_text(tracks));
 	result->stream = json_writer_to_stream(out, "firefox.json");
 	return NULL;
 }

@@ -224,7 +224,7 @@ static struct error *read_weight(const FieldReader *reader, int64_t *value)
 
 struct error *fields_weigh(const char *key, const struct sample_extras *extras,
 			   const uint32_t *group_ids, const struct block *block, uint64_t *sum,
-			   uint64_t *weightless)
+			   uint64_t *weightless, uint64_t *hits)
 {
 	g_autoptr(FieldReader) reader = field_reader_new(&key, 1, (struct field_source){ 0 });
 
@@ -239,8 +239,9 @@ struct error *fields_weigh(const char *key, const struct sample_extras *extras,
 			enter_sample(reader, &extras[i]);
 			TRY(read_weight(reader, &value));
 		}
+		hits[i] = extras ? hits_of(extras[i].event, sample) : 1;
 		if (value > 0)
-			weight = (unsigned __int128)value * hits_of(extras[i].event, sample);
+			weight = (unsigned __int128)value * hits[i];
 		if (weight + *sum > WEIGHTS_MAX)
 			return error_new(
 				ERROR_LIMIT,

@@ -33,8 +33,9 @@ struct error *field_reader_finish(FieldReader *reader);
 /*
  * Replaces the period of each selected sample with its weight: the value of the field that key
  * names, times the hits that the sample stands for. The weight is 0 if the value is negative or
- * absent, and *weightless counts those samples. *sum grows by the weights, up to a limit.
+ * absent, and *weightless counts those samples. *sum grows by the weights, up to a limit. hits
+ * gets that number for each selected sample.
  */
 struct error *fields_weigh(const char *key, const struct sample_extras *extras,
 			   const uint32_t *group_ids, const struct block *block, uint64_t *sum,
-			   uint64_t *weightless);
+			   uint64_t *weightless, uint64_t *hits);

@@ -69,6 +69,7 @@ struct filter_input {
 	/* Of the block being read, as in struct cut_block. */
 	const struct sample_extras *extras;
 	const struct wait *waits;
+	const uint64_t *hits; /* with a weight, see fields_weigh(); otherwise NULL */
 };
 
 /* The group ids of the tasks of one stream and dictionary. */

@@ -123,7 +123,8 @@ static struct error *decode_chunks(const struct chunk_source *source, struct run
 		g_ptr_array_add(set->blocks, block);
 		if (block && source->drops_records) {
 			drop_bytes(block->unmapped);
-			if (block->extras->len == 0) /* only the records say how to read those */
+			/* Records say how to read extras, and when a waiting thread lived. */
+			if (block->extras->len == 0 && run->stream->waits_event < 0)
 				drop_bytes(block->records);
 		}
 		block_bytes += block ? block_memory(block) + BLOCK_OVERHEAD : 0;

@@ -118,9 +118,13 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 
 	TRY(filter_block(worker->filter, &worker->input, block, group_ids));
 	add_block_sidebands(worker, block);
-	if (worker->plan->selection->weight)
+
+	g_autofree uint64_t *hits =
+		worker->plan->selection->weight ? g_new(uint64_t, block->samples->len + 1) : NULL;
+	worker->input.hits = hits;
+	if (hits)
 		TRY(fields_weigh(worker->plan->selection->weight, worker->input.extras, group_ids,
-				 block, &worker->weights, &worker->totals->weightless));
+				 block, &worker->weights, &worker->totals->weightless, hits));
 	if (worker->square_unit > 0)
 		square_periods(block_samples(block), block->samples->len, worker->square_unit);
 	if (worker->options.blocks)
@@ -194,7 +198,8 @@ static struct error *read_block(struct worker *worker, const struct plan_run *ru
 		parts |= BLOCK_TIMES;
 	TRY(segment_read_block(&worker->reader, extent, parts, bounds, worker->block));
 	request.with_extras |= request.cuts_waits && block_has_summed_waits(worker->block);
-	if (request.with_extras && block_has_extras(worker->block))
+	if ((request.with_extras && block_has_extras(worker->block)) ||
+	    (worker->options.blocks && request.cuts_waits))
 		TRY(segment_read_records(&worker->reader, extent, bounds, worker->block));
 	return add_block(worker, &request, worker->block);
 }

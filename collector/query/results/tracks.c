@@ -5,7 +5,6 @@
 #define ADVICE "select fewer with from, to, host or match, or use export/perf.data"
 
 enum {
-	STACK_MEMORY = 40,
 	SAMPLE_MEMORY = 2 * sizeof(struct track_sample),
 };
 
@@ -18,7 +17,7 @@ enum track_key {
 
 struct builder {
 	GMutex mutex;
-	struct interner stacks;
+	StackTable *stacks;
 	GArray *samples;
 	Budget *budget;
 };
@@ -31,41 +30,8 @@ void tracks_free(struct tracks *tracks)
 	g_array_unref(tracks->tracks);
 	g_array_unref(tracks->stacks);
 	g_array_unref(tracks->samples);
+	g_array_unref(tracks->waits);
 	g_free(tracks);
-}
-
-static void *stack_key(uint32_t stack, bool hiding)
-{
-	return GSIZE_TO_POINTER((size_t)stack << 1 | hiding);
-}
-
-/* named caches the builder's number for each of the run set's stacks that it has met. */
-static struct error *name_stack(struct builder *builder, const struct run_set *set,
-				GHashTable *named, GArray *unnamed, uint32_t stack,
-				uint32_t *number)
-{
-	bool hiding = frame_names_hide_interpreter(set->names, stack);
-	struct location_chain chain;
-
-	*number = 0;
-	g_array_set_size(unnamed, 0);
-	for (; stack != EMPTY_STACK; stack = stack_caller(set->dictionary, stack)) {
-		*number = GPOINTER_TO_UINT(g_hash_table_lookup(named, stack_key(stack, hiding)));
-		if (*number)
-			break;
-		g_array_append_val(unnamed, stack);
-	}
-	for (unsigned left = unnamed->len; left > 0; left--) {
-		stack = g_array_index(unnamed, uint32_t, left - 1);
-		TRY(frame_names_lookup(set->names, dictionary_stack(set->dictionary, stack)->frame,
-				       hiding, &chain));
-		for (unsigned i = 0; i < chain.count; i++)
-			*number = interner_add(
-				&builder->stacks,
-				(&(struct track_stack){ *number, chain.locations[i] }));
-		g_hash_table_insert(named, stack_key(stack, hiding), GUINT_TO_POINTER(*number));
-	}
-	return NULL;
 }
 
 static struct error *take_block(void *context, const struct run_set *set,
@@ -73,13 +39,11 @@ static struct error *take_block(void *context, const struct run_set *set,
 				const uint32_t *group_ids)
 {
 	struct builder *builder = context;
-	g_autoptr(GHashTable) named = g_hash_table_new(NULL, NULL);
-	g_autoptr(GArray) unnamed = g_array_new(false, false, sizeof(uint32_t));
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&builder->mutex);
 
+	stack_table_enter(builder->stacks, set);
 	for (uint32_t c = 0, i = 0; c < block->chunks->len; c++) {
 		const struct block_chunk *chunk = block_chunk_at(block, c);
-		int64_t stacks = interner_count(&builder->stacks);
 		int64_t samples = builder->samples->len;
 
 		for (uint32_t past = i + chunk->samples; i < past; i++) {
@@ -89,12 +53,11 @@ static struct error *take_block(void *context, const struct run_set *set,
 
 			struct track_sample sample = { time_map_apply(&chunk->map, from->time),
 						       from->period, .group = group_ids[i] };
-			TRY(name_stack(builder, set, named, unnamed, from->stack, &sample.stack));
+			TRY(stack_table_add(builder->stacks, from->stack, &sample.stack));
 			g_array_append_val(builder->samples, sample);
 		}
 		TRY(budget_charge(builder->budget,
-				  (interner_count(&builder->stacks) - stacks) * STACK_MEMORY +
-					  (builder->samples->len - samples) * SAMPLE_MEMORY));
+				  (builder->samples->len - samples) * SAMPLE_MEMORY));
 	}
 	return NULL;
 }
@@ -131,14 +94,25 @@ static int compare_samples(const void *first, const void *second, void *of_group
 		       ?: COMPARE(a->time_ns, b->time_ns);
 }
 
-static struct error *list_tracks(struct tracks *tracks)
+static int compare_waits(const void *first, const void *second, void *of_group)
 {
-	const Groups *groups = tracks->query->groups;
-	g_autofree struct track *of_group = g_new(struct track, groups_count(groups) + 1);
+	const struct track_wait *a = first;
+	const struct track_wait *b = second;
+	const struct track *threads = of_group;
+
+	return compare_threads(&threads[a->group], &threads[b->group])
+		       ?: COMPARE(a->start_ns, b->start_ns) ?: COMPARE(a->end_ns, b->end_ns);
+}
+
+static int compare_tracks(const void *a, const void *b)
+{
+	return compare_threads(a, b);
+}
+
+static struct error *list_tracks(struct tracks *tracks, struct track *of_group)
+{
 	struct track *track = NULL;
 
-	for (uint32_t group = 0; group < groups_count(groups); group++)
-		of_group[group] = track_of_group(groups, group);
 	g_array_sort_with_data(tracks->samples, compare_samples, of_group);
 	for (unsigned i = 0; i < tracks->samples->len; i++) {
 		const struct track_sample *sample =
@@ -160,29 +134,53 @@ static struct error *list_tracks(struct tracks *tracks)
 	return NULL;
 }
 
-/* Workers met the stacks in any order. This numbers them as the sorted samples do. */
-static void renumber_stacks(struct tracks *tracks, const struct interner *interned)
+/* A thread without samples gets a track if it was held up, and if there is room for one. */
+static void attach_waits(struct tracks *tracks, struct track *of_group)
 {
-	g_autofree uint32_t *numbers = g_new0(uint32_t, interner_count(interned));
-	g_autoptr(GArray) waiting = g_array_new(false, false, sizeof(uint32_t));
+	g_array_sort_with_data(tracks->waits, compare_waits, of_group);
 
-	g_array_set_size(tracks->stacks, 1);
-	for (unsigned i = 0; i < tracks->samples->len; i++) {
-		struct track_sample *sample =
-			&g_array_index(tracks->samples, struct track_sample, i);
+	const struct track_wait *waits = (const struct track_wait *)(void *)tracks->waits->data;
+	size_t sampled = tracks->tracks->len;
+	for (unsigned first = 0, past = 0; first < tracks->waits->len; first = past) {
+		struct track own = of_group[waits[first].group];
+		bool idle = true;
 
-		for (uint32_t at = sample->stack; at && !numbers[at];
-		     at = interner_at(interned, struct track_stack, at)->parent)
-			g_array_append_val(waiting, at);
-		for (; waiting->len; g_array_set_size(waiting, waiting->len - 1)) {
-			uint32_t at = g_array_index(waiting, uint32_t, waiting->len - 1);
-			struct track_stack stack = *interner_at(interned, struct track_stack, at);
+		while (past < tracks->waits->len &&
+		       compare_threads(&own, &of_group[waits[past].group]) == 0)
+			idle &= waits[past++].idle;
 
-			stack.parent = numbers[stack.parent];
-			numbers[at] = g_array_append_val(tracks->stacks, stack)->len - 1;
-		}
-		sample->stack = numbers[sample->stack];
+		struct track *track = sampled ? bsearch(&own, tracks->tracks->data, sampled,
+							sizeof(own), compare_tracks)
+					      : NULL;
+		(track ?: &own)->waits = &waits[first];
+		(track ?: &own)->wait_count = past - first;
+		if (!track && !idle && tracks->tracks->len < TRACKS_MAX)
+			g_array_append_val(tracks->tracks, own);
 	}
+	g_array_sort(tracks->tracks, compare_tracks);
+}
+
+static struct error *arrange(struct tracks *tracks, StackTable *stacks)
+{
+	const Groups *groups = tracks->query->groups;
+	g_autofree struct track *of_group = g_new(struct track, groups_count(groups) + 1);
+
+	for (uint32_t group = 0; group < groups_count(groups); group++)
+		of_group[group] = track_of_group(groups, group);
+	TRY(list_tracks(tracks, of_group));
+	attach_waits(tracks, of_group);
+	stack_table_list(stacks, 0, tracks->stacks);
+	for (unsigned i = 0; i < tracks->samples->len; i++) {
+		uint32_t *stack = &g_array_index(tracks->samples, struct track_sample, i).stack;
+
+		*stack = stack_table_list(stacks, *stack, tracks->stacks);
+	}
+	for (unsigned i = 0; i < tracks->waits->len; i++) {
+		uint32_t *stack = &g_array_index(tracks->waits, struct track_wait, i).stack;
+
+		*stack = stack_table_list(stacks, *stack, tracks->stacks);
+	}
+	return NULL;
 }
 
 /* Rollups give the count without reading a sample. */
@@ -205,28 +203,27 @@ struct error *tracks_make(struct query *query, unsigned location_detail, struct 
 	g_autoptr(Tracks) tracks = g_new(struct tracks, 1);
 
 	*tracks = (struct tracks){ query, g_array_new(false, false, sizeof(struct track)),
-				   g_array_new(false, true, sizeof(struct track_stack)),
-				   g_array_new(false, false, sizeof(struct track_sample)) };
+				   g_array_new(false, false, sizeof(struct named_stack)),
+				   g_array_new(false, false, sizeof(struct track_sample)),
+				   g_array_new(false, false, sizeof(struct track_wait)) };
 	TRY(check_size(query));
 
-	struct builder builder = { .stacks = interner_new(sizeof(struct track_stack)),
+	g_autoptr(StackTable) stacks = stack_table_new(query->plan->budget);
+	struct builder builder = { .stacks = stacks,
 				   .samples = tracks->samples,
 				   .budget = query->plan->budget };
 	g_mutex_init(&builder.mutex);
-	interner_add(&builder.stacks, (&(struct track_stack){ UINT32_MAX, 0 }));
+	query->may_choose_waits = true;
 
 	struct error *err =
 		query_sum(query, &(struct query_options){ .keys = keys,
 							  .location_detail = location_detail,
 							  .blocks = &(struct block_consumer){
 								  take_block, &builder } });
-	if (!err)
-		err = list_tracks(tracks);
-	if (!err)
-		renumber_stacks(tracks, &builder.stacks);
 	g_mutex_clear(&builder.mutex);
-	interner_clear(&builder.stacks);
 	TRY(err);
+	TRY(track_waits_list(query, stacks, tracks->waits, &tracks->shortest_wait_ns));
+	TRY(arrange(tracks, stacks));
 	*out = g_steal_pointer(&tracks);
 	return NULL;
 }

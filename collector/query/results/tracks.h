@@ -1,19 +1,14 @@
 /*
  * Lists a selection's single samples, with their times and named stacks, as one track for each
- * thread. This is what a timeline viewer such as the Firefox Profiler shows.
+ * thread, beside its waits. This is what a timeline viewer such as the Firefox Profiler shows.
  */
 #pragma once
 
-#include "collector/query/exec/query.h"
+#include "collector/query/results/track_waits.h"
 
 enum {
 	TRACK_SAMPLES_MAX = 2000000,
 	TRACKS_MAX = 20000,
-};
-
-/* Stack 0 is the empty one, and a parent has a lower number. */
-struct track_stack {
-	uint32_t parent, location;
 };
 
 struct track_sample {
@@ -29,13 +24,17 @@ struct track {
 	int32_t pid, tid;
 	const struct track_sample *samples; /* in order of time */
 	size_t count;
+	const struct track_wait *waits; /* in order of their starts */
+	size_t wait_count;
 };
 
 /* The order of tracks and stacks depends only on the samples, not on how these are stored. */
 typedef struct tracks {
 	struct query *query;
 	GArray *tracks; /* by host, pid and tid */
-	GArray *stacks, *samples;
+	GArray *stacks; /* struct named_stack */
+	GArray *samples, *waits;
+	uint64_t shortest_wait_ns; /* see track_waits_list() */
 } Tracks;
 
 /* Takes query, also on failure. */

@@ -208,8 +208,8 @@ class WaitStream:
                 "speed": event.period, "chunk": counts, "stream": counts,
                 **({"within_span": True} if event.name == WAITS and self.details else {})}
 
-    def send_chunk(self, collector: Collector, number: int, **fields: Any) -> None:
-        """With dropped=True, a tombstone. The symbols are not sent."""
+    def chunk(self, number: int) -> dict[str, Any]:
+        """The records and the envelope's fields, as chunks.Stream.send takes them."""
         files = self.lay_out()
         recording = self.head(files)
         samples = [sample for sample in self.samples if self.chunk_of(sample.time) == number]
@@ -225,10 +225,15 @@ class WaitStream:
             sample.time - (sample.elapsed if sample.misc & SUMMED else sample.period)
             for sample in samples if sample.event == WAITS and self.details)])
         end = min((number + 1) * self.chunk_ns, self.end)
-        self.stream.send(collector, number, records=b"".join(recording.parts), **{
+        return {
+            "records": b"".join(recording.parts),
             "events": [self.describe(event, samples, sidebands) for event in self.events],
             "anchor": self.anchor(end), "start_ns": crafted.START_NS + start,
-            "end_ns": crafted.START_NS + end, "last": number == self.count - 1, **fields})
+            "end_ns": crafted.START_NS + end, "last": number == self.count - 1}
+
+    def send_chunk(self, collector: Collector, number: int, **fields: Any) -> None:
+        """With dropped=True, a tombstone. The symbols are not sent."""
+        self.stream.send(collector, number, **{**self.chunk(number), **fields})
 
     def send(self, collector: Collector, numbers: Iterable[int] | None = None) -> None:
         """The symbols, and all chunks or those with these numbers."""

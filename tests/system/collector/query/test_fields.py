@@ -272,3 +272,9 @@ def test_fields_read_as_in_perf_script(agent, collector, perf, tracefs, tmp_path
         rows = collector.report(event=event, by=",".join(keys))["rows"]
         assert printed, event
         assert {tuple(row[key] for key in keys): row["samples"] for row in rows} == printed
+
+
+def test_a_histogram_of_a_weight_counts_each_hit_with_its_value(fleet):
+    buckets = fleet.get("histogram", weight="field_bytes").json()["buckets"]
+    assert [(one["min_period"], one["count"], one["sum"]) for one in buckets] == [
+        (0, 11, 0), (64, 22, 2200), (4096, 11, 55000)]

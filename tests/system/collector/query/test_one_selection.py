@@ -42,7 +42,7 @@ MATCHERS = [("env", "=", "prod"), ("env", "!=", "prod"), ("tier", "!=", "gold"),
 SHOWING = {"by": [None, "host", "pid,comm"], "limit": [None, 1], "depth": [None, 2],
            "step": [None, "7ms"], "root": [None, "shop::checkout", "shop::audit"],
            "root_dso": [None], "tag": [None], "mode": [None], "cursor": [None],
-           "weight": [None, "period"]}
+           "weight": [None, "period"], "longest": [None, 0]}
 
 
 @dataclass(frozen=True)
@@ -193,6 +193,23 @@ def check_host_timelines(fleet, query, samples):
         (sample.host, sample.period) for sample in samples)
 
 
+def check_histogram(fleet, query, samples):
+    answer = fleet.collector.get("histogram", **{**query, "limit": 0})
+    if query.get("format") == "text":
+        assert sum(map(int, re.findall(r"^count (\d+)", answer.text, re.M))) == len(samples)
+        return
+    buckets = (list(csv.DictReader(answer.text.splitlines())) if query.get("format") == "csv"
+               else answer.json()["buckets"])
+    assert tuple(sum(int(one[key]) for one in buckets)
+                 for key in ("count", "sum")) == totals(samples)
+
+
+def check_threads(fleet, query, samples):
+    if query["event"] == "cpu-clock":  # which it reads whatever the event
+        threads = fleet.collector.get("threads", **{**query, "limit": 1000}).json()["threads"]
+        assert {(one["host"], one["tid"]) for one in threads} == {(s.host, s.tid) for s in samples}
+
+
 def check_values(fleet, query, samples):
     for key in ("comm", "tid", *["host"] * ("focus" in query)):
         values = fleet.collector.get(f"labels/{key}/values", **{**query, "limit": 0}).json()
@@ -300,7 +317,8 @@ CHECKS = {"stats": check_stats, "report": check_report, "diff": check_diff, "tre
           "timeline": check_timeline, "timeline/hosts": check_host_timelines, "span": check_span,
           "hosts": check_hosts, "labels": check_labels, "labels/{label}/values": check_values,
           "export/folded": check_folded, "export/flamegraph.svg": check_flame_graph,
-          "export/firefox.json": check_firefox, "streams": check_streams}
+          "export/firefox.json": check_firefox, "streams": check_streams,
+          "histogram": check_histogram, "threads": check_threads}
 CHECKS_WITH_A_TOOL = {"export/pprof": check_pprof, "export/perf.data": check_perf_data,
                       "export/symbols.tar": check_symbols}
 
