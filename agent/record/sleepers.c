@@ -23,6 +23,7 @@ struct sleepers {
 	struct sleepers_options options;
 	OpenWaits *waits;
 	StackReader *reader;
+	GHashTable *members; /* the set of the target's pids at the last look */
 	GQueue sightings;
 	uint64_t reading_ns; /* since the last cut */
 };
@@ -31,7 +32,8 @@ Sleepers *sleepers_new(const struct sleepers_options *options)
 {
 	Sleepers *sleepers = g_new(Sleepers, 1);
 	*sleepers = (Sleepers){ *options, pipeline_waits(options->pipeline),
-				stack_reader_new(options->walker, options->opener) };
+				stack_reader_new(options->walker, options->opener),
+				g_hash_table_new(NULL, NULL) };
 	return sleepers;
 }
 
@@ -40,6 +42,7 @@ void sleepers_free(Sleepers *sleepers)
 	if (!sleepers)
 		return;
 	g_queue_clear_full(&sleepers->sightings, g_free);
+	g_hash_table_unref(sleepers->members);
 	stack_reader_free(sleepers->reader);
 	g_free(sleepers);
 }
@@ -133,13 +136,10 @@ static bool is_in_cgroup(const Sleepers *sleepers, pid_t tid)
 }
 
 /* No record tells that a thread outside the cgroup has woken. */
-static void look_for_departures(Sleepers *sleepers, const GArray *pids)
+static void look_for_departures(Sleepers *sleepers)
 {
-	g_autoptr(GHashTable) members = g_hash_table_new(NULL, NULL);
-	for (unsigned i = 0; i < pids->len; i++)
-		g_hash_table_add(members, GINT_TO_POINTER(g_array_index(pids, pid_t, i)));
 	g_autoptr(GArray) tids = g_array_new(false, false, sizeof(pid_t));
-	open_waits_list_others(sleepers->waits, members, tids);
+	open_waits_list_others(sleepers->waits, sleepers->members, tids);
 	for (unsigned i = 0; i < tids->len; i++) {
 		pid_t tid = g_array_index(tids, pid_t, i);
 		if (!is_in_cgroup(sleepers, tid))
@@ -154,11 +154,18 @@ static struct error *look(Sleepers *sleepers, uint64_t time, bool at_start)
 {
 	g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
 	processes_list(sleepers->options.processes, pids);
+	g_autoptr(GHashTable) before = sleepers->members;
+	sleepers->members = g_hash_table_new(NULL, NULL);
+	bool all = at_start || open_waits_in_doubt(sleepers->waits);
 	open_waits_end_doubt(sleepers->waits);
+	for (unsigned i = 0; i < pids->len; i++) {
+		pid_t pid = g_array_index(pids, pid_t, i);
+		g_hash_table_add(sleepers->members, GINT_TO_POINTER(pid));
+		if (all || !g_hash_table_contains(before, GINT_TO_POINTER(pid)))
+			TRY(look_at_process(sleepers, pid, time, at_start));
+	}
 	if (sleepers->options.target->kind == TARGET_CGROUP)
-		look_for_departures(sleepers, pids);
-	for (unsigned i = 0; i < pids->len; i++)
-		TRY(look_at_process(sleepers, g_array_index(pids, pid_t, i), time, at_start));
+		look_for_departures(sleepers);
 	snapshots_rest(sleepers->options.snapshots);
 	return NULL;
 }
