@@ -88,7 +88,7 @@ static __always_inline bool add_interpreted(struct walk *walk, const struct hots
 static __always_inline bool is_entering(struct walk *walk, const struct hotspot_config *config)
 {
 	return is_in(&config->method_entries, walk->registers[REG_PC]) &&
-	       walk->registers[REG_R13] - walk->registers[REG_SP] < LOCALS_SIZE_MAX;
+	       walk->registers[X86_R13] - walk->registers[REG_SP] < LOCALS_SIZE_MAX;
 }
 
 /*
@@ -100,7 +100,7 @@ __noinline int skip_missing_frame(struct walk *walk, const struct hotspot_config
 	if (!walk || !config || !load_code(walk))
 		return STEP_CUT;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
-	__u64 r13 = walk->registers[REG_R13], rbx = walk->registers[REG_RBX];
+	__u64 r13 = walk->registers[X86_R13], rbx = walk->registers[X86_RBX];
 	bool found;
 	if (is_entering(walk, config)) {
 		if (fp - sp <= -SLOT_LAST_SP && fp < r13)
@@ -142,12 +142,12 @@ static __always_inline enum step step_interpreted(struct walk *walk,
 	if (fp - sp > FRAME_SIZE_MAX ||
 	    !(java_walk(walk)->from_java || being_built || is_innermost(walk, config)))
 		return STEP_NATIVE;
-	__u64 live = walk->flags & FRAME_INTERRUPTED ? walk->registers[REG_R13] : 0;
+	__u64 live = walk->flags & FRAME_INTERRUPTED ? walk->registers[X86_R13] : 0;
 	/* Slots are read upwards, so that the stack's window never moves back. */
 	__u64 saved = stack_word(walk, fp + SLOT_BYTECODE);
 	__u64 method = stack_word(walk, fp + SLOT_METHOD);
 	if (being_built) {
-		method = sp > fp + SLOT_METHOD ? walk->registers[REG_RBX] : method;
+		method = sp > fp + SLOT_METHOD ? walk->registers[X86_RBX] : method;
 		live = saved = 0;
 	}
 	if (!add_interpreted(walk, config, method, live, saved))

@@ -116,7 +116,7 @@ __noinline int try_moved_return(struct walk *walk, const struct hotspot_config *
 	if (!walk)
 		return false;
 	__u64 sp = walk->registers[REG_SP], fp = walk->registers[REG_FP];
-	return try_caller(walk, config, walk->registers[REG_RAX], caller_sp, fp, CALLS_ANOTHER) ||
+	return try_caller(walk, config, walk->registers[X86_RAX], caller_sp, fp, CALLS_ANOTHER) ||
 	       try_caller(walk, config, stack_word(walk, sp), caller_sp, fp, CALLS_ANOTHER);
 }
 

@@ -59,8 +59,8 @@ __noinline int leave_entry_stub(struct walk *walk, const struct hotspot_config *
 /* An adapter for compiled callers keeps their sp in r13. Other callers are found by fp. */
 static __always_inline bool leave_adapter(struct walk *walk, const struct hotspot_config *config)
 {
-	__u64 sp = walk->registers[REG_SP], r13 = walk->registers[REG_R13];
-	__u64 rax = walk->registers[REG_RAX], fp = walk->registers[REG_FP];
+	__u64 sp = walk->registers[REG_SP], r13 = walk->registers[X86_R13];
+	__u64 rax = walk->registers[X86_RAX], fp = walk->registers[REG_FP];
 	if (code_at(walk, -1, 4) == 0x584c8bec) /* pop rax; mov r13, rsp */
 		return try_caller(walk, config, rax, sp, fp, CALLS_ANOTHER);
 	bool may_have_moved = r13 - sp < ARGUMENTS_SIZE_MAX;

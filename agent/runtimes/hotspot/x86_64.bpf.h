@@ -4,9 +4,9 @@
 #include "agent/runtimes/hotspot/code_cache.bpf.h"
 
 enum {
-	REG_RAX = 0,
-	REG_RBX = 3, /* the Method on entry to the interpreter, and the caller's sp on exit */
-	REG_R13 =
+	X86_RAX = 0,
+	X86_RBX = 3, /* the Method on entry to the interpreter, and the caller's sp on exit */
+	X86_R13 =
 		13, /* the caller's sp on entry, the bytecode pointer, the return address on exit */
 	STACK_ALIGNMENT = 16,
 	CODE_BEHIND = 40,

@@ -139,6 +139,7 @@ __noinline int decode_operands(const struct text *text, __u32 at, struct instruc
 		at += operand_size(out->modrm, out->after_modrm[0]);
 	}
 	__u32 size = immediate_size(out), low = text_byte(text, at);
+	/* NOLINTNEXTLINE(bugprone-signed-char-misuse,cert-str34-c): a signed byte is meant. */
 	out->immediate = (__s8)low;
 	if (size == 4)
 		out->immediate = low | text_byte(text, at + 1) << 8 |
