@@ -9,6 +9,8 @@
 
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
 
+typedef __u64 unaligned_u64 __attribute__((aligned(1), may_alias));
+
 long outside_read(void *out, __u32 size, __u64 address);
 long outside_send(const void *part, __u64 size);
 void *outside_find_block(const void *page);

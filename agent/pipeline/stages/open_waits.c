@@ -183,13 +183,6 @@ struct error *open_waits_abandon(OpenWaits *waits, uint32_t tid, uint64_t time)
 	return waiter ? close_wait(waits, waiter, time, NULL) : NULL;
 }
 
-struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time)
-{
-	for (const GList *at = thread_states_living(waits->waiters); at; at = at->next)
-		TRY(close_wait(waits, at->data, is_known(at->data) ? time : 0, NULL));
-	return NULL;
-}
-
 struct error *open_waits_pass_summed(OpenWaits *waits, const struct wait *wait, uint64_t time,
 				     uint64_t total_ns, const struct wait_details *known)
 {

@@ -54,9 +54,6 @@ struct error *open_waits_end(OpenWaits *waits, const struct wait *wait, uint64_t
 /* The thread's open wait, if any, has lost its end. It counts up to time, or no further for 0. */
 struct error *open_waits_abandon(OpenWaits *waits, uint32_t tid, uint64_t time);
 
-/* The same for all threads. */
-struct error *open_waits_abandon_all(OpenWaits *waits, uint64_t time);
-
 /*
  * Passes on short waits, total_ns in all, that lie between wait->since and time. known has their
  * count and waker.

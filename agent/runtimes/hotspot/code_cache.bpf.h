@@ -55,7 +55,7 @@ static __always_inline bool is_in_blob(const struct blob *blob, __u64 address)
 static __always_inline __u64 header_field(struct walk *walk, __u64 offset)
 {
 	_Static_assert(__builtin_offsetof(struct walk, own) + 512 + 8 <= sizeof(struct walk), "");
-	return *(const __u64 *)(java_walk(walk)->scratch + opaque(offset) % 512);
+	return *(const unaligned_u64 *)(java_walk(walk)->scratch + opaque(offset) % 512);
 }
 
 /* Each byte of the segment map says how far to go back towards the start of its block. */

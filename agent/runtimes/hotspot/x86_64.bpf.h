@@ -51,7 +51,7 @@ static __always_inline bool load_code(struct walk *walk)
 static __always_inline __u64 code_at(struct walk *walk, int offset, int size)
 {
 	const __u8 *code = java_walk(walk)->scratch + CODE_BEHIND + offset;
-	return __builtin_bswap64(*(const __u64 *)code) >> (64 - 8 * size);
+	return __builtin_bswap64(*(const unaligned_u64 *)code) >> (64 - 8 * size);
 }
 
 /* Those of `add rsp` or `sub rsp`, with an immediate of one byte or of four. */
