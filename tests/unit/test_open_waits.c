@@ -156,7 +156,7 @@ static void test_a_late_beginning_stretches_the_chunk_to_the_start_at_most(void 
 			    250, NULL));
 	must(open_waits_pass_summed(waits_of(rig),
 				    &(struct wait){ THREAD(2, STACK(6)), WAIT_RUNQUEUE, 50 }, 250,
-				    40, 9));
+				    40, &(struct wait_details){ .count = 9 }));
 	check(rig, "1 a 100 100-250 5\n2 r 100 220-250 6\n");
 }
 
