@@ -119,6 +119,11 @@ static bool wraps_namesake(const ProbedBinary *binary, const struct binary_symbo
 		return false;
 	g_autoptr(GArray) targets = g_array_new(false, false, sizeof(uint64_t));
 	calls_list(binary, probed_binary_extent(binary, symbol->address), targets);
+	for (unsigned k = 0; k < targets->len; k++) {
+		struct binary_symbol target;
+		if (probed_binary_follow_stub(binary, g_array_index(targets, uint64_t, k), &target))
+			g_array_index(targets, uint64_t, k) = target.address;
+	}
 	for (unsigned i = 0; i < functions->len; i++) {
 		const struct binary_symbol *other = functions->pdata[i];
 		if (!binary->is_go && !g_str_equal(other->name, symbol->name))

@@ -2,6 +2,7 @@
 
 #include "shared/lower_bound.h"
 #include "shared/symbols/go_table.h"
+#include "shared/symbols/plt.h"
 
 enum {
 	SYMBOL_TABLE_MAX = 64 << 20,
@@ -108,6 +109,16 @@ static struct error *read_names(ProbedBinary *binary, const struct probed_files 
 	return NULL;
 }
 
+static void index_stubs(ProbedBinary *binary)
+{
+	g_autoptr(GArray) stubs = plt_stubs_list(binary->elf);
+	for (unsigned i = 0; i < stubs->len; i++) {
+		const struct plt_stub *stub = &g_array_index(stubs, struct plt_stub, i);
+		g_hash_table_insert(binary->stubs, GSIZE_TO_POINTER(stub->address),
+				    GUINT_TO_POINTER(stub->symbol));
+	}
+}
+
 struct error *probed_binary_open(const struct probed_files *files, ProbedBinary **binary)
 {
 	const struct architecture *native = architecture_native();
@@ -117,6 +128,7 @@ struct error *probed_binary_open(const struct probed_files *files, ProbedBinary 
 		.functions = g_array_new(false, false, sizeof(struct binary_symbol)),
 		.variables = g_array_new(false, false, sizeof(struct binary_symbol)),
 		.imports = g_ptr_array_new(),
+		.stubs = g_hash_table_new(NULL, NULL),
 		.names = g_string_chunk_new(NAME_BLOCK),
 	};
 	if (!made->elf)
@@ -127,6 +139,7 @@ struct error *probed_binary_open(const struct probed_files *files, ProbedBinary 
 	made->unwound = function_list_load(made->elf, files->fd);
 	made->is_go = is_go_binary(made->elf);
 	TRY(read_names(made, files));
+	index_stubs(made);
 	*binary = g_steal_pointer(&made);
 	return NULL;
 }
@@ -134,6 +147,7 @@ struct error *probed_binary_open(const struct probed_files *files, ProbedBinary 
 void probed_binary_free(ProbedBinary *binary)
 {
 	g_string_chunk_free(binary->names);
+	g_hash_table_unref(binary->stubs);
 	g_ptr_array_unref(binary->imports);
 	g_array_unref(binary->variables);
 	g_array_unref(binary->functions);
@@ -161,6 +175,24 @@ struct function_extent probed_binary_extent(const ProbedBinary *binary, uint64_t
 	if (symbol && address - symbol->address < symbol->size)
 		return (struct function_extent){ symbol->address, symbol->size };
 	return function_list_find(&binary->unwound, address);
+}
+
+bool probed_binary_follow_stub(const ProbedBinary *binary, uint64_t address,
+			       struct binary_symbol *target)
+{
+	void *index;
+	if (!g_hash_table_lookup_extended(binary->stubs, GSIZE_TO_POINTER(address), NULL, &index))
+		return false;
+	GElf_Shdr header = { 0 };
+	Elf_Scn *table = elf_section_of_type(binary->elf, SHT_DYNSYM, &header);
+	GElf_Sym symbol;
+	*target = (struct binary_symbol){ "" };
+	if (index && header.sh_size <= SYMBOL_TABLE_MAX &&
+	    gelf_getsym(elf_getdata(table, NULL), GPOINTER_TO_INT(index), &symbol)) {
+		target->name = elf_strptr(binary->elf, header.sh_link, symbol.st_name) ?: "";
+		target->address = symbol.st_shndx == SHN_UNDEF ? 0 : symbol.st_value;
+	}
+	return true;
 }
 
 bool probed_binary_offset(const ProbedBinary *binary, uint64_t address, bool executable,

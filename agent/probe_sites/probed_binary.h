@@ -25,6 +25,7 @@ typedef struct probed_binary {
 	GArray *functions;    /* struct binary_symbol, in order of address */
 	GArray *variables;    /* the same, in no order */
 	GPtrArray *imports;   /* the names of undefined symbols */
+	GHashTable *stubs;    /* of the PLT, by address: the index in .dynsym, or 0 for an IFUNC */
 	GStringChunk *names;
 	bool has_all_names; /* it is not stripped, or has a debug file */
 	bool is_go;
@@ -46,6 +47,13 @@ unsigned probed_binary_search(const ProbedBinary *binary, uint64_t address);
 
 /* The function that holds the address, named or not. Its size is 0 if there is none. */
 struct function_extent probed_binary_extent(const ProbedBinary *binary, uint64_t address);
+
+/*
+ * Whether the address is a stub of the PLT. Then *target is what it jumps to, with an address of 0
+ * if that lies in another file, and an empty name for an IFUNC.
+ */
+bool probed_binary_follow_stub(const ProbedBinary *binary, uint64_t address,
+			       struct binary_symbol *target);
 
 /* False unless the file holds the address, in a segment that is executable or not, as asked. */
 bool probed_binary_offset(const ProbedBinary *binary, uint64_t address, bool executable,

@@ -2,7 +2,6 @@
 
 #include "agent/probe_sites/calls.h"
 #include "shared/symbols/demangle.h"
-#include "shared/symbols/plt.h"
 
 enum {
 	DECODED_BYTES_MAX = 4 << 20,
@@ -110,7 +109,6 @@ static bool leaves_frames_behind(const ProbedBinary *binary)
 /* A search through all that some functions call, directly or not. */
 typedef struct call_search {
 	const ProbedBinary *binary;
-	GHashTable *stubs;   /* by address: the index in .dynsym, or 0 for an IFUNC */
 	GHashTable *visited; /* addresses */
 	GArray *pending;     /* uint64_t */
 	uint64_t decoded;
@@ -118,23 +116,10 @@ typedef struct call_search {
 
 static void call_search_clear(CallSearch *search)
 {
-	g_hash_table_unref(search->stubs);
 	g_hash_table_unref(search->visited);
 	g_array_unref(search->pending);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CallSearch, call_search_clear)
-
-static GHashTable *index_stubs(Elf *elf)
-{
-	GHashTable *index = g_hash_table_new(NULL, NULL);
-	g_autoptr(GArray) stubs = plt_stubs_list(elf);
-	for (unsigned i = 0; i < stubs->len; i++) {
-		const struct plt_stub *stub = &g_array_index(stubs, struct plt_stub, i);
-		g_hash_table_insert(index, GSIZE_TO_POINTER(stub->address),
-				    GUINT_TO_POINTER(stub->symbol));
-	}
-	return index;
-}
 
 static bool is_hazardous_callee(const char *name)
 {
@@ -149,21 +134,15 @@ static char *describe_call(const char *name)
 }
 
 /* These return what may unwind or switch the stack, in words, or NULL. The caller frees it. */
-static char *visit_stub(CallSearch *search, unsigned index)
+static char *visit_stub(CallSearch *search, const struct binary_symbol *target)
 {
-	Elf *elf = search->binary->elf;
-	GElf_Shdr header = { 0 };
-	GElf_Sym symbol;
-	Elf_Data *symbols = elf_getdata(elf_section_of_type(elf, SHT_DYNSYM, &header), NULL);
-	if (!index || !gelf_getsym(symbols, (int)index, &symbol))
-		return NULL;
-	const char *name = elf_strptr(elf, header.sh_link, symbol.st_name) ?: "";
-	bool defined = symbol.st_shndx != SHN_UNDEF;
-	if (is_hazardous_callee(name) ||
-	    (!defined && is_mangled(name) && !is_among(name, never_throw)))
-		return describe_call(name);
-	if (defined)
-		g_array_append_val(search->pending, symbol.st_value);
+	if (is_hazardous_callee(target->name) ||
+	    (!target->address && is_mangled(target->name) && !is_among(target->name, never_throw)))
+		return describe_call(target->name);
+	/* A damaged file's stub could lead to itself. */
+	if (target->address &&
+	    !g_hash_table_contains(search->binary->stubs, GSIZE_TO_POINTER(target->address)))
+		g_array_append_val(search->pending, target->address);
 	return NULL;
 }
 
@@ -192,16 +171,14 @@ static char *visit_function(CallSearch *search, uint64_t address)
 
 static char *find_hazardous_call(const ProbedBinary *binary, const GArray *addresses)
 {
-	g_auto(CallSearch) search = { binary, index_stubs(binary->elf),
-				      g_hash_table_new(NULL, NULL),
+	g_auto(CallSearch) search = { binary, g_hash_table_new(NULL, NULL),
 				      g_array_copy((GArray *)addresses) };
 	char *found = NULL;
 	for (unsigned i = 0; !found && i < search.pending->len; i++) {
 		uint64_t address = g_array_index(search.pending, uint64_t, i);
-		void *symbol;
-		found = g_hash_table_lookup_extended(search.stubs, GSIZE_TO_POINTER(address), NULL,
-						     &symbol)
-				? visit_stub(&search, GPOINTER_TO_UINT(symbol))
+		struct binary_symbol target;
+		found = probed_binary_follow_stub(binary, address, &target)
+				? visit_stub(&search, &target)
 				: visit_function(&search, address);
 	}
 	return found;
