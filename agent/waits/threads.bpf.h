@@ -43,6 +43,14 @@ struct {
 	__type(value, struct wait_settings);
 } wait_settings SEC(".maps");
 
+#define PER_CPU(name, value_type)                                                                  \
+	struct {                                                                                   \
+		__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                           \
+		__uint(max_entries, 1);                                                            \
+		__type(key, __u32);                                                                \
+		__type(value, value_type);                                                         \
+	} name SEC(".maps")
+
 static __always_inline void *only_value(void *map)
 {
 	__u32 first = 0;

@@ -33,14 +33,6 @@ struct rates {
 	__u64 classes[WAIT_CLASSES];
 };
 
-#define PER_CPU(name, value_type)                                                                  \
-	struct {                                                                                   \
-		__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                           \
-		__uint(max_entries, 1);                                                            \
-		__type(key, __u32);                                                                \
-		__type(value, value_type);                                                         \
-	} name SEC(".maps")
-
 #define FD_ARRAY(name, map_type, count)                                                            \
 	struct {                                                                                   \
 		__uint(type, map_type);                                                            \
@@ -130,7 +122,8 @@ static __always_inline void send_sums(void *context, struct wait_settings *setti
  * Returns the slot's bit if this wait is to be its example. Its chance is its share of the slot's
  * time, so each stack is as likely to stand for the sum as it has waited in it.
  */
-static __always_inline __u32 add_to_sum(struct thread *thread, __u64 first_slot, __u64 ns)
+static __always_inline __u32 add_to_sum(struct thread *thread, __u64 first_slot, __u64 ns,
+					__u32 random)
 {
 	__u64 slot = first_slot + class_of(ns);
 	asm volatile("" : "+r"(slot));
@@ -139,7 +132,7 @@ static __always_inline __u32 add_to_sum(struct thread *thread, __u64 first_slot,
 	thread->sums.slots[slot].ns += ns;
 	thread->sums.slots[slot].count++;
 	thread->weights[slot] += ns;
-	return (thread->weights[slot] * (bpf_get_prandom_u32() >> 4)) >> 28 < ns ? 1 << slot : 0;
+	return (thread->weights[slot] * (random >> 4)) >> 28 < ns ? 1 << slot : 0;
 }
 
 /* Returns the slots that the wait is an example for. */
@@ -147,8 +140,9 @@ static __always_inline __u32 sum_wait(struct thread *thread, const struct wait_t
 {
 	if (!thread->unsent++)
 		thread->sums.first = times->left;
-	__u32 slots = add_to_sum(thread, 0, times->woken - times->left) |
-		      add_to_sum(thread, WAIT_CLASSES, times->back - times->woken);
+	__u32 random = bpf_get_prandom_u32();
+	__u32 slots = add_to_sum(thread, 0, times->woken - times->left, random) |
+		      add_to_sum(thread, WAIT_CLASSES, times->back - times->woken, random);
 	thread->sums.last = times->back;
 	return slots;
 }

@@ -15,34 +15,46 @@ enum context {
 	CONTEXT_INTERRUPT,
 };
 
-/* The last task that sent a packet to this host itself, as over loopback or veth. */
-struct sender {
-	__u64 time;
-	int pid;
+/* What is known of a CPU. */
+struct waking_cpu {
+	__u64 preempt_count; /* its address on x86-64, once that is known */
+	/* The last task that sent a packet to this host itself, as over loopback or veth. */
+	__u64 sent;
+	int sender;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct sender);
-} senders SEC(".maps");
+PER_CPU(waking_cpus, struct waking_cpu);
 
-static __always_inline enum context find_context(struct task_struct *task,
+#ifdef TARGET_AARCH64
+static __always_inline bool read_preempt_count(struct waking_cpu *cpu, struct task_struct *task,
+					       const struct wait_settings *settings, __u32 *count)
+{
+	*count = task->thread_info.preempt_count;
+	return true;
+}
+#else
+/* Only a kernel that lists all its symbols gives a per-CPU variable's address by its name. */
+static __always_inline bool read_preempt_count(struct waking_cpu *cpu, struct task_struct *task,
+					       const struct wait_settings *settings, __u32 *count)
+{
+	if (!cpu->preempt_count && settings->preempt_count_at &&
+	    bpf_core_field_exists(task->se.cfs_rq)) {
+		struct rq *queue = BPF_CORE_READ(task, se.cfs_rq, rq);
+		if (queue && BPF_CORE_READ(queue, cpu) == (int)bpf_get_smp_processor_id())
+			cpu->preempt_count = (__u64)queue + settings->preempt_count_at;
+	}
+	return bpf_probe_read_kernel(count, sizeof(*count), (void *)cpu->preempt_count) == 0;
+}
+#endif
+
+static __always_inline enum context find_context(struct waking_cpu *cpu, struct task_struct *task,
 						 const struct wait_settings *settings)
 {
-#ifdef TARGET_AARCH64
-	__u32 count = task->thread_info.preempt_count;
-#else
-	/* Only a kernel with all symbols gives a per-CPU variable's address by its name. */
 	__u32 count;
-	if (!bpf_core_field_exists(task->se.cfs_rq) || !settings->preempt_count_at)
+	if (!task->pid)
+		return CONTEXT_INTERRUPT;
+	if (!read_preempt_count(cpu, task, settings, &count))
 		return CONTEXT_UNKNOWN;
-	struct cfs_rq *fair = task->se.cfs_rq;
-	char *queue = (char *)BPF_CORE_READ(fair, rq);
-	if (bpf_probe_read_kernel(&count, sizeof(count), queue + settings->preempt_count_at))
-		return CONTEXT_UNKNOWN;
-#endif
 	if (count & settings->interrupt_mask)
 		return CONTEXT_INTERRUPT;
 	return count & IN_SOFTIRQ ? CONTEXT_SOFTIRQ : CONTEXT_TASK;
@@ -51,24 +63,25 @@ static __always_inline enum context find_context(struct task_struct *task,
 static __always_inline void note_sender(const struct wait_settings *settings)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct sender *sender = only_value(&senders);
-	if (sender && find_context(task, settings) == CONTEXT_TASK)
-		*sender = (struct sender){ bpf_ktime_get_ns(), task->pid };
-}
-
-/* A task delivers its own local packets, in a softirq. */
-static __always_inline bool is_sending(struct task_struct *task, __u64 now)
-{
-	const struct sender *sender = only_value(&senders);
-	return sender && sender->pid == task->pid && now - sender->time < DELIVERY_NS;
+	struct waking_cpu *cpu = only_value(&waking_cpus);
+	if (cpu && find_context(cpu, task, settings) == CONTEXT_TASK) {
+		cpu->sent = bpf_ktime_get_ns();
+		cpu->sender = task->pid;
+	}
 }
 
 static __always_inline void name_waker(struct waker *waker, const struct wait_settings *settings,
 				       __u64 now)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	enum context context = task->pid ? find_context(task, settings) : CONTEXT_INTERRUPT;
-	if (context == CONTEXT_TASK || (context == CONTEXT_SOFTIRQ && is_sending(task, now))) {
+	struct waking_cpu *cpu = only_value(&waking_cpus);
+	if (!cpu)
+		return;
+	enum context context = find_context(cpu, task, settings);
+	/* A task delivers its own local packets, in a softirq. */
+	if (context == CONTEXT_SOFTIRQ && cpu->sender == task->pid && now - cpu->sent < DELIVERY_NS)
+		context = CONTEXT_TASK;
+	if (context == CONTEXT_TASK) {
 		struct task_ids ids = ids_of(task, settings);
 		waker->pid = ids.pid;
 		waker->tid = ids.tid;

@@ -17,6 +17,8 @@ static void test_every_program_loads(void **state)
 	assert_ok(g_steal_pointer(&err));
 	assert_ok(walk_programs_serve(programs, ENTRY_HIT));
 	assert_ok(walk_programs_serve(programs, ENTRY_PROBE));
+	walk_programs_set_wait_maps(programs, -1, -1);
+	assert_ok(walk_programs_serve(programs, ENTRY_WAIT));
 	unsigned refused = 0;
 	for (unsigned i = 0; runtimes[i]; i++) {
 		int64_t start_us = g_get_monotonic_time();

@@ -23,7 +23,7 @@ PERFMON = ("/usr/bin/setpriv --reuid 65534 --regid 65534 --clear-groups"
 @pytest.fixture(scope="module")
 def guest(module_lab):
     return Guest(module_lab, programs=[BUILD / "tests/unit/test_walk_programs", PYTHON,
-                                       *workload("scenes")],
+                                       *workload("scenes"), *workload("switches")],
                  files=[STEADY, LIBRARY / "os.py", *LIBRARY.glob("encodings/*.py")])
 
 
@@ -108,6 +108,35 @@ def test_a_kprobe_and_a_tracepoint_have_their_stacks_walked(guest):
                                            for stack in stacks), stacks
     status = status_of(guest, "probed")
     assert status["copy_bytes"] == 0 and status["walked"] >= 6
+
+
+def test_waits_are_timed_by_kprobes(guest):
+    """This kernel throttles whole run queues, and has no tracepoint after a switch."""
+    def report(by, comm, **query):
+        rows = guest.get("report", host="waits", event="offcpu-time", by=by, limit=0,
+                         match=f'comm="{comm}"', **query)["rows"]
+        return Counter({row[by]: row["total"] for row in rows})
+
+    with recording(guest, "waits", "-a --trace-offcpu"):
+        stat = guest.run("""
+            switches wakers 5 >&2; switches rally 800 >&2
+            mount -t cgroup2 nodev /sys/fs/cgroup
+            cd /sys/fs/cgroup; echo +cpu >cgroup.subtree_control; mkdir quota
+            echo 10000 >quota/cpu.max
+            mkfifo /tmp/gate; switches --gate spin 20 </tmp/gate >/tmp/spin &
+            exec 3>/tmp/gate
+            until grep -qs ready /tmp/spin; do sleep 0.1; done
+            echo $! >quota/cgroup.procs; echo >&3
+            until grep -q done /tmp/spin; do sleep 0.1; done
+            cat quota/cpu.stat; echo max >quota/cpu.max""").stdout
+    throttled = int(re.search(r"throttled_usec (\d+)", stat)[1]) * 1000
+    print(stat, report("wait", "spinner"))
+    assert throttled < report("wait", "spinner")["throttled"] < 1.02 * 3 * throttled
+    assert report("waker", "woken", focus="^await_timer$").keys() - {""} == {"[interrupt]"}
+    assert report("waker", "woken", focus="^await_packet$")["waker"] > 0
+    symbols = report("symbol", "server")
+    assert symbols["rare_nap"] > 4 * 19e6 and symbols["often"] > 0
+    assert symbols["pipe_read"] > symbols["finish_task_switch.isra.0"] == 0
 
 
 def test_without_cap_bpf_stacks_are_copied(guest):
