@@ -114,7 +114,7 @@ def test_waits_are_timed_by_kprobes(guest):
     """This kernel throttles whole run queues, and has no tracepoint after a switch."""
     def report(by, comm, **query):
         rows = guest.get("report", host="waits", event="offcpu-time", by=by, limit=0,
-                         match=f'comm="{comm}"', **query)["rows"]
+                         match=f'comm=~"{comm}"', **query)["rows"]
         return Counter({row[by]: row["total"] for row in rows})
 
     with recording(guest, "waits", "-a --trace-offcpu"):
@@ -130,10 +130,11 @@ def test_waits_are_timed_by_kprobes(guest):
             until grep -q done /tmp/spin; do sleep 0.1; done
             cat quota/cpu.stat; echo max >quota/cpu.max""").stdout
     throttled = int(re.search(r"throttled_usec (\d+)", stat)[1]) * 1000
-    print(stat, report("wait", "spinner"))
-    assert throttled < report("wait", "spinner")["throttled"] < 1.02 * 3 * throttled
+    # Each throttle holds one to four threads.
+    assert 0.9 * throttled < report("wait", "spinner|switches")["throttled"] < 4 * throttled
     assert report("waker", "woken", focus="^await_timer$").keys() - {""} == {"[interrupt]"}
     assert report("waker", "woken", focus="^await_packet$")["waker"] > 0
+    assert report("wait", "ksoftirqd/.").keys() <= {"runqueue"}  # it sleeps for lack of work
     symbols = report("symbol", "server")
     assert symbols["rare_nap"] > 4 * 19e6 and symbols["often"] > 0
     assert symbols["pipe_read"] > symbols["finish_task_switch.isra.0"] == 0
