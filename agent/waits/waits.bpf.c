@@ -98,8 +98,8 @@ static __always_inline void send_with_stack(void *context, struct wait_settings 
 static __always_inline void age_weights(struct thread *thread, const struct rates *rates, __u64 now)
 {
 	__u64 age = now - thread->sums.first, share = age >> (WEIGHT_LIFE_BITS - 10);
-	if (share < 512 && rates->examples < now + OVERBOOKED_NS)
-		share = 512;
+	if (share < 768 && rates->examples < now + OVERBOOKED_NS)
+		share = 768;
 	__u64 kept = share < 1024 ? 1024 - share : 0;
 #pragma unroll
 	for (int i = 0; i < SUM_SLOTS; i++)

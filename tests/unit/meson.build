@@ -48,6 +48,7 @@ unit_tests = {
   'open_waits': pipeline_rig,
   'open_binaries': agent_dep,
   'perf_records': pipeline_rig,
+  'timed_waits': pipeline_rig,
   'pipeline_cutter': pipeline_rig,
   'pipeline_random': pipeline_rig,
   'pipeline_stages': pipeline_rig,

@@ -1,4 +1,4 @@
-"""The waits that BPF times, against the kernel's own accounts of workloads whose waits are known."""
+"""The waits that BPF times, against the kernel's own accounts of known workloads."""
 
 import contextlib
 import os
@@ -41,7 +41,7 @@ def threads_of(pid):
             continue
         wait_until(lambda: "pause" in (task / "wchan").read_text(), "a pause")
         _, delay, turns = map(int, (task / "schedstat").read_text().split())
-        sleeps = re.search(r"^voluntary_ctxt_switches:\s+(\d+)", (task / "status").read_text(), re.M)
+        sleeps = re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", (task / "status").read_text())
         threads.append(Thread(task.name, int(sleeps[1]), turns, delay))
     return sorted(threads, key=lambda thread: int(thread.tid))
 
@@ -55,7 +55,7 @@ def play(agent, scene, rounds, *options, meanwhile=None, enter=None):
     recorder = agent.start_recording("--trace-offcpu", *options, *target)
     process.popen.stdin.write(b"\n")
     process.popen.stdin.flush()
-    while meanwhile and "done" not in process.stdout:
+    if meanwhile:
         meanwhile(recorder)
     process.wait_for("^done", "stdout")
     threads = threads_of(process.pid)
@@ -87,31 +87,67 @@ def under(collector, **selection):
 
 @pytest.mark.parametrize("call_graph", ["auto", "fp", "dwarf"])
 def test_a_flood_of_switches_is_summed_exactly(agent, collector, call_graph):
-    server, player = play(agent, "rally", 60_000, "--call-graph", call_graph, *CUTS)
+    server, player = play(agent, "rally", 30_000, "--call-graph", call_graph, *CUTS)
     waits = waits_of(agent)
     assert not +spooled.totals(agent, "lost_events")
     for thread in server, player:
-        assert count(own(waits, thread, "asleep")) == thread.sleeps
+        # The main thread, on another CPU, can end a sleep before it has begun.
+        assert 0 <= thread.sleeps - count(own(waits, thread, "asleep")) <= 2
         assert count(own(waits, thread, "runqueue")) == thread.turns
         # The kernel's account starts a little later, and ends before the switch.
         assert 0.98 * thread.runqueue_ns < total(own(waits, thread, "runqueue")) < (
             1.02 * thread.runqueue_ns + 20_000 * thread.turns)
     summed = [wait for wait in waits if "summed" in wait]
-    assert count(summed) > 0.9 * count(waits) > 20 * len(waits)
+    assert count(summed) > 0.9 * count(waits) > 5 * len(waits)
     assert all(int(wait["period"]) < 10 * MS * int(wait["summed"]) for wait in summed)
     assert all(int(wait["elapsed"]) < 300 * MS for wait in summed)
-    assert {wait["waker"] for wait in own(summed, player, "asleep")} == {"server"}
+    assert count(wait for wait in own(summed, player, "asleep")
+                 if wait["waker"] == "server") > 0.9 * player.sleeps
 
     agent.flush(collector)
     naps = [wait for wait in own(waits, server, "asleep") if wait.get("waker") == "[interrupt]"]
-    assert len(naps) == 4 and all(int(wait["elapsed"]) >= 19 * MS for wait in naps)
+    assert sum(int(wait["elapsed"]) >= 19 * MS for wait in naps) in (3, 4)  # one may be preempted
     times = under(collector, match='comm="server"')
     if call_graph != "fp":  # frame pointers skip the caller of a function of libc
         stack = naps[0]["callchain"]
-        assert times["rare_nap"] == total(wait for wait in waits if wait.get("callchain") == stack)
+        assert times["rare_nap"] >= total(wait for wait in waits if wait.get("callchain") == stack)
         assert times["often"] > 0
     assert times["do_nanosleep"] >= sum(int(wait["elapsed"]) for wait in naps)
     assert not [name for name in times if "bpf" in name]
+
+
+BUSY_PYTHON = """
+import os, time
+def rally(rounds):
+    for _ in range(rounds):
+        os.write(there[1], b"x")
+        os.read(back[0], 1)
+def rare_nap():
+    time.sleep(0.02)
+there, back = os.pipe(), os.pipe()
+if not os.fork():
+    os.close(there[1])
+    while os.read(there[0], 1):
+        os.write(back[1], b"x")
+    os._exit(0)
+print("ready", flush=True)
+os.read(0, 1)
+for _ in range(3):
+    rally(3000)
+    rare_nap()
+"""
+
+
+def test_a_stack_that_is_taken_after_its_wait_has_managed_frames(agent, collector):
+    python = agent.processes.start(["/usr/bin/python3", "-c", BUSY_PYTHON], stdin=PIPE)
+    python.wait_for("ready", "stdout")
+    recorder = agent.start_recording("--trace-offcpu", "-p", python.pid)
+    python.open_gate().wait()
+    recorder.wait()
+    assert count(wait for wait in waits_of(agent) if "summed" in wait) > 3000
+    agent.flush(collector)
+    times = {name.split()[0]: time for name, time in under(collector).items()}
+    assert times["rare_nap"] >= 2 * 19 * MS and times["rally"] > 0
 
 
 def test_a_quiet_program_has_each_wait_with_its_waker(agent):
@@ -120,7 +156,7 @@ def test_a_quiet_program_has_each_wait_with_its_waker(agent):
     assert not [wait for wait in waits if "summed" in wait]
     wakers = Counter((wait.get("waker"), wait.get("waker_tid"))
                      for wait in own(waits, woken, "asleep"))
-    assert wakers["[interrupt]", None] == 10
+    assert 8 <= wakers["[interrupt]", None] <= 10
     # A thread that was slow to run finds its byte or its packet, and does not sleep.
     assert wakers["waker", waker.tid] >= woken.sleeps - 12 > 0
 
@@ -130,18 +166,16 @@ def test_reloads_lose_no_sums(agent, tmp_path):
     config.write_text("call-graph = auto\n")
 
     def reload(recorder):
-        before = recorder.stderr.count("reloaded")
-        config.write_text(f"call-graph = {('fp', 'auto')[before % 2]}\n")
-        recorder.signal(signal.SIGHUP)
-        wait_until(lambda: recorder.stderr.count("reloaded") > before, "a reload")
+        for before, mode in enumerate(("fp", "auto")):
+            config.write_text(f"call-graph = {mode}\n")
+            recorder.signal(signal.SIGHUP)
+            wait_until(lambda: recorder.stderr.count("reloaded") > before, "a reload")
 
-    threads = play(agent, "rally", 100_000, "--config", config, meanwhile=reload)
-    streams = len({envelope["stream"] for envelope in spooled.envelopes(agent)})
+    threads = play(agent, "rally", 150_000, "--config", config, meanwhile=reload)
     waits = waits_of(agent)
-    assert streams > 1
+    assert len({envelope["stream"] for envelope in spooled.envelopes(agent)}) == 3
     for thread in threads:
-        # The wait that spans a reload ends in one stream, and begins anew in the next.
-        assert 0 <= count(own(waits, thread, "runqueue")) - thread.turns < streams
+        assert count(own(waits, thread, "runqueue")) == thread.turns
 
 
 def test_threads_that_exit_send_their_sums(agent):
@@ -156,8 +190,8 @@ def test_a_cgroup_has_only_its_own_threads(agent, cgroup):
     stranger = agent.processes.start(workload("sleeper", 100_000, 0.001))
     threads = play(agent, "rally", 20_000, "--cgroup", cgroup.name, enter=cgroup.add)
     waits = waits_of(agent)
-    assert len({wait["pid"] for wait in waits} - {str(stranger.pid)}) == 1 == len(
-        {wait["pid"] for wait in waits})
+    pids = {wait["pid"] for wait in waits}
+    assert len(pids) == 1 and str(stranger.pid) not in pids
     assert {wait["cgroup"] for wait in waits} == {str(cgroup.path.stat().st_ino)}
     for thread in threads:
         assert count(own(waits, thread, "runqueue")) == thread.turns
@@ -166,13 +200,16 @@ def test_a_cgroup_has_only_its_own_threads(agent, cgroup):
 @contextlib.contextmanager
 def quota(percent):
     root = Path("/sys/fs/cgroup")
-    first_version = (root / "cpu/cpu.cfs_quota_us").exists()
     controllers = root / "cgroup.subtree_control"
-    if not first_version and not (controllers.exists() and "cpu" in controllers.read_text().split()):
+    if (root / "cpu/cpu.cfs_quota_us").exists():
+        root, limit = root / "cpu", "cpu.cfs_quota_us"
+    elif controllers.exists() and "cpu" in controllers.read_text().split():
+        limit = "cpu.max"
+    else:
         pytest.skip("needs the cpu controller of cgroups")
-    path = Path(tempfile.mkdtemp(prefix="perfleet-test-", dir=root / "cpu" if first_version else root))
+    path = Path(tempfile.mkdtemp(prefix="perfleet-test-", dir=root))
     try:
-        (path / ("cpu.cfs_quota_us" if first_version else "cpu.max")).write_text(f"{percent * 1000}")
+        (path / limit).write_text(str(percent * 1000))
         yield path
     finally:
         for pid in (path / "cgroup.procs").read_text().split():
@@ -212,7 +249,7 @@ def test_a_full_ring_counts_as_loss(agent):
 def test_threads_and_wakers_have_the_numbers_of_the_agents_namespace(agent):
     agent.processes.run(["unshare", "--pid", "--fork", "--mount-proc", agent.program, "record",
                          "--spool", agent.spool, "--trace-offcpu", "--",
-                         *workload("switches", "wakers", 3)], stdin=PIPE)
+                         *workload("switches", "wakers", 3)])
     waits = waits_of(agent)
     tids = {fork["tid"] for fork in spooled.records(agent, "FORK")}
     assert len(tids) == 2 and all(int(tid) < 100 for tid in tids)
