@@ -3,7 +3,7 @@
 
 The programs are a rally of two threads on one CPU, and PostgreSQL under pgbench. Each recorder
 is limited to the program's processes, and the recorders take turns with runs without any. The
-agent has its default settings but for --trace-offcpu, and sends to a collector that has the symbols.
+agent has its default settings but for --trace-offcpu, and its collector has the symbols.
 """
 
 import argparse
@@ -100,7 +100,7 @@ def rally(lab: Lab, seconds: float) -> Program:
     return lambda recorder: run(recorder, work)
 
 
-def pgbench(lab: Lab, server: postgres.Postgres, seconds: int, *options: str) -> Program:
+def pgbench(lab: Lab, server: postgres.Postgres, seconds: int) -> Program:
     """The recorder gets the backends once they run, and only whole seconds with it count."""
     command = [shutil.which("pgbench") or server.programs / "pgbench", "-h", "127.0.0.1", "-p",
                server.port, "-U", postgres.USER, "postgres"]
@@ -113,8 +113,8 @@ def pgbench(lab: Lab, server: postgres.Postgres, seconds: int, *options: str) ->
         return [pid for pid, in rows] if len(rows) == CLIENTS else []
 
     def run(recorder: Recorder) -> tuple[float, Cost]:
-        clients = lab.processes.start([*command, "-n", "-c", CLIENTS, "-j", CORES, "-T", 600, "-P", 1,
-                                       *options], env=env)
+        clients = lab.processes.start([*command, "-n", "-c", CLIENTS, "-j", CORES, "-T", 600,
+                                       "-P", 1], env=env)
         pids = wait_until(backends, "pgbench's connections")
         clients.freeze()
         with recorder(pids) as cost:
