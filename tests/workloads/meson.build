@@ -15,6 +15,7 @@ workloads = [
   'short_tasks',
   'mappings',
   'sleeper',
+  'slow_shop',
   'split',
   'switches',
   'stall',
