@@ -10,6 +10,7 @@ import { Generation, pendingRequests, useAnswer } from "./core/use_answer";
 import "./styles/base.css";
 import "./styles/controls.css";
 import "./styles/charts.css";
+import "./styles/threads.css";
 import { Explorer } from "./views/explorer";
 import { TokenPrompt } from "./views/token_prompt";
 import { TopBar } from "./views/top_bar";

@@ -13,6 +13,8 @@ export interface Outlier extends Span {
 const CELL_DEVIATIONS = 1.5;
 const RUN_DEVIATIONS = 6;
 const FEWEST_CELLS = 20;
+/** A gap stands out if it is so many times as long as nine in ten distances between samples. */
+const GAP_FACTOR = 9;
 /** Trimming narrows the spread, and real load has longer tails than a bell curve. */
 const TAIL_ALLOWANCE = 1.5;
 
@@ -52,6 +54,20 @@ function sparseScore({ usual, oneSample }: UsualLoad, mean: number, cells: numbe
 	return 2 * Math.sqrt(seen * Math.log(seen / expected) - seen + expected);
 }
 
+/** Under a light load most cells are empty, so no single cell tells of a stall. A long run of empty cells does. */
+function findGaps(series: Series, { first, past }: UsualLoad): Outlier[] {
+	const runs: [first: number, past: number][] = [];
+	for (let cell = first, start = first; cell <= past; cell++) {
+		if (!series.samples[cell]) continue;
+		runs.push([start, cell]);
+		start = cell + 1;
+	}
+	const lengths = Float64Array.from(runs, ([from, to]) => to - from + 1).sort();
+	const usualGap = lengths[Math.floor(lengths.length * 0.9)];
+	return runs.length < FEWEST_CELLS ? [] : runs.filter(([from, to]) => to - from >= GAP_FACTOR * usualGap)
+		.map(([from, to]) => ({ ...spanOfCells(series, from, to), ratio: 0, score: 2 * Math.sqrt((to - from) / usualGap) }));
+}
+
 /** Returns the strongest outlier first. */
 export function findOutliers(series: Series): Outlier[] {
 	const load = usualLoadOf(series);
@@ -68,9 +84,8 @@ export function findOutliers(series: Series): Outlier[] {
 			sparseScore(load, mean, past - first));
 		const ratio = mean / load.usual;
 		if (score < RUN_DEVIATIONS || (ratio > 0.6 && ratio < 1.5)) continue;
-		// A wait is stamped when it ends, so a lull takes in the cell of the wake-up.
-		const woken = sign > 0 || series.samples[past - 1] > 0;
-		found.push({ ...spanOfCells(series, first, woken ? past : past + 1), ratio, score });
+		found.push({ ...spanOfCells(series, first, past), ratio, score });
 	}
-	return found.sort((a, b) => b.score - a.score);
+	const gaps = findGaps(series, load).filter((gap) => !found.some(({ from, to }) => from < gap.to && gap.from < to));
+	return [...found, ...gaps].sort((a, b) => b.score - a.score);
 }

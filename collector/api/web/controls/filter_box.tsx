@@ -1,5 +1,5 @@
 // Conditions as chips, and an input that completes label names, their values and function names.
-import { KeyboardEvent, useEffect, useId, useRef, useState } from "react";
+import { KeyboardEvent, ReactNode, useEffect, useId, useRef, useState } from "react";
 import { Query } from "../core/api";
 import { conditionsFrom, escapeRegExp, exactly, splitTyped } from "../core/matchers";
 import { useAnswer } from "../core/use_answer";
@@ -20,6 +20,8 @@ interface Props {
 	/** The API's parameter: whether inlined functions are among the completions. */
 	inline?: string;
 	onChange: (filter: Filter) => void;
+	/** The chips of filters that are set elsewhere. */
+	children?: ReactNode;
 }
 
 interface Suggestion {
@@ -77,7 +79,7 @@ function useSuggestions({ draft, within, inline = "", withFunctions, active }: S
 	];
 }
 
-export function FilterBox({ label, placeholder, filter, within, inline, onChange }: Props): JSX.Element {
+export function FilterBox({ label, placeholder, filter, within, inline, onChange, children }: Props): JSX.Element {
 	const id = useId();
 	const input = useRef<HTMLInputElement>(null);
 	const [draft, setDraft] = useState("");
@@ -137,6 +139,7 @@ export function FilterBox({ label, placeholder, filter, within, inline, onChange
 			onRemove={() => remove(condition)} onEdit={() => { remove(condition); type(condition); }} />)}
 		{filter.focus && <Chip text={`stack has ${filter.focus}`} onRemove={clearFocus}
 			onEdit={() => { clearFocus(); type(filter.focus ?? ""); }} />}
+		{children}
 		<input ref={input} role="combobox" aria-label={label} aria-expanded={expanded} aria-controls={id}
 			aria-autocomplete="list" aria-activedescendant={expanded && chosen >= 0 ? `${id}-${chosen}` : undefined}
 			placeholder={placeholder} spellCheck={false} autoComplete="off" value={draft}

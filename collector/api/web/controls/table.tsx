@@ -1,6 +1,7 @@
 // A sortable table that shows its rows a page at a time.
 import { ReactNode, useMemo, useState } from "react";
-import { count, percent, Unit } from "../core/format";
+import { Unit } from "../core/events";
+import { count, percent } from "../core/format";
 import { go, useUrlState } from "../core/state";
 
 export interface Column<Row> {

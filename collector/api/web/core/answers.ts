@@ -95,3 +95,63 @@ export interface DiffAnswer {
 	significant_count: number;
 	rows: DiffRow[];
 }
+
+export type StackFrame = Pick<Frame, "name" | "dso" | "kernel" | "language">;
+/** Nanoseconds by state. */
+export type Shares = Record<string, number>;
+
+export interface Waker {
+	comm: string;
+	pid: number | null;
+	tid: number | null;
+}
+
+export interface ThreadSpan {
+	start_ns: number;
+	length_ns: number;
+	state: string;
+	stack: number;
+	function: string | null;
+	shares?: Shares;
+	idle_shares?: Shares;
+	wait?: { start: string; length_ns: number; goes_on: boolean; idle: boolean; waker: Waker | null };
+}
+
+export interface Thread {
+	host: string;
+	pid: number;
+	tid: number;
+	comm: string;
+	idle: boolean;
+	records_waits: boolean;
+	totals: Shares;
+	spans: ThreadSpan[];
+	longest: ThreadSpan[];
+}
+
+export interface ThreadsAnswer {
+	from: string | null;
+	to: string | null;
+	thread_count: number;
+	idle_count: number;
+	loss: Loss;
+	warnings?: string[];
+	hosts: { name: string; records_waits: boolean }[];
+	threads: Thread[];
+	frames: StackFrame[];
+	stacks: ([caller: number, frame: number] | null)[];
+}
+
+export interface Bucket {
+	min_period: number;
+	max_period: number;
+	count: number;
+	sum: number;
+}
+
+export interface HistogramAnswer {
+	count: number;
+	max: number | null;
+	quantiles: { p50: number; p99: number } | null;
+	buckets: Bucket[];
+}

@@ -43,3 +43,7 @@ export async function request(url: string, signal: AbortSignal): Promise<Respons
 export function throwTruncated(): never {
 	throw new Error("The collector's answer was cut short.");
 }
+
+export async function fetchJson<T>(route: string, query: Query, signal: AbortSignal): Promise<T> {
+	return (await request(apiUrl(route, query), signal)).json().catch(throwTruncated);
+}

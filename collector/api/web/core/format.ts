@@ -35,21 +35,3 @@ export function percent(share: number): string {
 export function percentChange(change: number): string {
 	return `${change < 0 ? "−" : "+"}${(100 * Math.abs(change)).toFixed(2)}%`;
 }
-
-/** How to write an event's periods. */
-export interface Unit {
-	amount: (period: number) => string;
-	rate: (period: number, ms: number) => string;
-}
-
-export function isOffCpu(eventName: string): boolean {
-	return eventName.startsWith("offcpu-time");
-}
-
-export function unitOf(eventName: string): Unit {
-	const waiting = isOffCpu(eventName);
-	if (!waiting && !/^(cpu|task)-clock\b/.test(eventName))
-		return { amount: magnitude, rate: (period, ms) => `${magnitude(period * 1000 / ms)}/s` };
-	const noun = waiting ? "threads waiting" : "CPUs";
-	return { amount: duration, rate: (period, ms) => `${magnitude(period / 1e6 / ms)} ${noun}` };
-}

@@ -1,10 +1,10 @@
 // Turns the URL's state into time spans, and into the selections of API queries.
 import { SpanAnswer } from "./answers";
 import { Query } from "./api";
-import { Unit } from "./format";
-import { equals, override } from "./matchers";
+import { hasWaits, isField, isKeyOfWaits, Unit } from "./events";
+import { equals, override, splitSelector, splitTyped } from "./matchers";
 import { Calendar, LAST_TIME, parseTime } from "./parse_time";
-import { Changes, go, NO_PICK, State } from "./state";
+import { Changes, go, NO_LENGTHS, NO_PICK, NO_THREAD, State } from "./state";
 import { HOUR, iso, isoSpan, MINUTE, SECOND, Span, widen } from "./time";
 
 export interface Times {
@@ -25,9 +25,12 @@ export interface Scope extends Times {
 	state: State;
 	event: string;
 	unit: Unit;
+	/** The keys that the event's fields make, such as field_bytes. */
+	fields: string[];
 }
 
 const DEFAULT_RANGE = 5 * MINUTE;
+const LONGEST_BRIEF = 10 * MINUTE;
 
 export function resolveTimes(state: State, answer: SpanAnswer, now: number): Times {
 	const stored = widen({
@@ -57,8 +60,20 @@ export function before(span: Span): Span {
 	return { from: 2 * span.from - span.to, to: span.from };
 }
 
+/** Whether the selection is short enough to read its single samples unasked. */
+export function isBrief({ pick, range }: Scope): boolean {
+	const { from, to } = pick ?? range;
+	return to - from <= LONGEST_BRIEF;
+}
+
+export function showsIdle(state: State): boolean {
+	return /^(1|true)$/i.test(state.idle);
+}
+
 export function rangeQuery({ state, range, event }: Scope): Query {
-	return { event, ...isoSpan(range), match: state.match, focus: state.focus };
+	const { match, weight, min_period, max_period } = state;
+	const idle = hasWaits(event) && !showsIdle(state) ? "0" : "";
+	return { event, ...isoSpan(range), match, focus: state.focus, weight, min_period, max_period, idle };
 }
 
 function conditions({ state }: Scope): string[] {
@@ -67,6 +82,11 @@ function conditions({ state }: Scope): string[] {
 
 export function selectionQuery(scope: Scope): Query {
 	return { ...rangeQuery(scope), ...isoSpan(scope.pick ?? scope.range), match: conditions(scope) };
+}
+
+/** Threads are made of several events, and the answer says which of them are idle. */
+export function threadsQuery(scope: Scope): Query {
+	return { ...selectionQuery(scope), event: "", weight: "", idle: "" };
 }
 
 /** The API's parameters that say which frames a stack shows. */
@@ -94,6 +114,18 @@ export function showRange({ from, to }: Span): void {
 	if (possible.from < possible.to) go({ ...isoSpan(possible), ...NO_PICK, live: "" });
 }
 
+/** The chosen thread stays chosen. */
+export function pickChanges(scope: Scope, { from, to }: Span, host: string): Changes {
+	return { ...pinned(scope), pick_from: iso(Math.max(from, 0)), pick_to: iso(to), pick_host: host, zoom: "" };
+}
+
 export function pickSpan(scope: Scope, span: Span, host = ""): void {
-	go({ ...pinned(scope), pick_from: iso(span.from), pick_to: iso(span.to), pick_host: host, zoom: "" });
+	go({ ...pickChanges(scope, span, host), ...NO_THREAD });
+}
+
+/** Goes to another event, without the choices that would leave it no samples. */
+export function eventChanges(state: State, event: string): Changes {
+	const fits = (key = ""): boolean => !isField(key) && (hasWaits(event) || !isKeyOfWaits(key));
+	const match = state.match.flatMap(splitSelector).filter((condition) => fits(splitTyped(condition)?.label));
+	return { event, match, by: fits(state.by) ? state.by : "", weight: "", ...NO_LENGTHS };
 }

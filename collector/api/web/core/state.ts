@@ -6,6 +6,7 @@ const SINGLE = [
 	"view", "from", "to", "tz", "live", "event", "focus", "pick_from", "pick_to", "pick_host",
 	"base_from", "base_to", "order", "lanes", "by", "invert", "inline", "interpreter", "search", "zoom",
 	"wide", "sort", "function", "dso", "callers_zoom", "callees_zoom", "host_sort",
+	"weight", "idle", "min_period", "max_period", "threads", "thread_sort", "thread_host", "thread", "at", "link",
 ] as const;
 const REPEATED = ["match", "versus"] as const;
 
@@ -14,7 +15,9 @@ export type SingleKey = typeof SINGLE[number];
 export type State = Record<SingleKey, string> & Record<typeof REPEATED[number], string[]>;
 export type Changes = Partial<State>;
 
-export const NO_PICK: Changes = { pick_from: "", pick_to: "", pick_host: "" };
+export const NO_THREAD: Changes = { thread_host: "", thread: "", at: "", link: "" };
+export const NO_PICK: Changes = { pick_from: "", pick_to: "", pick_host: "", ...NO_THREAD };
+export const NO_LENGTHS: Changes = { min_period: "", max_period: "" };
 
 function readUrl(): State {
 	const query = new URLSearchParams(location.search);

@@ -35,6 +35,18 @@ export function iso(time: number): string {
 	return new Date(time).toISOString().replace(".000Z", "Z");
 }
 
+/** To the microsecond, for times within a thread's lane, which have fractions. */
+export function fineIso(time: number): string {
+	const micros = Math.round(time * 1000);
+	return new Date(Math.floor(micros / 1000)).toISOString().replace("Z", `${String(micros % 1000).padStart(3, "0")}Z`);
+}
+
+/** Reads a time as the API writes it, and keeps the fraction of a millisecond. Gives NaN for anything else. */
+export function parseFine(text: string): number {
+	const [, whole, fraction = ""] = /^(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(\.\d+)?Z$/.exec(text) ?? [];
+	return whole ? Date.parse(`${whole}Z`) + Number(`0${fraction}`) * SECOND : NaN;
+}
+
 export function isoSpan(span: Span): { from: string; to: string } {
 	return { from: iso(span.from), to: iso(span.to) };
 }

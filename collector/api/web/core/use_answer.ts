@@ -1,6 +1,6 @@
-// A React hook that fetches the answer to an API query.
+// React hooks that fetch the answers to API queries.
 import { createContext, useContext, useEffect, useState } from "react";
-import { apiUrl, throwTruncated, Query, request } from "./api";
+import { apiUrl, fetchJson, Query } from "./api";
 import { Store } from "./store";
 
 export interface Answer<T> {
@@ -15,19 +15,17 @@ export interface Answer<T> {
 export const Generation = createContext("");
 export const pendingRequests = new Store(0);
 
-/** Stays loading for as long as the query is null. */
-export function useAnswer<T>(route: string, query: Query | null): Answer<T> {
-	const url = query && apiUrl(route, query);
+/** Loads again when the id changes, and stays loading for as long as it is null. */
+export function useLoaded<T>(id: string | null, load: (signal: AbortSignal) => Promise<T>): Answer<T> {
 	const [attempt, setAttempt] = useState(0);
-	const key = `${useContext(Generation)} ${attempt} ${url}`;
+	const key = `${useContext(Generation)} ${attempt} ${id}`;
 	const [settled, setSettled] = useState<{ key?: string; data?: T; error?: string }>({});
 
 	useEffect(() => {
-		if (!url) return undefined;
+		if (!id) return undefined;
 		const abort = new AbortController();
 		pendingRequests.set(pendingRequests.get() + 1);
-		request(url, abort.signal)
-			.then((response) => response.json().catch(throwTruncated))
+		load(abort.signal)
 			.then((data: T) => ({ data }), (error: Error) => ({ error: error.message }))
 			.then((outcome) => {
 				if (!abort.signal.aborted) setSettled({ key, ...outcome });
@@ -39,4 +37,9 @@ export function useAnswer<T>(route: string, query: Query | null): Answer<T> {
 	const loading = settled.key !== key;
 	const retry = (): void => setAttempt(attempt + 1);
 	return { data: settled.data, error: loading ? undefined : settled.error, loading, retry };
+}
+
+/** Stays loading for as long as the query is null. */
+export function useAnswer<T>(route: string, query: Query | null): Answer<T> {
+	return useLoaded(query && apiUrl(route, query), (signal) => fetchJson<T>(route, query ?? {}, signal));
 }

@@ -36,3 +36,12 @@ export function byChange(tree: Merged): ColorScheme {
 		return `hsl(${share > base ? 4 : 212} ${isDark ? 75 : 88}% ${lightness}%)`;
 	};
 }
+
+/** From orange for a node that only ran to blue for one that only waited. The legend in charts.css has the same stops. */
+export function byWaiting(tree: Tree, waiting?: Float64Array): ColorScheme {
+	return (node, isDark) => {
+		if (!waiting) return neutral(isDark);
+		const lean = 2 * waiting[node] / tree.total[node] - 1;
+		return `hsl(${lean > 0 ? 205 : 32} ${Math.round(85 * Math.abs(lean))}% ${Math.round((isDark ? 76 : 86) - 16 * Math.abs(lean))}%)`;
+	};
+}

@@ -32,7 +32,7 @@ export function rowsNeeded(tree: Tree, zoomed: number, width: number): number {
 }
 
 /** Shortens a name. Namespaces and package paths are dropped first, as adjacent frames share them. */
-function fitted(text: string, letters: number): string {
+export function fitted(text: string, letters: number): string {
 	if (text.length <= letters) return text;
 	const short = text.replace(/^(?:[\w.-]+(?:::|\/))+(?=[A-Za-z_~])/, "…");
 	return short.length <= letters ? short : `${short.slice(0, letters - 1)}…`;

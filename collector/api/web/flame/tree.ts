@@ -101,3 +101,22 @@ export function nodeAt(tree: Tree, zoomed: number, row: number, offset: number):
 	}
 	return node;
 }
+
+/** For each node of the whole, the total of the same node in a tree of a part of its samples. */
+export function totalsIn(part: Tree, whole: Tree): Float64Array {
+	const totals = new Float64Array(whole.size);
+	const keyOf = (tree: Tree, node: number): string => {
+		const frame = frameOf(tree, node);
+		return frame ? frameKey(frame) : "";
+	};
+	for (const pairs = [[ROOT, ROOT]]; pairs.length;) {
+		const [inPart, node] = pairs.pop() as number[];
+		totals[node] = Math.min(part.total[inPart], whole.total[node]);
+		const children = new Map(childrenOf(whole, node).map((child) => [keyOf(whole, child), child]));
+		for (const child of childrenOf(part, inPart)) {
+			const same = children.get(keyOf(part, child));
+			if (same) pairs.push([child, same]);
+		}
+	}
+	return totals;
+}

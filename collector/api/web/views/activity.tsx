@@ -7,18 +7,21 @@ import { fleetSeries, largest, spanOf, sum } from "../charts/series";
 import { Badge, LossBadges } from "../controls/status";
 import { Choice, Link } from "../controls/widgets";
 import { TimelinesAnswer } from "../core/answers";
+import { hasWaits } from "../core/events";
 import { counted, percent } from "../core/format";
-import { baseChanges, pickSpan, pinned, Scope, showRange } from "../core/scope";
-import { go, NO_PICK } from "../core/state";
+import { baseChanges, pickSpan, pinned, Scope, showRange, showsIdle } from "../core/scope";
+import { go, NO_LENGTHS, NO_PICK } from "../core/state";
 import { around, formatSpan, Span } from "../core/time";
 import { Lanes } from "./lanes";
 
 function Nothing({ scope }: { scope: Scope }): JSX.Element {
 	const { state, stored, calendar } = scope;
+	const isFiltered = state.match.length > 0 || state.focus || state.min_period || state.max_period;
 	return <p className="placeholder">
 		No samples match. The collector holds {formatSpan(stored, calendar.utc)}.{" "}
 		{(state.from || state.to) && <Link to={{ from: "", to: "", ...NO_PICK }}>Show the latest</Link>}{" "}
-		{(state.match.length > 0 || state.focus) && <Link to={{ match: [], focus: "" }}>Remove the filters</Link>}
+		{isFiltered && <Link to={{ match: [], focus: "", ...NO_LENGTHS }}>Remove the filters</Link>}{" "}
+		{hasWaits(scope.event) && !showsIdle(state) && <Link to={{ idle: "1" }}>Show idle waits</Link>}
 	</p>;
 }
 

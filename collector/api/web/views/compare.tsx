@@ -68,7 +68,7 @@ function Difference({ scope, current, base }: { scope: Scope; current: TreeAnswe
 	const color = useMemo(() => byChange(tree), [tree]);
 	const matches = useMemo(() => findMatches(tree, scope.state.search), [tree, scope.state.search]);
 	return <>
-		<FlameTools state={scope.state} frames={tree.frames} matches={matches}>
+		<FlameTools scope={scope} frames={tree.frames} matches={matches}>
 			<span className="legend muted">shrank <i className="change" /> grew</span>
 		</FlameTools>
 		<div className={scope.state.wide ? "split stacked" : "split"}>

@@ -1,4 +1,4 @@
-// The page once there are samples: the selection's controls, and one of three views of it.
+// The page once there are samples: the selection's controls, and one of four views of it.
 import { useEffect, useMemo } from "react";
 import { Downloads } from "../controls/downloads";
 import { FilterBox } from "../controls/filter_box";
@@ -7,17 +7,20 @@ import { Await, Badge, both, Failure, Warnings } from "../controls/status";
 import { RangeControls } from "../controls/time_box";
 import { Choice, CopyButton, Link } from "../controls/widgets";
 import { Host, SpanAnswer, StatsAnswer, TimelinesAnswer } from "../core/answers";
-import { isOffCpu, unitOf } from "../core/format";
+import { eventTitle, hasWaits, isCpuClock, isField, isOffCpu, unitOf, WALL_TIME } from "../core/events";
 import { splitTyped } from "../core/matchers";
-import { framesQuery, pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
+import { eventChanges, framesQuery, pinned, rangeQuery, resolveTimes, Scope, selectionQuery } from "../core/scope";
 import { go, useUrlState } from "../core/state";
 import { formatSpan, HOUR, isoSpan, SECOND, Span, stepFor, widen } from "../core/time";
 import { useAnswer } from "../core/use_answer";
 import { Activity } from "./activity";
 import { Compare } from "./compare";
 import { Fleet, hostRows, isUnhealthy } from "./fleet";
+import { LengthChip } from "./lengths";
 import { Profile } from "./profile";
+import { Threads } from "./threads";
 import { TopBar } from "./top_bar";
+import { IdleSwitch } from "./waits";
 
 const TIMELINE_STEPS = 300;
 /** Of all hosts together. */
@@ -39,17 +42,33 @@ function useNow(span: SpanAnswer, rangeText: string): number {
 	return useMemo(() => Math.ceil((Date.now() + skew) / SECOND) * SECOND, [span, rangeText]);
 }
 
+function withWallTime(events: string[]): string[] {
+	return events.some(isOffCpu) && events.some(isCpuClock) ? [...events, WALL_TIME] : events;
+}
+
+/** Only tracepoints and probes have fields, and their names have a colon. */
+function useFields(eventName: string, range: Span): string[] {
+	const { data, loading } = useAnswer<{ labels: string[] }>("labels", eventName.includes(":") ? { ...isoSpan(range), event: eventName } : null);
+	return data && !loading ? data.labels.filter(isField) : [];
+}
+
 function Controls({ scope, events, refresh }: { scope: Scope; events: string[]; refresh: () => void }): JSX.Element {
 	const { state } = scope;
+	const weights = [...new Set([...scope.fields, state.weight])].filter(Boolean);
 	return <div className="row controls">
-		<Choice label="Event" value={scope.event} onChange={(chosen) => go({ event: chosen })}
-			options={[...new Set([...events, scope.event])].map((one) => [one, isOffCpu(one) ? `${one} (waiting)` : one || "none"])} />
+		<Choice label="Event" value={scope.event} onChange={(chosen) => go(eventChanges(state, chosen))}
+			options={[...new Set([...events, scope.event])].map((one) => [one, eventTitle(one)])} />
+		{weights.length > 0 && <Choice label="Weight" value={state.weight} onChange={(weight) => go({ weight })}
+			options={[["", "period"], ...weights.map((field): [string, string] => [field, field])]} />}
+		{hasWaits(scope.event) && state.view !== "threads" && <IdleSwitch state={state} what="idle waits" />}
 		<FilterBox label="Filter" placeholder="Filter by host, label, command or function"
 			filter={{ match: state.match, focus: state.focus }} inline={state.inline} onChange={go}
 			within={(label) => ({
 				...isoSpan(scope.range), event: scope.event,
 				match: state.match.filter((condition) => splitTyped(condition)?.label !== label),
-			})} />
+			})}>
+			<LengthChip scope={scope} />
+		</FilterBox>
 		<RangeControls state={state} times={scope} />
 		<button onClick={refresh}>Refresh</button>
 	</div>;
@@ -62,8 +81,9 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const stats = useAnswer<StatsAnswer>("stats", { ...isoSpan(times.range), match: state.match, names: 0 });
 	const events = stats.data?.events ?? [];
 	const eventName = state.event || (events.find((one) => one.samples) ?? events[0])?.unique_name || "";
-	const eventNames = events.map((one) => one.unique_name);
-	const scope: Scope = { ...times, state, event: eventName, unit: unitOf(eventName) };
+	const eventNames = withWallTime(events.map((one) => one.unique_name));
+	const fields = useFields(eventName, times.range);
+	const scope: Scope = { ...times, state, event: eventName, unit: unitOf(eventName, state.weight), fields };
 
 	// Without a time, so that a host that has gone silent stays in the list.
 	const hosts = useAnswer<{ hosts: Host[] }>("hosts", { match: state.match });
@@ -76,7 +96,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const troubled = rows.filter(isUnhealthy).length;
 	const lacking = rows.filter((row) => stackProblems(row).length).length;
 
-	const view = ["compare", "hosts"].includes(state.view) ? state.view : "";
+	const view = ["threads", "compare", "hosts"].includes(state.view) ? state.view : "";
 	// A profile of the whole range has this warning among its own.
 	const expired = times.pick || state.pick_host ? timelines.data?.warnings?.filter((text) => text.startsWith("retention")) : [];
 	const title = [state.pick_host, ...state.match, formatSpan(times.pick ?? times.range, times.calendar.utc), "perfleet"];
@@ -90,6 +110,7 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	return <>
 		<TopBar actions={<><Downloads selection={selectionQuery(scope)} frames={framesQuery(state)} /><CopyButton label="Copy link" text={link} /></>}>
 			<Link to={{ view: "" }} current={view === ""}>Profile</Link>
+			<Link to={{ view: "threads" }} current={view === "threads"}>Threads</Link>
 			<Link to={{ view: "compare" }} current={view === "compare"}>Compare</Link>
 			<Link to={{ view: "hosts" }} current={view === "hosts"}>
 				Hosts {troubled > 0 && <Badge kind="bad">{troubled} silent or lossy</Badge>}
@@ -107,8 +128,8 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 						? <Fleet scope={scope} rows={rows} /> : <Activity scope={scope} timelines={answer} />}
 					</Await>
 				</section>
-				{stats.data && view !== "hosts" && <section className="panel" aria-label="Profile">
-					{view === "compare" ? <Compare scope={scope} /> : <Profile scope={scope} events={eventNames} />}
+				{stats.data && view !== "hosts" && <section className="panel" aria-label={view === "threads" ? "Threads" : "Profile"}>
+					{view === "threads" ? <Threads scope={scope} /> : view === "compare" ? <Compare scope={scope} /> : <Profile scope={scope} />}
 				</section>}
 			</>}
 		</main>

@@ -8,7 +8,8 @@ import { loadOf, Series, seriesOf, spanOf } from "../charts/series";
 import { Await, LossBadges } from "../controls/status";
 import { Choice, Link } from "../controls/widgets";
 import { HostTimeline, TimelinesAnswer } from "../core/answers";
-import { duration, isOffCpu, magnitude } from "../core/format";
+import { isOffCpu } from "../core/events";
+import { duration, magnitude } from "../core/format";
 import { anyHost, equals, override } from "../core/matchers";
 import { pickSpan, rangeQuery, Scope, showRange } from "../core/scope";
 import { go, NO_PICK } from "../core/state";
@@ -66,7 +67,7 @@ function LaneList({ scope, lanes, rows }: { scope: Scope; lanes: Lane[]; rows: n
 	if (!lanes.length) return null;
 	const { state, pick } = scope;
 	const whole = spanOf(lanes[0].series);
-	const height = rows === 1 ? 22 : rows * (lanes.length > 2 ? 1.5 : 3);
+	const height = rows === 1 ? 22 : rows * (lanes.length > 2 || state.view === "threads" ? 1.5 : 3);
 	const select = (span: Span, host: string): void => rows > 1 ? pickSpan(scope, span, host) : showRange(span);
 	const selectOrZoom = (span: Span, host: string): void => select(rows > 1 ? span
 		: around((span.from + span.to) / 2, Math.max(5 * MINUTE, 2 * (span.to - span.from))), host);
@@ -131,7 +132,9 @@ export function Lanes({ scope, timelines }: { scope: Scope; timelines: Timelines
 					: "Click or drag to zoom in. Ten minutes or less show milliseconds."}
 				{!detailed && <> <Link to={{ ...isoSpan({ from: range.to - 5 * MINUTE, to: range.to }), ...NO_PICK }}>Last five</Link></>}
 			</span>
-			<span className="legend muted" title="Each host has its own scale">idle <i className="heat" /> busy</span>
+			<span className="legend muted" title="Each host has its own scale">
+				{isOffCpu(scope.event) ? <>few <i className="heat" /> many waiting</> : <>idle <i className="heat" /> busy</>}
+			</span>
 			<Choice label="Hosts" value={String(most)} onChange={(lanes) => go({ lanes })}
 				options={counts.map((lanes) => [String(lanes),
 					!lanes ? "hide" : lanes < all.length ? `${lanes} of ${all.length}` : `up to ${lanes}`])} />

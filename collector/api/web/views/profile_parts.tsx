@@ -5,6 +5,7 @@ import { CutBadge, LossBadges } from "../controls/status";
 import { Chip, Choice, Link, Toggle } from "../controls/widgets";
 import { Frame, TreeAnswer } from "../core/answers";
 import { Query } from "../core/api";
+import { hasWaits, isKeyOfWaits } from "../core/events";
 import { counted, duration, percent } from "../core/format";
 import { framesQuery, Scope, showRange } from "../core/scope";
 import { Changes, go, NO_PICK, State } from "../core/state";
@@ -17,9 +18,12 @@ export const FLAME_ROWS = 32;
 // The name and title of each row of shared/sample_keys.def. The build supplies them.
 declare const SAMPLE_KEYS: [string, string][];
 
-// The default key comes first, and the page's address leaves it out.
-const GROUPS: [string, string][] = [["", "command"], ...SAMPLE_KEYS.filter(([key, title]) => title && key !== "comm"),
-	["none", "nothing"]];
+/** The default key comes first, and the page's address leaves it out. */
+function groups({ event, fields, state }: Scope): [string, string][] {
+	const fits = (key: string): boolean => key !== "comm" && (hasWaits(event) || !isKeyOfWaits(key) || key === state.by);
+	const keys = SAMPLE_KEYS.filter(([key, title]) => title && fits(key));
+	return [["", "command"], ...keys, ...fields.map((field): [string, string] => [field, field]), ["none", "nothing"]];
+}
 
 export function treeQuery(state: State, selection: Query): Query {
 	return { ...selection, by: state.by, ...framesQuery(state), direction: state.invert && "callers", limit: MOST_NODES };
@@ -36,18 +40,18 @@ export function FunctionLink({ symbol, dso }: { symbol: string; dso?: string }):
 	</>;
 }
 
-export function Pick({ scope: { pick, state, calendar } }: { scope: Scope }): JSX.Element | null {
+export function Pick({ scope: { pick, state, calendar }, zoomable = true }: { scope: Scope; zoomable?: boolean }): JSX.Element | null {
 	if (!pick && !state.pick_host) return null;
 	const time = pick && `${formatSpan(pick, calendar.utc, false)} (${duration((pick.to - pick.from) * 1e6)})`;
 	return <>
 		<Chip text={[state.pick_host, time].filter(Boolean).join(", ")} onRemove={() => go(NO_PICK)} />
-		{pick && pick.to - pick.from > 1000 && <button onClick={() => showRange(pick)}>Zoom in</button>}
+		{zoomable && pick && pick.to - pick.from > 1000 && <button onClick={() => showRange(pick)}>Zoom in</button>}
 	</>;
 }
 
 export function Summary({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.Element {
 	return <span className="summary">
-		<b>{scope.unit.amount(answer.period)}</b> {answer.event} in {counted(answer.samples, "sample")}{" "}
+		<b>{scope.unit.amount(answer.period)}</b> {scope.state.weight && `${scope.state.weight} of `}{answer.event} in {counted(answer.samples, "sample")}{" "}
 		<LossBadges loss={answer.loss} /><CutBadge {...answer} />
 	</span>;
 }
@@ -57,19 +61,20 @@ export function hasManaged(frames: Frame[]): boolean {
 }
 
 interface FlameToolsProps {
-	state: State;
+	scope: Scope;
 	frames: Frame[];
 	matches: Matches | null;
 	children?: ReactNode;
 }
 
-export function FlameTools({ state, frames, matches, children }: FlameToolsProps): JSX.Element {
+export function FlameTools({ scope, frames, matches, children }: FlameToolsProps): JSX.Element {
+	const { state } = scope;
 	return <div className="row tools">
 		<SearchBox />
 		<span className="grow" role="status">{matches && `${percent(matches.share)} match`}</span>
 		{children}
 		{state.zoom && <button onClick={() => go({ zoom: "" })}>Reset zoom</button>}
-		<Choice label="Group by" value={state.by} options={GROUPS} onChange={(by) => go({ by, zoom: "" })} />
+		<Choice label="Group by" value={state.by} options={groups(scope)} onChange={(by) => go({ by, zoom: "" })} />
 		<Toggle parameter="wide" title="Give the flame graph the whole width, with the table below it">Wide</Toggle>
 		<Toggle parameter="inline" title="Show inlined functions as frames, where there is debug information">Inlined</Toggle>
 		{(state.interpreter || hasManaged(frames)) && <Toggle parameter="interpreter" value="0"

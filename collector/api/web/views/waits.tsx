@@ -1,0 +1,133 @@
+// What was waiting in the selection: each function with its reason, its wakers and its longest wait.
+import { useMemo } from "react";
+import { Await } from "../controls/status";
+import { Meter } from "../controls/table";
+import { Link } from "../controls/widgets";
+import { Host, ThreadsAnswer } from "../core/answers";
+import { Query } from "../core/api";
+import { isWallTime, OFF_CPU } from "../core/events";
+import { count, duration } from "../core/format";
+import { eventChanges, framesQuery, isBrief, pinned, Scope, selectionQuery, showsIdle, threadsQuery } from "../core/scope";
+import { go, State } from "../core/state";
+import { Answer, useAnswer } from "../core/use_answer";
+import { Activity, activityOf, choosing, lanesOf, lengthNs, threadKey } from "../threads/activity";
+import { RUNNING } from "../threads/states";
+import { StateName } from "../threads/words";
+import { FunctionLink } from "./profile_parts";
+
+interface Row {
+	dso: string;
+	symbol: string;
+	wait: string;
+	self: number;
+}
+
+/** Of each thread. */
+export const LONGEST_WAITS = 20;
+const MOST_THREADS = 200;
+const MOST_ROWS = 50;
+const MOST_NAMED = 3;
+
+function listed(names: string[]): string {
+	const more = names.length - MOST_NAMED;
+	return more > 1 ? `${names.slice(0, MOST_NAMED).join(", ")} and ${count(more)} more` : names.join(", ");
+}
+
+export function NoWaits({ hosts }: { hosts: string[] }): JSX.Element | null {
+	return hosts.length ? <p className="notice warn no-waits">
+		<b>{listed(hosts)}</b> did not record waits at this time. To see what threads wait for, start the agent
+		with <code>--trace-offcpu</code>.
+	</p> : null;
+}
+
+/** The selection's hosts that have recordings of its time, but none with waits. */
+export function HostsWithoutWaits({ scope }: { scope: Scope }): JSX.Element | null {
+	const { from, to, match } = selectionQuery(scope);
+	const all = useAnswer<{ hosts: Host[] }>("hosts", { from, to, match });
+	const recording = useAnswer<{ hosts: Host[] }>("hosts", { from, to, match, event: OFF_CPU });
+	if (all.loading || recording.loading || !all.data || !recording.data) return null;
+	const names = new Set(recording.data.hosts.map((host) => host.name));
+	return <NoWaits hosts={all.data.hosts.map((host) => host.name).filter((host) => !names.has(host))} />;
+}
+
+export function AskForWaits({ scope, primary }: { scope: Scope; primary?: boolean }): JSX.Element {
+	return <Link className={primary ? "button primary" : ""} to={{ ...pinned(scope), ...eventChanges(scope.state, OFF_CPU), view: "", function: "", dso: "" }}>
+		What was waiting?
+	</Link>;
+}
+
+export function IdleSwitch({ state, what }: { state: State; what: string }): JSX.Element {
+	const shown = showsIdle(state);
+	return <button title="A thread is idle while it waits for work, as those of a pool do" onClick={() => go({ idle: shown ? "" : "1" })}>
+		{shown ? "Hide" : "Show"} {what}
+	</button>;
+}
+
+function placeKey(symbol: string | null, wait: string): string {
+	return `${wait} ${symbol}`;
+}
+
+/** The threads' longest waits, by function and reason, with the longest first. */
+function groupWaits(answer: ThreadsAnswer, withIdle: boolean): Map<string, Activity[]> {
+	const waits = lanesOf(answer).flatMap((lane) => lane.thread.longest.map((span) => activityOf(lane, span)))
+		.filter(({ span }) => withIdle || !span.wait?.idle).sort((a, b) => b.span.length_ns - a.span.length_ns);
+	const groups = new Map<string, Activity[]>();
+	for (const wait of waits) {
+		const key = placeKey(wait.span.function, wait.span.state);
+		const group = groups.get(key);
+		if (group) group.push(wait);
+		else groups.set(key, [wait]);
+	}
+	return groups;
+}
+
+/** Threads that queue for a lock wake each other. The one that held them all up comes first. */
+function wakersOf(waits: Activity[]): string[] {
+	const long = waits.filter((wait) => lengthNs(wait) * 10 >= lengthNs(waits[0]));
+	const waiters = new Set(long.map(({ lane }) => threadKey(lane.thread)));
+	const queued = ({ lane, waker }: Activity): number => Number(waiters.has(threadKey({ host: lane.thread.host, tid: waker?.tid ?? 0 })));
+	return [...new Set(long.sort((a, b) => queued(a) - queued(b)).flatMap(({ waker }) => waker ? [waker.comm] : []))];
+}
+
+function Examples({ scope, waits }: { scope: Scope; waits?: Activity[] }): JSX.Element {
+	if (!waits) return <><td /><td /></>;
+	const [longest] = waits;
+	const wakers = wakersOf(waits);
+	return <>
+		<td className="wakers name" title={wakers.join("\n")}>{listed(wakers)}</td>
+		<td><Link to={{ ...pinned(scope), ...choosing(longest), view: "threads" }} title="Show this wait among the threads, and who kept it waiting">
+			{duration(lengthNs(longest))} by <span className="name">{longest.lane.thread.comm}</span> →
+		</Link></td>
+	</>;
+}
+
+function useLongestWaits(scope: Scope): Answer<ThreadsAnswer> {
+	const { from, to } = scope.pick ?? scope.range;
+	const query: Query = { ...threadsQuery(scope), ...framesQuery(scope.state), step: `${to - from}ms`, limit: MOST_THREADS, longest: LONGEST_WAITS };
+	return useAnswer<ThreadsAnswer>("threads", isBrief(scope) ? query : null);
+}
+
+export function WaitTable({ scope }: { scope: Scope }): JSX.Element {
+	const report = useAnswer<{ period: number; rows: Row[] }>("report",
+		{ ...selectionQuery(scope), ...framesQuery(scope.state), by: "dso,symbol,wait", limit: MOST_ROWS });
+	const threads = useLongestWaits(scope);
+	const groups = useMemo(() => threads.data && !threads.loading ? groupWaits(threads.data, showsIdle(scope.state)) : undefined,
+		[threads.data, threads.loading, scope.state.idle]);
+	const brief = isBrief(scope);
+	return <Await answer={report}>{({ period, rows }) => <>
+		<div className="table waits"><table aria-label="Waits">
+			<thead><tr>
+				<th>Function</th><th>{isWallTime(scope.event) ? "State" : "Waited for"}</th><th className="number">Time</th>
+				{brief && <><th title="Who ended the longest of these waits">Woken by</th><th>Longest wait</th></>}
+			</tr></thead>
+			<tbody>{rows.filter((row) => row.self).map((row, index) => <tr key={index}>
+				<td className="wide"><FunctionLink symbol={row.symbol} dso={row.dso} /></td>
+				<td><StateName state={row.wait || RUNNING} /></td>
+				<td className="number"><Meter unit={scope.unit} part={row.self} whole={period} /></td>
+				{brief && <Examples scope={scope} waits={groups?.get(placeKey(row.symbol, row.wait))} />}
+			</tr>)}</tbody>
+		</table></div>
+		{!brief && <p className="muted hint">Select ten minutes or less to see wakers and single waits.</p>}
+		{threads.error && <p className="bad hint" role="alert">Wakers: {threads.error}</p>}
+	</>}</Await>;
+}
