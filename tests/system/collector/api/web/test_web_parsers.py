@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+from datetime import datetime
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
@@ -25,9 +26,9 @@ import * as matchers from "./core/matchers";
 import * as times from "./core/parse_time";
 import { resolveTimes } from "./core/scope";
 import { urlWith } from "./core/state";
-import { formatSpan } from "./core/time";
+import { fineIso, formatSpan, parseFine } from "./core/time";
 import { nameTest } from "./flame/search";
-const functions = { ...matchers, ...times, formatSpan, resolveTimes,
+const functions = { ...matchers, ...times, formatSpan, resolveTimes, fineIso, parseFine,
     finds: (search, name) => nameTest(search)(name),
     visit(url) { location = new URL(url); popstate(); return urlWith({}); } };
 const [name, calls] = JSON.parse(require("fs").readFileSync(0, "utf8"));
@@ -109,6 +110,17 @@ def test_a_span_that_is_shown_reads_back(call, chance, zone, utc):
     texts = [text for _, text in call("formatSpan", [[span, utc] for span in spans], zone)]
     read = call("parseSpan", [[text, calendar(utc)] for text in texts], zone)
     assert [(text, span) for ((text, _), found), span in zip(read, spans) if found != span] == []
+
+
+def test_a_time_within_a_lane_keeps_its_microseconds(call, chance):
+    times = [NOW - chance.randrange(10**14) / 1000 for _ in range(ROUNDS)]
+    texts = [text for _, text in call("fineIso", [[time] for time in times])]
+    assert [datetime.fromisoformat(text).timestamp() * 1000 for text in texts] == \
+        pytest.approx(times, abs=0.0006)
+    assert [time for _, time in call("parseFine", [[text] for text in texts])] == \
+        pytest.approx(times, abs=0.0006)
+    read = call("parseFine", [[mutated(chance, texts)] for _ in range(ROUNDS)])
+    assert {time is None for _, time in read} == {False, True}
 
 
 def test_any_times_in_a_link_give_spans(call, chance):
