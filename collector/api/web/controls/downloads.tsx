@@ -3,9 +3,12 @@ import { MouseEvent, useState } from "react";
 import { apiUrl, throwTruncated, Query, request, token } from "../core/api";
 import { Menu } from "./widgets";
 
+/** Raw samples have their fields, and take no weight. */
+const RAW = { weight: "" };
+
 const FORMATS: [route: string, file: string, purpose: string, query?: Query][] = [
-	["export/perf.data", "perf.data", "for perf report and perf script"],
-	["export/symbols.tar", "symbols.tar", "its symbols, for perf --buildid-dir"],
+	["export/perf.data", "perf.data", "for perf report and perf script", RAW],
+	["export/symbols.tar", "symbols.tar", "its symbols, for perf --buildid-dir", RAW],
 	["export/pprof", "profile.pb.gz", "for pprof and go build -pgo"],
 	["export/firefox.json", "firefox.json", "for the Firefox Profiler"],
 	["export/flamegraph.svg", "flamegraph.svg", "a flame graph to attach"],

@@ -16,7 +16,7 @@ import { buildTree, totalsIn, Tree } from "../flame/tree";
 import { CallersCallees, NodeFigures } from "./callers_callees";
 import { Lengths } from "./lengths";
 import { FLAME_ROWS, FlameTools, FunctionLink, functionView, hasManaged, Pick, Pruned, Summary, treeQuery } from "./profile_parts";
-import { AskForWaits, HostsWithoutWaits, WaitTable } from "./waits";
+import { AskForWaits, WaitTable } from "./waits";
 
 function FunctionTable({ scope: { state, unit }, answer }: { scope: Scope; answer: TreeAnswer }): JSX.Element {
 	const rows = useMemo(() => {
@@ -69,7 +69,7 @@ function Details({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.E
 				<FlameGraph label="Flame graph" tree={tree} color={color} matches={matches} zoomKey="zoom"
 					mostRows={FLAME_ROWS} onInspect={(frame) => go(functionView(frame.name, frame.dso))}
 					describe={(node) => <>
-						<NodeFigures scope={scope} tree={tree} node={node} withSelf={!state.invert} />
+						<NodeFigures scope={scope} tree={tree} node={node} withSelf={!state.invert && !hasWaits(scope.event)} />
 						{waiting && <WaitingFigures scope={scope} total={tree.total[node]} waiting={waiting[node]} />}
 					</>} />
 				<p className="muted hint">
@@ -94,16 +94,14 @@ function Overview({ scope }: { scope: Scope }): JSX.Element | null {
 
 export function Profile({ scope }: { scope: Scope }): JSX.Element {
 	const answer = useAnswer<TreeAnswer>("tree", treeQuery(scope.state, selectionQuery(scope)));
-	const waits = hasWaits(scope.event);
 	return <Await answer={answer}>{(tree) => <>
 		<header className="row">
 			<h2>Profile</h2>
 			<Pick scope={scope} />
 			<span className="grow"><Summary scope={scope} answer={tree} /></span>
-			{scope.pick && !waits && tree.samples > 0 && <AskForWaits scope={scope} />}
+			{scope.pick && !hasWaits(scope.event) && tree.samples > 0 && <AskForWaits scope={scope} />}
 			{scope.pick && <Link to={{ view: "compare", base_from: "", base_to: "", versus: [], zoom: "" }}>Compare with the whole range</Link>}
 		</header>
-		{(waits || !tree.samples) && <HostsWithoutWaits scope={scope} />}
 		<Warnings warnings={tree.warnings} />
 		{tree.samples ? <><Overview scope={scope} /><Details scope={scope} answer={tree} /></> : <NoSamples scope={scope} />}
 	</>}</Await>;

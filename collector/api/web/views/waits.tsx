@@ -3,7 +3,7 @@ import { useMemo } from "react";
 import { Await } from "../controls/status";
 import { Meter } from "../controls/table";
 import { Link } from "../controls/widgets";
-import { Host, ThreadsAnswer } from "../core/answers";
+import { ThreadsAnswer } from "../core/answers";
 import { Query } from "../core/api";
 import { isWallTime, OFF_CPU } from "../core/events";
 import { count, duration } from "../core/format";
@@ -38,16 +38,6 @@ export function NoWaits({ hosts }: { hosts: string[] }): JSX.Element | null {
 		<b>{listed(hosts)}</b> did not record waits at this time. To see what threads wait for, start the agent
 		with <code>--trace-offcpu</code>.
 	</p> : null;
-}
-
-/** The selection's hosts that have recordings of its time, but none with waits. */
-export function HostsWithoutWaits({ scope }: { scope: Scope }): JSX.Element | null {
-	const { from, to, match } = selectionQuery(scope);
-	const all = useAnswer<{ hosts: Host[] }>("hosts", { from, to, match });
-	const recording = useAnswer<{ hosts: Host[] }>("hosts", { from, to, match, event: OFF_CPU });
-	if (all.loading || recording.loading || !all.data || !recording.data) return null;
-	const names = new Set(recording.data.hosts.map((host) => host.name));
-	return <NoWaits hosts={all.data.hosts.map((host) => host.name).filter((host) => !names.has(host))} />;
 }
 
 export function AskForWaits({ scope, primary }: { scope: Scope; primary?: boolean }): JSX.Element {

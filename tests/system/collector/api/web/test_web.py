@@ -152,7 +152,7 @@ def test_a_long_range_leads_to_the_heat_map(page, collector):
 
 
 def test_group_by_offers_every_key_of_a_tree(page, collector, fleet):
-    page.open(collector)
+    page.open(collector, event="offcpu-time")
     by = collector.get("openapi.json").json()["paths"]["/api/v1/tree"]["get"]["parameters"][0]
     options = page.all("[aria-label='Group by'] option")
     assert [option.get_attribute("value") or by["schema"]["default"] for option in options] == \

@@ -1,11 +1,13 @@
-"""Waits and threads on the web page, on a fleet whose every wait is made up, and so known."""
+"""Waits, threads and fields on the web page, on a fleet whose every sample is made up, and so known."""
 
 import re
+import struct
+from urllib.parse import parse_qs
 
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from harness import shop
+from harness import crafted, shop
 from harness.browser import Browser
 from harness.page import ROW, cell, flame_name, heat_map, tooltip
 from harness.waits import (CONDITION, DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
@@ -116,7 +118,7 @@ def test_a_gap_in_the_heat_map_leads_to_the_wait_and_to_who_caused_it(page, coll
     page.open(collector, **RANGE)
     canvas = heat_map(page, "web-1")
     page.mouse(canvas, cell(canvas, 4500, SECONDS), cell(canvas, 5490, SECONDS))
-    assert "no samples" in page.text(".placeholder") and not page.all(".no-waits")
+    assert "no samples" in page.text(".placeholder")
     page.press("What was waiting?")
     assert page.table("Waits")[:2] == [
         ["price_basket shop", "lock", "4 s 69.57%", "refresher, worker-1, worker-2, worker-3",
@@ -171,9 +173,9 @@ def test_a_host_without_waits_says_so(page, collector):
     assert [text for text in page.texts(".outliers button") if "web-4" in text] == \
         ["web-4 14:05:03.980 lull, 2.08 s"]
     page.press("web-4", ".outliers")
-    for step in "What was waiting?", "Threads", "Profile":
-        assert re.fullmatch("web-4 did not record waits.*--trace-offcpu.", page.text(".no-waits"))
+    for step in "What was waiting?", "Threads":
         page.press(step)
+        assert re.fullmatch(".?web-4.* not record waits.*--trace-offcpu.?", page.text(".notice"))
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
@@ -288,3 +290,31 @@ def test_the_histogram_picks_lengths(page, collector):
     page.labelled("Remove length 8.39 ms to 2.15 s").click()
     page.settle()
     assert "min_period" not in page.state() and len(page.table("Waits")) == 3
+
+
+def test_a_probe_has_fields_to_weigh_group_and_filter_by_and_calls_of_some_length(page, lab):
+    probe = "latency:/bin/db:write_row"
+    layout = ("format:\n\tfield:u32 fd;\toffset:8;\tsize:4;\tsigned:0;\n"
+              "\tfield:u32 bytes;\toffset:12;\tsize:4;\tsigned:0;\n\n"
+              'print fmt: "fd=%u bytes=%u", REC->fd, REC->bytes\n')
+    recording = crafted.Recording(crafted.Event(
+        probe, 1, 1, crafted.CALLCHAIN | crafted.PERIOD | crafted.RAW, 2, 7, layout))
+    recording.comm(7, "db")
+    for fd, size, length in (3, 100, 40 * MS), (3, 100, 40 * MS), (4, 5000, MS):
+        recording.sample(7, [0x1000], period=length, raw=struct.pack("<8xII", fd, size))
+    probed = lab.collector()
+    lab.agent("db-1").import_file(recording.write(lab.directory / "perf.data"), to=probed)
+
+    page.open(probed)
+    assert page.text(".summary") == f"81 ms {probe} in 3 samples"
+    assert "3 calls: median 40 ms" in page.text(".overview")
+    page.press("field_fd", "[aria-label='Group by']")
+    assert flame_name(page, 0.5, 1) == "3"
+    page.press("field_bytes", "[aria-label=Weight]")
+    assert page.text(".summary") == f"5.2 k field_bytes of {probe} in 3 samples"
+    assert flame_name(page, 0.5, 1) == "4"
+    page.paste("Filter", "field_fd=3")
+    assert page.text(".summary") == f"200 field_bytes of {probe} in 2 samples"
+    for link in page.all("a[download]"):
+        route, _, query = link.get_dom_attribute("href").removeprefix("api/v1/").partition("?")
+        probed.get(route, status=200, **parse_qs(query))
