@@ -9,12 +9,12 @@
  *   disk  The thread "journal" holds the lock on the orders while it writes through to a file in
  *         DIRECTORY for 2 s.
  *   peer  The supplier takes 2 s to answer the workers themselves.
- *   cpu   The thread "reports" computes for 2 s, which uses up a CPU quota if the cgroup has one.
+ *   cpu   The thread "reports" computes for 2 s, which uses up its cgroup's CPU quota, if
+ *         that is as low as 30%.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -34,7 +34,6 @@ enum {
 struct stall {
 	const char *name, *thread;
 	void (*play)(void);
-	sem_t start;
 };
 
 static struct sockaddr_in shop_address, supplier_address;
@@ -42,7 +41,12 @@ static const char *directory;
 static pthread_mutex_t prices_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t orders_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic double supplier_slow_until;
-static sem_t stall_over;
+
+static struct {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	const struct stall *playing;
+} stage = { .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
 
 static struct {
 	pthread_mutex_t lock;
@@ -127,7 +131,7 @@ NAMED void *place_orders(void *unused)
 	static const char request[] = "GET /order HTTP/1.0\r\n\r\n";
 	char reply[256];
 
-	for (;; usleep(10000)) {
+	for (;; usleep(20000)) {
 		int shop = connect_to(&shop_address);
 
 		send(shop, request, strlen(request), MSG_NOSIGNAL);
@@ -288,15 +292,27 @@ static struct stall stalls[] = {
 
 #define STALLS_END (stalls + sizeof(stalls) / sizeof(*stalls))
 
+static void set_playing(const struct stall *stall)
+{
+	pthread_mutex_lock(&stage.lock);
+	stage.playing = stall;
+	pthread_mutex_unlock(&stage.lock);
+	pthread_cond_broadcast(&stage.changed);
+}
+
+NAMED void wait_for_turn(const struct stall *stall)
+{
+	pthread_mutex_lock(&stage.lock);
+	while (stage.playing != stall)
+		pthread_cond_wait(&stage.changed, &stage.lock);
+	pthread_mutex_unlock(&stage.lock);
+}
+
 NAMED void *run_job(void *context)
 {
-	struct stall *stall = context;
-
-	for (;;) {
-		if (sem_wait(&stall->start) != 0)
-			continue;
+	for (const struct stall *stall = context;; set_playing(NULL)) {
+		wait_for_turn(stall);
 		stall->play();
-		sem_post(&stall_over);
 	}
 	return NULL;
 }
@@ -311,9 +327,8 @@ static void play(const char *name)
 	require(stall < STALLS_END, name);
 
 	double began = clock_seconds(CLOCK_REALTIME);
-	sem_post(&stall->start);
-	while (sem_wait(&stall_over) != 0)
-		continue;
+	set_playing(stall);
+	wait_for_turn(NULL);
 	printf("%s %.3f %.3f\n", name, began, clock_seconds(CLOCK_REALTIME));
 	fflush(stdout);
 }
@@ -337,11 +352,8 @@ int main(int argc, char **argv)
 		snprintf(name, sizeof(name), "worker-%d", i);
 		start_thread(name, run_worker, NULL);
 	}
-	sem_init(&stall_over, 0, 0);
-	for (struct stall *stall = stalls; stall < STALLS_END; stall++) {
-		sem_init(&stall->start, 0, 0);
+	for (struct stall *stall = stalls; stall < STALLS_END; stall++)
 		start_thread(stall->thread, run_job, stall);
-	}
 
 	for (int i = 2; i < argc; i++) {
 		sleep(USUAL_SECONDS);

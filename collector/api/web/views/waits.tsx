@@ -1,6 +1,6 @@
 // What was waiting in the selection: each function with its reason, its wakers and its longest wait.
 import { useMemo } from "react";
-import { Await } from "../controls/status";
+import { Await, both } from "../controls/status";
 import { Meter } from "../controls/table";
 import { Link } from "../controls/widgets";
 import { ThreadsAnswer } from "../core/answers";
@@ -9,6 +9,7 @@ import { isWallTime, OFF_CPU } from "../core/events";
 import { count, duration } from "../core/format";
 import { eventChanges, framesQuery, isBrief, pinned, Scope, selectionQuery, showsIdle, threadsQuery } from "../core/scope";
 import { go, State } from "../core/state";
+import { isoSpan } from "../core/time";
 import { Answer, useAnswer } from "../core/use_answer";
 import { Activity, activityOf, choosing, lanesOf, lengthNs, threadKey } from "../threads/activity";
 import { RUNNING } from "../threads/states";
@@ -22,9 +23,15 @@ interface Row {
 	self: number;
 }
 
+interface Report {
+	period: number;
+	rows: Row[];
+}
+
 /** Of each thread. */
 export const LONGEST_WAITS = 20;
 const MOST_THREADS = 200;
+const MOST_FETCHED = 1000;
 const MOST_ROWS = 50;
 const MOST_NAMED = 3;
 
@@ -97,23 +104,46 @@ function useLongestWaits(scope: Scope): Answer<ThreadsAnswer> {
 	return useAnswer<ThreadsAnswer>("threads", isBrief(scope) ? query : null);
 }
 
+function rowKey({ dso, symbol, wait }: Row): string {
+	return `${placeKey(symbol, wait)} ${dso}`;
+}
+
+/** How much longer the rest of the range is than the picked moment, or 0 if it is too short to tell what is usual. */
+function restFactor({ pick, range, stored }: Scope): number {
+	if (!pick || pick.from < range.from || pick.to > range.to) return 0;
+	const factor = (Math.min(range.to, stored.to) - Math.max(range.from, stored.from)) / (pick.to - pick.from) - 1;
+	return factor >= 1 ? factor : 0;
+}
+
+/** A server always has threads that wait. Those that waited more than they usually do come first. */
+function unusualFirst(picked: Report, whole: Report, factor: number): (Row & { usual: number })[] {
+	const inRange = new Map(whole.rows.map((row) => [rowKey(row), row.self]));
+	return picked.rows.filter((row) => row.self)
+		.map((row) => ({ ...row, usual: factor && Math.max(0, (inRange.get(rowKey(row)) ?? 0) - row.self) / factor }))
+		.sort((a, b) => b.self - b.usual - (a.self - a.usual)).slice(0, MOST_ROWS);
+}
+
 export function WaitTable({ scope }: { scope: Scope }): JSX.Element {
-	const report = useAnswer<{ period: number; rows: Row[] }>("report",
-		{ ...selectionQuery(scope), ...framesQuery(scope.state), by: "dso,symbol,wait", limit: MOST_ROWS });
+	const factor = restFactor(scope);
+	const query = { ...selectionQuery(scope), ...framesQuery(scope.state), by: "dso,symbol,wait", limit: MOST_FETCHED };
+	const report = useAnswer<Report>("report", query);
+	const whole = useAnswer<Report>("report", factor ? { ...query, ...isoSpan(scope.range) } : null);
 	const threads = useLongestWaits(scope);
 	const groups = useMemo(() => threads.data && !threads.loading ? groupWaits(threads.data, showsIdle(scope.state)) : undefined,
 		[threads.data, threads.loading, scope.state.idle]);
 	const brief = isBrief(scope);
-	return <Await answer={report}>{({ period, rows }) => <>
+	return <Await answer={both(report, factor ? whole : report)}>{([picked, inRange]) => <>
 		<div className="table waits"><table aria-label="Waits">
 			<thead><tr>
 				<th>Function</th><th>{isWallTime(scope.event) ? "State" : "Waited for"}</th><th className="number">Time</th>
+				{factor > 0 && <th className="number" title="The mean for an equally long time in the rest of the range">Usually</th>}
 				{brief && <><th title="Who ended the longest of these waits">Woken by</th><th>Longest wait</th></>}
 			</tr></thead>
-			<tbody>{rows.filter((row) => row.self).map((row, index) => <tr key={index}>
+			<tbody>{unusualFirst(picked, inRange, factor).map((row, index) => <tr key={index}>
 				<td className="wide"><FunctionLink symbol={row.symbol} dso={row.dso} /></td>
 				<td><StateName state={row.wait || RUNNING} /></td>
-				<td className="number"><Meter unit={scope.unit} part={row.self} whole={period} /></td>
+				<td className="number"><Meter unit={scope.unit} part={row.self} whole={picked.period} /></td>
+				{factor > 0 && <td className="number muted">{duration(row.usual)}</td>}
 				{brief && <Examples scope={scope} waits={groups?.get(placeKey(row.symbol, row.wait))} />}
 			</tr>)}</tbody>
 		</table></div>
