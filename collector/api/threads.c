@@ -70,6 +70,17 @@ static json_t *states_json(const uint64_t times[REASON_COUNT])
 	return object;
 }
 
+static void add_shares(json_t *object, const struct lane_span *span)
+{
+	const uint64_t *idle = span->shares + IDLE_SHARES;
+	uint64_t all[REASON_COUNT];
+
+	for (unsigned state = 0; state < REASON_COUNT; state++)
+		all[state] = span->shares[state] + idle[state];
+	json_object_set_new(object, "shares", states_json(all));
+	json_object_set_new(object, "idle_shares", states_json(idle));
+}
+
 static json_t *waker_json(const struct wait_details *details)
 {
 	if (!details->waker[0] && !details->waker_tid)
@@ -113,7 +124,7 @@ static json_t *span_json(const struct answer *answer, const struct lane_span *sp
 	if (span->wait)
 		json_object_set_new(object, "wait", wait_json(answer->threads, span->wait));
 	if (span->state == STATE_MIXED)
-		json_object_set_new(object, "shares", states_json(span->shares));
+		add_shares(object, span);
 	return object;
 }
 

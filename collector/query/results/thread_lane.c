@@ -33,7 +33,7 @@ struct sweep {
 	unsigned next_wait, next_edge;
 	GArray *edges;
 	unsigned open_sums;
-	double shares[REASON_COUNT], owed[REASON_COUNT];
+	double shares[SHARE_COUNT], owed[SHARE_COUNT];
 	struct lane_span pending; /* short spans that are being merged; empty if its end is 0 */
 };
 
@@ -50,6 +50,11 @@ void thread_lane_clear(struct thread_lane *lane)
 	for (unsigned i = 0; i < LANE_LIST_COUNT; i++)
 		g_array_unref(lane->lists[i]);
 	g_array_unref(lane->spans);
+}
+
+static uint8_t share_of(const struct lane_sample *wait)
+{
+	return wait->state + (wait->idle ? IDLE_SHARES : 0);
 }
 
 static int compare_times(uint64_t a, uint64_t b)
@@ -139,8 +144,8 @@ static GArray *list_edges(const struct thread_lane *lane)
 			continue;
 
 		double share = MIN((double)sum->period / (double)room, 1);
-		struct edge both[] = { { sum->start, share, sum->state, true },
-				       { sum->end, -share, sum->state, false } };
+		struct edge both[] = { { sum->start, share, share_of(sum), true },
+				       { sum->end, -share, share_of(sum), false } };
 		g_array_append_vals(edges, both, 2);
 	}
 	g_array_sort(edges, compare_edges);
@@ -185,11 +190,11 @@ static uint64_t share_out(struct sweep *sweep, struct lane_span *span)
 	uint64_t left = span->end - span->start;
 	double all = 0;
 
-	for (unsigned state = 0; state < REASON_COUNT; state++)
+	for (unsigned state = 0; state < SHARE_COUNT; state++)
 		all += sweep->shares[state];
 
 	double length = (double)left / MAX(all, 1);
-	for (unsigned state = 0; sweep->open_sums && state < REASON_COUNT; state++) {
+	for (unsigned state = 0; sweep->open_sums && state < SHARE_COUNT; state++) {
 		double owed = sweep->owed[state] + sweep->shares[state] * length;
 		double given = MAX(round(owed), 0);
 
@@ -212,7 +217,7 @@ static struct lane_span next_span(struct sweep *sweep, uint64_t time)
 		sweep->next_wait++;
 		span.end = wait->end;
 		span.wait = wait;
-		span.shares[wait->state] = span.end - time;
+		span.shares[share_of(wait)] = span.end - time;
 		return span;
 	}
 	pass_edges(sweep, time, &span.end);
@@ -247,13 +252,13 @@ static void extend_span(struct lane_span *span, const struct lane_span *next)
 {
 	span->end = next->end;
 	span->wait = NULL;
-	for (unsigned state = 0; state < REASON_COUNT; state++)
+	for (unsigned state = 0; state < SHARE_COUNT; state++)
 		span->shares[state] += next->shares[state];
 }
 
 static void add_span(struct sweep *sweep, const struct lane_span *span)
 {
-	static const uint64_t unknown[REASON_COUNT];
+	static const uint64_t unknown[SHARE_COUNT];
 	struct lane_span *pending = &sweep->pending;
 	uint64_t step = sweep->options->step;
 
@@ -301,11 +306,14 @@ struct stack_picker {
 	unsigned next[LANE_LIST_COUNT];
 };
 
-static void weigh(struct stack_picker *picker, uint32_t stack, uint64_t time)
+/* An idle wait says nothing of what the thread did, so it weighs next to nothing. */
+static void weigh(struct stack_picker *picker, const struct lane_sample *sample, uint64_t time)
 {
+	uint32_t stack = sample->stack;
+
 	if (!picker->weights[stack])
 		g_array_append_val(picker->weighed, stack);
-	picker->weights[stack] += MAX(time, 1);
+	picker->weights[stack] += sample->idle ? 1 : MAX(time, 1);
 }
 
 static const struct lane_sample *next_that_ends_by(struct stack_picker *picker, enum lane_list list,
@@ -334,7 +342,7 @@ static void weigh_sums(struct stack_picker *picker, const struct lane_span *span
 		}
 
 		unsigned __int128 shared = MIN(sum->end, span->end) - MAX(sum->start, span->start);
-		weigh(picker, sum->stack,
+		weigh(picker, sum,
 		      (uint64_t)(shared * sum->period / MAX(sum->end - sum->start, 1)));
 	}
 }
@@ -347,10 +355,10 @@ static uint32_t pick_stack(struct stack_picker *picker, const struct lane_span *
 
 	while ((sample = next_that_ends_by(picker, LANE_TICKS, span->end))) {
 		if (sample->end > span->start)
-			weigh(picker, sample->stack, sample->period);
+			weigh(picker, sample, sample->period);
 	}
 	while ((sample = next_that_ends_by(picker, LANE_WAITS, span->end)))
-		weigh(picker, sample->stack, sample->end - sample->start);
+		weigh(picker, sample, sample->end - sample->start);
 	if (span->state == STATE_MIXED)
 		weigh_sums(picker, span);
 	for (unsigned i = 0; i < picker->weighed->len; i++) {

@@ -13,6 +13,12 @@ enum {
 	STATE_MIXED = REASON_COUNT,
 };
 
+/* A span has a share for each state, and then one for the idle waits of each. */
+enum {
+	IDLE_SHARES = REASON_COUNT,
+	SHARE_COUNT = IDLE_SHARES + REASON_COUNT,
+};
+
 struct lane_sample {
 	uint64_t start, end;
 	uint64_t period;
@@ -24,7 +30,7 @@ struct lane_sample {
 
 struct lane_span {
 	uint64_t start, end;
-	uint64_t shares[REASON_COUNT];  /* the time in each state */
+	uint64_t shares[SHARE_COUNT];   /* of its time */
 	const struct lane_sample *wait; /* NULL unless the span is one wait */
 	uint32_t stack;
 	uint8_t state;

@@ -177,6 +177,18 @@ def test_short_waits_share_the_time_outside_long_ones(collector):
     assert app["totals"]["running"] == 240 * MS
 
 
+def test_a_mixed_span_tells_idle_waits_from_the_others(collector):
+    stream = WaitStream(seconds=1)
+    thread = stream.thread("app", 1)
+    stream.summed(thread, 0, SECOND, 600 * MS, 9000, "main;next_job;" + CONDITION)
+    stream.summed(thread, 0, SECOND, 100 * MS, 9000, "main;serve;" + LOCK)
+    stream.wait(thread, 200 * MS, 300 * MS, "main;next_job;" + CONDITION)
+    stream.send(collector)
+    span, = thread_of(ask(collector, 0, SECOND, step="1s"), 1)["spans"]
+    assert (span["shares"], span["idle_shares"], span["function"]) == (
+        {"running": 200 * MS, "lock": 800 * MS}, {"lock": 700 * MS}, "serve")
+
+
 def random_life(chance, stream, tid):
     """The thread's true states, as (start, end, state)."""
     thread = stream.thread("app", 1, tid, born=0, exits=stream.end)
