@@ -32,7 +32,8 @@ enum {
 };
 
 struct stall {
-	const char *name, *thread;
+	const char *name;
+	const char *thread; /* NULL for the main thread */
 	void (*play)(void);
 };
 
@@ -270,10 +271,15 @@ NAMED void flush_orders(void)
 	pthread_mutex_unlock(&orders_lock);
 }
 
+NAMED void pass_time(unsigned seconds)
+{
+	sleep(seconds);
+}
+
 NAMED void slow_supplier_down(void)
 {
 	supplier_slow_until = clock_seconds(CLOCK_MONOTONIC) + STALL_SECONDS;
-	sleep(STALL_SECONDS);
+	pass_time(STALL_SECONDS);
 }
 
 NAMED void build_report(void)
@@ -286,7 +292,7 @@ NAMED void build_report(void)
 static struct stall stalls[] = {
 	{ .name = "lock", .thread = "refresher", .play = refresh_prices },
 	{ .name = "disk", .thread = "journal", .play = flush_orders },
-	{ .name = "peer", .thread = "supplier-delay", .play = slow_supplier_down },
+	{ .name = "peer", .play = slow_supplier_down },
 	{ .name = "cpu", .thread = "reports", .play = build_report },
 };
 
@@ -327,7 +333,10 @@ static void play(const char *name)
 	require(stall < STALLS_END, name);
 
 	double began = clock_seconds(CLOCK_REALTIME);
-	set_playing(stall);
+	if (stall->thread)
+		set_playing(stall);
+	else
+		stall->play();
 	wait_for_turn(NULL);
 	printf("%s %.3f %.3f\n", name, began, clock_seconds(CLOCK_REALTIME));
 	fflush(stdout);
@@ -352,13 +361,15 @@ int main(int argc, char **argv)
 		snprintf(name, sizeof(name), "worker-%d", i);
 		start_thread(name, run_worker, NULL);
 	}
-	for (struct stall *stall = stalls; stall < STALLS_END; stall++)
-		start_thread(stall->thread, run_job, stall);
+	for (struct stall *stall = stalls; stall < STALLS_END; stall++) {
+		if (stall->thread)
+			start_thread(stall->thread, run_job, stall);
+	}
 
 	for (int i = 2; i < argc; i++) {
-		sleep(USUAL_SECONDS);
+		pass_time(USUAL_SECONDS);
 		play(argv[i]);
 	}
-	sleep(USUAL_SECONDS);
+	pass_time(USUAL_SECONDS);
 	return 0;
 }

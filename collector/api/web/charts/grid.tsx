@@ -1,5 +1,6 @@
 // A chart of time to drag over. Time runs up each column, and then on to the next.
 import { CSSProperties, KeyboardEvent, PointerEvent, useRef, useState } from "react";
+import { hasWaits } from "../core/events";
 import { counted, duration } from "../core/format";
 import { Scope } from "../core/scope";
 import { formatSpan, Span } from "../core/time";
@@ -65,7 +66,7 @@ function CursorTooltip({ scope, series, cursor }: { scope: Scope; series: Series
 		<b>{formatSpan(spanOfCells(series, first, past), scope.calendar.utc, false)}</b>
 		<div>
 			{scope.unit.rate(sum(series.period.slice(first, past)), ms)}
-			{" · "}{counted(sum(series.samples.slice(first, past)), "sample")} in {duration(ms * 1e6)}
+			{!hasWaits(scope.event) && ` · ${counted(sum(series.samples.slice(first, past)), "sample")}`} in {duration(ms * 1e6)}
 		</div>
 	</Tooltip>;
 }

@@ -13,6 +13,8 @@ export interface Outlier extends Span {
 const CELL_DEVIATIONS = 1.5;
 const RUN_DEVIATIONS = 6;
 const FEWEST_CELLS = 20;
+/** The noise of waits is at least so many threads. */
+const LEAST_THREADS = 0.1;
 /** A gap stands out if it is so many times as long as nine in ten distances between samples. */
 const GAP_FACTOR = 9;
 /** Trimming narrows the spread, and real load has longer tails than a bell curve. */
@@ -27,10 +29,10 @@ interface UsualLoad {
 	past: number;
 }
 
-function usualLoadOf({ samples, period }: Series): UsualLoad | null {
-	const first = samples.findIndex(Boolean) + 1;
-	let past = samples.length - 1;
-	while (past > 0 && !samples[past]) past--;
+function usualLoadOf({ samples, period, step }: Series, ofWaits: boolean): UsualLoad | null {
+	const first = period.findIndex(Boolean) + 1;
+	let past = period.length - 1;
+	while (past > 0 && !period[past]) past--;
 	if (past - first < FEWEST_CELLS) return null;
 
 	// A trimmed mean, because outliers would otherwise raise the usual load and the spread.
@@ -40,10 +42,10 @@ function usualLoadOf({ samples, period }: Series): UsualLoad | null {
 	const usual = sum(middle) / middle.length;
 	const spread = TAIL_ALLOWANCE * Math.sqrt(sum(middle.map((value) => (value - usual) ** 2)) / middle.length);
 
-	// Sampling is off by a part of a sample at any time.
-	const weights = Float64Array.from(period.map((value, cell) => value / samples[cell]).filter(Boolean)).sort();
-	const oneSample = weights[weights.length >> 1] ?? 0;
-	const noise = Math.max(spread, usual / 20, oneSample / 3);
+	// Sampling is off by a part of a sample at any time. Waits are measured, and not sampled.
+	const weights = Float64Array.from(period.map((value, cell) => samples[cell] && value / samples[cell]).filter(Boolean)).sort();
+	const oneSample = ofWaits ? 0 : weights[weights.length >> 1] ?? 0;
+	const noise = Math.max(spread, usual / 20, oneSample / 3, ofWaits ? LEAST_THREADS * step * 1e6 : 0);
 	return noise > 0 ? { usual, noise, oneSample, first, past } : null;
 }
 
@@ -58,7 +60,7 @@ function sparseScore({ usual, oneSample }: UsualLoad, mean: number, cells: numbe
 function findGaps(series: Series, { first, past }: UsualLoad): Outlier[] {
 	const runs: [first: number, past: number][] = [];
 	for (let cell = first, start = first; cell <= past; cell++) {
-		if (!series.samples[cell]) continue;
+		if (!series.period[cell]) continue;
 		runs.push([start, cell]);
 		start = cell + 1;
 	}
@@ -68,9 +70,9 @@ function findGaps(series: Series, { first, past }: UsualLoad): Outlier[] {
 		.map(([from, to]) => ({ ...spanOfCells(series, from, to), ratio: 0, score: 2 * Math.sqrt((to - from) / usualGap) }));
 }
 
-/** Returns the strongest outlier first. */
-export function findOutliers(series: Series): Outlier[] {
-	const load = usualLoadOf(series);
+/** Returns the strongest outlier first. Of waits, only more than usual is one. */
+export function findOutliers(series: Series, ofWaits: boolean): Outlier[] {
+	const load = usualLoadOf(series, ofWaits);
 	if (!load) return [];
 	const deviation = (cell: number): number => (series.period[cell] - load.usual) / load.noise;
 	const found: Outlier[] = [];
@@ -87,5 +89,5 @@ export function findOutliers(series: Series): Outlier[] {
 		found.push({ ...spanOfCells(series, first, past), ratio, score });
 	}
 	const gaps = findGaps(series, load).filter((gap) => !found.some(({ from, to }) => from < gap.to && gap.from < to));
-	return [...found, ...gaps].sort((a, b) => b.score - a.score);
+	return [...found, ...gaps].filter(({ ratio }) => !ofWaits || ratio > 1).sort((a, b) => b.score - a.score);
 }

@@ -70,6 +70,6 @@ function Charts({ scope, timelines }: { scope: Scope; timelines: TimelinesAnswer
 }
 
 export function Activity(props: { scope: Scope; timelines: TimelinesAnswer }): JSX.Element {
-	const anything = props.timelines.hosts.some((host) => host.samples || host.loss.share || host.loss.unsampled_ns);
+	const anything = props.timelines.hosts.some((host) => host.samples || host.period || host.loss.share || host.loss.unsampled_ns);
 	return anything ? <Charts {...props} /> : <Nothing scope={props.scope} />;
 }

@@ -70,7 +70,7 @@ function columnsFor({ state, unit, calendar: { utc } }: Scope): Column<HostRow>[
 		{ key: "seen", heading: "Last seen", className: "number", value: (row) => row.quietMs,
 			cell: (row) => <span title={moment(Date.parse(row.last_seen))}>{ago(row.quietMs)}</span> },
 		{ key: "load", heading: "Load", title: "The mean over the time range", className: "number", value: period,
-			cell: (row) => row.series && row.timeline?.samples ? <span className="load" title={counted(row.timeline.samples - row.timeline.idle_samples, "sample")}>
+			cell: (row) => row.series && row.timeline && (row.timeline.samples || row.timeline.period) ? <span className="load" title={counted(row.timeline.samples - row.timeline.idle_samples, "sample")}>
 				{unit.rate(period(row), spanOf(row.series).to - row.series.start)} <Sparkline series={row.series} />
 			</span> : <span className="muted">no samples</span> },
 		{ key: "loss", heading: "Loss", value: (row) => row.timeline?.loss.share ?? 0,

@@ -32,7 +32,7 @@ const OUTLIERS_SHOWN = 4;
 function lanesOf(timelines: TimelinesAnswer): Lane[] {
 	return timelines.hosts.map((host) => {
 		const series = seriesOf(timelines, host);
-		return { host, series, outliers: findOutliers(series).slice(0, OUTLIERS_SHOWN) };
+		return { host, series, outliers: findOutliers(series, isOffCpu(timelines.event ?? "")).slice(0, OUTLIERS_SHOWN) };
 	});
 }
 

@@ -9,6 +9,7 @@ import { Activity, choosing, stackOf } from "../threads/activity";
 import { Chain, Link as ChainLink } from "../threads/chain";
 import { IDLE, isRunnable, MIXED, RUNNING, stateNamed } from "../threads/states";
 import { Doing, InFunction, ThreadName } from "../threads/words";
+import { showing } from "./waits";
 
 interface Props {
 	scope: Scope;
@@ -81,6 +82,9 @@ export function WaitChain({ scope, chain, current }: Props): JSX.Element {
 	if (!links.length) return <p className="placeholder">Nothing is known of that thread at that time.</p>;
 	const isFolded = (index: number): boolean => !unfolded && index < links.length - 1 && index !== current && repeats(links, index);
 	const { activity } = links[current];
+	const [{ activity: first }, view] = [links[0], scope.pick ?? scope.range];
+	const isCut = first.span.wait && (first.from < view.from || first.to > view.to);
+	const zoom = showing(scope, first);
 
 	function item(link: ChainLink, index: number): JSX.Element | null {
 		if (!isFolded(index)) return <li key={index}>
@@ -101,6 +105,7 @@ export function WaitChain({ scope, chain, current }: Props): JSX.Element {
 			{links.map(item)}
 			<li className="end"><End scope={scope} chain={chain} /></li>
 		</ol>
+		{isCut && zoom.pick_from && <p className="hint"><Link to={{ ...zoom, ...choosing(first) }}>Show the whole wait</Link></p>}
 		<h3>
 			Stack of <span className="name">{activity.lane.thread.comm}</span>{" "}
 			<span className="muted">on {activity.lane.thread.host}, {formatSpan(widen(activity, 1), scope.calendar.utc, false)}</span>

@@ -7,9 +7,9 @@ import { ThreadsAnswer } from "../core/answers";
 import { Query } from "../core/api";
 import { isWallTime, OFF_CPU } from "../core/events";
 import { count, duration } from "../core/format";
-import { eventChanges, framesQuery, isBrief, pinned, Scope, selectionQuery, showsIdle, threadsQuery } from "../core/scope";
-import { go, State } from "../core/state";
-import { isoSpan } from "../core/time";
+import { eventChanges, framesQuery, isBrief, pickChanges, pinned, Scope, selectionQuery, showsIdle, threadsQuery } from "../core/scope";
+import { Changes, go, State } from "../core/state";
+import { around, isoSpan } from "../core/time";
 import { Answer, useAnswer } from "../core/use_answer";
 import { Activity, activityOf, choosing, lanesOf, lengthNs, threadKey } from "../threads/activity";
 import { RUNNING } from "../threads/states";
@@ -33,16 +33,19 @@ export const LONGEST_WAITS = 20;
 const MOST_THREADS = 200;
 const MOST_FETCHED = 1000;
 const MOST_ROWS = 50;
-const MOST_NAMED = 3;
+const WAIT_MARGIN = 1.25;
+const LEAST_SHOWN_MS = 10;
+/** A smaller share of the selection is no excess over the usual. */
+const LEAST_EXCESS = 0.01;
 
-function listed(names: string[]): string {
-	const more = names.length - MOST_NAMED;
-	return more > 1 ? `${names.slice(0, MOST_NAMED).join(", ")} and ${count(more)} more` : names.join(", ");
+function listed(names: string[], most: number): string {
+	const more = names.length - most;
+	return more > 1 ? `${names.slice(0, most).join(", ")} and ${count(more)} more` : names.join(", ");
 }
 
 export function NoWaits({ hosts }: { hosts: string[] }): JSX.Element | null {
 	return hosts.length ? <p className="notice warn no-waits">
-		<b>{listed(hosts)}</b> did not record waits at this time. To see what threads wait for, start the agent
+		<b>{listed(hosts, 5)}</b> did not record waits at this time. To see what threads wait for, start the agent
 		with <code>--trace-offcpu</code>.
 	</p> : null;
 }
@@ -86,13 +89,19 @@ function wakersOf(waits: Activity[]): string[] {
 	return [...new Set(long.sort((a, b) => queued(a) - queued(b)).flatMap(({ waker }) => waker ? [waker.comm] : []))];
 }
 
+/** The changes that bring a wait into sight with its start and its end. None for a wait that is too long for that. */
+export function showing(scope: Scope, { from, to, lane }: Activity): Changes {
+	const span = around((from + to) / 2, Math.max(WAIT_MARGIN * (to - from), LEAST_SHOWN_MS));
+	return isBrief({ ...scope, pick: span }) ? pickChanges(scope, span, scope.state.pick_host && lane.thread.host) : {};
+}
+
 function Examples({ scope, waits }: { scope: Scope; waits?: Activity[] }): JSX.Element {
 	if (!waits) return <><td /><td /></>;
 	const [longest] = waits;
 	const wakers = wakersOf(waits);
 	return <>
-		<td className="wakers name" title={wakers.join("\n")}>{listed(wakers)}</td>
-		<td><Link to={{ ...pinned(scope), ...choosing(longest), view: "threads" }} title="Show this wait among the threads, and who kept it waiting">
+		<td className="wakers name" title={wakers.join("\n")}>{listed(wakers, 1)}</td>
+		<td><Link to={{ ...pinned(scope), ...showing(scope, longest), ...choosing(longest), view: "threads" }} title="Show this wait among the threads, and who kept it waiting">
 			{duration(lengthNs(longest))} by <span className="name">{longest.lane.thread.comm}</span> →
 		</Link></td>
 	</>;
@@ -118,9 +127,10 @@ function restFactor({ pick, range, stored }: Scope): number {
 /** A server always has threads that wait. Those that waited more than they usually do come first. */
 function unusualFirst(picked: Report, whole: Report, factor: number): (Row & { usual: number })[] {
 	const inRange = new Map(whole.rows.map((row) => [rowKey(row), row.self]));
+	const excess = ({ self: ns, usual }: Row & { usual: number }): number => Math.max(ns - usual, LEAST_EXCESS * picked.period);
 	return picked.rows.filter((row) => row.self)
 		.map((row) => ({ ...row, usual: factor && Math.max(0, (inRange.get(rowKey(row)) ?? 0) - row.self) / factor }))
-		.sort((a, b) => b.self - b.usual - (a.self - a.usual)).slice(0, MOST_ROWS);
+		.sort((a, b) => excess(b) - excess(a)).slice(0, MOST_ROWS);
 }
 
 export function WaitTable({ scope }: { scope: Scope }): JSX.Element {
