@@ -51,7 +51,7 @@ def tracing_data(events: Sequence[Event]) -> bytes:
     data += b"header_page\0" + text("") + b"header_event\0" + text("")
     data += struct.pack("<II", 0, len(events))
     for event in events:
-        system, name = event.name.split(":")
+        system, name = event.name.split(":", 1)
         data += system.encode() + b"\0" + struct.pack("<I", 1)
         data += text(f"name: {name}\nID: {event.config}\n{event.format}")
     data = padded(data + bytes(16))

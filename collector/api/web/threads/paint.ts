@@ -8,6 +8,7 @@ import { IDLE, isRunnable, RUNNING, stateNamed, STATES } from "./states";
 
 export const LANE_HEIGHT = 22;
 const BAR_HEIGHT = 18;
+const LEAST_HEIGHT = 4;
 const IDLE_HEIGHT = 2;
 const TEXT_MARGIN = 5;
 const STRIPE = 8;
@@ -81,12 +82,12 @@ export function paintLanes(context: CanvasRenderingContext2D, width: number, hei
 	const letterWidth = context.measureText("m").width;
 
 	/** The states of a mixed span lie one above the other. */
-	function paintSpan(span: ThreadSpan, left: number, wide: number, middle: number): void {
+	function paintSpan(span: ThreadSpan, left: number, wide: number, middle: number, tall: number): void {
 		const { [IDLE]: idle, ...busy } = sharesOf(span);
 		context.fillStyle = idleColor;
 		if (idle) context.fillRect(left, middle - IDLE_HEIGHT / 2, wide, IDLE_HEIGHT);
 		const parts = Object.entries(busy).sort(([a], [b]) => ORDER.indexOf(a) - ORDER.indexOf(b));
-		const scale = BAR_HEIGHT / span.length_ns;
+		const scale = tall / span.length_ns;
 		let y = middle - scale * parts.reduce((total, [, ns]) => total + ns, 0) / 2;
 		for (const [state, ns] of parts) {
 			context.fillStyle = brushOf(state).fill;
@@ -113,7 +114,9 @@ export function paintLanes(context: CanvasRenderingContext2D, width: number, hei
 			if (to <= view.from || from >= view.to) continue;
 			const left = Math.round(Math.max(0, xOf(from)));
 			const wide = Math.max(1, Math.round(Math.min(width, xOf(to))) - left);
-			paintSpan(span, left, wide > 8 && !span.shares ? wide - 1 : wide, middleOf(row));
+			// A span that is widened to a pixel keeps its area, or brief work would look like steady load.
+			const tall = Math.max(LEAST_HEIGHT, BAR_HEIGHT * Math.min(1, xOf(to) - xOf(from)));
+			paintSpan(span, left, wide > 8 && !span.shares ? wide - 1 : wide, middleOf(row), tall);
 			paintCaption(span, left, wide, middleOf(row));
 		}
 	for (const { time, fromRow, toRow } of scene.arrows) paintArrow(context, xOf(time), middleOf(fromRow), middleOf(toRow));

@@ -3,6 +3,7 @@ import { useMemo } from "react";
 import { Await } from "../controls/status";
 import { Meter } from "../controls/table";
 import { TreeAnswer } from "../core/answers";
+import { hasWaits } from "../core/events";
 import { counted, percent } from "../core/format";
 import { exactly } from "../core/matchers";
 import { framesQuery, Scope, selectionQuery } from "../core/scope";
@@ -20,10 +21,10 @@ type Direction = "callers" | "callees";
 const MOST_NODES = 20_000;
 const MOST_LISTED = 200;
 
-export function NodeFigures({ scope: { unit }, tree, node, withSelf }: { scope: Scope; tree: Tree; node: number; withSelf: boolean }): JSX.Element {
+export function NodeFigures({ scope: { unit, event }, tree, node, withSelf }: { scope: Scope; tree: Tree; node: number; withSelf: boolean }): JSX.Element {
 	const figure = (period: number): string => `${percent(period / tree.total[ROOT])} · ${unit.amount(period)}`;
 	return <>
-		<div>Total {figure(tree.total[node])} · {counted(tree.samples[node], "sample")}</div>
+		<div>Total {figure(tree.total[node])}{!hasWaits(event) && ` · ${counted(tree.samples[node], "sample")}`}</div>
 		{withSelf && <div>Self {figure(tree.own[node])}</div>}
 	</>;
 }

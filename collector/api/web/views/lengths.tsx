@@ -39,12 +39,9 @@ export function Lengths({ scope }: { scope: Scope }): JSX.Element {
 	if (!wanted) return <div><button onClick={() => setAsked(true)}>Show how long the {noun}s are</button></div>;
 
 	return <Await answer={answer}>{({ buckets, count, quantiles, max }) => quantiles && <>
-		<h3>How long the {noun}s are</h3>
+		<h3>Lengths of {counted(count, noun)} <span className="muted">Click or drag to filter.</span></h3>
 		<Histogram buckets={buckets} noun={noun} chosen={boundsOf(scope.state)} onChoose={({ min_period: least, max_period: most }) =>
 			go({ min_period: least ? String(least) : "", max_period: most < 2 ** 63 ? String(most) : "" })} />
-		<p className="muted hint">
-			{counted(count, noun)}: median {duration(quantiles.p50)}, 99% within {duration(quantiles.p99)}, longest {duration(max ?? 0)}.
-			Click or drag to keep only some.
-		</p>
+		<p className="muted hint">Median {duration(quantiles.p50)}, 99% within {duration(quantiles.p99)}, longest {duration(max ?? 0)}</p>
 	</>}</Await>;
 }

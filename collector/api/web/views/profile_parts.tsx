@@ -51,7 +51,8 @@ export function Pick({ scope: { pick, state, calendar }, zoomable = true }: { sc
 
 export function Summary({ scope, answer }: { scope: Scope; answer: TreeAnswer }): JSX.Element {
 	return <span className="summary">
-		<b>{scope.unit.amount(answer.period)}</b> {scope.state.weight && `${scope.state.weight} of `}{answer.event} in {counted(answer.samples, "sample")}{" "}
+		<b>{scope.unit.amount(answer.period)}</b> {scope.state.weight && `${scope.state.weight} of `}{answer.event}
+		{!hasWaits(answer.event ?? "") && ` in ${counted(answer.samples, "sample")}`}{" "}
 		<LossBadges loss={answer.loss} /><CutBadge {...answer} />
 	</span>;
 }

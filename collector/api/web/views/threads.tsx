@@ -16,7 +16,7 @@ import { ThreadLanes } from "../threads/thread_lanes";
 import { Legend } from "../threads/words";
 import { Pick } from "./profile_parts";
 import { WaitChain } from "./wait_chain";
-import { IdleSwitch, LONGEST_WAITS, NoWaits } from "./waits";
+import { IdleSwitch, NoWaits } from "./waits";
 
 const USUAL_THREADS = 100;
 const MOST_THREADS = 1000;
@@ -26,7 +26,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 
 function resolution({ from, to }: Span, limit: number): Query {
 	const steps = Math.min(MOST_STEPS / limit, 600);
-	return { step: `${Math.ceil((to - from) * 1000 / steps)}us`, longest: LONGEST_WAITS };
+	return { step: `${Math.ceil((to - from) * 1000 / steps)}us` };
 }
 
 function byName({ thread: a }: Lane, { thread: b }: Lane): number {
@@ -55,7 +55,7 @@ function useChainLanes(scope: Scope, listed: Lane[], chain: Chain | undefined, q
 	} : null);
 	return useMemo(() => {
 		const [lanes, fetched] = [[...listed], data ? lanesOf(data) : []];
-		let above = -1;
+		let above = lanes.length - 1;
 		for (const thread of threads) {
 			const isIt = (lane: Lane): boolean => threadKey(lane.thread) === threadKey(thread);
 			const [row, lane] = [lanes.findIndex(isIt), fetched.find(isIt)];
@@ -92,9 +92,10 @@ function Details({ scope, answer, query }: { scope: Scope; answer: Answer<Thread
 				{lanes.length > listed.length && ` Added for the chain: ${counted(lanes.length - listed.length, "thread")} that would be hidden.`}
 			</p>
 		</div>
-		<aside aria-label="Chosen span">{moment
-			? <Await answer={followed}>{(found) => <WaitChain key={JSON.stringify(moment)} scope={scope} chain={found} current={current} />}</Await>
-			: <p className="placeholder">Click a lane.</p>}
+		<aside aria-label="Chosen span">
+			{moment && !state.thread && <h3>The longest wait of the thread that waited the most</h3>}
+			{!moment ? <p className="placeholder">Click a lane.</p>
+				: <Await answer={followed}>{(found) => <WaitChain key={JSON.stringify(moment)} scope={scope} chain={found} current={current} />}</Await>}
 		</aside>
 	</div>;
 }

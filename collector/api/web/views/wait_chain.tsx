@@ -4,7 +4,7 @@ import { Link } from "../controls/widgets";
 import { StackFrame } from "../core/answers";
 import { counted, duration } from "../core/format";
 import { eventChanges, pickChanges, Scope } from "../core/scope";
-import { formatSpan, widen } from "../core/time";
+import { formatSpan, SECOND, Span, widen } from "../core/time";
 import { Activity, choosing, stackOf } from "../threads/activity";
 import { Chain, Link as ChainLink } from "../threads/chain";
 import { IDLE, isRunnable, MIXED, RUNNING, stateNamed } from "../threads/states";
@@ -17,6 +17,9 @@ interface Props {
 	/** The index of the link whose stack is shown. */
 	current: number;
 }
+
+const LONGEST_QUOTA_PERIOD = SECOND;
+const A_FEW_SAMPLES_MS = 100;
 
 function Frames({ frames, label }: { frames: StackFrame[]; label: string }): JSX.Element {
 	return <ol className="stack" aria-label={label}>{frames.map((frame, index) =>
@@ -50,17 +53,23 @@ function Sentence({ link: { activity, mostly } }: { link: ChainLink }): JSX.Elem
 	</>;
 }
 
+/** While a cgroup is throttled, none of its threads run. They used up the quota before. */
+function CpuLink({ scope, state, host, during }: { scope: Scope; state: string; host: string; during: Span }): JSX.Element {
+	const span = widen({ from: during.from - (state === "throttled" ? LONGEST_QUOTA_PERIOD : 0), to: during.to }, A_FEW_SAMPLES_MS);
+	return <Link to={{ ...pickChanges(scope, span, host), ...eventChanges(scope.state, ""), match: [], focus: "", view: "" }}>
+		What used the CPU?
+	</Link>;
+}
+
 /** Says why the chain ends, or where to go on. */
 function End({ scope, chain: { links, end } }: Omit<Props, "current">): JSX.Element | null {
 	const { activity, mostly } = links[links.length - 1];
 	const { waker, span, lane } = activity;
 	const state = mostly?.state ?? span.state;
-	const time = widen(activity, 1);
-	if (state === RUNNING || isRunnable(state)) return <Link to={{
-		...pickChanges(scope, mostly ? widen(links[links.length - 2].activity, 1) : time, lane.thread.host), ...eventChanges(scope.state, ""), view: "",
-	}}>What used the CPU?</Link>;
-	if (mostly) return <Link to={choosing(activity)}>Show the longest of these waits</Link>;
-	if (state === MIXED || !span.wait) return <Link to={pickChanges(scope, time, scope.state.pick_host)}>Zoom in</Link>;
+	if (state === RUNNING || isRunnable(state))
+		return <CpuLink scope={scope} state={state} host={lane.thread.host} during={mostly ? links[links.length - 2].activity : activity} />;
+	if (mostly) return span.wait ? <Link to={{ ...showing(scope, activity), ...choosing(activity) }}>Show the longest of these waits</Link> : null;
+	if (state === MIXED || !span.wait) return <Link to={pickChanges(scope, widen(activity, 1), scope.state.pick_host)}>Zoom in</Link>;
 	if (span.wait.goes_on) return <span className="muted">The wait had not ended when the data stops.</span>;
 	if (!waker) return <span className="muted">The recording does not say who woke it.</span>;
 	return <>

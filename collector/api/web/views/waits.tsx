@@ -29,11 +29,12 @@ interface Report {
 }
 
 /** Of each thread. */
-export const LONGEST_WAITS = 20;
-const MOST_THREADS = 200;
+const LONGEST_WAITS = 100;
+const MOST_THREADS = 100;
 const MOST_FETCHED = 1000;
 const MOST_ROWS = 50;
 const WAIT_MARGIN = 1.25;
+const LEAST_SEEN = 0.02;
 const LEAST_SHOWN_MS = 10;
 /** A smaller share of the selection is no excess over the usual. */
 const LEAST_EXCESS = 0.01;
@@ -70,7 +71,7 @@ function placeKey(symbol: string | null, wait: string): string {
 /** The threads' longest waits, by function and reason, with the longest first. */
 function groupWaits(answer: ThreadsAnswer, withIdle: boolean): Map<string, Activity[]> {
 	const waits = lanesOf(answer).flatMap((lane) => lane.thread.longest.map((span) => activityOf(lane, span)))
-		.filter(({ span }) => withIdle || !span.wait?.idle).sort((a, b) => b.span.length_ns - a.span.length_ns);
+		.filter(({ span }) => withIdle || !span.wait?.idle).sort((a, b) => b.span.length_ns - a.span.length_ns || lengthNs(b) - lengthNs(a));
 	const groups = new Map<string, Activity[]>();
 	for (const wait of waits) {
 		const key = placeKey(wait.span.function, wait.span.state);
@@ -89,8 +90,10 @@ function wakersOf(waits: Activity[]): string[] {
 	return [...new Set(long.sort((a, b) => queued(a) - queued(b)).flatMap(({ waker }) => waker ? [waker.comm] : []))];
 }
 
-/** The changes that bring a wait into sight with its start and its end. None for a wait that is too long for that. */
+/** The changes that bring a wait into sight with its start and its end. None if it is in sight, or too long for that. */
 export function showing(scope: Scope, { from, to, lane }: Activity): Changes {
+	const view = scope.pick ?? scope.range;
+	if (from >= view.from && to <= view.to && to - from >= LEAST_SEEN * (view.to - view.from)) return {};
 	const span = around((from + to) / 2, Math.max(WAIT_MARGIN * (to - from), LEAST_SHOWN_MS));
 	return isBrief({ ...scope, pick: span }) ? pickChanges(scope, span, scope.state.pick_host && lane.thread.host) : {};
 }

@@ -43,7 +43,7 @@ def stalled_shop():
 
 
 def stuck_host():
-    stream = WaitStream("web-2", SECONDS)
+    stream = WaitStream("web-2", SECONDS, chunk_ns=SECONDS * SECOND)
     stream.wait(stream.thread(STUCK, 10), 0, None, "main;stuck_request;" + DISK)
     return stream
 
@@ -121,12 +121,14 @@ def test_a_gap_in_the_heat_map_leads_to_the_wait_and_to_who_caused_it(page, coll
     assert "no samples" in page.text(".placeholder")
     page.press("What was waiting?")
     assert page.table("Waits")[:2] == [
-        ["price_basket shop", "lock", "4 s 69.57%", "refresher, worker-1, worker-2, worker-3",
+        ["price_basket shop", "lock", "4 s 69.57%", "446 ms", "refresher and 3 more",
          "2 s by worker-4 →"],
-        ["fetch_prices shop", "network", "1 s 17.39%", "database", "1.99 s by refresher →"]]
+        ["fetch_prices shop", "network", "1 s 17.39%", "110 ms", "database",
+         "1.99 s by refresher →"]]
     assert "next_job" not in page.text("main")
     page.press("Show idle waits")
-    assert page.table("Waits")[0][0] == "next_job shop"
+    # The pool waited the most, but no more than it usually does.
+    assert page.table("Waits")[3][:4] == ["next_job shop", "lock", "5 s 46.51%", "5 s"]
     page.back()
 
     page.press("2 s by worker-4")
@@ -158,7 +160,9 @@ def test_the_function_table_agrees_with_the_report(page, collector):
 
 
 def test_a_stuck_thread_reads_one_throughout(page, collector):
-    page.open(collector, event="offcpu-time", host="web-2", **RANGE)
+    page.open(collector, event="offcpu-time", host="web-2", from_=at(SECOND), to=at(3 * SECOND))
+    assert page.table("Waits")[0][:3] == ["stuck_request shop", "disk", "2 s 100.00%"]
+    assert not page.all(".outliers button")
     assert page.texts(".lane-label .muted")[:2] == ["mean 1 thread waiting", "peak 1 thread waiting"]
     page.press("wall-time", "select")
     assert page.texts(".lane-label .muted")[:2] == ["mean 1 thread", "peak 1 thread"]
@@ -166,6 +170,8 @@ def test_a_stuck_thread_reads_one_throughout(page, collector):
     assert lanes(page) == [STUCK]
     assert chain(page) == [f"{STUCK} 10 had waited 10 s for the disk in stuck_request",
                            "The wait had not ended when the data stops."]
+    page.press("Show the whole wait")
+    assert page.state()["pick_to"] > RANGE["to"]
 
 
 def test_a_host_without_waits_says_so(page, collector):
@@ -197,7 +203,7 @@ def test_lanes_have_the_colours_of_the_legend(page, collector, theme):
 def test_lanes_hide_idle_threads_and_take_pointing_clicks_and_drags(page, collector):
     page.open(collector, view="threads", **RANGE)
     assert lanes(page) == [STUCK, "worker-4", "worker-3", "worker-2", "worker-1", "refresher",
-                           "database", "reports", "cron"]
+                           "reports", "database", "cron"]
     page.mouse(*lane_place(page, "refresher", 5), press=False)
     assert tooltip(page).splitlines() == [
         "refresher 20 of process 10 on web-1", "waited 1.99 s for the network in fetch_prices",
@@ -214,6 +220,8 @@ def test_lanes_hide_idle_threads_and_take_pointing_clicks_and_drags(page, collec
     assert stack(page) == ["build_report", "main"]
     page.press("Show 5 idle threads")
     assert lanes(page).count("pool") == 5
+    page.press("What used the CPU?")
+    assert page.table("Functions")[0][:2] == ["build_report shop", "1 s 100.00%"]
 
 
 def test_the_chain_adds_the_lanes_that_a_filter_hides(page, collector):
@@ -307,7 +315,7 @@ def test_a_probe_has_fields_to_weigh_group_and_filter_by_and_calls_of_some_lengt
 
     page.open(probed)
     assert page.text(".summary") == f"81 ms {probe} in 3 samples"
-    assert "3 calls: median 40 ms" in page.text(".overview")
+    assert re.search("(?s)of 3 calls.*Median 40 ms", page.text(".overview"))
     page.press("field_fd", "[aria-label='Group by']")
     assert flame_name(page, 0.5, 1) == "3"
     page.press("field_bytes", "[aria-label=Weight]")
