@@ -1,6 +1,7 @@
 """Recordings and symbol files made byte by byte, for hosts that this machine cannot be."""
 
 import hashlib
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ def tracing_data(events: Sequence[Event]) -> bytes:
     data += b"header_page\0" + text("") + b"header_event\0" + text("")
     data += struct.pack("<II", 0, len(events))
     for event in events:
-        system, name = event.name.split(":", 1)
+        system, name = (re.sub(r"\W", "_", part) for part in event.name.split(":", 1))
         data += system.encode() + b"\0" + struct.pack("<I", 1)
         data += text(f"name: {name}\nID: {event.config}\n{event.format}")
     data = padded(data + bytes(16))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from harness.waits import (DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
+from harness.waits import (CONDITION, DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
                            THROTTLED, TIMER, US, WAITS, Thread, WaitStream, at)
 from harness.stall import stalled_host
 
