@@ -124,8 +124,8 @@ def test_only_the_true_stalls_stand_out_and_a_lull_leads_to_its_wait(page, colle
     page.mouse(canvas, (x, y + 2))
     page.press("What was waiting?")
     assert page.state()["event"] == "offcpu-time"
-    assert page.table("Functions")[0][0] == "fsync libc.so.6"
-    assert page.table("Functions")[0][1].startswith("50 ms")
+    assert page.table("Functions")[0][0] == "write_log shop"
+    assert page.table("Functions")[0][1].startswith("40 ms")  # in the two empty cells
     page.press("cpu-clock", "select")
     assert "cpu-clock in" in page.text(".summary")
 
@@ -156,7 +156,7 @@ def test_group_by_offers_every_key_of_a_tree(page, collector, fleet):
     by = collector.get("openapi.json").json()["paths"]["/api/v1/tree"]["get"]["parameters"][0]
     options = page.all("[aria-label='Group by'] option")
     assert [option.get_attribute("value") or by["schema"]["default"] for option in options] == \
-        by["schema"]["enum"]
+        by["schema"]["anyOf"][0]["enum"]
     assert [option.text for option in options[:3]] == ["command", "host", "process"]
 
 

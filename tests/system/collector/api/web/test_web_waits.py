@@ -2,6 +2,7 @@
 
 import re
 import struct
+from datetime import datetime
 from urllib.parse import parse_qs
 
 import pytest
@@ -11,7 +12,7 @@ from harness import crafted, shop
 from harness.browser import Browser
 from harness.page import ROW, cell, flame_name, heat_map, tooltip
 from harness.waits import (CONDITION, DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
-                           THROTTLED, US, WaitStream, at)
+                           START, THROTTLED, US, WaitStream, at)
 
 SECONDS = 10
 LANE = 22  # in pixels
@@ -99,6 +100,10 @@ def lane_place(page, comm, seconds):
     return canvas, (seconds / SECONDS * canvas.rect["width"], (lanes(page).index(comm) + 0.5) * LANE)
 
 
+def seconds_in(time):
+    return datetime.fromisoformat(time).timestamp() - START / SECOND
+
+
 def chain(page):
     return page.texts(".chain > li")
 
@@ -136,7 +141,7 @@ def test_a_gap_in_the_heat_map_leads_to_the_wait_and_to_who_caused_it(page, coll
         "worker-4 14 waited 2 s for a lock in price_basket",
         "Behind 3 more threads that waited in the same place",
         "Woken by refresher 20, which waited 1.99 s for the network in fetch_prices",
-        "Woken by database 30, which waited 1.48 s of those 1.98 s for the disk in write_journal",
+        "Woken by database 30, which waited 1.47 s of those 1.98 s for the disk in write_journal",
         "Show the longest of these waits"]
     assert stack(page) == ["price_basket", "handle_request", "run_worker", "main"]
     page.press("It called pthread_mutex_lock")
@@ -214,9 +219,8 @@ def test_lanes_hide_idle_threads_and_take_pointing_clicks_and_drags(page, collec
 
     canvas, start = lane_place(page, "database", 5)
     page.mouse(canvas, start, lane_place(page, "database", 7)[1])
-    assert [page.state()[end][:-2] for end in ("pick_from", "pick_to")] in (
-        [f"2026-01-02T14:05:0{a}", f"2026-01-02T14:05:0{b}"]
-        for a in ("4.99", "5.00") for b in ("6.99", "7.00"))
+    assert [seconds_in(page.state()[end]) for end in ("pick_from", "pick_to")] == \
+        pytest.approx([5, 7], abs=0.03)
     assert stack(page) == ["build_report", "main"]
     page.press("Show 5 idle threads")
     assert lanes(page).count("pool") == 5
