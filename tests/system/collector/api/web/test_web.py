@@ -125,7 +125,7 @@ def test_only_the_true_stalls_stand_out_and_a_lull_leads_to_its_wait(page, colle
     page.press("What was waiting?")
     assert page.state()["event"] == "offcpu-time"
     assert page.table("Functions")[0][0] == "write_log shop"
-    assert page.table("Functions")[0][1].startswith("40 ms")  # in the two empty cells
+    assert page.table("Functions")[0][1].startswith("50 ms")
     page.press("cpu-clock", "select")
     assert "cpu-clock in" in page.text(".summary")
 

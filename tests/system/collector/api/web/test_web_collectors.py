@@ -48,6 +48,23 @@ def unix(text):
     return datetime.fromisoformat(text).timestamp()
 
 
+@pytest.mark.usefixtures("root", "tracefs")
+def test_from_a_real_stall_to_the_lock_and_to_who_held_it(page, lab, collector):
+    recorder = lab.agent().start("record", "--trace-offcpu", to=collector,
+                                 command=workload("slow_shop", lab.directory, "lock"))
+    recorder.wait()
+    _, began, ended = recorder.stdout.split()
+    page.open(collector, pick_from=began, pick_to=ended)
+    page.press("What was waiting?")
+    row = [row[:2] for row in page.table("Waits")].index(["price_basket slow_shop", "lock"])
+    page.find(f".waits tr:nth-child({row + 1}) td:last-child a").click()
+    page.settle()
+    assert re.fullmatch(r"worker-\d .* for a lock in price_basket\n(Behind .*\n)?"
+                        r"Woken by refresher .* for the network in fetch_prices\n"
+                        r"Woken by supplier .* for a timer in search_warehouse\n.*",
+                        page.text(".chain > li"))
+
+
 def test_from_slow_around_a_time_to_host_moment_function_and_link(page, lab, collector):
     recorders = {host: lab.agent(host).start("record", "-e", "cpu-clock", "-F", 999, to=collector,
                                              command=workload("stall", 3, at))
