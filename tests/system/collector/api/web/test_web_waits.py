@@ -1,4 +1,4 @@
-"""Waits, threads and fields on the web page, on a fleet whose every sample is made up, and so known."""
+"""Waits, threads and fields on the web page, on a fleet whose every sample is known."""
 
 import re
 import struct
@@ -61,7 +61,7 @@ def throttled_host():
 
 
 def host_without_waits():
-    """Its load is so light that most cells of its heat map are empty. From 4 s to 6 s it has none."""
+    """Most cells of its heat map are empty, and from 4 s to 6 s all are."""
     stream = WaitStream("web-4", SECONDS, clock_ns=60 * MS, waits=False)
     thread = stream.thread("cron", 10)
     stream.run(thread, 0, 4 * SECOND, "main;work")
@@ -97,7 +97,8 @@ def lanes(page):
 def lane_place(page, comm, seconds):
     """The canvas, and a place on it. The lanes must show the whole range."""
     canvas = page.find(".spans canvas")
-    return canvas, (seconds / SECONDS * canvas.rect["width"], (lanes(page).index(comm) + 0.5) * LANE)
+    row = lanes(page).index(comm)
+    return canvas, (seconds / SECONDS * canvas.rect["width"], (row + 0.5) * LANE)
 
 
 def seconds_in(time):
@@ -113,9 +114,9 @@ def stack(page):
 
 
 def swatch(page, state):
-    color = page.script("return getComputedStyle([...document.querySelectorAll('.states .state')]"
-                        ".find(one => one.textContent === arguments[0]).firstChild).backgroundColor",
-                        state)
+    color = page.script(
+        "return getComputedStyle([...document.querySelectorAll('.states .state')]"
+        ".find(one => one.textContent === arguments[0]).firstChild).backgroundColor", state)
     return [int(part) for part in re.findall(r"\d+", color)]
 
 
@@ -168,7 +169,8 @@ def test_a_stuck_thread_reads_one_throughout(page, collector):
     page.open(collector, event="offcpu-time", host="web-2", from_=at(SECOND), to=at(3 * SECOND))
     assert page.table("Waits")[0][:3] == ["stuck_request shop", "disk", "2 s 100.00%"]
     assert not page.all(".outliers button")
-    assert page.texts(".lane-label .muted")[:2] == ["mean 1 thread waiting", "peak 1 thread waiting"]
+    assert page.texts(".lane-label .muted")[:2] == \
+        ["mean 1 thread waiting", "peak 1 thread waiting"]
     page.press("wall-time", "select")
     assert page.texts(".lane-label .muted")[:2] == ["mean 1 thread", "peak 1 thread"]
     page.press("Threads", "nav")
