@@ -82,7 +82,7 @@ def script(lab, perf, collector, event, fields):
 
 
 def lost(collector, event):
-    return collector.report(event=event)["lost_events"]
+    return collector.report(event=event)["loss"]["lost_events"]
 
 
 def test_fields_of_every_kind_reach_queries_and_stock_perf(lab, agent, collector, perf, program):
@@ -98,7 +98,7 @@ def test_fields_of_every_kind_reach_queries_and_stock_perf(lab, agent, collector
     assert by_fields(collector, f"usdt:{program}:probed:step", "arg0", "arg1", "arg2") == {
         ("7", "some text", "42"): 205, ("-5", "some", "42"): 205}
     assert Counter(" ".join(line.split()) for line in script(
-        lab, perf, collector, entry, "event,trace")) == {
+        lab, perf, collector, entry, "trace:event,trace")) == {
         f'uprobe:{program}:work: n=7 text="some text" arg5=5 arg8=0xabc low=7': 205,
         f'uprobe:{program}:work: n=-5 text="some" arg5=5 arg8=0xabc low=251': 205}
 
@@ -169,7 +169,7 @@ def test_each_call_of_a_recursion_has_its_own_length(agent, collector, program):
     for row in rows:
         depth = int(row["field_depth"])
         at_most = times[str(depth + 1)][1] if depth < 6 else float("inf")
-        assert times[str(depth)][0] <= row["period"] <= at_most
+        assert times[str(depth)][0] <= row["self"] <= at_most
     assert lost(collector, event) == 0
 
 
