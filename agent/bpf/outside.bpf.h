@@ -39,6 +39,7 @@ void *outside_element(void **values, size_t count, size_t size, __u32 index);
 
 #define bpf_probe_read_user(out, size, address) outside_read(out, size, (__u64)(address))
 #define bpf_perf_event_output(context, map, flags, data, size) outside_send(data, size)
+#define bpf_get_current_pid_tgid() 0
 #define bpf_ringbuf_query(map, what) 1
 #define bpf_ringbuf_output(map, data, size, flags) (void)(data)
 

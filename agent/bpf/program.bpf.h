@@ -187,11 +187,22 @@ static __always_inline void copy_stack(struct loop *loop)
 
 int perfleet_walk(void *context);
 
+/* The first, unless this thread has preempted the walks of others. */
+__noinline __u32 find_own_state(void)
+{
+	for (__u32 i = 0; i < PREEMPTIBLE_WALKS; i++) {
+		const struct walk *walk = array_at(&walk_state, i);
+		if (walk && walk->busy && walk->thread == bpf_get_current_pid_tgid())
+			return i;
+	}
+	return 0;
+}
+
 /* The agent loads it once for each type of program. 1 keeps the sample. */
 SEC("perf_event")
 int perfleet_walk(void *context)
 {
-	struct walk *walk = array_at(&walk_state, 0);
+	struct walk *walk = array_at(&walk_state, find_own_state());
 	if (!walk)
 		return 1;
 	const struct space *space = array_at(&spaces, walk->part.space % SPACE_SLOTS);

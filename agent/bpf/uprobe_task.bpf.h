@@ -29,6 +29,23 @@ static __always_inline void list_hooked_returns(struct task_struct *task,
 	}
 }
 
+/* Since Linux 6.11 the trampoline makes a system call, pops r11 and rcx, and returns. */
+static __always_inline void leave_finished_trampoline(__u64 offset, __u64 *pc, __u64 *sp)
+{
+#ifdef TARGET_X86_64
+	enum {
+		POP_R11 = 13,
+		POP_RCX = 15,
+		RETURN = 16,
+	};
+	if (offset != POP_R11 && offset != POP_RCX && offset != RETURN)
+		return;
+	__u64 slot = *sp + (offset == POP_R11 ? 16 : offset == POP_RCX ? 8 : 0);
+	bpf_probe_read_user(pc, sizeof(*pc), (void *)slot);
+	*sp = slot + PUSHED_BY_CALL;
+#endif
+}
+
 /* Moves a task that runs in the kernel's page for uprobes to the code that it runs there for. */
 static __always_inline void leave_uprobe_page(struct task_struct *task,
 					      const struct hooked_returns *hooked, __u64 *pc,
@@ -50,5 +67,7 @@ static __always_inline void leave_uprobe_page(struct task_struct *task,
 		   caller_sp - *sp <= PUSHED_AT_MOST) {
 		*pc = hooked->at[0].address;
 		*sp = caller_sp;
+	} else {
+		leave_finished_trampoline(*pc - hooked->trampoline, pc, sp);
 	}
 }

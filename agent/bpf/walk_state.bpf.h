@@ -26,6 +26,7 @@ enum {
 	NO_WINDOW = 8, /* no address lies in it */
 	CALLER_CACHE_SIZE = 1024,
 	RUNTIME_STATE_WORDS = 64,
+	PREEMPTIBLE_WALKS = 4, /* on one CPU at a time: those for uprobes */
 };
 
 enum step {
@@ -60,6 +61,7 @@ struct walk {
 	/* The rest is no concern of a runtime, but for own. */
 	bool busy, is_32_bit, wakes_agent, knows_stack_end;
 	bool for_wait; /* the kernel writes no sample, so the program has to */
+	__u64 thread;  /* that it is busy for */
 	__u32 tgid;
 	__u32 outcome; /* of the last step */
 	__u64 main_stack_end, address_mask;
@@ -78,10 +80,11 @@ struct walk {
 	struct hooked_returns hooked;
 };
 
-#define WALK_STATE_MAP(name)                                                                       \
+#define WALK_STATE_MAP(name) WALK_STATES_MAP(name, 1)
+#define WALK_STATES_MAP(name, count)                                                               \
 	struct {                                                                                   \
 		__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);                                           \
-		__uint(max_entries, 1);                                                            \
+		__uint(max_entries, count);                                                        \
 		__type(key, __u32);                                                                \
 		__type(value, struct walk);                                                        \
 	} name SEC(".maps")

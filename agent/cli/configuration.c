@@ -201,6 +201,7 @@ struct error *configuration_load(const Flags *line, char **command, Configuratio
 		.duration_ns = EITHER(duration_ns),
 		.ring_pages = EITHER(ring_pages),
 		.unsafe_return_probes = EITHER(unsafe_return_probes) == CHOICE_YES,
+		.shared_breakpoints = EITHER(shared_breakpoints) == CHOICE_YES,
 	};
 	TRY(combine_stream(line, file, &made->settings.stream));
 	*configuration = g_steal_pointer(&made);

@@ -17,6 +17,7 @@ enum flag {
 	FLAG_DEFER_CALLCHAINS,
 	FLAG_TRACE_OFFCPU,
 	FLAG_UNSAFE_RETURN_PROBES,
+	FLAG_SHARED_BREAKPOINTS,
 	FLAG_ALL_CPUS,
 	FLAG_PID,
 	FLAG_CGROUP,
@@ -66,6 +67,9 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "unsafe-return-probes", NULL, NULL,
 	  "allow uretprobe: and latency: on functions that an exception may leave, "
 	  "which then aborts the program", FLAG_UNSAFE_RETURN_PROBES } },
+	{ SCOPE_RECORD, { "shared-breakpoints", NULL, NULL,
+	  "with a command or -p, set the probes in every process that has the file: no new "
+	  "process is missed, and others are slowed", FLAG_SHARED_BREAKPOINTS } },
 	{ SCOPE_RECORD, { "all-cpus", "a", NULL, "record the whole host", FLAG_ALL_CPUS } },
 	{ SCOPE_RECORD, { "pid", "p", "PID[,PID...]",
 	  "record these processes, and the threads and children that they start", FLAG_PID } },
@@ -335,6 +339,8 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return set_choice(&flags->trace_offcpu, value);
 	case FLAG_UNSAFE_RETURN_PROBES:
 		return set_choice(&flags->unsafe_return_probes, value);
+	case FLAG_SHARED_BREAKPOINTS:
+		return set_choice(&flags->shared_breakpoints, value);
 	case FLAG_ALL_CPUS:
 		return parse_bool(value, &flags->all_cpus);
 	case FLAG_PID:

@@ -20,10 +20,11 @@ enum {
 	CONFIG_SEMAPHORE_SHIFT = 32,
 
 	EVERY_PROCESS = 0,
-	/* Closing takes the kernel tens of milliseconds, in which no new process can be attached.
-	 */
+	/* While the kernel closes an attachment, for some 10 ms, it opens none. */
 	QUIET_MS = 250,
-	ENDED_KEPT_MAX = 32,
+	ENDED_KEPT_MAX = 256,
+	CLOSED_AT_ONCE = 16,
+	UNPROBED_NS = 500000, /* about what it takes to start a program */
 };
 
 static const unsigned char forks_object[] __attribute__((aligned(8))) = {
@@ -52,15 +53,32 @@ struct attacher {
 	GMutex lock;
 	GPtrArray *breakpoints;
 	GHashTable *processes; /* by pid: its pidfd. Without a thread, only EVERY_PROCESS. */
-	GArray *ended;         /* pid_t, whose links are still open */
+	uint64_t late_children;
+	GArray *ended; /* pid_t, whose links are still open */
 };
 
-static void close_links(void *data)
+static void close_links(void *data, void *unused)
 {
 	struct links *links = data;
 	fd_close(links->return_fd);
 	fd_close(links->entry_fd);
 	g_free(links);
+}
+
+/* Most of closing is a wait for the other CPUs, which many can share. */
+static void close_together(GList *links)
+{
+	unsigned threads = MIN(g_list_length(links), CLOSED_AT_ONCE);
+	GThreadPool *pool =
+		threads > 1 ? g_thread_pool_new(close_links, NULL, (int)threads, true, NULL) : NULL;
+	for (GList *each = links; each; each = each->next)
+		if (pool)
+			g_thread_pool_push(pool, each->data, NULL);
+		else
+			close_links(each->data, NULL);
+	if (pool)
+		g_thread_pool_free(pool, false, true);
+	g_list_free(links);
 }
 
 static void close_pidfd(void *fd)
@@ -123,7 +141,7 @@ static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pi
 	if (pid != EVERY_PROCESS && count_attachments(attacher) >= ATTACHMENTS_MAX)
 		return error_new(ERROR_LIMIT,
 				 "the probes' sites times the target's processes are more than %d: "
-				 "record a cgroup instead",
+				 "use --shared-breakpoints",
 				 ATTACHMENTS_MAX);
 	g_auto(Fd) entry = open_link(attacher, request, pid, false);
 	bool returns = request->return_fd >= 0;
@@ -136,13 +154,20 @@ static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pi
 	return NULL;
 }
 
-static void close_ended(Attacher *attacher, unsigned index)
+static void close_ended(Attacher *attacher, unsigned first, unsigned count)
 {
-	pid_t pid = g_array_index(attacher->ended, pid_t, index);
-	g_array_remove_index(attacher->ended, index);
-	for (unsigned i = 0; i < attacher->breakpoints->len; i++)
-		g_hash_table_remove(((Breakpoint *)attacher->breakpoints->pdata[i])->links,
-				    GINT_TO_POINTER(pid));
+	GList *closing = NULL;
+	for (unsigned i = 0; i < attacher->breakpoints->len; i++) {
+		GHashTable *all = ((Breakpoint *)attacher->breakpoints->pdata[i])->links;
+		for (unsigned j = first; j < first + count; j++) {
+			void *pid = GINT_TO_POINTER(g_array_index(attacher->ended, pid_t, j)),
+			     *links;
+			if (g_hash_table_steal_extended(all, pid, NULL, &links))
+				closing = g_list_prepend(closing, links);
+		}
+	}
+	g_array_remove_range(attacher->ended, first, count);
+	close_together(closing);
 }
 
 static void read_exits(Attacher *attacher)
@@ -162,7 +187,7 @@ static void add_process(Attacher *attacher, pid_t pid)
 		return;
 	for (unsigned i = attacher->ended->len; i-- > 0;)
 		if (g_array_index(attacher->ended, pid_t, i) == pid)
-			close_ended(attacher, i);
+			close_ended(attacher, i, 1);
 
 	g_auto(Fd) pidfd = pidfd_open(pid, 0);
 	struct epoll_event end = { EPOLLIN, { .fd = pid } };
@@ -178,9 +203,23 @@ static void add_process(Attacher *attacher, pid_t pid)
 					  "process %d is not probed", pid));
 }
 
-static int take_child(void *attacher, void *pid, size_t size)
+static bool has_run_long(pid_t pid)
 {
-	add_process(attacher, *(const pid_t *)pid);
+	clockid_t clock;
+	struct timespec used;
+	return clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0 ||
+	       used.tv_sec > 0 || used.tv_nsec > UNPROBED_NS;
+}
+
+static int take_child(void *context, void *data, size_t size)
+{
+	Attacher *attacher = context;
+	pid_t pid = *(const pid_t *)data;
+	add_process(attacher, pid);
+	if (has_run_long(pid) && attacher->late_children++ == 0)
+		log_warning("process %d ran before it could be probed, so some of its calls may be "
+			    "missing: --shared-breakpoints probes new processes from their start",
+			    pid);
 	return 0;
 }
 
@@ -188,7 +227,7 @@ static void *follow_processes(void *data)
 {
 	Attacher *attacher = data;
 	/* A child runs unprobed until this thread has, so it goes ahead of the child if it may. */
-	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ 1 });
+	sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){ 1 });
 	struct pollfd fds[] = { { attacher->stop_fd, POLLIN },
 				{ ring_buffer__epoll_fd(attacher->children), POLLIN },
 				{ attacher->exits_fd, POLLIN } };
@@ -200,7 +239,7 @@ static void *follow_processes(void *data)
 		ring_buffer__consume(attacher->children);
 		read_exits(attacher);
 		if (attacher->ended->len > (quiet ? 0 : ENDED_KEPT_MAX))
-			close_ended(attacher, 0);
+			close_ended(attacher, 0, MIN(attacher->ended->len, CLOSED_AT_ONCE));
 		timeout = attacher->ended->len == 0 ? -1 : quiet ? 0 : QUIET_MS;
 	}
 }
@@ -263,7 +302,7 @@ struct error *attacher_new(const Target *target, Attacher **attacher)
 	made->processes = g_hash_table_new_full(NULL, NULL, NULL, close_pidfd);
 	made->ended = g_array_new(false, false, sizeof(pid_t));
 	TRY(read_pmu_type(&made->pmu_type));
-	if (target_kind_is_tasks(target->kind))
+	if (target)
 		TRY(start_following(made, target));
 	else
 		g_hash_table_insert(made->processes, GINT_TO_POINTER(EVERY_PROCESS),
@@ -280,6 +319,9 @@ void attacher_free(Attacher *attacher)
 		eventfd_write(attacher->stop_fd, 1);
 		g_thread_join(attacher->thread);
 	}
+	if (attacher->late_children > 1)
+		log_warning("%" PRIu64 " processes in all ran before they could be probed",
+			    attacher->late_children);
 	bpf_link__destroy(attacher->fork_link);
 	ring_buffer__free(attacher->children);
 	bpf_object__close(attacher->forks);
@@ -307,7 +349,7 @@ struct error *attacher_add(Attacher *attacher, const struct breakpoint_request *
 			   Breakpoint **breakpoint)
 {
 	Breakpoint *made = g_new(Breakpoint, 1);
-	*made = (Breakpoint){ *request, g_hash_table_new_full(NULL, NULL, NULL, close_links) };
+	*made = (Breakpoint){ *request, g_hash_table_new(NULL, NULL) };
 	struct error *err = attach_all(attacher, made);
 	if (err)
 		attacher_remove(attacher, made);
@@ -321,6 +363,7 @@ void attacher_remove(Attacher *attacher, Breakpoint *breakpoint)
 	g_mutex_lock(&attacher->lock);
 	g_ptr_array_remove(attacher->breakpoints, breakpoint);
 	g_mutex_unlock(&attacher->lock);
+	close_together(g_hash_table_get_values(breakpoint->links));
 	g_hash_table_unref(breakpoint->links);
 	g_free(breakpoint);
 }

@@ -29,7 +29,7 @@ typedef struct breakpoint Breakpoint;
 /* Fails if the kernel has no uprobes. */
 struct error *attacher_check_kernel(void);
 
-/* A command or -p must have its filter. */
+/* target is a command or -p with its filter, or NULL to attach in every process. */
 struct error *attacher_new(const Target *target, Attacher **attacher);
 
 /* Its breakpoints must have been removed. */

@@ -110,9 +110,9 @@ static __always_inline bool is_agent(void)
 /* At a return, the kernel runs the attachments of all processes. */
 static __always_inline bool is_wanted(void *context, struct task_struct *task)
 {
+	__u32 pid = bpf_get_attach_cookie(context);
 	if (probe.hit_filter == HITS_OF_MARKED)
-		return pid_in_namespace(task, probe.namespace_inode) ==
-			       (__u32)bpf_get_attach_cookie(context) &&
+		return (!pid || pid == pid_in_namespace(task, probe.namespace_inode)) &&
 		       is_in_target(task);
 	return (probe.hit_filter == HITS_OF_ALL ||
 		bpf_current_task_under_cgroup(&target_cgroup, 0) == 1) &&

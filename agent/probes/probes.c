@@ -18,7 +18,7 @@ struct running_probe {
 struct probes {
 	const Target *target;
 	ProbeFollower *follower;
-	bool attaches;
+	enum breakpoints breakpoints;
 	Attacher *attacher;         /* NULL while no probe runs */
 	ReturnAddresses *addresses; /* NULL until one has */
 	GArray *running;
@@ -31,10 +31,10 @@ static void clear_running(void *data)
 	g_ptr_array_unref(running->group);
 }
 
-Probes *probes_new(const Target *target, ProbeFollower *follower, bool attaches)
+Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints)
 {
 	Probes *probes = g_new(Probes, 1);
-	*probes = (Probes){ target, follower, attaches,
+	*probes = (Probes){ target, follower, breakpoints,
 			    .running = g_array_new(false, false, sizeof(struct running_probe)) };
 	g_array_set_clear_func(probes->running, clear_running);
 	return probes;
@@ -82,9 +82,11 @@ static struct error *prepare(Probes *probes, const struct kernel_support *suppor
 	set_libbpf_log();
 	if (!probes->addresses)
 		TRY(return_addresses_new(&probes->addresses));
-	if (probes->attacher || !probes->attaches)
+	if (probes->attacher || probes->breakpoints == BREAKPOINTS_NONE)
 		return NULL;
-	return attacher_new(probes->target, &probes->attacher);
+	bool follows = probes->breakpoints == BREAKPOINTS_OF_TARGET &&
+		       target_kind_is_tasks(probes->target->kind);
+	return attacher_new(follows ? probes->target : NULL, &probes->attacher);
 }
 
 static struct error *start_probe(Probes *probes, GPtrArray *group, const KernelWalk *walk)

@@ -11,8 +11,14 @@
 
 typedef struct probes Probes;
 
-/* Both outlive the probes. Without attaches, the sites are only found and checked. */
-Probes *probes_new(const Target *target, ProbeFollower *follower, bool attaches);
+enum breakpoints {
+	BREAKPOINTS_NONE,      /* the sites are only found and checked */
+	BREAKPOINTS_OF_TARGET, /* where the kernel can do that: for a command and -p */
+	BREAKPOINTS_SHARED,
+};
+
+/* Both outlive the probes. */
+Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints);
 void probes_free(Probes *probes);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Probes, probes_free)
 

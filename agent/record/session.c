@@ -150,7 +150,9 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	probe_follower_allow_unsafe(made->probe_follower, settings->unsafe_return_probes);
 	try_filter(made);
 	TRY(session_make_plan(made, &settings->plan, &made->plan));
-	made->probes = probes_new(made->target, made->probe_follower, true);
+	made->probes = probes_new(made->target, made->probe_follower,
+				  settings->shared_breakpoints ? BREAKPOINTS_SHARED
+							       : BREAKPOINTS_OF_TARGET);
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);

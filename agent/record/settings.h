@@ -13,4 +13,5 @@ struct record_settings {
 	uint64_t duration_ns; /* 0 for no end */
 	size_t ring_pages;    /* 0 for the default */
 	bool unsafe_return_probes;
+	bool shared_breakpoints;
 };

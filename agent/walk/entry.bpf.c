@@ -29,7 +29,7 @@ PROGRAM_ARRAY(wait_programs);
 PROGRAM_ARRAY(wait_probe_programs);
 WALK_STATE_MAP(tick_state);
 WALK_STATE_MAP(hit_state);
-WALK_STATE_MAP(probe_state);
+WALK_STATES_MAP(probe_state, PREEMPTIBLE_WALKS);
 WALK_STATE_MAP(wait_state);
 
 struct {
@@ -126,6 +126,9 @@ static __always_inline void start_walk(void *context, void *state, void *program
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct walk *walk = array_at(state, 0);
+	for (__u32 i = 1; state == &probe_state && i < PREEMPTIBLE_WALKS; i++)
+		if (!rationed && walk && walk->busy)
+			walk = array_at(state, i);
 	if (!walk || task->flags & PF_KTHREAD)
 		return;
 	if (walk->busy) {
@@ -137,6 +140,7 @@ static __always_inline void start_walk(void *context, void *state, void *program
 		return;
 	}
 	walk->busy = true;
+	walk->thread = bpf_get_current_pid_tgid();
 	read_registers(walk, task);
 	/* A task has none while it ends or loads a program, and io_uring's threads never have. */
 	bool has_stack = task->mm && task->mm->end_code && walk->registers[REG_SP];

@@ -221,7 +221,14 @@ static void add_stack(Walker *walker, const struct process *process, struct samp
 	if (callchain->len == first)
 		put_u64(callchain, own.ip);
 	uint64_t leaf = load_u64(callchain->data + first);
-	if (is_source_address(leaf) &&
+	/* While the kernel rewrites a trampoline's stack, a return value can pass for the leaf. */
+	if (leaf != own.ip && !is_source_address(leaf) && process &&
+	    !process_find_mapping(process, leaf)) {
+		put_u64(g_byte_array_set_size(callchain, first), leaf = own.ip);
+		sample->misc = misc_with_cut(sample->misc, CUT_BAD_STEP);
+	}
+	/* The two also differ where the thread was in the kernel's page for uprobes. */
+	if ((is_source_address(leaf) || sample->ip == own.ip) &&
 	    (sample->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER)
 		sample->ip = leaf;
 	sample->callchain = span_of_array(callchain);

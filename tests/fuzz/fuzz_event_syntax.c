@@ -1,11 +1,37 @@
 #include "agent/events/generic.h"
 #include "agent/events/pmu.h"
-#include "agent/events/spec.h"
+#include "agent/events/probe_filter.h"
 #include "agent/events/syntax.h"
 #include "agent/host/procfs.h"
+#include "shared/perf/trace_format.h"
+
+/* The value of a probe's first term serves as its filter. */
+static void try_probe(const struct parsed_event *event)
+{
+	g_autoptr(GPtrArray) specs = event_specs_new();
+	g_autoptr(Error) err = probe_spec_add(event, specs);
+	if (err || specs->len == 0)
+		return;
+	const struct event_spec *spec = specs->pdata[0];
+	g_assert_cmpuint(spec->probe->payload_size, <=, PROBE_PAYLOAD_MAX);
+	g_autoptr(GPtrArray) plan = g_ptr_array_new();
+	g_ptr_array_add(plan, specs);
+	probe_specs_describe(plan);
+	g_autoptr(TraceFormat) format = trace_format_parse(&spec->tracepoint);
+	for (unsigned i = 0; i < spec->probe->field_count; i++)
+		g_assert_nonnull(trace_format_find(format, spec->probe->fields[i].name));
+
+	struct probe_filter_step steps[PROBE_FILTER_STEPS_MAX];
+	uint8_t count;
+	const char *filter = event->terms && event->terms->len
+				     ? g_array_index(event->terms, struct event_term, 0).value
+				     : NULL;
+	error_free(probe_filter_compile(spec->probe, filter ?: "", steps, &count));
+}
 
 static void try_event(const struct parsed_event *event, const char *group_modifiers)
 {
+	try_probe(event);
 	g_assert_true(*event->name && g_str_has_prefix(event->text, event->name));
 
 	uint32_t type = 0;

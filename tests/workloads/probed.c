@@ -174,6 +174,9 @@ FUNCTION void play(const char *scene)
 		allocate(number);
 	else if (IS("timed"))
 		descend(number, 2 * MS, RETURN);
+	else if (IS("nap"))
+		for (int i = 0; i < number; i++)
+			descend(1, MS / 20, RETURN);
 	else if (IS("descend"))
 		descend(number, 0, RETURN);
 	else if (IS("spin"))

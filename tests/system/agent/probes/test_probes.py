@@ -1,5 +1,6 @@
 """Probes by name, on programs whose calls are known. Each probes files of its own test alone."""
 
+import gzip
 import re
 import shutil
 import signal
@@ -53,7 +54,8 @@ def has_breakpoint(pid, file):
     """Whether the file's code differs in the process's memory."""
     line = next(line for line in Path(f"/proc/{pid}/maps").read_text().splitlines()
                 if " r-xp " in line and line.endswith(str(file)))
-    start, end, offset = (int(text, 16) for text in re.match(r"(\w+)-(\w+) \S+ (\w+)", line).groups())
+    numbers = re.match(r"(\w+)-(\w+) \S+ (\w+)", line).groups()
+    start, end, offset = (int(text, 16) for text in numbers)
     with open(f"/proc/{pid}/mem", "rb") as memory:
         memory.seek(start)
         code = memory.read(end - start)
@@ -104,14 +106,16 @@ def test_fields_of_every_kind_reach_queries_and_stock_perf(lab, agent, collector
 
 
 @pytest.mark.parametrize("mode", ["auto", "dwarf"])
-def test_no_argument_leaves_the_host_unasked(lab, agent, program, mode):
+def test_no_argument_leaves_the_host_unasked(lab, program, mode):
+    secrets = b"some text", (0xabc).to_bytes(8, "little")
+
     def spooled(name, fields):
         sender = lab.agent(name)
         sender.record("--call-graph", mode, "-e", f"uprobe:{program}:work{fields}", "-e",
                       f"latency:{program}:work", command=[program, "work=2"])
         plain = lab.directory / f"{name}.plain"
         lab.processes.run(["sh", "-c", 'lz4 -dc "$@" > "$0"', plain, *sender.chunks()])
-        return [secret in plain.read_bytes() for secret in (b"some text", (0xabc).to_bytes(8, "little"))]
+        return [secret in plain.read_bytes() for secret in secrets]
 
     assert spooled("asked", "(arg1:string,arg8)") == [True, True]
     assert spooled("unasked", "") == [False, False]
@@ -130,7 +134,7 @@ def test_stacks_are_whole_at_entries_at_returns_and_in_between(lab, agent, colle
     assert stacks(collector, back) == {spinning: 1}
     ticks = stacks(collector, "cpu-clock")
     assert {stack for stack in ticks if stack[-1] == "spin"} == {spinning}
-    assert [collector.report(event=event)["cut_stacks"] for event in (entry, latency, back)] == [0] * 3
+    assert not any(collector.report(event=event)["cut_stacks"] for event in (entry, latency, back))
 
 
 def test_without_stacks_the_probed_function_is_the_symbol(agent, collector, program):
@@ -164,7 +168,7 @@ def test_each_call_of_a_recursion_has_its_own_length(agent, collector, program):
     times = {depth: (int(own), int(callee))
              for depth, own, callee in re.findall(r"depth (\d) (\d+) (\d+)", output)}
     rows = collector.report(event=event, by="field_depth,field_retval")["rows"]
-    assert sorted((str(row["field_depth"]), str(row["field_retval"]), row["samples"]) for row in rows) == [
+    assert sorted((row["field_depth"], row["field_retval"], row["samples"]) for row in rows) == [
         (depth, depth, 1) for depth in "123456"]
     for row in rows:
         depth = int(row["field_depth"])
@@ -204,15 +208,26 @@ def test_malloc_gives_an_allocation_profile_at_any_speed(lab, agent, collector, 
     assert (tenth["samples"], tenth["period"]) == (2000, 20000)
 
 
-def test_a_speed_keeps_long_calls_and_the_sum_of_short_ones(lab, agent, collector, program):
-    short = f"latency:{program}:work"
-    agent.record("-e", f"{short}/name=all/,{short}/period=100000,name=some/", "-c", 1, "-e",
-                 f"latency:{program}:descend/period=1000000/", "--call-graph", "none", "-m", "8M",
-                 to=collector, command=[program, "work=20000", "timed=3"])
+def test_a_speed_keeps_long_calls_and_the_sum_of_short_ones(agent, collector, program):
+    event = f"latency:{program}:descend(pause=arg1)"
+    agent.record("-e", f"{event}/name=all/,{event}/period=400000,name=some/", to=collector,
+                 command=[program, "nap=2000", "timed=3"])
     every, some = (collector.report(event=f"latency:{name}") for name in ("all", "some"))
-    assert every["samples"] == 20000 > some["samples"]
-    assert some["period"] == pytest.approx(every["period"], rel=0.5)
-    assert collector.samples(event=f"latency:{program}:descend") == 3
+    assert every["samples"] == 2003 and every["period"] >= 2000 * 50000
+    assert some["period"] == pytest.approx(every["period"], rel=0.25)
+    assert some["period"] >= some["samples"] * 400000
+    assert by_fields(collector, "latency:some", "pause")["2000000",] == 3
+    pprof = collector.get("export/pprof", event="latency:all").body
+    assert b"nanoseconds" in gzip.decompress(pprof)
+
+
+def test_a_wait_under_a_return_probe_has_its_stack(agent, collector, program):
+    agent.record("-e", f"latency:{program}:descend", "--trace-offcpu", to=collector,
+                 command=[program, "nap=3", "timed=2"])
+    asleep = {stack[:stack.index("nanosleep")] for stack in (
+        tuple("nanosleep" if "nanosleep" in name else name for name in stack)
+        for stack in stacks(collector, "offcpu-time")) if "nanosleep" in stack}
+    assert asleep == {("main", "play", "descend"), ("main", "play", "descend", "descend")}
 
 
 def test_a_filter_runs_on_arguments_and_return_values(agent, collector, program):
@@ -229,25 +244,37 @@ def test_children_are_probed_and_others_have_no_breakpoint(lab, agent, collector
     event = f"latency:{program}:work"
     recorder = agent.start_recording("-e", event, "-p", inside.pid, to=collector)
     later = Player(lab, [program])
-    assert [has_breakpoint(each.pid, program) for each in (inside, outside, later)] == [True, False, False]
+    assert has_breakpoint(inside.pid, program)
+    assert not has_breakpoint(outside.pid, program) and not has_breakpoint(later.pid, program)
     inside.play("work=3", "threads", "child")
     child = int(inside.process.wait_for(r"child (\d+)", "stdout")[1])
-    wait_until(lambda: count_links(recorder.pid) == 5, "the child's attachments")
+    wait_until(lambda: count_links(recorder.pid) == 4, "the child's attachments")
     for player in (inside, outside, later):
         player.play("work=20")
     recorder.stop()
-    assert {int(pid): count for pid, count in collector.samples_by("pid").items()} == {inside.pid: 403, child: 20}
+    assert {int(pid): count for pid, count in collector.samples_by("pid").items()} == {
+        inside.pid: 403, child: 20}
+
+
+def test_shared_breakpoints_miss_no_short_child(lab, agent, collector, program):
+    outside = Player(lab, [program])
+    recorder = agent.start_recording(
+        "--shared-breakpoints", "-e", f"uprobe:{program}:work", to=collector, stdin=PIPE,
+        command=["sh", "-c", 'read go; for i in $(seq 30); do "$0" work=2; done', program])
+    outside.play("work=7")
+    recorder.open_gate().wait()
+    assert Counter(collector.samples_by("pid").values()) == {2: 30}
 
 
 def count_links(pid):
-    """One tells of forks, and each process has one for each entry and each return."""
+    """Each process has one for each entry and each return."""
     count = 0
     for file in Path(f"/proc/{pid}/fdinfo").iterdir():
         try:
             count += "link_type:\tperf" in file.read_text()
         except FileNotFoundError:
             continue
-    return count + 1
+    return count
 
 
 def test_a_cgroup_has_its_calls_alone_and_never_the_agents(lab, collector, cgroup, program):
@@ -259,8 +286,9 @@ def test_a_cgroup_has_its_calls_alone_and_never_the_agents(lab, collector, cgrou
     inside, outside = Player(lab, argv), Player(lab, argv)
     cgroup.add(inside.pid)
     recorder = lab.agent("host").start_recording(
-        "-e", f"uprobe:{libc}:getpid,uprobe:{libc}:ppoll,uprobe:{program}:work", "--cgroup", cgroup.path,
-        "--chunk-seconds", 0.2, to=collector, env={"LD_LIBRARY_PATH": libraries})
+        "-e", f"uprobe:{libc}:getpid,uprobe:{libc}:ppoll,uprobe:{program}:work",
+        "--cgroup", cgroup.path, "--chunk-seconds", 0.2, to=collector,
+        env={"LD_LIBRARY_PATH": libraries})
     cgroup.add(recorder.pid)
     inside.play("child", "work=30")
     outside.play("work=7")
@@ -316,12 +344,33 @@ def test_a_reload_adds_changes_and_removes_probes(lab, agent, collector, program
         player.play("work=5", "descend=2")
 
     reload(f"[a]\nevent = {kept}(n=arg0:int, arg2), {changed}\n")
-    reload(f"[a]\nevent = {kept}(n=arg0:int, arg2)\n[b]\nevent = {changed}(arg0)\nfilter = arg0 > 1\n")
+    reload(f"[a]\nevent = {kept}(n=arg0:int, arg2)\n"
+           f"[b]\nevent = {changed}(arg0)\nfilter = arg0 > 1\n")
     reload(f"event = uprobe:{program}:missing\n", "keeping the old settings")
     reload("event = cpu-clock\n")
     assert not has_breakpoint(player.pid, program)
     recorder.stop()
     assert (collector.samples(event=kept), collector.samples(event=changed)) == (15, 4)
+
+
+def test_cxx_names_keep_their_colons_and_commas(lab, agent, collector):
+    source = lab.directory / "shop.cc"
+    source.write_text("""
+        namespace shop {
+        template <class A, class B> struct Pair { static int sum(A a, B b) { return a + b; } };
+        int price(int cents) { return cents; }
+        int price(long cents, long count) { return cents * count; }
+        }
+        int main() { return shop::Pair<int, long>::sum(1, 2) + shop::price(4) - shop::price(7, 1); }
+        """)
+    program = source.with_suffix("")
+    lab.processes.run([machine.require_program("g++"), "-o", program, source])
+    events = [f"uprobe:{program}:shop::Pair<int, long>::sum(arg0:int)",
+              f'uprobe:{program}:"shop::price(int)"(arg0:int)/period=1/',
+              f"uprobe:{program}:shop::price(arg0:int)"]
+    agent.record("-e", ",".join(events), to=collector, command=[program])
+    assert [by_fields(collector, event, "arg0") for event in events] == [
+        {("1",): 1}, {("4",): 1}, {("4",): 1, ("7",): 1}]
 
 
 def test_postgresql_tells_of_each_query(lab, agent, collector):

@@ -23,7 +23,8 @@ PERFMON = ("/usr/bin/setpriv --reuid 65534 --regid 65534 --clear-groups"
 @pytest.fixture(scope="module")
 def guest(module_lab):
     return Guest(module_lab, programs=[BUILD / "tests/unit/test_walk_programs", PYTHON,
-                                       *workload("scenes"), *workload("switches")],
+                                       *workload("scenes"), *workload("switches"),
+                                       *workload("probed_fp")],
                  files=[STEADY, LIBRARY / "os.py", *LIBRARY.glob("encodings/*.py")])
 
 
@@ -138,6 +139,24 @@ def test_waits_are_timed_by_kprobes(guest):
     symbols = report("symbol", "server")
     assert symbols["rare_nap"] > 4 * 19e6 and symbols["often"] > 0
     assert symbols["pipe_read"] > symbols["finish_task_switch.isra.0"] == 0
+
+
+@pytest.mark.parametrize("mode, target", [("auto", ""), ("fp", "-a")])
+def test_probes_by_name(guest, mode, target):
+    """This kernel mends no chain of frame pointers, at an entry or under a return probe."""
+    host, program = f"by-name-{mode}", "/usr/bin/probed_fp"
+    entry, latency = f"uprobe:{program}:descend", f"latency:{program}:descend"
+    usdt = f"usdt:{program}:probed:step"
+    guest.run(f"perfleet-agent record --collector {URL} --host {host} --spool /tmp/{host} {target} "
+              f"--call-graph {mode} -e {entry} -e '{latency}(retval:int)' --filter 'retval > 0' "
+              f"-e '{usdt}(arg0,arg1:string)' --filter 'arg0 < 0' -- {program} descend=3 work=6")
+    for event in (entry, latency):
+        stacks = stacks_of(guest, host, "probed_fp", f"&event={event}")
+        assert sorted(stack[stack.index(";main;"):] for stack in stacks) == [
+            ";main;play" + ";descend" * depth for depth in (1, 2, 3)], stacks
+    rows = guest.get("report", host=host, event=usdt, by="field_arg0,field_arg1")["rows"]
+    assert [(row["field_arg0"], row["field_arg1"], row["samples"]) for row in rows] == [
+        ("-5", "some", 3)]
 
 
 def test_without_cap_bpf_stacks_are_copied(guest):
