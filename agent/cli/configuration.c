@@ -247,6 +247,8 @@ const char *configuration_fixed_difference(const Configuration *a, const Configu
 		return "the target";
 	if (a->settings.ring_pages != b->settings.ring_pages)
 		return "mmap-pages";
+	if (a->settings.shared_breakpoints != b->settings.shared_breakpoints)
+		return "shared-breakpoints";
 	if (a->settings.duration_ns != b->settings.duration_ns)
 		return "duration";
 	return delivery_difference(&a->settings.stream.delivery, &b->settings.stream.delivery);

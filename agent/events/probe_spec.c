@@ -27,8 +27,8 @@ static struct error *parse_source(const char *text, enum probe_kind kind,
 	} else {
 		return error_new(
 			ERROR_USAGE,
-			"\"%s\" is none of arg0 to arg%d and retval; a C++ function with its "
-			"parameters needs double quotes",
+			"\"%s\" is none of arg0 to arg%d and retval; the parentheses list fields, "
+			"and not a function's parameters",
 			text, USDT_ARGUMENTS_MAX - 1);
 	}
 	return NULL;

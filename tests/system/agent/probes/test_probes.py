@@ -366,7 +366,7 @@ def test_cxx_names_keep_their_colons_and_commas(lab, agent, collector):
     program = source.with_suffix("")
     lab.processes.run([machine.require_program("g++"), "-o", program, source])
     events = [f"uprobe:{program}:shop::Pair<int, long>::sum(arg0:int)",
-              f'uprobe:{program}:"shop::price(int)"(arg0:int)/period=1/',
+              f'uprobe:"{program}":"_ZN4shop5priceEi"(arg0:int)/period=1/',
               f"uprobe:{program}:shop::price(arg0:int)"]
     agent.record("-e", ",".join(events), to=collector, command=[program])
     assert [by_fields(collector, event, "arg0") for event in events] == [
@@ -398,7 +398,8 @@ def test_postgresql_tells_of_each_query(lab, agent, collector):
     (["uprobe:{0}:work(arg0:float)"], 'unknown type "float"'),
     (["uprobe:{0}:work(arg0,arg0:hex)"], "two fields are called arg0"),
     (["uprobe:{0}:work(arg0"], "lack their closing )"),
-    (["uprobe:{0}:ns::f(int)"], "needs double quotes"),
+    (["uprobe:{0}:ns::f(int)"], "not a function's parameters"),
+    (["uprobe:{0}:net/http.Get"], "needs double quotes"),
     (["{{cpu-clock,uprobe:{0}:work}}"], "cannot be in a group"),
     (["usdt:{0}:probed:step(arg3)"], "it has 3 arguments"),
     (["uprobe:{0}:work(arg0)", "--filter", "arg1 > 0"], "among the probe's listed fields"),
