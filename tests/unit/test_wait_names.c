@@ -32,7 +32,7 @@ struct scene {
 
 static struct frame_traits traits_of(char **parts, bool in_kernel)
 {
-	const char *dso = *parts && parts[1] ? parts[1] : "app";
+	const char *dso = parts[1] ? parts[1] : "app";
 	struct frame_text text = { in_kernel ? LANGUAGE_KERNEL : source_module_language(dso), dso,
 				   **parts ? *parts : NULL,
 				   g_strv_length(parts) > 2 ? parts[2] : "" };

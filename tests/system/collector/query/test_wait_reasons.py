@@ -159,7 +159,8 @@ def test_flame_graphs_lack_only_the_scheduler_and_stacks_stay_whole(shop):
     assert "ep_poll" in graph and "__schedule" not in graph
     folded = shop.get("export/folded", event="offcpu-time", weight="period", idle=0).text
     assert {tuple(line.split()[0].split(";")): int(line.split()[1])
-            for line in folded.splitlines()} == truth(BUSY, lambda scene: ("shop", *names_of(scene)))
+            for line in folded.splitlines()} \
+        == truth(BUSY, lambda scene: ("shop", *names_of(scene)))
 
 
 def test_a_diff_compares_the_programs_functions(shop):
