@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __aarch64__
+#define TARGET_AARCH64
+#endif
+
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
 
 typedef __u64 unaligned_u64 __attribute__((aligned(1), may_alias));

@@ -53,7 +53,7 @@ SHARED_INLINE struct text_place find_text(void *reader, const struct cpython_tex
 		__u32 state;
 	} head = { 0 };
 	CPYTHON_READ(reader, &head, sizeof(head), text + layout->state - 2 * sizeof(__u64));
-	__u32 state = head.state >> layout->kind_bit;
+	__u32 state = head.state >> layout->kind_bit % 32;
 	bool compact = state & TEXT_COMPACT, ascii = state & TEXT_ASCII;
 	__u64 data = text + (compact && ascii ? layout->ascii_data : layout->wide_data);
 	if (!compact)
@@ -109,7 +109,7 @@ SHARED_INLINE bool print_short_text(void *reader, const struct cpython_text_layo
 	/* Up to 3.11 another word follows the state. */
 	__u64 old = sign_mask((__s64)layout->state + 8 - layout->ascii_data);
 	__u64 length = (whole.head[0] & old) | (whole.head[1] & ~old);
-	__u64 state = ((whole.head[2] & old) | (whole.head[3] & ~old)) >> layout->kind_bit;
+	__u64 state = ((whole.head[2] & old) | (whole.head[3] & ~old)) >> layout->kind_bit % 32;
 	if (state % 32 != (1 | TEXT_COMPACT | TEXT_ASCII) || length > sizeof(whole.data))
 		return false;
 	for (int i = 0; i < TAIL_WORDS; i++) {

@@ -55,7 +55,9 @@ static __always_inline bool is_in_blob(const struct blob *blob, __u64 address)
 static __always_inline __u64 header_field(struct walk *walk, __u64 offset)
 {
 	_Static_assert(__builtin_offsetof(struct walk, own) + 512 + 8 <= sizeof(struct walk), "");
-	return *(const unaligned_u64 *)(java_walk(walk)->scratch + opaque(offset) % 512);
+	/* A wrong offset may pass the end of scratch, but stays inside the walk. */
+	const __u8 *header = java_walk(walk)->scratch;
+	return *(const unaligned_u64 *)(header + opaque(offset) % 512);
 }
 
 /* Each byte of the segment map says how far to go back towards the start of its block. */
@@ -68,13 +70,14 @@ static __always_inline __u64 find_blob_start(const struct hotspot_config *config
 			map = config->heaps[i].segment_map;
 		}
 	}
-	__u64 segment = (address - base) >> config->segment_bits;
+	__u64 segment = (address - base) >> config->segment_bits % 64;
 	for (int i = 0; map && i < SEGMENT_HOPS_MAX; i++) {
 		__u8 hop;
 		if (!user_read(&hop, sizeof(hop), map + segment) || hop == SEGMENT_FREE)
 			return 0;
 		if (!hop)
-			return base + (segment << config->segment_bits) + config->block_header_size;
+			return base + (segment << config->segment_bits % 64) +
+			       config->block_header_size;
 		segment -= hop;
 	}
 	return 0;

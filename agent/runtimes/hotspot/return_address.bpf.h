@@ -21,7 +21,8 @@ enum evidence {
 static __always_inline __u64 interpreter_last_sp(struct walk *walk, __u64 fp)
 {
 	__s64 slot = stack_word(walk, fp + SLOT_LAST_SP);
-	return slot < 0 ? fp + slot * 8 : (__u64)slot; /* from Java 22 on, in words from fp */
+	return slot < 0 ? fp + (__u64)slot * 8
+			: (__u64)slot; /* from Java 22 on, in words from fp */
 }
 
 static __always_inline enum evidence judge_interpreter(struct walk *walk, __u64 pc, __u64 sp,

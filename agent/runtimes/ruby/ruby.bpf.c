@@ -24,7 +24,7 @@ __noinline int try_slot(struct walk *walk, const struct ruby_config *config, __u
 	state->end = context->stack + context->stack_words * sizeof(__u64);
 	return ruby_is_pointer(context->stack) && context->stack_words <= STACK_WORDS_MAX &&
 	       context->frame > context->stack && context->frame < state->end &&
-	       (state->end - context->frame) % config->frame_size == 0;
+	       (state->end - context->frame) % (config->frame_size ?: 1) == 0;
 }
 
 static __always_inline bool runtime_begin(struct walk *walk, const void *untyped)
