@@ -203,11 +203,15 @@ static void add_wait(struct listing *listing, json_t *span)
 		add_stack(listing, listing->answer, count_of(span, "stack"));
 }
 
+static uint64_t weight_of(json_t *wait)
+{
+	return count_of(wait, "length_ns") / (flag_of(wait, "idle") ? MINOR_SHARE : 1);
+}
+
 static bool is_minor(json_t *wait, json_t *first)
 {
-	return flag_of(wait, "idle")
-		       ? flag_of(first, "idle")
-		       : count_of(wait, "length_ns") < count_of(first, "length_ns") / MINOR_SHARE;
+	return (flag_of(wait, "idle") && flag_of(first, "idle")) ||
+	       weight_of(wait) < weight_of(first) / MINOR_SHARE;
 }
 
 static struct error *add_longest(struct listing *listing, json_t *thread)

@@ -7,6 +7,7 @@
 
 enum {
 	BUSY_SHARE = 100,
+	TIMER_DISCOUNT = 10,
 	THREAD_MEMORY = 3 * sizeof(struct ranked_thread) + 2 * sizeof(struct thread_id),
 };
 
@@ -68,6 +69,7 @@ static struct error *add_sample(struct ranked_thread *thread, const struct run_s
 				&meaning));
 	sum_add(&thread->waits, 1, period);
 	thread->idle_ns += meaning.idle ? period : 0;
+	thread->timer_ns += !meaning.idle && meaning.reason == REASON_TIMER ? period : 0;
 	return NULL;
 }
 
@@ -102,6 +104,12 @@ static uint64_t held_up_ns(const struct ranked_thread *thread)
 	return thread->waits.period - thread->idle_ns;
 }
 
+/* A thread that sleeps in a loop would otherwise go before every stall. */
+static uint64_t weight_of(const struct ranked_thread *thread)
+{
+	return held_up_ns(thread) - thread->timer_ns + thread->timer_ns / TIMER_DISCOUNT;
+}
+
 static int compare_numbers(uint64_t a, uint64_t b)
 {
 	return (a > b) - (a < b);
@@ -112,7 +120,7 @@ static int compare_threads(const void *first, const void *second)
 	const struct ranked_thread *a = first;
 	const struct ranked_thread *b = second;
 	int order = compare_numbers(a->idle, b->idle) ?:
-		    compare_numbers(held_up_ns(b), held_up_ns(a)) ?:
+		    compare_numbers(weight_of(b), weight_of(a)) ?:
 		    compare_numbers(b->cpu_ns, a->cpu_ns);
 
 	if (order || a->id.host != b->id.host)

@@ -12,7 +12,8 @@ struct thread_id {
 struct ranked_thread {
 	struct thread_id id;
 	struct sum waits;
-	uint64_t idle_ns; /* the part of the waits that was for work */
+	uint64_t idle_ns;  /* the part of the waits that was for work */
+	uint64_t timer_ns; /* the part of the rest that it slept by choice */
 	uint64_t cpu_ns;
 	bool idle;
 };

@@ -1,7 +1,8 @@
 #include "collector/query/results/threads.h"
 
 enum {
-	DEFAULT_STEPS = 1000
+	DEFAULT_STEPS = 1000,
+	IDLE_DISCOUNT = 100,
 };
 
 static void thread_clear(void *data)
@@ -126,10 +127,10 @@ static uint64_t whole_length(const WholeWaits *waits, const struct lane_sample *
 	return whole_wait_at(waits, wait->wait)->details.elapsed_ns;
 }
 
-static bool ranks_before(const WholeWaits *waits, const struct lane_sample *a,
-			 const struct lane_sample *b)
+/* A long wait on a condition may be the stall, so it goes before trifles although it looks idle. */
+static uint64_t weight_of(const WholeWaits *waits, const struct lane_sample *wait)
 {
-	return a->idle != b->idle ? b->idle : whole_length(waits, a) > whole_length(waits, b);
+	return whole_length(waits, wait) / (wait->idle ? IDLE_DISCOUNT : 1);
 }
 
 static void pick_longest(const struct threads *threads, struct thread *thread, unsigned most)
@@ -145,7 +146,8 @@ static void pick_longest(const struct threads *threads, struct thread *thread, u
 							 whole_length(threads->waits, wait));
 		if (!wait->selected)
 			continue;
-		while (at > 0 && ranks_before(threads->waits, wait, longest->pdata[at - 1]))
+		while (at > 0 && weight_of(threads->waits, wait) >
+					 weight_of(threads->waits, longest->pdata[at - 1]))
 			at--;
 		g_ptr_array_insert(longest, (int)at, wait);
 		g_ptr_array_set_size(longest, (int)MIN(longest->len, most));

@@ -85,7 +85,8 @@ def test_keys_formats_and_other_events(collector):
 
     query = {"event": WAITS, "by": "comm,tid", "limit": 1, **window}
     assert ask(collector, **query)["row_count"] == 2
-    assert list(csv.reader(collector.get("histogram", format="csv", **query).text.splitlines())) == [
+    lines = collector.get("histogram", format="csv", **query).text.splitlines()
+    assert list(csv.reader(lines)) == [
         ["comm", "tid", "min_period", "max_period", "count", "sum"],
         ["worker", "11", str(2**30), str(2**31), "1", str(2 * SECOND)]]
     text = collector.get("histogram", format="text", **query).text

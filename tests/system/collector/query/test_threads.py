@@ -5,9 +5,10 @@ from collections import Counter
 
 import pytest
 
-from harness.waits import (CONDITION, DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
-                           THROTTLED, TIMER, US, WAITS, Thread, WaitStream, at)
+from harness import crafted
 from harness.stall import stalled_host
+from harness.waits import (CONDITION, DISK, GOES_ON, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
+                           SUMMED, THROTTLED, TIMER, US, WAITS, Sample, Thread, WaitStream, at)
 
 
 def ask(collector, start=None, end=None, **query):
@@ -114,6 +115,35 @@ def test_no_threads(fleet):
     answer = ask(fleet, host="nobody")
     assert (answer["from"], answer["threads"], answer["stacks"]) == (None, [], [None])
     assert ask(fleet, SECOND, SECOND)["threads"] == []
+
+
+def test_sleeps_and_trifles_do_not_hide_a_stall(collector):
+    stream = WaitStream()
+    stream.wait(stream.thread("ticker", 1), 0, None, "main;" + TIMER)
+    worker = stream.thread("worker", 2)
+    stream.wait(worker, 0, 2 * SECOND, "main;" + CONDITION)
+    stream.wait(worker, 2 * SECOND, 2001 * MS, "main;" + CONDITION, RUNQUEUE)
+    stream.wait(worker, 3 * SECOND, 3500 * MS, "main;" + DISK)
+    stream.send(collector)
+    first = ask(collector)["threads"][0]
+    assert [span["state"] for span in first["longest"]] == ["disk", "lock", "runqueue"]
+
+
+def test_absurd_waits_and_times_get_an_answer(collector):
+    stream = WaitStream(seconds=2)
+    thread = stream.thread("app", 1)
+    stream.run(thread, 0, 30 * MS, "main")
+    for misc in (0, GOES_ON, SUMMED):
+        for period, elapsed, count in [(1, 2**64 - 1, 2**64 - 1), (2**50, 0, 0), (5, 5, 2**63)]:
+            stream.samples.append(Sample(WAITS, thread, SECOND, period, "main", misc, elapsed,
+                                         count))
+    stream.send(collector, [1])
+    stream.send_chunk(collector, 0, start_ns=crafted.START_NS)
+    for bounds in ({}, {"from_": "1700-01-01", "to": "2262-04-11T23:47:00Z"}, {"to": at(MS)}):
+        [app] = collector.get("threads", step="1ns", **bounds).json()["threads"]
+        assert app["period"] == collector.report(event=WAITS, **bounds)["period"]
+        assert collector.get("histogram", **bounds).json()["count"]
+        assert collector.get("export/firefox.json", **bounds).json()["threads"]
 
 
 def sleeper(**options):
