@@ -92,8 +92,8 @@ def test_each_kind_of_wait(lab):
 def test_the_line_is_the_one_that_calls_the_inlined_wrapper(lab):
     source = lab.new_directory("shop") / "shop.cpp"
     source.write_text(SHOP)
-    lab.processes.run([machine.require_program("g++"), "-O2", "-g", "-pthread", source,
-                       "-o", source.with_suffix("")])
+    lab.processes.run([machine.require_program("g++"), "-O2", "-g", "-static", source,
+                       "-pthread", "-Wl,--build-id", "-o", source.with_suffix("")])
     collector = record_until_asleep(lab, [source.with_suffix("")])
     for inline in 0, 1:
         first, *_ = collector.report(event="offcpu-time", by="symbol,srcline", inline=inline,
