@@ -278,7 +278,7 @@ static void finish_group(const struct planner *planner, GPtrArray *group)
 {
 	for (unsigned i = 0; i < group->len; i++) {
 		struct event_spec *spec = group->pdata[i];
-		if (!planner->support->kernel_samples && !spec->modes_given)
+		if (!planner->support->kernel_samples && !spec->modes_given && !spec->probe)
 			restrict_to_user_space(spec);
 		if (i > 0)
 			spec->attr.pinned = spec->attr.exclusive = false;

@@ -128,9 +128,8 @@ static struct error *take_probe(const char **at, struct probe_text parts,
 	return NULL;
 }
 
-static struct error *split_probe(struct parsed_event *event)
+static struct error *split_probe(struct parsed_event *event, const char *rest)
 {
-	const char *rest = event->text + strlen(event->name);
 	size_t length = strlen(rest);
 	event->modifiers = g_strdup("");
 	if (!g_utf8_validate(event->text, -1, NULL))
@@ -153,7 +152,8 @@ static struct error *parse_event(const char **at, struct parsed_group *group)
 	while (g_ascii_isspace(**at))
 		++*at;
 	struct probe_text parts;
-	if (probe_text_split(*at, &parts))
+	bool is_probe = probe_text_split(*at, &parts);
+	if (is_probe)
 		TRY(take_probe(at, parts, event));
 	size_t length = event_length(*at);
 	g_autofree char *rest = trimmed_copy(*at, length);
@@ -166,11 +166,11 @@ static struct error *parse_event(const char **at, struct parsed_group *group)
 		return error_new(ERROR_USAGE, "an event is longer than %d bytes",
 				 EVENT_NAME_MAX - 1);
 
-	if (event->fields && group->braced)
+	if (is_probe && group->braced)
 		return error_new(ERROR_USAGE,
 				 "a probe cannot be in a group: put it outside the braces");
-	if (event->fields)
-		return split_probe(event);
+	if (is_probe)
+		return split_probe(event, rest);
 	const char *slash = strchr(event->text, '/');
 	if (slash)
 		TRY(split_with_terms(event, slash));
