@@ -145,6 +145,16 @@ static struct error *split_probe(struct parsed_event *event, const char *rest)
 	return event_terms_parse(terms, &event->terms);
 }
 
+static struct error *split_other(struct parsed_event *event)
+{
+	const char *slash = strchr(event->text, '/');
+	if (slash)
+		TRY(split_with_terms(event, slash));
+	else
+		split_plain(event);
+	return *event->name ? NULL : error_new(ERROR_USAGE, "an event's name is missing");
+}
+
 static struct error *parse_event(const char **at, struct parsed_group *group)
 {
 	struct parsed_event *event = g_new0(struct parsed_event, 1);
@@ -169,14 +179,7 @@ static struct error *parse_event(const char **at, struct parsed_group *group)
 	if (is_probe && group->braced)
 		return error_new(ERROR_USAGE,
 				 "a probe cannot be in a group: put it outside the braces");
-	if (is_probe)
-		return split_probe(event, rest);
-	const char *slash = strchr(event->text, '/');
-	if (slash)
-		TRY(split_with_terms(event, slash));
-	else
-		split_plain(event);
-	return *event->name ? NULL : error_new(ERROR_USAGE, "an event's name is missing");
+	return is_probe ? split_probe(event, rest) : split_other(event);
 }
 
 static struct error *parse_braces(const char **at, struct parsed_group *group)

@@ -1,6 +1,6 @@
+#include "agent/events/filter_steps.h"
 #include "agent/events/generic.h"
 #include "agent/events/pmu.h"
-#include "agent/events/probe_filter.h"
 #include "agent/events/syntax.h"
 #include "agent/host/procfs.h"
 #include "shared/perf/trace_format.h"
@@ -21,12 +21,11 @@ static void try_probe(const struct parsed_event *event)
 	for (unsigned i = 0; i < spec->probe->field_count; i++)
 		g_assert_nonnull(trace_format_find(format, spec->probe->fields[i].name));
 
-	struct probe_filter_step steps[PROBE_FILTER_STEPS_MAX];
-	uint8_t count;
+	struct compiled_filter steps = { 0 };
 	const char *filter = event->terms && event->terms->len
 				     ? g_array_index(event->terms, struct event_term, 0).value
 				     : NULL;
-	error_free(probe_filter_compile(spec->probe, filter ?: "", steps, &count));
+	error_free(filter_compile_for_probe(spec->probe, filter ?: "", &steps));
 }
 
 static void try_event(const struct parsed_event *event, const char *group_modifiers)
