@@ -59,13 +59,29 @@ static const char *largest_of(json_t *times, const char *except)
 	return largest;
 }
 
+static uint64_t idle_share(json_t *span, const char *state)
+{
+	return count_of(json_object_get(span, "idle_shares"), state);
+}
+
 const char *span_main_state(json_t *span, uint64_t *time_ns)
 {
 	json_t *shares = json_object_get(span, "shares");
-	const char *largest = largest_of(shares, NULL);
+	const char *largest = NULL;
+	const char *name;
+	json_t *time;
 
-	*time_ns = largest ? count_of(shares, largest) : count_of(span, "length_ns");
-	return largest ?: text_of(span, "state");
+	*time_ns = 0;
+	json_object_foreach(shares, name, time) {
+		uint64_t busy_ns = json_integer_value(time) - idle_share(span, name);
+
+		largest = busy_ns > *time_ns ? name : largest;
+		*time_ns = MAX(*time_ns, busy_ns);
+	}
+	if (largest)
+		return largest;
+	*time_ns = count_of(span, "length_ns");
+	return largest_of(shares, NULL) ?: text_of(span, "state");
 }
 
 static void spread(struct drawing *drawing, json_t *span, unsigned state, uint64_t time_ns)
@@ -86,8 +102,11 @@ static void add_span(struct drawing *drawing, json_t *span)
 	const char *name;
 	json_t *time;
 
-	json_object_foreach(shares, name, time)
-		spread(drawing, span, state_named(name), json_integer_value(time));
+	json_object_foreach(shares, name, time) {
+		spread(drawing, span, STATE_IDLE, idle_share(span, name));
+		spread(drawing, span, state_named(name),
+		       json_integer_value(time) - idle_share(span, name));
+	}
 	if (!shares)
 		spread(drawing, span,
 		       flag_of(json_object_get(span, "wait"), "idle")

@@ -7,7 +7,7 @@ import pytest
 
 from harness.programs import CLIENT
 from harness.stall import stalled_host
-from harness.waits import LOCK, MS, SECOND, Thread, WaitStream, at
+from harness.waits import CONDITION, LOCK, MS, SECOND, Thread, WaitStream, at
 
 HOSTILE = "a\x1b]0;b\x07"
 
@@ -21,6 +21,7 @@ def run(module_lab):
     plain.send(collector)
     odd = WaitStream("odd")
     odd.wait(odd.thread(HOSTILE, 7), 0, SECOND, f"{HOSTILE};{LOCK}", waker=Thread(HOSTILE, 7, 7))
+    odd.summed(odd.thread("pool", 8), 0, SECOND, 900 * MS, 5000, "main;" + CONDITION)
     odd.send(collector)
 
     def client(*args):
@@ -44,6 +45,10 @@ def test_lanes_are_to_scale_and_stacks_come_on_request(run):
     assert letters == "#" * 7 + "L" * 35 + "R" + "#" * 9 + letters[52] + "T" * 3 + "#" * 5 + "N" * 9
     assert re.search(r"pthread_mutex_lock \(libc.so.6\)\n +handle \(shop\)\n +main \(shop\)\n"
                      r" +meanwhile(.|\n)*write_log \(shop\)\n +flush \(shop\)", text)
+
+
+def test_short_waits_for_work_are_drawn_as_idle(run):
+    assert re.search(r"^pool \(8\) +\|\.+ +\|", run("threads", "--host", "odd"), re.M)
 
 
 def test_a_wait_that_goes_on_says_so(run):
