@@ -52,7 +52,7 @@ function CallGraph({ scope, direction, answer }: { scope: Scope; direction: Dire
 		</tbody></table></div>
 		<FlameGraph label={`Flame graph of ${direction}`} tree={tree} color={color} matches={matches}
 			zoomKey={`${direction}_zoom`} mostRows={20} onInspect={(frame) => go(functionView(frame.name, frame.dso))}
-			describe={(node) => <NodeFigures scope={scope} tree={tree} node={node} withSelf={direction === "callees"} />} />
+			describe={(node) => <NodeFigures scope={scope} tree={tree} node={node} withSelf={direction === "callees" && !hasWaits(scope.event)} />} />
 	</>;
 }
 
