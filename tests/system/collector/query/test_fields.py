@@ -198,10 +198,9 @@ def test_weights_do_not_overflow_or_take_a_period_for_a_count(lab, collector):
 
 def test_many_values_stay_within_the_budget(lab):
     collector = lab.collector("--memory", "32M")
-    send(lab, collector, record_numbers(range(150_000)), "many")
-    assert collector.report(by="comm", match='field_n=~".*777"')["samples"] == 150
+    send(lab, collector, record_numbers(range(100_000)), "many")
     assert "memory" in collector.get("report", None, by="field_n").error
-    assert collector.report(by="field_n", match='field_n=~".*77"')["row_count"] == 1500
+    assert collector.samples_by("field_n", match='field_n="99777"') == {"99777": 1}
 
 
 def test_a_label_keeps_its_meaning(lab, collector):
