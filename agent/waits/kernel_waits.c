@@ -16,8 +16,9 @@
 #include "shared/files.h"
 #include "shared/units.h"
 
-/* Copies of stacks are large, and a ring has to hold a burst of them. */
-#define BURST_OF_COPIES_NS (100 * NS_PER_MS)
+/* A ring has to hold a burst of stacks, and copies are large. */
+#define BURST_NS (2 * NS_PER_SECOND)
+#define BURST_OF_COPIES_NS (200 * NS_PER_MS)
 
 enum {
 	THROTTLES_PER_CPU = 256,
@@ -259,7 +260,7 @@ struct error *kernel_waits_connect(KernelWaits *waits, const Counters *counters)
 		waits->settings->cgroup = cgroup.st_ino;
 	const struct perf_event_attr *attr = &counters->kernel_waits->attr;
 	waits->settings->walks = attr_walks_stacks(attr);
-	waits->settings->burst_ns = attr_copies_stacks(attr) ? BURST_OF_COPIES_NS : NS_PER_SECOND;
+	waits->settings->burst_ns = attr_copies_stacks(attr) ? BURST_OF_COPIES_NS : BURST_NS;
 	for (unsigned i = 0; i < counters->groups->len; i++) {
 		const CounterGroup *group = counters->groups->pdata[i];
 		enum event_role role = counter_group_leader(group)->role;

@@ -11,11 +11,11 @@ enum {
 	MS = 1000000,
 
 	/* A rate is limited by the time that each occurrence books, up to burst_ns ahead. */
-	OVERBOOKED_NS = 100 * MS,
-	SWITCH_OF_CPU_NS = MS,
-	SWITCH_OF_THREAD_NS = 2 * MS,
-	SWITCH_ON_BUSY_CPU_NS = 50 * MS,
-	WAIT_OF_CLASS_NS = 25 * MS,
+	OVERBOOKED_NS = 200 * MS,
+	SWITCH_OF_CPU_NS = 2 * MS,
+	SWITCH_OF_THREAD_NS = 4 * MS,
+	SWITCH_ON_BUSY_CPU_NS = 100 * MS,
+	WAIT_OF_CLASS_NS = 50 * MS,
 	EXAMPLE_NS = 10 * MS,
 
 	SPAN_NS = 50 * MS, /* of the sums of a thread that has had this many waits: */
