@@ -31,7 +31,7 @@ static const unsigned char object_file[] __attribute__((aligned(8))) = {
 #include "agent/bpf/waits.bpf.inc"
 };
 
-static const char *const hooks[] = { "perfleet_leave", "perfleet_waking", "perfleet_new",
+static const char *const hooks[] = { "perfleet_leave", "perfleet_wake", "perfleet_new",
 				     "perfleet_new_program", "perfleet_last_sums" };
 static const char *const throttle_probes[] = { "perfleet_unthrottle_probe",
 					       "perfleet_throttle_probe" };
@@ -137,7 +137,7 @@ static struct error *attach_hooks(KernelWaits *waits)
 	waits->iterator = bpf_program__attach(program_named(waits, "perfleet_snapshot"));
 	if (!waits->iterator || !attach_all(waits, hooks, G_N_ELEMENTS(hooks)))
 		return error_errno(errno, "attaching to the scheduler");
-	attach(waits, "perfleet_packet"); /* a kernel may have no network */
+	attach(waits, "perfleet_rx"); /* a kernel may have no network */
 	waits->sees_throttles = waits->types.throttles_threads ||
 				(has_kprobes() &&
 				 attach_all(waits, throttle_probes, G_N_ELEMENTS(throttle_probes)));

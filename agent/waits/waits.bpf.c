@@ -317,7 +317,7 @@ int perfleet_leave(__u64 *arguments)
 
 /* Unlike sched_wakeup, it always runs where the waker does. */
 SEC("tp_btf/sched_waking")
-int perfleet_waking(__u64 *arguments)
+int perfleet_wake(__u64 *arguments)
 {
 	struct wait_settings *settings = running_settings();
 	struct thread *thread = settings ? find_thread((void *)arguments[0]) : 0;
@@ -330,7 +330,7 @@ int perfleet_waking(__u64 *arguments)
 }
 
 SEC("raw_tp/netif_rx")
-int perfleet_packet(void *context)
+int perfleet_rx(void *context)
 {
 	const struct wait_settings *settings = running_settings();
 	if (settings)
