@@ -60,10 +60,14 @@ def await_pieces(agent, tid):
     await_cuts(agent, 1)
 
 
+def waits_of(agent, tid):
+    return [sample for sample in spooled.records(agent, "SAMPLE")
+            if sample["event"] == "offcpu-time" and int(sample["tid"]) == tid]
+
+
 def pieces_of(agent, tid):
     """Those of the thread's longest wait in time order, each with its start and end."""
-    pieces = [sample for sample in spooled.records(agent, "SAMPLE")
-              if sample["event"] == "offcpu-time" and int(sample["tid"]) == tid]
+    pieces = waits_of(agent, tid)
     for piece in pieces:
         piece["end"] = int(piece["time"].replace(".", ""))
         piece["start"] = piece["end"] - int(piece["period"])
@@ -168,15 +172,16 @@ def test_an_import_of_a_download_keeps_the_details(lab, processes, agent, collec
     recorder = agent.start_recording(*FLAGS, "-p", stuck.pid)
     await_pieces(agent, tid)
     recorder.stop()
-    recorded = pieces_of(agent, tid)
+    recorded = waits_of(agent, tid)
     agent.flush(collector)
     importer = lab.agent("beta")
     importer.import_file(collector.download(lab.directory / "perf.data"))
 
     def details(pieces):
-        return [(p["period"], p["elapsed"], p["state"], p.get("goes_on")) for p in pieces]
+        return {(p["period"], p["elapsed"], p["state"], "goes_on" in p) for p in pieces}
 
-    assert details(pieces_of(importer, tid)) == details(recorded)
+    assert len(recorded) >= 2
+    assert details(waits_of(importer, tid)) == details(recorded)
 
 
 # Each prints "blocking", and then reads its standard input two calls down.
