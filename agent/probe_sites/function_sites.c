@@ -66,11 +66,22 @@ static char *literal_part(const char *wanted)
 {
 	if (strstr(wanted, "operator"))
 		return g_strdup("");
-	g_autofree char *plain = short_name(wanted);
+	g_autofree char *called = without_brackets(wanted, '(', ')');
+	g_autofree char *plain = short_name(called);
 	const char *colon = strrchr(plain, ':');
 	const char *start = colon ? colon + 1 : plain;
 	start += strcspn(start, IDENTIFIER_CHARACTERS);
 	return g_strndup(start, strspn(start, IDENTIFIER_CHARACTERS));
+}
+
+static bool equal_but_for_spaces(const char *a, const char *b)
+{
+	for (;; a++, b++) {
+		a += strspn(a, " ");
+		b += strspn(b, " ");
+		if (*a != *b || !*a)
+			return *a == *b;
+	}
 }
 
 static bool has_name(const char *symbol, const char *wanted)
@@ -78,8 +89,9 @@ static bool has_name(const char *symbol, const char *wanted)
 	g_autofree char *plain = cut_at(symbol, find_mark(symbol, unique_marks));
 	g_autofree char *demangled = demangle_symbol(plain);
 	g_autofree char *brief = short_name(demangled);
-	return g_str_equal(plain, wanted) || g_str_equal(demangled, wanted) ||
-	       g_str_equal(brief, wanted);
+	g_autofree char *signature = strchr(wanted, '(') ? demangle_signature(plain) : NULL;
+	return g_str_equal(plain, wanted) || equal_but_for_spaces(demangled, wanted) ||
+	       g_str_equal(brief, wanted) || (signature && equal_but_for_spaces(signature, wanted));
 }
 
 struct matches {
@@ -158,9 +170,11 @@ static char *suggest_functions(const ProbedBinary *binary, const char *wanted)
 {
 	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
 	for (unsigned i = 0; i < MIN(binary->functions->len, SUGGESTED_NAMES_MAX); i++) {
-		g_autofree char *name = demangle_symbol(probed_binary_function(binary, i)->name);
-		if (!strstr(name, ".cold"))
-			g_ptr_array_add(names, short_name(name));
+		const char *symbol = probed_binary_function(binary, i)->name;
+		g_autofree char *name = demangle_symbol(symbol);
+		if (!strstr(symbol, ".cold"))
+			g_ptr_array_add(names, strchr(wanted, '(') ? demangle_signature(symbol)
+								   : short_name(name));
 	}
 	return near_misses_suggest(wanted, names);
 }

@@ -27,16 +27,16 @@ static void output_append(const char *piece, size_t size, void *context)
 	g_string_append_len(output->text, piece, (gssize)size);
 }
 
-static bool demangle_with(demangler *demangle, const char *name, GString *text)
+static bool demangle_with(demangler *demangle, const char *name, int options, GString *text)
 {
 	struct output output = { .text = text };
 	g_string_truncate(text, 0);
 	if (setjmp(output.too_long))
 		return false;
-	return demangle(name, DMGL_NO_OPTS, output_append, &output);
+	return demangle(name, options, output_append, &output);
 }
 
-char *demangle_symbol(const char *name)
+static char *demangle_name(const char *name, int options)
 {
 	if (name[0] != '_' || (name[1] != 'Z' && name[1] != 'R' && name[1] != 'G'))
 		return g_strdup(name);
@@ -45,8 +45,18 @@ char *demangle_symbol(const char *name)
 	g_autofree char *mangled = g_strndup(name, size);
 	g_autoptr(GString) text = g_string_new(NULL);
 	/* Rust's older names are valid C++ names too. */
-	if (!demangle_with(rust_demangle_callback, mangled, text) &&
-	    !demangle_with(cplus_demangle_v3_callback, mangled, text))
+	if (!demangle_with(rust_demangle_callback, mangled, options, text) &&
+	    !demangle_with(cplus_demangle_v3_callback, mangled, options, text))
 		return g_strdup(name);
 	return g_strconcat(text->str, name + size, NULL);
+}
+
+char *demangle_symbol(const char *name)
+{
+	return demangle_name(name, DMGL_NO_OPTS);
+}
+
+char *demangle_signature(const char *name)
+{
+	return demangle_name(name, DMGL_PARAMS | DMGL_ANSI | DMGL_RET_DROP);
 }

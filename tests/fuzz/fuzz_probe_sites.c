@@ -6,8 +6,9 @@
 #include "agent/probe_sites/usdt_sites.h"
 #include "shared/files.h"
 
-static const char *const probes[] = { "usdt:x:shop:sold",   "usdt:x:soled", "latency:x:shop::sell",
-				      "uprobe:x:main.main", "uprobe:x:sel", "latency:x:count" };
+static const char *const probes[] = { "usdt:x:shop:sold",          "usdt:x:soled",
+				      "latency:x:shop::sell",      "uprobe:x:main.main",
+				      "uprobe:x:shop::sell(long)", "latency:x:count" };
 
 static void check_arguments(const struct probe_site *site)
 {

@@ -103,9 +103,10 @@ def test_each_call_of_a_name_counts_once(shop, agent, collector):
         "uprobe:libshop.so:inventory": 16,
         "uprobe:libshop:helper": 16 + 32,
         "latency:shop:shop::total": 64 + 128,
-        "uprobe:shop:_ZN4shop5totalEd": 128,
+        'uprobe:shop:"shop::total(double)"': 128,
         "uprobe:./shop:shop::twice": 256 + 512,
         f"uprobe:{shop}/shop:shop::twice<int>": 256,
+        "uprobe:shop:_ZN4shop5totalEi": 64,
         f"uprobe:../{shop.name}/shop:shop::label": 1024,
     }
     assert count_hits(agent, collector, expected, ["./shop"], cwd=shop,
