@@ -55,7 +55,7 @@ class Service:
             chunk_seconds, to=self.collector)
 
     def await_probe(self, file):
-        """The agent opens a file and attaches to it in one step, and takes signals between steps."""
+        """The agent leases a file and attaches in one step, and takes signals between steps."""
         wait_until(lambda: self.holds(file), f"a probe on {file}")
         answers = self.recorder.stderr.count("SIGHUP")
         self.recorder.signal(signal.SIGHUP)

@@ -52,6 +52,17 @@ int main(int count, char **) {
     try { shop::pay(count - 1); } catch (int) {}
 }
 """
+# gcc gives these as a global variable, indexed memory, a byte register and a constant.
+USDT = r"""
+#include <sys/sdt.h>
+long debt = -7;
+int stock[100] = { [5] = 55 };
+struct { int first, second; } pair = { 1, 42 };
+__attribute__((noipa)) void sell(long *prices, int item, signed char change, long day) {
+    STAP_PROBE6(shop, sold, debt, stock[item], pair.second, prices[day], change, -5);
+}
+int main(void) { sell((long[]){ 10, 11, 12, 13 }, 5, -3, 3); }
+"""
 GO = """package main
 
 //go:noinline
@@ -118,6 +129,15 @@ def test_a_go_function_counts_once_although_its_stack_grows(go_program, agent, c
     assert count_hits(agent, collector, [probe], [go_program]) == {probe: 1000}
 
 
+def test_usdt_arguments_wherever_the_compiler_has_put_them(lab, agent, collector):
+    program = elf.build_c(lab.directory / "sold", USDT, "-O2", "-fPIE")
+    arguments = [f"arg{number}" for number in range(6)]
+    count_hits(agent, collector, [f"usdt:{program}:sold({','.join(arguments)})"], [program])
+    keys = [f"field_{argument}" for argument in arguments]
+    [row] = collector.report(by=",".join(keys))["rows"]
+    assert [int(row[key]) for key in keys] == [-7, 55, 42, 13, -3, -5]
+
+
 @pytest.mark.parametrize("probe, words", [
     ("uprobe:shop:shop::totla", "did you mean shop::total?"),
     ("uprobe:shop:label", "did you mean shop::label?"),
@@ -155,7 +175,8 @@ def test_a_strangers_debug_file_cannot_point_into_a_function(shop, lab, agent):
     library = shutil.copy(shop / "libshop.so", lab.directory)
     forged = lab.directory / "libshop.debug"
     start = next(start for start, _, name in elf.functions(shop / "libshop.so") if "stock" in name)
-    elf.tool("objcopy", f"--add-symbol=middle={start + 1},function,global", shop / forged.name, forged)
+    elf.tool("objcopy", f"--add-symbol=middle={start + 1},function,global",
+             shop / forged.name, forged)
     forged.chmod(0o644)
     shutil.chown(forged, "nobody")
     flags = (*NO_STACKS, "-e", f"uprobe:{library}:helper", "-e", f"uprobe:{library}:middle")
