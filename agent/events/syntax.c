@@ -85,11 +85,11 @@ static struct error *parse_modifiers(const char *start, size_t length, char **mo
 
 static struct error *split_with_terms(struct parsed_event *event, const char *open)
 {
+	event->name = trimmed_copy(event->text, open - event->text);
 	const char *close = strchr(open + 1, '/');
 	if (!close)
 		return error_new(ERROR_USAGE, "the terms of \"%s\" lack their closing /",
 				 event->text);
-	event->name = trimmed_copy(event->text, open - event->text);
 	g_autofree char *terms = trimmed_copy(open + 1, close - open - 1);
 	TRY(event_terms_parse(terms, &event->terms));
 	return parse_modifiers(close + 1, strlen(close + 1), &event->modifiers);

@@ -105,11 +105,11 @@ def test_fields_of_every_kind_reach_queries_and_stock_perf(lab, agent, collector
         f'uprobe:{program}:work: n=-5 text="some" arg5=5 arg8=0xabc low=251': 205}
 
 
-@pytest.mark.parametrize("mode", ["auto", "dwarf"])
-def test_no_argument_leaves_the_host_unasked(lab, program, mode):
+def test_no_argument_leaves_the_host_unasked(lab, program):
     secrets = b"some text", (0xabc).to_bytes(8, "little")
 
-    def spooled(name, fields):
+    def spooled(mode, fields):
+        name = f"{mode}{len(fields)}"
         sender = lab.agent(name)
         sender.record("--call-graph", mode, "-e", f"uprobe:{program}:work{fields}", "-e",
                       f"latency:{program}:work", command=[program, "work=2"])
@@ -117,8 +117,8 @@ def test_no_argument_leaves_the_host_unasked(lab, program, mode):
         lab.processes.run(["sh", "-c", 'lz4 -dc "$@" > "$0"', plain, *sender.chunks()])
         return [secret in plain.read_bytes() for secret in secrets]
 
-    assert spooled("asked", "(arg1:string,arg8)") == [True, True]
-    assert spooled("unasked", "") == [False, False]
+    assert spooled("none", "(arg1:string,arg8)") == [True, True]
+    assert spooled("auto", "") == spooled("dwarf", "") == [False, False]
 
 
 @pytest.mark.parametrize("mode", ["auto", "dwarf", "fp"])
@@ -401,10 +401,15 @@ def test_postgresql_tells_of_each_query(lab, agent, collector):
     (["uprobe:{0}:ns::f(int)"], "not a function's parameters"),
     (["uprobe:{0}:net/http.Get"], "needs double quotes"),
     (["{{cpu-clock,uprobe:{0}:work}}"], "cannot be in a group"),
-    (["usdt:{0}:probed:step(arg3)"], "it has 3 arguments"),
     (["uprobe:{0}:work(arg0)", "--filter", "arg1 > 0"], "among the probe's listed fields"),
     (["uprobe:{0}:work(arg0)", "--filter", "arg0 > -1"], "never negative"),
 ])
-def test_check_explains_a_wrong_probe(agent, program, arguments, message):
-    run = agent.run("check", "-e", *(text.format(program) for text in arguments), status=None)
-    assert run.returncode and message in run.stderr
+def test_a_wrong_probe_is_explained(agent, program, arguments, message):
+    run = agent.record("--call-graph", "none", "-e", *(text.format(program) for text in arguments),
+                       command=["true"], status=2)
+    assert message in run.stderr
+
+
+def test_check_looks_at_the_sites(agent, program):
+    run = agent.run("check", "-e", f"usdt:{program}:probed:step(arg3)", status=2)
+    assert "it has 3 arguments" in run.stderr and re.search(r"^probes .* yes$", run.stdout, re.M)
