@@ -138,7 +138,6 @@ def no_recorder(pids: Sequence[int]) -> AbstractContextManager[Cost]:
 
 def print_rows(name: str, program: Program, recorders: dict[str, Recorder], runs: int) -> None:
     results: dict[str, list[tuple[float, Cost]]] = {recorder: [] for recorder in recorders}
-    program(recorders["--trace-offcpu"])  # which sends the symbols
     for _ in range(runs):
         for recorder, record in recorders.items():
             results[recorder].append(program(record))
@@ -172,13 +171,18 @@ def main() -> None:
         if options.before:
             recorders["the other agent"] = agent_recorder(lab, collector, options.before,
                                                           "--trace-offcpu")
+
+        def measure(name: str, program: Program) -> None:
+            # This sends the symbols of all code that the later runs can meet.
+            program(agent_recorder(lab, collector, AGENT, "--trace-offcpu", "-F", "10000"))
+            print_rows(name, program, recorders, options.runs)
+
         if options.only != "pgbench":
-            print_rows(f"{SWITCHES_PER_SECOND:,} switches a second",
-                       rally(lab, options.seconds / 2), recorders, options.runs)
+            measure(f"{SWITCHES_PER_SECOND:,} switches a second", rally(lab, options.seconds / 2))
         if options.only != "rally":
             with postgres.Postgres(lab.processes) as server:
-                print_rows(f"pgbench, {CLIENTS} clients",
-                           pgbench(lab, server.start(), options.seconds), recorders, options.runs)
+                measure(f"pgbench, {CLIENTS} clients",
+                        pgbench(lab, server.start(), options.seconds))
 
 
 if __name__ == "__main__":
