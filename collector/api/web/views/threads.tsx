@@ -29,6 +29,11 @@ function resolution({ from, to }: Span, limit: number): Query {
 	return { step: `${Math.ceil((to - from) * 1000 / steps)}us` };
 }
 
+/** The list of a stack is short, and an interpreter's own frames would fill it. */
+function stackQuery({ state }: Scope): Query {
+	return { ...framesQuery(state), interpreter: state.interpreter || "0" };
+}
+
 function byName({ thread: a }: Lane, { thread: b }: Lane): number {
 	return collator.compare(a.host, b.host) || a.pid - b.pid || collator.compare(a.comm, b.comm) || a.tid - b.tid;
 }
@@ -75,7 +80,7 @@ function Details({ scope, answer, query }: { scope: Scope; answer: Answer<Thread
 	}, [loaded, state.idle, state.thread_sort]);
 	const moment = chosenMoment(scope, loaded);
 	const followed = useLoaded<Chain>(moment && !answer.loading ? JSON.stringify([moment, query]) : null,
-		(signal) => followWakers(moment as Moment, loaded, framesQuery(state), signal));
+		(signal) => followWakers(moment as Moment, loaded, stackQuery(scope), signal));
 	const chain = moment && followed.data;
 	const lanes = useChainLanes(scope, listed, chain, query);
 	const activities = chain?.links.map((link) => link.activity) ?? [];
@@ -113,7 +118,7 @@ function BriefThreads({ scope }: { scope: Scope }): JSX.Element {
 	const { state } = scope;
 	const view = scope.pick ?? scope.range;
 	const limit = /^[1-9]\d*$/.test(state.threads) ? Math.min(Number(state.threads), MOST_THREADS) : USUAL_THREADS;
-	const query = { ...resolution(view, limit), ...framesQuery(state) };
+	const query = { ...resolution(view, limit), ...stackQuery(scope) };
 	const answer = useAnswer<ThreadsAnswer>("threads", { ...threadsQuery(scope), ...query, limit });
 	const zoomOut = (): void => go(pickChanges(scope, around((view.from + view.to) / 2, 2 * (view.to - view.from)), state.pick_host));
 	return <Await answer={answer}>{(threads) => <>

@@ -1,5 +1,6 @@
 // What was waiting in the selection: each function with its reason, its wakers and its longest wait.
 import { useMemo } from "react";
+import { sum } from "../charts/series";
 import { Await, both } from "../controls/status";
 import { Meter } from "../controls/table";
 import { Link } from "../controls/widgets";
@@ -9,7 +10,7 @@ import { isWallTime, OFF_CPU } from "../core/events";
 import { count, duration } from "../core/format";
 import { eventChanges, framesQuery, isBrief, pickChanges, pinned, Scope, selectionQuery, showsIdle, threadsQuery } from "../core/scope";
 import { Changes, go, State } from "../core/state";
-import { around, isoSpan } from "../core/time";
+import { around, isoSpan, Span } from "../core/time";
 import { Answer, useAnswer } from "../core/use_answer";
 import { Activity, activityOf, choosing, lanesOf, lengthNs, threadKey } from "../threads/activity";
 import { RUNNING } from "../threads/states";
@@ -21,6 +22,11 @@ interface Row {
 	symbol: string;
 	wait: string;
 	self: number;
+}
+
+interface Recording {
+	from: string | null;
+	to: string | null;
 }
 
 interface Report {
@@ -120,11 +126,15 @@ function rowKey({ dso, symbol, wait }: Row): string {
 	return `${placeKey(symbol, wait)} ${dso}`;
 }
 
-/** How much longer the rest of the range is than the picked moment, or 0 if it is too short to tell what is usual. */
-function restFactor({ pick, range, stored }: Scope): number {
-	if (!pick || pick.from < range.from || pick.to > range.to) return 0;
-	const factor = (Math.min(range.to, stored.to) - Math.max(range.from, stored.from)) / (pick.to - pick.from) - 1;
-	return factor >= 1 ? factor : 0;
+function recordedMs(streams: Recording[], { from, to }: Span): number {
+	return sum(streams.map((stream) =>
+		Math.max(0, Math.min(Date.parse(stream.to ?? ""), to) - Math.max(Date.parse(stream.from ?? ""), from)) || 0));
+}
+
+/** How much longer the rest of the range was recorded than the picked moment, or 0 if too little to tell what is usual. */
+function restFactor({ pick, range }: Scope, streams: Recording[]): number {
+	const factor = pick ? recordedMs(streams, range) / recordedMs(streams, pick) - 1 : 0;
+	return factor >= 1 && factor < Infinity ? factor : 0;
 }
 
 /** A server always has threads that wait. Those that waited more than they usually do come first. */
@@ -137,10 +147,14 @@ function unusualFirst(picked: Report, whole: Report, factor: number): (Row & { u
 }
 
 export function WaitTable({ scope }: { scope: Scope }): JSX.Element {
-	const factor = restFactor(scope);
-	const query = { ...selectionQuery(scope), ...framesQuery(scope.state), by: "dso,symbol,wait", limit: MOST_FETCHED };
+	const { pick, range } = scope;
+	const compares = pick !== null && pick.from >= range.from && pick.to <= range.to;
+	const query: Query = { ...selectionQuery(scope), ...framesQuery(scope.state), by: "dso,symbol,wait", limit: MOST_FETCHED };
 	const report = useAnswer<Report>("report", query);
-	const whole = useAnswer<Report>("report", factor ? { ...query, ...isoSpan(scope.range) } : null);
+	const whole = useAnswer<Report>("report", compares ? { ...query, ...isoSpan(range) } : null);
+	const recordings = useAnswer<{ streams: Recording[] }>("streams",
+		compares ? { event: scope.event, match: query.match, ...isoSpan(range), limit: 0 } : null);
+	const factor = compares && recordings.data && !recordings.loading ? restFactor(scope, recordings.data.streams) : 0;
 	const threads = useLongestWaits(scope);
 	const groups = useMemo(() => threads.data && !threads.loading ? groupWaits(threads.data, showsIdle(scope.state)) : undefined,
 		[threads.data, threads.loading, scope.state.idle]);

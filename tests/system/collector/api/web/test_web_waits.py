@@ -273,9 +273,11 @@ def test_wall_time_tells_running_from_waiting(page, collector):
 
 
 def test_waits_are_grouped_and_filtered_by_reason_and_waker(page, collector):
-    page.open(collector, event="offcpu-time", **RANGE, **STALL)
+    page.open(collector, event="offcpu-time", from_=at(-60 * SECOND), to=RANGE["to"], **STALL)
     page.paste("Filter", "wait=network")
-    assert [row[0] for row in page.table("Waits")] == ["fetch_prices shop"]
+    # The minute before the recording does not count towards what is usual.
+    assert [row[:4] for row in page.table("Waits")] == \
+        [["fetch_prices shop", "network", "1 s 100.00%", "110 ms"]]
     page.find("[aria-label='Group by'] [value=wait]").click()
     page.settle()
     assert flame_name(page, 0.5, 1) == "network"
