@@ -50,8 +50,8 @@ def unix(text):
 
 @pytest.mark.usefixtures("root", "tracefs")
 def test_from_a_real_stall_to_the_lock_and_to_who_held_it(page, lab, collector):
-    recorder = lab.agent().start("record", "--trace-offcpu", to=collector,
-                                 command=workload("slow_shop", lab.directory, "lock"))
+    recorder = lab.agent("web-1").start("record", "--trace-offcpu", to=collector,
+                                        command=workload("slow_shop", lab.directory, "lock"))
     recorder.wait()
     _, began, ended = recorder.stdout.split()
     page.open(collector, pick_from=began, pick_to=ended)
