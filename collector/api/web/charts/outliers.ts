@@ -85,7 +85,8 @@ export function findOutliers(series: Series, ofWaits: boolean): Outlier[] {
 		const score = Math.min(Math.abs(mean - load.usual) / load.noise * Math.sqrt(past - first),
 			sparseScore(load, mean, past - first));
 		const ratio = mean / load.usual;
-		if (score < RUN_DEVIATIONS || (ratio > 0.6 && ratio < 1.5)) continue;
+		// A server always has many threads that wait, so a stall adds little to their number.
+		if (score < RUN_DEVIATIONS || (ratio > 0.6 && ratio < (ofWaits ? 1.1 : 1.5))) continue;
 		found.push({ ...spanOfCells(series, first, past), ratio, score });
 	}
 	const gaps = findGaps(series, load).filter((gap) => !found.some(({ from, to }) => from < gap.to && gap.from < to));

@@ -99,7 +99,7 @@ export function Profile({ scope }: { scope: Scope }): JSX.Element {
 			<h2>Profile</h2>
 			<Pick scope={scope} />
 			<span className="grow"><Summary scope={scope} answer={tree} /></span>
-			{scope.pick && !hasWaits(scope.event) && tree.samples > 0 && <AskForWaits scope={scope} />}
+			{!hasWaits(scope.event) && tree.samples > 0 && <AskForWaits scope={scope} />}
 			{scope.pick && <Link to={{ view: "compare", base_from: "", base_to: "", versus: [], zoom: "" }}>Compare with the whole range</Link>}
 		</header>
 		<Warnings warnings={tree.warnings} />

@@ -181,6 +181,22 @@ def test_a_stuck_thread_reads_one_throughout(page, collector):
     assert page.state()["pick_to"] > RANGE["to"]
 
 
+def test_a_few_stalled_threads_stand_out_among_many_that_always_wait(page, lab):
+    busy, stream = lab.collector(), WaitStream("app", seconds=60, chunk_ns=30 * SECOND)
+    stream.run(stream.thread("app", 10), 0, SECOND, "main;work")
+    for tid in range(11, 21):
+        stream.wait(stream.thread("reader", 10, tid), 0, None, "main;read_request;" + NETWORK)
+    for tid in 21, 22:
+        stream.wait(stream.thread("writer", 10, tid), 20 * SECOND, 22 * SECOND, "main;save;" + DISK)
+    stream.send(busy)
+    page.open(busy)
+    page.press("What was waiting?")
+    assert page.texts(".outliers button") == ["app 14:05:20.000 1.2× wait, 2 s"]
+    page.press("app", ".outliers")
+    assert [(row[0], row[3]) for row in page.table("Waits")] == \
+        [("save shop", "0"), ("read_request shop", "20 s")]
+
+
 def test_a_host_without_waits_says_so(page, collector):
     page.open(collector, **RANGE)
     assert [text for text in page.texts(".outliers button") if "web-4" in text] == \
