@@ -166,6 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as directory, Lab(Path(directory)) as lab:
         collector = lab.collector()
         recorders = {"none": no_recorder,
+                     "CPU samples alone": agent_recorder(lab, collector, AGENT),
                      "--trace-offcpu": agent_recorder(lab, collector, AGENT, "--trace-offcpu"),
                      "offcputime": offcputime_recorder(lab)}
         if options.before:

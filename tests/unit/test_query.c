@@ -334,8 +334,8 @@ static void tracks_are_threads_with_their_samples_in_order(void **state)
 	assert_int_equal(first->count, 2);
 	assert_int_equal(first->samples[1].time_ns, RIG_EPOCH_NS + 1500 * NS_PER_MS);
 
-	const struct track_stack *leaf =
-		&g_array_index(tracks->stacks, struct track_stack, first->samples[1].stack);
+	const struct named_stack *leaf =
+		&g_array_index(tracks->stacks, struct named_stack, first->samples[1].stack);
 	assert_string_equal(location_at(tracks->query->symbolizer, leaf->location)->name, "c");
 }
 

@@ -133,7 +133,10 @@ def test_the_selection_applies(lab, fleet, query):
 def test_importing_a_download_gives_the_same_report_at_the_same_time(lab, fleet, mode):
     copy = Download(lab, fleet, mode=mode).imported()
     assert exact_rows(copy) == exact_rows(fleet)
-    assert copy.get("timeline", step="1ms").json() == fleet.get("timeline", step="1ms").json()
+    timelines = [one.get("timeline", step="1ms").json() for one in (copy, fleet)]
+    for timeline in timelines:  # a perf.data has no record for time that was not sampled
+        del timeline["loss"]["unsampled_ns"]
+    assert timelines[0] == timelines[1]
 
 
 def test_downloads_never_change(fleet):
