@@ -21,13 +21,15 @@ static void mark_duplicate_or_conflict(Upload *upload, bool same, const char *re
 		mark_conflict(upload, reason);
 }
 
-/* A stream that was stored before the catalog kept without_idle must be able to go on. */
+/* A stream that was stored before the catalog kept these keys must be able to go on. */
 static bool same_events(const char *stored, const char *uploaded)
 {
 	if (g_str_equal(stored, uploaded))
 		return true;
 	g_autoptr(GString) plain = g_string_new(uploaded);
-	g_string_replace(plain, ",\"without_idle\":true", "", 0);
+	g_string_replace(plain, ",\"within_span\":true", "", 0);
+	if (!strstr(stored, "\"without_idle\""))
+		g_string_replace(plain, ",\"without_idle\":true", "", 0);
 	return g_str_equal(stored, plain->str);
 }
 
