@@ -5,6 +5,7 @@
 #include "collector/api/parameters.h"
 #include "collector/catalog/stream_list.h"
 #include "collector/query/events.h"
+#include "collector/query/label_keys.h"
 #include "shared/units.h"
 
 enum {
@@ -118,6 +119,7 @@ struct error *route_streams(struct service *service, Request *request)
 	uint64_t limit = DEFAULT_LIMIT, cursor = INT64_MAX;
 
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
+	TRY(label_keys_settle(service->catalog, selection));
 	TRY(parameters_read_count(request, "limit", 0, UINT64_MAX, &limit));
 	TRY(parameters_read_count(request, "cursor", 0, INT64_MAX, &cursor));
 

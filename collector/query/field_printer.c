@@ -7,6 +7,7 @@
 
 enum {
 	CONVERSIONS_MAX = 256, /* of a format string; the rest is not read */
+	MADE_TEXTS_MAX = 32,   /* for one value */
 	JOINT_MAX = 2,
 	WIDTH_MAX = 32,
 	/* The values of Linux, whatever the collector's are. */
@@ -358,10 +359,10 @@ static bool append_pointee(const FieldPrinter *printer, const char *extension, s
 }
 
 static bool append_part(const FieldPrinter *printer, const struct conversion *conversion,
-			struct span bytes, const struct kernel_image *kernel)
+			struct span bytes, const struct kernel_image *kernel, unsigned *texts_left)
 {
 	struct print_input input = { &printer->field, bytes, printer->long_size,
-				     printer->made_texts };
+				     printer->made_texts, texts_left };
 	struct print_value value = print_argument_evaluate(conversion->argument, &input);
 
 	if (value.kind == PRINT_NUMBER)
@@ -378,13 +379,15 @@ static bool append_part(const FieldPrinter *printer, const struct conversion *co
 static bool print_by_format(const FieldPrinter *printer, struct span bytes,
 			    const struct kernel_image *kernel)
 {
+	unsigned texts_left = MADE_TEXTS_MAX;
+
 	g_string_chunk_clear(printer->made_texts);
 	for (unsigned i = 0; i < printer->conversions->len && printer->text->len < FIELD_TEXT_MAX;
 	     i++) {
 		const struct conversion *conversion = conversion_at(printer->conversions, i);
 
 		g_string_append(printer->text, i ? conversion->before : printer->prefix);
-		if (!append_part(printer, conversion, bytes, kernel))
+		if (!append_part(printer, conversion, bytes, kernel, &texts_left))
 			return false;
 	}
 	/* "" would pass for a sample without the field. */

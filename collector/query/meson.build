@@ -6,6 +6,7 @@ collector_sources += files(
   'field_printer.c',
   'gaps.c',
   'key_values.c',
+  'label_keys.c',
   'languages.c',
   'overlap.c',
   'pattern.c',

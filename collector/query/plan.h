@@ -118,6 +118,7 @@ struct plan_stream {
 	int waits_event;        /* its index for offcpu-time, or -1 */
 	bool waits_within_span; /* of their chunks */
 	int64_t first_ns;       /* no wait begins earlier */
+	int64_t last_ns;        /* where its latest chunk ends */
 
 	const TimeSet *times; /* the selection's */
 	uint32_t *events;     /* the plan's index for each of the stream's events */
@@ -208,6 +209,9 @@ enum sample_key plan_find_frame_key(const struct query_plan *plan, const char *n
 /* Reads the one chunk of a run in a pack, and decodes it as compaction would. */
 struct error *plan_run_decode(const struct plan_run *run, Objects *objects, Decoder *decoder,
 			      struct block **block);
+
+/* The plan's index for the waits of its streams, or NO_EVENT. */
+int plan_waits_event(const struct query_plan *plan);
 
 /* How early the waits may begin that count for the stream's chunks from start_ns on. */
 int64_t plan_waits_start(const struct query_plan *plan, const struct plan_stream *stream,

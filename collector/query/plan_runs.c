@@ -59,6 +59,7 @@ static struct error *take_stream(void *context, const struct stream_summary *row
 	stream->tail_unknown = !row->has_ended;
 	stream->expired_sequence = row->expired_sequence;
 	stream->first_ns = row->expired_sequence < 0 ? row->start_ns : INT64_MIN;
+	stream->last_ns = row->end_ns;
 	stream->boot_id = g_string_chunk_insert(texts, row->boot_id);
 	stream->target_text = *row->target ? g_string_chunk_insert(texts, row->target) : NULL;
 	stream->start_perf_ns = row->origin_perf_ns;

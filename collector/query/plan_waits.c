@@ -22,6 +22,17 @@ void plan_stream_find_waits(struct plan_stream *stream)
 	}
 }
 
+int plan_waits_event(const struct query_plan *plan)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = plan->streams->pdata[i];
+
+		if (stream->waits_event >= 0 && stream->event_count)
+			return (int)stream->events[stream->waits_event];
+	}
+	return NO_EVENT;
+}
+
 static bool stamps_waits_at_end(const struct plan_stream *stream)
 {
 	return stream->waits_event >= 0 && !stream->waits_within_span;

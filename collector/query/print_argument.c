@@ -132,8 +132,13 @@ static struct print_value number(uint64_t value)
 	return (struct print_value){ PRINT_NUMBER, value };
 }
 
-static struct print_value made_text(const struct parser *parser, const GString *text)
+static struct print_value made_text(struct parser *parser, const GString *text)
 {
+	parser->failed |= *parser->input->texts_left == 0;
+	if (parser->failed)
+		return UNKNOWN;
+	--*parser->input->texts_left;
+
 	size_t size = MIN(text->len, MADE_TEXT_MAX);
 	char *kept = g_string_chunk_insert_len(parser->input->texts, text->str, (gssize)size);
 

@@ -32,7 +32,8 @@ struct print_input {
 	const struct trace_field *field;
 	struct span bytes; /* from trace_field_bytes() */
 	uint8_t long_size;
-	GStringChunk *texts; /* holds the texts that the argument makes */
+	GStringChunk *texts;  /* holds the texts that the argument makes */
+	unsigned *texts_left; /* how many more it may make, which bounds memory and time */
 };
 
 /* The argument must read no other field. */

@@ -198,9 +198,14 @@ bool selection_takes_stream(const struct selection *selection, const struct stre
 
 bool selection_uses(const struct selection *selection, enum sample_key key)
 {
-	for (unsigned i = 0; i < selection->matchers->len; i++)
-		if (g_str_equal(selection_matcher_at(selection, i)->name, sample_keys[key].name))
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+
+		if (sample_keys[key].scope == KEY_OF_TASK
+			    ? matcher->key == key
+			    : g_str_equal(matcher->name, sample_keys[key].name))
 			return true;
+	}
 	return false;
 }
 

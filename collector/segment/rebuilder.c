@@ -27,6 +27,8 @@ struct rebuilder {
 	uint32_t chunk, sample, sideband, module_load; /* the next of each */
 	struct cursor records, extras, unmapped;
 	const bool *omitted_sidebands; /* or NULL */
+	sample_amender *amend;         /* or NULL */
+	void *amend_context;
 
 	struct interner bias_keys; /* struct process_module */
 	GArray *biases;            /* for each of bias_keys */
@@ -85,6 +87,12 @@ void rebuilder_free(Rebuilder *rebuilder)
 void rebuilder_omit_sidebands(Rebuilder *rebuilder, const bool *omitted)
 {
 	rebuilder->omitted_sidebands = omitted;
+}
+
+void rebuilder_amend_samples(Rebuilder *rebuilder, sample_amender *amend, void *context)
+{
+	rebuilder->amend = amend;
+	rebuilder->amend_context = context;
 }
 
 __attribute__((noinline)) static uint64_t *stored_bias(Rebuilder *rebuilder,
@@ -293,6 +301,8 @@ static struct error *write_samples(Rebuilder *rebuilder, struct rebuilding *work
 			!work->group_ids || work->group_ids[rebuilder->sample] != SAMPLE_REJECTED;
 		if (taken || cursor_left(&work->unmapped))
 			rebuild_callchain(rebuilder, work, row->stack, &sample);
+		if (taken && rebuilder->amend)
+			rebuilder->amend(rebuilder->amend_context, rebuilder->sample, &sample);
 		if (taken)
 			TRY(write_sample(work, &sample));
 	}

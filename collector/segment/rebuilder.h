@@ -17,6 +17,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rebuilder, rebuilder_free)
 /* Leaves out each side-band record of the block for which omitted, which is borrowed, is set. */
 void rebuilder_omit_sidebands(Rebuilder *rebuilder, const bool *omitted);
 
+/* May change the block's sample with this index before it is written. */
+typedef void sample_amender(void *context, uint32_t index, struct sample *sample);
+void rebuilder_amend_samples(Rebuilder *rebuilder, sample_amender *amend, void *context);
+
 /* Rebuilds the block's next chunk, which must exist. group_ids may be NULL, for all samples. */
 struct error *rebuilder_next(Rebuilder *rebuilder, const uint32_t *group_ids, struct chunk **chunk);
 

@@ -113,12 +113,25 @@ static void what_cannot_be_evaluated_is_printed_by_its_type(void **state)
 		check(&(struct example){ INT, formats[i], RAW("\x10\0\0\0"), "16" });
 }
 
+static void one_value_makes_few_texts(void **state)
+{
+	g_autoptr(GString) format = g_string_new("\"x=%s\", ");
+
+	for (unsigned i = 0; i < 40; i++) {
+		g_autofree char *whole = g_strconcat(format->str, "__print_hex(REC->x, 1)", NULL);
+
+		check(&(struct example){ BYTES(1), whole, RAW("\x1f"), i < 32 ? "1f" : "31" });
+		g_string_append(format, "0 ? __print_hex(REC->x, 1) : ");
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_format_says_where_and_in_which_order),
 		cmocka_unit_test(the_print_fmt_says_how),
 		cmocka_unit_test(what_cannot_be_evaluated_is_printed_by_its_type),
+		cmocka_unit_test(one_value_makes_few_texts),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

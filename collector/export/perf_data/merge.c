@@ -129,6 +129,7 @@ static struct error *charge(Merge *merge)
 
 	return budget_track(merge->prescan->budget, &merge->charged,
 			    merge->cursors_memory + reader_state_memory(translator->reader) +
+				    open_waits_memory(translator->open_waits) +
 				    (translator->pids ? pid_map_memory(translator->pids) : 0));
 }
 

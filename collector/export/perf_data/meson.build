@@ -6,6 +6,7 @@ collector_sources += files(
   'kernel_space.c',
   'merge.c',
   'merged_events.c',
+  'open_waits.c',
   'pass_cache.c',
   'perf_data.c',
   'pid_map.c',

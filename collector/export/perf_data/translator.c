@@ -32,6 +32,7 @@ Translator *translator_new(const Prescan *prescan, const struct translator_optio
 		translator->pids = pid_map_new();
 		translator->collisions = dso_collisions_new(prescan->symbols);
 	}
+	translator->open_waits = open_waits_new();
 	translator->scratch = g_byte_array_new();
 	return translator;
 }
@@ -44,6 +45,7 @@ void translator_free(Translator *translator)
 	reader_state_free(translator->reader);
 	if (!translator->prescan->is_wide)
 		dso_collisions_free(translator->collisions);
+	g_hash_table_unref(translator->open_waits);
 	g_byte_array_unref(translator->scratch);
 	g_free(translator);
 }
@@ -564,6 +566,10 @@ static void write_sample(const struct sample_context *context, uint64_t id, uint
 		store_u64(copy + bytes.size - sample->page_sizes.size - WORD, cgroup);
 	if (context->binding->format_id && sample->raw.size >= sizeof(uint16_t))
 		set_format_id(context, copy);
+	if (misc_wait_state(sample->misc) && attr_has_wait_details(&sample->event->attr))
+		store_u64(field_in(copy, context, sample->details),
+			  open_waits_follow(context->translator->open_waits, sample,
+					    context->sample_id.tid, context->sample_id.time));
 	move_kernel_frames(context, copy);
 }
 

@@ -3,6 +3,7 @@
 
 #include "collector/export/perf_data/chunk_cursor.h"
 #include "collector/export/perf_data/dso_collisions.h"
+#include "collector/export/perf_data/open_waits.h"
 #include "collector/export/perf_data/pid_map.h"
 #include "collector/export/perf_data/reader_state.h"
 
@@ -38,6 +39,7 @@ typedef struct translator {
 	DsoCollisions *collisions; /* in a wide download, the prescan's */
 	struct module_id vdso;     /* the one that goes by the name [vdso] */
 	bool has_vdso;
+	GHashTable *open_waits;
 	GByteArray *scratch;
 	struct sample_summary summary;
 	/* A cache of pages and addresses whose mappings the reader has: see page_tag(). */

@@ -157,8 +157,7 @@ struct error *event_fields_choose_event(const struct query_plan *plan, const str
 	unsigned next_stream = 0;
 	void *found = NULL;
 
-	if (!key || *event != ALL_EVENTS ||
-	    (!filter->selection->weight && plan_has_label(plan, key)))
+	if (!key || *event != ALL_EVENTS)
 		return NULL;
 	TRY(seek_field(&search, key, &next_stream));
 	if (g_hash_table_lookup_extended(search.events, key, NULL, &found))

@@ -1,5 +1,7 @@
 #include "collector/query/exec/filter.h"
 
+#include "collector/query/exec/wakers.h"
+#include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
 
 enum {
@@ -40,31 +42,41 @@ void group_cache_clear(GroupCache *cache)
 	field_reader_free(cache->fields);
 }
 
-static void add_field_key(struct filter *filter, const char *key)
+static bool is_label(const struct query_plan *plan, const char *key)
+{
+	return !plan || label_keys_include(plan, key);
+}
+
+static void add_field_key(struct filter *filter, const struct query_plan *plan, const char *key)
 {
 	for (unsigned i = 0; i < filter->field_key_count; i++) {
 		if (g_str_equal(filter->field_keys[i], key))
 			return;
 	}
-	if (key_field_name(key))
+	if (key_field_name(key) && !is_label(plan, key))
 		filter->field_keys[filter->field_key_count++] = key;
 }
 
-struct filter filter_make(const struct selection *selection, Groups *groups, int event)
+struct filter filter_make(const struct selection *selection, const struct query_plan *plan,
+			  Groups *groups, int event)
 {
-	struct filter filter = { selection, groups, event };
+	struct filter filter = { selection, groups, event, .budget = plan ? plan->budget : NULL };
 
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
 		if (sample_keys[key].scope != KEY_OF_TASK ||
 		    !(selection_uses(selection, key) || groups_use(groups, key)))
 			continue;
 		filter.keys[filter.key_count++] = key;
-		filter.fields |= key_value_fields(key);
+		if ((key != SAMPLE_KEY_WAIT && key != SAMPLE_KEY_WAKER) ||
+		    !is_label(plan, sample_keys[key].name))
+			filter.fields |= key_value_fields(key);
 	}
 	for (unsigned i = 0; groups_key_name(groups, i); i++)
-		add_field_key(&filter, groups_key_name(groups, i));
-	for (unsigned i = 0; i < selection->matchers->len; i++)
-		add_field_key(&filter, selection_matcher_at(selection, i)->name);
+		add_field_key(&filter, plan, groups_key_name(groups, i));
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		if (selection_matcher_at(selection, i)->of_field)
+			add_field_key(&filter, plan, selection_matcher_at(selection, i)->name);
+	}
 	return filter;
 }
 
@@ -118,6 +130,11 @@ static struct error *find_group(const struct filter *filter, const struct filter
 				      .waker = task_key->traits.waker,
 				      .wait = task_key->traits.wait };
 	struct group_values values = { 0 };
+
+	/* A host's format can make each value slow to print. */
+	if (reader)
+		TRY(budget_check(filter->budget));
+
 	bool taken = !reader || takes_fields(filter, reader, &values);
 
 	if (filter->fields & TASK_FIELD_COMM)
@@ -163,9 +180,21 @@ struct error *filter_task(const struct filter *filter, const struct filter_input
 	return NULL;
 }
 
+static const char *waker_of(const struct filter *filter, const struct plan_stream *stream,
+			    const struct block *block, const struct block_sample *sample,
+			    const struct wait *wait)
+{
+	if (!filter->wakers || !(block_counter_of(block, sample)->misc & MISC_WAIT_GOES_ON))
+		return wait->details.waker;
+
+	struct wait_id id = wait_id_of(stream, block, sample, wait);
+	return wakers_lookup(filter->wakers, &id) ?: wait->details.waker;
+}
+
 /* Of the block's sample with this index. */
 static struct sample_traits read_traits(const struct filter *filter,
 					const struct filter_input *input, FieldReader *reader,
+					const struct block *block,
 					const struct block_counter *counter, uint32_t index)
 {
 	struct sample_traits traits = { filter->fields & TASK_FIELD_CPU ? counter->cpu : 0 };
@@ -174,7 +203,10 @@ static struct sample_traits read_traits(const struct filter *filter,
 		traits.field_values = field_reader_enter(reader, &input->extras[index]);
 	if (filter->fields & TASK_FIELD_WAKER && input->waits &&
 	    input->waits[index].place == WAIT_INSIDE)
-		memcpy(traits.waker, input->waits[index].details.waker, WAKER_NAME_SIZE - 1);
+		memcpy(traits.waker,
+		       waker_of(filter, input->stream, block, &block_samples(block)[index],
+				&input->waits[index]),
+		       WAKER_NAME_SIZE - 1);
 	return traits;
 }
 
@@ -243,7 +275,8 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 			continue;
 		}
 
-		struct sample_traits traits = read_traits(filter, input, cache.fields, counter, i);
+		struct sample_traits traits =
+			read_traits(filter, input, cache.fields, block, counter, i);
 		struct wait_meaning wait = { REASON_NONE };
 		if (reads_waits && (int)counter->event == input->stream->waits_event)
 			TRY(wait_stack_classify(input->names, sample->stack,

@@ -20,6 +20,8 @@ static inline bool group_is_selected(uint32_t group_id)
 	return group_id < GROUP_UNMATCHED;
 }
 
+typedef struct wakers Wakers;
+
 struct filter {
 	const struct selection *selection;
 	Groups *groups;
@@ -29,9 +31,13 @@ struct filter {
 	unsigned fields; /* the TASK_FIELD bits that those keys read */
 	const char *field_keys[MATCHERS_MAX + GROUP_KEYS_MAX]; /* each field_NAME, once */
 	unsigned field_key_count;
+	const Wakers *wakers; /* from wakers_find(), or NULL */
+	Budget *budget;
 };
 
-struct filter filter_make(const struct selection *selection, Groups *groups, int event);
+/* If plan is NULL, each key that may be a label counts as one: see label_keys.h. */
+struct filter filter_make(const struct selection *selection, const struct query_plan *plan,
+			  Groups *groups, int event);
 
 /* Whether the filter uses a key that samples have and rollups lack. */
 bool filter_needs_samples(const struct filter *filter);

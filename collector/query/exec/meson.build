@@ -21,4 +21,5 @@ collector_sources += files(
   'totals.c',
   'wait_stacks.c',
   'waits.c',
+  'wakers.c',
 )

@@ -4,6 +4,8 @@
 
 #include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/scan.h"
+#include "collector/query/exec/wakers.h"
+#include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
 
@@ -30,11 +32,13 @@ struct error *query_open(struct query_context context, struct selection *selecti
 	g_autoptr(Query) query = g_new0(struct query, 1);
 
 	g_autoptr(Groups) no_keys = groups_new(NULL, NULL);
-	struct filter filter = filter_make(selection, no_keys, ALL_EVENTS);
 
 	query->selection = selection;
 	query->field_warnings = g_ptr_array_new_with_free_func(g_free);
 	query->damaged = damage_table_new();
+	TRY(label_keys_settle(context.catalog, selection));
+
+	struct filter filter = filter_make(selection, NULL, no_keys, ALL_EVENTS);
 	TRY(query_plan_make_for(context, selection, needs_of(&filter, &(struct query_options){ 0 }),
 				&query->plan));
 	*out = g_steal_pointer(&query);
@@ -56,20 +60,27 @@ void query_free(struct query *query)
 	forget_sums(query);
 	g_hash_table_unref(query->damaged);
 	g_ptr_array_unref(query->field_warnings);
+	wakers_free(query->wakers);
 	query_plan_free(query->plan);
 	g_clear_pointer(&query->selection, selection_free);
 	g_free(query);
 }
 
+/* Whether it groups by this key of waits, and not by a label of that name. */
+static bool groups_waits_by(const struct query *query, const struct query_options *options,
+			    enum sample_key key)
+{
+	const char *name = sample_keys[key].name;
+	bool is_used = query->shared_groups ? groups_use(query->shared_groups, key)
+					    : options->keys && g_strv_contains(options->keys, name);
+
+	return is_used && !label_keys_include(query->plan, name);
+}
+
 static bool reads_stacks(const struct query *query, const struct query_options *options)
 {
-	bool by_wait =
-		query->shared_groups
-			? groups_use(query->shared_groups, SAMPLE_KEY_WAIT)
-			: options->keys &&
-				  g_strv_contains(options->keys, sample_keys[SAMPLE_KEY_WAIT].name);
-
-	return options->consumer || options->blocks || by_wait ||
+	return options->consumer || options->blocks ||
+	       groups_waits_by(query, options, SAMPLE_KEY_WAIT) ||
 	       selection_filters_stacks(query->selection);
 }
 
@@ -83,7 +94,7 @@ struct error *query_prepare(struct query *query, const struct query_options *opt
 {
 	g_autoptr(Groups) own = query->shared_groups ? NULL : groups_new(options->keys, NULL);
 	struct filter filter =
-		filter_make(query->selection, own ?: query->shared_groups, ALL_EVENTS);
+		filter_make(query->selection, query->plan, own ?: query->shared_groups, ALL_EVENTS);
 	struct plan_needs needs = needs_of(&filter, options);
 
 	needs.single_samples |= query->square_unit > 0;
@@ -116,10 +127,13 @@ static struct error *sum_event(struct query *query, const struct query_options *
 	query->symbolizer = symbolizer_new(query->plan->context.symbols, query->selection,
 					   options->location_detail, plan->budget);
 
-	struct filter filter = filter_make(query->selection, query->groups, event);
+	struct filter filter = filter_make(query->selection, query->plan, query->groups, event);
 	g_ptr_array_set_size(query->field_warnings, 0);
 	TRY(event_fields_check(plan, &filter, query->field_warnings));
-	return event == NO_EVENT ? NULL : scan_run(query, options, query->totals);
+	if (event == NO_EVENT)
+		return NULL;
+	TRY(wakers_find(plan, &filter, &query->wakers));
+	return scan_run(query, options, query->totals);
 }
 
 /* The next event that is not internal. If totals is given, the next that also has samples. */
@@ -145,16 +159,25 @@ static struct error *choose_by_fields(const struct query *query,
 				      const struct query_options *options, int *event)
 {
 	g_autoptr(Groups) own = query->shared_groups ? NULL : groups_new(options->keys, NULL);
-	struct filter filter = filter_make(query->selection, own ?: query->shared_groups, *event);
+	struct filter filter =
+		filter_make(query->selection, query->plan, own ?: query->shared_groups, *event);
 
 	return options->all_events ? NULL : event_fields_choose_event(query->plan, &filter, event);
 }
 
 struct error *query_sum(struct query *query, const struct query_options *options)
 {
+	/* One that groups by a key of waits, and names no event, means waits. */
+	bool means_waits = !query->selection->event && !options->all_events &&
+			   (groups_waits_by(query, options, SAMPLE_KEY_WAIT) ||
+			    groups_waits_by(query, options, SAMPLE_KEY_WAKER));
+
+	query->may_choose_waits |= means_waits;
 	TRY(prepare_to_sum(query, options));
 
 	int event = query->plan->selected_event;
+	if (means_waits && plan_waits_event(query->plan) != NO_EVENT)
+		event = plan_waits_event(query->plan);
 	TRY(choose_by_fields(query, options, &event));
 	if (event != ALL_EVENTS || options->all_events)
 		return sum_event(query, options, event);

@@ -56,6 +56,7 @@ typedef struct query {
 	Symbolizer *symbolizer;
 	GHashTable *damaged; /* see damage_table_new() */
 	GPtrArray *field_warnings;
+	struct wakers *wakers; /* or NULL */
 } Query;
 
 /* Takes selection, also on failure. */

@@ -2,6 +2,8 @@
 
 #include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/run_set.h"
+#include "collector/query/exec/wakers.h"
+#include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
 #include "collector/query/warnings.h"
 #include "collector/segment/rebuilder.h"
@@ -27,7 +29,9 @@ typedef struct open_block {
 	struct run_set *decoded;            /* in place of a segment */
 	struct block *read_block;
 	const struct block *block;
-	WaitCutter *cutter; /* NULL if the selection takes all of the block */
+	WaitCutter *cutter;          /* NULL if the selection takes all of the block */
+	const struct wait *waits;    /* the cutter's, or NULL */
+	struct wait_details details; /* of the sample being rebuilt */
 	uint32_t *group_ids;
 	bool *omitted_sidebands;
 	Rebuilder *rebuilder;
@@ -47,7 +51,8 @@ struct replay {
 	Groups *groups;
 	struct filter filter;
 	GPtrArray *field_warnings;
-	GMutex lock; /* for all that follows */
+	Wakers *wakers; /* or NULL */
+	GMutex lock;    /* for all that follows */
 	struct segment_reader reader;
 	GArray *streams; /* struct stream_entry */
 	/* In both, the least recently used comes first. */
@@ -118,6 +123,7 @@ void replay_free(Replay *replay)
 	g_array_unref(replay->streams);
 	segment_reader_clear(&replay->reader);
 	g_ptr_array_unref(replay->field_warnings);
+	wakers_free(replay->wakers);
 	groups_free(replay->groups);
 	symbolizer_free(replay->symbolizer);
 	query_plan_free(replay->plan);
@@ -125,11 +131,11 @@ void replay_free(Replay *replay)
 	g_free(replay);
 }
 
-struct error *replay_open(struct query_context context, const struct selection *selection,
-			  Replay **out)
+struct error *replay_open(struct query_context context, struct selection *selection, Replay **out)
 {
 	g_autoptr(QueryPlan) made = NULL;
 
+	TRY(label_keys_settle(context.catalog, selection));
 	TRY(query_plan_make(context, selection, &made));
 	TRY(overlaps_resolve(made, pin_table_objects(store_pins(context.store))));
 
@@ -141,7 +147,7 @@ struct error *replay_open(struct query_context context, const struct selection *
 				     ? symbolizer_new(context.symbols, selection, 0, plan->budget)
 				     : NULL;
 	replay->groups = groups_new(NULL, plan->budget);
-	replay->filter = filter_make(selection, replay->groups, plan->selected_event);
+	replay->filter = filter_make(selection, plan, replay->groups, plan->selected_event);
 	replay->reader = segment_reader_new();
 	replay->streams = g_array_new(false, false, sizeof(struct stream_entry));
 	for (unsigned i = 0; i < plan->streams->len; i++) {
@@ -156,6 +162,8 @@ struct error *replay_open(struct query_context context, const struct selection *
 	}
 	replay->field_warnings = g_ptr_array_new_with_free_func(g_free);
 	TRY(event_fields_check(plan, &replay->filter, replay->field_warnings));
+	TRY(wakers_find(plan, &replay->filter, &replay->wakers));
+	replay->filter.wakers = replay->wakers;
 	*out = g_steal_pointer(&replay);
 	return NULL;
 }
@@ -285,6 +293,9 @@ static bool takes_all(const Replay *replay, const struct plan_stream *stream, in
 {
 	const struct selection *selection = replay->plan->selection;
 
+	/* Any piece may be of a wait that began before from_ns. */
+	if (stream->waits_event >= 0 && selection->from_ns != INT64_MIN)
+		return false;
 	return !stream->overlap && !selection->event && !selection_filters_samples(selection) &&
 	       selection_covers(selection, plan_waits_start(replay->plan, stream, start_ns),
 				end_ns);
@@ -310,12 +321,23 @@ static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
 	*block = &cut->block;
 	input.symbols = open->replay->plan->context.symbols;
 	input.extras = cut->extras;
-	input.waits = cut->waits;
+	input.waits = open->waits = cut->waits;
 	open->group_ids = g_new(uint32_t, cut->block.samples->len);
 	TRY(filter_block(filter, &input, &cut->block, open->group_ids));
 	for (uint32_t i = 0; i < cut->block.samples->len; i++)
 		open->group_ids[i] = group_is_selected(open->group_ids[i]) ? 0 : SAMPLE_REJECTED;
 	return NULL;
+}
+
+static void describe_wait(void *context, uint32_t index, struct sample *sample)
+{
+	OpenBlock *open = context;
+	const struct wait *wait = &open->waits[index];
+
+	if (wait->place != WAIT_INSIDE || !attr_has_wait_details(&sample->event->attr))
+		return;
+	open->details = wait_describe_part(wait, open->replay->plan->selection, &sample->misc);
+	sample_set_wait(sample, &open->details);
 }
 
 static struct error *enter_block(OpenBlock *open, const struct run_set *set, bool without_samples)
@@ -328,6 +350,8 @@ static struct error *enter_block(OpenBlock *open, const struct run_set *set, boo
 	if (!without_samples && !takes_all(open->replay, stream, start_ns, end_ns))
 		TRY(filter_samples(open, set, stream, &block));
 	open->rebuilder = rebuilder_new(without_samples ? NULL : set->dictionary, block);
+	if (open->waits)
+		rebuilder_amend_samples(open->rebuilder, describe_wait, open);
 	if (stream->overlap)
 		omit_covered_loss(open, stream);
 	return NULL;

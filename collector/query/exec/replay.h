@@ -22,7 +22,7 @@ struct replay_stream {
 typedef struct replay Replay;
 
 /* The selection outlives the replay. */
-struct error *replay_open(struct query_context context, const struct selection *selection,
+struct error *replay_open(struct query_context context, struct selection *selection,
 			  Replay **replay);
 void replay_free(Replay *replay);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Replay, replay_free)

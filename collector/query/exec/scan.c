@@ -353,13 +353,14 @@ struct error *scan_run(const struct query *query, const struct query_options *op
 	struct scan scan = {
 		.query = query,
 		.options = options,
-		.filter = filter_make(query->selection, query->groups, query->event),
+		.filter = filter_make(query->selection, query->plan, query->groups, query->event),
 		.totals = totals,
 		.jobs = jobs,
 	};
 	unsigned parallelism = list_rollup_jobs(&scan);
 	unsigned affordable = budget->limit / WORKER_MEMORY_MIN;
 
+	scan.filter.wakers = query->wakers;
 	parallelism += list_jobs(query->plan, jobs);
 
 	unsigned workers = MIN(MIN(parallelism, g_get_num_processors()), affordable) ?: 1;

@@ -52,7 +52,9 @@ static struct cut_request cut_request_of(const struct worker *worker, const stru
 					 int64_t start_ns, int64_t end_ns)
 {
 	const struct filter_input *input = &worker->input;
-	bool with_extras = worker->options.blocks || filter_needs_extras(worker->filter);
+	bool with_extras =
+		worker->options.blocks || filter_needs_extras(worker->filter) ||
+		(worker->square_unit > 0 && filter_takes_waits(worker->filter, run->stream));
 	bool cuts_waits = filter_takes_waits(worker->filter, run->stream) &&
 			  (with_extras || run->rivals ||
 			   !worker_can_ignore_times(
@@ -103,11 +105,23 @@ static struct error *add_stacks_singly(struct worker *worker, const struct block
 	return NULL;
 }
 
-static void square_periods(struct block_sample *samples, size_t count, double unit)
+/* The pieces of a wait are one observation, so theirs add up to the square of its selected time. */
+static void square_periods(const struct worker *worker, const struct block *block)
 {
-	for (size_t i = 0; i < count; i++) {
-		double units = (double)samples[i].period / unit;
-		samples[i].period = (uint64_t)MIN(ceil(units * units), 0x1p62);
+	const struct wait *waits = worker->input.waits;
+
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		struct block_sample *sample = &block_samples(block)[i];
+		bool is_piece = waits && waits[i].place == WAIT_INSIDE &&
+				!(block_counter_of(block, sample)->misc & MISC_WAIT_SUMMED);
+		uint64_t before_ns =
+			is_piece
+				? wait_time_before_part(&waits[i], worker->plan->selection->from_ns)
+				: 0;
+		double before = MIN((double)before_ns / worker->square_unit, 0x1p31);
+		double units = (double)sample->period / worker->square_unit;
+
+		sample->period = (uint64_t)MIN(ceil(units * (units + 2 * before)), 0x1p62);
 	}
 }
 
@@ -126,7 +140,7 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 		TRY(fields_weigh(worker->plan->selection->weight, worker->input.extras, group_ids,
 				 block, &worker->weights, &worker->totals->weightless, hits));
 	if (worker->square_unit > 0)
-		square_periods(block_samples(block), block->samples->len, worker->square_unit);
+		square_periods(worker, block);
 	if (worker->options.blocks)
 		TRY(worker->options.blocks->take(worker->options.blocks->context, worker->set,
 						 &worker->input, block, group_ids));

@@ -18,6 +18,56 @@ struct stored_wait {
 	struct wait_details details;
 };
 
+struct selection *selection_of_later_waits(const struct selection *selection)
+{
+	struct selection *later = selection_copy(selection);
+
+	g_free(later->event);
+	later->event = g_strdup(OFFCPU_EVENT_NAME);
+	g_clear_pointer(&later->weight, g_free);
+	later->from_ns = later->to_ns;
+	later->to_ns = MIN(later->to_ns, INT64_MAX - WAIT_FOLLOW_NS) + WAIT_FOLLOW_NS;
+	later->min_period = 0;
+	later->max_period = UINT64_MAX;
+	return later;
+}
+
+unsigned wait_id_hash(const void *id)
+{
+	return interner_hash(id, sizeof(struct wait_id));
+}
+
+gboolean wait_ids_equal(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct wait_id)) == 0;
+}
+
+uint64_t wait_count_in_part(const struct wait *wait)
+{
+	unsigned __int128 all = wait->details.count;
+	unsigned __int128 count =
+		wait->period ? (all * wait->part.period + wait->period / 2) / wait->period : all;
+
+	return (uint64_t)MAX(count, 1);
+}
+
+struct wait_details wait_describe_part(const struct wait *wait, const struct selection *selection,
+				       uint16_t *misc)
+{
+	struct wait_details details = wait->details;
+
+	if (!(*misc & MISC_WAIT_SUMMED)) {
+		*misc |= wait->end_ns > selection->to_ns ? MISC_WAIT_GOES_ON : 0;
+		if (wait->began_ns < selection->from_ns || wait->end_ns > selection->to_ns)
+			details.elapsed_ns =
+				wait_time_before_part(wait, selection->from_ns) + wait->part.period;
+	} else if (wait->part.period < wait->period) {
+		details.elapsed_ns = (uint64_t)wait->part.end_ns - (uint64_t)wait->part.start_ns;
+		details.count = wait_count_in_part(wait);
+	}
+	return details;
+}
+
 WaitCutter *wait_cutter_new(void)
 {
 	WaitCutter *cutter = g_new0(WaitCutter, 1);
@@ -47,6 +97,13 @@ size_t wait_cutter_memory(const WaitCutter *cutter)
 	       cutter->waits->len * sizeof(struct wait);
 }
 
+/* An import has no end on the perf clock. */
+static bool is_last_chunk(const struct plan_stream *stream, const struct time_map *map)
+{
+	return stream->end_perf_ns ? map->perf_end >= stream->end_perf_ns
+				   : map->fleet_end >= stream->last_ns;
+}
+
 /*
  * How much of the time up to the sample it stands for under min_period and max_period, if any. A
  * piece does not know how long its wait will be. So the first piece that proves the wait to be
@@ -71,7 +128,7 @@ static bool pick_by_length(const struct cut_request *request, const struct store
 	}
 	*period = elapsed_ns;
 	return !(wait->misc & MISC_WAIT_GOES_ON) ||
-	       wait->chunk->map.perf_end >= request->stream->end_perf_ns;
+	       is_last_chunk(request->stream, &wait->chunk->map);
 }
 
 /* Widens sum by what the extent has in the range and the times. */

@@ -287,7 +287,9 @@ static struct error *sum_side(struct comparison *work, enum side which)
 	side->whole = (struct moments){ (double)total.samples, (double)total.period };
 	if (!total.period)
 		return NULL;
-	TRY(has_one_period(work, &side->sums, total, &has_one));
+	/* Equal pieces may be of waits of any length. */
+	if (!event_has_waits(query_event_name(side->sums.report->query)))
+		TRY(has_one_period(work, &side->sums, total, &has_one));
 	if (has_one) {
 		side->whole.squares =
 			side->whole.period * (side->whole.period / side->whole.samples);

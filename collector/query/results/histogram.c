@@ -84,16 +84,13 @@ static struct error *add_period(struct bin_counter *counter, uint32_t group, uin
 		       (struct bin){ { group, bin_number(period) }, 1, period, period, period });
 }
 
-/* Of summed waits, as many count as the selected time has of their period. */
 static struct error *add_summed(struct bin_counter *counter, uint32_t group,
 				const struct wait *wait)
 {
 	unsigned __int128 all = wait->details.count;
 	uint64_t mean = wait->period / wait->details.count;
-	unsigned __int128 count =
-		wait->period ? (all * wait->part.period + wait->period / 2) / wait->period : all;
+	unsigned __int128 count = wait_count_in_part(wait);
 
-	count = MAX(count, 1);
 	return add_bin(counter, (struct bin){ { group, bin_number(mean) },
 					      (uint64_t)count,
 					      (uint64_t)(count * wait->period / all),

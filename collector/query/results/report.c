@@ -1,7 +1,7 @@
 #include "collector/query/results/report.h"
 
-#include "collector/catalog/streams.h"
 #include "collector/query/key_values.h"
+#include "collector/query/label_keys.h"
 #include "collector/query/results/row_table.h"
 #include "shared/options.h"
 
@@ -41,31 +41,17 @@ static struct sample_key_list list_keys(void)
 	return keys;
 }
 
-static struct error *add_label_names(void *names, const char *json)
-{
-	g_autoptr(json_t) labels = json_loads(json, 0, NULL);
-	const char *name;
-	json_t *value;
-
-	json_object_foreach(labels, name, value)
-		g_hash_table_add(names, g_strdup(name));
-	return NULL;
-}
-
 /*
  * A label of any host is a key, so a report does not fail for selecting hosts that lack it.
  * Otherwise *key may be perf's name for one of ours, which takes its place.
  */
 static struct error *check_label(const struct query *query, char **key)
 {
-	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-	g_autoptr(Transaction) transaction = NULL;
+	g_autoptr(GHashTable) names = NULL;
 
-	/* Listing all labels reads every stream of the catalog. */
 	if (plan_has_label(query->plan, *key))
 		return NULL;
-	TRY(transaction_begin(query->plan->context.catalog, TRANSACTION_READ, &transaction));
-	TRY(catalog_list_label_sets(transaction, add_label_names, names));
+	TRY(label_names_list(query->plan->context.catalog, &names));
 	if (g_hash_table_contains(names, *key))
 		return NULL;
 	if (g_ascii_strcasecmp(*key, "sym") == 0) {

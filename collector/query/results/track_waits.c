@@ -120,17 +120,6 @@ static void join_pieces(GArray *waits, const WholeWaits *pieced)
 	g_array_set_size(waits, kept);
 }
 
-static int find_waits_event(const struct query_plan *plan)
-{
-	for (unsigned i = 0; i < plan->streams->len; i++) {
-		const struct plan_stream *stream = plan->streams->pdata[i];
-
-		if (stream->waits_event >= 0)
-			return (int)stream->events[stream->waits_event];
-	}
-	return NO_EVENT;
-}
-
 struct error *track_waits_list(const struct query *query, StackTable *stacks, GArray *waits,
 			       uint64_t *shortest_ns)
 {
@@ -141,7 +130,7 @@ struct error *track_waits_list(const struct query *query, StackTable *stacks, GA
 	};
 
 	*shortest_ns = 0;
-	of_waits.event = find_waits_event(query->plan);
+	of_waits.event = plan_waits_event(query->plan);
 	if (of_waits.event == NO_EVENT || query->event == NO_EVENT)
 		return NULL;
 	g_mutex_init(&lister.mutex);

@@ -1,13 +1,5 @@
 #include "collector/query/results/whole_waits.h"
 
-#include "shared/perf/abi.h"
-
-struct wait_id {
-	int64_t stream;
-	uint64_t began_perf_ns;
-	uint32_t tid, state;
-};
-
 enum {
 	WAIT_MEMORY = 2 * (sizeof(struct wait_id) + sizeof(struct whole_wait) + sizeof(uint32_t))
 };
@@ -63,6 +55,7 @@ struct scanned_sample scanned_sample_at(const struct filter_input *input, const 
 
 	return (struct scanned_sample){
 		.stream = input->stream,
+		.block = block,
 		.sample = sample,
 		.task = interner_at(&block->tasks, struct task, sample->task),
 		.wait = counts ? &input->waits[index] : NULL,
@@ -70,12 +63,6 @@ struct scanned_sample scanned_sample_at(const struct filter_input *input, const 
 		.misc = counter->misc,
 		.group = group_ids[index],
 	};
-}
-
-static struct wait_id id_of(const struct scanned_sample *piece)
-{
-	return (struct wait_id){ piece->stream->id, piece->wait->began_perf_ns, piece->task->tid,
-				 misc_wait_state(piece->misc) };
 }
 
 /* Pieces come in any order, and each places the start by its own chunk's clock. */
@@ -97,7 +84,7 @@ static void add_piece(WholeWaits *waits, uint32_t number, const struct scanned_s
 struct error *whole_waits_add(WholeWaits *waits, const struct scanned_sample *piece,
 			      uint32_t *number)
 {
-	struct wait_id id = id_of(piece);
+	struct wait_id id = wait_id_of(piece->stream, piece->block, piece->sample, piece->wait);
 
 	*number = interner_add(&waits->ids, &id);
 	if (*number == waits->waits->len) {
@@ -108,16 +95,6 @@ struct error *whole_waits_add(WholeWaits *waits, const struct scanned_sample *pi
 	}
 	add_piece(waits, *number, piece);
 	return NULL;
-}
-
-static unsigned hash_id(const void *id)
-{
-	return interner_hash(id, sizeof(struct wait_id));
-}
-
-static gboolean ids_equal(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct wait_id)) == 0;
 }
 
 static struct error *take_later_pieces(void *context, const struct run_set *set,
@@ -133,7 +110,7 @@ static struct error *take_later_pieces(void *context, const struct run_set *set,
 		    piece.misc & MISC_WAIT_SUMMED)
 			continue;
 
-		struct wait_id id = id_of(&piece);
+		struct wait_id id = wait_id_of(piece.stream, block, piece.sample, piece.wait);
 		const struct wait_id *open = g_hash_table_lookup(follower->open, &id);
 		if (!open)
 			continue;
@@ -146,17 +123,9 @@ static struct error *take_later_pieces(void *context, const struct run_set *set,
 
 static struct error *read_later_pieces(struct follower *follower, const struct query *query)
 {
-	struct selection *selection = selection_copy(query->selection);
 	g_autoptr(Query) later = NULL;
 
-	g_free(selection->event);
-	selection->event = g_strdup(OFFCPU_EVENT_NAME);
-	g_clear_pointer(&selection->weight, g_free);
-	selection->from_ns = selection->to_ns;
-	selection->to_ns = MIN(selection->to_ns, INT64_MAX - WAIT_FOLLOW_NS) + WAIT_FOLLOW_NS;
-	selection->min_period = 0;
-	selection->max_period = UINT64_MAX;
-	TRY(query_open(query->plan->context, selection, &later));
+	TRY(query_open(query->plan->context, selection_of_later_waits(query->selection), &later));
 	later->shared_groups = query->groups;
 	return query_sum(later, &(struct query_options){ .blocks = &(struct block_consumer){
 								 take_later_pieces, follower } });
@@ -164,7 +133,7 @@ static struct error *read_later_pieces(struct follower *follower, const struct q
 
 struct error *whole_waits_follow(WholeWaits *waits, const struct query *query)
 {
-	g_autoptr(GHashTable) open = g_hash_table_new(hash_id, ids_equal);
+	g_autoptr(GHashTable) open = g_hash_table_new(wait_id_hash, wait_ids_equal);
 	struct follower follower = { .waits = waits, .open = open };
 
 	for (uint32_t i = 0; i < whole_waits_count(waits); i++) {

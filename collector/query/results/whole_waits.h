@@ -2,10 +2,6 @@
 #pragma once
 
 #include "collector/query/exec/query.h"
-#include "shared/units.h"
-
-/* How far past the selection's end a wait is followed. */
-#define WAIT_FOLLOW_NS (5 * NS_PER_MINUTE)
 
 struct whole_wait {
 	int64_t began_ns;
@@ -23,6 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(WholeWaits, whole_waits_free)
 /* A sample as a block consumer has it. */
 struct scanned_sample {
 	const struct plan_stream *stream;
+	const struct block *block;
 	const struct block_sample *sample;
 	const struct task *task;
 	const struct wait *wait; /* NULL unless it is a wait that counts in the selection */

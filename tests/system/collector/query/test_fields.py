@@ -7,9 +7,10 @@ from collections import Counter
 
 import pytest
 
-from harness import crafted, machine, waits
+from harness import crafted, machine, sums, waits
 from harness.crafted import CALLCHAIN, PERIOD, RAW, Event, Recording
 from harness.programs import CLIENT
+from harness.pyroscope import Querier, compile_messages
 from harness.viewers import Pprof
 
 EVENT = "disk:write"
@@ -211,6 +212,38 @@ def test_a_label_keeps_its_meaning(lab, collector):
     assert collector.samples_by("host", event=EVENT, match='field_name="log"') == {"new": 3}
     assert collector.samples_by("host", event="cpu-clock", match='field_name="east"') == {"old": 1}
     assert collector.samples_by("waker", event=EVENT) == {"": 4, "alice": 4}
+
+
+def test_a_label_is_still_found_where_only_sums_remain(collector):
+    names = "field_x", "waker", "wait"
+    for host, labels in ("one", dict.fromkeys(names, "east")), ("two", {}):
+        stream = waits.WaitStream(host, seconds=1, labels=labels)
+        thread = stream.thread("worker", 10)
+        stream.run(thread, 0, 30 * waits.MS, "main")
+        stream.wait(thread, 100 * waits.MS, 200 * waits.MS, "main;" + waits.LOCK)
+        stream.send(collector)
+    sums.keep_only_sums(collector)
+    for name in names:
+        for event in "", waits.CLOCK:
+            assert collector.samples_by(name, event=event) == {"east": 3, "": 3}
+            assert collector.samples_by("host", event=event, match=f'{name}="east"') == {"one": 3}
+            assert collector.samples_by("host", event=event, match=f'{name}!="east"') == {"two": 3}
+        assert collector.samples_by(name, event=waits.WAITS, host="one") == {"east": 1}
+        assert collector.get(f"labels/{name}/values").json()["values"] == ["east"]
+        assert [host["name"] for host in
+                collector.get("hosts", match=f'{name}="east"').json()["hosts"]] == ["one"]
+
+
+def test_grafana_selects_and_groups_by_a_field(fleet, module_lab):
+    querier = Querier(fleet, compile_messages(module_lab))
+    scope = {"profile_typeID": "disk|write:events:count:events:count",
+             "label_selector": '{field_name="log"}'}
+    answer = querier.call("SelectSeries", **scope, group_by=["field_state"], step=3600)
+    assert {series.labels[0].value: sum(point.value for point in series.points)
+            for series in answer.series} == {"R": 11, "S": 11, "R+": 11}
+    assert querier.call("SelectMergeStacktraces", **scope).flamegraph.total == 33
+    assert "field_state" in querier.call("LabelNames").names
+    assert querier.call("LabelValues", name="field_bytes").names == ["-2", "100", "5000"]
 
 
 @pytest.mark.parametrize("compact", [False, True])

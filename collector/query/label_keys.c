@@ -1,0 +1,68 @@
+#include "collector/query/label_keys.h"
+
+#include "collector/catalog/streams.h"
+
+/* The names of tracepoints and probes have a colon. */
+static bool event_may_have_key(const char *event, const char *key)
+{
+	enum quantity quantity = event_quantity(event);
+
+	if (!key_field_name(key))
+		return event_has_waits(event);
+	return event && strchr(event, ':') &&
+	       (quantity == QUANTITY_EVENTS || quantity == QUANTITY_LATENCY_NS);
+}
+
+static struct error *add_label_names(void *names, const char *json)
+{
+	g_autoptr(json_t) labels = json_loads(json, 0, NULL);
+	const char *name;
+	json_t *value;
+
+	json_object_foreach(labels, name, value)
+		g_hash_table_add(names, g_strdup(name));
+	return NULL;
+}
+
+struct error *label_names_list(struct catalog *catalog, GHashTable **names)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	*names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	return catalog_list_label_sets(transaction, add_label_names, *names);
+}
+
+struct error *label_keys_settle(struct catalog *catalog, struct selection *selection)
+{
+	g_autoptr(GHashTable) names = NULL;
+
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		struct matcher *matcher = selection->matchers->pdata[i];
+		bool may_be_label = matcher->of_field || matcher->key == SAMPLE_KEY_WAIT ||
+				    matcher->key == SAMPLE_KEY_WAKER;
+
+		if (!may_be_label || event_may_have_key(selection->event, matcher->name))
+			continue;
+		if (!names)
+			TRY(label_names_list(catalog, &names));
+		if (g_hash_table_contains(names, matcher->name)) {
+			matcher->key = SAMPLE_KEY_NONE;
+			matcher->of_field = false;
+		}
+	}
+	return NULL;
+}
+
+bool label_keys_include(const struct query_plan *plan, const char *key)
+{
+	unsigned labelled = 0;
+
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = plan->streams->pdata[i];
+
+		labelled += json_object_get(stream->labels, key) != NULL;
+	}
+	return labelled &&
+	       (labelled == plan->streams->len || !event_may_have_key(plan->selection->event, key));
+}

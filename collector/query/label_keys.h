@@ -1,0 +1,16 @@
+/*
+ * Settles what wait, waker and field_NAME mean where hosts have a label of such a name. Only an
+ * event that may have the key itself makes it more than that label.
+ */
+#pragma once
+
+#include "collector/query/plan.h"
+
+/* Turns each such matcher into one of a label. Call it before the selection is used. */
+struct error *label_keys_settle(struct catalog *catalog, struct selection *selection);
+
+/* Whether the key is a label on all of the plan's streams, and so needs nothing of samples. */
+bool label_keys_include(const struct query_plan *plan, const char *key);
+
+/* A table of the names of all hosts' labels. This reads every stream of the catalog. */
+struct error *label_names_list(struct catalog *catalog, GHashTable **names);
