@@ -24,6 +24,7 @@ enum {
 	WEIGHT_LIFE_BITS = 31, /* 2 s */
 
 	PF_KTHREAD = 0x200000,
+	TASK_WAKING = 0x200,
 	ENOSPC = 28,
 };
 
@@ -152,9 +153,8 @@ static __always_inline __u32 sum_wait(struct thread *thread, const struct wait_t
  * interrupted the use of task storage, leaves all of the time asleep.
  */
 static __always_inline struct wait_times times_until(const struct thread *thread, __u64 left,
-						     __u64 now)
+						     __u64 woken, __u64 now)
 {
-	__u64 woken = thread->woken;
 	if (!(thread->flags & WAIT_SLEPT))
 		woken = left;
 	else if (woken <= thread->back || woken > now)
@@ -206,7 +206,7 @@ static __always_inline void end_wait(void *context, void *entry)
 	if (!own || !record)
 		return;
 	__u64 now = later_of(bpf_ktime_get_ns(), thread->left);
-	struct wait_times times = times_until(thread, thread->left, now);
+	struct wait_times times = times_until(thread, thread->left, thread->woken, now);
 	if (thread->flags & WAIT_HELD || settings->unthrottled > times.woken)
 		add_throttle(&times, task, thread);
 	if (sums_are_due(thread, now - thread->left, now)) {
@@ -412,12 +412,15 @@ int perfleet_snapshot(struct bpf_iter__task *context)
 	struct thread *thread = find_thread(task) ?: adopt(task, settings);
 	if (!thread)
 		return 0;
-	if (thread->cgroups != (__u64)task->cgroups && !is_wanted(task, settings))
-		thread->left = 0; /* it was moved out of the target */
+	bool moved_out = thread->cgroups != (__u64)task->cgroups && !is_wanted(task, settings);
+	if (moved_out)
+		thread->left = 0;
 	struct sums_record record = { .switches = task->nvcsw + task->nivcsw };
 	__u64 left = thread->left, now = later_of(bpf_ktime_get_ns(), left);
 	thread->seen_left = left;
-	struct wait_times times = times_until(thread, left, now);
+	/* Its last wake-up may have come while it ran, and kept it from an earlier sleep. */
+	bool sleeps = task->__state & ~TASK_WAKING;
+	struct wait_times times = times_until(thread, left, sleeps ? 0 : thread->woken, now);
 	if (!left)
 		times = (struct wait_times){ .back = thread->back };
 	else if (times.woken < now)
@@ -427,7 +430,9 @@ int perfleet_snapshot(struct bpf_iter__task *context)
 	/* It has run meanwhile, so the fields may be those of two waits. */
 	if (*(volatile __u64 *)&thread->left != left)
 		record.head.times = (struct wait_times){ .back = now };
-	bpf_seq_write(context->meta->seq, &record, sizeof(record));
+	/* A record that does not fit is asked for again. A thread that returns is adopted anew. */
+	if (bpf_seq_write(context->meta->seq, &record, sizeof(record)) == 0 && moved_out)
+		bpf_task_storage_delete(&threads, task);
 	return 0;
 }
 

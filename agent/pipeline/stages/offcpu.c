@@ -222,6 +222,10 @@ static struct error *follow_record(Offcpu *offcpu, const struct item *item)
 	case PERF_RECORD_EXIT:
 		TRY(follow_task(offcpu, item));
 		break;
+	case PERF_RECORD_COMM:
+		if (offcpu->waits) /* a file must always give the same chunks */
+			thread_states_follow_exec(offcpu->sleepers, &item->record);
+		break;
 	case PERF_RECORD_LOST:
 		TRY(follow_loss(offcpu, sample_id.cpu, item->time));
 		break;

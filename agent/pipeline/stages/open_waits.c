@@ -290,6 +290,8 @@ static struct error *open_waits_take(struct stage *stage, const struct item *ite
 		TRY(task_record_parse(&item->record, &task));
 		TRY(open_waits_abandon(waits, task.tid, 0));
 		TRY(thread_states_follow(waits->waiters, &item->record, item->time));
+	} else if (item->kind == ITEM_RECORD) {
+		thread_states_follow_exec(waits->waiters, &item->record);
 	}
 	return stage_pass(stage, item);
 }

@@ -100,6 +100,17 @@ struct error *thread_states_follow(ThreadStates *states, const struct record *re
 	return NULL;
 }
 
+void thread_states_follow_exec(ThreadStates *states, const struct record *record)
+{
+	if (record->type != PERF_RECORD_COMM || !(record->misc & PERF_RECORD_MISC_COMM_EXEC))
+		return;
+	struct comm_record comm;
+	g_autoptr(Error) err = comm_record_parse(record, &comm);
+	struct thread_state *state = err ? NULL : thread_states_find(states, comm.tid);
+	if (state && state->exited)
+		drop(states, state);
+}
+
 const GList *thread_states_living(const ThreadStates *states)
 {
 	return states->living.head;

@@ -31,5 +31,11 @@ void *thread_states_get(ThreadStates *states, uint32_t tid);
 struct error *thread_states_follow(ThreadStates *states, const struct record *record,
 				   uint64_t time);
 
+/*
+ * Undoes an EXIT if the record is the COMM of an exec. A thread other than the first takes that
+ * one's tid in an exec, and a set-user-id program has an EXIT as it starts.
+ */
+void thread_states_follow_exec(ThreadStates *states, const struct record *record);
+
 /* The states of the threads that have not exited, in an order that only the input decides. */
 const GList *thread_states_living(const ThreadStates *states);

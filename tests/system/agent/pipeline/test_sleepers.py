@@ -148,6 +148,57 @@ def test_a_sleeper_counts_while_it_is_in_the_cgroup(processes, agent, perf, cgro
     assert not newest_has_it()
 
 
+def test_a_sleeper_that_is_moved_back_counts_again(processes, agent, perf, cgroup, rights):
+    stuck, tid = start_stuck(processes)
+    cgroup.add(stuck.pid)
+    recorder = agent.start_recording(*FLAGS, "--cgroup", cgroup.path, **rights)
+    await_pieces(agent, tid)
+    (cgroup.path.parent / "cgroup.procs").write_text(str(stuck.pid))
+    wait_until(lambda: not stuck_stacks(perf, agent.chunks()[-1], tid), "it to be left out")
+    cgroup.add(stuck.pid)
+    await_pieces(agent, tid)
+    recorder.stop()
+
+
+def test_a_program_that_another_thread_has_started_shows_its_wait(agent, rights):
+    """The first thread has an EXIT, and the other one takes its tid."""
+    source = ("import os, threading\n"
+              "threading.Thread(target=os.execv, args=('/bin/sh', "
+              "['sh', '-c', 'echo $$; read line'])).start()")
+    recorder = agent.start_recording(*FLAGS, command=["/usr/bin/python3", "-c", source],
+                                     stdin=PIPE, **rights)
+    pid = recorder.wait_for(r"^(\d+)\n", "stdout")[1]
+    await_cuts(agent, 2)
+    await_pieces(agent, pid)
+    recorder.open_gate().wait(None)
+
+
+# The first nap that makes no switch was ended by its timer while the thread was still on its CPU.
+WOKEN_EARLY = """
+import os, resource, time
+with open("/proc/self/timerslack_ns", "w") as slack:
+    slack.write("1")
+nap, sleeps = 1e-4, None
+while sleeps != (sleeps := resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw):
+    time.sleep(nap := nap * 0.95)
+os.read(0, 1)
+"""
+
+
+def test_a_wake_up_ahead_of_a_sleep_does_not_end_it(processes, agent, root):
+    python = processes.start(["sh", "-c", 'read line; exec /usr/bin/python3 -c "$0"', WOKEN_EARLY],
+                             stdin=PIPE)
+    recorder = agent.start_recording(*FLAGS, "-p", python.pid)
+    python.popen.stdin.write(b"\n")
+    python.popen.stdin.flush()
+    wait_until(lambda: Path(f"/proc/{python.pid}/comm").read_text() == "python3\n" and
+               reads_input(python.pid), "the read")
+    await_cuts(agent, 2)
+    recorder.stop()
+    last = max(waits_of(agent, python.pid), key=lambda wait: float(wait["time"]))
+    assert last["state"] == "asleep"
+
+
 def test_a_sleep_goes_on_across_a_reload(processes, agent, perf, tmp_path, rights):
     stuck, tid = start_stuck(processes)
     config = tmp_path / "agent.ini"
