@@ -97,6 +97,8 @@ static void the_kernels_functions_give_the_reason(void **state)
 		  "memory in f" },
 		{ "f", X86("__x64_sys_vfork;_do_fork;wait_for_completion_killable"), "child in f" },
 		{ "f", X86("exit_to_user_mode_loop;get_signal;do_signal_stop"), "other in f" },
+		{ "f;nanosleep|libc.so.6", X86("get_signal;do_signal_stop"), "other in f" },
+		{ "f;epoll_wait|libc.so.6", X86("get_signal"), "other in f" },
 		{ "", "ret_from_fork;kthread;worker_thread;schedule",
 		  "other idle in worker_thread" },
 		{ "", "kthread;worker_thread;process_one_work;flush;schedule", "other in flush" },

@@ -164,6 +164,7 @@ enum wait_reason wait_reader_reason(const struct wait_reader *reader)
 		[KIND_RECEIVE] = REASON_NETWORK, [KIND_NETWORK] = REASON_NETWORK,
 		[KIND_PIPE] = REASON_PIPE,       [KIND_DISK] = REASON_DISK,
 		[KIND_MEMORY] = REASON_MEMORY,   [KIND_CONDVAR] = REASON_LOCK,
+		[KIND_STOPPED] = REASON_OTHER,
 	};
 
 	return reasons[reader->kind];

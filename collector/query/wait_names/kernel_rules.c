@@ -75,6 +75,9 @@ const struct kernel_rule kernel_rules[] = {
 	{ PLAIN, KIND_SIGNAL, true,
 	  NAMES("sys_pause", "sigsuspend", "sys_rt_sigsuspend", "do_sigtimedwait",
 		"sys_rt_sigtimedwait*", "signalfd_read*", "signalfd_dequeue") },
+	{ PLAIN, KIND_STOPPED,
+	  .functions =
+		  NAMES("do_signal_stop", "ptrace_stop", "do_freezer_trap", "__refrigerator") },
 	{ PLAIN, KIND_DISK,
 	  .functions = NAMES("jbd2_log_wait_commit", "__jbd2_log_wait_for_space",
 			     "wait_transaction_locked", "xlog_*wait*", "xfs_log_force*",
@@ -95,6 +98,7 @@ const struct kernel_rule kernel_rules[] = {
 	{ WEAK, KIND_NETWORK, .functions = NAMES("tcp_*", "inet_*", "sock_*", "netlink_*") },
 	{ WEAK, KIND_CHILD,
 	  .functions = NAMES("kernel_clone", "_do_fork", "sys_vfork", "sys_clone*") },
+	{ WEAK, KIND_STOPPED, .functions = NAMES("get_signal") },
 	{ WEAK, KIND_SLEEP, .functions = NAMES("msleep*", "usleep_range*") },
 	{ WEAK, KIND_MEMORY,
 	  .functions = NAMES("*handle_mm_fault", "*lru_add_drain_all", "mempool_alloc*") },

@@ -15,7 +15,8 @@ const char *python_library_file(const struct frame_text *text);
 enum wait_kind {
 	KIND_UNKNOWN,
 	KIND_SIGNAL,
-	KIND_FUTEX, /* it may serve any purpose */
+	KIND_STOPPED, /* or frozen, in whatever call it was */
+	KIND_FUTEX,   /* it may serve any purpose */
 	KIND_LOCK,
 	KIND_CONDVAR,   /* the C library's, which a runtime may use for any purpose */
 	KIND_CONDITION, /* or a queue, as the program knows it */
