@@ -207,6 +207,16 @@ static void test_loss_invents_no_wait(void **state)
 		   "1 u 170 170-180 7\n2 u 170 170-200 8 +\n2 u 170 200-210 8\n");
 }
 
+static void test_a_last_wait_counts_only_until_seen_if_the_thread_has_run(void **state)
+{
+	g_autoptr(Rig) rig = start(START, 0);
+	for (uint32_t tid = 1; tid <= 2; tid++)
+		must(open_waits_begin(waits_of(rig), &(struct wait){ THREAD(tid, .time = 120),
+								     WAIT_ASLEEP, 110, tid }));
+	rig->time = 200;
+	check(rig, "1 a 110 110-120 0\n2 a 110 110-200 2\n");
+}
+
 static void test_a_wait_goes_on_in_the_next_stream(void **state)
 {
 	g_autoptr(Rig) old = start(START, 0);
@@ -283,6 +293,7 @@ int main(void)
 		cmocka_unit_test(test_a_missing_stack_is_read_once_or_awaited),
 		cmocka_unit_test(test_a_presumed_wait_counts_only_once_it_is_seen),
 		cmocka_unit_test(test_loss_invents_no_wait),
+		cmocka_unit_test(test_a_last_wait_counts_only_until_seen_if_the_thread_has_run),
 		cmocka_unit_test(test_a_wait_goes_on_in_the_next_stream),
 		cmocka_unit_test(test_idle_kernel_threads_do_not_wait),
 		cmocka_unit_test(test_pieces_add_up_at_any_cuts),

@@ -17,6 +17,7 @@ struct waiter {
 	enum wait_state state;
 	uint64_t since, switches;
 	uint64_t counted_until;
+	uint64_t seen;  /* when a source last told of it */
 	uint64_t ended; /* when its last wait ended */
 
 	uint16_t misc;
@@ -145,6 +146,7 @@ static void update_wait(struct waiter *waiter, const struct wait *wait)
 {
 	waiter->state = wait->state;
 	waiter->switches = wait->switches ?: waiter->switches;
+	waiter->seen = wait->where->time;
 	waiter->pid = wait->where->pid;
 	waiter->cpu = wait->where->cpu;
 	waiter->cgroup = wait->where->cgroup;
@@ -330,9 +332,11 @@ static struct error *open_waits_finish(struct stage *stage, uint64_t time)
 		struct waiter *waiter = at->data;
 		if (!is_known(waiter))
 			continue;
-		complete_stack(waits, waiter, time);
+		/* A stack that cannot be read tells that the thread may have run since it was seen.
+		 */
+		uint64_t end = complete_stack(waits, waiter, time) ? time : MIN(waiter->seen, time);
 		if (!waits->has_heir)
-			TRY(close_wait(waits, waiter, time, NULL));
+			TRY(close_wait(waits, waiter, end, NULL));
 		else if (time > waiter->counted_until)
 			TRY(pass_piece(waits, waiter, time, MISC_WAIT_GOES_ON, NULL));
 	}

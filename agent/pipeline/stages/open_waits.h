@@ -15,7 +15,7 @@
 struct wait {
 	/*
 	 * The thread and its stack: pid, tid, cpu, cgroup, misc, ip and the finished callchain,
-	 * which is empty if the source has no stack. The other fields are ignored.
+	 * which is empty if the source has no stack. time is the present. No other field is read.
 	 */
 	const struct sample *where;
 	enum wait_state state;

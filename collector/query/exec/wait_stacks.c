@@ -9,7 +9,7 @@ struct stack_reading {
 	uint32_t own_stack;
 	uint16_t tracer_frames;
 	uint8_t reason;
-	uint8_t idle : 1, is_preempted : 1, lacks_kernel_names : 1;
+	uint8_t idle : 1, is_preempted : 1, lacks_kernel_names : 1, has_kernel_frames : 1;
 };
 
 struct cached_traits {
@@ -83,6 +83,7 @@ static struct error *read_stack(WaitStacks *stacks, uint32_t stack, struct stack
 		caller = stack_caller(stacks->dictionary, stack);
 		TRY(traits_of_leaf(stacks, stack, &traits));
 		wait_reader_add(&reader, traits);
+		reading->has_kernel_frames |= traits.language == LANGUAGE_KERNEL;
 		if (traits.rank == RANK_TRACER && depth <= UINT16_MAX) {
 			reading->tracer_frames = depth - (caller == EMPTY_STACK);
 			own_rank = -1;
@@ -124,7 +125,10 @@ struct error *wait_stack_read(FrameNames *names, uint32_t stack, enum wait_state
 		meaning->reason = REASON_RUNQUEUE;
 	else
 		meaning->idle = reading.idle;
-	meaning->lacks_kernel_names = meaning->reason == REASON_OTHER && reading.lacks_kernel_names;
+	/* An agent that knows the state has the rights for stacks, and has only missed this one. */
+	meaning->lacks_kernel_names = meaning->reason == REASON_OTHER &&
+				      reading.lacks_kernel_names &&
+				      (state == WAIT_UNSTATED || reading.has_kernel_frames);
 	for (unsigned i = 0; i < reading.tracer_frames; i++)
 		stack = stack_caller(stacks->dictionary, stack);
 	meaning->shown_stack = stack;

@@ -220,3 +220,11 @@ def test_a_warning_says_that_the_kernels_names_are_missing(collector):
     assert not collector.report(event="offcpu-time", by="symbol").get("warnings")
     stream.send(collector, [])
     assert not collector.report(event="offcpu-time", by="wait").get("warnings")
+
+
+def test_a_wait_whose_stack_was_missed_gives_no_advice_on_rights(collector):
+    stream = WaitStream(seconds=1)
+    stream.wait(stream.thread("shop", 10), MS, 2 * MS, "main")
+    stream.send(collector)
+    answer = collector.report(event="offcpu-time", by="wait")
+    assert [row["wait"] for row in answer["rows"]] == ["other"] and not answer.get("warnings")
