@@ -192,7 +192,7 @@ def test_a_wake_up_ahead_of_a_sleep_does_not_end_it(processes, agent, root):
     python.popen.stdin.write(b"\n")
     python.popen.stdin.flush()
     wait_until(lambda: Path(f"/proc/{python.pid}/comm").read_text() == "python3\n" and
-               reads_input(python.pid), "the read")
+               "pipe" in Path(f"/proc/{python.pid}/wchan").read_text(), "the read")
     await_cuts(agent, 2)
     recorder.stop()
     last = max(waits_of(agent, python.pid), key=lambda wait: float(wait["time"]))

@@ -178,6 +178,20 @@ def test_reloads_lose_no_sums(agent, tmp_path):
         assert count(own(waits, thread, "runqueue")) == thread.turns
 
 
+def test_stock_perf_adds_up_sums_although_they_are_late(lab, agent, collector, perf):
+    def read(*files):
+        return sum(sample.period for file in files for sample in perf.script(file)
+                   if sample.event == WAITS)
+
+    agent.record("--trace-offcpu", command=workload("switches", "rally", 4000))
+    waits = waits_of(agent)
+    assert any("summed" in wait for wait in waits)
+    assert read(*agent.chunks()) == total(waits)
+    agent.flush(collector)
+    assert collector.report(event=WAITS)["period"] == total(waits)
+    assert read(collector.download(lab.directory / "perf.data")) == total(waits)
+
+
 def test_threads_that_exit_send_their_sums(agent):
     agent.record("--trace-offcpu", command=workload("switches", "rally", 4000))
     turns = Counter()
