@@ -30,14 +30,29 @@ __noinline __u64 compare(__u64 value, __u64 operand, __u32 operation, __u32 is_s
 					: value + bias > operand + bias;
 }
 
+__noinline __u64 read_hit(__u64 record, __u32 source, __u32 offset, __u32 piece_offset)
+{
+	if (source == FILTER_THREAD_ID)
+		return bpf_get_current_pid_tgid();
+	__u64 address = record + offset, value = 0;
+	if (source == FILTER_THREAD_NAME) {
+		address = bpf_get_current_task() + bpf_core_field_offset(struct task_struct, comm);
+	} else if (source == FILTER_DATA_LOC) {
+		__u16 start = 0;
+		bpf_probe_read_kernel(&start, sizeof(start), (void *)address);
+		address = record + start;
+	}
+	bpf_probe_read_kernel(&value, sizeof(value), (void *)(address + piece_offset));
+	return value;
+}
+
 /* A program may read a tracepoint's record only at offsets that it was compiled with. */
 static __always_inline __u64 read_operand(const void *fields, bool is_context,
 					  const volatile struct filter_step *step)
 {
 	if (!is_context)
 		return *(const __u64 *)((const char *)fields + step->offset);
-	__u64 value = 0;
-	bpf_probe_read_kernel(&value, sizeof(value), (const char *)fields + step->offset);
+	__u64 value = read_hit((__u64)fields, step->source, step->offset, step->piece_offset);
 	return extend(value, step->size, step->is_signed);
 }
 

@@ -18,10 +18,19 @@ enum filter_operation {
 	FILTER_OR,
 };
 
+enum filter_source {
+	FILTER_FIELD,
+	FILTER_DATA_LOC, /* the word at offset says where the field is */
+	FILTER_THREAD_ID,
+	FILTER_THREAD_NAME,
+};
+
+/* A string is compared in pieces, each as a number. */
 struct filter_step {
 	__u64 operand;
 	__u16 operation, offset;
-	__u16 size, is_signed; /* of the field at offset */
+	__u8 size, is_signed; /* of the field at offset, or of the piece */
+	__u8 source, piece_offset;
 };
 
 struct compiled_filter {

@@ -5,7 +5,9 @@
 #include "shared/perf/trace_format.h"
 
 enum {
-	NESTING_MAX = 32
+	NESTING_MAX = 32,
+	THREAD_NAME_SIZE = 16,
+	THREAD_OFFSET = UINT16_MAX, /* of a field that is read from the thread instead */
 };
 
 struct compiler {
@@ -83,18 +85,66 @@ static struct error *take_number(struct compiler *compiler, struct filter_step *
 	return NULL;
 }
 
+static enum filter_source source_of(const struct trace_field *field)
+{
+	if (field->offset == THREAD_OFFSET)
+		return field->kind == TRACE_FIELD_STRING ? FILTER_THREAD_NAME : FILTER_THREAD_ID;
+	return field->storage == TRACE_FIELD_DATA_LOC ? FILTER_DATA_LOC : FILTER_FIELD;
+}
+
+static struct error *emit_pieces(struct compiler *compiler, const struct trace_field *field,
+				 const char *bytes, size_t size)
+{
+	for (size_t at = 0; at < size; at += sizeof(uint64_t)) {
+		struct filter_step step = { .operation = FILTER_EQUAL,
+					    .offset = field->offset,
+					    .size = MIN(size - at, sizeof(uint64_t)),
+					    .source = source_of(field),
+					    .piece_offset = at };
+		memcpy(&step.operand, bytes + at, step.size);
+		TRY(emit(compiler, step));
+		if (at)
+			TRY(emit_operation(compiler, FILTER_AND));
+	}
+	return NULL;
+}
+
+/* A whole string, or its start. To the kernel, a pattern's first ! or digit means more. */
+static struct error *compile_string(struct compiler *compiler, const struct trace_field *field)
+{
+	bool negated = take(compiler, "!="), is_pattern = !negated && take(compiler, "~");
+	if (!(negated || is_pattern || take(compiler, "==")) ||
+	    !(take(compiler, "\"") || take(compiler, "'")))
+		return expected(compiler, "==, != or ~, and a string in quotes");
+	const char *end = strchr(compiler->at, compiler->at[-1]);
+	size_t length = end ? end - compiler->at : 0;
+	g_autofree char *text = g_strndup(compiler->at, length);
+	size_t plain = is_pattern ? strcspn(text, "*?[\\") : length;
+	bool is_start = plain && g_str_equal(text + plain, "*");
+	if (!end || (plain < length && !is_start) ||
+	    (is_pattern && (*text == '!' || g_ascii_isdigit(*text))) ||
+	    (field->storage == TRACE_FIELD_FIXED && plain >= field->size))
+		return expected(compiler, "a string that the field can hold, or its start and *");
+	compiler->at = end + 1;
+	TRY(emit_pieces(compiler, field, text, is_start ? plain : length + 1));
+	return negated ? emit_operation(compiler, FILTER_NOT) : NULL;
+}
+
 static struct error *compile_comparison(struct compiler *compiler)
 {
 	const struct trace_field *field = take_field(compiler);
 	if (!field)
 		return expected(compiler, "the name of a number among the probe's listed fields");
+	if (field->kind == TRACE_FIELD_STRING)
+		return compile_string(compiler, field);
 	for (size_t i = 0; i < G_N_ELEMENTS(comparisons); i++) {
 		if (!take(compiler, comparisons[i].token))
 			continue;
 		struct filter_step step = { .operation = comparisons[i].operation,
 					    .offset = field->offset,
 					    .size = field->size,
-					    .is_signed = field->is_signed };
+					    .is_signed = field->is_signed,
+					    .source = source_of(field) };
 		TRY(take_number(compiler, &step));
 		TRY(emit(compiler, step));
 		return comparisons[i].negated ? emit_operation(compiler, FILTER_NOT) : NULL;
@@ -174,16 +224,34 @@ static bool fits_field(const struct filter_step *step)
 	return step->operand + (step->is_signed ? values / 2 : 0) < values;
 }
 
-/* While a program runs, the kernel has put something else in the place of the common fields. */
+static bool is_readable(const struct trace_field *field)
+{
+	/* While a program runs, the kernel has put something else in their place. */
+	if (trace_field_is_common(field))
+		return false;
+	return field->kind == TRACE_FIELD_INTEGER ||
+	       (field->kind == TRACE_FIELD_STRING &&
+		(field->storage == TRACE_FIELD_FIXED || field->storage == TRACE_FIELD_DATA_LOC));
+}
+
+/* As in the kernel, a tracepoint's own comm comes first. */
+static void add_thread_fields(TraceFormat *format)
+{
+	static const struct trace_field fields[] = {
+		{ "comm", TRACE_FIELD_STRING, .offset = THREAD_OFFSET, .size = THREAD_NAME_SIZE },
+		{ "common_pid", .offset = THREAD_OFFSET, .size = sizeof(int), .is_signed = true },
+	};
+	g_array_append_vals(format->fields, fields, G_N_ELEMENTS(fields));
+}
+
 bool filter_compile_for_tracepoint(const struct tracepoint *tracepoint, const char *text,
 				   struct compiled_filter *filter)
 {
 	g_autoptr(TraceFormat) format = trace_format_parse(tracepoint);
-	for (unsigned i = format->fields->len; i-- > 0;) {
-		const struct trace_field *field = trace_format_at(format, i);
-		if (field->kind != TRACE_FIELD_INTEGER || trace_field_is_common(field))
+	for (unsigned i = format->fields->len; i-- > 0;)
+		if (!is_readable(trace_format_at(format, i)))
 			g_array_remove_index(format->fields, i);
-	}
+	add_thread_fields(format);
 	g_autoptr(Error) err = compile(format->fields, text, filter);
 	bool fits = !err;
 	for (unsigned i = 0; fits && i < filter->length; i++)

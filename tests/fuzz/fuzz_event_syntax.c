@@ -46,10 +46,23 @@ static void try_event(const struct parsed_event *event, const char *group_modifi
 					  &spec->attr));
 }
 
-/* The same text also serves as a line of /proc/PID/maps, and as /proc/PID/stat. */
+static void try_tracepoint_filter(const char *text)
+{
+	static const char format[] =
+		"format:\n\tfield:char a[16];\toffset:8;\tsize:16;\tsigned:0;\n"
+		"\tfield:__data_loc char[] b;\toffset:24;\tsize:4;\tsigned:0;\n"
+		"\tfield:short c;\toffset:28;\tsize:2;\tsigned:1;\n";
+	struct tracepoint tracepoint = { .format = (char *)format };
+	struct compiled_filter steps = { 0 };
+	if (filter_compile_for_tracepoint(&tracepoint, text, &steps))
+		g_assert_cmpuint(steps.length, >, 0);
+}
+
+/* The same text also serves as a filter, as a line of /proc/PID/maps, and as /proc/PID/stat. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
+	try_tracepoint_filter(text);
 	struct mmap_record mmap;
 	if (procfs_parse_mapping(text, &mmap))
 		g_assert_true(mmap.size > 0 && *mmap.path);

@@ -24,7 +24,7 @@ def callers(collector):
 
 
 # The program that walks stacks cannot test the second filter.
-@pytest.mark.parametrize("text", [RARE, RARE + " && common_pid != 0"])
+@pytest.mark.parametrize("text", [RARE, RARE + ' && comm ~ "f*_calls"'])
 def test_rare_hits_among_many_have_their_own_stacks(agent, collector, text):
     agent.record("-e", SYSCALL_EVENT, "--filter", text, command=calls(40, 10_000), to=collector)
     [event] = collector.stats()["events"]
@@ -34,11 +34,20 @@ def test_rare_hits_among_many_have_their_own_stacks(agent, collector, text):
     assert len(collector.samples_by("field_pid")) == 40
 
 
-def test_the_hits_that_pass_are_walked_in_the_kernel(agent, collector):
-    agent.record("-e", SYSCALL_EVENT, "--filter", "pid == 0 || (pid & 1 && !(pid < 5))",
-                 command=calls(4, 5), to=collector)
+@pytest.mark.parametrize("text", [
+    "pid == 0 || (pid & 1 && !(pid < 5))",
+    """common_pid > 1 && comm != "filtered" && comm == 'filtered_calls' && (pid == 0 || pid & 1)""",
+    'comm ~ "filtered_x*" || (comm ~ "filtered_c*" && pid == 0) || pid & 1'])
+def test_the_hits_that_pass_are_walked_in_the_kernel(agent, collector, text):
+    agent.record("-e", SYSCALL_EVENT, "--filter", text, command=calls(4, 5), to=collector)
     assert callers(collector) == {"common_call": 20, "rare_call": 2}
     assert collector.stats()["hosts"][0]["stacks"]["walked"] == 22
+
+
+def test_a_string_of_any_length_is_tested_before_the_walk(agent, collector):
+    agent.record("-e", "sched:sched_process_exec", "--filter", 'filename == "/usr/bin/env"',
+                 command=["sh", "-c", "/usr/bin/env /usr/bin/env true"], to=collector)
+    assert collector.samples() == collector.stats()["hosts"][0]["stacks"]["walked"] == 2
 
 
 def test_samples_and_loss_add_up_to_the_hits_that_pass(agent, processes):

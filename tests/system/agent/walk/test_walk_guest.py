@@ -102,7 +102,8 @@ def test_a_kprobe_and_a_tracepoint_have_their_stacks_walked(guest):
               "echo 'p:test/nap hrtimer_nanosleep' >/sys/kernel/tracing/kprobe_events")
     events = ["test:nap", "syscalls:sys_enter_clock_nanosleep"]
     guest.run(f"perfleet-agent record --collector {URL} --host probed --spool /tmp/probed "
-              f"-e {','.join(events)} -- scenes 0.001 sleep sleep sleep")
+              f"-e {events[0]} -e {events[1]} --filter 'comm == \"scenes\" && common_pid > 1' "
+              "-- scenes 0.001 sleep sleep sleep")
     for event in events:
         stacks = stacks_of(guest, "probed", "scenes", f"&event={event}")
         assert stacks.total() >= 3 and all(re.match(rf"{PLAY}scene_sleep;", stack)
