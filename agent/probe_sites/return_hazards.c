@@ -54,7 +54,7 @@ static struct error *refuse(const char *what, const char *reason, bool certain)
 			 what, reason, certain ? "would break" : "may break",
 			 certain ? " instead"
 				 : ", or pass " UNSAFE_RETURNS_FLAG
-				   " if you know that it does not");
+				   " if you know that this never happens");
 }
 
 struct error *return_hazards_check_binary(const ProbedBinary *binary)
@@ -81,9 +81,11 @@ static struct error *check_names(const ProbedBinary *binary, uint64_t address, b
 	return NULL;
 }
 
+/* _ZGV starts the vector forms of C functions, as in libmvec. */
 static bool is_mangled(const char *name)
 {
-	return g_str_has_prefix(name, "_Z") || g_str_has_prefix(name, "_RN");
+	return (g_str_has_prefix(name, "_Z") && !g_str_has_prefix(name, "_ZGV")) ||
+	       g_str_has_prefix(name, "_RN");
 }
 
 static bool is_unwinding_import(const char *name)
@@ -193,7 +195,6 @@ struct error *return_hazards_check(const ProbedBinary *binary, const GArray *add
 	g_autofree char *call = find_hazardous_call(binary, addresses);
 	if (!call)
 		return NULL;
-	g_autofree char *reason =
-		g_strconcat("may leave the function, which leads to ", call, NULL);
-	return refuse("an exception, a panic or a coroutine", reason, false);
+	g_autofree char *what = g_strconcat("the function can reach ", call, ", from where", NULL);
+	return refuse(what, "an exception, a panic or a coroutine may leave it", false);
 }
