@@ -55,7 +55,13 @@ struct probe_location {
 	__u8 in_memory, size, is_signed;
 };
 
-/* Where one site has each field. An attachment's cookie is the site's key << 32 | its pid, or 0. */
+/* An attachment's cookie is its site's key << 32 | its process's pid, or one of these. */
+enum {
+	PROBE_EVERY_PROCESS = 0,
+	PROBE_OTHER_PROCESSES = -1, /* those without attachments of their own */
+};
+
+/* Where one site has each field. */
 struct probe_locations {
 	struct probe_location of[PROBE_FIELDS_MAX];
 };

@@ -201,7 +201,7 @@ static struct error *try_probes(const struct record_settings *settings,
 	g_autoptr(ProbeFollower) follower = probe_follower_new(&(struct probe_follower_options){
 		target, list_target, settings->command ? settings->command[0] : NULL });
 	probe_follower_allow_unsafe(follower, settings->unsafe_return_probes);
-	g_autoptr(Probes) probes = probes_new(target, follower, BREAKPOINTS_NONE);
+	g_autoptr(Probes) probes = probes_new(target, follower, BREAKPOINTS_NONE, NULL);
 	return probes_start(probes, plan, support, NULL);
 }
 

@@ -201,7 +201,7 @@ struct error *configuration_load(const Flags *line, char **command, Configuratio
 		.duration_ns = EITHER(duration_ns),
 		.ring_pages = EITHER(ring_pages),
 		.unsafe_return_probes = EITHER(unsafe_return_probes) == CHOICE_YES,
-		.shared_breakpoints = EITHER(shared_breakpoints) == CHOICE_YES,
+		.breakpoints = EITHER(breakpoints) ?: BREAKPOINTS_AUTO,
 	};
 	TRY(combine_stream(line, file, &made->settings.stream));
 	*configuration = g_steal_pointer(&made);
@@ -247,8 +247,8 @@ const char *configuration_fixed_difference(const Configuration *a, const Configu
 		return "the target";
 	if (a->settings.ring_pages != b->settings.ring_pages)
 		return "mmap-pages";
-	if (a->settings.shared_breakpoints != b->settings.shared_breakpoints)
-		return "shared-breakpoints";
+	if (a->settings.breakpoints != b->settings.breakpoints)
+		return "breakpoints";
 	if (a->settings.duration_ns != b->settings.duration_ns)
 		return "duration";
 	return delivery_difference(&a->settings.stream.delivery, &b->settings.stream.delivery);

@@ -17,7 +17,7 @@ enum flag {
 	FLAG_DEFER_CALLCHAINS,
 	FLAG_TRACE_OFFCPU,
 	FLAG_UNSAFE_RETURN_PROBES,
-	FLAG_SHARED_BREAKPOINTS,
+	FLAG_BREAKPOINTS,
 	FLAG_ALL_CPUS,
 	FLAG_PID,
 	FLAG_CGROUP,
@@ -67,9 +67,10 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_RECORD, { "unsafe-return-probes", NULL, NULL,
 	  "allow uretprobe: and latency: on functions that an exception may leave, "
 	  "which then aborts the program", FLAG_UNSAFE_RETURN_PROBES } },
-	{ SCOPE_RECORD, { "shared-breakpoints", NULL, NULL,
-	  "with a command or -p, set the probes in every process that has the file: no new "
-	  "process is missed, and others are slowed", FLAG_SHARED_BREAKPOINTS } },
+	{ SCOPE_RECORD, { "breakpoints", NULL, "WHERE",
+	  "where probes are set, with a command or -p. target: in its processes alone, which misses "
+	  "calls of new ones; shared: in all that run the file, which slows them; auto (the default): "
+	  "shared if no other runs the file, or once the target starts a process", FLAG_BREAKPOINTS } },
 	{ SCOPE_RECORD, { "all-cpus", "a", NULL, "record the whole host", FLAG_ALL_CPUS } },
 	{ SCOPE_RECORD, { "pid", "p", "PID[,PID...]",
 	  "record these processes, and the threads and children that they start", FLAG_PID } },
@@ -168,6 +169,19 @@ static struct error *set_choice(enum choice *choice, const char *value)
 	bool yes;
 	TRY(parse_bool(value, &yes));
 	*choice = yes ? CHOICE_YES : CHOICE_NO;
+	return NULL;
+}
+
+static struct error *set_breakpoints(enum breakpoints *breakpoints, const char *value)
+{
+	if (g_str_equal(value, "auto"))
+		*breakpoints = BREAKPOINTS_AUTO;
+	else if (g_str_equal(value, "target"))
+		*breakpoints = BREAKPOINTS_OF_TARGET;
+	else if (g_str_equal(value, "shared"))
+		*breakpoints = BREAKPOINTS_SHARED;
+	else
+		return error_new(ERROR_USAGE, "expected auto, target or shared");
 	return NULL;
 }
 
@@ -339,8 +353,8 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return set_choice(&flags->trace_offcpu, value);
 	case FLAG_UNSAFE_RETURN_PROBES:
 		return set_choice(&flags->unsafe_return_probes, value);
-	case FLAG_SHARED_BREAKPOINTS:
-		return set_choice(&flags->shared_breakpoints, value);
+	case FLAG_BREAKPOINTS:
+		return set_breakpoints(&flags->breakpoints, value);
 	case FLAG_ALL_CPUS:
 		return parse_bool(value, &flags->all_cpus);
 	case FLAG_PID:

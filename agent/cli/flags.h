@@ -43,8 +43,8 @@ typedef struct flags {
 	struct speed first_speed; /* also of the events before it */
 	struct speed speed;       /* of the events to come */
 	bool speed_unused;        /* it is not the first, and no event has followed it */
-	enum choice callchains, defer_callchains, trace_offcpu, unsafe_return_probes,
-		shared_breakpoints;
+	enum choice callchains, defer_callchains, trace_offcpu, unsafe_return_probes;
+	enum breakpoints breakpoints;
 	enum call_graph call_graph;
 	uint32_t stack_copy; /* of --call-graph dwarf */
 

@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <sys/pidfd.h>
 
+#include "agent/bpf/probe_abi.h"
 #include "agent/events/pmu.h"
 #include "agent/host/kernel_files.h"
 #include "shared/files.h"
@@ -19,7 +20,6 @@ enum {
 	CONFIG_RETURN = 1,
 	CONFIG_SEMAPHORE_SHIFT = 32,
 
-	EVERY_PROCESS = 0,
 	/* While the kernel closes an attachment, for some 10 ms, it opens none. */
 	QUIET_MS = 250,
 	ENDED_KEPT_MAX = 256,
@@ -38,10 +38,14 @@ struct links {
 
 struct breakpoint {
 	struct breakpoint_request request;
-	GHashTable *links; /* by pid: struct links */
+	GHashTable *links;                 /* by pid: struct links */
+	bool slows_others, is_files_first; /* only with BREAKPOINTS_AUTO */
+	bool is_shared;
 };
 
 struct attacher {
+	const Target *target;
+	enum breakpoints mode;
 	uint32_t pmu_type;
 	struct bpf_object *forks;
 	struct bpf_link *fork_link;
@@ -52,7 +56,8 @@ struct attacher {
 
 	GMutex lock;
 	GPtrArray *breakpoints;
-	GHashTable *processes; /* by pid: its pidfd. Without a thread, only EVERY_PROCESS. */
+	GHashTable *processes; /* by pid: its pidfd */
+	bool has_children;     /* or is about to; only with BREAKPOINTS_AUTO */
 	uint64_t late_children;
 	GArray *ended; /* pid_t, whose links are still open */
 };
@@ -100,7 +105,7 @@ static int open_link(const Attacher *attacher, const struct breakpoint_request *
 		.probe_offset = site->offset,
 		.disabled = true, /* its program runs all the same, and on every CPU */
 	};
-	g_auto(Fd) event = pid == EVERY_PROCESS
+	g_auto(Fd) event = pid <= PROBE_EVERY_PROCESS
 				   ? sys_perf_event_open(&attr, -1, sched_getcpu(), -1, 0)
 				   : sys_perf_event_open(&attr, pid, -1, -1, 0);
 	struct bpf_link_create_opts options;
@@ -138,10 +143,10 @@ static unsigned count_attachments(const Attacher *attacher)
 static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pid)
 {
 	const struct breakpoint_request *request = &breakpoint->request;
-	if (pid != EVERY_PROCESS && count_attachments(attacher) >= ATTACHMENTS_MAX)
+	if (pid > PROBE_EVERY_PROCESS && count_attachments(attacher) >= ATTACHMENTS_MAX)
 		return error_new(ERROR_LIMIT,
 				 "the probes' sites times the target's processes are more than %d: "
-				 "use --shared-breakpoints",
+				 "use --breakpoints shared",
 				 ATTACHMENTS_MAX);
 	g_auto(Fd) entry = open_link(attacher, request, pid, false);
 	bool returns = request->return_fd >= 0;
@@ -152,6 +157,47 @@ static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pi
 	g_hash_table_insert(breakpoint->links, GINT_TO_POINTER(pid),
 			    g_memdup2(&links, sizeof(links)));
 	return NULL;
+}
+
+static void tell_of_sharing(const Breakpoint *breakpoint)
+{
+	if (breakpoint->slows_others && breakpoint->is_files_first)
+		log_info("the target starts processes, so all that run %s now have the breakpoint "
+			 "and are slowed; --breakpoints target spares the others, but misses calls",
+			 breakpoint->request.site->shown_path);
+}
+
+/* The single attachments stay, since no moment to hand their hits over would be exact. */
+static struct error *share_with_others(Attacher *attacher, Breakpoint *breakpoint)
+{
+	breakpoint->is_shared = true;
+	GHashTableIter iterator;
+	g_hash_table_iter_init(&iterator, attacher->processes);
+	for (void *value; g_hash_table_iter_next(&iterator, NULL, &value);) {
+		int pidfd = GPOINTER_TO_INT(value), any = 0;
+		if (bpf_map_update_elem(breakpoint->request.singles_fd, &pidfd, &any, BPF_ANY) &&
+		    errno != ENOENT)
+			return error_errno(errno, "listing a process");
+	}
+	TRY(attach(attacher, breakpoint, PROBE_OTHER_PROCESSES));
+	tell_of_sharing(breakpoint);
+	return NULL;
+}
+
+/* False if all were shared already. */
+static bool share_all(Attacher *attacher)
+{
+	bool any = false;
+	for (unsigned i = 0; !attacher->has_children && i < attacher->breakpoints->len; i++) {
+		Breakpoint *breakpoint = attacher->breakpoints->pdata[i];
+		if (breakpoint->is_shared)
+			continue;
+		any = true;
+		log_as_warning(error_wrap(share_with_others(attacher, breakpoint),
+					  "new processes are not probed"));
+	}
+	attacher->has_children = true;
+	return any;
 }
 
 static void close_ended(Attacher *attacher, unsigned first, unsigned count)
@@ -182,8 +228,7 @@ static void read_exits(Attacher *attacher)
 static void add_process(Attacher *attacher, pid_t pid)
 {
 	read_exits(attacher);
-	if (pid == EVERY_PROCESS ||
-	    g_hash_table_contains(attacher->processes, GINT_TO_POINTER(pid)))
+	if (pid <= 0 || g_hash_table_contains(attacher->processes, GINT_TO_POINTER(pid)))
 		return;
 	for (unsigned i = attacher->ended->len; i-- > 0;)
 		if (g_array_index(attacher->ended, pid_t, i) == pid)
@@ -215,10 +260,13 @@ static int take_child(void *context, void *data, size_t size)
 {
 	Attacher *attacher = context;
 	pid_t pid = *(const pid_t *)data;
-	add_process(attacher, pid);
+	if (attacher->mode == BREAKPOINTS_OF_TARGET)
+		add_process(attacher, pid);
+	else if (!share_all(attacher))
+		return 0;
 	if (has_run_long(pid) && attacher->late_children++ == 0)
 		log_warning("process %d ran before it could be probed, so some of its calls may be "
-			    "missing: --shared-breakpoints probes new processes from their start",
+			    "missing: --breakpoints shared probes new processes from their start",
 			    pid);
 	return 0;
 }
@@ -237,6 +285,8 @@ static void *follow_processes(void *data)
 			return NULL;
 		g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&attacher->lock);
 		ring_buffer__consume(attacher->children);
+		if (attacher->has_children)
+			bpf_link__destroy(g_steal_pointer(&attacher->fork_link));
 		read_exits(attacher);
 		if (attacher->ended->len > (quiet ? 0 : ENDED_KEPT_MAX))
 			close_ended(attacher, 0, MIN(attacher->ended->len, CLOSED_AT_ONCE));
@@ -293,8 +343,13 @@ struct error *attacher_check_kernel(void)
 	return fd < 0 && (errno == EACCES || errno == EPERM) ? refusal(EPERM, NULL) : NULL;
 }
 
-struct error *attacher_new(const Target *target, Attacher **attacher)
+struct error *attacher_new(const Target *target, enum breakpoints mode, const char *program,
+			   Attacher **attacher)
 {
+	if (mode == BREAKPOINTS_OF_TARGET && !target_kind_is_tasks(target->kind))
+		return error_new(
+			ERROR_USAGE,
+			"--breakpoints target needs a command or -p: the kernel cannot keep breakpoints to a cgroup");
 	g_autoptr(Attacher) made = g_new0(Attacher, 1);
 	g_mutex_init(&made->lock);
 	made->exits_fd = made->stop_fd = -1;
@@ -302,11 +357,13 @@ struct error *attacher_new(const Target *target, Attacher **attacher)
 	made->processes = g_hash_table_new_full(NULL, NULL, NULL, close_pidfd);
 	made->ended = g_array_new(false, false, sizeof(pid_t));
 	TRY(read_pmu_type(&made->pmu_type));
-	if (target)
+	made->target = target;
+	made->mode = target_kind_is_tasks(target->kind) ? mode : BREAKPOINTS_SHARED;
+	/* To wait for a shell's first child would only lose some of its calls. */
+	made->has_children =
+		made->mode == BREAKPOINTS_AUTO && sharing_expects_children(target, program);
+	if (made->mode != BREAKPOINTS_SHARED && !made->has_children)
 		TRY(start_following(made, target));
-	else
-		g_hash_table_insert(made->processes, GINT_TO_POINTER(EVERY_PROCESS),
-				    GINT_TO_POINTER(-1));
 	*attacher = g_steal_pointer(&made);
 	return NULL;
 }
@@ -334,10 +391,35 @@ void attacher_free(Attacher *attacher)
 	g_free(attacher);
 }
 
+/* Reads /proc once for all sites of a file, which come one after the other. */
+static void find_others(const Attacher *attacher, Breakpoint *breakpoint)
+{
+	const char *path = breakpoint->request.site->path;
+	const GPtrArray *all = attacher->breakpoints;
+	const Breakpoint *last = all->len ? all->pdata[all->len - 1] : NULL;
+	breakpoint->is_files_first = !last || last->request.site->path != path;
+	breakpoint->slows_others = breakpoint->is_files_first
+					   ? sharing_slows_others(attacher->target, path)
+					   : last->slows_others;
+}
+
+static bool starts_shared(const Attacher *attacher, const Breakpoint *breakpoint)
+{
+	if (attacher->mode != BREAKPOINTS_AUTO)
+		return attacher->mode == BREAKPOINTS_SHARED;
+	return attacher->has_children || !breakpoint->slows_others;
+}
+
 static struct error *attach_all(Attacher *attacher, Breakpoint *breakpoint)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&attacher->lock);
 	g_ptr_array_add(attacher->breakpoints, breakpoint);
+	breakpoint->is_shared = starts_shared(attacher, breakpoint);
+	if (breakpoint->is_shared) {
+		TRY(attach(attacher, breakpoint, PROBE_EVERY_PROCESS));
+		tell_of_sharing(breakpoint);
+		return NULL;
+	}
 	GHashTableIter iterator;
 	g_hash_table_iter_init(&iterator, attacher->processes);
 	for (void *pid; g_hash_table_iter_next(&iterator, &pid, NULL);)
@@ -350,6 +432,8 @@ struct error *attacher_add(Attacher *attacher, const struct breakpoint_request *
 {
 	Breakpoint *made = g_new(Breakpoint, 1);
 	*made = (Breakpoint){ *request, g_hash_table_new(NULL, NULL) };
+	if (attacher->mode == BREAKPOINTS_AUTO)
+		find_others(attacher, made);
 	struct error *err = attach_all(attacher, made);
 	if (err)
 		attacher_remove(attacher, made);

@@ -4,5 +4,6 @@ agent_sources += files(
   'probe.c',
   'probes.c',
   'return_addresses.c',
+  'sharing.c',
 )
 bpf_programs += files('forks.bpf.c', 'probe.bpf.c')

@@ -85,6 +85,14 @@ struct {
 	__type(value, struct scratch);
 } scratches SEC(".maps");
 
+/* The first threads of the processes that PROBE_OTHER_PROCESSES leaves out. */
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, int);
+} singles SEC(".maps");
+
 static __always_inline void *only_entry(void *map)
 {
 	__u32 first = 0;
@@ -108,12 +116,19 @@ static __always_inline bool is_agent(void)
 }
 
 /* At a return, the kernel runs the attachments of all processes. */
+static __always_inline bool is_attachment_of(void *context, struct task_struct *task)
+{
+	int pid = bpf_get_attach_cookie(context);
+	if (pid == PROBE_OTHER_PROCESSES)
+		return !bpf_task_storage_get(&singles, task->group_leader, 0, 0);
+	return pid == PROBE_EVERY_PROCESS ||
+	       pid == (int)pid_in_namespace(task, probe.namespace_inode);
+}
+
 static __always_inline bool is_wanted(void *context, struct task_struct *task)
 {
-	__u32 pid = bpf_get_attach_cookie(context);
 	if (probe.hit_filter == HITS_OF_MARKED)
-		return (!pid || pid == pid_in_namespace(task, probe.namespace_inode)) &&
-		       is_in_target(task);
+		return is_in_target(task) && is_attachment_of(context, task);
 	return (probe.hit_filter == HITS_OF_ALL ||
 		bpf_current_task_under_cgroup(&target_cgroup, 0) == 1) &&
 	       !is_agent();

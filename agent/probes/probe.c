@@ -143,7 +143,8 @@ static struct error *add_site(void *context, const struct probe_site *site, void
 	TRY(probe_locations_find(&probe->spec, site, &locations));
 	struct breakpoint_request request = {
 		site, ++probe->last_key, bpf_program__fd(program_named(probe, "perfleet_enter")),
-		MAX(bpf_program__fd(program_named(probe, "perfleet_return")), -1)
+		MAX(bpf_program__fd(program_named(probe, "perfleet_return")), -1),
+		map_fd(probe, "singles")
 	};
 	if (bpf_map_update_elem(map_fd(probe, "sites"), &request.key, &locations, BPF_ANY) != 0)
 		return error_errno(errno, "adding a site");

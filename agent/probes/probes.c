@@ -19,6 +19,7 @@ struct probes {
 	const Target *target;
 	ProbeFollower *follower;
 	enum breakpoints breakpoints;
+	char *program;
 	Attacher *attacher;         /* NULL while no probe runs */
 	ReturnAddresses *addresses; /* NULL until one has */
 	GArray *running;
@@ -31,10 +32,11 @@ static void clear_running(void *data)
 	g_ptr_array_unref(running->group);
 }
 
-Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints)
+Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints,
+		   const char *program)
 {
 	Probes *probes = g_new(Probes, 1);
-	*probes = (Probes){ target, follower, breakpoints,
+	*probes = (Probes){ target, follower, breakpoints, g_strdup(program),
 			    .running = g_array_new(false, false, sizeof(struct running_probe)) };
 	g_array_set_clear_func(probes->running, clear_running);
 	return probes;
@@ -47,6 +49,7 @@ void probes_free(Probes *probes)
 	g_array_unref(probes->running);
 	attacher_free(probes->attacher);
 	return_addresses_free(probes->addresses);
+	g_free(probes->program);
 	g_free(probes);
 }
 
@@ -84,9 +87,8 @@ static struct error *prepare(Probes *probes, const struct kernel_support *suppor
 		TRY(return_addresses_new(&probes->addresses));
 	if (probes->attacher || probes->breakpoints == BREAKPOINTS_NONE)
 		return NULL;
-	bool follows = probes->breakpoints == BREAKPOINTS_OF_TARGET &&
-		       target_kind_is_tasks(probes->target->kind);
-	return attacher_new(follows ? probes->target : NULL, &probes->attacher);
+	return attacher_new(probes->target, probes->breakpoints, probes->program,
+			    &probes->attacher);
 }
 
 static struct error *start_probe(Probes *probes, GPtrArray *group, const KernelWalk *walk)

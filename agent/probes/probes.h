@@ -8,17 +8,13 @@
 #include "agent/capture/kernel_walk.h"
 #include "agent/pipeline/pipeline.h"
 #include "agent/probe_sites/follower.h"
+#include "agent/probes/sharing.h"
 
 typedef struct probes Probes;
 
-enum breakpoints {
-	BREAKPOINTS_NONE,      /* the sites are only found and checked */
-	BREAKPOINTS_OF_TARGET, /* where the kernel can do that: for a command and -p */
-	BREAKPOINTS_SHARED,
-};
-
-/* Both outlive the probes. */
-Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints);
+/* The first two outlive the probes. program is the command's, or NULL. */
+Probes *probes_new(const Target *target, ProbeFollower *follower, enum breakpoints breakpoints,
+		   const char *program);
 void probes_free(Probes *probes);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Probes, probes_free)
 

@@ -142,17 +142,17 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	made->cgroups = cgroups_new();
 	TRY(target_open(&settings->target, command_pid, made->cgroups, &made->support,
 			&made->target));
+	const char *program = settings->command ? settings->command[0] : NULL;
 	made->probe_follower = probe_follower_new(&(struct probe_follower_options){
 		.context = made,
 		.list_processes = list_recorded_processes,
-		.program = settings->command ? settings->command[0] : NULL,
+		.program = program,
 	});
 	probe_follower_allow_unsafe(made->probe_follower, settings->unsafe_return_probes);
 	try_filter(made);
 	TRY(session_make_plan(made, &settings->plan, &made->plan));
-	made->probes = probes_new(made->target, made->probe_follower,
-				  settings->shared_breakpoints ? BREAKPOINTS_SHARED
-							       : BREAKPOINTS_OF_TARGET);
+	made->probes =
+		probes_new(made->target, made->probe_follower, settings->breakpoints, program);
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);

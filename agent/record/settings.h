@@ -4,6 +4,7 @@
 #include "agent/capture/target.h"
 #include "agent/events/plan.h"
 #include "agent/pipeline/stream_settings.h"
+#include "agent/probes/sharing.h"
 
 struct record_settings {
 	struct stream_settings stream;
@@ -13,5 +14,5 @@ struct record_settings {
 	uint64_t duration_ns; /* 0 for no end */
 	size_t ring_pages;    /* 0 for the default */
 	bool unsafe_return_probes;
-	bool shared_breakpoints;
+	enum breakpoints breakpoints;
 };

@@ -34,7 +34,7 @@ FUNCTION void call_work(int count)
 	char text[] = "some text";
 	for (int i = 0; i < count; i++) {
 		text[4] = i % 2 ? '\0' : ' ';
-		work(i % 2 ? -5 : 7, text, 2, 3, 4, 5, 6, 7, 0xabc);
+		work(i % 2 ? -5 : 7, text, 0x5ec2e7ab1e, 3, 4, 5, 6, 7, 0xabc);
 	}
 }
 
@@ -61,6 +61,15 @@ FUNCTION void child(void)
 		exit(0);
 	}
 	printf("child %d\n", getpid());
+}
+
+/* Works while a child starts and ends. */
+FUNCTION void spawn(int count)
+{
+	if (!fork())
+		_exit(0);
+	call_work(count);
+	wait(NULL);
 }
 
 FUNCTION void *allocate_small(void)
@@ -170,6 +179,8 @@ FUNCTION void play(const char *scene)
 		threads();
 	else if (IS("child"))
 		child();
+	else if (IS("spawn"))
+		spawn(number);
 	else if (IS("allocate"))
 		allocate(number);
 	else if (IS("timed"))

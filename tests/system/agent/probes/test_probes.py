@@ -106,7 +106,7 @@ def test_fields_of_every_kind_reach_queries_and_stock_perf(lab, agent, collector
 
 
 def test_no_argument_leaves_the_host_unasked(lab, program):
-    secrets = b"some text", (0xabc).to_bytes(8, "little")
+    secrets = b"some text", *(number.to_bytes(8, "little") for number in (0x5ec2e7ab1e, 0xabc))
 
     def spooled(mode, fields):
         name = f"{mode}{len(fields)}"
@@ -117,8 +117,8 @@ def test_no_argument_leaves_the_host_unasked(lab, program):
         lab.processes.run(["sh", "-c", 'lz4 -dc "$@" > "$0"', plain, *sender.chunks()])
         return [secret in plain.read_bytes() for secret in secrets]
 
-    assert spooled("none", "(arg1:string,arg8)") == [True, True]
-    assert spooled("auto", "") == spooled("dwarf", "") == [False, False]
+    assert spooled("none", "(arg1:string,arg2,arg8)") == [True] * 3
+    assert spooled("auto", "") == spooled("dwarf", "") == [False] * 3
 
 
 @pytest.mark.parametrize("mode", ["auto", "dwarf", "fp"])
@@ -242,7 +242,8 @@ def test_a_filter_runs_on_arguments_and_return_values(agent, collector, program)
 def test_children_are_probed_and_others_have_no_breakpoint(lab, agent, collector, program):
     inside, outside = Player(lab, [program]), Player(lab, [program])
     event = f"latency:{program}:work"
-    recorder = agent.start_recording("-e", event, "-p", inside.pid, to=collector)
+    recorder = agent.start_recording("-e", event, "--breakpoints", "target", "-p", inside.pid,
+                                     to=collector)
     later = Player(lab, [program])
     assert has_breakpoint(inside.pid, program)
     assert not has_breakpoint(outside.pid, program) and not has_breakpoint(later.pid, program)
@@ -256,14 +257,43 @@ def test_children_are_probed_and_others_have_no_breakpoint(lab, agent, collector
         inside.pid: 403, child: 20}
 
 
-def test_shared_breakpoints_miss_no_short_child(lab, agent, collector, program):
-    outside = Player(lab, [program])
-    recorder = agent.start_recording(
-        "--shared-breakpoints", "-e", f"uprobe:{program}:work", to=collector, stdin=PIPE,
-        command=["sh", "-c", 'read go; for i in $(seq 30); do "$0" work=2; done', program])
-    outside.play("work=7")
-    recorder.open_gate().wait()
+@pytest.mark.parametrize("others, launcher, flags", [
+    (False, ["env"], []), (True, [], []), (True, ["env"], ["--breakpoints", "shared"])])
+def test_no_short_child_is_missed(lab, agent, collector, program, others, launcher, flags):
+    """Behind env, the agent does not see that a shell is coming."""
+    outside = [Player(lab, [program])] if others else []
+    loop = 'read go; for i in $(seq 30); do "$0" work=2; done'
+    recorder = agent.start_recording(*flags, "-e", f"uprobe:{program}:work", to=collector,
+                                     stdin=PIPE, command=[*launcher, "sh", "-c", loop, program])
+    for player in outside:
+        player.play("work=7")
+    with recorder.frozen():
+        recorder.open_gate()
+        wait_until(lambda: has_ended_child(recorder.pid), "the loop's end")
+    recorder.wait()
     assert Counter(collector.samples_by("pid").values()) == {2: 30}
+    assert recorder.stderr.count("now have the breakpoint") == (not launcher)
+
+
+def has_ended_child(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return any(") Z " in Path(f"/proc/{child}/stat").read_text() for child in children)
+
+
+def test_others_have_no_breakpoint_until_the_first_child(lab, agent, collector, program):
+    inside, outside = Player(lab, [program]), Player(lab, [program])
+    events = [f"uprobe:{program}:work", f"latency:{program}:work"]
+    recorder = agent.start_recording("-e", ",".join(events), "-p", inside.pid, to=collector)
+    inside.play("work=3", "threads")
+    assert not has_breakpoint(outside.pid, program)
+    inside.play("spawn=1000")
+    wait_until(lambda: recorder.stderr.count("now have the breakpoint") == 2, "the change")
+    inside.play("work=5", "child", "work=20")
+    outside.play("work=7")
+    recorder.stop()
+    for event in events:
+        assert sorted(collector.samples_by("pid", event=event).values()) == [20, 1408]
+        assert lost(collector, event) == 0
 
 
 def count_links(pid):
@@ -379,7 +409,7 @@ def test_postgresql_tells_of_each_query(lab, agent, collector):
         binary = server.programs / "postgres"
         start = f"usdt:{binary}:postgresql:query__start(sql=arg0:string)"
         parse = f"latency:{binary}:pg_parse_query"
-        recorder = agent.start_recording("-e", f"{start},{parse}", "--unsafe-return-probes", "-p",
+        recorder = agent.start_recording("-e", f"{start},{parse}", "--breakpoints", "target", "-p",
                                          server.process.pid, to=collector)
         before = count_links(recorder.pid)
         with database.connect() as connection, connection.cursor() as cursor:
@@ -408,6 +438,23 @@ def test_a_wrong_probe_is_explained(agent, program, arguments, message):
     run = agent.record("--call-graph", "none", "-e", *(text.format(program) for text in arguments),
                        command=["true"], status=2)
     assert message in run.stderr
+
+
+def test_a_cgroup_cannot_have_breakpoints_of_its_own(agent, cgroup, program):
+    run = agent.record("--breakpoints", "target", "-e", f"uprobe:{program}:work", "--cgroup",
+                       cgroup.path, command=["true"], status=2)
+    assert "needs a command or -p" in run.stderr
+
+
+def test_c_with_vector_functions_takes_return_probes(lab, agent, collector):
+    program = build_c(lab.directory / "vectors", """
+        __attribute__((noipa)) void _ZGVbN2v_twice(void) {}
+        void (*volatile pointer)(void) = _ZGVbN2v_twice;
+        __attribute__((noipa)) void call(void) { pointer(); }
+        int main(void) { call(); }""")
+    agent.record("--call-graph", "none", "-e", f"latency:{program}:call", to=collector,
+                 command=[program])
+    assert collector.samples() == 1
 
 
 def test_check_looks_at_the_sites(agent, program):
