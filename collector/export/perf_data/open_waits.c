@@ -9,7 +9,7 @@ struct open_wait {
 	enum wait_state state;
 };
 
-GHashTable *open_waits_new(void)
+GHashTable *open_waits_table_new(void)
 {
 	return g_hash_table_new_full(NULL, NULL, NULL, g_free);
 }

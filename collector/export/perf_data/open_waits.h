@@ -7,7 +7,7 @@
 #include "shared/perf/wait.h"
 
 /* A table of the waits that go on, for g_hash_table_unref(). */
-GHashTable *open_waits_new(void);
+GHashTable *open_waits_table_new(void);
 size_t open_waits_memory(GHashTable *waits);
 
 /* Takes each sample with details in order of time, and gives the elapsed time to write. */

@@ -32,7 +32,7 @@ Translator *translator_new(const Prescan *prescan, const struct translator_optio
 		translator->pids = pid_map_new();
 		translator->collisions = dso_collisions_new(prescan->symbols);
 	}
-	translator->open_waits = open_waits_new();
+	translator->open_waits = open_waits_table_new();
 	translator->scratch = g_byte_array_new();
 	return translator;
 }
