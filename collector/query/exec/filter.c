@@ -191,23 +191,48 @@ static const char *waker_of(const struct filter *filter, const struct plan_strea
 	return wakers_lookup(filter->wakers, &id) ?: wait->details.waker;
 }
 
-/* Of the block's sample with this index. */
-static struct sample_traits read_traits(const struct filter *filter,
-					const struct filter_input *input, FieldReader *reader,
-					const struct block *block,
-					const struct block_counter *counter, uint32_t index)
+/* Adds what the fields and the wait say of the block's sample with this index. */
+static struct error *read_traits(const struct filter *filter, const struct filter_input *input,
+				 FieldReader *reader, const struct block *block, uint32_t index,
+				 struct sample_traits *traits, bool *is_idle)
 {
-	struct sample_traits traits = { filter->fields & TASK_FIELD_CPU ? counter->cpu : 0 };
+	const struct block_sample *sample = &block_samples(block)[index];
+	const struct block_counter *counter = block_counter_of(block, sample);
+	struct wait_meaning wait = { REASON_NONE };
 
 	if (reader && input->extras)
-		traits.field_values = field_reader_enter(reader, &input->extras[index]);
+		traits->field_values = field_reader_enter(reader, &input->extras[index]);
 	if (filter->fields & TASK_FIELD_WAKER && input->waits &&
 	    input->waits[index].place == WAIT_INSIDE)
-		memcpy(traits.waker,
-		       waker_of(filter, input->stream, block, &block_samples(block)[index],
-				&input->waits[index]),
+		memcpy(traits->waker,
+		       waker_of(filter, input->stream, block, sample, &input->waits[index]),
 		       WAKER_NAME_SIZE - 1);
-	return traits;
+	if ((int)counter->event == input->stream->waits_event &&
+	    filter_reads_waits(filter, input->stream))
+		TRY(wait_stack_classify(input->names, sample->stack, misc_wait_state(counter->misc),
+					&wait));
+	traits->wait = wait.reason;
+	*is_idle = wait.idle;
+	return NULL;
+}
+
+/* Makes latest the group of the block's sample with this index. */
+static struct error *update_group(const struct filter *filter, const struct filter_input *input,
+				  GroupCache *cache, const struct block *block, uint32_t index,
+				  struct task_group *latest, bool *is_idle)
+{
+	const struct block_sample *sample = &block_samples(block)[index];
+	struct sample_traits traits = { filter->fields & TASK_FIELD_CPU
+						? block_counter_of(block, sample)->cpu
+						: 0 };
+
+	TRY(read_traits(filter, input, cache->fields, block, index, &traits, is_idle));
+	if (latest->known && memcmp(&latest->traits, &traits, sizeof(traits)) == 0)
+		return NULL;
+	*latest = (struct task_group){ true, .traits = traits };
+	return filter_task(filter, input, cache,
+			   interner_at(&block->tasks, struct task, sample->task), &traits,
+			   &latest->group_id);
 }
 
 /* Marks the samples that lie outside the times, and clears the others' group ids. */
@@ -250,7 +275,9 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 	g_auto(GroupCache) cache = group_cache_new();
 	g_autofree struct task_group *of_task =
 		g_new0(struct task_group, interner_count(&block->tasks));
-	bool reads_waits = filter_reads_waits(filter, input->stream);
+	/* Otherwise a task's samples differ only by CPU, and most need no more than that test. */
+	bool has_traits = filter->field_key_count || filter->fields & TASK_FIELD_WAKER ||
+			  filter_reads_waits(filter, input->stream);
 
 	if (filter->field_key_count)
 		cache.fields = field_reader_new(filter->field_keys, filter->field_key_count,
@@ -275,22 +302,13 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 			continue;
 		}
 
-		struct sample_traits traits =
-			read_traits(filter, input, cache.fields, block, counter, i);
-		struct wait_meaning wait = { REASON_NONE };
-		if (reads_waits && (int)counter->event == input->stream->waits_event)
-			TRY(wait_stack_classify(input->names, sample->stack,
-						misc_wait_state(counter->misc), &wait));
-		traits.wait = wait.reason;
-		if (G_UNLIKELY(!latest->known ||
-			       memcmp(&latest->traits, &traits, sizeof(traits)) != 0)) {
-			*latest = (struct task_group){ true, .traits = traits };
-			TRY(filter_task(filter, input, &cache,
-					interner_at(&block->tasks, struct task, sample->task),
-					&traits, &latest->group_id));
-		}
+		uint32_t cpu = filter->fields & TASK_FIELD_CPU ? counter->cpu : 0;
+		bool is_idle = false;
+
+		if (G_UNLIKELY(has_traits || !latest->known || latest->traits.cpu != cpu))
+			TRY(update_group(filter, input, &cache, block, i, latest, &is_idle));
 		group_ids[i] = (input->selected && !input->selected[sample->stack]) ||
-					       (wait.idle && filter->selection->hides_idle)
+					       (is_idle && filter->selection->hides_idle)
 				       ? GROUP_UNMATCHED
 				       : latest->group_id;
 	}
