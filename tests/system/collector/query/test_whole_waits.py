@@ -8,11 +8,12 @@ from harness.waits import DISK, LOCK, MS, SECOND, START, WAITS, WaitStream, at
 
 
 class DriftingStream(WaitStream):
-    """Its wall clock gains on the perf clock, more in each chunk."""
+    """Its other clocks gain on the perf clock, more in each chunk."""
 
     @staticmethod
     def anchor(time):
-        return {**WaitStream.anchor(time), "wall_ns": START + time + 7001 * (time // SECOND)**2}
+        return {**WaitStream.anchor(time + 7001 * (time // SECOND)**2),
+                "perf_ns": WaitStream.anchor(time)["perf_ns"]}
 
 
 def send_stall(collector, kind=WaitStream):
