@@ -11,8 +11,8 @@ from harness.chunks import Stream
 # The tables from which the programs parse their flags.
 SOURCES = {"perfleet": "client/flags.c", "perfleet-agent": "agent/cli/flags.c",
            "perfleet-collector": "collector/settings.c"}
-COMMANDS = {"perfleet": ["hosts", "streams", "stats", "report", "top", "diff", "download",
-                         "delete"],
+COMMANDS = {"perfleet": ["hosts", "streams", "stats", "report", "top", "diff", "threads",
+                         "histogram", "download", "delete"],
             "perfleet-agent": ["record", "import", "flush", "dump", "check"],
             "perfleet-collector": [""]}
 
