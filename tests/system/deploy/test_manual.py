@@ -41,7 +41,8 @@ def test_manual_page(processes, prefix, program):
     described = {flag for entry in re.findall(r"^\.TP\n\\fB(.*?)\\fR", page.read_text(), re.M)
                  for flag in entry.replace("\\", "").split(", ")}
     assert described == real_flags(program)
-    assert set(re.findall(r"(?<= )--[a-z][\w-]*", shown.stdout)) - described <= {"--buildid-dir"}
+    assert set(re.findall(r"(?<= )--[a-z][\w-]*", shown.stdout)) - described \
+        <= {"--buildid-dir", "--trace-offcpu"}  # of perf, and of the agent
 
     # --help comes last, so every flag before it has been parsed.
     examples = [shlex.split(re.split(r" \| | -- ", line)[0])[1:]
