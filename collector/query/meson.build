@@ -9,6 +9,7 @@ collector_sources += files(
   'label_keys.c',
   'languages.c',
   'overlap.c',
+  'overlap_samples.c',
   'pattern.c',
   'plan.c',
   'plan_hours.c',

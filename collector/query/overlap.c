@@ -1,46 +1,12 @@
-#include "collector/query/overlap.h"
-
+/* Finds the streams that overlap, marks their contested runs, and shares out their loss. */
 #include "collector/query/contested_times.h"
-#include "collector/query/coverage.h"
 #include "collector/query/gaps.h"
+#include "collector/query/overlap_private.h"
 #include "shared/lower_bound.h"
 #include "shared/units.h"
 
 /* Chunks that follow one another may leave nanoseconds of fleet time between them. */
 #define NEGLIGIBLE_SHARE 0.001
-
-/* Another stream that has recorded one of this stream's events, and may count in its place. */
-struct rival {
-	const struct overlap *other;
-	uint32_t own_event, event; /* the event's index in this stream, and in the other */
-	bool outranks;
-	bool unfiltered; /* it has every hit, and this stream only those that pass a filter */
-	bool contains;   /* it has all of this stream's tasks, so it makes up for any loss */
-	bool by_cgroup;  /* it has only the tasks whose samples name a cgroup within its target */
-};
-
-struct overlap {
-	struct plan_stream *stream;
-	const struct query_plan *plan;
-	GPtrArray *peers; /* struct overlap, of the streams that may overlap with it */
-	bool demoted;     /* see stream_target_compare() */
-	struct coverage *coverage;
-	GPtrArray *rivals;            /* struct rival; each chunk lists those that contest it */
-	GPtrArray *containing_rivals; /* the rivals that have all of this stream's tasks */
-};
-
-/* The rival's first chunk that touches this time on the perf clock, or NULL. */
-static const struct covered_chunk *rival_chunk(const struct rival *rival, uint64_t start_ns,
-					       uint64_t end_ns)
-{
-	const struct coverage *coverage = rival->other->coverage;
-	unsigned at = coverage_seek(coverage, start_ns);
-
-	return at < coverage->chunks->len &&
-			       coverage_chunk_at(coverage, at)->map.perf_start <= end_ns
-		       ? coverage_chunk_at(coverage, at)
-		       : NULL;
-}
 
 void overlap_free(Overlap *overlap)
 {
@@ -350,20 +316,6 @@ static struct error *mark_contested_runs(struct overlap *overlap)
 	return NULL;
 }
 
-static bool wins(const struct rival *rival, enum coverage_level level, enum coverage_level own)
-{
-	return level > own || (level == own && rival->outranks) ||
-	       (rival->unfiltered && level >= COVERAGE_PARTIAL);
-}
-
-static int compare_ranges(const void *first, const void *second)
-{
-	const struct time_range *a = first;
-	const struct time_range *b = second;
-
-	return (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
-}
-
 static void add_range(GArray *ranges, struct time_range within, int64_t start_ns, int64_t end_ns)
 {
 	struct time_range range = { MAX(start_ns, within.start_ns), MIN(end_ns, within.end_ns) };
@@ -384,10 +336,10 @@ static void list_won_ranges(const struct rival *rival, struct time_range within,
 
 		if (chunk->map.fleet_start > within.end_ns)
 			break;
-		if (wins(rival, coverage_of_event(chunk, rival->event), own))
+		if (rival_wins(rival, coverage_of_event(chunk, rival->event), own))
 			add_range(ranges, within, chunk->map.fleet_start, chunk->map.fleet_end);
 	}
-	if (!tombstones || !wins(rival, COVERAGE_DROPPED, own))
+	if (!tombstones || !rival_wins(rival, COVERAGE_DROPPED, own))
 		return;
 	for (unsigned i = gaps_seek_tombstone(tombstones, within.start_ns); i < tombstones->len;
 	     i++) {
@@ -423,7 +375,7 @@ static double share_of_loss(const struct overlap *overlap, uint32_t event, struc
 		if (rival->own_event == event)
 			list_won_ranges(rival, within, own, ranges);
 	}
-	g_array_sort(ranges, compare_ranges);
+	g_array_sort(ranges, time_ranges_compare);
 	for (unsigned i = 0; i < ranges->len;) {
 		struct time_range joined = g_array_index(ranges, struct time_range, i);
 
@@ -495,9 +447,8 @@ struct error *overlaps_resolve(struct query_plan *plan, Objects *objects)
 	return NULL;
 }
 
-/* The stream's own chunk with this map, if it is contested. */
-static const struct covered_chunk *find_contested(const struct overlap *overlap,
-						  const struct time_map *map)
+const struct covered_chunk *overlap_find_contested(const struct overlap *overlap,
+						   const struct time_map *map)
 {
 	const struct coverage *coverage = overlap->coverage;
 
@@ -515,8 +466,9 @@ static const struct covered_chunk *find_contested(const struct overlap *overlap,
 double overlap_sideband_share(const Overlap *overlap, const struct block_chunk *stored,
 			      const struct sideband *sideband)
 {
-	const struct covered_chunk *chunk =
-		sideband_is_loss(sideband->type) ? find_contested(overlap, &stored->map) : NULL;
+	const struct covered_chunk *chunk = sideband_is_loss(sideband->type)
+						    ? overlap_find_contested(overlap, &stored->map)
+						    : NULL;
 	int64_t time = time_map_apply(&stored->map, sideband->time);
 
 	if (!chunk)
@@ -527,165 +479,4 @@ double overlap_sideband_share(const Overlap *overlap, const struct block_chunk *
 				    time };
 	return share_of_loss(overlap, sideband->event, range,
 			     coverage_of_event(chunk, sideband->event));
-}
-
-static bool has_cgroup(const struct rival *rival, const struct dictionary *dictionary,
-		       uint32_t path)
-{
-	return !rival->by_cgroup || stream_target_has_cgroup(&rival->other->stream->target,
-							     dictionary_string(dictionary, path));
-}
-
-/* What is needed to decide about one sample of a contested chunk. */
-struct contest {
-	const struct overlap *overlap;
-	const struct covered_chunk *chunk;
-	const struct dictionary *dictionary;
-	const struct task *task;
-	uint32_t event;
-};
-
-static bool loses_to(const struct contest *contest, const struct rival *rival,
-		     const struct sampled_interval *interval)
-{
-	const struct covered_chunk *chunk =
-		rival->own_event == contest->event
-			? rival_chunk(rival, interval->end_ns, interval->end_ns)
-			: NULL;
-	if (!chunk)
-		return false;
-
-	/* The sample proves that its own stream covers the task at least in part. */
-	enum coverage_level own = coverage_of_interval(contest->overlap->coverage, contest->chunk,
-						       contest->event, interval);
-	own = own ?: interval->is_sleep ? COVERAGE_CUT_SHORT : COVERAGE_PARTIAL;
-	return wins(rival,
-		    coverage_of_interval(rival->other->coverage, chunk, rival->event, interval),
-		    own) &&
-	       has_cgroup(rival, contest->dictionary, contest->task->cgroup);
-}
-
-static bool loses_instant(const struct contest *contest, const struct rival *rival, uint64_t time)
-{
-	return loses_to(contest, rival,
-			&(struct sampled_interval){ time, time, contest->task->pid });
-}
-
-static void enter_sample(struct contest *contest, const struct block *block,
-			 const struct block_sample *sample)
-{
-	contest->task = interner_at(&block->tasks, struct task, sample->task);
-	contest->event = block_counter_of(block, sample)->event;
-}
-
-static bool is_covered(const struct contest *contest, uint64_t time)
-{
-	if ((int)contest->event == contest->overlap->stream->waits_event)
-		return false;
-	for (unsigned i = 0; i < contest->chunk->rivals->len; i++) {
-		if (loses_instant(contest, contest->chunk->rivals->pdata[i], time))
-			return true;
-	}
-	return false;
-}
-
-void overlap_mark_samples(const Overlap *overlap, const struct dictionary *dictionary,
-			  const struct block *block, uint32_t covered, uint32_t *group_ids)
-{
-	struct contest contest = { overlap, NULL, dictionary };
-
-	for (uint32_t c = 0, first = 0; c < block->chunks->len;
-	     first += block_chunk_at(block, c++)->samples) {
-		const struct block_chunk *stored = block_chunk_at(block, c);
-
-		contest.chunk = find_contested(overlap, &stored->map);
-		for (uint32_t i = first; contest.chunk && i < first + stored->samples; i++) {
-			enter_sample(&contest, block, &block_samples(block)[i]);
-			if (group_ids[i] != covered &&
-			    is_covered(&contest, block_samples(block)[i].time))
-				group_ids[i] = covered;
-		}
-	}
-}
-
-/* The next time after this one at which the chunk begins or ends to cover, or else until_ns. */
-static uint64_t next_edge(const struct covered_chunk *chunk, uint64_t time, uint64_t until_ns)
-{
-	const uint64_t edges[] = { chunk->map.perf_start, chunk->since_ns, chunk->until_ns,
-				   chunk->map.perf_end };
-
-	for (size_t i = 0; i < G_N_ELEMENTS(edges); i++)
-		until_ns = edges[i] > time ? MIN(until_ns, edges[i]) : until_ns;
-	return until_ns;
-}
-
-/* Two agents cut one wait into different pieces, so each stretch of it is decided by itself. */
-static void append_lost_stretches(const struct contest *contest, const struct rival *rival,
-				  struct time_range range, GArray *ranges)
-{
-	const struct time_map *map = &contest->chunk->map;
-	uint64_t end = time_map_invert(map, range.end_ns + 1);
-	int64_t start_ns = range.start_ns;
-
-	for (uint64_t time = time_map_invert(map, start_ns); start_ns <= range.end_ns;) {
-		const struct covered_chunk *chunk = rival_chunk(rival, time + 1, end);
-		uint64_t edge = next_edge(contest->chunk, time, end);
-
-		edge = chunk ? next_edge(chunk, time, edge) : edge;
-
-		int64_t end_ns = edge < end ? time_map_apply(map, edge) - 1 : range.end_ns;
-		if (loses_instant(contest, rival, time + (edge - time) / 2))
-			g_array_append_vals(ranges, (&(struct time_range){ start_ns, end_ns }), 1);
-		start_ns = MAX(start_ns, end_ns + 1);
-		time = edge;
-	}
-}
-
-void overlap_find_covered(const Overlap *overlap, const struct dictionary *dictionary,
-			  const struct block *block, const struct block_chunk *stored,
-			  const struct block_sample *sample, struct time_range range,
-			  TimeSet *covered)
-{
-	struct contest contest = { overlap, find_contested(overlap, &stored->map), dictionary };
-	if (!contest.chunk)
-		return;
-
-	g_autoptr(GArray) ranges = g_array_new(false, false, sizeof(struct time_range));
-	enter_sample(&contest, block, sample);
-
-	struct sampled_interval whole = { sample->time - MIN(sample->period, sample->time),
-					  sample->time, contest.task->pid, true };
-	for (unsigned i = 0; i < contest.chunk->rivals->len; i++) {
-		const struct rival *rival = contest.chunk->rivals->pdata[i];
-
-		if (overlap->stream->waits_within_span || rival->other->stream->waits_within_span)
-			append_lost_stretches(&contest, rival, range, ranges);
-		else if (loses_to(&contest, rival, &whole))
-			g_array_append_val(ranges, range);
-	}
-	g_array_sort(ranges, compare_ranges);
-	for (unsigned i = 0; i < ranges->len; i++)
-		time_set_append(covered, g_array_index(ranges, struct time_range, i));
-}
-
-bool overlap_allows_rollup(const struct plan_run *run, const GArray *sideband_sums)
-{
-	for (unsigned i = 0; run->rivals && i < sideband_sums->len; i++) {
-		if (sideband_is_loss(g_array_index(sideband_sums, struct sideband_sum, i).type))
-			return false;
-	}
-	return !run->contested_unevenly;
-}
-
-bool overlap_covers_group(const struct plan_run *run, const struct dictionary *dictionary,
-			  const struct rollup_group *group)
-{
-	for (unsigned i = 0; run->rivals && i < run->rivals->len; i++) {
-		const struct rival *rival = run->rivals->pdata[i];
-
-		if (rival->own_event == group->event &&
-		    has_cgroup(rival, dictionary, group->cgroup))
-			return true;
-	}
-	return false;
 }

@@ -68,6 +68,19 @@ static struct error *take_stream(void *context, const struct stream_summary *row
 	return plan_charge(work->plan, strlen(row->boot_id) + strlen(row->target));
 }
 
+/* A run's waits may begin before it does, and a run after the selection adds only those. */
+static void widen_span(const struct query_plan *plan, struct plan_stream *stream,
+		       const struct plan_run *run)
+{
+	const struct selection *selection = plan->selection;
+	int64_t waits_ns = MAX(plan_waits_start(plan, stream, run->start_ns), selection->from_ns);
+	int64_t start_ns = waits_ns == INT64_MIN ? run->start_ns : MIN(waits_ns, run->start_ns);
+
+	stream->start_ns = MIN(stream->start_ns, MIN(start_ns, selection->to_ns));
+	stream->end_ns = MAX(stream->end_ns,
+			     run->start_ns < selection->to_ns ? run->end_ns : selection->to_ns);
+}
+
 static struct error *take_run(void *context, const struct run_address *row)
 {
 	Planner *work = context;
@@ -98,11 +111,7 @@ static struct error *take_run(void *context, const struct run_address *row)
 			      run.end_ns))
 		return NULL;
 	g_array_append_val(stream->runs, run);
-	stream->start_ns = MIN(stream->start_ns, MIN(run.start_ns, work->plan->selection->to_ns));
-	if (run.start_ns < work->plan->selection->to_ns)
-		stream->end_ns = MAX(stream->end_ns, run.end_ns);
-	else
-		stream->end_ns = MAX(stream->end_ns, work->plan->selection->to_ns);
+	widen_span(work->plan, stream, &run);
 	return plan_charge(work->plan, sizeof(run) * 3 / 2);
 }
 

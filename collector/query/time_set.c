@@ -2,6 +2,14 @@
 
 #include "shared/lower_bound.h"
 
+int time_ranges_compare(const void *first, const void *second)
+{
+	const struct time_range *a = first;
+	const struct time_range *b = second;
+
+	return (a->start_ns > b->start_ns) - (a->start_ns < b->start_ns);
+}
+
 TimeSet *time_set_new(void)
 {
 	return g_array_new(false, false, sizeof(struct time_range));

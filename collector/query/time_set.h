@@ -9,6 +9,9 @@ struct time_range {
 	int64_t start_ns, end_ns; /* both included */
 };
 
+/* Orders ranges by their starts, for g_array_sort(). */
+int time_ranges_compare(const void *first, const void *second);
+
 typedef GArray TimeSet;
 
 TimeSet *time_set_new(void);

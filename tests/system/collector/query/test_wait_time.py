@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness import crafted, sums, waits
+from harness import catalog, crafted, sums, waits
 from harness.downloads import Download
 from harness.waits import LOCK, MS, SECOND, START, WaitStream, at
 
@@ -156,7 +156,20 @@ def test_an_imported_wait_fills_the_gap_in_which_nothing_was_recorded(lab, colle
         for second in 5, 50, 99, 110:
             assert reported(collector, from_=at(second * SECOND), to=at((second + 2) * SECOND)) \
                 == {"sleeper": 2 * SECOND}
+        assert periods(collector, from_=at(50 * SECOND), step="10s")[:7] == [10 * SECOND] * 7
         collector.compact()
+
+
+def test_a_stream_goes_on_that_an_earlier_collector_began_to_store(collector):
+    stream = WaitStream()
+    stream.wait(stream.thread("stuck", 10), 0, None, "main;" + LOCK)
+    stream.send(collector, [0])
+    collector.stop()
+    key = ',"within_span":true'
+    catalog.run(collector, f"UPDATE streams SET events = REPLACE(events, '{key}', '')")
+    collector.start()
+    stream.send(collector, [1, 2, 3])
+    assert reported(collector, from_=at(500 * MS), to=at(2500 * MS)) == {"stuck": 2 * SECOND}
 
 
 def test_sums_keep_each_hours_part(lab):
