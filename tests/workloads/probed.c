@@ -12,7 +12,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#define FUNCTION static __attribute__((noinline, noipa))
+#ifdef __clang__
+#define FUNCTION static __attribute__((noinline, used))
+#else
+#define FUNCTION static __attribute__((noipa))
+#endif
 #define MS 1000000L
 
 static long clock_ns(clockid_t clock)

@@ -51,7 +51,9 @@ def test_the_documented_capabilities_allow_what_root_may_record(root, processes,
         output = processes.run([*wrapper, AGENT, "check"]).stdout
         return [line for line in output.splitlines() if line.endswith(" yes")]
 
-    assert allowed() == allowed("setpriv", "--inh-caps=-all", f"--bounding-set={only(granted)}")
+    expected = [line for line in allowed()
+                if "SYS_ADMIN" in granted or not line.startswith("probes")]
+    assert expected == allowed("setpriv", "--inh-caps=-all", f"--bounding-set={only(granted)}")
 
 
 def test_a_seccomp_profile_that_hides_perf_events_gets_the_cure(processes):

@@ -154,7 +154,7 @@ def test_units_are_ready_confined_and_capped(guest):
     guest.run(f"wget -q -O - {URL}/readyz; systemctl start {AGENT}")
     assert guest.unit(COLLECTOR, "StatusText") == f"listening on {URL}"
     assert guest.unit(AGENT, "StatusText").startswith("recording cpu-clock")
-    sys_admin, sys_ptrace, dac_read_search, syslog, lease = (1 << bit for bit in (21, 19, 2, 34, 28))
+    sys_admin, sys_ptrace, dac_read_search, syslog, lease = (1 << n for n in (21, 19, 2, 34, 28))
     for name, capabilities, memory, cores in (
             (AGENT, sys_admin | sys_ptrace | dac_read_search | syslog | lease, 512 << 20, 1),
             (COLLECTOR, 0, 2 << 30, 4)):
