@@ -156,19 +156,27 @@ FUNCTION void abandon(void)
 }
 
 /* These two jump to each other, so all their calls have one return address. */
+#ifdef __clang__
+#define JUMPS FUNCTION
+#define JUMP __attribute__((musttail)) return
+#else
 #define JUMPS FUNCTION __attribute__((optimize("optimize-sibling-calls")))
+#define JUMP return
+#endif
 JUMPS int pong(int count);
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 JUMPS int ping(int count)
 {
-	return count > 1 ? pong(count) : 0;
+	if (count <= 1)
+		return 0;
+	JUMP pong(count);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
 JUMPS int pong(int count)
 {
-	return ping(count - 1);
+	JUMP ping(count - 1);
 }
 
 /* NAME, or NAME=NUMBER. */
