@@ -176,7 +176,8 @@ static char *attribute_text(const struct strings *strings, const struct unit *un
 			    struct attribute attribute)
 {
 	if (attribute.text || !attribute.form)
-		return g_strndup(attribute.text ?: "", strnlen(attribute.text ?: "", PATH_MAX));
+		return attribute.text ? g_strndup(attribute.text, strnlen(attribute.text, PATH_MAX))
+				      : g_strdup("");
 
 	uint64_t offset = attribute.value;
 	if (attribute.form != DW_FORM_strp && attribute.form != DW_FORM_line_strp) {
