@@ -7,7 +7,7 @@
 #include "tests/unit/unit.h"
 
 enum {
-	CACHE_SIZE = 400 << 10
+	CACHE_SIZE = 200 << 10 /* below what this program's tables take, however it is built */
 };
 
 struct files {
