@@ -195,7 +195,7 @@ static struct error *writer_put_symbols(struct writer *writer)
 static struct error *writer_put_names(struct writer *writer)
 {
 	put_u8(writer->out, 0);
-	for (size_t i = 0; i < writer->anchors; i++)
+	for (size_t i = 0; i < MIN(writer->anchors, G_N_ELEMENTS(kernel_anchors)); i++)
 		put_string(writer->out, kernel_anchors[i]);
 	for (size_t i = 0; i < writer->file->count; i++) {
 		put_string(writer->out, writer->file->symbols[i].name);
