@@ -292,8 +292,7 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 				     GROUP_OUTSIDE, group_ids);
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		const struct block_counter *counter =
-			interner_at(&block->counters, struct block_counter, sample->counter);
+		const struct block_counter *counter = block_counter_of(block, sample);
 		struct task_group *latest = &of_task[sample->task];
 
 		if (group_ids[i] == GROUP_OUTSIDE ||

@@ -137,8 +137,7 @@ bool idle_classifier_is_idle(IdleClassifier *classifier, const struct block *blo
 	if (task->comm != classifier->comm)
 		return false;
 
-	const struct block_counter *counter =
-		interner_at(&block->counters, struct block_counter, sample->counter);
+	const struct block_counter *counter = block_counter_of(block, sample);
 	enum stack_kind kind = kind_of_stack(classifier, sample->stack);
 	return kind == STACK_IDLING ||
 	       (kind == STACK_NAMELESS && task->tid == 0 &&

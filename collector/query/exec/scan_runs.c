@@ -90,8 +90,7 @@ static struct error *add_stacks_singly(struct worker *worker, const struct block
 {
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		const struct block_counter *counter =
-			interner_at(&block->counters, struct block_counter, sample->counter);
+		const struct block_counter *counter = block_counter_of(block, sample);
 		struct stack_sum sum = { sample->stack, 1, sample->period };
 
 		if (!group_is_selected(group_ids[i]))
@@ -146,8 +145,7 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 						 &worker->input, block, group_ids));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
-		const struct block_counter *counter =
-			interner_at(&block->counters, struct block_counter, sample->counter);
+		const struct block_counter *counter = block_counter_of(block, sample);
 		struct event_totals *event = worker_event_totals(worker, counter->event);
 
 		if (group_ids[i] == GROUP_OUTSIDE)
