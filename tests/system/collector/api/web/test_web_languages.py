@@ -2,7 +2,6 @@
 
 import pytest
 
-from harness.browser import Browser
 from harness.page import ROW, flame_name
 from harness.polyglot import NO_BPF, ODD_FILE, ODD_FUNCTION, OLD_JAVA, fill, send_jit_code
 
@@ -10,17 +9,6 @@ from harness.polyglot import NO_BPF, ODD_FILE, ODD_FUNCTION, OLD_JAVA, fill, sen
 @pytest.fixture(scope="module")
 def collector(module_lab):
     return fill(module_lab, module_lab.collector())
-
-
-@pytest.fixture(scope="module")
-def browser(module_lab):
-    return Browser(module_lab)
-
-
-@pytest.fixture
-def page(browser):
-    yield browser
-    assert browser.complaints() == []
 
 
 def own_shares(page):

@@ -9,7 +9,6 @@ import pytest
 from selenium.webdriver.common.keys import Keys
 
 from harness import crafted, shop
-from harness.browser import Browser
 from harness.page import ROW, cell, flame_name, heat_map, tooltip
 from harness.waits import (CONDITION, DISK, LOCK, MS, NETWORK, PREEMPTED, RUNQUEUE, SECOND,
                            START, THROTTLED, US, WaitStream, at)
@@ -75,18 +74,6 @@ def collector(module_lab):
     for stream in stalled_shop(), stuck_host(), throttled_host(), host_without_waits():
         stream.send(collector)
     return collector
-
-
-@pytest.fixture(scope="module")
-def browser(module_lab):
-    return Browser(module_lab)
-
-
-@pytest.fixture
-def page(browser):
-    """The console must stay clean."""
-    yield browser
-    assert browser.complaints() == []
 
 
 def lanes(page):
