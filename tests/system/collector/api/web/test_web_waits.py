@@ -235,6 +235,8 @@ def test_lanes_hide_idle_threads_and_take_pointing_clicks_and_drags(page, collec
 
 def test_the_chain_adds_the_lanes_that_a_filter_hides(page, collector):
     page.open(collector, view="threads", match='comm="worker-1"', **RANGE)
+    # Each waker's lane is asked for after the last has come, so the page is at rest in between.
+    page.until(lambda: len(lanes(page)) >= 3, "the wakers' lanes")
     assert lanes(page) == ["worker-1", "refresher", "database"]
     page.mouse(*lane_place(page, "refresher", 5))
     assert lanes(page) == ["worker-1", "refresher", "database"]
