@@ -1,4 +1,7 @@
 shared_sources = files(
+  'bursts/burst.c',
+  'bursts/fields.c',
+  'bursts/orders.c',
   'chunk/chunk.c',
   'chunk/envelope.c',
   'chunk/fingerprint.c',
