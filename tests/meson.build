@@ -1,3 +1,6 @@
+# A hundred programs link the product's libraries, which takes the default linker a minute.
+quick_linker = ['-fuse-ld=gold']
+
 if get_option('b_sanitize') != 'thread'
   subdir('fuzz')
 endif

@@ -1,2 +1,3 @@
 # Unoptimised, so that no function is inlined.
-executable('primes', 'primes.c', override_options: ['b_sanitize=none', 'optimization=0'])
+executable('primes', 'primes.c', c_args: '-g',
+  override_options: ['b_sanitize=none', 'optimization=0'])

@@ -36,11 +36,12 @@ fuzz_targets = {
   'walk_parts': agent_dep,
 }
 
-# Without libFuzzer a target runs the files on its command line: it still compiles in every build,
-# and a crash can be debugged there.
+# Without libFuzzer a target runs the files on its command line, so that a crash can be debugged in
+# the plain build.
 foreach name, part : fuzz_targets
   executable('fuzz_' + name, 'fuzz_' + name + '.c', get_option('fuzz') ? [] : 'replay.c',
     c_args: ['-include', meson.current_source_dir() / 'fuzz.h'],
-    link_args: get_option('fuzz') ? ['-fsanitize=fuzzer'] : [],
+    link_args: [quick_linker, get_option('fuzz') ? '-fsanitize=fuzzer' : []],
+    build_by_default: get_option('fuzz') or get_option('b_sanitize') == 'none',
     dependencies: part)
 endforeach

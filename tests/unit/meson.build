@@ -69,7 +69,15 @@ unit_tests = {
   'walk_programs': agent_dep,
 }
 
+# ThreadSanitizer can find nothing in the others.
+tests_with_threads = [
+  'ingest', 'keys', 'memory_reader', 'objects', 'periodic', 'plan', 'query', 'query_queue',
+  'query_random', 'results_random', 'rings', 's3', 'server', 'symbol_tables', 'warnings',
+]
+
 foreach name, part : unit_tests
-  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [part, cmocka]),
-    timeout: 120)
+  if get_option('b_sanitize') != 'thread' or name in tests_with_threads
+    test(name, executable('test_' + name, 'test_' + name + '.c', link_args: quick_linker,
+      dependencies: [part, cmocka]), timeout: 120)
+  endif
 endforeach

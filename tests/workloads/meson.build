@@ -1,6 +1,6 @@
 # Programs whose profile is known. Sanitizers would add frames and system calls of their own.
-workload_options = ['b_sanitize=none', 'b_coverage=false', 'optimization=2', 'debug=true']
-workload_args = ['-fno-optimize-sibling-calls']
+workload_options = ['b_sanitize=none', 'b_coverage=false', 'optimization=2']
+workload_args = ['-g', '-fno-optimize-sibling-calls']
 workload_args += cc.get_supported_arguments('-mno-omit-leaf-frame-pointer')
 
 workloads = [
@@ -34,7 +34,8 @@ endforeach
 shared_module('fake_pmu', 'fake_pmu.c', name_prefix: '', override_options: workload_options)
 shared_module('faults', 'faults.c', name_prefix: '', override_options: workload_options)
 
-executable('scenes', 'scenes.c', c_args: ['-fno-optimize-sibling-calls', '-fomit-frame-pointer'],
+executable('scenes', 'scenes.c',
+  c_args: ['-g', '-fno-optimize-sibling-calls', '-fomit-frame-pointer'],
   link_args: '-Wl,--build-id', dependencies: dependency('threads'),
   override_options: workload_options)
 

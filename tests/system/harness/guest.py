@@ -17,7 +17,7 @@ import pytest
 from .lab import Lab
 from .machine import require_program
 from .processes import SANITIZER_REPORT, TIMEOUT
-from .programs import AGENT, COLLECTOR, ROOT, workload
+from .programs import PLAIN_AGENT, PLAIN_COLLECTOR, ROOT, workload
 
 KERNEL = ROOT / "build-guest"
 URL = "http://127.0.0.1:7171"
@@ -57,8 +57,9 @@ def build_initramfs(lab: Lab, more_programs: Sequence[Path | str], files: Sequen
     tree = new_initramfs_tree(lab, require_program("busybox"))
     copy_into(tree, KERNEL / "brd.ko", "brd.ko")
 
-    programs = [AGENT, COLLECTOR, require_program("setpriv"), require_program("prlimit"),
-                *workload("split"), *workload("syscalls"), *more_programs]
+    programs = [PLAIN_AGENT, PLAIN_COLLECTOR, require_program("setpriv"),
+                require_program("prlimit"), *workload("split"), *workload("syscalls"),
+                *more_programs]
     for file in files:
         copy_into(tree, file, str(file))
     for program in programs:

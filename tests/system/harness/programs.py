@@ -9,6 +9,11 @@ AGENT = BUILD / "agent/perfleet-agent"
 CLIENT = BUILD / "client/perfleet"
 COLLECTOR = BUILD / "collector/perfleet-collector"
 
+# A build of the agent and the collector without sanitizers, where tests/run has made one.
+PLAIN_BUILD = Path(os.environ.get("PERFLEET_PLAIN_BUILD", BUILD)).resolve()
+PLAIN_AGENT = PLAIN_BUILD / "agent/perfleet-agent"
+PLAIN_COLLECTOR = PLAIN_BUILD / "collector/perfleet-collector"
+
 # The tracepoint that the workloads syscalls and churn hit a known number of times.
 SYSCALL_EVENT = "syscalls:sys_enter_getsid"
 
