@@ -6,6 +6,7 @@ shared_sources = files(
   'chunk/envelope.c',
   'chunk/fingerprint.c',
   'chunk/lz4_frames.c',
+  'chunk/pods.c',
   'chunk/stream_target.c',
   'chunk/verify.c',
   'clock_estimate.c',

@@ -124,6 +124,8 @@ static void print_envelope(FILE *out, const Envelope *envelope)
 	fprintf(out, "cut: bytes=%" PRIu64 " ns=%" PRIu64 "\n", envelope->cut_bytes,
 		envelope->cut_ns);
 	print_json(out, "status", envelope->status);
+	for (size_t i = 0; i < json_array_size(envelope->pods); i++)
+		print_json(out, "pod", json_array_get(envelope->pods, i));
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		const struct envelope_event *event =
 			&g_array_index(envelope->events, struct envelope_event, i);

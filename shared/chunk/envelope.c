@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "shared/chunk/lz4_frames.h"
+#include "shared/chunk/pods.h"
 #include "shared/perf/events.h"
 #include "shared/sample_keys.h"
 
@@ -57,6 +58,7 @@ struct envelope *envelope_copy(const struct envelope *envelope)
 	copy->labels = json_deep_copy(envelope->labels);
 	copy->status = json_deep_copy(envelope->status);
 	copy->target = json_deep_copy(envelope->target);
+	copy->pods = json_deep_copy(envelope->pods);
 	copy->processes = envelope->processes ? g_array_copy(envelope->processes) : NULL;
 	copy->fingerprint = envelope->fingerprint ? fingerprint_copy(envelope->fingerprint) : NULL;
 	copy->events = envelope_events_new();
@@ -81,6 +83,7 @@ void envelope_free(struct envelope *envelope)
 	json_decref(envelope->labels);
 	json_decref(envelope->status);
 	json_decref(envelope->target);
+	json_decref(envelope->pods);
 	fingerprint_free(envelope->fingerprint);
 	g_clear_pointer(&envelope->processes, g_array_unref);
 	g_array_unref(envelope->events);
@@ -206,6 +209,8 @@ void envelope_write(GByteArray *out, const struct envelope *envelope)
 		WORD(envelope->cut_ns), "foreign_size", WORD(envelope->foreign_size), "events",
 		pack_events(envelope->events), "status", envelope->status);
 	add_coverage(object, envelope);
+	if (json_array_size(envelope->pods))
+		json_object_set(object, "pods", envelope->pods);
 	/* Where it is true it is left out: a resumed import must repeat its chunks to the byte. */
 	if (envelope->imported && !envelope->whole_heads)
 		json_object_set_new(object, "whole_heads", json_false());
@@ -360,6 +365,7 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 	int dropped = 0;
 	json_t *status = json_object_get(object, "status");
 	json_t *fingerprint = json_object_get(object, "fingerprint");
+	json_t *pods = json_object_get(object, "pods");
 
 	TRY(unpack(object, "{ss sI sb sb sb sI sI sI sI sI}", "stream", &stream_id, "sequence",
 		   WORD_AT(envelope->sequence), "last", &last, "imported", &imported, "dropped",
@@ -394,6 +400,9 @@ static struct error *unpack_envelope(json_t *object, struct envelope *envelope)
 	if (fingerprint && imported)
 		TRY(error_wrap(fingerprint_from_json(fingerprint, &envelope->fingerprint),
 			       "its fingerprint"));
+	if (pods)
+		TRY(pods_check(pods));
+	envelope->pods = json_incref(pods);
 	TRY(unpack_coverage(object, envelope));
 	return unpack_events(json_object_get(object, "events"), envelope->events);
 }

@@ -86,6 +86,7 @@ typedef struct envelope {
 	json_t *target;    /* an object, or NULL */
 	GArray *processes; /* uint32_t: the pids that a command or -p follows at end_ns; or NULL */
 	uint64_t until_ns; /* when counters began to stop, or 0 */
+	json_t *pods;      /* an array, or NULL: see pods.h. A tombstone keeps it. */
 
 	GArray *events; /* struct envelope_event; frees their names */
 	json_t *status; /* the agent's figures about itself: an object, or NULL */

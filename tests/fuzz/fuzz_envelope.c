@@ -3,6 +3,18 @@
 
 #include "shared/chunk/envelope.h"
 #include "shared/chunk/lz4_frames.h"
+#include "shared/chunk/pods.h"
+
+/* What a reader takes from an accepted entry makes an entry that is accepted too. */
+static void check_pods(json_t *pods)
+{
+	g_autoptr(json_t) again = json_array();
+	for (size_t i = 0; i < json_array_size(pods); i++) {
+		struct pod_entry entry = pods_at(pods, i);
+		g_assert_cmpint(json_array_append_new(again, pod_entry_pack(&entry)), ==, 0);
+	}
+	g_assert_null(pods_check(again));
+}
 
 static GByteArray *read_and_write(struct span frame)
 {
@@ -11,6 +23,7 @@ static GByteArray *read_and_write(struct span frame)
 	g_autoptr(Error) err = envelope_read(&input, &envelope);
 	if (err)
 		return NULL;
+	check_pods(envelope->pods);
 	GByteArray *out = g_byte_array_new();
 	envelope_write(out, envelope);
 	return out;
