@@ -69,6 +69,8 @@ static unsigned apply_token(Access *access, const char *token, Request *request)
 	const struct grant *grant = tokens_find(access->tokens, token);
 	unsigned roles = grant ? grant->roles : 0;
 	request->token_hosts = grant ? g_strdupv(grant->hosts) : NULL;
+	request->token_name = grant ? g_strdup(grant->name) : NULL;
+	request->scope = grant ? g_strdup(grant->scope) : NULL;
 	g_mutex_unlock(&access->lock);
 	return roles;
 }
@@ -80,8 +82,9 @@ static void check_token(Access *access, Request *request)
 		return;
 	g_autofree char *token = presented_token(request);
 	unsigned roles = token ? apply_token(access, token, request) : 0;
+	request->hide_causes = request->scope != NULL;
 	if (!route_needs_token(route)) {
-		request->hide_causes = !(roles & ROLE_READ);
+		request->hide_causes |= !(roles & ROLE_READ);
 		return;
 	}
 	enum role needed = route_role(route);
@@ -93,6 +96,12 @@ static void check_token(Access *access, Request *request)
 	} else if (!(roles & needed)) {
 		request_fail(request, error_new(ERROR_DENIED, "this token lacks the role %s",
 						role_name(needed)));
+	} else if (request->scope && route->scoping == SCOPE_REFUSED) {
+		request_fail(
+			request,
+			error_new(ERROR_DENIED,
+				  "this token is tied to %s, and %s %s concerns the whole fleet",
+				  request->scope, route->method, route->path));
 	}
 }
 
@@ -182,12 +191,15 @@ void access_check(Access *access, Request *request)
 	else if (is_cross_site_write(request, host))
 		request_fail(request, error_new(ERROR_DENIED,
 						"another site's page may not send this request"));
-	else if (request->route && request->route->kind == ROUTE_ADMIN &&
+	else if (request->route &&
+		 (request->route->kind == ROUTE_ADMIN || request->route->kind == ROUTE_CONTROL) &&
 		 !comes_from_this_machine(request, host))
 		request_fail(
 			request,
 			error_new(ERROR_DENIED,
 				  "without --tokens, only a client on the collector's machine may"
-				  " delete, through 127.0.0.1 or ::1 and no proxy, with the header"
-				  " \"Connection: " DIRECT_CONNECTION "\""));
+				  " %s, through 127.0.0.1 or ::1 and no proxy, with the header"
+				  " \"Connection: " DIRECT_CONNECTION "\"",
+				  request->route->kind == ROUTE_ADMIN ? "delete"
+								      : "order or cancel bursts"));
 }

@@ -29,7 +29,7 @@ static enum pool pool_of(const struct route *route)
 		[ROUTE_INSTANT] = POOL_PUBLIC, [ROUTE_PUBLIC] = POOL_PUBLIC,
 		[ROUTE_QUERY] = POOL_QUERY,    [ROUTE_SCRAPE] = POOL_SCRAPE,
 		[ROUTE_INGEST] = POOL_INGEST,  [ROUTE_UPLOAD] = POOL_UPLOAD,
-		[ROUTE_ADMIN] = POOL_QUERY,
+		[ROUTE_ADMIN] = POOL_QUERY,    [ROUTE_CONTROL] = POOL_QUERY,
 	};
 	return pools[route->kind];
 }

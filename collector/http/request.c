@@ -92,6 +92,8 @@ void request_free(Request *request)
 	ticket_unref(request->ticket);
 	g_ptr_array_unref(request->reply_headers);
 	g_strfreev(request->token_hosts);
+	g_free(request->token_name);
+	g_free(request->scope);
 	g_ptr_array_unref(request->path_parts);
 	deferred_error_unref(request->deferred_error);
 	g_array_unref(request->parameters);
@@ -174,6 +176,16 @@ Ticket *request_ticket(const Request *request)
 const char *const *request_token_hosts(const Request *request)
 {
 	return (const char *const *)request->token_hosts;
+}
+
+const char *request_token_name(const Request *request)
+{
+	return request->token_name;
+}
+
+const char *request_scope(const Request *request)
+{
+	return request->scope;
 }
 
 void request_add_reply_header(Request *request, const char *name, const char *value)

@@ -47,11 +47,17 @@ int64_t request_idle_ns(const Request *request);
 /* The host patterns that the request's token is tied to (NULL-ended), or NULL if it is not tied. */
 const char *const *request_token_hosts(const Request *request);
 
+/* Names the request's token without giving it away. NULL if the collector has no --tokens. */
+const char *request_token_name(const Request *request);
+
+/* The selector that the request's token is tied to, or NULL if it may see everything. */
+const char *request_scope(const Request *request);
+
 /* Borrowed. Once it is set, it replaces the reply, or aborts a streamed one. */
 DeferredError *request_deferred_error(const Request *request);
 
 /*
- * Borrowed, and NULL unless the route is a ROUTE_QUERY or a ROUTE_ADMIN. A handler that makes
+ * Borrowed, and NULL but for ROUTE_QUERY, ROUTE_ADMIN and ROUTE_CONTROL. A handler that makes
  * budgets with it, or whose answer exceeds 128 KiB, may be called again, so it must change nothing.
  */
 Ticket *request_ticket(const Request *request);

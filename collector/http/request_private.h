@@ -23,7 +23,8 @@ struct request {
 	const struct route *route;
 	GPtrArray *path_parts;
 	char **token_hosts; /* see request_token_hosts() */
-	bool hide_causes;   /* of internal errors: the client has shown no read token */
+	char *token_name, *scope;
+	bool hide_causes; /* of internal errors: the client has shown no read token */
 
 	GByteArray *body;
 	int body_fd;

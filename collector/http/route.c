@@ -14,6 +14,8 @@ enum role route_role(const struct route *route)
 {
 	if (route->kind == ROUTE_ADMIN)
 		return ROLE_ADMIN;
+	if (route->kind == ROUTE_CONTROL)
+		return ROLE_CONTROL;
 	return route->kind == ROUTE_INGEST || route->kind == ROUTE_UPLOAD ? ROLE_INGEST : ROLE_READ;
 }
 

@@ -13,6 +13,13 @@ enum route_kind {
 	ROUTE_INGEST,  /* the role ingest; must be quick, because acknowledgements wait behind it */
 	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
 	ROUTE_ADMIN,   /* the role admin; without tokens, only a client on the same machine */
+	ROUTE_CONTROL, /* the role control; otherwise as ROUTE_ADMIN */
+};
+
+/* What a route that needs a token does for one that has a scope; see request_scope(). */
+enum route_scoping {
+	SCOPE_REFUSED, /* it answers 403, and its handler does not run */
+	SCOPE_APPLIED, /* its handler shows and changes nothing outside the scope */
 };
 
 enum {
@@ -40,6 +47,7 @@ struct route {
 	 * Routes that need no token ignore other parameters, and the rest refuse them.
 	 */
 	const char *parameters;
+	enum route_scoping scoping;
 	uint64_t max_body;              /* 0 for the default */
 	const struct body_quota *quota; /* of a ROUTE_UPLOAD, or NULL */
 };

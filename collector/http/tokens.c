@@ -6,11 +6,14 @@
 #include "shared/files.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define LINE_FORM "a line reads ROLE[,ROLE] TOKEN [HOST...], where ROLE is ingest, read or admin"
+#define LINE_FORM                                                                                  \
+	"a line reads [NAME:] ROLE[,ROLE] TOKEN [HOST...], where ROLE is ingest, read, control or admin"
 
 enum {
 	FILE_MAX_SIZE = 64 << 20,
 	TOKEN_MAX_SIZE = 1024,
+	NAME_MAX_SIZE = 64,
+	HASHED_TOKEN_MIN_SIZE = 24,
 };
 
 /*
@@ -32,6 +35,8 @@ static void grant_free(void *data)
 {
 	struct grant *grant = data;
 	g_strfreev(grant->hosts);
+	g_free(grant->name);
+	g_free(grant->scope);
 	g_free(grant);
 }
 
@@ -59,13 +64,14 @@ const char *role_name(enum role role)
 		[ROLE_INGEST] = "ingest",
 		[ROLE_READ] = "read",
 		[ROLE_ADMIN] = "admin",
+		[ROLE_CONTROL] = "control",
 	};
 	return names[role];
 }
 
 static unsigned role_named(const char *word)
 {
-	for (unsigned role = ROLE_INGEST; role <= ROLE_ADMIN; role <<= 1)
+	for (unsigned role = ROLE_INGEST; role <= ROLE_CONTROL; role <<= 1)
 		if (g_ascii_strcasecmp(word, role_name(role)) == 0)
 			return role;
 	return 0;
@@ -82,12 +88,25 @@ static struct error *check_token_syntax(const char *token)
 	return NULL;
 }
 
-static struct error *add_line(Tokens *tokens, const char *line)
+/* Even a short hash lets one try guesses offline, so a short token is named by its line. */
+static char *default_name(const char *token, unsigned line_number)
+{
+	if (strlen(token) < HASHED_TOKEN_MIN_SIZE)
+		return g_strdup_printf("token-on-line-%u", line_number);
+	g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, token, -1);
+	return g_strdup_printf("token-%.6s", hash);
+}
+
+static struct error *add_line(Tokens *tokens, const char *line, unsigned number)
 {
 	g_auto(GStrv) words = split_words(line);
 	if (!words[0])
 		return NULL;
 	char **word = words;
+	const char *name = g_str_has_suffix(*word, ":") ? *word++ : NULL;
+	if (name &&
+	    (!name[1] || strlen(name) > NAME_MAX_SIZE + 1 || !g_utf8_validate(name, -1, NULL)))
+		return error_new(ERROR_USAGE, "a name is 1 to %d bytes of UTF-8", NAME_MAX_SIZE);
 	unsigned roles = 0;
 	for (; *word && role_named(*word); word++)
 		roles |= role_named(*word);
@@ -103,6 +122,7 @@ static struct error *add_line(Tokens *tokens, const char *line)
 
 	struct grant *grant = g_new(struct grant, 1);
 	*grant = (struct grant){ roles, *hosts ? g_strdupv(hosts) : NULL };
+	grant->name = name ? g_strndup(name, strlen(name) - 1) : default_name(*word, number);
 	if (!g_hash_table_insert(tokens->grants, digest_of(tokens, *word), grant))
 		return error_new(ERROR_USAGE, "an earlier line has the same token; give each token"
 					      " one line, with all its roles and hosts");
@@ -115,7 +135,7 @@ static struct error *add_lines(Tokens *tokens, char *text)
 		char *end = text + strcspn(text, "\r\n");
 		char *next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != '\0');
 		*end = '\0';
-		TRY(error_wrap(add_line(tokens, text), "line %u", number));
+		TRY(error_wrap(add_line(tokens, text, number), "line %u", number));
 		text = next;
 	}
 	return NULL;

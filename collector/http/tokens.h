@@ -8,6 +8,7 @@ enum role {
 	ROLE_INGEST = 1 << 0,
 	ROLE_READ = 1 << 1,
 	ROLE_ADMIN = 1 << 2,
+	ROLE_CONTROL = 1 << 3,
 };
 
 const char *role_name(enum role role);
@@ -15,11 +16,13 @@ const char *role_name(enum role role);
 struct grant {
 	unsigned roles;
 	char **hosts; /* patterns of the hosts that it may ingest for, or NULL for all */
+	char *name;
+	char *scope; /* see request_scope() */
 };
 
 typedef struct tokens Tokens;
 
-/* Lines of "ROLE[,ROLE] TOKEN [HOST...]". Errors name the line, and never quote it. */
+/* Lines of "[NAME:] ROLE[,ROLE] TOKEN [HOST...]". Errors name the line, and never quote it. */
 struct error *tokens_parse(struct span text, Tokens **tokens);
 struct error *tokens_load(const char *path, Tokens **tokens);
 void tokens_free(Tokens *tokens);
