@@ -21,7 +21,9 @@ subdir('host')
 subdir('bpf')
 
 agent_dep = declare_dependency(
-  link_with: static_library('agent', agent_sources, dependencies: agent_libraries),
+  link_with: static_library('agent', agent_sources, c_args: oldest_glib,
+    dependencies: agent_libraries),
   dependencies: agent_libraries)
 
-agent_program = executable('perfleet-agent', 'main.c', dependencies: agent_dep, install: true)
+agent_program = executable('perfleet-agent', 'main.c', c_args: oldest_glib,
+  dependencies: agent_dep, install: true)

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include "client/interrupt.h"
+#include "shared/answer_headers.h"
 #include "shared/endpoint.h"
 #include "shared/json.h"
 #include "shared/log.h"
@@ -21,6 +22,7 @@ struct connection {
 	struct endpoint endpoint;
 	CURL *curl;
 	struct curl_slist *headers;
+	struct answer_headers answer_headers;
 	bool has_token;
 	bool deleting; /* during such a request */
 	int64_t timeout_ns;
@@ -46,12 +48,7 @@ static long status_of(const Connection *connection)
 
 static const char *header_of(const Connection *connection, const char *name, size_t index)
 {
-	struct curl_header *header = NULL;
-
-	return curl_easy_header(connection->curl, name, index, CURLH_HEADER, -1, &header) ==
-			       CURLHE_OK
-		       ? header->value
-		       : NULL;
+	return answer_headers_get(&connection->answer_headers, name, index);
 }
 
 /* A proxy's login page, or another program's, comes with a 200 too. */
@@ -139,6 +136,8 @@ struct error *connection_new(const struct flags *flags, Connection **out)
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, connection->headers);
 	curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, connection->detail);
+	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, answer_headers_take);
+	curl_easy_setopt(curl, CURLOPT_HEADERDATA, &connection->answer_headers);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, take_piece);
 	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, check_transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -154,6 +153,7 @@ void connection_free(Connection *connection)
 {
 	curl_easy_cleanup(connection->curl);
 	curl_slist_free_all(connection->headers);
+	answer_headers_clear(&connection->answer_headers);
 	endpoint_clear(&connection->endpoint);
 	g_free(connection);
 }
@@ -208,6 +208,7 @@ static struct error *perform(Connection *connection, const char *uri,
 	struct transfer transfer = { connection, receiver, whole, error_body,
 				     g_get_monotonic_time() };
 
+	answer_headers_clear(&connection->answer_headers);
 	curl_easy_setopt(connection->curl, CURLOPT_URL, url);
 	curl_easy_setopt(connection->curl, CURLOPT_WRITEDATA, &transfer);
 	curl_easy_setopt(connection->curl, CURLOPT_XFERINFODATA, &transfer);

@@ -98,7 +98,7 @@ static struct error *output_file_commit(struct output_file *file)
 {
 	g_autofree char *old = g_strconcat(file->path, ".old", NULL);
 
-	if (close(g_steal_fd(&file->fd)) != 0)
+	if (close(fd_steal(&file->fd)) != 0)
 		return error_errno(errno, "writing %s", file->path);
 	if (!file->temporary)
 		return NULL;

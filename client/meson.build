@@ -16,7 +16,9 @@ client_sources = files(
 )
 
 client_dep = declare_dependency(
-  link_with: static_library('client', client_sources, dependencies: shared_dep),
+  link_with: static_library('client', client_sources, c_args: oldest_glib,
+    dependencies: shared_dep),
   dependencies: shared_dep)
 
-client_program = executable('perfleet', 'main.c', dependencies: client_dep, install: true)
+client_program = executable('perfleet', 'main.c', c_args: oldest_glib,
+  dependencies: client_dep, install: true)

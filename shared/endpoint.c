@@ -43,6 +43,16 @@ static bool is_loopback(const char *host)
 	return g_ascii_strcasecmp(host, "localhost") == 0 || g_str_equal(host, "[::1]");
 }
 
+/* CURLUE_OK stands for a scheme that libcurl knows and perfleet does not use. */
+static const char *url_fault(CURLUcode code)
+{
+	if (code == CURLUE_OK || code == CURLUE_UNSUPPORTED_SCHEME)
+		return "neither http nor https";
+	if (code == CURLUE_BAD_PORT_NUMBER)
+		return "the port is not a number from 0 to 65535";
+	return code == CURLUE_NO_HOST ? "it names no host" : "it is not a well-formed URL";
+}
+
 struct error *endpoint_parse(const char *text, struct endpoint *endpoint)
 {
 	g_autofree char *trimmed = g_strstrip(g_strdup(text));
@@ -54,7 +64,7 @@ struct error *endpoint_parse(const char *text, struct endpoint *endpoint)
 	if (code != CURLUE_OK || !(g_str_equal(scheme, "http") || g_str_equal(scheme, "https")))
 		return error_new(ERROR_USAGE,
 				 "--collector '%s' is not an address like http://HOST:7171 (%s)",
-				 text, code ? curl_url_strerror(code) : "neither http nor https");
+				 text, url_fault(code));
 	g_autofree char *host = url_part(url, CURLUPART_HOST);
 	endpoint->loopback = is_loopback(host);
 	curl_url_set(url, CURLUPART_QUERY, NULL, 0);

@@ -15,6 +15,14 @@ static inline void fd_close(int fd)
 }
 G_DEFINE_AUTO_CLEANUP_FREE_FUNC(Fd, fd_close, -1)
 
+/* Returns *fd and leaves -1 there, so that the caller owns the descriptor. */
+static inline int fd_steal(int *fd)
+{
+	int stolen = *fd;
+	*fd = -1;
+	return stolen;
+}
+
 /* Half-written files have this ending. Whoever owns the directory removes them at start. */
 #define TEMPORARY_SUFFIX ".tmp"
 

@@ -1,4 +1,5 @@
 shared_sources = files(
+  'answer_headers.c',
   'bursts/burst.c',
   'bursts/fields.c',
   'bursts/orders.c',
@@ -56,6 +57,12 @@ if get_option('b_sanitize') == 'thread'
   shared_sources += files('../tests/tsan_glib.c')
 endif
 
+# For the agent, the client and this library: a function of a later GLib is a warning.
+oldest_glib = [
+  '-DGLIB_VERSION_MIN_REQUIRED=GLIB_VERSION_2_68',
+  '-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_68',
+]
+
 shared_libraries = [
   cc.find_library('iberty'),
   dependency('glib-2.0', include_type: 'system'),
@@ -72,7 +79,7 @@ shared_libraries = [
 ]
 
 shared_dep = declare_dependency(
-  link_with: static_library('shared', shared_sources,
+  link_with: static_library('shared', shared_sources, c_args: oldest_glib,
     include_directories: root, dependencies: shared_libraries),
   include_directories: root,
   dependencies: shared_libraries)

@@ -26,7 +26,7 @@ static int open_uevent_socket(void)
 			       NETLINK_KOBJECT_UEVENT);
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) != 0)
 		return -1;
-	return g_steal_fd(&fd);
+	return fd_steal(&fd);
 }
 
 static int open_sentinel(const Hotplug *hotplug, unsigned ring_index)

@@ -48,7 +48,7 @@ static struct error *ring_open(int cpu, size_t size, enum ring_kind kind, struct
 		return error_errno(errno, "mapping a ring of %zu KiB for CPU %d", size >> 10, cpu);
 	*ring = (struct ring){
 		.cpu = cpu,
-		.fd = g_steal_fd(&fd),
+		.fd = fd_steal(&fd),
 		.page = (struct perf_event_mmap_page *)memory,
 		.data = memory + getpagesize(),
 		.size = size,

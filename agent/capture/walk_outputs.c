@@ -50,7 +50,7 @@ struct error *bpf_output_open(const struct ring *ring, int map_fd, int *output_f
 	    ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) != 0 ||
 	    bpf_map_update_elem(map_fd, &ring->cpu, &fd, BPF_ANY) != 0)
 		return error_errno(errno, "opening the BPF programs' output on CPU %d", ring->cpu);
-	*output_fd = g_steal_fd(&fd);
+	*output_fd = fd_steal(&fd);
 	return NULL;
 }
 

@@ -114,11 +114,12 @@ static struct error *read_config_file(const char *path, Flags *flags)
 
 static struct error *combine_stream(const Flags *line, Flags *file, struct stream_settings *stream)
 {
-	const GPtrArray *collectors = line->collectors->len ? line->collectors : file->collectors;
+	const GPtrArray *collectors =
+		line->collectors->pdata[0] ? line->collectors : file->collectors;
 	json_object_update(file->labels, line->labels);
 	*stream = (struct stream_settings){
 		.delivery = {
-			.collectors = collectors->len ? (const char *const *)collectors->pdata : NULL,
+			.collectors = collectors->pdata[0] ? (const char *const *)collectors->pdata : NULL,
 			.host = EITHER(host) ?: g_get_host_name(),
 			.spool = EITHER(spool),
 			.spool_max = EITHER(spool_max),

@@ -123,7 +123,8 @@ static void clear_request(void *request)
 Flags *flags_new(void)
 {
 	Flags *flags = g_new0(Flags, 1);
-	flags->collectors = g_ptr_array_new_null_terminated(0, g_free, true);
+	flags->collectors = g_ptr_array_new_with_free_func(g_free);
+	g_ptr_array_add(flags->collectors, NULL);
 	flags->labels = json_object();
 	flags->requests = g_array_new(false, false, sizeof(struct event_request));
 	g_array_set_clear_func(flags->requests, clear_request);
@@ -376,7 +377,8 @@ struct error *flags_set(void *context, const struct option_spec *option, const c
 		flags->has_at = true;
 		return parse_time(value, g_get_real_time() * 1000, &flags->at_ns);
 	case FLAG_COLLECTOR:
-		g_ptr_array_add(flags->collectors, g_strdup(value));
+		g_ptr_array_insert(flags->collectors, (int)flags->collectors->len - 1,
+				   g_strdup(value));
 		return NULL;
 	case FLAG_TOKEN_FILE:
 		return set_text(&flags->token_file, value);

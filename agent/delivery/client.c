@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "agent/host/host_clock.h"
+#include "shared/answer_headers.h"
 #include "shared/printable.h"
 #include "shared/protocol.h"
 #include "shared/units.h"
@@ -33,6 +34,7 @@ struct transfer {
 	Client *client;
 	const struct payload *body;
 	uint64_t body_offset;
+	struct answer_headers headers;
 	GByteArray *answer;
 	struct clock_exchange *exchange;
 	curl_off_t moved;
@@ -102,22 +104,24 @@ static size_t keep_answer(const char *data, size_t unit, size_t count, void *con
 	return transfer->answer->len < REPLY_MAX_SIZE ? unit * count : 0;
 }
 
-/* Called once the connection stands, so that handshakes are no part of an exchange. */
-static int on_sending(void *context, const char *remote, const char *local, int remote_port,
-		      int local_port)
-{
-	struct transfer *transfer = context;
-	transfer->exchange->sent = host_clock_boot();
-	return CURL_PREREQFUNC_OK;
-}
-
 static size_t on_answer(const char *line, size_t unit, size_t count, void *context)
 {
-	static const char status_line[] = "HTTP/";
 	struct transfer *transfer = context;
-	if (count >= strlen(status_line) && memcmp(line, status_line, strlen(status_line)) == 0)
+	if (header_line_is_status(line, unit * count))
 		transfer->exchange->answered = host_clock_boot();
-	return unit * count;
+	return answer_headers_take(line, unit, count, &transfer->headers);
+}
+
+/*
+ * Handshakes are no part of an exchange. libcurl counts them from a little after our own start, so
+ * the sum is never later than the request. Its "pretransfer" time is taken after sending.
+ */
+static uint64_t handshakes_ns(CURL *curl)
+{
+	curl_off_t tcp_us = 0, tls_us = 0;
+	curl_easy_getinfo(curl, CURLINFO_CONNECT_TIME_T, &tcp_us);
+	curl_easy_getinfo(curl, CURLINFO_APPCONNECT_TIME_T, &tls_us);
+	return (uint64_t)MAX(tcp_us, tls_us) * 1000;
 }
 
 /* A collector that is merely slow gets more time with each try. */
@@ -165,8 +169,6 @@ static void set_transfer(CURL *curl, struct transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, transfer->detail);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_answer);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-	curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, on_sending);
-	curl_easy_setopt(curl, CURLOPT_PREREQDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_answer);
 	curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -230,11 +232,9 @@ static void read_reply(Client *client, const struct transfer *transfer, struct r
 	reply->json =
 		json_loadb((const char *)transfer->answer->data, transfer->answer->len, 0, NULL);
 
-	const char *times = json_string_value(json_object_get(reply->json, CLOCK_REPLY_KEY));
-	struct curl_header *header;
-	if (curl_easy_header(client->curl, CLOCK_REPLY_HEADER, 0, CURLH_HEADER, -1, &header) ==
-	    CURLHE_OK)
-		times = header->value;
+	const char *times =
+		answer_headers_get(&transfer->headers, CLOCK_REPLY_HEADER, 0)
+			?: json_string_value(json_object_get(reply->json, CLOCK_REPLY_KEY));
 	reply->timed = times && clock_reply_parse(times, &reply->exchange);
 
 	curl_off_t pause = 0;
@@ -282,7 +282,9 @@ struct error *client_call(Client *client, const struct call *call, struct reply 
 	curl_easy_setopt(client->curl, CURLOPT_CUSTOMREQUEST, call->method);
 	curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);
 
+	reply->exchange.sent = host_clock_boot();
 	CURLcode code = curl_easy_perform(client->curl);
+	reply->exchange.sent += handshakes_ns(client->curl);
 	bool answered = code == CURLE_OK || answer->len >= REPLY_MAX_SIZE;
 	if (answered)
 		read_reply(client, &transfer, reply);
@@ -290,6 +292,7 @@ struct error *client_call(Client *client, const struct call *call, struct reply 
 		client->silences = transfer.fell_silent ? client->silences + 1 : 0;
 	curl_easy_reset(client->curl);
 	curl_slist_free_all(headers);
+	answer_headers_clear(&transfer.headers);
 	return answered ? NULL : transfer_error(client, &transfer, code);
 }
 

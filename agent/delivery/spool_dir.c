@@ -38,7 +38,10 @@ static char *default_path(void)
 {
 	if (geteuid() == 0)
 		return g_strdup("/var/lib/perfleet/spool");
-	return g_build_filename(g_get_user_state_dir(), "perfleet", "spool", NULL);
+	const char *state = g_getenv("XDG_STATE_HOME");
+	if (state && *state)
+		return g_build_filename(state, "perfleet/spool", NULL);
+	return g_build_filename(g_get_home_dir(), ".local/state/perfleet/spool", NULL);
 }
 
 static uint64_t read_mark(const SpoolDir *dir)
@@ -152,7 +155,7 @@ struct error *spool_dir_open_file(SpoolDir *dir, const char *name, struct payloa
 		return error_errno(errno, "opening %s/%s", dir->path, name);
 	if (!S_ISREG(status.st_mode))
 		return error_new(ERROR_INVALID, "%s/%s is not a regular file", dir->path, name);
-	*content = (struct payload){ .fd = g_steal_fd(&fd), .size = status.st_size };
+	*content = (struct payload){ .fd = fd_steal(&fd), .size = status.st_size };
 	return NULL;
 }
 

@@ -155,7 +155,7 @@ static struct error *write_scratch(SymbolSender *sender, const Offer *offer, boo
 	struct stat status;
 	if (fstat(fd, &status) != 0)
 		return error_errno(errno, "writing a symbol file");
-	*file = (struct payload){ .fd = g_steal_fd(&fd), .size = status.st_size };
+	*file = (struct payload){ .fd = fd_steal(&fd), .size = status.st_size };
 	return NULL;
 }
 

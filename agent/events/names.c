@@ -138,13 +138,14 @@ static const char *without_its_system(const char *word, const GPtrArray *names)
 
 static struct error *unknown_event(const char *root, const struct parsed_event *parsed)
 {
-	g_autoptr(GPtrArray) names = g_ptr_array_new_null_terminated(0, g_free, true);
+	g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
 	generic_event_list(names);
 	list_pmus(root, parsed->terms != NULL, names);
 	if (strpbrk(parsed->name, ":_"))
 		tracepoints_list(names);
 
 	const char *nearest = without_its_system(parsed->name, names);
+	g_ptr_array_add(names, NULL);
 	if (!nearest)
 		nearest = nearest_name(parsed->name, (const char *const *)names->pdata);
 	const char *kind = parsed->terms ? "event or PMU" : "event";

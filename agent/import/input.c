@@ -210,7 +210,7 @@ static struct error *input_add_pipe(Input *input, int from, const char *scratch_
 	bool live = prefix.size >= PERF_PIPE_HEADER_SIZE &&
 		    load_u64(bytes + strlen(PERF_MAGIC)) == PERF_PIPE_HEADER_SIZE;
 	TRY(live ? pipe_copy_live_recording(from, copy) : pipe_copy_rest(from, copy));
-	TRY(input_add_file(input, g_steal_fd(&copy), "a temporary copy"));
+	TRY(input_add_file(input, fd_steal(&copy), "a temporary copy"));
 	input->modified_ns = g_get_real_time() * 1000;
 	return NULL;
 }
@@ -229,7 +229,7 @@ static struct error *input_add_path(Input *input, const char *path, const char *
 	if (!S_ISREG(status.st_mode))
 		return input_add_pipe(input, fd, scratch_directory);
 	input->path = g_strdup(path);
-	return input_add_file(input, g_steal_fd(&fd), path);
+	return input_add_file(input, fd_steal(&fd), path);
 }
 
 static void input_file_clear(void *element)

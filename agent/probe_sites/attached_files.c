@@ -42,7 +42,7 @@ static void file_detach(AttachedFile *file)
 	for (unsigned i = 0; i < file->attachments->len; i++)
 		file->hooks->drop(file->hooks->context, file->attachments->pdata[i]);
 	g_ptr_array_set_size(file->attachments, 0);
-	fd_close(g_steal_fd(&file->fd));
+	fd_close(fd_steal(&file->fd));
 }
 
 static void file_free(void *data)

@@ -32,7 +32,7 @@ bool root_id_of(pid_t pid, struct root_id *id)
 int root_open(pid_t pid, struct root_id *id)
 {
 	g_auto(Fd) root = pid ? access_open_root(pid) : open("/", O_PATH | O_CLOEXEC);
-	return root >= 0 && read_id(root, "", id) ? g_steal_fd(&root) : -1;
+	return root >= 0 && read_id(root, "", id) ? fd_steal(&root) : -1;
 }
 
 /*

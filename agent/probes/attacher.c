@@ -153,7 +153,7 @@ static struct error *attach(Attacher *attacher, Breakpoint *breakpoint, pid_t pi
 	int exit = entry >= 0 && returns ? open_link(attacher, request, pid, true) : -1;
 	if (entry < 0 || (returns && exit < 0))
 		return errno == ESRCH ? NULL : refusal(errno, request->site);
-	struct links links = { g_steal_fd(&entry), exit };
+	struct links links = { fd_steal(&entry), exit };
 	g_hash_table_insert(breakpoint->links, GINT_TO_POINTER(pid),
 			    g_memdup2(&links, sizeof(links)));
 	return NULL;
@@ -242,7 +242,7 @@ static void add_process(Attacher *attacher, pid_t pid)
 		return;
 	}
 	g_hash_table_insert(attacher->processes, GINT_TO_POINTER(pid),
-			    GINT_TO_POINTER(g_steal_fd(&pidfd)));
+			    GINT_TO_POINTER(fd_steal(&pidfd)));
 	for (unsigned i = 0; i < attacher->breakpoints->len; i++)
 		log_as_warning(error_wrap(attach(attacher, attacher->breakpoints->pdata[i], pid),
 					  "process %d is not probed", pid));

@@ -54,7 +54,7 @@ struct error *command_prepare(char **argv, Command **command)
 	(void)signal(SIGCHLD, SIG_DFL);
 	*command = g_new0(Command, 1);
 	**command =
-		(Command){ .name = g_strdup(argv[0]), .pid = pid, .channel = g_steal_fd(&own_end) };
+		(Command){ .name = g_strdup(argv[0]), .pid = pid, .channel = fd_steal(&own_end) };
 	return NULL;
 }
 

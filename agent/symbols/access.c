@@ -98,7 +98,7 @@ static bool everybody_may(const struct stat *file, mode_t right)
 static int handle_open(int directory, const char *path, int flags, struct stat *file)
 {
 	g_auto(Fd) handle = openat(directory, path, O_PATH | O_CLOEXEC | flags);
-	return handle >= 0 && fstat(handle, file) == 0 ? g_steal_fd(&handle) : -1;
+	return handle >= 0 && fstat(handle, file) == 0 ? fd_steal(&handle) : -1;
 }
 
 static int handle_read(int handle, const struct stat *file)
@@ -238,7 +238,7 @@ static int walk_path(struct walk *walk, const char *path, char **next)
 		}
 	}
 	g_auto(Fd) fd = at >= 0 && walk_permits(walk, &file) ? handle_read(at, &file) : -1;
-	return fd < 0 || access_list_may_deny(walk->credentials, fd, &file) ? -1 : g_steal_fd(&fd);
+	return fd < 0 || access_list_may_deny(walk->credentials, fd, &file) ? -1 : fd_steal(&fd);
 }
 
 int access_open_path(const struct credentials *credentials, int root, const char *path)
@@ -263,5 +263,5 @@ int access_open_own(const struct credentials *credentials, int directory, const 
 	    file.st_nlink > 1 || !credentials_may(credentials, &file, S_IROTH))
 		return -1;
 	g_auto(Fd) fd = handle_read(handle, &file);
-	return fd < 0 || access_list_may_deny(credentials, fd, &file) ? -1 : g_steal_fd(&fd);
+	return fd < 0 || access_list_may_deny(credentials, fd, &file) ? -1 : fd_steal(&fd);
 }

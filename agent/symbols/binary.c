@@ -109,7 +109,7 @@ static int memory_file(struct span content)
 	if (fd < 0)
 		return -1;
 	g_autoptr(Error) err = fd_write_all(fd, content, "a copy of the vDSO");
-	return err ? -1 : g_steal_fd(&fd);
+	return err ? -1 : fd_steal(&fd);
 }
 
 static int vdso_open_own(void)

@@ -83,7 +83,7 @@ static bool debug_file_matches(void *context, int fd)
 static int debug_file_check(int candidate, const struct file_test *test)
 {
 	g_auto(Fd) fd = candidate;
-	return fd >= 0 && test->passes(test->context, fd) ? g_steal_fd(&fd) : -1;
+	return fd >= 0 && test->passes(test->context, fd) ? fd_steal(&fd) : -1;
 }
 
 static char *build_id_path(const struct module_id *module)
@@ -133,7 +133,7 @@ static int debug_file_open(const struct binary *binary, int root, const char *pa
 	if (g_str_has_prefix(path, DEBUG_DIRECTORY "/"))
 		return access_open_path(&credentials_anybody, root, path);
 	g_auto(Fd) fd = access_open_path(&binary->credentials, root, path);
-	return fd >= 0 && has_same_readers(binary->fd, fd) ? g_steal_fd(&fd) : -1;
+	return fd >= 0 && has_same_readers(binary->fd, fd) ? fd_steal(&fd) : -1;
 }
 
 int debug_file_search(const struct binary_lookup *lookup, const struct binary *binary,

@@ -157,7 +157,7 @@ static bool offer_prepare_binary(struct offer *offer)
 	if (offer->held)
 		atomic_fetch_add(&held_files, 1);
 	else
-		fd_close(g_steal_fd(&offer->binary.fd));
+		fd_close(fd_steal(&offer->binary.fd));
 	/* Without a descriptor the search is repeated, and widened, if the symbols are wanted. */
 	return found || !offer->lookup.imported;
 }

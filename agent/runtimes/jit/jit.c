@@ -357,7 +357,7 @@ static void find_dump(Jit *jit, struct tracked *tracked, const struct mmap_recor
 	g_auto(Fd) fd = dump.fd;
 	if (!dump_is_current(jit, tracked, fd))
 		return;
-	jit_process_use_log(tracked->jit_process, g_steal_fd(&fd), FORMAT_JITDUMP);
+	jit_process_use_log(tracked->jit_process, fd_steal(&fd), FORMAT_JITDUMP);
 	tracked->polled_at = 0;
 }
 

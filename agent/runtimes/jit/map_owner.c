@@ -79,7 +79,7 @@ bool map_owner_open(struct map_owner *owner, uint32_t pid, uint64_t time)
 
 void map_owner_close(struct map_owner *owner)
 {
-	fd_close(g_steal_fd(&owner->tmp));
+	fd_close(fd_steal(&owner->tmp));
 }
 
 enum map_owner_state map_owner_state(const struct map_owner *owner)
