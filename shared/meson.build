@@ -41,6 +41,7 @@ shared_sources = files(
   'periodic.c',
   'printable.c',
   'sample_keys.c',
+  'speed.c',
   'supervisor.c',
   'symbols/demangle.c',
   'symbols/dwarf_section.c',

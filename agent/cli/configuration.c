@@ -31,17 +31,17 @@ static struct error *end_section(struct reader *reader)
 {
 	g_autoptr(Flags) group = reader->group;
 	reader->group = flags_new();
-	if (group->requests->len == 0 && group->first_speed.value && !is_general(reader->section))
+	if (group->requests->len == 0 && group->speeds.first.value && !is_general(reader->section))
 		return error_new(ERROR_USAGE,
 				 "the group [%s] has a speed but no event: add event = NAME to it",
 				 reader->section);
-	if (group->first_speed.value && is_general(reader->section))
-		reader->flags->first_speed = group->first_speed;
+	if (group->speeds.first.value && is_general(reader->section))
+		reader->flags->speeds.first = group->speeds.first;
 	for (unsigned i = 0; i < group->requests->len; i++) {
 		struct event_request *request =
 			&g_array_index(group->requests, struct event_request, i);
 		struct event_request moved = { g_steal_pointer(&request->events),
-					       group->first_speed,
+					       group->speeds.first,
 					       g_steal_pointer(&request->filter) };
 		g_array_append_val(reader->flags->requests, moved);
 	}
@@ -51,14 +51,14 @@ static struct error *end_section(struct reader *reader)
 static struct error *read_group_key(struct reader *reader, const struct option_spec *option,
 				    const char *value)
 {
-	struct speed before = reader->group->first_speed;
-	reader->group->first_speed = (struct speed){ 0 };
+	struct speed before = reader->group->speeds.first;
+	reader->group->speeds.first = (struct speed){ 0 };
 	TRY(flags_set(reader->group, option, value));
-	if (before.value && reader->group->first_speed.value)
+	if (before.value && reader->group->speeds.first.value)
 		return error_new(ERROR_USAGE,
 				 "a section has one speed: start another for this one");
 	if (before.value)
-		reader->group->first_speed = before;
+		reader->group->speeds.first = before;
 	return NULL;
 }
 
@@ -161,11 +161,11 @@ static uint32_t stack_copy_of(const Flags *line, const Flags *file)
 /* Events on the command line replace the file's groups. A speed alone replaces their speeds. */
 static struct plan_options combine_plan(const Flags *line, Flags *file)
 {
-	for (unsigned i = 0; line->first_speed.value && i < file->requests->len; i++)
-		g_array_index(file->requests, struct event_request, i).speed = line->first_speed;
+	for (unsigned i = 0; line->speeds.first.value && i < file->requests->len; i++)
+		g_array_index(file->requests, struct event_request, i).speed = line->speeds.first;
 	return (struct plan_options){
 		.requests = line->requests->len ? line->requests : file->requests,
-		.default_speed = line->first_speed.value ? line->first_speed : file->first_speed,
+		.default_speed = line->speeds.first.value ? line->speeds.first : file->speeds.first,
 		.no_callchains = EITHER(callchains) == CHOICE_NO,
 		.stack_copy = stack_copy_of(line, file),
 		.automatic_stacks = call_graph_of(line, file) == CALL_GRAPH_AUTO,

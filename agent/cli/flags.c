@@ -205,10 +205,9 @@ static struct error *add_events(Flags *flags, const char *value, bool as_group)
 	struct event_request request = {
 		.events = as_group && *value != '{' ? g_strdup_printf("{%s}", value)
 						    : g_strdup(value),
-		.speed = flags->speed,
+		.speed = speed_flags_apply(&flags->speeds),
 	};
 	g_array_append_val(flags->requests, request);
-	flags->speed_unused = false;
 	return NULL;
 }
 
@@ -231,29 +230,6 @@ static struct error *add_filter(Flags *flags, const char *value)
 	request->filter = before ? g_strdup_printf("(%s) && (%s)", before, added) : g_strdup(added);
 	if (strlen(request->filter) > EVENT_FILTER_MAX)
 		return error_new(ERROR_USAGE, "a filter is longer than %d bytes", EVENT_FILTER_MAX);
-	return NULL;
-}
-
-static struct error *unused_speed(void)
-{
-	return error_new(ERROR_USAGE,
-			 "a speed applies to no event: put each -f or -c before its "
-			 "events, as in -f 1000 -e cpu-clock -c 1 -e sched:sched_switch");
-}
-
-static struct error *set_speed(Flags *flags, const char *value, bool by_frequency)
-{
-	struct speed speed = { .by_frequency = by_frequency, .value = FREQUENCY_HIGHEST };
-	if (!by_frequency || g_ascii_strcasecmp(value, "max") != 0)
-		TRY(parse_count(value, 1, INT64_MAX, &speed.value));
-
-	bool first = !flags->first_speed.value;
-	if (!first && (flags->speed_unused || flags->requests->len == 0))
-		return unused_speed();
-	if (first)
-		flags->first_speed = speed;
-	flags->speed = speed;
-	flags->speed_unused = !first;
 	return NULL;
 }
 
@@ -343,7 +319,7 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return add_filter(flags, value);
 	case FLAG_FREQUENCY:
 	case FLAG_PERIOD:
-		return set_speed(flags, value, flag == FLAG_FREQUENCY);
+		return speed_flags_set(&flags->speeds, value, flag == FLAG_FREQUENCY);
 	case FLAG_CALLCHAINS:
 		return set_choice(&flags->callchains, value);
 	case FLAG_CALL_GRAPH:
@@ -419,7 +395,7 @@ struct error *flags_check(const Flags *flags)
 {
 	if (count_targets(flags) > 1)
 		return error_new(ERROR_USAGE, "give only one target: -a, -p or --cgroup");
-	return flags->speed_unused ? unused_speed() : NULL;
+	return speed_flags_check(&flags->speeds);
 }
 
 bool flags_option_is_of_group(const struct option_spec *option)

@@ -39,10 +39,8 @@ typedef struct flags {
 	json_t *labels;
 	uint64_t spool_max, chunk_bytes, chunk_ns;
 
-	GArray *requests;         /* struct event_request */
-	struct speed first_speed; /* also of the events before it */
-	struct speed speed;       /* of the events to come */
-	bool speed_unused;        /* it is not the first, and no event has followed it */
+	GArray *requests; /* struct event_request */
+	struct speed_flags speeds;
 	enum choice callchains, defer_callchains, trace_offcpu, unsafe_return_probes;
 	enum breakpoints breakpoints;
 	enum call_graph call_graph;

@@ -5,14 +5,7 @@
 #pragma once
 
 #include "shared/perf/events.h"
-
-/* An event's sampling frequency (-f) or period (-c). Zero where none is given. */
-struct speed {
-	bool by_frequency;
-	uint64_t value; /* Hz, or the period */
-};
-
-#define FREQUENCY_HIGHEST UINT64_MAX
+#include "shared/speed.h"
 
 enum {
 	PRECISION_MAX = 3
