@@ -3,6 +3,7 @@
 
 #include "collector/api/routes.h"
 #include "collector/api/service.h"
+#include "collector/bursts/bursts.h"
 #include "collector/commands.h"
 #include "collector/http/server.h"
 #include "collector/ingest/ingest.h"
@@ -20,7 +21,12 @@ enum {
 	SYMBOLS_SHARE_OF_MEMORY = 4 /* a quarter */
 };
 
-static struct error *service_start(struct service *service, const CollectorSettings *settings)
+static void check_long_polls(void *polls)
+{
+	long_polls_check(polls);
+}
+
+static struct error *service_start(struct service *service, const CollectorSettings *settings, LongPolls *polls)
 {
 	uint64_t symbol_memory = settings->memory / SYMBOLS_SHARE_OF_MEMORY;
 	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
@@ -40,11 +46,13 @@ static struct error *service_start(struct service *service, const CollectorSetti
 	service->rollups = rollups_new(
 		(struct query_context){ service->catalog, service->store, service->symbols });
 	service->ingest = ingest_new(service->catalog, service->objects, service->store);
+	service->bursts = bursts_new(service->catalog, check_long_polls, polls);
 	return NULL;
 }
 
 static void service_stop(struct service *service)
 {
+	g_clear_pointer(&service->bursts, bursts_free);
 	g_clear_pointer(&service->ingest, ingest_free);
 	g_clear_pointer(&service->rollups, rollups_free);
 	g_clear_pointer(&service->symbols, symbols_free);
@@ -111,11 +119,13 @@ struct error *command_serve(const CollectorSettings *settings)
 	HttpServer *server = NULL;
 	struct error *err = open_server(settings, &server);
 	if (!err)
-		err = service_start(&service, settings);
+		err = service_start(&service, settings, server_long_polls(server));
 	if (!err)
 		err = server_start(server, &service, store_query_queue(service.store));
 	if (!err)
 		run_until_stopped(server, settings, &signals);
+	if (service.bursts)
+		order_book_stop(service.bursts->book);
 	if (service.rollups)
 		rollups_stop(service.rollups);
 	if (service.store)

@@ -17,6 +17,7 @@ protoc = [
 
 subdir('api')
 subdir('http')
+subdir('bursts')
 subdir('export')
 subdir('sums')
 subdir('rollups')

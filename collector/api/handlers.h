@@ -14,7 +14,7 @@ route_handler route_page, route_page_script, route_page_style, route_page_icon;
 route_handler route_healthz, route_readyz, route_openapi, route_metrics, route_compact;
 
 /* The routes that agents call. */
-route_handler route_put_chunk, route_stream, route_clock;
+route_handler route_put_chunk, route_stream, route_clock, route_poll_orders, route_report_orders;
 route_handler route_symbols_offer, route_symbols_put, route_lease_take, route_lease_release;
 
 /* Reserves disk space for the body of route_symbols_put. */
@@ -22,6 +22,9 @@ extern const struct body_quota symbol_file_quota;
 
 /* Listing and removing data. */
 route_handler route_streams, route_delete_stream, route_delete_host;
+
+/* Bursts. */
+route_handler route_order_burst, route_cancel_burst, route_bursts, route_burst;
 
 /* Queries. */
 route_handler route_hosts, route_stats, route_label_names, route_label_values;

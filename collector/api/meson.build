@@ -1,4 +1,5 @@
 collector_sources += files(
+  'bursts.c',
   'clock.c',
   'diff.c',
   'exports.c',
@@ -7,6 +8,7 @@ collector_sources += files(
   'labels.c',
   'openapi.c',
   'operations.c',
+  'orders.c',
   'parameters.c',
   'reply_warnings.c',
   'report.c',

@@ -3,6 +3,7 @@
 #include "collector/api/clock.h"
 #include "collector/api/handlers.h"
 #include "collector/symbols/symbols.h"
+#include "shared/bursts/orders.h"
 #include "shared/chunk/chunk.h"
 #include "shared/protocol.h"
 
@@ -28,6 +29,13 @@ static const struct route routes[] = {
 	{ "POST", API "symbols/*/leases/*", route_lease_take, ROUTE_INGEST, "dwarf" },
 	{ "DELETE", API "symbols/*/leases/*", route_lease_release, ROUTE_INGEST },
 	{ "PUT", API "symbols/*", route_symbols_put, ROUTE_UPLOAD, .max_body = SYMBOL_FILE_MAX, .quota = &symbol_file_quota },
+	{ "POST", API ORDERS_POLL_PATH, route_poll_orders, ROUTE_INGEST, .max_body = ORDERS_REQUEST_MAX_SIZE, .long_poll = true },
+	{ "POST", API ORDERS_REPORT_PATH, route_report_orders, ROUTE_INGEST, .max_body = ORDERS_REQUEST_MAX_SIZE },
+
+	{ "POST", API "bursts", route_order_burst, ROUTE_CONTROL, NULL, SCOPE_APPLIED },
+	{ "DELETE", API "bursts/*", route_cancel_burst, ROUTE_CONTROL, NULL, SCOPE_APPLIED },
+	{ "GET", API "bursts", route_bursts, ROUTE_QUERY, "host... match... from to limit", SCOPE_APPLIED, .other_roles = ROLE_CONTROL },
+	{ "GET", API "bursts/*", route_burst, ROUTE_QUERY, NULL, SCOPE_APPLIED, .other_roles = ROLE_CONTROL },
 
 	{ "DELETE", API "streams/*", route_delete_stream, ROUTE_ADMIN },
 	{ "DELETE", API "hosts/**", route_delete_host, ROUTE_ADMIN },

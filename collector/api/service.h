@@ -5,6 +5,7 @@
 #include "collector/query/context.h"
 
 struct service {
+	struct bursts *bursts;
 	struct catalog *catalog;
 	struct objects *objects;
 	struct ingest *ingest;

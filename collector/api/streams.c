@@ -8,20 +8,8 @@
 #include "collector/api/handlers.h"
 #include "collector/catalog/removal.h"
 #include "collector/ingest/ingest.h"
-#include "collector/query/pattern.h"
 #include "collector/store/removal.h"
 #include "shared/units.h"
-
-static bool token_allows_host(const Request *request, const char *host)
-{
-	const char *const *globs = request_token_hosts(request);
-
-	if (!globs)
-		return true;
-	while (*globs && !glob_matches(*globs, host))
-		globs++;
-	return *globs != NULL;
-}
 
 static struct error *check_url(const Request *request, const struct envelope *envelope)
 {
@@ -44,7 +32,7 @@ static struct error *read_upload(const Request *request, Upload **upload)
 		return error_new(ERROR_INVALID, "the body is empty; send the chunk's .lz4 file");
 	g_autoptr(Chunk) chunk = NULL;
 	TRY(error_wrap(check_envelope(file, &chunk), "the body is not a valid chunk"));
-	if (!token_allows_host(request, chunk->envelope->host))
+	if (!request_token_allows_host(request, chunk->envelope->host))
 		return error_new(ERROR_DENIED, "this token is tied to other hosts than '%s'",
 				 chunk->envelope->host);
 	TRY(check_url(request, chunk->envelope));
@@ -122,7 +110,7 @@ struct error *route_stream(struct service *service, Request *request)
 	}
 	if (!stream.id)
 		return error_new(ERROR_NOT_FOUND, "no chunk of stream %s has arrived", id);
-	if (!token_allows_host(request, stream.host))
+	if (!request_token_allows_host(request, stream.host))
 		return error_new(ERROR_DENIED,
 				 "this token is tied to other hosts than the stream's");
 	request_reply_json(request, 200, describe_stream(&stream));

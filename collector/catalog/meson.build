@@ -1,4 +1,5 @@
 collector_sources += files(
+  'bursts.c',
   'catalog.c',
   'clocks.c',
   'hosts.c',

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "collector/catalog/bursts.h"
 #include "collector/catalog/rollups.h"
 #include "collector/catalog/sql_private.h"
 
@@ -97,6 +98,7 @@ struct error *catalog_delete_host(Transaction *transaction, const char *name, bo
 	struct sql_arguments host = SQL_ARGS(SQL_TEXT(name));
 
 	*found = false;
+	TRY(catalog_delete_host_from_bursts(transaction, name));
 	TRY(transaction_run(transaction, "DELETE FROM expired_ranges WHERE host = $1 RETURNING 1",
 			    host, sql_set_found, found));
 	return transaction_run(transaction, "DELETE FROM hosts WHERE name = $1 RETURNING 1", host,

@@ -93,7 +93,7 @@ static void check_token(Access *access, Request *request)
 			       token ? "the collector does not know this token"
 				     : "a token is needed: send \"Authorization: Bearer TOKEN\"");
 		request_add_reply_header(request, "WWW-Authenticate", "Bearer realm=\"perfleet\"");
-	} else if (!(roles & needed)) {
+	} else if (!(roles & (needed | route->other_roles))) {
 		request_fail(request, error_new(ERROR_DENIED, "this token lacks the role %s",
 						role_name(needed)));
 	} else if (request->scope && route->scoping == SCOPE_REFUSED) {

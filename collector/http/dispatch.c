@@ -18,9 +18,8 @@ enum {
 
 /* Limits the memory of replies that clients have not read yet, which no handler accounts for. */
 static const unsigned unsent_max_mib[POOL_COUNT] = {
-	[POOL_QUERY] = 256,
-	[POOL_SCRAPE] = 32,
-	[POOL_PUBLIC] = 64,
+	[POOL_QUERY] = 256, [POOL_SCRAPE] = 32,  [POOL_PUBLIC] = 64,
+	[POOL_POLL] = 64,   [POOL_CONTROL] = 64,
 };
 
 static enum pool pool_of(const struct route *route)
@@ -29,21 +28,15 @@ static enum pool pool_of(const struct route *route)
 		[ROUTE_INSTANT] = POOL_PUBLIC, [ROUTE_PUBLIC] = POOL_PUBLIC,
 		[ROUTE_QUERY] = POOL_QUERY,    [ROUTE_SCRAPE] = POOL_SCRAPE,
 		[ROUTE_INGEST] = POOL_INGEST,  [ROUTE_UPLOAD] = POOL_UPLOAD,
-		[ROUTE_ADMIN] = POOL_QUERY,    [ROUTE_CONTROL] = POOL_QUERY,
+		[ROUTE_ADMIN] = POOL_QUERY,    [ROUTE_CONTROL] = POOL_CONTROL,
 	};
-	return pools[route->kind];
+	return route->long_poll ? POOL_POLL : pools[route->kind];
 }
 
 static struct client *client_of(struct MHD_Connection *connection)
 {
 	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
 		->socket_context;
-}
-
-static void refuse_as_stopping(Request *request)
-{
-	request_refuse(request, MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable",
-		       "the collector is shutting down");
 }
 
 static enum MHD_Result send_reply(HttpServer *server, Request *request)
@@ -81,7 +74,7 @@ static void admit(HttpServer *server, Request *request)
 		request_refuse_as_busy(request,
 				       "the collector is at its limit of %u connections;"
 				       " see --max-connections",
-				       server->options.max_connections);
+				       server->connections.max);
 		request_add_reply_header(request, "Connection", "close");
 		return;
 	}
@@ -94,6 +87,8 @@ static void admit(HttpServer *server, Request *request)
 	if (!request->status)
 		route_resolve(server->options.api->routes, request);
 	access_check(server->access, request);
+	if (!request->status)
+		connections_classify(server, client_of(request->connection), request);
 	if (!request->status)
 		body_begin(&server->bodies, request);
 }
@@ -166,7 +161,7 @@ static void run_on_worker(void *data)
 {
 	Request *request = data;
 	if (workers_are_stopping(request->server->workers))
-		refuse_as_stopping(request);
+		request_refuse_as_stopping(request);
 	else
 		call_handler(request);
 	request_drop_holder(request);
@@ -178,7 +173,7 @@ static void refuse_as_cancelled(Request *request)
 		request_refuse(request, STATUS_CLIENT_CLOSED_REQUEST, "cancelled",
 			       "the query was stopped, because the client closed its connection");
 	else
-		refuse_as_stopping(request);
+		request_refuse_as_stopping(request);
 }
 
 /* False if the query has to start again. */
@@ -235,7 +230,6 @@ static void begin_query(HttpServer *server, Request *request, const char *versio
 	const struct hangup_watch watch = { cancel_query, request,
 					    g_str_equal(version, MHD_HTTP_VERSION_1_1) };
 	request->ticket = ticket_new(server->queue, start_query, request);
-	request->socket = &client_of(request->connection)->socket;
 	watchdog_watch_hangup(server->watchdog, request->socket, &watch);
 	enqueue_query(request);
 }
@@ -251,9 +245,10 @@ static enum MHD_Result run_route(HttpServer *server, Request *request, const cha
 		request_refuse_as_busy(request, "the waiting scrapes are at their limit of %d",
 				       WAITING_SCRAPES_MAX);
 	} else if (!workers_suspend(server->workers, request->connection)) {
-		refuse_as_stopping(request);
+		request_refuse_as_stopping(request);
 	} else {
-		client_of(request->connection)->socket.deadline_us = NO_DEADLINE;
+		request->socket = &client_of(request->connection)->socket;
+		request->socket->deadline_us = NO_DEADLINE;
 		request->on_finished = finish_on_worker;
 		g_atomic_int_inc(&server->unsent_replies);
 		if (pool == POOL_QUERY)

@@ -1,8 +1,10 @@
 collector_sources += files(
   'access.c',
   'body.c',
+  'connections.c',
   'dispatch.c',
   'listener.c',
+  'long_polls.c',
   'request.c',
   'request_stats.c',
   'response.c',

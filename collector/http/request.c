@@ -1,6 +1,9 @@
 #include "collector/http/request_private.h"
 
+#include <netdb.h>
+
 #include "collector/http/server_private.h"
+#include "collector/query/pattern.h"
 #include "shared/log.h"
 
 enum {
@@ -94,6 +97,7 @@ void request_free(Request *request)
 	g_strfreev(request->token_hosts);
 	g_free(request->token_name);
 	g_free(request->scope);
+	g_free(request->peer_address);
 	g_ptr_array_unref(request->path_parts);
 	deferred_error_unref(request->deferred_error);
 	g_array_unref(request->parameters);
@@ -178,6 +182,32 @@ const char *const *request_token_hosts(const Request *request)
 	return (const char *const *)request->token_hosts;
 }
 
+bool request_token_allows_host(const Request *request, const char *host)
+{
+	char **globs = request->token_hosts;
+
+	if (!globs)
+		return true;
+	while (*globs && !glob_matches(*globs, host))
+		globs++;
+	return *globs != NULL;
+}
+
+const char *request_peer_address(Request *request)
+{
+	const struct sockaddr *peer =
+		MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
+			->client_addr;
+	socklen_t size = peer->sa_family == AF_INET ? sizeof(struct sockaddr_in)
+						    : sizeof(struct sockaddr_in6);
+	char text[NI_MAXHOST];
+
+	if (!request->peer_address &&
+	    getnameinfo(peer, size, text, sizeof(text), NULL, 0, NI_NUMERICHOST) == 0)
+		request->peer_address = g_strdup(text);
+	return request->peer_address;
+}
+
 const char *request_token_name(const Request *request)
 {
 	return request->token_name;
@@ -248,6 +278,12 @@ void request_refuse(Request *request, unsigned status, const char *code, const c
 	g_autofree char *message = g_strdup_vprintf(format, arguments);
 	va_end(arguments);
 	reply_error(request, (struct error_status){ status, code }, message);
+}
+
+void request_refuse_as_stopping(Request *request)
+{
+	request_refuse(request, MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable",
+		       "the collector is shutting down");
 }
 
 /* A full disk fails every upload of a fleet, so the log is rate-limited for each error code. */

@@ -46,6 +46,10 @@ int64_t request_idle_ns(const Request *request);
 
 /* The host patterns that the request's token is tied to (NULL-ended), or NULL if it is not tied. */
 const char *const *request_token_hosts(const Request *request);
+bool request_token_allows_host(const Request *request, const char *host);
+
+/* The address of the connection's other end, without its port. */
+const char *request_peer_address(Request *request);
 
 /* Names the request's token without giving it away. NULL if the collector has no --tokens. */
 const char *request_token_name(const Request *request);
@@ -57,7 +61,7 @@ const char *request_scope(const Request *request);
 DeferredError *request_deferred_error(const Request *request);
 
 /*
- * Borrowed, and NULL but for ROUTE_QUERY, ROUTE_ADMIN and ROUTE_CONTROL. A handler that makes
+ * Borrowed, and NULL unless the route is a ROUTE_QUERY or a ROUTE_ADMIN. A handler that makes
  * budgets with it, or whose answer exceeds 128 KiB, may be called again, so it must change nothing.
  */
 Ticket *request_ticket(const Request *request);

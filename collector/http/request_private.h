@@ -17,14 +17,15 @@ struct request {
 	int64_t complete_us; /* when its body ended, on the monotonic clock; 0 if refused before */
 	DeferredError *deferred_error;
 	Ticket *ticket;
-	struct watched_socket *socket; /* if it has a ticket */
+	struct watched_socket *socket; /* once it has gone to a worker */
 	atomic_bool hung_up;
 
 	const struct route *route;
 	GPtrArray *path_parts;
 	char **token_hosts; /* see request_token_hosts() */
 	char *token_name, *scope;
-	bool hide_causes; /* of internal errors: the client has shown no read token */
+	bool hide_causes;   /* of internal errors: the client has shown no read token */
+	char *peer_address; /* once it has been asked for */
 
 	GByteArray *body;
 	int body_fd;
@@ -51,6 +52,8 @@ struct request {
 Request *request_new(HttpServer *server, struct MHD_Connection *connection, const char *method,
 		     const char *path);
 void request_free(Request *request);
+
+void request_refuse_as_stopping(Request *request);
 
 /* Forgets the reply, its headers and the deferred error, so that the handler can run again. */
 void request_reset(Request *request);

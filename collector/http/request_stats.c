@@ -65,7 +65,8 @@ struct server_stats server_stats(const Request *request)
 	return (struct server_stats){
 		.entries = g_array_copy(server->stats->entries),
 		.started_us = server->stats->started_us,
-		.connections = server->admitted_clients,
-		.max_connections = server->options.max_connections,
+		.connections = server->connections.ordinary,
+		.max_connections = server->connections.max,
+		.long_polls = long_polls_count(server->long_polls),
 	};
 }

@@ -31,6 +31,7 @@ struct server_stats {
 	GArray *entries;    /* struct request_counts, by route; the caller frees it */
 	int64_t started_us; /* since 1970 */
 	unsigned connections, max_connections;
+	unsigned long_polls; /* that are waiting */
 };
 
 /* Returns a snapshot for the server that took the request. */

@@ -13,7 +13,7 @@ enum route_kind {
 	ROUTE_INGEST,  /* the role ingest; must be quick, because acknowledgements wait behind it */
 	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
 	ROUTE_ADMIN,   /* the role admin; without tokens, only a client on the same machine */
-	ROUTE_CONTROL, /* the role control; otherwise as ROUTE_ADMIN */
+	ROUTE_CONTROL, /* the role control, or as ROUTE_ADMIN without tokens; waits for no query */
 };
 
 /* What a route that needs a token does for one that has a scope; see request_scope(). */
@@ -50,6 +50,8 @@ struct route {
 	enum route_scoping scoping;
 	uint64_t max_body;              /* 0 for the default */
 	const struct body_quota *quota; /* of a ROUTE_UPLOAD, or NULL */
+	unsigned other_roles;           /* that will do as well as its kind's */
+	bool long_poll;                 /* the handler calls request_hold(), and must not block */
 };
 
 bool route_needs_token(const struct route *route);

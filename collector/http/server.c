@@ -1,6 +1,5 @@
 #include "collector/http/server.h"
 
-#include <inttypes.h>
 #include <sys/ioctl.h>
 
 #include "collector/http/server_private.h"
@@ -14,23 +13,10 @@
 enum {
 	/* The buffer for a request's URL and headers, which every open connection has. */
 	CONNECTION_MEMORY = 24 << 10,
-	/* So many connections are accepted beyond max_connections, only to be answered with 429. */
+	/* So many connections are accepted beyond the limits, only to be answered with 429. */
 	SPARE_CONNECTIONS = 64,
-	OTHER_DESCRIPTORS = 1024,
 	LAST_REPLIES_WAIT_MS = 1000,
 };
-
-/* Raises the limit on descriptors, and gives the number of connections that fit under it. */
-static unsigned make_room_for_connections(unsigned wanted)
-{
-	uint64_t limit = descriptor_limit_raise();
-	uint64_t room = limit - MIN(OTHER_DESCRIPTORS, limit / 2);
-	if (room >= wanted)
-		return wanted;
-	log_info("the limit of %" PRIu64 " open files leaves room for %" PRIu64 " connections",
-		 limit, room);
-	return (unsigned)room;
-}
 
 static struct error *load_certificate(const struct server_options *options)
 {
@@ -46,6 +32,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 	opened->bodies.directory = options->scratch_directory;
 	opened->workers = workers_new();
 	opened->watchdog = watchdog_new();
+	opened->long_polls = long_polls_new();
 	opened->stats = request_stats_new();
 
 	const struct access_options access = {
@@ -56,7 +43,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 	TRY(access_open(&access, &opened->access));
 	TRY(load_certificate(options));
 	TRY(listener_open(&opened->options.address, &opened->listener));
-	opened->options.max_connections = make_room_for_connections(options->max_connections);
+	connections_set_limits(&opened->connections, options->max_connections);
 	*server = g_steal_pointer(&opened);
 	return NULL;
 }
@@ -71,8 +58,7 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 	client->socket.awaits_request = true;
 	client->socket.encrypted =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION);
-	client->admitted = server->admitted_clients < server->options.max_connections;
-	server->admitted_clients += client->admitted;
+	connections_add(server, client);
 	watchdog_add(server->watchdog, &client->socket);
 	return client;
 }
@@ -85,7 +71,7 @@ static void client_free(HttpServer *server, struct client *client)
 	ioctl(client->socket.fd, FIONREAD, &unread);
 	if (client->lingers || unread)
 		watchdog_linger(server->watchdog, client->socket.fd);
-	server->admitted_clients -= client->admitted;
+	connections_remove(server, client);
 	g_free(client);
 }
 
@@ -119,7 +105,7 @@ struct error *server_start(HttpServer *server, struct service *service, QueryQue
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
 		MHD_OPTION_URI_LOG_CALLBACK, dispatch_url, server,
 		MHD_OPTION_NOTIFY_COMPLETED, dispatch_end, server,
-		MHD_OPTION_CONNECTION_LIMIT, options->max_connections + SPARE_CONNECTIONS,
+		MHD_OPTION_CONNECTION_LIMIT, server->connections.total_max + SPARE_CONNECTIONS,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
 		MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)idle_seconds,
 		MHD_OPTION_ARRAY, options->certificate_path ? tls : plain,
@@ -135,6 +121,7 @@ void server_free(HttpServer *server)
 		return;
 	if (server->queue)
 		query_queue_stop(server->queue);
+	long_polls_stop(server->long_polls);
 	workers_stop(server->workers);
 	for (int ms = 0; ms < LAST_REPLIES_WAIT_MS && g_atomic_int_get(&server->unsent_replies);
 	     ms++)
@@ -143,11 +130,17 @@ void server_free(HttpServer *server)
 		MHD_stop_daemon(server->daemon);
 	fd_close(server->listener);
 	workers_free(server->workers);
+	long_polls_free(server->long_polls);
 	watchdog_free(server->watchdog);
 	request_stats_free(server->stats);
 	access_free(server->access);
 	tls_unload();
 	g_free(server);
+}
+
+LongPolls *server_long_polls(const HttpServer *server)
+{
+	return server->long_polls;
 }
 
 char *server_url(const HttpServer *server)

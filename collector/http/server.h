@@ -5,6 +5,7 @@
 #pragma once
 
 #include "collector/http/listener.h"
+#include "collector/http/long_polls.h"
 #include "collector/http/route.h"
 
 /* All that the server knows of the API that it serves. Only routes is required. */
@@ -41,6 +42,9 @@ struct error *server_start(HttpServer *server, struct service *service, QueryQue
 /* Lets running handlers answer, refuses waiting ones, aborts streams, and closes connections. */
 void server_free(HttpServer *server);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HttpServer, server_free)
+
+/* Borrowed. */
+LongPolls *server_long_polls(const HttpServer *server);
 
 /* "http://127.0.0.1:7171". The caller frees it. */
 char *server_url(const HttpServer *server);

@@ -13,6 +13,14 @@ enum {
 	IDLE_TIMEOUTS = 4
 };
 
+/* Only the network thread changes these. */
+struct connections {
+	_Atomic unsigned ordinary;
+	unsigned polling;   /* those whose latest request was a long poll */
+	unsigned max;       /* of each of the two */
+	unsigned total_max; /* what the descriptors allow */
+};
+
 struct http_server {
 	struct server_options options;
 	struct service *service;
@@ -24,7 +32,8 @@ struct http_server {
 	Watchdog *watchdog;
 	RequestStats *stats;
 	struct body_buffers bodies;
-	_Atomic unsigned admitted_clients; /* only the network thread changes it */
+	LongPolls *long_polls;
+	struct connections connections;
 	int unsent_replies; /* atomic: requests that went to a worker and have not ended */
 	_Atomic uint64_t unsent_memory[POOL_COUNT]; /* their reply_memory */
 };
@@ -34,6 +43,8 @@ struct client {
 	struct watched_socket socket;
 	int64_t idle_since_us;
 	bool admitted;     /* within max_connections; the others get a 429 */
+	bool polls;        /* it counts as a long poll's connection */
+	bool has_served;   /* a request */
 	bool url_too_long; /* of the request that is coming in */
 	bool lingers;      /* refused while it was still sending */
 };
@@ -42,6 +53,15 @@ static inline int64_t server_timeout_us(const HttpServer *server)
 {
 	return server->options.client_timeout_ns / 1000;
 }
+
+/* connections.c. The first also raises the limit on descriptors. */
+void connections_set_limits(struct connections *connections, unsigned wanted);
+void connections_add(HttpServer *server, struct client *client);
+void connections_remove(HttpServer *server, struct client *client);
+
+/* Counts an admitted connection by its request's route, or refuses a poll that has no room. */
+void connections_classify(HttpServer *server, struct client *client, Request *request);
+void connections_refuse_poll(Request *request);
 
 /* libmicrohttpd's callbacks, with the server as their first argument. */
 void *dispatch_url(void *data, const char *url, struct MHD_Connection *connection);

@@ -31,6 +31,8 @@ Workers *workers_new(void)
 		[POOL_SCRAPE] = 2,
 		[POOL_PUBLIC] = 4,
 		[POOL_DOWNLOAD] = CLAMP(cores, 2, 8),
+		[POOL_POLL] = 1,
+		[POOL_CONTROL] = 2,
 	};
 	Workers *workers = g_new0(Workers, 1);
 	g_mutex_init(&workers->lock);

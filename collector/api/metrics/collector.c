@@ -1,6 +1,7 @@
 #include "collector/api/metrics/collector.h"
 
 #include "collector/api/metrics/exposition.h"
+#include "collector/catalog/bursts.h"
 #include "collector/catalog/rollups.h"
 #include "collector/http/request_stats.h"
 #include "collector/store/store.h"
@@ -75,6 +76,8 @@ static void put_load(GString *out, const struct server_stats *server, Store *sto
 	metric_put_single(out, PREFIX "connections", "Open connections.", server->connections);
 	metric_put_single(out, PREFIX "connections_limit", "The most connections that are served.",
 			  server->max_connections);
+	metric_put_single(out, PREFIX "waiting_agents", "Agents that wait here for orders.",
+			  server->long_polls);
 	metric_put_single(out, PREFIX "query_memory_bytes", "Memory that queries hold.",
 			  (double)pool->used);
 	metric_put_single(out, PREFIX "query_memory_limit_bytes", "The most that queries may hold.",
@@ -154,8 +157,14 @@ static void put_requests(GString *out, const GArray *entries)
 	}
 	metric_begin_histogram(out, DURATION,
 			       "From the end of a request to the start of its answer.");
-	for (unsigned i = 0; i < routes->len; i++)
-		put_durations(out, &g_array_index(routes, struct request_counts, i));
+	for (unsigned i = 0; i < routes->len; i++) {
+		const struct request_counts *counts =
+			&g_array_index(routes, struct request_counts, i);
+
+		/* A long poll is meant to take long. */
+		if (!counts->route || !counts->route->long_poll)
+			put_durations(out, counts);
+	}
 }
 
 static void put_object_store(GString *out, const struct objects_stats *counts)
@@ -185,6 +194,20 @@ static void put_object_store(GString *out, const struct objects_stats *counts)
 			  (double)counts->cache_hits);
 	metric_put_single(out, PREFIX "cache_misses_total", "Reads that needed the object store.",
 			  (double)counts->cache_misses);
+}
+
+static struct error *put_bursts(GString *out, Transaction *transaction, int64_t now_ns)
+{
+	g_autoptr(GPtrArray) bursts = stored_bursts_new();
+	unsigned standing = 0;
+
+	TRY(catalog_list_active_bursts(transaction, now_ns, bursts));
+	for (unsigned i = 0; i < bursts->len; i++)
+		standing += ((StoredBurst *)bursts->pdata[i])->end_ns == BURST_NO_END;
+	metric_begin(out, "perfleet_running_bursts", "Bursts that have not come to their end.");
+	metric_put(out, "perfleet_running_bursts", "kind=\"timed\"", bursts->len - standing);
+	metric_put(out, "perfleet_running_bursts", "kind=\"standing\"", standing);
+	return NULL;
 }
 
 static struct error *put_stored(GString *out, Catalog *catalog)
@@ -218,7 +241,7 @@ static struct error *put_stored(GString *out, Catalog *catalog)
 			  (double)lag_ns / NS_PER_SECOND);
 	metric_put_single(out, "perfleet_rollup_backlog_bytes",
 			  "The segments that rollup files lack.", (double)unrolled_bytes);
-	return NULL;
+	return put_bursts(out, transaction, now_ns);
 }
 
 bool collector_metrics_put(struct service *service, const Request *request, GString *out)

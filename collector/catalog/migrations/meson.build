@@ -4,6 +4,7 @@ migrations = [
   '001_initial',
   '002_targets_and_expired_ranges',
   '003_rollups_and_sums',
+  '004_bursts',
 ]
 
 fs = import('fs')

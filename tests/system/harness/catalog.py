@@ -45,6 +45,6 @@ def downgrade(collector):
         run(collector, f"DROP INDEX {index}")
     for table, column in added:
         run(collector, f"ALTER TABLE {table} DROP COLUMN {column}" if table in dict(first)
-            else f"DROP TABLE IF EXISTS {table}")
+            else f"DROP TABLE IF EXISTS {table}" + " CASCADE" * bool(collector.fleet))
     run(collector, "UPDATE perfleet_schema SET version = 1" if collector.fleet
         else "PRAGMA user_version = 1")

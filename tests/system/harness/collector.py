@@ -105,7 +105,8 @@ class Collector:
         if query:
             names = {name.rstrip("_"): value for name, value in query.items()}
             target += "?" + urlencode(names, doseq=True)
-        direct = {"Connection": "direct"} if method == "DELETE" else {}
+        orders = method == "POST" and target.startswith("/api/v1/bursts")
+        direct = {"Connection": "direct"} if method == "DELETE" or orders else {}
         connection = self.connect()
         try:
             connection.request(method, target, body, {**direct, **self.headers, **(headers or {})})

@@ -17,7 +17,7 @@ from harness.s3_mock import MockS3, error
 NEEDS = {"/api/v1/diff": {"base_host": "*"}}
 # These answer from the catalog alone.
 READS_NO_SAMPLES = {"/metrics", "/api/v1/hosts", "/api/v1/labels", "/api/v1/span",
-                    "/api/v1/streams"}
+                    "/api/v1/streams", "/api/v1/bursts"}
 
 
 def routes(collector, parameter=None):
@@ -45,7 +45,7 @@ def test_no_route_serves_another_site(collector):
 
 def test_every_route_limits_its_body(collector):
     for method, path in routes(collector):
-        size = 1 << 40 if method == "PUT" else (64 << 10) + 1
+        size = 1 << 40 if method == "PUT" else (1 << 20 if "/orders" in path else 64 << 10) + 1
         answer = collector.request(method, path, headers={"Content-Length": str(size)}, status=413)
         assert "limit" in answer.text
 

@@ -18,7 +18,7 @@ DESCRIBED = json.loads((ROOT / "collector/api/openapi.json").read_text())
 OPERATIONS = [(method, path) for path, item in DESCRIBED["paths"].items() for method in item]
 MODULE = build_id("server")
 SYMBOLS = symbol_file(MODULE, {0x1000: "main", 0x1100: "serve"})
-TOKENS = {"read": "r" * 32, "ingest": "i" * 32, "admin": "a" * 32}
+TOKENS = {"read": "r" * 32, "ingest": "i" * 32, "admin": "a" * 32, "control": "c" * 32}
 # What an operation or a parameter cannot go without.
 NEEDS = {"getDiff": {"base_host": "*"}, "root_dso": {"root": "main"}}
 
@@ -68,16 +68,23 @@ class Api:
                  for p in operation["parameters"] if p["in"] == "path"}
         if role_of(operation) == "admin":
             parts = self.something_to_delete()
+        if operation["operationId"] == "orderBurst":
+            self.call("post", "/api/v1/orders")  # so that there is a live host
         headers = dict(headers)
         if token := TOKENS.get(role_of(operation) if role is None else role):
             headers["Authorization"] = f"Bearer {token}"
-        for kind in operation.get("requestBody", {}).get("content", ()):
+        body = self.bodies.get(operation["operationId"])
+        for kind, content in operation.get("requestBody", {}).get("content", {}).items():
             headers["Content-Type"] = kind
+            if example := content.get("schema", {}).get("example"):
+                jsonschema.Draft4Validator(closed(content["schema"])).validate(example)
+                body = json.dumps(example).encode()
+        if status == 200 and "201" in operation["responses"]:
+            status = 201
         for name in [operation["operationId"], *query]:
             query = {**NEEDS.get(name, {}), **query}
         answer = self.collector.request(
-            method.upper(), path.format(**parts), self.bodies.get(operation["operationId"]),
-            headers=headers, status=status, **query)
+            method.upper(), path.format(**parts), body, headers=headers, status=status, **query)
         if answer.headers["Content-Encoding"] == "gzip":
             answer.body = gzip.decompress(answer.body)
 
@@ -117,6 +124,7 @@ def api(module_lab):
     api = Api(collector, re.search("[0-9a-f]{32}", str(chunk))[0], chunk.read_bytes())
     agent.flush(collector, "--token-file", directory / "ingest")
     api.call("put", "/api/v1/symbols/{module}")
+    api.parts["burst"] = api.call("post", "/api/v1/bursts").json()["id"]
     return api
 
 
@@ -157,8 +165,8 @@ def test_an_operation_does_what_is_described(api, method, path):
         assert values, f"{name} needs an example"
         for value in values:
             seen.add(api.call(method, path, **{name: words(value)}).headers.get_content_type())
-        # One counts these calls, and the other tells the time.
-        if "default" in schema and path not in ("/metrics", "/api/v1/span"):
+        # One counts these calls, and the others change with the time.
+        if "default" in schema and path not in ("/metrics", "/api/v1/span", "/api/v1/bursts"):
             assert api.call(method, path, **{name: words(schema["default"])}).body == usual.body
         if schema["type"] == "array":
             api.call(method, path, **{name: values[0] + [values[0][0] + " "]})
@@ -168,7 +176,7 @@ def test_an_operation_does_what_is_described(api, method, path):
             error = api.call(method, path, 400, **{name: "other"}).error
             assert sorted(re.split(", | or ", re.split("none of |must be ", error)[1])) == sorted(
                 choices + ["field_NAME"] * ("anyOf" in schema))
-    assert seen == set(api.paths[path][method]["responses"]["200"]["content"])
+    assert seen == set(api.paths[path][method]["responses"][str(usual.status)]["content"])
 
 
 @pytest.mark.parametrize("method, path", OPERATIONS)

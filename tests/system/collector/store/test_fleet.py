@@ -16,9 +16,11 @@ from pathlib import Path
 import pytest
 
 from harness import COLLECTOR, Collector, wait_until, workload
-from harness.balancer import Cable
+from harness.balancer import Cable, start_nginx
+from harness.catalog import run
 from harness.chunks import SECOND, Stream, send_noise
 from harness.fleet import Fleet
+from harness.orders import FakeAgent, order, states, wait_for_agents
 from harness.postgres import PASSWORD
 from harness.random_recording import RandomRecording
 from harness.ticker import HOUR, assert_on_time
@@ -435,3 +437,49 @@ def test_either_back_end_works_alone(lab, servers):
         assert lab.collector(data=copy).samples() == 10
         collector.stop()
         assert args[0] in collector.command("--verify").wait(1).stderr
+
+
+def test_an_order_reaches_the_agents_of_every_collector(lab, fleet, pool, tmp_path):
+    (tmp_path / "tokens").write_text("ops: ingest,read,control secret\n")
+    collectors = [lab.collector("--tokens", tmp_path / "tokens", fleet=fleet) for _ in range(2)]
+    front = start_nginx(lab, [*collectors, collectors[0]])
+    for one in (*collectors, front):
+        one.headers = {"Authorization": "Bearer secret"}
+    agents = [FakeAgent(front, f"web-{number}", token="secret").upload() for number in range(4)]
+    for number, agent in enumerate(agents):
+        assert agent.poll() == []
+        agent.begin_poll(collectors[number % 2] if number < 2 else front)
+
+    burst = order(collectors[0], host=["web-*"])
+    assert burst["ordered_by"] == "ops" and len(burst["hosts"]) == 4
+    assert [agent.answer() for agent in agents] == [[burst["id"]]] * 4
+    list(pool.map(lambda agent: agent.report(burst, "running"), agents))
+    assert set(states(front, burst).values()) == {"running"}
+
+    # A collector that has not read the latest order yet must not answer with the orders before.
+    agent, expected = agents[0], [burst["id"]]
+    for turn in range(6):
+        expected.append(order(collectors[turn % 2], host=["web-0"])["id"])
+        assert agent.poll(collectors[turn % 2]) == expected
+        agent.begin_poll(collectors[1 - turn % 2])
+        wait_for_agents(collectors[1 - turn % 2], 1)
+        front.delete(f"bursts/{expected.pop()}")
+        assert agent.answer() == expected
+
+    for agent in agents:
+        agent.begin_poll()
+    collectors[1].stop()
+    front.delete(f"bursts/{burst['id']}")
+    for agent in agents:
+        try:
+            assert agent.answer() == []
+        except AssertionError:
+            assert agent.response.status == 503 and agent.poll() == []
+        agent.report(burst, "done")
+    shown = front.get(f"bursts/{burst['id']}").json()
+    assert (shown["state"], shown["cancelled_by"]) == ("cancelled", "ops")
+
+    run(collectors[0], "UPDATE bursts SET start_ns = 1, end_ns = 2")
+    run(collectors[0], "UPDATE burst_hosts SET written_ns = 1")
+    collectors[1].start()
+    wait_until(lambda: not front.get("bursts").json()["bursts"], "retention")

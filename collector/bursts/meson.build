@@ -1,0 +1,9 @@
+collector_sources += files(
+  'bursts.c',
+  'host_filter.c',
+  'order_book.c',
+  'progress.c',
+  'reports.c',
+  'target.c',
+  'upkeep.c',
+)

@@ -1,0 +1,33 @@
+/* Tells which hosts a burst is for: those that its order names, within its token's scope. */
+#pragma once
+
+#include "collector/catalog/bursts.h"
+#include "collector/query/selection.h"
+
+typedef struct target Target;
+
+/* scope is the selector of the token that orders, or "". */
+struct error *target_new(const BurstSpec *spec, const char *scope, Target **target);
+void target_free(Target *target);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
+
+/* Thread-safe. A regular expression that exceeds its limits on this host does not take it. */
+bool target_takes(const Target *target, const char *host, json_t *labels);
+
+/*
+ * Adds the live hosts that it takes to hosts, a set that frees its names. agents has the OrdersPoll
+ * of more live hosts. It is an ERROR_USAGE if a matcher cannot choose hosts.
+ */
+struct error *target_choose_hosts(const Target *target, Transaction *transaction, int64_t now_ns,
+				  const GPtrArray *agents, GHashTable *hosts);
+
+/* Whether these patterns are all whole names, which the scope takes whatever their labels. */
+bool scope_covers_hosts(const char *scope, const GPtrArray *patterns);
+
+/* Adds the names of the hosts whose chunks are arriving to such a set. */
+struct error *live_hosts_list(Transaction *transaction, int64_t now_ns, GHashTable *hosts);
+
+static inline GHashTable *host_set_new(void)
+{
+	return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+}
