@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #include "agent/host/host_clock.h"
 #include "agent/host/kernel_files.h"
@@ -21,11 +22,13 @@ struct cgroups {
 	char *mount; /* NULL if there is none */
 	char *root;  /* the cgroup that is mounted there; "" for the top */
 	bool version_1;
-	GHashTable *paths; /* by id, which is the directory's inode number */
+	char *namespace_root; /* its directory, if the mount reaches above it; else NULL */
+	GHashTable *paths;    /* by id, which is the directory's inode number */
 	struct token_bucket walking;
 };
 
 static void cache_all(Cgroups *cgroups);
+static char *find_namespace_root(const Cgroups *cgroups);
 
 static bool list_has(const char *list, const char *word)
 {
@@ -63,6 +66,7 @@ Cgroups *cgroups_new(void)
 	char *rest = mounts;
 	for (const char *line; (line = strsep(&rest, "\n"));)
 		consider_mount(cgroups, line);
+	cgroups->namespace_root = find_namespace_root(cgroups);
 	/*
 	 * No CGROUP record names the existing cgroups, and one may be removed as soon as its
 	 * process has ended.
@@ -78,6 +82,7 @@ void cgroups_free(Cgroups *cgroups)
 		return;
 	g_free(cgroups->mount);
 	g_free(cgroups->root);
+	g_free(cgroups->namespace_root);
 	g_hash_table_unref(cgroups->paths);
 	g_free(cgroups);
 }
@@ -136,18 +141,22 @@ static GPtrArray *list_tree(const char *top)
 	return directories;
 }
 
+static void list_members(const char *directory, GArray *pids)
+{
+	g_autofree char *list = kernel_file_text("%s/cgroup.procs", directory);
+	char *rest = list;
+	for (const char *line; (line = strsep(&rest, "\n"));) {
+		pid_t pid = (pid_t)g_ascii_strtoll(line, NULL, 10);
+		if (pid > 0)
+			g_array_append_val(pids, pid);
+	}
+}
+
 void cgroups_list_processes(const char *directory, GArray *pids)
 {
 	g_autoptr(GPtrArray) tree = list_tree(directory);
-	for (unsigned i = 0; i < tree->len; i++) {
-		g_autofree char *list = kernel_file_text("%s/cgroup.procs", (char *)tree->pdata[i]);
-		char *rest = list;
-		for (const char *line; (line = strsep(&rest, "\n"));) {
-			pid_t pid = (pid_t)g_ascii_strtoll(line, NULL, 10);
-			if (pid > 0)
-				g_array_append_val(pids, pid);
-		}
-	}
+	for (unsigned i = 0; i < tree->len; i++)
+		list_members(tree->pdata[i], pids);
 }
 
 char *cgroups_path_of_directory(const Cgroups *cgroups, const char *directory)
@@ -180,22 +189,72 @@ static void cache_directory(Cgroups *cgroups, const char *directory)
 	g_hash_table_replace(cgroups->paths, g_memdup2(&id, sizeof(id)), path);
 }
 
-/* Each line is NUMBER:CONTROLLERS:PATH. */
-char *cgroups_directory_of(const Cgroups *cgroups, pid_t pid)
+/* From the root of the agent's cgroup namespace, or NULL. Each line is NUMBER:CONTROLLERS:PATH. */
+static char *path_in_namespace(const Cgroups *cgroups, const char *process)
 {
-	g_autofree char *lines = cgroups->mount ? kernel_file_text("/proc/%d/cgroup", pid) : NULL;
+	g_autofree char *lines =
+		cgroups->mount ? kernel_file_text("/proc/%s/cgroup", process) : NULL;
 	char *rest = lines;
 	for (const char *line; (line = strsep(&rest, "\n"));) {
 		g_auto(GStrv) fields = g_strsplit(line, ":", 3);
-		if (g_strv_length(fields) < 3 ||
-		    !(cgroups->version_1 ? list_has(fields[1], "perf_event") : !*fields[1]))
-			continue;
-		/* A path outside the agent's cgroup namespace would lead out of the mount. */
-		if (g_str_has_prefix(fields[2], "/.."))
-			continue;
-		return directory_of_path(cgroups, fields[2]);
+		if (g_strv_length(fields) == 3 &&
+		    (cgroups->version_1 ? list_has(fields[1], "perf_event") : !*fields[1]))
+			return g_strdup(fields[2]);
 	}
 	return NULL;
+}
+
+static bool holds_agent(const char *directory)
+{
+	g_autoptr(GArray) pids = g_array_new(false, false, sizeof(pid_t));
+	list_members(directory, pids);
+	pid_t own = getpid();
+	for (unsigned i = 0; i < pids->len; i++)
+		if (g_array_index(pids, pid_t, i) == own)
+			return true;
+	return false;
+}
+
+/*
+ * A container with a cgroup namespace of its own may have the host's hierarchy mounted. The kernel
+ * does not say where in it the namespace begins, so the agent looks for itself.
+ */
+static char *find_namespace_root(const Cgroups *cgroups)
+{
+	g_autofree char *own = path_in_namespace(cgroups, "self");
+	if (!own || g_str_has_prefix(own, "/.."))
+		return NULL;
+	g_autofree char *plain = directory_of_path(cgroups, own);
+	if (holds_agent(plain))
+		return NULL;
+
+	const char *ending = g_str_equal(own, "/") ? "" : own;
+	g_autoptr(GPtrArray) tree = list_tree(cgroups->mount);
+	for (unsigned i = 0; i < tree->len; i++) {
+		const char *directory = tree->pdata[i];
+		if (!g_str_has_suffix(directory, ending) || !holds_agent(directory))
+			continue;
+		/* The agent may have been moved meanwhile. */
+		g_autofree char *again = path_in_namespace(cgroups, "self");
+		return g_strcmp0(own, again) == 0
+			       ? g_strndup(directory, strlen(directory) - strlen(ending))
+			       : NULL;
+	}
+	return NULL;
+}
+
+char *cgroups_directory_of(const Cgroups *cgroups, pid_t pid)
+{
+	char process[16];
+	g_snprintf(process, sizeof(process), "%d", pid);
+	g_autofree char *path = path_in_namespace(cgroups, process);
+	if (!path)
+		return NULL;
+	/* A path outside the namespace starts with "/..", and may lead out of the mount. */
+	if (!cgroups->namespace_root)
+		return g_str_has_prefix(path, "/..") ? NULL : directory_of_path(cgroups, path);
+	g_autofree char *directory = g_canonicalize_filename(path + 1, cgroups->namespace_root);
+	return g_str_has_prefix(directory, cgroups->mount) ? g_steal_pointer(&directory) : NULL;
 }
 
 void cgroups_cache_process(Cgroups *cgroups, pid_t pid)
