@@ -135,12 +135,16 @@ static struct error *token_parse(const char *text, char **token)
 
 struct error *token_file_read(const char *path, char **token)
 {
+	return token_file_read_for("--token-file", path, token);
+}
+
+struct error *token_file_read_for(const char *flag, const char *path, char **token)
+{
 	g_autoptr(GBytes) content = NULL;
-	TRY(error_wrap(file_read(path, TOKEN_FILE_MAX, &content), "--token-file"));
+	TRY(error_wrap(file_read(path, TOKEN_FILE_MAX, &content), "%s", flag));
 	struct span bytes = span_of_bytes(content);
 	g_autofree char *text = g_strndup(bytes.size ? (const char *)bytes.data : "", bytes.size);
 	if (strlen(text) != bytes.size)
-		return error_new(ERROR_USAGE, "--token-file %s: it is not ASCII text (UTF-16?)",
-				 path);
-	return error_wrap(token_parse(text, token), "--token-file %s", path);
+		return error_new(ERROR_USAGE, "%s %s: it is not ASCII text (UTF-16?)", flag, path);
+	return error_wrap(token_parse(text, token), "%s %s", flag, path);
 }

@@ -26,3 +26,5 @@ void endpoint_configure(const struct endpoint *endpoint, const char *ca_file, CU
 struct error *ca_file_check(const char *path);
 
 struct error *token_file_read(const char *path, char **token);
+/* The same for the file of another flag, which its errors name. */
+struct error *token_file_read_for(const char *flag, const char *path, char **token);

@@ -10,8 +10,12 @@
 #include "agent/events/tracepoints.h"
 #include "agent/host/kernel_files.h"
 #include "agent/host/procfs.h"
+#include "agent/kubernetes/pod_watch.h"
 #include "agent/probes/probes.h"
 #include "agent/waits/kernel_waits.h"
+#include "shared/units.h"
+
+#define PODS_TIMEOUT_NS (3 * NS_PER_SECOND)
 
 static void print_line(const char *subject, bool available, const char *otherwise)
 {
@@ -159,6 +163,20 @@ static void print_bpf(struct kernel_support *support)
 		   no_probes ? no_probes->message : NULL);
 }
 
+static struct error *print_pods(const struct kubernetes_options *options)
+{
+	g_autoptr(PodWatch) watch = NULL;
+	TRY(pod_watch_start(&(struct pod_watch_options){ *options, .quiet = true }, &watch));
+	pod_watch_await_first(watch, PODS_TIMEOUT_NS);
+	g_autoptr(Error) err =
+		watch ? pod_watch_check(watch)
+		      : error_new(
+				ERROR_NOT_FOUND,
+				"this is no pod, or --kubernetes is no; it also takes an API server's URL");
+	print_line("names of pods", !err, err ? err->message : NULL);
+	return NULL;
+}
+
 static void print_support(struct kernel_support *support)
 {
 	print_line("own processes (COMMAND, -p)", true, NULL);
@@ -181,7 +199,7 @@ static void print_support(struct kernel_support *support)
 	print_line("--defer-callchains", support->deferred_callchains, "needs Linux 6.19");
 	printf("%-36s%" PRIu64 " Hz (kernel.perf_event_max_sample_rate)\n", "highest frequency",
 	       support->max_frequency);
-	printf("%-36s%" PRId64 " frames (kernel.perf_event_max_stack)\n\n", "deepest stack",
+	printf("%-36s%" PRId64 " frames (kernel.perf_event_max_stack)\n", "deepest stack",
 	       kernel_setting("perf_event_max_stack", PERF_MAX_STACK_DEPTH));
 }
 
@@ -216,6 +234,8 @@ struct error *check_run(const struct record_settings *settings)
 	struct kernel_support support;
 	TRY(kernel_support_probe(&support));
 	print_support(&support);
+	TRY(print_pods(&settings->kubernetes));
+	putchar('\n');
 
 	g_autoptr(Cgroups) cgroups = cgroups_new();
 	g_autoptr(Target) target = NULL;

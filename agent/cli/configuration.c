@@ -205,6 +205,13 @@ struct error *configuration_load(const Flags *line, char **command, Configuratio
 		.breakpoints = EITHER(breakpoints) ?: BREAKPOINTS_AUTO,
 	};
 	TRY(combine_stream(line, file, &made->settings.stream));
+	made->settings.kubernetes = (struct kubernetes_options){
+		.server = EITHER(kubernetes),
+		.node = EITHER(kubernetes_node),
+		.token_file = EITHER(kubernetes_token_file),
+		.ca_file = EITHER(kubernetes_ca_file),
+		.host = made->settings.stream.delivery.host,
+	};
 	*configuration = g_steal_pointer(&made);
 	return NULL;
 }
@@ -242,6 +249,13 @@ static const char *delivery_difference(const struct delivery_options *a,
 	return a->spool_max != b->spool_max ? "spool-max" : NULL;
 }
 
+static bool kubernetes_equal(const struct kubernetes_options *a, const struct kubernetes_options *b)
+{
+	return g_strcmp0(a->server, b->server) == 0 && g_strcmp0(a->node, b->node) == 0 &&
+	       g_strcmp0(a->token_file, b->token_file) == 0 &&
+	       g_strcmp0(a->ca_file, b->ca_file) == 0;
+}
+
 const char *configuration_fixed_difference(const Configuration *a, const Configuration *b)
 {
 	if (!targets_equal(&a->settings.target, &b->settings.target))
@@ -252,5 +266,7 @@ const char *configuration_fixed_difference(const Configuration *a, const Configu
 		return "breakpoints";
 	if (a->settings.duration_ns != b->settings.duration_ns)
 		return "duration";
+	if (!kubernetes_equal(&a->settings.kubernetes, &b->settings.kubernetes))
+		return "a key for Kubernetes";
 	return delivery_difference(&a->settings.stream.delivery, &b->settings.stream.delivery);
 }

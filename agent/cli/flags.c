@@ -23,6 +23,10 @@ enum flag {
 	FLAG_CGROUP,
 	FLAG_DURATION,
 	FLAG_MMAP_PAGES,
+	FLAG_KUBERNETES,
+	FLAG_KUBERNETES_NODE,
+	FLAG_KUBERNETES_TOKEN_FILE,
+	FLAG_KUBERNETES_CA_FILE,
 	FLAG_AT,
 	FLAG_COLLECTOR,
 	FLAG_TOKEN_FILE,
@@ -82,6 +86,17 @@ static const struct scoped_option all_options[] = {
 	  "each CPU's ring, in pages or as a size (default: 1M; 512K with fp; 4M with period 1; "
 	  "8M with copied stacks)",
 	  FLAG_MMAP_PAGES } },
+	{ SCOPE_RECORD, { "kubernetes", NULL, "URL",
+	  "the API server that names this node's pods; auto: that of the pod that the agent runs in, "
+	  "if any (the default); no: none", FLAG_KUBERNETES } },
+	{ SCOPE_RECORD, { "kubernetes-node", NULL, "NAME", "this node's name (default: --host)",
+	  FLAG_KUBERNETES_NODE } },
+	{ SCOPE_RECORD, { "kubernetes-token-file", NULL, "FILE",
+	  "holds the token to show the API server (default: the service account's)",
+	  FLAG_KUBERNETES_TOKEN_FILE } },
+	{ SCOPE_RECORD, { "kubernetes-ca-file", NULL, "FILE",
+	  "certificates to trust for the API server (default: the service account's)",
+	  FLAG_KUBERNETES_CA_FILE } },
 	{ SCOPE_IMPORT, { "at", NULL, "TIME",
 	  "the time of the first sample: RFC 3339, Unix seconds or now-15m", FLAG_AT } },
 	{ SCOPE_STREAM, { "collector", NULL, "URL",
@@ -146,6 +161,10 @@ void flags_free(Flags *flags)
 	g_array_unref(flags->requests);
 	g_array_unref(flags->pids);
 	g_free(flags->cgroup);
+	g_free(flags->kubernetes);
+	g_free(flags->kubernetes_node);
+	g_free(flags->kubernetes_token_file);
+	g_free(flags->kubernetes_ca_file);
 	g_free(flags);
 }
 
@@ -338,6 +357,14 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return add_pids(flags, value);
 	case FLAG_CGROUP:
 		return set_text(&flags->cgroup, value);
+	case FLAG_KUBERNETES:
+		return set_text(&flags->kubernetes, value);
+	case FLAG_KUBERNETES_NODE:
+		return set_text(&flags->kubernetes_node, value);
+	case FLAG_KUBERNETES_TOKEN_FILE:
+		return set_text(&flags->kubernetes_token_file, value);
+	case FLAG_KUBERNETES_CA_FILE:
+		return set_text(&flags->kubernetes_ca_file, value);
 	case FLAG_DURATION:
 		return set_time(&flags->duration_ns, value);
 	default:

@@ -51,6 +51,8 @@ typedef struct flags {
 	char *cgroup;
 	uint64_t duration_ns, ring_pages;
 
+	char *kubernetes, *kubernetes_node, *kubernetes_token_file, *kubernetes_ca_file;
+
 	bool has_at;
 	int64_t at_ns;
 } Flags;

@@ -8,6 +8,8 @@
 #include "agent/record/setuid.h"
 #include "shared/log.h"
 
+#define FIRST_PODS_TIMEOUT_NS (2 * NS_PER_SECOND)
+
 enum {
 	ENDED_COUNTERS_MAX = 64,
 };
@@ -87,6 +89,7 @@ struct error *session_start_stream(Session *session, const struct stream_setting
 		.probe_follower = session->probe_follower,
 		.waits = session->counters->kernel_waits ? session->waits : NULL,
 		.probes = session->probes,
+		.pod_watch = session->pod_watch,
 		.walks_stacks = plan_walks_stacks(session->plan),
 		.time_conv = session->time_conv,
 		.origin = origin,
@@ -153,6 +156,7 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	TRY(session_make_plan(made, &settings->plan, &made->plan));
 	made->probes =
 		probes_new(made->target, made->probe_follower, settings->breakpoints, program);
+	TRY(pod_watch_start(&(struct pod_watch_options){ settings->kubernetes }, &made->pod_watch));
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
@@ -178,6 +182,7 @@ void session_free(Session *session)
 	probes_free(session->probes);
 	probe_follower_free(session->probe_follower);
 	stream_free(session->stream);
+	pod_watch_free(session->pod_watch);
 	kernel_waits_free(session->waits);
 	counters_free(session->counters);
 	jit_free(session->jit);
@@ -236,7 +241,10 @@ struct error *session_stop(Session *session)
 	counters_disable(session->counters, NULL);
 	if (!session->support.lost_counters || counters_hide_loss(session->counters))
 		TRY(provoke_lost_records(session));
-	TRY(stream_finish(session->stream, host_clock_now()));
+	uint64_t end = host_clock_now();
+	/* A short recording may end before the API server has named its pods. */
+	pod_watch_await_first(session->pod_watch, FIRST_PODS_TIMEOUT_NS);
+	TRY(stream_finish(session->stream, end));
 	probe_follower_stop(session->probe_follower);
 	if (ring_loss_missed_ticks(session->loss))
 		log_info("the kernel's timer missed %" PRIu64 " ticks, which gave no sample",

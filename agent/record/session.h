@@ -26,6 +26,7 @@ typedef struct session {
 	ProbeFollower *probe_follower;
 	KernelWaits *waits; /* NULL unless BPF times the plan's waits */
 	Probes *probes;
+	PodWatch *pod_watch; /* NULL outside Kubernetes */
 	Stream *stream;
 	struct stream_settings stream_settings; /* only its labels and chunk limits are valid */
 } Session;

@@ -90,6 +90,7 @@ static void seal(void *context, struct envelope *envelope)
 		envelope->status, "stacks",
 		stacks_describe(stream->options.stacks, stream->options.counters->events));
 	delivery_add_status(stream->options.delivery, envelope->status);
+	pod_watch_fill(stream->options.pod_watch, envelope);
 }
 
 static void identify(void *context, struct mmap_record *mmap)

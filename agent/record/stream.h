@@ -5,6 +5,7 @@
 #pragma once
 
 #include "agent/capture/ring_loss.h"
+#include "agent/kubernetes/pod_watch.h"
 #include "agent/pipeline/stream_settings.h"
 #include "agent/probes/probes.h"
 #include "agent/record/stacks.h"
@@ -29,7 +30,8 @@ struct stream_options {
 	ProbeFollower *probe_follower;
 	KernelWaits *waits; /* NULL unless BPF times the counters' waits */
 	Probes *probes;
-	bool walks_stacks; /* as plan_walks_stacks() says */
+	PodWatch *pod_watch; /* or NULL */
+	bool walks_stacks;   /* as plan_walks_stacks() says */
 	struct time_conv time_conv;
 	struct clock_anchor origin;
 };

@@ -45,6 +45,11 @@ static struct error *name_check(const char *what, const char *text, size_t max_s
 	return text_check(what, text, max_size);
 }
 
+struct error *pod_name_check(const char *what, const char *name)
+{
+	return name_check(what, name, POD_NAME_MAX);
+}
+
 struct error *pod_label_check(const char *key, const char *value)
 {
 	TRY(name_check("a label's key", key, POD_LABEL_KEY_MAX));
@@ -56,7 +61,7 @@ static struct error *container_check(const char *id, const char *name)
 	if (!pod_container_id_is_valid(id))
 		return error_new(ERROR_INVALID, "a container's id is not %d lower-case hex digits",
 				 POD_CONTAINER_ID_SIZE);
-	return name_check("a container's name", name, POD_NAME_MAX);
+	return pod_name_check("a container's name", name);
 }
 
 static struct error *members_check(const char *what, json_t *object, size_t max_count,
@@ -80,8 +85,8 @@ struct error *pod_entry_check(const struct pod_entry *entry)
 		return error_new(ERROR_INVALID,
 				 "its uid is neither a UUID nor %d hex digits, in lower case",
 				 STATIC_POD_UID_SIZE);
-	TRY(name_check("its namespace", entry->namespace, POD_NAME_MAX));
-	TRY(name_check("its name", entry->name, POD_NAME_MAX));
+	TRY(pod_name_check("its namespace", entry->namespace));
+	TRY(pod_name_check("its name", entry->name));
 	TRY(text_check("its workload", entry->workload, POD_NAME_MAX));
 	if (entry->since_ns > INT64_MAX)
 		return error_new(ERROR_INVALID, "its since_ns is no time");
@@ -89,9 +94,8 @@ struct error *pod_entry_check(const struct pod_entry *entry)
 	return members_check("labels", entry->labels, POD_LABELS_MAX, pod_label_check);
 }
 
-struct pod_entry pods_at(json_t *pods, size_t index)
+struct pod_entry pod_entry_unpack(json_t *object)
 {
-	json_t *object = json_array_get(pods, index);
 	json_t *since = json_object_get(object, "since_ns");
 
 	return (struct pod_entry){
@@ -104,6 +108,11 @@ struct pod_entry pods_at(json_t *pods, size_t index)
 		.since_ns =
 			json_is_integer(since) ? (uint64_t)json_integer_value(since) : UINT64_MAX,
 	};
+}
+
+struct pod_entry pods_at(json_t *pods, size_t index)
+{
+	return pod_entry_unpack(json_array_get(pods, index));
 }
 
 struct error *pods_check(json_t *pods)

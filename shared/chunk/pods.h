@@ -49,11 +49,13 @@ json_t *pod_entry_pack(const struct pod_entry *entry);
 
 /* What an envelope accepts; each is an ERROR_INVALID or ERROR_LIMIT that says why not. */
 struct error *pod_entry_check(const struct pod_entry *entry);
+struct error *pod_name_check(const char *what, const char *name);
 struct error *pod_label_check(const char *key, const char *value);
 struct error *pods_check(json_t *pods);
 
 /* An entry of an array that pods_check() has accepted, below json_array_size(pods). */
 struct pod_entry pods_at(json_t *pods, size_t index);
+struct pod_entry pod_entry_unpack(json_t *object);
 
 /* A UUID, or the hash that the kubelet gives a static pod, in lower case. */
 bool pod_uid_is_valid(const char *text);

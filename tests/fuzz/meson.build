@@ -16,6 +16,7 @@ fuzz_targets = {
   'options': shared_dep,
   'php': agent_dep,
   'pipeline': agent_dep,
+  'pod_watch': agent_dep,
   'probe_sites': agent_dep,
   'profile_type': collector_dep,
   'tombstones': agent_dep,

@@ -26,6 +26,7 @@ unit_tests = {
   'options': shared_dep,
   'periodic': shared_dep,
   'php': agent_dep,
+  'pod_watch': agent_dep,
   'probe_sites': agent_dep,
   'keys': query_rig,
   'plan': query_rig,

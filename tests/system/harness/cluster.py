@@ -50,7 +50,8 @@ class Cluster:
         wait_until(self.is_ready, "the API server", START_TIMEOUT)
 
     def write_credentials(self) -> None:
-        (self.directory / "users.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
+        users = f"{self.admin_token},admin,admin,system:masters\n"
+        (self.directory / "users.csv").write_text(users)
         (self.directory / "deploy").symlink_to(ROOT / "deploy")
         (self.directory / "config").write_text(json.dumps({
             "clusters": [{"name": "test", "cluster": {
@@ -101,9 +102,9 @@ class Cluster:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=TIMEOUT,
                                                  context=self.tls)
+        headers = {"Authorization": f"Bearer {self.admin_token}", "Content-Type": kind}
         try:
-            connection.request(method, path, None if body is None else json.dumps(body),
-                               {"Authorization": f"Bearer {self.admin_token}", "Content-Type": kind})
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
             answer = connection.getresponse()
             return answer.status, answer.read()
         finally:

@@ -47,7 +47,8 @@ def samples_in(number: int, cgroups: Mapping[str, int], comm: str = "worker") ->
     """Options for Stream.chunk(number): this many samples in each cgroup. Those of one cgroup
     belong to one process, and are spread evenly over the chunk's second."""
     def head(kind: int, body: bytes, pid: int) -> bytes:
-        return record(kind, padded(body + b"\0") + struct.pack("<IIQQQ", pid, pid, 0, 0, COUNTER_ID))
+        trailer = struct.pack("<IIQQQ", pid, pid, 0, 0, COUNTER_ID)
+        return record(kind, padded(body + b"\0") + trailer)
 
     attr = struct.pack("<IIQQQQQ", 1, 128, 0, PERIOD, SAMPLE_TYPE | CGROUP, 0, SAMPLE_ID_ALL)
     parts = [b"PERFILE2", struct.pack("<Q", 16),

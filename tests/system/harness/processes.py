@@ -71,7 +71,9 @@ class Process:
         self.argv = [str(word) for word in argv]
         self.stdout_path = log.with_suffix(".out")
         self.stderr_path = log.with_suffix(".err")
-        changes = {name: str(value) for name, value in (env or {}).items()}
+        # Where the tests themselves run in a pod, no agent may turn to that cluster.
+        changes = {"KUBERNETES_SERVICE_HOST": "",
+                   **{name: str(value) for name, value in (env or {}).items()}}
         with open(self.stdout_path, "wb") as out, open(self.stderr_path, "wb") as err:
             defaults = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
             self.popen = subprocess.Popen(
