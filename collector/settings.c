@@ -28,6 +28,7 @@ enum option_id {
 	OPTION_OBJECTS,
 	OPTION_CACHE_SIZE,
 	OPTION_S3_CREDENTIALS,
+	OPTION_S3_INSTANCE_PROFILE,
 	OPTION_S3_ADDRESSING,
 	OPTION_S3_TIMEOUT,
 	OPTION_TOKENS,
@@ -59,6 +60,7 @@ static const struct option_spec options[] = {
 	{ "objects", NULL, "s3://BUCKET/PREFIX", "keep samples and symbols in S3; see the AWS_* variables", OPTION_OBJECTS },
 	{ "cache-size", NULL, "SIZE", "for copies of S3 objects in DIR/cache (4G)", OPTION_CACHE_SIZE },
 	{ "s3-credentials", NULL, "FILE", "take the keys from this AWS credentials file", OPTION_S3_CREDENTIALS },
+	{ "s3-instance-profile", NULL, NULL, "without other keys, use the role of this EC2 instance", OPTION_S3_INSTANCE_PROFILE },
 	{ "s3-addressing", NULL, "STYLE", "auto, path, or virtual for the bucket in the host name", OPTION_S3_ADDRESSING },
 	{ "s3-timeout", NULL, "DURATION", "S3 is down after failing or stalling this long (10s)", OPTION_S3_TIMEOUT },
 	{ "tokens", NULL, "FILE", "require tokens; lines of ROLE TOKEN [HOST...]", OPTION_TOKENS },
@@ -196,6 +198,8 @@ static struct error *apply_option(void *context, const struct option_spec *optio
 		return parse_size(value, &settings->remote.s3.cache_size);
 	case OPTION_S3_CREDENTIALS:
 		return set_path(&settings->remote.s3.credentials_path, value);
+	case OPTION_S3_INSTANCE_PROFILE:
+		return parse_bool(value, &settings->remote.s3.instance_profile);
 	case OPTION_S3_ADDRESSING:
 		return s3_addressing_parse(value, &settings->remote.s3.addressing);
 	case OPTION_S3_TIMEOUT:

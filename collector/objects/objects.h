@@ -90,6 +90,9 @@ struct objects_stats {
 	uint64_t sent_bytes, received_bytes;     /* of objects */
 	uint64_t cache_hits, cache_misses;       /* of reads */
 	uint64_t cache_bytes;
+	uint64_t renewal_failures; /* of attempts to get keys */
+	int64_t keys_left_us;      /* if keys_expire */
+	bool keys_expire;
 	bool down;
 };
 

@@ -21,6 +21,8 @@ fuzz_targets = {
   'profile_type': collector_dep,
   'tombstones': agent_dep,
   's3_answer': collector_dep,
+  's3_issued': collector_dep,
+  's3_issuer': collector_dep,
   'segment': collector_dep,
   'selector': collector_dep,
   'sleeper': agent_dep,

@@ -38,6 +38,7 @@ unit_tests = {
   'warnings': query_rig,
   'rings': agent_dep,
   's3': collector_dep,
+  's3_issuers': collector_dep,
   'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
   'shards': collector_dep,

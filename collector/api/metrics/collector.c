@@ -188,6 +188,13 @@ static void put_object_store(GString *out, const struct objects_stats *counts)
 			  (double)counts->sent_bytes);
 	metric_put_single(out, PREFIX "s3_received_bytes_total", "Bytes of objects fetched.",
 			  (double)counts->received_bytes);
+	metric_put_single(out, PREFIX "s3_credentials_failures_total",
+			  "Failed attempts to get or renew temporary keys.",
+			  (double)counts->renewal_failures);
+	if (counts->keys_expire)
+		metric_put_single(out, PREFIX "s3_credentials_remaining_seconds",
+				  "Time until the temporary keys expire.",
+				  (double)counts->keys_left_us / G_USEC_PER_SEC);
 	metric_put_single(out, PREFIX "cache_bytes", "Disk space that cached objects take.",
 			  (double)counts->cache_bytes);
 	metric_put_single(out, PREFIX "cache_hits_total", "Reads that the cache served.",

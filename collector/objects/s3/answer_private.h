@@ -27,3 +27,9 @@ typedef struct s3_answer {
 struct error *s3_answer_parse(struct span xml, S3Answer **answer);
 void s3_answer_free(S3Answer *answer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(S3Answer, s3_answer_free)
+
+/* Only the code is kept of an error: its other parts may repeat the key id or the token. */
+bool s3_is_error_code(const char *text);
+
+/* A time as AWS writes it, in ISO 8601. */
+bool s3_read_time(const char *text, int64_t *unix_ns);

@@ -1,5 +1,8 @@
 #include "collector/objects/s3/client_private.h"
 
+#include <inttypes.h>
+
+#include "collector/objects/s3/http_private.h"
 #include "shared/log.h"
 #include "shared/periodic.h"
 
@@ -9,22 +12,12 @@ enum {
 	UNANSWERED_MAX = 3, /* a store that answers is tried until the time-out */
 	PROBE_INTERVAL_US = 500 * 1000,
 	FRESH_US = G_USEC_PER_SEC,
-};
-
-enum {
-	HTTP_OK = 200,
-	HTTP_PARTIAL = 206,
-	HTTP_REDIRECTS = 300,
-	HTTP_NOT_FOUND = 404,
-	HTTP_TIMEOUT = 408,
-	HTTP_BAD_RANGE = 416,
-	HTTP_TOO_MANY = 429,
-	HTTP_SERVER_ERRORS = 500,
-	HTTP_NOT_IMPLEMENTED = 501,
+	NOTABLE_SKEW_US = 60 * G_USEC_PER_SEC,
 };
 
 struct s3_client {
 	const S3Location *location;
+	S3Credentials *credentials;
 	S3Transport *transport;
 	int64_t timeout_us;
 	Periodic *prober; /* runs only during an outage */
@@ -37,7 +30,7 @@ struct s3_client {
 enum attempt_status {
 	ATTEMPT_DONE,    /* or failed for a cause on our side, or for a missing key */
 	ATTEMPT_REFUSED, /* and would be again */
-	ATTEMPT_BUSY,    /* the store answered, and may do better */
+	ATTEMPT_BUSY,    /* the store answered and may do better, or keys are yet to come */
 	ATTEMPT_UNANSWERED,
 };
 
@@ -91,12 +84,35 @@ static bool is_transient(long status, const char *code)
 	static const char *const codes[] = { "InternalError",  "OperationAborted",
 					     "RequestTimeout", "ServiceUnavailable",
 					     "SlowDown",       NULL };
-	return (status >= HTTP_SERVER_ERRORS && status != HTTP_NOT_IMPLEMENTED) ||
-	       status == HTTP_TIMEOUT || status == HTTP_TOO_MANY || g_strv_contains(codes, code);
+	return s3_http_is_transient(status) || g_strv_contains(codes, code);
+}
+
+static void follow_clock(const S3Client *client, int64_t offset_us)
+{
+	int64_t before_us = s3_transport_set_clock(client->transport, offset_us);
+	if (ABS(offset_us - before_us) > NOTABLE_SKEW_US)
+		log_warning("this machine's clock is %" PRId64 " s %s the object store's, so "
+			    "requests now carry the store's time",
+			    ABS(offset_us) / G_USEC_PER_SEC, offset_us > 0 ? "behind" : "ahead of");
+}
+
+/* Removes the cause of a refusal if it can. Then it returns what to tell should that not help. */
+static char *try_remedy(const S3Client *client, const struct s3_keys *keys,
+			const struct s3_reply *reply, const char *code)
+{
+	static const char *const stale_keys[] = { "ExpiredToken", "InvalidToken",
+						  "TokenRefreshRequired", NULL };
+	if (g_strv_contains(stale_keys, code))
+		return s3_credentials_reject(client->credentials, keys);
+	if (strcmp(code, "RequestTimeTooSkewed") != 0 || !reply->has_date)
+		return NULL;
+	follow_clock(client, reply->clock_offset_us);
+	return g_strdup(advice_for(code));
 }
 
 static struct attempt classify_error(const S3Client *client, enum object_request kind,
-				     const struct s3_reply *reply, const char *code)
+				     const struct s3_keys *keys, const struct s3_reply *reply,
+				     const char *code)
 {
 	/* A bare 404 may be a proxy's, and must not make an object count as lost. */
 	if ((kind == OBJECT_GET || kind == OBJECT_DELETE) && reply->status == HTTP_NOT_FOUND &&
@@ -105,11 +121,16 @@ static struct attempt classify_error(const S3Client *client, enum object_request
 
 	g_autoptr(GString) text = g_string_new(NULL);
 	g_string_printf(text, "it answers %ld%s%s", reply->status, *code ? " " : "", code);
-	if (reply->bucket_region && strcmp(reply->bucket_region, client->location->region) != 0)
+	g_autofree char *remedy = try_remedy(client, keys, reply, code);
+	if (remedy)
+		g_string_append_printf(text, "; %s", remedy);
+	else if (reply->bucket_region &&
+		 strcmp(reply->bucket_region, client->location->region) != 0)
 		g_string_append_printf(text, "; set AWS_REGION=%.32s", reply->bucket_region);
 	else if (advice_for(code))
 		g_string_append_printf(text, "; %s", advice_for(code));
-	return (struct attempt){ is_transient(reply->status, code) ? ATTEMPT_BUSY : ATTEMPT_REFUSED,
+	bool may_pass = remedy || is_transient(reply->status, code);
+	return (struct attempt){ may_pass ? ATTEMPT_BUSY : ATTEMPT_REFUSED,
 				 error_new(ERROR_UNAVAILABLE, "%s", text->str) };
 }
 
@@ -143,7 +164,8 @@ static bool take_object_bytes(const struct s3_request *request, struct s3_reply 
 }
 
 static struct attempt classify_reply(const S3Client *client, const struct s3_request *request,
-				     struct s3_reply *reply, S3Answer **listing)
+				     const struct s3_keys *keys, struct s3_reply *reply,
+				     S3Answer **listing)
 {
 	if (request->kind == OBJECT_GET && take_object_bytes(request, reply))
 		return (struct attempt){ ATTEMPT_DONE };
@@ -152,7 +174,7 @@ static struct attempt classify_reply(const S3Client *client, const struct s3_req
 	g_autoptr(Error) malformed = s3_answer_parse(span_of_array(reply->body), &answer);
 	/* S3 may have sent its 200 before it knew that it would fail. */
 	if (reply->status >= HTTP_REDIRECTS || (answer && answer->kind == S3_ANSWER_ERROR))
-		return classify_error(client, request->kind, reply,
+		return classify_error(client, request->kind, keys, reply,
 				      answer && answer->code ? answer->code : "");
 	if (request->kind == OBJECT_GET)
 		return not_s3("its answer is not the range asked for");
@@ -170,9 +192,13 @@ static struct attempt classify_reply(const S3Client *client, const struct s3_req
 static struct attempt attempt_once(S3Client *client, const struct s3_request *request,
 				   struct s3_reply *reply, S3Answer **listing)
 {
-	struct attempt attempt = { .err = s3_transport_send(client->transport, request, reply) };
+	g_auto(S3Keys) keys = { 0 };
+	struct attempt attempt = { .err = s3_credentials_get(client->credentials, &keys) };
+	if (attempt.err)
+		return (struct attempt){ ATTEMPT_BUSY, attempt.err };
+	attempt.err = s3_transport_send(client->transport, request, &keys, reply);
 	if (!attempt.err)
-		attempt = classify_reply(client, request, reply, listing);
+		attempt = classify_reply(client, request, &keys, reply, listing);
 	else if (attempt.err->code == ERROR_UNAVAILABLE)
 		attempt.status = ATTEMPT_UNANSWERED;
 
@@ -260,7 +286,8 @@ struct error *s3_client_open(const S3Location *location, S3Credentials *credenti
 {
 	S3Client *client = g_new0(S3Client, 1);
 	client->location = location;
-	client->transport = s3_transport_new(location, credentials, timeout_us);
+	client->credentials = credentials;
+	client->transport = s3_transport_new(location, timeout_us);
 	client->timeout_us = timeout_us;
 	g_mutex_init(&client->lock);
 	periodic_start(

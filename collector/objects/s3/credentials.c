@@ -3,12 +3,14 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "collector/objects/s3/location.h"
+#include "collector/objects/s3/renewal_private.h"
 #include "shared/log.h"
 #include "shared/options.h"
 
 struct s3_credentials {
-	char *path; /* NULL if the keys are from the variables */
+	Issuer *issuer;   /* or NULL */
+	Renewal *renewal; /* holds an issuer's keys; the rest is for other keys */
+	char *path;       /* NULL unless the keys are from a file */
 	char *profile;
 	GMutex lock;
 	struct stat seen;
@@ -19,6 +21,19 @@ struct profile_reader {
 	const char *profile;
 	struct s3_keys *keys;
 };
+
+struct s3_keys s3_keys_copy(const struct s3_keys *keys)
+{
+	return (struct s3_keys){ g_strdup(keys->id), g_strdup(keys->secret),
+				 g_strdup(keys->token) };
+}
+
+void s3_keys_swap(struct s3_keys *a, struct s3_keys *b)
+{
+	struct s3_keys first = *a;
+	*a = *b;
+	*b = first;
+}
 
 void s3_keys_clear(struct s3_keys *keys)
 {
@@ -35,8 +50,8 @@ static bool is_one_word(const char *text)
 	return !text || !*text;
 }
 
-static struct error *check_keys(const struct s3_keys *keys, const char *id_name,
-				const char *secret_name)
+struct error *s3_keys_check(const struct s3_keys *keys, const char *id_name,
+			    const char *secret_name)
 {
 	if (!keys->id || !keys->secret)
 		return error_new(ERROR_USAGE, "%s is missing", keys->id ? secret_name : id_name);
@@ -73,11 +88,9 @@ static struct error *read_file(S3Credentials *credentials)
 	g_auto(S3Keys) keys = { 0 };
 	struct profile_reader reader = { credentials->profile, &keys };
 	TRY(config_read(credentials->path, take_key, &reader));
-	TRY(error_wrap(check_keys(&keys, "aws_access_key_id", "aws_secret_access_key"), "%s, [%s]",
-		       credentials->path, credentials->profile));
-	struct s3_keys old = credentials->keys;
-	credentials->keys = keys;
-	keys = old;
+	TRY(error_wrap(s3_keys_check(&keys, "aws_access_key_id", "aws_secret_access_key"),
+		       "%s, [%s]", credentials->path, credentials->profile));
+	s3_keys_swap(&credentials->keys, &keys);
 	return NULL;
 }
 
@@ -93,32 +106,57 @@ static bool file_has_changed(S3Credentials *credentials)
 	return changed;
 }
 
-static struct error *load(S3Credentials *credentials, const char *path, char **environment)
+static struct error *use_file(S3Credentials *credentials, const char *path, char **environment)
 {
-	struct s3_keys *keys = &credentials->keys;
-	if (!path) {
-		keys->id = s3_variable(environment, "AWS_ACCESS_KEY_ID");
-		keys->secret = s3_variable(environment, "AWS_SECRET_ACCESS_KEY");
-		keys->token = s3_variable(environment, "AWS_SESSION_TOKEN");
-		if (keys->id || keys->secret)
-			return check_keys(keys, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY");
-	}
-	credentials->path =
-		path ? g_strdup(path) : s3_variable(environment, "AWS_SHARED_CREDENTIALS_FILE");
-	if (!credentials->path)
-		return error_new(ERROR_USAGE,
-				 "there are no keys: set AWS_ACCESS_KEY_ID and "
-				 "AWS_SECRET_ACCESS_KEY, or name a file with --s3-credentials");
+	credentials->path = g_strdup(path);
 	credentials->profile = s3_variable(environment, "AWS_PROFILE") ?: g_strdup("default");
 	file_has_changed(credentials);
 	return read_file(credentials);
 }
 
-struct error *s3_credentials_open(const char *path, char **environment, S3Credentials **out)
+/* In the order of AWS's own tools. A source that is named but fails does not yield to the next. */
+static struct error *choose_source(S3Credentials *credentials, const struct s3_options *options,
+				   const S3Location *location, char **environment)
+{
+	if (options->credentials_path)
+		return use_file(credentials, options->credentials_path, environment);
+
+	struct s3_keys *keys = &credentials->keys;
+	keys->id = s3_variable(environment, "AWS_ACCESS_KEY_ID");
+	keys->secret = s3_variable(environment, "AWS_SECRET_ACCESS_KEY");
+	keys->token = s3_variable(environment, "AWS_SESSION_TOKEN");
+	if (keys->id || keys->secret)
+		return s3_keys_check(keys, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY");
+
+	TRY(issuer_of_web_identity(environment, location, &credentials->issuer));
+	if (credentials->issuer)
+		return NULL;
+
+	g_autofree char *path = s3_variable(environment, "AWS_SHARED_CREDENTIALS_FILE");
+	if (path)
+		return use_file(credentials, path, environment);
+
+	TRY(issuer_of_container(environment, location, &credentials->issuer));
+	if (credentials->issuer)
+		return NULL;
+
+	if (options->instance_profile)
+		return issuer_of_instance(environment, location, &credentials->issuer);
+	return error_new(ERROR_USAGE,
+			 "there are no keys: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, name "
+			 "a file with --s3-credentials, give the pod or task an IAM role, or on "
+			 "EC2 use the instance's role with --s3-instance-profile");
+}
+
+struct error *s3_credentials_open(const struct s3_options *options, const S3Location *location,
+				  char **environment, S3Credentials **out)
 {
 	g_autoptr(S3Credentials) credentials = g_new0(S3Credentials, 1);
 	g_mutex_init(&credentials->lock);
-	TRY(load(credentials, path, environment));
+	TRY(choose_source(credentials, options, location, environment));
+	if (credentials->issuer)
+		TRY(renewal_start(credentials->issuer, options->timeout_ns / 1000,
+				  &credentials->renewal));
 	*out = g_steal_pointer(&credentials);
 	return NULL;
 }
@@ -127,6 +165,8 @@ void s3_credentials_free(S3Credentials *credentials)
 {
 	if (!credentials)
 		return;
+	g_clear_pointer(&credentials->renewal, renewal_free);
+	issuer_free(credentials->issuer);
 	s3_keys_clear(&credentials->keys);
 	g_mutex_clear(&credentials->lock);
 	g_free(credentials->path);
@@ -134,12 +174,24 @@ void s3_credentials_free(S3Credentials *credentials)
 	g_free(credentials);
 }
 
-struct s3_keys s3_credentials_get(S3Credentials *credentials)
+struct error *s3_credentials_get(S3Credentials *credentials, struct s3_keys *keys)
 {
+	if (credentials->renewal)
+		return renewal_get_keys(credentials->renewal, keys);
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&credentials->lock);
 	if (credentials->path && file_has_changed(credentials))
 		log_as_warning(error_wrap(read_file(credentials), "keeping the old S3 keys"));
-	const struct s3_keys *keys = &credentials->keys;
-	return (struct s3_keys){ g_strdup(keys->id), g_strdup(keys->secret),
-				 g_strdup(keys->token) };
+	*keys = s3_keys_copy(&credentials->keys);
+	return NULL;
+}
+
+char *s3_credentials_reject(S3Credentials *credentials, const struct s3_keys *keys)
+{
+	return credentials->renewal ? renewal_reject_keys(credentials->renewal, keys) : NULL;
+}
+
+void s3_credentials_get_stats(S3Credentials *credentials, struct objects_stats *stats)
+{
+	if (credentials->renewal)
+		renewal_get_stats(credentials->renewal, stats);
 }

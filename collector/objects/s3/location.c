@@ -1,6 +1,5 @@
 #include "collector/objects/s3/location.h"
 
-#include <stdbool.h>
 #include <string.h>
 
 #define SCHEME "s3://"
@@ -61,24 +60,45 @@ static struct error *read_region(char **environment, char **region)
 	return NULL;
 }
 
-static char *aws_endpoint(const char *region)
+char *s3_aws_endpoint(const char *service, const char *region)
 {
-	return g_strdup_printf("https://s3.%s.amazonaws.com%s", region,
-			       g_str_has_prefix(region, "cn-") ? ".cn" : "");
+	static const char *const partitions[][2] = {
+		{ "cn-", "amazonaws.com.cn" },    { "eusc-", "amazonaws.eu" },
+		{ "us-iso-", "c2s.ic.gov" },      { "us-isob-", "sc2s.sgov.gov" },
+		{ "eu-isoe-", "cloud.adc-e.uk" }, { "us-isof-", "csp.hci.ic.gov" },
+	};
+	const char *domain = "amazonaws.com";
+	for (size_t i = 0; i < G_N_ELEMENTS(partitions); i++)
+		if (g_str_has_prefix(region, partitions[i][0]))
+			domain = partitions[i][1];
+	return g_strdup_printf("https://%s.%s.%s", service, region, domain);
 }
 
-/* The messages do not quote the endpoint, into which somebody may have put a password. */
+/* Somebody may have put a password into the URL. */
+struct error *s3_endpoint_parse(const char *variable, const char *url, bool may_have_query,
+				GUri **out)
+{
+	g_autoptr(GUri) uri =
+		g_uri_parse(url, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
+	const char *scheme = uri ? g_uri_get_scheme(uri) : "";
+	if ((strcmp(scheme, "https") != 0 && strcmp(scheme, "http") != 0) || !g_uri_get_host(uri) ||
+	    !*g_uri_get_host(uri) || g_uri_get_userinfo(uri) ||
+	    (g_uri_get_query(uri) && !may_have_query))
+		return error_new(ERROR_USAGE,
+				 "%s must be http://HOST[:PORT] or https://HOST[:PORT], with no "
+				 "user name",
+				 variable);
+	*out = g_steal_pointer(&uri);
+	return NULL;
+}
+
 static struct error *make_bucket_url(const char *endpoint, const char *bucket, bool in_host,
 				     char **url)
 {
-	g_autoptr(GUri) uri =
-		g_uri_parse(endpoint, G_URI_FLAGS_ENCODED | G_URI_FLAGS_SCHEME_NORMALIZE, NULL);
-	const char *scheme = uri ? g_uri_get_scheme(uri) : "";
+	g_autoptr(GUri) uri = NULL;
+	TRY(s3_endpoint_parse("AWS_ENDPOINT_URL", endpoint, false, &uri));
+	const char *scheme = g_uri_get_scheme(uri);
 	bool secure = strcmp(scheme, "https") == 0;
-	if ((!secure && strcmp(scheme, "http") != 0) || !g_uri_get_host(uri) ||
-	    !*g_uri_get_host(uri) || g_uri_get_userinfo(uri) || g_uri_get_query(uri))
-		return error_new(ERROR_USAGE, "AWS_ENDPOINT_URL must be http://HOST[:PORT] or "
-					      "https://HOST[:PORT], with no user name");
 
 	g_autofree char *host = g_ascii_strdown(g_uri_get_host(uri), -1);
 	if (in_host && (g_hostname_is_ip_address(host) || !consists_of(bucket, HOST_CHARACTERS)))
@@ -121,7 +141,7 @@ struct error *s3_location_parse(const char *url, enum s3_addressing addressing, 
 					    ?: s3_variable(environment, "AWS_ENDPOINT_URL");
 	bool in_host = addressing == S3_ADDRESSING_VIRTUAL;
 	if (!endpoint) {
-		endpoint = aws_endpoint(location->region);
+		endpoint = s3_aws_endpoint("s3", location->region);
 		/* AWS's wildcard certificate does not cover a bucket with a dot in its name. */
 		in_host |= addressing == S3_ADDRESSING_AUTO &&
 			   consists_of(bucket, G_CSET_a_2_z G_CSET_DIGITS "-");

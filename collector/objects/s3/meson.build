@@ -3,9 +3,15 @@ collector_sources += files(
   'cache.c',
   'client.c',
   'credentials.c',
+  'fetch.c',
+  'http.c',
+  'issued.c',
+  'issuer.c',
   'location.c',
   'objects_s3.c',
+  'renewal.c',
   'signature.c',
   'transport.c',
+  'xml.c',
 )
 collector_libraries += [dependency('gnutls'), dependency('libcurl')]

@@ -152,6 +152,7 @@ static void backend_get_stats(Objects *base, struct objects_stats *stats)
 {
 	s3_client_get_stats(s3_of(base)->client, stats);
 	cache_get_stats(s3_of(base)->cache, stats);
+	s3_credentials_get_stats(s3_of(base)->credentials, stats);
 }
 
 static const struct objects_backend s3_backend = {
@@ -177,11 +178,11 @@ struct error *objects_open_s3(const struct s3_options *options, const char *cach
 	TRY(error_wrap(
 		s3_location_parse(options->url, options->addressing, environment, &s3->location),
 		"--objects"));
-	TRY(error_wrap(
-		s3_credentials_open(options->credentials_path, environment, &s3->credentials), "%s",
-		s3->location->name));
-	TRY(s3_client_open(s3->location, s3->credentials,
-			   options->timeout_ns / 1000 ?: DEFAULT_TIMEOUT_US, &s3->client));
+	struct s3_options filled = *options;
+	filled.timeout_ns = options->timeout_ns ?: DEFAULT_TIMEOUT_US * INT64_C(1000);
+	TRY(error_wrap(s3_credentials_open(&filled, s3->location, environment, &s3->credentials),
+		       "%s", s3->location->name));
+	TRY(s3_client_open(s3->location, s3->credentials, filled.timeout_ns / 1000, &s3->client));
 	const struct cache_options cache = { cache_directory, options->cache_size, fetch, s3 };
 	TRY(cache_open(&cache, &s3->cache));
 	*objects = g_steal_pointer(&opened);

@@ -10,6 +10,7 @@
 struct s3_options {
 	char *url;              /* s3://BUCKET/PREFIX */
 	char *credentials_path; /* NULL for the AWS_* variables */
+	bool instance_profile;  /* the instance metadata service may be asked for keys */
 	enum s3_addressing addressing;
 	int64_t timeout_ns;  /* 0 for the default */
 	uint64_t cache_size; /* 0 keeps nothing, so a running collector's cache is safe */

@@ -31,7 +31,7 @@ char **s3_signature_headers(const struct s3_signed_request *request, const struc
 	const char *host = strstr(request->url, "://") + strlen("://");
 	const char *path = strchr(host, '/');
 	const char *query = strchrnul(path, '?');
-	g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+	g_autoptr(GDateTime) now = g_date_time_new_from_unix_utc(request->unix_seconds);
 	g_autofree char *time = g_date_time_format(now, "%Y%m%dT%H%M%SZ");
 
 	g_autoptr(GString) headers = g_string_new(NULL);

@@ -11,7 +11,8 @@ struct s3_signed_request {
 	const char *url;       /* in canonical form: encoded once, and its query in sorted order */
 	const char *body_hash; /* SHA-256, in hex */
 	const char *region;
+	int64_t unix_seconds;
 };
 
-/* The header lines that sign the request now, Host among them. The caller frees them. */
+/* The header lines that sign the request, Host among them. The caller frees them. */
 char **s3_signature_headers(const struct s3_signed_request *request, const struct s3_keys *keys);

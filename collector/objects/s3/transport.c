@@ -1,10 +1,10 @@
 #include "collector/objects/s3/transport_private.h"
 
-#include <curl/curl.h>
 #include <gnutls/crypto.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 
+#include "collector/objects/s3/http_private.h"
 #include "collector/objects/s3/signature_private.h"
 #include "shared/files.h"
 
@@ -18,8 +18,8 @@ enum {
 
 struct s3_transport {
 	const S3Location *location;
-	S3Credentials *credentials;
 	int64_t timeout_us;
+	_Atomic int64_t clock_offset_us;
 	atomic_bool cancelled;
 	GMutex lock;
 	GQueue idle; /* CURL handles, each with its connection, the latest used first */
@@ -72,13 +72,11 @@ struct error *s3_request_hash(struct s3_request *request)
 	return err;
 }
 
-S3Transport *s3_transport_new(const S3Location *location, S3Credentials *credentials,
-			      int64_t timeout_us)
+S3Transport *s3_transport_new(const S3Location *location, int64_t timeout_us)
 {
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	S3Transport *transport = g_new0(S3Transport, 1);
 	transport->location = location;
-	transport->credentials = credentials;
 	transport->timeout_us = timeout_us;
 	g_mutex_init(&transport->lock);
 	return transport;
@@ -95,6 +93,11 @@ void s3_transport_free(S3Transport *transport)
 void s3_transport_cancel(S3Transport *transport)
 {
 	transport->cancelled = true;
+}
+
+int64_t s3_transport_set_clock(S3Transport *transport, int64_t offset_us)
+{
+	return atomic_exchange(&transport->clock_offset_us, offset_us);
 }
 
 static CURL *handle_take(S3Transport *transport)
@@ -183,7 +186,8 @@ static int watch_progress(void *data, curl_off_t to_receive, curl_off_t received
 }
 
 static struct curl_slist *make_headers(const S3Transport *transport,
-				       const struct s3_request *request, const char *url)
+				       const struct s3_request *request, const struct s3_keys *keys,
+				       const char *url)
 {
 	const struct s3_signed_request to_sign = {
 		.method = request->kind == OBJECT_PUT      ? "PUT"
@@ -192,9 +196,9 @@ static struct curl_slist *make_headers(const S3Transport *transport,
 		.url = url,
 		.body_hash = request->body_hash,
 		.region = transport->location->region,
+		.unix_seconds = (g_get_real_time() + transport->clock_offset_us) / G_USEC_PER_SEC,
 	};
-	g_auto(S3Keys) keys = s3_credentials_get(transport->credentials);
-	g_auto(GStrv) lines = s3_signature_headers(&to_sign, &keys);
+	g_auto(GStrv) lines = s3_signature_headers(&to_sign, keys);
 	struct curl_slist *headers = NULL;
 	for (char **line = lines; *line; line++)
 		headers = curl_slist_append(headers, *line);
@@ -223,32 +227,13 @@ static void set_method(CURL *curl, struct transfer *transfer)
 	}
 }
 
-/* Redirects are not followed, so that a signed request goes nowhere but to the endpoint. */
 static void set_connection(CURL *curl, struct transfer *transfer, const char *url)
 {
-	const S3Transport *transport = transfer->transport;
-	curl_easy_setopt(curl, CURLOPT_URL, url);
-	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-collector/" PERFLEET_VERSION);
-	curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
-	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+	s3_http_configure(curl, url, transfer->transport->location->ca_path);
 	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch_progress);
 	curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive_body);
 	curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-	if (transport->location->ca_path) {
-		curl_easy_setopt(curl, CURLOPT_CAINFO, transport->location->ca_path);
-		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
-	}
-}
-
-static const char *header_of(CURL *curl, const char *name)
-{
-	struct curl_header *header = NULL;
-	return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
-		       ? header->value
-		       : NULL;
 }
 
 /* "bytes FIRST-LAST/SIZE" */
@@ -266,13 +251,14 @@ static void read_headers(CURL *curl, struct s3_reply *reply)
 	curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
 	curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
 	reply->retry_after_us = CLAMP(seconds, 0, G_MAXINT32) * G_USEC_PER_SEC;
-	reply->has_etag = header_of(curl, "ETag") != NULL;
-	reply->has_range = read_range(header_of(curl, "Content-Range"), reply);
-	reply->bucket_region = g_strdup(header_of(curl, "x-amz-bucket-region"));
+	reply->has_date = s3_http_read_clock(curl, &reply->clock_offset_us);
+	reply->has_etag = s3_http_header(curl, "ETag") != NULL;
+	reply->has_range = read_range(s3_http_header(curl, "Content-Range"), reply);
+	reply->bucket_region = g_strdup(s3_http_header(curl, "x-amz-bucket-region"));
 }
 
 struct error *s3_transport_send(S3Transport *transport, const struct s3_request *request,
-				struct s3_reply *reply)
+				const struct s3_keys *keys, struct s3_reply *reply)
 {
 	s3_reply_clear(reply);
 	reply->body = g_byte_array_new();
@@ -283,7 +269,7 @@ struct error *s3_transport_send(S3Transport *transport, const struct s3_request 
 	g_autofree char *url = g_strconcat(transport->location->bucket_url, request->target, NULL);
 	struct transfer transfer = { transport, request, reply,
 				     .moved_at_us = g_get_monotonic_time() };
-	struct curl_slist *headers = make_headers(transport, request, url);
+	struct curl_slist *headers = make_headers(transport, request, keys, url);
 	char reason[CURL_ERROR_SIZE] = "";
 	curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
 	curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, reason);
@@ -297,8 +283,5 @@ struct error *s3_transport_send(S3Transport *transport, const struct s3_request 
 
 	if (transfer.err || code == CURLE_OK)
 		return transfer.err;
-	return error_new(ERROR_UNAVAILABLE, "%s%s", *reason ? reason : curl_easy_strerror(code),
-			 code == CURLE_PEER_FAILED_VERIFICATION
-				 ? "; AWS_CA_BUNDLE names the certificates to trust"
-				 : "");
+	return s3_http_error(code, reason);
 }

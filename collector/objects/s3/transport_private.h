@@ -27,7 +27,9 @@ typedef struct s3_reply {
 	bool has_range; /* and then: */
 	uint64_t range_start, object_size;
 	int64_t retry_after_us;
-	char *bucket_region; /* or NULL */
+	bool has_date;           /* and then: */
+	int64_t clock_offset_us; /* how far the store's clock is ahead of ours */
+	char *bucket_region;     /* or NULL */
 } S3Reply;
 
 void s3_reply_clear(struct s3_reply *reply);
@@ -38,14 +40,16 @@ struct error *s3_request_hash(struct s3_request *request);
 
 typedef struct s3_transport S3Transport;
 
-/* Borrows location and credentials. An exchange ends when no byte has moved for timeout_us. */
-S3Transport *s3_transport_new(const S3Location *location, S3Credentials *credentials,
-			      int64_t timeout_us);
+/* Borrows location. An exchange ends when no byte has moved for timeout_us. */
+S3Transport *s3_transport_new(const S3Location *location, int64_t timeout_us);
 void s3_transport_free(S3Transport *transport);
 
 /* Ends the exchanges that are running, and any later one, within a second. */
 void s3_transport_cancel(S3Transport *transport);
 
+/* Later requests are signed with our time plus offset_us. Returns the offset so far. */
+int64_t s3_transport_set_clock(S3Transport *transport, int64_t offset_us);
+
 /* Any HTTP status is a success here. ERROR_UNAVAILABLE where no whole answer came. */
 struct error *s3_transport_send(S3Transport *transport, const struct s3_request *request,
-				struct s3_reply *reply);
+				const struct s3_keys *keys, struct s3_reply *reply);
