@@ -59,6 +59,14 @@ groups:
           summary: '{{ $labels.instance }} cannot store chunks.'
           description: Agents keep them until their spools are full. The collector's log names the cause.
 
+      - alert: PerfleetS3KeysNotRenewed
+        expr: increase(perfleet_collector_s3_credentials_failures_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot renew its S3 keys.'
+          description: It stores nothing once they expire. The collector's log names the cause.
+
       - alert: PerfleetDiskFillingUp
         expr: predict_linear(perfleet_collector_disk_spare_bytes[6h], 86400) < 0
         for: 1h

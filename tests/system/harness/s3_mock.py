@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
+from email.utils import formatdate
 from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
@@ -51,13 +53,48 @@ def error(status: int, code: str, detail: str = "", **headers: str) -> Answer:
     return Answer(status, body.encode(), {k.replace("_", "-"): v for k, v in headers.items()})
 
 
-class Handler(BaseHTTPRequestHandler):
+class Responder(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: "MockS3"
+    server: "MockServer"
 
     def log_message(self, *args: object) -> None:
         pass
+
+    def date_time_string(self, timestamp: float | None = None) -> str:
+        return formatdate(time.time() + self.server.clock_offset, usegmt=True)
+
+    def reply(self, answer: Answer) -> None:
+        self.send_response(answer.status)
+        for name, value in {"Content-Length": str(len(answer.body)), **answer.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(answer.body[:len(answer.body) // 2] if answer.cut else answer.body)
+        self.close_connection = answer.cut or not self.server.keep_alive
+
+    def handle(self) -> None:
+        with contextlib.suppress(OSError):
+            super().handle()
+
+
+class MockServer(ThreadingHTTPServer):
+    request_queue_size = socket.SOMAXCONN
+    keep_alive = True
+    clock_offset = 0.0  # the seconds by which its clock is ahead
+
+    def __init__(self, handler: type[Responder]) -> None:
+        super().__init__(("127.0.0.1", 0), handler)
+
+    def start(self) -> None:
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *args: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(Responder):
+    server: "MockS3"
 
     def parse(self) -> Request:
         url = urlsplit(self.path)
@@ -80,6 +117,9 @@ class Handler(BaseHTTPRequestHandler):
         secret, token = self.server.keys[match[1]]
         if self.headers.get("x-amz-security-token") != token:
             return error(400, "ExpiredToken", str(self.headers))
+        signed_at = datetime.fromisoformat(self.headers["x-amz-date"]).timestamp()
+        if abs(time.time() + self.server.clock_offset - signed_at) > 15 * 60:
+            return error(403, "RequestTimeTooSkewed")
         names = match[2].split(";")
         needed = {name for name in map(str.lower, self.headers)
                   if name in ("host", "content-type", "content-md5") or name.startswith("x-amz-")}
@@ -100,27 +140,17 @@ class Handler(BaseHTTPRequestHandler):
     def serve(self) -> None:
         request = self.parse()
         self.server.requests.append(request)
-        answer = self.refusal(request) or self.server.rule(request) or self.server.answer(request)
-        self.send_response(answer.status)
-        for name, value in {"Content-Length": str(len(answer.body)), **answer.headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(answer.body[:len(answer.body) // 2] if answer.cut else answer.body)
-        self.close_connection = answer.cut or not self.server.keep_alive
-
-    def handle(self) -> None:
-        with contextlib.suppress(OSError):
-            super().handle()
+        self.reply(self.refusal(request) or self.server.rule(request)
+                   or self.server.answer(request))
 
     do_GET = do_PUT = do_DELETE = serve
 
 
-class MockS3(ThreadingHTTPServer):
+class MockS3(MockServer):
     """rule sees each well-signed request first, and may answer it."""
-    request_queue_size = socket.SOMAXCONN
 
     def __init__(self, tls: ssl.SSLContext | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.endpoint = f"{'https' if tls else 'http'}://localhost:{self.server_port}"
@@ -131,12 +161,7 @@ class MockS3(ThreadingHTTPServer):
         self.requests: list[Request] = []
         self.rule: Callable[[Request], Answer | None] = lambda request: None
         self.page_size = 1000
-        self.keep_alive = True
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *args: object) -> None:
-        self.shutdown()
-        self.server_close()
+        self.start()
 
     def env(self, **changes: object) -> dict[str, object]:
         return environment(self.endpoint, **changes)

@@ -263,15 +263,14 @@ def test_rotated_file_is_read_again_and_no_key_is_ever_shown(lab, mock):
     assert not any(key in shown for key in (KEY_ID, SECRET, "TOKEN=="))
 
 
-def test_keys_come_only_from_the_variables_or_a_named_file(lab, mock):
+def test_keys_are_not_looked_for_in_the_home_directory(lab, mock):
     home = lab.new_directory("home")
     (home / ".aws").mkdir()
     path = home / ".aws/credentials"
     path.write_text(f"[default]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}\n")
     no_keys = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "HOME": home}
     message = refused_start(lab, mock, status=2, **no_keys,
-                            AWS_EC2_METADATA_SERVICE_ENDPOINT=mock.endpoint,
-                            AWS_CONTAINER_CREDENTIALS_FULL_URI=mock.endpoint)
+                            AWS_EC2_METADATA_SERVICE_ENDPOINT=mock.endpoint)
     assert "there are no keys: set AWS_ACCESS_KEY_ID" in message and not mock.requests
     assert "AWS_SECRET_ACCESS_KEY is missing" in refused_start(lab, mock, status=2,
                                                                AWS_SECRET_ACCESS_KEY="")

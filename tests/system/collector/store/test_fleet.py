@@ -323,7 +323,7 @@ def test_max_disk_bounds_the_objects(lab, fleet):
 
 
 def test_collectors_whose_clocks_differ_give_one_fleet_time(lab, fleet, ticker, libfaketime):
-    # S3 allows 15 minutes. By its own clock, the first would find all samples too old to keep.
+    # By its own clock, the first would find all samples too old to keep.
     collectors = [lab.collector("--retain", "5m", fleet=fleet,
                                 env={"LD_PRELOAD": libfaketime, "FAKETIME": fake})
                   for fake in ("+12m", "-12m x1.0002")]
