@@ -25,7 +25,8 @@ void connections_set_limits(struct connections *connections, unsigned wanted)
 			 " connections",
 			 limit, room);
 	connections->max = (unsigned)MIN(room, wanted);
-	connections->total_max = (unsigned)MIN(room, 3 * (uint64_t)wanted);
+	/* Both kinds at their limit, and more than the reserve. */
+	connections->total_max = (unsigned)MIN(room, 2 * (uint64_t)wanted + wanted / 3 + 1);
 }
 
 static bool is_short_of_descriptors(const struct connections *connections)
@@ -37,32 +38,41 @@ static bool is_short_of_descriptors(const struct connections *connections)
 void connections_add(HttpServer *server, struct client *client)
 {
 	struct connections *connections = &server->connections;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&connections->lock);
 
 	client->admitted = connections->ordinary < connections->max &&
 			   connections->ordinary + connections->polling < connections->total_max;
 	connections->ordinary += client->admitted;
 }
 
-void connections_remove(HttpServer *server, struct client *client)
+static void uncount(struct connections *connections, const struct client *client)
 {
 	if (client->polls)
-		server->connections.polling--;
+		connections->polling--;
 	else
-		server->connections.ordinary -= client->admitted;
+		connections->ordinary -= client->admitted;
+}
+
+void connections_remove(HttpServer *server, struct client *client)
+{
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&server->connections.lock);
+
+	uncount(&server->connections, client);
 }
 
 void connections_refuse_poll(Request *request)
 {
-	request_refuse_as_busy(request,
-			       "the collector has no room for more waiting agents; raise"
-			       " --max-connections or its limit on open files");
+	request_refuse_as_busy(request, "the collector has no room for more waiting agents; raise"
+					" --max-connections or its limit on open files");
 	request_add_reply_header(request, "Connection", "close");
 }
 
-/* A connection stays a poll's between two polls, or a fleet's answers would fill the other count. */
+/* A connection stays a poll's between two polls, or a fleet's answers would fill the other count.
+ */
 void connections_classify(HttpServer *server, struct client *client, Request *request)
 {
 	struct connections *connections = &server->connections;
+	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&connections->lock);
 	bool polls = request->route->long_poll;
 
 	if (polls && (is_short_of_descriptors(connections) ||
@@ -74,7 +84,7 @@ void connections_classify(HttpServer *server, struct client *client, Request *re
 	    is_short_of_descriptors(connections))
 		long_polls_shed(server->long_polls);
 	client->has_served = true;
-	connections_remove(server, client);
+	uncount(connections, client);
 	client->polls = polls;
 	if (polls)
 		connections->polling++;

@@ -13,7 +13,6 @@ enum {
 };
 
 struct held_request {
-	GList link;
 	int64_t deadline_us;
 	unsigned checked; /* the value of checks when it was last asked */
 	bool hung_up;
@@ -22,10 +21,17 @@ struct held_request {
 	struct long_poll poll;
 };
 
+/* Most rounds read only the deadlines, so those lie side by side. */
+struct slot {
+	int64_t deadline_us;
+	struct held_request *held;
+};
+
 struct long_polls {
 	Periodic *thread;
 	int hangups; /* an epoll set. Without it, a poll that hangs up stays until its deadline. */
-	GQueue held; /* only the thread uses it */
+	GArray *slots; /* only the thread uses these two */
+	unsigned checked;
 	_Atomic unsigned checks, count, to_shed;
 
 	GMutex lock;
@@ -42,24 +48,31 @@ static void finish(LongPolls *polls, struct held_request *held)
 	g_free(held);
 }
 
-static void take_arrivals(LongPolls *polls)
+/* Returns whether one of them has missed a check. */
+static bool take_arrivals(LongPolls *polls)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&polls->lock);
-	for (GList *link; (link = g_queue_pop_head_link(&polls->arrived));)
-		g_queue_push_tail_link(&polls->held, link);
+	bool missed_check = false;
+
+	for (struct held_request *held; (held = g_queue_pop_head(&polls->arrived));) {
+		g_array_append_vals(polls->slots, &(struct slot){ held->deadline_us, held }, 1);
+		missed_check |= held->checked != polls->checks;
+	}
+	return missed_check;
 }
 
-/* libmicrohttpd does not poll a suspended connection. */
-static void mark_hangups(LongPolls *polls)
+/* libmicrohttpd does not poll a suspended connection. Returns whether there were any. */
+static bool mark_hangups(LongPolls *polls)
 {
 	struct epoll_event events[HANGUPS_AT_ONCE];
-	int count;
 
-	do {
-		count = epoll_wait(polls->hangups, events, HANGUPS_AT_ONCE, 0);
+	for (bool found = false;; found = true) {
+		int count = epoll_wait(polls->hangups, events, HANGUPS_AT_ONCE, 0);
+		if (count <= 0)
+			return found;
 		for (int i = 0; i < count; i++)
 			((struct held_request *)events[i].data.ptr)->hung_up = true;
-	} while (count == HANGUPS_AT_ONCE);
+	}
 }
 
 /* A client that has closed only its sending side still gets its answer. */
@@ -82,20 +95,25 @@ static int64_t run_round(void *data)
 	LongPolls *polls = data;
 	int64_t now_us = g_get_monotonic_time();
 	unsigned to_shed = atomic_exchange(&polls->to_shed, 0);
+	unsigned checks = polls->checks;
+	/* In this order, so that each request that is marked has a slot. */
+	bool visits_all = mark_hangups(polls) || polls->checked != checks;
 
-	take_arrivals(polls);
-	mark_hangups(polls);
-	for (GList *link = polls->held.head; link;) {
-		struct held_request *held = link->data;
-		link = link->next;
+	visits_all |= take_arrivals(polls);
+	polls->checked = checks;
+	for (unsigned i = 0; i < polls->slots->len;) {
+		struct slot slot = g_array_index(polls->slots, struct slot, i);
+
 		if (to_shed) {
 			to_shed--;
-			connections_refuse_poll(held->request);
-		} else if (!try_to_answer(polls, held, now_us)) {
+			connections_refuse_poll(slot.held->request);
+		} else if ((!visits_all && now_us < slot.deadline_us) ||
+			   !try_to_answer(polls, slot.held, now_us)) {
+			i++;
 			continue;
 		}
-		g_queue_unlink(&polls->held, &held->link);
-		finish(polls, held);
+		g_array_remove_index_fast(polls->slots, i);
+		finish(polls, slot.held);
 	}
 	return polls->count ? ROUND_US : PERIODIC_UNTIL_WOKEN;
 }
@@ -103,6 +121,7 @@ static int64_t run_round(void *data)
 LongPolls *long_polls_new(void)
 {
 	LongPolls *polls = g_new0(LongPolls, 1);
+	polls->slots = g_array_new(false, false, sizeof(struct slot));
 	polls->hangups = epoll_create1(EPOLL_CLOEXEC);
 	g_mutex_init(&polls->lock);
 	periodic_start(&(struct periodic_options){ "long-polls", run_round, polls },
@@ -118,8 +137,8 @@ void long_polls_stop(LongPolls *polls)
 	g_clear_pointer(&polls->thread, periodic_free);
 
 	take_arrivals(polls);
-	for (GList *link; (link = g_queue_pop_head_link(&polls->held));) {
-		struct held_request *held = link->data;
+	for (unsigned i = 0; i < polls->slots->len; i++) {
+		struct held_request *held = g_array_index(polls->slots, struct slot, i).held;
 		request_refuse_as_stopping(held->request);
 		finish(polls, held);
 	}
@@ -127,6 +146,7 @@ void long_polls_stop(LongPolls *polls)
 
 void long_polls_free(LongPolls *polls)
 {
+	g_array_unref(polls->slots);
 	fd_close(polls->hangups);
 	g_mutex_clear(&polls->lock);
 	g_free(polls);
@@ -141,7 +161,7 @@ static bool add(LongPolls *polls, struct held_request *held)
 		return false;
 	request_defer(held->request);
 	epoll_ctl(polls->hangups, EPOLL_CTL_ADD, held->fd, &hangup);
-	g_queue_push_tail_link(&polls->arrived, &held->link);
+	g_queue_push_tail(&polls->arrived, held);
 	if (polls->count++ == 0 || held->checked != polls->checks)
 		periodic_wake(polls->thread);
 	return true;
@@ -156,7 +176,6 @@ void request_hold(Request *request, const struct long_poll *poll)
 	if (!poll->answer(request, poll->context, POLL_MAY_WAIT)) {
 		struct held_request *held = g_new(struct held_request, 1);
 		*held = (struct held_request){
-			.link.data = held,
 			.deadline_us = g_get_monotonic_time() + poll->hold_us,
 			.checked = checks,
 			.fd = request->socket->fd,

@@ -5,6 +5,7 @@ collector_sources += files(
   'dispatch.c',
   'listener.c',
   'long_polls.c',
+  'network_threads.c',
   'request.c',
   'request_stats.c',
   'response.c',

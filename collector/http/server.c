@@ -30,6 +30,7 @@ struct error *server_open(const struct server_options *options, HttpServer **ser
 	opened->options = *options;
 	opened->listener = -1;
 	opened->bodies.directory = options->scratch_directory;
+	g_mutex_init(&opened->connections.lock);
 	opened->workers = workers_new();
 	opened->watchdog = watchdog_new();
 	opened->long_polls = long_polls_new();
@@ -75,20 +76,22 @@ static void client_free(HttpServer *server, struct client *client)
 	g_free(client);
 }
 
-static void on_connection(void *server, struct MHD_Connection *connection, void **slot,
+static void on_connection(void *data, struct MHD_Connection *connection, void **slot,
 			  enum MHD_ConnectionNotificationCode event)
 {
+	HttpServer *server = data;
+
+	network_threads_count(server->threads, event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1);
 	if (event == MHD_CONNECTION_NOTIFY_STARTED)
 		*slot = client_new(server, connection);
 	else
 		client_free(server, *slot);
 }
 
-struct error *server_start(HttpServer *server, struct service *service, QueryQueue *queue)
+static struct MHD_Daemon *start_daemon(void *data, int listener, unsigned max_connections)
 {
+	HttpServer *server = data;
 	const struct server_options *options = &server->options;
-	server->service = service;
-	server->queue = queue;
 	struct MHD_OptionItem tls[] = {
 		{ MHD_OPTION_HTTPS_CERT_CALLBACK, 0, (void *)tls_provide_certificate },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES },
@@ -100,19 +103,26 @@ struct error *server_start(HttpServer *server, struct service *service, QueryQue
 			 (options->certificate_path ? MHD_USE_TLS : 0);
 
 	/* clang-format off */
-	server->daemon = MHD_start_daemon(flags, 0, NULL, NULL, dispatch_step, server,
-		MHD_OPTION_LISTEN_SOCKET, server->listener,
+	return MHD_start_daemon(flags, 0, NULL, NULL, dispatch_step, server,
+		MHD_OPTION_LISTEN_SOCKET, listener,
 		MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
 		MHD_OPTION_URI_LOG_CALLBACK, dispatch_url, server,
 		MHD_OPTION_NOTIFY_COMPLETED, dispatch_end, server,
-		MHD_OPTION_CONNECTION_LIMIT, server->connections.total_max + SPARE_CONNECTIONS,
+		MHD_OPTION_CONNECTION_LIMIT, max_connections,
 		MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
 		MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)idle_seconds,
 		MHD_OPTION_ARRAY, options->certificate_path ? tls : plain,
 		MHD_OPTION_END);
 	/* clang-format on */
-	server->listener = -1;
-	return server->daemon ? NULL : error_new(ERROR_FAILED, "the HTTP server did not start");
+}
+
+struct error *server_start(HttpServer *server, struct service *service, QueryQueue *queue)
+{
+	server->service = service;
+	server->queue = queue;
+	return network_threads_start(server->listener,
+				     server->connections.total_max + SPARE_CONNECTIONS,
+				     start_daemon, server, &server->threads);
 }
 
 void server_free(HttpServer *server)
@@ -126,8 +136,7 @@ void server_free(HttpServer *server)
 	for (int ms = 0; ms < LAST_REPLIES_WAIT_MS && g_atomic_int_get(&server->unsent_replies);
 	     ms++)
 		g_usleep(G_TIME_SPAN_MILLISECOND);
-	if (server->daemon)
-		MHD_stop_daemon(server->daemon);
+	network_threads_free(server->threads);
 	fd_close(server->listener);
 	workers_free(server->workers);
 	long_polls_free(server->long_polls);
@@ -135,6 +144,7 @@ void server_free(HttpServer *server)
 	request_stats_free(server->stats);
 	access_free(server->access);
 	tls_unload();
+	g_mutex_clear(&server->connections.lock);
 	g_free(server);
 }
 

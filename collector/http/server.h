@@ -1,5 +1,5 @@
 /*
- * The HTTP server: one thread does the network I/O, and pools of workers run the handlers. The
+ * The HTTP server: network threads do the I/O, and pools of workers run the handlers. The
  * caller supplies the routes.
  */
 #pragma once

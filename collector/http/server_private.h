@@ -3,6 +3,7 @@
 
 #include "collector/http/access.h"
 #include "collector/http/body.h"
+#include "collector/http/network_threads.h"
 #include "collector/http/request_stats.h"
 #include "collector/http/server.h"
 #include "collector/http/watchdog.h"
@@ -13,8 +14,8 @@ enum {
 	IDLE_TIMEOUTS = 4
 };
 
-/* Only the network thread changes these. */
 struct connections {
+	GMutex lock;
 	_Atomic unsigned ordinary;
 	unsigned polling;   /* those whose latest request was a long poll */
 	unsigned max;       /* of each of the two */
@@ -26,7 +27,7 @@ struct http_server {
 	struct service *service;
 	QueryQueue *queue;
 	int listener;
-	struct MHD_Daemon *daemon;
+	NetworkThreads *threads;
 	Access *access;
 	Workers *workers;
 	Watchdog *watchdog;

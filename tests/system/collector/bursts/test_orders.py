@@ -207,18 +207,19 @@ def test_a_label_with_the_name_of_a_key_chooses_hosts(shared):
     assert [order(shared, match='wait="long"')["id"]] == agent.poll()
 
 
-def test_many_reports_at_once_are_all_kept(shared):
-    agents = [FakeAgent(shared, f"many-{number:03}") for number in range(70)]
+def test_more_agents_than_one_network_thread_takes(shared):
+    agents = [FakeAgent(shared, f"many-{number:03}") for number in range(530)]
+    agents[0].poll()
     for agent in agents:
-        agent.poll()
+        agent.tag = agents[0].tag
         agent.begin_poll()
     wait_for_agents(shared, len(agents))
     burst = order(shared, host=["many-*"])
     assert len(burst["hosts"]) == len(agents)
     assert {agent.answer()[0] for agent in agents} == {burst["id"]}
-    with ThreadPoolExecutor(35) as pool:
-        list(pool.map(lambda agent: agent.report(burst, "done"), agents))
-    assert show(shared, burst)["counts"]["done"] == len(agents)
+    with ThreadPoolExecutor(25) as pool:
+        list(pool.map(lambda agent: agent.report(burst, "done"), agents[:100]))
+    assert show(shared, burst)["counts"]["done"] == 100
 
 
 def test_a_poll_that_closes_its_sending_side_gets_its_answer(shared):
