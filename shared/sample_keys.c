@@ -15,11 +15,24 @@ enum sample_key sample_key_find(const char *name, unsigned scopes)
 	return SAMPLE_KEY_NONE;
 }
 
+static const char *name_after(const char *key, const char *prefix)
+{
+	return g_str_has_prefix(key, prefix) && key[strlen(prefix)] ? key + strlen(prefix) : NULL;
+}
+
 const char *key_field_name(const char *key)
 {
-	return g_str_has_prefix(key, FIELD_KEY_PREFIX) && key[strlen(FIELD_KEY_PREFIX)]
-		       ? key + strlen(FIELD_KEY_PREFIX)
-		       : NULL;
+	return name_after(key, FIELD_KEY_PREFIX);
+}
+
+const char *key_pod_label_name(const char *key)
+{
+	return name_after(key, POD_LABEL_KEY_PREFIX);
+}
+
+bool key_reads_pods(const char *key)
+{
+	return key_pod_label_name(key) || sample_key_has_flag(key, KEY_FROM_PODS);
 }
 
 bool sample_key_has_flag(const char *name, unsigned flag)

@@ -21,8 +21,9 @@ enum {
 };
 
 enum {
-	KEY_RESERVED = 1 << 0, /* no label may have its name */
-	KEY_NUMBER = 1 << 1,   /* its values are integers in JSON, and sort as such */
+	KEY_RESERVED = 1 << 0,  /* no label may have its name */
+	KEY_NUMBER = 1 << 1,    /* its values are integers in JSON, and sort as such */
+	KEY_FROM_PODS = 1 << 2, /* its value needs what the catalog knows of the task's pod */
 };
 
 struct sample_key_info {
@@ -41,6 +42,15 @@ enum sample_key sample_key_find(const char *name, unsigned scopes);
 
 /* The NAME of such a key, or NULL. */
 const char *key_field_name(const char *key);
+
+/* So is each label of a Kubernetes pod: pod_label_NAME. */
+#define POD_LABEL_KEY_PREFIX "pod_label_"
+
+/* The NAME of such a key, or NULL. */
+const char *key_pod_label_name(const char *key);
+
+/* Whether it is such a key, or one with KEY_FROM_PODS. */
+bool key_reads_pods(const char *key);
 
 /* False for a name that is no key. */
 bool sample_key_has_flag(const char *name, unsigned flag);

@@ -21,8 +21,8 @@ static struct error *read_options(const Request *request, struct tree_view_optio
 	uint64_t max_depth = NODES_MAX;
 
 	g_autoptr(Error) no_key = parameters_read_choice(request, "by", keys.names, &key);
-	if (no_key && !key_field_name(by))
-		return error_new(ERROR_USAGE, "%s, field_NAME", no_key->message);
+	if (no_key && !key_field_name(by) && !key_pod_label_name(by))
+		return error_new(ERROR_USAGE, "%s, field_NAME, pod_label_NAME", no_key->message);
 	TRY(parameters_read_choice(request, "direction", directions, &direction));
 	by = no_key ? by : keys.names[key];
 	*options = (struct tree_view_options){

@@ -9,6 +9,8 @@ collector_sources += files(
   'objects.c',
   'orphans.c',
   'pairing.c',
+  'pod_labels.c',
+  'pods.c',
   'removal.c',
   'retention.c',
   'rollups.c',

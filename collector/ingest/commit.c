@@ -5,6 +5,7 @@
 #include "collector/catalog/objects.h"
 #include "collector/catalog/removal.h"
 #include "collector/ingest/dedup.h"
+#include "collector/ingest/pod_update.h"
 #include "collector/ingest/replacement.h"
 
 /* One try to commit a batch. Only the rare one that changes stored runs keeps other writers out. */
@@ -23,6 +24,7 @@ struct entry {
 	bool begins_stream;
 	Dedup dedup;
 	Retime *retime;
+	PodUpdate *pods;
 	struct time_map map;
 };
 
@@ -31,6 +33,7 @@ static void entry_free(void *data)
 	struct entry *entry = data;
 	dedup_clear(&entry->dedup);
 	retime_free(entry->retime);
+	pod_update_free(entry->pods);
 	g_free(entry);
 }
 
@@ -208,6 +211,8 @@ static struct error *classify_and_prefetch_clocks(struct entry *entry)
 	entry->begins_stream = !entry->stream;
 	entry->retime = retime_new(entry->host, upload->envelope, upload->clock);
 	TRY(retime_prefetch(entry->retime, entry->transaction, entry->stream));
+	entry->pods = pod_update_new(entry->host, upload->envelope);
+	TRY(pod_update_prefetch(entry->pods, entry->transaction));
 	if (entry->stream)
 		return NULL;
 	return catalog_add_stream(entry->transaction, entry->host, upload->envelope, upload->labels,
@@ -260,6 +265,7 @@ static struct error *write_rows(struct entry *entry)
 	TRY(entry->upload->envelope->dropped ? add_tombstone(entry) : add_chunk(entry));
 	TRY(update_gaps(entry));
 	TRY(update_stream(entry));
+	TRY(pod_update_write(entry->pods, entry->transaction, &entry->map));
 	if (entry->upload->envelope->imported)
 		TRY(update_import(entry));
 	TRY(update_host_counters(entry));

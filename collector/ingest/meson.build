@@ -4,5 +4,6 @@ collector_sources += files(
   'dedup.c',
   'ingest.c',
   'pack.c',
+  'pod_update.c',
   'replacement.c',
 )

@@ -1,5 +1,6 @@
 #include "collector/query/key_values.h"
 
+#include "collector/catalog/pod_labels.h"
 #include "shared/perf/abi.h"
 
 #define HEX_DIGITS "0123456789abcdef"
@@ -9,6 +10,7 @@ enum {
 	NUMBER_SIZE = 12,
 	CONTAINER_ID_SIZE = 64,
 	STATIC_POD_UID_SIZE = 32,
+	POD_FIELDS = TASK_FIELD_CGROUP | TASK_FIELD_POD,
 };
 
 /* A label with the name of an unreserved key takes that key's place on its own stream. */
@@ -179,6 +181,58 @@ static char *pod_of(const struct task_fields *task)
 	return found;
 }
 
+static char *namespace_of(const struct task_fields *task)
+{
+	return g_strdup(task->pod ? task->pod->namespace : "");
+}
+
+static char *pod_name_of(const struct task_fields *task)
+{
+	return g_strdup(task->pod ? task->pod->name : "");
+}
+
+static char *workload_of(const struct task_fields *task)
+{
+	return g_strdup(task->pod ? task->pod->workload : "");
+}
+
+static char *container_name_of(const struct task_fields *task)
+{
+	return g_strdup(task->pod ? task->pod->container : "");
+}
+
+/* from_unit is the end of the path, from the innermost unit on. */
+static bool unit_is_transient(const char *cgroup, const char *from_unit, const char *unit)
+{
+	struct task_fields inner = { .cgroup = from_unit };
+	g_autofree char *container = container_id_of(&inner);
+	g_autofree char *pod = pod_of(&inner);
+
+	if (*container || *pod || strstr(unit, "conmon-") || g_str_has_prefix(unit, "run-"))
+		return true;
+	return g_str_has_suffix(unit, ".scope") &&
+	       (g_str_equal(unit, "init.scope") || g_str_has_prefix(unit, "session-") ||
+		strstr(cgroup, "/user.slice/"));
+}
+
+char *key_value_service_unit(const char *cgroup)
+{
+	g_autofree char *unit = unit_of(&(struct task_fields){ .cgroup = cgroup });
+
+	if (*unit && unit_is_transient(cgroup, g_strrstr(cgroup, unit) ?: cgroup, unit))
+		*unit = '\0';
+	return g_steal_pointer(&unit);
+}
+
+static char *service_of(const struct task_fields *task)
+{
+	if (task->pod && *task->pod->workload)
+		return workload_of(task);
+
+	g_autofree char *unit = key_value_service_unit(task->cgroup);
+	return *unit ? g_steal_pointer(&unit) : comm_of(task);
+}
+
 static char *wait_of(const struct task_fields *task)
 {
 	return g_strdup(wait_reason_name(task->wait));
@@ -203,6 +257,11 @@ static const struct {
 	[SAMPLE_KEY_UNIT] = { TASK_FIELD_CGROUP, unit_of, is_unit,
 			      "a unit has its kind in its name, as in nginx.service" },
 	[SAMPLE_KEY_POD] = { TASK_FIELD_CGROUP, pod_of, is_pod_uid, "a pod is its uid" },
+	[SAMPLE_KEY_SERVICE] = { POD_FIELDS | TASK_FIELD_COMM, service_of },
+	[SAMPLE_KEY_NAMESPACE] = { POD_FIELDS, namespace_of },
+	[SAMPLE_KEY_WORKLOAD] = { POD_FIELDS, workload_of },
+	[SAMPLE_KEY_POD_NAME] = { POD_FIELDS, pod_name_of },
+	[SAMPLE_KEY_CONTAINER_NAME] = { POD_FIELDS, container_name_of },
 	[SAMPLE_KEY_WAIT] = { TASK_FIELD_WAIT, wait_of },
 	[SAMPLE_KEY_WAKER] = { TASK_FIELD_WAKER, waker_of, is_comm,
 			       "the kernel cuts a command's name at 15 bytes" },
@@ -218,6 +277,20 @@ char *key_value_of_task(const struct task_fields *task, enum sample_key key)
 	const char *label = overriding_label(task->labels, key);
 
 	return label ? g_strdup(label) : task_keys[key].value(task);
+}
+
+char *key_value_of_pod(const struct task_fields *task, const char *key)
+{
+	const char *name = key_pod_label_name(key);
+	const char *value = json_string_value(json_object_get(task->labels, key));
+	size_t size = 0;
+
+	if (value)
+		return g_strdup(value);
+	if (!name)
+		return key_value_of_task(task, sample_key_find(key, KEY_OF_TASK));
+	value = task->pod ? pod_labels_find(task->pod->labels, name, &size) : NULL;
+	return value ? g_strndup(value, size) : g_strdup("");
 }
 
 const char *key_value_why_impossible(enum sample_key key, const char *value)

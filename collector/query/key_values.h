@@ -27,6 +27,12 @@ const char *key_value_of_stream(const struct stream_fields *stream, const char *
 /* Whether a stream has a label called language, which then takes that key's place. */
 bool labels_override_language(json_t *labels);
 
+/* What is known of the pod and container that a cgroup belongs to; see pods.h. */
+struct pod_names {
+	const char *namespace, *name, *workload, *container;
+	const char *labels; /* as in catalog/pod_labels.h */
+};
+
 /* What the keys of a task are derived from. The strings need not be UTF-8. */
 struct task_fields {
 	uint32_t pid, tid, cpu;
@@ -34,6 +40,7 @@ struct task_fields {
 	json_t *labels;    /* of its stream */
 	const char *waker; /* of the sample, if it is a wait; or NULL */
 	enum wait_reason wait;
+	const struct pod_names *pod; /* or NULL */
 };
 
 enum {
@@ -44,6 +51,7 @@ enum {
 	TASK_FIELD_CGROUP = 1 << 4,
 	TASK_FIELD_WAKER = 1 << 5,
 	TASK_FIELD_WAIT = 1 << 6,
+	TASK_FIELD_POD = 1 << 7,
 };
 
 /* The TASK_FIELD bits that key_value_of_task() reads for a KEY_OF_TASK key. */
@@ -51,6 +59,15 @@ unsigned key_value_fields(enum sample_key key);
 
 /* UTF-8, and "" if the task has no value. The caller frees it. */
 char *key_value_of_task(const struct task_fields *task, enum sample_key key);
+
+/* The same for any key of which key_reads_pods() is true. */
+char *key_value_of_pod(const struct task_fields *task, const char *key);
+
+/*
+ * The unit that is a task's service unless its pod has a workload. It is "" if the command is,
+ * because the unit stands for one container, login or run. The caller frees it.
+ */
+char *key_value_service_unit(const char *cgroup);
 
 /* Why no task can have this value of a KEY_OF_TASK key, or NULL if one can. */
 const char *key_value_why_impossible(enum sample_key key, const char *value);

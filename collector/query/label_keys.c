@@ -7,6 +7,8 @@ static bool event_may_have_key(const char *event, const char *key)
 {
 	enum quantity quantity = event_quantity(event);
 
+	if (key_reads_pods(key))
+		return true;
 	if (!key_field_name(key))
 		return event_has_waits(event);
 	return event && strchr(event, ':') &&

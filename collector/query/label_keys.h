@@ -1,6 +1,6 @@
 /*
- * Settles what wait, waker and field_NAME mean where hosts have a label of such a name. Only an
- * event that may have the key itself makes it more than that label.
+ * Settles what wait, waker, field_NAME and the keys from pods mean where hosts have a label of such
+ * a name. Only an event that may have the key itself makes it more than that label.
  */
 #pragma once
 

@@ -36,10 +36,13 @@ static void plan_clear(struct query_plan *plan)
 	g_array_unref(plan->times);
 	g_string_chunk_free(plan->texts);
 	expiry_free(plan->expiry);
+	pods_free(plan->pods);
+	g_hash_table_unref(plan->label_changes);
+	g_ptr_array_unref(plan->run_times);
 	budget_release(plan->budget, (int64_t)plan->charged);
 }
 
-/* All but the context, the selection and the budget start anew. */
+/* All but the context, the selection, the budget and the pod_keys start anew. */
 static void plan_reset(struct query_plan *plan, struct plan_needs needs)
 {
 	const struct selection *selection = plan->selection;
@@ -58,6 +61,10 @@ static void plan_reset(struct query_plan *plan, struct plan_needs needs)
 		.events = g_array_new(false, false, sizeof(struct plan_event)),
 		.days = g_array_new(false, false, sizeof(struct plan_day)),
 		.times = time_set_new(),
+		.pod_keys = plan->pod_keys,
+		.label_changes = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+						       (GDestroyNotify)g_array_unref),
+		.run_times = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
 	};
 	g_array_set_clear_func(plan->events, plan_event_clear);
 }
@@ -68,6 +75,7 @@ void query_plan_free(struct query_plan *plan)
 		return;
 	plan_clear(plan);
 	budget_free(plan->budget);
+	g_strfreev(plan->pod_keys);
 	g_free(plan);
 }
 
@@ -131,6 +139,7 @@ static struct error *find_objects(Planner *work)
 	TRY(expiry_find(work->transaction, plan->selection, &plan->expiry));
 	plan->expiry->needs_samples = plan->needs.single_samples;
 	TRY(planner_choose_hours(work));
+	TRY(plan_list_label_changes(plan, work->transaction));
 	TRY(planner_list_runs(work));
 	return planner_list_slices(work);
 }
@@ -157,6 +166,7 @@ static struct error *try_to_plan(struct query_plan *plan, const char **damaged)
 	*damaged = work.damaged;
 	TRY(err);
 	TRY(planner_finish_streams(&work));
+	TRY(plan_attach_pods(plan, work.transaction));
 	TRY(overlaps_find(plan));
 	return list_tombstones(work.transaction, plan);
 }
@@ -197,6 +207,7 @@ struct error *query_plan_make_for(struct query_context context, const struct sel
 	plan->context = context;
 	plan->selection = selection;
 	plan->budget = query_context_new_budget(context);
+	plan_start_pod_keys(plan);
 	TRY(query_plan_remake(plan, needs));
 	*out = g_steal_pointer(&plan);
 	return NULL;
@@ -248,6 +259,17 @@ const char *plan_stream_value(const struct plan_stream *stream, const char *key)
 	struct stream_fields fields = { stream->host, stream->name, stream->labels };
 
 	return key_value_of_stream(&fields, key) ?: "";
+}
+
+bool plan_filters_samples(const struct query_plan *plan)
+{
+	for (unsigned i = 0; i < plan->streams->len; i++) {
+		const struct plan_stream *stream = plan->streams->pdata[i];
+
+		if (selection_filters_samples_of(plan->selection, stream->labels))
+			return true;
+	}
+	return plan->streams->len == 0 && selection_filters_samples(plan->selection);
 }
 
 bool plan_has_label(const struct query_plan *plan, const char *name)

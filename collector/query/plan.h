@@ -8,6 +8,7 @@
 #include "collector/query/context.h"
 #include "collector/query/events.h"
 #include "collector/query/expiry.h"
+#include "collector/query/pods.h"
 #include "collector/query/selection.h"
 #include "collector/query/time_set.h"
 #include "collector/segment/decoder.h"
@@ -115,6 +116,10 @@ struct plan_stream {
 	struct stream_target target;
 	uint64_t start_perf_ns, end_perf_ns; /* of an agent's stream, as far as it has come */
 
+	/* These are set only if the query names a key that comes from pods. */
+	bool has_pods;               /* its host has, in the catalog */
+	const GArray *label_changes; /* when a named label of one of them changed; or NULL */
+
 	int waits_event;        /* its index for offcpu-time, or -1 */
 	bool waits_within_span; /* of their chunks */
 	int64_t first_ns;       /* no wait begins earlier */
@@ -151,6 +156,11 @@ typedef struct query_plan {
 	bool overlaps_resolved;
 	uint64_t missing_chunks;
 	Expiry *expiry;
+
+	char **pod_keys;           /* that the query names; see key_reads_pods() */
+	Pods *pods;                /* NULL unless one of them is more than a host's label */
+	GHashTable *label_changes; /* by host: int64_t, in order */
+	GPtrArray *run_times;      /* the TimeSets that single runs have for themselves */
 } QueryPlan;
 
 struct error *query_plan_make_for(struct query_context context, const struct selection *selection,
@@ -168,9 +178,28 @@ static inline struct error *query_plan_make(struct query_context context,
 	return query_plan_make_for(context, selection, needs, plan);
 }
 
-/* Plans anew from a later snapshot, in place. Only the budget stays. */
+/* Plans anew from a later snapshot, in place. Only the budget and the pod_keys stay. */
 struct error *query_plan_remake(struct query_plan *plan, struct plan_needs needs);
 bool plan_meets(const struct query_plan *plan, const struct plan_needs *needs);
+
+/* Prepares the plan for those of the NULL-ended keys that come from pods, to group by them. */
+struct error *plan_add_pod_keys(struct query_plan *plan, const char *const *keys,
+				bool *must_remake);
+
+/* Adds a key pod_label_NAME for each label that a pod of the plan's hosts had in its time. */
+struct error *plan_list_pod_label_keys(const struct query_plan *plan, GHashTable *keys);
+
+/* How many of a stream's label_changes, which may be NULL, lie at or before this time. */
+uint32_t label_changes_count(const GArray *changes, int64_t time_ns);
+
+static inline bool label_changes_lie_in(const GArray *changes, int64_t start_ns, int64_t end_ns)
+{
+	return changes &&
+	       label_changes_count(changes, start_ns) != label_changes_count(changes, end_ns);
+}
+
+/* Whether the selection may take only a part of one of the plan's streams. */
+bool plan_filters_samples(const struct query_plan *plan);
 
 void query_plan_free(struct query_plan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(QueryPlan, query_plan_free)

@@ -3,6 +3,10 @@
 #include "collector/query/planner_private.h"
 #include "shared/lower_bound.h"
 
+enum {
+	TIME_SET_MEMORY = 64
+};
+
 static struct time_range selected_time(const struct selection *selection)
 {
 	return (struct time_range){ selection->from_ns, MAX(selection->to_ns, INT64_MIN + 1) - 1 };
@@ -81,6 +85,23 @@ static void widen_span(const struct query_plan *plan, struct plan_stream *stream
 			     run->start_ns < selection->to_ns ? run->end_ns : selection->to_ns);
 }
 
+/* The run also answers for the days in which its host's labels change. */
+static struct error *add_relabelled_days(struct query_plan *plan, struct plan_run *run)
+{
+	if (run->times == plan->times ||
+	    !g_hash_table_contains(plan->label_changes, run->stream->host))
+		return NULL;
+
+	g_autoptr(GArray) days = plan_relabelled_days(plan, run->stream->host);
+	if (!time_set_touches(days, run->start_ns, run->end_ns))
+		return NULL;
+
+	TimeSet *times = time_set_union(run->times, days);
+	g_ptr_array_add(plan->run_times, times);
+	run->times = times;
+	return plan_charge(plan, TIME_SET_MEMORY + 2 * sizeof(struct time_range) * times->len);
+}
+
 static struct error *take_run(void *context, const struct run_address *row)
 {
 	Planner *work = context;
@@ -107,6 +128,7 @@ static struct error *take_run(void *context, const struct run_address *row)
 		.end_ns = row->end_ns,
 		.digest = row->digest,
 	};
+	TRY(add_relabelled_days(work->plan, &run));
 	if (!time_set_touches(run.times, plan_waits_start(work->plan, stream, run.start_ns),
 			      run.end_ns))
 		return NULL;
@@ -170,6 +192,29 @@ static struct error *list_streams_in(Planner *work, const GPtrArray *hosts, stru
 		TRY(catalog_list_streams_with_runs(work->transaction, range.start_ns,
 						   range.end_ns + 1, ids));
 	sort_unique(ids);
+	return NULL;
+}
+
+/* Appends each time in which a host's labels change to ranges, and its streams to by_range. */
+static struct error *list_relabelled_streams(Planner *work, GArray *ranges, GPtrArray *by_range)
+{
+	GHashTableIter hosts;
+	void *host;
+
+	g_hash_table_iter_init(&hosts, work->plan->label_changes);
+	while (g_hash_table_iter_next(&hosts, &host, NULL)) {
+		g_autoptr(GArray) days = plan_relabelled_days(work->plan, host);
+
+		g_array_append_vals(ranges, days->data, days->len);
+		for (unsigned i = 0; i < days->len; i++) {
+			GArray *ids = g_array_new(false, false, sizeof(int64_t));
+
+			g_ptr_array_add(by_range, ids);
+			TRY(catalog_list_streams_of_host(work->transaction, host,
+							 time_set_at(days, i).start_ns,
+							 time_set_at(days, i).end_ns + 1, ids));
+		}
+	}
 	return NULL;
 }
 
@@ -252,6 +297,7 @@ struct error *planner_list_runs(Planner *work)
 		g_ptr_array_add(by_range, g_array_new(false, false, sizeof(int64_t)));
 		TRY(list_streams_in(work, hosts, time_set_at(times, i), by_range->pdata[i]));
 	}
+	TRY(list_relabelled_streams(work, times, by_range));
 	TRY(list_streams(work, by_range));
 	for (unsigned i = 0; i < times->len; i++)
 		TRY(list_runs_in(work, time_set_at(times, i), by_range->pdata[i]));

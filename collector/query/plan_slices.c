@@ -92,6 +92,8 @@ static struct error *take_member(struct file_reader *file, struct plan_slice *sl
 	if (member->span.start_ns > member->span.end_ns)
 		return NULL;
 	TRY(find_stream(file, member->series, &stream));
+	if (stream && plan_labels_change_in_day(file->work->plan, stream->host, slice->day.day))
+		stream = NULL;
 	slice->cohort_is_whole[member->cohort] &= stream != NULL;
 	if (!stream)
 		return NULL;

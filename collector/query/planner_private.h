@@ -40,6 +40,15 @@ struct plan_day *plan_find_day(const struct query_plan *plan, int64_t day);
 HourSet plan_usable_hours(const struct query_plan *plan, const struct plan_needs *needs,
 			  struct plan_day day);
 
+/* plan_pods.c. The keys start as the selection's. The pods are attached to finished streams. */
+void plan_start_pod_keys(struct query_plan *plan);
+struct error *plan_list_label_changes(struct query_plan *plan, Transaction *transaction);
+struct error *plan_attach_pods(struct query_plan *plan, Transaction *transaction);
+
+/* Whether the host's runs must answer for this day, and the selection's time in all such days. */
+bool plan_labels_change_in_day(const struct query_plan *plan, const char *host, int64_t day);
+TimeSet *plan_relabelled_days(const struct query_plan *plan, const char *host);
+
 /* plan_runs.c. Lists the selected streams and their runs for all else. */
 struct error *planner_list_runs(Planner *work);
 

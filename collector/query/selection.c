@@ -106,8 +106,10 @@ struct error *selection_add_term(struct selection *selection, const struct selec
 	struct matcher *matcher = g_new(struct matcher, 1);
 	*matcher = (struct matcher){
 		.name = g_strdup(term->name),
-		.key = sample_key_find(term->name, KEY_OF_TASK),
+		.key = key_pod_label_name(term->name) ? SAMPLE_KEY_POD
+						      : sample_key_find(term->name, KEY_OF_TASK),
 		.of_field = key_field_name(term->name) != NULL,
+		.of_pods = key_reads_pods(term->name),
 		.negated = term->negated,
 		.value = g_utf8_make_valid(term->value, -1),
 		.pattern = pattern,
@@ -159,7 +161,7 @@ bool matcher_takes_field(const struct selection *selection, const struct matcher
 	       matcher->negated;
 }
 
-static bool takes_host(const struct selection *selection, const char *host)
+bool selection_takes_host(const struct selection *selection, const char *host)
 {
 	for (unsigned i = 0; i < selection->hosts->len; i++)
 		if (glob_matches(selection->hosts->pdata[i], host))
@@ -178,16 +180,18 @@ static bool matcher_takes_stream(const struct selection *selection, const struct
 {
 	if (matcher->key == SAMPLE_KEY_LANGUAGE && !labels_override_language(stream->labels))
 		return matcher_takes_languages(matcher, matcher->negated ? 0 : matcher->languages);
-	if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE)
+	if (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE &&
+	    !matcher->of_pods)
 		return true;
 
 	const char *value = key_value_of_stream(stream, matcher->name);
-	return (matcher->of_field && !value) || matcher_takes(selection, matcher, value);
+	return ((matcher->of_field || matcher->of_pods) && !value) ||
+	       matcher_takes(selection, matcher, value);
 }
 
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
 {
-	if (!takes_host(selection, stream->host))
+	if (!selection_takes_host(selection, stream->host))
 		return false;
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		if (!matcher_takes_stream(selection, selection_matcher_at(selection, i), stream))
@@ -201,7 +205,7 @@ bool selection_uses(const struct selection *selection, enum sample_key key)
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection_matcher_at(selection, i);
 
-		if (sample_keys[key].scope == KEY_OF_TASK
+		if (sample_keys[key].scope == KEY_OF_TASK && !matcher->of_pods
 			    ? matcher->key == key
 			    : g_str_equal(matcher->name, sample_keys[key].name))
 			return true;
@@ -211,10 +215,18 @@ bool selection_uses(const struct selection *selection, enum sample_key key)
 
 bool selection_filters_samples(const struct selection *selection)
 {
-	for (unsigned i = 0; i < selection->matchers->len; i++)
-		if (selection_matcher_at(selection, i)->key != SAMPLE_KEY_NONE ||
-		    selection_matcher_at(selection, i)->of_field)
+	return selection_filters_samples_of(selection, NULL);
+}
+
+bool selection_filters_samples_of(const struct selection *selection, json_t *labels)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+
+		if (matcher->of_pods ? !json_object_get(labels, matcher->name)
+				     : matcher->key != SAMPLE_KEY_NONE || matcher->of_field)
 			return true;
+	}
 	return selection->hides_idle || selection->focus || selection_bounds_periods(selection);
 }
 
@@ -222,7 +234,22 @@ bool selection_takes(const struct selection *selection, enum sample_key key, con
 {
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
-		if (matcher->key == key && !matcher_takes(selection, matcher, value))
+		if (matcher->key == key && !matcher->of_pods &&
+		    !matcher_takes(selection, matcher, value))
+			return false;
+	}
+	return true;
+}
+
+bool selection_takes_pod(const struct selection *selection, const struct task_fields *task)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+		if (!matcher->of_pods)
+			continue;
+
+		g_autofree char *value = key_value_of_pod(task, matcher->name);
+		if (!matcher_takes(selection, matcher, value))
 			return false;
 	}
 	return true;

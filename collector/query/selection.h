@@ -20,6 +20,7 @@ struct matcher {
 	/* A key of tasks, or language. SAMPLE_KEY_NONE for labels and keys of streams. */
 	enum sample_key key;
 	bool of_field; /* its name is field_NAME, and its key SAMPLE_KEY_NONE */
+	bool of_pods;  /* see key_reads_pods(). The key of pod_label_NAME is SAMPLE_KEY_POD. */
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */
@@ -74,6 +75,7 @@ static inline const struct matcher *selection_matcher_at(const struct selection 
 /* The tests below are thread-safe. A label that is absent matches as "". */
 bool matcher_takes(const struct selection *selection, const struct matcher *matcher,
 		   const char *text);
+bool selection_takes_host(const struct selection *selection, const char *host);
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream);
 
 /* Whether any matcher asks about key. */
@@ -104,8 +106,14 @@ static inline bool selection_takes_period(const struct selection *selection, uin
 /* Whether it filters stacks or tasks, and so may take only part of a stream. */
 bool selection_filters_samples(const struct selection *selection);
 
-/* Whether value (numbers in decimal) passes every matcher of key. */
+/* The same for one stream, whose labels may take the place of keys that come from pods. */
+bool selection_filters_samples_of(const struct selection *selection, json_t *labels);
+
+/* Whether value (numbers in decimal) passes every matcher of key, but for those of_pods. */
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
+
+/* Whether the task passes every matcher that is of_pods. */
+bool selection_takes_pod(const struct selection *selection, const struct task_fields *task);
 
 /* A matcher of a field takes the text that perf prints, and the number in decimal or as 0x... */
 bool matcher_takes_field(const struct selection *selection, const struct matcher *matcher,

@@ -28,6 +28,21 @@ void time_set_append(TimeSet *set, struct time_range range)
 		g_array_append_val(set, range);
 }
 
+TimeSet *time_set_union(const TimeSet *first, const TimeSet *second)
+{
+	TimeSet *both = time_set_new();
+
+	for (unsigned a = 0, b = 0; a < first->len || b < second->len;) {
+		bool from_first = b == second->len ||
+				  (a < first->len && time_set_at(first, a).start_ns <
+							     time_set_at(second, b).start_ns);
+
+		time_set_append(both,
+				from_first ? time_set_at(first, a++) : time_set_at(second, b++));
+	}
+	return both;
+}
+
 TimeSet *time_set_rest(const TimeSet *set, struct time_range range)
 {
 	TimeSet *rest = time_set_new();

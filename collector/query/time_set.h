@@ -19,6 +19,8 @@ TimeSet *time_set_new(void);
 /* No range of the set may start after this one. An empty range changes nothing. */
 void time_set_append(TimeSet *set, struct time_range range);
 
+TimeSet *time_set_union(const TimeSet *first, const TimeSet *second);
+
 /* The part of range that the set lacks. */
 TimeSet *time_set_rest(const TimeSet *set, struct time_range range);
 

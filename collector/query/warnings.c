@@ -208,8 +208,8 @@ static void warn_of_impossible_values(const struct selection *selection, GPtrArr
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 		const char *reason =
-			matcher->key != SAMPLE_KEY_NONE && matcher->negated && !matcher->pattern &&
-					*matcher->value
+			matcher->key != SAMPLE_KEY_NONE && !matcher->of_pods && matcher->negated &&
+					!matcher->pattern && *matcher->value
 				? key_value_why_impossible(matcher->key, matcher->value)
 				: NULL;
 

@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 
+#include "collector/catalog/pods.h"
 #include "collector/catalog/retention.h"
 #include "collector/objects/disk_space.h"
 #include "collector/store/store_private.h"
@@ -16,11 +17,15 @@
 /* An agent offers a module again after some hours, for as long as it is sampled. */
 #define OFFER_LASTS_NS (NS_PER_SECOND * 24 * 3600)
 
+/* The search for expired pods reads a row of each stream of their hosts. */
+#define POD_EXPIRY_INTERVAL_NS (10 * NS_PER_MINUTE)
+
 enum {
 	/* Ingest waits for each of these commits, which take as long as the objects have runs. */
 	REMOVAL_BATCH = 256,
 	REMOVAL_BATCH_BYTES = 64 << 20,
 	REMOVAL_COMMIT_ROOM = 512 << 10,
+	POD_REMOVAL_US = 50000,
 	/*
 	 * Rollup files keep the sums of removed data for a while. Beyond this part they go first.
 	 */
@@ -203,6 +208,39 @@ static struct error *expire_streams(Store *store, int64_t now_ns, int64_t before
 	return transaction_commit(transaction);
 }
 
+static struct error *list_hosts_with_expired_pods(Store *store, int64_t now_ns, GArray *hosts)
+{
+	g_autoptr(Transaction) transaction = NULL;
+
+	TRY(transaction_begin(store->catalog, TRANSACTION_READ, &transaction));
+	return catalog_list_hosts_with_expired_pods(transaction, now_ns, hosts);
+}
+
+/* One commit a round, which ingest waits for. The next rounds take the other hosts. */
+static struct error *expire_pods(Store *store, int64_t now_ns)
+{
+	g_autoptr(GArray) hosts = g_array_new(false, false, sizeof(int64_t));
+	g_autoptr(Transaction) transaction = NULL;
+
+	if (g_get_monotonic_time() < store->pods_expire_us)
+		return NULL;
+	TRY(list_hosts_with_expired_pods(store, now_ns, hosts));
+	if (hosts->len == 0) {
+		store->pods_expire_us =
+			g_get_monotonic_time() +
+			MIN(store->options.retain_sums_ns / 8, POD_EXPIRY_INTERVAL_NS) / 1000;
+		return NULL;
+	}
+	TRY(transaction_begin(store->catalog, TRANSACTION_WRITE, &transaction));
+
+	int64_t deadline_us = g_get_monotonic_time() + POD_REMOVAL_US;
+	for (unsigned i = 0; i < hosts->len && (i == 0 || g_get_monotonic_time() < deadline_us);
+	     i++)
+		TRY(catalog_delete_expired_pods(transaction, g_array_index(hosts, int64_t, i),
+						now_ns));
+	return transaction_commit(transaction);
+}
+
 struct error *retention_removable_symbol_bytes(Store *store, Transaction *transaction,
 					       int64_t *bytes)
 {
@@ -305,6 +343,7 @@ struct error *retention_expire(Store *store)
 
 	TRY(remove_and_log(store, &removal));
 	TRY(expire_streams(store, now_ns, removal.before_ns));
+	TRY(expire_pods(store, now_ns));
 	TRY(remove_unused_symbols(store, now_ns - options->retain_ns));
 	return removal.objects ? catalog_vacuum(store->catalog) : NULL;
 }

@@ -63,6 +63,8 @@ struct store {
 	GMutex mutex;
 	uint64_t new_pack_bytes, new_packs; /* since the last full batch; under mutex */
 
+	int64_t pods_expire_us; /* when retention next looks at pods; under space_lock */
+
 	atomic_bool urgent; /* a write has waited for room since the last round */
 	atomic_bool compaction_failing;
 

@@ -26,6 +26,11 @@ static const char *const wanted[SAMPLE_KEY_COUNT] = {
 	[SAMPLE_KEY_CONTAINER] = CONTAINER,
 	[SAMPLE_KEY_UNIT] = (SCOPE),
 	[SAMPLE_KEY_POD] = POD,
+	[SAMPLE_KEY_SERVICE] = "nginx",
+	[SAMPLE_KEY_NAMESPACE] = "", /* the rig lists no pods */
+	[SAMPLE_KEY_WORKLOAD] = "",
+	[SAMPLE_KEY_POD_NAME] = "",
+	[SAMPLE_KEY_CONTAINER_NAME] = "",
 	[SAMPLE_KEY_WAIT] = "", /* the rig has no waits */
 	[SAMPLE_KEY_WAKER] = "",
 	[SAMPLE_KEY_STREAM_ID] = "00000000000000000000000000000001",
@@ -194,12 +199,26 @@ static void values_that_come_from_a_cgroup(void **state)
 		{ SAMPLE_KEY_UNIT, "/a.slice", "" },
 		{ SAMPLE_KEY_POD, "/kubepods/pod" POD, POD },
 		{ SAMPLE_KEY_POD, "/tripod" POD, "" },
+		{ SAMPLE_KEY_SERVICE, "/system.slice/nginx.service/worker", "nginx.service" },
+		{ SAMPLE_KEY_SERVICE, "/machine.slice/machine-qemu.scope", "machine-qemu.scope" },
+		{ SAMPLE_KEY_SERVICE, "/user.slice/user@1.service/a.service", "a.service" },
+		{ SAMPLE_KEY_SERVICE, "/docker-" CONTAINER ".scope/a.service", "a.service" },
+		{ SAMPLE_KEY_SERVICE, "/system.slice/docker-" CONTAINER ".scope", "sh" },
+		{ SAMPLE_KEY_SERVICE,
+		  "/containerd.service/kubepods-pod" POD ".slice:cri:" CONTAINER, "sh" },
+		{ SAMPLE_KEY_SERVICE, POD_SLICE "/crio-conmon-" CONTAINER ".scope", "sh" },
+		{ SAMPLE_KEY_SERVICE, "/user.slice/user-0.slice/session-7.scope", "sh" },
+		{ SAMPLE_KEY_SERVICE, "/user.slice/user@1.service/vte-spawn-12.scope", "sh" },
+		{ SAMPLE_KEY_SERVICE, "/system.slice/run-u12.service", "sh" },
+		{ SAMPLE_KEY_SERVICE, "/init.scope", "sh" },
+		{ SAMPLE_KEY_SERVICE, "/", "sh" },
 		{ SAMPLE_KEY_CGROUP, "/\xff", "/\uFFFD" },
 	};
 
 	for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
 		g_autofree char *value = key_value_of_task(
-			&(struct task_fields){ .cgroup = cases[i].cgroup }, cases[i].key);
+			&(struct task_fields){ .comm = "sh", .cgroup = cases[i].cgroup },
+			cases[i].key);
 
 		assert_string_equal(value, cases[i].value);
 	}

@@ -5,6 +5,7 @@ migrations = [
   '002_targets_and_expired_ranges',
   '003_rollups_and_sums',
   '004_bursts',
+  '005_pods',
 ]
 
 fs = import('fs')

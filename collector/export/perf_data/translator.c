@@ -20,7 +20,7 @@ Translator *translator_new(const Prescan *prescan, const struct translator_optio
 
 	translator->prescan = prescan;
 	translator->options = *options;
-	translator->all_threads = !selection_filters_samples(prescan->selection);
+	translator->all_threads = !replay_filters_samples(prescan->replay);
 	translator->reader = reader_state_new(
 		(struct reader_options){ .clears_processes = prescan->is_wide && prescan->has_jit,
 					 .forks_from_idle = prescan->is_wide });

@@ -57,13 +57,30 @@ static void add_field_key(struct filter *filter, const struct query_plan *plan, 
 		filter->field_keys[filter->field_key_count++] = key;
 }
 
+static unsigned fields_of_pod_key(const char *key)
+{
+	return key_value_fields(key_pod_label_name(key) ? SAMPLE_KEY_NAMESPACE
+							: sample_key_find(key, KEY_OF_TASK));
+}
+
+/* The plan has matched the streams that have a label of this name. */
+static void add_pod_key(struct filter *filter, const char *key)
+{
+	if (!key_reads_pods(key) || is_label(filter->plan, key))
+		return;
+	filter->pod_keys[filter->pod_key_count++] = key;
+	filter->fields |= fields_of_pod_key(key);
+}
+
 struct filter filter_make(const struct selection *selection, const struct query_plan *plan,
 			  Groups *groups, int event)
 {
-	struct filter filter = { selection, groups, event, .budget = plan ? plan->budget : NULL };
+	struct filter filter = { selection, groups, event, .plan = plan,
+				 .budget = plan ? plan->budget : NULL };
 
 	for (enum sample_key key = 0; key < SAMPLE_KEY_COUNT; key++) {
 		if (sample_keys[key].scope != KEY_OF_TASK ||
+		    sample_keys[key].flags & KEY_FROM_PODS ||
 		    !(selection_uses(selection, key) || groups_use(groups, key)))
 			continue;
 		filter.keys[filter.key_count++] = key;
@@ -71,13 +88,28 @@ struct filter filter_make(const struct selection *selection, const struct query_
 		    !is_label(plan, sample_keys[key].name))
 			filter.fields |= key_value_fields(key);
 	}
-	for (unsigned i = 0; groups_key_name(groups, i); i++)
+	filter.other_fields = filter.fields;
+	for (unsigned i = 0; groups_key_name(groups, i); i++) {
 		add_field_key(&filter, plan, groups_key_name(groups, i));
+		add_pod_key(&filter, groups_key_name(groups, i));
+	}
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		add_pod_key(&filter, selection_matcher_at(selection, i)->name);
 		if (selection_matcher_at(selection, i)->of_field)
 			add_field_key(&filter, plan, selection_matcher_at(selection, i)->name);
 	}
 	return filter;
+}
+
+unsigned filter_stream_fields(const struct filter *filter, const struct plan_stream *stream)
+{
+	unsigned fields = filter->other_fields;
+
+	for (unsigned i = 0; i < filter->pod_key_count; i++) {
+		if (!json_object_get(stream->labels, filter->pod_keys[i]))
+			fields |= fields_of_pod_key(filter->pod_keys[i]);
+	}
+	return fields;
 }
 
 bool filter_needs_samples(const struct filter *filter)
@@ -113,9 +145,42 @@ static bool takes_fields(const struct filter *filter, FieldReader *reader,
 		const char *key = groups_key_name(filter->groups, i);
 
 		if (key_field_name(key))
-			values->of_fields[i] = field_reader_value(reader, key).text;
+			values->by_index[i] = field_reader_value(reader, key).text;
 	}
 	return true;
+}
+
+/* A time at which the labels are as they are after so many of the stream's changes. */
+static int64_t time_of_labels(const struct filter *filter, const struct plan_stream *stream,
+			      uint32_t changes)
+{
+	return changes ? g_array_index(stream->label_changes, int64_t, changes - 1)
+		       : filter->selection->from_ns;
+}
+
+/* Applies the keys that come from pods, and finds the group if they take the task. */
+static struct error *find_group_by_pod(const struct filter *filter,
+				       const struct plan_stream *stream, struct task_fields fields,
+				       uint32_t label_changes, struct group_values *values,
+				       uint32_t *group_id)
+{
+	g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
+	struct pod_names names;
+
+	TRY(pods_find(filter->plan->pods, stream->host, fields.cgroup,
+		      time_of_labels(filter, stream, label_changes), &names));
+	fields.pod = &names;
+	if (!selection_takes_pod(filter->selection, &fields))
+		return NULL;
+	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
+		const char *key = groups_key_name(filter->groups, i);
+
+		if (key_reads_pods(key)) {
+			g_ptr_array_add(texts, key_value_of_pod(&fields, key));
+			values->by_index[i] = texts->pdata[texts->len - 1];
+		}
+	}
+	return groups_find(filter->groups, stream, values, group_id);
 }
 
 static struct error *find_group(const struct filter *filter, const struct filter_input *input,
@@ -149,8 +214,12 @@ static struct error *find_group(const struct filter *filter, const struct filter
 	}
 	*group_id = GROUP_UNMATCHED;
 
-	struct error *err =
-		taken ? groups_find(filter->groups, input->stream, &values, group_id) : NULL;
+	struct error *err = NULL;
+	if (taken && filter_stream_fields(filter, input->stream) & TASK_FIELD_POD)
+		err = find_group_by_pod(filter, input->stream, fields,
+					task_key->traits.label_changes, &values, group_id);
+	else if (taken)
+		err = groups_find(filter->groups, input->stream, &values, group_id);
 	for (unsigned i = 0; i < filter->key_count; i++)
 		g_free(values.of_keys[filter->keys[i]]);
 	return err;
@@ -219,12 +288,13 @@ static struct error *read_traits(const struct filter *filter, const struct filte
 /* Makes latest the group of the block's sample with this index. */
 static struct error *update_group(const struct filter *filter, const struct filter_input *input,
 				  GroupCache *cache, const struct block *block, uint32_t index,
-				  struct task_group *latest, bool *is_idle)
+				  uint32_t label_changes, struct task_group *latest, bool *is_idle)
 {
 	const struct block_sample *sample = &block_samples(block)[index];
 	struct sample_traits traits = { filter->fields & TASK_FIELD_CPU
 						? block_counter_of(block, sample)->cpu
-						: 0 };
+						: 0,
+					.label_changes = label_changes };
 
 	TRY(read_traits(filter, input, cache->fields, block, index, &traits, is_idle));
 	if (latest->known && memcmp(&latest->traits, &traits, sizeof(traits)) == 0)
@@ -269,14 +339,43 @@ static void filter_periods(const struct selection *selection, const struct wait 
 	}
 }
 
+/*
+ * For each sample, label_changes_count() at its own time; NULL if the stream has no changes.
+ * Cutting a wait may have moved its sample.
+ */
+static uint32_t *count_label_changes(const struct filter_input *input, const struct block *block)
+{
+	const GArray *changes = input->stream->label_changes;
+	uint32_t *counts = changes ? g_new0(uint32_t, block->samples->len + 1) : NULL;
+
+	for (uint32_t c = 0, i = 0; counts && c < block->chunks->len; c++) {
+		const struct time_map *map = &block_chunk_at(block, c)->map;
+		uint32_t at_start = label_changes_count(changes, map->fleet_start);
+		bool is_even = at_start == label_changes_count(changes, map->fleet_end);
+
+		for (uint32_t past = i + block_chunk_at(block, c)->samples; i < past; i++) {
+			if (is_even)
+				counts[i] = at_start;
+			else if (input->waits && input->waits[i].place == WAIT_INSIDE)
+				counts[i] = label_changes_count(changes, input->waits[i].end_ns);
+			else
+				counts[i] = label_changes_count(
+					changes, time_map_apply(map, block_samples(block)[i].time));
+		}
+	}
+	return counts;
+}
+
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids)
 {
 	g_auto(GroupCache) cache = group_cache_new();
 	g_autofree struct task_group *of_task =
 		g_new0(struct task_group, interner_count(&block->tasks));
+	g_autofree uint32_t *label_changes = count_label_changes(input, block);
 	/* Otherwise a task's samples differ only by CPU, and most need no more than that test. */
-	bool has_traits = filter->field_key_count || filter->fields & TASK_FIELD_WAKER ||
+	bool has_traits = label_changes || filter->field_key_count ||
+			  filter->fields & TASK_FIELD_WAKER ||
 			  filter_reads_waits(filter, input->stream);
 
 	if (filter->field_key_count)
@@ -305,7 +404,8 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 		bool is_idle = false;
 
 		if (G_UNLIKELY(has_traits || !latest->known || latest->traits.cpu != cpu))
-			TRY(update_group(filter, input, &cache, block, i, latest, &is_idle));
+			TRY(update_group(filter, input, &cache, block, i,
+					 label_changes ? label_changes[i] : 0, latest, &is_idle));
 		group_ids[i] = (input->selected && !input->selected[sample->stack]) ||
 					       (is_idle && filter->selection->hides_idle)
 				       ? GROUP_UNMATCHED

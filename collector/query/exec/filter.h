@@ -31,6 +31,10 @@ struct filter {
 	unsigned fields; /* the TASK_FIELD bits that those keys read */
 	const char *field_keys[MATCHERS_MAX + GROUP_KEYS_MAX]; /* each field_NAME, once */
 	unsigned field_key_count;
+	const char *pod_keys[MATCHERS_MAX + GROUP_KEYS_MAX]; /* see key_reads_pods(); not in keys */
+	unsigned pod_key_count;
+	unsigned other_fields; /* the TASK_FIELD bits that it reads without those */
+	const struct query_plan *plan;
 	const Wakers *wakers; /* from wakers_find(), or NULL */
 	Budget *budget;
 };
@@ -38,6 +42,9 @@ struct filter {
 /* If plan is NULL, each key that may be a label counts as one: see label_keys.h. */
 struct filter filter_make(const struct selection *selection, const struct query_plan *plan,
 			  Groups *groups, int event);
+
+/* Its fields, less those of keys from pods whose place this stream's labels take. */
+unsigned filter_stream_fields(const struct filter *filter, const struct plan_stream *stream);
 
 /* Whether the filter uses a key that samples have and rollups lack. */
 bool filter_needs_samples(const struct filter *filter);
@@ -95,7 +102,8 @@ struct sample_traits {
 	uint32_t cpu;
 	uint32_t field_values; /* from field_reader_enter() */
 	char waker[WAKER_NAME_SIZE];
-	uint64_t wait; /* enum wait_reason */
+	uint32_t wait;          /* enum wait_reason */
+	uint32_t label_changes; /* see label_changes_count() */
 };
 
 /* Applies the selector to such samples of a task. Gives its group's id, or GROUP_UNMATCHED. */
@@ -104,7 +112,8 @@ struct error *filter_task(const struct filter *filter, const struct filter_input
 			  const struct sample_traits *traits, uint32_t *group_id);
 
 /*
- * Gives a group id for each sample. The block needs its times unless those of the input cover it.
+ * Gives a group id for each sample. The block needs its times unless those of the input cover it,
+ * and none of the stream's label_changes lies in it.
  */
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids);

@@ -78,9 +78,10 @@ struct error *groups_find(Groups *groups, const struct plan_stream *stream,
 
 	for (unsigned i = 0; i < groups->key_count; i++) {
 		const struct group_key *key = &groups->keys[i];
-		const char *value =
-			key->key == SAMPLE_KEY_NONE ? own->of_fields[i] : own->of_keys[key->key];
+		const char *value = own->by_index[i];
 
+		if (!value && key->key != SAMPLE_KEY_NONE)
+			value = own->of_keys[key->key];
 		values[i] = g_string_chunk_insert_const(
 			groups->texts, value ?: plan_stream_value(stream, key->name));
 		memory += strlen(values[i]);

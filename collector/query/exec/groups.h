@@ -21,7 +21,8 @@ bool groups_use(const Groups *groups, enum sample_key key);
 /* What a sample has for the keys. NULL stands for a value that is its stream's. */
 struct group_values {
 	char *of_keys[SAMPLE_KEY_COUNT];
-	const char *of_fields[GROUP_KEYS_MAX]; /* by the index among the groups' keys */
+	/* Of fields and the keys that come from pods, by the index among the groups' keys. */
+	const char *by_index[GROUP_KEYS_MAX];
 };
 
 /* Numbers groups from 0. Thread-safe. */

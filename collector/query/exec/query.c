@@ -90,18 +90,31 @@ static struct error *plan_again(struct query *query, struct plan_needs needs)
 	return query_plan_remake(query->plan, needs);
 }
 
+static struct error *add_pod_keys(struct query_plan *plan, const Groups *groups, bool *must_remake)
+{
+	const char *keys[GROUP_KEYS_MAX + 1] = { 0 };
+
+	for (unsigned i = 0; groups_key_name(groups, i); i++)
+		keys[i] = groups_key_name(groups, i);
+	return plan_add_pod_keys(plan, keys, must_remake);
+}
+
 struct error *query_prepare(struct query *query, const struct query_options *options)
 {
 	g_autoptr(Groups) own = query->shared_groups ? NULL : groups_new(options->keys, NULL);
 	struct filter filter =
 		filter_make(query->selection, query->plan, own ?: query->shared_groups, ALL_EVENTS);
 	struct plan_needs needs = needs_of(&filter, options);
+	bool must_remake = false;
 
 	needs.single_samples |= query->square_unit > 0;
 	needs.waits |= query->may_choose_waits;
 	query->read_stacks = reads_stacks(query, options);
-	if (!plan_meets(query->plan, &needs))
+	TRY(add_pod_keys(query->plan, filter.groups, &must_remake));
+	if (must_remake || !plan_meets(query->plan, &needs)) {
 		TRY(plan_again(query, needs));
+		filter = filter_make(query->selection, query->plan, filter.groups, ALL_EVENTS);
+	}
 	query->plan->expiry->needs_samples = needs.single_samples;
 	if (scan_has_cells(query, &filter, options->buckets))
 		return NULL;
@@ -330,5 +343,6 @@ GPtrArray *query_warnings(const struct query *query)
 
 	GPtrArray *warnings = warnings_of_scan(plan, &scan);
 	warn_of_fields(query, warnings);
+	pods_warn(plan->pods, warnings);
 	return warnings;
 }

@@ -174,7 +174,13 @@ GPtrArray *replay_warnings(const Replay *replay)
 
 	for (unsigned i = 0; i < replay->field_warnings->len; i++)
 		g_ptr_array_add(warnings, g_strdup(replay->field_warnings->pdata[i]));
+	pods_warn(replay->plan->pods, warnings);
 	return warnings;
+}
+
+bool replay_filters_samples(const Replay *replay)
+{
+	return plan_filters_samples(replay->plan);
 }
 
 unsigned replay_stream_count(const Replay *replay)
@@ -296,7 +302,8 @@ static bool takes_all(const Replay *replay, const struct plan_stream *stream, in
 	/* Any piece may be of a wait that began before from_ns. */
 	if (stream->waits_event >= 0 && selection->from_ns != INT64_MIN)
 		return false;
-	return !stream->overlap && !selection->event && !selection_filters_samples(selection) &&
+	return !stream->overlap && !selection->event &&
+	       !selection_filters_samples_of(selection, stream->labels) &&
 	       selection_covers(selection, plan_waits_start(replay->plan, stream, start_ns),
 				end_ns);
 }

@@ -31,6 +31,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Replay, replay_free)
 GPtrArray *replay_warnings(const Replay *replay);
 
 /* In order of host name, then time. */
+bool replay_filters_samples(const Replay *replay);
 unsigned replay_stream_count(const Replay *replay);
 const struct replay_stream *replay_stream_at(const Replay *replay, unsigned stream);
 

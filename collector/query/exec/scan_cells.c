@@ -80,7 +80,8 @@ static bool cohort_serves(const struct cell_listing *listing, unsigned first, un
 	const struct plan_member *member = member_at(slice, first);
 
 	if (!slice->cohort_is_whole[member->cohort] ||
-	    (listing->filter->fields & TASK_FIELD_CGROUP && !cohort_of(slice, member)->has_cgroups))
+	    (filter_stream_fields(listing->filter, member->stream) & TASK_FIELD_CGROUP &&
+	     !cohort_of(slice, member)->has_cgroups))
 		return false;
 	for (unsigned i = first + 1; i < past; i++) {
 		if (!streams_agree(listing->filter, listing->buckets, member->stream,

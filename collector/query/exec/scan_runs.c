@@ -41,9 +41,11 @@ static int64_t earliest_of(const struct worker *worker, const struct plan_stream
 }
 
 /* Whether a rollup of this span has all that the query asks about, except perhaps stacks. */
-static bool can_use_rollup(const struct worker *worker, int64_t start_ns, int64_t end_ns)
+static bool can_use_rollup(const struct worker *worker, const struct plan_stream *stream,
+			   int64_t start_ns, int64_t end_ns)
 {
 	return worker_can_ignore_times(worker, start_ns, end_ns) &&
+	       !label_changes_lie_in(stream->label_changes, start_ns, end_ns) &&
 	       !filter_needs_samples(worker->filter) && worker->square_unit == 0;
 }
 
@@ -206,6 +208,7 @@ static struct error *read_block(struct worker *worker, const struct plan_run *ru
 	unsigned parts = BLOCK_SAMPLES | (worker_needs_stacks(worker) ? BLOCK_STACKS : 0);
 
 	if (run->rivals || request.cuts_waits ||
+	    label_changes_lie_in(run->stream->label_changes, extent->start_ns, extent->end_ns) ||
 	    !worker_can_ignore_times(worker, extent->start_ns, extent->end_ns))
 		parts |= BLOCK_TIMES;
 	TRY(segment_read_block(&worker->reader, extent, parts, bounds, worker->block));
@@ -260,7 +263,8 @@ static struct error *read_segment_run(struct worker *worker, const struct plan_r
 	    !idle_classifier_has_idle_task(worker->idle_classifier, worker->index->groups))
 		worker->idle_classifier = NULL;
 	if (!overlap_allows_rollup(run, worker->index->sideband_sums) ||
-	    !can_use_rollup(worker, earliest_of(worker, run->stream, run->start_ns), run->end_ns) ||
+	    !can_use_rollup(worker, run->stream, earliest_of(worker, run->stream, run->start_ns),
+			    run->end_ns) ||
 	    (!worker->index->rows_size && worker_needs_stacks(worker)))
 		return read_blocks(worker, run, &bounds);
 
@@ -327,7 +331,7 @@ static bool can_replace_runs(struct worker *worker, const struct fleet_rollup *r
 				      earliest_of(worker, first[i].stream, first[i].start_ns));
 		whole->end_ns = MAX(whole->end_ns, first[i].end_ns);
 	}
-	return can_use_rollup(worker, whole->start_ns, whole->end_ns);
+	return can_use_rollup(worker, first->stream, whole->start_ns, whole->end_ns);
 }
 
 /* Finding idle samples may need a run's blocks, and a fleet rollup has none. */

@@ -76,11 +76,14 @@ static void keep_selected(const bool *selected, struct stack_sum *rows, struct r
 }
 
 static struct error *find_group_id(struct worker *worker, const struct rollup_group *group,
-				   enum wait_reason wait, uint32_t *group_id)
+				   enum wait_reason wait, int64_t time_ns, uint32_t *group_id)
 {
+	uint32_t label_changes = label_changes_count(worker->input.stream->label_changes, time_ns);
+
 	return filter_task(worker->filter, &worker->input, &worker->groups,
 			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup },
-			   &(struct sample_traits){ .wait = wait }, group_id);
+			   &(struct sample_traits){ .wait = wait, .label_changes = label_changes },
+			   group_id);
 }
 
 static struct sum idling_of(const struct worker *worker, const struct rollup_group *group,
@@ -125,7 +128,7 @@ static struct error *add_part(struct worker *worker, struct rollup_group group,
 	struct event_totals *event = worker_event_totals(worker, group.event);
 	uint32_t group_id = GROUP_UNMATCHED;
 
-	TRY(find_group_id(worker, &group, wait, &group_id));
+	TRY(find_group_id(worker, &group, wait, time_ns, &group_id));
 	if (!group_is_selected(group_id))
 		return NULL;
 	if (worker->input.selected)
@@ -203,7 +206,7 @@ static bool wants_rows(const struct worker *worker, uint32_t group_id)
 
 /* Rows are most of the work, and a filter on a command or cgroup takes none of most hosts'. */
 static struct error *read_rows_if_wanted(struct worker *worker, const struct run_index *index,
-					 bool *has_rows)
+					 int64_t time_ns, bool *has_rows)
 {
 	struct block_bounds bounds = run_set_bounds(worker->set, worker->input.stream);
 
@@ -215,7 +218,7 @@ static struct error *read_rows_if_wanted(struct worker *worker, const struct run
 
 		if (!splits &&
 		    filter_takes_event(worker->filter, worker->input.stream, group->event))
-			TRY(find_group_id(worker, group, REASON_NONE, &group_id));
+			TRY(find_group_id(worker, group, REASON_NONE, time_ns, &group_id));
 		if (splits || wants_rows(worker, group_id)) {
 			TRY(segment_read_rows(&worker->reader, index, &bounds, worker->rows));
 			*has_rows = true;
@@ -230,7 +233,7 @@ struct error *worker_add_rollup(struct worker *worker, const struct run_index *i
 	size_t first_row = 0;
 
 	if (worker_needs_stacks(worker))
-		TRY(read_rows_if_wanted(worker, index, &has_rows));
+		TRY(read_rows_if_wanted(worker, index, time_ns, &has_rows));
 	for (unsigned i = 0; i < index->sideband_sums->len; i++)
 		worker_add_sidebands(worker,
 				     &g_array_index(index->sideband_sums, struct sideband_sum, i));
@@ -252,11 +255,27 @@ static bool agree_in(const struct plan_stream *a, const struct plan_stream *b, c
 	return g_str_equal(plan_stream_value(a, key), plan_stream_value(b, key));
 }
 
+/* A cgroup's pod is its host's, and an empty label takes the place of a key as any other does. */
+static bool agree_in_pods(const struct filter *filter, const struct plan_stream *a,
+			  const struct plan_stream *b)
+{
+	for (unsigned i = 0; i < filter->pod_key_count; i++) {
+		bool is_label = json_object_get(a->labels, filter->pod_keys[i]);
+
+		if (is_label != (json_object_get(b->labels, filter->pod_keys[i]) != NULL) ||
+		    (!is_label && a->host != b->host && (a->has_pods || b->has_pods)))
+			return false;
+	}
+	return true;
+}
+
 /* A label may also take the place of a sample's key. */
 bool streams_agree(const struct filter *filter, const struct buckets *buckets,
 		   const struct plan_stream *a, const struct plan_stream *b)
 {
 	if (buckets && buckets->rows && a->host != b->host)
+		return false;
+	if (!agree_in_pods(filter, a, b))
 		return false;
 	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
 		if (!agree_in(a, b, groups_key_name(filter->groups, i)))
@@ -265,7 +284,8 @@ bool streams_agree(const struct filter *filter, const struct buckets *buckets,
 	for (unsigned i = 0; i < filter->selection->matchers->len; i++) {
 		const struct matcher *matcher = selection_matcher_at(filter->selection, i);
 
-		if (matcher->key != SAMPLE_KEY_NONE && !agree_in(a, b, matcher->name))
+		if (matcher->key != SAMPLE_KEY_NONE && !matcher->of_pods &&
+		    !agree_in(a, b, matcher->name))
 			return false;
 	}
 	return true;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "collector/query/exec/event_fields.h"
+#include "collector/query/label_keys.h"
 
 static int compare_texts(const void *a, const void *b)
 {
@@ -55,7 +56,45 @@ static bool is_selected(const struct plan_stream *stream, int event)
 	return false;
 }
 
-struct error *labels_list_names(const struct query *query, GPtrArray **out)
+static struct error *add_values_of_samples(struct query *query, const char *name,
+					   GHashTable *values)
+{
+	const char *keys[] = { name, NULL };
+
+	TRY(query_sum(query, &(struct query_options){ .all_events = true, .keys = keys }));
+	for (uint32_t i = 0; i < query->totals->groups->len; i++) {
+		if (totals_group(query->totals, i)->samples)
+			g_hash_table_add(values, (char *)group_value(query->groups, i, 0));
+	}
+	return NULL;
+}
+
+/* A selection that takes only some samples of its hosts must not show the labels of other pods. */
+static struct error *add_pod_label_keys(struct query *query, GHashTable *names)
+{
+	g_autoptr(GHashTable) lists = g_hash_table_new(g_str_hash, g_str_equal);
+	g_autoptr(GHashTable) of_hosts =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	GHashTableIter all;
+	void *list;
+
+	if (!plan_filters_samples(query->plan))
+		return plan_list_pod_label_keys(query->plan, names);
+	TRY(plan_list_pod_label_keys(query->plan, of_hosts));
+	if (g_hash_table_size(of_hosts) == 0)
+		return NULL;
+	TRY(add_values_of_samples(query, POD_LABEL_NAMES_KEY, lists));
+	g_hash_table_iter_init(&all, lists);
+	while (g_hash_table_iter_next(&all, &list, NULL)) {
+		g_auto(GStrv) labels = g_strsplit(list, ",", -1);
+
+		for (char **label = labels; *label && **label; label++)
+			g_hash_table_add(names, g_strconcat(POD_LABEL_KEY_PREFIX, *label, NULL));
+	}
+	return NULL;
+}
+
+struct error *labels_list_names(struct query *query, GPtrArray **out)
 {
 	g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	int event = query->plan->selected_event;
@@ -75,6 +114,7 @@ struct error *labels_list_names(const struct query *query, GPtrArray **out)
 			g_hash_table_add(names, g_strdup(name));
 	}
 	TRY(event_fields_list(query->plan, names));
+	TRY(add_pod_label_keys(query, names));
 	*out = sorted_copies(names, compare_texts);
 	return NULL;
 }
@@ -92,19 +132,6 @@ static struct error *add_values_of_streams(struct query *query, const char *name
 
 		if (is_selected(stream, plan->selected_event))
 			g_hash_table_add(values, (char *)plan_stream_value(stream, name));
-	}
-	return NULL;
-}
-
-static struct error *add_values_of_samples(struct query *query, const char *name,
-					   GHashTable *values)
-{
-	const char *keys[] = { name, NULL };
-
-	TRY(query_sum(query, &(struct query_options){ .all_events = true, .keys = keys }));
-	for (uint32_t i = 0; i < query->totals->groups->len; i++) {
-		if (totals_group(query->totals, i)->samples)
-			g_hash_table_add(values, (char *)group_value(query->groups, i, 0));
 	}
 	return NULL;
 }
@@ -138,14 +165,20 @@ static struct error *add_languages(struct query *query, GHashTable *values)
 	return NULL;
 }
 
+static bool is_of_samples(const struct query_plan *plan, const char *name)
+{
+	if (key_reads_pods(name))
+		return !label_keys_include(plan, name);
+	return sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE || key_field_name(name);
+}
+
 struct error *labels_list_values(struct query *query, const char *name, GPtrArray **out)
 {
 	g_autoptr(GHashTable) values = g_hash_table_new(g_str_hash, g_str_equal);
 
 	if (plan_find_frame_key(query->plan, name) == SAMPLE_KEY_LANGUAGE)
 		TRY(add_languages(query, values));
-	else if (sample_key_find(name, KEY_OF_TASK) != SAMPLE_KEY_NONE || key_field_name(name) ||
-		 selection_filters_samples(query->selection))
+	else if (is_of_samples(query->plan, name) || plan_filters_samples(query->plan))
 		TRY(add_values_of_samples(query, name, values));
 	else
 		TRY(add_values_of_streams(query, name, values));

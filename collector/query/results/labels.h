@@ -5,7 +5,7 @@
 
 /* The selected streams' labels and fields, and every key that match knows: sorted, in a new array.
  */
-struct error *labels_list_names(const struct query *query, GPtrArray **names);
+struct error *labels_list_names(struct query *query, GPtrArray **names);
 
 /*
  * The values of one of them, without "": sorted strings, in a new array. A name that nobody has

@@ -70,8 +70,10 @@ static struct error *check_label(const struct query *query, char **key)
 	if (nearest)
 		return error_new(ERROR_USAGE, "by: '%s' is no key and no label: did you mean '%s'?",
 				 *key, nearest);
-	return error_new(ERROR_USAGE,
-			 "by: '%s' is no label of any host, and none of %s, field_NAME", *key, all);
+	return error_new(
+		ERROR_USAGE,
+		"by: '%s' is no label of any host, and none of %s, field_NAME, pod_label_NAME",
+		*key, all);
 }
 
 void report_set_key_details(struct report *report, const unsigned details[GROUP_KEYS_MAX])
@@ -101,7 +103,7 @@ static struct error *read_keys(struct report *report, const char *by)
 
 		if (sample_key_find(lower, KEY_OF_ANY) != SAMPLE_KEY_NONE)
 			memcpy(key, lower, strlen(key));
-		else if (!key_field_name(key))
+		else if (!key_field_name(key) && !key_pod_label_name(key))
 			TRY(check_label(report->query, &report->keys[i]));
 		key = report->keys[i];
 		for (unsigned before = 0; before < i; before++) {

@@ -1,0 +1,210 @@
+#include "collector/ingest/pod_update.h"
+
+#include <xxhash.h>
+
+#include "collector/catalog/pod_labels.h"
+#include "collector/catalog/pods.h"
+#include "shared/chunk/pods.h"
+#include "shared/units.h"
+
+struct pod_update {
+	int64_t host;
+	const struct envelope *envelope;
+	GHashTable *stored; /* struct stored_pod by uid, kept up to date */
+
+	/* While it writes. */
+	Transaction *transaction;
+	const struct time_map *map;
+	int64_t pods_in_hour;    /* -1 until a pod is new */
+	GHashTable *label_names; /* to store */
+	int64_t first_ns;        /* of the pods that have those */
+};
+
+PodUpdate *pod_update_new(int64_t host, const struct envelope *envelope)
+{
+	if (json_array_size(envelope->pods) == 0)
+		return NULL;
+
+	PodUpdate update = {
+		host,
+		envelope,
+		g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
+		.pods_in_hour = -1,
+		.label_names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+		.first_ns = INT64_MAX,
+	};
+	return g_memdup2(&update, sizeof(update));
+}
+
+void pod_update_free(PodUpdate *update)
+{
+	if (!update)
+		return;
+	g_hash_table_unref(update->stored);
+	g_hash_table_unref(update->label_names);
+	g_free(update);
+}
+
+struct error *pod_update_prefetch(PodUpdate *update, Transaction *transaction)
+{
+	for (size_t i = 0; update && i < json_array_size(update->envelope->pods); i++) {
+		const char *uid = pods_at(update->envelope->pods, i).uid;
+		if (g_hash_table_contains(update->stored, uid))
+			continue;
+
+		struct stored_pod *stored = g_new(struct stored_pod, 1);
+		g_hash_table_insert(update->stored, (char *)uid, stored);
+		TRY(catalog_prefetch_pod(transaction, (struct pod_key){ update->host, uid },
+					 stored));
+	}
+	return NULL;
+}
+
+static uint64_t hash_text(uint64_t seed, const char *text)
+{
+	return XXH3_64bits_withSeed(text, strlen(text), seed);
+}
+
+/* The members' order does not matter. */
+static uint64_t hash_object(uint64_t seed, json_t *object)
+{
+	uint64_t sum = seed;
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value)
+		sum += hash_text(hash_text(seed, key), json_string_value(value));
+	return sum;
+}
+
+/* Each chunk maps since_ns to a slightly different fleet time, so the digests take it as it came.
+ */
+static void set_digests(const PodUpdate *update, const struct pod_entry *entry,
+			struct stored_pod *pod)
+{
+	uint64_t hash =
+		hash_object(hash_text(entry->since_ns, update->envelope->boot_id), entry->labels);
+
+	pod->labels_digest = (int64_t)hash;
+	hash = hash_text(hash_text(hash_text(hash, entry->namespace), entry->name),
+			 entry->workload);
+	pod->digest = (int64_t)hash_object(hash, entry->containers);
+}
+
+/* Outside the chunk, the two clocks are taken to run alike. */
+static struct pod_labels_row place_in_time(const struct time_map *map, uint64_t perf_ns)
+{
+	__int128 beyond_ns = (__int128)perf_ns - CLAMP(perf_ns, map->perf_start, map->perf_end);
+	__int128 since_ns = time_map_apply(map, perf_ns) + beyond_ns;
+
+	return (struct pod_labels_row){
+		.since_ns = (int64_t)CLAMP(since_ns, INT64_MIN + 1, INT64_MAX),
+		.distance_ns = (int64_t)MIN(ABS(beyond_ns), INT64_MAX),
+	};
+}
+
+static struct error *has_room(PodUpdate *update, bool *room)
+{
+	if (update->pods_in_hour < 0)
+		TRY(catalog_count_pods(update->transaction, update->host, update->map->fleet_end,
+				       &update->pods_in_hour));
+	*room = update->pods_in_hour++ < PODS_PER_HOUR_MAX;
+	return NULL;
+}
+
+static struct error *write_containers(const PodUpdate *update, const struct pod_entry *entry)
+{
+	const char *id;
+	json_t *name;
+
+	json_object_foreach(entry->containers, id, name)
+		TRY(catalog_add_pod_container(update->transaction,
+					      (struct pod_key){ update->host, entry->uid }, id,
+					      json_string_value(name)));
+	return NULL;
+}
+
+static struct error *write_labels(const PodUpdate *update, const struct pod_entry *entry,
+				  struct pod_labels_row row, bool is_first)
+{
+	struct pod_key key = { update->host, entry->uid };
+	g_autofree char *labels = pod_labels_encode(entry->labels);
+
+	row.labels = labels;
+	TRY(catalog_add_pod_labels(update->transaction, key, &row));
+	return is_first ? NULL : catalog_link_pod_labels(update->transaction, key);
+}
+
+static void note_label_names(PodUpdate *update, const struct pod_entry *entry, int64_t first_ns)
+{
+	const char *key;
+	json_t *value;
+
+	update->first_ns = MIN(update->first_ns, first_ns);
+	json_object_foreach(entry->labels, key, value)
+		g_hash_table_add(update->label_names, pod_label_name(key));
+}
+
+/* The latest chunk gives the names. Containers and labels are the union over all chunks. */
+static struct error *write_entry(PodUpdate *update, const struct pod_entry *entry,
+				 struct stored_pod *stored)
+{
+	const struct time_map *map = update->map;
+	const struct stored_pod old = *stored;
+	struct pod_labels_row labels = place_in_time(map, entry->since_ns);
+	struct stored_pod listed = { true, .first_ns = MIN(map->fleet_start, labels.since_ns),
+				     .last_ns = map->fleet_end };
+	bool is_latest = !old.found || listed.last_ns >= old.last_ns;
+
+	set_digests(update, entry, &listed);
+	labels.digest = listed.labels_digest;
+
+	/* Only a chunk that is nearer to since_ns can place it better than an earlier one has. */
+	bool knows_labels = old.found && old.labels_digest == listed.labels_digest && is_latest &&
+			    entry->since_ns < map->perf_start;
+	bool is_repeat = old.found && old.digest == listed.digest;
+	if (is_latest)
+		*stored = listed;
+	if (old.found)
+		stored->first_ns = knows_labels ? old.first_ns : MIN(old.first_ns, listed.first_ns);
+	if (is_latest && !is_repeat)
+		TRY(catalog_set_pod(update->transaction, update->host,
+				    &(struct pod_row){ NULL, entry->uid, entry->namespace,
+						       entry->name, entry->workload },
+				    stored));
+	else
+		TRY(catalog_extend_pod(update->transaction,
+				       (struct pod_key){ update->host, entry->uid }, &old, stored));
+	if (!is_repeat)
+		TRY(write_containers(update, entry));
+	if (!knows_labels || old.last_ns / NS_PER_HOUR != listed.last_ns / NS_PER_HOUR)
+		note_label_names(update, entry, stored->first_ns);
+	return knows_labels ? NULL : write_labels(update, entry, labels, !old.found);
+}
+
+struct error *pod_update_write(PodUpdate *update, Transaction *transaction,
+			       const struct time_map *map)
+{
+	GHashTableIter names;
+	void *name;
+
+	if (!update)
+		return NULL;
+	update->transaction = transaction;
+	update->map = map;
+	for (size_t i = 0; i < json_array_size(update->envelope->pods); i++) {
+		struct pod_entry entry = pods_at(update->envelope->pods, i);
+		struct stored_pod *stored = g_hash_table_lookup(update->stored, entry.uid);
+		bool room = true;
+
+		if (!stored->found)
+			TRY(has_room(update, &room));
+		if (room)
+			TRY(write_entry(update, &entry, stored));
+	}
+	g_hash_table_iter_init(&names, update->label_names);
+	while (g_hash_table_iter_next(&names, &name, NULL))
+		TRY(catalog_add_pod_label_name(transaction, update->host, name, update->first_ns,
+					       map->fleet_end));
+	return NULL;
+}
