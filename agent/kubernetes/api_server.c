@@ -147,8 +147,9 @@ static char *watch_url(const ApiServer *server, const struct watch_request *requ
 	g_autofree char *node = g_uri_escape_string(server->node, NULL, false);
 	g_autofree char *version = g_uri_escape_string(request->version, NULL, false);
 	return g_strdup_printf("%s/api/v1/pods?watch=true&fieldSelector=spec.nodeName%%3D%s"
-			       "&allowWatchBookmarks=true&resourceVersion=%s&timeoutSeconds=%u",
-			       server->endpoint.url, node, version, request->seconds);
+			       "&allowWatchBookmarks=%s&resourceVersion=%s&timeoutSeconds=%u",
+			       server->endpoint.url, node, request->bookmarks ? "true" : "false",
+			       version, request->seconds);
 }
 
 /* The token is read for each request, since the kubelet replaces it before it expires. */

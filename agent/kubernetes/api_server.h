@@ -26,6 +26,7 @@ const char *api_server_node(const ApiServer *server);
 
 struct watch_request {
 	const char *version;
+	bool bookmarks;
 	unsigned seconds; /* after which the server is to end its answer */
 	/* Called with no bytes once the server has accepted, and then with the answer's. */
 	struct error *(*receive)(void *context, struct span bytes);

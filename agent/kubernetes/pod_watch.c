@@ -12,8 +12,9 @@
 /* What comes this soon after the server accepts may have happened while the agent was away. */
 #define CATCH_UP_NS (5 * NS_PER_SECOND)
 
-/* No event says that the first pods are complete. This much silence after them stands for one. */
+/* Not every server says when the first pods are complete. This much silence stands for that. */
 #define FIRST_PODS_SILENCE_NS (200 * NS_PER_MS)
+#define NO_PODS_SILENCE_NS NS_PER_SECOND
 
 enum {
 	DEFAULT_REQUEST_SECONDS = 300,
@@ -26,7 +27,7 @@ struct watch_state {
 	bool up;                        /* from the server's accepting a request until one fails */
 	bool accepted;                  /* the running request */
 	uint64_t accepted_at, heard_at; /* of the latest request that was accepted */
-	uint64_t requests_ended, failures;
+	uint64_t failures;
 };
 
 struct pod_watch {
@@ -39,6 +40,7 @@ struct pod_watch {
 
 	/* The watch's thread's. */
 	WatchEvents *events;
+	bool accepts_in_vain;    /* the server's latest answer began well, and held an error */
 	uint64_t current_until;  /* the table had all changes up to then, before this request */
 	unsigned short_requests; /* in a row */
 
@@ -64,12 +66,10 @@ static struct watch_state note_heard(PodWatch *watch, uint64_t now)
 	return watch->state;
 }
 
-/* Another server than Kubernetes' may accept every request, so after that only events count. */
-static void note_up(PodWatch *watch, bool has_events)
+static void note_up(PodWatch *watch)
 {
 	g_mutex_lock(&watch->lock);
-	bool came_up = !watch->state.up &&
-		       (has_events || !watch->failure || watch->failure->code != ERROR_INVALID);
+	bool came_up = !watch->state.up && !watch->accepts_in_vain;
 	if (came_up) {
 		watch->state.up = true;
 		g_clear_pointer(&watch->failure, error_free);
@@ -89,9 +89,12 @@ static struct error *receive(void *context, struct span bytes)
 		    now < accepted_at + CATCH_UP_NS;
 	struct pod_arrival arrival = { now, host_clock_anchor().wall_ns,
 				       late ? watch->current_until : now };
-	TRY(watch_events_read(watch->events, bytes, &arrival));
-	note_up(watch, bytes.size);
-	return NULL;
+	struct error *err = watch_events_read(watch->events, bytes, &arrival);
+	if (err || (bytes.size && bytes.data[bytes.size - 1] == '\n'))
+		watch->accepts_in_vain = err && err->code != ERROR_CONFLICT;
+	if (!err)
+		note_up(watch);
+	return err;
 }
 
 static struct error *request_once(PodWatch *watch, struct watch_request *request)
@@ -110,7 +113,6 @@ static void note_end(PodWatch *watch, struct error *err)
 	g_autoptr(Error) failure = error_wrap(err, "%s", api_server_address(watch->server));
 	g_autofree char *warning = NULL;
 	g_mutex_lock(&watch->lock);
-	watch->state.requests_ended++;
 	watch->state.accepted = false;
 	if (failure && failure->code != ERROR_CONFLICT && !watch->stopping) {
 		if (!watch->failure || watch->failure->code != failure->code)
@@ -144,6 +146,7 @@ static int64_t watch_once(void *context)
 	int longest = (int)watch->request_seconds;
 	struct watch_request request = {
 		.version = version,
+		.bookmarks = watch_events_want_bookmarks(watch->events),
 		.seconds = longest - g_random_int_range(0, longest / 4 + 1),
 		.receive = receive,
 		.context = watch,
@@ -253,9 +256,10 @@ void pod_watch_await_first(PodWatch *watch, uint64_t timeout_ns)
 	while (watch && watch->thread && host_clock_now() < end) {
 		struct watch_state state = state_of(watch);
 		uint64_t now = host_clock_now();
-		if (state.requests_ended || has_caught_up(&state, now) ||
-		    (pod_table_counts(watch->table).updates &&
-		     now > state.heard_at + FIRST_PODS_SILENCE_NS))
+		uint64_t silence = pod_table_counts(watch->table).updates ? FIRST_PODS_SILENCE_NS
+									  : NO_PODS_SILENCE_NS;
+		if (state.failures || has_caught_up(&state, now) ||
+		    (state.accepted && now > state.heard_at + silence))
 			return;
 		g_usleep(AWAIT_STEP_US);
 	}

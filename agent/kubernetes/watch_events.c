@@ -13,7 +13,6 @@ enum {
 	HTTP_UNAUTHORIZED = 401,
 	HTTP_FORBIDDEN = 403,
 	HTTP_GONE = 410,
-	HTTP_GATEWAY_TIMEOUT = 504,
 };
 
 struct watch_events {
@@ -23,6 +22,7 @@ struct watch_events {
 	char *version; /* all up to it has been read. NULL while the present state is being read. */
 	bool heard;    /* any event of this request */
 	bool warned;
+	bool old_etcd; /* the present state cannot be had together with bookmarks */
 };
 
 WatchEvents *watch_events_new(PodTable *table)
@@ -61,6 +61,11 @@ const char *watch_events_begin(WatchEvents *events)
 	return events->version ?: FROM_PRESENT_STATE;
 }
 
+bool watch_events_want_bookmarks(const WatchEvents *events)
+{
+	return events->version || !events->old_etcd;
+}
+
 void watch_events_time_out(WatchEvents *events)
 {
 	if (!events->version)
@@ -82,20 +87,34 @@ static const char *advice_for(long code)
 	return "";
 }
 
+/* Whether another request can avoid the refusal. */
+static bool adapt(WatchEvents *events, long code, const char *message)
+{
+	if (events->version &&
+	    (code == HTTP_GONE || strstr(message, "Too large resource version"))) {
+		g_clear_pointer(&events->version, g_free);
+		return true;
+	}
+	/*
+	 * With the feature WatchList, the server owes a bookmark right after the present state. It
+	 * refuses the request if its etcd is too old to tell when that is.
+	 */
+	if (!events->old_etcd && strstr(message, "RequestWatchProgress")) {
+		events->old_etcd = true;
+		return true;
+	}
+	return false;
+}
+
 struct error *watch_events_refuse(WatchEvents *events, long code, json_t *status)
 {
 	const char *text = json_string_value(json_object_get(status, "message"))
 				   ?: "not the answer of a Kubernetes API server";
 	g_autofree char *message =
 		printable_text(text, (gssize)strnlen(text, MESSAGE_MAX_SIZE), ' ');
-	bool unknown_version = events->version &&
-			       (code == HTTP_GONE || (code == HTTP_GATEWAY_TIMEOUT &&
-						      strstr(text, "Too large resource version")));
-	if (unknown_version)
-		g_clear_pointer(&events->version, g_free);
-
-	struct error *err = error_new(unknown_version ? ERROR_CONFLICT : ERROR_UNAVAILABLE,
-				      "HTTP %ld: %s%s", code, message, advice_for(code));
+	struct error *err =
+		error_new(adapt(events, code, text) ? ERROR_CONFLICT : ERROR_UNAVAILABLE,
+			  "HTTP %ld: %s%s", code, message, advice_for(code));
 	if (*advice_for(code))
 		err->code = ERROR_DENIED;
 	return err;

@@ -21,6 +21,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(WatchEvents, watch_events_free)
 /* Call it before each request. Returns the resourceVersion to ask for, valid until the next call.
  */
 const char *watch_events_begin(WatchEvents *events);
+bool watch_events_want_bookmarks(const WatchEvents *events);
 
 /* Takes the next bytes of the answer. An error ends the request. */
 struct error *watch_events_read(WatchEvents *events, struct span bytes,
@@ -31,6 +32,6 @@ void watch_events_time_out(WatchEvents *events);
 
 /*
  * The error for a refusal, from its code and its Status object, which may be NULL. It is an
- * ERROR_CONFLICT if only the resourceVersion is at fault, which the next request then gives up.
+ * ERROR_CONFLICT if the next request will ask in a way that avoids it.
  */
 struct error *watch_events_refuse(WatchEvents *events, long code, json_t *status);

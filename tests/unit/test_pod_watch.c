@@ -265,6 +265,18 @@ static void test_resuming(void **state)
 	assert_int_equal(pod_table_counts(rig->table).pods, 1);
 }
 
+static void test_an_old_etcd_gives_the_present_state_without_bookmarks(void **state)
+{
+	struct rig *rig = *state;
+	g_autoptr(json_t) status = parse("{'message': 'feature RequestWatchProgress is disabled'}");
+	assert_true(watch_events_want_bookmarks(rig->events));
+	assert_fails(watch_events_refuse(rig->events, 500, status), ERROR_CONFLICT, "HTTP 500");
+	assert_false(watch_events_want_bookmarks(rig->events));
+	assert_fails(watch_events_refuse(rig->events, 500, status), ERROR_UNAVAILABLE, "HTTP 500");
+	send_pod(rig, "MODIFIED", 1, "{}");
+	assert_true(watch_events_want_bookmarks(rig->events));
+}
+
 static void test_a_bad_event_costs_only_itself(void **state)
 {
 	struct rig *rig = *state;
@@ -342,6 +354,7 @@ int main(void)
 		WITH_RIG(test_what_passes_within_one_chunk_is_listed),
 		WITH_RIG(test_a_late_change_of_labels_is_dated_back),
 		WITH_RIG(test_resuming),
+		WITH_RIG(test_an_old_etcd_gives_the_present_state_without_bookmarks),
 		WITH_RIG(test_a_bad_event_costs_only_itself),
 		WITH_RIG(test_what_does_not_fit_waits_for_the_next_chunk),
 		cmocka_unit_test(test_a_silent_connection_is_given_up),
