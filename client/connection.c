@@ -24,7 +24,8 @@ struct connection {
 	struct curl_slist *headers;
 	struct answer_headers answer_headers;
 	bool has_token;
-	bool deleting; /* during such a request */
+	bool outlasts_interrupt;
+	const char *role; /* that the request needs, or NULL for read */
 	int64_t timeout_ns;
 	char detail[CURL_ERROR_SIZE];
 };
@@ -55,8 +56,9 @@ static const char *header_of(const Connection *connection, const char *name, siz
 static bool answer_is_good(const Connection *connection)
 {
 	const char *type = header_of(connection, "Content-Type", 0);
+	long status = status_of(connection);
 
-	return status_of(connection) == 200 && type && !g_str_has_prefix(type, "text/html");
+	return (status == 200 || status == 201) && type && !g_str_has_prefix(type, "text/html");
 }
 
 static struct error *append_within(GString *text, struct span piece, size_t most)
@@ -92,7 +94,7 @@ static int check_transfer(void *context, curl_off_t to_receive, curl_off_t recei
 
 	if (transfer->err)
 		return true;
-	if (interrupted() ||
+	if ((interrupted() && !connection->outlasts_interrupt) ||
 	    (receiver && receiver->gives_up && receiver->gives_up(receiver->context)))
 		transfer->err = error_new(ERROR_FAILED, "interrupted");
 	else if (connection->timeout_ns &&
@@ -126,6 +128,8 @@ struct error *connection_new(const struct flags *flags, Connection **out)
 		TRY(use_token(connection, flags->token_file));
 	else if (connection->endpoint.loopback)
 		connection->headers = curl_slist_append(NULL, "Connection: " DIRECT_CONNECTION);
+	connection->headers =
+		curl_slist_append(connection->headers, "Content-Type: application/json");
 	connection->timeout_ns = flags->timeout_ns;
 
 	CURL *curl = connection->curl = curl_easy_init();
@@ -170,12 +174,14 @@ static struct error *error_from_body(const Connection *connection, const GString
 		json_string_value(json_object_get(json_object_get(answer, "error"), "message"));
 	long status = status_of(connection);
 	bool denied = status == 401 || status == 403;
+	g_autofree char *needs_role = NULL;
 	const char *advice = "";
 
 	if (status == 400 && message)
 		return error_new(ERROR_USAGE, "%s", message);
-	if (denied && connection->deleting)
-		advice = " (--token-file needs a token with the role admin)";
+	if (denied && connection->role)
+		advice = needs_role = g_strdup_printf(
+			" (--token-file needs a token with the role %s)", connection->role);
 	else if (denied)
 		advice = connection->has_token ? " (--token-file needs a token with the role read)"
 					       : " (--token-file gives a token)";
@@ -234,23 +240,47 @@ struct error *connection_get_whole(Connection *connection, const char *uri,
 	return perform(connection, uri, receiver, body);
 }
 
+static const char *role_for(const char *method, const char *uri)
+{
+	if (g_str_equal(method, "GET"))
+		return NULL;
+	return g_str_has_prefix(uri, "bursts") ? "control" : "admin";
+}
+
 struct error *connection_ask(Connection *connection, const char *method, const char *uri,
 			     const char *key, json_t **answer)
 {
 	g_autoptr(GString) body = g_string_new(NULL);
 
-	connection->deleting = g_str_equal(method, "DELETE");
+	connection->role = role_for(method, uri);
 	curl_easy_setopt(connection->curl, CURLOPT_CUSTOMREQUEST, method);
 
 	struct error *err = perform(connection, uri, NULL, body);
 	curl_easy_setopt(connection->curl, CURLOPT_CUSTOMREQUEST, NULL);
-	connection->deleting = false;
+	connection->role = NULL;
 	if (err)
 		return err;
 	*answer = json_loadb(body->str, body->len, 0, NULL);
 	return json_object_get(*answer, key) ? NULL
 					     : error_new(ERROR_INVALID, "%s: " NO_COLLECTOR,
 							 connection->endpoint.display);
+}
+
+struct error *connection_post(Connection *connection, const char *uri, json_t *body,
+			      const char *key, json_t **answer)
+{
+	g_autofree char *text = json_dumps(body, JSON_COMPACT);
+
+	curl_easy_setopt(connection->curl, CURLOPT_COPYPOSTFIELDS, text);
+
+	struct error *err = connection_ask(connection, "POST", uri, key, answer);
+	curl_easy_setopt(connection->curl, CURLOPT_HTTPGET, 1L);
+	return err;
+}
+
+void connection_outlast_interrupt(Connection *connection)
+{
+	connection->outlasts_interrupt = true;
 }
 
 void connection_log_warnings(const Connection *connection)

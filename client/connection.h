@@ -32,6 +32,13 @@ struct error *connection_get_whole(Connection *connection, const char *uri,
 struct error *connection_ask(Connection *connection, const char *method, const char *uri,
 			     const char *key, json_t **answer);
 
+/* The same for a POST of body. */
+struct error *connection_post(Connection *connection, const char *uri, json_t *body,
+			      const char *key, json_t **answer);
+
+/* From now on, a request goes on after a signal that interrupt_defer() has deferred. */
+void connection_outlast_interrupt(Connection *connection);
+
 /* When the collector sent its latest answer, in Unix seconds by its own clock. */
 int64_t connection_answer_time(const Connection *connection);
 

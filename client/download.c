@@ -122,8 +122,6 @@ static void output_file_clear(struct output_file *file)
 
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(OutputFile, output_file_clear)
 
-#define WIPE_LINE "\r\033[K"
-
 enum {
 	TERMINAL_STEP_US = 250 * 1000,
 	LOG_STEP_US = 10 * 1000 * 1000,

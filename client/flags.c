@@ -1,5 +1,6 @@
 #include "client/flags.h"
 
+#include "shared/bursts/burst.h"
 #include "shared/sample_keys.h"
 #include "shared/units.h"
 
@@ -26,6 +27,15 @@ enum flag {
 	FLAG_COLOUR,
 	FLAG_HELP,
 	FLAG_VERSION,
+	FLAG_EVENT,
+	FLAG_GROUP,
+	FLAG_FREQUENCY,
+	FLAG_PERIOD,
+	FLAG_TRACE_OFFCPU,
+	FLAG_FOR,
+	FLAG_STANDING,
+	FLAG_NOTE,
+	FLAG_DETACH,
 };
 
 /* flags_options() fills it in. The shell's completion reads the keys from it. */
@@ -33,17 +43,34 @@ static char by_help[512];
 
 /* clang-format off */
 static const struct scoped_option all_options[] = {
-	{ SCOPE_SELECTION, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
+	{ SCOPE_SELECTION | SCOPE_BURST | SCOPE_BURSTS, { "host", "H", "HOST", "only this host; * stands for any characters; repeatable" } },
 	{ SCOPE_SELECTION, { "event", "e", "EVENT", "only this event, as perf names it" } },
 	{ SCOPE_START, { "from", NULL, "TIME", "from this time on: RFC 3339, Unix seconds or now-15m" } },
 	{ SCOPE_START, { "to", NULL, "TIME", "before this time" } },
-	{ SCOPE_SELECTION, { "last", "l", "DURATION", "only the latest 30s, 15m, 2h", FLAG_LAST } },
+	{ SCOPE_SELECTION | SCOPE_BURSTS, { "last", "l", "DURATION", "only the latest 30s, 15m, 2h", FLAG_LAST } },
 	{ SCOPE_SELECTION, { "match", "m", "SELECTOR",
 	  "a Prometheus selector, such as 'env=\"prod\",comm=~\"nginx.*\"'; repeatable" } },
 	{ SCOPE_SELECTION, { "focus", NULL, "REGEX", "only samples in a function, inlined or not, whose name has a match" } },
 	{ SCOPE_SELECTION, { "min-period", NULL, "PERIOD", "only waits, calls or periods at least this long, such as 100ms" } },
 	{ SCOPE_SELECTION, { "max-period", NULL, "PERIOD", "only those shorter than this" } },
 	{ SCOPE_SELECTION, { "no-idle", NULL, NULL, "leave out waits for work, such as those of a pool's idle threads", FLAG_NO_SWITCH } },
+	{ SCOPE_BURST | SCOPE_BURSTS, { "match", "m", "SELECTOR", "only hosts with these labels, such as 'env=\"prod\"'; repeatable" } },
+	{ SCOPE_BURST, { "event", "e", "EVENTS",
+	  "events as the agent takes them: A,B or '{A,B}' (default: each host's usual ones)", FLAG_EVENT } },
+	{ SCOPE_BURST, { "group", NULL, "A,B", "the same as -e '{A,B}'", FLAG_GROUP } },
+	{ SCOPE_BURST, { "frequency", "fF", "HZ",
+	  "samples a second, or max, for the events that follow; the first speed is also for those "
+	  "before it (default: 999, if nothing else is ordered)", FLAG_FREQUENCY } },
+	{ SCOPE_BURST, { "period", "c", "COUNT", "one sample in so many events, for the events that follow", FLAG_PERIOD } },
+	{ SCOPE_BURST, { "freq", NULL, "HZ", "perf's name for --frequency", FLAG_FREQUENCY } },
+	{ SCOPE_BURST, { "count", NULL, "COUNT", "perf's name for --period", FLAG_PERIOD } },
+	{ SCOPE_BURST, { "trace-offcpu", NULL, NULL, "also record where threads wait", FLAG_TRACE_OFFCPU } },
+	{ SCOPE_BURST, { "for", NULL, "DURATION", "how long the burst lasts (default: 30s)", FLAG_FOR } },
+	{ SCOPE_BURST, { "standing", NULL, NULL,
+	  "make a rule without an end, for the hosts that match now or later", FLAG_STANDING } },
+	{ SCOPE_BURST, { "note", NULL, "TEXT", "why, for those who see the burst", FLAG_NOTE } },
+	{ SCOPE_BURST, { "detach", NULL, NULL, "print the burst's id, and do not wait for it", FLAG_DETACH } },
+	{ SCOPE_BURSTS, { "limit", "n", "ROWS", "only so many of the latest bursts; 0 is all (default: 100)" } },
 	{ SCOPE_DIFF, { "base-host", NULL, "HOST", "the base's hosts; repeatable" } },
 	{ SCOPE_DIFF, { "base-event", NULL, "EVENT", "the base's event (default: the selection's)" } },
 	{ SCOPE_DIFF, { "base-from", NULL, "TIME", "the base's start" } },
@@ -53,7 +80,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_ROWS, { "sort", "s", "KEYS", "perf's name for --by", FLAG_SORT } },
 	{ SCOPE_ROWS, { "limit", "n", "ROWS", "at most this many rows; 0 is all" } },
 	{ SCOPE_ROWS, { "leaf", NULL, NULL, "count a wait for its leaf, and not for the program's own function", FLAG_SWITCH } },
-	{ SCOPE_ROWS | SCOPE_HISTOGRAM, { "weight", NULL, "field_NAME", "sum this field of a tracepoint or probe in place of periods" } },
+	{ SCOPE_WEIGHT, { "weight", NULL, "field_NAME", "sum this field of a tracepoint or probe in place of periods" } },
 	{ SCOPE_HISTOGRAM, { "by", NULL, "KEYS", "a histogram for each value of these keys, such as wait or comm" } },
 	{ SCOPE_HISTOGRAM, { "limit", "n", "ROWS", "at most this many histograms; 0 is all" } },
 	{ SCOPE_THREADS, { "limit", "n", "THREADS", "at most this many threads (default: 20)" } },
@@ -65,7 +92,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_FORMAT, { "format", NULL, "text|json|csv", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_HOSTS, { "format", NULL, "text|json|names", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_STREAMS, { "limit", "n", "ROWS", "only so many of the newest streams (default: all)" } },
-	{ SCOPE_STREAMS, { "format", NULL, "text|json|ids", "what to print (default: text)", FLAG_FORMAT } },
+	{ SCOPE_STREAMS | SCOPE_BURSTS, { "format", NULL, "text|json|ids", "what to print (default: text)", FLAG_FORMAT } },
 	{ SCOPE_TOP, { "delay", "d", "DURATION", "the time between two reports (default: 2s)", FLAG_DELAY } },
 	{ SCOPE_TOP, { "iterations", NULL, "COUNT", "stop after this many reports", FLAG_ITERATIONS } },
 	{ SCOPE_DOWNLOAD, { "output", "o", "FILE", "where to write; - is standard output", FLAG_OUTPUT } },
@@ -100,7 +127,7 @@ struct option_spec *flags_options(unsigned scopes)
 
 	g_autofree char *names = sample_key_list_join(&keys, ", ");
 	g_snprintf(by_help, sizeof(by_help),
-		   "what makes a row: field_NAME, labels, and %s (default: comm,dso,symbol)",
+		   "what makes a row: field_NAME, pod_label_NAME, labels, and %s (default: comm,dso,symbol)",
 		   names);
 	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
@@ -120,6 +147,11 @@ static void parameter_clear(void *data)
 	g_free(parameter->value);
 }
 
+static void event_flag_clear(void *flag)
+{
+	g_free(((struct event_flag *)flag)->events);
+}
+
 struct flags flags_new(void)
 {
 	struct flags flags = {
@@ -130,9 +162,11 @@ struct flags flags_new(void)
 		.operands = g_ptr_array_new(),
 		.timeout_ns = DEFAULT_TIMEOUT_NS,
 		.delay_ns = DEFAULT_DELAY_NS,
+		.burst.events = g_array_new(false, false, sizeof(struct event_flag)),
 	};
 
 	g_array_set_clear_func(flags.parameters, parameter_clear);
+	g_array_set_clear_func(flags.burst.events, event_flag_clear);
 	return flags;
 }
 
@@ -140,6 +174,7 @@ void flags_clear(struct flags *flags)
 {
 	g_array_unref(flags->parameters);
 	g_ptr_array_unref(flags->operands);
+	g_array_unref(flags->burst.events);
 }
 
 static const struct parameter *parameter_at(const struct flags *flags, unsigned index)
@@ -215,6 +250,50 @@ static struct error *set_delay(struct flags *flags, const char *value)
 	return flags->delay_ns < DELAY_MIN_NS ? error_new(ERROR_USAGE, "the least is 100ms") : NULL;
 }
 
+static void add_events(struct burst_flags *burst, const char *value, bool as_group)
+{
+	struct event_flag flag = {
+		as_group && *value != '{' ? g_strdup_printf("{%s}", value) : g_strdup(value),
+		speed_flags_apply(&burst->speeds),
+	};
+
+	g_array_append_val(burst->events, flag);
+}
+
+static struct error *set_duration(struct burst_flags *burst, const char *value)
+{
+	TRY(parse_duration(value, &burst->duration_ns));
+	if (burst->duration_ns < BURST_DURATION_MIN_NS ||
+	    burst->duration_ns > BURST_DURATION_MAX_NS)
+		return error_new(
+			ERROR_USAGE,
+			"a burst lasts from 100ms to 24h; --standing makes a rule without an end");
+	return NULL;
+}
+
+static struct error *set_burst_flag(struct burst_flags *burst, enum flag flag, const char *value)
+{
+	switch (flag) {
+	case FLAG_FREQUENCY:
+	case FLAG_PERIOD:
+		return speed_flags_set(&burst->speeds, value, flag == FLAG_FREQUENCY);
+	case FLAG_FOR:
+		return set_duration(burst, value);
+	case FLAG_TRACE_OFFCPU:
+		return parse_bool(value, &burst->trace_offcpu);
+	case FLAG_STANDING:
+		return parse_bool(value, &burst->standing);
+	case FLAG_DETACH:
+		return parse_bool(value, &burst->detach);
+	case FLAG_NOTE:
+		burst->note = value;
+		return NULL;
+	default:
+		add_events(burst, value, flag == FLAG_GROUP);
+		return NULL;
+	}
+}
+
 struct error *flags_set(void *context, const struct option_spec *option, const char *value)
 {
 	static const char *const formats[] = { "text", "json", "csv", "names", "ids", NULL };
@@ -266,6 +345,8 @@ struct error *flags_set(void *context, const struct option_spec *option, const c
 	case FLAG_VERSION:
 		flags->version = true;
 		break;
+	default:
+		return set_burst_flag(&flags->burst, option->id, value);
 	}
 	return NULL;
 }

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "shared/options.h"
+#include "shared/speed.h"
 
 /* Which commands take a flag. */
 enum flag_scope {
@@ -24,6 +25,9 @@ enum flag_scope {
 	SCOPE_STREAMS = 1 << 11,
 	SCOPE_THREADS = 1 << 12,
 	SCOPE_HISTOGRAM = 1 << 13,
+	SCOPE_BURST = 1 << 14,
+	SCOPE_BURSTS = 1 << 15,
+	SCOPE_WEIGHT = 1 << 16,
 };
 
 enum format {
@@ -44,6 +48,20 @@ struct parameter {
 	char *name, *value;
 };
 
+/* One -e of `burst`. Its speed is zero if it stands before the first. */
+struct event_flag {
+	char *events;
+	struct speed speed;
+};
+
+struct burst_flags {
+	GArray *events; /* struct event_flag */
+	struct speed_flags speeds;
+	int64_t duration_ns; /* 0 if not given */
+	const char *note;
+	bool trace_offcpu, standing, detach;
+};
+
 /* Its strings are borrowed from argv or the environment. */
 typedef struct flags {
 	const char *collector, *token_file, *ca_file, *output;
@@ -53,6 +71,7 @@ typedef struct flags {
 	enum colour_choice colour;
 	int64_t timeout_ns, delay_ns;
 	uint64_t iterations; /* 0 for no end */
+	struct burst_flags burst;
 	bool quiet, help, version;
 } Flags;
 

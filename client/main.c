@@ -29,15 +29,16 @@ static const struct subcommand subcommands[] = {
 	{ "report", NULL, "print where the samples fell, as perf report does",
 	  "  " PROGRAM " report --host 'web-*' --last 15m\n"
 	  "  " PROGRAM " report --event offcpu-time --by unit,symbol --format csv\n",
-	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT,
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_WEIGHT | SCOPE_INLINE | SCOPE_FORMAT,
 	  command_report },
 	{ "top", NULL, "keep a report of the last minute on the screen",
 	  "  " PROGRAM " top --by host,comm --last 30s\n",
-	  SCOPE_SELECTION | SCOPE_ROWS | SCOPE_INLINE | SCOPE_TOP, command_top },
+	  SCOPE_SELECTION | SCOPE_ROWS | SCOPE_WEIGHT | SCOPE_INLINE | SCOPE_TOP, command_top },
 	{ "diff", NULL, "compare with another time, host or label value",
 	  "  " PROGRAM " diff --last 5m --base-from now-1h --base-to now-5m\n"
 	  "  " PROGRAM " diff --host canary --base-host 'web-*' --by symbol\n",
-	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_INLINE | SCOPE_FORMAT | SCOPE_DIFF,
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_ROWS | SCOPE_WEIGHT | SCOPE_INLINE | SCOPE_FORMAT |
+		  SCOPE_DIFF,
 	  command_diff },
 	{ "threads", NULL, "show what each thread waited for, where, and who woke it",
 	  "  " PROGRAM
@@ -46,13 +47,25 @@ static const struct subcommand subcommands[] = {
 	  SCOPE_SELECTION | SCOPE_START | SCOPE_INLINE | SCOPE_THREADS, command_threads },
 	{ "histogram", NULL, "print how long waits or calls are, or how large weights",
 	  "  " PROGRAM " histogram --event offcpu-time --by wait --last 15m\n",
-	  SCOPE_SELECTION | SCOPE_START | SCOPE_HISTOGRAM | SCOPE_FORMAT, command_histogram },
+	  SCOPE_SELECTION | SCOPE_START | SCOPE_HISTOGRAM | SCOPE_WEIGHT | SCOPE_FORMAT,
+	  command_histogram },
 	{ "download", "[perf.data|symbols.tar|folded|pprof|flamegraph.svg|firefox.json]...",
 	  "save the samples for perf, or in another format",
 	  "  " PROGRAM " download --host db1 --last 10m\n"
 	  "  " PROGRAM " download --last 1h --output busy.svg\n"
 	  "  " PROGRAM " download --last 1m --output - | perf script -i -\n",
 	  SCOPE_SELECTION | SCOPE_START | SCOPE_INLINE | SCOPE_DOWNLOAD, command_download },
+	{ "burst", NULL, "have hosts record more for a while, and print the report",
+	  "  " PROGRAM " burst --host 'web-*' -F 999 --trace-offcpu --for 30s\n"
+	  "  " PROGRAM " burst --host db1 -F 999 -e cpu-clock -c 1 -e sched:sched_switch --for 5s\n"
+	  "  " PROGRAM " burst --match 'env=\"canary\"' -F 499 --standing --note 'release 2.4'\n",
+	  SCOPE_BURST | SCOPE_ROWS | SCOPE_INLINE, command_burst },
+	{ "bursts", "[BURST]", "list the bursts and who ordered them, or show one's hosts",
+	  "  " PROGRAM " bursts --host web-1 --last 1d\n"
+	  "  " PROGRAM " bursts 5f0c1e9ab372\n",
+	  SCOPE_BURSTS | SCOPE_START, command_bursts },
+	{ "cancel", "BURST...", "end bursts or standing rules now",
+	  "  " PROGRAM " cancel 5f0c1e9ab372\n", 0, command_cancel },
 	{ "delete", "host NAME... | stream ID...",
 	  "delete hosts or streams for good, by their whole names",
 	  "  " PROGRAM " delete host db1\n"
@@ -62,9 +75,10 @@ static const struct subcommand subcommands[] = {
 
 static void print_overview(FILE *out)
 {
-	(void)fputs("Usage: " PROGRAM " COMMAND [OPTIONS]\n\n"
-		    "Asks a perfleet collector for reports and downloads.\n\nCommands:\n",
-		    out);
+	(void)fputs(
+		"Usage: " PROGRAM " COMMAND [OPTIONS]\n\n"
+		"Asks a perfleet collector for reports and downloads, and orders bursts.\n\nCommands:\n",
+		out);
 	for (size_t i = 0; i < G_N_ELEMENTS(subcommands); i++)
 		(void)fprintf(out, "  %-11s%s\n", subcommands[i].name, subcommands[i].summary);
 	(void)fputs("\n`" PROGRAM

@@ -1,4 +1,10 @@
 client_sources = files(
+  'burst.c',
+  'burst_progress.c',
+  'burst_report.c',
+  'burst_spec.c',
+  'burst_text.c',
+  'bursts.c',
   'connection.c',
   'download.c',
   'flags.c',

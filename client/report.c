@@ -1,16 +1,16 @@
 /* `perfleet report`, `diff` and `histogram` print the table that the collector lays out. */
+#include "client/report.h"
+
 #include <unistd.h>
 
 #include "client/commands.h"
-#include "client/terminal.h"
 
-static struct error *print_table(const struct flags *flags, Connection *connection,
-				 const char *route, line_styler *styler)
+struct error *report_print(const struct flags *flags, Connection *connection, GString *uri,
+			   line_styler *styler)
 {
 	static const char *const formats[] = {
 		[FORMAT_TEXT] = "text", [FORMAT_JSON] = "json", [FORMAT_CSV] = "csv"
 	};
-	g_autoptr(GString) uri = flags_make_uri(flags, route, NULL);
 	bool is_text = flags->format == FORMAT_TEXT;
 	g_auto(Printer) printer = {
 		.styler = is_text && terminal_uses_colour(flags->colour) ? styler : NULL,
@@ -22,6 +22,14 @@ static struct error *print_table(const struct flags *flags, Connection *connecti
 			   &(struct receiver){ printer_take, .context = &printer }));
 	connection_log_warnings(connection);
 	return NULL;
+}
+
+static struct error *print_table(const struct flags *flags, Connection *connection,
+				 const char *route, line_styler *styler)
+{
+	g_autoptr(GString) uri = flags_make_uri(flags, route, NULL);
+
+	return report_print(flags, connection, uri, styler);
 }
 
 struct error *command_report(const struct flags *flags, Connection *connection)

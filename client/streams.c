@@ -3,7 +3,7 @@
 
 #include "client/commands.h"
 #include "client/table.h"
-#include "client/terminal.h"
+#include "client/text_lines.h"
 #include "shared/chunk/envelope.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -19,22 +19,12 @@ static const struct table_column columns[] = {
 	{ "Length", true }, { "Chunks", true }, { "Events" }, { "Labels" },
 };
 
-static bool read_time(json_t *stream, const char *key, int64_t *ns)
-{
-	g_autoptr(Error) err =
-		parse_time(json_string_value(json_object_get(stream, key)) ?: "", 0, ns);
-
-	return !err;
-}
-
 static void add_time_cells(GPtrArray *cells, json_t *stream)
 {
 	int64_t from_ns = 0, to_ns = 0;
 	bool known = read_time(stream, "from", &from_ns) && read_time(stream, "to", &to_ns);
-	g_autofree char *from = format_time(from_ns);
 
-	g_ptr_array_add(cells, known ? g_strdup_printf("%.*sZ", (int)strcspn(from, ".Z"), from)
-				     : g_strdup("-"));
+	g_ptr_array_add(cells, table_time_cell(stream, "from"));
 	g_ptr_array_add(cells,
 			known ? table_duration_cell((double)to_ns - (double)from_ns, "%.1f%s")
 			      : g_strdup("-"));

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "client/terminal.h"
+#include "client/text_lines.h"
 #include "shared/printable.h"
 #include "shared/units.h"
 
@@ -31,6 +31,17 @@ char *table_age_cell(json_t *row, const char *key, int64_t now_seconds)
 		return g_strdup("-");
 	return seconds < 1 ? g_strdup("0s ago")
 			   : table_duration_cell((double)seconds * 1e9, "%.0f%s ago");
+}
+
+char *table_time_cell(json_t *row, const char *key)
+{
+	int64_t ns = 0;
+
+	if (!read_time(row, key, &ns))
+		return g_strdup("-");
+
+	g_autofree char *exact = format_time(ns);
+	return g_strdup_printf("%.*sZ", (int)strcspn(exact, ".Z"), exact);
 }
 
 char *table_count_cell(json_t *row, const char *key)

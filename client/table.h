@@ -1,4 +1,4 @@
-/* Prints the collector's lists of hosts and of streams, as tables or as lines of names. */
+/* Prints the collector's lists of hosts, streams and bursts, as tables or as lines of names. */
 #pragma once
 
 #include <stdbool.h>
@@ -31,6 +31,7 @@ bool table_row_lacks_chunks(json_t *row);
 /* Cells, from the value under key. The caller frees them. */
 char *table_text_cell(json_t *row, const char *key);
 char *table_count_cell(json_t *row, const char *key);
+char *table_time_cell(json_t *row, const char *key);
 char *table_age_cell(json_t *row, const char *key, int64_t now_seconds);
 char *table_labels_cell(json_t *row, const char *key);
 

@@ -13,6 +13,7 @@
 #define STYLE_RED "\033[31m"
 #define STYLE_GREEN "\033[32m"
 #define STYLE_YELLOW "\033[33m"
+#define WIPE_LINE "\r\033[K"
 
 /* Whether fd is a terminal that knows escape sequences. */
 bool terminal_is_capable(int fd);

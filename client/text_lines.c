@@ -1,6 +1,7 @@
 #include "client/text_lines.h"
 
 #include "shared/files.h"
+#include "shared/units.h"
 
 void output_line(struct output *out, const char *style, const char *format, ...)
 {
@@ -28,4 +29,11 @@ struct error *output_print(const struct output *out)
 	return fd_write_all(STDOUT_FILENO,
 			    (struct span){ (const uint8_t *)out->text->str, out->text->len },
 			    "standard output");
+}
+
+bool read_time(json_t *object, const char *key, int64_t *ns)
+{
+	g_autoptr(Error) err = parse_time(text_of(object, key), 0, ns);
+
+	return !err;
 }

@@ -16,6 +16,9 @@ void output_warnings(struct output *out, json_t *answer);
 
 struct error *output_print(const struct output *out);
 
+/* False if the object has no time under key. */
+bool read_time(json_t *object, const char *key, int64_t *ns);
+
 static inline const char *text_of(json_t *object, const char *key)
 {
 	return json_string_value(json_object_get(object, key)) ?: "";

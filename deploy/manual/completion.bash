@@ -88,6 +88,8 @@ _perfleet_operand() {
 		_perfleet_files default
 	elif [[ $1 == *'stream ID'* ]]; then
 		_perfleet_deletable
+	elif [[ $1 == *BURST* ]]; then
+		_perfleet_ask bursts --format ids
 	elif [[ $1 =~ $choices ]]; then
 		_perfleet_list "$current" "${BASH_REMATCH[1]//|/ }"
 	fi

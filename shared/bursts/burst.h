@@ -24,6 +24,12 @@ enum {
 #define BURST_DURATION_MIN_NS (100 * NS_PER_MS)
 #define BURST_DURATION_MAX_NS NS_PER_DAY
 
+/* What the client and the webhook order unless they are told otherwise. */
+#define BURST_DEFAULT_DURATION_NS (30 * NS_PER_SECOND)
+#define BURST_DEFAULT_FREQUENCY 999
+
+#define BURST_OFFCPU_EVENT "offcpu-time"
+
 /* Events at one speed. At most one of frequency and period is set; neither means the default. */
 struct burst_group {
 	char **events; /* NULL-ended, or NULL for the host's usual sampling events */

@@ -12,7 +12,7 @@ from harness.chunks import Stream
 SOURCES = {"perfleet": "client/flags.c", "perfleet-agent": "agent/cli/flags.c",
            "perfleet-collector": "collector/settings.c"}
 COMMANDS = {"perfleet": ["hosts", "streams", "stats", "report", "top", "diff", "threads",
-                         "histogram", "download", "delete"],
+                         "histogram", "download", "burst", "bursts", "cancel", "delete"],
             "perfleet-agent": ["record", "import", "flush", "dump", "check"],
             "perfleet-collector": [""]}
 
