@@ -11,6 +11,7 @@ import "./styles/base.css";
 import "./styles/controls.css";
 import "./styles/charts.css";
 import "./styles/threads.css";
+import "./styles/bursts.css";
 import { Explorer } from "./views/explorer";
 import { TokenPrompt } from "./views/token_prompt";
 import { TopBar } from "./views/top_bar";

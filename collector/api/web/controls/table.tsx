@@ -19,7 +19,7 @@ interface Props<Row> {
 	rows: Row[];
 	/** Without a choice in the URL, the order is that of defaultSort, or else that of rows. */
 	columns: Column<Row>[];
-	sortKey: "sort" | "host_sort";
+	sortKey: "sort" | "host_sort" | "burst_sort";
 	defaultSort?: string;
 	rowClass?: (row: Row) => string;
 }

@@ -27,17 +27,29 @@ async function messageOf(response: Response): Promise<string> {
 	return body?.error?.message ?? `The collector answered ${response.status} ${response.statusText}`;
 }
 
-export async function request(url: string, signal: AbortSignal): Promise<Response> {
+/** An answer of the collector that is an error. */
+export class Refusal extends Error {
+	constructor(message: string, readonly status: number) {
+		super(message);
+	}
+}
+
+async function exchange(url: string, init: RequestInit): Promise<Response> {
 	const sent = token.get();
 	const headers: HeadersInit = sent ? { Authorization: `Bearer ${sent}` } : {};
-	const response = await fetch(url, { headers, signal }).catch(() => {
+	const response = await fetch(url, { ...init, headers }).catch(() => {
 		throw new Error("The collector cannot be reached.");
 	});
 	if (response.ok) return response;
 	const message = await messageOf(response);
-	if (response.status === 401 || (response.status === 403 && sent))
+	// A token that may not change anything is still good for looking.
+	if (response.status === 401 || (response.status === 403 && sent && !init.method))
 		tokenPromptReason.set(sent ? message : "");
-	throw new Error(message);
+	throw new Refusal(message, response.status);
+}
+
+export function request(url: string, signal: AbortSignal): Promise<Response> {
+	return exchange(url, { signal });
 }
 
 export function throwTruncated(): never {
@@ -46,4 +58,8 @@ export function throwTruncated(): never {
 
 export async function fetchJson<T>(route: string, query: Query, signal: AbortSignal): Promise<T> {
 	return (await request(apiUrl(route, query), signal)).json().catch(throwTruncated);
+}
+
+export async function send<T>(method: "POST" | "DELETE", route: string, body?: object): Promise<T> {
+	return (await exchange(apiUrl(route, {}), { method, body: body && JSON.stringify(body) })).json().catch(throwTruncated);
 }

@@ -7,6 +7,7 @@ const SINGLE = [
 	"base_from", "base_to", "order", "lanes", "by", "invert", "inline", "interpreter", "search", "zoom",
 	"wide", "sort", "function", "dso", "callers_zoom", "callees_zoom", "host_sort",
 	"weight", "idle", "min_period", "max_period", "threads", "thread_sort", "thread_host", "thread", "at", "link",
+	"burst", "burst_sort",
 ] as const;
 const REPEATED = ["match", "versus"] as const;
 

@@ -1,6 +1,7 @@
 // The fleet's timeline, and below it the hosts.
 import { useMemo, useState } from "react";
 import { Axis } from "../charts/axis";
+import { BurstMarks } from "../charts/burst_marks";
 import { Grid, Mark } from "../charts/grid";
 import { bars } from "../charts/painters";
 import { fleetSeries, largest, spanOf, sum } from "../charts/series";
@@ -62,6 +63,7 @@ function Charts({ scope, timelines }: { scope: Scope; timelines: TimelinesAnswer
 			<div>
 				<Grid scope={scope} label="Timeline" series={series} rows={1} height={56} paint={bars(series)}
 					marks={marks} onDrag={drag} onClick={drag === showRange ? zoomIn : drag} />
+				<BurstMarks scope={scope} whole={whole} />
 				<Axis span={whole} utc={scope.calendar.utc} />
 			</div>
 		</div>

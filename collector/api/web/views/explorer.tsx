@@ -1,5 +1,5 @@
 // The page once there are samples: the selection's controls, and one of four views of it.
-import { useEffect, useMemo } from "react";
+import { useEffect, useMemo, useState } from "react";
 import { Downloads } from "../controls/downloads";
 import { FilterBox } from "../controls/filter_box";
 import { stackProblems } from "../controls/stacks";
@@ -14,6 +14,8 @@ import { go, useUrlState } from "../core/state";
 import { formatSpan, HOUR, isoSpan, SECOND, Span, stepFor, widen } from "../core/time";
 import { useAnswer } from "../core/use_answer";
 import { Activity } from "./activity";
+import { BurstForm } from "./burst_form";
+import { Bursts } from "./bursts";
 import { Compare } from "./compare";
 import { Fleet, hostRows, isUnhealthy } from "./fleet";
 import { LengthChip } from "./lengths";
@@ -102,13 +104,25 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 	const title = [state.pick_host, ...state.match, formatSpan(times.pick ?? times.range, times.calendar.utc), "perfleet"];
 	useEffect(() => { document.title = title.filter(Boolean).join(" · "); });
 
+	const [isOrdering, setOrdering] = useState(false);
+	const [burstsVersion, setBurstsVersion] = useState(0);
+	function onOrdered({ id }: { id: string }): void {
+		setOrdering(false);
+		setBurstsVersion((version) => version + 1);
+		go({ burst: id });
+	}
+
 	function link(): string {
 		go(pinned(scope), true);
 		return location.href;
 	}
 
 	return <>
-		<TopBar actions={<><Downloads selection={selectionQuery(scope)} frames={framesQuery(state)} /><CopyButton label="Copy link" text={link} /></>}>
+		<TopBar actions={<>
+			<button aria-pressed={isOrdering} title="Have the hosts in view record more for a while" onClick={() => setOrdering(!isOrdering)}>Burst…</button>
+			<Downloads selection={selectionQuery(scope)} frames={framesQuery(state)} />
+			<CopyButton label="Copy link" text={link} />
+		</>}>
 			<Link to={{ view: "" }} current={view === ""}>Profile</Link>
 			<Link to={{ view: "threads" }} current={view === "threads"}>Threads</Link>
 			<Link to={{ view: "compare" }} current={view === "compare"}>Compare</Link>
@@ -119,6 +133,8 @@ export function Explorer({ span, refresh }: { span: SpanAnswer; refresh: () => v
 		</TopBar>
 		<main>
 			<Controls scope={scope} events={eventNames} refresh={refresh} />
+			{isOrdering && <BurstForm scope={scope} rows={overview.loading ? undefined : rows} onOrdered={onOrdered} onClose={() => setOrdering(false)} />}
+			<Bursts scope={scope} version={burstsVersion} onChange={() => setBurstsVersion((version) => version + 1)} refresh={refresh} />
 			{times.unreadable.map((text) =>
 				<p key={text} className="notice warn" role="alert">The link's {text} is not a span of time, and is ignored.</p>)}
 			{stats.error ? <Failure message={stats.error} retry={refresh} /> : <>

@@ -51,7 +51,7 @@ function OutlierList({ scope, lanes, onChoose }: { scope: Scope; lanes: Lane[]; 
 	const found = lanes.flatMap(({ host, outliers }) => outliers.map((outlier) => ({ ...outlier, host: host.name })))
 		.sort((a, b) => b.score - a.score).slice(0, OUTLIERS_SHOWN);
 	const describe = ({ ratio }: Outlier): string => ratio < 1 ? "lull"
-		: `${ratio > 100 ? "" : `${magnitude(Number(ratio.toPrecision(2)))}× `}${isOffCpu(scope.event) ? "wait" : "burst"}`;
+		: `${ratio > 100 ? "" : `${magnitude(Number(ratio.toPrecision(2)))}× `}${isOffCpu(scope.event) ? "wait" : "spike"}`;
 	return <div className="row outliers" role="group" aria-label="Moments that stand out">
 		{found.length > 0 && <span className="muted">Stands out</span>}
 		{found.map((moment) =>

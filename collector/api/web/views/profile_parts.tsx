@@ -7,22 +7,24 @@ import { Frame, TreeAnswer } from "../core/answers";
 import { Query } from "../core/api";
 import { hasWaits, isKeyOfWaits } from "../core/events";
 import { counted, duration, percent } from "../core/format";
+import { isPodLabel, sampleKeys } from "../core/keys";
 import { framesQuery, Scope, showRange } from "../core/scope";
 import { Changes, go, NO_PICK, State } from "../core/state";
-import { formatSpan } from "../core/time";
+import { formatSpan, isoSpan } from "../core/time";
+import { useAnswer } from "../core/use_answer";
 import { Matches } from "../flame/search";
 
 const MOST_NODES = 100_000;
 export const FLAME_ROWS = 32;
 
-// The name and title of each row of shared/sample_keys.def. The build supplies them.
-declare const SAMPLE_KEYS: [string, string][];
-
 /** The default key comes first, and the page's address leaves it out. */
-function groups({ event, fields, state }: Scope): [string, string][] {
+function useGroups({ event, fields, range, state }: Scope): [string, string][] {
+	// Without the filters, with which the collector would read samples.
+	const labels = useAnswer<{ labels: string[] }>("labels", isoSpan(range)).data?.labels ?? [];
+	const named = [...fields, ...new Set([...labels, state.by].filter(isPodLabel))];
 	const fits = (key: string): boolean => key !== "comm" && (hasWaits(event) || !isKeyOfWaits(key) || key === state.by);
-	const keys = SAMPLE_KEYS.filter(([key, title]) => title && fits(key));
-	return [["", "command"], ...keys, ...fields.map((field): [string, string] => [field, field]), ["none", "nothing"]];
+	const keys = sampleKeys.filter(([key, title]) => title && fits(key));
+	return [["", "command"], ...keys, ...named.map((key): [string, string] => [key, key]), ["none", "nothing"]];
 }
 
 export function treeQuery(state: State, selection: Query): Query {
@@ -70,12 +72,13 @@ interface FlameToolsProps {
 
 export function FlameTools({ scope, frames, matches, children }: FlameToolsProps): JSX.Element {
 	const { state } = scope;
+	const groups = useGroups(scope);
 	return <div className="row tools">
 		<SearchBox />
 		<span className="grow" role="status">{matches && `${percent(matches.share)} match`}</span>
 		{children}
 		{state.zoom && <button onClick={() => go({ zoom: "" })}>Reset zoom</button>}
-		<Choice label="Group by" value={state.by} options={groups(scope)} onChange={(by) => go({ by, zoom: "" })} />
+		<Choice label="Group by" value={state.by} options={groups} onChange={(by) => go({ by, zoom: "" })} />
 		<Toggle parameter="wide" title="Give the flame graph the whole width, with the table below it">Wide</Toggle>
 		<Toggle parameter="inline" title="Show inlined functions as frames, where there is debug information">Inlined</Toggle>
 		{(state.interpreter || hasManaged(frames)) && <Toggle parameter="interpreter" value="0"

@@ -1,18 +1,9 @@
 // Tells how to start an agent, while the collector has no samples.
-import { CopyButton } from "../controls/widgets";
+import { collectorFlags, Command } from "../controls/command";
 import { token } from "../core/api";
 
-function shellWord(text: string): string {
-	return /^[\w:/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
-}
-
-function Command({ text }: { text: string }): JSX.Element {
-	return <div className="row command"><code className="grow">{text}</code><CopyButton label="Copy" text={() => text} /></div>;
-}
-
 export function Welcome(): JSX.Element {
-	const url = new URL(".", location.href);
-	const target = `--collector ${shellWord(url.origin + url.pathname.slice(0, -1))}${token.get() ? " --token-file FILE" : ""}`;
+	const target = collectorFlags();
 	return <section className="panel welcome">
 		<h2>No samples yet</h2>
 		<p>Start an agent on a host, to record all of it:</p>

@@ -84,7 +84,7 @@ def test_loss_and_cut_stacks_stand_beside_their_numbers(page, collector, fleet):
     assert page.texts("main .badge") == []
 
 
-def test_a_burst_shows_and_a_drag_selects_it(page, collector, fleet):
+def test_a_spike_shows_and_a_drag_selects_it(page, collector, fleet):
     page.open(collector)
     canvas = heat_map(page, "web-2")
     brightness = [sum(page.pixel(canvas, *cell(canvas, shop.BURST[0] + 20 + ms, shop.SECONDS)))
@@ -114,9 +114,9 @@ def test_a_drag_crosses_into_the_next_of_thin_columns(page, collector):
 
 def test_only_the_true_stalls_stand_out_and_a_lull_leads_to_its_wait(page, collector):
     page.open(collector)
-    assert [re.match(r"(\S+) (\S+) .*(burst|lull)", text).groups()
+    assert [re.match(r"(\S+) (\S+) .*(spike|lull)", text).groups()
             for text in sorted(page.texts(".outliers button"))] == \
-        [("web-2", "14:05:03.420", "burst"), ("web-3", "14:05:25.700", "lull")]
+        [("web-2", "14:05:03.420", "spike"), ("web-3", "14:05:25.700", "lull")]
     canvas = heat_map(page, "web-3")
     x, y = cell(canvas, shop.LULL[0], shop.SECONDS)
     assert page.pixel(canvas, x, y) == [255, 255, 255]
