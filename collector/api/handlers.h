@@ -24,7 +24,7 @@ extern const struct body_quota symbol_file_quota;
 route_handler route_streams, route_delete_stream, route_delete_host;
 
 /* Bursts. */
-route_handler route_order_burst, route_cancel_burst, route_bursts, route_burst;
+route_handler route_order_burst, route_cancel_burst, route_bursts, route_burst, route_alertmanager;
 
 /* Queries. */
 route_handler route_hosts, route_stats, route_label_names, route_label_values;

@@ -28,6 +28,7 @@ configure_file(output: 'openapi_text.h', configuration: {
   'OPENAPI_TEXT': '"@0@"'.format(openapi.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '')),
 })
 
+subdir('alertmanager')
 subdir('grafana')
 subdir('metrics')
 subdir('web')

@@ -1,5 +1,6 @@
 #include "collector/api/routes.h"
 
+#include "collector/api/alertmanager/notification.h"
 #include "collector/api/clock.h"
 #include "collector/api/handlers.h"
 #include "collector/symbols/symbols.h"
@@ -34,6 +35,7 @@ static const struct route routes[] = {
 
 	{ "POST", API "bursts", route_order_burst, ROUTE_CONTROL, NULL, SCOPE_APPLIED },
 	{ "DELETE", API "bursts/*", route_cancel_burst, ROUTE_CONTROL, NULL, SCOPE_APPLIED },
+	{ "POST", API "alertmanager", route_alertmanager, ROUTE_CONTROL, "event... frequency period offcpu seconds label...", SCOPE_APPLIED, .max_body = NOTIFICATION_MAX_SIZE },
 	{ "GET", API "bursts", route_bursts, ROUTE_QUERY, "host... match... from to limit", SCOPE_APPLIED, .other_roles = ROLE_CONTROL },
 	{ "GET", API "bursts/*", route_burst, ROUTE_QUERY, NULL, SCOPE_APPLIED, .other_roles = ROLE_CONTROL },
 

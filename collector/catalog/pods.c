@@ -284,6 +284,31 @@ struct error *catalog_list_pod_label_names(Transaction *transaction,
 		search_arguments(search, HOUR_ARGUMENTS, values), sql_take_text, names);
 }
 
+struct recent_listing {
+	recent_pod_handler *handler;
+	void *context;
+};
+
+static struct error *pass_recent_pod(void *context, const struct sql_value *row)
+{
+	const struct recent_listing *listing = context;
+	const struct pod_row pod = { row[0].text, row[1].text, row[2].text, row[3].text,
+				     row[4].text };
+
+	return listing->handler(listing->context, &pod, row[5].integer, row[6].integer);
+}
+
+struct error *catalog_list_recent_pods(Transaction *transaction, int64_t from_ns,
+				       recent_pod_handler *handler, void *context)
+{
+	return transaction_run(
+		transaction,
+		"SELECT h.name, p.uid, p.namespace, p.name, p.workload, first_ns, last_ns" FROM_PODS
+		" WHERE p.host = h.id AND last_hour >= $1 AND last_ns >= $2 ORDER BY first_ns",
+		SQL_ARGS(SQL_HOUR(from_ns), SQL_INT(from_ns)), pass_recent_pod,
+		&(struct recent_listing){ handler, context });
+}
+
 struct change_listing {
 	label_change_handler *handler;
 	void *context;

@@ -100,6 +100,13 @@ struct error *catalog_list_hosts_with_pods(Transaction *transaction,
 struct error *catalog_list_pod_label_names(Transaction *transaction,
 					   const struct pod_search *search, GPtrArray *names);
 
+typedef struct error *recent_pod_handler(void *context, const struct pod_row *pod, int64_t first_ns,
+					 int64_t last_ns);
+
+/* The pods of all hosts that were listed since from_ns, in the order of their first listing. */
+struct error *catalog_list_recent_pods(Transaction *transaction, int64_t from_ns,
+				       recent_pod_handler *handler, void *context);
+
 typedef struct error *label_change_handler(void *context, const char *host, int64_t time_ns,
 					   const char *changed);
 

@@ -105,7 +105,7 @@ class Collector:
         if query:
             names = {name.rstrip("_"): value for name, value in query.items()}
             target += "?" + urlencode(names, doseq=True)
-        orders = method == "POST" and target.startswith("/api/v1/bursts")
+        orders = method == "POST" and target.startswith(("/api/v1/bursts", "/api/v1/alertmanager"))
         direct = {"Connection": "direct"} if method == "DELETE" or orders else {}
         connection = self.connect()
         try:

@@ -45,7 +45,8 @@ def test_no_route_serves_another_site(collector):
 
 def test_every_route_limits_its_body(collector):
     for method, path in routes(collector):
-        size = 1 << 40 if method == "PUT" else (1 << 20 if "/orders" in path else 64 << 10) + 1
+        limit = 1 << 20 if "/orders" in path else 32 << 20 if "/alertmanager" in path else 64 << 10
+        size = 1 << 40 if method == "PUT" else limit + 1
         answer = collector.request(method, path, headers={"Content-Length": str(size)}, status=413)
         assert "limit" in answer.text
 

@@ -186,6 +186,6 @@ def test_roles_and_errors_are_as_described(api, method, path):
     if needed:
         api.call(method, path, 403, role="read" if needed == "ingest" else "ingest")
         api.call(method, path, 400, unheard_of=1)
-    if "event" in [parameter["name"] for parameter in api.query_parameters(method, path)]:
+    if {"event", "host"} <= {parameter["name"] for parameter in api.query_parameters(method, path)}:
         api.call(method, path, host="nobody")
         api.call(method, path, event="nothing")

@@ -1,0 +1,7 @@
+collector_sources += files(
+  'alert_bursts.c',
+  'host_names.c',
+  'notification.c',
+  'pod_hosts.c',
+  'webhook.c',
+)

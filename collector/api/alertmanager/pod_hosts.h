@@ -1,0 +1,16 @@
+/* Finds the host that runs an alert's pod, from the alert's labels namespace and pod. */
+#pragma once
+
+#include "collector/api/alertmanager/notification.h"
+#include "collector/catalog/catalog.h"
+
+typedef struct pod_hosts PodHosts;
+
+/* Looks up the pods of all alerts in body, on hosts, a set of names that must outlive it. */
+struct error *pod_hosts_read(Transaction *transaction, struct span body, GHashTable *hosts,
+			     int64_t now_ns, PodHosts **pods);
+void pod_hosts_free(PodHosts *pods);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PodHosts, pod_hosts_free)
+
+/* NULL if no host has the pod, or if two have one of its name at once, as in two clusters. */
+const char *pod_hosts_find(const PodHosts *pods, const struct alert *alert);
