@@ -1,5 +1,6 @@
 #include "collector/bursts/bursts.h"
 
+#include "collector/bursts/pod_rules.h"
 #include "collector/bursts/target.h"
 #include "collector/bursts/upkeep.h"
 #include "shared/log.h"
@@ -14,14 +15,16 @@ enum {
 Bursts *bursts_new(Catalog *catalog, void (*on_change)(void *context), void *context)
 {
 	Bursts *bursts = g_new(Bursts, 1);
+	OrderBook *book = order_book_new(catalog, on_change, context);
 
-	*bursts = (Bursts){ catalog, order_book_new(catalog, on_change, context),
-			    report_writer_new(catalog), upkeep_new(catalog) };
+	*bursts = (Bursts){ catalog, book, report_writer_new(catalog), upkeep_new(catalog),
+			    pod_rules_new(catalog, book) };
 	return bursts;
 }
 
 void bursts_free(Bursts *bursts)
 {
+	pod_rules_free(bursts->pod_rules);
 	upkeep_free(bursts->upkeep);
 	report_writer_free(bursts->reports);
 	order_book_free(bursts->book);
@@ -87,21 +90,26 @@ static struct error *find_repeat(Transaction *transaction, const char *key,
 	return NULL;
 }
 
-/* In a transaction that only reads, so that ingest does not wait for it. */
-static struct error *choose_hosts(Bursts *bursts, const StoredBurst *burst, const char *key,
-				  GHashTable *hosts, struct burst_outcome *outcome)
+/* A repeat must succeed also when the hosts are gone. */
+static struct error *find_early_repeat(Catalog *catalog, const char *key,
+				       struct burst_outcome *outcome)
 {
-	g_autoptr(Target) target = NULL;
 	g_autoptr(Transaction) transaction = NULL;
 
-	TRY(target_new(burst->spec, burst->scope, &target));
-	TRY(transaction_begin(bursts->catalog, TRANSACTION_READ, &transaction));
-	TRY(find_repeat(transaction, key, outcome));
-	if (outcome->is_repeat)
+	if (!key)
 		return NULL;
+	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	return find_repeat(transaction, key, outcome);
+}
 
+/* It only reads, so that ingest does not wait for it. */
+static struct error *choose_hosts(Bursts *bursts, const StoredBurst *burst, GHashTable *hosts)
+{
 	g_autoptr(GPtrArray) agents = order_book_list_agents(bursts->book);
-	TRY(target_choose_hosts(target, transaction, burst->ordered.time_ns, agents, hosts));
+	g_autoptr(Target) target = NULL;
+
+	TRY(target_new(burst->spec, burst->scope, &target));
+	TRY(target_choose_hosts(target, bursts->catalog, agents, hosts));
 	if (g_hash_table_size(hosts) || !burst->spec->duration_ns)
 		return NULL;
 	return error_new(ERROR_NOT_FOUND,
@@ -138,9 +146,10 @@ struct error *bursts_order(Bursts *bursts, const BurstSpec *spec, const char *ke
 
 	*outcome = (struct burst_outcome){ 0 };
 	TRY(new_burst(spec, caller, catalog_now(bursts->catalog, NULL), &burst));
-	TRY(choose_hosts(bursts, burst, stored, hosts, outcome));
+	TRY(find_early_repeat(bursts->catalog, stored, outcome));
 	if (outcome->is_repeat)
 		return NULL;
+	TRY(choose_hosts(bursts, burst, hosts));
 
 	TRY(transaction_begin(bursts->catalog, TRANSACTION_WRITE, &transaction));
 	TRY(find_repeat(transaction, stored, outcome));

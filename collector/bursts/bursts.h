@@ -9,6 +9,7 @@ typedef struct bursts {
 	OrderBook *book;
 	ReportWriter *reports;
 	struct upkeep *upkeep;
+	struct pod_rules *pod_rules;
 } Bursts;
 
 /* on_change is as for order_book_new(). */

@@ -20,6 +20,7 @@ enum {
 
 struct entry {
 	Target *target;
+	GHashTable *chosen; /* its hosts, if the target reads pods */
 	int64_t end_ns;
 	char *text; /* the order, as JSON */
 	uint64_t hash;
@@ -61,6 +62,7 @@ static void entry_clear(void *data)
 {
 	struct entry *entry = data;
 	target_free(entry->target);
+	g_clear_pointer(&entry->chosen, g_hash_table_unref);
 	g_free(entry->text);
 }
 
@@ -84,7 +86,7 @@ static void snapshot_unref(Snapshot *snapshot)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_unref)
 
-static struct error *add_entry(Snapshot *snapshot, const StoredBurst *burst)
+static struct error *add_entry(Snapshot *snapshot, Transaction *transaction, const StoredBurst *burst)
 {
 	Order order = {
 		.start_ns = burst->start_ns,
@@ -99,8 +101,9 @@ static struct error *add_entry(Snapshot *snapshot, const StoredBurst *burst)
 	g_autoptr(json_t) object = order_to_json(&order);
 	entry.text = json_dumps(object, JSON_COMPACT);
 	entry.hash = XXH3_64bits(order.id, BURST_ID_SIZE);
+	entry.chosen = target_reads_pods(entry.target) ? host_set_new() : NULL;
 	g_array_append_val(snapshot->entries, entry);
-	return NULL;
+	return entry.chosen ? catalog_list_chosen_hosts(transaction, burst->row, entry.chosen) : NULL;
 }
 
 /* Leaves *loaded NULL if the book's snapshot will do. */
@@ -120,7 +123,7 @@ static struct error *read_catalog(OrderBook *book, Snapshot **loaded)
 	TRY(catalog_list_active_bursts(
 		transaction, catalog_now(book->catalog, NULL) - ORDER_LINGERS_NS, bursts));
 	for (unsigned i = 0; i < bursts->len; i++)
-		TRY(add_entry(snapshot, bursts->pdata[i]));
+		TRY(add_entry(snapshot, transaction, bursts->pdata[i]));
 	*loaded = g_steal_pointer(&snapshot);
 	return NULL;
 }
@@ -330,7 +333,7 @@ static uint64_t list_orders(const Snapshot *snapshot, const WaitingAgent *agent,
 		const struct entry *entry = &g_array_index(snapshot->entries, struct entry, i);
 
 		if (entry->end_ns <= ended_ns ||
-		    !target_takes(entry->target, agent->poll.host, agent->poll.labels))
+		    !target_takes(entry->target, agent->poll.host, agent->poll.labels, entry->chosen))
 			continue;
 		if (count++)
 			g_string_append_c(list, ',');

@@ -11,15 +11,21 @@ struct error *target_new(const BurstSpec *spec, const char *scope, Target **targ
 void target_free(Target *target);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 
-/* Thread-safe. A regular expression that exceeds its limits on this host does not take it. */
-bool target_takes(const Target *target, const char *host, json_t *labels);
+/* Whether it has a matcher of pods, which only target_choose_hosts() can test. */
+bool target_reads_pods(const Target *target);
+
+/*
+ * chosen has the hosts whose pods it takes, and may be NULL unless it reads pods. A regular
+ * expression that exceeds its limits on this host does not take it. Thread-safe.
+ */
+bool target_takes(const Target *target, const char *host, json_t *labels, GHashTable *chosen);
 
 /*
  * Adds the live hosts that it takes to hosts, a set that frees its names. agents has the OrdersPoll
- * of more live hosts. It is an ERROR_USAGE if a matcher cannot choose hosts.
+ * of more live hosts, or is NULL. It is an ERROR_USAGE if a matcher cannot choose hosts.
  */
-struct error *target_choose_hosts(const Target *target, Transaction *transaction, int64_t now_ns,
-				  const GPtrArray *agents, GHashTable *hosts);
+struct error *target_choose_hosts(const Target *target, Catalog *catalog, const GPtrArray *agents,
+				  GHashTable *hosts);
 
 /* Whether these patterns are all whole names, which the scope takes whatever their labels. */
 bool scope_covers_hosts(const char *scope, const GPtrArray *patterns);

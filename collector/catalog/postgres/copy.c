@@ -130,7 +130,8 @@ static struct error *load_table(Transaction *sqlite, const struct table *table,
 struct error *catalog_has_data(Transaction *transaction, bool *found)
 {
 	return transaction_find(transaction,
-				"SELECT 1 FROM hosts UNION ALL SELECT 1 FROM symbol_files LIMIT 1",
+				"SELECT 1 FROM hosts UNION ALL SELECT 1 FROM symbol_files"
+				" UNION ALL SELECT 1 FROM bursts LIMIT 1",
 				SQL_NO_ARGS, found);
 }
 
