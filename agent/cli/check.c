@@ -163,10 +163,11 @@ static void print_bpf(struct kernel_support *support)
 		   no_probes ? no_probes->message : NULL);
 }
 
-static struct error *print_pods(const struct kubernetes_options *options)
+static struct error *print_pods(const struct kubernetes_options *options, const Cgroups *cgroups)
 {
 	g_autoptr(PodWatch) watch = NULL;
-	TRY(pod_watch_start(&(struct pod_watch_options){ *options, .quiet = true }, &watch));
+	TRY(pod_watch_start(&(struct pod_watch_options){ *options, cgroups, .quiet = true },
+			    &watch));
 	pod_watch_await_first(watch, PODS_TIMEOUT_NS);
 	g_autoptr(Error) err =
 		watch ? pod_watch_check(watch)
@@ -234,10 +235,10 @@ struct error *check_run(const struct record_settings *settings)
 	struct kernel_support support;
 	TRY(kernel_support_probe(&support));
 	print_support(&support);
-	TRY(print_pods(&settings->kubernetes));
+	g_autoptr(Cgroups) cgroups = cgroups_new();
+	TRY(print_pods(&settings->kubernetes, cgroups));
 	putchar('\n');
 
-	g_autoptr(Cgroups) cgroups = cgroups_new();
 	g_autoptr(Target) target = NULL;
 	TRY(target_open(&settings->target, getpid(), cgroups, &support, &target));
 	TRY(try_probes(settings, &support, target));

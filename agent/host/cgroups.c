@@ -222,7 +222,7 @@ static bool holds_agent(const char *directory)
 static char *find_namespace_root(const Cgroups *cgroups)
 {
 	g_autofree char *own = path_in_namespace(cgroups, "self");
-	if (!own || g_str_has_prefix(own, "/.."))
+	if (!own || !cgroups->root || g_str_has_prefix(own, "/.."))
 		return NULL;
 	g_autofree char *plain = directory_of_path(cgroups, own);
 	if (holds_agent(plain))
@@ -241,6 +241,12 @@ static char *find_namespace_root(const Cgroups *cgroups)
 			       : NULL;
 	}
 	return NULL;
+}
+
+bool cgroups_start_at_own(const Cgroups *cgroups)
+{
+	return cgroups->mount && cgroups_root_id(cgroups) != TOP_CGROUP_ID &&
+	       holds_agent(cgroups->mount);
 }
 
 char *cgroups_directory_of(const Cgroups *cgroups, pid_t pid)

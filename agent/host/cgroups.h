@@ -31,6 +31,9 @@ char *cgroups_path_of_directory(const Cgroups *cgroups, const char *directory);
 /* The id of the cgroup that those paths start from, or 0. */
 uint64_t cgroups_root_id(const Cgroups *cgroups);
 
+/* Whether they start from the agent's own cgroup, as in a container without the host's mount. */
+bool cgroups_start_at_own(const Cgroups *cgroups);
+
 /* Remembers the process's cgroup, which may be gone by the time a sample asks for it. */
 void cgroups_cache_process(Cgroups *cgroups, pid_t pid);
 

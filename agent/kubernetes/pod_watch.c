@@ -36,6 +36,7 @@ struct pod_watch {
 	Periodic *thread;
 	unsigned request_seconds;
 	bool quiet;
+	bool lacks_cgroups;
 	bool warned_of_no_pods; /* the recording's thread's */
 
 	/* The watch's thread's. */
@@ -167,6 +168,13 @@ static int64_t watch_once(void *context)
 	return timed_out ? 0 : (int64_t)(next_pause(watch, lasted, request.retry_after_ns) / 1000);
 }
 
+static struct error *no_cgroups(void)
+{
+	return error_new(ERROR_NOT_FOUND,
+			 "the agent sees only its own cgroup, and so cannot tell a sample's pod: "
+			 "mount the node's /sys/fs/cgroup, as the DaemonSet does");
+}
+
 struct error *pod_watch_start(const struct pod_watch_options *options, PodWatch **watch)
 {
 	g_autoptr(ApiServer) server = NULL;
@@ -185,6 +193,10 @@ struct error *pod_watch_start(const struct pod_watch_options *options, PodWatch 
 	made->events = watch_events_new(made->table);
 	made->request_seconds = options->request_seconds ?: DEFAULT_REQUEST_SECONDS;
 	made->quiet = options->quiet;
+	made->lacks_cgroups =
+		made->server && options->cgroups && cgroups_start_at_own(options->cgroups);
+	if (made->lacks_cgroups && !made->quiet)
+		log_as_warning(no_cgroups());
 	if (made->server)
 		periodic_start(&(struct periodic_options){ "pod-watch", watch_once, made },
 			       &made->thread);
@@ -269,6 +281,8 @@ struct error *pod_watch_check(PodWatch *watch)
 {
 	uint64_t updates = pod_table_counts(watch->table).updates;
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&watch->lock);
+	if (watch->lacks_cgroups)
+		return no_cgroups();
 	if (watch->failure)
 		return error_new(watch->failure->code, "%s", watch->failure->message);
 	if (!watch->state.up)

@@ -4,11 +4,13 @@
  */
 #pragma once
 
+#include "agent/host/cgroups.h"
 #include "agent/kubernetes/api_server.h"
 #include "shared/chunk/envelope.h"
 
 struct pod_watch_options {
 	struct kubernetes_options kubernetes;
+	const Cgroups *cgroups;   /* or NULL; needed only by pod_watch_start() */
 	bool quiet;               /* logs no state, since the caller asks for it */
 	unsigned request_seconds; /* the longest that one request lasts; 0 for the default */
 };
@@ -27,5 +29,5 @@ void pod_watch_fill(PodWatch *watch, struct envelope *envelope);
  */
 void pod_watch_await_first(PodWatch *watch, uint64_t timeout_ns);
 
-/* Why the watch is not up, or has found no pod. */
+/* Why samples would get no names of pods. */
 struct error *pod_watch_check(PodWatch *watch);

@@ -156,7 +156,8 @@ struct error *session_open(const struct record_settings *settings, pid_t command
 	TRY(session_make_plan(made, &settings->plan, &made->plan));
 	made->probes =
 		probes_new(made->target, made->probe_follower, settings->breakpoints, program);
-	TRY(pod_watch_start(&(struct pod_watch_options){ settings->kubernetes }, &made->pod_watch));
+	TRY(pod_watch_start(&(struct pod_watch_options){ settings->kubernetes, made->cgroups },
+			    &made->pod_watch));
 	TRY(delivery_open(&settings->stream.delivery, &made->delivery));
 	made->modules = modules_new(made->delivery, false);
 	made->jit = jit_new(made->delivery, modules_untrusted_pids(made->modules), NULL);
