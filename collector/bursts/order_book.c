@@ -52,8 +52,9 @@ struct order_book {
 
 	GMutex lock;
 	Snapshot *snapshot;
-	int64_t read_us; /* when the last read that succeeded began, or 0 */
-	bool is_awaited; /* an agent waits for the next read */
+	int64_t read_us;    /* when the last read that succeeded began, or 0 */
+	int64_t changed_us; /* when this collector last changed the catalog's bursts, or 0 */
+	bool is_awaited;    /* an agent waits for the next read */
 	GQueue waiting, between_polls;
 	GHashTable *expected; /* the second as a set, by host and agent */
 };
@@ -86,7 +87,8 @@ static void snapshot_unref(Snapshot *snapshot)
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_unref)
 
-static struct error *add_entry(Snapshot *snapshot, Transaction *transaction, const StoredBurst *burst)
+static struct error *add_entry(Snapshot *snapshot, Transaction *transaction,
+			       const StoredBurst *burst)
 {
 	Order order = {
 		.start_ns = burst->start_ns,
@@ -103,7 +105,8 @@ static struct error *add_entry(Snapshot *snapshot, Transaction *transaction, con
 	entry.hash = XXH3_64bits(order.id, BURST_ID_SIZE);
 	entry.chosen = target_reads_pods(entry.target) ? host_set_new() : NULL;
 	g_array_append_val(snapshot->entries, entry);
-	return entry.chosen ? catalog_list_chosen_hosts(transaction, burst->row, entry.chosen) : NULL;
+	return entry.chosen ? catalog_list_chosen_hosts(transaction, burst->row, entry.chosen)
+			    : NULL;
 }
 
 /* Leaves *loaded NULL if the book's snapshot will do. */
@@ -256,7 +259,7 @@ void order_book_refresh(OrderBook *book)
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&book->lock);
 
 	/* Until that read, an agent that has just come must not get the orders from before. */
-	book->read_us = 0;
+	book->changed_us = g_get_monotonic_time();
 	read_within(book, 0);
 }
 
@@ -312,7 +315,8 @@ static Snapshot *snapshot_for(const WaitingAgent *agent)
 {
 	OrderBook *book = agent->book;
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&book->lock);
-	bool is_fresh = book->read_us && g_get_monotonic_time() - book->read_us < FRESH_FOR_US;
+	bool is_fresh = book->read_us > book->changed_us &&
+			g_get_monotonic_time() - book->read_us < FRESH_FOR_US;
 
 	if (is_fresh && (book->snapshot->revision >= agent->known_revision ||
 			 book->read_us > agent->arrived_us))
@@ -332,8 +336,8 @@ static uint64_t list_orders(const Snapshot *snapshot, const WaitingAgent *agent,
 	for (unsigned i = 0; i < snapshot->entries->len && count < ORDERS_MAX; i++) {
 		const struct entry *entry = &g_array_index(snapshot->entries, struct entry, i);
 
-		if (entry->end_ns <= ended_ns ||
-		    !target_takes(entry->target, agent->poll.host, agent->poll.labels, entry->chosen))
+		if (entry->end_ns <= ended_ns || !target_takes(entry->target, agent->poll.host,
+							       agent->poll.labels, entry->chosen))
 			continue;
 		if (count++)
 			g_string_append_c(list, ',');

@@ -20,7 +20,7 @@ enum {
 	while (!(condition))                                                                       \
 	g_usleep(G_TIME_SPAN_MILLISECOND)
 
-static atomic_int open_streams, blocked_queries, endless_queries;
+static atomic_int open_streams, blocked_queries, endless_queries, released_polls;
 static atomic_bool gate_is_open;
 
 struct counter_stream {
@@ -102,6 +102,29 @@ static struct error *route_small(struct service *service, Request *request)
 	return NULL;
 }
 
+/* The path's number is the first occasion on which it answers. */
+static bool answer_on_occasion(Request *request, void *context, enum poll_occasion occasion)
+{
+	if (!gate_is_open && occasion < g_ascii_strtoull(request_path_part(request, 0), NULL, 10))
+		return false;
+	request_reply_json(request, 200, json_pack("[i]", occasion));
+	return true;
+}
+
+static void count_release(void *context, bool hung_up)
+{
+	released_polls++;
+}
+
+static struct error *route_poll(struct service *service, Request *request)
+{
+	int64_t hold_us = g_ascii_strtoll(request_path_part(request, 1), NULL, 10);
+
+	request_hold(request,
+		     &(struct long_poll){ answer_on_occasion, count_release, NULL, hold_us });
+	return NULL;
+}
+
 static const struct route routes[] = {
 	{ "GET", "/counter/*/*", route_counter, ROUTE_QUERY },
 	{ "GET", "/blocked", route_blocked, ROUTE_QUERY },
@@ -110,6 +133,7 @@ static const struct route routes[] = {
 	{ "GET", "/large/public", route_large, ROUTE_PUBLIC },
 	{ "GET", "/small", route_small, ROUTE_QUERY },
 	{ "GET", "/broken", route_broken, ROUTE_INGEST },
+	{ "GET", "/poll/*/*", route_poll, ROUTE_INGEST, .long_poll = true },
 	{ "PUT", "/size", route_size, ROUTE_UPLOAD, .max_body = UPLOAD_SIZE },
 	{ 0 },
 };
@@ -357,6 +381,25 @@ static void test_a_cheap_query_passes_endless_ones(void **state)
 		assert_int_equal(status_of(g_thread_join(clients[i])), 200);
 }
 
+static void test_a_poll_waits_for_a_check_or_its_time_out(void **state)
+{
+	LongPolls *polls = server_long_polls(rig.server);
+	GThread *patient = g_thread_new(NULL, call_run, call_new("/poll/1/3600000000"));
+	g_autoptr(Call) timed_out = get("/poll/1/1000");
+	g_autoptr(Call) overdue = get("/poll/2/-1900000");
+
+	assert_string_not_equal(timed_out->body->str, "[0]\n");
+	assert_int_equal(timed_out->status, 200);
+	assert_string_equal(overdue->body->str, "[2]\n");
+	wait_until(long_polls_count(polls) == 1);
+	gate_is_open = true;
+	long_polls_check(polls);
+
+	g_autoptr(Call) checked = g_thread_join(patient);
+	assert_string_equal(checked->body->str, "[0]\n");
+	assert_int_equal(released_polls, 3);
+}
+
 #define SERVER_TEST(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -371,6 +414,7 @@ int main(void)
 		SERVER_TEST(test_ingest_does_not_wait_for_queries),
 		SERVER_TEST(test_work_stops_when_its_client_goes),
 		SERVER_TEST(test_a_cheap_query_passes_endless_ones),
+		SERVER_TEST(test_a_poll_waits_for_a_check_or_its_time_out),
 	};
 	curl_global_init(CURL_GLOBAL_DEFAULT);
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.slow
 
 ANSWERS = ["hosts", "stats", "report?limit=0", "report?by=host,pid,symbol&limit=0&host=recorded",
            "timeline?step=10ms&host=Zulu", "export/folded", "export/perf.data?host=*u*",
-           "export/symbols.tar?host=recorded"]
+           "export/symbols.tar?host=recorded", "bursts"]
 
 
 @pytest.fixture
@@ -159,6 +159,8 @@ def test_a_data_directory_moves_there_and_back_with_identical_answers(lab, serve
     stream = Stream("gappy")
     stream.send(single, 0)
     stream.send(single, 3, dropped=True)
+    rule = order(single, host=["web-*"], seconds=None)
+    FakeAgent(single, "web-1").report(rule, "refused", reason="no BPF")
     expected = answers(single)
 
     def migrate(**options):
@@ -196,6 +198,8 @@ def test_a_data_directory_moves_there_and_back_with_identical_answers(lab, serve
     stream.send(moved, 3)
     Stream("newcomer").send(moved, 0)
     assert moved.samples(host=["gappy", "newcomer"]) == 30
+    later = order(moved, host=["web-1"], seconds=None)
+    assert FakeAgent(moved, "web-1").poll() == [rule["id"], later["id"]]
 
 
 def test_nothing_is_deleted_from_under_another_collectors_query(lab, fleet, slow_store, pool):
