@@ -133,8 +133,7 @@ static struct error *list_live_hosts(struct service *service, const Request *req
 	g_autoptr(Target) target = NULL;
 
 	TRY(target_new(settings, request_scope(request) ?: "", &target));
-	return target_choose_hosts(target, mapping->transaction, mapping->now_ns, agents,
-				   mapping->hosts);
+	return target_choose_hosts(target, service->catalog, agents, mapping->hosts);
 }
 
 /* Takes text. Alertmanager does not read a good answer, so the log has it too. */
@@ -177,18 +176,18 @@ static struct error *map_alerts(struct service *service, const Request *request,
 	int64_t truncated = 0, now_ns = catalog_now(service->catalog, NULL);
 
 	g_ptr_array_add(labels, NULL);
-	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
 
 	struct mapping mapping = {
 		.labels = labels->pdata[0] ? (const char *const *)labels->pdata : usual_labels,
 		.body = request_body(request),
 		.hosts = hosts,
-		.transaction = transaction,
 		.now_ns = now_ns,
 		.bursts = bursts,
 		.example = example,
 	};
 	TRY(list_live_hosts(service, request, settings, &mapping));
+	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
+	mapping.transaction = transaction;
 
 	g_autoptr(HostNames) names = host_names_new(hosts);
 	mapping.names = names;
