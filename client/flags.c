@@ -126,9 +126,10 @@ struct option_spec *flags_options(unsigned scopes)
 	sample_key_list_add_scopes(&keys, KEY_OF_ANY);
 
 	g_autofree char *names = sample_key_list_join(&keys, ", ");
-	g_snprintf(by_help, sizeof(by_help),
-		   "what makes a row: field_NAME, pod_label_NAME, labels, and %s (default: comm,dso,symbol)",
-		   names);
+	g_snprintf(
+		by_help, sizeof(by_help),
+		"what makes a row: field_NAME, pod_label_NAME, labels, and %s (default: comm,dso,symbol)",
+		names);
 	return options_in_scopes(all_options, G_N_ELEMENTS(all_options), scopes);
 }
 

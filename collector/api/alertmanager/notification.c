@@ -29,7 +29,7 @@ static bool take_mark(struct reader *reader, char mark)
 
 	while (reader->offset < body.size && g_ascii_isspace(body.data[reader->offset]))
 		reader->offset++;
-	if (reader->offset == body.size || body.data[reader->offset] != mark)
+	if (reader->offset == body.size || body.data[reader->offset] != (uint8_t)mark)
 		return false;
 	reader->offset++;
 	return true;
