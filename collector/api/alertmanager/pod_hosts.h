@@ -6,9 +6,16 @@
 
 typedef struct pod_hosts PodHosts;
 
-/* Looks up the pods of all alerts in body, on hosts, a set of names that must outlive it. */
-struct error *pod_hosts_read(Transaction *transaction, struct span body, GHashTable *hosts,
-			     int64_t now_ns, PodHosts **pods);
+struct pod_hosts_search {
+	Catalog *catalog;
+	struct span body;  /* the notification */
+	GHashTable *hosts; /* a set of names, which must outlive the result */
+	const char *scope; /* of the token, or NULL */
+	int64_t now_ns;
+};
+
+/* Looks up the pods of all alerts at once. */
+struct error *pod_hosts_read(const struct pod_hosts_search *search, PodHosts **pods);
 void pod_hosts_free(PodHosts *pods);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PodHosts, pod_hosts_free)
 

@@ -69,12 +69,9 @@ static struct error *read_settings(const Request *request, BurstSpec *settings)
 
 struct mapping {
 	const char *const *labels;
-	struct span body;
-	GHashTable *hosts;
+	struct pod_hosts_search search;
 	const HostNames *names;
 	PodHosts *pods; /* NULL until an alert needs them */
-	Transaction *transaction;
-	int64_t now_ns;
 	AlertBursts *bursts;
 	int64_t firing, unmatched;
 	GString *example; /* the labels of the first alert without a host */
@@ -84,8 +81,7 @@ static struct error *find_host_of_pod(struct mapping *mapping, const struct aler
 				      const char **host)
 {
 	if (!mapping->pods)
-		TRY(pod_hosts_read(mapping->transaction, mapping->body, mapping->hosts,
-				   mapping->now_ns, &mapping->pods));
+		TRY(pod_hosts_read(&mapping->search, &mapping->pods));
 	*host = pod_hosts_find(mapping->pods, alert);
 	return NULL;
 }
@@ -115,7 +111,7 @@ static struct error *map_alert(void *context, const struct alert *alert)
 	if (host)
 		return alert_bursts_add(mapping->bursts,
 					alert_label(alert, "alertname") ?: "without a name", host,
-					MIN(alert->starts_ns, mapping->now_ns));
+					MIN(alert->starts_ns, mapping->search.now_ns));
 	if (!mapping->unmatched++) {
 		g_autofree char *labels =
 			json_dumps(alert->labels, JSON_COMPACT | JSON_ENSURE_ASCII);
@@ -127,13 +123,13 @@ static struct error *map_alert(void *context, const struct alert *alert)
 
 /* Those within the token's scope. */
 static struct error *list_live_hosts(struct service *service, const Request *request,
-				     const BurstSpec *settings, const struct mapping *mapping)
+				     const BurstSpec *settings, GHashTable *hosts)
 {
 	g_autoptr(GPtrArray) agents = order_book_list_agents(service->bursts->book);
 	g_autoptr(Target) target = NULL;
 
 	TRY(target_new(settings, request_scope(request) ?: "", &target));
-	return target_choose_hosts(target, service->catalog, agents, mapping->hosts);
+	return target_choose_hosts(target, service->catalog, agents, hosts);
 }
 
 /* Takes text. Alertmanager does not read a good answer, so the log has it too. */
@@ -172,27 +168,22 @@ static struct error *map_alerts(struct service *service, const Request *request,
 {
 	g_autoptr(GPtrArray) labels = request_parameters(request, "label");
 	g_autoptr(GString) example = g_string_new(NULL);
-	g_autoptr(Transaction) transaction = NULL;
 	int64_t truncated = 0, now_ns = catalog_now(service->catalog, NULL);
 
 	g_ptr_array_add(labels, NULL);
+	TRY(list_live_hosts(service, request, settings, hosts));
 
+	g_autoptr(HostNames) names = host_names_new(hosts);
 	struct mapping mapping = {
 		.labels = labels->pdata[0] ? (const char *const *)labels->pdata : usual_labels,
-		.body = request_body(request),
-		.hosts = hosts,
-		.now_ns = now_ns,
+		.search = { service->catalog, request_body(request), hosts, request_scope(request),
+			    now_ns },
+		.names = names,
 		.bursts = bursts,
 		.example = example,
 	};
-	TRY(list_live_hosts(service, request, settings, &mapping));
-	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
-	mapping.transaction = transaction;
 
-	g_autoptr(HostNames) names = host_names_new(hosts);
-	mapping.names = names;
-
-	struct error *err = notification_read(mapping.body, map_alert, &mapping, &truncated);
+	struct error *err = notification_read(mapping.search.body, map_alert, &mapping, &truncated);
 	g_clear_pointer(&mapping.pods, pod_hosts_free);
 	if (!err)
 		*answer = describe(&mapping, truncated);
