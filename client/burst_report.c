@@ -29,7 +29,7 @@ size_t burst_count_hosts_that_ran(json_t *burst)
 	return count;
 }
 
-/* A regular expression that takes exactly the hosts that ran, or exactly the others. */
+/* A regular expression that takes exactly the hosts that ran or are about to, or the others. */
 static GString *names_pattern(json_t *burst, bool that_ran)
 {
 	GString *pattern = g_string_new(NULL);
@@ -39,7 +39,7 @@ static GString *names_pattern(json_t *burst, bool that_ran)
 	json_array_foreach(json_object_get(burst, "hosts"), index, host) {
 		g_autofree char *name = g_regex_escape_string(text_of(host, "host"), -1);
 
-		if (has_run(host) == that_ran)
+		if ((has_run(host) || g_str_equal(text_of(host, "state"), "waiting")) == that_ran)
 			g_string_append_printf(pattern, "%s%s", pattern->len ? "|" : "", name);
 	}
 	return pattern;

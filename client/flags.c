@@ -54,7 +54,7 @@ static const struct scoped_option all_options[] = {
 	{ SCOPE_SELECTION, { "min-period", NULL, "PERIOD", "only waits, calls or periods at least this long, such as 100ms" } },
 	{ SCOPE_SELECTION, { "max-period", NULL, "PERIOD", "only those shorter than this" } },
 	{ SCOPE_SELECTION, { "no-idle", NULL, NULL, "leave out waits for work, such as those of a pool's idle threads", FLAG_NO_SWITCH } },
-	{ SCOPE_BURST | SCOPE_BURSTS, { "match", "m", "SELECTOR", "only hosts with these labels, such as 'env=\"prod\"'; repeatable" } },
+	{ SCOPE_BURST | SCOPE_BURSTS, { "match", "m", "SELECTOR", "only hosts with these labels or pods, such as 'env=\"prod\"'; repeatable" } },
 	{ SCOPE_BURST, { "event", "e", "EVENTS",
 	  "events as the agent takes them: A,B or '{A,B}' (default: each host's usual ones)", FLAG_EVENT } },
 	{ SCOPE_BURST, { "group", NULL, "A,B", "the same as -e '{A,B}'", FLAG_GROUP } },

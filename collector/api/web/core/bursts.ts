@@ -68,7 +68,7 @@ export function orderText(burst: Burst): string {
 }
 
 export function targetText({ host, match }: Order): string {
-	return [...host.slice(0, 3), host.length > 3 && `and ${count(host.length - 3)} more`, match].filter(Boolean).join(" ");
+	return [...host.slice(0, 3).map((one) => one !== "*" ? one : match ? "" : "all hosts"), host.length > 3 && `and ${count(host.length - 3)} more`, match].filter(Boolean).join(" ");
 }
 
 /** Whether its states change soon. Those of a standing rule may stay as they are for ever. */
@@ -90,10 +90,10 @@ export function burstSpan(burst: Burst, latest: number): Span {
 	return { from, to: Math.max(burst.end ? Date.parse(burst.end) : latest, from + 1) };
 }
 
-/** Exactly the hosts that ran it, unless they are too many to name. */
+/** Exactly the hosts that ran it or are about to, unless they are too many to name. */
 function conditionsOf(burst: BurstWithHosts): string[] {
 	const fits = (condition: string): boolean => new TextEncoder().encode(condition).length <= LONGEST_PATTERN;
-	const ran = burst.hosts.filter((host) => host.started).map(({ host }) => host);
+	const ran = burst.hosts.filter((host) => host.started || host.state === "waiting").map(({ host }) => host);
 	if (ran.length && fits(anyHost(ran))) return [anyHost(ran)];
 	return [burst.host.length ? hostPatterns(burst.host) : "", ...splitSelector(burst.match ?? "")].filter((one) => one && fits(one));
 }
