@@ -16,7 +16,7 @@ def bearer(token: str | None) -> dict[str, str]:
 
 
 def order(collector: Collector, status: int = 201, token: str | None = None, **body: Any) -> Any:
-    """The burst, or the message that refuses it. It lasts an hour, unless seconds says otherwise."""
+    """The burst, or the message that refuses it. By default it lasts an hour."""
     text = json.dumps({"seconds": 3600, "groups": FASTER, **body}).encode()
     answer = collector.post("bursts", text, status=status, headers=bearer(token))
     return answer.json() if status == 201 else answer.error

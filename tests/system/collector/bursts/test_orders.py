@@ -57,8 +57,8 @@ def test_a_burst_reaches_its_hosts_and_no_others(shared):
 
     groups = [{"frequency": 999}, {"events": ["offcpu-time"]}, {"events": ["cs"], "period": 10}]
     burst = order(shared, host=["web-*"], match='env="prod"', seconds=900.25, groups=groups,
-                  note="slow <checkout>")
-    assert (burst["state"], burst["groups"], burst["note"]) == ("running", groups, "slow <checkout>")
+                  note="slow <cart>")
+    assert (burst["state"], burst["groups"], burst["note"]) == ("running", groups, "slow <cart>")
     assert (burst["ordered_by"], burst["ordered_from"]) == (None, "127.0.0.1")
     assert ns(burst["end"]) - ns(burst["start"]) == 900.25 * SECOND
     assert ns(burst["start"]) > ns(burst["ordered_at"])
