@@ -5,6 +5,7 @@ agent_libraries = [shared_dep]
 subdir('cli')
 subdir('record')
 subdir('import')
+subdir('orders')
 subdir('waits')
 subdir('probes')
 subdir('capture')

@@ -253,9 +253,18 @@ static gboolean is_unused(void *key, void *holder, void *plan)
 	return !any_sampled_tracepoint(plan, uses_holder, key);
 }
 
+static bool is_any(const EventSpec *spec, const void *context)
+{
+	return true;
+}
+
 void kernel_walk_keep_only(KernelWalk *walk, const GPtrArray *plan)
 {
 	g_hash_table_foreach_remove(walk->holders, is_unused, (void *)plan);
+	if (any_sampled_tracepoint(plan, is_any, NULL))
+		return;
+	walk_programs_unload(walk->programs, ENTRY_HIT);
+	walk_programs_unload(walk->programs, ENTRY_PROBE);
 }
 
 /* A ring is drained when it is at most half full, so the credit never runs out for long. */

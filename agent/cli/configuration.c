@@ -203,6 +203,8 @@ struct error *configuration_load(const Flags *line, char **command, Configuratio
 		.ring_pages = EITHER(ring_pages),
 		.unsafe_return_probes = EITHER(unsafe_return_probes) == CHOICE_YES,
 		.breakpoints = EITHER(breakpoints) ?: BREAKPOINTS_AUTO,
+		.policy = { EITHER(policy.allowed) ?: REMOTE_SPEEDS,
+			    EITHER(policy.cpu_budget) ?: CPU_BUDGET_DEFAULT },
 	};
 	TRY(combine_stream(line, file, &made->settings.stream));
 	made->settings.kubernetes = (struct kubernetes_options){

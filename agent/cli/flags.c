@@ -18,6 +18,8 @@ enum flag {
 	FLAG_TRACE_OFFCPU,
 	FLAG_UNSAFE_RETURN_PROBES,
 	FLAG_BREAKPOINTS,
+	FLAG_ALLOW_REMOTE,
+	FLAG_CPU_BUDGET,
 	FLAG_ALL_CPUS,
 	FLAG_PID,
 	FLAG_CGROUP,
@@ -75,6 +77,12 @@ static const struct scoped_option all_options[] = {
 	  "where probes are set, with a command or -p. target: in its processes alone, which misses "
 	  "calls of new ones; shared: in all that run the file, which slows them; auto (the default): "
 	  "shared if no other runs the file, or once the target starts a process", FLAG_BREAKPOINTS } },
+	{ SCOPE_RECORD, { "allow-remote", NULL, "KIND[,KIND]",
+	  "what a burst may add, beside other speeds, cpu-clock and off-CPU time: tracepoints, probes, "
+	  "hardware, software or all. none takes no bursts", FLAG_ALLOW_REMOTE } },
+	{ SCOPE_RECORD, { "cpu-budget", NULL, "PERCENT",
+	  "of all CPUs, for what bursts order; past it their speeds are lowered (default: 2)",
+	  FLAG_CPU_BUDGET } },
 	{ SCOPE_RECORD, { "all-cpus", "a", NULL, "record the whole host", FLAG_ALL_CPUS } },
 	{ SCOPE_RECORD, { "pid", "p", "PID[,PID...]",
 	  "record these processes, and the threads and children that they start", FLAG_PID } },
@@ -351,6 +359,10 @@ static struct error *set_record_flag(Flags *flags, enum flag flag, const char *v
 		return set_choice(&flags->unsafe_return_probes, value);
 	case FLAG_BREAKPOINTS:
 		return set_breakpoints(&flags->breakpoints, value);
+	case FLAG_ALLOW_REMOTE:
+		return policy_parse_kinds(value, &flags->policy.allowed);
+	case FLAG_CPU_BUDGET:
+		return policy_parse_budget(value, &flags->policy.cpu_budget);
 	case FLAG_ALL_CPUS:
 		return parse_bool(value, &flags->all_cpus);
 	case FLAG_PID:

@@ -43,6 +43,7 @@ typedef struct flags {
 	struct speed_flags speeds;
 	enum choice callchains, defer_callchains, trace_offcpu, unsafe_return_probes;
 	enum breakpoints breakpoints;
+	struct policy policy;
 	enum call_graph call_graph;
 	uint32_t stack_copy; /* of --call-graph dwarf */
 

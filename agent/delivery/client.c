@@ -15,6 +15,8 @@ enum {
 	MESSAGE_MAX_SIZE = 500,
 	RETRY_AFTER_MAX_SECONDS = 600,
 	SILENCE_SECONDS = 5,
+	PROGRESS_INTERVAL_MS = 1000,
+	HELD_PROGRESS_INTERVAL_MS = 10000,
 	SILENCE_DOUBLINGS_MAX = 3,
 	SLOWEST_BYTES_PER_SECOND = 512
 				   << 10, /* to empty the socket's buffer, and to store a body */
@@ -23,7 +25,10 @@ enum {
 struct client {
 	Collectors *collectors;
 	unsigned current;
+	bool apart;
 	CURL *curl;
+	CURLM *multi;      /* holds the connection */
+	GMutex multi_lock; /* keeps it while another thread wakes it */
 	unsigned silences; /* uploads in a row that timed out */
 	atomic_int pace;
 	_Atomic uint64_t bytes_sent;
@@ -33,7 +38,8 @@ struct client {
 struct transfer {
 	Client *client;
 	const struct payload *body;
-	uint64_t body_offset;
+	uint64_t body_offset, hold_ns;
+	size_t answer_max;
 	struct answer_headers headers;
 	GByteArray *answer;
 	struct clock_exchange *exchange;
@@ -47,6 +53,14 @@ Client *client_new(Collectors *collectors)
 {
 	Client *client = g_new0(Client, 1);
 	client->collectors = collectors;
+	g_mutex_init(&client->multi_lock);
+	return client;
+}
+
+Client *client_new_apart(Collectors *collectors)
+{
+	Client *client = client_new(collectors);
+	client->apart = true;
 	return client;
 }
 
@@ -60,18 +74,25 @@ Client *client_new_beside(const Client *other)
 void client_hang_up(Client *client)
 {
 	g_clear_pointer(&client->curl, curl_easy_cleanup);
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&client->multi_lock);
+	g_clear_pointer(&client->multi, curl_multi_cleanup);
 }
 
 void client_free(Client *client)
 {
-	if (client)
-		client_hang_up(client);
+	if (!client)
+		return;
+	client_hang_up(client);
+	g_mutex_clear(&client->multi_lock);
 	g_free(client);
 }
 
 void client_set_pace(Client *client, enum client_pace pace)
 {
 	client->pace = pace;
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&client->multi_lock);
+	if (client->multi)
+		curl_multi_wakeup(client->multi);
 }
 
 uint64_t client_bytes_sent(const Client *client)
@@ -100,8 +121,8 @@ static int rewind_body(void *context, curl_off_t offset, int origin)
 static size_t keep_answer(const char *data, size_t unit, size_t count, void *context)
 {
 	struct transfer *transfer = context;
-	put_bytes(transfer->answer, data, MIN(unit * count, REPLY_MAX_SIZE));
-	return transfer->answer->len < REPLY_MAX_SIZE ? unit * count : 0;
+	put_bytes(transfer->answer, data, MIN(unit * count, transfer->answer_max));
+	return transfer->answer->len < transfer->answer_max ? unit * count : 0;
 }
 
 static size_t on_answer(const char *line, size_t unit, size_t count, void *context)
@@ -131,7 +152,8 @@ static uint64_t silence_limit(const struct transfer *transfer)
 	unsigned doublings = transfer->body ? MIN(client->silences, SILENCE_DOUBLINGS_MAX) : 0;
 	uint64_t seconds = SILENCE_SECONDS
 			   << (client->pace == CLIENT_PATIENT ? doublings + 1 : MIN(doublings, 1));
-	return (seconds + transfer->body_offset / SLOWEST_BYTES_PER_SECOND) * NS_PER_SECOND;
+	return (seconds + transfer->body_offset / SLOWEST_BYTES_PER_SECOND) * NS_PER_SECOND +
+	       transfer->hold_ns;
 }
 
 static int watch_progress(void *context, curl_off_t to_receive, curl_off_t received,
@@ -160,7 +182,6 @@ static void set_connection(CURL *curl, const Collectors *collectors,
 	curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(curl, CURLOPT_USERAGENT, "perfleet-agent/" PERFLEET_VERSION);
 	curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
-	curl_easy_setopt(curl, CURLOPT_MAXCONNECTS, 1L);
 	endpoint_configure(&address->endpoint, collectors->ca_file, curl);
 }
 
@@ -189,7 +210,9 @@ static struct curl_slist *make_headers(Collectors *collectors, const struct call
 	/* "Expect:" saves the round trip that libcurl would put before a large body. */
 	struct curl_slist *headers = curl_slist_append(NULL, "Expect:");
 	if (call->body)
-		headers = curl_slist_append(headers, "Content-Type: application/octet-stream");
+		headers = curl_slist_append(
+			headers, call->body_is_json ? "Content-Type: application/json"
+						    : "Content-Type: application/octet-stream");
 	else if (g_str_equal(call->method, "GET"))
 		headers = curl_slist_append(headers, "Cache-Control: no-cache");
 	else
@@ -219,7 +242,7 @@ static struct error *skip_quiet_collectors(Client *client)
 {
 	uint64_t now = host_clock_now();
 	for (unsigned i = 0; i < client->collectors->count; i++, fail_over(client)) {
-		if (current_address(client)->quiet_until <= now)
+		if (client->apart || current_address(client)->quiet_until <= now)
 			return NULL;
 	}
 	return error_new(ERROR_UNAVAILABLE, "%s is busy, and asked for a pause",
@@ -229,6 +252,7 @@ static struct error *skip_quiet_collectors(Client *client)
 static void read_reply(Client *client, const struct transfer *transfer, struct reply *reply)
 {
 	curl_easy_getinfo(client->curl, CURLINFO_RESPONSE_CODE, &reply->status);
+	reply->body = g_bytes_new(transfer->answer->data, transfer->answer->len);
 	reply->json =
 		json_loadb((const char *)transfer->answer->data, transfer->answer->len, 0, NULL);
 
@@ -239,10 +263,11 @@ static void read_reply(Client *client, const struct transfer *transfer, struct r
 
 	curl_off_t pause = 0;
 	curl_easy_getinfo(client->curl, CURLINFO_RETRY_AFTER, &pause);
-	if (pause > 0 && reply->status >= 400) {
+	if (pause > 0 && reply->status >= 400)
+		reply->pause_ns = MIN(pause, RETRY_AFTER_MAX_SECONDS) * NS_PER_SECOND;
+	if (reply->pause_ns && !client->apart) {
 		current_address(client)->catching_up = reply->status == 429;
-		current_address(client)->quiet_until =
-			host_clock_now() + MIN(pause, RETRY_AFTER_MAX_SECONDS) * NS_PER_SECOND;
+		current_address(client)->quiet_until = host_clock_now() + reply->pause_ns;
 	}
 }
 
@@ -260,15 +285,45 @@ static struct error *transfer_error(Client *client, const struct transfer *trans
 	return err;
 }
 
+static struct error *make_handles(Client *client)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&client->multi_lock);
+	client->curl = client->curl ?: curl_easy_init();
+	client->multi = client->multi ?: curl_multi_init();
+	if (!client->curl || !client->multi)
+		return error_new(ERROR_FAILED, "libcurl cannot start");
+	curl_multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, 1L);
+	return NULL;
+}
+
+/* As curl_easy_perform(), but client_set_pace() can end it at once. */
+static CURLcode perform(Client *client, int interval_ms)
+{
+	CURLMcode failure = curl_multi_add_handle(client->multi, client->curl);
+	for (int running = 1; !failure && running && client->pace != CLIENT_STOPPED;) {
+		failure = curl_multi_perform(client->multi, &running);
+		if (!failure && running && client->pace != CLIENT_STOPPED)
+			failure = curl_multi_poll(client->multi, NULL, 0, interval_ms, NULL);
+	}
+	int left;
+	const CURLMsg *done = curl_multi_info_read(client->multi, &left);
+	CURLcode code = done      ? done->data.result
+			: failure ? CURLE_FAILED_INIT
+				  : CURLE_ABORTED_BY_CALLBACK;
+	curl_multi_remove_handle(client->multi, client->curl);
+	return code;
+}
+
 struct error *client_call(Client *client, const struct call *call, struct reply *reply)
 {
 	TRY(skip_quiet_collectors(client));
-	if (!client->curl && !(client->curl = curl_easy_init()))
-		return error_new(ERROR_FAILED, "libcurl cannot start");
+	TRY(make_handles(client));
 	g_autoptr(GByteArray) answer = g_byte_array_new();
 	struct transfer transfer = {
 		.client = client,
 		.body = call->body,
+		.hold_ns = call->hold_ns,
+		.answer_max = call->answer_max ?: REPLY_MAX_SIZE,
 		.answer = answer,
 		.exchange = &reply->exchange,
 		.moved_at = host_clock_now(),
@@ -283,9 +338,10 @@ struct error *client_call(Client *client, const struct call *call, struct reply 
 	curl_easy_setopt(client->curl, CURLOPT_HTTPHEADER, headers);
 
 	reply->exchange.sent = host_clock_boot();
-	CURLcode code = curl_easy_perform(client->curl);
+	CURLcode code =
+		perform(client, call->hold_ns ? HELD_PROGRESS_INTERVAL_MS : PROGRESS_INTERVAL_MS);
 	reply->exchange.sent += handshakes_ns(client->curl);
-	bool answered = code == CURLE_OK || answer->len >= REPLY_MAX_SIZE;
+	bool answered = code == CURLE_OK || answer->len >= transfer.answer_max;
 	if (answered)
 		read_reply(client, &transfer, reply);
 	if (call->body)
@@ -299,6 +355,7 @@ struct error *client_call(Client *client, const struct call *call, struct reply 
 void reply_clear(struct reply *reply)
 {
 	json_decref(reply->json);
+	g_clear_pointer(&reply->body, g_bytes_unref);
 	*reply = (struct reply){ 0 };
 }
 

@@ -13,6 +13,8 @@ typedef struct client Client;
 Client *client_new(Collectors *collectors);
 /* Another connection, which starts with the collector that other is using. */
 Client *client_new_beside(const Client *other);
+/* One that neither keeps nor makes the pauses that collectors ask of uploads. */
+Client *client_new_apart(Collectors *collectors);
 void client_free(Client *client);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
@@ -31,12 +33,17 @@ struct call {
 	const char *path; /* under API_PREFIX */
 	const struct payload *body;
 	const char *clock_statement;
+	bool body_is_json;
+	uint64_t hold_ns;  /* how long the collector may hold it before it answers */
+	size_t answer_max; /* 0 for a short answer */
 };
 
 struct reply {
 	long status;
-	json_t *json; /* NULL unless the body is JSON */
-	bool timed;   /* the collector gave its times, so exchange is whole */
+	GBytes *body;
+	uint64_t pause_ns; /* as its Retry-After asks, or 0 */
+	json_t *json;      /* NULL unless the body is JSON */
+	bool timed;        /* the collector gave its times, so exchange is whole */
 	struct clock_exchange exchange;
 };
 

@@ -1,10 +1,15 @@
 #include "agent/delivery/collectors.h"
 
+#include <curl/curl.h>
+
 struct error *collectors_new(const struct delivery_options *options, Collectors **collectors)
 {
 	*collectors = NULL;
 	if (!options->collectors || !options->collectors[0])
 		return NULL;
+	/* Before libcurl 7.84, the threads that use it must not be the ones to start it. */
+	if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+		return error_new(ERROR_FAILED, "libcurl cannot start");
 	g_autoptr(Collectors) made = g_new0(Collectors, 1);
 	g_mutex_init(&made->token_lock);
 	made->count = g_strv_length((char **)options->collectors);

@@ -170,6 +170,27 @@ struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 	}
 }
 
+bool delivery_holds_stream(Delivery *delivery, const char *stream_id)
+{
+	return spool_holds_stream(delivery->spool, stream_id);
+}
+
+uint64_t delivery_count_lost_chunks(Delivery *delivery)
+{
+	struct spool_stats spool = spool_stats(delivery->spool);
+	return spool.dropped_chunks + spool.own_refused_chunks;
+}
+
+double delivery_symbols_cpu_seconds(Delivery *delivery)
+{
+	return worker_cpu_seconds(delivery->symbols);
+}
+
+Collectors *delivery_collectors(const Delivery *delivery)
+{
+	return delivery->collectors;
+}
+
 void delivery_add_status(Delivery *delivery, json_t *status)
 {
 	struct spool_stats spool = spool_stats(delivery->spool);

@@ -77,6 +77,18 @@ struct stream_state {
 struct error *delivery_find_stream(Delivery *delivery, const char *stream_id,
 				   struct stream_state *state);
 
+/* Whether the spool holds a chunk of the stream. It may wait for the disk. */
+bool delivery_holds_stream(Delivery *delivery, const char *stream_id);
+
+/* How many chunks have been dropped or refused so far. */
+uint64_t delivery_count_lost_chunks(Delivery *delivery);
+
+/* The CPU time that has gone into making and sending symbol files. */
+double delivery_symbols_cpu_seconds(Delivery *delivery);
+
+/* NULL without a collector. */
+struct collectors *delivery_collectors(const Delivery *delivery);
+
 /* Adds the spool's statistics to an envelope's status. */
 void delivery_add_status(Delivery *delivery, json_t *status);
 

@@ -470,6 +470,15 @@ void spool_flush_memory(Spool *spool)
 	write_held(locked, SPOOL_TOMBSTONES);
 }
 
+bool spool_holds_stream(Spool *spool, const char *stream_id)
+{
+	g_autoptr(LockedSpool) locked = spool_lock(spool);
+	for (const GList *link = locked->index.queues[SPOOL_CHUNK].tail; link; link = link->prev)
+		if (g_str_has_prefix(((const struct spool_entry *)link->data)->name, stream_id))
+			return true;
+	return false;
+}
+
 void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state *state)
 {
 	g_autoptr(LockedSpool) locked = spool_lock(spool);

@@ -57,6 +57,7 @@ void spool_set_aside(Spool *spool, const char *name, const struct envelope *enve
 /* Writes what is only in memory to disk, or else counts it as dropped. */
 void spool_flush_memory(Spool *spool);
 
+bool spool_holds_stream(Spool *spool, const char *stream_id);
 void spool_find_stream(Spool *spool, const char *stream_id, struct stream_state *state);
 
 struct spool_stats {

@@ -31,6 +31,7 @@ struct worker {
 	struct backoff backoff;
 	struct error *last_error; /* NULL after progress */
 	uint64_t steps_done, failures;
+	clockid_t cpu_clock; /* of its thread, or 0 before the first step */
 	bool warned;
 	uint64_t next_warning;
 };
@@ -73,6 +74,7 @@ static void take_step(Worker *worker, Client *client)
 {
 	worker->woken = false;
 	worker->stepping = true;
+	pthread_getcpuclockid(pthread_self(), &worker->cpu_clock);
 	g_mutex_unlock(&worker->lock);
 	bool more = false;
 	struct error *err = worker->step(worker->context, client, &more);
@@ -225,4 +227,13 @@ struct worker_health worker_health(Worker *worker)
 {
 	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
 	return (struct worker_health){ worker->last_error != NULL, worker->failures };
+}
+
+double worker_cpu_seconds(Worker *worker)
+{
+	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&worker->lock);
+	struct timespec used = { 0 };
+	if (worker->cpu_clock)
+		clock_gettime(worker->cpu_clock, &used);
+	return (double)used.tv_sec + (double)used.tv_nsec / NS_PER_SECOND;
 }

@@ -54,3 +54,5 @@ struct worker_health {
 };
 
 struct worker_health worker_health(Worker *worker);
+
+double worker_cpu_seconds(Worker *worker);

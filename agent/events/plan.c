@@ -117,15 +117,24 @@ static bool times_waits_in_kernel(const struct planner *planner)
 	return planner->options->trace_offcpu && planner->support->kernel_waits;
 }
 
+static struct speed choose_speed(const struct planner *planner, const struct event_spec *spec)
+{
+	GHashTable *speeds = planner->options->ordered_speeds;
+	const struct speed *ordered = speeds ? g_hash_table_lookup(speeds, spec->name) : NULL;
+	if (ordered && spec->role == ROLE_SAMPLED)
+		return *ordered;
+	if (spec->speed.value)
+		return spec->speed;
+	if (spec->attr.type == PERF_TYPE_TRACEPOINT)
+		return (struct speed){ .value = 1 };
+	return (struct speed){ .by_frequency = true, .value = DEFAULT_FREQUENCY };
+}
+
 static void set_speed(const struct planner *planner, struct event_spec *spec)
 {
 	struct speed *speed = &spec->speed;
 	uint64_t max = planner->support->max_frequency;
-	if (!speed->value && spec->attr.type == PERF_TYPE_TRACEPOINT)
-		*speed = (struct speed){ .value = 1 };
-	else if (!speed->value)
-		*speed = (struct speed){ .by_frequency = true, .value = DEFAULT_FREQUENCY };
-
+	*speed = choose_speed(planner, spec);
 	if (speed->by_frequency && speed->value > max) {
 		if (speed->value != FREQUENCY_HIGHEST)
 			log_warning("%s: lowering the frequency from %" PRIu64
@@ -138,9 +147,11 @@ static void set_speed(const struct planner *planner, struct event_spec *spec)
 	spec->attr.sample_period = speed->value;
 }
 
-/* Falls back to user space and adds :u to the name, as perf does. */
-static void restrict_to_user_space(struct event_spec *spec)
+/* Where it must, falls back to user space and adds :u to the name, as perf does. */
+static void restrict_to_user_space(const struct planner *planner, struct event_spec *spec)
 {
+	if (planner->support->kernel_samples || spec->modes_given || spec->probe)
+		return;
 	spec->attr.exclude_kernel = spec->attr.exclude_hv = true;
 	if (spec->renamed)
 		return;
@@ -278,8 +289,7 @@ static void finish_group(const struct planner *planner, GPtrArray *group)
 {
 	for (unsigned i = 0; i < group->len; i++) {
 		struct event_spec *spec = group->pdata[i];
-		if (!planner->support->kernel_samples && !spec->modes_given && !spec->probe)
-			restrict_to_user_space(spec);
+		restrict_to_user_space(planner, spec);
 		if (i > 0)
 			spec->attr.pinned = spec->attr.exclusive = false;
 		set_speed(planner, spec);
@@ -381,6 +391,21 @@ static struct error *add_request(struct planner *planner, const struct event_req
 	return NULL;
 }
 
+static struct error *add_ordered_events(struct planner *planner)
+{
+	const GPtrArray *texts = planner->options->ordered_events;
+	unsigned first = planner->groups->len;
+	for (unsigned i = 0; texts && i < texts->len; i++)
+		TRY(add_events(planner, texts->pdata[i], (struct speed){ 0 }));
+	for (unsigned i = first; i < planner->groups->len; i++) {
+		const struct event_spec *leader =
+			((GPtrArray *)planner->groups->pdata[i])->pdata[0];
+		if (leader->probe)
+			leader->probe->name->ordered = true;
+	}
+	return NULL;
+}
+
 static struct error *add_requests(struct planner *planner)
 {
 	const GArray *requests = planner->options->requests;
@@ -388,6 +413,11 @@ static struct error *add_requests(struct planner *planner)
 		TRY(add_request(planner, &g_array_index(requests, struct event_request, i)));
 	if (requests->len == 0)
 		TRY(add_events(planner, DEFAULT_EVENT, (struct speed){ 0 }));
+	return add_ordered_events(planner);
+}
+
+static struct error *add_offcpu(struct planner *planner)
+{
 	if (!planner->options->trace_offcpu)
 		return NULL;
 	if (!times_waits_in_kernel(planner))
@@ -397,6 +427,31 @@ static struct error *add_requests(struct planner *planner)
 	struct event_spec *switches = find_event(planner, SWITCH_EVENT, &group);
 	if (switches)
 		switches->speed = (struct speed){ .value = 1 };
+	return NULL;
+}
+
+struct error *plan_list_events(const struct plan_options *options,
+			       const struct kernel_support *support, GPtrArray **groups)
+{
+	g_autoptr(GPtrArray) made =
+		g_ptr_array_new_with_free_func((GDestroyNotify)g_ptr_array_unref);
+	struct planner planner = { .options = options, .support = support, .groups = made };
+	TRY(add_requests(&planner));
+	GPtrArray *group = NULL;
+	struct event_spec *switches = find_event(&planner, SWITCH_EVENT, &group);
+	if (switches && options->trace_offcpu)
+		switches->speed = (struct speed){ .value = 1 };
+	for (unsigned i = 0; i < made->len; i++) {
+		group = made->pdata[i];
+		for (unsigned j = 0; j < group->len; j++) {
+			struct event_spec *spec = group->pdata[j];
+			restrict_to_user_space(&planner, spec);
+			spec->speed = choose_speed(&planner, spec);
+			if (spec->speed.by_frequency)
+				spec->speed.value = MIN(spec->speed.value, support->max_frequency);
+		}
+	}
+	*groups = g_steal_pointer(&made);
 	return NULL;
 }
 
@@ -416,6 +471,7 @@ struct error *plan_make(const struct plan_options *options, const struct kernel_
 	if (options->stack_copy && !architecture_native())
 		return error_new(ERROR_USAGE, "--call-graph dwarf needs x86-64 or arm64: use fp");
 	TRY(add_requests(&planner));
+	TRY(add_offcpu(&planner));
 	if (options->defer_callchains && options->stack_copy)
 		log_warning("--defer-callchains has no effect with --call-graph %s",
 			    options->automatic_stacks ? "auto" : "dwarf");

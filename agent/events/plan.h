@@ -28,7 +28,18 @@ struct plan_options {
 	bool automatic_stacks; /* copies are only the last resort, and their size may change */
 	bool defer_callchains;
 	bool trace_offcpu;
+
+	/* What bursts add. Either may be NULL. */
+	GPtrArray *ordered_events;  /* texts, as of -e */
+	GHashTable *ordered_speeds; /* from an event's name to its struct speed */
 };
+
+/*
+ * Gives the groups of the events alone, with their final names and speeds, but with unfinished
+ * attrs. It opens nothing, and warns of nothing.
+ */
+struct error *plan_list_events(const struct plan_options *options,
+			       const struct kernel_support *support, GPtrArray **groups);
 
 /*
  * Gives an array of groups, each an array of struct event_spec that starts with its leader: the

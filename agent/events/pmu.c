@@ -15,6 +15,11 @@ bool pmu_exists(const char *root, const char *pmu)
 	return has_file(root, pmu, "", "type");
 }
 
+bool pmu_is_core(const char *root, const char *pmu)
+{
+	return strcmp(pmu, "cpu") == 0 || has_file(root, pmu, "", "cpus");
+}
+
 bool pmu_has_event(const char *root, const char *pmu, const char *event)
 {
 	return has_file(root, pmu, "events", event);

@@ -30,3 +30,6 @@ GPtrArray *pmu_list_cores(const char *root);
 
 /* A decimal or 0x number. A bare word is 1. */
 struct error *event_term_number(const struct event_term *term, uint64_t *number);
+
+/* Whether the PMU is that of the CPU's cores, or of one kind of them. */
+bool pmu_is_core(const char *root, const char *pmu);

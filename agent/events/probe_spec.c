@@ -140,7 +140,8 @@ bool probe_specs_equal(const struct probe_spec *a, const struct probe_spec *b)
 {
 	if (!a || !b)
 		return a == b;
-	bool equal = strcmp(a->name->text, b->name->text) == 0 && a->field_count == b->field_count;
+	bool equal = strcmp(a->name->text, b->name->text) == 0 &&
+		     a->name->ordered == b->name->ordered && a->field_count == b->field_count;
 	for (unsigned i = 0; equal && i < a->field_count; i++)
 		equal = fields_equal(&a->fields[i], &b->fields[i]);
 	return equal;

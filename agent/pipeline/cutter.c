@@ -77,17 +77,26 @@ Machine *cutter_machine(Cutter *cutter)
 	return head_machine(cutter->head);
 }
 
+struct event_counts cutter_count(const Cutter *cutter, unsigned event)
+{
+	const struct envelope_event *own =
+		&g_array_index(cutter->envelope->events, struct envelope_event, event);
+	return (struct event_counts){
+		.samples = own->stream.samples + own->chunk.samples,
+		.period = own->stream.period + own->chunk.period,
+		.lost_events = own->stream.lost_events + own->chunk.lost_events,
+		.lost_samples = own->stream.lost_samples + own->chunk.lost_samples,
+		.unsampled_ns = own->stream.unsampled_ns + own->chunk.unsampled_ns,
+	};
+}
+
 static struct error *write_chunk(Cutter *cutter, GBytes **file)
 {
 	Envelope *envelope = cutter->envelope;
 	for (unsigned i = 0; i < envelope->events->len; i++) {
 		struct envelope_event *event =
 			&g_array_index(envelope->events, struct envelope_event, i);
-		event->stream.samples += event->chunk.samples;
-		event->stream.period += event->chunk.period;
-		event->stream.lost_events += event->chunk.lost_events;
-		event->stream.lost_samples += event->chunk.lost_samples;
-		event->stream.unsampled_ns += event->chunk.unsampled_ns;
+		event->stream = cutter_count(cutter, i);
 	}
 	envelope->foreign_size = cutter->foreign->len;
 	if (cutter->hooks.seal)

@@ -27,4 +27,7 @@ struct error *cutter_cut_early(Cutter *cutter, uint64_t end, uint64_t time);
 /* Adds to the open chunk's unsampled_ns, for the event with this index. */
 void cutter_add_unsampled(Cutter *cutter, unsigned event, uint64_t ns);
 
+/* The stream's totals so far, the open chunk's included. */
+struct event_counts cutter_count(const Cutter *cutter, unsigned event);
+
 Machine *cutter_machine(Cutter *cutter);

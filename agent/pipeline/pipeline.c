@@ -159,6 +159,11 @@ void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint6
 	cutter_add_unsampled(pipeline->cutter, event->index, ns);
 }
 
+struct event_counts pipeline_count(const Pipeline *pipeline, const struct event *event)
+{
+	return cutter_count(pipeline->cutter, event->index);
+}
+
 uint64_t pipeline_idle_ticks(const Pipeline *pipeline)
 {
 	return pipeline->counts.idle_ticks;

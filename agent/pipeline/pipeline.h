@@ -123,6 +123,9 @@ void pipeline_add_unsampled(Pipeline *pipeline, const struct event *event, uint6
 /* How many ticks have been dropped because their CPU was idling. They are no loss. */
 uint64_t pipeline_idle_ticks(const Pipeline *pipeline);
 
+/* The stream's totals so far. */
+struct event_counts pipeline_count(const Pipeline *pipeline, const struct event *event);
+
 /* Cuts a chunk that ends at time, even an empty one, by which an idle host shows it is alive. */
 struct error *pipeline_cut(Pipeline *pipeline, uint64_t time);
 

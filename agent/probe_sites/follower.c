@@ -127,11 +127,12 @@ static WatchedRoot *add_root(FollowedProbe *probe, pid_t pid)
 		probe->warned_of_roots = true;
 		return NULL;
 	}
-	WatchedRoot *root = watched_root_new(pid, probe->wanted, probe->follower->watches);
+	WatchedRoot *root = watched_root_new(
+		pid, probe->wanted, probe->name->ordered ? NULL : probe->follower->watches);
 	if (!root)
 		return NULL;
 	g_ptr_array_add(probe->roots, root);
-	if (!root->pid)
+	if (!root->pid && !probe->name->ordered)
 		add_local_paths(probe, root);
 	scan_root(probe, root);
 	return root;
@@ -209,6 +210,10 @@ static struct error *start(FollowedProbe *probe)
 {
 	g_autoptr(GArray) pids = list_processes(probe->follower);
 	see_processes(probe, pids);
+	if (!has_found_file(probe) && probe->name->ordered)
+		return error_new(
+			ERROR_NOT_FOUND,
+			"no recorded process maps such a file; name it as /proc/PID/maps does, or without its directory");
 	if (!has_found_file(probe))
 		enter_root(probe, 0);
 
@@ -250,7 +255,8 @@ struct error *probe_follower_add(ProbeFollower *follower, const ProbeName *name,
 		.roots = g_ptr_array_new_with_free_func((GDestroyNotify)watched_root_free),
 		.refusals = g_ptr_array_new_with_free_func((GDestroyNotify)error_free),
 	};
-	made->files = attached_files_new(made->name, hooks, follower->unsafe_returns);
+	made->files =
+		attached_files_new(made->name, hooks, follower->unsafe_returns && !name->ordered);
 	g_ptr_array_add(follower->probes, made);
 	TRY(error_wrap(start(made), "%s", name->text));
 	*probe = g_steal_pointer(&made);

@@ -78,6 +78,7 @@ ProbeName *probe_name_copy(const ProbeName *name)
 		.path = g_strdup(name->path),
 		.provider = g_strdup(name->provider),
 		.name = g_strdup(name->name),
+		.ordered = name->ordered,
 	};
 	return copy;
 }

@@ -18,6 +18,8 @@ typedef struct probe_name {
 	char *path;
 	char *provider; /* NULL for any provider, and for a function */
 	char *name;     /* of the function, or of the USDT probe */
+	/* By a burst. It is set only in files that the target maps, and never unsafely. */
+	bool ordered;
 } ProbeName;
 
 /* Whether text starts with the kind of a probe and a colon. */

@@ -32,6 +32,8 @@ WatchedRoot *watched_root_new(pid_t pid, const char *wanted, EntryWatches *watch
 		.resolved = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
 		.watches = watches,
 	};
+	if (!watches)
+		return root;
 	if (is_bare(root))
 		bare_name_search(wanted, fd, root->paths);
 	else
@@ -51,7 +53,7 @@ void watched_root_free(WatchedRoot *root)
 
 bool watched_root_add_path(WatchedRoot *root, const char *path)
 {
-	if (!is_bare(root) || g_hash_table_contains(root->resolved, path) ||
+	if (!root->watches || !is_bare(root) || g_hash_table_contains(root->resolved, path) ||
 	    g_ptr_array_find_with_equal_func(root->paths, path, g_str_equal, NULL))
 		return false;
 	if (root->paths->len == PATHS_MAX)
@@ -84,6 +86,8 @@ static void scan_path(WatchedRoot *root, const char *path, file_visitor *visit, 
 
 void watched_root_scan(WatchedRoot *root, file_visitor *visit, void *context)
 {
+	if (!root->watches)
+		return;
 	/* The old set goes last, so that the directories in both stay watched. */
 	EntrySet *old = root->entries;
 	root->entries = entry_set_new(root->watches);
@@ -108,9 +112,16 @@ static bool is_older_version(const WatchedRoot *root, const char *path)
 	return false;
 }
 
+/* Stands in for following the links /bin and /lib, where no path may be looked up. */
+static bool is_below_usr(const WatchedRoot *root, const char *path)
+{
+	return !root->watches && g_str_has_prefix(path, "/usr/") &&
+	       g_str_equal(root->wanted, path + strlen("/usr"));
+}
+
 static bool is_wanted(const WatchedRoot *root, const char *path, bool deleted)
 {
-	return g_hash_table_contains(root->resolved, path) ||
+	return g_hash_table_contains(root->resolved, path) || is_below_usr(root, path) ||
 	       (is_bare(root) ? bare_name_matches(root->wanted, path)
 			      : g_str_equal(root->wanted, path)) ||
 	       (deleted && is_older_version(root, path));

@@ -18,7 +18,10 @@ typedef struct watched_root {
 	bool in_use; /* for its owner */
 } WatchedRoot;
 
-/* NULL if the process is gone. A pid of 0 is the agent. wanted and watches outlive the result. */
+/*
+ * NULL if the process is gone. A pid of 0 is the agent. wanted and watches outlive the result.
+ * Without watches it looks up no path, and only matches mappings.
+ */
 WatchedRoot *watched_root_new(pid_t pid, const char *wanted, EntryWatches *watches);
 void watched_root_free(WatchedRoot *root);
 

@@ -67,6 +67,7 @@ MAP(return_notes, BPF_MAP_TYPE_PERF_EVENT_ARRAY, __u32, __u32);
 MAP(calls, BPF_MAP_TYPE_LRU_HASH, struct call_key, struct probe_call);
 MAP(missed, BPF_MAP_TYPE_ARRAY, __u32, __u64);
 MAP(blocks, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, struct block);
+MAP(hit_count, BPF_MAP_TYPE_PERCPU_ARRAY, __u32, __u64);
 MAP(walker, BPF_MAP_TYPE_PROG_ARRAY, __u32, __u32);
 MAP(target_cgroup, BPF_MAP_TYPE_CGROUP_ARRAY, __u32, __u32);
 
@@ -335,6 +336,9 @@ SEC("kprobe")
 int perfleet_enter(__u64 *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
+	__u64 *hits = only_entry(&hit_count);
+	if (hits)
+		++*hits;
 	if (!is_wanted(context, task))
 		return 0;
 	struct scratch *scratch =

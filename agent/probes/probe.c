@@ -8,6 +8,7 @@
 #include "agent/bpf/walk_abi.h"
 #include "agent/events/filter_steps.h"
 #include "agent/probes/locations.h"
+#include "agent/walk/programs.h"
 #include "shared/units.h"
 
 enum {
@@ -210,4 +211,9 @@ uint64_t probe_take_missed(Probe *probe)
 	uint64_t before = probe->missed;
 	bpf_map_lookup_elem(map_fd(probe, "missed"), &first, &probe->missed);
 	return probe->missed - before;
+}
+
+uint64_t probe_count_hits(const Probe *probe)
+{
+	return per_cpu_counter_sum(map_fd(probe, "hit_count"));
 }

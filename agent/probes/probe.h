@@ -30,3 +30,6 @@ bool probe_follow_cgroup(Probe *probe);
 
 /* The calls that could not be followed to their returns, since this was last asked. */
 uint64_t probe_take_missed(Probe *probe);
+
+/* The hits of its breakpoints, also those in processes outside the target. */
+uint64_t probe_count_hits(const Probe *probe);

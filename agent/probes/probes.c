@@ -176,3 +176,9 @@ struct error *probes_report_missed(Probes *probes, const Counters *counters, Pip
 	}
 	return NULL;
 }
+
+uint64_t probes_count_hits(const Probes *probes, const GPtrArray *group)
+{
+	const struct running_probe *running = find_running(probes, group);
+	return running ? probe_count_hits(running->probe) : 0;
+}

@@ -38,3 +38,6 @@ bool probes_take_record(Probes *probes, const Counters *counters, Pipeline *pipe
 /* Adds the calls that were missed to the pipeline as loss, and their number to *missed. */
 struct error *probes_report_missed(Probes *probes, const Counters *counters, Pipeline *pipeline,
 				   uint64_t time, uint64_t *missed);
+
+/* As probe_count_hits(), or 0 if the group is no probe that runs. */
+uint64_t probes_count_hits(const Probes *probes, const GPtrArray *group);

@@ -1,4 +1,6 @@
 agent_sources += files(
+  'burst_costs.c',
+  'bursts.c',
   'command.c',
   'kernel_maps.c',
   'processes.c',

@@ -5,6 +5,9 @@
 #include "agent/record/reload_attach.h"
 #include "shared/log.h"
 
+/* While it waits for a switch, the agent reads records this often. */
+#define WAIT_STEP_NS (20 * NS_PER_MS)
+
 /*
  * While both sets of counters run, an event at period 1 gives two samples for each hit, and the
  * kernel serves the newer counter first. So the new counter's sample can lie before the switch and
@@ -92,6 +95,8 @@ static struct error *switch_stream(Session *session, const struct stream_setting
 	TRY(stream_see_last_waits(ending));
 	counters_reset_reads(next);
 	struct clock_anchor origin = host_clock_anchor();
+	if (next->kernel_waits)
+		TRY(kernel_waits_start(session->waits, origin.perf_ns));
 	counters_disable(previous, next);
 	g_usleep(HOLD_BACK_NS / 1000); /* until the last records have reached the rings */
 	if (next->offcpu_switch || next->kernel_waits)
@@ -171,6 +176,7 @@ struct error *reconfigure_follow_host(Session *session, bool check_cpus)
 static struct error *make_new_plan(Session *session, const struct record_settings *settings,
 				   GPtrArray **plan)
 {
+	probe_follower_allow_unsafe(session->probe_follower, settings->unsafe_return_probes);
 	TRY(kernel_support_probe(&session->support));
 	TRY(session_make_plan(session, &settings->plan, plan));
 	TRY(session_prepare_stacks(session, &settings->plan, *plan));
@@ -206,33 +212,54 @@ static struct error *prepare_counters(Session *session, GPtrArray *plan, Counter
 	return NULL;
 }
 
-static struct error *reload(Session *session, const struct record_settings *settings,
-			    struct error **refusal)
+static struct error *wait_until(Session *session, uint64_t instant)
+{
+	/* The last steps read nothing, since a cut waits for the disk. */
+	for (uint64_t now; (now = host_clock_now()) < instant;) {
+		g_usleep(MIN(instant - now, WAIT_STEP_NS) / 1000 + 1);
+		if (instant - now > 3 * WAIT_STEP_NS)
+			TRY(stream_advance(session->stream, host_clock_now() - HOLD_BACK_NS));
+	}
+	return NULL;
+}
+
+struct error *reconfigure_switch(Session *session, const struct record_settings *settings,
+				 uint64_t instant, struct error **refusal)
 {
 	g_autoptr(GPtrArray) plan = NULL;
 	g_autoptr(Counters) next = NULL;
-	probe_follower_allow_unsafe(session->probe_follower, settings->unsafe_return_probes);
 	*refusal = make_new_plan(session, settings, &plan);
-	if (*refusal || changes_nothing(session, &settings->stream, plan))
+	if (*refusal || (!instant && changes_nothing(session, &settings->stream, plan)))
 		return NULL;
 	TRY(prepare_counters(session, plan, &next, refusal));
 	if (*refusal)
 		return NULL;
-	if (!settings->ring_pages)
+	if (!instant && !settings->ring_pages)
 		buffers_warn_if_small(session->buffers, session->plan, plan);
+	TRY(wait_until(session, instant));
 	g_ptr_array_unref(session->plan);
 	session->plan = g_steal_pointer(&plan);
-	return switch_stream(session, &settings->stream, g_steal_pointer(&next));
-}
-
-struct error *reconfigure_reload(Session *session, const struct record_settings *settings,
-				 struct error **refusal)
-{
-	TRY(reload(session, settings, refusal));
-	probes_keep_only(session->probes, session->plan);
-	if (session->stacks->kernel)
-		kernel_walk_keep_only(session->stacks->kernel, session->plan);
-	if (!plan_has_kernel_waits(session->plan))
+	bool ends_waits = session->counters->kernel_waits && !next->kernel_waits;
+	TRY(switch_stream(session, &settings->stream, g_steal_pointer(&next)));
+	/* Their sums would go on growing, and count in a later stream. */
+	if (ends_waits)
 		g_clear_pointer(&session->waits, kernel_waits_free);
 	return NULL;
+}
+
+void reconfigure_release(Session *session)
+{
+	const Counters *counters = session->counters;
+	probes_keep_only(session->probes, session->plan);
+	stacks_keep_only(session->stacks, session->plan,
+			 counters->kernel_waits || counters->offcpu_switch);
+	if (!counters->kernel_waits)
+		g_clear_pointer(&session->waits, kernel_waits_free);
+}
+
+struct error *reconfigure_prepare(Session *session, const struct record_settings *settings)
+{
+	g_autoptr(GPtrArray) plan = NULL;
+	TRY(make_new_plan(session, settings, &plan));
+	return probes_start(session->probes, plan, &session->support, session->stacks->kernel);
 }

@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 
 #include "agent/host/host_clock.h"
+#include "agent/record/bursts.h"
 #include "agent/record/command.h"
 #include "agent/record/reconfigure.h"
 #include "shared/files.h"
@@ -43,11 +44,13 @@ enum {
 	WATCH_RESUME,
 	WATCH_PROBED_FILES,
 	WATCH_WALKS,
+	WATCH_ORDERS,
 	WATCH_FIRST_WAKEUP,
 };
 
 struct recorder {
 	Session *session;
+	Bursts *bursts;
 	Command *command; /* or NULL */
 	settings_reloader *reload;
 	void *context;
@@ -138,8 +141,7 @@ static struct error *reload_settings(struct recorder *recorder)
 {
 	const struct record_settings *settings;
 	struct error *refusal = recorder->reload(recorder->context, &settings);
-	struct error *err =
-		refusal ? NULL : reconfigure_reload(recorder->session, settings, &refusal);
+	struct error *err = refusal ? NULL : bursts_reload(recorder->bursts, settings, &refusal);
 	if (!refusal && !err)
 		announce(recorder->session, "reloaded the settings; now ");
 	log_as_warning(error_wrap(refusal, "keeping the old settings"));
@@ -195,6 +197,7 @@ static void list_watches(struct recorder *recorder)
 	watch(recorder, probe_follower_fd(session->probe_follower));
 	const KernelWalk *walk = recorder->walks_due == NEVER ? session->stacks->kernel : NULL;
 	watch(recorder, walk ? walk_programs_wakeup_fd(kernel_walk_programs(walk)) : -1);
+	watch(recorder, bursts_fd(recorder->bursts));
 	for (unsigned i = 0; !recorder->wakeup_paused_until && i < wakeup_rings->len; i++)
 		watch(recorder, g_array_index(wakeup_rings, struct ring, i).fd);
 }
@@ -216,6 +219,7 @@ static struct error *wait_for_work(struct recorder *recorder)
 {
 	list_watches(recorder);
 	uint64_t until = MIN(next_advance(recorder), recorder->end);
+	until = MIN(until, bursts_next_advance(recorder->bursts));
 	if (recorder->wakeup_paused_until)
 		until = MIN(until, recorder->wakeup_paused_until);
 	uint64_t now = host_clock_now(), wait = until - MIN(until, now);
@@ -308,10 +312,14 @@ static struct error *record_until_stopped(struct recorder *recorder, uint64_t du
 	while (!recorder->stopping) {
 		TRY(wait_for_work(recorder));
 		TRY(do_work(recorder));
+		if (!recorder->stopping)
+			TRY(bursts_advance(recorder->bursts));
 	}
 	if (notifies_supervisor(recorder->session))
 		supervisor_stopping();
-	return session_stop(recorder->session);
+	TRY(session_stop(recorder->session));
+	bursts_stop(recorder->bursts);
+	return NULL;
 }
 
 struct error *recorder_run(const struct record_settings *settings, settings_reloader *reload,
@@ -325,10 +333,12 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 	g_autoptr(Session) session = NULL;
 	TRY(session_open(settings, command ? command_pid(command) : 0, &session));
 
+	g_autoptr(Bursts) bursts = bursts_new(session, settings);
 	g_auto(Fd) resume_fd = host_clock_watch_jumps();
 	g_autoptr(GArray) watches = g_array_new(false, false, sizeof(struct pollfd));
 	struct recorder recorder = {
 		.session = session,
+		.bursts = bursts,
 		.command = command,
 		.reload = reload,
 		.context = context,
@@ -350,6 +360,8 @@ struct error *recorder_run(const struct record_settings *settings, settings_relo
 			 spool);
 	}
 	struct error *err = finish_delivery(&recorder);
+	if (!err)
+		bursts_finish(bursts);
 	*status = command ? command_finish(command) : 0;
 	return err;
 }

@@ -4,6 +4,7 @@
 #include "agent/capture/target.h"
 #include "agent/events/plan.h"
 #include "agent/kubernetes/api_server.h"
+#include "agent/orders/policy.h"
 #include "agent/pipeline/stream_settings.h"
 #include "agent/probes/sharing.h"
 
@@ -17,4 +18,5 @@ struct record_settings {
 	size_t ring_pages;    /* 0 for the default */
 	bool unsafe_return_probes;
 	enum breakpoints breakpoints;
+	struct policy policy;
 };

@@ -53,6 +53,14 @@ void stacks_adapt_plan(Stacks *stacks, const struct plan_options *options, const
 	kernel_walk_take_events(stacks->kernel, plan);
 }
 
+void stacks_keep_only(Stacks *stacks, const GPtrArray *plan, bool has_offcpu)
+{
+	if (stacks->kernel)
+		kernel_walk_keep_only(stacks->kernel, plan);
+	if (!has_offcpu)
+		g_clear_pointer(&stacks->snapshots, snapshots_free);
+}
+
 struct error *stacks_connect(Stacks *stacks, const GPtrArray *plan, Buffers *buffers)
 {
 	if (!plan_walks_stacks(plan) || buffers->walk_outputs)

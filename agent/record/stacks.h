@@ -28,6 +28,9 @@ void stacks_free(Stacks *stacks);
 void stacks_adapt_plan(Stacks *stacks, const struct plan_options *options, const Target *target,
 		       const struct kernel_support *support, GPtrArray *plan);
 
+/* Frees what only other plans have needed. Call it when their streams have ended. */
+void stacks_keep_only(Stacks *stacks, const GPtrArray *plan, bool has_offcpu);
+
 /* Lets the walks of such a plan reach the rings. */
 struct error *stacks_connect(Stacks *stacks, const GPtrArray *plan, Buffers *buffers);
 

@@ -27,6 +27,7 @@
 
 struct stream {
 	struct stream_options options;
+	char *id;
 	Pipeline *pipeline;
 	Walker *walker; /* NULL unless stacks are walked in the kernel */
 	Processes *processes;
@@ -190,6 +191,7 @@ struct error *stream_new(const struct stream_options *options, Stream **stream)
 
 	g_autoptr(Envelope) envelope = envelope_new();
 	TRY(fill_envelope(options, envelope));
+	made->id = g_strdup(envelope->stream_id);
 	struct pipeline_options pipeline = {
 		.events = options->counters->events,
 		.time_conv = options->time_conv,
@@ -232,7 +234,28 @@ void stream_free(Stream *stream)
 	sleepers_free(stream->sleepers);
 	processes_free(stream->processes);
 	pipeline_free(stream->pipeline);
+	g_free(stream->id);
 	g_free(stream);
+}
+
+const char *stream_get_id(const Stream *stream)
+{
+	return stream->id;
+}
+
+uint64_t stream_origin(const Stream *stream)
+{
+	return stream->options.origin.perf_ns;
+}
+
+uint64_t stream_time(const Stream *stream)
+{
+	return stream->time;
+}
+
+struct event_counts stream_count(const Stream *stream, const struct event *event)
+{
+	return pipeline_count(stream->pipeline, event);
 }
 
 void stream_list_processes(const Stream *stream, GArray *pids)

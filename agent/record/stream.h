@@ -42,6 +42,13 @@ struct error *stream_new(const struct stream_options *options, Stream **stream);
 void stream_free(Stream *stream);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Stream, stream_free)
 
+const char *stream_get_id(const Stream *stream);
+
+/* The records from its origin up to its time have been taken in, and are in the totals. */
+uint64_t stream_origin(const Stream *stream);
+uint64_t stream_time(const Stream *stream);
+struct event_counts stream_count(const Stream *stream, const struct event *event);
+
 /* Appends the processes that are being recorded, as pid_t. */
 void stream_list_processes(const Stream *stream, GArray *pids);
 

@@ -329,3 +329,8 @@ WaitHistory *kernel_waits_history(const KernelWaits *waits)
 {
 	return waits->history;
 }
+
+uint64_t kernel_waits_count_switches(const KernelWaits *waits)
+{
+	return per_cpu_counter_sum(map_fd(waits, "switch_count"));
+}

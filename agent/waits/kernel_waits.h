@@ -45,3 +45,6 @@ bool kernel_waits_find_record(const KernelWaits *waits, const EventTable *events
 uint64_t kernel_waits_take_loss(KernelWaits *waits);
 
 WaitHistory *kernel_waits_history(const KernelWaits *waits);
+
+/* How often a thread of the target has left its CPU. */
+uint64_t kernel_waits_count_switches(const KernelWaits *waits);

@@ -43,6 +43,7 @@ struct rates {
 	} name SEC(".maps")
 
 PER_CPU(rates, struct rates);
+PER_CPU(switch_count, __u64);
 PER_CPU(next_sums, struct sums_record);
 FD_ARRAY(wait_records, BPF_MAP_TYPE_PERF_EVENT_ARRAY, 0); /* for records without a stack */
 /* The entries of agent/walk/. */
@@ -299,6 +300,9 @@ int perfleet_leave(__u64 *arguments)
 	struct rates *own = thread ? only_value(&rates) : 0;
 	if (!own)
 		return 0;
+	__u64 *switches = only_value(&switch_count);
+	if (switches)
+		++*switches;
 	if (thread->left && !(thread->flags & WAIT_ADOPTED))
 		count_loss(settings);
 	__u64 now = bpf_ktime_get_ns();

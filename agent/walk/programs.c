@@ -174,6 +174,18 @@ void set_libbpf_log(void)
 	libbpf_set_print(g_getenv("PERFLEET_BPF_LOG") ? print_log : NULL);
 }
 
+uint64_t per_cpu_counter_sum(int fd)
+{
+	uint32_t first = 0;
+	int cpus = MAX(libbpf_num_possible_cpus(), 1);
+	g_autofree uint64_t *counts = g_new0(uint64_t, cpus);
+	bpf_map_lookup_elem(fd, &first, counts);
+	uint64_t sum = 0;
+	for (int i = 0; i < cpus; i++)
+		sum += counts[i];
+	return sum;
+}
+
 struct error *walk_programs_load(int marks_fd, WalkPrograms **programs)
 {
 	WalkPrograms *made = g_new0(WalkPrograms, 1);
@@ -236,9 +248,19 @@ struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program ent
 	return NULL;
 }
 
+void walk_programs_unload(WalkPrograms *programs, enum entry_program entry)
+{
+	unsigned type = entries[entry].type;
+	for (uint32_t i = 0; programs->serves[type] && i < WALK_PROGRAMS_MAX; i++)
+		if (programs->objects[i].data)
+			bpf_map_delete_elem(map_fd(programs, types[type].programs), &i);
+	programs->serves[type] = false;
+}
+
 void walk_programs_set_wait_maps(WalkPrograms *programs, int stacks_fd, int next_wait_fd)
 {
-	programs->serves[WAITS] = programs->serves[WAIT_PROBES] = false;
+	walk_programs_unload(programs, ENTRY_WAIT);
+	walk_programs_unload(programs, ENTRY_WAIT_PROBE);
 	programs->wait_stacks_fd = stacks_fd;
 	programs->next_wait_fd = next_wait_fd;
 }

@@ -31,6 +31,9 @@ typedef struct walk_programs WalkPrograms;
 /* Silences libbpf, unless PERFLEET_BPF_LOG is set. */
 void set_libbpf_log(void);
 
+/* Sums a BPF_MAP_TYPE_PERCPU_ARRAY of one __u64. */
+uint64_t per_cpu_counter_sum(int fd);
+
 /* marks_fd is the task filter's map, or -1. */
 struct error *walk_programs_load(int marks_fd, WalkPrograms **programs);
 void walk_programs_free(WalkPrograms *programs);
@@ -43,6 +46,9 @@ struct error *walk_programs_add(WalkPrograms *programs, unsigned number, struct 
 
 /* Loads all programs that this entry hands over to, now and later. */
 struct error *walk_programs_serve(WalkPrograms *programs, enum entry_program entry);
+
+/* Undoes that, for all entries of the same program type. */
+void walk_programs_unload(WalkPrograms *programs, enum entry_program entry);
 
 /*
  * Call it before the entries for waits are served. Their walks end by sending a sample with the two

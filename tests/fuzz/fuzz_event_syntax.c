@@ -3,6 +3,7 @@
 #include "agent/events/pmu.h"
 #include "agent/events/syntax.h"
 #include "agent/host/procfs.h"
+#include "agent/orders/policy.h"
 #include "shared/perf/trace_format.h"
 
 /* The value of a probe's first term serves as its filter. */
@@ -31,6 +32,9 @@ static void try_probe(const struct parsed_event *event)
 static void try_event(const struct parsed_event *event, const char *group_modifiers)
 {
 	try_probe(event);
+	g_autoptr(Error) refusal = policy_check_spelling(event, group_modifiers);
+	if (!refusal && policy_guess_kind(event) != REMOTE_PROBES)
+		g_assert_true(!strchr(event->name, '/') && !strstr(event->name, ".."));
 	g_assert_true(*event->name && g_str_has_prefix(event->text, event->name));
 
 	uint32_t type = 0;
@@ -58,11 +62,22 @@ static void try_tracepoint_filter(const char *text)
 		g_assert_cmpuint(steps.length, >, 0);
 }
 
-/* The same text also serves as a filter, as a line of /proc/PID/maps, and as /proc/PID/stat. */
+static void try_policy(const char *text)
+{
+	struct policy policy = { 0, CPU_BUDGET_DEFAULT };
+	g_autoptr(Error) err = policy_parse_kinds(text, &policy.allowed);
+	g_assert_true(err || policy.allowed == REMOTE_NONE || policy.allowed & REMOTE_SPEEDS);
+	error_free(policy_parse_budget(text, &policy.cpu_budget));
+	g_assert_true(policy.cpu_budget > 0 && policy.cpu_budget <= 100);
+}
+
+/* The same text also serves as a filter, as a policy, as a line of /proc/PID/maps, and as
+ * /proc/PID/stat. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	g_autofree char *text = g_strndup(size ? (const char *)data : "", size);
 	try_tracepoint_filter(text);
+	try_policy(text);
 	struct mmap_record mmap;
 	if (procfs_parse_mapping(text, &mmap))
 		g_assert_true(mmap.size > 0 && *mmap.path);

@@ -7,11 +7,13 @@ query_rig = declare_dependency(sources: files('query_rig.c'),
 # Each NAME is test_NAME.c, linked with the part that it tests.
 unit_tests = {
   'backoff': agent_dep,
+  'budget': agent_dep,
   'byte_order': agent_dep,
   'catalog': collector_dep,
   'chunk': pipeline_rig,
   'clock': collector_dep,
   'cpython': agent_dep,
+  'demands': agent_dep,
   'event_names': agent_dep,
   'export': collector_dep,
   'field_printer': collector_dep,

@@ -1,6 +1,7 @@
 """An HTTP proxy on loopback that stands for a bad network, or for something in a collector's place.
 
 Its rule sees each request and gives the fault to apply: None passes the request on unharmed.
+An agent's polls for orders get a 404 and are not seen, unless the proxy is made with polls=True.
 """
 
 import contextlib
@@ -122,10 +123,11 @@ class Proxy(ThreadingHTTPServer):
 
     def __init__(self, collector: Collector | None,
                  rule: Callable[[Request], Fault] = lambda request: None,
-                 tls: ssl.SSLContext | None = None) -> None:
+                 tls: ssl.SSLContext | None = None, polls: bool = False) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.collector = collector
         self.rule = rule
+        self.polls = polls
         self.requests: list[Request] = []
         self.lock = threading.Lock()
         if tls:
@@ -138,6 +140,8 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
     def judge(self, request: Request) -> Fault:
+        if request.path.endswith("/orders") and not self.polls:
+            return Answer(404)
         with self.lock:
             self.requests.append(request)
             return self.rule(request)

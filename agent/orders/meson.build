@@ -1,0 +1,10 @@
+agent_sources += files(
+  'budget.c',
+  'demands.c',
+  'listener.c',
+  'merge.c',
+  'meter.c',
+  'policy.c',
+  'reporter.c',
+  'status.c',
+)

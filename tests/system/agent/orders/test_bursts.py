@@ -1,0 +1,348 @@
+"""Real agents carry out bursts, on workloads whose CPU time and calls are known."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import time
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+from pytest import approx
+
+from harness import SYSCALL_EVENT, spooled, wait_until, workload
+from harness.fake_pmu import FakePmu
+from harness.orders import order
+from harness.proxy import Answer
+from harness.ticker import USEFUL_ERROR
+
+pytestmark = pytest.mark.usefixtures("root")
+
+OFFCPU = {"events": ["offcpu-time"]}
+AMPLE = ("--cpu-budget", 100)
+SECOND = 10**9
+
+
+@pytest.fixture(scope="module")
+def collector(module_lab):
+    return module_lab.collector()
+
+
+def unix_ns(text):
+    return int(datetime.fromisoformat(text).timestamp() * SECOND)
+
+
+class Host:
+    """An agent that records one process, under a name of its own."""
+
+    def __init__(self, lab, collector, process, *args, to=None, **options):
+        self.collector = collector
+        self.name = lab.new_directory("host").name
+        self.agent = lab.agent(self.name, **options)
+        self.process = process
+        self.recorder = self.agent.start_recording(*args, "-p", process.pid, "--chunk-seconds", 0.5,
+                                                   to=to or collector)
+        wait_until(lambda: self.name in collector.hosts(), "the first chunk")
+
+    def order(self, *groups, **body):
+        return order(self.collector, host=[self.name], groups=groups, **body)
+
+    def row(self, burst):
+        rows = self.collector.get(f"bursts/{burst['id']}").json()["hosts"]
+        return rows[0] if rows else {"state": "waiting", "reason": None}
+
+    def wait(self, burst, state, reason=None):
+        def reached():
+            row = self.row(burst)
+            assert row["state"] != "refused" or state in ("refused", "running again"), row
+            return row["state"] == state.split()[0] and (
+                not reason or reason in (row["reason"] or "")) and row
+        return wait_until(reached, f"the state {state}")
+
+    def run(self, *groups, **body):
+        burst = self.order(*groups, **body)
+        self.wait(burst, "running")
+        return burst
+
+    def cancel(self, burst):
+        self.collector.delete(f"bursts/{burst['id']}")
+        return self.wait(burst, "done")
+
+    def speeds(self, burst):
+        return {event: group.get("frequency") or group.get("period")
+                for group in self.row(burst)["groups"] or [] for event in group["events"]}
+
+    def totals(self, count):
+        events = self.collector.stats(host=self.name, names=0)["events"]
+        return Counter({event["name"]: event[count] for event in events})
+
+    def reload(self, config, text):
+        before = self.recorder.stderr.count("reloaded")
+        config.write_text(text)
+        self.recorder.signal(signal.SIGHUP)
+        wait_until(lambda: self.recorder.stderr.count("reloaded") > before, "a reload")
+
+    def kernel_objects(self):
+        """The descriptors of counters and of BPF objects."""
+        kinds = Counter()
+        for fd in Path(f"/proc/{self.recorder.pid}/fd").iterdir():
+            try:
+                kinds.update(re.findall(r"anon_inode:(bpf.*|\[perf_event\])", os.readlink(fd)))
+            except FileNotFoundError:
+                pass
+        return kinds
+
+
+@pytest.fixture
+def sleeper(processes):
+    return processes.start(["sleep", "600"])
+
+
+def start_frozen(processes, *argv):
+    process = processes.start(workload(*argv))
+    wait_until(lambda: process.cpu_seconds() > 0)
+    process.freeze()
+    return process
+
+
+def spend(process, seconds):
+    """Lets a frozen process use that much CPU time."""
+    until = process.cpu_seconds() + seconds
+    process.signal(signal.SIGCONT)
+    wait_until(lambda: process.cpu_seconds() >= until, "CPU time")
+    process.freeze()
+
+
+def test_a_burst_counts_cpu_time_once_loses_nothing_and_leaves_nothing(lab, collector):
+    busy = start_frozen(lab.processes, "split", 600)
+    host = Host(lab, collector, busy, *AMPLE)
+    before, objects = busy.cpu_seconds(), host.kernel_objects()
+    spend(busy, 0.3)
+    burst = host.run({"frequency": 999}, OFFCPU)
+    assert host.speeds(burst) == {"cpu-clock": 999, "offcpu-time": None}
+    assert host.kernel_objects() != objects
+    spend(busy, 0.5)
+    row = host.cancel(burst)
+    assert row["reason"] is None
+
+    # Nothing has to be waited for: "done" says that all of it has arrived.
+    during = collector.stats(host=host.name, from_=row["started"], to=row["ended"])["events"]
+    during = {event["name"]: event for event in during}
+    assert during["cpu-clock"]["samples"] == approx(510, rel=0.25)
+    assert during["offcpu-time"]["samples"] > 0
+    wait_until(lambda: host.kernel_objects() == objects, "the burst's objects to be freed")
+    spend(busy, 0.3)
+    host.recorder.stop()
+    assert host.totals("period")["cpu-clock"] == approx((busy.cpu_seconds() - before) * SECOND,
+                                                        rel=0.15)
+    assert not +host.totals("lost_events")
+    assert re.search(rf"burst {burst['id']} \(for .*\) records offcpu-time, cpu-clock at 999 Hz",
+                     host.recorder.stderr)
+
+
+def test_the_usual_recording_misses_no_call_as_bursts_come_and_go(lab, collector, tracefs):
+    shell = lab.processes.start(
+        ["sh", "-c", 'echo ready; read line; n=0; until [ -e "$0" ]; do "$@"; n=$((n + 1)); done;'
+         'echo "runs $n"; read line', lab.directory / "stop", *workload("syscalls", 20, 1, 0.002)],
+        stdin=PIPE)
+    shell.wait_for("ready", "stdout")
+    host = Host(lab, collector, shell, *AMPLE, "-e", SYSCALL_EVENT, "--filter", "pid == 0")
+    shell.open_gate()
+    burst = host.run({"frequency": 500}, {"events": [SYSCALL_EVENT], "period": 10}, OFFCPU)
+    assert host.speeds(burst) == {"cpu-clock": 500, SYSCALL_EVENT: 1, "offcpu-time": None}
+    assert "keeps period 1" in host.cancel(burst)["reason"]
+    (lab.directory / "stop").touch()
+    runs = int(shell.wait_for(r"runs (\d+)\n", "stdout")[1])
+    host.recorder.stop()
+    assert host.totals("samples")[SYSCALL_EVENT] == 20 * runs > 0
+
+
+def test_a_host_with_a_wrong_clock_starts_and_ends_by_fleet_time(lab, collector, sleeper,
+                                                                 libfaketime):
+    host = Host(lab, collector, sleeper, env={"LD_PRELOAD": libfaketime, "FAKETIME": "+1h"})
+    burst = host.order({"frequency": 200}, seconds=600)
+    row = host.wait(burst, "running")
+    assert unix_ns(burst["start"]) <= unix_ns(row["started"]) <= time.time_ns() + USEFUL_ERROR
+    host.recorder.stop()
+    assert host.row(burst)["state"] == "done" and host.row(burst)["reason"] == "the agent stopped"
+
+
+def test_without_the_collector_a_burst_ends_and_a_rule_lasts(lab, sleeper):
+    collector = lab.collector()
+    host = Host(lab, collector, sleeper)
+    rule = host.run({"frequency": 300}, seconds=None)
+    for seconds in (1, 4, 16):
+        burst = host.order({"frequency": 200}, seconds=seconds)
+        host.recorder.wait_for(rf"burst {burst['id']} .*(records cpu-clock at 200 Hz|is refused)")
+        with collector.process.frozen():
+            if re.search(rf"{burst['id']} .*(has ended|is refused)", host.recorder.stderr):
+                continue  # on a busy machine, it was over too soon
+            host.recorder.wait_for(rf"burst {burst['id']} .*has ended")
+            wait_until(lambda: spooled.speeds(spooled.envelopes(host.agent)[-1]) ==
+                       {"cpu-clock": "300 Hz"}, "a chunk at the rule's speed")
+            break
+    else:
+        pytest.fail("no burst outlasted the collector")
+    row = host.wait(burst, "done")
+    assert unix_ns(row["ended"]) >= unix_ns(burst["end"])
+    wait_until(lambda: host.speeds(rule) == {"cpu-clock": 300}, "the rule's report")
+    assert "for a time, another burst asks for cpu-clock at 200 Hz" in host.cancel(rule)["reason"]
+
+
+def test_done_waits_for_the_last_chunk(lab, collector, sleeper):
+    proxy = lab.proxy(collector, polls=True)
+    host = Host(lab, collector, sleeper, to=proxy.url)
+    burst = host.run({"frequency": 200})
+    proxy.rule = lambda request: Answer(502) if request.sequence is not None else None
+    collector.delete(f"bursts/{burst['id']}")
+    host.recorder.wait_for("has ended")
+    refused = len(proxy.uploads())
+    wait_until(lambda: len(proxy.uploads()) > refused + 1, "more tries")
+    assert host.row(burst)["state"] == "running"
+    proxy.rule = lambda request: None
+    host.wait(burst, "done")
+
+
+def test_a_reload_keeps_the_orders_that_it_allows(lab, collector, sleeper, tracefs, tmp_path):
+    config = tmp_path / "agent.ini"
+    config.write_text("")
+    host = Host(lab, collector, sleeper, "--config", config)
+    faster = host.order({"frequency": 400})
+    calls = host.order({"events": [SYSCALL_EVENT]})
+    assert "--allow-remote tracepoints" in host.wait(calls, "refused")["reason"]
+    host.wait(faster, "running")
+
+    host.reload(config, "Allow_Remote = Tracepoint\nfrequency = 50\n[labels]\nstep = 2\n")
+    assert "now recording cpu-clock at 400 Hz\n" in host.recorder.stderr
+    host.wait(calls, "running again")
+    by_label = order(collector, match='step="2"', groups=[{"frequency": 600}], seconds=None)
+    host.wait(by_label, "running")
+
+    host.reload(config, "allow-remote = none\nfrequency = 50\n")
+    assert "now recording cpu-clock at 50 Hz\n" in host.recorder.stderr
+    for burst in (faster, calls, by_label):
+        assert "--allow-remote none" in host.wait(burst, "refused")["reason"]
+    collector.delete(f"bursts/{by_label['id']}")
+
+
+def test_an_order_that_cannot_be_opened_takes_no_other_down(lab, collector, sleeper, tmp_path):
+    host = Host(lab, collector, sleeper, "--allow-remote", "all")
+    with host.recorder.frozen():
+        first = host.order({"frequency": 400})
+        impossible = host.order({"events": ["r1:ppp"], "frequency": 10}, {"frequency": 900})
+        last = host.order({"events": ["page-faults"], "period": 10})
+    assert "r1:ppp" in host.wait(impossible, "refused")["reason"]
+    for burst, speeds in ((first, {"cpu-clock": 400}), (last, {"page-faults": 10})):
+        host.wait(burst, "running")
+        assert host.speeds(burst) == speeds
+
+
+def test_the_clock_joins_cycles_in_the_modes_that_the_host_chose(lab, collector, sleeper, tmp_path):
+    host = Host(lab, collector, sleeper, "-c", 10**7, "-e", "cycles:u",
+                env=FakePmu(tmp_path, "intel").env)
+    clock = host.order({"events": ["cpu-clock"], "frequency": 300})
+    usual = host.order({"period": 5 * 10**6})
+    kernel = host.order({"events": ["cpu-clock:k"]})
+    assert "user space alone" in host.wait(kernel, "refused")["reason"]
+    for burst, speeds in ((clock, {"cpu-clock:u": 300}), (usual, {"cycles:u": 5 * 10**6})):
+        host.wait(burst, "running")
+        assert host.speeds(burst) == speeds
+
+
+@pytest.fixture
+def player(lab):
+    if not Path("/sys/bus/event_source/devices/uprobe").exists():
+        pytest.skip("needs uprobes")
+    program = shutil.copy(workload("probed")[0], lab.new_directory("bin"))
+    process = lab.processes.start([program], stdin=PIPE)
+    process.wait_for("^done 0$", "stdout")
+    process.program = program
+    return process
+
+
+def play(player, scene):
+    done = player.stdout.count("done")
+    player.popen.stdin.write(f"{scene}\n".encode())
+    player.popen.stdin.flush()
+    player.wait_for(f"^done {done}$", "stdout")
+
+
+def test_probes_are_set_only_in_files_that_the_target_maps(lab, collector, player):
+    host = Host(lab, collector, player, *AMPLE, "--allow-remote", "probes")
+    objects = host.kernel_objects()
+    directory = lab.new_directory("unmapped")
+    shutil.copy(player.program, directory / "copy")
+    (directory / "link").symlink_to(player.program)
+    probe = f"uprobe:{player.program}:work"
+    unmapped = {name: host.order({"events": [f"uprobe:{directory}/{name}:work"]})
+                for name in ("copy", "link", "absent")}
+    burst = host.run({"events": [f"{probe}(arg0)"]})
+    reasons = {host.wait(refused, "refused")["reason"].replace(name, "NAME")
+               for name, refused in unmapped.items()}
+    assert len(reasons) == 1 and "no recorded process maps" in reasons.pop()
+    play(player, "work=300")
+    host.cancel(burst)
+    assert host.totals("samples")[probe] == 300
+    wait_until(lambda: host.kernel_objects()["bpf_link"] == objects["bpf_link"] and
+               host.kernel_objects()["bpf-prog"] == objects["bpf-prog"], "the probe to be freed")
+
+
+def test_a_tiny_budget_leaves_the_hosts_own_speed(lab, collector):
+    rally = lab.processes.start(workload("syscalls", 10**9, 1, 0.002))
+    host = Host(lab, collector, rally, "--cpu-budget", "0.00001%")
+    burst = host.order({"frequency": 999}, OFFCPU)
+    row = host.wait(burst, "running", "offcpu-time was stopped")
+    assert "cpu-clock was lowered from 999 Hz to 99 Hz" in row["reason"]
+    assert host.speeds(burst) == {"cpu-clock": 99}
+    assert "at 999 Hz" not in host.recorder.stderr
+    assert "to keep within --cpu-budget" in host.recorder.stderr
+
+
+CALLER = """
+import os, sys, time
+print("done 0", flush=True)
+for done, line in enumerate(sys.stdin, start=1):
+    for _ in range(int(line)):
+        os.getsid(0)
+        time.sleep(0.0001)
+    print("done", done, flush=True)
+"""
+
+
+def test_a_thinned_tracepoint_keeps_its_total(lab, collector, tracefs):
+    """At under 10,000 calls a second, the budget pays for the hits but not for their samples."""
+    caller = lab.processes.start([sys.executable, "-c", CALLER], stdin=PIPE)
+    caller.wait_for("^done 0$", "stdout")
+    host = Host(lab, collector, caller, "--allow-remote", "tracepoints", "--cpu-budget",
+                0.3 / os.cpu_count())
+    burst = host.run({"events": [SYSCALL_EVENT]})
+    calls = 0
+    while "was lowered" not in host.recorder.stderr and calls < 100_000:
+        play(caller, 500)
+        calls += 500
+    play(caller, 4000)
+    calls += 4000
+    assert "was lowered from period 1 to period" in host.cancel(burst)["reason"]
+    assert host.totals("samples")[SYSCALL_EVENT] < calls - 1500
+    assert host.totals("period")[SYSCALL_EVENT] == approx(calls, rel=0.05)
+
+
+def test_an_older_collector_is_asked_once_and_in_silence(lab, collector, sleeper):
+    older = lab.proxy(collector, lambda request: Answer(404) if "/orders" in request.path else None,
+                      polls=True)
+    host = Host(lab, collector, sleeper, "--collector", collector.url, to=older.url)
+    host.run({"frequency": 200})
+    assert sum(request.path.endswith("/orders") for request in older.requests) == 1
+    assert "warning" not in host.recorder.stderr
+
+
+@pytest.mark.parametrize("flag, value, words", [
+    ("--allow-remote", "probes,files", 'unknown kind "files"'),
+    ("--allow-remote", "none,all", "none cannot stand beside"),
+    ("--cpu-budget", "0", "no percentage"), ("--cpu-budget", "nan", "no percentage")])
+def test_a_wrong_limit_is_refused(agent, flag, value, words):
+    assert words in agent.record(flag, value, command=["true"], status=2).stderr
