@@ -32,7 +32,8 @@ const char *key_pod_label_name(const char *key)
 
 bool key_reads_pods(const char *key)
 {
-	return key_pod_label_name(key) || sample_key_has_flag(key, KEY_FROM_PODS);
+	return key_pod_label_name(key) || g_str_equal(key, SERVICE_NAME_KEY) ||
+	       sample_key_has_flag(key, KEY_FROM_PODS);
 }
 
 bool sample_key_has_flag(const char *name, unsigned flag)

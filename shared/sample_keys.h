@@ -49,7 +49,10 @@ const char *key_field_name(const char *key);
 /* The NAME of such a key, or NULL. */
 const char *key_pod_label_name(const char *key);
 
-/* Whether it is such a key, or one with KEY_FROM_PODS. */
+/* Grafana's name for the key service. It is another key, since hosts may have either label. */
+#define SERVICE_NAME_KEY "service_name"
+
+/* Whether it is one of those two kinds, or a key with KEY_FROM_PODS. */
 bool key_reads_pods(const char *key);
 
 /* False for a name that is no key. */

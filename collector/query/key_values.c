@@ -26,12 +26,29 @@ bool labels_override_language(json_t *labels)
 	return overriding_label(labels, SAMPLE_KEY_LANGUAGE) != NULL;
 }
 
+const char *labels_override_pod_key(json_t *labels, const char *key)
+{
+	const char *label = json_string_value(json_object_get(labels, key));
+
+	return !label && g_str_equal(key, SERVICE_NAME_KEY)
+		       ? overriding_label(labels, SAMPLE_KEY_SERVICE)
+		       : label;
+}
+
+enum sample_key pod_key_in_table(const char *key)
+{
+	if (key_pod_label_name(key))
+		return SAMPLE_KEY_NAMESPACE;
+	return g_str_equal(key, SERVICE_NAME_KEY) ? SAMPLE_KEY_SERVICE
+						  : sample_key_find(key, KEY_OF_TASK);
+}
+
 const char *key_value_of_stream(const struct stream_fields *stream, const char *name)
 {
 	enum sample_key key = sample_key_find(name, KEY_OF_STREAM);
 
 	if (key == SAMPLE_KEY_NONE)
-		return json_string_value(json_object_get(stream->labels, name));
+		return labels_override_pod_key(stream->labels, name);
 	if (overriding_label(stream->labels, key))
 		return overriding_label(stream->labels, key);
 	switch (key) {
@@ -282,13 +299,13 @@ char *key_value_of_task(const struct task_fields *task, enum sample_key key)
 char *key_value_of_pod(const struct task_fields *task, const char *key)
 {
 	const char *name = key_pod_label_name(key);
-	const char *value = json_string_value(json_object_get(task->labels, key));
+	const char *value = labels_override_pod_key(task->labels, key);
 	size_t size = 0;
 
 	if (value)
 		return g_strdup(value);
 	if (!name)
-		return key_value_of_task(task, sample_key_find(key, KEY_OF_TASK));
+		return key_value_of_task(task, pod_key_in_table(key));
 	value = task->pod ? pod_labels_find(task->pod->labels, name, &size) : NULL;
 	return value ? g_strndup(value, size) : g_strdup("");
 }

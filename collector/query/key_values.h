@@ -24,6 +24,12 @@ struct stream_fields {
 /* The stream's label or KEY_OF_STREAM key with this name, or NULL. */
 const char *key_value_of_stream(const struct stream_fields *stream, const char *name);
 
+/* The label of this name, or NULL. For service_name, the label service comes next. */
+const char *labels_override_pod_key(json_t *labels, const char *key);
+
+/* Which of the table's keys such a key is, or is read like. */
+enum sample_key pod_key_in_table(const char *key);
+
 /* Whether a stream has a label called language, which then takes that key's place. */
 bool labels_override_language(json_t *labels);
 

@@ -63,7 +63,7 @@ bool label_keys_include(const struct query_plan *plan, const char *key)
 	for (unsigned i = 0; i < plan->streams->len; i++) {
 		const struct plan_stream *stream = plan->streams->pdata[i];
 
-		labelled += json_object_get(stream->labels, key) != NULL;
+		labelled += labels_override_pod_key(stream->labels, key) != NULL;
 	}
 	return labelled &&
 	       (labelled == plan->streams->len || !event_may_have_key(plan->selection->event, key));

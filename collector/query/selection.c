@@ -106,8 +106,8 @@ struct error *selection_add_term(struct selection *selection, const struct selec
 	struct matcher *matcher = g_new(struct matcher, 1);
 	*matcher = (struct matcher){
 		.name = g_strdup(term->name),
-		.key = key_pod_label_name(term->name) ? SAMPLE_KEY_POD
-						      : sample_key_find(term->name, KEY_OF_TASK),
+		.key = key_reads_pods(term->name) ? SAMPLE_KEY_POD
+						  : sample_key_find(term->name, KEY_OF_TASK),
 		.of_field = key_field_name(term->name) != NULL,
 		.of_pods = key_reads_pods(term->name),
 		.negated = term->negated,
@@ -223,7 +223,7 @@ bool selection_filters_samples_of(const struct selection *selection, json_t *lab
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection_matcher_at(selection, i);
 
-		if (matcher->of_pods ? !json_object_get(labels, matcher->name)
+		if (matcher->of_pods ? !labels_override_pod_key(labels, matcher->name)
 				     : matcher->key != SAMPLE_KEY_NONE || matcher->of_field)
 			return true;
 	}

@@ -20,7 +20,7 @@ struct matcher {
 	/* A key of tasks, or language. SAMPLE_KEY_NONE for labels and keys of streams. */
 	enum sample_key key;
 	bool of_field; /* its name is field_NAME, and its key SAMPLE_KEY_NONE */
-	bool of_pods;  /* see key_reads_pods(). The key of pod_label_NAME is SAMPLE_KEY_POD. */
+	bool of_pods;  /* see key_reads_pods(). Its key is then SAMPLE_KEY_POD. */
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */

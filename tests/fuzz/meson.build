@@ -20,6 +20,7 @@ fuzz_targets = {
   'pod_watch': agent_dep,
   'probe_sites': agent_dep,
   'profile_type': collector_dep,
+  'querier_json': collector_dep,
   'tombstones': agent_dep,
   's3_answer': collector_dep,
   's3_issued': collector_dep,

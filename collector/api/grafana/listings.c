@@ -78,6 +78,16 @@ static void answer_texts(const struct call *call, const GPtrArray *texts)
 	}
 }
 
+static void add_in_order(GPtrArray *names, const char *name)
+{
+	unsigned at = 0;
+
+	while (at < names->len && strcmp(names->pdata[at], name) < 0)
+		at++;
+	if (at == names->len || !g_str_equal(names->pdata[at], name))
+		g_ptr_array_insert(names, (int)at, g_strdup(name));
+}
+
 struct error *call_label_names(const struct call *call)
 {
 	const Querier__NamesRequest *input = call->message;
@@ -89,6 +99,7 @@ struct error *call_label_names(const struct call *call)
 
 	g_autoptr(GPtrArray) names = NULL;
 	TRY(labels_list_names(query, &names));
+	add_in_order(names, SERVICE_NAME_KEY);
 	reply_warnings_add_headers(call->request, query_warnings(query));
 	answer_texts(call, names);
 	return NULL;

@@ -1,5 +1,9 @@
 collector_sources += files(
+  'bars.c',
+  'diff.c',
   'flame_graph.c',
+  'json_codec.c',
+  'label_sets.c',
   'listings.c',
   'profile_type.c',
   'querier.c',

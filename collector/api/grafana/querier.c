@@ -2,24 +2,40 @@
 
 #include <microhttpd.h>
 
+#include "collector/api/grafana/json_codec.h"
 #include "collector/api/grafana/profile_type.h"
 #include "collector/api/handlers.h"
 #include "collector/api/parameters.h"
 #include "shared/units.h"
 
 #define PROTO_TYPE "application/proto"
-#define TYPE_LABEL "__profile_type__"
+#define JSON_TYPE "application/json"
+
+enum {
+	/* The unpacked answer and its text, for each byte of the packed one. */
+	JSON_MEMORY_PER_BYTE = 16
+};
 
 static const struct method {
 	const char *name;
-	const ProtobufCMessageDescriptor *message;
+	const ProtobufCMessageDescriptor *message, *answer;
 	call_handler *handler;
 } methods[] = {
-	{ "ProfileTypes", &querier__types_request__descriptor, call_profile_types },
-	{ "LabelNames", &querier__names_request__descriptor, call_label_names },
-	{ "LabelValues", &querier__values_request__descriptor, call_label_values },
-	{ "SelectSeries", &querier__series_request__descriptor, call_select_series },
-	{ "SelectMergeStacktraces", &querier__stacks_request__descriptor, call_select_stacks },
+	{ "ProfileTypes", &querier__types_request__descriptor, &querier__types__descriptor,
+	  call_profile_types },
+	{ "LabelNames", &querier__names_request__descriptor, &querier__texts__descriptor,
+	  call_label_names },
+	{ "LabelValues", &querier__values_request__descriptor, &querier__texts__descriptor,
+	  call_label_values },
+	{ "SelectSeries", &querier__series_request__descriptor, &querier__series_list__descriptor,
+	  call_select_series },
+	{ "SelectMergeStacktraces", &querier__stacks_request__descriptor,
+	  &querier__stacks__descriptor, call_select_stacks },
+	{ "Series", &querier__label_sets_request__descriptor, &querier__label_sets__descriptor,
+	  call_label_sets },
+	{ "GetProfileStats", &querier__stats_request__descriptor, &querier__stats__descriptor,
+	  call_stats },
+	{ "Diff", &querier__diff_request__descriptor, &querier__stacks__descriptor, call_diff },
 };
 
 static struct error *select_type(struct selection *selection, const char *type)
@@ -35,7 +51,7 @@ static struct error *select_type(struct selection *selection, const char *type)
 }
 
 /* Grafana shows no warnings, so a name that cannot be a host's label is an error. */
-static struct error *check_name(const char *name)
+struct error *call_check_label_name(const char *name)
 {
 	enum sample_key key = sample_key_find(name, KEY_OF_ANY);
 
@@ -56,7 +72,7 @@ static struct error *check_name(const char *name)
 static struct error *take_term(void *selection, const struct selector_term *term)
 {
 	if (!g_str_equal(term->name, TYPE_LABEL))
-		return check_name(term->name) ?: selection_add_term(selection, term);
+		return call_check_label_name(term->name) ?: selection_add_term(selection, term);
 	if (term->negated || term->is_regex)
 		return error_new(ERROR_USAGE, TYPE_LABEL " takes only the operator =");
 	return *term->value ? select_type(selection, term->value) : NULL;
@@ -142,21 +158,48 @@ static struct error *check_fields(const struct method *method, const ProtobufCMe
 	return NULL;
 }
 
-static struct error *run(const struct method *method, struct service *service, Request *request)
+static struct error *read_message(const struct method *method, struct span body, bool is_json,
+				  ProtobufCMessage **message)
 {
-	struct span body = request_body(request);
-	ProtobufCMessage *message =
-		protobuf_c_message_unpack(method->message, NULL, body.size, body.data);
-
-	if (!message)
+	if (is_json)
+		return error_wrap(json_codec_read(method->message, body, message),
+				  "the request for %s", method->name);
+	*message = protobuf_c_message_unpack(method->message, NULL, body.size, body.data);
+	if (!*message)
 		return error_new(ERROR_INVALID, "the body is not a protobuf request for %s",
 				 method->name);
+	TRY(check_fields(method, *message));
+	if (method->handler != call_diff)
+		return NULL;
 
+	const Querier__DiffRequest *sides = (const void *)*message;
+	TRY(sides->left ? check_fields(method, &sides->left->base) : NULL);
+	return sides->right ? check_fields(method, &sides->right->base) : NULL;
+}
+
+static struct error *reply_in_json(const struct call *call, const struct method *method)
+{
+	g_autoptr(Budget) budget =
+		query_context_new_budget(service_query_context(call->service, call->request));
+
+	TRY(budget_charge(budget, (int64_t)call->answer->len * JSON_MEMORY_PER_BYTE));
+	request_reply(call->request, 200, JSON_TYPE,
+		      json_codec_write(method->answer, span_of_array(call->answer)));
+	return NULL;
+}
+
+static struct error *run(const struct method *method, struct service *service, Request *request,
+			 bool is_json)
+{
+	g_autoptr(ProtobufCMessage) message = NULL;
 	g_autoptr(GByteArray) answer = g_byte_array_new();
+
+	TRY(read_message(method, request_body(request), is_json, &message));
+
 	struct call call = { service, request, message, answer };
-	struct error *err = check_fields(method, message) ?: method->handler(&call);
-	protobuf_c_message_free_unpacked(message, NULL);
-	TRY(err);
+	TRY(method->handler(&call));
+	if (is_json)
+		return reply_in_json(&call, method);
 	request_reply(request, 200, PROTO_TYPE,
 		      g_byte_array_free_to_bytes(g_steal_pointer(&answer)));
 	return NULL;
@@ -165,20 +208,22 @@ static struct error *run(const struct method *method, struct service *service, R
 struct error *route_querier(struct service *service, Request *request)
 {
 	const struct method *method = find_method(request_path_part(request, 0));
+	const char *type = request_header(request, "Content-Type") ?: "";
 
 	if (!method)
 		request_refuse(request, MHD_HTTP_NOT_IMPLEMENTED, "unimplemented",
 			       "perfleet has no %.100s; it serves ProfileTypes, LabelNames,"
-			       " LabelValues, SelectSeries and SelectMergeStacktraces",
+			       " LabelValues, Series, GetProfileStats, SelectSeries,"
+			       " SelectMergeStacktraces and Diff",
 			       request_path_part(request, 0));
-	else if (!header_is(request_header(request, "Content-Type") ?: "", PROTO_TYPE))
+	else if (!header_is(type, PROTO_TYPE) && !header_is(type, JSON_TYPE))
 		request_refuse(request, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE, "invalid",
-			       "the Content-Type must be " PROTO_TYPE);
+			       "the Content-Type must be " PROTO_TYPE " or " JSON_TYPE);
 	else if (!header_is(request_header(request, "Content-Encoding") ?: "identity", "identity"))
 		request_refuse(request, MHD_HTTP_NOT_IMPLEMENTED, "unimplemented",
 			       "send the request without compression");
 	else
-		return run(method, service, request);
+		return run(method, service, request, header_is(type, JSON_TYPE));
 	return NULL;
 }
 

@@ -1,6 +1,7 @@
 /*
- * Serves the five calls of Grafana's Pyroscope data source, as unary calls of the Connect protocol.
- * querier.c decodes a call and its selection, and each method has a call_handler.
+ * Serves the calls of Grafana's Pyroscope data source and of its Profiles Drilldown, as unary calls
+ * of the Connect protocol. querier.c decodes a call and its selection, and each method has a
+ * call_handler.
  */
 #pragma once
 
@@ -8,6 +9,8 @@
 #include "collector/api/service.h"
 #include "collector/http/request.h"
 #include "collector/query/exec/query.h"
+
+#define TYPE_LABEL "__profile_type__"
 
 struct call {
 	struct service *service;
@@ -23,6 +26,9 @@ call_handler call_label_names;
 call_handler call_label_values;
 call_handler call_select_series;
 call_handler call_select_stacks;
+call_handler call_label_sets;
+call_handler call_stats;
+call_handler call_diff;
 
 /* The fields with which a call selects samples. */
 struct call_selection {
@@ -38,6 +44,9 @@ struct error *call_read_selection(const struct call *call, const struct call_sel
 /* Reads the selection and plans a query for it. */
 struct error *call_open_query(const struct call *call, const struct call_selection *fields,
 			      struct query **query);
+
+/* Refuses a name that no selector of Grafana's can take. */
+struct error *call_check_label_name(const char *name);
 
 /* Appends to the answer. Protobuf reads concatenated messages as one, so it may come in parts. */
 void call_answer(const struct call *call, const ProtobufCMessage *part);

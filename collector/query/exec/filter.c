@@ -59,8 +59,7 @@ static void add_field_key(struct filter *filter, const struct query_plan *plan, 
 
 static unsigned fields_of_pod_key(const char *key)
 {
-	return key_value_fields(key_pod_label_name(key) ? SAMPLE_KEY_NAMESPACE
-							: sample_key_find(key, KEY_OF_TASK));
+	return key_value_fields(pod_key_in_table(key));
 }
 
 /* The plan has matched the streams that have a label of this name. */
@@ -106,7 +105,7 @@ unsigned filter_stream_fields(const struct filter *filter, const struct plan_str
 	unsigned fields = filter->other_fields;
 
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
-		if (!json_object_get(stream->labels, filter->pod_keys[i]))
+		if (!labels_override_pod_key(stream->labels, filter->pod_keys[i]))
 			fields |= fields_of_pod_key(filter->pod_keys[i]);
 	}
 	return fields;

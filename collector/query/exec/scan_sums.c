@@ -260,9 +260,9 @@ static bool agree_in_pods(const struct filter *filter, const struct plan_stream 
 			  const struct plan_stream *b)
 {
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
-		bool is_label = json_object_get(a->labels, filter->pod_keys[i]);
+		bool is_label = labels_override_pod_key(a->labels, filter->pod_keys[i]);
 
-		if (is_label != (json_object_get(b->labels, filter->pod_keys[i]) != NULL) ||
+		if (is_label != (labels_override_pod_key(b->labels, filter->pod_keys[i]) != NULL) ||
 		    (!is_label && a->host != b->host && (a->has_pods || b->has_pods)))
 			return false;
 	}

@@ -103,7 +103,7 @@ static struct error *read_keys(struct report *report, const char *by)
 
 		if (sample_key_find(lower, KEY_OF_ANY) != SAMPLE_KEY_NONE)
 			memcpy(key, lower, strlen(key));
-		else if (!key_field_name(key) && !key_pod_label_name(key))
+		else if (!key_field_name(key) && !key_reads_pods(key))
 			TRY(check_label(report->query, &report->keys[i]));
 		key = report->keys[i];
 		for (unsigned before = 0; before < i; before++) {

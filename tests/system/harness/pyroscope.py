@@ -1,10 +1,11 @@
 """A client of the Pyroscope calls, on Google's protobuf library. The collector uses protobuf-c."""
 
 import gzip
+import json
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2, json_format, message_factory
 
 from .collector import Collector, Response
 from .lab import Lab
@@ -44,6 +45,12 @@ class Querier:
         answer = self.send(method, **fields)
         assert (answer.status, answer.headers["Content-Type"]) == (200, "application/proto"), answer
         return self.messages[f"{method}Response"].FromString(body_of(answer))
+
+    def call_in_json(self, method: str, **fields: Any) -> Any:
+        """As a browser calls. The fields have JSON's names."""
+        answer = self.post(method, json.dumps(fields).encode(), Content_Type="application/json")
+        assert (answer.status, answer.headers["Content-Type"]) == (200, "application/json"), answer
+        return json_format.Parse(body_of(answer), self.messages[f"{method}Response"]())
 
 
 def stacks_of(graph: Any) -> dict[tuple[str, ...], int]:

@@ -5,9 +5,11 @@ import random
 from collections import Counter, namedtuple
 
 import pytest
+from google.protobuf import json_format
 
 from harness import crafted, workload
 from harness.chunks import Stream, send_noise
+from harness.pods import cgroup_of, pod, samples_in
 from harness.pyroscope import Querier, body_of, compile_messages, stacks_of
 
 START_MS = 1_893_506_400_000
@@ -16,7 +18,8 @@ SWITCHES = "sched|sched_switch:events:count:events:count"
 NAMES = ["f0", "f1", "f2", "ns::g<\"é\">;"]
 COMMS = ["one", "two", "three"]
 BASE = 0x400000
-METHODS = ["ProfileTypes", "LabelNames", "LabelValues", "SelectSeries", "SelectMergeStacktraces"]
+METHODS = ["ProfileTypes", "LabelNames", "LabelValues", "SelectSeries", "SelectMergeStacktraces",
+           "Series", "GetProfileStats", "Diff"]
 
 Sample = namedtuple("Sample", "host env ms type comm stack period")
 
@@ -246,13 +249,105 @@ def test_errors_have_the_form_of_the_connect_protocol(collector, messages):
         (querier.send("SelectMergeStacktraces", profile_typeID=CPU, profile_id_selector=["1"]),
          400, invalid, "profile id"),
         (querier.post("SelectSeries", b"\x0a\x7f"), 400, invalid, "protobuf"),
-        (querier.post("ProfileTypes", b"{}", Content_Type="application/json"),
-         415, invalid, "proto"),
+        (querier.post("ProfileTypes", b"{}", Content_Type="text/plain"), 415, invalid, "proto"),
+        *((querier.post("Diff", body, Content_Type="application/json"), 400, invalid, words)
+          for body, words in [(b"", "no JSON"), (b"[]", "no JSON object"), (b"{}", "a left and"),
+                              (b'{"left": {"newFilter": "x"}}', "newFilter"),
+                              (b'{"left": {"start": "soon"}}', "value of start"),
+                              (b'{"left": {"maxNodes": 1, "max_nodes": 2}}', "twice")]),
         (querier.post("ProfileTypes", Content_Encoding="gzip"), 501, "unimplemented", "compress"),
         (querier.post("SelectMergeSpanProfile"), 501, "unimplemented", "SelectSeries"),
         (querier.post("ProfileTypes", Host="evil.example"), 403, "permission_denied", "Host"),
     ]:
         assert refusal(answer)[:2] == (status, code) and words in refusal(answer)[2]
+
+
+def label_sets(answer):
+    return [{label.name: label.value for label in each.labels} for each in answer.labels_set]
+
+
+def test_json_answers_as_protobuf_does(fleet):
+    scope = {"profile_typeID": CPU, "label_selector": '{env="prod"}', "start": START_MS,
+             "end": START_MS + 500}
+    for method, fields in [
+            ("ProfileTypes", {}), ("GetProfileStats", {}), ("LabelNames", {"matchers": ["{}"]}),
+            ("LabelValues", {"name": "comm"}), ("Series", {"label_names": ["env"]}),
+            ("SelectSeries", {**scope, "group_by": ["comm"], "step": 0.1, "limit": 2}),
+            ("SelectMergeStacktraces", {**scope, "max_nodes": 9}),
+            ("Diff", {"left": scope, "right": {"profile_typeID": CPU}})]:
+        answer = fleet.call(method, **fields)
+        request = json_format.MessageToDict(fleet.messages[f"{method}Request"](**fields))
+        assert answer.ByteSize() and fleet.call_in_json(method, **request) == answer
+
+
+def test_drilldown_finds_the_services_and_their_types(fleet):
+    stats = fleet.call_in_json("GetProfileStats")
+    assert stats.data_ingested
+    assert (stats.oldest_profile_time, stats.newest_profile_time) == (START_MS, ALL[-1].ms)
+    for first, comms in (0, COMMS), (400, COMMS[:2]):
+        found = label_sets(fleet.call_in_json(
+            "Series", start=START_MS + first, end=START_MS + 600, matchers=[],
+            labelNames=["service_name", "__profile_type__"]))
+        assert found == [{"service_name": comm, "__profile_type__": kind}
+                         for kind in (CPU, SWITCHES) for comm in sorted(comms)]
+    assert label_sets(fleet.call("Series", label_names=["env"], matchers=['{host!="beta"}'])) == \
+        [{}, {"env": "prod"}]
+
+
+def test_service_name_is_the_service_unless_a_host_has_that_label(collector, messages):
+    cart = pod("shop", "cart-1", workload="cart", labels={"track": "stable"})
+    for count, labels in enumerate([{}, {"service": "api"},
+                                    {"service": "api", "service_name": "old"}], 1):
+        Stream(f"node-{count}", labels=labels).send(
+            collector, 0, pods=[cart], **samples_in(0, {cgroup_of(cart): count}))
+    querier = Querier(collector, messages)
+    for _ in "packs", "segments":
+        series = querier.call("SelectSeries", profile_typeID=CPU, group_by=["service_name"], step=60)
+        assert {each.labels[0].value: each.points[0].value for each in series.series} == \
+            {"cart": 1000, "api": 2000, "old": 3000}
+        for count, name in enumerate(["cart", "api", "old"], 1):
+            matchers = [f'{{__profile_type__="{CPU}", service_name="{name}"}}']
+            assert querier.call_in_json("LabelValues", name="host", matchers=matchers).names == \
+                [f"node-{count}"]
+            assert {"service_name", "namespace", "pod_label_track"} <= \
+                set(querier.call_in_json("LabelNames", matchers=matchers).names)
+        collector.compact()
+
+
+def sides_of(graph):
+    """Each side's selfs by stack. A bar's parent is the one that spans it on both sides."""
+    stacks, above = [{}, {}], [((0, 0), (graph.leftTicks, graph.rightTicks), ())]
+    assert graph.levels[0].values == [0, graph.leftTicks, 0, 0, graph.rightTicks, 0, 0]
+    for level in graph.levels[1:]:
+        bars, ends = [], (0, 0)
+        for *sides, name in zip(*[iter(level.values)] * 7, strict=True):
+            starts = ends[0] + sides[0], ends[1] + sides[3]
+            ends = starts[0] + sides[1], starts[1] + sides[4]
+            parent, = [path for first, past, path in above
+                       if all(first[i] <= starts[i] and ends[i] <= past[i] for i in (0, 1))]
+            bars.append((starts, ends, (*parent, graph.names[name])))
+            for side, own in zip(stacks, sides[2::3]):
+                side.update({bars[-1][2]: own} if own else {})
+        above = bars
+    return stacks
+
+
+def test_a_diff_has_both_sides_in_one_graph(fleet):
+    def diff(**limit):
+        return fleet.call("Diff", **{
+            side: {"profile_typeID": CPU, "label_selector": f'{{host="{host}"}}', **limit}
+            for side, host in [("left", "alpha"), ("right", "gamma")]}).flamegraph
+
+    truth = [Counter(), Counter()]
+    for side, samples in zip(truth, HOSTS[::2]):
+        for sample in (sample for sample in samples if sample.type == CPU):
+            side[sample.comm, *sample.stack] += sample.period
+    assert sides_of(diff()) == truth
+    pruned = diff(max_nodes=40)
+    assert sum(name > 1 for level in pruned.levels for name in level.values[6::7]) == 40
+    for found, whole in zip(sides_of(pruned), truth):
+        assert sum(found.values()) == sum(whole.values())
+        assert all(own == whole[path] for path, own in found.items() if path[-1] != "other")
 
 
 def test_calls_need_a_read_token(lab, messages, tmp_path):
