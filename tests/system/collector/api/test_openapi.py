@@ -75,7 +75,8 @@ class Api:
             headers["Authorization"] = f"Bearer {token}"
         body = self.bodies.get(operation["operationId"])
         for kind, content in operation.get("requestBody", {}).get("content", {}).items():
-            headers["Content-Type"] = kind
+            if headers.setdefault("Content-Type", kind) != kind:
+                continue
             if example := content.get("schema", {}).get("example"):
                 jsonschema.Draft4Validator(closed(content["schema"])).validate(example)
                 body = json.dumps(example).encode()
@@ -155,6 +156,8 @@ def test_an_operation_does_what_is_described(api, method, path):
         assert packed.headers["Content-Encoding"] == "gzip"
 
     seen = {usual.headers.get_content_type()}
+    for kind in list(api.paths[path][method].get("requestBody", {}).get("content", {}))[1:]:
+        seen.add(api.call(method, path, headers={"Content-Type": kind}).headers.get_content_type())
     for parameter in api.query_parameters(method, path):
         name, schema = parameter["name"], parameter["schema"]
         # A list of choices may have the pattern of field_NAME beside it.
@@ -175,7 +178,8 @@ def test_an_operation_does_what_is_described(api, method, path):
         if choices:
             error = api.call(method, path, 400, **{name: "other"}).error
             assert sorted(re.split(", | or ", re.split("none of |must be ", error)[1])) == sorted(
-                choices + ["field_NAME"] * ("anyOf" in schema))
+                choices + [f"{kind}_NAME" for kind in ("field", "pod_label")
+                           if kind in schema.get("anyOf", [{}])[-1].get("pattern", "")])
     assert seen == set(api.paths[path][method]["responses"][str(usual.status)]["content"])
 
 

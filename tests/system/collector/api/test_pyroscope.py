@@ -283,7 +283,8 @@ def test_json_answers_as_protobuf_does(fleet):
 def test_drilldown_finds_the_services_and_their_types(fleet):
     stats = fleet.call_in_json("GetProfileStats")
     assert stats.data_ingested
-    assert (stats.oldest_profile_time, stats.newest_profile_time) == (START_MS, ALL[-1].ms)
+    assert stats.oldest_profile_time == START_MS - 2 * len(COMMS)  # their first records
+    assert stats.newest_profile_time == ALL[-1].ms
     for first, comms in (0, COMMS), (400, COMMS[:2]):
         found = label_sets(fleet.call_in_json(
             "Series", start=START_MS + first, end=START_MS + 600, matchers=[],
