@@ -46,8 +46,8 @@ struct error *catalog_set_pod(Transaction *transaction, int64_t host, const stru
 		transaction,
 		"INSERT INTO pods (host, uid, namespace, name, workload, digest, labels_digest,"
 		" first_ns, last_ns, last_hour) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)"
-		" ON CONFLICT (host, uid) DO UPDATE SET namespace = $3, name = $4, workload = $5,"
-		" digest = $6, labels_digest = $7, first_ns = $8, last_ns = $9, last_hour = $10",
+		" ON CONFLICT (host, uid) DO UPDATE SET digest = $6, labels_digest = $7,"
+		" first_ns = $8, last_ns = $9, last_hour = $10",
 		SQL_ARGS(SQL_INT(host), SQL_TEXT(names->uid), SQL_TEXT(names->namespace),
 			 SQL_TEXT(names->name), SQL_TEXT(names->workload), SQL_INT(stored->digest),
 			 SQL_INT(stored->labels_digest), SQL_INT(stored->first_ns),

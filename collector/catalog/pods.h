@@ -39,6 +39,7 @@ struct pod_row {
 	const char *uid, *namespace, *name, *workload;
 };
 
+/* A stored pod keeps its names, which rollup files may hold. */
 struct error *catalog_set_pod(Transaction *transaction, int64_t host, const struct pod_row *names,
 			      const struct stored_pod *stored);
 

@@ -145,7 +145,8 @@ static void note_label_names(PodUpdate *update, const struct pod_entry *entry, i
 		g_hash_table_add(update->label_names, pod_label_name(key));
 }
 
-/* The latest chunk gives the names. Containers and labels are the union over all chunks. */
+/* The first chunk to arrive gives the names. Containers and labels are the union over all chunks.
+ */
 static struct error *write_entry(PodUpdate *update, const struct pod_entry *entry,
 				 struct stored_pod *stored)
 {

@@ -4,6 +4,7 @@ collector_sources += files(
   'events.c',
   'expiry.c',
   'field_printer.c',
+  'folded_cgroup.c',
   'gaps.c',
   'key_values.c',
   'label_keys.c',

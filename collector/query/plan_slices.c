@@ -128,7 +128,8 @@ static struct error *read_slice(struct file_reader *file, struct plan_slice *sli
 	index->members = g_array_new(false, false, sizeof(struct slice_member));
 	return plan_charge(file->work->plan,
 			   2 * (slice->members->len * sizeof(struct plan_member) +
-				index->hour_cells->len * sizeof(struct hour_cell) +
+				(index->hour_cells->len + index->service_hour_cells->len) *
+					sizeof(struct hour_cell) +
 				sizeof(*slice)));
 }
 

@@ -76,6 +76,15 @@ struct error *rollup_job_track(const RollupJob *job, size_t memory)
 						  dictionary_memory(job->dictionary));
 }
 
+struct error *rollup_job_add_member(RollupJob *job, const struct series *series, int64_t day,
+				    MemberSums *sums)
+{
+	bool has_pods = false;
+
+	TRY(cgroup_folder_fold(job->cgroup_folder, series->host, day, sums->cell, &has_pods));
+	return rollup_writer_add_member(job->writer, series, sums, has_pods);
+}
+
 struct error *rollup_job_end_slice(RollupJob *job, int64_t day)
 {
 	struct cell_extent index = { 0 };
@@ -179,7 +188,7 @@ static struct error *write_file(RollupJob *job, struct error *(*write)(RollupJob
 	TRY(err);
 
 	TRY(file_create_scratch(store_options_of(store)->directory, &job->fd));
-	job->writer = rollup_writer_new(job->fd, reserve_output, job);
+	job->writer = rollup_writer_new(job->fd, job->cgroup_folder->folded, reserve_output, job);
 	TRY(write(job));
 	g_clear_pointer(&job->pins, pins_free);
 	if (job->slices->len == 0)
@@ -198,6 +207,7 @@ struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *j
 	g_autoptr(GArray) slices = g_array_new(false, false, sizeof(struct slice_address));
 	g_autoptr(Dictionary) dictionary = dictionary_new();
 	g_autoptr(FrameFolder) folder = frame_folder_new(job->context.symbols, dictionary);
+	g_auto(CgroupFolder) cgroup_folder = cgroup_folder_new(job->context.catalog, dictionary);
 	struct stored_object file = { .name = name, .level = LEVEL_ROLLUPS };
 	bool committing = false;
 
@@ -206,6 +216,7 @@ struct error *rollup_job_run(RollupJob *job, struct error *(*write)(RollupJob *j
 	job->slices = slices;
 	job->dictionary = dictionary;
 	job->folder = folder;
+	job->cgroup_folder = &cgroup_folder;
 	job->reservation = (Reservation){ job->context.store, SPACE_SEGMENT };
 	job->fd = -1;
 	job_slot_wait(job->slot = slot);

@@ -220,10 +220,13 @@ static struct error *add_member(Merger *work, const struct source_member *member
 
 		series_span_add(&sums->spans[row->hour], &row->span);
 	}
-	if (!g_array_index(member->slice->index->cohorts, struct slice_cohort,
-			   member->member->cohort)
-		     .has_cgroups)
-		rollup_writer_drop_cgroups(work->job->writer);
+
+	const struct slice_cohort *cohort =
+		slice_cohort_at(member->slice->index, member->member->cohort);
+	if (!cohort->has_cgroups && !cohort->services.size)
+		cohort_sums_drop_services(rollup_writer_cohort(work->job->writer));
+	if (!cohort->has_cgroups)
+		cohort_sums_drop_cgroups(rollup_writer_cohort(work->job->writer));
 	return NULL;
 }
 
@@ -236,31 +239,64 @@ static struct error *write_member(Merger *work, unsigned *next)
 	for (; *next < work->members->len && compare_members(first, member_at(work, *next)) == 0;
 	     ++*next)
 		TRY(add_member(work, member_at(work, *next), sums));
-	TRY(rollup_writer_add_member(work->job->writer, first->series, sums));
+	TRY(rollup_job_add_member(work->job, first->series, first->slice->day, sums));
+	if (rollup_writer_memory(work->job->writer) > work->job->memory)
+		cohort_sums_drop_services(rollup_writer_cohort(work->job->writer));
 	if (rollup_writer_memory(work->job->writer) > work->job->memory)
 		return error_new(ERROR_LIMIT, "the sums of one day are too large");
 	return rollup_job_track(work->job, work->memory);
+}
+
+/* Which of a source slice's cells of hours to add. */
+struct hour_choice {
+	uint32_t new_cohort, hour;
+	bool with_services; /* whether their own cohort has sums by service */
+};
+
+static struct error *add_hour_cells(Merger *work, const struct source_slice *slice,
+				    const GArray *cells, struct hour_choice choice, Rollup **rollup)
+{
+	for (unsigned i = 0; i < cells->len; i++) {
+		const struct hour_cell *cell = &g_array_index(cells, struct hour_cell, i);
+		bool with_services = slice_cohort_at(slice->index, cell->cohort)->services.size;
+
+		if (cell->hour != choice.hour || with_services != choice.with_services ||
+		    slice->new_cohorts[cell->cohort] != choice.new_cohort)
+			continue;
+		*rollup = *rollup ?: rollup_new();
+		TRY(add_cell(source_of(work, slice), cell->position, cell->size, *rollup));
+	}
+	return NULL;
 }
 
 /* The day's source slices are those from first to before past. */
 static struct error *write_hour(Merger *work, unsigned first, unsigned past, uint32_t cohort,
 				unsigned hour)
 {
-	g_autoptr(Rollup) rollup = NULL;
+	CohortSums *sums = rollup_writer_cohort(work->job->writer);
+	struct hour_choice choice = { cohort, hour };
+	g_auto(CohortHour) cells = { 0 };
 
-	for (const struct source_slice *slice = slice_at(work, first); first < past;
-	     first++, slice++) {
-		for (unsigned i = 0; i < slice->index->hour_cells->len; i++) {
-			const struct hour_cell *cell =
-				&g_array_index(slice->index->hour_cells, struct hour_cell, i);
+	/* The sums by service that sources lack follow from their cgroups, unless those are pods'.
+	 */
+	for (unsigned i = first; i < past; i++)
+		TRY(add_hour_cells(work, slice_at(work, i), slice_at(work, i)->index->hour_cells,
+				   choice, &cells.plain));
+	if (cells.plain && !cgroup_folder_serves(work->job->cgroup_folder, cells.plain))
+		cohort_sums_drop_services(sums);
+	if (cells.plain)
+		cohort_hour_settle(&cells, sums);
 
-			if (cell->hour != hour || slice->new_cohorts[cell->cohort] != cohort)
-				continue;
-			rollup = rollup ?: rollup_new();
-			TRY(add_cell(source_of(work, slice), cell->position, cell->size, rollup));
-		}
+	choice.with_services = true;
+	for (unsigned i = first; i < past; i++) {
+		const struct source_slice *slice = slice_at(work, i);
+
+		TRY(add_hour_cells(work, slice, slice->index->hour_cells, choice, &cells.plain));
+		if (sums->by_service)
+			TRY(add_hour_cells(work, slice, slice->index->service_hour_cells, choice,
+					   &cells.by_service));
 	}
-	return rollup ? rollup_writer_add_hour(work->job->writer, hour, rollup) : NULL;
+	return cells.plain ? rollup_writer_add_hour(work->job->writer, hour, &cells) : NULL;
 }
 
 static struct error *write_day(Merger *work, unsigned first, unsigned past)

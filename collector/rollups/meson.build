@@ -1,5 +1,6 @@
 collector_sources += files(
   'apart_runs.c',
+  'cgroup_folder.c',
   'frame_folder.c',
   'job.c',
   'merge.c',

@@ -26,15 +26,15 @@ typedef struct roller {
 	BlockExtras *extras;
 
 	int64_t day;
-	/* For each hour, or NULL. */
-	Rollup *of_series[HOURS_PER_DAY], *of_cohort[HOURS_PER_DAY];
+	Rollup *of_series[HOURS_PER_DAY]; /* or NULL */
+	CohortHour of_cohort[HOURS_PER_DAY];
 } Roller;
 
 static void roller_clear(Roller *work)
 {
 	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++) {
 		rollup_free(work->of_series[hour]);
-		rollup_free(work->of_cohort[hour]);
+		cohort_hour_clear(&work->of_cohort[hour]);
 	}
 	block_free(work->block);
 	block_extras_free(work->extras);
@@ -225,28 +225,27 @@ static struct error *write_member(Roller *work, const GPtrArray *runs, unsigned 
 		TRY(add_run(work, runs->pdata[*next]));
 	}
 	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++) {
+		if (work->of_series[hour])
+			member_sums_add_hour(sums, hour, work->of_series[hour]);
+	}
+	TRY(rollup_job_add_member(work->job, &first->series, work->day, sums));
+	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++) {
 		g_autoptr(Rollup) rollup = g_steal_pointer(&work->of_series[hour]);
 
-		if (!rollup)
-			continue;
-		member_sums_add_hour(sums, hour, rollup);
-		if (!work->of_cohort[hour])
-			work->of_cohort[hour] = g_steal_pointer(&rollup);
-		else if (rollup_writer_has_cgroups(work->job->writer))
-			rollup_merge(work->of_cohort[hour], rollup);
-		else
-			rollup_merge_without_cgroups(work->of_cohort[hour], rollup);
+		if (rollup)
+			cohort_hour_add(&work->of_cohort[hour],
+					rollup_writer_cohort(work->job->writer), rollup);
 	}
-	return rollup_writer_add_member(work->job->writer, &first->series, sums);
+	return NULL;
 }
 
 static struct error *end_cohort(Roller *work)
 {
 	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++) {
-		g_autoptr(Rollup) rollup = g_steal_pointer(&work->of_cohort[hour]);
-
-		if (rollup)
-			TRY(rollup_writer_add_hour(work->job->writer, hour, rollup));
+		if (work->of_cohort[hour].plain)
+			TRY(rollup_writer_add_hour(work->job->writer, hour,
+						   &work->of_cohort[hour]));
+		cohort_hour_clear(&work->of_cohort[hour]);
 	}
 	return rollup_writer_end_cohort(work->job->writer);
 }
@@ -256,7 +255,7 @@ static size_t memory_of_hours(const Roller *work)
 	size_t bytes = 0;
 
 	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++)
-		bytes += work->of_cohort[hour] ? rollup_memory(work->of_cohort[hour]) : 0;
+		bytes += cohort_hour_memory(&work->of_cohort[hour]);
 	return bytes;
 }
 

@@ -3,6 +3,7 @@
 
 #include "collector/catalog/rollups.h"
 #include "collector/query/context.h"
+#include "collector/rollups/cgroup_folder.h"
 #include "collector/rollups/frame_folder.h"
 #include "collector/segment/rollup_writer.h"
 #include "collector/store/compaction_slots.h"
@@ -24,6 +25,7 @@ typedef struct rollup_job {
 
 	struct dictionary *dictionary;
 	FrameFolder *folder;
+	CgroupFolder *cgroup_folder;
 	Reservation reservation;
 	int fd;
 	RollupWriter *writer;
@@ -61,6 +63,8 @@ size_t rollup_source_memory(const RollupSource *source);
  * Tells what the job holds beside its writer and dictionary. ERROR_CONFLICT if it has to give up.
  */
 struct error *rollup_job_track(const RollupJob *job, size_t memory);
+struct error *rollup_job_add_member(RollupJob *job, const struct series *series, int64_t day,
+				    MemberSums *sums);
 struct error *rollup_job_end_slice(RollupJob *job, int64_t day);
 
 /* roll_up.c and merge.c. ERROR_LIMIT from a merge means that its sums do not fit into memory. */

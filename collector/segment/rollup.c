@@ -224,14 +224,14 @@ void rollup_add(Rollup *rollup, const struct block *block)
 	}
 }
 
-static void merge(Rollup *rollup, const Rollup *other, bool with_cgroups)
+void rollup_merge_mapped(Rollup *rollup, const Rollup *other, struct cgroup_map map)
 {
 	g_autofree uint32_t *groups = g_new(uint32_t, other->groups->len);
 
 	for (uint32_t i = 0; i < other->groups->len; i++) {
 		struct group_key key = *interner_at(&other->group_keys, struct group_key, i);
 
-		key.cgroup = with_cgroups ? key.cgroup : NO_STRING;
+		key.cgroup = cgroup_map_apply(map, key.cgroup);
 		groups[i] = find_group(rollup, &key);
 	}
 	for (uint32_t i = 0; other->full_rows && i < other->full_rows->len; i++) {
@@ -254,12 +254,7 @@ static void merge(Rollup *rollup, const Rollup *other, bool with_cgroups)
 
 void rollup_merge(Rollup *rollup, const Rollup *other)
 {
-	merge(rollup, other, true);
-}
-
-void rollup_merge_without_cgroups(Rollup *rollup, const Rollup *other)
-{
-	merge(rollup, other, false);
+	rollup_merge_mapped(rollup, other, (struct cgroup_map){ 0 });
 }
 
 const GArray *rollup_groups(const Rollup *rollup)

@@ -49,8 +49,20 @@ void rollup_add_sidebands(Rollup *rollup, struct sideband_sum sidebands);
 /* Adds other to a fleet rollup. Their streams must number their events alike. */
 void rollup_merge(Rollup *rollup, const Rollup *other);
 
-/* The same, but the groups lose their cgroups. */
-void rollup_merge_without_cgroups(Rollup *rollup, const Rollup *other);
+/* What becomes of cgroups in a merge. Zeroed, it keeps them. */
+struct cgroup_map {
+	bool drops;
+	const GArray *strings; /* uint32_t, by the cgroup's own string */
+};
+
+static inline uint32_t cgroup_map_apply(struct cgroup_map map, uint32_t cgroup)
+{
+	if (map.strings)
+		return g_array_index(map.strings, uint32_t, cgroup);
+	return map.drops ? NO_STRING : cgroup;
+}
+
+void rollup_merge_mapped(Rollup *rollup, const Rollup *other, struct cgroup_map map);
 
 const GArray *rollup_groups(const Rollup *rollup);
 const GArray *rollup_sideband_sums(const Rollup *rollup);

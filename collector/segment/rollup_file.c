@@ -21,6 +21,13 @@ static const struct field cohort_fields[] = {
 	{ 0 },
 };
 
+static const struct field service_fields[] = {
+	RELATIVE_FIELD(struct slice_cohort, services.position),
+	FIELD(struct slice_cohort, services.size),
+	FIELD(struct slice_cohort, services.hours_size),
+	{ 0 },
+};
+
 static const struct field hour_cell_fields[] = {
 	RELATIVE_FIELD(struct hour_cell, cohort),
 	RELATIVE_FIELD(struct hour_cell, hour),
@@ -102,6 +109,7 @@ struct slice_index *slice_index_new(void)
 	index->members = g_array_new(false, false, sizeof(struct slice_member));
 	index->cohorts = g_array_new(false, false, sizeof(struct slice_cohort));
 	index->hour_cells = g_array_new(false, false, sizeof(struct hour_cell));
+	index->service_hour_cells = g_array_new(false, false, sizeof(struct hour_cell));
 	return index;
 }
 
@@ -112,6 +120,7 @@ void slice_index_free(struct slice_index *index)
 	g_array_unref(index->members);
 	g_array_unref(index->cohorts);
 	g_array_unref(index->hour_cells);
+	g_array_unref(index->service_hour_cells);
 	g_free(index);
 }
 
@@ -147,6 +156,38 @@ void slice_index_write(Codec *codec, GByteArray *out, int64_t day, const struct 
 	table_put(codec, out, members, member_fields);
 	table_put(codec, out, index->cohorts, cohort_fields);
 	table_put(codec, out, index->hour_cells, hour_cell_fields);
+	if (index->service_hour_cells->len) {
+		table_put(codec, out, index->cohorts, service_fields);
+		table_put(codec, out, index->service_hour_cells, hour_cell_fields);
+	}
+}
+
+/* Only an index of a slice with sums by service goes on with their tables. */
+static struct error *take_services(Codec *codec, struct cursor *content, struct slice_index *index)
+{
+	g_autoptr(GArray) rows = g_array_new(false, true, sizeof(struct slice_cohort));
+
+	g_array_set_size(index->service_hour_cells, 0);
+	if (cursor_left(content)) {
+		TRY(table_take(codec, content, rows, service_fields));
+		TRY(table_take(codec, content, index->service_hour_cells, hour_cell_fields));
+	}
+	g_array_set_size(rows, index->cohorts->len);
+	for (unsigned i = 0; i < rows->len; i++)
+		slice_cohort_at(index, i)->services =
+			g_array_index(rows, struct slice_cohort, i).services;
+	return NULL;
+}
+
+static struct error *check_hour_cells(const struct slice_index *index, const GArray *cells)
+{
+	for (unsigned i = 0; i < cells->len; i++) {
+		const struct hour_cell *cell = &g_array_index(cells, struct hour_cell, i);
+
+		if (cell->cohort >= index->cohorts->len || cell->hour >= HOURS_PER_DAY)
+			return segment_malformed("a cell of a slice");
+	}
+	return NULL;
 }
 
 struct error *rollup_file_read_slice(struct segment_reader *reader, int64_t day,
@@ -170,14 +211,9 @@ struct error *rollup_file_read_slice(struct segment_reader *reader, int64_t day,
 		    !span_from_stored(&member->span, hour_start_ns(day, 0), NS_PER_DAY))
 			return segment_malformed("a member of a slice");
 	}
-	for (unsigned i = 0; i < index->hour_cells->len; i++) {
-		const struct hour_cell *cell =
-			&g_array_index(index->hour_cells, struct hour_cell, i);
-
-		if (cell->cohort >= index->cohorts->len || cell->hour >= HOURS_PER_DAY)
-			return segment_malformed("a cell of a slice");
-	}
-	return NULL;
+	TRY(take_services(reader->codec, &content, index));
+	TRY(check_hour_cells(index, index->hour_cells));
+	return check_hour_cells(index, index->service_hour_cells);
 }
 
 void member_hours_write(Codec *codec, GByteArray *out, int64_t day, const GArray *spans)
@@ -272,6 +308,18 @@ static struct error *verify_cell(struct segment_reader *reader, const struct blo
 			       : NULL;
 }
 
+static struct error *verify_hour_cells(struct segment_reader *reader,
+				       const struct block_bounds *bounds, const GArray *cells)
+{
+	for (unsigned i = 0; i < cells->len; i++) {
+		const struct hour_cell *cell = &g_array_index(cells, struct hour_cell, i);
+
+		TRY(verify_cell(reader, bounds,
+				(struct cell_extent){ cell->position, cell->size }));
+	}
+	return NULL;
+}
+
 struct error *rollup_file_verify_slice(struct segment_reader *reader,
 				       const struct block_bounds *bounds, uint32_t series,
 				       int64_t day, struct cell_extent extent)
@@ -284,16 +332,15 @@ struct error *rollup_file_verify_slice(struct segment_reader *reader,
 	TRY(rollup_file_read_spans(reader, day, index, spans));
 	for (unsigned i = 0; i < index->members->len; i++)
 		TRY(verify_cell(reader, bounds, slice_member_at(index, i)->cell));
-	for (unsigned i = 0; i < index->cohorts->len; i++)
-		TRY(verify_cell(reader, bounds,
-				g_array_index(index->cohorts, struct slice_cohort, i).cell));
-	for (unsigned i = 0; i < index->hour_cells->len; i++) {
-		const struct hour_cell *cell =
-			&g_array_index(index->hour_cells, struct hour_cell, i);
+	for (unsigned i = 0; i < index->cohorts->len; i++) {
+		const struct slice_cohort *cohort = slice_cohort_at(index, i);
 
-		TRY(verify_cell(reader, bounds,
-				(struct cell_extent){ cell->position, cell->size }));
+		TRY(verify_cell(reader, bounds, cohort->cell));
+		if (cohort->services.size)
+			TRY(verify_cell(reader, bounds, cohort->services));
 	}
+	TRY(verify_hour_cells(reader, bounds, index->hour_cells));
+	TRY(verify_hour_cells(reader, bounds, index->service_hour_cells));
 	return rollup_file_read_hours(reader, index->overview_position, index->overview_size,
 				      bounds->strings, sums);
 }

@@ -48,6 +48,9 @@ struct slice_member {
 struct slice_cohort {
 	struct cell_extent cell;
 	uint32_t has_cgroups; /* else its sums have NO_STRING for each */
+	/* The same sums with folded cgroups, as in query/folded_cgroup.h. Its size is 0 if absent.
+	 */
+	struct cell_extent services;
 };
 
 struct hour_cell {
@@ -74,6 +77,7 @@ struct hour_sum {
 /* A slice's table of contents, to which its row in the catalog points. */
 typedef struct slice_index {
 	GArray *members, *cohorts, *hour_cells;
+	GArray *service_hour_cells; /* valid for the cohorts that have services */
 	/* The two sections before the index: struct member_hour, and then the overview. */
 	uint64_t spans_position, spans_size;
 	/*
@@ -89,6 +93,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(SliceIndex, slice_index_free)
 static inline struct slice_member *slice_member_at(const struct slice_index *index, unsigned at)
 {
 	return &g_array_index(index->members, struct slice_member, at);
+}
+
+static inline struct slice_cohort *slice_cohort_at(const struct slice_index *index, unsigned at)
+{
+	return &g_array_index(index->cohorts, struct slice_cohort, at);
 }
 
 /* These append one section's content. The arrays are left as they were. */

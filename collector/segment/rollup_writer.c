@@ -3,10 +3,7 @@
 #include "shared/files.h"
 
 enum {
-	FLUSH_SIZE = 256 << 10,
-	/* With more groups than so many times a member's and the slack, hosts share few cgroups. */
-	SHARED_GROUPS_RATIO = 4,
-	SHARED_GROUPS_SLACK = 64,
+	FLUSH_SIZE = 256 << 10
 };
 
 struct rollup_writer {
@@ -23,94 +20,11 @@ struct rollup_writer {
 	struct slice_index *slice;
 	GArray *spans; /* struct member_hour */
 	HourTable overview;
-
-	/* Of the current cohort. */
-	MemberSums *cohort;
-	bool has_cgroups;
-	uint32_t members, most_groups;
+	CohortSums cohort;
 };
 
-static HourTable hour_table_new(void)
-{
-	return (HourTable){ interner_new(sizeof(struct hour_key)),
-			    g_array_new(false, false, sizeof(struct hour_sum)) };
-}
-
-static void hour_table_clear(HourTable *table)
-{
-	interner_clear(&table->keys);
-	g_array_unref(table->sums);
-}
-
-static size_t hour_table_memory(const HourTable *table)
-{
-	return interner_memory(&table->keys) + table->sums->len * sizeof(struct hour_sum);
-}
-
-void hour_table_add(HourTable *table, const struct hour_sum *sum)
-{
-	uint32_t index = interner_add(&table->keys, &sum->key);
-
-	if (index == table->sums->len) {
-		g_array_append_vals(table->sums, sum, 1);
-	} else {
-		g_array_index(table->sums, struct hour_sum, index).count += sum->count;
-		g_array_index(table->sums, struct hour_sum, index).amount += sum->amount;
-	}
-}
-
-MemberSums *member_sums_new(void)
-{
-	MemberSums *sums = g_new(MemberSums, 1);
-
-	sums->cell = rollup_new();
-	sums->hours = hour_table_new();
-	for (unsigned hour = 0; hour < HOURS_PER_DAY; hour++)
-		sums->spans[hour] = EMPTY_SERIES_SPAN;
-	return sums;
-}
-
-void member_sums_free(MemberSums *sums)
-{
-	if (!sums)
-		return;
-	rollup_free(sums->cell);
-	hour_table_clear(&sums->hours);
-	g_free(sums);
-}
-
-void member_sums_add_hour(MemberSums *sums, unsigned hour, const Rollup *rollup)
-{
-	const GArray *groups = rollup_groups(rollup);
-	const GArray *sidebands = rollup_sideband_sums(rollup);
-
-	rollup_merge(sums->cell, rollup);
-	for (unsigned i = 0; i < groups->len; i++) {
-		const struct rollup_group *group = &g_array_index(groups, struct rollup_group, i);
-		struct hour_key key = { 0,           hour,          group->event,
-					group->comm, group->cgroup, group->stacks_cut,
-					group->idle };
-
-		hour_table_add(&sums->hours,
-			       &(struct hour_sum){ key, group->samples, group->period });
-	}
-	for (unsigned i = 0; i < sidebands->len; i++) {
-		const struct sideband_sum *sum = &g_array_index(sidebands, struct sideband_sum, i);
-		struct hour_key key = { 0, hour, sum->event, .sideband = sum->type + 1 };
-
-		hour_table_add(&sums->hours, &(struct hour_sum){ key, sum->records, sum->lost });
-	}
-}
-
-static void begin_cohort(RollupWriter *writer)
-{
-	member_sums_free(writer->cohort);
-	writer->cohort = member_sums_new();
-	writer->has_cgroups = true;
-	writer->members = writer->most_groups = 0;
-}
-
-RollupWriter *rollup_writer_new(int fd, segment_growth_handler *on_growth, void *context)
+RollupWriter *rollup_writer_new(int fd, const GArray *folded_cgroups,
+				segment_growth_handler *on_growth, void *context)
 {
 	RollupWriter *writer = g_new(RollupWriter, 1);
 
@@ -125,8 +39,8 @@ RollupWriter *rollup_writer_new(int fd, segment_growth_handler *on_growth, void 
 		.slice = slice_index_new(),
 		.spans = g_array_new(false, false, sizeof(struct member_hour)),
 		.overview = hour_table_new(),
+		.cohort = cohort_sums_new(folded_cgroups),
 	};
-	begin_cohort(writer);
 	put_bytes(writer->pending, ROLLUP_FILE_MAGIC, strlen(ROLLUP_FILE_MAGIC));
 	put_u32(writer->pending, SEGMENT_VERSION);
 	return writer;
@@ -143,14 +57,13 @@ void rollup_writer_free(RollupWriter *writer)
 	slice_index_free(writer->slice);
 	g_array_unref(writer->spans);
 	hour_table_clear(&writer->overview);
-	member_sums_free(writer->cohort);
+	cohort_sums_clear(&writer->cohort);
 	g_free(writer);
 }
 
 size_t rollup_writer_memory(const RollupWriter *writer)
 {
-	return rollup_memory(writer->cohort->cell) + hour_table_memory(&writer->cohort->hours) +
-	       hour_table_memory(&writer->overview) +
+	return cohort_sums_memory(&writer->cohort) + hour_table_memory(&writer->overview) +
 	       writer->spans->len * sizeof(struct member_hour) +
 	       writer->slice->members->len * sizeof(struct slice_member);
 }
@@ -203,32 +116,9 @@ static struct cell_extent write_cell(RollupWriter *writer, Rollup *rollup, const
 	return cell;
 }
 
-static void add_to_cohort(RollupWriter *writer, const MemberSums *sums)
+CohortSums *rollup_writer_cohort(RollupWriter *writer)
 {
-	(writer->has_cgroups ? rollup_merge : rollup_merge_without_cgroups)(writer->cohort->cell,
-									    sums->cell);
-	for (unsigned i = 0; i < sums->hours.sums->len; i++) {
-		struct hour_sum sum = g_array_index(sums->hours.sums, struct hour_sum, i);
-
-		sum.key.cgroup = writer->has_cgroups ? sum.key.cgroup : NO_STRING;
-		hour_table_add(&writer->cohort->hours, &sum);
-	}
-}
-
-bool rollup_writer_has_cgroups(const RollupWriter *writer)
-{
-	return writer->has_cgroups;
-}
-
-void rollup_writer_drop_cgroups(RollupWriter *writer)
-{
-	if (!writer->has_cgroups)
-		return;
-
-	g_autoptr(MemberSums) with_cgroups = writer->cohort;
-	writer->cohort = member_sums_new();
-	writer->has_cgroups = false;
-	add_to_cohort(writer, with_cgroups);
+	return &writer->cohort;
 }
 
 static void add_to_overview(RollupWriter *writer, const GArray *sums)
@@ -245,7 +135,7 @@ static void add_to_overview(RollupWriter *writer, const GArray *sums)
 }
 
 struct error *rollup_writer_add_member(RollupWriter *writer, const struct series *series,
-				       MemberSums *sums)
+				       MemberSums *sums, bool has_pods)
 {
 	struct series kept = { g_string_chunk_insert_const(writer->texts, series->host),
 			       g_string_chunk_insert_const(writer->texts, series->labels),
@@ -264,40 +154,48 @@ struct error *rollup_writer_add_member(RollupWriter *writer, const struct series
 	add_to_overview(writer, sums->hours.sums);
 	g_array_append_val(writer->slice->members, member);
 
-	add_to_cohort(writer, sums);
-	writer->members++;
-	writer->most_groups = MAX(writer->most_groups, rollup_groups(sums->cell)->len);
-	if (rollup_groups(writer->cohort->cell)->len >
-	    SHARED_GROUPS_RATIO * writer->most_groups + SHARED_GROUPS_SLACK)
-		rollup_writer_drop_cgroups(writer);
+	cohort_sums_add(&writer->cohort, sums, has_pods);
 	return flush(writer, FLUSH_SIZE);
 }
 
-struct error *rollup_writer_add_hour(RollupWriter *writer, unsigned hour, Rollup *cell)
+static void write_hour_cell(RollupWriter *writer, unsigned hour, Rollup *cell, GArray *cells)
 {
-	g_autoptr(Rollup) bare = writer->has_cgroups ? NULL : rollup_new();
-
-	if (bare)
-		rollup_merge_without_cgroups(bare, cell);
-
-	struct cell_extent written = write_cell(writer, bare ?: cell, NULL);
+	struct cell_extent written = write_cell(writer, cell, NULL);
 	struct hour_cell added = { writer->slice->cohorts->len, hour, written.position,
 				   written.size };
-	g_array_append_val(writer->slice->hour_cells, added);
+
+	g_array_append_val(cells, added);
+}
+
+struct error *rollup_writer_add_hour(RollupWriter *writer, unsigned hour, CohortHour *cells)
+{
+	g_autoptr(Rollup) bare = writer->cohort.has_cgroups ? NULL : rollup_new();
+
+	cohort_hour_settle(cells, &writer->cohort);
+	if (bare)
+		rollup_merge_mapped(bare, cells->plain, (struct cgroup_map){ .drops = true });
+	write_hour_cell(writer, hour, bare ?: cells->plain, writer->slice->hour_cells);
+	if (cells->by_service)
+		write_hour_cell(writer, hour, cells->by_service, writer->slice->service_hour_cells);
 	return flush(writer, FLUSH_SIZE);
 }
 
 struct error *rollup_writer_end_cohort(RollupWriter *writer)
 {
+	CohortSums *sums = &writer->cohort;
 	struct slice_cohort cohort = {
-		writer->members == 1
+		sums->members == 1
 			? slice_member_at(writer->slice, writer->slice->members->len - 1)->cell
-			: write_cell(writer, writer->cohort->cell, &writer->cohort->hours),
-		writer->has_cgroups
+			: write_cell(writer, sums->plain->cell, &sums->plain->hours),
+		sums->has_cgroups
 	};
 
+	if (sums->by_service)
+		cohort.services =
+			write_cell(writer, sums->by_service->cell, &sums->by_service->hours);
 	g_array_append_val(writer->slice->cohorts, cohort);
-	begin_cohort(writer);
+	cohort_sums_clear(sums);
+	*sums = cohort_sums_new(sums->folded_cgroups);
 	return flush(writer, FLUSH_SIZE);
 }
 

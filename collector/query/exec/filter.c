@@ -1,6 +1,7 @@
 #include "collector/query/exec/filter.h"
 
 #include "collector/query/exec/wakers.h"
+#include "collector/query/folded_cgroup.h"
 #include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
 
@@ -111,6 +112,16 @@ unsigned filter_stream_fields(const struct filter *filter, const struct plan_str
 	return fields;
 }
 
+bool filter_reads_folded_cgroups(const struct filter *filter, const struct plan_stream *stream)
+{
+	for (unsigned i = 0; i < filter->pod_key_count; i++) {
+		if (!folded_cgroup_has_key(filter->pod_keys[i]) &&
+		    !labels_override_pod_key(stream->labels, filter->pod_keys[i]))
+			return false;
+	}
+	return !(filter->other_fields & TASK_FIELD_CGROUP);
+}
+
 bool filter_needs_samples(const struct filter *filter)
 {
 	return filter->fields & (TASK_FIELD_PID | TASK_FIELD_TID | TASK_FIELD_CPU) ||
@@ -159,16 +170,21 @@ static int64_t time_of_labels(const struct filter *filter, const struct plan_str
 
 /* Applies the keys that come from pods, and finds the group if they take the task. */
 static struct error *find_group_by_pod(const struct filter *filter,
-				       const struct plan_stream *stream, struct task_fields fields,
+				       const struct filter_input *input, struct task_fields fields,
 				       uint32_t label_changes, struct group_values *values,
 				       uint32_t *group_id)
 {
 	g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
-	struct pod_names names;
+	const struct plan_stream *stream = input->stream;
+	g_auto(FoldedCgroup) found = { .cgroup = fields.cgroup };
 
-	TRY(pods_find(filter->plan->pods, stream->host, fields.cgroup,
-		      time_of_labels(filter, stream, label_changes), &names));
-	fields.pod = &names;
+	if (input->has_folded_cgroups)
+		TRY(folded_cgroup_read(filter->plan->pods, fields.cgroup, &found));
+	else
+		TRY(pods_find(filter->plan->pods, stream->host, fields.cgroup,
+			      time_of_labels(filter, stream, label_changes), &found.names));
+	fields.cgroup = found.cgroup;
+	fields.pod = &found.names;
 	if (!selection_takes_pod(filter->selection, &fields))
 		return NULL;
 	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
@@ -215,8 +231,8 @@ static struct error *find_group(const struct filter *filter, const struct filter
 
 	struct error *err = NULL;
 	if (taken && filter_stream_fields(filter, input->stream) & TASK_FIELD_POD)
-		err = find_group_by_pod(filter, input->stream, fields,
-					task_key->traits.label_changes, &values, group_id);
+		err = find_group_by_pod(filter, input, fields, task_key->traits.label_changes,
+					&values, group_id);
 	else if (taken)
 		err = groups_find(filter->groups, input->stream, &values, group_id);
 	for (unsigned i = 0; i < filter->key_count; i++)

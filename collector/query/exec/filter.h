@@ -46,6 +46,9 @@ struct filter filter_make(const struct selection *selection, const struct query_
 /* Its fields, less those of keys from pods whose place this stream's labels take. */
 unsigned filter_stream_fields(const struct filter *filter, const struct plan_stream *stream);
 
+/* Whether a folded cgroup has all that it reads of this stream's cgroups. */
+bool filter_reads_folded_cgroups(const struct filter *filter, const struct plan_stream *stream);
+
 /* Whether the filter uses a key that samples have and rollups lack. */
 bool filter_needs_samples(const struct filter *filter);
 bool filter_needs_strings(const struct filter *filter);
@@ -82,7 +85,8 @@ struct filter_input {
 	/* Of the block being read, as in struct cut_block. */
 	const struct sample_extras *extras;
 	const struct wait *waits;
-	const uint64_t *hits; /* with a weight, see fields_weigh(); otherwise NULL */
+	const uint64_t *hits;    /* with a weight, see fields_weigh(); otherwise NULL */
+	bool has_folded_cgroups; /* only if filter_reads_folded_cgroups() */
 };
 
 /* The group ids of the tasks of one stream and dictionary. */

@@ -16,7 +16,8 @@ struct cell_listing {
 	const struct buckets *buckets;
 	bool needs_stacks;
 	const struct plan_slice *slice;
-	GArray *cells; /* or NULL */
+	GArray *cells;   /* or NULL */
+	bool by_service; /* it takes the cohorts' cells with folded cgroups */
 };
 
 static const struct plan_member *member_at(const struct plan_slice *slice, unsigned index)
@@ -27,6 +28,7 @@ static const struct plan_member *member_at(const struct plan_slice *slice, unsig
 static void list_cell(const struct cell_listing *listing, struct plan_cell cell)
 {
 	cell.slice = listing->slice;
+	cell.by_service = listing->by_service;
 	if (listing->cells)
 		g_array_append_val(listing->cells, cell);
 }
@@ -54,10 +56,11 @@ static void list_day(const struct cell_listing *listing, const struct plan_strea
 static void list_hours(const struct cell_listing *listing, const struct plan_member *member)
 {
 	const struct plan_slice *slice = listing->slice;
+	const GArray *cells =
+		listing->by_service ? slice->index->service_hour_cells : slice->index->hour_cells;
 
-	for (unsigned i = 0; i < slice->index->hour_cells->len; i++) {
-		const struct hour_cell *cell =
-			&g_array_index(slice->index->hour_cells, struct hour_cell, i);
+	for (unsigned i = 0; i < cells->len; i++) {
+		const struct hour_cell *cell = &g_array_index(cells, struct hour_cell, i);
 
 		if (cell->cohort == member->cohort && slice->day.hours >> cell->hour & 1)
 			list_cell(listing,
@@ -70,7 +73,18 @@ static void list_hours(const struct cell_listing *listing, const struct plan_mem
 static const struct slice_cohort *cohort_of(const struct plan_slice *slice,
 					    const struct plan_member *member)
 {
-	return &g_array_index(slice->index->cohorts, struct slice_cohort, member->cohort);
+	return slice_cohort_at(slice->index, member->cohort);
+}
+
+static bool cohort_has_keys(const struct cell_listing *listing, const struct plan_member *member)
+{
+	const struct slice_cohort *cohort = cohort_of(listing->slice, member);
+
+	if (listing->by_service)
+		return cohort->services.size &&
+		       filter_reads_folded_cgroups(listing->filter, member->stream);
+	return cohort->has_cgroups ||
+	       !(filter_stream_fields(listing->filter, member->stream) & TASK_FIELD_CGROUP);
 }
 
 /* The members from first to before past are those that the plan has of one cohort. */
@@ -79,13 +93,11 @@ static bool cohort_serves(const struct cell_listing *listing, unsigned first, un
 	const struct plan_slice *slice = listing->slice;
 	const struct plan_member *member = member_at(slice, first);
 
-	if (!slice->cohort_is_whole[member->cohort] ||
-	    (filter_stream_fields(listing->filter, member->stream) & TASK_FIELD_CGROUP &&
-	     !cohort_of(slice, member)->has_cgroups))
+	if (!slice->cohort_is_whole[member->cohort] || !cohort_has_keys(listing, member))
 		return false;
 	for (unsigned i = first + 1; i < past; i++) {
 		if (!streams_agree(listing->filter, listing->buckets, member->stream,
-				   member_at(slice, i)->stream))
+				   member_at(slice, i)->stream, listing->by_service))
 			return false;
 	}
 	return true;
@@ -115,10 +127,30 @@ static bool overview_serves_best(const struct cell_listing *listing)
 	return (uint64_t)by_themselves * OVERVIEW_RATIO > slice->member_count;
 }
 
+static bool needs_hour_cells(const struct cell_listing *listing)
+{
+	return listing->needs_stacks && !takes_whole_day(listing);
+}
+
+/* False if the cohort's own cells do not serve. */
+static bool list_cohort(struct cell_listing listing, unsigned first, unsigned past, bool by_service)
+{
+	const struct plan_member *member = member_at(listing.slice, first);
+	const struct slice_cohort *cohort = cohort_of(listing.slice, member);
+
+	listing.by_service = by_service;
+	if (!cohort_serves(&listing, first, past))
+		return false;
+	if (needs_hour_cells(&listing))
+		list_hours(&listing, member);
+	else
+		list_day(&listing, member->stream, by_service ? cohort->services : cohort->cell);
+	return true;
+}
+
 static bool list_slice(const struct cell_listing *listing)
 {
 	const struct plan_slice *slice = listing->slice;
-	bool needs_hour_cells = listing->needs_stacks && !takes_whole_day(listing);
 
 	if (overview_serves_best(listing)) {
 		list_cell(listing, (struct plan_cell){ CELL_OVERVIEW, member_at(slice, 0)->stream,
@@ -127,19 +159,14 @@ static bool list_slice(const struct cell_listing *listing)
 		return true;
 	}
 	for (unsigned first = 0, past = 0; first < slice->members->len; first = past) {
-		const struct plan_member *member = member_at(slice, first);
-
 		past = end_of_cohort(slice, first);
-		if (!cohort_serves(listing, first, past)) {
-			if (needs_hour_cells)
-				return false;
-			for (; member < member_at(slice, first) + (past - first); member++)
-				list_day(listing, member->stream, member->cell);
-		} else if (needs_hour_cells) {
-			list_hours(listing, member);
-		} else {
-			list_day(listing, member->stream, cohort_of(slice, member)->cell);
-		}
+		if (list_cohort(*listing, first, past, false) ||
+		    list_cohort(*listing, first, past, true))
+			continue;
+		if (needs_hour_cells(listing))
+			return false;
+		for (unsigned i = first; i < past; i++)
+			list_day(listing, member_at(slice, i)->stream, member_at(slice, i)->cell);
 	}
 	return true;
 }
@@ -239,5 +266,9 @@ struct error *worker_read_cell(struct worker *worker, const struct plan_cell *ce
 	if (cell->kind == CELL_OVERVIEW)
 		return add_overview(worker, cell->slice);
 	worker_enter_stream(worker, cell->stream, NULL);
+	/* One text may be both a path and a folded cgroup. */
+	if (cell->by_service)
+		group_cache_reset(&worker->groups);
+	worker->input.has_folded_cgroups = cell->by_service;
 	return worker_leave_stream(worker, add_cell(worker, cell, &bounds));
 }

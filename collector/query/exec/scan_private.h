@@ -93,9 +93,12 @@ struct error *worker_add_group(struct worker *worker, struct rollup_group group,
 struct error *worker_add_rollup(struct worker *worker, const struct run_index *index, bool has_rows,
 				const struct plan_run *run, int64_t time_ns);
 
-/* Whether the two may be summed together: the query does not tell them apart. */
+/*
+ * Whether the two may be summed together: the query does not tell them apart. by_service is for
+ * sums with folded cgroups, which mean the same on every host.
+ */
 bool streams_agree(const struct filter *filter, const struct buckets *buckets,
-		   const struct plan_stream *a, const struct plan_stream *b);
+		   const struct plan_stream *a, const struct plan_stream *b, bool by_service);
 
 /* scan_points.c */
 void worker_add_points(struct worker *worker, const struct block *block, const uint32_t *group_ids);
@@ -118,6 +121,7 @@ struct plan_cell {
 	const struct plan_slice *slice;
 	uint64_t position, size;
 	int64_t start_ns; /* of a rollup */
+	bool by_service;  /* its cgroups are folded */
 };
 
 /* False if the file lacks sums that the query needs. cells may be NULL. */

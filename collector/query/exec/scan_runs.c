@@ -325,7 +325,7 @@ static bool can_replace_runs(struct worker *worker, const struct fleet_rollup *r
 	whole->times = worker->input.times = first->object->times;
 	for (uint32_t i = 0; i < rollup->runs; i++) {
 		if (first[i].rivals || !streams_agree(worker->filter, worker->options.buckets,
-						      first->stream, first[i].stream))
+						      first->stream, first[i].stream, false))
 			return false;
 		whole->start_ns = MIN(whole->start_ns,
 				      earliest_of(worker, first[i].stream, first[i].start_ns));

@@ -7,7 +7,7 @@ void worker_enter_stream(struct worker *worker, const struct plan_stream *stream
 {
 	const struct buckets *buckets = worker->options.buckets;
 
-	if (stream != worker->input.stream)
+	if (stream != worker->input.stream || worker->input.has_folded_cgroups)
 		group_cache_reset(&worker->groups);
 	worker->input = run_set_filter_input(worker->set, stream);
 	worker->input.symbols = worker->plan->context.symbols;
@@ -257,13 +257,14 @@ static bool agree_in(const struct plan_stream *a, const struct plan_stream *b, c
 
 /* A cgroup's pod is its host's, and an empty label takes the place of a key as any other does. */
 static bool agree_in_pods(const struct filter *filter, const struct plan_stream *a,
-			  const struct plan_stream *b)
+			  const struct plan_stream *b, bool by_service)
 {
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
 		bool is_label = labels_override_pod_key(a->labels, filter->pod_keys[i]);
 
 		if (is_label != (labels_override_pod_key(b->labels, filter->pod_keys[i]) != NULL) ||
-		    (!is_label && a->host != b->host && (a->has_pods || b->has_pods)))
+		    (!is_label && !by_service && a->host != b->host &&
+		     (a->has_pods || b->has_pods)))
 			return false;
 	}
 	return true;
@@ -271,11 +272,11 @@ static bool agree_in_pods(const struct filter *filter, const struct plan_stream 
 
 /* A label may also take the place of a sample's key. */
 bool streams_agree(const struct filter *filter, const struct buckets *buckets,
-		   const struct plan_stream *a, const struct plan_stream *b)
+		   const struct plan_stream *a, const struct plan_stream *b, bool by_service)
 {
 	if (buckets && buckets->rows && a->host != b->host)
 		return false;
-	if (!agree_in_pods(filter, a, b))
+	if (!agree_in_pods(filter, a, b, by_service))
 		return false;
 	for (unsigned i = 0; groups_key_name(filter->groups, i); i++) {
 		if (!agree_in(a, b, groups_key_name(filter->groups, i)))
