@@ -35,10 +35,12 @@ BESIDE_DAY = [*((*query, query[1].replace("month", "day")) for query in MONTHS),
 BESIDE_MONTH = [("report", "host", "report"), ("tree", "host", "tree"),
                 ("timeline", "host", "timeline"),
                 ("by_host", "month", "report"), ("diff_by_host", "month", "report"),
+                ("by_workload", "month", "report"), ("by_workload", "odd month", "report"),
                 ("stats", "month", "report"), ("report", "focus", "report"),
                 ("tree", "focus", "tree"), ("report", "label", "report"), ("tree", "label", "tree")]
 TITLES = {**ROUTES, "totals": "`stats?names=0`", "host_list": "`hosts`", "stats": "`stats`",
           "by_host": "`by=host,symbol`", "diff_by_host": "`diff?by=host,symbol`",
+          "by_workload": "`by=workload,symbol`",
           "month": "all days", "odd month": "all days, at odd times", "day": "one day",
           "odd day": "one day, at odd times", "host": "one host", "focus": "with a focus",
           "label": "one region"}
@@ -193,7 +195,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--samples", type=float, help="in all, such as 20e6 (10,000 for each host and day)")
     add("--streams", type=int, help="in all (100 for each host in 30 days)")
     add("--chunks", type=int, default=6, help="for each host and day (6)")
-    add("--pods", action="store_true", help="give each host's service a new cgroup in each build")
+    add("--pods", action="store_true", help="give each host's service a new pod in each build")
     add("--back-ends", choices=["sqlite", "postgres"], default="sqlite",
         help="SQLite and a directory, or PostgreSQL and S3 (sqlite)")
     add("--stores", type=Path, help="keep the stores here, or use those of the same scale")

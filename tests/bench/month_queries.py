@@ -142,6 +142,14 @@ class Queries:
     def totals(self, name: str) -> Query:
         return self.stats(name, names=0)
 
+    def by_workload(self, name: str) -> Query:
+        def compare(answer: Any) -> Comparisons:
+            yield "samples", answer["samples"], self.true[name]["samples"]
+            if self.shape.pods:
+                yield "whether a row has one", any(row["workload"] for row in answer["rows"]), True
+
+        return Query(target("report", self.selections[name], by="workload,symbol"), compare)
+
     def by_host(self, name: str) -> Query:
         """For the whole month only."""
         def compare(answer: Any) -> Comparisons:

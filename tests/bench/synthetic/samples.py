@@ -1,10 +1,8 @@
 """Draws the samples of a chunk, and writes the chunk as an agent would."""
 
 import ctypes
-import hashlib
 import subprocess
 import tempfile
-import uuid
 from array import array
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ from harness.chunks import RECORD_FINISHED_INIT, envelope_frame
 from harness.crafted import (CALLCHAIN, CGROUP, KERNEL, KERNEL_CONTEXT, PERIOD, USER,
                              USER_CONTEXT, Event, Recording, record)
 from harness.perf_data import ATTR, SAMPLE
+from harness.pods import cgroup_of, pod
 
 from .fleet import RESTART_NS, Chunk, Content, Shape
 from .programs import (FUNCTION_BYTES, KERNEL_START, SERVICE_STACKS, THREADS, Module, Programs,
@@ -83,9 +82,9 @@ def templates() -> tuple[array, array]:
     return words, starts
 
 
-def pod_cgroup(name: str) -> str:
-    digest = hashlib.sha256(name.encode()).hexdigest()
-    return f"/kubepods/burstable/pod{uuid.UUID(digest[:32])}/{digest}"
+def pod_of(content: Content) -> dict[str, Any]:
+    workload = programs().services[content.service].name
+    return pod("shop", f"{workload}-{content.pod}-{content.build}", workload=workload)
 
 
 def head(content: Content, draw: Draw) -> bytes:
@@ -98,7 +97,7 @@ def head(content: Content, draw: Draw) -> bytes:
     for process, program in enumerate([code.services[content.service], *code.daemons]):
         pid = draw.pid + 10 * process
         records.cgroup(100 + process,
-                       pod_cgroup(f"{content.pod} {content.build}") if content.pod and not process
+                       cgroup_of(pod_of(content)) if content.pod and not process
                        else f"/system.slice/{program.name}.service")
         records.comm(pid, program.name)
         for thread in range(1, 1 if process else len(THREADS)):
@@ -180,6 +179,8 @@ def envelope(shape: Shape, chunk: Chunk) -> dict[str, Any]:
         "last": chunk.last, "imported": not live, "dropped": False,
         "start_ns": chunk.content.start_ns, "end_ns": chunk.end_ns - host.boot_wall_ns - 1,
         "origin": origin, "cut_bytes": 4 << 20, "cut_ns": shape.chunk_ns, "foreign_size": 0}
+    if chunk.content.pod:
+        fields["pods"] = [pod_of(chunk.content)]
     if not live:
         return fields | {"anchor": dict.fromkeys(origin, 0), "events": [event],
                          "whole_heads": False}

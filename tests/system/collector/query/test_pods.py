@@ -193,13 +193,14 @@ def test_late_names_apply_to_samples_of_any_time(shared):
     assert by(shared, "pod_name", **early) == {job["name"]: 1 for job in jobs}
 
 
-def test_containers_add_up_and_the_latest_chunk_gives_the_names(shared):
+def test_containers_add_up_and_a_pod_keeps_its_first_names(shared):
     second = container_id("restarted")
     sandbox = cgroup_path(CART["uid"], container_id("sandbox"))
     stream = new_stream("restart")
     stream.send(shared, 1, **chunk_at(SECOND, {cgroup_path(CART["uid"], second): 2, sandbox: 1},
                                       pods=[{**CART, "containers": {second: "app"}}]))
     stream.send(shared, 0, **chunk_at(0, {cgroup_of(CART): 3}, pods=[{**CART, "workload": "old"}]))
+    stream.send(shared, 2, **chunk_at(2 * SECOND, {}, pods=[{**CART, "workload": "orphan"}]))
     assert by(shared, "container_name", host="restart") == {"app": 5, "": 1}
     assert by(shared, "workload", host="restart") == {"cart": 6}
 
