@@ -117,7 +117,7 @@ struct error *route_hosts(struct service *service, Request *request)
 {
 	g_autoptr(Selection) selection = NULL;
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
-	TRY(label_keys_settle(service->catalog, selection));
+	TRY(label_keys_settle_for_streams(service->catalog, selection));
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
 	TRY(reply_warnings_add_expiry(request, transaction, selection));

@@ -119,7 +119,7 @@ struct error *route_streams(struct service *service, Request *request)
 	uint64_t limit = DEFAULT_LIMIT, cursor = INT64_MAX;
 
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
-	TRY(label_keys_settle(service->catalog, selection));
+	TRY(label_keys_settle_for_streams(service->catalog, selection));
 	TRY(parameters_read_count(request, "limit", 0, UINT64_MAX, &limit));
 	TRY(parameters_read_count(request, "cursor", 0, INT64_MAX, &cursor));
 

@@ -249,15 +249,17 @@ struct error *catalog_list_pods(Transaction *transaction, const struct pod_searc
 
 	TRY(transaction_run(transaction, search->uid ? SELECT_PODS(BY_UID) : SELECT_PODS(IN_TIME),
 			    arguments, pass_pod, (void *)handlers));
+	/* The index alone tells the hours, so these two need not read the pods' rows again. */
+	arguments = search_arguments(search, HOUR_ARGUMENTS, values);
 	if (handlers->container)
 		TRY(transaction_run(transaction,
 				    search->uid ? SELECT_CONTAINERS(BY_UID)
-						: SELECT_CONTAINERS(IN_TIME),
+						: SELECT_CONTAINERS(IN_HOURS),
 				    arguments, pass_container, (void *)handlers));
 	if (!handlers->labels)
 		return NULL;
 	return transaction_run(transaction,
-			       search->uid ? SELECT_LABELS(BY_UID) : SELECT_LABELS(IN_TIME),
+			       search->uid ? SELECT_LABELS(BY_UID) : SELECT_LABELS(IN_HOURS),
 			       arguments, pass_labels, (void *)handlers);
 }
 

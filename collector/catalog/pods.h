@@ -81,7 +81,10 @@ struct pod_search {
 	const char *uid;        /* or else this one of the first host */
 };
 
-/* Each pod comes before its containers and labels. Those two handlers may be NULL. */
+/*
+ * The pods come first. Containers and labels may also come for pods that ended just before the
+ * time. Their two handlers may be NULL.
+ */
 struct pod_handlers {
 	struct error *(*pod)(void *context, const struct pod_row *pod);
 	struct error *(*container)(void *context, const char *host, const char *uid, int64_t hash,

@@ -7,8 +7,6 @@ static bool event_may_have_key(const char *event, const char *key)
 {
 	enum quantity quantity = event_quantity(event);
 
-	if (key_reads_pods(key))
-		return true;
 	if (!key_field_name(key))
 		return event_has_waits(event);
 	return event && strchr(event, ':') &&
@@ -35,25 +33,38 @@ struct error *label_names_list(struct catalog *catalog, GHashTable **names)
 	return catalog_list_label_sets(transaction, add_label_names, *names);
 }
 
-struct error *label_keys_settle(struct catalog *catalog, struct selection *selection)
+static struct error *settle(struct catalog *catalog, struct selection *selection,
+			    bool lists_streams)
 {
 	g_autoptr(GHashTable) names = NULL;
 
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		struct matcher *matcher = selection->matchers->pdata[i];
 		bool may_be_label = matcher->of_field || matcher->key == SAMPLE_KEY_WAIT ||
-				    matcher->key == SAMPLE_KEY_WAKER;
+				    matcher->key == SAMPLE_KEY_WAKER ||
+				    (matcher->of_pods && lists_streams);
 
-		if (!may_be_label || event_may_have_key(selection->event, matcher->name))
+		if (!may_be_label ||
+		    (!matcher->of_pods && event_may_have_key(selection->event, matcher->name)))
 			continue;
 		if (!names)
 			TRY(label_names_list(catalog, &names));
 		if (g_hash_table_contains(names, matcher->name)) {
 			matcher->key = SAMPLE_KEY_NONE;
-			matcher->of_field = false;
+			matcher->of_field = matcher->of_pods = false;
 		}
 	}
 	return NULL;
+}
+
+struct error *label_keys_settle(struct catalog *catalog, struct selection *selection)
+{
+	return settle(catalog, selection, false);
+}
+
+struct error *label_keys_settle_for_streams(struct catalog *catalog, struct selection *selection)
+{
+	return settle(catalog, selection, true);
 }
 
 bool label_keys_include(const struct query_plan *plan, const char *key)
@@ -66,5 +77,6 @@ bool label_keys_include(const struct query_plan *plan, const char *key)
 		labelled += labels_override_pod_key(stream->labels, key) != NULL;
 	}
 	return labelled &&
-	       (labelled == plan->streams->len || !event_may_have_key(plan->selection->event, key));
+	       (labelled == plan->streams->len ||
+		(!key_reads_pods(key) && !event_may_have_key(plan->selection->event, key)));
 }

@@ -1,5 +1,7 @@
 #include "collector/query/pods.h"
 
+#include <xxhash.h>
+
 #include "collector/catalog/pod_labels.h"
 #include "collector/catalog/pods.h"
 #include "collector/segment/interner.h"
@@ -12,7 +14,6 @@
 enum {
 	/* After so many reads of single pods, all of the host's are read. */
 	SINGLE_READS_MAX = 8,
-	UID_DIGITS = 32,
 	HOST_MEMORY = 128,
 	TEXT_MEMORY = 32,
 };
@@ -32,7 +33,7 @@ struct host {
 
 struct pod_id {
 	uint32_t host;
-	uint8_t uid[UID_DIGITS / 2];
+	uint8_t uid[sizeof(XXH128_hash_t)]; /* hashed */
 };
 
 struct pod {
@@ -184,15 +185,10 @@ static struct pod *pod_at(const Pods *pods, uint32_t number)
 
 static uint32_t number_pod(Pods *pods, const struct host *host, const char *uid)
 {
+	XXH128_hash_t hash = XXH3_128bits(uid, strlen(uid));
 	struct pod_id id = { host->number };
 
-	for (unsigned digits = 0; *uid && digits < UID_DIGITS; uid++) {
-		if (*uid != '-') {
-			id.uid[digits / 2] =
-				id.uid[digits / 2] << 4 | (g_ascii_xdigit_value(*uid) & 15);
-			digits++;
-		}
-	}
+	memcpy(id.uid, &hash, sizeof(id.uid));
 
 	uint32_t number = interner_add(&pods->pod_ids, &id);
 	if (number == pods->pods->len)

@@ -21,6 +21,7 @@ struct matcher_state {
 	bool name_seen;
 	bool value_seen;    /* a host has the matcher's value, or one that its pattern matches */
 	GHashTable *values; /* candidates for a mistyped value */
+	bool is_of_samples; /* of a stream that has no label in the place of this key from pods */
 };
 
 struct warning_checker {
@@ -80,8 +81,8 @@ WarningChecker *warning_checker_new(const struct selection *selection)
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 
-		if (matcher->of_field ||
-		    (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE))
+		if (matcher->of_field || (matcher->key != SAMPLE_KEY_NONE &&
+					  matcher->key != SAMPLE_KEY_LANGUAGE && !matcher->of_pods))
 			continue;
 
 		struct matcher_state state = matcher_state_new(matcher);
@@ -112,7 +113,8 @@ void warning_checker_add_stream(WarningChecker *checker, const struct stream_fie
 		const char *value = key_value_of_stream(stream, state->matcher->name);
 
 		state->name_seen |= value != NULL;
-		names_wanted |= !state->name_seen;
+		state->is_of_samples |= !value && state->matcher->of_pods;
+		names_wanted |= !state->name_seen && !state->is_of_samples;
 		if (!value || state->value_seen)
 			continue;
 		state->value_seen = matcher_takes(checker->selection, state->matcher, value) !=
@@ -249,6 +251,8 @@ static bool warn_of_selection(const WarningChecker *checker, GPtrArray *warnings
 		bool is_about_absence = takes_absent != matcher->negated; /* as ="" and !="" are */
 		char *warning = NULL;
 
+		if (state->is_of_samples)
+			continue;
 		if (!state->name_seen)
 			warning = describe_name(checker, matcher, takes_absent);
 		else if (!state->value_seen && !is_about_absence)

@@ -37,7 +37,7 @@ CREATE TABLE pod_labels (
 	labels TEXT NOT NULL, -- both as in collector/catalog/pod_labels.h
 	PRIMARY KEY (host, uid, digest),
 	FOREIGN KEY (host, uid) REFERENCES pods ON DELETE CASCADE
-) WITHOUT ROWID;
+); -- Without a rowid, each row would spill into a page of its own.
 CREATE INDEX pod_label_changes ON pod_labels (since_ns) WHERE changed <> '';
 
 -- The labels that any pod of a host has had, so that listing them reads no pod.

@@ -1,6 +1,7 @@
 """The keys that come from pods, against a cluster whose every sample and change is known."""
 
 import random
+import struct
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -142,9 +143,29 @@ def test_every_store_gives_each_sample_the_values_of_its_own_time(collector):
     check_answers(collector, samples)
 
 
+def send_wait_over_midnight(collector):
+    """It lasts from 3.5 s before midnight to 4.5 s after it. The track changes within it."""
+    stream, period = new_stream("sleeper", event="offcpu-time"), 8 * SECOND
+    options = chunk_at(DAY + 4 * SECOND, {cgroup_of(CART): 1}, start_ns=DAY - 5 * SECOND, pods=[
+        CART, {**CART, "labels": {"track": "canary"}, "since_ns": DAY + 2 * SECOND}])
+    options["records"] = options["records"][:-16] + struct.pack("<Q", period) + options["records"][-8:]
+    event, = stream.events(1)
+    event["chunk"]["period"] = period
+    stream.send(collector, 0, events=[{**event, "within_span": True}], **options)
+
+
+def check_wait_over_midnight(collector):
+    for times, seconds in ({}, 8), ({"to": time_text(DAY)}, 3.5), ({"from_": time_text(DAY)}, 4.5):
+        rows = collector.report(event="offcpu-time", by="pod_label_track", **times)["rows"]
+        assert {row["pod_label_track"]: row["self"] for row in rows} == {"canary": seconds * SECOND}
+
+
 def test_only_hosts_and_days_with_a_change_read_segments(collector, data_directory):
     samples = send_cluster(collector)
+    send_wait_over_midnight(collector)
+    check_wait_over_midnight(collector)
     collector.compact()
+    check_wait_over_midnight(collector)
     collector.stop()
     for segment in collector.objects("segments"):
         segment.write_bytes(b"")
@@ -239,6 +260,18 @@ def test_a_label_of_a_host_keeps_its_meaning(shared):
         shared.compact()
 
 
+def test_a_fleet_with_the_label_service_is_listed_and_warned_as_for_any_label(collector):
+    for name in "api", "db":
+        new_stream(name, labels={"service": name}).send(collector, 0, **chunk_at(0, BOTH))
+    assert "did you mean 'api'" in warnings_of(collector, match='service="apii"')
+    assert warnings_of(collector, match='service="api"', by="service") == ""
+    new_stream("plain").send(collector, 0, **chunk_at(0, {"/": 1}))
+    assert "no host has" not in warnings_of(collector, match='service="worker"')
+    assert list(collector.hosts(match='service="api"')) == ["api"]
+    assert [row["host"] for row in collector.streams(match='service="api"').values()] == ["api"]
+    assert len(collector.hosts(match='namespace="shop"')) == 3
+
+
 def test_every_route_takes_the_keys(shared, lab):
     stream = new_stream("routes")
     canary = {**CART, "labels": {"track": "canary"}, "since_ns": SECOND // 2 + 1}
@@ -254,6 +287,10 @@ def test_every_route_takes_the_keys(shared, lab):
         assert {frame["name"]: frame["total"] for frame in frames
                 if frame.get("key") and frame["name"] in ("stable", "canary")} == \
             {"stable": 2 * PERIOD, "canary": PERIOD}
+        assert shared.get("histogram", **query).json()["samples"] == 2
+        diff = shared.get("diff", host="routes", by="pod_label_track", match='namespace="shop"',
+                          base_match='namespace="bank"').json()
+        assert {row["pod_label_track"] for row in diff["rows"]} == {"stable", "canary", ""}
         assert len(shared.get("threads", **query).json()["threads"]) == 1
         shared.compact()
 
