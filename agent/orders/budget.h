@@ -1,6 +1,6 @@
 /*
  * Keeps what is ordered within --cpu-budget: shares the budget among the merged demands by their
- * usage, and tells when to share it anew. Costs are in CPUs. docs/internals/orders.md has the
+ * usage, and tells when to share it anew. Costs are in CPUs. docs/internals/bursts.md has the
  * rules.
  */
 #pragma once

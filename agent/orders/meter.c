@@ -6,15 +6,15 @@
 #include "agent/orders/budget.h"
 #include "shared/files.h"
 
-/* Prices in seconds. docs/internals/orders.md says how they were measured. */
+/* Prices in seconds. docs/internals/bursts.md says how they were measured. */
 #define TICK_FALLBACK 8e-6
 #define RECORD 1e-6
 #define UNWOUND_STACK 7e-6
 #define AGENT_PER_SAMPLE 3e-6 /* until it is measured */
-#define SWITCH 1e-6
-#define TRACEPOINT_HIT 0.15e-6
+#define SWITCH 1.5e-6
+#define TRACEPOINT_HIT 0.7e-6
 #define PROBE_HIT 1.5e-6
-#define RETURN_PROBE_HIT 2.5e-6
+#define RETURN_PROBE_HIT 3.5e-6
 
 enum {
 	TIMED_PERIOD_NS = 100000,

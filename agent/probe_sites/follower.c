@@ -4,6 +4,7 @@
 
 #include "agent/host/procfs.h"
 #include "agent/probe_sites/bare_name.h"
+#include "agent/probe_sites/return_hazards.h"
 #include "agent/probe_sites/watched_root.h"
 #include "agent/symbols/binary.h"
 #include "agent/symbols/file_id.h"
@@ -258,7 +259,10 @@ struct error *probe_follower_add(ProbeFollower *follower, const ProbeName *name,
 	made->files =
 		attached_files_new(made->name, hooks, follower->unsafe_returns && !name->ordered);
 	g_ptr_array_add(follower->probes, made);
-	TRY(error_wrap(start(made), "%s", name->text));
+	struct error *err = start(made);
+	if (err && name->ordered && strstr(err->message, UNSAFE_RETURNS_FLAG))
+		err = error_wrap(err, "no burst may set this probe, whatever the agent's flags");
+	TRY(error_wrap(err, "%s", name->text));
 	*probe = g_steal_pointer(&made);
 	return NULL;
 }

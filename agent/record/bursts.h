@@ -1,6 +1,6 @@
 /*
  * Carries out a session's orders: prepares each, starts and ends it at its instant, merges it with
- * the host's own settings, and reports on it. docs/internals/orders.md describes the whole.
+ * the host's own settings, and reports on it. docs/internals/bursts.md describes the whole.
  */
 #pragma once
 

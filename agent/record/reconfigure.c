@@ -92,6 +92,9 @@ static struct error *switch_stream(Session *session, const struct stream_setting
 	session->counters = next;
 
 	TRY(session_connect_waits(session, next));
+	/* Or what they write to their disabled counters would count as lost. */
+	if (previous->kernel_waits && !next->kernel_waits)
+		kernel_waits_stop(session->waits);
 	TRY(stream_see_last_waits(ending));
 	counters_reset_reads(next);
 	struct clock_anchor origin = host_clock_anchor();

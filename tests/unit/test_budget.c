@@ -5,7 +5,8 @@
 
 #define TICK 8e-6
 #define SAMPLE 8e-6
-#define HIT 0.15e-6
+#define HIT 0.7e-6
+#define SWITCH 1.5e-6
 #define BUDGET 0.04
 
 enum {
@@ -63,7 +64,7 @@ static void run_second(struct host *host, double agent_peak)
 	double samples = events[CLOCK].samples + events[CALLS].samples + events[WAITS].samples;
 	host->cost = (hertz - 99) * 2 * TICK +
 		     (samples - 99 * host->busy_cpus) * (SAMPLE + host->agent_per_sample) +
-		     calls * HIT + switches * 1e-6;
+		     calls * HIT + switches * SWITCH;
 	host->now += NS_PER_SECOND;
 	meter_measure(&host->meter, host->demands,
 		      &(struct interval){ 1, samples * host->agent_per_sample + agent_peak, samples,
@@ -118,11 +119,11 @@ static void test_a_costly_agent_lowers_it_but_never_below_the_hosts(void **state
 static void test_a_flood_is_thinned_and_spares_what_is_cheap(void **state)
 {
 	struct host host = start_host(299, 1);
-	host.calls = 50000;
+	host.calls = 20000;
 	run_seconds(&host, 2);
 	assert_true(host.cost > BUDGET / 2 && host.cost <= BUDGET);
 	assert_int_equal(demand_at(&host, CLOCK)->granted.value, 299);
-	assert_true(demand_at(&host, CALLS)->granted.value > 10);
+	assert_true(demand_at(&host, CALLS)->granted.value > 5);
 	host.calls = 100;
 	run_seconds(&host, 12);
 	assert_int_equal(demand_at(&host, CALLS)->granted.value, 1);

@@ -76,8 +76,8 @@ class Host:
         return {event: group.get("frequency") or group.get("period")
                 for group in self.row(burst)["groups"] or [] for event in group["events"]}
 
-    def totals(self, count):
-        events = self.collector.stats(host=self.name, names=0)["events"]
+    def totals(self, count, **query):
+        events = self.collector.stats(host=self.name, names=0, **query)["events"]
         return Counter({event["name"]: event[count] for event in events})
 
     def reload(self, config, text):
@@ -119,7 +119,8 @@ def spend(process, seconds):
 
 def test_a_burst_counts_cpu_time_once_loses_nothing_and_leaves_nothing(lab, collector):
     busy = start_frozen(lab.processes, "split", 600)
-    host = Host(lab, collector, busy, *AMPLE)
+    napper = lab.processes.start(workload("syscalls", 10**9, 1, 0.004))
+    host = Host(lab, collector, busy, *AMPLE, "-p", napper.pid)
     before, objects = busy.cpu_seconds(), host.kernel_objects()
     spend(busy, 0.3)
     burst = host.run({"frequency": 999}, OFFCPU)
@@ -130,15 +131,18 @@ def test_a_burst_counts_cpu_time_once_loses_nothing_and_leaves_nothing(lab, coll
     assert row["reason"] is None
 
     # Nothing has to be waited for: "done" says that all of it has arrived.
-    during = collector.stats(host=host.name, from_=row["started"], to=row["ended"])["events"]
+    during = collector.stats(host=host.name, from_=row["started"], to=row["ended"],
+                             match='comm="split"')["events"]
     during = {event["name"]: event for event in during}
     assert during["cpu-clock"]["samples"] == approx(510, rel=0.25)
-    assert during["offcpu-time"]["samples"] > 0
+    length = unix_ns(row["ended"]) - unix_ns(row["started"])
+    both = during["cpu-clock"]["period"] + during["offcpu-time"]["period"]
+    assert both == approx(length, rel=0.1), "the time of its one thread"
     wait_until(lambda: host.kernel_objects() == objects, "the burst's objects to be freed")
     spend(busy, 0.3)
     host.recorder.stop()
-    assert host.totals("period")["cpu-clock"] == approx((busy.cpu_seconds() - before) * SECOND,
-                                                        rel=0.15)
+    assert host.totals("period", match='comm="split"')["cpu-clock"] == approx(
+        (busy.cpu_seconds() - before) * SECOND, rel=0.15)
     assert not +host.totals("lost_events")
     assert re.search(rf"burst {burst['id']} \(for .*\) records offcpu-time, cpu-clock at 999 Hz",
                      host.recorder.stderr)
@@ -154,11 +158,16 @@ def test_the_usual_recording_misses_no_call_as_bursts_come_and_go(lab, collector
     shell.open_gate()
     burst = host.run({"frequency": 500}, {"events": [SYSCALL_EVENT], "period": 10}, OFFCPU)
     assert host.speeds(burst) == {"cpu-clock": 500, SYSCALL_EVENT: 1, "offcpu-time": None}
-    assert "keeps period 1" in host.cancel(burst)["reason"]
+    wait_until(lambda: host.totals("samples", from_=burst["start"])[SYSCALL_EVENT], "calls")
+    row = host.cancel(burst)
+    assert "keeps period 1" in row["reason"]
     (lab.directory / "stop").touch()
     runs = int(shell.wait_for(r"runs (\d+)\n", "stdout")[1])
     host.recorder.stop()
     assert host.totals("samples")[SYSCALL_EVENT] == 20 * runs > 0
+    during = collector.stats(host=host.name, from_=row["started"], to=row["ended"],
+                             event=SYSCALL_EVENT)["events"]
+    assert [event["filters"] for event in during] == [["pid == 0"]]
 
 
 def test_a_host_with_a_wrong_clock_starts_and_ends_by_fleet_time(lab, collector, sleeper,
@@ -272,7 +281,8 @@ def play(player, scene):
 
 
 def test_probes_are_set_only_in_files_that_the_target_maps(lab, collector, player):
-    host = Host(lab, collector, player, *AMPLE, "--allow-remote", "probes")
+    host = Host(lab, collector, player, *AMPLE, "--allow-remote", "probes",
+                "--unsafe-return-probes", "--breakpoints", "target")
     objects = host.kernel_objects()
     directory = lab.new_directory("unmapped")
     shutil.copy(player.program, directory / "copy")
@@ -280,7 +290,9 @@ def test_probes_are_set_only_in_files_that_the_target_maps(lab, collector, playe
     probe = f"uprobe:{player.program}:work"
     unmapped = {name: host.order({"events": [f"uprobe:{directory}/{name}:work"]})
                 for name in ("copy", "link", "absent")}
+    unsafe = host.order({"events": ["latency:libc:dl_iterate_phdr"]})
     burst = host.run({"events": [f"{probe}(arg0)"]})
+    assert "no burst may" in host.wait(unsafe, "refused")["reason"]
     reasons = {host.wait(refused, "refused")["reason"].replace(name, "NAME")
                for name, refused in unmapped.items()}
     assert len(reasons) == 1 and "no recorded process maps" in reasons.pop()
@@ -306,19 +318,20 @@ CALLER = """
 import os, sys, time
 print("done 0", flush=True)
 for done, line in enumerate(sys.stdin, start=1):
-    for _ in range(int(line)):
+    for call in range(int(line)):
         os.getsid(0)
-        time.sleep(0.0001)
+        if call % 50 == 0:
+            time.sleep(0.006)
     print("done", done, flush=True)
 """
 
 
 def test_a_thinned_tracepoint_keeps_its_total(lab, collector, tracefs):
-    """At under 10,000 calls a second, the budget pays for the hits but not for their samples."""
+    """At up to 8,300 calls a second, the budget pays for the hits but not for their samples."""
     caller = lab.processes.start([sys.executable, "-c", CALLER], stdin=PIPE)
     caller.wait_for("^done 0$", "stdout")
     host = Host(lab, collector, caller, "--allow-remote", "tracepoints", "--cpu-budget",
-                0.3 / os.cpu_count())
+                0.9 / os.cpu_count())
     burst = host.run({"events": [SYSCALL_EVENT]})
     calls = 0
     while "was lowered" not in host.recorder.stderr and calls < 100_000:
