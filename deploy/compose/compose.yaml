@@ -86,6 +86,7 @@ configs:
     content: |
       ingest ${INGEST_TOKEN:?run deploy/compose/make-secrets}
       read ${READ_TOKEN:?run deploy/compose/make-secrets}
+      control: read,control ${CONTROL_TOKEN:?run deploy/compose/make-secrets}
 
 volumes:
   catalog:
