@@ -3,6 +3,8 @@ kind: DaemonSet
 metadata:
   name: perfleet-agent
 spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
   selector:
     matchLabels:
       app.kubernetes.io/name: perfleet-agent
@@ -12,7 +14,8 @@ spec:
         app.kubernetes.io/name: perfleet-agent
     spec:
       hostPID: true
-      automountServiceAccountToken: false
+      serviceAccountName: perfleet-agent
+      automountServiceAccountToken: true
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
@@ -21,6 +24,7 @@ spec:
       containers:
         - name: agent
           image: perfleet-agent
+          imagePullPolicy: IfNotPresent
           args: [record, --config=/etc/perfleet/agent.ini, --host=$(NODE_NAME)]
           env:
             - name: NODE_NAME
@@ -47,10 +51,10 @@ spec:
           resources:
             requests: {cpu: 20m, memory: 128Mi}
             limits: {cpu: "1", memory: 512Mi}
-          # Whether this node permits the events of the settings.
+          # Whether this node permits the events of the settings. It waits for no API server.
           startupProbe:
             exec:
-              command: [perfleet-agent, check, --config=/etc/perfleet/agent.ini]
+              command: [perfleet-agent, check, --config=/etc/perfleet/agent.ini, --kubernetes=no]
             timeoutSeconds: 10
           # Every chunk passes through the spool, whether or not a collector answers.
           livenessProbe:

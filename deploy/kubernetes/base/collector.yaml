@@ -15,6 +15,7 @@ spec:
       labels:
         app.kubernetes.io/name: perfleet-collector
     spec:
+      serviceAccountName: perfleet-collector
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -28,6 +29,7 @@ spec:
       containers:
         - name: collector
           image: perfleet-collector
+          imagePullPolicy: IfNotPresent
           args:
             # Below the volume's top, where lost+found is.
             - --data=/var/lib/perfleet-collector/data
@@ -86,6 +88,7 @@ kind: Service
 metadata:
   name: perfleet-collector
 spec:
+  type: ClusterIP
   selector:
     app.kubernetes.io/name: perfleet-collector
   ports:

@@ -1,9 +1,10 @@
-# An agent on every node, and one collector on a volume. See docs/guide/install.md.
+# An agent on every node, and one collector on a volume. See docs/guide/kubernetes.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: perfleet
 resources:
   - namespace.yaml
+  - accounts.yaml
   - agent.yaml
   - collector.yaml
 # A change of the file renames the map, which restarts the agents.

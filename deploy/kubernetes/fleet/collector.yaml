@@ -6,6 +6,7 @@ spec:
   replicas: 3
   strategy:
     type: RollingUpdate
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   template:
     spec:
       containers:

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from deploy_cases import *  # noqa: F401, F403
 from harness.cluster import Cluster
 
 pytestmark = pytest.mark.slow

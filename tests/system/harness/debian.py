@@ -67,9 +67,9 @@ def clone(lab: Lab) -> Path:
     return source
 
 
-def manual(start: str) -> str:
-    """The block of commands in docs/guide/install.md that starts so."""
-    text = (ROOT / "docs/guide/install.md").read_text()
+def manual(start: str, page: str = "install.md") -> str:
+    """The block of commands in a page of the guide that starts so."""
+    text = (ROOT / "docs/guide" / page).read_text()
     block, = re.findall(rf"```sh\n({re.escape(start)}.*?)```", text, re.DOTALL)
     return str(block)
 

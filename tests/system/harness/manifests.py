@@ -1,4 +1,4 @@
-"""Reads the Kubernetes manifests and the Compose file of deploy/, with their own tools."""
+"""Reads the Kubernetes manifests, the Helm chart and the Compose file, with their own tools."""
 
 import json
 import re
@@ -8,18 +8,33 @@ from typing import Any
 
 import yaml
 
+from .cluster import kubectl
 from .lab import Lab
 from .machine import require_conda
 from .processes import Process
 from .programs import ROOT
 
 KUBERNETES = ROOT / "deploy/kubernetes"
+CHART = ROOT / "deploy/helm/perfleet"
 AGENT_SETTINGS = (KUBERNETES / "base/agent.ini").read_text()
 SERVICE_URL = "http://perfleet-collector:7171"
 
 
-def kubectl() -> Path:
-    return require_conda("kubernetes-client") / "bin/kubectl"
+def helm() -> Path:
+    return require_conda("kubernetes-helm=4.2.0") / "bin/helm"
+
+
+def render_chart(lab: Lab, values: Any, status: int = 0) -> Process:
+    """Knows no cluster."""
+    home = lab.new_directory("helm")
+    (home / "values.json").write_text(json.dumps(values))
+    return lab.processes.run(
+        [helm(), "template", "perfleet", CHART, "--namespace=perfleet", "--values=values.json",
+         "--kubeconfig=/dev/null"], status, cwd=home, env={"HOME": home})
+
+
+def chart(lab: Lab, values: Any) -> list[Any]:
+    return [each for each in yaml.safe_load_all(render_chart(lab, values).stdout) if each]
 
 
 def kustomize(lab: Lab, variant: str) -> list[Any]:
@@ -37,8 +52,9 @@ class Pod:
         self.container, = self.spec["containers"]
 
     def arguments(self, **variables: str) -> list[str]:
-        """With each $(VARIABLE) replaced."""
-        return [re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], word)
+        """With each $(VARIABLE) replaced, and $$ as $."""
+        return [re.sub(r"\$(\$|\((\w+)\))",
+                       lambda found: variables[found[2]] if found[2] else "$", word)
                 for word in self.container["args"]]
 
 
