@@ -71,17 +71,22 @@ struct error *catalog_extend_pod(Transaction *transaction, struct pod_key pod,
 			       NULL, NULL);
 }
 
+struct error *catalog_count_pod_containers(Transaction *transaction, struct pod_key pod,
+					   int64_t *count)
+{
+	return transaction_get(transaction, "SELECT COUNT(*) FROM pod_containers" OF_POD,
+			       SQL_ARGS(POD_ARGS(pod)), count);
+}
+
 struct error *catalog_add_pod_container(Transaction *transaction, struct pod_key pod,
 					const char *id, const char *name)
 {
 	return transaction_run(
 		transaction,
-		"INSERT INTO pod_containers (host, uid, container, name) SELECT host, uid, $3, $4"
-		" FROM pods" OF_POD " AND (SELECT COUNT(*) FROM pod_containers" OF_POD ") < $5"
+		"INSERT INTO pod_containers (host, uid, container, name) VALUES ($1, $2, $3, $4)"
 		" ON CONFLICT DO NOTHING",
-		SQL_ARGS(POD_ARGS(pod), SQL_INT(pod_container_hash(id)), SQL_TEXT(name),
-			 SQL_INT(POD_CONTAINER_ROWS_MAX)),
-		NULL, NULL);
+		SQL_ARGS(POD_ARGS(pod), SQL_INT(pod_container_hash(id)), SQL_TEXT(name)), NULL,
+		NULL);
 }
 
 struct error *catalog_add_pod_labels(Transaction *transaction, struct pod_key pod,

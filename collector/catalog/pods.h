@@ -7,8 +7,7 @@
 #include "collector/catalog/catalog.h"
 
 enum {
-	POD_CONTAINER_ROWS_MAX = 16384,
-	POD_LABEL_ROWS_MAX = 4096,
+	POD_LABEL_ROWS_MAX = 4096
 };
 
 /* Stands for a container's id among those of its pod. */
@@ -47,7 +46,10 @@ struct error *catalog_set_pod(Transaction *transaction, int64_t host, const stru
 struct error *catalog_extend_pod(Transaction *transaction, struct pod_key pod,
 				 const struct stored_pod *before, const struct stored_pod *after);
 
-/* It does nothing if the pod has POD_CONTAINER_ROWS_MAX of them. */
+struct error *catalog_count_pod_containers(Transaction *transaction, struct pod_key pod,
+					   int64_t *count);
+
+/* A container that the pod has already keeps its name. */
 struct error *catalog_add_pod_container(Transaction *transaction, struct pod_key pod,
 					const char *id, const char *name);
 

@@ -7,10 +7,17 @@
 #include "shared/chunk/pods.h"
 #include "shared/units.h"
 
+/* A pod that the chunk lists, perhaps many times. What is slow for a pod is done once for all. */
+struct listed_pod {
+	struct stored_pod stored; /* kept up to date */
+	int64_t containers;       /* at most so many are stored; -1 until they are counted */
+	bool has_new_labels;      /* beside its first */
+};
+
 struct pod_update {
 	int64_t host;
 	const struct envelope *envelope;
-	GHashTable *stored; /* struct stored_pod by uid, kept up to date */
+	GHashTable *pods; /* struct listed_pod, by uid */
 
 	/* While it writes. */
 	Transaction *transaction;
@@ -40,7 +47,7 @@ void pod_update_free(PodUpdate *update)
 {
 	if (!update)
 		return;
-	g_hash_table_unref(update->stored);
+	g_hash_table_unref(update->pods);
 	g_hash_table_unref(update->label_names);
 	g_free(update);
 }
@@ -49,13 +56,14 @@ struct error *pod_update_prefetch(PodUpdate *update, Transaction *transaction)
 {
 	for (size_t i = 0; update && i < json_array_size(update->envelope->pods); i++) {
 		const char *uid = pods_at(update->envelope->pods, i).uid;
-		if (g_hash_table_contains(update->stored, uid))
+		if (g_hash_table_contains(update->pods, uid))
 			continue;
 
-		struct stored_pod *stored = g_new(struct stored_pod, 1);
-		g_hash_table_insert(update->stored, (char *)uid, stored);
+		struct listed_pod *pod =
+			g_memdup2(&(struct listed_pod){ .containers = -1 }, sizeof(*pod));
+		g_hash_table_insert(update->pods, (char *)uid, pod);
 		TRY(catalog_prefetch_pod(transaction, (struct pod_key){ update->host, uid },
-					 stored));
+					 &pod->stored));
 	}
 	return NULL;
 }
@@ -112,27 +120,46 @@ static struct error *has_room(PodUpdate *update, bool *room)
 	return NULL;
 }
 
-static struct error *write_containers(const PodUpdate *update, const struct pod_entry *entry)
+static struct error *write_containers(const PodUpdate *update, const struct pod_entry *entry,
+				      struct listed_pod *pod)
 {
+	struct pod_key key = { update->host, entry->uid };
 	const char *id;
 	json_t *name;
 
-	json_object_foreach(entry->containers, id, name)
-		TRY(catalog_add_pod_container(update->transaction,
-					      (struct pod_key){ update->host, entry->uid }, id,
-					      json_string_value(name)));
+	if (pod->containers < 0)
+		TRY(catalog_count_pod_containers(update->transaction, key, &pod->containers));
+	json_object_foreach(entry->containers, id, name) {
+		if (pod->containers++ < POD_CONTAINER_ROWS_MAX)
+			TRY(catalog_add_pod_container(update->transaction, key, id,
+						      json_string_value(name)));
+	}
 	return NULL;
 }
 
 static struct error *write_labels(const PodUpdate *update, const struct pod_entry *entry,
-				  struct pod_labels_row row, bool is_first)
+				  struct pod_labels_row row)
 {
 	struct pod_key key = { update->host, entry->uid };
 	g_autofree char *labels = pod_labels_encode(entry->labels);
 
 	row.labels = labels;
-	TRY(catalog_add_pod_labels(update->transaction, key, &row));
-	return is_first ? NULL : catalog_link_pod_labels(update->transaction, key);
+	return catalog_add_pod_labels(update->transaction, key, &row);
+}
+
+static struct error *link_new_labels(const PodUpdate *update)
+{
+	GHashTableIter pods;
+	void *uid;
+	void *pod;
+
+	g_hash_table_iter_init(&pods, update->pods);
+	while (g_hash_table_iter_next(&pods, &uid, &pod)) {
+		if (((const struct listed_pod *)pod)->has_new_labels)
+			TRY(catalog_link_pod_labels(update->transaction,
+						    (struct pod_key){ update->host, uid }));
+	}
+	return NULL;
 }
 
 static void note_label_names(PodUpdate *update, const struct pod_entry *entry, int64_t first_ns)
@@ -145,11 +172,11 @@ static void note_label_names(PodUpdate *update, const struct pod_entry *entry, i
 		g_hash_table_add(update->label_names, pod_label_name(key));
 }
 
-/* The first chunk to arrive gives the names. Containers and labels are the union over all chunks.
- */
+/* The first chunk to arrive gives the names. Containers and labels add up over all chunks. */
 static struct error *write_entry(PodUpdate *update, const struct pod_entry *entry,
-				 struct stored_pod *stored)
+				 struct listed_pod *pod)
 {
+	struct stored_pod *stored = &pod->stored;
 	const struct time_map *map = update->map;
 	const struct stored_pod old = *stored;
 	struct pod_labels_row labels = place_in_time(map, entry->since_ns);
@@ -176,11 +203,14 @@ static struct error *write_entry(PodUpdate *update, const struct pod_entry *entr
 	else
 		TRY(catalog_extend_pod(update->transaction,
 				       (struct pod_key){ update->host, entry->uid }, &old, stored));
+	if (!old.found)
+		pod->containers = 0;
 	if (!is_repeat)
-		TRY(write_containers(update, entry));
+		TRY(write_containers(update, entry, pod));
 	if (!knows_labels || old.last_ns / NS_PER_HOUR != listed.last_ns / NS_PER_HOUR)
 		note_label_names(update, entry, stored->first_ns);
-	return knows_labels ? NULL : write_labels(update, entry, labels, !old.found);
+	pod->has_new_labels |= old.found && !knows_labels;
+	return knows_labels ? NULL : write_labels(update, entry, labels);
 }
 
 struct error *pod_update_write(PodUpdate *update, Transaction *transaction,
@@ -195,14 +225,15 @@ struct error *pod_update_write(PodUpdate *update, Transaction *transaction,
 	update->map = map;
 	for (size_t i = 0; i < json_array_size(update->envelope->pods); i++) {
 		struct pod_entry entry = pods_at(update->envelope->pods, i);
-		struct stored_pod *stored = g_hash_table_lookup(update->stored, entry.uid);
+		struct listed_pod *pod = g_hash_table_lookup(update->pods, entry.uid);
 		bool room = true;
 
-		if (!stored->found)
+		if (!pod->stored.found)
 			TRY(has_room(update, &room));
 		if (room)
-			TRY(write_entry(update, &entry, stored));
+			TRY(write_entry(update, &entry, pod));
 	}
+	TRY(link_new_labels(update));
 	g_hash_table_iter_init(&names, update->label_names);
 	while (g_hash_table_iter_next(&names, &name, NULL))
 		TRY(catalog_add_pod_label_name(transaction, update->host, name, update->first_ns,

@@ -7,7 +7,9 @@
 
 enum {
 	/* Once a host has listed so many pods in an hour, further ones stay without names. */
-	PODS_PER_HOUR_MAX = 10000
+	PODS_PER_HOUR_MAX = 10000,
+	/* So do further containers of a pod. Each restart of one counts. */
+	POD_CONTAINER_ROWS_MAX = 16384,
 };
 
 typedef struct pod_update PodUpdate;

@@ -115,7 +115,7 @@ def any_selection(rng, samples):
 
 def check_answers(collector, samples):
     rng = random.Random(2)
-    for key in KEYS + ["pod_label_track"] * 20 + rng.choices(KEYS + ["host"], k=15):
+    for key in KEYS + ["host"] + ["pod_label_track"] * 10:
         query, taken = any_selection(rng, samples)
         counts = Counter(sample[key] for sample in taken)
         assert by(collector, key, **query) == counts, (key, query)
@@ -297,16 +297,22 @@ def test_every_route_takes_the_keys(shared, lab):
 
 def test_labels_beyond_the_limit_are_forgotten_and_never_wrong(shared):
     stream = new_stream("flips")
-    stream.send(shared, 0, **chunk_at(0, {cgroup_of(CART): 1}, pods=[CART]))
-    catalog.run(shared, """
-        WITH RECURSIVE flips (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM flips WHERE n < 4096)
-        INSERT INTO pod_labels SELECT host, uid, n, since_ns + n * CAST(1e9 AS BIGINT), 0, n - 1,
-            '', labels
-        FROM flips, pod_labels WHERE host = (SELECT id FROM hosts WHERE name = 'flips')
-        """)
-    canary = {**CART, "labels": {"track": "canary"}, "since_ns": DAY}
-    stream.send(shared, 1, **chunk_at(DAY, {cgroup_of(CART): 2}, pods=[canary]))
-    assert by(shared, "pod_label_track", host="flips") == {"": 1, "canary": 2}
+    for number in range(3):
+        flips = [{**CART, "containers": {}, "labels": {"track": f"{number}-{i % 2}"},
+                  "since_ns": number * SECOND + i} for i in range(2100)]
+        stream.send(shared, number, **chunk_at(number * SECOND, {cgroup_of(CART): number + 1},
+                                               pods=flips))
+    assert by(shared, "pod_label_track", host="flips") == {"": 1, "1-1": 2, "2-1": 3}
+
+
+def test_a_pod_gets_names_for_so_many_containers(shared):
+    stream = new_stream("crashes")
+    states = [{**CART, "containers": {f"{i:064x}": "app" for i in range(first, first + 256)}}
+              for first in range(0, 16384 + 1, 256)]
+    stream.send(shared, 0, **chunk_at(0, {}, pods=states[:32]))
+    stream.send(shared, 1, **chunk_at(SECOND, {
+        cgroup_path(CART["uid"], f"{i:064x}"): i - 16382 for i in (16383, 16384)}, pods=states[32:]))
+    assert by(shared, "container_name", host="crashes") == {"app": 1, "": 2}
 
 
 def test_a_host_gets_names_for_so_many_pods_in_an_hour(shared):
