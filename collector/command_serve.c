@@ -1,6 +1,7 @@
 /* Opens the store, starts ingest, symbols and the HTTP server on it, and handles signals. */
 #include <signal.h>
 
+#include "collector/api/own_modules.h"
 #include "collector/api/routes.h"
 #include "collector/api/service.h"
 #include "collector/bursts/bursts.h"
@@ -26,7 +27,8 @@ static void check_long_polls(void *polls)
 	long_polls_check(polls);
 }
 
-static struct error *service_start(struct service *service, const CollectorSettings *settings, LongPolls *polls)
+static struct error *service_start(struct service *service, const CollectorSettings *settings,
+				   LongPolls *polls)
 {
 	uint64_t symbol_memory = settings->memory / SYMBOLS_SHARE_OF_MEMORY;
 	service->symbols = symbols_new(service->catalog, service->objects, symbol_memory);
@@ -45,6 +47,7 @@ static struct error *service_start(struct service *service, const CollectorSetti
 		symbols_use_servers(service->symbols, service->store);
 	service->rollups = rollups_new(
 		(struct query_context){ service->catalog, service->store, service->symbols });
+	service->own_modules = own_modules_new();
 	service->ingest = ingest_new(service->catalog, service->objects, service->store);
 	service->bursts = bursts_new(service->catalog, check_long_polls, polls);
 	return NULL;
@@ -53,6 +56,7 @@ static struct error *service_start(struct service *service, const CollectorSetti
 static void service_stop(struct service *service)
 {
 	g_clear_pointer(&service->bursts, bursts_free);
+	g_clear_pointer(&service->own_modules, own_modules_free);
 	g_clear_pointer(&service->ingest, ingest_free);
 	g_clear_pointer(&service->rollups, rollups_free);
 	g_clear_pointer(&service->symbols, symbols_free);

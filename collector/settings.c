@@ -63,7 +63,7 @@ static const struct option_spec options[] = {
 	{ "s3-instance-profile", NULL, NULL, "without other keys, use the role of this EC2 instance", OPTION_S3_INSTANCE_PROFILE },
 	{ "s3-addressing", NULL, "STYLE", "auto, path, or virtual for the bucket in the host name", OPTION_S3_ADDRESSING },
 	{ "s3-timeout", NULL, "DURATION", "S3 is down after failing or stalling this long (10s)", OPTION_S3_TIMEOUT },
-	{ "tokens", NULL, "FILE", "require tokens; lines of ROLE TOKEN [HOST...]", OPTION_TOKENS },
+	{ "tokens", NULL, "FILE", "require tokens; lines of [NAME:] ROLE TOKEN [HOST...] [{SELECTOR}]", OPTION_TOKENS },
 	{ "no-auth", NULL, NULL, "listen beyond loopback without tokens", OPTION_NO_AUTH },
 	{ "allow-host", NULL, "NAME", "on loopback without tokens, also accept this Host header", OPTION_ALLOW_HOST },
 	{ "tls-cert", NULL, "FILE", "serve HTTPS with this PEM certificate chain", OPTION_TLS_CERT },

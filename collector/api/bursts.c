@@ -39,8 +39,8 @@ static struct error *view_open(struct service *service, Request *request, View *
 	view->reader.now_ns = catalog_now(service->catalog, NULL);
 	view->scope = request_scope(request) ?: "";
 	TRY(parameters_read_selection(request, view->reader.now_ns, &view->selection));
-	if (request_scope(request))
-		TRY(selection_add_match(view->selection, request_scope(request)));
+	/* A scope of tasks sees only its own bursts, whose hosts were chosen within it. */
+	view->selection->seeks_presence = true;
 	TRY(host_filter_new(service->bursts, view->selection, &view->filter));
 	view->reader.filter = view->filter;
 	return transaction_begin(service->catalog, TRANSACTION_READ, &view->reader.transaction);
@@ -51,6 +51,14 @@ static struct error *view_open(struct service *service, Request *request, View *
 static bool view_owns(const View *view, const StoredBurst *burst)
 {
 	return !*view->scope || g_str_equal(view->scope, burst->scope);
+}
+
+static struct error *read_progress(View *view, const StoredBurst *burst, struct progress *progress,
+				   GArray *hosts)
+{
+	if (view->filter)
+		host_filter_want_whole_hosts(view->filter, !view_owns(view, burst));
+	return progress_read(&view->reader, burst, progress, hosts);
 }
 
 static json_t *time_or_null(int64_t ns)
@@ -117,7 +125,7 @@ static struct error *describe_burst(struct service *service, Request *request, c
 	TRY(view_open(service, request, &view));
 	TRY(catalog_find_burst(view.reader.transaction, id, &burst));
 	if (burst)
-		TRY(progress_read(&view.reader, burst, &progress, hosts));
+		TRY(read_progress(&view, burst, &progress, hosts));
 	if (!burst || (!progress.host_count && !view_owns(&view, burst)))
 		return error_new(ERROR_NOT_FOUND, "there is no burst %s", id);
 	if (!body)
@@ -184,7 +192,7 @@ static struct error *list_burst(struct listing *listing, const StoredBurst *burs
 {
 	struct progress progress;
 
-	TRY(progress_read(&listing->view->reader, burst, &progress, NULL));
+	TRY(read_progress(listing->view, burst, &progress, NULL));
 	if (!progress.host_count && (listing->asks_for_hosts || !view_owns(listing->view, burst)))
 		return NULL;
 	json_writer_value(listing->out, NULL, burst_to_json(listing->view, burst, &progress));

@@ -6,7 +6,9 @@
 #include "collector/catalog/hosts.h"
 #include "collector/catalog/streams.h"
 #include "collector/query/events.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/label_keys.h"
+#include "collector/query/scope.h"
 #include "collector/query/warnings.h"
 #include "shared/units.h"
 
@@ -20,6 +22,7 @@ struct listing {
 	GHashTable *streams_in_time; /* NULL if the selection has no bounds */
 	GHashTable *parsed;          /* JSON by its text: many streams have the same */
 	JsonWriter *out;             /* each host is written when it ends, to keep memory small */
+	GHashTable *shared_hosts;
 
 	json_t *host; /* the one being summed, or NULL */
 	int64_t host_id;
@@ -43,11 +46,14 @@ static bool takes_stream(struct listing *listing, const struct host_stream *stre
 	    !g_hash_table_contains(listing->streams_in_time, &stream->id))
 		return false;
 
-	struct stream_fields fields = { stream->host.name, stream->name, labels };
+	struct stream_fields fields = { stream->host.name, stream->name, labels,
+					parse_once(listing, stream->events) };
 	warning_checker_add_stream(listing->checker, &fields);
-	if (event && !events_include(parse_once(listing, stream->events), event))
+	if (!selection_takes_stream(listing->selection, &fields))
 		return false;
-	return selection_takes_stream(listing->selection, &fields);
+
+	g_autoptr(json_t) events = event ? scope_visible_events(listing->selection, &fields) : NULL;
+	return !event || events_include(events, event);
 }
 
 static json_t *integer_or_null(const int64_t *value)
@@ -58,7 +64,10 @@ static json_t *integer_or_null(const int64_t *value)
 static void begin_host(struct listing *listing, const struct host_stream *stream, json_t *labels)
 {
 	g_autofree char *last_seen = format_time(stream->last_seen_ns);
-	const char *status = stream->host.status;
+	const char *status =
+		scope_has_whole_host(listing->selection, listing->shared_hosts, stream->host.name)
+			? stream->host.status
+			: NULL;
 	listing->host_id = stream->host_id;
 	listing->totals = (struct host_totals){ 0 };
 	listing->host = json_pack("{so sO? ss s{soso} so?}", "name", json_text(stream->host.name),
@@ -118,6 +127,10 @@ struct error *route_hosts(struct service *service, Request *request)
 	g_autoptr(Selection) selection = NULL;
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
 	TRY(label_keys_settle_for_streams(service->catalog, selection));
+	TRY(scope_find_presence(service_query_context(service, request), selection,
+				(struct plan_needs){ 0 }, NULL));
+	g_autoptr(GHashTable) shared_hosts = NULL;
+	TRY(scope_find_shared_hosts(service->catalog, selection, &shared_hosts));
 	g_autoptr(Transaction) transaction = NULL;
 	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
 	TRY(reply_warnings_add_expiry(request, transaction, selection));
@@ -128,7 +141,7 @@ struct error *route_hosts(struct service *service, Request *request)
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, json_release);
 	g_autoptr(JsonWriter) out = json_writer_new(NULL, NULL);
 	g_autoptr(WarningChecker) checker = warning_checker_new(selection);
-	struct listing listing = { selection, checker, streams_in_time, parsed, out };
+	struct listing listing = { selection, checker, streams_in_time, parsed, out, shared_hosts };
 	json_writer_begin_object(out, NULL, NULL);
 	json_writer_begin_array(out, "hosts");
 	struct error *err = catalog_list_host_streams(transaction, add_stream, &listing);

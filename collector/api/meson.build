@@ -9,6 +9,7 @@ collector_sources += files(
   'openapi.c',
   'operations.c',
   'orders.c',
+  'own_modules.c',
   'parameters.c',
   'reply_warnings.c',
   'report.c',

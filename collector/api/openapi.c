@@ -96,8 +96,10 @@ static void add_security(json_t *operation, const struct route *route)
 		return;
 	}
 	/* The empty requirement stands for a collector without tokens. */
-	json_object_update_new(operation, json_pack("{s[{s[]} {}] ss}", "security", "token",
-						    "x-role", role_name(route_role(route))));
+	json_object_update_new(operation,
+			       json_pack("{s[{s[]} {}] ss ss}", "security", "token", "x-role",
+					 role_name(route_role(route)), "x-scope",
+					 route->scoping == SCOPE_APPLIED ? "applied" : "refused"));
 }
 
 /* The page's files are no part of the API. */

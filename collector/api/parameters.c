@@ -1,6 +1,7 @@
 #include "collector/api/parameters.h"
 
 #include "collector/query/exec/query.h"
+#include "collector/query/scope.h"
 #include "shared/units.h"
 
 struct error *parameters_read_choice(const Request *request, const char *name,
@@ -90,6 +91,8 @@ static struct error *read_selection(const Request *request, struct parameter_nam
 	g_autoptr(Selection) parsed = selection_new();
 	deferred_error_unref(parsed->deferred_error);
 	parsed->deferred_error = deferred_error_ref(request_deferred_error(request));
+	if (request_scope(request))
+		TRY(selection_add_scope(parsed, request_scope(request)));
 	parsed->event = g_strdup(request_parameter(request, names.event));
 	if (parsed->event)
 		g_strstrip(parsed->event);

@@ -20,7 +20,10 @@ struct error *parameters_read_flag(const Request *request, const char *name, boo
 struct error *parameters_read_count(const Request *request, const char *name, uint64_t least,
 				    uint64_t most, uint64_t *count);
 
-/* Reads event, from, to, host, match, focus and inline. Relative times count from now_ns. */
+/*
+ * Reads event, from, to, host, match, focus and inline, and adds the token's scope. Relative times
+ * count from now_ns.
+ */
 struct error *parameters_read_selection(const Request *request, int64_t now_ns,
 					struct selection **selection);
 

@@ -9,6 +9,7 @@ struct service {
 	struct catalog *catalog;
 	struct objects *objects;
 	struct ingest *ingest;
+	struct own_modules *own_modules;
 	struct rollups *rollups;
 	struct store *store;
 	struct symbols *symbols;

@@ -4,6 +4,7 @@
 #include "collector/api/reply_warnings.h"
 #include "collector/catalog/hosts.h"
 #include "collector/query/results/unnamed_frames.h"
+#include "collector/query/scope.h"
 #include "shared/perf/record.h"
 
 enum {
@@ -120,23 +121,36 @@ static json_t *hosts_json(const struct query *query, json_t *stacks_by_host, con
 	return hosts;
 }
 
-static struct error *add_stacks(void *stacks_by_host, const struct agent_summary *agent)
+struct stacks_listing {
+	const struct selection *selection;
+	GHashTable *shared_hosts;
+	json_t *by_host;
+};
+
+static struct error *add_stacks(void *context, const struct agent_summary *agent)
 {
+	const struct stacks_listing *listing = context;
 	g_autoptr(json_t) status = json_loads(agent->host.status ?: "", 0, NULL);
 	json_t *stacks = json_object_get(status, "stacks");
 
-	if (json_is_object(stacks))
-		json_object_set(stacks_by_host, agent->host.name, stacks);
+	if (json_is_object(stacks) &&
+	    scope_has_whole_host(listing->selection, listing->shared_hosts, agent->host.name))
+		json_object_set(listing->by_host, agent->host.name, stacks);
 	return NULL;
 }
 
 /* How each agent says that it takes stacks, in its latest status. */
-static struct error *list_stacks(Catalog *catalog, json_t *stacks_by_host)
+static struct error *list_stacks(Catalog *catalog, const struct selection *selection,
+				 json_t *stacks_by_host)
 {
+	g_autoptr(GHashTable) shared_hosts = NULL;
 	g_autoptr(Transaction) transaction = NULL;
 
+	TRY(scope_find_shared_hosts(catalog, selection, &shared_hosts));
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	return catalog_list_agents(transaction, add_stacks, stacks_by_host);
+	return catalog_list_agents(
+		transaction, add_stacks,
+		&(struct stacks_listing){ selection, shared_hosts, stacks_by_host });
 }
 
 struct error *route_stats(struct service *service, Request *request)
@@ -153,7 +167,7 @@ struct error *route_stats(struct service *service, Request *request)
 		       : query_sum(query, &(struct query_options){ .all_events = true }));
 	TRY(plan_count_unknown_tails(query->plan, &unknown_tails));
 	if (with_names)
-		TRY(list_stacks(service->catalog, stacks_by_host));
+		TRY(list_stacks(service->catalog, query->selection, stacks_by_host));
 
 	json_t *events = json_array();
 	for (unsigned i = 0; i < query->plan->events->len; i++) {

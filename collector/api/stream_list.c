@@ -5,7 +5,9 @@
 #include "collector/api/parameters.h"
 #include "collector/catalog/stream_list.h"
 #include "collector/query/events.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/label_keys.h"
+#include "collector/query/scope.h"
 #include "shared/units.h"
 
 enum {
@@ -20,8 +22,10 @@ struct listing {
 	Budget *budget;
 	size_t charged;
 
+	const char *awaited; /* the stream after which the listing starts, until it has come */
 	uint64_t rows, listed;
-	int64_t last_read, last_listed; /* ids */
+	int64_t last_read; /* an id */
+	GString *next_cursor;
 	bool has_more;
 };
 
@@ -80,11 +84,17 @@ static struct error *add_stream(void *context, const struct listed_stream *strea
 		return NULL;
 
 	g_autoptr(json_t) labels = json_loads(stream->labels, 0, NULL);
-	if (!selection_takes_stream(listing->selection,
-				    &(struct stream_fields){ stream->host, stream->name, labels }))
+	g_autoptr(json_t) all_events = json_loads(stream->events, 0, NULL);
+	struct stream_fields fields = { stream->host, stream->name, labels, all_events };
+	if (!selection_takes_stream(listing->selection, &fields))
 		return NULL;
+	if (listing->awaited) {
+		listing->awaited =
+			g_str_equal(listing->awaited, stream->name) ? NULL : listing->awaited;
+		return NULL;
+	}
 
-	g_autoptr(json_t) events = json_loads(stream->events, 0, NULL);
+	g_autoptr(json_t) events = scope_visible_events(listing->selection, &fields);
 	if (event && !events_include(events, event))
 		return NULL;
 	listing->has_more = listing->limit && listing->listed == listing->limit;
@@ -92,7 +102,11 @@ static struct error *add_stream(void *context, const struct listed_stream *strea
 		return NULL;
 	json_writer_value(listing->out, NULL, describe(stream, labels, events));
 	listing->listed++;
-	listing->last_listed = stream->id;
+	/* The catalog's ids count everybody's streams. */
+	if (listing->selection->is_scoped)
+		g_string_assign(listing->next_cursor, stream->name);
+	else
+		g_string_printf(listing->next_cursor, "%" PRId64, stream->id);
 	return NULL;
 }
 
@@ -121,18 +135,34 @@ struct error *route_streams(struct service *service, Request *request)
 	TRY(parameters_read_selection(request, catalog_now(service->catalog, NULL), &selection));
 	TRY(label_keys_settle_for_streams(service->catalog, selection));
 	TRY(parameters_read_count(request, "limit", 0, UINT64_MAX, &limit));
-	TRY(parameters_read_count(request, "cursor", 0, INT64_MAX, &cursor));
+	if (!selection->is_scoped)
+		TRY(parameters_read_count(request, "cursor", 0, INT64_MAX, &cursor));
+	TRY(scope_find_presence(service_query_context(service, request), selection,
+				(struct plan_needs){ .runs = true }, NULL));
 
 	g_autoptr(Budget) budget =
 		query_context_new_budget(service_query_context(service, request));
 	g_autoptr(JsonWriter) out = json_writer_new(NULL, NULL);
-	struct listing listing = { selection, limit, out, budget, .last_read = (int64_t)cursor };
+	g_autoptr(GString) next_cursor = g_string_new(NULL);
+	struct listing listing = { selection,
+				   limit,
+				   out,
+				   budget,
+				   .awaited = selection->is_scoped
+						      ? request_parameter(request, "cursor")
+						      : NULL,
+				   .last_read = (int64_t)cursor,
+				   .next_cursor = next_cursor };
 	json_writer_begin_object(out, NULL, NULL);
 	json_writer_begin_array(out, "streams");
 	TRY(add_streams(service->catalog, &listing));
+	if (listing.awaited)
+		return error_new(
+			ERROR_USAGE,
+			"cursor: its stream is no longer in the selection; start again without it");
 	json_writer_end_array(out);
 	json_writer_value(out, "next_cursor",
-			  listing.has_more ? json_sprintf("%" PRId64, listing.last_listed) : NULL);
+			  listing.has_more ? json_string(next_cursor->str) : NULL);
 	json_writer_end_object(out);
 	request_reply_json_stream(request, g_steal_pointer(&out));
 	return NULL;

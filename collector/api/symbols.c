@@ -5,6 +5,7 @@
 #include "collector/symbols/symbols.h"
 
 #include "collector/api/handlers.h"
+#include "collector/api/own_modules.h"
 #include "collector/api/parameters.h"
 #include "collector/store/store.h"
 #include "collector/symbols/elf_names.h"
@@ -136,6 +137,27 @@ static void file_reader_free(void *reader)
 	g_free(reader);
 }
 
+/* A scope gets one answer for another's module and for one that nobody has. */
+static struct error *get_own_file(struct service *service, const Request *request,
+				  const struct module_id *module, bool code, GBytes **out)
+{
+	g_autoptr(GBytes) file = NULL;
+	g_autoptr(Error) err = symbols_get_file(service->symbols, module, code, &file);
+	char hex[MODULE_HEX_SIZE];
+	bool is_own = false;
+
+	if (err && err->code != ERROR_NOT_FOUND)
+		return g_steal_pointer(&err);
+	if (file)
+		TRY(own_modules_have(service, request, module, &is_own));
+	if (!is_own)
+		return error_new(ERROR_NOT_FOUND,
+				 "there is no %s for %s among the modules of this token's samples",
+				 code ? "executable" : "debug file", module_id_hex(module, hex));
+	*out = g_steal_pointer(&file);
+	return NULL;
+}
+
 struct error *route_buildid(struct service *service, Request *request)
 {
 	struct module_id module;
@@ -145,7 +167,8 @@ struct error *route_buildid(struct service *service, Request *request)
 	if (!code && strcmp(kind, "debuginfo") != 0)
 		return error_new(ERROR_NOT_FOUND, "only debuginfo and executable are served");
 	GBytes *file = NULL;
-	TRY(symbols_get_file(service->symbols, &module, code, &file));
+	TRY(request_scope(request) ? get_own_file(service, request, &module, code, &file)
+				   : symbols_get_file(service->symbols, &module, code, &file));
 	g_autofree char *size = g_strdup_printf("%zu", g_bytes_get_size(file));
 	request_add_reply_header(request, "X-DEBUGINFOD-SIZE", size);
 	/* The file is streamed, because a whole reply is gzipped in memory at once. */

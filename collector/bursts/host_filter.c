@@ -3,10 +3,13 @@
 #include "collector/bursts/target.h"
 #include "collector/catalog/hosts.h"
 #include "collector/query/label_keys.h"
+#include "collector/query/scope.h"
 
 struct host_filter {
 	const Selection *selection;
 	GHashTable *hosts; /* NULL if their names alone decide */
+	GHashTable *shared_hosts;
+	bool wants_whole_hosts;
 };
 
 static void consider(HostFilter *filter, const struct stream_fields *stream)
@@ -39,6 +42,7 @@ struct error *host_filter_new(Bursts *bursts, Selection *selection, HostFilter *
 		return NULL;
 
 	TRY(label_keys_settle(bursts->catalog, selection));
+	TRY(scope_find_shared_hosts(bursts->catalog, selection, &(*filter)->shared_hosts));
 	(*filter)->hosts = host_set_new();
 	g_autoptr(GPtrArray) agents = order_book_list_agents(bursts->book);
 	for (unsigned i = 0; i < agents->len; i++) {
@@ -51,15 +55,25 @@ struct error *host_filter_new(Bursts *bursts, Selection *selection, HostFilter *
 
 void host_filter_free(HostFilter *filter)
 {
-	if (filter)
-		g_clear_pointer(&filter->hosts, g_hash_table_unref);
+	if (!filter)
+		return;
+	g_clear_pointer(&filter->hosts, g_hash_table_unref);
+	g_clear_pointer(&filter->shared_hosts, g_hash_table_unref);
 	g_free(filter);
+}
+
+void host_filter_want_whole_hosts(HostFilter *filter, bool wants)
+{
+	filter->wants_whole_hosts = wants;
 }
 
 bool host_filter_takes(const HostFilter *filter, const char *host)
 {
 	if (!filter)
 		return true;
+	if (filter->wants_whole_hosts &&
+	    !scope_has_whole_host(filter->selection, filter->shared_hosts, host))
+		return false;
 	return filter->hosts
 		       ? g_hash_table_contains(filter->hosts, host)
 		       : selection_takes_stream(filter->selection, &(struct stream_fields){ host });

@@ -10,5 +10,8 @@ typedef struct host_filter HostFilter;
 struct error *host_filter_new(Bursts *bursts, Selection *selection, HostFilter **filter);
 void host_filter_free(HostFilter *filter);
 
+/* For another's burst, whose events may tell of whoever shares a host with the scope. */
+void host_filter_want_whole_hosts(HostFilter *filter, bool wants);
+
 /* A NULL filter takes every host. */
 bool host_filter_takes(const HostFilter *filter, const char *host);

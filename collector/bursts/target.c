@@ -1,11 +1,13 @@
 #include "collector/bursts/target.h"
 
 #include "collector/query/pods.h"
+#include "collector/query/scope.h"
 
 /* A host is live while its next chunk is overdue by less than this and two more chunks. */
 #define LIVE_SLACK_NS (30 * NS_PER_SECOND)
 
-#define CHOOSING_KEYS "host, a label, namespace, workload, pod_name, container_name or pod_label_NAME"
+#define CHOOSING_KEYS                                                                              \
+	"host, a label, namespace, workload, pod_name, container_name or pod_label_NAME"
 
 enum {
 	PART_ORDER,
@@ -63,7 +65,7 @@ struct error *target_new(const BurstSpec *spec, const char *scope, Target **targ
 			"match would take every host that has no labels; add a matcher"
 			" such as env=\"prod\", or the host pattern * to mean the whole fleet");
 	if (*scope)
-		TRY(selection_add_match(made->parts[PART_SCOPE], scope));
+		TRY(selection_add_scope(made->parts[PART_SCOPE], scope));
 	if (selection_reads_pod_keys(order) || selection_reads_pod_keys(made->parts[PART_SCOPE])) {
 		made->of_pod = selection_copy(made->parts[PART_SCOPE]);
 		TRY(selection_add_match(made->of_pod, spec->match ?: ""));
@@ -127,7 +129,8 @@ bool target_takes(const Target *target, const char *host, json_t *labels, GHashT
 		test_host(target, &(struct stream_fields){ host, NULL, labels }, deferred_error);
 
 	deferred_error_unref(deferred_error);
-	return answer == ANSWER_BY_PODS ? g_hash_table_contains(chosen, host) : answer == ANSWER_YES;
+	return answer == ANSWER_BY_PODS ? g_hash_table_contains(chosen, host)
+					: answer == ANSWER_YES;
 }
 
 struct choice {
@@ -199,10 +202,11 @@ static struct error *check_keys(const Target *target, GHashTable *label_names)
 	const char *key = find_key_of_samples(target->parts[PART_SCOPE], label_names);
 
 	if (key)
-		return error_new(ERROR_DENIED,
-				 "this token is tied to %s, a key of samples, and a burst is for whole"
-				 " hosts; order it with a token that is tied to " CHOOSING_KEYS,
-				 key);
+		return error_new(
+			ERROR_DENIED,
+			"this token is tied to %s, a key of samples, and a burst is for whole"
+			" hosts; order it with a token that is tied to " CHOOSING_KEYS,
+			key);
 	key = find_key_of_samples(target->parts[PART_ORDER], label_names);
 	if (key)
 		return error_new(ERROR_USAGE,
@@ -280,7 +284,9 @@ struct error *target_choose_hosts(const Target *target, Catalog *catalog, const 
 		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, release_json);
 	g_autoptr(GHashTable) label_names = host_set_new();
 	g_autoptr(GHashTable) by_pods = host_set_new();
-	struct choice choice = { target, deferred_error_new(), hosts, parsed, label_names, by_pods };
+	struct choice choice = {
+		target, deferred_error_new(), hosts, parsed, label_names, by_pods
+	};
 	struct error *err = choose(&choice, catalog, agents);
 
 	deferred_error_unref(choice.deferred_error);

@@ -99,9 +99,10 @@ static void check_token(Access *access, Request *request)
 	} else if (request->scope && route->scoping == SCOPE_REFUSED) {
 		request_fail(
 			request,
-			error_new(ERROR_DENIED,
-				  "this token is tied to %s, and %s %s concerns the whole fleet",
-				  request->scope, route->method, route->path));
+			error_new(
+				ERROR_DENIED,
+				"this token is tied to a selector, and %s %s concerns the whole fleet",
+				route->method, route->path));
 	}
 }
 

@@ -314,7 +314,7 @@ void request_fail(Request *request, struct error *err)
 	reply_error(
 		request, kind,
 		is_ours && request->hide_causes
-			? "the collector is failing; its log has the cause, and so has the answer to a read token"
+			? "the collector is failing; its log has the cause, and so has the answer to a read token without a selector"
 			: err->message);
 	error_free(err);
 }

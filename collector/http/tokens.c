@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <sys/random.h>
 
+#include "collector/query/scope.h"
 #include "shared/files.h"
 
+#define SEPARATORS " \t,"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define LINE_FORM                                                                                  \
-	"a line reads [NAME:] ROLE[,ROLE] TOKEN [HOST...], where ROLE is ingest, read, control or admin"
+	"a line reads [NAME:] ROLE[,ROLE] TOKEN [HOST...] [{SELECTOR}], where ROLE is ingest, read, control or admin"
 
 enum {
 	FILE_MAX_SIZE = 64 << 20,
@@ -39,6 +41,7 @@ static void grant_free(void *data)
 	g_free(grant->scope);
 	g_free(grant);
 }
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Grant, grant_free)
 
 void tokens_free(Tokens *tokens)
 {
@@ -47,15 +50,25 @@ void tokens_free(Tokens *tokens)
 	g_free(tokens);
 }
 
-/* Spaces and commas both separate words. A word that starts with # starts a comment. */
+/* Steps over the next word. It is NULL at the end, and at a word that starts a comment with #. */
+static char *take_word(const char **line)
+{
+	const char *start = *line + strspn(*line, SEPARATORS);
+
+	if (!*start || *start == '#')
+		return NULL;
+	*line = start + strcspn(start, SEPARATORS);
+	return g_strndup(start, (size_t)(*line - start));
+}
+
 static GStrv split_words(const char *line)
 {
-	g_auto(GStrv) pieces = g_strsplit_set(line, " \t,", -1);
-	g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-	for (char **piece = pieces; *piece && **piece != '#'; piece++)
-		if (**piece)
-			g_strv_builder_add(words, *piece);
-	return g_strv_builder_end(words);
+	GPtrArray *words = g_ptr_array_new();
+
+	do
+		g_ptr_array_add(words, take_word(&line));
+	while (words->pdata[words->len - 1]);
+	return (GStrv)g_ptr_array_free(words, false);
 }
 
 const char *role_name(enum role role)
@@ -97,35 +110,143 @@ static char *default_name(const char *token, unsigned line_number)
 	return g_strdup_printf("token-%.6s", hash);
 }
 
-static struct error *add_line(Tokens *tokens, const char *line, unsigned number)
+static struct error *read_name(const char **line, struct grant *grant)
 {
-	g_auto(GStrv) words = split_words(line);
-	if (!words[0])
+	const char *rest = *line;
+	g_autofree char *word = take_word(&rest);
+
+	if (!word || !g_str_has_suffix(word, ":"))
 		return NULL;
-	char **word = words;
-	const char *name = g_str_has_suffix(*word, ":") ? *word++ : NULL;
-	if (name &&
-	    (!name[1] || strlen(name) > NAME_MAX_SIZE + 1 || !g_utf8_validate(name, -1, NULL)))
+	grant->name = g_strndup(word, strlen(word) - 1);
+	*line = rest;
+	if (!*grant->name || strlen(grant->name) > NAME_MAX_SIZE ||
+	    !g_utf8_validate(grant->name, -1, NULL))
 		return error_new(ERROR_USAGE, "a name is 1 to %d bytes of UTF-8", NAME_MAX_SIZE);
-	unsigned roles = 0;
-	for (; *word && role_named(*word); word++)
-		roles |= role_named(*word);
-	if (!roles || !*word)
-		return error_new(ERROR_USAGE, "no %s; " LINE_FORM, roles ? "token" : "role");
-	TRY(check_token_syntax(*word));
-	char **hosts = word + 1;
-	if (*hosts && roles != ROLE_INGEST)
+	return NULL;
+}
+
+static struct error *read_roles_and_token(const char **line, struct grant *grant, char **token)
+{
+	while ((*token = take_word(line)) && role_named(*token)) {
+		grant->roles |= role_named(*token);
+		g_free(*token);
+	}
+	if (!grant->roles || !*token)
+		return error_new(ERROR_USAGE, "no %s; " LINE_FORM, grant->roles ? "token" : "role");
+	return check_token_syntax(*token);
+}
+
+/* A selector's quotes may hold a #. The caller frees the result. */
+static char *without_comment(const char *text)
+{
+	const char *at = text;
+
+	for (char quote = 0;
+	     *at && (quote || *at != '#' || at == text || !strchr(SEPARATORS, at[-1])); at++) {
+		if (quote && quote != '`' && *at == '\\' && at[1])
+			at++;
+		else if (quote ? *at == quote : strchr("\"'`", *at) != NULL)
+			quote = quote ? 0 : *at;
+	}
+	return g_strstrip(g_strndup(text, (size_t)(at - text)));
+}
+
+/* Appends a matcher for hosts, whose * stands for any characters. */
+static struct error *add_hosts(GString *selector, char **hosts)
+{
+	for (char **host = hosts; *host; host++) {
+		if (strspn(*host, "0123456789abcdef") >= HASHED_TOKEN_MIN_SIZE)
+			return error_new(ERROR_USAGE,
+					 "a token seems to stand where a host belongs; " LINE_FORM);
+		g_string_append(selector, host == hosts ? "host=~`" : "|");
+		for (const char *c = *host; *c; c++) {
+			if (g_ascii_ispunct(*c) && *c != '-' && *c != '_')
+				g_string_append_c(selector, *c == '*' ? '.' : '\\');
+			g_string_append_c(selector, *c);
+		}
+	}
+	g_string_append(selector, *hosts ? "`" : "");
+	return NULL;
+}
+
+/* The parser's errors end with its input, in which a token may have been put by mistake. */
+static struct error *check_selector(const char *selector)
+{
+	struct error *err = scope_check(selector);
+	const char *input = err && g_str_has_prefix(err->message, "expected ")
+				    ? strstr(err->message, " at offset ")
+				    : NULL;
+
+	if (!input)
+		return err;
+
+	g_autoptr(Error) quoting = err;
+	return error_new(
+		ERROR_USAGE,
+		"%.*s in the selector, which looks like {namespace=\"shop\", host=~\"web-.*\"}",
+		(int)(input - quoting->message), quoting->message);
+}
+
+/* Reads hosts, a selector, or hosts and then a selector in braces. */
+static struct error *read_scope(const char *rest, struct grant *grant)
+{
+	g_autofree char *text = without_comment(rest);
+	const char *mark = text + strcspn(text, "{}=!~\"'`");
+	const char *selector = *mark && *mark != '{' ? text : mark;
+	g_autofree char *host_list = g_strndup(text, (size_t)(selector - text));
+	g_auto(GStrv) hosts = split_words(host_list);
+	g_autoptr(GString) scope = g_string_new(*selector == '{' ? "{" : "");
+
+	TRY(add_hosts(scope, hosts));
+	g_string_append(scope, *hosts && *selector ? "," : "");
+	g_string_append(scope, selector + (*selector == '{'));
+	TRY(check_selector(scope->str));
+	grant->scope = g_string_free(g_steal_pointer(&scope), false);
+	return NULL;
+}
+
+static struct error *read_limits(const char *rest, struct grant *grant)
+{
+	g_auto(GStrv) words = split_words(rest);
+
+	if (!*words)
+		return NULL;
+	if (grant->roles & ROLE_ADMIN)
 		return error_new(
 			ERROR_USAGE,
-			"a token that may %s every host, so it cannot be tied to some; " LINE_FORM,
-			roles & ROLE_READ ? "read sees" : "delete reaches");
+			"a token that may delete reaches every host, so it cannot be tied to some");
+	if (!(grant->roles & ROLE_INGEST))
+		return read_scope(rest, grant);
+	if (grant->roles != ROLE_INGEST)
+		return error_new(
+			ERROR_USAGE,
+			"a token with ingest and another role cannot be tied to hosts or a selector;"
+			" give the agents a token of their own");
+	for (char **word = words; *word; word++) {
+		if (strchr(*word, '=') && strpbrk(*word, "\"'`"))
+			return error_new(ERROR_USAGE,
+					 "an ingest token takes host names, and no selector");
+	}
+	grant->hosts = g_steal_pointer(&words);
+	return NULL;
+}
 
-	struct grant *grant = g_new(struct grant, 1);
-	*grant = (struct grant){ roles, *hosts ? g_strdupv(hosts) : NULL };
-	grant->name = name ? g_strndup(name, strlen(name) - 1) : default_name(*word, number);
-	if (!g_hash_table_insert(tokens->grants, digest_of(tokens, *word), grant))
+static struct error *add_line(Tokens *tokens, const char *line, unsigned number)
+{
+	const char *start = line + strspn(line, SEPARATORS);
+	if (!*start || *start == '#')
+		return NULL;
+
+	g_autoptr(Grant) grant = g_new0(Grant, 1);
+	g_autofree char *token = NULL;
+	TRY(read_name(&line, grant));
+	TRY(read_roles_and_token(&line, grant, &token));
+	TRY(read_limits(line, grant));
+	grant->name = grant->name ?: default_name(token, number);
+	if (!g_hash_table_insert(tokens->grants, digest_of(tokens, token), g_steal_pointer(&grant)))
 		return error_new(ERROR_USAGE, "an earlier line has the same token; give each token"
-					      " one line, with all its roles and hosts");
+					      " one line, with all its roles and hosts, and several"
+					      " values as in namespace=~\"shop|cart\"");
 	return NULL;
 }
 

@@ -13,16 +13,17 @@ enum role {
 
 const char *role_name(enum role role);
 
-struct grant {
+typedef struct grant {
 	unsigned roles;
 	char **hosts; /* patterns of the hosts that it may ingest for, or NULL for all */
 	char *name;
 	char *scope; /* see request_scope() */
-};
+} Grant;
 
 typedef struct tokens Tokens;
 
-/* Lines of "[NAME:] ROLE[,ROLE] TOKEN [HOST...]". Errors name the line, and never quote it. */
+/* Lines of "[NAME:] ROLE[,ROLE] TOKEN [HOST...] [{SELECTOR}]". Errors name the line, and never
+ * quote it. */
 struct error *tokens_parse(struct span text, Tokens **tokens);
 struct error *tokens_load(const char *path, Tokens **tokens);
 void tokens_free(Tokens *tokens);

@@ -42,8 +42,14 @@ static struct error *take_expired_range(void *context, const struct expired_rang
 	}
 
 	struct stream_fields fields = { host, range->stream, search->labels };
-	if (*host && !selection_takes_stream(search->selection, &fields))
+	if (search->selection->scopes_tasks) {
+		/* Whose the removed samples were is no longer known. */
+		if (*host && !selection_may_see_stream(search->selection, &fields))
+			return NULL;
+		host = "";
+	} else if (*host && !selection_takes_stream(search->selection, &fields)) {
 		return NULL;
+	}
 	span->start_ns = MIN(span->start_ns, range->start_ns);
 	span->end_ns = MAX(span->end_ns, range->end_ns);
 	span->has_unknown_host |= !*host;

@@ -19,6 +19,7 @@ struct stream_fields {
 	const char *host;
 	const char *id; /* or NULL */
 	json_t *labels;
+	json_t *events; /* as the catalog describes them; only a scope of tasks needs them */
 };
 
 /* The stream's label or KEY_OF_STREAM key with this name, or NULL. */

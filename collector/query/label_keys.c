@@ -1,5 +1,6 @@
 #include "collector/query/label_keys.h"
 
+#include "collector/catalog/hosts.h"
 #include "collector/catalog/streams.h"
 
 /* The names of tracepoints and probes have a colon. */
@@ -24,12 +25,34 @@ static struct error *add_label_names(void *names, const char *json)
 	return NULL;
 }
 
-struct error *label_names_list(struct catalog *catalog, GHashTable **names)
+struct name_search {
+	const struct selection *selection;
+	GHashTable *names;
+};
+
+static struct error *add_names_if_seen(void *context, const struct host_stream *stream)
+{
+	const struct name_search *search = context;
+	g_autoptr(json_t) labels = json_loads(stream->labels, 0, NULL);
+	g_autoptr(json_t) events =
+		search->selection->presence ? json_loads(stream->events, 0, NULL) : NULL;
+	struct stream_fields fields = { stream->host.name, stream->name, labels, events };
+
+	return selection_sees_stream(search->selection, &fields)
+		       ? add_label_names(search->names, stream->labels)
+		       : NULL;
+}
+
+struct error *label_names_list(struct catalog *catalog, const struct selection *selection,
+			       GHashTable **names)
 {
 	g_autoptr(Transaction) transaction = NULL;
 
 	*names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
+	if (selection->is_scoped)
+		return catalog_list_host_streams(transaction, add_names_if_seen,
+						 &(struct name_search){ selection, *names });
 	return catalog_list_label_sets(transaction, add_label_names, *names);
 }
 
@@ -44,11 +67,11 @@ static struct error *settle(struct catalog *catalog, struct selection *selection
 				    matcher->key == SAMPLE_KEY_WAKER ||
 				    (matcher->of_pods && lists_streams);
 
-		if (!may_be_label ||
+		if (!may_be_label || matcher->of_scope ||
 		    (!matcher->of_pods && event_may_have_key(selection->event, matcher->name)))
 			continue;
 		if (!names)
-			TRY(label_names_list(catalog, &names));
+			TRY(label_names_list(catalog, selection, &names));
 		if (g_hash_table_contains(names, matcher->name)) {
 			matcher->key = SAMPLE_KEY_NONE;
 			matcher->of_field = matcher->of_pods = false;

@@ -15,5 +15,6 @@ struct error *label_keys_settle_for_streams(struct catalog *catalog, struct sele
 /* Whether the key is a label on all of the plan's streams, and so needs nothing of samples. */
 bool label_keys_include(const struct query_plan *plan, const char *key);
 
-/* A table of the names of all hosts' labels. This reads every stream of the catalog. */
-struct error *label_names_list(struct catalog *catalog, GHashTable **names);
+/* A table of the label names of all streams that the selection sees. It reads every stream. */
+struct error *label_names_list(struct catalog *catalog, const struct selection *selection,
+			       GHashTable **names);

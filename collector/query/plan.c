@@ -237,9 +237,11 @@ static struct error *count_tail(void *context, const struct stream_summary *row)
 	const struct tail_count *tails = context;
 	g_autoptr(json_t) labels =
 		tails->selection->matchers->len ? json_loads(row->labels, 0, NULL) : NULL;
+	g_autoptr(json_t) events =
+		tails->selection->presence ? json_loads(row->events, 0, NULL) : NULL;
 
 	*tails->count += selection_takes_stream(
-		tails->selection, &(struct stream_fields){ row->host, row->name, labels });
+		tails->selection, &(struct stream_fields){ row->host, row->name, labels, events });
 	return NULL;
 }
 

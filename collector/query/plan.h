@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "collector/query/context.h"
 #include "collector/query/events.h"
 #include "collector/query/expiry.h"
@@ -135,6 +137,7 @@ struct plan_stream {
 	uint64_t dropped_samples; /* of the selection's events */
 	struct overlap *overlap;  /* NULL unless another stream may have recorded the same */
 	GArray *tombstones;       /* with an overlap, those that touch the selection; or NULL */
+	atomic_bool *sampled; /* by event, while exec/scope_scan.h seeks a presence; else NULL */
 };
 
 typedef struct query_plan {
@@ -154,6 +157,7 @@ typedef struct query_plan {
 	/* An index, or ALL_EVENTS if the selection names none, or NO_EVENT if no stream has it. */
 	int selected_event;
 	bool overlaps_resolved;
+	bool hides_dropped; /* a scope of tasks is not told how many samples were dropped */
 	uint64_t missing_chunks;
 	Expiry *expiry;
 
@@ -166,16 +170,19 @@ typedef struct query_plan {
 struct error *query_plan_make_for(struct query_context context, const struct selection *selection,
 				  struct plan_needs needs, struct query_plan **plan);
 
+static inline struct plan_needs plan_needs_of_samples(const struct selection *selection)
+{
+	return (struct plan_needs){ .single_samples = true,
+				    .waits = !selection->event ||
+					     event_has_waits(selection->event) };
+}
+
 /* A plan for single samples. It has only real streams, and all their runs. */
 static inline struct error *query_plan_make(struct query_context context,
 					    const struct selection *selection,
 					    struct query_plan **plan)
 {
-	struct plan_needs needs = { .single_samples = true,
-				    .waits = !selection->event ||
-					     event_has_waits(selection->event) };
-
-	return query_plan_make_for(context, selection, needs, plan);
+	return query_plan_make_for(context, selection, plan_needs_of_samples(selection), plan);
 }
 
 /* Plans anew from a later snapshot, in place. Only the budget and the pod_keys stay. */
@@ -229,6 +236,8 @@ static inline const char *plan_stream_filter(const struct plan_stream *stream, u
 	return json_string_value(
 		json_object_get(json_array_get(stream->described_events, event), "filter"));
 }
+
+void plan_warn_of_pods(const struct query_plan *plan, GPtrArray *warnings);
 
 bool plan_has_label(const struct query_plan *plan, const char *name);
 

@@ -125,7 +125,7 @@ static struct error *open_pods(const struct query_plan *plan, Transaction *trans
 
 struct error *plan_attach_pods(struct query_plan *plan, Transaction *transaction)
 {
-	bool reads_pods = false;
+	bool reads_pods = plan->selection->scopes_pods;
 
 	g_clear_pointer(&plan->pods, pods_free);
 	for (char **key = plan->pod_keys; *key; key++)
@@ -170,4 +170,11 @@ struct error *plan_list_pod_label_keys(const struct query_plan *plan, GHashTable
 	TRY(transaction_begin(plan->context.catalog, TRANSACTION_READ, &transaction));
 	TRY(open_pods(plan, transaction, &pods));
 	return pods_list_label_keys(pods, transaction, keys);
+}
+
+/* A scope that names pods has none without a name, and may not hear of the others. */
+void plan_warn_of_pods(const struct query_plan *plan, GPtrArray *warnings)
+{
+	if (!plan->selection->scopes_pods)
+		pods_warn(plan->pods, warnings);
 }

@@ -141,7 +141,7 @@ static struct error *take_run(void *context, const struct run_address *row)
 static GPtrArray *list_named_hosts(const struct selection *selection)
 {
 	GPtrArray *hosts = g_ptr_array_new();
-	bool needs_all = false;
+	bool needs_all = selection->is_scoped; /* or the warnings would tell which hosts exist */
 
 	for (unsigned i = 0; i < selection->hosts->len; i++) {
 		needs_all |= strchr(selection->hosts->pdata[i], '*') != NULL;

@@ -3,6 +3,7 @@
 #include "collector/query/gaps.h"
 #include "collector/query/overlap.h"
 #include "collector/query/planner_private.h"
+#include "collector/query/scope.h"
 #include "collector/query/warnings.h"
 
 enum {
@@ -32,6 +33,7 @@ void plan_stream_free(void *data)
 	json_decref(stream->labels);
 	json_decref(stream->described_events);
 	g_free(stream->events);
+	g_free(stream->sampled);
 	g_array_unref(stream->runs);
 	g_free(stream);
 }
@@ -65,18 +67,23 @@ struct error *planner_add_stream(Planner *work, const char *name, const struct s
 	struct query_plan *plan = work->plan;
 	bool by_labels = plan->selection->matchers->len > 0;
 	g_autoptr(json_t) labels = by_labels ? parse_document(work, series->labels) : NULL;
-	struct stream_fields fields = { series->host, name, labels };
+	g_autoptr(json_t) events =
+		plan->selection->presence ? parse_document(work, series->events) : NULL;
+	struct stream_fields fields = { series->host, name, labels, events };
 
 	warning_checker_add_stream(plan->checker, &fields);
 	if (!selection_takes_stream(plan->selection, &fields))
 		return NULL;
 
+	g_autoptr(json_t) visible = events ? scope_visible_events(plan->selection, &fields) : NULL;
+	g_autofree char *visible_text = visible ? json_dumps(visible, JSON_COMPACT) : NULL;
+	const char *events_text = visible_text ?: series->events;
 	struct plan_stream stream = {
 		.name = name ? g_string_chunk_insert(plan->texts, name) : "",
 		.host = g_string_chunk_insert_const(plan->texts, series->host),
 		.labels =
 			by_labels ? g_steal_pointer(&labels) : parse_document(work, series->labels),
-		.described_events = parse_document(work, series->events),
+		.described_events = parse_document(work, events_text),
 		.times = plan->times,
 		.is_series = !name,
 		.boot_id = "",
@@ -91,7 +98,7 @@ struct error *planner_add_stream(Planner *work, const char *name, const struct s
 	plan_stream_find_waits(&stream);
 	g_ptr_array_add(plan->streams, *out = g_memdup2(&stream, sizeof(stream)));
 	TRY(keep_document(work, series->labels, stream.labels));
-	TRY(keep_document(work, series->events, stream.described_events));
+	TRY(keep_document(work, events_text, stream.described_events));
 	return plan_charge(plan, sizeof(stream) + STREAM_MEMORY + strlen(stream.name));
 }
 
@@ -162,6 +169,12 @@ static void add_dropped(struct query_plan *plan, struct plan_stream *stream)
 	const GArray *dropped = stream->dropped;
 
 	stream->dropped_samples = 0;
+	if (plan->selection->scopes_tasks) {
+		for (unsigned i = 0; i < dropped->len; i++)
+			plan->hides_dropped |=
+				g_array_index(dropped, struct event_counts, i).samples > 0;
+		g_array_set_size(stream->dropped, 0);
+	}
 	for (uint32_t i = 0; i < MIN(dropped->len, stream->event_count); i++) {
 		const struct event_counts *counts = &g_array_index(dropped, struct event_counts, i);
 		struct plan_event *event = plan_event_at(plan, stream->events[i]);

@@ -435,22 +435,32 @@ bool pods_host_has_any(const Pods *pods, const char *name)
 	return !host || host->has_any;
 }
 
+static bool takes_container(const struct selection *selection, json_t *labels,
+			    const struct pod_names *names)
+{
+	struct task_fields task = { .comm = "", .cgroup = "", .pod = names };
+
+	if (!selection_sees_task(selection, &task))
+		return false;
+	task.labels = labels;
+	return selection_takes_pod(selection, &task);
+}
+
 static bool takes_pod(const Pods *pods, const struct selection *selection, json_t *labels,
 		      const struct pod *pod)
 {
 	struct pod_names names = names_of(pods, pod, pods->options.to_ns);
-	struct task_fields task = { .comm = "", .cgroup = "", .labels = labels, .pod = &names };
 
 	for (uint32_t link = pod->last_container; link;) {
 		const struct container *container =
 			&g_array_index(pods->containers, struct container, link - 1);
 
 		names.container = container->name;
-		if (selection_takes_pod(selection, &task))
+		if (takes_container(selection, labels, &names))
 			return true;
 		link = container->previous;
 	}
-	return !pod->last_container && selection_takes_pod(selection, &task);
+	return !pod->last_container && takes_container(selection, labels, &names);
 }
 
 struct error *pods_match_any(Pods *pods, const struct selection *selection,

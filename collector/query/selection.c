@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "collector/query/presence.h"
+
 static void matcher_free(void *data)
 {
 	struct matcher *matcher = data;
@@ -48,6 +50,7 @@ struct selection *selection_copy(const struct selection *selection)
 	copy->weight = g_strdup(selection->weight);
 	copy->hosts = g_ptr_array_copy(selection->hosts, copy_text, NULL);
 	copy->matchers = g_ptr_array_copy(selection->matchers, copy_matcher, NULL);
+	copy->presence = NULL;
 	copy->focus = pattern_copy(selection->focus);
 	copy->deferred_error = deferred_error_ref(selection->deferred_error);
 	return copy;
@@ -62,6 +65,7 @@ void selection_free(struct selection *selection)
 	g_ptr_array_unref(selection->hosts);
 	g_ptr_array_unref(selection->matchers);
 	pattern_free(selection->focus);
+	presence_free(selection->presence);
 	deferred_error_unref(selection->deferred_error);
 	g_free(selection);
 }
@@ -189,15 +193,52 @@ static bool matcher_takes_stream(const struct selection *selection, const struct
 	       matcher_takes(selection, matcher, value);
 }
 
+bool selection_may_see_stream(const struct selection *selection, const struct stream_fields *stream)
+{
+	for (unsigned i = 0; selection->is_scoped && i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+
+		if (matcher->of_scope && matcher->key == SAMPLE_KEY_NONE &&
+		    !matcher_takes(selection, matcher, key_value_of_stream(stream, matcher->name)))
+			return false;
+	}
+	return true;
+}
+
+bool selection_sees_stream(const struct selection *selection, const struct stream_fields *stream)
+{
+	if (!selection_may_see_stream(selection, stream))
+		return false;
+	return !selection->scopes_tasks || selection->seeks_presence ||
+	       (selection->presence && presence_has(selection->presence, stream));
+}
+
+bool selection_sees_task(const struct selection *selection, const struct task_fields *task)
+{
+	for (unsigned i = 0; i < selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+		if (!matcher->of_scope || matcher->key == SAMPLE_KEY_NONE)
+			continue;
+
+		g_autofree char *value = matcher->of_pods ? key_value_of_pod(task, matcher->name)
+							  : key_value_of_task(task, matcher->key);
+		if (!matcher_takes(selection, matcher, value))
+			return false;
+	}
+	return true;
+}
+
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
 {
 	if (!selection_takes_host(selection, stream->host))
 		return false;
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
-		if (!matcher_takes_stream(selection, selection_matcher_at(selection, i), stream))
+		const struct matcher *matcher = selection_matcher_at(selection, i);
+
+		if (!matcher->of_scope && !matcher_takes_stream(selection, matcher, stream))
 			return false;
 	}
-	return true;
+	return selection_sees_stream(selection, stream);
 }
 
 bool selection_uses(const struct selection *selection, enum sample_key key)
@@ -227,14 +268,15 @@ bool selection_filters_samples_of(const struct selection *selection, json_t *lab
 				     : matcher->key != SAMPLE_KEY_NONE || matcher->of_field)
 			return true;
 	}
-	return selection->hides_idle || selection->focus || selection_bounds_periods(selection);
+	return selection->scopes_tasks || selection->hides_idle || selection->focus ||
+	       selection_bounds_periods(selection);
 }
 
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value)
 {
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
-		if (matcher->key == key && !matcher->of_pods &&
+		if (matcher->key == key && !matcher->of_pods && !matcher->of_scope &&
 		    !matcher_takes(selection, matcher, value))
 			return false;
 	}
@@ -245,7 +287,7 @@ bool selection_takes_pod(const struct selection *selection, const struct task_fi
 {
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection_matcher_at(selection, i);
-		if (!matcher->of_pods)
+		if (!matcher->of_pods || matcher->of_scope)
 			continue;
 
 		g_autofree char *value = key_value_of_pod(task, matcher->name);

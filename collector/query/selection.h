@@ -21,6 +21,7 @@ struct matcher {
 	enum sample_key key;
 	bool of_field; /* its name is field_NAME, and its key SAMPLE_KEY_NONE */
 	bool of_pods;  /* see key_reads_pods(). Its key is then SAMPLE_KEY_POD. */
+	bool of_scope; /* see scope.h. No label takes the place of its key. */
 	bool negated;
 	char *value;
 	Pattern *pattern; /* or NULL, to compare with value */
@@ -54,6 +55,11 @@ typedef struct selection {
 	bool hides_idle;   /* idle=0 leaves out waits for work */
 	bool self_at_leaf; /* leaf=1 takes the stacks of waits as any others */
 	DeferredError *deferred_error; /* set when a regular expression exceeds its limits */
+
+	/* See scope.h. */
+	bool is_scoped, scopes_tasks, scopes_pods;
+	bool seeks_presence;       /* it sees every stream that may have the scope's samples */
+	struct presence *presence; /* or NULL; a copy of the selection has none */
 } Selection;
 
 /* A new selection takes everything. */
@@ -77,6 +83,16 @@ bool matcher_takes(const struct selection *selection, const struct matcher *matc
 		   const char *text);
 bool selection_takes_host(const struct selection *selection, const char *host);
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream);
+
+/* Whether the scope's matchers of hosts and labels take the stream. */
+bool selection_may_see_stream(const struct selection *selection,
+			      const struct stream_fields *stream);
+
+/* Whether an answer may tell of the stream, whatever the other matchers say. */
+bool selection_sees_stream(const struct selection *selection, const struct stream_fields *stream);
+
+/* Whether the scope takes a task of a stream that it sees. The task has no labels. */
+bool selection_sees_task(const struct selection *selection, const struct task_fields *task);
 
 /* Whether any matcher asks about key. */
 bool selection_uses(const struct selection *selection, enum sample_key key);
@@ -109,10 +125,11 @@ bool selection_filters_samples(const struct selection *selection);
 /* The same for one stream, whose labels may take the place of keys that come from pods. */
 bool selection_filters_samples_of(const struct selection *selection, json_t *labels);
 
-/* Whether value (numbers in decimal) passes every matcher of key, but for those of_pods. */
+/* Whether value (numbers in decimal) passes every matcher of key, but for those of_pods or
+ * of_scope. */
 bool selection_takes(const struct selection *selection, enum sample_key key, const char *value);
 
-/* Whether the task passes every matcher that is of_pods. */
+/* Whether the task passes every matcher that is of_pods, but for the scope's. */
 bool selection_takes_pod(const struct selection *selection, const struct task_fields *task);
 
 /* A matcher of a field takes the text that perf prints, and the number in decimal or as 0x... */

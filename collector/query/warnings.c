@@ -81,8 +81,9 @@ WarningChecker *warning_checker_new(const struct selection *selection)
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 
-		if (matcher->of_field || (matcher->key != SAMPLE_KEY_NONE &&
-					  matcher->key != SAMPLE_KEY_LANGUAGE && !matcher->of_pods))
+		if (matcher->of_field || matcher->of_scope ||
+		    (matcher->key != SAMPLE_KEY_NONE && matcher->key != SAMPLE_KEY_LANGUAGE &&
+		     !matcher->of_pods))
 			continue;
 
 		struct matcher_state state = matcher_state_new(matcher);
@@ -106,6 +107,8 @@ void warning_checker_add_stream(WarningChecker *checker, const struct stream_fie
 	const char *name;
 	json_t *label;
 
+	if (!selection_sees_stream(checker->selection, stream))
+		return;
 	checker->any_stream = true;
 	for (unsigned i = 0; i < checker->matchers->len; i++) {
 		struct matcher_state *state =
@@ -210,7 +213,8 @@ static void warn_of_impossible_values(const struct selection *selection, GPtrArr
 	for (unsigned i = 0; i < selection->matchers->len; i++) {
 		const struct matcher *matcher = selection->matchers->pdata[i];
 		const char *reason =
-			matcher->key != SAMPLE_KEY_NONE && !matcher->of_pods && matcher->negated &&
+			matcher->key != SAMPLE_KEY_NONE && !matcher->of_pods &&
+					!matcher->of_scope && matcher->negated &&
 					!matcher->pattern && *matcher->value
 				? key_value_why_impossible(matcher->key, matcher->value)
 				: NULL;
@@ -550,11 +554,22 @@ static void warn_of_plan(const struct query_plan *plan, int event, GPtrArray *wa
 	warn_of_absent_hosts(plan, warnings);
 }
 
+static void warn_of_hidden_loss(GPtrArray *warnings)
+{
+	g_ptr_array_add(
+		warnings,
+		g_strdup(
+			"hosts of this selection have lost samples, and some may be of your "
+			"tasks: loss is counted for whole hosts, so it takes a token for those to see how many"));
+}
+
 GPtrArray *warnings_of_plan(const struct query_plan *plan)
 {
 	GPtrArray *warnings = g_ptr_array_new_with_free_func(g_free);
 
 	warn_of_plan(plan, plan->selected_event, warnings);
+	if (plan->hides_dropped)
+		warn_of_hidden_loss(warnings);
 	expiry_warn(plan->expiry, warnings);
 	return warnings;
 }
@@ -651,6 +666,8 @@ GPtrArray *warnings_of_scan(const struct query_plan *plan, const struct scan_sum
 	warn_of_no_match(plan->selection, scan, warnings);
 	stack_advice_warn_of_cuts(scan->cuts, scan->selected_samples, warnings);
 	warn_of_unsampled_time(scan, warnings);
+	if (plan->hides_dropped || scan->hides_loss)
+		warn_of_hidden_loss(warnings);
 	g_ptr_array_sort(warnings, compare_texts);
 	expiry_warn(plan->expiry, warnings);
 	return warnings;

@@ -38,6 +38,7 @@ struct scan_summary {
 	struct cut_summary cuts[CUT_CAUSE_COUNT];      /* 0 unless the answer depends on stacks */
 	const struct scanned_event *events;
 	unsigned event_count;
+	bool hides_loss;
 	GHashTable *damaged; /* the reason, by the object's name */
 	const GPtrArray *symbol_warnings;
 };

@@ -189,7 +189,7 @@ static struct error *add_run(Roller *work, const struct run_to_roll *run)
 			continue;
 		}
 
-		const struct sample_extras *extras = NULL;
+		struct sample_extras *extras = NULL;
 		TRY(hour_parts_read_block(reader, extent, &bounds, work->block, work->extras,
 					  &extras));
 		add_block(work, extras);

@@ -84,7 +84,7 @@ static struct error *read_samples(BlockExtras *extras, const struct block *block
 }
 
 struct error *block_extras_read(BlockExtras *extras, const struct block *block,
-				const struct sample_extras **of_samples)
+				struct sample_extras **of_samples)
 {
 	struct cursor records = cursor_over(span_of_array(block->records));
 	struct cursor input = cursor_over(span_of_array(block->extras));
@@ -100,6 +100,6 @@ struct error *block_extras_read(BlockExtras *extras, const struct block *block,
 				 cursor_over(cursor_span(&input, stored->extras_size))));
 		first += stored->samples;
 	}
-	*of_samples = (const struct sample_extras *)(void *)extras->samples->data;
+	*of_samples = (struct sample_extras *)(void *)extras->samples->data;
 	return NULL;
 }

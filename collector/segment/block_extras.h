@@ -20,6 +20,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(BlockExtras, block_extras_free)
  * events last until the next call, after which another event may have the same address.
  */
 struct error *block_extras_read(BlockExtras *extras, const struct block *block,
-				const struct sample_extras **of_samples);
+				struct sample_extras **of_samples);
 
 size_t block_extras_memory(const BlockExtras *extras);

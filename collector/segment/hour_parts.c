@@ -10,7 +10,7 @@ int64_t hour_of(int64_t time_ns)
 struct error *hour_parts_read_block(struct segment_reader *reader,
 				    const struct block_extent *extent,
 				    const struct block_bounds *bounds, struct block *block,
-				    BlockExtras *extras, const struct sample_extras **of_samples)
+				    BlockExtras *extras, struct sample_extras **of_samples)
 {
 	*of_samples = NULL;
 	TRY(segment_read_block(reader, extent, BLOCK_SAMPLES | BLOCK_TIMES | BLOCK_STACKS, bounds,

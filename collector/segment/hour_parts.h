@@ -12,7 +12,7 @@
 struct error *hour_parts_read_block(struct segment_reader *reader,
 				    const struct block_extent *extent,
 				    const struct block_bounds *bounds, struct block *block,
-				    BlockExtras *extras, const struct sample_extras **of_samples);
+				    BlockExtras *extras, struct sample_extras **of_samples);
 
 /* All of a sample. Any but a wait lies in one nanosecond. of_samples may be NULL. */
 struct wait_extent hour_parts_of_sample(const struct block *block, const struct time_map *map,

@@ -211,7 +211,7 @@ static struct error *add_extent(struct summing *work, const struct source *sourc
 	}
 
 	g_autoptr(BlockExtras) extras = block_extras_new();
-	const struct sample_extras *of_samples = NULL;
+	struct sample_extras *of_samples = NULL;
 	TRY(hour_parts_read_block(&work->reader, extent, &source->bounds, work->block, extras,
 				  &of_samples));
 	return pieces_add_block(work->pieces, source->copier, source->idle_classifier, work->block,

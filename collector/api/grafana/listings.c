@@ -13,9 +13,8 @@ static int compare_texts(const void *a, const void *b, void *unused)
 	return strcmp(a, b);
 }
 
-static struct error *add_types(void *types, const char *json)
+static void add_types_of(GTree *types, json_t *events)
 {
-	g_autoptr(json_t) events = json_loads(json, 0, NULL);
 	g_autoptr(GArray) identities = event_identities_of_json(events, NULL);
 
 	for (unsigned i = 0; i < identities->len; i++) {
@@ -25,6 +24,30 @@ static struct error *add_types(void *types, const char *json)
 				      NULL);
 		if (event_has_waits(event_identity_at(identities, i)->key))
 			g_tree_insert(types, profile_type_of_event(WALL_TIME_EVENT_NAME), NULL);
+	}
+}
+
+static struct error *add_types(void *types, const char *json)
+{
+	g_autoptr(json_t) events = json_loads(json, 0, NULL);
+
+	add_types_of(types, events);
+	return NULL;
+}
+
+/* The catalog's lists of events do not say whose they are. */
+static struct error *add_types_of_scope(const struct call *call, const struct selection *selection,
+					GTree *types)
+{
+	g_autoptr(Query) query = NULL;
+
+	TRY(query_open(service_query_context(call->service, call->request),
+		       selection_copy(selection), &query));
+	for (unsigned i = 0; i < query->plan->streams->len; i++) {
+		const struct plan_stream *stream = query->plan->streams->pdata[i];
+
+		if (stream->event_count)
+			add_types_of(types, stream->described_events);
 	}
 	return NULL;
 }
@@ -57,9 +80,12 @@ struct error *call_profile_types(const struct call *call)
 
 	TRY(call_read_selection(call, &(struct call_selection){ input->start, input->end },
 				&selection));
+	if (selection->is_scoped)
+		TRY(add_types_of_scope(call, selection, types));
 	TRY(transaction_begin(call->service->catalog, TRANSACTION_READ, &transaction));
-	TRY(catalog_list_event_lists(transaction, selection->from_ns, selection->to_ns, add_types,
-				     types));
+	if (!selection->is_scoped)
+		TRY(catalog_list_event_lists(transaction, selection->from_ns, selection->to_ns,
+					     add_types, types));
 	g_tree_foreach(types, answer_type, (void *)call);
 	return reply_warnings_add_expiry(call->request, transaction, selection);
 }

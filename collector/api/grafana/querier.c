@@ -88,7 +88,7 @@ struct error *call_read_selection(const struct call *call, const struct call_sel
 {
 	g_autoptr(Selection) selection = NULL;
 
-	/* The route takes no parameters, so this only attaches the request's deferred error. */
+	/* The route takes no parameters, so this only attaches the scope and the deferred error. */
 	TRY(parameters_read_selection(call->request, 0, &selection));
 	selection->from_ns = bound_ns(fields->start_ms, INT64_MIN);
 	selection->to_ns = bound_ns(fields->end_ms, INT64_MAX);

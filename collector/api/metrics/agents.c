@@ -4,6 +4,7 @@
 
 #include "collector/api/metrics/exposition.h"
 #include "collector/catalog/hosts.h"
+#include "collector/query/scope.h"
 #include "collector/store/store.h"
 
 #define AGENT "perfleet_agent_"
@@ -62,6 +63,7 @@ struct agent {
 
 struct agent_metrics {
 	const struct selection *selection; /* while it is read */
+	GHashTable *shared_hosts;          /* likewise */
 	Budget *budget;
 	GArray *agents; /* struct agent */
 	GStringChunk *texts;
@@ -125,7 +127,8 @@ static struct error *add_agent(void *context, const struct agent_summary *row)
 	AgentMetrics *metrics = context;
 	g_autoptr(json_t) labels = json_loads(row->labels, 0, NULL);
 
-	if (!selection_takes_stream(metrics->selection,
+	if (!scope_has_whole_host(metrics->selection, metrics->shared_hosts, row->host.name) ||
+	    !selection_takes_stream(metrics->selection,
 				    &(struct stream_fields){ row->host.name, NULL, labels }))
 		return NULL;
 
@@ -147,6 +150,7 @@ struct error *agent_metrics_read(struct service *service, const struct selection
 				 AgentMetrics **out)
 {
 	g_autoptr(AgentMetrics) metrics = g_new(AgentMetrics, 1);
+	g_autoptr(GHashTable) shared_hosts = NULL;
 	g_autoptr(Transaction) transaction = NULL;
 
 	*metrics = (AgentMetrics){
@@ -155,6 +159,8 @@ struct error *agent_metrics_read(struct service *service, const struct selection
 		.agents = g_array_new(false, false, sizeof(struct agent)),
 		.texts = g_string_chunk_new(1 << 12),
 	};
+	TRY(scope_find_shared_hosts(service->catalog, selection, &shared_hosts));
+	metrics->shared_hosts = shared_hosts;
 	TRY(transaction_begin(service->catalog, TRANSACTION_READ, &transaction));
 	TRY(catalog_list_agents(transaction, add_agent, metrics));
 	*out = g_steal_pointer(&metrics);

@@ -50,6 +50,15 @@ struct error *route_metrics(struct service *service, Request *request)
 
 	TRY(parameters_read_choice(request, "part", parts, &part));
 	TRY(parameters_read_selection(request, 0, &selection));
+	if (selection->scopes_tasks)
+		return error_new(
+			ERROR_DENIED,
+			"metrics count all of a host's tasks together, and this token is tied to some tasks");
+	if (selection->is_scoped && part == PART_COLLECTOR)
+		return error_new(
+			ERROR_DENIED,
+			"the collector's metrics count the whole fleet, and this token is tied to some hosts");
+	part = selection->is_scoped ? PART_AGENTS : part;
 
 	g_autoptr(Scrape) scrape = g_new0(Scrape, 1);
 	scrape->text = g_string_new(NULL);

@@ -40,7 +40,7 @@ struct merged_events {
 	GHashTable *bindings; /* by "STREAM KEY", and once counters are shared by "*FORMAT KEY" */
 	GPtrArray *counters;  /* struct merged_counter, in order of appearance */
 	unsigned counters_max;
-	bool shares_counters;
+	bool shares_counters, without_internal;
 	TracepointFormats *formats;
 	EventTable *table; /* NULL until finished */
 };
@@ -77,6 +77,11 @@ MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields, unsig
 	events->counters = g_ptr_array_new_with_free_func(g_free);
 	events->formats = tracepoint_formats_new();
 	return events;
+}
+
+void merged_events_hide_others(MergedEvents *events)
+{
+	events->shares_counters = events->without_internal = true;
 }
 
 void merged_events_free(MergedEvents *events)
@@ -210,8 +215,9 @@ struct error *merged_events_bind(MergedEvents *events, unsigned stream, const st
 					   : g_strdup_printf("%u %s", internals++, listed->name);
 		struct binding *binding = NULL;
 
-		if (!events->only || !own ||
-		    event_identity_is_in(event_identity_at(identities, i), events->only_key))
+		if (own ? !events->only || event_identity_is_in(event_identity_at(identities, i),
+								events->only_key)
+			: !events->without_internal)
 			TRY(bind_event(events, stream, key, listed,
 				       event_table_at(chunk->events, i), &binding));
 		g_ptr_array_add(bound, binding);

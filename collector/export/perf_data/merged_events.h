@@ -27,6 +27,9 @@ typedef struct merged_events MergedEvents;
  * streams have too many counters to list, each event gets just one, which all of them share.
  */
 MergedEvents *merged_events_new(const char *only, uint64_t omitted_fields, unsigned stream_count);
+
+/* For a scope of tasks: leaves out internal events, and the threads that counters follow. */
+void merged_events_hide_others(MergedEvents *events);
 void merged_events_free(MergedEvents *events);
 
 /*

@@ -241,6 +241,8 @@ struct error *prescan_new(struct query_context context, struct selection *select
 	list_streams(prescan);
 	prescan->events =
 		merged_events_new(selection->event, omitted_fields, prescan->stream_count);
+	if (selection->scopes_tasks)
+		merged_events_hide_others(prescan->events);
 	for (unsigned i = 0; i < prescan->stream_count; i++)
 		TRY(prescan_stream(&state, i));
 	TRY(merged_events_finish(prescan->events));

@@ -10,6 +10,7 @@
 #include "collector/export/perf_data/cache_path.h"
 #include "collector/export/perf_data/merge.h"
 #include "collector/export/perf_data/wide_merge.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/languages.h"
 #include "collector/symbols/symbols.h"
 #include "shared/perf/alias.h"
@@ -40,7 +41,8 @@ struct tar_part {
 
 typedef struct symbols_tar {
 	Symbols *symbols;
-	Prescan *prescan; /* keeps retention from removing the members */
+	Prescan *prescan;    /* keeps retention from removing the members */
+	SampledModules *own; /* for a scope of tasks, or NULL */
 	bool with_dwarf;
 	GQueue pending; /* of the current member, whose DWARF is too large to send in one piece */
 	GMutex lock;    /* held to add a member */
@@ -80,6 +82,7 @@ static void symbols_tar_free(void *context)
 	g_hash_table_unref(tar->names);
 	g_ptr_array_unref(tar->members);
 	prescan_free(tar->prescan);
+	sampled_modules_free(tar->own);
 	g_mutex_clear(&tar->lock);
 	g_free(tar);
 }
@@ -220,8 +223,10 @@ static char *displayed_name(const char *name, enum language language)
 }
 
 /* Demangles the names as the API does, so that none depends on how the reader's perf would. */
-static GArray *displayed_symbols(const SymbolTable *table, enum language language)
+static GArray *displayed_symbols(const SymbolsTar *tar, const struct member *member,
+				 const SymbolTable *table)
 {
+	enum language language = source_module_language(member->path);
 	GArray *symbols =
 		g_array_sized_new(false, false, sizeof(struct symbol), symbol_table_count(table));
 
@@ -229,6 +234,10 @@ static GArray *displayed_symbols(const SymbolTable *table, enum language languag
 	for (uint32_t i = 0; i < symbol_table_count(table); i++) {
 		struct symbol symbol = symbol_table_at(table, i);
 
+		/* A source module has the functions of all of a host's processes. */
+		if (tar->own && language != LANGUAGE_NATIVE &&
+		    !sampled_modules_have_function(tar->own, &member->module, symbol.start))
+			continue;
 		symbol.name = displayed_name(symbol.name, language);
 		g_array_append_val(symbols, symbol);
 	}
@@ -300,7 +309,7 @@ static struct error *add_member(SymbolsTar *tar, const struct member *member)
 	if (tar->with_dwarf && !member->image)
 		TRY(symbols_get_dwarf(tar->symbols, &member->module, &dwarf));
 
-	g_autoptr(GArray) symbols = displayed_symbols(table, source_module_language(member->path));
+	g_autoptr(GArray) symbols = displayed_symbols(tar, member, table);
 	if (member->shares_file_name)
 		repeat_symbols(symbols, offset_alias(&member->module));
 
@@ -392,6 +401,8 @@ struct error *export_symbols_tar(struct query_context context, struct selection 
 	tar->with_dwarf = options->dwarf;
 	TRY(prescan_new(context, selection, options, &tar->prescan));
 	TRY(find_members(tar));
+	if (selection->scopes_tasks)
+		TRY(scope_find_modules(context, selection, &tar->own));
 	/* GNU's format takes long names as the bytes that they are, whatever the locale. */
 	TRY(tar_check(tar, archive_write_set_format_gnutar(tar->writer)));
 	TRY(tar_check(tar, archive_write_open2(tar->writer, tar, NULL, tar_output, NULL, NULL)));

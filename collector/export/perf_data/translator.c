@@ -191,6 +191,9 @@ struct error *translate_sideband(Translator *translator, ChunkCursor *cursor,
 
 	if (record->type != PERF_RECORD_SWITCH && record->type != PERF_RECORD_SWITCH_CPU_WIDE)
 		TRY(chunk_cursor_apply(cursor, record));
+	/* They may be of any task, and name others. Samples announce all that a reader needs. */
+	if (translator->prescan->selection->scopes_tasks)
+		return NULL;
 	TRY(trailer_read(cursor->chunk, record, &event, &sample_id));
 	if (!prescan_covers(translator->prescan, time_map_apply(&cursor->map, sample_id.time)))
 		return NULL;

@@ -1,6 +1,7 @@
 #include "collector/query/exec/event_fields.h"
 
 #include "collector/query/exec/run_set.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/segment/rebuilder.h"
 #include "collector/store/stored_object.h"
 #include "shared/perf/trace_format.h"
@@ -287,7 +288,9 @@ struct error *event_fields_list(const struct query_plan *plan, GHashTable *keys)
 	g_autoptr(QueryPlan) runs = NULL;
 	last_day->from_ns = MAX(last_day->from_ns, end_ns - NS_PER_DAY);
 	last_day->to_ns = MIN(last_day->to_ns - 1, end_ns) + 1;
-	TRY(query_plan_make_for(plan->context, last_day,
-				(struct plan_needs){ .single_samples = true }, &runs));
+
+	struct plan_needs needs = { .single_samples = true };
+	TRY(scope_find_presence(plan->context, last_day, needs, NULL));
+	TRY(query_plan_make_for(plan->context, last_day, needs, &runs));
 	return list_from_runs(runs, keys);
 }

@@ -1,5 +1,6 @@
 #include "collector/query/exec/filter.h"
 
+#include "collector/query/exec/redaction.h"
 #include "collector/query/exec/wakers.h"
 #include "collector/query/folded_cgroup.h"
 #include "collector/query/label_keys.h"
@@ -27,19 +28,22 @@ struct task_group {
 GroupCache group_cache_new(void)
 {
 	return (GroupCache){ interner_new(sizeof(struct task_key)),
-			     g_array_new(false, false, sizeof(uint32_t)) };
+			     g_array_new(false, false, sizeof(uint32_t)),
+			     g_hash_table_new(NULL, NULL) };
 }
 
 void group_cache_reset(GroupCache *cache)
 {
 	interner_reset(&cache->task_keys);
 	g_array_set_size(cache->group_ids, 0);
+	g_hash_table_remove_all(cache->in_scope);
 }
 
 void group_cache_clear(GroupCache *cache)
 {
 	interner_clear(&cache->task_keys);
 	g_array_unref(cache->group_ids);
+	g_hash_table_unref(cache->in_scope);
 	field_reader_free(cache->fields);
 }
 
@@ -72,6 +76,13 @@ static void add_pod_key(struct filter *filter, const char *key)
 	filter->fields |= fields_of_pod_key(key);
 }
 
+/* No label takes the place of a scope's key, and it is decided by each task's own cgroup. */
+static unsigned scope_fields(const struct selection *selection)
+{
+	return (selection->scopes_tasks ? TASK_FIELD_CGROUP : 0) |
+	       (selection->scopes_pods ? TASK_FIELD_POD : 0);
+}
+
 struct filter filter_make(const struct selection *selection, const struct query_plan *plan,
 			  Groups *groups, int event)
 {
@@ -88,6 +99,7 @@ struct filter filter_make(const struct selection *selection, const struct query_
 		    !is_label(plan, sample_keys[key].name))
 			filter.fields |= key_value_fields(key);
 	}
+	filter.fields |= scope_fields(selection);
 	filter.other_fields = filter.fields;
 	for (unsigned i = 0; groups_key_name(groups, i); i++) {
 		add_field_key(&filter, plan, groups_key_name(groups, i));
@@ -240,6 +252,33 @@ static struct error *find_group(const struct filter *filter, const struct filter
 	return err;
 }
 
+struct error *filter_sees(const struct filter *filter, const struct filter_input *input,
+			  GroupCache *cache, uint32_t cgroup, uint32_t label_changes, bool *sees)
+{
+	void *key = GSIZE_TO_POINTER((uint64_t)label_changes << 32 | cgroup);
+	void *known = NULL;
+
+	*sees = true;
+	if (!filter->selection->scopes_tasks)
+		return NULL;
+	if (!g_hash_table_lookup_extended(cache->in_scope, key, NULL, &known)) {
+		struct task_fields task = { .cgroup =
+						    dictionary_string(input->dictionary, cgroup) };
+		struct pod_names names;
+
+		if (filter->selection->scopes_pods) {
+			TRY(pods_find(filter->plan->pods, input->stream->host, task.cgroup,
+				      time_of_labels(filter, input->stream, label_changes),
+				      &names));
+			task.pod = &names;
+		}
+		known = GINT_TO_POINTER(selection_sees_task(filter->selection, &task));
+		g_hash_table_insert(cache->in_scope, key, known);
+	}
+	*sees = known;
+	return NULL;
+}
+
 struct error *filter_task(const struct filter *filter, const struct filter_input *input,
 			  GroupCache *cache, const struct task *task,
 			  const struct sample_traits *traits, uint32_t *group_id)
@@ -381,6 +420,27 @@ static uint32_t *count_label_changes(const struct filter_input *input, const str
 	return counts;
 }
 
+static struct error *hide_others(const struct filter *filter, const struct filter_input *input,
+				 GroupCache *cache, const struct block *block,
+				 const uint32_t *label_changes, uint32_t *group_ids)
+{
+	for (uint32_t i = 0; i < block->samples->len; i++) {
+		const struct task *task =
+			interner_at(&block->tasks, struct task, block_samples(block)[i].task);
+		bool sees = false;
+
+		TRY(filter_sees(filter, input, cache, task->cgroup,
+				label_changes ? label_changes[i] : 0, &sees));
+		if (sees)
+			continue;
+		group_ids[i] = GROUP_HIDDEN;
+		if (input->waits && input->waits[i].place == WAIT_INSIDE)
+			input->waits[i].place = WAIT_OUTSIDE;
+	}
+	redact_block(input, block, group_ids);
+	return NULL;
+}
+
 struct error *filter_block(const struct filter *filter, const struct filter_input *input,
 			   const struct block *block, uint32_t *group_ids)
 {
@@ -404,11 +464,15 @@ struct error *filter_block(const struct filter *filter, const struct filter_inpu
 	if (input->stream->overlap)
 		overlap_mark_samples(input->stream->overlap, input->dictionary, block,
 				     GROUP_OUTSIDE, group_ids);
+	if (filter->selection->scopes_tasks)
+		TRY(hide_others(filter, input, &cache, block, label_changes, group_ids));
 	for (uint32_t i = 0; i < block->samples->len; i++) {
 		const struct block_sample *sample = &block_samples(block)[i];
 		const struct block_counter *counter = block_counter_of(block, sample);
 		struct task_group *latest = &of_task[sample->task];
 
+		if (group_ids[i] == GROUP_HIDDEN)
+			continue;
 		if (group_ids[i] == GROUP_OUTSIDE ||
 		    !filter_takes_event(filter, input->stream, counter->event)) {
 			group_ids[i] = GROUP_OUTSIDE;

@@ -12,8 +12,10 @@
 
 /* The sample is of another event or time, or an overlapping stream counts in its place. */
 #define GROUP_OUTSIDE UINT32_MAX
+/* The sample is outside the selection's scope, so nothing may be made of it. */
+#define GROUP_HIDDEN (UINT32_MAX - 1)
 /* The selector or the focus rejects the sample. */
-#define GROUP_UNMATCHED (UINT32_MAX - 1)
+#define GROUP_UNMATCHED (UINT32_MAX - 2)
 
 static inline bool group_is_selected(uint32_t group_id)
 {
@@ -82,9 +84,10 @@ struct filter_input {
 	const TimeSet *times; /* in which the samples count */
 	Symbols *symbols;
 	FrameNames *names; /* may be NULL unless filter_reads_waits() */
-	/* Of the block being read, as in struct cut_block. */
-	const struct sample_extras *extras;
-	const struct wait *waits;
+	/* Of the block being read, as in struct cut_block. filter_block() redacts them. */
+	struct sample_extras *extras;
+	struct wait *waits;
+	GByteArray *redacted;
 	const uint64_t *hits;    /* with a weight, see fields_weigh(); otherwise NULL */
 	bool has_folded_cgroups; /* only if filter_reads_folded_cgroups() */
 };
@@ -92,8 +95,9 @@ struct filter_input {
 /* The group ids of the tasks of one stream and dictionary. */
 typedef struct group_cache {
 	struct interner task_keys;
-	GArray *group_ids;   /* for each of task_keys */
-	FieldReader *fields; /* at the sample that is being filtered, if the filter reads fields */
+	GArray *group_ids;    /* for each of task_keys */
+	GHashTable *in_scope; /* whether a cgroup is, by its string and label_changes */
+	FieldReader *fields;  /* at the sample that is being filtered, if the filter reads fields */
 } GroupCache;
 
 GroupCache group_cache_new(void);
@@ -109,6 +113,10 @@ struct sample_traits {
 	uint32_t wait;          /* enum wait_reason */
 	uint32_t label_changes; /* see label_changes_count() */
 };
+
+/* Whether the selection's scope has the tasks of a cgroup, which is a string of the dictionary. */
+struct error *filter_sees(const struct filter *filter, const struct filter_input *input,
+			  GroupCache *cache, uint32_t cgroup, uint32_t label_changes, bool *sees);
 
 /* Applies the selector to such samples of a task. Gives its group's id, or GROUP_UNMATCHED. */
 struct error *filter_task(const struct filter *filter, const struct filter_input *input,

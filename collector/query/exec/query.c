@@ -4,6 +4,7 @@
 
 #include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/scan.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/exec/wakers.h"
 #include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
@@ -14,7 +15,9 @@ static struct plan_needs needs_of(const struct filter *filter, const struct quer
 	const char *event = filter->selection->event;
 
 	return (struct plan_needs){
-		.single_samples = options->blocks || filter_needs_samples(filter),
+		/* Sums have one module in place of all that name a function alike. */
+		.single_samples = options->blocks || filter_needs_samples(filter) ||
+				  options->location_detail & LOCATION_MODULE,
 		.runs = selection_uses(filter->selection, SAMPLE_KEY_STREAM_ID) ||
 			groups_use(filter->groups, SAMPLE_KEY_STREAM_ID) ||
 			options->location_detail &
@@ -26,21 +29,28 @@ static struct plan_needs needs_of(const struct filter *filter, const struct quer
 	};
 }
 
-struct error *query_open(struct query_context context, struct selection *selection,
-			 struct query **out)
+struct query *query_new(struct selection *selection)
 {
-	g_autoptr(Query) query = g_new0(struct query, 1);
-
-	g_autoptr(Groups) no_keys = groups_new(NULL, NULL);
+	struct query *query = g_new0(struct query, 1);
 
 	query->selection = selection;
 	query->field_warnings = g_ptr_array_new_with_free_func(g_free);
 	query->damaged = damage_table_new();
+	return query;
+}
+
+struct error *query_open(struct query_context context, struct selection *selection,
+			 struct query **out)
+{
+	g_autoptr(Query) query = query_new(selection);
+	g_autoptr(Groups) no_keys = groups_new(NULL, NULL);
+
 	TRY(label_keys_settle(context.catalog, selection));
 
 	struct filter filter = filter_make(selection, NULL, no_keys, ALL_EVENTS);
-	TRY(query_plan_make_for(context, selection, needs_of(&filter, &(struct query_options){ 0 }),
-				&query->plan));
+	struct plan_needs needs = needs_of(&filter, &(struct query_options){ 0 });
+	TRY(scope_find_presence(context, selection, needs, query->damaged));
+	TRY(query_plan_make_for(context, selection, needs, &query->plan));
 	*out = g_steal_pointer(&query);
 	return NULL;
 }
@@ -87,6 +97,7 @@ static bool reads_stacks(const struct query *query, const struct query_options *
 static struct error *plan_again(struct query *query, struct plan_needs needs)
 {
 	forget_sums(query);
+	TRY(scope_find_presence(query->plan->context, query->selection, needs, query->damaged));
 	return query_plan_remake(query->plan, needs);
 }
 
@@ -326,6 +337,7 @@ GPtrArray *query_warnings(const struct query *query)
 		.considered_samples = total.considered,
 		.selected_samples = total.taken.samples,
 		.events = events,
+		.hides_loss = query->totals->hides_loss,
 		.damaged = query->damaged,
 		.symbol_warnings = symbolizer_warnings(query->symbolizer),
 	};
@@ -343,6 +355,6 @@ GPtrArray *query_warnings(const struct query *query)
 
 	GPtrArray *warnings = warnings_of_scan(plan, &scan);
 	warn_of_fields(query, warnings);
-	pods_warn(plan->pods, warnings);
+	plan_warn_of_pods(plan, warnings);
 	return warnings;
 }

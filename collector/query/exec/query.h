@@ -59,6 +59,9 @@ typedef struct query {
 	struct wakers *wakers; /* or NULL */
 } Query;
 
+/* A query without a plan. Takes selection. */
+struct query *query_new(struct selection *selection);
+
 /* Takes selection, also on failure. */
 struct error *query_open(struct query_context context, struct selection *selection,
 			 struct query **query);

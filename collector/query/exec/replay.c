@@ -2,6 +2,7 @@
 
 #include "collector/query/exec/event_fields.h"
 #include "collector/query/exec/run_set.h"
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/exec/wakers.h"
 #include "collector/query/label_keys.h"
 #include "collector/query/overlap.h"
@@ -29,9 +30,10 @@ typedef struct open_block {
 	struct run_set *decoded;            /* in place of a segment */
 	struct block *read_block;
 	const struct block *block;
-	WaitCutter *cutter;          /* NULL if the selection takes all of the block */
-	const struct wait *waits;    /* the cutter's, or NULL */
-	struct wait_details details; /* of the sample being rebuilt */
+	WaitCutter *cutter;                   /* NULL if the selection takes all of the block */
+	const struct wait *waits;             /* the cutter's, or NULL */
+	const struct sample_extras *redacted; /* the cutter's, for a scope of tasks */
+	struct wait_details details;          /* of the sample being rebuilt */
 	uint32_t *group_ids;
 	bool *omitted_sidebands;
 	Rebuilder *rebuilder;
@@ -136,6 +138,7 @@ struct error *replay_open(struct query_context context, struct selection *select
 	g_autoptr(QueryPlan) made = NULL;
 
 	TRY(label_keys_settle(context.catalog, selection));
+	TRY(scope_find_presence(context, selection, plan_needs_of_samples(selection), NULL));
 	TRY(query_plan_make(context, selection, &made));
 	TRY(overlaps_resolve(made, pin_table_objects(store_pins(context.store))));
 
@@ -174,7 +177,7 @@ GPtrArray *replay_warnings(const Replay *replay)
 
 	for (unsigned i = 0; i < replay->field_warnings->len; i++)
 		g_ptr_array_add(warnings, g_strdup(replay->field_warnings->pdata[i]));
-	pods_warn(replay->plan->pods, warnings);
+	plan_warn_of_pods(replay->plan, warnings);
 	return warnings;
 }
 
@@ -316,8 +319,12 @@ static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
 	struct filter_input input = run_set_filter_input(set, stream);
 	bool cuts_waits = filter_takes_waits(filter, stream);
 	struct cut_request request = {
-		filter->selection, stream,     input.dictionary,
-		input.times,       cuts_waits, cuts_waits || filter_needs_extras(filter)
+		filter->selection,
+		stream,
+		input.dictionary,
+		input.times,
+		cuts_waits,
+		cuts_waits || filter_needs_extras(filter) || filter->selection->scopes_tasks
 	};
 	const struct cut_block *cut = NULL;
 
@@ -328,7 +335,9 @@ static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
 	*block = &cut->block;
 	input.symbols = open->replay->plan->context.symbols;
 	input.extras = cut->extras;
-	input.waits = open->waits = cut->waits;
+	input.redacted = cut->redacted;
+	open->waits = input.waits = cut->waits;
+	open->redacted = filter->selection->scopes_tasks ? cut->extras : NULL;
 	open->group_ids = g_new(uint32_t, cut->block.samples->len);
 	TRY(filter_block(filter, &input, &cut->block, open->group_ids));
 	for (uint32_t i = 0; i < cut->block.samples->len; i++)
@@ -336,12 +345,14 @@ static struct error *filter_samples(OpenBlock *open, const struct run_set *set,
 	return NULL;
 }
 
-static void describe_wait(void *context, uint32_t index, struct sample *sample)
+static void amend_sample(void *context, uint32_t index, struct sample *sample)
 {
 	OpenBlock *open = context;
-	const struct wait *wait = &open->waits[index];
+	const struct wait *wait = open->waits ? &open->waits[index] : NULL;
 
-	if (wait->place != WAIT_INSIDE || !attr_has_wait_details(&sample->event->attr))
+	if (open->redacted)
+		sample->raw = open->redacted[index].raw;
+	if (!wait || wait->place != WAIT_INSIDE || !attr_has_wait_details(&sample->event->attr))
 		return;
 	open->details = wait_describe_part(wait, open->replay->plan->selection, &sample->misc);
 	sample_set_wait(sample, &open->details);
@@ -357,8 +368,8 @@ static struct error *enter_block(OpenBlock *open, const struct run_set *set, boo
 	if (!without_samples && !takes_all(open->replay, stream, start_ns, end_ns))
 		TRY(filter_samples(open, set, stream, &block));
 	open->rebuilder = rebuilder_new(without_samples ? NULL : set->dictionary, block);
-	if (open->waits)
-		rebuilder_amend_samples(open->rebuilder, describe_wait, open);
+	if (open->waits || open->redacted)
+		rebuilder_amend_samples(open->rebuilder, amend_sample, open);
 	if (stream->overlap)
 		omit_covered_loss(open, stream);
 	return NULL;
@@ -409,6 +420,18 @@ static struct error *read_block(OpenBlock *open, const struct run_index *index)
 	return enter_block(open, segment->set, segment->without_samples);
 }
 
+/* The plan has made those events internal that the scope may not see. */
+static void hide_events(const Replay *replay, unsigned number, struct chunk *chunk)
+{
+	const struct plan_stream *stream = entry_at(replay, number)->stream;
+	GArray *events = chunk->envelope->events;
+
+	for (unsigned i = 0; replay->plan->selection->scopes_tasks && i < events->len; i++)
+		g_array_index(events, struct envelope_event, i).internal |=
+			i >= stream->event_count ||
+			plan_event_at(replay->plan, stream->events[i])->internal;
+}
+
 static struct error *rebuild(OpenBlock *open, uint32_t number, struct chunk **chunk,
 			     struct time_map *map)
 {
@@ -417,7 +440,9 @@ static struct error *rebuild(OpenBlock *open, uint32_t number, struct chunk **ch
 	for (; open->next.chunk < number; open->next.chunk++)
 		rebuilder_skip(open->rebuilder);
 	*map = block_chunk_at(open->block, open->next.chunk++)->map;
-	return rebuilder_next(open->rebuilder, open->group_ids, chunk);
+	TRY(rebuilder_next(open->rebuilder, open->group_ids, chunk));
+	hide_events(open->replay, open->next.stream, *chunk);
+	return NULL;
 }
 
 static struct error *read_whole_from_pack(Replay *replay, const struct plan_run *run,
@@ -442,8 +467,11 @@ static struct error *read_from_pack(Replay *replay, struct replay_position posit
 
 	make_room(replay, 0);
 	if (without_samples ? !run->stream->overlap
-			    : takes_all(replay, run->stream, run->start_ns, run->end_ns))
-		return read_whole_from_pack(replay, run, chunk, map);
+			    : takes_all(replay, run->stream, run->start_ns, run->end_ns)) {
+		TRY(read_whole_from_pack(replay, run, chunk, map));
+		hide_events(replay, position.stream, *chunk);
+		return NULL;
+	}
 	/* Damage is an error here, or an incomplete download would look whole. */
 	TRY(run_set_open_chunks(objects_of(replay), replay->plan->budget, run, 1, NULL,
 				&open->decoded));

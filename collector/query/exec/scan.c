@@ -1,4 +1,5 @@
 #include "collector/query/exec/scan_private.h"
+#include "collector/query/presence.h"
 
 enum {
 	WORKER_MEMORY_MIN = 8 << 20,
@@ -203,12 +204,28 @@ static struct error *open_job(const struct scan *scan, struct worker *worker, st
 	return damage_table_add(worker->damaged, job->segment, err);
 }
 
+/* Whether a search for a presence can learn no more of the stream. */
+static bool is_settled(const struct plan_stream *stream)
+{
+	bool any = false;
+
+	for (uint32_t i = 0; stream->sampled && i < stream->event_count; i++) {
+		if (stream->sampled[i])
+			any = true;
+		else if (!presence_event_is_common(json_array_get(stream->described_events, i)))
+			return false;
+	}
+	return any;
+}
+
 static struct error *read_runs(const struct scan *scan, struct worker *worker, struct job *job)
 {
 	for (unsigned i; !scan->failed && (i = job->next_run++) < job->runs->len;) {
 		const struct plan_run *run = &g_array_index(job->runs, struct plan_run, i);
-		TRY(damage_table_add(worker->damaged, run->object,
-				     worker_read_run(worker, run, i)));
+
+		if (!is_settled(run->stream))
+			TRY(damage_table_add(worker->damaged, run->object,
+					     worker_read_run(worker, run, i)));
 	}
 	return NULL;
 }
@@ -222,7 +239,8 @@ static struct error *read_cells(const struct scan *scan, struct worker *worker, 
 	for (unsigned i; !scan->failed && (i = job->next_run++) < job->cells->len;) {
 		const char *host = cells[i].stream->host;
 
-		if (by_host && i > 0 && cells[i - 1].stream->host == host)
+		if ((by_host && i > 0 && cells[i - 1].stream->host == host) ||
+		    is_settled(cells[i].stream))
 			continue;
 		do
 			TRY(worker_read_cell(worker, &cells[i]));

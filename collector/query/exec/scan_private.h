@@ -42,6 +42,12 @@ static inline struct event_totals *worker_event_totals(struct worker *worker, ui
 	return &worker->totals->events[worker->input.stream->events[event]];
 }
 
+static inline void worker_mark_sampled(struct worker *worker, uint32_t event)
+{
+	if (worker->input.stream->sampled)
+		worker->input.stream->sampled[event] = true;
+}
+
 static inline bool worker_needs_stacks(const struct worker *worker)
 {
 	return worker->aggregator || worker->options.blocks || worker->input.selected ||

@@ -150,8 +150,9 @@ static struct error *add_cut_block(struct worker *worker, const struct block *bl
 		const struct block_counter *counter = block_counter_of(block, sample);
 		struct event_totals *event = worker_event_totals(worker, counter->event);
 
-		if (group_ids[i] == GROUP_OUTSIDE)
+		if (group_ids[i] == GROUP_OUTSIDE || group_ids[i] == GROUP_HIDDEN)
 			continue;
+		worker_mark_sampled(worker, counter->event);
 		event->considered++;
 		event->considered_period += sample->period;
 		if (!group_is_selected(group_ids[i]))
@@ -183,6 +184,7 @@ static struct error *add_block(struct worker *worker, const struct cut_request *
 	TRY(wait_cutter_cut(worker->cutter, request, block, &cut));
 	worker->input.extras = cut->extras;
 	worker->input.waits = cut->waits;
+	worker->input.redacted = cut->redacted;
 	return add_cut_block(worker, &cut->block);
 }
 

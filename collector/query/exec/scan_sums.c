@@ -45,6 +45,12 @@ struct error *worker_leave_stream(struct worker *worker, struct error *err)
 
 void worker_add_sidebands(struct worker *worker, const struct sideband_sum *sidebands)
 {
+	/* They are counted for all tasks together. */
+	if (worker->filter->selection->scopes_tasks) {
+		worker->totals->hides_loss |=
+			sidebands->lost && sidebands->type != SIDEBAND_UNSAMPLED;
+		return;
+	}
 	if (sidebands->type != SIDEBAND_UNSAMPLED)
 		totals_count_records(worker->totals, sidebands->type, sidebands->records);
 	event_totals_add_loss(worker_event_totals(worker, sidebands->event), sidebands->type,
@@ -84,6 +90,13 @@ static struct error *find_group_id(struct worker *worker, const struct rollup_gr
 			   &(struct task){ .comm = group->comm, .cgroup = group->cgroup },
 			   &(struct sample_traits){ .wait = wait, .label_changes = label_changes },
 			   group_id);
+}
+
+static struct error *sees_group(struct worker *worker, const struct rollup_group *group,
+				int64_t time_ns, bool *sees)
+{
+	return filter_sees(worker->filter, &worker->input, &worker->groups, group->cgroup,
+			   label_changes_count(worker->input.stream->label_changes, time_ns), sees);
 }
 
 static struct sum idling_of(const struct worker *worker, const struct rollup_group *group,
@@ -178,9 +191,13 @@ struct error *worker_add_group(struct worker *worker, struct rollup_group group,
 {
 	struct event_totals *event = worker_event_totals(worker, group.event);
 	struct rollup_group part = group;
+	bool sees = false;
 
-	if (!filter_takes_event(worker->filter, worker->input.stream, group.event))
+	if (filter_takes_event(worker->filter, worker->input.stream, group.event))
+		TRY(sees_group(worker, &group, time_ns, &sees));
+	if (!sees)
 		return NULL;
+	worker_mark_sampled(worker, group.event);
 	event->considered += group.samples;
 	event->considered_period += group.period;
 	if (!splits_by_wait(worker, &group))
@@ -215,7 +232,11 @@ static struct error *read_rows_if_wanted(struct worker *worker, const struct run
 			&g_array_index(index->groups, struct rollup_group, i);
 		uint32_t group_id = GROUP_UNMATCHED;
 		bool splits = splits_by_wait(worker, group);
+		bool sees = false;
 
+		TRY(sees_group(worker, group, time_ns, &sees));
+		if (!sees)
+			continue;
 		if (!splits &&
 		    filter_takes_event(worker->filter, worker->input.stream, group->event))
 			TRY(find_group_id(worker, group, REASON_NONE, time_ns, &group_id));
@@ -259,6 +280,8 @@ static bool agree_in(const struct plan_stream *a, const struct plan_stream *b, c
 static bool agree_in_pods(const struct filter *filter, const struct plan_stream *a,
 			  const struct plan_stream *b, bool by_service)
 {
+	if (filter->selection->scopes_pods && a->host != b->host && (a->has_pods || b->has_pods))
+		return false;
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
 		bool is_label = labels_override_pod_key(a->labels, filter->pod_keys[i]);
 
@@ -274,7 +297,7 @@ static bool agree_in_pods(const struct filter *filter, const struct plan_stream 
 bool streams_agree(const struct filter *filter, const struct buckets *buckets,
 		   const struct plan_stream *a, const struct plan_stream *b, bool by_service)
 {
-	if (buckets && buckets->rows && a->host != b->host)
+	if ((buckets && buckets->rows && a->host != b->host) || (a->sampled && a != b))
 		return false;
 	if (!agree_in_pods(filter, a, b, by_service))
 		return false;

@@ -367,6 +367,13 @@ static struct location keep_detail(Symbolizer *symbolizer, const struct module_s
 		location.dso = module->dso;
 		location.name = keep_text(symbolizer, module_id_hex(&module->id, hex));
 	}
+	if (symbolizer->detail & LOCATION_MODULE) {
+		char hex[MODULE_HEX_SIZE];
+
+		location.name = keep_text(symbolizer, module_id_hex(&module->id, hex));
+		location.language = module->language;
+		location.offset = full.offset;
+	}
 	if (symbolizer->detail & LOCATION_FUNCTION) {
 		location.start_line = full.start_line;
 		location.inlined = full.inlined;
@@ -484,6 +491,12 @@ static struct error *name_frame(Symbolizer *symbolizer, struct module_symbols *m
 	/* Broken stacks are full of addresses that mean nothing: they all share one name. */
 	if (frame->module == NO_MODULE)
 		return name_by_cause(symbolizer, module, UNNAMED_NO_MAPPING, cached);
+	if (symbolizer->detail & LOCATION_MODULE && is_managed(module))
+		return add_location(
+			symbolizer, module,
+			(struct location){ .name = UNKNOWN_NAME,
+					   .offset = source_offset_function(frame->offset) },
+			cached);
 	if (!(symbolizer->detail & (LOCATION_SYMBOL | LOCATION_UNNAMED_CAUSE)) &&
 	    !symbolizer->selection->focus)
 		return name_by_cause(symbolizer, module, FRAME_IS_NAMED, cached);

@@ -34,6 +34,11 @@ enum location_detail {
 	 */
 	LOCATION_UNNAMED_CAUSE = 1 << 5,
 	LOCATION_LANGUAGE = 1 << 6, /* LOCATION_DSO gives it too */
+	/*
+	 * This combines with no other flag, nor with a focus. The name is the module's id, and in a
+	 * source module the offset is the function's number.
+	 */
+	LOCATION_MODULE = 1 << 7,
 };
 
 /* Unnamed frames are many, so their text, "DSO+0xOFFSET", is made only when it is shown. */

@@ -130,6 +130,7 @@ void event_totals_add(struct event_totals *event, const struct event_totals *oth
 void totals_add(struct totals *totals, const struct totals *other)
 {
 	totals->weightless += other->weightless;
+	totals->hides_loss |= other->hides_loss;
 	GHashTableIter records;
 	void *type;
 	void *count;

@@ -59,6 +59,7 @@ typedef struct totals {
 	GHashTable *records;  /* uint64_t counts by type, of all but samples */
 	CutCounts *cuts;      /* empty unless the query reads stacks */
 	uint64_t weightless;  /* samples whose weight is negative or absent */
+	bool hides_loss;      /* there is some, which a scope of tasks is not told of */
 } Totals;
 
 /* buckets may be NULL. */

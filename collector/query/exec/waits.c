@@ -6,6 +6,7 @@ struct wait_cutter {
 	struct cut_block cut;
 	BlockExtras *extras;
 	GArray *samples, *waits;
+	GByteArray *redacted;
 	TimeSet *covered;
 };
 
@@ -76,6 +77,7 @@ WaitCutter *wait_cutter_new(void)
 	cutter->samples = g_array_new(false, false, sizeof(struct block_sample));
 	cutter->waits = g_array_new(false, false, sizeof(struct wait));
 	cutter->covered = time_set_new();
+	cutter->redacted = g_byte_array_new();
 	return cutter;
 }
 
@@ -87,12 +89,13 @@ void wait_cutter_free(WaitCutter *cutter)
 	g_array_unref(cutter->samples);
 	g_array_unref(cutter->waits);
 	g_array_unref(cutter->covered);
+	g_byte_array_unref(cutter->redacted);
 	g_free(cutter);
 }
 
 size_t wait_cutter_memory(const WaitCutter *cutter)
 {
-	return block_extras_memory(cutter->extras) +
+	return block_extras_memory(cutter->extras) + cutter->redacted->len +
 	       cutter->samples->len * sizeof(struct block_sample) +
 	       cutter->waits->len * sizeof(struct wait);
 }
@@ -233,7 +236,7 @@ static void cut_chunk(WaitCutter *cutter, const struct cut_request *request,
 struct error *wait_cutter_cut(WaitCutter *cutter, const struct cut_request *request,
 			      const struct block *block, const struct cut_block **cut)
 {
-	cutter->cut = (struct cut_block){ *block };
+	cutter->cut = (struct cut_block){ *block, .redacted = cutter->redacted };
 	*cut = &cutter->cut;
 	if (request->with_extras && block->extras->len)
 		TRY(block_extras_read(cutter->extras, block, &cutter->cut.extras));
@@ -242,8 +245,7 @@ struct error *wait_cutter_cut(WaitCutter *cutter, const struct cut_request *requ
 
 	cutter->cut.block.samples = g_array_set_size(cutter->samples, block->samples->len);
 	cutter->cut.waits =
-		(const struct wait *)(void *)g_array_set_size(cutter->waits, block->samples->len)
-			->data;
+		(struct wait *)(void *)g_array_set_size(cutter->waits, block->samples->len)->data;
 	for (uint32_t c = 0, first = 0; c < block->chunks->len;
 	     first += block_chunk_at(block, c++)->samples)
 		cut_chunk(cutter, request, block, block_chunk_at(block, c), first);

@@ -66,8 +66,9 @@ struct wait_details wait_describe_part(const struct wait *wait, const struct sel
 /* It borrows from the stored block, and lasts until the cutter's next use. */
 struct cut_block {
 	struct block block; /* its samples are a copy, in which each wait is only its part */
-	const struct sample_extras *extras; /* for each sample, or NULL */
-	const struct wait *waits;           /* for each sample, or NULL if it has none to cut */
+	struct sample_extras *extras; /* for each sample, or NULL */
+	GByteArray *redacted;         /* room for a changed copy of the block's extras */
+	struct wait *waits;           /* for each sample, or NULL if it has none to cut */
 };
 
 struct cut_request {

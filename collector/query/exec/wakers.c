@@ -69,7 +69,7 @@ static struct selection *select_waits(const struct selection *asked)
 	for (unsigned i = selection->matchers->len; i-- > 0;) {
 		const struct matcher *matcher = selection_matcher_at(selection, i);
 
-		if (matcher->key != SAMPLE_KEY_NONE || matcher->of_field)
+		if (!matcher->of_scope && (matcher->key != SAMPLE_KEY_NONE || matcher->of_field))
 			g_ptr_array_remove_index(selection->matchers, i);
 	}
 	return selection;

@@ -78,7 +78,7 @@ static struct error *add_pod_label_keys(struct query *query, GHashTable *names)
 	GHashTableIter all;
 	void *list;
 
-	if (!plan_filters_samples(query->plan))
+	if (!plan_filters_samples(query->plan) && !query->selection->is_scoped)
 		return plan_list_pod_label_keys(query->plan, names);
 	TRY(plan_list_pod_label_keys(query->plan, of_hosts));
 	if (g_hash_table_size(of_hosts) == 0)

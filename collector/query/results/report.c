@@ -1,8 +1,10 @@
 #include "collector/query/results/report.h"
 
+#include "collector/query/exec/scope_scan.h"
 #include "collector/query/key_values.h"
 #include "collector/query/label_keys.h"
 #include "collector/query/results/row_table.h"
+#include "collector/query/scope.h"
 #include "shared/options.h"
 
 void report_free(struct report *report)
@@ -51,7 +53,10 @@ static struct error *check_label(const struct query *query, char **key)
 
 	if (plan_has_label(query->plan, *key))
 		return NULL;
-	TRY(label_names_list(query->plan->context.catalog, &names));
+
+	g_autoptr(Selection) scope = selection_of_scope(query->selection);
+	TRY(scope_find_presence(query->plan->context, scope, (struct plan_needs){ 0 }, NULL));
+	TRY(label_names_list(query->plan->context.catalog, scope, &names));
 	if (g_hash_table_contains(names, *key))
 		return NULL;
 	if (g_ascii_strcasecmp(*key, "sym") == 0) {

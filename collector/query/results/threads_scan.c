@@ -208,7 +208,7 @@ static struct error *read_chunk(struct reader *reader, const struct filter_input
 		struct thread *thread = of_task[scanned.sample->task];
 
 		/* Which other chunks come along depends on how they are stored. */
-		if (thread && (touches || scanned.wait))
+		if (thread && scanned.group != GROUP_HIDDEN && (touches || scanned.wait))
 			TRY(add_sample(reader, thread, &scanned));
 	}
 	if (touches && input->stream->waits_event >= 0)
