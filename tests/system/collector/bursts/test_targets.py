@@ -12,6 +12,12 @@ from harness.pods import cgroup_of, pod, samples_in
 TOKENS = """
 ops: read,control ops
 agents: ingest agents
+ingest web-agents web-*
+reader: read reader
+web: control web web-*
+prod: control prod {env="prod"}
+shop: control shop {namespace="shop"}
+nginx: control nginx {unit="nginx.service"}
 """
 
 
@@ -76,3 +82,52 @@ def test_a_standing_rule_follows_its_pods(collector, nodes):
     assert wait_until(after.poll, "the rule") == [rule["id"]]
     assert before.poll() == []
     assert list(states(collector, rule)) == ["db-1"]
+
+
+def test_a_token_orders_only_within_its_scope(collector, nodes):
+    ours = order(collector, host=["*"], token="web")
+    assert (chosen(ours), ours["ordered_by"]) == (["web-1", "web-2"], "web")
+    assert "within this token's scope" in order(collector, 404, host=["db-1"], token="web")
+    # A host's label does not stand for the pods of a scope.
+    shop = order(collector, host=["*"], token="shop")
+    assert chosen(shop) == ["web-1", "web-2"]
+    assert [node.poll() for node in nodes] == [[ours["id"], shop["id"]]] * 2 + [[]] * 2
+    # Or the answer would tell where another team's pod runs.
+    order(collector, 404, match='pod_name="db-1"', token="shop")
+    assert "tied to unit" in order(collector, 403, host=["*"], token="nginx")
+    assert "lacks the role control" in order(collector, 403, host=["*"], token="reader")
+
+
+def test_a_standing_rule_keeps_the_scope_of_its_token(collector):
+    web, prod, _ = (order(collector, host=["*"], seconds=None, token=token)["id"]
+                    for token in ("web", "prod", "shop"))
+    for host, env, expected in [("web-9", "prod", [web, prod]), ("web-8", "test", [web]),
+                                ("db-9", "prod", [prod]), ("db-8", "test", [])]:
+        assert FakeAgent(collector, host, token="agents", env=env).poll() == expected
+
+
+def test_a_token_sees_and_cancels_only_within_its_scope(collector, nodes):
+    fleet, one, other = (order(collector, host=hosts, note="of ops")
+                         for hosts in (["*"], ["web-1"], ["db-1"]))
+    web = bearer("web")
+    seen = collector.get("bursts", headers=web)
+    assert [burst["id"] for burst in seen.json()["bursts"]] == [one["id"], fleet["id"]]
+    assert "ops" not in seen.text and "db-1" not in seen.text
+    assert sum(seen.json()["bursts"][1]["counts"].values()) == 2
+    assert list(states(collector, fleet, "web")) == ["web-1", "web-2"]
+    collector.get(f"bursts/{other['id']}", status=404, headers=web)
+    collector.delete(f"bursts/{other['id']}", status=404, headers=web)
+    collector.delete(f"bursts/{fleet['id']}", status=403, headers=web)
+    collector.delete(f"bursts/{one['id']}", headers=web)
+    assert collector.get(f"bursts/{one['id']}").json()["cancelled_by"] == "web"
+    assert nodes[0].poll() == [fleet["id"]]
+
+
+def test_an_ingest_token_speaks_only_for_its_hosts(collector):
+    rule = order(collector, host=["*"], seconds=None)
+    own, foreign = (FakeAgent(collector, host, token="web-agents") for host in ("web-1", "db-1"))
+    assert own.poll() == [rule["id"]] and own.orders[0]["ordered_by"] == "ops"
+    own.report(rule, "running")
+    foreign.begin_poll().answer(403)
+    foreign.report(rule, "done", status=403)
+    assert states(collector, rule) == {"web-1": "running"}
