@@ -75,8 +75,9 @@ unit_tests = {
 
 # ThreadSanitizer can find nothing in the others.
 tests_with_threads = [
-  'ingest', 'keys', 'memory_reader', 'objects', 'periodic', 'plan', 'query', 'query_queue',
-  'query_random', 'results_random', 'rings', 's3', 'server', 'symbol_tables', 'warnings',
+  'ingest', 'keys', 'memory_reader', 'objects', 'periodic', 'plan', 'pod_watch', 'query',
+  'query_queue', 'query_random', 'results_random', 'rings', 's3', 'server', 'symbol_tables',
+  'warnings',
 ]
 
 foreach name, part : unit_tests

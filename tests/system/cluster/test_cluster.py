@@ -7,6 +7,7 @@ import pytest
 
 from deploy_cases import *  # noqa: F401, F403
 from harness.cluster import Cluster
+from watch_cases import *  # noqa: F401, F403
 
 pytestmark = pytest.mark.slow
 

@@ -2,6 +2,7 @@
 writes the owners and statuses of its pods itself. tests/system/cluster/test_cluster.py has the
 one instance of a run."""
 
+import contextlib
 import http.client
 import json
 import secrets
@@ -74,6 +75,13 @@ class Cluster:
             f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}"
         ], cwd=self.directory, env={"GOGC": 400}).wait_for("ready to serve client requests")
+        # The API server's caches then begin later, and resourceVersion 1 is gone.
+        address = clients.removeprefix("http://")
+        for _ in range(3):
+            connection = http.client.HTTPConnection(address, timeout=TIMEOUT)
+            with contextlib.closing(connection):
+                connection.request("POST", "/v3/kv/put", json.dumps({"key": "dGVzdA=="}))
+                assert connection.getresponse().status == 200
         return clients
 
     def start_server(self, etcd: str) -> Process:
