@@ -244,6 +244,7 @@ struct error *reconfigure_switch(Session *session, const struct record_settings 
 	session->plan = g_steal_pointer(&plan);
 	bool ends_waits = session->counters->kernel_waits && !next->kernel_waits;
 	TRY(switch_stream(session, &settings->stream, g_steal_pointer(&next)));
+	probes_keep_only(session->probes, session->plan);
 	/* Their sums would go on growing, and count in a later stream. */
 	if (ends_waits)
 		g_clear_pointer(&session->waits, kernel_waits_free);

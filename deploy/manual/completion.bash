@@ -61,6 +61,7 @@ _perfleet_value() {
 	host) _perfleet_list "$current" host ;;
 	HOST) _perfleet_ask hosts --format names ;;
 	MODE) _perfleet_list "$current" auto fp dwarf none ;;
+	KIND\[*) _perfleet_list "$current" speeds tracepoints probes hardware software counters all none ;;
 	STYLE) _perfleet_list "$current" auto path virtual ;;
 	PID*) _perfleet_list "$current" "$(cd /proc && echo [0-9]*)" ;;
 	KEYS) _perfleet_keys ;;

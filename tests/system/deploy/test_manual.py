@@ -92,6 +92,7 @@ def test_completion_knows_every_command_and_flag(complete, program):
     ("perfleet download --inline f", "folded flamegraph.svg firefox.json"),
     ("perfleet download -o ", "[default]"),
     ("perfleet-agent record --call-graph d", "dwarf"),
+    ("perfleet-agent record --allow-remote probes,t", "probes,tracepoints"),
     ("perfleet-agent record -e cycles,cpu", "cycles,cpu-clock"),
     ("perfleet-agent record -a -- perfleet-c", "perfleet-collector [default]"),
     ("perfleet-agent record -- make --", "[default]"),
