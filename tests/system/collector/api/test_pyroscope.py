@@ -303,7 +303,8 @@ def test_service_name_is_the_service_unless_a_host_has_that_label(collector, mes
             collector, 0, pods=[cart], **samples_in(0, {cgroup_of(cart): count}))
     querier = Querier(collector, messages)
     for _ in "packs", "segments":
-        series = querier.call("SelectSeries", profile_typeID=CPU, group_by=["service_name"], step=60)
+        series = querier.call("SelectSeries", profile_typeID=CPU, group_by=["service_name"],
+                              step=60)
         assert {each.labels[0].value: each.points[0].value for each in series.series} == \
             {"cart": 1000, "api": 2000, "old": 3000}
         for count, name in enumerate(["cart", "api", "old"], 1):

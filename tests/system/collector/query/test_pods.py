@@ -51,7 +51,8 @@ class Node:
         self.stream = new_stream(self.host)
         self.samples, self.chunks = [], []
         for sequence, time in enumerate(range(HOUR, 3 * DAY, 5 * HOUR)):
-            self.chunks.append((self.stream, sequence, self.chunk(time, self.pods[:2 + (not sequence)])))
+            running = self.pods[:2] if sequence else self.pods
+            self.chunks.append((self.stream, sequence, self.chunk(time, running)))
 
     def labels(self, entry, time):
         since, track = [change for change in self.tracks if change[0] <= time][-1]
@@ -148,7 +149,8 @@ def send_wait_over_midnight(collector):
     stream, period = new_stream("sleeper", event="offcpu-time"), 8 * SECOND
     options = chunk_at(DAY + 4 * SECOND, {cgroup_of(CART): 1}, start_ns=DAY - 5 * SECOND, pods=[
         CART, {**CART, "labels": {"track": "canary"}, "since_ns": DAY + 2 * SECOND}])
-    options["records"] = options["records"][:-16] + struct.pack("<Q", period) + options["records"][-8:]
+    records = options["records"]  # they end with the sample's period and cgroup
+    options["records"] = records[:-16] + struct.pack("<Q", period) + records[-8:]
     event, = stream.events(1)
     event["chunk"]["period"] = period
     stream.send(collector, 0, events=[{**event, "within_span": True}], **options)
@@ -194,7 +196,8 @@ def test_a_host_names_only_its_own_pods(shared):
     new_stream("own-2").send(shared, 0, **chunk_at(0, BOTH, pods=[{**LEDGER, "namespace": "shop"}]))
     new_stream("own-3").send(shared, 0, **chunk_at(0, BOTH))
     for _ in "packs", "segments":
-        assert by(shared, "host", host="own-*", match='namespace="shop"') == {"own-1": 3, "own-2": 4}
+        assert by(shared, "host", host="own-*", match='namespace="shop"') == \
+            {"own-1": 3, "own-2": 4}
         assert by(shared, "service", host="own-*") == {"cart": 3, "ledger": 8, "worker": 10}
         shared.compact()
     assert UNNAMED not in warnings_of(shared, host="own-1", by="namespace")
@@ -311,7 +314,8 @@ def test_a_pod_gets_names_for_so_many_containers(shared):
               for first in range(0, 16384 + 1, 256)]
     stream.send(shared, 0, **chunk_at(0, {}, pods=states[:32]))
     stream.send(shared, 1, **chunk_at(SECOND, {
-        cgroup_path(CART["uid"], f"{i:064x}"): i - 16382 for i in (16383, 16384)}, pods=states[32:]))
+        cgroup_path(CART["uid"], f"{i:064x}"): i - 16382 for i in (16383, 16384)},
+        pods=states[32:]))
     assert by(shared, "container_name", host="crashes") == {"app": 1, "": 2}
 
 
