@@ -5,7 +5,11 @@ collector_sources = files(
   'command_verify.c',
   'settings.c',
 )
-collector_libraries = [shared_dep, dependency('libprotobuf-c')]
+collector_libraries = [
+  shared_dep,
+  dependency('glib-2.0', version: '>= 2.72', include_type: 'system'),
+  dependency('libprotobuf-c', version: '>= 1.3'),
+]
 
 # For a custom_target() that makes NAME.pb-c.c and NAME.pb-c.h of NAME.proto.
 protoc = [

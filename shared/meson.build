@@ -64,23 +64,25 @@ oldest_glib = [
   '-DGLIB_VERSION_MAX_ALLOWED=GLIB_VERSION_2_68',
 ]
 
+# Red Hat has <demangle.h> in /usr/include itself.
+demangle_h = '-idirafter/usr/include/libiberty'
+
 shared_libraries = [
   cc.find_library('iberty'),
-  dependency('glib-2.0', include_type: 'system'),
-  dependency('inih'),
-  dependency('jansson'),
-  dependency('libcurl'),
-  dependency('libelf'),
-  dependency('liblz4'),
-  dependency('libsystemd'),
-  dependency('libxxhash'),
-  dependency('libzstd'),
+  dependency('glib-2.0', version: '>= 2.68', include_type: 'system'),
+  dependency('jansson', version: '>= 2.13'),
+  dependency('libcurl', version: '>= 7.76'),
+  dependency('libelf', version: '>= 0.176'),
+  dependency('liblz4', version: '>= 1.9'),
+  dependency('libsystemd', version: '>= 209'),
+  dependency('libxxhash', version: '>= 0.8'),
+  dependency('libzstd', version: '>= 1.4'),
   dependency('threads'),
-  dependency('zlib'),
+  dependency('zlib', version: '>= 1.2.3'),
 ]
 
 shared_dep = declare_dependency(
-  link_with: static_library('shared', shared_sources, c_args: oldest_glib,
+  link_with: static_library('shared', shared_sources, c_args: [oldest_glib, demangle_h],
     include_directories: root, dependencies: shared_libraries),
   include_directories: root,
   dependencies: shared_libraries)

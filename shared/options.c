@@ -1,7 +1,6 @@
 #include "shared/options.h"
 
 #include <getopt.h>
-#include <ini.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -259,18 +258,30 @@ void options_print_help(const struct option_spec *options, FILE *out)
 }
 
 #define MAX_CONFIG_SIZE (1 << 20)
-#define MAX_SECTION_NAME 49 /* inih cuts longer ones */
+#define MAX_SECTION_NAME 49
+
+#define UTF8_MARK "\xef\xbb\xbf"
 
 struct config_reader {
-	const char *rest;
-	int line;
-	GHashTable *sections;
+	char *section;
+	GHashTable *sections; /* in lower case */
 	config_handler *handler;
 	void *context;
-	struct error *err;
 };
 
-/* Windows tools save UTF-16 with a byte order mark; inih skips that of UTF-8. */
+/* Not by iconv, whose modules a host may lack. NULL if it is no text. */
+static char *utf16_to_utf8(struct span bytes)
+{
+	size_t count = bytes.size / 2;
+	g_autofree gunichar2 *units = g_memdup2(bytes.data, bytes.size);
+	for (size_t i = 0; bytes.data[0] == 0xfe && i < count; i++)
+		units[i] = GUINT16_FROM_BE(units[i]);
+	glong read = 0;
+	g_autofree char *text = g_utf16_to_utf8(units, (glong)count, &read, NULL, NULL);
+	return (size_t)read * 2 == bytes.size ? g_steal_pointer(&text) : NULL;
+}
+
+/* Windows tools save UTF-16 with a byte order mark. */
 static struct error *read_text(const char *path, char **text)
 {
 	g_autoptr(GBytes) content = NULL;
@@ -278,10 +289,10 @@ static struct error *read_text(const char *path, char **text)
 	gsize size;
 	const char *data = g_bytes_get_data(content, &size);
 	if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
-		*text = g_convert(data, (gssize)size, "UTF-8", "UTF-16", NULL, &size, NULL);
-	else
+		*text = utf16_to_utf8(span_of_bytes(content));
+	else if (!size || !memchr(data, '\0', size))
 		*text = g_strndup(size ? data : "", size);
-	if (!*text || strlen(*text) != size)
+	if (!*text)
 		return error_new(ERROR_USAGE, "%s is not a text file: save it as UTF-8", path);
 
 	/* Text pasted from a web page has no-break spaces, which would become part of a name. */
@@ -292,13 +303,18 @@ static struct error *read_text(const char *path, char **text)
 	return NULL;
 }
 
-/* A handler sees only a section's name, so it would take two of one name for one. */
-static struct error *check_section(struct config_reader *reader, const char *line)
+static struct error *malformed_line(void)
 {
-	line += strspn(line, " \t\xef\xbb\xbf");
-	if (*line != '[' || !strchr(line, ']'))
-		return NULL;
-	g_autofree char *name = g_strndup(line + 1, strcspn(line + 1, "]"));
+	return error_new(ERROR_USAGE, "expected KEY = VALUE, a [SECTION] or a # comment");
+}
+
+/* A handler sees only a section's name, so it would take two of one name for one. */
+static struct error *take_section(struct config_reader *reader, const char *line)
+{
+	if (!strchr(line, ']'))
+		return malformed_line();
+	g_free(reader->section);
+	char *name = reader->section = g_strndup(line + 1, strcspn(line + 1, "]"));
 	if (strlen(name) > MAX_SECTION_NAME)
 		return error_new(ERROR_USAGE, "a section's name has at most %d bytes",
 				 MAX_SECTION_NAME);
@@ -308,22 +324,6 @@ static struct error *check_section(struct config_reader *reader, const char *lin
 			"there is a section [%s] already: join the two, or give each a name of its own",
 			name);
 	return NULL;
-}
-
-/* inih's buffer holds a whole file, so no line is cut. */
-static char *next_line(char *line, int capacity, void *stream)
-{
-	struct config_reader *reader = stream;
-	if (!*reader->rest || reader->err)
-		return NULL;
-	size_t length = strcspn(reader->rest, "\r\n");
-	snprintf(line, capacity, "%.*s", (int)length, reader->rest);
-	reader->rest += length;
-	reader->rest += *reader->rest == '\r';
-	reader->rest += *reader->rest == '\n';
-	reader->line++;
-	reader->err = check_section(reader, line);
-	return reader->err ? NULL : line;
 }
 
 /* Takes a value from between its quotes, or else up to a comment, which begins a word. */
@@ -340,47 +340,45 @@ static char *clean_value(const char *value)
 	return g_strchomp(g_strndup(value, length));
 }
 
-static int take_key(void *stream, const char *section, const char *key, const char *value)
+static struct error *take_key(struct config_reader *reader, char *line)
 {
-	struct config_reader *reader = stream;
-	g_autofree char *section_name = g_strstrip(g_strdup(section));
+	char *value = line;
+	const char *key = strsep(&value, "=:");
 	g_autofree char *name = clean_value(key);
 	bool has_value = value && !strpbrk(key, ";#");
-	g_autofree char *text = clean_value(has_value ? value : "true");
+	g_autofree char *text = clean_value(has_value ? g_strchug(value) : "true");
 	if (strpbrk(name, " \t"))
-		return 0;
-	reader->err = reader->handler(reader->context, section_name, name, text);
-	return !reader->err;
+		return malformed_line();
+	return reader->handler(reader->context, reader->section ?: "", name, text);
 }
 
-/* Debian's inih takes its dialect from these variables. */
-static int parse_ini(struct config_reader *reader)
+/* GKeyFile has no keys outside a section, and inih has this dialect only as Debian builds it. */
+static struct error *take_lines(struct config_reader *reader, const char *path, const char *rest)
 {
-	static GMutex lock;
-	g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
-	ini_allow_multiline = false;
-	ini_allow_no_value = true;
-	ini_allow_inline_comments = false; /* it would find them between quotes too */
-	ini_stop_on_first_error = true;
-	ini_use_stack = false;
-	ini_allow_realloc = false;
-	ini_initial_alloc = ini_max_line = (int)strlen(reader->rest) + 3;
-	return ini_parse_stream(next_line, reader, take_key, reader);
+	if (g_str_has_prefix(rest, UTF8_MARK))
+		rest += strlen(UTF8_MARK);
+	for (int number = 1; *rest; number++) {
+		size_t length = strcspn(rest, "\r\n");
+		g_autofree char *line = g_strstrip(g_strndup(rest, length));
+		rest += length;
+		rest += *rest == '\r';
+		rest += *rest == '\n';
+		if (!*line || strchr(";#", *line))
+			continue;
+		TRY(error_wrap(*line == '[' ? take_section(reader, line) : take_key(reader, line),
+			       "%s, line %d", path, number));
+	}
+	return NULL;
 }
 
 struct error *config_read(const char *path, config_handler *handler, void *context)
 {
 	g_autofree char *text = NULL;
-	struct error *err = read_text(path, &text);
-	if (!err) {
-		g_autoptr(GHashTable) sections =
-			g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-		struct config_reader reader = { text, 0, sections, handler, context, NULL };
-		if (parse_ini(&reader) && !reader.err)
-			reader.err = error_new(ERROR_USAGE,
-					       "expected KEY = VALUE, a [SECTION] or a # comment");
-		err = error_wrap(reader.err, "%s, line %d", path, reader.line);
-	}
+	g_autoptr(GHashTable) sections =
+		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	struct config_reader reader = { NULL, sections, handler, context };
+	struct error *err = read_text(path, &text) ?: take_lines(&reader, path, text);
+	g_free(reader.section);
 	if (err)
 		err->code = ERROR_USAGE;
 	return err;

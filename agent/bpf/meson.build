@@ -1,7 +1,7 @@
 # BPF code reads the registers of the processor that the agent is built for. Otherwise it is the
 # same for every little-endian machine, so this machine's kernel headers serve.
 clang = find_program('clang')
-multiarch = run_command(clang, '-print-multiarch', check: true).stdout().strip()
+multiarch = build_machine.cpu_family() + '-linux-gnu' # where Debian has <asm/types.h>
 bpf_compile = [clang, '-target', 'bpf', '-O2', '-g', '-Wall', '-Wextra', '-Wno-unused-parameter',
   '-Wno-missing-field-initializers',
   get_option('werror') ? '-Werror' : [], '-idirafter', '/usr/include' / multiarch,
@@ -17,4 +17,4 @@ foreach source : bpf_programs
     command: [find_program('xxd'), '-i'], feed: true, capture: true)
 endforeach
 
-agent_libraries += dependency('libbpf', include_type: 'system')
+agent_libraries += dependency('libbpf', version: '>= 1.1', include_type: 'system')

@@ -4,9 +4,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/inotify.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 
+#include "agent/host/pidfd.h"
 #include "agent/host/procfs.h"
 #include "shared/files.h"
 #include "shared/log.h"
@@ -24,7 +24,7 @@ static struct error *add_process(Target *target, pid_t named)
 	for (unsigned i = 0; i < target->pids->len; i++)
 		if (g_array_index(target->pids, pid_t, i) == pid)
 			return NULL;
-	int pidfd = pidfd_open(pid, 0);
+	int pidfd = pidfd_for(pid);
 	g_array_append_val(target->pids, pid);
 	g_array_append_val(target->pidfds, pidfd);
 	return NULL;
@@ -111,7 +111,7 @@ struct error *target_start_filter(Target *target, const struct kernel_support *s
 	g_autoptr(TaskFilter) filter = NULL;
 	TRY(task_filter_load(&filter));
 	for (unsigned i = 0; i < target->pids->len; i++) {
-		g_auto(Fd) pidfd = pidfd_open(g_array_index(target->pids, pid_t, i), 0);
+		g_auto(Fd) pidfd = pidfd_for(g_array_index(target->pids, pid_t, i));
 		if (pidfd < 0 && errno != ESRCH)
 			return error_errno(errno, "opening a pidfd");
 		if (pidfd >= 0)

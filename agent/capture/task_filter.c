@@ -4,9 +4,9 @@
 #include <bpf/libbpf.h>
 #include <errno.h>
 #include <malloc.h>
-#include <sys/pidfd.h>
 #include <sys/stat.h>
 
+#include "agent/host/pidfd.h"
 #include "shared/files.h"
 
 static const unsigned char programs[] __attribute__((aligned(8))) = {
@@ -108,7 +108,7 @@ struct error *task_filter_mark_threads(TaskFilter *filter)
 bool task_filter_has(const TaskFilter *filter, pid_t pid)
 {
 	struct task_mark mark;
-	g_auto(Fd) pidfd = pidfd_open(pid, 0);
+	g_auto(Fd) pidfd = pidfd_for(pid);
 	return pidfd >= 0 && bpf_map_lookup_elem(filter->marks_fd, &pidfd, &mark) == 0;
 }
 

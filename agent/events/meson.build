@@ -13,4 +13,4 @@ agent_sources += files(
   'syntax.c',
   'tracepoints.c',
 )
-agent_libraries += [cc.find_library('pfm'), dependency('libtracefs', include_type: 'system')]
+agent_libraries += [cc.find_library('pfm'), dependency('libtracefs', version: '>= 1.0', include_type: 'system')]

@@ -16,4 +16,4 @@ agent_sources += files(
   'recording.c',
   'sorter.c',
 )
-agent_libraries += dependency('libzstd')
+agent_libraries += dependency('libzstd', version: '>= 1.4')

@@ -10,6 +10,10 @@
 
 #include "shared/units.h"
 
+/* <linux/magic.h> has these only from 5.17. */
+#define CIFS_MAGIC 0xff534d42U
+#define SMB2_MAGIC 0xfe534d42U
+
 enum {
 	LEASE_TRIES = 3,
 	LEASE_PAUSE_US = 1000,
@@ -64,8 +68,7 @@ bool file_identities_share_content(const struct file_identity *a, const struct f
 static bool is_remote(int fd)
 {
 	uint32_t system = file_system_of(fd);
-	return system == NFS_SUPER_MAGIC || system == CIFS_SUPER_MAGIC ||
-	       system == SMB2_SUPER_MAGIC;
+	return system == NFS_SUPER_MAGIC || system == CIFS_MAGIC || system == SMB2_MAGIC;
 }
 
 enum lease lease_take(int fd, int signal_number)

@@ -7,11 +7,11 @@
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/pidfd.h>
 
 #include "agent/bpf/probe_abi.h"
 #include "agent/events/pmu.h"
 #include "agent/host/kernel_files.h"
+#include "agent/host/pidfd.h"
 #include "shared/files.h"
 #include "shared/log.h"
 
@@ -234,7 +234,7 @@ static void add_process(Attacher *attacher, pid_t pid)
 		if (g_array_index(attacher->ended, pid_t, i) == pid)
 			close_ended(attacher, i, 1);
 
-	g_auto(Fd) pidfd = pidfd_open(pid, 0);
+	g_auto(Fd) pidfd = pidfd_for(pid);
 	struct epoll_event end = { EPOLLIN, { .fd = pid } };
 	if (pidfd < 0 || epoll_ctl(attacher->exits_fd, EPOLL_CTL_ADD, pidfd, &end) != 0) {
 		if (errno != ESRCH && errno != EINVAL)

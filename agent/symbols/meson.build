@@ -16,4 +16,4 @@ agent_sources += files(
   'split_files.c',
   'untrusted_pids.c',
 )
-agent_libraries += dependency('zlib')
+agent_libraries += dependency('zlib', version: '>= 1.2.3')

@@ -19,4 +19,6 @@ agent_sources += files(
   'walks.c',
 )
 
-agent_libraries += [dependency('libdw'), meson.get_compiler('c').find_library('Zydis')]
+agent_libraries += [dependency('libdw', version: '>= 0.176'), cc.find_library('Zydis')]
+# Zydis 4 has no pkg-config file to state its version.
+cc.has_header_symbol('Zydis/Zydis.h', 'ZydisDecoderDecodeOperands', required: true)

@@ -1,8 +1,7 @@
 #include "agent/walk/publisher.h"
 
-#include <sys/pidfd.h>
-
 #include "agent/host/host_clock.h"
+#include "agent/host/pidfd.h"
 #include "agent/walk/eager_rules.h"
 #include "shared/files.h"
 
@@ -138,7 +137,7 @@ static void publish_space(Publisher *publisher, const struct process *process,
 			  struct native_frames frames, bool binds_again)
 {
 	g_hash_table_remove(publisher->changed, GUINT_TO_POINTER(process->pid));
-	g_auto(Fd) pidfd = pidfd_open((pid_t)process->pid, 0);
+	g_auto(Fd) pidfd = pidfd_for((pid_t)process->pid);
 	if (pidfd < 0)
 		return;
 	struct space_slot *own = spaces_find_own(publisher->spaces, process);

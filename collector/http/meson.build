@@ -16,4 +16,4 @@ collector_sources += files(
   'watchdog.c',
   'workers.c',
 )
-collector_libraries += [dependency('gnutls'), dependency('libmicrohttpd')]
+collector_libraries += [dependency('gnutls', version: '>= 3.6'), dependency('libmicrohttpd', version: '>= 0.9.74')]

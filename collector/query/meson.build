@@ -29,7 +29,7 @@ collector_sources += files(
   'stack_advice.c',
   'warnings.c',
 )
-collector_libraries += [dependency('libpcre2-8'), cc.find_library('m')]
+collector_libraries += [dependency('libpcre2-8', version: '>= 10.30'), cc.find_library('m')]
 
 subdir('exec')
 subdir('results')

@@ -24,4 +24,4 @@ collector_sources += files(
   'stack_encoder.c',
   'unmapped_columns.c',
 )
-collector_libraries += dependency('libzstd')
+collector_libraries += dependency('libzstd', version: '>= 1.4')

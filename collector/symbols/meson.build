@@ -19,7 +19,7 @@ collector_sources += files(
   'upload_lease.c',
 )
 collector_libraries += [
-  dependency('libdebuginfod'),
-  dependency('libdw'),
-  dependency('liblzma'),
+  dependency('libdebuginfod', version: '>= 0.179'),
+  dependency('libdw', version: '>= 0.179'),
+  dependency('liblzma', version: '>= 5.0'),
 ]

@@ -179,7 +179,7 @@ void chunk_free(struct chunk *chunk)
 
 bool chunk_body_allows(uint32_t type)
 {
-	return type > PERF_RECORD_MMAP && type <= PERF_RECORD_AUX_OUTPUT_HW_ID;
+	return type > PERF_RECORD_MMAP && type <= RECORD_AUX_OUTPUT_HW_ID;
 }
 
 struct error *chunk_next_foreign(struct cursor *foreign, uint64_t *time, struct record *record)

@@ -9,6 +9,11 @@ enum {
 	GROWTH_STEP = 256 << 10
 };
 
+enum {
+	FRAME_FLAGS_AT = 4,
+	FLAG_CONTENT_CHECKSUM = 1 << 2,
+};
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_cctx, LZ4F_freeCompressionContext)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(LZ4F_dctx, LZ4F_freeDecompressionContext)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(XXH32_state_t, XXH32_freeState)
@@ -94,11 +99,30 @@ struct error *lz4_frame_compress(GByteArray *out, const struct span *parts, size
 	return NULL;
 }
 
-/* The checksum is the last that the cursor has passed. */
-static struct error *check_content(const struct cursor *input, const uint8_t *content, size_t size)
+/*
+ * As in begin_frame(), libxxhash does the work: the context starts again from a header that
+ * announces no checksum. liblz4 has an option for this only from 1.9.4.
+ */
+static struct error *hide_checksum(LZ4F_dctx *context, struct span header)
 {
-	if (XXH32(content, size, 0) !=
-	    load_u32(input->input.data + input->offset - sizeof(uint32_t)))
+	uint8_t copy[LZ4F_HEADER_SIZE_MAX];
+	LZ4F_frameInfo_t unused;
+	size_t size = CLAMP(header.size, LZ4F_HEADER_SIZE_MIN, sizeof(copy));
+
+	memcpy(copy, header.data, size);
+	copy[FRAME_FLAGS_AT] &= ~FLAG_CONTENT_CHECKSUM;
+	copy[size - 1] = XXH32(copy + FRAME_FLAGS_AT, size - 1 - FRAME_FLAGS_AT, 0) >> 8;
+	LZ4F_resetDecompressionContext(context);
+	return lz4_check(LZ4F_getFrameInfo(context, &unused, copy, &size), ERROR_FAILED,
+			 "decompressing");
+}
+
+static struct error *take_checksum(struct cursor *input, struct span content, bool is_known)
+{
+	if (cursor_left(input) < sizeof(uint32_t))
+		return error_new(ERROR_INVALID, "the LZ4 frame is cut short");
+	uint32_t checksum = cursor_u32(input);
+	if (!is_known && XXH32(content.data, content.size, 0) != checksum)
 		return error_new(ERROR_INVALID, "the LZ4 frame is damaged or fails its checksum");
 	return NULL;
 }
@@ -117,12 +141,11 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, bool i
 		      "decompressing"));
 	TRY(lz4_check(LZ4F_getFrameInfo(context, &info, input->input.data + input->offset, &taken),
 		      ERROR_INVALID, "the LZ4 frame's header is damaged"));
-	cursor_span(input, taken);
+	struct span header = cursor_span(input, taken);
 	if (info.frameType != LZ4F_frame || !info.contentChecksumFlag)
 		return error_new(ERROR_INVALID, "the LZ4 frame has no content checksum");
+	TRY(hide_checksum(context, header));
 
-	/* As in begin_frame(), libxxhash does the work. Few writers add checksums to blocks. */
-	const LZ4F_decompressOptions_t options = { .skipChecksums = !info.blockChecksumFlag };
 	size_t capacity =
 		MIN(info.contentSize, cursor_left(input) * EXPANSION_MAX) + GROWTH_STEP / 4;
 	for (size_t hint = 1; hint != 0; capacity = GROWTH_STEP) {
@@ -132,7 +155,7 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, bool i
 
 		taken = cursor_left(input);
 		hint = LZ4F_decompress(context, target, &produced,
-				       input->input.data + input->offset, &taken, &options);
+				       input->input.data + input->offset, &taken, NULL);
 		TRY(lz4_check(hint, ERROR_INVALID,
 			      "the LZ4 frame is damaged or fails its checksum"));
 		cursor_span(input, taken);
@@ -144,5 +167,5 @@ struct error *lz4_frame_decompress(struct cursor *input, size_t max_size, bool i
 		if (hint != 0 && taken == 0 && produced == 0)
 			return error_new(ERROR_INVALID, "the LZ4 frame is cut short");
 	}
-	return is_known ? NULL : check_content(input, out->data + start, out->len - start);
+	return take_checksum(input, (struct span){ out->data + start, out->len - start }, is_known);
 }

@@ -13,6 +13,7 @@ enum {
 };
 
 enum {
+	RECORD_AUX_OUTPUT_HW_ID = 21,
 	RECORD_CALLCHAIN_DEFERRED = 22,
 
 	/* Written by the tool, not the kernel: these have no trailer. */

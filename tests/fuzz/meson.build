@@ -1,6 +1,7 @@
 # Each NAME is fuzz_NAME.c, linked with the part that it tests. Its first inputs are in seeds/NAME/.
 fuzz_targets = {
   'alertmanager': collector_dep,
+  'answer_headers': shared_dep,
   'bursts': shared_dep,
   'chunk': shared_dep,
   'clock': collector_dep,

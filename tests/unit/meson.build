@@ -1,4 +1,4 @@
-cmocka = dependency('cmocka')
+cmocka = dependency('cmocka', version: '>= 1.1')
 
 pipeline_rig = declare_dependency(sources: files('pipeline_rig.c'), dependencies: agent_dep)
 query_rig = declare_dependency(sources: files('query_rig.c'),
@@ -44,7 +44,7 @@ unit_tests = {
   'segment': [pipeline_rig, collector_dep],
   'selection': collector_dep,
   'shards': collector_dep,
-  'server': [collector_dep, dependency('libcurl')],
+  'server': collector_dep,
   'source_names': [agent_dep, collector_dep],
   'spool': agent_dep,
   'machine': pipeline_rig,

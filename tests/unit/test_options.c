@@ -136,6 +136,9 @@ static void config_reads_the_same_however_it_is_saved(void **state)
 	gsize size;
 	g_autofree char *utf16 = g_convert(files[0], -1, "UTF-16", "UTF-8", NULL, &size, NULL);
 	assert_config_bytes(utf16, size, expected);
+	g_autofree char *big = g_convert(files[1], -1, "UTF-16BE", "UTF-8", NULL, &size, NULL);
+	assert_config_bytes(big, size, expected);
+	assert_config_bytes(big, size - 1, " is not a text file: save it as UTF-8");
 	assert_config("", "");
 	assert_config("spool =\n", "/spool=");
 	assert_config("spool = \"/a #1 ;2\" # three\n", "/spool=/a #1 ;2");

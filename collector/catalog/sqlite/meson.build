@@ -2,4 +2,4 @@ collector_sources += files(
   'catalog_sqlite.c',
   'connection.c',
 )
-collector_libraries += dependency('sqlite3')
+collector_libraries += dependency('sqlite3', version: '>= 3.35')

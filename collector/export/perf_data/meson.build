@@ -22,4 +22,4 @@ collector_sources += files(
   'wide_pids.c',
   'widen.c',
 )
-collector_libraries += dependency('libarchive')
+collector_libraries += dependency('libarchive', version: '>= 3.0')

@@ -14,4 +14,4 @@ collector_sources += files(
   'transport.c',
   'xml.c',
 )
-collector_libraries += [dependency('gnutls'), dependency('libcurl')]
+collector_libraries += [dependency('gnutls', version: '>= 3.6'), dependency('libcurl', version: '>= 7.83')]
