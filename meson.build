@@ -1,6 +1,6 @@
 project('perfleet', 'c',
   version: '0.1.0',
-  meson_version: '>= 1.0',
+  meson_version: '>= 0.61',
   default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')
@@ -29,12 +29,16 @@ root = include_directories('.')
 
 subdir('shared')
 subdir('agent')
-subdir('collector')
+if get_option('collector')
+  subdir('collector')
+endif
 subdir('client')
 subdir('deploy/manual')
 if not get_option('fuzz') # which needs a sanitizer's runtime in every program
+  subdir('deploy/archive')
   subdir('deploy/demo')
 endif
 if get_option('tests')
+  assert(get_option('collector'), 'the tests need -Dcollector=true')
   subdir('tests')
 endif

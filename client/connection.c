@@ -195,7 +195,7 @@ static struct error *network_error(const Connection *connection, CURLcode code)
 {
 	const char *advice = "";
 
-	if (code == CURLE_PEER_FAILED_VERIFICATION)
+	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
 		advice = " (--ca-file names the authority to trust)";
 	else if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST)
 		advice = " (--collector or PERFLEET_COLLECTOR names the collector)";

@@ -89,6 +89,29 @@ void endpoint_warn_if_unencrypted(const struct endpoint *endpoint)
 			    endpoint->display);
 }
 
+/*
+ * libcurl knows the bundle of the distribution that built it, and the archive runs on others too.
+ * NULL leaves it to libcurl.
+ */
+static void *find_host_authorities(void *unused)
+{
+	static const char *const bundles[] = {
+		"/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Alpine, Arch, NixOS */
+		"/etc/pki/tls/certs/ca-bundle.crt",   /* RHEL, Amazon Linux */
+		"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", /* Fedora */
+		"/etc/ssl/ca-bundle.pem",                            /* SUSE */
+		"/etc/ssl/cert.pem",                                 /* LibreSSL */
+	};
+	const char *built_in = curl_version_info(CURLVERSION_NOW)->cainfo;
+	if (!built_in || access(built_in, F_OK) == 0)
+		return NULL;
+	for (size_t i = 0; i < G_N_ELEMENTS(bundles); i++) {
+		if (access(bundles[i], F_OK) == 0)
+			return (void *)bundles[i];
+	}
+	return NULL;
+}
+
 void endpoint_configure(const struct endpoint *endpoint, const char *ca_file, CURL *curl)
 {
 	curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
@@ -97,7 +120,12 @@ void endpoint_configure(const struct endpoint *endpoint, const char *ca_file, CU
 	if (ca_file) {
 		curl_easy_setopt(curl, CURLOPT_CAINFO, ca_file);
 		curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+		return;
 	}
+	static GOnce once = G_ONCE_INIT;
+	const char *bundle = g_once(&once, find_host_authorities, NULL);
+	if (bundle)
+		curl_easy_setopt(curl, CURLOPT_CAINFO, bundle);
 }
 
 struct error *ca_file_check(const char *path)

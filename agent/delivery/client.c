@@ -277,7 +277,7 @@ static struct error *transfer_error(Client *client, const struct transfer *trans
 	const char *advice = "";
 	if (transfer->fell_silent)
 		why = "no answer in time";
-	if (code == CURLE_PEER_FAILED_VERIFICATION)
+	if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
 		advice = " (--ca-file names the authority to trust)";
 	struct error *err = error_new(ERROR_UNAVAILABLE, "%s: %s%s",
 				      current_address(client)->endpoint.display, why, advice);

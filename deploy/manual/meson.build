@@ -1,8 +1,10 @@
 programs = {
   'perfleet': client_program,
   'perfleet-agent': agent_program,
-  'perfleet-collector': collector_program,
 }
+if get_option('collector')
+  programs += {'perfleet-collector': collector_program}
+endif
 
 foreach name, program : programs
   install_data('completion.bash', rename: name,
