@@ -1,5 +1,5 @@
 # It runs before any libc, so nothing in it may need one, or need relocating.
-executable('launcher', 'launcher.c',
-  c_args: ['-fPIE', '-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE'],
+executable('launcher', 'launcher.c', pie: true,
+  c_args: ['-ffreestanding', '-fno-stack-protector', '-U_FORTIFY_SOURCE'],
   link_args: ['-nostdlib', '-static-pie', '-Wl,--entry=launcher_entry,-z,noexecstack'],
   override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false', 'optimization=1'])
