@@ -231,8 +231,13 @@ static void add_warning_text(Symbolizer *symbolizer, const char *text)
 static void add_warning(Symbolizer *symbolizer, const struct module_symbols *module,
 			const char *lacking, const struct error *err)
 {
+	/* A dictionary's frames may all be named at once, also those outside a scope. */
 	g_autofree char *text =
-		g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message);
+		symbolizer->selection->is_scoped
+			? g_strdup_printf(
+				  "a file has no %s, since its symbols cannot be read: it takes a token without a selector to see which, and why",
+				  lacking)
+			: g_strdup_printf("%s has no %s: %s", module->dso, lacking, err->message);
 
 	add_warning_text(symbolizer, text);
 }

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from harness import teams
+from harness import sums, teams
 from harness.browser import Browser
 from harness.chunks import Stream, anchor
 from harness.downloads import Download
@@ -388,6 +388,29 @@ def test_a_pod_belongs_to_a_scope_while_it_has_the_label(lab, tokens):
     for _ in ("packs", "segments"):
         assert collector.samples_by("comm", headers=bearer("pod-label")) == {"of-shop": 2}
         collector.compact()
+
+
+def test_faults_and_retention_name_nobody_else(lab, tokens):
+    collector = lab.collector("--tokens", tokens, fleet=None)
+    collector.headers = bearer("all")
+    teams.fill(collector)
+    collector.compact()
+    collector.stop()
+    [damaged] = [file for file in collector.objects("symbols") if FAR.module in file.read_bytes()]
+    damaged.write_bytes(damaged.read_bytes().replace(b"hushfar", b"hushfur"))
+    assert damaged.name in collector.start().get("report", focus="checkout", host="web-2").text
+    for scope in ("namespace", "label"):
+        assert damaged.name not in collector.get("report", focus="checkout",
+                                                 headers=bearer(scope)).text
+
+    collector.args += sums.ONLY_SUMS
+    collector.restart()
+    sums.wait_for_sums(collector)
+    assert "hushhost" in collector.report()["only_sums"]["hosts"]
+    answer = collector.report(by="host,comm", headers=bearer("namespace"))
+    assert answer["samples"] == 18 and "only sums" in answer["warnings"][0]
+    assert HUSH not in json.dumps(answer)
+    assert "hushhost" not in collector.get("report", headers=bearer("label")).text
 
 
 def test_a_reload_changes_a_scope_and_a_bad_one_changes_nothing(lab):
