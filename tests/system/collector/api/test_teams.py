@@ -1,6 +1,6 @@
 """A token that is tied to a selector sees nothing else, through any route.
 
-Each scope asks two collectors the same: one has the whole fleet, and the other only the scope's part.
+Each scope asks two collectors the same: one has the whole fleet, and one only the scope's part.
 """
 
 import gzip
@@ -61,11 +61,13 @@ QUERIES = {
     "labels": [{}, SWITCH],
     "labels/{label}/values": [{"{label}": key} for key in KEYS],
     "report": [{}, {"format": "text"}, {"format": "csv", "by": "host,comm,dso,symbol"},
-               {"by": "hushkex"}, {"by": "hushnodekex"}, {"by": "hushkey"}, {"by": "field_hushfielx"},
+               {"by": "hushkex"}, {"by": "hushnodekex"}, {"by": "hushkey"},
+               {"by": "field_hushfielx"},
                {**WAITS, "by": "comm,waker"}, {**SWITCH, "weight": "field_next_pid"},
                {**SWITCH, "by": "field_prev_comm,field_next_comm,field_next_pid"},
                {**SWITCH, "match": 'field_next_comm="hushcomm"'}, *GUESSES],
-    "diff": [{"host": "web-1", "base_host": "*"}, {"base_match": 'namespace!="shop"', "by": "comm"}],
+    "diff": [{"host": "web-1", "base_host": "*"},
+             {"base_match": 'namespace!="shop"', "by": "comm"}],
     "tree": [{}, {**WAITS, "by": "waker"}],
     "timeline": [{"step": "1h"}, {"step": "10s", **WAITS}],
     "timeline/hosts": [{"step": "1h"}],
@@ -274,7 +276,8 @@ def test_metrics_are_of_whole_hosts(fleet):
 
     assert hosts("hosts") == {"web-1", "web-2", "web-hushnode"}
     assert hosts("label") == {"web-2", "web-hushnode"}
-    assert "some hosts" in fleet.get("/metrics", 403, part="collector", headers=bearer("hosts")).error
+    assert "some hosts" in fleet.get("/metrics", 403, part="collector",
+                                     headers=bearer("hosts")).error
     assert "some tasks" in fleet.get("/metrics", 403, headers=bearer("namespace")).error
     statuses = {name: bool(host["status"])
                 for name, host in fleet.hosts(headers=bearer("label")).items()}
