@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from harness import AGENT, wait_until, workload
+from harness import AGENT, wait_until
 from harness.chunks import Stream
 from harness.debian import manual
 from harness.manifests import Pod, helm
@@ -113,7 +113,7 @@ class Installation:
 
     def record(self, lab, collector):
         """As the pod would, but only a process of ours, and with the API server's address."""
-        target = lab.processes.start(workload("split", 1000))
+        target = lab.processes.start(["sleep", 1000])
         move = self.mount(lab, self.agent, {"http://perfleet-collector:7171": collector.url,
                                             "all-cpus = yes": f"pid = {target.pid}"})
         token = lab.directory / "account-token"
@@ -124,7 +124,7 @@ class Installation:
         lab.processes.run([AGENT, *probe, "-p", target.pid])
         agent = lab.processes.start([AGENT, *map(move, self.agent.arguments(NODE_NAME="node-9")),
                                      *server, "--chunk-seconds=0.2", "-p", target.pid])
-        wait_until(collector.samples, "samples")
+        wait_until(collector.hosts, "a chunk")
         agent.wait_for("watching the pods")
         agent.stop()
         target.kill()
@@ -137,7 +137,7 @@ def bearer(token):
 
 def run(cluster, script, status=0):
     """With helm too. Like kubectl, it has the cluster's loopback address from KUBECONFIG."""
-    return cluster.run(f"PATH={helm().parent}:$PATH\n{script}", status)
+    return cluster.run(f"export GOGC=400 PATH={helm().parent}:$PATH\n{script}", status)
 
 
 @pytest.fixture(scope="module")
@@ -167,17 +167,13 @@ def test_manifests_run_one_collector_and_then_a_fleet(root, lab, cluster, levels
     assert fleet.collector.owner["spec"]["replicas"] == 3
 
 
-def test_the_server_would_notice_a_misspelt_field(cluster):
-    refused = run(cluster, "kubectl kustomize deploy/kubernetes/base | sed s/liveness/liveliness/ |"
-                           "sed 's/namespace: perfleet/namespace: default/' |"
-                           "kubectl apply --dry-run=server -f -", 1)
-    assert "unknown field" in refused.stderr
-
-
-def upgrade(cluster, values):
+def upgrade(cluster, values, status=0):
     (cluster.directory / "values.json").write_text(json.dumps(values))
+    # A server-side apply refuses unknown fields itself, for far less than Helm's own check costs.
     done = run(cluster, "helm upgrade perfleet deploy/helm/perfleet -n charted --reuse-values "
-                        "-f values.json")
+                        "-f values.json --server-side=true --disable-openapi-validation", status)
+    if status:
+        return done.stderr
     assert not done.stderr
     installation = Installation(cluster, "charted")
     installation.check_references()
@@ -204,7 +200,7 @@ def test_chart_keeps_its_tokens_and_its_volume_through_upgrades(root, lab, clust
     assert run(cluster, shown).stdout == tokens["read-token"]
 
     second = upgrade(cluster, {
-        "tokens": {"admin": True},
+        "tokens": {"admin": True, "teams": {"shop": '{namespace="shop", pod_name!~"a, #.*"}'}},
         "agent": {"labels": {"odd": ODD, "rack": 1000000},
                   "groups": {"cpu": {"event": "cpu-clock", "period": 2000000}}},
         "collector": {"settings": {"retain": "14d", "allow-host": [ODD, "b"]}}})
@@ -230,6 +226,7 @@ def test_chart_keeps_its_tokens_and_its_volume_through_upgrades(root, lab, clust
     back = upgrade(cluster, {"collector": {"fleet": no_fleet}})
     assert back.named[claim]["metadata"]["uid"] == first.named[claim]["metadata"]["uid"]
     assert "deletionTimestamp" not in back.named[claim]["metadata"]
+    assert "operater" in upgrade(cluster, {"agent": {"tolerations": [{"operater": "Exists"}]}}, 1)
 
 
 def check_programs(lab, installation, tokens):
@@ -248,6 +245,7 @@ def check_programs(lab, installation, tokens):
     Stream("node-8").send(collector, 0, pods=[cart, ledger],
                           **samples_in(0, {cgroup_of(cart): 3, cgroup_of(ledger): 5}))
     collector.get("hosts", status=403)
-    collector.headers = bearer(tokens["read-token"])
+    collector.headers = bearer(tokens["team-shop-token"])
+    assert collector.samples() == 3
     collector.delete("hosts/node-8", status=403)
     collector.delete("hosts/node-8", headers=bearer(tokens["admin-token"]))

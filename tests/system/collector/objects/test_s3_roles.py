@@ -11,6 +11,7 @@ from botocore.utils import ContainerMetadataFetcher, InstanceMetadataFetcher
 from harness import COLLECTOR, wait_until
 from harness.aws_mock import CONTAINER_PATH, ROLE_ARN, SOURCES, MockIssuer, sts_error
 from harness.chunks import Stream
+from harness.postgres import Postgres
 from harness.prometheus import Scrape
 from harness.s3 import BUCKET, KEY_ID, REGION, SECRET
 from harness.s3_mock import Answer, MockS3, error
@@ -208,11 +209,14 @@ def test_requests_follow_the_stores_clock_when_ours_is_refused(lab, store, issue
                  "clock is over 15 minutes off")
 
 
-def test_copy_verify_and_backup_use_the_role(lab, servers, issuer):
+@pytest.mark.slow
+def test_copy_verify_and_backup_use_the_role(lab, issuer):
+    postgres = lab.enter_context(Postgres(lab.processes))
+    postgres.start()
     single = lab.collector(fleet=None)
     Stream().send(single, 0)
     single.stop()
-    remote = ["--catalog", servers.postgres.database().url(), *OBJECTS, "--s3-instance-profile"]
+    remote = ["--catalog", postgres.database().url(), *OBJECTS, "--s3-instance-profile"]
     backup = lab.directory / "backup"
     for data, job in [(single.data, ["--migrate"]), (lab.new_directory("data"), ["--verify"]),
                       (lab.new_directory("data"), ["--backup", backup])]:
