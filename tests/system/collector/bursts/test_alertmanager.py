@@ -9,6 +9,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from harness import wait_until
+from harness.alertmanager import Alertmanager
 from harness.chunks import SECOND, Stream, anchor
 from harness.orders import FakeAgent, bearer
 from harness.pods import pod
@@ -18,6 +19,8 @@ HOSTS = ["web-1", "web-2", "web-*", "Mixed", "db.eu.example.com", "cache.eu.exam
 TOKENS = """read,ingest,control all
 read reader
 alertmanager: control pager
+control team web-2
+control shop {namespace="shop"}
 """
 
 
@@ -110,6 +113,13 @@ def test_a_pod_names_its_node(fleet, name):
         assert hosts_of(fleet, own) == [[host]], one
 
 
+def test_a_team_finds_only_its_own_pods(fleet, name):
+    Stream("web-2", origin=anchor(time.time_ns() - SECOND)).send(
+        fleet, 0, pods=[pod("shop", "till"), pod("bank", "vault")])
+    assert [notify(fleet, alert(name, namespace=namespace, pod=one), token="shop").json()["unmatched"]
+            for namespace, one in (("bank", "vault"), ("shop", "till"))] == [1, 0]
+
+
 def test_the_url_says_what_to_record(fleet, name):
     firing = alert(name, instance="web-1:9100", machine="web-2")
     notify(fleet, firing)
@@ -160,6 +170,13 @@ def test_a_large_group_fits(fleet, name):
     assert "gone-0:9100" in answer["warnings"][0] and hosts_of(fleet, name) == [["web-1"]]
 
 
+def test_a_token_reaches_only_its_hosts(fleet, name):
+    alerts = alert(name, host="web-1"), alert(name, host="web-2")
+    assert "control" in notify(fleet, *alerts, token="reader", status=403).error
+    assert notify(fleet, *alerts, token="team").json()["unmatched"] == 1
+    assert hosts_of(fleet, name) == [["web-2"]]
+
+
 def test_what_cannot_pass_is_no_5xx_and_starts_nothing(fleet, name):
     good = json.dumps(alert(name, host="web-1"))
     for body in ("", "[]", "{}", '{"alerts": 1}', f'{{"alerts": [{good}, {{}}]}}',
@@ -169,3 +186,46 @@ def test_what_cannot_pass_is_no_5xx_and_starts_nothing(fleet, name):
     for query in ({"seconds": 0}, {"seconds": "2d"}, {"frequency": 9, "period": 9}, {"hz": 9}):
         notify(fleet, alert(name, host="web-1"), status=400, **query)
     assert hosts_of(fleet, name) == []
+
+
+def test_without_room_the_sender_is_told_to_try_again(fleet, name):
+    taken = []
+    while (answer := fleet.post("bursts", b'{"host": ["web-2"], "groups": [{"period": 9}]}',
+                                headers=bearer("team"))).status == 201:
+        taken.append(answer.json()["id"])
+    assert "limit" in notify(fleet, alert(name, host="web-2"), token="team", status=503).error
+    for burst in taken:
+        fleet.delete(f"bursts/{burst}")
+    notify(fleet, alert(name, host="web-2"), token="team")
+    assert hosts_of(fleet, name) == [["web-2"]]
+
+
+@pytest.mark.slow
+def test_two_real_alertmanagers_and_a_real_agent(fleet, lab, name):
+    (lab.directory / "token").write_text("all")
+    recorder = lab.agent("real").start_recording(
+        "-F", 10, "--token-file", lab.directory / "token", "--chunk-seconds", 0.5, to=fleet,
+        command=["sleep", "600"])
+    wait_until(lambda: "real" in fleet.hosts(), "the agent")
+    webhook = {"url": f"{fleet.url}/api/v1/alertmanager?frequency=499&seconds=1",
+               "http_config": {"authorization": {"credentials": "pager"}}}
+    pair = [Alertmanager(lab, webhook) for _ in range(2)]
+
+    def send_and_await_repeats(*alerts):
+        for one in pair:
+            one.send(*alerts)
+        for one, before in [(one, one.count("notifications_total")) for one in pair]:
+            wait_until(lambda: one.count("notifications_total") >= before + 3, "repeats")
+
+    firing = {"labels": {"alertname": name, "instance": "Real.example.com:9100"},
+              "startsAt": ago(5)}
+    send_and_await_repeats(firing)
+    wait_until(lambda: bursts_of(fleet, name)[0]["state"] == "done", "the burst's end")
+    send_and_await_repeats({"labels": {"alertname": name, "node": "web-1"}, "startsAt": ago(5)},
+                           {**firing, "endsAt": ago(0)})
+
+    assert hosts_of(fleet, name) == [["real"], ["web-1"]]
+    host, = bursts_of(fleet, name)[0]["hosts"]
+    assert host["state"] == "done" and host["groups"][0]["frequency"] == 499
+    assert [one.count("notification_requests_failed_total") for one in pair] == [0, 0]
+    recorder.stop()

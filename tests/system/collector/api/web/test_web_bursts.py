@@ -1,24 +1,31 @@
-"""Ordering, following and finding bursts on the web page, in Chromium."""
+"""Bursts on the web page, and the page of a team on Kubernetes, in Chromium."""
 
 import time
 from datetime import datetime
 
 import pytest
 
+from harness.chunks import SECOND, Stream, anchor
 from harness.crafted import Event, Recording
 from harness.orders import FakeAgent, bearer, order
+from harness.page import flame_name
+from harness.pods import cgroup_of, pod, samples_in
 
 pytestmark = pytest.mark.slow
 
 ODD = "<b>web</b>*"
 HTML = "<img src=x onerror=alert(1)>"
 TABLE = "Hosts of the burst"
+TOKENS = """oncall: read,ingest,control all
+read reader
+read,control shop {namespace="shop"}
+"""
 
 
 @pytest.fixture(scope="module")
 def fleet(module_lab):
     directory = module_lab.new_directory("tokens")
-    (directory / "tokens").write_text("oncall: read,ingest,control all\nread reader\n")
+    (directory / "tokens").write_text(TOKENS)
     (directory / "token").write_text("all")
     collector = module_lab.collector("--tokens", directory / "tokens")
     collector.headers = bearer("all")
@@ -119,3 +126,30 @@ def test_without_tokens_the_page_gives_the_command(page, collector):
     page.press("Start on")
     assert page.until(lambda: page.text("[role=alert] .command code")) == \
         f"perfleet burst --collector {collector.url} --host '*' -F 999 --trace-offcpu --for 30s"
+
+
+def test_a_team_filters_groups_and_orders_by_its_pods(page, fleet):
+    pods = [pod("shop", "cart-1", workload="cart", labels={"track": "stable"}),
+            pod("shop", "till-1", workload="till"), pod("bank", "vault", labels={"secret": "x"})]
+    FakeAgent(fleet, "node").upload()
+    Stream("node", origin=anchor(time.time_ns() - 5 * SECOND)).send(
+        fleet, 0, pods=pods, **samples_in(0, {cgroup_of(one): 10 for one in pods}))
+    order(fleet, host=["node"], note="vault")
+    enter(page, fleet, "shop")
+
+    page.type("Filter", "pod_name=")
+    assert page.texts("[role=option] .name") == ["cart-1", "till-1"]
+    page.press("cart-1", ".filter-box")
+    offered = page.script("return [...arguments[0].options].map(option => option.value)",
+                          page.labelled("Group by"))
+    assert {"namespace", "pod_name", "container_name", "workload", "service"} <= set(offered)
+    assert [key for key in offered if key.startswith("pod_label_")] == ["pod_label_track"]
+    page.press("pod_label_track")
+    assert flame_name(page, 0.5, 1) == "stable"
+
+    page.press("Burst…")
+    assert [host["host"] for host in start(page, fleet)["hosts"]] == ["node"]
+    for view in ("Threads", "Compare", "Hosts"):
+        page.press(view, "nav")
+        assert not page.all("[role=alert]") and "vault" not in page.text(), view
+    assert page.complaints() == []
