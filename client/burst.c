@@ -118,8 +118,8 @@ static struct error *end_standing_rule(json_t *burst)
 static struct error *end_burst(struct follower *follower)
 {
 	if (!burst_count_hosts_that_ran(follower->burst)) {
-		/* Or else a host that comes back would start a burst that nobody waits for. */
-		if (burst_count(follower->burst, ORDER_UNREACHABLE))
+		/* Or else a host that comes later would start a burst that nobody waits for. */
+		if (g_str_equal(text_of(follower->burst, "state"), "running"))
 			log_as_warning(ask(follower, "DELETE"));
 		return error_new(ERROR_FAILED, "no host ran the burst");
 	}

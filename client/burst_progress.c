@@ -51,6 +51,18 @@ static void free_names(void *names)
 	g_ptr_array_unref(names);
 }
 
+/* An agent adjusts a lowered speed again and again, so other figures alone are no news. */
+static bool is_news(BurstProgress *progress, const char *name, const char *remark)
+{
+	GString *key = g_string_new(name);
+
+	for (; *remark; remark++) {
+		if (!g_ascii_isdigit(*remark))
+			g_string_append_c(key, *remark);
+	}
+	return g_hash_table_add(progress->told, g_string_free(key, false));
+}
+
 /* Fills in remarks, in order of their first host, and for each the hosts not yet told of. */
 static void gather_news(BurstProgress *progress, json_t *hosts, GPtrArray *remarks,
 			GHashTable *names_by_remark)
@@ -62,7 +74,7 @@ static void gather_news(BurstProgress *progress, json_t *hosts, GPtrArray *remar
 		g_autofree char *remark = remark_on(host);
 		const char *name = text_of(host, "host");
 
-		if (!remark || !g_hash_table_add(progress->told, g_strconcat(name, remark, NULL)))
+		if (!remark || !is_news(progress, name, remark))
 			continue;
 
 		GPtrArray *names = g_hash_table_lookup(names_by_remark, remark);
@@ -109,16 +121,18 @@ static void log_reasons(BurstProgress *progress, json_t *burst)
 /* It takes only differences from the collector, so this machine's clock does not matter. */
 static char *time_left_text(const BurstProgress *progress, json_t *burst)
 {
-	int64_t ordered_ns = 0, end_ns = 0;
+	int64_t ordered_ns = 0, start_ns = 0, end_ns = 0;
 
-	if (!read_time(burst, "ordered_at", &ordered_ns) || !read_time(burst, "end", &end_ns))
+	if (!read_time(burst, "ordered_at", &ordered_ns) || !read_time(burst, "start", &start_ns) ||
+	    !read_time(burst, "end", &end_ns))
 		return g_strdup("");
 
 	int64_t left_ns =
 		end_ns - ordered_ns - (g_get_monotonic_time() - progress->ordered_us) * 1000;
 	if (left_ns <= 0)
 		return g_strdup("; waiting for the last samples");
-	return g_strdup_printf("; %" PRId64 "s left", (left_ns - 1) / NS_PER_SECOND + 1);
+	return g_strdup_printf("; %" PRId64 "s left",
+			       (MIN(left_ns, end_ns - start_ns) - 1) / NS_PER_SECOND + 1);
 }
 
 void burst_progress_show(BurstProgress *progress, json_t *burst)

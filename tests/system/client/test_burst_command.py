@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from harness import wait_until
+from harness import wait_until, workload
 from harness.crafted import Event, Recording
 from harness.orders import FakeAgent, bearer
 from harness.programs import CLIENT
@@ -103,12 +103,12 @@ def test_the_report_is_of_the_hosts_that_ran_and_of_the_bursts_time(lab, fleet, 
     wait_until(lambda: current(fleet, burst)["cancelled_by"] == "oncall", "the cancelling")
     following.wait_for("cancelled; waiting")
     assert not following.stdout
-    runner.report(burst, "done", started_ns=1, reason="lowered to 300 Hz")
+    runner.report(burst, "done", started_ns=1, reason="lowered to 290 Hz")
     following.wait(-signal.SIGINT)
 
     assert re.search(r"100\.00% .*web\.1 +during", following.stdout)
     assert not re.search("before|refuser", following.stdout)
-    assert following.stderr.count("web.1: lowered to 300 Hz\n") == 1
+    assert re.findall("web.1: lowered.*", following.stderr) == ["web.1: lowered to 300 Hz"]
     assert re.search("web-1.* refused: it lacks --allow-remote", following.stderr)
     assert "\x1b" not in following.stderr
     link = parse_qs(urlsplit(re.search(r"on the page: (\S+)", following.stderr)[1]).query)
@@ -122,7 +122,7 @@ def test_a_terminal_has_one_line_of_counts_and_all_refusing_is_a_failure(lab, fl
     burst = {"id": re.search("burst ([0-9a-f]{12})", terminal.text)[1]}
     FakeAgent(fleet, "db").report(burst, "refused", reason="no \u202eway")
     assert re.search(r"db refused: no .way\n(.*\n)*.*no host ran", terminal.wait(1))
-    assert "\u202e" not in terminal.text
+    assert "\u202e" not in terminal.text and current(fleet, burst)["state"] == "cancelled"
 
 
 def test_a_standing_rule_is_listed_shown_and_cancelled(fleet, client):
@@ -144,6 +144,18 @@ def test_a_standing_rule_is_listed_shown_and_cancelled(fleet, client):
     assert "is cancelled" in client("cancel", rule["id"]).wait().stderr
     shown = json.loads(client("bursts", rule["id"], "--format", "json").wait().stdout)
     assert shown["cancelled_by"] == "oncall"
+
+
+@pytest.mark.usefixtures("root", "tracefs")
+def test_a_real_agent_gives_both_reports(lab, collector):
+    recorder = lab.agent("real").start_recording(
+        "--chunk-seconds", 0.5, "--cpu-budget", 100, to=collector, command=workload("stall", 600))
+    wait_until(collector.hosts, "the agent")
+    printed = lab.processes.run([CLIENT, "burst", "-H", "real", "-F", 499, "--trace-offcpu", "--for",
+                                 "1s", "--collector", collector.url])
+    recorder.stop(status=None)
+    assert re.findall("of event '(.*)'", printed.stdout) == ["cpu-clock", "offcpu-time"]
+    assert re.search(r"% +\d+ +stall ", printed.stdout) and "1 done" in printed.stderr
 
 
 def test_the_client_outlasts_a_restart_of_the_collector(lab, collector):

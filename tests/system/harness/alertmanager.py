@@ -8,14 +8,18 @@ from urllib.request import ProxyHandler, Request, build_opener
 from prometheus_client.parser import text_string_to_metric_families
 
 from .lab import Lab
-from .machine import require_debian
+from .machine import require_debian, require_root
 from .processes import TIMEOUT, free_port
+
+# Debian's build reads its templates from a fixed path.
+IN_PLACE = 'mount --bind "$0/usr/share" /usr/share && exec "$@"'
 
 
 class Alertmanager:
     """It repeats each notification several times a second."""
 
     def __init__(self, lab: Lab, webhook: Mapping[str, Any]) -> None:
+        require_root("a mount namespace")
         root = require_debian("prometheus-alertmanager")
         directory = lab.new_directory("alertmanager")
         self.address = f"127.0.0.1:{free_port()}"
@@ -24,7 +28,8 @@ class Alertmanager:
                       "group_interval": "200ms", "repeat_interval": "100ms"},
             "receivers": [{"name": "perfleet", "webhook_configs": [webhook]}]}))
         self.process = lab.processes.start(
-            [root / "usr/bin/prometheus-alertmanager", "--config.file=config.yml",
+            ["unshare", "--mount", "sh", "-c", IN_PLACE, root,
+             root / "usr/bin/prometheus-alertmanager", "--config.file=config.yml",
              "--storage.path=data", "--cluster.listen-address=",
              f"--web.listen-address={self.address}"], cwd=directory)
         self.process.wait_for("Listening on")

@@ -35,6 +35,10 @@ function layOut(bursts: Burst[], whole: Span): Bar[] {
 		});
 }
 
+function mayHaveRun({ counts }: Burst): boolean {
+	return counts.waiting + counts.running + counts.done + counts.unreachable > 0;
+}
+
 function titleOf(burst: Burst): string {
 	return [`Burst: ${orderText(burst)}`, targetText(burst), burst.ordered_by && `ordered by ${burst.ordered_by}`, burst.note]
 		.filter(Boolean).join("\n");
@@ -42,7 +46,7 @@ function titleOf(burst: Burst): string {
 
 export function BurstMarks({ scope, whole }: { scope: Scope; whole: Span }): JSX.Element | null {
 	const answer = useAnswer<{ bursts: Burst[] }>("bursts", { ...isoSpan(whole), match: hostConditions(scope.state.match), limit: 500 });
-	const bars = layOut(answer.data?.bursts ?? [], whole);
+	const bars = layOut((answer.data?.bursts ?? []).filter(mayHaveRun), whole);
 	if (!bars.length) return null;
 
 	/** If the burst cannot be read, the panel of bursts says why. */
