@@ -201,11 +201,12 @@ def test_without_room_the_sender_is_told_to_try_again(fleet, name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("root", "tracefs")
 def test_two_real_alertmanagers_and_a_real_agent(fleet, lab, name):
     (lab.directory / "token").write_text("all")
     recorder = lab.agent("real").start_recording(
-        "-F", 10, "--token-file", lab.directory / "token", "--chunk-seconds", 0.5, to=fleet,
-        command=["sleep", "600"])
+        "--cpu-budget", 100, "--token-file", lab.directory / "token", "--chunk-seconds", 0.5,
+        to=fleet, command=["sleep", "600"])
     wait_until(lambda: "real" in fleet.hosts(), "the agent")
     webhook = {"url": f"{fleet.url}/api/v1/alertmanager?frequency=499&seconds=1",
                "http_config": {"authorization": {"credentials": "pager"}}}
@@ -226,6 +227,6 @@ def test_two_real_alertmanagers_and_a_real_agent(fleet, lab, name):
 
     assert hosts_of(fleet, name) == [["real"], ["web-1"]]
     host, = bursts_of(fleet, name)[0]["hosts"]
-    assert host["state"] == "done" and host["groups"][0]["frequency"] == 499
+    assert host["state"] == "done" and {"events": ["cpu-clock"], "frequency": 499} in host["groups"]
     assert [one.count("notification_requests_failed_total") for one in pair] == [0, 0]
-    recorder.stop()
+    recorder.stop(status=None)
