@@ -202,10 +202,12 @@ struct error *route_alertmanager(struct service *service, Request *request)
 	g_autoptr(AlertBursts) bursts = alert_bursts_new(service->bursts, settings, &caller);
 	TRY(map_alerts(service, request, settings, hosts, bursts, &answer));
 
-	struct error *err = alert_bursts_order(bursts, json_object_get(answer, "bursts"));
-	if (err && err->code == ERROR_LIMIT) /* running bursts end, and make room */
-		err->code = ERROR_UNAVAILABLE;
+	g_autoptr(Error) err = alert_bursts_order(bursts, json_object_get(answer, "bursts"));
 	if (!err)
 		request_reply_json(request, 200, g_steal_pointer(&answer));
-	return err;
+	else if (err->code == ERROR_LIMIT) /* running bursts end, and make room */
+		request_refuse(request, 503, "unavailable", "%s", err->message);
+	else
+		return g_steal_pointer(&err);
+	return NULL;
 }

@@ -7,6 +7,7 @@ import pytest
 
 from harness import BUILD, ROOT, machine
 from harness.chunks import Stream
+from harness.orders import order
 
 # The tables from which the programs parse their flags.
 SOURCES = {"perfleet": "client/flags.c", "perfleet-agent": "agent/cli/flags.c",
@@ -88,6 +89,8 @@ def test_completion_knows_every_command_and_flag(complete, program):
     ("perfleet report --format ", "text json csv"),
     ("perfleet hosts --format=n", "names"),
     ("perfleet top --by comm,src", "comm,srcfile comm,srcline"),
+    ("perfleet burst --by name", "namespace"),
+    ("perfleet burst --st", "--standing"),
     ("perfleet report --from ", ""),
     ("perfleet download --inline f", "folded flamegraph.svg firefox.json"),
     ("perfleet download -o ", "[default]"),
@@ -113,4 +116,6 @@ def test_completion_offers_hosts_as_text(complete, collector, processes):
     assert complete("perfleet delete host db w", PERFLEET_COLLECTOR=collector.url) == expected
     assert complete("perfleet delete stream ", PERFLEET_COLLECTOR=collector.url) == \
         set(collector.streams())
+    burst = order(collector, host=["db"], seconds=None)
+    assert complete("perfleet cancel ", PERFLEET_COLLECTOR=collector.url) == {burst["id"]}
     assert not (processes.directory / "ran").exists()
