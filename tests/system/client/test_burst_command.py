@@ -151,8 +151,8 @@ def test_a_real_agent_gives_both_reports(lab, collector):
     recorder = lab.agent("real").start_recording(
         "--chunk-seconds", 0.5, "--cpu-budget", 100, to=collector, command=workload("stall", 600))
     wait_until(collector.hosts, "the agent")
-    printed = lab.processes.run([CLIENT, "burst", "-H", "real", "-F", 499, "--trace-offcpu", "--for",
-                                 "1s", "--collector", collector.url])
+    printed = lab.processes.run([CLIENT, "burst", "-H", "real", "-F", 499, "--trace-offcpu",
+                                 "--for", "1s", "--collector", collector.url])
     recorder.stop(status=None)
     assert re.findall("of event '(.*)'", printed.stdout) == ["cpu-clock", "offcpu-time"]
     assert re.search(r"% +\d+ +stall ", printed.stdout) and "1 done" in printed.stderr

@@ -116,8 +116,9 @@ def test_a_pod_names_its_node(fleet, name):
 def test_a_team_finds_only_its_own_pods(fleet, name):
     Stream("web-2", origin=anchor(time.time_ns() - SECOND)).send(
         fleet, 0, pods=[pod("shop", "till"), pod("bank", "vault")])
-    assert [notify(fleet, alert(name, namespace=namespace, pod=one), token="shop").json()["unmatched"]
-            for namespace, one in (("bank", "vault"), ("shop", "till"))] == [1, 0]
+    for namespace, one, unmatched in (("bank", "vault", 1), ("shop", "till", 0)):
+        answer = notify(fleet, alert(name, namespace=namespace, pod=one), token="shop")
+        assert answer.json()["unmatched"] == unmatched
 
 
 def test_the_url_says_what_to_record(fleet, name):
