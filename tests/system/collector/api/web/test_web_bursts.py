@@ -57,6 +57,13 @@ def enter(page, collector, token, **query):
     page.open(collector, from_=int(time.time()) - 300, to=int(time.time()) + 1800, **query)
 
 
+def insert(page, label, text):
+    """It is far cheaper than typing."""
+    page.labelled(label).click()
+    page.command("Input.insertText", text=text)
+    page.settle()
+
+
 def start(page, collector):
     page.press("Start on")
     return collector.get(f"bursts/{page.until(lambda: page.state().get('burst'))}").json()
@@ -71,7 +78,7 @@ def test_from_the_button_to_the_samples(page, fleet):
     page.press("Burst…")
     page.press("499 Hz")
     page.press("15 min")
-    page.type("Note", HTML)
+    insert(page, "Note", HTML)
     assert "Start on 2 hosts" in page.text("form")
     burst = start(page, fleet)
     assert (burst["groups"], burst["seconds"], burst["note"]) == \
@@ -137,7 +144,7 @@ def test_a_team_filters_groups_and_orders_by_its_pods(page, fleet):
     order(fleet, host=["node"], note="vault")
     enter(page, fleet, "shop")
 
-    page.type("Filter", "pod_name=")
+    insert(page, "Filter", "pod_name=")
     assert page.texts("[role=option] .name") == ["cart-1", "till-1"]
     page.press("cart-1", ".filter-box")
     offered = page.script("return [...arguments[0].options].map(option => option.value)",
