@@ -17,6 +17,7 @@ struct held_request {
 	unsigned checked; /* the value of checks when it was last asked */
 	bool hung_up;
 	int fd;
+	const struct MHD_Daemon *daemon;
 	Request *request;
 	struct long_poll poll;
 };
@@ -90,11 +91,28 @@ static bool try_to_answer(LongPolls *polls, struct held_request *held, int64_t n
 	return held->poll.answer(held->request, held->poll.context, POLL_MAY_WAIT);
 }
 
+static int compare_daemons(const void *a, const void *b)
+{
+	uintptr_t one = (uintptr_t)(*(struct held_request *const *)a)->daemon;
+	uintptr_t other = (uintptr_t)(*(struct held_request *const *)b)->daemon;
+
+	return (one > other) - (one < other);
+}
+
+/* Daemon by daemon, so that each resumes many connections when it wakes. */
+static void finish_all(LongPolls *polls, GPtrArray *answered)
+{
+	g_ptr_array_sort(answered, compare_daemons);
+	for (unsigned i = 0; i < answered->len; i++)
+		finish(polls, answered->pdata[i]);
+}
+
 static int64_t run_round(void *data)
 {
 	LongPolls *polls = data;
 	int64_t now_us = g_get_monotonic_time();
 	unsigned to_shed = atomic_exchange(&polls->to_shed, 0);
+	g_autoptr(GPtrArray) answered = g_ptr_array_new();
 	unsigned checks = polls->checks;
 	/* In this order, so that each request that is marked has a slot. */
 	bool visits_all = mark_hangups(polls) || polls->checked != checks;
@@ -113,8 +131,9 @@ static int64_t run_round(void *data)
 			continue;
 		}
 		g_array_remove_index_fast(polls->slots, i);
-		finish(polls, slot.held);
+		g_ptr_array_add(answered, slot.held);
 	}
+	finish_all(polls, answered);
 	return polls->count ? ROUND_US : PERIODIC_UNTIL_WOKEN;
 }
 
@@ -179,6 +198,9 @@ void request_hold(Request *request, const struct long_poll *poll)
 			.deadline_us = g_get_monotonic_time() + poll->hold_us,
 			.checked = checks,
 			.fd = request->socket->fd,
+			.daemon = MHD_get_connection_info(request->connection,
+							  MHD_CONNECTION_INFO_DAEMON)
+					  ->daemon,
 			.request = request,
 			.poll = *poll,
 		};
