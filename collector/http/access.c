@@ -152,6 +152,12 @@ static bool is_cross_site_write(const Request *request, const char *host)
 	return !authority || !host || g_ascii_strcasecmp(authority + strlen("://"), host) != 0;
 }
 
+static bool names_a_proxy(const Request *request)
+{
+	return request_header(request, "Forwarded") || request_header(request, "Via") ||
+	       request_header(request, "X-Forwarded-For") || request_header(request, "X-Real-IP");
+}
+
 /*
  * A proxy on this machine passes on the requests of others. It need not add a header, but it does
  * not pass Connection on, and no page can set that.
@@ -159,9 +165,15 @@ static bool is_cross_site_write(const Request *request, const char *host)
 static bool comes_through_no_proxy(const Request *request)
 {
 	const char *options = request_header(request, MHD_HTTP_HEADER_CONNECTION);
-	return options && g_ascii_strcasecmp(options, DIRECT_CONNECTION) == 0 &&
-	       !request_header(request, "Forwarded") && !request_header(request, "Via") &&
-	       !request_header(request, "X-Forwarded-For") && !request_header(request, "X-Real-IP");
+	return options && g_ascii_strcasecmp(options, DIRECT_CONNECTION) == 0;
+}
+
+/* A browser behind a proxy that adds no header still tells the page's address. */
+static bool is_from_remote_page(const Request *request)
+{
+	const char *origin = request_header(request, "Origin");
+	const char *authority = origin ? strstr(origin, "://") : NULL;
+	return origin && !(authority && names_loopback(authority + strlen("://")));
 }
 
 static bool comes_from_this_machine(const Request *request, const char *host)
@@ -174,12 +186,31 @@ static bool comes_from_this_machine(const Request *request, const char *host)
 							  : sizeof(struct sockaddr_in6) };
 	memcpy(&address.storage, peer, address.size);
 	return listen_address_is_loopback(&address) && (!host || names_loopback(host)) &&
-	       comes_through_no_proxy(request);
+	       !names_a_proxy(request) && !is_from_remote_page(request);
+}
+
+/* Without tokens. An order does only what each host allows, so the page and webhooks may give it.
+ */
+static struct error *check_local_rights(const Request *request, const char *host)
+{
+	enum route_kind kind = request->route->kind;
+	if (kind == ROUTE_CONTROL && !comes_from_this_machine(request, host))
+		return error_new(ERROR_DENIED,
+				 "without --tokens, only a client on the collector's machine may"
+				 " order or cancel bursts, through 127.0.0.1 or ::1 and no proxy");
+	if (kind == ROUTE_ADMIN &&
+	    !(comes_from_this_machine(request, host) && comes_through_no_proxy(request)))
+		return error_new(ERROR_DENIED,
+				 "without --tokens, only a client on the collector's machine may"
+				 " delete, through 127.0.0.1 or ::1 and no proxy, with the header"
+				 " \"Connection: " DIRECT_CONNECTION "\"");
+	return NULL;
 }
 
 void access_check(Access *access, Request *request)
 {
 	const char *host = request_header(request, MHD_HTTP_HEADER_HOST);
+	struct error *refusal = NULL;
 	if (access->options.tokens_path)
 		check_token(access, request);
 	/* Against DNS rebinding: a page can point its name at 127.0.0.1, but Host shows it. */
@@ -192,15 +223,6 @@ void access_check(Access *access, Request *request)
 	else if (is_cross_site_write(request, host))
 		request_fail(request, error_new(ERROR_DENIED,
 						"another site's page may not send this request"));
-	else if (request->route &&
-		 (request->route->kind == ROUTE_ADMIN || request->route->kind == ROUTE_CONTROL) &&
-		 !comes_from_this_machine(request, host))
-		request_fail(
-			request,
-			error_new(ERROR_DENIED,
-				  "without --tokens, only a client on the collector's machine may"
-				  " %s, through 127.0.0.1 or ::1 and no proxy, with the header"
-				  " \"Connection: " DIRECT_CONNECTION "\"",
-				  request->route->kind == ROUTE_ADMIN ? "delete"
-								      : "order or cancel bursts"));
+	else if (request->route && (refusal = check_local_rights(request, host)))
+		request_fail(request, refusal);
 }

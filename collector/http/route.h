@@ -13,7 +13,7 @@ enum route_kind {
 	ROUTE_INGEST,  /* the role ingest; must be quick, because acknowledgements wait behind it */
 	ROUTE_UPLOAD,  /* the role ingest; may be slow; the body is in request_body_fd() */
 	ROUTE_ADMIN,   /* the role admin; without tokens, only a client on the same machine */
-	ROUTE_CONTROL, /* the role control, or as ROUTE_ADMIN without tokens; waits for no query */
+	ROUTE_CONTROL, /* the role control, or without tokens a local client; waits for no query */
 };
 
 /* What a route that needs a token does for one that has a scope; see request_scope(). */

@@ -105,8 +105,7 @@ class Collector:
         if query:
             names = {name.rstrip("_"): value for name, value in query.items()}
             target += "?" + urlencode(names, doseq=True)
-        orders = method == "POST" and target.startswith(("/api/v1/bursts", "/api/v1/alertmanager"))
-        direct = {"Connection": "direct"} if method == "DELETE" or orders else {}
+        direct = {"Connection": "direct"} if method == "DELETE" and "/bursts/" not in target else {}
         connection = self.connect()
         try:
             connection.request(method, target, body, {**direct, **self.headers, **(headers or {})})

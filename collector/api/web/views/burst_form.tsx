@@ -43,8 +43,8 @@ function commandFor({ host, match, seconds, groups, note }: Order): string {
 export function ControlFailure({ error, command }: { error: Error; command: string }): JSX.Element {
 	const isDenied = error instanceof Refusal && error.status === 403;
 	if (isDenied && !token.get()) return <div className="notice warn" role="alert">
-		This collector has no tokens, so it takes no orders from a browser. Start it with <code>--tokens</code> and
-		enter a token with the roles <code>read</code> and <code>control</code>, or run this on its machine:
+		This collector has no tokens, so it takes orders only from its own machine. Start it with <code>--tokens</code>
+		and enter a token with the roles <code>read</code> and <code>control</code>, or run this on its machine:
 		<Command text={command} />
 	</div>;
 	if (isDenied && error.message.includes("role control")) return <p className="notice warn" role="alert">

@@ -198,8 +198,9 @@ def test_other_bad_requests(shared):
     FakeAgent(shared, "stray").report({"id": "0" * 12}, "done")
     FakeAgent(shared, "stray").report({"id": "0" * 12}, "unreachable", status=400)
     body = json.dumps({"host": ["*"], "groups": FASTER}).encode()
-    proxied = {"Connection": "keep-alive"}
-    assert "order or cancel" in shared.post("bursts", body, headers=proxied, status=403).error
+    for proxied in [{"X-Forwarded-For": "192.0.2.1"},
+                    {"Origin": "https://profiles.example", "Sec-Fetch-Site": "same-origin"}]:
+        assert "order or cancel" in shared.post("bursts", body, headers=proxied, status=403).error
 
 
 def test_a_label_with_the_name_of_a_key_chooses_hosts(shared):

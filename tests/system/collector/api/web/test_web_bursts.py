@@ -126,13 +126,13 @@ def test_a_reader_sees_a_standing_rule_and_learns_what_it_lacks(page, fleet):
     assert fleet.delete(f"bursts/{rule['id']}").json()["cancelled_by"] == "oncall"
 
 
-def test_without_tokens_the_page_gives_the_command(page, collector):
+def test_without_tokens_the_page_on_the_collectors_machine_orders(page, collector):
     FakeAgent(collector, "db").upload()
     page.open(collector)
     page.press("Burst…")
     page.press("Start on")
-    assert page.until(lambda: page.text("[role=alert] .command code")) == \
-        f"perfleet burst --collector {collector.url} --host '*' -F 999 --trace-offcpu --for 30s"
+    burst, = page.until(lambda: collector.get("bursts").json()["bursts"])
+    assert (burst["host"], burst["seconds"]) == (["*"], 30)
 
 
 def test_a_team_filters_groups_and_orders_by_its_pods(page, fleet):
