@@ -164,7 +164,8 @@ def test_a_wrong_parameter_is_named(fleet, name):
 
 @pytest.mark.parametrize("options, command, events", [
     (["-F", 999, "-e", "{cpu-clock,page-faults}:S"], workload("churn", 20, 0.005), 2),
-    ([*CLOCK, "--trace-offcpu"], workload("sleeper", 5, 0.02), 2),
+    # The sleeper computes for only about a millisecond.
+    (["-e", "cpu-clock", "-F", 9999, "--trace-offcpu"], workload("sleeper", 5, 0.02), 2),
     ([*CLOCK, "--defer-callchains"], workload("syscalls", 300000), 1),
 ], ids=["group reads", "off-CPU time", "deferred callchains"])
 def test_derived_samples_read_as_the_api_reports_them(lab, collector, agent, tracefs, options,
