@@ -113,8 +113,18 @@ static void read_workload(struct pod_object *pod, json_t *metadata)
 }
 
 /*
+ * Whoever may create pods can make a mirror, but cannot give it a status. The kubelet reports only
+ * on a mirror with the namespace and name of one of its static pods.
+ */
+static bool is_mere_claim(json_t *metadata, json_t *status)
+{
+	return json_object_get(json_object_get(metadata, "annotations"), MIRROR_ANNOTATION) &&
+	       json_array_size(json_object_get(status, "containerStatuses")) == 0;
+}
+
+/*
  * A static pod runs under a hash of its file, which its mirror in the API has in an annotation.
- * Whoever may create pods can write that annotation, so it never stands for an ordinary pod's UUID.
+ * That never stands for an ordinary pod's UUID.
  */
 static const char *uid_in_cgroups(json_t *metadata)
 {
@@ -177,6 +187,7 @@ struct error *pod_object_read(json_t *source, struct pod_object *pod)
 			   .labels = read_labels(metadata) },
 		.object_uid = text_of(metadata, "uid"),
 		.finished = g_str_equal(phase, "Succeeded") || g_str_equal(phase, "Failed"),
+		.is_mere_claim = is_mere_claim(metadata, status),
 		.source = source,
 	};
 	read_workload(pod, metadata);

@@ -8,6 +8,7 @@ typedef struct pod_object {
 	const char *object_uid; /* differs from the entry's for the mirror of a static pod */
 	bool owned;             /* the workload comes from an owner */
 	bool finished;          /* none of its containers will run again */
+	bool is_mere_claim;     /* a mirror on which no kubelet has reported */
 	json_t *source;         /* borrowed */
 	char *workload;
 } PodObject;

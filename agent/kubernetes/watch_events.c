@@ -139,7 +139,8 @@ static struct error *take_pod(WatchEvents *events, json_t *object, bool deleted,
 	g_auto(PodObject) pod = { 0 };
 	TRY(pod_object_read(object, &pod));
 	/* A deleted pod comes in its last state, which may have news. */
-	struct error *err = pod_table_update(events->table, &pod, arrival);
+	struct error *err =
+		pod.is_mere_claim ? NULL : pod_table_update(events->table, &pod, arrival);
 	if (deleted)
 		pod_table_remove(events->table, &pod);
 	return error_wrap(err, "%s/%s", pod.entry.namespace, pod.entry.name);

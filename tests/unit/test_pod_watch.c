@@ -96,7 +96,8 @@ static const char *track_of(const struct rig *rig, size_t index)
 
 #define OWNER(kind, name)                                                                          \
 	"'ownerReferences': [{'kind': '" kind "', 'name': '" name "', 'controller': true}]"
-#define MIRROR(hash) "'annotations': {'kubernetes.io/config.mirror': '" hash "'}"
+#define CLAIM(hash) "'metadata': {'annotations': {'kubernetes.io/config.mirror': '" hash "'}}"
+#define MIRROR(hash) "{" CLAIM(hash) ", 'status': {'containerStatuses': [{'name': 'app'}]}}"
 #define TRACK(value) "{'metadata': {'labels': {'track': '" value "'}}}"
 
 static void test_workloads(void **state)
@@ -136,16 +137,18 @@ static void test_workloads(void **state)
 static void test_no_pod_takes_the_uid_of_another(void **state)
 {
 	struct rig *rig = *state;
-	send_pod(rig, "ADDED", 1, "{'metadata': {" MIRROR(STATIC_UID) "}}");
-	send_pod(rig, "ADDED", 2, "{'metadata': {" MIRROR(STATIC_UID) "}}");
-	send_pod(rig, "DELETED", 2, "{'metadata': {" MIRROR(STATIC_UID) "}}");
+	send_pod(rig, "ADDED", 5, "{" CLAIM(STATIC_UID) "}");
+	send_pod(rig, "ADDED", 1, "{" CLAIM(STATIC_UID) "}");
+	assert_int_equal(cut(rig, false), 0);
+	send_pod(rig, "MODIFIED", 1, MIRROR(STATIC_UID));
+	send_pod(rig, "ADDED", 2, MIRROR(STATIC_UID));
+	send_pod(rig, "DELETED", 2, MIRROR(STATIC_UID));
 	assert_int_equal(cut(rig, false), 1);
 	assert_string_equal(pods_at(rig->listed, 0).uid, STATIC_UID);
 	assert_string_equal(pods_at(rig->listed, 0).name, "pod-1");
 	assert_int_equal(pod_table_counts(rig->table).pods, 1);
 
-	send_pod(rig, "ADDED", 3,
-		 "{'metadata': {" MIRROR("00000000-0000-4000-8000-000000000004") "}}");
+	send_pod(rig, "ADDED", 3, MIRROR("00000000-0000-4000-8000-000000000004"));
 	assert_int_equal(cut(rig, false), 1);
 	assert_string_equal(pods_at(rig->listed, 0).uid, "00000000-0000-4000-8000-000000000003");
 }

@@ -83,6 +83,10 @@ def test_samples_of_every_kind_of_pod_get_their_names(kubelet, collector):
     db = kubelet.create("shop", "db-0", "cgroupfs", ownerReferences=owned_by("StatefulSet", "db"),
                         spec={"initContainers": [container("proxy", restartPolicy="Always")]})
     db.start("proxy", "initContainers").start()
+    # No kubelet reports on this one, and the status that it is made with does not last.
+    kubelet.create("batch", f"etcd-{kubelet.name}", annotations={MIRROR: "0f" * 16},
+                   ownerReferences=owned_by("Node", kubelet.name),
+                   status={"containerStatuses": [container("app")]})
     etcd = kubelet.create("kube-system", f"etcd-{kubelet.name}", annotations={MIRROR: "0f" * 16},
                           ownerReferences=owned_by("Node", kubelet.name)).start()
     kubelet.create("shop", "elsewhere", spec={"nodeName": "another-node"}).start()

@@ -112,11 +112,12 @@ class Node:
         (self.account / "next").rename(self.account / "token")
 
     def create(self, namespace: str, name: str, driver: str = "systemd",
-               spec: dict[str, Any] | None = None, **metadata: Any) -> RunningPod:
+               spec: dict[str, Any] | None = None, status: dict[str, Any] | None = None,
+               **metadata: Any) -> RunningPod:
         self.cluster.send("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})
         return RunningPod(self, self.cluster.request(
             "POST", f"/api/v1/namespaces/{namespace}/pods", {
-                "metadata": {"name": name, **metadata},
+                "metadata": {"name": name, **metadata}, "status": status or {},
                 "spec": {"nodeName": self.name, "containers": [container("app")], **(spec or {})}}
         ), driver)
 
