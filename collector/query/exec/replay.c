@@ -1,6 +1,7 @@
 #include "collector/query/exec/replay.h"
 
 #include "collector/query/exec/event_fields.h"
+#include "collector/query/exec/query.h"
 #include "collector/query/exec/run_set.h"
 #include "collector/query/exec/scope_scan.h"
 #include "collector/query/exec/wakers.h"
@@ -52,7 +53,7 @@ struct replay {
 	Symbolizer *symbolizer;
 	Groups *groups;
 	struct filter filter;
-	GPtrArray *field_warnings;
+	GPtrArray *key_warnings;
 	Wakers *wakers; /* or NULL */
 	GMutex lock;    /* for all that follows */
 	struct segment_reader reader;
@@ -124,13 +125,26 @@ void replay_free(Replay *replay)
 		close_segment(replay, replay->segments.head);
 	g_array_unref(replay->streams);
 	segment_reader_clear(&replay->reader);
-	g_ptr_array_unref(replay->field_warnings);
+	g_ptr_array_unref(replay->key_warnings);
 	wakers_free(replay->wakers);
 	groups_free(replay->groups);
 	symbolizer_free(replay->symbolizer);
 	query_plan_free(replay->plan);
 	g_mutex_clear(&replay->lock);
 	g_free(replay);
+}
+
+/* A download sends its warnings before it has read a sample, so a query meets the pods first. */
+static struct error *warn_of_pods(const struct query_plan *plan, GPtrArray *warnings)
+{
+	g_autoptr(Query) query = NULL;
+
+	if (!plan->pods || plan->selection->scopes_pods)
+		return NULL;
+	TRY(query_open(plan->context, selection_copy(plan->selection), &query));
+	TRY(query_sum(query, &(struct query_options){ .all_events = true }));
+	plan_warn_of_pods(query->plan, warnings);
+	return NULL;
 }
 
 struct error *replay_open(struct query_context context, struct selection *selection, Replay **out)
@@ -163,8 +177,9 @@ struct error *replay_open(struct query_context context, struct selection *select
 		if (stream->runs->len || stream->dropped_samples)
 			g_array_append_val(replay->streams, entry);
 	}
-	replay->field_warnings = g_ptr_array_new_with_free_func(g_free);
-	TRY(event_fields_check(plan, &replay->filter, replay->field_warnings));
+	replay->key_warnings = g_ptr_array_new_with_free_func(g_free);
+	TRY(event_fields_check(plan, &replay->filter, replay->key_warnings));
+	TRY(warn_of_pods(plan, replay->key_warnings));
 	TRY(wakers_find(plan, &replay->filter, &replay->wakers));
 	replay->filter.wakers = replay->wakers;
 	*out = g_steal_pointer(&replay);
@@ -175,9 +190,8 @@ GPtrArray *replay_warnings(const Replay *replay)
 {
 	GPtrArray *warnings = warnings_of_plan(replay->plan);
 
-	for (unsigned i = 0; i < replay->field_warnings->len; i++)
-		g_ptr_array_add(warnings, g_strdup(replay->field_warnings->pdata[i]));
-	plan_warn_of_pods(replay->plan, warnings);
+	for (unsigned i = 0; i < replay->key_warnings->len; i++)
+		g_ptr_array_add(warnings, g_strdup(replay->key_warnings->pdata[i]));
 	return warnings;
 }
 
