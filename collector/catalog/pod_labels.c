@@ -58,25 +58,47 @@ GStrv pod_labels_list_names(const char *labels)
 	return names;
 }
 
+static bool have_alike(const char *first, const char *second, const char *name)
+{
+	size_t first_size = 0;
+	size_t second_size = 0;
+	const char *first_value = pod_labels_find(first, name, &first_size);
+	const char *second_value = pod_labels_find(second, name, &second_size);
+
+	return first_value && second_value && first_size == second_size &&
+	       memcmp(first_value, second_value, first_size) == 0;
+}
+
 char *pod_labels_diff(const char *before, const char *after)
 {
 	g_auto(GStrv) old_names = pod_labels_list_names(before);
 	g_auto(GStrv) new_names = pod_labels_list_names(after);
 	GString *changed = g_string_new("");
-	size_t old_size = 0;
-	size_t new_size = 0;
 
+	if (!g_strv_equal((const char *const *)old_names, (const char *const *)new_names))
+		g_string_append(changed, "\n" POD_LABEL_NAMES "=");
 	for (char **name = old_names; *name; name++) {
-		const char *old_value = pod_labels_find(before, *name, &old_size);
-		const char *new_value = pod_labels_find(after, *name, &new_size);
-
-		if (!old_value || !new_value || old_size != new_size ||
-		    memcmp(old_value, new_value, old_size) != 0)
+		if (!have_alike(before, after, *name))
 			g_string_append_printf(changed, "\n%s=", *name);
 	}
 	for (char **name = new_names; *name; name++) {
-		if (!pod_labels_find(before, *name, &old_size))
+		if (!g_strv_contains((const char *const *)old_names, *name))
 			g_string_append_printf(changed, "\n%s=", *name);
 	}
 	return g_string_free(changed, false);
+}
+
+char *pod_labels_intersect(const char *first, const char *second)
+{
+	g_auto(GStrv) names = pod_labels_list_names(first);
+	GString *common = g_string_new("");
+	size_t size = 0;
+
+	for (char **name = names; *name; name++) {
+		const char *value = pod_labels_find(first, *name, &size);
+
+		if (have_alike(first, second, *name))
+			g_string_append_printf(common, "\n%s=%.*s", *name, (int)size, value);
+	}
+	return g_string_free(common, false);
 }

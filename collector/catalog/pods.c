@@ -103,7 +103,23 @@ struct error *catalog_add_pod_labels(Transaction *transaction, struct pod_key po
 		NULL, NULL);
 }
 
-/* A row of labels that another row precedes than it did. */
+static struct error *keep_earlier(void *context, const struct sql_value *row)
+{
+	int64_t *earliest_ns = context;
+
+	*earliest_ns = MIN(*earliest_ns, row[0].integer);
+	return NULL;
+}
+
+struct error *catalog_prefetch_pod_labels_time(Transaction *transaction, struct pod_key pod,
+					       int64_t digest, int64_t *earliest_ns)
+{
+	return transaction_queue(
+		transaction, "SELECT since_ns FROM pod_labels" OF_POD " AND digest = $3",
+		SQL_ARGS(POD_ARGS(pod), SQL_INT(digest)), keep_earlier, earliest_ns);
+}
+
+/* A row of labels whose previous row has changed. */
 struct link {
 	int64_t digest;
 	struct sql_value previous;
@@ -126,38 +142,25 @@ static struct error *take_link(void *links, const struct sql_value *row)
 	return NULL;
 }
 
-/* The time before them then has no labels, rather than wrong ones. */
-static struct error *forget_oldest_labels(Transaction *transaction, struct pod_key pod)
-{
-	int64_t since_ns = INT64_MIN;
-
-	TRY(transaction_get(transaction,
-			    "SELECT since_ns FROM pod_labels" OF_POD
-			    " ORDER BY since_ns DESC LIMIT 1 OFFSET $3",
-			    SQL_ARGS(POD_ARGS(pod), SQL_INT(POD_LABEL_ROWS_MAX)), &since_ns));
-	if (since_ns == INT64_MIN)
-		return NULL;
-	TRY(transaction_run(transaction,
-			    "DELETE FROM pod_labels" OF_POD " AND (since_ns <= $3 OR digest = 0)",
-			    SQL_ARGS(POD_ARGS(pod), SQL_INT(since_ns)), NULL, NULL));
-	return catalog_add_pod_labels(
-		transaction, pod, &(struct pod_labels_row){ .since_ns = since_ns, .labels = "" });
-}
-
-struct error *catalog_link_pod_labels(Transaction *transaction, struct pod_key pod)
+/* Links so many rows from from_ns on. The row with the digest 0 may have changed its labels. */
+static struct error *link_labels(Transaction *transaction, struct pod_key pod, int64_t from_ns,
+				 int64_t rows)
 {
 	g_autoptr(GArray) links = g_array_new(false, false, sizeof(struct link));
 
 	g_array_set_clear_func(links, link_clear);
-	TRY(forget_oldest_labels(transaction, pod));
 	TRY(transaction_run(
 		transaction,
 		"SELECT digest, prior, (SELECT labels FROM pod_labels" OF_POD
 		" AND digest = history.digest), (SELECT labels FROM pod_labels" OF_POD
-		" AND digest = prior) FROM (SELECT digest, previous,"
-		" LAG(digest) OVER (ORDER BY since_ns, digest) AS prior FROM pod_labels" OF_POD
-		") AS history WHERE COALESCE(previous, digest) <> COALESCE(prior, digest)",
-		SQL_ARGS(POD_ARGS(pod)), take_link, links));
+		" AND digest = prior) FROM (SELECT digest, previous, since_ns,"
+		" LAG(digest) OVER (ORDER BY since_ns, digest) AS prior FROM"
+		" (SELECT digest, previous, since_ns FROM pod_labels" OF_POD
+		" AND since_ns >= COALESCE((SELECT MAX(since_ns) FROM pod_labels" OF_POD
+		" AND since_ns < $3), $3) ORDER BY since_ns, digest LIMIT $4) AS part) AS history"
+		" WHERE since_ns >= $3"
+		" AND (COALESCE(previous, digest) <> COALESCE(prior, digest) OR prior = 0)",
+		SQL_ARGS(POD_ARGS(pod), SQL_INT(from_ns), SQL_INT(rows)), take_link, links));
 	for (unsigned i = 0; i < links->len; i++) {
 		const struct link *link = &g_array_index(links, struct link, i);
 
@@ -169,6 +172,45 @@ struct error *catalog_link_pod_labels(Transaction *transaction, struct pod_key p
 				    NULL, NULL));
 	}
 	return NULL;
+}
+
+static struct error *keep_common_labels(void *context, const struct sql_value *row)
+{
+	char **common = context;
+	g_autofree char *so_far = *common;
+
+	*common = pod_labels_intersect(so_far ?: row[0].text, row[0].text);
+	return NULL;
+}
+
+/* One row with the digest 0 takes their place. It has only the labels that all of them had. */
+static struct error *forget_oldest_labels(Transaction *transaction, struct pod_key pod)
+{
+	g_autofree char *common = NULL;
+	int64_t since_ns = INT64_MIN;
+
+	TRY(transaction_get(transaction,
+			    "SELECT since_ns FROM pod_labels" OF_POD
+			    " ORDER BY since_ns DESC LIMIT 1 OFFSET $3",
+			    SQL_ARGS(POD_ARGS(pod), SQL_INT(POD_LABEL_ROWS_MAX)), &since_ns));
+	if (since_ns == INT64_MIN)
+		return NULL;
+	TRY(transaction_run(
+		transaction, "DELETE FROM pod_labels" OF_POD " AND since_ns <= $3 RETURNING labels",
+		SQL_ARGS(POD_ARGS(pod), SQL_INT(since_ns)), keep_common_labels, &common));
+	TRY(transaction_run(transaction,
+			    "DELETE FROM pod_labels" OF_POD " AND digest = 0 RETURNING labels",
+			    SQL_ARGS(POD_ARGS(pod)), keep_common_labels, &common));
+	TRY(catalog_add_pod_labels(
+		transaction, pod,
+		&(struct pod_labels_row){ .since_ns = since_ns, .labels = common }));
+	return link_labels(transaction, pod, since_ns, 2);
+}
+
+struct error *catalog_link_pod_labels(Transaction *transaction, struct pod_key pod, int64_t from_ns)
+{
+	TRY(forget_oldest_labels(transaction, pod));
+	return link_labels(transaction, pod, from_ns, INT32_MAX);
 }
 
 struct error *catalog_add_pod_label_name(Transaction *transaction, int64_t host, const char *name,

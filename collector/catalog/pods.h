@@ -65,11 +65,17 @@ struct pod_labels_row {
 struct error *catalog_add_pod_labels(Transaction *transaction, struct pod_key pod,
 				     const struct pod_labels_row *row);
 
+/* Lowers *earliest_ns to the time of the row with this digest, if the pod has one. */
+struct error *catalog_prefetch_pod_labels_time(Transaction *transaction, struct pod_key pod,
+					       int64_t digest, int64_t *earliest_ns);
+
 /*
- * Notes in each row of the pod's labels what has changed. Past POD_LABEL_ROWS_MAX, the oldest rows
- * become one without labels. This waits for the server.
+ * Notes in each row of the pod's labels what has changed. No row may have come or gone before
+ * from_ns. Past POD_LABEL_ROWS_MAX, the oldest rows become one, with the labels that they have in
+ * common. This waits for the server.
  */
-struct error *catalog_link_pod_labels(Transaction *transaction, struct pod_key pod);
+struct error *catalog_link_pod_labels(Transaction *transaction, struct pod_key pod,
+				      int64_t from_ns);
 
 struct error *catalog_add_pod_label_name(Transaction *transaction, int64_t host, const char *name,
 					 int64_t first_ns, int64_t last_ns);

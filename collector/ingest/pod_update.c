@@ -11,7 +11,7 @@
 struct listed_pod {
 	struct stored_pod stored; /* kept up to date */
 	int64_t containers;       /* at most so many are stored; -1 until they are counted */
-	bool has_new_labels;      /* beside its first */
+	int64_t link_from_ns;     /* no labels have come or moved before; INT64_MAX if none have */
 };
 
 struct pod_update {
@@ -59,8 +59,9 @@ struct error *pod_update_prefetch(PodUpdate *update, Transaction *transaction)
 		if (g_hash_table_contains(update->pods, uid))
 			continue;
 
-		struct listed_pod *pod =
-			g_memdup2(&(struct listed_pod){ .containers = -1 }, sizeof(*pod));
+		struct listed_pod *pod = g_memdup2(
+			&(struct listed_pod){ .containers = -1, .link_from_ns = INT64_MAX },
+			sizeof(*pod));
 		g_hash_table_insert(update->pods, (char *)uid, pod);
 		TRY(catalog_prefetch_pod(transaction, (struct pod_key){ update->host, uid },
 					 &pod->stored));
@@ -147,17 +148,30 @@ static struct error *write_labels(const PodUpdate *update, const struct pod_entr
 	return catalog_add_pod_labels(update->transaction, key, &row);
 }
 
+/* Labels that are stored already may move in time. */
+static struct error *note_new_labels(const PodUpdate *update, const struct pod_entry *entry,
+				     const struct pod_labels_row *row, struct listed_pod *pod)
+{
+	pod->link_from_ns = MIN(pod->link_from_ns, MIN(row->since_ns, INT64_MAX - 1));
+	return catalog_prefetch_pod_labels_time(update->transaction,
+						(struct pod_key){ update->host, entry->uid },
+						row->digest, &pod->link_from_ns);
+}
+
 static struct error *link_new_labels(const PodUpdate *update)
 {
 	GHashTableIter pods;
 	void *uid;
-	void *pod;
+	const struct listed_pod *pod;
 
 	g_hash_table_iter_init(&pods, update->pods);
-	while (g_hash_table_iter_next(&pods, &uid, &pod)) {
-		if (((const struct listed_pod *)pod)->has_new_labels)
-			TRY(catalog_link_pod_labels(update->transaction,
-						    (struct pod_key){ update->host, uid }));
+	while (g_hash_table_iter_next(&pods, &uid, (void **)&pod)) {
+		if (pod->link_from_ns == INT64_MAX)
+			continue;
+		TRY(transaction_wait(update->transaction));
+		TRY(catalog_link_pod_labels(update->transaction,
+					    (struct pod_key){ update->host, uid },
+					    pod->link_from_ns));
 	}
 	return NULL;
 }
@@ -209,7 +223,8 @@ static struct error *write_entry(PodUpdate *update, const struct pod_entry *entr
 		TRY(write_containers(update, entry, pod));
 	if (!knows_labels || old.last_ns / NS_PER_HOUR != listed.last_ns / NS_PER_HOUR)
 		note_label_names(update, entry, stored->first_ns);
-	pod->has_new_labels |= old.found && !knows_labels;
+	if (old.found && !knows_labels)
+		TRY(note_new_labels(update, entry, &labels, pod));
 	return knows_labels ? NULL : write_labels(update, entry, labels);
 }
 

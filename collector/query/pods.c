@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include "collector/catalog/pod_labels.h"
 #include "collector/catalog/pods.h"
 #include "collector/segment/interner.h"
 #include "shared/chunk/pods.h"
@@ -249,7 +248,7 @@ static const char *share_wanted_labels(Pods *pods, const char *labels)
 	size_t size = 0;
 
 	if (names)
-		g_string_append(text, "\n*=");
+		g_string_append(text, "\n" POD_LABEL_NAMES "=");
 	for (char **name = names; name && *name; name++)
 		g_string_append_c(g_string_append(text, *name), ',');
 	for (unsigned i = 0; i < pods->label_names->len; i++) {
@@ -494,8 +493,7 @@ bool pod_keys_have_changed(const char *const *keys, const char *changed)
 	for (; *keys; keys++) {
 		const char *name = key_pod_label_name(*keys);
 
-		if (name && (g_str_equal(*keys, POD_LABEL_NAMES_KEY) ||
-			     pod_labels_find(changed, name, &size)))
+		if (name && pod_labels_find(changed, name, &size))
 			return true;
 	}
 	return false;

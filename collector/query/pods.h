@@ -6,11 +6,12 @@
 #pragma once
 
 #include "collector/catalog/catalog.h"
+#include "collector/catalog/pod_labels.h"
 #include "collector/query/selection.h"
 #include "collector/store/budget.h"
 
 /* The value of this key lists the names of the pod's labels, with a comma after each. */
-#define POD_LABEL_NAMES_KEY POD_LABEL_KEY_PREFIX "*"
+#define POD_LABEL_NAMES_KEY POD_LABEL_KEY_PREFIX POD_LABEL_NAMES
 
 typedef struct pods Pods;
 

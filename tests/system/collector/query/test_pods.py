@@ -179,6 +179,9 @@ def test_only_hosts_and_days_with_a_change_read_segments(collector, data_directo
             sample[key] for sample in samples if sample["host"] in query.get("host", sample["host"])
             and ("to" not in query or sample["time"] < DAY))
     assert "damaged" in warnings_of(collector, by="pod_label_track")
+    # The names of the labels have not changed.
+    assert "pod_label_track" in collector.get(
+        "labels", host="node-0", match='namespace="shop"').json()["labels"]
 
 
 CART = pod("shop", "cart-1", workload="cart", labels={"track": "stable", "team": "a"})
@@ -204,6 +207,10 @@ def test_a_host_names_only_its_own_pods(shared):
     assert "could not watch" in warnings_of(shared, host="own-2", by="namespace")
     assert "--kubernetes" in warnings_of(shared, host="own-3", match='workload!="x"')
     assert UNNAMED not in warnings_of(shared, host="own-*", by="pod")
+    for route in "export/perf.data", "export/symbols.tar", "export/folded":
+        for host, warns in ("own-1", False), ("own-2", True):
+            answer = shared.get(route, host=host, match='namespace="shop"')
+            assert (UNNAMED in str(answer.headers)) == warns, (route, host)
 
 
 def test_late_names_apply_to_samples_of_any_time(shared):
@@ -246,6 +253,10 @@ def test_labels_lists_those_of_the_selected_pods(shared):
     assert names() == ["secret", "team", "track"]
     assert names(match='namespace="shop"') == ["team", "track"]
     assert names(match='namespace="none"') == []
+    new_stream("names").send(shared, 0, **chunk_at(HOUR, BOTH, pods=[
+        {**CART, "labels": {"team": "a", "new": ""}, "since_ns": HOUR}]))
+    assert names(match='namespace="shop"') == ["new", "team", "track"]
+    assert names(match='namespace="shop"', from_=time_text(HOUR)) == ["new", "team"]
 
 
 def test_a_label_of_a_host_keeps_its_meaning(shared):
@@ -298,14 +309,33 @@ def test_every_route_takes_the_keys(shared, lab):
         shared.compact()
 
 
-def test_labels_beyond_the_limit_are_forgotten_and_never_wrong(shared):
+def test_beyond_the_limit_only_labels_that_changed_are_forgotten(shared):
     stream = new_stream("flips")
     for number in range(3):
-        flips = [{**CART, "containers": {}, "labels": {"track": f"{number}-{i % 2}"},
-                  "since_ns": number * SECOND + i} for i in range(2100)]
+        flips = [{**CART, "containers": {}, "since_ns": number * SECOND + i,
+                  "labels": {"track": f"{number}-{i % 2}", "team": "a", "zone": "z"}}
+                 for i in range(2100)]
         stream.send(shared, number, **chunk_at(number * SECOND, {cgroup_of(CART): number + 1},
                                                pods=flips))
     assert by(shared, "pod_label_track", host="flips") == {"": 1, "1-1": 2, "2-1": 3}
+    assert by(shared, "pod_label_team", host="flips") == {"a": 6}
+
+    # A late chunk shows that the team was not the same in all of the forgotten time.
+    new_stream("flips").send(shared, 0, **chunk_at(0, {}, pods=[
+        {**CART, "labels": {"team": "b", "zone": "z"}, "since_ns": 5000}]))
+    assert by(shared, "pod_label_team", host="flips") == {"": 1, "a": 5}
+    assert by(shared, "pod_label_zone", host="flips") == {"z": 6}
+
+
+def test_labels_that_a_nearer_chunk_moves_past_others(shared):
+    """The host's wall clock is set forward by an hour between its two streams."""
+    states = [{**CART, "labels": {"track": track}, "since_ns": time * SECOND}
+              for track, time in [("a", 0), ("b", 10), ("b", 20), ("a", 30), ("c", 40)]]
+    new_stream("moved").send(shared, 0, **chunk_at(0, {}, pods=states))
+    new_stream("moved").send(shared, 0, **chunk_at(25 * SECOND, {cgroup_of(CART): 1}))
+    Stream("moved", origin=anchor(MIDNIGHT + HOUR)).send(
+        shared, 0, **chunk_at(10 * SECOND, {cgroup_of(CART): 2}, pods=[states[1]]))
+    assert by(shared, "pod_label_track", host="moved") == {"b": 3}
 
 
 def test_a_pod_gets_names_for_so_many_containers(shared):
