@@ -64,7 +64,8 @@ static __always_inline void make_room(const struct loop *loop)
 static long list_managed(__u32 index, struct loop *loop)
 {
 	make_room(loop);
-	return !runtime_next(loop->walk, loop->space->config);
+	/* A callback must return 0 or 1. clang knows that of a bool, but the verifier does not. */
+	return opaque(runtime_next(loop->walk, loop->space->config)) == 0;
 }
 #endif
 

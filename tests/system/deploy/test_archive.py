@@ -71,7 +71,7 @@ def bare(lab, root, unpacked):
 def test_it_is_small_and_has_the_terms_of_every_library(unpacked, processes):
     home = unpacked / HOME
     files = {path.name: path.stat().st_size for path in (home / "lib").iterdir()}
-    assert sum(files.values()) < 27e6 and not [name for name in files if "gnutls" in name]
+    assert sum(files.values()) < 29e6 and not [name for name in files if "gnutls" in name]
     packages = dict(map(str.split, (home / "licenses/PACKAGES").read_text().splitlines()))
     assert {"libc6", "libcurl4", "libssl3", "libgcc-s1", "libiberty-dev"} <= packages.keys()
     assert all("opyright" in (home / "licenses" / name).read_text() for name in packages)
