@@ -114,8 +114,11 @@ static struct error *choose_hosts(Bursts *bursts, const StoredBurst *burst, GHas
 		return NULL;
 	return error_new(ERROR_NOT_FOUND,
 			 "no host that an agent is recording now matches the burst%s; check its"
-			 " host and match against the list of hosts",
-			 *burst->scope ? " within this token's scope" : "");
+			 " host and match against the list of hosts%s",
+			 *burst->scope ? " within this token's scope" : "",
+			 catalog_is_shared(bursts->catalog)
+				 ? ", which a new agent joins with its first chunk"
+				 : "");
 }
 
 static struct error *check_room(Transaction *transaction, const StoredBurst *burst)

@@ -1,5 +1,6 @@
 #include "collector/bursts/pod_rules.h"
 
+#include "collector/bursts/live_hosts.h"
 #include "collector/bursts/target.h"
 #include "shared/log.h"
 #include "shared/periodic.h"
@@ -36,14 +37,14 @@ static int is_not_in(void *host, void *value, void *hosts)
 static struct error *find_change(Catalog *catalog, const StoredBurst *rule, GHashTable *wanted,
 				 const struct change *change)
 {
-	g_autoptr(GHashTable) live = host_set_new();
+	g_autoptr(GHashTable) live = NULL;
 	g_autoptr(Transaction) transaction = NULL;
 	GHashTableIter hosts;
 	void *host;
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
 	TRY(catalog_list_chosen_hosts(transaction, rule->row, change->removed));
-	TRY(live_hosts_list(transaction, catalog_now(catalog, NULL), live));
+	TRY(live_hosts_read(transaction, catalog_now(catalog, NULL), &live));
 	g_hash_table_iter_init(&hosts, wanted);
 	while (g_hash_table_iter_next(&hosts, &host, NULL))
 		if (!g_hash_table_contains(change->removed, host))

@@ -1,5 +1,6 @@
 #include "collector/bursts/progress.h"
 
+#include "collector/bursts/live_hosts.h"
 #include "collector/bursts/target.h"
 
 /* How long an agent has for its first report, and for its last. */
@@ -22,6 +23,7 @@ struct walk {
 	const StoredBurst *burst;
 	struct progress *progress;
 	GArray *hosts;
+	const Target *target; /* NULL unless chunks have to show that its agents live */
 
 	struct host_progress host; /* the one whose rows are passing */
 	int rank;                  /* of the row that it is from; 0 if that is no report */
@@ -50,6 +52,17 @@ GArray *host_progress_array_new(void)
 	return hosts;
 }
 
+/* An agent that was killed may be back with other labels, and knows nothing of its old orders. */
+static bool is_recording(const struct walk *walk, const char *host)
+{
+	json_t *streams = g_hash_table_lookup(walk->reader->live_hosts, host);
+
+	for (size_t i = 0; i < json_array_size(streams); i++)
+		if (target_takes(walk->target, host, json_array_get(streams, i), NULL))
+			return true;
+	return false;
+}
+
 static bool has_fallen_silent(const struct walk *walk, const struct burst_host_row *row)
 {
 	const StoredBurst *burst = walk->burst;
@@ -60,10 +73,7 @@ static bool has_fallen_silent(const struct walk *walk, const struct burst_host_r
 		return silent_ns > FIRST_REPORT_WITHIN_NS;
 	if (row->state > ORDER_RUNNING || silent_ns <= LAST_REPORT_WITHIN_NS)
 		return false;
-	/* While the burst runs, an agent has nothing to report, and its chunks show that it lives.
-	 */
-	return burst->end_ns < now_ns - LAST_REPORT_WITHIN_NS ||
-	       !g_hash_table_contains(walk->reader->live_hosts, row->host);
+	return !walk->target || !is_recording(walk, row->host);
 }
 
 static void end_host(struct walk *walk)
@@ -122,28 +132,32 @@ static void read_counts(const char *text, struct progress *progress)
 	}
 }
 
-static struct error *list_live_hosts(ProgressReader *reader, const StoredBurst *burst)
+/* While a burst runs, an agent has nothing to report, and its chunks show that it lives. */
+static struct error *prepare_to_read_silence(ProgressReader *reader, const StoredBurst *burst,
+					     Target **target)
 {
 	int64_t long_ago_ns = reader->now_ns - LAST_REPORT_WITHIN_NS;
 
-	if (reader->live_hosts || burst->start_ns >= long_ago_ns || burst->end_ns < long_ago_ns)
+	if (burst->start_ns >= long_ago_ns || burst->end_ns < long_ago_ns)
 		return NULL;
-	reader->live_hosts = host_set_new();
-	return live_hosts_list(reader->transaction, reader->now_ns, reader->live_hosts);
+	if (!reader->live_hosts)
+		TRY(live_hosts_read(reader->transaction, reader->now_ns, &reader->live_hosts));
+	return target_new(burst->spec, burst->scope, target);
 }
 
 struct error *progress_read(ProgressReader *reader, const StoredBurst *burst,
 			    struct progress *progress, GArray *hosts)
 {
-	struct walk walk = { reader, burst, progress, hosts };
+	g_autoptr(Target) target = NULL;
 
 	*progress = (struct progress){ 0 };
 	if (burst->counts && !hosts && !reader->filter) {
 		read_counts(burst->counts, progress);
 		return NULL;
 	}
-	TRY(list_live_hosts(reader, burst));
+	TRY(prepare_to_read_silence(reader, burst, &target));
 
+	struct walk walk = { reader, burst, progress, hosts, target };
 	struct error *err =
 		catalog_list_burst_hosts(reader->transaction, burst->row, add_row, &walk);
 	end_host(&walk);

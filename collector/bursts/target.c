@@ -1,10 +1,8 @@
 #include "collector/bursts/target.h"
 
+#include "collector/bursts/live_hosts.h"
 #include "collector/query/pods.h"
 #include "collector/query/scope.h"
-
-/* A host is live while its next chunk is overdue by less than this and two more chunks. */
-#define LIVE_SLACK_NS (30 * NS_PER_SECOND)
 
 #define CHOOSING_KEYS                                                                              \
 	"host, a label, namespace, workload, pod_name, container_name or pod_label_NAME"
@@ -129,7 +127,7 @@ bool target_takes(const Target *target, const char *host, json_t *labels, GHashT
 		test_host(target, &(struct stream_fields){ host, NULL, labels }, deferred_error);
 
 	deferred_error_unref(deferred_error);
-	return answer == ANSWER_BY_PODS ? g_hash_table_contains(chosen, host)
+	return answer == ANSWER_BY_PODS ? !chosen || g_hash_table_contains(chosen, host)
 					: answer == ANSWER_YES;
 }
 
@@ -137,7 +135,7 @@ struct choice {
 	const Target *target;
 	DeferredError *deferred_error;
 	GHashTable *hosts;
-	GHashTable *parsed;      /* labels by their text: many streams have the same */
+	GHashTable *live;
 	GHashTable *label_names; /* of the live hosts within the scope */
 	GHashTable *by_pods;     /* the borrowed labels of the hosts whose pods decide */
 };
@@ -160,19 +158,6 @@ static void consider_host(struct choice *choice, const char *name, json_t *label
 		g_hash_table_add(choice->hosts, g_strdup(name));
 	else if (answer == ANSWER_BY_PODS)
 		g_hash_table_insert(choice->by_pods, g_strdup(name), labels);
-}
-
-static struct error *consider_stream(void *context, const char *host, const char *text)
-{
-	struct choice *choice = context;
-	json_t *labels = g_hash_table_lookup(choice->parsed, text);
-
-	if (!labels) {
-		labels = json_loads(text, 0, NULL);
-		g_hash_table_insert(choice->parsed, g_strdup(text), labels);
-	}
-	consider_host(choice, host, labels);
-	return NULL;
 }
 
 static bool is_key_of_samples(const char *name)
@@ -216,25 +201,22 @@ static struct error *check_keys(const Target *target, GHashTable *label_names)
 	return NULL;
 }
 
-static void release_json(void *value)
-{
-	json_decref(value);
-}
-
 static struct error *consider_live_hosts(struct choice *choice, Catalog *catalog, Pods *pods)
 {
 	g_autoptr(Transaction) transaction = NULL;
+	GHashTableIter hosts;
+	void *name, *streams;
 
 	TRY(transaction_begin(catalog, TRANSACTION_READ, &transaction));
-	TRY(catalog_list_live_streams(transaction, catalog_now(catalog, NULL), LIVE_SLACK_NS,
-				      consider_stream, choice));
+	TRY(live_hosts_read(transaction, catalog_now(catalog, NULL), &choice->live));
+	g_hash_table_iter_init(&hosts, choice->live);
+	while (g_hash_table_iter_next(&hosts, &name, &streams))
+		for (size_t i = 0; i < json_array_size(streams); i++)
+			consider_host(choice, name, json_array_get(streams, i));
 	if (!pods)
 		return NULL;
 
 	g_autoptr(GPtrArray) names = g_ptr_array_new();
-	GHashTableIter hosts;
-	void *name;
-
 	g_hash_table_iter_init(&hosts, choice->by_pods);
 	while (g_hash_table_iter_next(&hosts, &name, NULL))
 		g_ptr_array_add(names, name);
@@ -280,15 +262,12 @@ static struct error *choose(struct choice *choice, Catalog *catalog, const GPtrA
 struct error *target_choose_hosts(const Target *target, Catalog *catalog, const GPtrArray *agents,
 				  GHashTable *hosts)
 {
-	g_autoptr(GHashTable) parsed =
-		g_hash_table_new_full(g_str_hash, g_str_equal, g_free, release_json);
 	g_autoptr(GHashTable) label_names = host_set_new();
 	g_autoptr(GHashTable) by_pods = host_set_new();
-	struct choice choice = {
-		target, deferred_error_new(), hosts, parsed, label_names, by_pods
-	};
+	struct choice choice = { target, deferred_error_new(), hosts, NULL, label_names, by_pods };
 	struct error *err = choose(&choice, catalog, agents);
 
+	g_clear_pointer(&choice.live, g_hash_table_unref);
 	deferred_error_unref(choice.deferred_error);
 	return err;
 }
@@ -307,15 +286,4 @@ bool scope_covers_hosts(const char *scope, const GPtrArray *patterns)
 					    &(struct stream_fields){ patterns->pdata[i] }))
 			return false;
 	return !err && patterns->len && !deferred_error_is_set(selection->deferred_error);
-}
-
-static struct error *add_host(void *hosts, const char *host, const char *labels)
-{
-	g_hash_table_add(hosts, g_strdup(host));
-	return NULL;
-}
-
-struct error *live_hosts_list(Transaction *transaction, int64_t now_ns, GHashTable *hosts)
-{
-	return catalog_list_live_streams(transaction, now_ns, LIVE_SLACK_NS, add_host, hosts);
 }

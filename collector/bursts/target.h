@@ -15,7 +15,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Target, target_free)
 bool target_reads_pods(const Target *target);
 
 /*
- * chosen has the hosts whose pods it takes, and may be NULL unless it reads pods. A regular
+ * chosen has the hosts whose pods it takes. If it is NULL, any pods will do. A regular
  * expression that exceeds its limits on this host does not take it. Thread-safe.
  */
 bool target_takes(const Target *target, const char *host, json_t *labels, GHashTable *chosen);
@@ -29,9 +29,6 @@ struct error *target_choose_hosts(const Target *target, Catalog *catalog, const 
 
 /* Whether these patterns are all whole names, which the scope takes whatever their labels. */
 bool scope_covers_hosts(const char *scope, const GPtrArray *patterns);
-
-/* Adds the names of the hosts whose chunks are arriving to such a set. */
-struct error *live_hosts_list(Transaction *transaction, int64_t now_ns, GHashTable *hosts);
 
 static inline GHashTable *host_set_new(void)
 {

@@ -321,14 +321,22 @@ static struct error *pass_live_stream(void *context, const struct sql_value *row
 	return listing->handler(listing->context, row[0].text, row[1].text);
 }
 
-struct error *catalog_list_live_streams(Transaction *transaction, int64_t now_ns, int64_t slack_ns,
+struct error *catalog_list_live_streams(Transaction *transaction, int64_t now_ns,
+					const struct liveness *liveness,
 					live_stream_handler *handler, void *context)
 {
+	/* The hosts are narrowed first, since ended streams have no index by time. */
 	return transaction_run(
 		transaction,
-		"SELECT h.name, s.labels FROM streams s JOIN hosts h ON h.id = s.host"
-		" WHERE s.last_sequence IS NULL AND s.boot_id <> ''"
-		" AND ($1 - s.last_arrival) / 3 < s.cut_ns",
-		SQL_ARGS(SQL_INT(now_ns - slack_ns)), pass_live_stream,
-		&(struct stream_listing){ handler, context });
+		"WITH recording AS (SELECT host, labels FROM streams WHERE last_sequence IS NULL"
+		" AND boot_id <> '' AND ($1 - last_arrival) / 3 < cut_ns),"
+		" between_streams AS (SELECT id FROM hosts WHERE last_seen > $3"
+		" EXCEPT SELECT host FROM recording)"
+		" SELECT h.name, s.labels FROM (SELECT host, labels FROM recording UNION ALL"
+		" SELECT host, labels FROM streams WHERE host IN (SELECT id FROM between_streams)"
+		" AND boot_id <> '' AND $2 - last_arrival < cut_ns) AS s"
+		" JOIN hosts h ON h.id = s.host",
+		SQL_ARGS(SQL_INT(now_ns - liveness->open_slack_ns),
+			 SQL_INT(now_ns - liveness->ended_slack_ns), SQL_INT(now_ns - NS_PER_HOUR)),
+		pass_live_stream, &(struct stream_listing){ handler, context });
 }

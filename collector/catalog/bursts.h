@@ -107,6 +107,16 @@ struct error *catalog_list_chosen_hosts(Transaction *transaction, int64_t burst,
 
 typedef struct error *live_stream_handler(void *context, const char *host, const char *labels);
 
-/* The streams that an agent is recording: open, and not overdue by three chunks and slack_ns. */
-struct error *catalog_list_live_streams(Transaction *transaction, int64_t now_ns, int64_t slack_ns,
+struct liveness {
+	int64_t open_slack_ns;  /* an open stream is live for three chunk lengths and this long */
+	int64_t ended_slack_ns; /* an ended one for one chunk length and this long */
+};
+
+/*
+ * The streams that agents are recording, by the arrival of their latest chunks. A burst or a reload
+ * ends a stream, and the next is unknown until its first chunk. So a host without a live open
+ * stream has those that have just ended.
+ */
+struct error *catalog_list_live_streams(Transaction *transaction, int64_t now_ns,
+					const struct liveness *liveness,
 					live_stream_handler *handler, void *context);

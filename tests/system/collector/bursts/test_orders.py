@@ -47,6 +47,11 @@ def let_time_pass(collector, burst, passed_ns):
                    f" WHERE burst = {row}")
 
 
+def age_streams(collector, host, passed_ns):
+    run(collector, f"UPDATE streams SET last_arrival = last_arrival - {passed_ns}"
+                   f" WHERE host = (SELECT id FROM hosts WHERE name = '{host}')")
+
+
 def test_a_burst_reaches_its_hosts_and_no_others(shared):
     one, two, test, other = (FakeAgent(shared, host, env=env) for host, env in [
         ("web-1", "prod"), ("web-2", "prod"), ("web-3", "test"), ("db-1", "prod")])
@@ -121,6 +126,7 @@ def test_a_host_that_falls_silent_does_not_wait_for_ever(shared):
     mute, killed, steady = (FakeAgent(shared, f"silent-{name}").upload()
                             for name in ("mute", "killed", "steady"))
     FakeAgent(shared, "silent-ended").upload(last=True)
+    age_streams(shared, "silent-ended", 2 * 3600 * SECOND)  # two of its chunk lengths
     Stream("silent-imported").send(shared, 0)
     burst = order(shared, host=["silent-*"])
     killed.report(burst, "running")
@@ -130,8 +136,7 @@ def test_a_host_that_falls_silent_does_not_wait_for_ever(shared):
     let_time_pass(shared, burst, 60 * SECOND)
     assert states(shared, burst) == {"silent-mute": "unreachable", "silent-killed": "running",
                                      "silent-steady": "running"}
-    run(shared, f"UPDATE streams SET last_arrival = last_arrival - {DAY}"
-                " WHERE host = (SELECT id FROM hosts WHERE name = 'silent-killed')")
+    age_streams(shared, "silent-killed", DAY)
     assert states(shared, burst)["silent-killed"] == "unreachable"
     assert "no host" in order(shared, 404, host=["silent-killed"])
 
@@ -142,6 +147,28 @@ def test_a_host_that_falls_silent_does_not_wait_for_ever(shared):
     steady.report(burst, "done")
     assert states(shared, burst)["silent-steady"] == "done"
     wait_until(lambda: mute.restart() == [], "the order to be dropped")
+
+
+def test_a_host_is_live_between_two_streams(shared):
+    """Each burst ends a stream, and the next is unknown until its first chunk."""
+    agent = FakeAgent(shared, "between", stage="old").upload(last=True)
+    burst = order(shared, host=["between"])
+    agent.report(burst, "running")
+    let_time_pass(shared, burst, 60 * SECOND)
+    assert states(shared, burst) == {"between": "running"}
+    FakeAgent(shared, "between", stage="new").upload()
+    assert "no host" in order(shared, 404, match='stage="old"')
+
+
+def test_an_agent_that_is_killed_and_comes_back_with_other_labels_runs_no_rule(shared):
+    rule = order(shared, match='ring="first"', seconds=None)
+    for host in ("relabelled", "restarted"):
+        FakeAgent(shared, host, ring="first").upload().report(rule, "running")
+        age_streams(shared, host, DAY)
+    let_time_pass(shared, rule, 60 * SECOND)
+    FakeAgent(shared, "relabelled", ring="second").upload()
+    FakeAgent(shared, "restarted", ring="first").upload()
+    assert states(shared, rule) == {"relabelled": "unreachable", "restarted": "running"}
 
 
 def test_a_host_is_done_when_all_its_agents_are(shared):
