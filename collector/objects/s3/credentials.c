@@ -114,7 +114,10 @@ static struct error *use_file(S3Credentials *credentials, const char *path, char
 	return read_file(credentials);
 }
 
-/* In the order of AWS's own tools. A source that is named but fails does not yield to the next. */
+/*
+ * Keys that somebody has named win over a role, whose variables EKS and ECS set by themselves. A
+ * source that is named but fails does not yield to the next.
+ */
 static struct error *choose_source(S3Credentials *credentials, const struct s3_options *options,
 				   const S3Location *location, char **environment)
 {
@@ -128,13 +131,13 @@ static struct error *choose_source(S3Credentials *credentials, const struct s3_o
 	if (keys->id || keys->secret)
 		return s3_keys_check(keys, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY");
 
-	TRY(issuer_of_web_identity(environment, location, &credentials->issuer));
-	if (credentials->issuer)
-		return NULL;
-
 	g_autofree char *path = s3_variable(environment, "AWS_SHARED_CREDENTIALS_FILE");
 	if (path)
 		return use_file(credentials, path, environment);
+
+	TRY(issuer_of_web_identity(environment, location, &credentials->issuer));
+	if (credentials->issuer)
+		return NULL;
 
 	TRY(issuer_of_container(environment, location, &credentials->issuer));
 	if (credentials->issuer)

@@ -92,7 +92,7 @@ def test_keys_are_renewed_unasked_with_a_new_token_and_by_the_issuers_clock(lab,
     assert not proxy.arrivals and "SECRET" not in collector.process.stderr
 
 
-def test_sources_come_in_the_order_of_aws(lab, store, issuer):
+def test_named_keys_win_over_roles_and_roles_come_in_the_order_of_aws(lab, store, issuer):
     path = lab.directory / "credentials"
     path.write_text(f"[default]\naws_access_key_id={KEY_ID}\naws_secret_access_key={SECRET}\n")
 
@@ -102,11 +102,10 @@ def test_sources_come_in_the_order_of_aws(lab, store, issuer):
 
     assert chosen(*SOURCES, AWS_ACCESS_KEY_ID=KEY_ID, AWS_SECRET_ACCESS_KEY=SECRET) == "fixed"
     store.objects.clear()
-    assert chosen("container", "instance", AWS_SHARED_CREDENTIALS_FILE=path) == "fixed"
+    assert chosen(*SOURCES, AWS_SHARED_CREDENTIALS_FILE=path) == "fixed"
     assert not issuer.arrivals
     store.objects.clear()
-    assert chosen(*SOURCES, AWS_SHARED_CREDENTIALS_FILE=path,
-                  AWS_ROLE_SESSION_NAME="a+b@c") == "web identity"
+    assert chosen(*SOURCES, AWS_ROLE_SESSION_NAME="a+b@c") == "web identity"
     assert issuer.session_name == "a+b@c"
     store.objects.clear()
     assert chosen("container", "instance", AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE="",
