@@ -82,11 +82,12 @@ services:
     restart: unless-stopped
 
 configs:
+  # Without CONTROL_TOKEN, its line is blank, and nobody can order bursts.
   tokens:
     content: |
       ingest ${INGEST_TOKEN:?run deploy/compose/make-secrets}
       read ${READ_TOKEN:?run deploy/compose/make-secrets}
-      control: read,control ${CONTROL_TOKEN:?run deploy/compose/make-secrets}
+      ${CONTROL_TOKEN:+control: read,control} ${CONTROL_TOKEN:-}
 
 volumes:
   catalog:
