@@ -15,7 +15,7 @@ tokens:
 agent:
   enabled: true
   # Where you pushed the images of deploy/container/Containerfile. The tag is by default the chart's.
-  image: {repository: localhost/perfleet-agent, tag: "", pullPolicy: IfNotPresent}
+  image: {repository: localhost/perfleet-agent, tag: "", pullPolicy: ""}
   # The URLs of collectors outside this release.
   collectors: []
   # The authorities to trust for them, as PEM text. By default those of the image.
@@ -46,7 +46,7 @@ agent:
 
 collector:
   enabled: true
-  image: {repository: localhost/perfleet-collector, tag: "", pullPolicy: IfNotPresent}
+  image: {repository: localhost/perfleet-collector, tag: "", pullPolicy: ""}
   # Long flags of `perfleet-collector --help`, such as `retain: 14d`. A list repeats one.
   settings: {}
   # Of a single collector, which fills it to 90%. It outlives the release.

@@ -24,7 +24,6 @@ spec:
       containers:
         - name: agent
           image: perfleet-agent
-          imagePullPolicy: IfNotPresent
           args: [record, --config=/etc/perfleet/agent.ini, --host=$(NODE_NAME)]
           env:
             - name: NODE_NAME

@@ -29,7 +29,6 @@ spec:
       containers:
         - name: collector
           image: perfleet-collector
-          imagePullPolicy: IfNotPresent
           args:
             # Below the volume's top, where lost+found is.
             - --data=/var/lib/perfleet-collector/data

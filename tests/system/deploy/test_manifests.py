@@ -94,9 +94,9 @@ def test_agents_alone_need_no_rights_and_values_stay_text(lab):
 
 @pytest.mark.parametrize("values, words", [
     ({"agent": {"tolerances": []}}, "tolerances"),
-    ({"agent": {"labels": {"a": "b\n[agent]"}}}, "/agent/labels/a"),
-    ({"tokens": {"teams": {"a": "{a=\"b\"}\nadmin x {}"}}}, "/tokens/teams/a"),
-    ({"tokens": {"teams": {"a": ""}}}, "/tokens/teams/a"),
+    ({"agent": {"labels": {"a": "b\n[agent]"}}}, "agent.labels.a"),
+    ({"tokens": {"teams": {"a": "{a=\"b\"}\nadmin x {}"}}}, "tokens.teams.a"),
+    ({"tokens": {"teams": {"a": ""}}}, "tokens.teams.a"),
     ({"collector": {"enabled": False}}, "tokens.existingSecret must name"),
     ({"collector": {"settings": {"no-auth": True}}}, "cannot have no-auth"),
     ({"collector": {"fleet": {"enabled": True}}}, "needs collector.fleet.catalog"),
@@ -116,3 +116,15 @@ def test_compose_asks_for_secrets_and_then_accepts_the_file(lab, collector_flags
     assert flags(services["collector-3"]["command"]) <= collector_flags
     published = {name: service["ports"] for name, service in services.items() if "ports" in service}
     assert list(published) == ["nginx"] and published["nginx"][0]["host_ip"] == "127.0.0.1"
+
+
+def test_compose_runs_without_a_control_token_and_gains_one(lab):
+    compose = Compose(lab)
+    own = "export POSTGRES_PASSWORD=p\nS3_SECRET = s\nINGEST_TOKEN=i\nREAD_TOKEN=r"
+    (compose.directory / ".env").write_text(own)
+    assert compose.model()["configs"]["tokens"]["content"].split() == ["ingest", "i", "read", "r"]
+
+    token = compose.make_secrets()["CONTROL_TOKEN"]
+    assert (compose.directory / ".env").read_text() == f"{own}\nCONTROL_TOKEN={token}\n"
+    assert compose.model()["configs"]["tokens"]["content"].splitlines()[2:] == \
+        [f"control: read,control {token}"]

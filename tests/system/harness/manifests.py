@@ -20,17 +20,18 @@ AGENT_SETTINGS = (KUBERNETES / "base/agent.ini").read_text()
 SERVICE_URL = "http://perfleet-collector:7171"
 
 
-def helm() -> Path:
-    return require_conda("kubernetes-helm=4.2.0") / "bin/helm"
+def helm(version: str = "4.2.0") -> Path:
+    return require_conda(f"kubernetes-helm={version}") / "bin/helm"
 
 
 def render_chart(lab: Lab, values: Any, status: int = 0) -> Process:
-    """Knows no cluster."""
+    """Knows no cluster. It uses Helm 3, since the tests with a cluster use Helm 4."""
     home = lab.new_directory("helm")
     (home / "values.json").write_text(json.dumps(values))
     return lab.processes.run(
-        [helm(), "template", "perfleet", CHART, "--namespace=perfleet", "--values=values.json",
-         "--kubeconfig=/dev/null"], status, cwd=home, env={"HOME": home})
+        [helm("3.14.4"), "template", "perfleet", CHART, "--namespace=perfleet",
+         "--values=values.json", "--kube-version=1.30.0", "--kubeconfig=/dev/null"],
+        status, cwd=home, env={"HOME": home})
 
 
 def chart(lab: Lab, values: Any) -> list[Any]:

@@ -52,7 +52,9 @@ imagePullSecrets: {{ toJson . }}
 {{- define "perfleet.containerFields" -}}
 {{- $values := get (first .).Values (last .) -}}
 image: {{ print $values.image.repository ":" ($values.image.tag | default (first .).Chart.AppVersion) | toJson }}
-imagePullPolicy: {{ $values.image.pullPolicy | toJson }}
+{{- with $values.image.pullPolicy }}
+imagePullPolicy: {{ toJson . }}
+{{- end }}
 resources: {{ $values.resources | default dict | toJson }}
 {{- end }}
 
