@@ -78,8 +78,8 @@ def test_samples_of_every_kind_of_pod_get_their_names(kubelet, collector):
     huge = container("app", env=[{"name": "A", "value": f"{SECRET}\0<" * 40000}])
     cart = kubelet.create(
         "shop", "cart-5d8f7c9b64-x2x9q", labels={"pod-template-hash": "5d8f7c9b64"},
-        ownerReferences=owned_by("ReplicaSet", "cart-5d8f7c9b64"), annotations={"note": SECRET},
-        spec={"containers": [huge]}).start()
+        ownerReferences=owned_by("ReplicaSet", "cart-5d8f7c9b64"), annotations={"note": SECRET}
+    ).start()
     db = kubelet.create("shop", "db-0", "cgroupfs", ownerReferences=owned_by("StatefulSet", "db"),
                         spec={"initContainers": [container("proxy", restartPolicy="Always")]})
     db.start("proxy", "initContainers").start()
@@ -88,7 +88,8 @@ def test_samples_of_every_kind_of_pod_get_their_names(kubelet, collector):
                    ownerReferences=owned_by("Node", kubelet.name),
                    status={"containerStatuses": [container("app")]})
     etcd = kubelet.create("kube-system", f"etcd-{kubelet.name}", annotations={MIRROR: "0f" * 16},
-                          ownerReferences=owned_by("Node", kubelet.name)).start()
+                          ownerReferences=owned_by("Node", kubelet.name),
+                          spec={"containers": [huge]}).start()
     kubelet.create("shop", "elsewhere", spec={"nodeName": "another-node"}).start()
 
     recorder = record_node(kubelet, **service_at(kubelet.cluster.port))
