@@ -1,5 +1,6 @@
 """The agent's watch of a real API server, and the names that samples get from it."""
 
+import contextlib
 import re
 import signal
 import socket
@@ -204,8 +205,17 @@ def test_a_refused_token_is_explained_and_read_again(kubelet, watch_tokens):
 def test_a_full_spool_keeps_the_pods_of_dropped_chunks(kubelet):
     pod = kubelet.create("shop", "dropped")
     record_node(kubelet, "--spool-max=16K", **service_at(kubelet.cluster.port))
-    wait_until(lambda: any(pod.uid in kubelet.agent.dump(batch, status=None)
-                           for batch in kubelet.agent.spool.rglob("*.dropped")), "its tombstone")
+    dumps = {}
+
+    def has_tombstone(batch):
+        """Dumps each content once, since a dump takes a process."""
+        with contextlib.suppress(FileNotFoundError):
+            if (content := batch.read_bytes()) not in dumps:
+                dumps[content] = kubelet.agent.dump(batch, status=None)
+            return pod.uid in dumps[content]
+
+    wait_until(lambda: any(map(has_tombstone, kubelet.agent.spool.rglob("*.dropped"))),
+               "its tombstone")
 
 
 def await_check(line, agent, *args, **env):
