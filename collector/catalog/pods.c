@@ -8,6 +8,7 @@
 
 #define POD_ARGS(pod) SQL_INT((pod).host), SQL_TEXT((pod).uid)
 #define OF_POD " WHERE host = $1 AND uid = $2"
+#define OF_POD_BY_TIME OF_POD " AND distance_ns >= 0" /* for the index pod_label_history */
 #define SQL_HOUR(time_ns) SQL_INT((time_ns) / NS_PER_HOUR)
 
 int64_t pod_container_hash(const char *id)
@@ -155,8 +156,8 @@ static struct error *link_labels(Transaction *transaction, struct pod_key pod, i
 		" AND digest = history.digest), (SELECT labels FROM pod_labels" OF_POD
 		" AND digest = prior) FROM (SELECT digest, previous, since_ns,"
 		" LAG(digest) OVER (ORDER BY since_ns, digest) AS prior FROM"
-		" (SELECT digest, previous, since_ns FROM pod_labels" OF_POD
-		" AND since_ns >= COALESCE((SELECT MAX(since_ns) FROM pod_labels" OF_POD
+		" (SELECT digest, previous, since_ns FROM pod_labels" OF_POD_BY_TIME
+		" AND since_ns >= COALESCE((SELECT MAX(since_ns) FROM pod_labels" OF_POD_BY_TIME
 		" AND since_ns < $3), $3) ORDER BY since_ns, digest LIMIT $4) AS part) AS history"
 		" WHERE since_ns >= $3"
 		" AND (COALESCE(previous, digest) <> COALESCE(prior, digest) OR prior = 0)",
@@ -190,13 +191,14 @@ static struct error *forget_oldest_labels(Transaction *transaction, struct pod_k
 	int64_t since_ns = INT64_MIN;
 
 	TRY(transaction_get(transaction,
-			    "SELECT since_ns FROM pod_labels" OF_POD
+			    "SELECT since_ns FROM pod_labels" OF_POD_BY_TIME
 			    " ORDER BY since_ns DESC LIMIT 1 OFFSET $3",
 			    SQL_ARGS(POD_ARGS(pod), SQL_INT(POD_LABEL_ROWS_MAX)), &since_ns));
 	if (since_ns == INT64_MIN)
 		return NULL;
 	TRY(transaction_run(
-		transaction, "DELETE FROM pod_labels" OF_POD " AND since_ns <= $3 RETURNING labels",
+		transaction,
+		"DELETE FROM pod_labels" OF_POD_BY_TIME " AND since_ns <= $3 RETURNING labels",
 		SQL_ARGS(POD_ARGS(pod), SQL_INT(since_ns)), keep_common_labels, &common));
 	TRY(transaction_run(transaction,
 			    "DELETE FROM pod_labels" OF_POD " AND digest = 0 RETURNING labels",

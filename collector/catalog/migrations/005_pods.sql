@@ -38,7 +38,8 @@ CREATE TABLE pod_labels (
 	PRIMARY KEY (host, uid, digest),
 	FOREIGN KEY (host, uid) REFERENCES pods ON DELETE CASCADE
 ); -- Without a rowid, each row would spill into a page of its own.
-CREATE INDEX pod_label_history ON pod_labels (host, uid, since_ns, digest);
+-- The condition always holds. It keeps PostgreSQL from using this index to look up a digest.
+CREATE INDEX pod_label_history ON pod_labels (host, uid, since_ns, digest) WHERE distance_ns >= 0;
 CREATE INDEX pod_label_changes ON pod_labels (since_ns) WHERE changed <> '';
 
 -- The labels that any pod of a host has had, so that listing them reads no pod.
