@@ -70,13 +70,20 @@ struct plan_member {
 	uint32_t number, cohort; /* in the slice */
 };
 
+/* Which of a cohort's members with runs in the slice's hours the plan has. */
+enum cohort_share {
+	COHORT_WHOLE,
+	COHORT_ALL_OF_SCOPE, /* the others have no samples of its scope of tasks */
+	COHORT_PART,
+};
+
 struct plan_slice {
 	struct plan_day day;
 	struct cell_extent extent;
 	struct slice_index *index; /* without its members */
 	uint32_t member_count;     /* that it had */
 	GArray *members;           /* struct plan_member */
-	bool *cohort_is_whole;     /* no member with runs in these hours is left out */
+	enum cohort_share *shares; /* by cohort */
 };
 
 struct plan_object {

@@ -12,6 +12,7 @@ struct file_reader {
 	SeriesList *list;
 	struct known_series {
 		bool is_known;
+		bool lacks_scope; /* it is left out only because it has no samples of the scope */
 		struct plan_stream *stream;
 	} * known;
 };
@@ -22,7 +23,7 @@ void plan_slice_free(void *data)
 
 	slice_index_free(slice->index);
 	g_clear_pointer(&slice->members, g_array_unref);
-	g_free(slice->cohort_is_whole);
+	g_free(slice->shares);
 	g_free(slice);
 }
 
@@ -43,9 +44,18 @@ struct error *planner_list_slices(Planner *work)
 	return NULL;
 }
 
+static bool may_take_series(const struct selection *selection, const struct series *series)
+{
+	g_autoptr(json_t) labels = json_loads(series->labels, 0, NULL);
+
+	return selection_may_take_stream(selection,
+					 &(struct stream_fields){ series->host, NULL, labels });
+}
+
 static struct error *find_stream(struct file_reader *file, uint32_t number,
 				 struct plan_stream **stream)
 {
+	const struct selection *selection = file->work->plan->selection;
 	struct known_series *known = &file->known[number];
 
 	if (!known->is_known) {
@@ -60,6 +70,8 @@ static struct error *find_stream(struct file_reader *file, uint32_t number,
 			g_hash_table_insert(file->by_texts, g_steal_pointer(&key), known->stream);
 		}
 		known->is_known = true;
+		known->lacks_scope =
+			!known->stream && selection->presence && may_take_series(selection, series);
 	}
 	*stream = known->stream;
 	return NULL;
@@ -94,9 +106,13 @@ static struct error *take_member(struct file_reader *file, struct plan_slice *sl
 	TRY(find_stream(file, member->series, &stream));
 	if (stream && plan_labels_change_in_day(file->work->plan, stream->host, slice->day.day))
 		stream = NULL;
-	slice->cohort_is_whole[member->cohort] &= stream != NULL;
-	if (!stream)
+	if (!stream) {
+		enum cohort_share share =
+			file->known[member->series].lacks_scope ? COHORT_ALL_OF_SCOPE : COHORT_PART;
+
+		slice->shares[member->cohort] = MAX(slice->shares[member->cohort], share);
 		return NULL;
+	}
 	stream->start_ns = MIN(stream->start_ns, member->span.start_ns);
 	stream->end_ns = MAX(stream->end_ns, member->span.end_ns);
 	stream->origin_ns = MIN(stream->origin_ns, member->span.first_origin_ns);
@@ -117,9 +133,7 @@ static struct error *read_slice(struct file_reader *file, struct plan_slice *sli
 	if (slice->day.hours != ALL_HOURS)
 		TRY(narrow_spans(file, slice));
 	slice->member_count = index->members->len;
-	slice->cohort_is_whole = g_new(bool, index->cohorts->len);
-	for (unsigned i = 0; i < index->cohorts->len; i++)
-		slice->cohort_is_whole[i] = true;
+	slice->shares = g_new0(enum cohort_share, index->cohorts->len);
 	for (unsigned i = 0; i < index->members->len; i++)
 		TRY(take_member(file, slice, i));
 

@@ -2,6 +2,8 @@
 
 #include "collector/query/events.h"
 
+#define ANY_EVENT SIZE_MAX
+
 /* The values of the first three are a GArray of bool, by event. It is empty if all are false. */
 struct presence {
 	GHashTable *streams;           /* by id */
@@ -77,27 +79,31 @@ bool presence_is_empty(const Presence *presence)
 	return g_hash_table_size(presence->hosts) == 0;
 }
 
-static const GArray *find_events(const Presence *presence, const struct stream_fields *stream)
+static bool table_has(GHashTable *table, const char *key, size_t index)
 {
-	const GArray *events =
-		stream->id ? g_hash_table_lookup(presence->streams, stream->id) : NULL;
+	const GArray *events = g_hash_table_lookup(table, key);
 
-	if (events || !stream->events)
-		return events;
+	if (!events || index == ANY_EVENT)
+		return events && events->len > 0;
+	return index < events->len && g_array_index(events, bool, index);
+}
+
+static bool has_samples(const Presence *presence, const struct stream_fields *stream, size_t index)
+{
+	if (stream->id && table_has(presence->streams, stream->id, index))
+		return true;
+	if (!stream->events)
+		return false;
 
 	g_autofree char *key = series_key(stream);
-	return g_hash_table_lookup(presence->series, key)
-		       ?: stream->id ? NULL
-				     : g_hash_table_lookup(presence->series_of_streams, key);
+	return table_has(presence->series, key, index) ||
+	       (!stream->id && table_has(presence->series_of_streams, key, index));
 }
 
 bool presence_has(const Presence *presence, const struct stream_fields *stream)
 {
-	if (!g_hash_table_contains(presence->hosts, stream->host))
-		return false;
-
-	const GArray *events = find_events(presence, stream);
-	return events ? events->len > 0 : !stream->id && !stream->events;
+	return g_hash_table_contains(presence->hosts, stream->host) &&
+	       ((!stream->id && !stream->events) || has_samples(presence, stream, ANY_EVENT));
 }
 
 bool presence_event_is_common(json_t *event)
@@ -111,9 +117,6 @@ bool presence_event_is_common(json_t *event)
 bool presence_shows_event(const Presence *presence, const struct stream_fields *stream,
 			  size_t index)
 {
-	if (presence_event_is_common(json_array_get(stream->events, index)))
-		return true;
-
-	const GArray *events = find_events(presence, stream);
-	return events && index < events->len && g_array_index(events, bool, index);
+	return presence_event_is_common(json_array_get(stream->events, index)) ||
+	       has_samples(presence, stream, index);
 }

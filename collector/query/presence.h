@@ -19,8 +19,8 @@ void presence_add(Presence *presence, const struct stream_fields *stream,
 bool presence_is_empty(const Presence *presence);
 
 /*
- * Rollup files do not tell the streams of a series apart. So a stream that was not added counts as
- * its series does. One that has neither an id nor events counts as its host does.
+ * Rollup files do not tell the streams of a series apart. So what is rolled up of a series counts
+ * for each of its streams. One that has neither an id nor events counts as its host does.
  */
 bool presence_has(const Presence *presence, const struct stream_fields *stream);
 

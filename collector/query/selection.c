@@ -228,7 +228,8 @@ bool selection_sees_task(const struct selection *selection, const struct task_fi
 	return true;
 }
 
-bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
+static bool matchers_take_stream(const struct selection *selection,
+				 const struct stream_fields *stream)
 {
 	if (!selection_takes_host(selection, stream->host))
 		return false;
@@ -238,7 +239,19 @@ bool selection_takes_stream(const struct selection *selection, const struct stre
 		if (!matcher->of_scope && !matcher_takes_stream(selection, matcher, stream))
 			return false;
 	}
-	return selection_sees_stream(selection, stream);
+	return true;
+}
+
+bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream)
+{
+	return matchers_take_stream(selection, stream) && selection_sees_stream(selection, stream);
+}
+
+bool selection_may_take_stream(const struct selection *selection,
+			       const struct stream_fields *stream)
+{
+	return matchers_take_stream(selection, stream) &&
+	       selection_may_see_stream(selection, stream);
 }
 
 bool selection_uses(const struct selection *selection, enum sample_key key)

@@ -84,6 +84,10 @@ bool matcher_takes(const struct selection *selection, const struct matcher *matc
 bool selection_takes_host(const struct selection *selection, const char *host);
 bool selection_takes_stream(const struct selection *selection, const struct stream_fields *stream);
 
+/* Whether it would take the stream if its scope had samples there. */
+bool selection_may_take_stream(const struct selection *selection,
+			       const struct stream_fields *stream);
+
 /* Whether the scope's matchers of hosts and labels take the stream. */
 bool selection_may_see_stream(const struct selection *selection,
 			      const struct stream_fields *stream);

@@ -99,8 +99,8 @@ struct filter filter_make(const struct selection *selection, const struct query_
 		    !is_label(plan, sample_keys[key].name))
 			filter.fields |= key_value_fields(key);
 	}
-	filter.fields |= scope_fields(selection);
 	filter.other_fields = filter.fields;
+	filter.fields |= scope_fields(selection);
 	for (unsigned i = 0; groups_key_name(groups, i); i++) {
 		add_field_key(&filter, plan, groups_key_name(groups, i));
 		add_pod_key(&filter, groups_key_name(groups, i));
@@ -115,7 +115,7 @@ struct filter filter_make(const struct selection *selection, const struct query_
 
 unsigned filter_stream_fields(const struct filter *filter, const struct plan_stream *stream)
 {
-	unsigned fields = filter->other_fields;
+	unsigned fields = filter->other_fields | scope_fields(filter->selection);
 
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
 		if (!labels_override_pod_key(stream->labels, filter->pod_keys[i]))
@@ -126,6 +126,13 @@ unsigned filter_stream_fields(const struct filter *filter, const struct plan_str
 
 bool filter_reads_folded_cgroups(const struct filter *filter, const struct plan_stream *stream)
 {
+	for (unsigned i = 0; i < filter->selection->matchers->len; i++) {
+		const struct matcher *matcher = selection_matcher_at(filter->selection, i);
+
+		if (matcher->of_scope && matcher->key != SAMPLE_KEY_NONE &&
+		    !(matcher->of_pods && folded_cgroup_has_key(matcher->name)))
+			return false;
+	}
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
 		if (!folded_cgroup_has_key(filter->pod_keys[i]) &&
 		    !labels_override_pod_key(stream->labels, filter->pod_keys[i]))
@@ -180,6 +187,17 @@ static int64_t time_of_labels(const struct filter *filter, const struct plan_str
 		       : filter->selection->from_ns;
 }
 
+/* cgroup is a path, or a folded cgroup if the input has those. */
+static struct error *find_pod(const struct filter *filter, const struct filter_input *input,
+			      const char *cgroup, uint32_t label_changes, FoldedCgroup *found)
+{
+	if (input->has_folded_cgroups)
+		return folded_cgroup_read(filter->plan->pods, cgroup, found);
+	found->cgroup = cgroup;
+	return pods_find(filter->plan->pods, input->stream->host, cgroup,
+			 time_of_labels(filter, input->stream, label_changes), &found->names);
+}
+
 /* Applies the keys that come from pods, and finds the group if they take the task. */
 static struct error *find_group_by_pod(const struct filter *filter,
 				       const struct filter_input *input, struct task_fields fields,
@@ -187,14 +205,9 @@ static struct error *find_group_by_pod(const struct filter *filter,
 				       uint32_t *group_id)
 {
 	g_autoptr(GPtrArray) texts = g_ptr_array_new_with_free_func(g_free);
-	const struct plan_stream *stream = input->stream;
-	g_auto(FoldedCgroup) found = { .cgroup = fields.cgroup };
+	g_auto(FoldedCgroup) found = { 0 };
 
-	if (input->has_folded_cgroups)
-		TRY(folded_cgroup_read(filter->plan->pods, fields.cgroup, &found));
-	else
-		TRY(pods_find(filter->plan->pods, stream->host, fields.cgroup,
-			      time_of_labels(filter, stream, label_changes), &found.names));
+	TRY(find_pod(filter, input, fields.cgroup, label_changes, &found));
 	fields.cgroup = found.cgroup;
 	fields.pod = &found.names;
 	if (!selection_takes_pod(filter->selection, &fields))
@@ -207,7 +220,7 @@ static struct error *find_group_by_pod(const struct filter *filter,
 			values->by_index[i] = texts->pdata[texts->len - 1];
 		}
 	}
-	return groups_find(filter->groups, stream, values, group_id);
+	return groups_find(filter->groups, input->stream, values, group_id);
 }
 
 static struct error *find_group(const struct filter *filter, const struct filter_input *input,
@@ -264,13 +277,11 @@ struct error *filter_sees(const struct filter *filter, const struct filter_input
 	if (!g_hash_table_lookup_extended(cache->in_scope, key, NULL, &known)) {
 		struct task_fields task = { .cgroup =
 						    dictionary_string(input->dictionary, cgroup) };
-		struct pod_names names;
+		g_auto(FoldedCgroup) found = { 0 };
 
 		if (filter->selection->scopes_pods) {
-			TRY(pods_find(filter->plan->pods, input->stream->host, task.cgroup,
-				      time_of_labels(filter, input->stream, label_changes),
-				      &names));
-			task.pod = &names;
+			TRY(find_pod(filter, input, task.cgroup, label_changes, &found));
+			task.pod = &found.names;
 		}
 		known = GINT_TO_POINTER(selection_sees_task(filter->selection, &task));
 		g_hash_table_insert(cache->in_scope, key, known);

@@ -35,7 +35,7 @@ struct filter {
 	unsigned field_key_count;
 	const char *pod_keys[MATCHERS_MAX + GROUP_KEYS_MAX]; /* see key_reads_pods(); not in keys */
 	unsigned pod_key_count;
-	unsigned other_fields; /* the TASK_FIELD bits that it reads without those */
+	unsigned other_fields; /* the TASK_FIELD bits that it reads without those and the scope */
 	const struct query_plan *plan;
 	const Wakers *wakers; /* from wakers_find(), or NULL */
 	Budget *budget;

@@ -1,13 +1,16 @@
 /*
  * Chooses and reads the cells of a rollup file. A cohort's cell stands for all its members if the
- * query takes them all and does not tell them apart.
+ * query takes them all and does not tell them apart. A scope of tasks need not take those members
+ * in which it has no samples.
  */
 #include "collector/query/exec/scan_private.h"
 
 enum {
 	/* A slice's overview is read in place of its members' tables if it has at most so many
 	 * times theirs. */
-	OVERVIEW_RATIO = 16
+	OVERVIEW_RATIO = 16,
+	/* A scope that has under one in so many of a slice's members reads their own cells. */
+	SCOPE_RATIO = 64,
 };
 
 struct cell_listing {
@@ -16,8 +19,10 @@ struct cell_listing {
 	const struct buckets *buckets;
 	bool needs_stacks;
 	const struct plan_slice *slice;
-	GArray *cells;   /* or NULL */
-	bool by_service; /* it takes the cohorts' cells with folded cgroups */
+	GArray *cells;                  /* or NULL */
+	bool by_service;                /* it takes the cohorts' cells with folded cgroups */
+	const struct plan_member *seen; /* as in struct plan_cell */
+	unsigned seen_count;
 };
 
 static const struct plan_member *member_at(const struct plan_slice *slice, unsigned index)
@@ -29,6 +34,8 @@ static void list_cell(const struct cell_listing *listing, struct plan_cell cell)
 {
 	cell.slice = listing->slice;
 	cell.by_service = listing->by_service;
+	cell.seen = listing->seen;
+	cell.seen_count = listing->seen_count;
 	if (listing->cells)
 		g_array_append_val(listing->cells, cell);
 }
@@ -92,8 +99,13 @@ static bool cohort_serves(const struct cell_listing *listing, unsigned first, un
 {
 	const struct plan_slice *slice = listing->slice;
 	const struct plan_member *member = member_at(slice, first);
+	enum cohort_share share = slice->shares[member->cohort];
 
-	if (!slice->cohort_is_whole[member->cohort] || !cohort_has_keys(listing, member))
+	if (share == COHORT_PART || !cohort_has_keys(listing, member))
+		return false;
+	/* Only its host says which pod a path belongs to. */
+	if (share != COHORT_WHOLE && listing->filter->selection->scopes_pods &&
+	    !listing->by_service)
 		return false;
 	for (unsigned i = first + 1; i < past; i++) {
 		if (!streams_agree(listing->filter, listing->buckets, member->stream,
@@ -141,6 +153,13 @@ static bool list_cohort(struct cell_listing listing, unsigned first, unsigned pa
 	listing.by_service = by_service;
 	if (!cohort_serves(&listing, first, past))
 		return false;
+	if (listing.slice->shares[member->cohort] != COHORT_WHOLE) {
+		if (!needs_hour_cells(&listing) &&
+		    (uint64_t)(past - first) * SCOPE_RATIO < listing.slice->member_count)
+			return false;
+		listing.seen = member;
+		listing.seen_count = past - first;
+	}
 	if (needs_hour_cells(&listing))
 		list_hours(&listing, member);
 	else
@@ -256,9 +275,35 @@ static struct error *add_cell(struct worker *worker, const struct plan_cell *cel
 	return worker_add_rollup(worker, worker->index, false, NULL, cell->start_ns);
 }
 
+/* A cohort's cell has shown loss. A scope is told of it only if its own members had some. */
+static struct error *find_own_loss(struct worker *worker, const struct plan_cell *cell,
+				   const struct block_bounds *bounds)
+{
+	bool *found = &worker->totals->hides_loss;
+
+	*found = false;
+	for (unsigned i = 0; cell->seen != worker->without_loss && !*found && i < cell->seen_count;
+	     i++) {
+		struct cell_extent extent = cell->seen[i].cell;
+
+		TRY(rollup_file_read_hours(&worker->reader, extent.position + extent.size,
+					   extent.hours_size, bounds->strings, worker->hour_sums));
+		for (unsigned j = 0; j < worker->hour_sums->len; j++) {
+			const struct hour_sum *sum =
+				&g_array_index(worker->hour_sums, struct hour_sum, j);
+
+			if (sum->key.sideband)
+				TRY(add_hour_sums(worker, cell->slice, sum, 1));
+		}
+	}
+	worker->without_loss = *found ? NULL : cell->seen;
+	return NULL;
+}
+
 struct error *worker_read_cell(struct worker *worker, const struct plan_cell *cell)
 {
 	struct block_bounds bounds = run_set_bounds(worker->set, cell->stream);
+	bool had_loss = worker->totals->hides_loss;
 
 	if (cell->kind != CELL_ROLLUP)
 		TRY(rollup_file_read_hours(&worker->reader, cell->position, cell->size,
@@ -270,5 +315,8 @@ struct error *worker_read_cell(struct worker *worker, const struct plan_cell *ce
 	if (cell->by_service)
 		group_cache_reset(&worker->groups);
 	worker->input.has_folded_cgroups = cell->by_service;
-	return worker_leave_stream(worker, add_cell(worker, cell, &bounds));
+	TRY(worker_leave_stream(worker, add_cell(worker, cell, &bounds)));
+	return cell->seen && !had_loss && worker->totals->hides_loss
+		       ? find_own_loss(worker, cell, &bounds)
+		       : NULL;
 }

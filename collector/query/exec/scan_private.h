@@ -29,6 +29,7 @@ struct worker {
 	struct block *block;
 	WaitCutter *cutter;
 	GArray *rows, *hour_sums, *group_ids;
+	const struct plan_member *without_loss; /* the latest plan_cell.seen that had none */
 	size_t charged;
 };
 
@@ -128,6 +129,9 @@ struct plan_cell {
 	uint64_t position, size;
 	int64_t start_ns; /* of a rollup */
 	bool by_service;  /* its cgroups are folded */
+	/* If the cell also has series that a scope of tasks does not see, those that it does. */
+	const struct plan_member *seen;
+	unsigned seen_count;
 };
 
 /* False if the file lacks sums that the query needs. cells may be NULL. */

@@ -280,7 +280,8 @@ static bool agree_in(const struct plan_stream *a, const struct plan_stream *b, c
 static bool agree_in_pods(const struct filter *filter, const struct plan_stream *a,
 			  const struct plan_stream *b, bool by_service)
 {
-	if (filter->selection->scopes_pods && a->host != b->host && (a->has_pods || b->has_pods))
+	if (filter->selection->scopes_pods && !by_service && a->host != b->host &&
+	    (a->has_pods || b->has_pods))
 		return false;
 	for (unsigned i = 0; i < filter->pod_key_count; i++) {
 		bool is_label = labels_override_pod_key(a->labels, filter->pod_keys[i]);
@@ -298,6 +299,9 @@ bool streams_agree(const struct filter *filter, const struct buckets *buckets,
 		   const struct plan_stream *a, const struct plan_stream *b, bool by_service)
 {
 	if ((buckets && buckets->rows && a->host != b->host) || (a->sampled && a != b))
+		return false;
+	/* A scope of tasks may see an event in one stream and not in the other. */
+	if (filter->selection->scopes_tasks && a->described_events != b->described_events)
 		return false;
 	if (!agree_in_pods(filter, a, b, by_service))
 		return false;

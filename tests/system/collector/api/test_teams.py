@@ -393,6 +393,43 @@ def test_a_pod_belongs_to_a_scope_while_it_has_the_label(lab, tokens):
         collector.compact()
 
 
+def test_a_cohorts_sums_give_a_team_its_own_and_no_more(lab, tokens):
+    """The hosts are of two cohorts. The team is not on "bare", which alone loses samples."""
+    collector, agents = start(lab, tokens), {}
+    for host in ("bare", "one", "two", "traced-1", "traced-2"):
+        events = [teams.CLOCK, *[teams.SWITCH] * ("traced" in host)]
+        agent = agents[host] = teams.Agent(host, host, {}, events)
+        agent.run(100, OTHER)
+        agent.run(200, teams.UNNAMED)
+        agent.run(300, CART, 0 if host == "bare" else len(host))
+    agents["bare"].lost = 1
+    agents["traced-2"].switch(400, CART, CART)
+    for agent in agents.values():
+        agent.send_chunk(collector, 0)
+    teams.roll_up(collector)
+
+    def check(has_loss):
+        for window in ({}, {"from": at(-7200 * SECOND), "to": at(7200 * SECOND)}):
+            for scope in ("namespace", "cgroup"):
+                for query in ({"by": "service,dso"}, {"by": "dso"}, {"by": "host,dso"},
+                              {"by": "dso", **SWITCH}):
+                    own = collector.report(headers=bearer(scope), **query, **window)
+                    same = collector.report(match=SCOPES[scope][0], **query, **window)
+                    assert own["samples"] and own["rows"] == same["rows"], (scope, query)
+                    assert ("have lost samples" in str(own.get("warnings"))) == has_loss
+                assert set(collector.hosts(headers=bearer(scope), **window)) == {*agents} - {"bare"}
+
+    check(has_loss=False)
+    # The team has left, and all that it has on this host is rolled up.
+    agents["two"].samples.clear()
+    agents["two"].run(100, OTHER)
+    agents["two"].lost = 1
+    agents["two"].send_chunk(collector, 1)
+    check(has_loss=True)
+    collector.compact()
+    check(has_loss=True)
+
+
 def test_faults_and_retention_name_nobody_else(lab, tokens):
     collector = lab.collector("--tokens", tokens, fleet=None)
     collector.headers = bearer("all")
