@@ -45,19 +45,14 @@ void connections_add(HttpServer *server, struct client *client)
 	connections->ordinary += client->admitted;
 }
 
-static void uncount(struct connections *connections, const struct client *client)
-{
-	if (client->polls)
-		connections->polling--;
-	else
-		connections->ordinary -= client->admitted;
-}
-
 void connections_remove(HttpServer *server, struct client *client)
 {
 	g_autoptr(GMutexLocker) lock = g_mutex_locker_new(&server->connections.lock);
 
-	uncount(&server->connections, client);
+	if (client->polls)
+		server->connections.polling--;
+	else
+		server->connections.ordinary -= client->admitted;
 }
 
 void connections_refuse_poll(Request *request)
@@ -67,7 +62,9 @@ void connections_refuse_poll(Request *request)
 	request_add_reply_header(request, "Connection", "close");
 }
 
-/* A connection stays a poll's between two polls, or a fleet's answers would fill the other count.
+/*
+ * A connection counts as a poll's from its first poll on. Otherwise a fleet that gets an order, and
+ * asks for the time before it polls again, would fill the other count.
  */
 void connections_classify(HttpServer *server, struct client *client, Request *request)
 {
@@ -84,10 +81,9 @@ void connections_classify(HttpServer *server, struct client *client, Request *re
 	    is_short_of_descriptors(connections))
 		long_polls_shed(server->long_polls);
 	client->has_served = true;
-	uncount(connections, client);
-	client->polls = polls;
-	if (polls)
+	if (polls && !client->polls) {
+		client->polls = true;
+		connections->ordinary--;
 		connections->polling++;
-	else
-		connections->ordinary++;
+	}
 }

@@ -17,7 +17,7 @@ enum {
 struct connections {
 	GMutex lock;
 	_Atomic unsigned ordinary;
-	unsigned polling;   /* those whose latest request was a long poll */
+	unsigned polling;   /* those that have carried a long poll */
 	unsigned max;       /* of each of the two */
 	unsigned total_max; /* what the descriptors allow */
 };

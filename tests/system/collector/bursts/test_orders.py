@@ -303,14 +303,28 @@ def test_running_bursts_have_a_limit(collector):
 def test_waiting_agents_leave_all_connections_to_the_others(lab):
     collector = lab.collector("--max-connections", 4)
     agents = [FakeAgent(collector, f"web-{number}") for number in range(5)]
+    agents[0].poll()  # only once: a connection counts until the collector has seen it close
     for count, agent in enumerate(agents[:4], start=1):
-        agent.poll()
+        agent.tag = agents[0].tag
         agent.begin_poll()
         wait_for_agents(collector, count)
     agents[4].begin_poll().answer(429)
     agents[4].upload()
     burst = order(collector, host=["*"])
     assert [agent.answer() for agent in agents[:4]] == [[burst["id"]]] * 4
+
+
+def test_agents_that_ask_the_time_between_polls_take_no_connection_of_the_others(lab):
+    collector = lab.collector("--max-connections", 4)
+    agents = [FakeAgent(collector, f"web-{number}") for number in range(4)]
+    for agent in agents:
+        assert agent.begin_poll().connection.getresponse().read()
+    for agent in agents:
+        agent.connection.request("GET", "/api/v1/clock")
+        assert agent.connection.getresponse().status == 200
+    collector.get("bursts", status=200)
+    for agent in agents:
+        agent.connection.close()
 
 
 def test_waiting_agents_give_way_when_descriptors_are_short(lab):
