@@ -32,7 +32,7 @@ x-collector: &collector
     test: [CMD, curl, --silent, --fail, "http://localhost:7171/readyz"]
     interval: 5s
     start_period: 1m
-  mem_limit: 2g
+  mem_limit: 3g
   restart: unless-stopped
 
 services:

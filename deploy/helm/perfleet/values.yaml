@@ -73,10 +73,10 @@ collector:
   service:
     type: ClusterIP
     annotations: {}
-  # Keep the limit on memory at least 512Mi above the setting "memory".
+  # Keep the limit on memory above the setting "memory" by 512Mi, and 75Ki for each agent.
   resources:
     requests: {cpu: 250m, memory: 512Mi}
-    limits: {cpu: "4", memory: 2Gi}
+    limits: {cpu: "4", memory: 3Gi}
   nodeSelector: {}
   tolerations: []
   affinity: {}

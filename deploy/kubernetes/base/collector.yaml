@@ -44,7 +44,7 @@ spec:
               drop: [ALL]
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {cpu: "4", memory: 2Gi}
+            limits: {cpu: "4", memory: 3Gi}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
