@@ -116,16 +116,23 @@ static char *function_name(const char *module, uint64_t function)
 	return g_strdup_printf("%s %" PRIu64, module, function);
 }
 
-struct error *scope_find_modules(struct query_context context, const struct selection *selection,
-				 SampledModules **out)
+static SampledModules *sampled_modules_new(void)
 {
-	g_autoptr(SampledModules) modules = g_new0(SampledModules, 1);
-	g_autoptr(Query) query = NULL;
-	struct tree_consumer consumer = { note_locations, modules };
+	SampledModules *modules = g_new0(SampledModules, 1);
 
 	g_mutex_init(&modules->mutex);
 	modules->locations = g_hash_table_new(NULL, NULL);
 	modules->names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+	return modules;
+}
+
+struct error *scope_find_modules(struct query_context context, const struct selection *selection,
+				 SampledModules **out)
+{
+	SampledModules *modules = *out = *out ?: sampled_modules_new();
+	g_autoptr(Query) query = NULL;
+	struct tree_consumer consumer = { note_locations, modules };
+
 	TRY(query_open(context, select_hosts_and_time(selection, true), &query));
 	TRY(query_sum(query, &(struct query_options){ .all_events = true,
 						      .location_detail = LOCATION_MODULE,
@@ -139,7 +146,7 @@ struct error *scope_find_modules(struct query_context context, const struct sele
 						 ? function_name(location->name, location->offset)
 						 : g_strdup(location->name));
 	}
-	*out = g_steal_pointer(&modules);
+	g_hash_table_remove_all(modules->locations);
 	return NULL;
 }
 

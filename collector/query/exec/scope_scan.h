@@ -13,7 +13,10 @@ struct error *scope_find_presence(struct query_context context, struct selection
 /* The modules that have a frame in some samples. */
 typedef struct sampled_modules SampledModules;
 
-/* Of all of the scope's samples in the selection's hosts and time. */
+/*
+ * Adds those of all of the scope's samples in the selection's hosts and time. If *modules is NULL,
+ * it is made, also on failure.
+ */
 struct error *scope_find_modules(struct query_context context, const struct selection *selection,
 				 SampledModules **modules);
 void sampled_modules_free(SampledModules *modules);

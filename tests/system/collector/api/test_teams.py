@@ -430,6 +430,28 @@ def test_a_cohorts_sums_give_a_team_its_own_and_no_more(lab, tokens):
     check(has_loss=True)
 
 
+def test_a_miss_keeps_no_module_from_a_team(lab, tokens):
+    collector = start(lab, tokens)
+
+    def send(name, start_ns, process):
+        agent = teams.Agent(name, name, {}, [teams.CLOCK], start_ns)
+        agent.run(100, process)
+        agent.send(collector)
+
+    def ask(process, status):
+        collector.get(f"/buildid/{process.module.hex()}/debuginfo", status,
+                      headers=bearer("namespace"))
+
+    now = time.time_ns() - START
+    send("other", 0, OTHER)
+    send("yesterday", now - 86000 * SECOND, CART)
+    ask(OTHER, 404)
+    ask(CART, 200)
+    send("now", now - 10 * SECOND, teams.FLUSHER)
+    for process, status in [(teams.FLUSHER, 200), (CART, 200), (OTHER, 404)]:
+        ask(process, status)
+
+
 def test_faults_and_retention_name_nobody_else(lab, tokens):
     collector = lab.collector("--tokens", tokens, fleet=None)
     collector.headers = bearer("all")
