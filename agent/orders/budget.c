@@ -6,8 +6,10 @@
 #define CALM_SHARE 0.5
 
 #define CREDIT_SECONDS 1.0
-#define CALM_SECONDS 10.0
+#define CALM_NS (10 * NS_PER_SECOND)
 #define STOP_NS (10 * NS_PER_MINUTE)
+#define LONGEST_WAIT_NS NS_PER_DAY
+#define DOUBLINGS_MAX 16
 #define PERIOD_MAX 1e12
 
 struct budget budget_make(double cpus)
@@ -111,7 +113,16 @@ static struct speed speed_for_cost(const Demand *demand, double cpus)
 										  : speed;
 }
 
-bool budget_allot(const struct budget *budget, GPtrArray *demands, uint64_t now)
+/* A granted speed is the host's own, or of the same sort as the one that is asked. */
+static bool is_raise(const Demand *demand, struct speed speed)
+{
+	if (speeds_equal(speed, demand->own))
+		return false;
+	return speeds_equal(demand->granted, demand->own) ||
+	       demand_speed_is_higher(demand, speed, demand->granted);
+}
+
+static bool allot(const struct budget *budget, GPtrArray *demands, uint64_t now, bool may_raise)
 {
 	bool changed = false;
 	double fixed = stop_until_fit(demands, budget->cpus * FIXED_SHARE_MAX, now, &changed);
@@ -124,10 +135,26 @@ bool budget_allot(const struct budget *budget, GPtrArray *demands, uint64_t now)
 		bool fits =
 			asked <= budget->cpus || cost_of_samples(demand, demand->asked) <= share;
 		struct speed granted = fits ? demand->asked : speed_for_cost(demand, share);
+		if (!may_raise && is_raise(demand, granted))
+			continue;
 		changed |= !demand->stopped_at && !speeds_equal(granted, demand->granted);
 		demand->granted = granted;
 	}
 	return changed;
+}
+
+bool budget_allot(const struct budget *budget, GPtrArray *demands, uint64_t now)
+{
+	return allot(budget, demands, now, true);
+}
+
+/* Each raise doubles the waits, or a load that comes and goes would start streams without end. */
+static uint64_t wait_ns(const GPtrArray *demands, uint64_t first_ns)
+{
+	unsigned raises = 0;
+	for (unsigned i = 0; i < demands->len; i++)
+		raises = MAX(raises, ((const Demand *)demands->pdata[i])->raises);
+	return MIN(first_ns << MIN(raises, DOUBLINGS_MAX), LONGEST_WAIT_NS);
 }
 
 /* Only running again tells what a stopped demand costs by now. */
@@ -136,7 +163,7 @@ static bool restart_stopped(GPtrArray *demands, uint64_t now)
 	bool any = false;
 	for (unsigned i = 0; i < demands->len; i++) {
 		Demand *demand = demands->pdata[i];
-		if (demand->stopped_at && now >= demand->stopped_at + STOP_NS) {
+		if (demand->stopped_at && now >= demand->stopped_at + wait_ns(demands, STOP_NS)) {
 			demand->stopped_at = 0;
 			demand->usage.fixed_cpus = 0;
 			any = true;
@@ -153,9 +180,13 @@ bool budget_review(struct budget *budget, GPtrArray *demands, double seconds, ui
 	budget->calm_seconds =
 		cost < budget->cpus * CALM_SHARE ? budget->calm_seconds + seconds : 0;
 	bool restarted = restart_stopped(demands, now);
-	if (budget->credit >= 0 && budget->calm_seconds < CALM_SECONDS && !restarted)
+	bool calm = budget->calm_seconds * NS_PER_SECOND >= (double)wait_ns(demands, CALM_NS);
+	if (budget->credit >= 0 && !calm && !restarted)
 		return false;
 	budget->credit = MAX(budget->credit, 0);
 	budget->calm_seconds = 0;
-	return budget_allot(budget, demands, now) || restarted;
+	bool changed = allot(budget, demands, now, calm || restarted) || restarted;
+	for (unsigned i = 0; i < demands->len; i++)
+		((Demand *)demands->pdata[i])->raises += changed && (calm || restarted);
+	return changed;
 }

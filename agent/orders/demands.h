@@ -45,6 +45,7 @@ typedef struct demand {
 	bool standing; /* its speed is that of a standing rule */
 	struct speed granted;
 	uint64_t stopped_at; /* when the budget stopped it, or 0 */
+	unsigned raises;     /* how often the budget has raised or restarted any, since the merge */
 	struct usage usage;
 } Demand;
 

@@ -146,6 +146,21 @@ static void test_what_no_speed_can_lower_is_stopped_and_tried_later(void **state
 	g_ptr_array_unref(host.demands);
 }
 
+static void test_a_load_that_comes_and_goes_starts_few_streams(void **state)
+{
+	struct host host = start_host(299, 1);
+	host.switches = 100000;
+	unsigned before_last_day = 0;
+	for (unsigned minute = 0; minute < 4 * 24 * 60; minute++) {
+		before_last_day = minute < 3 * 24 * 60 ? host.changes : before_last_day;
+		host.calls = minute % 2 ? 10 : 20000;
+		run_seconds(&host, 60);
+	}
+	assert_in_range(host.changes, 4, 30);
+	assert_in_range(host.changes - before_last_day, 1, 4);
+	g_ptr_array_unref(host.demands);
+}
+
 static void test_any_load_settles_within_the_budget(void **state)
 {
 	g_autoptr(GRand) random = g_rand_new_with_seed(16);
@@ -170,6 +185,7 @@ int main(void)
 		cmocka_unit_test(test_a_costly_agent_lowers_it_but_never_below_the_hosts),
 		cmocka_unit_test(test_a_flood_is_thinned_and_spares_what_is_cheap),
 		cmocka_unit_test(test_what_no_speed_can_lower_is_stopped_and_tried_later),
+		cmocka_unit_test(test_a_load_that_comes_and_goes_starts_few_streams),
 		cmocka_unit_test(test_any_load_settles_within_the_budget),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
