@@ -222,7 +222,8 @@ struct error *counter_group_descriptor_error(const CounterGroup *group)
 struct error *counter_group_open(CounterGroup *group, const struct counter_scope *scope)
 {
 	for (unsigned i = 0; i < group->specs->len; i++)
-		if (!event_spec_counts_on(group->specs->pdata[i], scope->ring->cpu))
+		if (group->closed ||
+		    !event_spec_counts_on(group->specs->pdata[i], scope->ring->cpu))
 			return NULL;
 
 	unsigned failed;
@@ -269,6 +270,13 @@ void counter_group_enable(CounterGroup *group)
 void counter_group_disable(CounterGroup *group)
 {
 	ioctl_leaders(group, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void counter_group_close(CounterGroup *group)
+{
+	counter_group_disable(group);
+	g_array_set_size(group->counters, 0);
+	group->closed = true;
 }
 
 void counter_group_reset(CounterGroup *group)

@@ -40,6 +40,7 @@ struct open_counter {
 typedef struct counter_group {
 	GPtrArray *specs;
 	GArray *counters; /* struct open_counter */
+	bool closed;      /* for good */
 } CounterGroup;
 
 CounterGroup *counter_group_new(GPtrArray *specs);
@@ -61,6 +62,7 @@ void counter_group_close_ring(CounterGroup *group, unsigned ring_index);
 void counter_group_close_ended(CounterGroup *group, uint64_t time);
 void counter_group_enable(CounterGroup *group);
 void counter_group_disable(CounterGroup *group);
+void counter_group_close(CounterGroup *group);
 void counter_group_reset(CounterGroup *group);
 
 /* False if the kernel gives nothing, as for a pinned group that has lost the PMU. */

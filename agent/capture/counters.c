@@ -27,7 +27,7 @@ static CounterGroup *find_equal_group(const Counters *previous, const GPtrArray 
 {
 	for (unsigned i = 0; previous && i < previous->groups->len; i++) {
 		CounterGroup *group = previous->groups->pdata[i];
-		if (event_specs_equal(group->specs, specs) &&
+		if (!group->closed && event_specs_equal(group->specs, specs) &&
 		    !(counter_group_leader(group)->attr.sample_type & PERF_SAMPLE_READ))
 			return group;
 	}

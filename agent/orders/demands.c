@@ -53,6 +53,13 @@ Demand *demands_find(const GPtrArray *demands, const char *name)
 	return NULL;
 }
 
+bool demands_drop_offcpu(GPtrArray *demands)
+{
+	Demand *offcpu = demands_find(demands, OFFCPU_EVENT_NAME);
+	return offcpu && !offcpu->own.value && demands->len > 1 &&
+	       g_ptr_array_remove(demands, offcpu);
+}
+
 static bool takes_every_hit(struct speed speed)
 {
 	return !speed.by_frequency && speed.value == 1;

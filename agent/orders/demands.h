@@ -53,6 +53,9 @@ GPtrArray *demands_new(void);
 Demand *demands_add_copy(GPtrArray *demands, const Demand *demand);
 Demand *demands_find(const GPtrArray *demands, const char *name);
 
+/* Removes off-CPU time that the host does not record by itself, unless nothing would be left. */
+bool demands_drop_offcpu(GPtrArray *demands);
+
 static inline bool speeds_equal(struct speed a, struct speed b)
 {
 	return a.by_frequency == b.by_frequency && a.value == b.value;

@@ -78,6 +78,9 @@ static void explain(GString *reason, const Demand *demand, const Demand *merged,
 			*granted = format_speed(merged->granted);
 	if (demand->note)
 		g_string_append(next_part(reason, "; "), demand->note);
+	if (g_strcmp0(demand->text, merged->text) != 0)
+		g_string_append_printf(next_part(reason, "; "),
+				       "another burst has defined %s otherwise", demand->name);
 	if (!speeds_equal(demand->asked, merged->asked))
 		g_string_append_printf(next_part(reason, "; "), "another burst asks for %s at %s",
 				       demand->name, asked);
@@ -121,10 +124,11 @@ static void add_in_force(struct grant *grant, GString *events, const char *name,
 		g_string_append_printf(events, " at %s", speed);
 }
 
-struct grant merge_describe(const GPtrArray *merged, const GPtrArray *demands, double cpu_budget)
+struct grant merge_describe(const GPtrArray *merged, const GPtrArray *demands, const char *note,
+			    double cpu_budget)
 {
 	struct grant grant = { burst_groups_new() };
-	GString *events = g_string_new(NULL), *reason = g_string_new(NULL);
+	GString *events = g_string_new(NULL), *reason = g_string_new(note);
 	for (unsigned i = 0; i < demands->len; i++) {
 		const Demand *demand = demands->pdata[i];
 		const Demand *in_force = demands_find(merged, demand->name);

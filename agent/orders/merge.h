@@ -26,6 +26,8 @@ struct grant {
 	char *reason;   /* how they differ from the order, or NULL */
 };
 
-/* demands are among those that were merged. cpu_budget is in percent. */
-struct grant merge_describe(const GPtrArray *merged, const GPtrArray *demands, double cpu_budget);
+/* demands are among those that were merged. note, or NULL, starts the reason. cpu_budget is in
+ * percent. */
+struct grant merge_describe(const GPtrArray *merged, const GPtrArray *demands, const char *note,
+			    double cpu_budget);
 void grant_clear(struct grant *grant);

@@ -6,5 +6,6 @@ agent_sources += files(
   'meter.c',
   'policy.c',
   'reporter.c',
+  'schedule.c',
   'status.c',
 )

@@ -106,6 +106,14 @@ void order_status_run(OrderStatus *status, int64_t time, struct grant grant)
 	log_state(status, "records ", grant.events);
 }
 
+void order_status_interrupt(OrderStatus *status, const char *why)
+{
+	char *reason = g_strconcat(
+		"its counters were closed, since no others could be opened: ", why, NULL);
+	order_status_run(status, 0,
+			 (struct grant){ burst_groups_new(), g_strdup("nothing more"), reason });
+}
+
 void order_status_add_stream(OrderStatus *status, const char *stream_id)
 {
 	GPtrArray *ids = status->chunks.stream_ids;

@@ -23,6 +23,9 @@ void order_status_wait(OrderStatus *status);
 /* Takes grant. time is when it came into force. */
 void order_status_run(OrderStatus *status, int64_t time, struct grant grant);
 
+/* The order's counters have been closed, but its stream cannot end yet. */
+void order_status_interrupt(OrderStatus *status, const char *why);
+
 /* The order is done only when this stream's chunks have been delivered. */
 void order_status_add_stream(OrderStatus *status, const char *stream_id);
 

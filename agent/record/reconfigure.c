@@ -2,6 +2,7 @@
 
 #include "agent/capture/live_record.h"
 #include "agent/host/host_clock.h"
+#include "agent/orders/demands.h"
 #include "agent/record/reload_attach.h"
 #include "shared/log.h"
 
@@ -259,6 +260,23 @@ void reconfigure_release(Session *session)
 			 counters->kernel_waits || counters->offcpu_switch);
 	if (!counters->kernel_waits)
 		g_clear_pointer(&session->waits, kernel_waits_free);
+}
+
+struct error *reconfigure_close(Session *session, const char *name, struct speed kept)
+{
+	TRY(stream_flush_loss(session->stream));
+	g_autoptr(GPtrArray) left = g_ptr_array_new();
+	for (unsigned i = 0; i < session->counters->groups->len; i++) {
+		CounterGroup *group = session->counters->groups->pdata[i];
+		const struct event_spec *leader = counter_group_leader(group);
+		if (leader->role == ROLE_SAMPLED && g_str_equal(leader->name, name) &&
+		    !speeds_equal(leader->speed, kept))
+			counter_group_close(group);
+		if (!group->closed)
+			g_ptr_array_add(left, group->specs);
+	}
+	probes_keep_only(session->probes, left);
+	return NULL;
 }
 
 struct error *reconfigure_prepare(Session *session, const struct record_settings *settings)

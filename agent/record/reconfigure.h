@@ -23,5 +23,11 @@ struct error *reconfigure_prepare(Session *session, const struct record_settings
 /* Frees whatever those two have loaded, and the present plan does not need. */
 void reconfigure_release(Session *session);
 
+/*
+ * Closes an event's counters without a switch, unless they run at the speed kept. The event gives
+ * no samples until the next switch.
+ */
+struct error *reconfigure_close(Session *session, const char *name, struct speed kept);
+
 /* Opens counters in a recreated cgroup and, with check_cpus, on returned and added CPUs. */
 struct error *reconfigure_follow_host(Session *session, bool check_cpus);

@@ -27,7 +27,7 @@ static struct error *resolve(const char *own, unsigned allowed, const char *grou
 static void expect_grant(const GPtrArray *merged, const GPtrArray *demands, const char *events,
 			 const char *reason)
 {
-	struct grant grant = merge_describe(merged, demands, 2);
+	struct grant grant = merge_describe(merged, demands, NULL, 2);
 	assert_string_equal(grant.events, events);
 	assert_string_equal(grant.reason ?: "", reason);
 	grant_clear(&grant);

@@ -2,8 +2,10 @@
 
 import os
 import re
+import resource
 import shutil
 import signal
+import ssl
 import sys
 import time
 from collections import Counter
@@ -14,11 +16,12 @@ from subprocess import PIPE
 import pytest
 from pytest import approx
 
-from harness import SYSCALL_EVENT, spooled, wait_until, workload
+from harness import AGENT, SYSCALL_EVENT, machine, spooled, wait_until, workload
 from harness.fake_pmu import FakePmu
-from harness.orders import order
+from harness.orders import bearer, order
 from harness.proxy import Answer
 from harness.ticker import USEFUL_ERROR
+from harness.tls import make_certificate
 
 pytestmark = pytest.mark.usefixtures("root")
 
@@ -39,10 +42,10 @@ def unix_ns(text):
 class Host:
     """An agent that records one process, under a name of its own."""
 
-    def __init__(self, lab, collector, process, *args, to=None, **options):
+    def __init__(self, lab, collector, process, *args, to=None, agent=None, **options):
         self.collector = collector
-        self.name = lab.new_directory("host").name
-        self.agent = lab.agent(self.name, **options)
+        self.agent = agent or lab.agent(lab.new_directory("host").name, **options)
+        self.name = self.agent.host
         self.process = process
         self.recorder = self.agent.start_recording(*args, "-p", process.pid, "--chunk-seconds", 0.5,
                                                    to=to or collector)
@@ -182,7 +185,7 @@ def test_a_host_with_a_wrong_clock_starts_and_ends_by_fleet_time(lab, collector,
 
 def test_without_the_collector_a_burst_ends_and_a_rule_lasts(lab, sleeper):
     collector = lab.collector()
-    host = Host(lab, collector, sleeper)
+    host = Host(lab, collector, sleeper, *AMPLE)
     rule = host.run({"frequency": 300}, seconds=None)
     for seconds in (1, 4, 16):
         burst = host.order({"frequency": 200}, seconds=seconds)
@@ -219,7 +222,7 @@ def test_done_waits_for_the_last_chunk(lab, collector, sleeper):
 def test_a_reload_keeps_the_orders_that_it_allows(lab, collector, sleeper, tracefs, tmp_path):
     config = tmp_path / "agent.ini"
     config.write_text("")
-    host = Host(lab, collector, sleeper, "--config", config)
+    host = Host(lab, collector, sleeper, *AMPLE, "--config", config)
     faster = host.order({"frequency": 400})
     calls = host.order({"events": [SYSCALL_EVENT]})
     assert "--allow-remote tracepoints" in host.wait(calls, "refused")["reason"]
@@ -239,7 +242,7 @@ def test_a_reload_keeps_the_orders_that_it_allows(lab, collector, sleeper, trace
 
 
 def test_an_order_that_cannot_be_opened_takes_no_other_down(lab, collector, sleeper, tmp_path):
-    host = Host(lab, collector, sleeper, "--allow-remote", "all")
+    host = Host(lab, collector, sleeper, *AMPLE, "--allow-remote", "all")
     with host.recorder.frozen():
         first = host.order({"frequency": 400})
         impossible = host.order({"events": ["r1:ppp"], "frequency": 10}, {"frequency": 900})
@@ -250,8 +253,79 @@ def test_an_order_that_cannot_be_opened_takes_no_other_down(lab, collector, slee
         assert host.speeds(burst) == speeds
 
 
+def test_a_host_without_the_rights_for_offcpu_time_runs_the_rest(lab, collector, user, user_agent):
+    if machine.paranoid_level() < 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2")
+    sleeper = lab.processes.start(["sh", "-c", "echo ready; exec sleep 600"], **user.options)
+    sleeper.wait_for("ready", "stdout")
+    host = Host(lab, collector, sleeper, *AMPLE, agent=user_agent)
+    both, alone = host.order({"frequency": 999}, OFFCPU), host.order(OFFCPU)
+    forbidden = host.order({"events": ["page-faults"]}, {"frequency": 999}, OFFCPU)
+    assert re.match("offcpu-time is left out: .*run as root", host.wait(both, "running")["reason"])
+    assert host.speeds(both) == {"cpu-clock:u": 999}
+    assert "run as root" in host.wait(alone, "refused")["reason"]
+    assert "--allow-remote software" in host.wait(forbidden, "refused")["reason"]
+    assert host.cancel(both)["reason"].startswith("offcpu-time is left out")
+
+
+def test_offcpu_time_comes_and_goes_without_bpf(lab, collector, tracefs):
+    if machine.paranoid_level() > 2:
+        pytest.skip("needs kernel.perf_event_paranoid at 2 or less")
+    wrapper = lab.directory / "without-bpf"
+    wrapper.write_text("#!/bin/sh\nexec setpriv --inh-caps=-sys_admin,-bpf "
+                       f"--bounding-set=-sys_admin,-bpf '{AGENT}' \"$@\"\n")
+    wrapper.chmod(0o755)
+    napper = lab.processes.start(workload("syscalls", 10**9, 1, 0.01))
+    host = Host(lab, collector, napper, *AMPLE, program=wrapper)
+    objects = host.kernel_objects()
+    burst = host.run(OFFCPU)
+    assert not host.kernel_objects()["bpf-prog"]
+    wait_until(lambda: host.totals("period")["offcpu-time"] > SECOND / 2, "off-CPU time")
+    row = host.cancel(burst)
+    totals = host.totals("period", from_=row["started"], to=row["ended"])
+    assert totals["offcpu-time"] + totals["cpu-clock"] == approx(
+        unix_ns(row["ended"]) - unix_ns(row["started"]), rel=0.2)
+    wait_until(lambda: host.kernel_objects() == objects, "the burst's counters to be closed")
+
+
+def test_a_burst_ends_while_no_counter_can_be_opened(lab, collector):
+    busy = start_frozen(lab.processes, "split", 600)
+    host = Host(lab, collector, busy, *AMPLE, "--call-graph", "fp")
+    burst = host.run({"frequency": 999})
+    counters = host.kernel_objects()["[perf_event]"]
+    limits = resource.prlimit(host.recorder.pid, resource.RLIMIT_NOFILE)
+    taken = {int(fd) for fd in os.listdir(f"/proc/{host.recorder.pid}/fd")}
+    # Room for the spool and the reports, but less than a switch must leave.
+    scarce = sorted(set(range(len(taken) + 8)) - taken)[7] + 1
+    resource.prlimit(host.recorder.pid, resource.RLIMIT_NOFILE, (scarce, limits[1]))
+    collector.delete(f"bursts/{burst['id']}")
+    assert "too many open files" in host.wait(burst, "running", "were closed")["reason"]
+    wait_until(lambda: host.kernel_objects()["[perf_event]"] < counters, "closed counters")
+    resource.prlimit(host.recorder.pid, resource.RLIMIT_NOFILE, limits)
+    ended = host.wait(burst, "done")["ended"]
+    spend(busy, 0.3)
+    host.recorder.stop()
+    samples, period = (host.totals(key, from_=ended)["cpu-clock"] for key in ("samples", "period"))
+    assert samples and period / samples == approx(SECOND / 99)
+    assert host.recorder.stderr.count("closing the counters") == 1
+
+
+def test_orders_and_reports_pass_through_tls_with_tokens(lab, sleeper, tmp_path):
+    certificate, key = make_certificate(lab.processes, tmp_path)
+    (tmp_path / "tokens").write_text("ingest agents-secret\noncall: control,read oncall-secret\n")
+    (tmp_path / "token").write_text("agents-secret\n")
+    collector = lab.collector("--tls-cert", certificate, "--tls-key", key,
+                              "--tokens", tmp_path / "tokens")
+    collector.tls = ssl.create_default_context(cafile=certificate)
+    collector.headers = bearer("oncall-secret")
+    host = Host(lab, collector, sleeper, "--ca-file", certificate,
+                "--token-file", tmp_path / "token")
+    host.cancel(host.run({"frequency": 200}))
+    assert "ordered by oncall) records cpu-clock" in host.recorder.stderr
+
+
 def test_the_clock_joins_cycles_in_the_modes_that_the_host_chose(lab, collector, sleeper, tmp_path):
-    host = Host(lab, collector, sleeper, "-c", 10**7, "-e", "cycles:u",
+    host = Host(lab, collector, sleeper, *AMPLE, "-c", 10**7, "-e", "cycles:u",
                 env=FakePmu(tmp_path, "intel").env)
     clock = host.order({"events": ["cpu-clock"], "frequency": 300})
     usual = host.order({"period": 5 * 10**6})
