@@ -58,9 +58,9 @@ static void add_symbol(void *context, uint64_t address, const char *name)
 		g_array_append_vals(functions, &(struct range){ address, 0, hint }, 1);
 }
 
-struct error *idle_code_read(const char *kallsyms, IdleCode **out)
+static struct error *read_file(const char *kallsyms, IdleCode **out)
 {
-	g_autoptr(IdleCode) code = g_new0(IdleCode, 1);
+	g_autoptr(IdleCode) code = g_rc_box_new0(IdleCode);
 
 	code->functions = g_array_new(false, false, sizeof(struct range));
 	TRY(kallsyms_visit_image(kallsyms, add_symbol, code));
@@ -70,12 +70,27 @@ struct error *idle_code_read(const char *kallsyms, IdleCode **out)
 	return NULL;
 }
 
+/* The kernel is slow to list its symbols, and each burst starts streams that need them again. */
+struct error *idle_code_read(const char *kallsyms, IdleCode **code)
+{
+	static IdleCode *running;
+	if (!g_str_equal(kallsyms, KALLSYMS_PATH))
+		return read_file(kallsyms, code);
+	if (!running)
+		TRY(read_file(kallsyms, &running));
+	*code = g_rc_box_acquire(running);
+	return NULL;
+}
+
+static void clear_code(void *code)
+{
+	g_array_unref(((IdleCode *)code)->functions);
+}
+
 void idle_code_free(IdleCode *code)
 {
-	if (!code)
-		return;
-	g_array_unref(code->functions);
-	g_free(code);
+	if (code)
+		g_rc_box_release_full(code, clear_code);
 }
 
 static int compare_with_range(const void *key, const void *item)

@@ -11,7 +11,10 @@
 
 typedef struct idle_code IdleCode;
 
-/* Reads a kallsyms file. Fails if that hides its addresses, or lists no idle loop. */
+/*
+ * Reads a kallsyms file, and that of the running kernel only once. Fails if it hides its addresses,
+ * or lists no idle loop. Only one thread may call it.
+ */
 struct error *idle_code_read(const char *kallsyms, IdleCode **code);
 void idle_code_free(IdleCode *code);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(IdleCode, idle_code_free)

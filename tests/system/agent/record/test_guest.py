@@ -1,5 +1,6 @@
 """Whole-host recording, CPU hotplug, privileges and limits, in one boot of Debian's 6.1 kernel."""
 
+import json
 import re
 
 import pytest
@@ -110,6 +111,33 @@ def test_whole_host_knows_cgroups_that_were_gone_before_it_read_of_them(host):
         kill -CONT $agent""")
     assert {unit: row["samples"] for (unit,), row in host.rows("unit").items()} == {
         "old.service": 3, "new.service": 5}
+
+
+def test_a_burst_on_the_whole_host_comes_and_goes(host):
+    """The default budget may lower the speed, since emulated samples are slow."""
+    order = json.dumps({"host": [host.name], "seconds": 3600, "groups": [{"frequency": 299}]})
+    log = f"/tmp/{host.name}.log"
+    host.record_during("-a -F 49", rf"""
+        echo '{order}' >/tmp/order
+        await 'wget -q -O /tmp/burst --post-data "$(cat /tmp/order)" {URL}/api/v1/bursts'
+        await 'grep -q ") records " {log}'
+        split 0.2 >/dev/null
+        id=$(sed -n 's/.* burst \([0-9a-f]*\) .*/\1/p' {log} | head -1)
+        printf 'DELETE /api/v1/bursts/%s HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n' $id |
+            nc 127.0.0.1 7171
+        await 'grep -q "has ended" {log}'
+        split 0.2 >/dev/null""")
+    burst, = host.get("bursts")["bursts"]
+    row, = host.guest.get(f"bursts/{burst['id']}")["hosts"]
+    assert row["state"] == "done"
+
+    def hertz(**times):
+        clock, = host.get("stats", match='comm="split"', **times)["events"]
+        return round(1e9 * clock["samples"] / clock["period"])
+
+    during = hertz(to=row["ended"])
+    assert during == 299 or (49 <= during < 299 and "--cpu-budget 2%" in row["reason"])
+    assert hertz(**{"from": row["ended"]}) == 49
 
 
 def test_cpus_go_offline_and_come_online(host):
