@@ -2,6 +2,7 @@ collector_sources += files(
   'access.c',
   'body.c',
   'connections.c',
+  'daemon_loop.c',
   'dispatch.c',
   'listener.c',
   'long_polls.c',

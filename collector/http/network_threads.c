@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdbool.h>
 
+#include "collector/http/daemon_loop.h"
 #include "shared/log.h"
 
 enum {
@@ -17,7 +18,7 @@ struct network_threads {
 	void *context;
 
 	GMutex lock;
-	GPtrArray *daemons; /* NULL once they are stopping */
+	GPtrArray *daemons; /* DaemonLoop; NULL once they are stopping */
 	unsigned connections, capacity;
 };
 
@@ -29,10 +30,11 @@ static bool add_daemon(NetworkThreads *threads)
 	int listener = fcntl(threads->listener, F_DUPFD_CLOEXEC, 0);
 	struct MHD_Daemon *daemon =
 		listener < 0 ? NULL : threads->start(threads->context, listener, share);
+	DaemonLoop *loop = daemon ? daemon_loop_start(daemon) : NULL;
 
-	if (!daemon)
+	if (!loop)
 		return false;
-	g_ptr_array_add(threads->daemons, daemon);
+	g_ptr_array_add(threads->daemons, loop);
 	threads->capacity += share;
 	return true;
 }
@@ -59,7 +61,7 @@ void network_threads_free(NetworkThreads *threads)
 	g_mutex_unlock(&threads->lock);
 
 	for (unsigned i = 0; i < daemons->len; i++)
-		MHD_stop_daemon(daemons->pdata[i]);
+		daemon_loop_free(daemons->pdata[i]);
 	g_mutex_clear(&threads->lock);
 	g_free(threads);
 }

@@ -11,7 +11,8 @@
 
 typedef struct network_threads NetworkThreads;
 
-/* Starts a daemon that owns listener, and accepts up to max_connections. NULL if it fails. */
+/* Makes a daemon for daemon_loop.h that owns listener, and accepts up to max_connections. NULL if
+ * it fails. */
 typedef struct MHD_Daemon *daemon_starter(void *context, int listener, unsigned max_connections);
 
 /* Borrows listener. Sets *threads before the first daemon starts, even if that fails. */

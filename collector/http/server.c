@@ -54,6 +54,7 @@ static struct client *client_new(HttpServer *server, struct MHD_Connection *conn
 	struct client *client = g_new0(struct client, 1);
 	client->socket.fd =
 		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+	client->loop = daemon_loop_current();
 	client->idle_since_us = g_get_monotonic_time();
 	client->socket.deadline_us = client->idle_since_us + server_timeout_us(server);
 	client->socket.awaits_request = true;
@@ -73,6 +74,7 @@ static void client_free(HttpServer *server, struct client *client)
 	if (client->lingers || unread)
 		watchdog_linger(server->watchdog, client->socket.fd);
 	connections_remove(server, client);
+	daemon_loop_wake(client->loop);
 	g_free(client);
 }
 
@@ -99,7 +101,7 @@ static struct MHD_Daemon *start_daemon(void *data, int listener, unsigned max_co
 	};
 	struct MHD_OptionItem plain[] = { { MHD_OPTION_END } };
 	int64_t idle_seconds = IDLE_TIMEOUTS * options->client_timeout_ns / NS_PER_SECOND;
-	unsigned flags = MHD_USE_EPOLL_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME |
+	unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME |
 			 (options->certificate_path ? MHD_USE_TLS : 0);
 
 	/* clang-format off */

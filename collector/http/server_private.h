@@ -3,6 +3,7 @@
 
 #include "collector/http/access.h"
 #include "collector/http/body.h"
+#include "collector/http/daemon_loop.h"
 #include "collector/http/network_threads.h"
 #include "collector/http/request_stats.h"
 #include "collector/http/server.h"
@@ -42,6 +43,7 @@ struct http_server {
 /* The server's state for one connection. */
 struct client {
 	struct watched_socket socket;
+	DaemonLoop *loop;
 	int64_t idle_since_us;
 	bool admitted;     /* within max_connections; the others get a 429 */
 	bool polls;        /* it counts as a long poll's connection */

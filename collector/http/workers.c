@@ -1,5 +1,6 @@
 #include "collector/http/workers.h"
 
+#include "collector/http/server_private.h"
 #include "collector/store/query_queue.h"
 
 struct workers {
@@ -76,7 +77,13 @@ bool workers_suspend(Workers *workers, struct MHD_Connection *connection)
 
 void workers_resume(Workers *workers, struct MHD_Connection *connection)
 {
+	const struct client *client =
+		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)
+			->socket_context;
+	DaemonLoop *loop = client->loop; /* the client may end as soon as it is resumed */
+
 	MHD_resume_connection(connection);
+	daemon_loop_wake(loop);
 	g_mutex_lock(&workers->lock);
 	if (--workers->suspended == 0 && workers->stopping)
 		g_cond_signal(&workers->resumed);

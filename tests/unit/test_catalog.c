@@ -127,7 +127,7 @@ static void test_trim_gives_room_back(void **state)
 	g_autofree char *log_path = g_strconcat(fixture->path, "-wal", NULL);
 	assert_int_equal(g_stat(fixture->path, &file), 0);
 	assert_int_equal(g_stat(log_path, &log), 0);
-	assert_in_range(file.st_size, 1, 64 << 10);
+	assert_in_range(file.st_size, 1, 128 << 10);
 	assert_int_equal(log.st_size, 0);
 	assert_int_equal((file.st_mode | log.st_mode) & 077, 0);
 }

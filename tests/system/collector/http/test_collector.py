@@ -192,6 +192,19 @@ def test_more_connections_than_the_usual_descriptor_limit(lab):
         assert all(client.recv(1000).startswith(b"HTTP/1.1 200") for client in clients)
 
 
+def test_requests_that_fill_one_batch_of_epoll_are_served(lab):
+    collector = lab.collector("--client-timeout", "10m")
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(contextlib.closing(collector.connect())) for _ in range(128)]
+        for client in clients:
+            client.request("GET", "/healthz")
+            client.getresponse().read()
+        with collector.process.frozen():
+            for client in clients:
+                client.request("GET", "/healthz")
+        assert all(client.getresponse().status == 200 for client in clients)
+
+
 @pytest.mark.parametrize("start", [b"GET /healthz HTTP/1.1\r\nX-Slow: ", put_head(1 << 20)])
 def test_a_client_that_drips_is_cut_off(lab, start):
     collector = lab.collector("--client-timeout", "1s")
