@@ -196,10 +196,13 @@ def test_stacks_are_ruby_s_own_backtraces(lab, version, mode):
     scenes = {comparable(frames, qualified): name for name, frames in backtraces}
     assert len(scenes) == 24
 
-    seen, wrong = Counter(), Counter()
+    seen, wrong, unnamed = Counter(), Counter(), 0
     for stack, samples in profile.stacks.items():
         frames = only("ruby", stack)
         if functions(frames)[-2:] != ("Object#spin", "Object#count_down"):
+            continue
+        if "[ruby]" in functions(frames):  # its objects changed while the agent read them
+            unnamed += samples
             continue
         callers = comparable([frame[:3] for frame in frames[:-2]], qualified)
         if callers not in scenes:
@@ -212,7 +215,7 @@ def test_stacks_are_ruby_s_own_backtraces(lab, version, mode):
             or (version == DEBIAN and scene in ("fiber", "enumerator")), stack
         if scene == "callbacks":
             check_callbacks(stack)
-    assert not wrong
+    assert not wrong and unnamed <= seen.total() / 500
     assert {scene for scene in scenes.values() if seen[scene] < 20} == set(), seen
     assert profile.cut_share < 0.02
 

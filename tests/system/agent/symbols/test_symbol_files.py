@@ -372,7 +372,9 @@ def test_kernel_and_vdso_read_as_in_perf(root, lab, agent, collector, perf):
     dsos = {"program", "[kernel.kallsyms]"} | ({"[vdso]"} if "x86" in platform.machine() else set())
 
     def named(counts):
-        return {key: n for key, n in counts.items() if key[0] in dsos and "0x" not in key[1]}
+        """perf 6.1 counts the PLT's stubs as _init."""
+        return {key: n for key, n in counts.items()
+                if key[0] in dsos and not re.search(r"0x|@plt$|^_init$", key[1])}
 
     assert {dso for dso, _ in named(ours)} == dsos
     assert named(ours) == named(theirs)
