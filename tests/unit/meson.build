@@ -73,10 +73,10 @@ unit_tests = {
   'walk_programs': agent_dep,
 }
 
-# ThreadSanitizer can find nothing in the others.
+# ThreadSanitizer runs these. The others have no threads, or repeat those of 'query' at length.
 tests_with_threads = [
   'ingest', 'keys', 'memory_reader', 'objects', 'periodic', 'plan', 'pod_watch', 'query',
-  'query_queue', 'query_random', 'results_random', 'rings', 's3', 'server', 'symbol_tables',
+  'query_queue', 'rings', 's3', 'server', 'symbol_tables',
   'warnings',
 ]
 

@@ -1,7 +1,4 @@
-"""One build of the Debian packages, installed over a throw-away copy of this machine.
-
-whole_machine/ has the slow part: a fresh Debian, real systemd and the container image.
-"""
+"""One build of the Debian packages, installed over a throw-away copy of this machine."""
 
 import re
 from pathlib import Path
