@@ -415,7 +415,10 @@ def test_a_thinned_tracepoint_keeps_its_total(lab, collector, tracefs):
     calls += 4000
     assert "was lowered from period 1 to period" in host.cancel(burst)["reason"]
     assert host.totals("samples")[SYSCALL_EVENT] < calls - 1500
-    assert host.totals("period")[SYSCALL_EVENT] == approx(calls, rel=0.05)
+    # Each change of speed leaves an unfinished period on each CPU. A slow agent has long ones.
+    periods = re.findall(r"to period (\d+)", host.recorder.stderr)
+    unfinished = os.cpu_count() * sum(map(int, periods))
+    assert host.totals("period")[SYSCALL_EVENT] == approx(calls, abs=calls / 20 + unfinished)
 
 
 def test_an_older_collector_is_asked_once_and_in_silence(lab, collector, sleeper):
